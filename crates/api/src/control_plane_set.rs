@@ -1,0 +1,117 @@
+//! ControlPlaneMachineSet: a cluster's control-plane Machines, in OpenShift's wire format.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Conditions, MachineSpec, StringMap, schema};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "machine.openshift.io", version = "v1", kind = "ControlPlaneMachineSet")]
+#[kube(
+    namespaced,
+    status = "ControlPlaneMachineSetStatus",
+    derive = "PartialEq",
+    category = "stockman"
+)]
+#[kube(
+    doc = "Keeps a cluster's control-plane Machines. Stockman acts on those that a Cluster owns."
+)]
+#[kube(scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.replicas"))]
+#[kube(
+    printcolumn(name = "Desired", type_ = "integer", json_path = ".spec.replicas"),
+    printcolumn(name = "Current", type_ = "integer", json_path = ".status.replicas"),
+    printcolumn(name = "Ready", type_ = "integer", json_path = ".status.readyReplicas"),
+    printcolumn(name = "Updated", type_ = "integer", json_path = ".status.updatedReplicas"),
+    printcolumn(
+        name = "Unavailable",
+        type_ = "integer",
+        json_path = ".status.unavailableReplicas"
+    ),
+    printcolumn(name = "State", type_ = "string", json_path = ".spec.state"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct ControlPlaneMachineSetSpec {
+    #[serde(default = "three")]
+    #[schemars(extend("enum" = [1, 3, 5]))]
+    pub replicas: u32,
+    #[serde(default)]
+    pub state: ControlPlaneState,
+    #[serde(default)]
+    pub strategy: ControlPlaneStrategy,
+    /// Picks the members.
+    #[schemars(schema_with = "schema::label_selector")]
+    pub selector: LabelSelector,
+    pub template: ControlPlaneTemplate,
+}
+
+fn three() -> u32 {
+    3
+}
+
+/// An `Inactive` set only reports.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum ControlPlaneState {
+    Active,
+    #[default]
+    Inactive,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ControlPlaneStrategy {
+    #[serde(rename = "type", default)]
+    pub type_: StrategyType,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum StrategyType {
+    #[default]
+    RollingUpdate,
+    OnDelete,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ControlPlaneTemplate {
+    #[serde(rename = "machineType")]
+    pub machine_type: TemplateKind,
+    #[serde(rename = "machines_v1beta1_machine_openshift_io")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<ControlPlaneMachineTemplate>,
+}
+
+/// Names the field that holds the template.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum TemplateKind {
+    #[serde(rename = "machines_v1beta1_machine_openshift_io")]
+    Machine,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ControlPlaneMachineTemplate {
+    pub metadata: ControlPlaneMeta,
+    pub spec: MachineSpec,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ControlPlaneMeta {
+    pub labels: StringMap,
+    #[serde(default, skip_serializing_if = "StringMap::is_empty")]
+    pub annotations: StringMap,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ControlPlaneMachineSetStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    pub replicas: u32,
+    pub ready_replicas: u32,
+    /// Ready Machines that match the template.
+    pub updated_replicas: u32,
+    pub unavailable_replicas: u32,
+    #[serde(skip_serializing_if = "Conditions::is_empty")]
+    pub conditions: Conditions,
+}

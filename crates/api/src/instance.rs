@@ -1,0 +1,66 @@
+//! A server as its provider reports it.
+
+use std::net::Ipv4Addr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// One Machine for all time: a name can be used again, a uid cannot.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct MachineId {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoreIdentity {
+    pub id: String,
+    /// Tells a store from a restored copy of itself.
+    pub epoch: u64,
+}
+
+/// Who an instance belongs to. Nothing that carries another store's tags is ever deleted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OwnerTags {
+    pub store: StoreIdentity,
+    pub cluster: String,
+    pub machine: MachineId,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Instance {
+    pub provider_id: String,
+    pub owner: OwnerTags,
+    pub address: Ipv4Addr,
+    pub created: Timestamp,
+    pub power: Power,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Power {
+    /// Reports from before `since` describe an earlier boot.
+    Running {
+        since: Timestamp,
+    },
+    Stopped,
+}
+
+impl crate::Machine {
+    pub fn id(&self) -> MachineId {
+        let meta = &self.metadata;
+        MachineId {
+            namespace: meta.namespace.clone().unwrap_or_default(),
+            name: meta.name.clone().unwrap_or_default(),
+            uid: meta.uid.clone().unwrap_or_default(),
+        }
+    }
+}
+
+impl std::fmt::Display for MachineId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}

@@ -1,0 +1,34 @@
+//! The labels, annotations, finalizers and names that Stockman reads and writes.
+
+/// Holds the store's identity and the manager's certificate authority.
+pub const SYSTEM_NAMESPACE: &str = "stockman-system";
+pub const FIELD_MANAGER: &str = "stockman";
+
+pub const FINALIZER: &str = "stockman.dev/teardown";
+pub const MACHINE_FINALIZER: &str = "machine.machine.openshift.io";
+pub const CONTROL_PLANE_SET_FINALIZER: &str = "controlplanemachineset.machine.openshift.io";
+
+pub const CLUSTER_LABEL: &str = "machine.openshift.io/cluster-api-cluster";
+pub const ROLE_LABEL: &str = "machine.openshift.io/cluster-api-machine-role";
+pub const TYPE_LABEL: &str = "machine.openshift.io/cluster-api-machine-type";
+pub const MACHINE_SET_LABEL: &str = "machine.openshift.io/cluster-api-machineset";
+pub const REGION_LABEL: &str = "machine.openshift.io/region";
+pub const ZONE_LABEL: &str = "machine.openshift.io/zone";
+pub const INSTANCE_TYPE_LABEL: &str = "machine.openshift.io/instance-type";
+pub const POOL_LABEL: &str = "stockman.dev/pool";
+pub const SIMULATED_LABEL: &str = "stockman.dev/simulated";
+/// On a Cluster's credentials and its list of images: the uid of that Cluster.
+pub const CLUSTER_UID_LABEL: &str = "stockman.dev/cluster-uid";
+pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
+
+pub const INSTANCE_STATE: &str = "machine.openshift.io/instance-state";
+pub const DELETE_MACHINE: &str = "machine.openshift.io/delete-machine";
+pub const LEGACY_DELETE_MACHINE: &str = "machine.openshift.io/cluster-api-delete-machine";
+pub const EXCLUDE_DRAINING: &str = "machine.openshift.io/exclude-node-draining";
+/// On a Node: its Machine, as `namespace/name`.
+pub const NODE_MACHINE: &str = "machine.openshift.io/machine";
+/// On a Node: the labels, annotations and taints that Stockman set, so that it can remove them.
+pub const NODE_MANAGED: &str = "stockman.dev/managed";
+
+/// The only name that a ControlPlaneMachineSet may have.
+pub const CONTROL_PLANE_SET_NAME: &str = "cluster";

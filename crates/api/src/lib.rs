@@ -1,0 +1,41 @@
+//! Stockman's resource types, their validation and the agent protocol. No I/O.
+
+pub mod agent;
+mod cidr;
+mod cluster;
+mod condition;
+mod control_plane_set;
+mod digest;
+mod fault;
+mod instance;
+pub mod keys;
+mod machine;
+mod machine_set;
+pub mod manifest;
+mod node_pool;
+mod object;
+mod placement;
+mod schema;
+mod site;
+mod taint;
+pub mod validation;
+mod version;
+
+pub use cidr::*;
+pub use cluster::*;
+pub use condition::*;
+pub use control_plane_set::*;
+pub use digest::*;
+pub use fault::*;
+pub use instance::*;
+pub use machine::*;
+pub use machine_set::*;
+pub use node_pool::*;
+pub use object::*;
+pub use placement::*;
+pub use site::*;
+pub use taint::*;
+pub use version::*;
+
+/// Labels or annotations.
+pub type StringMap = std::collections::BTreeMap<String, String>;

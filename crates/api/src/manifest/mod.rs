@@ -1,0 +1,168 @@
+//! Reads users' YAML and JSON into checked documents.
+
+mod fields;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{Kind, Object, validation::Problem};
+
+pub const MAX_BYTES: usize = 16 << 20;
+const MAX_DEPTH: usize = 64;
+const MAX_ALIASES: usize = 10_000;
+const MAX_DOCUMENTS: usize = 20_000;
+const MAX_NODES: usize = 1_000_000;
+
+/// Core kinds that belong in the store beside Stockman's own.
+const CORE_KINDS: [&str; 3] = ["Namespace", "Secret", "ConfigMap"];
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it is larger than {} MiB; split it into several files", MAX_BYTES >> 20)]
+    TooLarge,
+    #[error("it is not UTF-8 text; save it as UTF-8")]
+    NotText,
+    #[error("{0}")]
+    Syntax(String),
+    #[error("{document}: {problem}")]
+    Invalid { document: String, problem: Problem },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Document {
+    /// As the user wrote it, so that applying it claims no field that they left out.
+    pub value: Value,
+    /// `None` for a core kind.
+    pub object: Option<Object>,
+}
+
+impl Document {
+    pub fn kind(&self) -> &str {
+        self.value["kind"].as_str().unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.value["metadata"]["name"].as_str().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.value["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty())
+    }
+
+    pub fn is_namespaced(&self) -> bool {
+        self.object.as_ref().map_or(self.kind() != "Namespace", |o| o.kind().is_namespaced())
+    }
+
+    pub fn set_namespace(&mut self, namespace: &str) {
+        self.value["metadata"]["namespace"] = namespace.into();
+        if let Some(object) = &mut self.object {
+            object.meta_mut().namespace = Some(namespace.to_owned());
+        }
+    }
+
+    /// As kubectl spells it: `nodepool/workers`.
+    pub fn title(&self) -> String {
+        format!("{}/{}", self.kind().to_lowercase(), self.name())
+    }
+}
+
+/// Every document of a YAML or JSON file, within the limits above.
+pub fn read_yaml<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Error> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Error::TooLarge);
+    }
+    let text = str::from_utf8(bytes).map_err(|_| Error::NotText)?;
+    let options = serde_saphyr::options! {
+        // `no` and `y` are names here, as in YAML 1.2.
+        strict_booleans: true,
+        // A snippet could show a Secret's data.
+        with_snippet: false,
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_aliases: MAX_ALIASES,
+            max_documents: MAX_DOCUMENTS,
+            max_nodes: MAX_NODES,
+            max_events: 2 * MAX_NODES,
+            enforce_alias_anchor_ratio: false,
+        },
+    };
+    serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
+        Error::Syntax(error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+    })
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Vec<Document>, Error> {
+    let mut values = Vec::new();
+    read_yaml(bytes)?.into_iter().for_each(|value| flatten(value, &mut values));
+    let checked =
+        values.into_iter().enumerate().map(|(index, mut value)| match check(&mut value) {
+            Ok(object) => Ok(Document { value, object }),
+            Err(problem) => {
+                let document = match (value["kind"].as_str(), value["metadata"]["name"].as_str()) {
+                    (Some(kind), Some(name)) => format!("{}/{name}", kind.to_lowercase()),
+                    _ => format!("document {}", index + 1),
+                };
+                Err(Error::Invalid { document, problem })
+            }
+        });
+    checked.collect()
+}
+
+fn flatten(mut value: Value, into: &mut Vec<Value>) {
+    if value["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) {
+        value = value["items"].take();
+    }
+    match value {
+        Value::Null => {}
+        Value::Array(items) => items.into_iter().for_each(|item| flatten(item, into)),
+        other => into.push(other),
+    }
+}
+
+fn check(value: &mut Value) -> Result<Option<Object>, Problem> {
+    let text = |field: &str| {
+        let found = field.split('.').fold(&*value, |value, name| &value[name]);
+        match found {
+            Value::String(text) if !text.is_empty() => Ok(text.clone()),
+            Value::Number(_) | Value::Bool(_) => Err(fields::unquoted(field)),
+            _ => Err(Problem::new(field, "it is missing; add it")),
+        }
+    };
+    let (kind, api_version) = (text("kind")?, text("apiVersion")?);
+    let ours = Kind::ALL.iter().find(|known| known.resource().kind == kind);
+    if ours.is_none() && !CORE_KINDS.contains(&kind.as_str()) {
+        return Err(unknown_kind(&kind, &api_version));
+    }
+    let expected = ours.map_or("v1".to_owned(), |kind| kind.resource().api_version);
+    if api_version != expected {
+        let message = format!("{api_version:?} does not serve {kind}; write {expected}");
+        return Err(Problem::new("apiVersion", message));
+    }
+    text("metadata.name")?;
+    drop_server_fields(value);
+    let Some(kind) = ours else { return Ok(None) };
+    fields::check(*kind, value)?;
+    let parsed =
+        kind.parse(value).map_err(|e| Problem::new(e.path().to_string(), e.inner().to_string()));
+    parsed.map(Some)
+}
+
+fn unknown_kind(kind: &str, api_version: &str) -> Problem {
+    if api_version.starts_with("stockman.dev") || api_version.starts_with("machine.openshift.io") {
+        return Problem::unknown("kind", "kind", kind, Kind::ALL.iter().map(|k| k.resource().kind));
+    }
+    let fix = "apply it with kubectl and the file that `stockman kubeconfig NAME` prints";
+    Problem::new("kind", format!("a {kind} belongs inside a cluster; {fix}"))
+}
+
+/// So that the output of `get -o yaml` can be applied again, here or in another home.
+fn drop_server_fields(value: &mut Value) {
+    const SET_BY_SERVER: [&str; 6] =
+        ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"];
+    if let Some(metadata) = value["metadata"].as_object_mut() {
+        metadata.retain(|name, _| !SET_BY_SERVER.contains(&name.as_str()));
+    }
+    if let Some(fields) = value.as_object_mut() {
+        fields.remove("status");
+    }
+}

@@ -1,0 +1,110 @@
+//! Any one of Stockman's kinds, and the definitions that teach them to an API server.
+
+use std::fmt;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    CustomResourceExt,
+    core::{ApiResource, ObjectMeta},
+};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{Cluster, ControlPlaneMachineSet, Machine, MachineSet, NodePool, Site, keys};
+
+macro_rules! kinds {
+    ($($kind:ident),*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind { $($kind),* }
+
+        #[derive(Clone, Debug, PartialEq, Serialize)]
+        #[serde(untagged)]
+        pub enum Object { $($kind(Box<$kind>)),* }
+
+        impl Kind {
+            pub const ALL: &[Kind] = &[$(Kind::$kind),*];
+
+            pub fn resource(self) -> ApiResource {
+                match self { $(Kind::$kind => $kind::api_resource()),* }
+            }
+
+            fn derived_crd(self) -> CustomResourceDefinition {
+                match self { $(Kind::$kind => $kind::crd()),* }
+            }
+
+            pub fn parse(self, value: &Value) -> Result<Object, FieldError> {
+                match self {
+                    $(Kind::$kind => serde_path_to_error::deserialize(value).map(Object::$kind)),*
+                }
+            }
+        }
+
+        impl Object {
+            pub fn kind(&self) -> Kind {
+                match self { $(Object::$kind(_) => Kind::$kind),* }
+            }
+
+            pub fn meta(&self) -> &ObjectMeta {
+                match self { $(Object::$kind(object) => &object.metadata),* }
+            }
+
+            pub fn meta_mut(&mut self) -> &mut ObjectMeta {
+                match self { $(Object::$kind(object) => &mut object.metadata),* }
+            }
+        }
+
+        $(impl From<$kind> for Object {
+            fn from(object: $kind) -> Self {
+                Object::$kind(Box::new(object))
+            }
+        })*
+    };
+}
+
+kinds!(Site, Cluster, NodePool, ControlPlaneMachineSet, MachineSet, Machine);
+
+pub type FieldError = serde_path_to_error::Error<serde_json::Error>;
+
+impl Kind {
+    pub fn is_namespaced(self) -> bool {
+        self != Kind::Site
+    }
+
+    pub fn crd(self) -> CustomResourceDefinition {
+        let mut crd = self.derived_crd();
+        crd.metadata.labels =
+            Some([(keys::MANAGED_BY_LABEL.to_owned(), keys::FIELD_MANAGER.to_owned())].into());
+        crd
+    }
+}
+
+/// As kubectl spells it: `nodepool`.
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectKey {
+    pub kind: Kind,
+    /// Empty for a Site.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Object {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey {
+            kind: self.kind(),
+            namespace: self.meta().namespace.clone().unwrap_or_default(),
+            name: self.meta().name.clone().unwrap_or_default(),
+        }
+    }
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.name)
+    }
+}

@@ -1,0 +1,61 @@
+//! Stockman's own `providerSpec` and `providerStatus`.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{Digest, MachineType, ProviderSpec};
+
+/// Where a Machine is asked to run: the content of a `providerSpec` of kind `Placement`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Placement {
+    pub site: String,
+    pub machine_type: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subnet: Option<String>,
+}
+
+impl Placement {
+    const API_VERSION: &str = "stockman.dev/v1alpha1";
+    const KIND: &str = "Placement";
+
+    /// `None` when the spec is of a kind that belongs to some other controller.
+    pub fn parse(spec: &ProviderSpec) -> Option<Result<Self, serde_json::Error>> {
+        let mut fields = spec.value.as_ref()?.as_object()?.clone();
+        let ours = fields.remove("apiVersion")? == Self::API_VERSION
+            && fields.remove("kind")? == Self::KIND;
+        ours.then(|| serde_json::from_value(Value::Object(fields)))
+    }
+
+    pub fn to_provider_spec(&self) -> ProviderSpec {
+        let mut value = json!(self);
+        value["apiVersion"] = json!(Self::API_VERSION);
+        value["kind"] = json!(Self::KIND);
+        ProviderSpec { value: Some(value) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    ControlPlane,
+    Worker,
+}
+
+/// What a Machine was admitted as: its `providerStatus`. It is stored before the instance is
+/// created, so that no later edit of the spec or the Site can lose track of that instance.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", tag = "kind", rename = "Admission")]
+pub struct Admission {
+    pub role: Role,
+    pub site: String,
+    pub zone: String,
+    pub subnet: String,
+    pub machine_type: MachineType,
+    #[serde(default, skip_serializing_if = "crate::schema::is_default")]
+    pub simulated: bool,
+    /// The public key that enrolled. No other key can.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent_key: Option<Digest>,
+}

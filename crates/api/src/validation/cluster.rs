@@ -1,0 +1,109 @@
+//! A Cluster's version, sites and address ranges, with its defaults filled in.
+
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use kube::ResourceExt;
+
+use super::{
+    Problem, Sites, known_site, names,
+    site::{apart, range},
+};
+use crate::{Cidr, Cluster, MachineType, ProviderKind, Site, Subnet, Version};
+
+const PODS: Cidr = Cidr(Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16));
+/// Room for 8,192 nodes.
+const SIMULATED_PODS: Cidr = Cidr(Ipv4Net::new_assert(Ipv4Addr::new(10, 64, 0, 0), 11));
+const SERVICES: Cidr = Cidr(Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16));
+
+/// Leaves room for `-master-xxxxx-0` in a host name.
+const LONGEST_NAME: usize = 48;
+
+pub struct ClusterLayout<'a> {
+    pub version: Version,
+    pub pods: Cidr,
+    pub services: Cidr,
+    pub control_plane_site: &'a Site,
+    pub control_plane_type: &'a MachineType,
+    pub control_plane_subnet: &'a Subnet,
+}
+
+pub fn cluster<'a>(
+    cluster: &Cluster,
+    sites: &'a Sites,
+    releases: &[Version],
+) -> Result<ClusterLayout<'a>, Problem> {
+    let spec = &cluster.spec;
+    names::dns_label("metadata.name", &cluster.name_any(), LONGEST_NAME)?;
+    let version = Version::resolve(&spec.version, releases).ok_or_else(|| {
+        let known: Vec<String> = releases.iter().map(Version::to_string).collect();
+        let fix = format!("use one of: {}, or add it to the catalogue", known.join(", "));
+        Problem::new("spec.version", format!("unknown version {:?}; {fix}", spec.version))
+    })?;
+    if spec.control_plane.replicas != 1 {
+        let message = "a control plane runs on one machine; set it to 1";
+        return Err(Problem::new("spec.controlPlane.replicas", message));
+    }
+
+    let site = known_site("spec.site", &spec.site, sites)?;
+    let host_name = site.spec.control_plane_site.as_ref().unwrap_or(&spec.site);
+    let host = known_site("spec.site", host_name, sites)?;
+    if host.spec.provider == ProviderKind::Sim {
+        let fix = format!("give Site {} a controlPlaneSite with real machines", spec.site);
+        return Err(Problem::new(
+            "spec.site",
+            format!("a control plane cannot be simulated; {fix}"),
+        ));
+    }
+    let subnet =
+        host.spec.subnets().find(|subnet| subnet.endpoints.is_some()).ok_or_else(|| {
+            let message = format!("Site {host_name} has no address for an endpoint");
+            Problem::new("spec.site", format!("{message}; set `endpoints` on one of its subnets"))
+        })?;
+
+    let default_pods = if site.spec.provider == ProviderKind::Sim { SIMULATED_PODS } else { PODS };
+    let pods = one_range("spec.network.pods", &spec.network.pods, default_pods)?;
+    let services = one_range("spec.network.services", &spec.network.services, SERVICES)?;
+    range("spec.network.pods", pods, 8..=24)?;
+    range("spec.network.services", services, 12..=28)?;
+    let mut taken: Vec<(String, Cidr)> = [site, host]
+        .iter()
+        .flat_map(|site| site.spec.networks.iter().map(move |network| (site, network)))
+        .map(|(site, n)| (format!("network {} of Site {}", n.name, site.name_any()), n.cidr))
+        .collect();
+    apart("spec.network.services", services, &taken)?;
+    taken.push(("spec.network.services".to_owned(), services));
+    apart("spec.network.pods", pods, &taken)?;
+
+    Ok(ClusterLayout {
+        version,
+        pods,
+        services,
+        control_plane_site: host,
+        control_plane_type: control_plane_type(host, spec.control_plane.machine_type.as_deref())?,
+        control_plane_subnet: subnet,
+    })
+}
+
+fn one_range(field: &str, given: &[Cidr], default: Cidr) -> Result<Cidr, Problem> {
+    match given {
+        [] => Ok(default),
+        [only] => Ok(*only),
+        _ => Err(Problem::new(field, "several ranges are listed; keep one")),
+    }
+}
+
+fn control_plane_type<'a>(site: &'a Site, name: Option<&str>) -> Result<&'a MachineType, Problem> {
+    let types = &site.spec.machine_types;
+    let size = |machine_type: &&MachineType| (machine_type.memory_mib, machine_type.cpus);
+    let found = match name {
+        Some(name) => site.spec.machine_type(name),
+        None => (types.iter().filter(|t| t.cpus >= 2 && t.memory_mib >= 2048).min_by_key(size))
+            .or_else(|| types.iter().max_by_key(size)),
+    };
+    found.ok_or_else(|| {
+        let known = types.iter().map(|t| &t.name);
+        let field = "spec.controlPlane.machineType";
+        Problem::unknown(field, "machine type", name.unwrap_or_default(), known)
+    })
+}

@@ -1,0 +1,121 @@
+//! Machines, and the pools and sets that make them, against what their Site offers.
+
+use kube::{
+    ResourceExt,
+    core::{Selector, SelectorExt},
+};
+
+use super::{Problem, Sites, known_site, names};
+use crate::{
+    Admission, Cluster, MAX_REPLICAS, Machine, MachineSet, MachineSpec, NodePool, Placement,
+    ProviderKind, Role,
+};
+
+/// Leaves room for `-xxxxx` in a host name.
+const LONGEST_PREFIX: usize = 57;
+
+/// What a worker with this placement would be admitted as. `at` is the placement's own path.
+pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Admission, Problem> {
+    let field = |name: &str| format!("{at}.{name}");
+    let site = &known_site(&field("site"), &placement.site, sites)?.spec;
+    let machine_type = site.machine_type(&placement.machine_type).ok_or_else(|| {
+        let known = site.machine_types.iter().map(|t| &t.name);
+        Problem::unknown(&field("machineType"), "machine type", &placement.machine_type, known)
+    })?;
+    let subnet = site.subnet(placement.subnet.as_deref()).ok_or_else(|| {
+        let given = placement.subnet.as_deref().unwrap_or_default();
+        Problem::unknown(&field("subnet"), "subnet", given, site.subnets().map(|s| &s.name))
+    })?;
+    let zone = placement.zone.as_ref().or(site.zones.first()).cloned().unwrap_or_default();
+    if !site.zones.contains(&zone) {
+        return Err(Problem::unknown(&field("zone"), "zone", &zone, &site.zones));
+    }
+    Ok(Admission {
+        role: Role::Worker,
+        site: placement.site.clone(),
+        zone,
+        subnet: subnet.name.clone(),
+        machine_type: machine_type.clone(),
+        simulated: site.provider == ProviderKind::Sim,
+        agent_key: None,
+    })
+}
+
+/// The pool's placement in each of its zones.
+pub fn node_pool(
+    pool: &NodePool,
+    cluster: &Cluster,
+    sites: &Sites,
+) -> Result<Vec<Placement>, Problem> {
+    let spec = &pool.spec;
+    names::dns_label("metadata.name", &pool.name_any(), LONGEST_PREFIX)?;
+    replicas(spec.replicas)?;
+    names::labels("spec.labels", &spec.labels)?;
+    names::taints("spec.taints", &spec.taints)?;
+    names::distinct("spec.zones", spec.zones.iter())?;
+    let offered = &known_site("the Cluster's spec.site", &cluster.spec.site, sites)?.spec.zones;
+    if let Some(zone) = spec.zones.iter().find(|zone| !offered.contains(zone)) {
+        return Err(Problem::unknown("spec.zones", "zone", zone, offered));
+    }
+    let in_zone = |zone: &String| {
+        let wanted = Placement {
+            site: cluster.spec.site.clone(),
+            machine_type: spec.machine_type.clone(),
+            zone: Some(zone.clone()),
+            subnet: spec.subnet.clone(),
+        };
+        let subnet = placement("spec", &wanted, sites)?.subnet;
+        Ok(Placement { subnet: Some(subnet), ..wanted })
+    };
+    if spec.zones.is_empty() { offered } else { &spec.zones }.iter().map(in_zone).collect()
+}
+
+/// The set's selector.
+pub fn machine_set(set: &MachineSet, sites: &Sites) -> Result<Selector, Problem> {
+    replicas(set.spec.replicas)?;
+    let selector = Selector::try_from(set.spec.selector.clone())
+        .map_err(|error| Problem::new("spec.selector", error.to_string()))?;
+    if selector.selects_all() {
+        let message = "it is empty, so it would claim every Machine; list the template's labels";
+        return Err(Problem::new("spec.selector", message));
+    }
+    if !selector.matches(&set.spec.template.metadata.labels) {
+        let message = format!(
+            "{selector} misses the set's own Machines; add these labels to spec.template.metadata.labels"
+        );
+        return Err(Problem::new("spec.selector", message));
+    }
+    if machine_spec("spec.template.spec", &set.spec.template.spec, sites)?.is_some() {
+        let prefix = set.machine_name_prefix();
+        names::dns_label("metadata.name", &prefix, LONGEST_PREFIX)?;
+    }
+    Ok(selector)
+}
+
+/// What the Machine would be admitted as, or `None` when it is another controller's.
+pub fn machine(machine: &Machine, sites: &Sites) -> Result<Option<Admission>, Problem> {
+    let admission = machine_spec("spec", &machine.spec, sites)?;
+    if admission.is_some() {
+        names::dns_label("metadata.name", &machine.name_any(), 63)?;
+    }
+    Ok(admission)
+}
+
+fn machine_spec(at: &str, spec: &MachineSpec, sites: &Sites) -> Result<Option<Admission>, Problem> {
+    let Some(parsed) = Placement::parse(&spec.provider_spec) else { return Ok(None) };
+    names::taints(&format!("{at}.taints"), &spec.taints)?;
+    if let Some(node) = &spec.metadata {
+        names::labels(&format!("{at}.metadata.labels"), &node.labels)?;
+    }
+    let at = format!("{at}.providerSpec.value");
+    let parsed = parsed.map_err(|error| Problem::new(&at, error.to_string()))?;
+    placement(&at, &parsed, sites).map(Some)
+}
+
+fn replicas(replicas: u32) -> Result<(), Problem> {
+    if replicas <= MAX_REPLICAS {
+        return Ok(());
+    }
+    let message = format!("{replicas} is past the limit of {MAX_REPLICAS}; use several pools");
+    Err(Problem::new("spec.replicas", message))
+}

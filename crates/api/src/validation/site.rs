@@ -1,0 +1,66 @@
+//! A Site's names and address ranges.
+
+use std::ops::RangeInclusive;
+
+use kube::ResourceExt;
+
+use super::{Problem, Sites, known_site, names};
+use crate::{Cidr, Site};
+
+pub fn site(site: &Site, sites: &Sites) -> Result<(), Problem> {
+    let spec = &site.spec;
+    names::dns_label("metadata.name", &site.name_any(), 63)?;
+    names::distinct("spec.zones", spec.zones.iter())?;
+    names::distinct("spec.machineTypes", spec.machine_types.iter().map(|t| &t.name))?;
+    names::distinct("spec.networks", spec.networks.iter().map(|n| &n.name))?;
+    names::distinct("spec.networks[].subnets", spec.subnets().map(|s| &s.name))?;
+    if let Some(name) = &spec.control_plane_site {
+        known_site("spec.controlPlaneSite", name, sites)?;
+    }
+    let mut earlier: Vec<(String, Cidr)> = Vec::new();
+    for (n, network) in spec.networks.iter().enumerate() {
+        range(&format!("spec.networks[{n}].cidr"), network.cidr, 8..=29)?;
+        for (s, subnet) in network.subnets.iter().enumerate() {
+            let field = |name: &str| format!("spec.networks[{n}].subnets[{s}].{name}");
+            range(&field("cidr"), subnet.cidr, 8..=29)?;
+            inside(&field("cidr"), subnet.cidr, network.cidr)?;
+            apart(&field("cidr"), subnet.cidr, &earlier)?;
+            if let Some(endpoints) = subnet.endpoints {
+                range(&field("endpoints"), endpoints, subnet.cidr.prefix_len() + 1..=32)?;
+                inside(&field("endpoints"), endpoints, subnet.cidr)?;
+            }
+            earlier.push((format!("subnet {}", subnet.name), subnet.cidr));
+        }
+    }
+    Ok(())
+}
+
+pub fn range(field: &str, cidr: Cidr, prefixes: RangeInclusive<u8>) -> Result<(), Problem> {
+    if cidr.trunc() != *cidr {
+        let message = format!("{cidr} does not start its range; write {}", cidr.trunc());
+        return Err(Problem::new(field, message));
+    }
+    if !prefixes.contains(&cidr.prefix_len()) {
+        let (widest, narrowest) = prefixes.into_inner();
+        let message = format!("{cidr} has the wrong size; use a /{widest} to a /{narrowest}");
+        return Err(Problem::new(field, message));
+    }
+    Ok(())
+}
+
+fn inside(field: &str, inner: Cidr, outer: Cidr) -> Result<(), Problem> {
+    if outer.contains(&*inner) {
+        return Ok(());
+    }
+    Err(Problem::new(field, format!("{inner} lies outside {outer}; choose a part of that range")))
+}
+
+pub fn apart(field: &str, cidr: Cidr, taken: &[(String, Cidr)]) -> Result<(), Problem> {
+    match taken.iter().find(|(_, other)| cidr.overlaps(other)) {
+        None => Ok(()),
+        Some((what, other)) => Err(Problem::new(
+            field,
+            format!("{cidr} overlaps {what} ({other}); choose a range outside it"),
+        )),
+    }
+}

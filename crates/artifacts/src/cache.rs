@@ -1,0 +1,105 @@
+//! The cache on disk: files named by their checksum, and a record of which package gave which.
+
+use std::{
+    fs::Permissions,
+    io::{self, Read},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use stockman_api::{Digest, agent::File};
+use stockman_disk as disk;
+use tempfile::NamedTempFile;
+
+use crate::Files;
+
+#[derive(Clone, Debug)]
+pub struct Cache {
+    root: PathBuf,
+}
+
+impl Cache {
+    pub fn new(root: PathBuf) -> Self {
+        Self { root }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn files_dir(&self) -> PathBuf {
+        self.root.join("files")
+    }
+
+    pub fn path(&self, sha256: Digest) -> PathBuf {
+        self.files_dir().join(sha256.to_string())
+    }
+
+    pub(crate) fn downloads_dir(&self) -> PathBuf {
+        self.root.join("downloads")
+    }
+
+    /// Holds unfinished work. It is emptied whenever the lock is taken.
+    pub(crate) fn scratch_dir(&self) -> PathBuf {
+        self.root.join("scratch")
+    }
+
+    fn record_path(&self, key: Digest) -> PathBuf {
+        self.root.join("packages").join(format!("{key}.json"))
+    }
+
+    /// Keeps other processes from writing until it is dropped.
+    pub(crate) fn lock(&self) -> io::Result<fs_err::File> {
+        disk::create_dir(&self.files_dir(), disk::SHARED)?;
+        disk::create_dir(&self.downloads_dir(), disk::SHARED)?;
+        let folder = fs_err::File::open(&self.root)?;
+        folder.lock()?;
+        disk::remove(&self.scratch_dir())?;
+        disk::create_dir(&self.scratch_dir(), disk::SHARED)?;
+        Ok(folder)
+    }
+
+    /// A package's files, if every one of them is here.
+    pub(crate) fn recall(&self, key: Digest) -> Option<Files> {
+        let files: Files = disk::read_json(&self.record_path(key)).ok()??;
+        let present =
+            |file: &File| self.path(file.sha256).metadata().is_ok_and(|m| m.len() == file.size);
+        files.values().all(present).then_some(files)
+    }
+
+    pub(crate) fn record(&self, key: Digest, files: &Files) -> io::Result<()> {
+        disk::write_json(&self.record_path(key), files)
+    }
+
+    pub(crate) fn draft(&self) -> io::Result<NamedTempFile> {
+        disk::draft(&self.scratch_dir())
+    }
+
+    pub(crate) fn add(&self, mut content: impl Read) -> io::Result<File> {
+        let mut draft = self.draft()?;
+        io::copy(&mut content, draft.as_file_mut())?;
+        self.keep(draft)
+    }
+
+    pub(crate) fn keep(&self, draft: NamedTempFile) -> io::Result<File> {
+        let file = disk::measure(draft.path())?;
+        draft.as_file().set_permissions(Permissions::from_mode(0o555))?;
+        disk::keep(draft, &self.path(file.sha256))?;
+        Ok(file)
+    }
+
+    /// Reads every file again, and removes those that no longer match their checksum.
+    /// Returns how many those were.
+    pub fn discard_damaged(&self) -> io::Result<usize> {
+        let _lock = self.lock()?;
+        let mut damaged = 0;
+        for entry in fs_err::read_dir(self.files_dir())? {
+            let path = entry?.path();
+            if self.path(disk::measure(&path)?.sha256) != path {
+                fs_err::remove_file(path)?;
+                damaged += 1;
+            }
+        }
+        Ok(damaged)
+    }
+}

@@ -1,0 +1,84 @@
+//! Takes the wanted files out of an archive. No path inside an archive is ever written to.
+
+use std::{
+    io::{self, BufReader, Read},
+    os::unix::fs::FileExt,
+    path::Path,
+};
+
+use elf::{ElfBytes, abi, endian::AnyEndian};
+use stockman_api::agent::{File, INSTALL_DIR};
+
+use crate::{Cache, Files};
+
+pub fn archive(cache: &Cache, path: &Path, name: &str, wanted: &[&str]) -> io::Result<Files> {
+    let file = BufReader::new(fs_err::File::open(path)?);
+    let unpacked = if name.ends_with(".conda") {
+        let mut zip = zip::ZipArchive::new(file)?;
+        let payload = zip.by_name(&format!("pkg-{}.tar.zst", name.trim_end_matches(".conda")))?;
+        tarball(cache, zstd::Decoder::new(payload)?, wanted)
+    } else if name.ends_with(".tar.bz2") {
+        tarball(cache, bzip2::bufread::MultiBzDecoder::new(file), wanted)
+    } else if name.ends_with(".tar.gz") || name.ends_with(".tgz") {
+        tarball(cache, flate2::bufread::MultiGzDecoder::new(file), wanted)
+    } else {
+        let only = wanted.first().filter(|_| wanted.len() == 1);
+        let path = only.or_else(|| wanted.iter().find(|path| is_named(path, name, true)));
+        match path {
+            Some(path) => Ok([((*path).to_owned(), store(cache, path, file)?)].into()),
+            None => Ok(Files::new()),
+        }
+    };
+    unpacked.map_err(|error| io::Error::new(error.kind(), format!("cannot unpack {name}: {error}")))
+}
+
+pub fn tarball(cache: &Cache, stream: impl Read, wanted: &[&str]) -> io::Result<Files> {
+    let mut files = Files::new();
+    for entry in tar::Archive::new(stream).entries()? {
+        let entry = entry?;
+        let name = entry.path()?.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let executable = entry.header().mode()? & 0o111 != 0;
+        if entry.header().entry_type().is_file()
+            && let Some(path) = wanted.iter().find(|path| is_named(path, &name, executable))
+        {
+            files.insert((*path).to_owned(), store(cache, path, entry)?);
+        }
+    }
+    Ok(files)
+}
+
+/// A library's file has more numbers than the name by which it is loaded. A program has to be
+/// executable, which tells it from its namesakes among shell completions.
+fn is_named(install_path: &str, name: &str, executable: bool) -> bool {
+    let wanted = install_path.rsplit('/').next().unwrap_or_default();
+    if wanted.contains(".so.") {
+        name.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    } else {
+        name == wanted && executable
+    }
+}
+
+fn store(cache: &Cache, install_path: &str, mut content: impl Read) -> io::Result<File> {
+    let mut draft = cache.draft()?;
+    io::copy(&mut content, draft.as_file_mut())?;
+    // conda-forge's runc looks for libseccomp in its build folder, and `runc init` starts without
+    // LD_LIBRARY_PATH.
+    if install_path == "bin/runc" {
+        let libraries = format!("{INSTALL_DIR}/lib\0");
+        if let Some((offset, room)) = library_path(&fs_err::read(draft.path())?)
+            && room >= libraries.len()
+        {
+            draft.as_file().write_all_at(libraries.as_bytes(), offset)?;
+        }
+    }
+    cache.keep(draft)
+}
+
+/// Where a program's RPATH lies in its file, and how long it is.
+fn library_path(program: &[u8]) -> Option<(u64, usize)> {
+    let elf = ElfBytes::<AnyEndian>::minimal_parse(program).ok()?;
+    let index = elf.dynamic().ok()??.iter().find(|entry| entry.d_tag == abi::DT_RPATH)?.d_val();
+    let strings = elf.section_header_by_name(".dynstr").ok()??;
+    let path = elf.section_data_as_strtab(&strings).ok()?.get_raw(index.try_into().ok()?).ok()?;
+    Some((strings.sh_offset + index, path.len()))
+}

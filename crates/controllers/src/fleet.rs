@@ -1,0 +1,157 @@
+//! What the observers, the passes and the HTTP server share.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use kube::{Client, ResourceExt};
+use parking_lot::{Mutex, MutexGuard};
+use stockman_api::{Cluster, Fault, ProviderKind, Site, Version};
+use stockman_artifacts::{Cache, Programs};
+use stockman_pki::{ClusterCredentials, ManagerCredentials};
+use stockman_planner::{GLOBAL, Scope, Snapshot};
+use stockman_providers::Provider;
+use tokio::sync::{Notify, watch};
+
+use crate::{ImageStore, observe, passes, store::Store};
+
+pub struct Providers {
+    pub local: Arc<dyn Provider>,
+    pub sim: Arc<dyn Provider>,
+}
+
+pub struct Settings {
+    pub home_id: String,
+    /// The manager's URL, as machines see it.
+    pub agent_url: String,
+    pub catalogue_file: PathBuf,
+    pub cache: Cache,
+    pub images: ImageStore,
+    pub providers: Providers,
+}
+
+pub struct Fleet {
+    pub store: Client,
+    pub credentials: ManagerCredentials,
+    pub settings: Settings,
+    state: Mutex<State>,
+    /// Ticks when something changes that an agent's assignment may rest on.
+    pub assignments: watch::Sender<()>,
+    pub(crate) sites_changed: Notify,
+}
+
+pub struct State {
+    pub snapshot: Snapshot,
+    pub programs: BTreeMap<Version, Arc<Programs>>,
+    /// By namespace and Cluster uid, so that no namespace can supply another's.
+    pub(crate) cluster_credentials: BTreeMap<(String, String), Arc<ClusterCredentials>>,
+    /// By namespace, while the cluster answers.
+    pub(crate) cluster_clients: BTreeMap<String, Client>,
+    pub(crate) marks: observe::objects::Marks,
+    /// By namespace: wakes its passes. `None` until the store has been listed in full.
+    pub(crate) wakers: Option<BTreeMap<String, Arc<Notify>>>,
+    /// Namespaces whose statuses may still be those of before this manager started.
+    pub(crate) stale: BTreeSet<String>,
+}
+
+impl State {
+    pub fn scope(&mut self, namespace: &str) -> &mut Scope {
+        self.snapshot.scopes.entry(namespace.to_owned()).or_default()
+    }
+
+    pub fn credentials(&self, cluster: &Cluster) -> Option<Arc<ClusterCredentials>> {
+        self.cluster_credentials.get(&(cluster.namespace()?, cluster.uid()?)).cloned()
+    }
+}
+
+impl Fleet {
+    pub fn new(client: Client, store: Store, settings: Settings) -> Arc<Self> {
+        let snapshot = Snapshot {
+            store: store.identity,
+            home: settings.home_id.clone(),
+            started: Timestamp::now(),
+            releases: Vec::new(),
+            fetched: BTreeSet::new(),
+            sites: BTreeMap::new(),
+            inventories: BTreeMap::new(),
+            scopes: [(GLOBAL.to_owned(), Scope::default())].into(),
+        };
+        let state = State {
+            snapshot,
+            programs: BTreeMap::new(),
+            cluster_credentials: BTreeMap::new(),
+            cluster_clients: BTreeMap::new(),
+            marks: observe::objects::Marks::default(),
+            wakers: None,
+            stale: BTreeSet::new(),
+        };
+        Arc::new(Self {
+            store: client,
+            credentials: store.credentials,
+            settings,
+            state: Mutex::new(state),
+            assignments: watch::Sender::new(()),
+            sites_changed: Notify::new(),
+        })
+    }
+
+    /// Returns once the store has been listed. Observing and acting then go on in the background.
+    pub async fn start(self: &Arc<Self>) {
+        observe::start(self).await;
+        let mut state = self.state();
+        state.snapshot.started = Timestamp::now();
+        state.stale = state.snapshot.scopes.keys().cloned().collect();
+        state.wakers = Some(BTreeMap::new());
+        drop(state);
+        self.wake_all();
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    /// Every stored status is this manager's own finding.
+    pub fn is_up_to_date(&self) -> bool {
+        let state = self.state();
+        state.wakers.is_some() && state.stale.is_empty()
+    }
+
+    /// Has the namespace planned again soon.
+    pub fn wake(self: &Arc<Self>, namespace: &str) {
+        let mut state = self.state();
+        let Some(wakers) = &mut state.wakers else { return };
+        let waker = wakers.entry(namespace.to_owned()).or_insert_with(|| {
+            let waker = Arc::new(Notify::new());
+            tokio::spawn(passes::run(self.clone(), namespace.to_owned(), waker.clone()));
+            waker
+        });
+        waker.notify_one();
+    }
+
+    pub(crate) fn wake_all(self: &Arc<Self>) {
+        let namespaces: Vec<String> = self.state().snapshot.scopes.keys().cloned().collect();
+        namespaces.iter().for_each(|namespace| self.wake(namespace));
+    }
+
+    /// A Site and its provider. From any home but its own, nothing is known of a Site's machines.
+    pub fn provider(&self, site: &str) -> Result<(Site, &dyn Provider), Fault> {
+        let found = self.state().snapshot.sites.get(site).cloned();
+        let site = found.ok_or_else(|| Fault::transient(format!("there is no Site {site}")))?;
+        if site.home() != Some(&self.settings.home_id) {
+            return Err(Fault::transient("its machines are in another manager's home"));
+        }
+        let provider = match site.spec.provider {
+            ProviderKind::Local => &self.settings.providers.local,
+            ProviderKind::Sim => &self.settings.providers.sim,
+        };
+        Ok((site, provider.as_ref()))
+    }
+
+    pub(crate) fn cluster_client(&self, namespace: &str) -> Result<Client, Fault> {
+        let client = self.state().cluster_clients.get(namespace).cloned();
+        client.ok_or_else(|| Fault::transient("the cluster's API server does not answer"))
+    }
+}

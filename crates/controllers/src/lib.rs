@@ -1,0 +1,35 @@
+//! Observes the fleet into a snapshot, asks the planner, and carries out what it says.
+
+mod act;
+mod fleet;
+mod images;
+mod observe;
+mod passes;
+pub mod store;
+
+pub use act::write::store_api;
+pub use fleet::{Fleet, Providers, Settings};
+pub use images::{ImageStore, LoadedImage};
+pub use observe::credentials::read_credentials;
+
+/// A client error without the layers of wrapping that say nothing to a person.
+pub fn describe(error: &kube::Error) -> String {
+    if let kube::Error::Api(status) = error {
+        return status.message.clone();
+    }
+    let causes =
+        std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
+fn fault(error: kube::Error) -> stockman_api::Fault {
+    stockman_api::Fault::transient(describe(&error))
+}
+
+/// Treats "not found" as success, as a repeated deletion must.
+fn gone<T>(result: kube::Result<T>) -> kube::Result<()> {
+    match result {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+        other => other.map(drop),
+    }
+}

@@ -1,0 +1,134 @@
+//! Files that appear whole or not at all, and that belong to the owner of their folder.
+//!
+//! The manager runs as root inside a user's home and cache. Handing over what it writes lets that
+//! user's own commands read and remove it.
+
+use std::{
+    fs::{DirBuilder, File},
+    io::{self, ErrorKind, Read, Write},
+    os::unix::fs::{DirBuilderExt, MetadataExt, lchown},
+    path::Path,
+};
+
+use serde::{Serialize, de::DeserializeOwned};
+use sha2::{Digest as _, Sha256};
+use stockman_api::agent;
+use tempfile::NamedTempFile;
+
+pub const PRIVATE: u32 = 0o700;
+pub const SHARED: u32 = 0o755;
+
+fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| {
+        let fix =
+            if error.kind() == ErrorKind::StorageFull { "; free some space there" } else { "" };
+        io::Error::new(error.kind(), format!("cannot write {}: {error}{fix}", path.display()))
+    }
+}
+
+pub fn hand_over(path: &Path) -> io::Result<()> {
+    let folder = fs_err::metadata(parent(path))?;
+    if nix::unistd::geteuid().is_root() && folder.uid() != 0 {
+        lchown(path, Some(folder.uid()), Some(folder.gid())).map_err(naming(path))?;
+    }
+    Ok(())
+}
+
+/// Creates missing parents too, as [`SHARED`].
+pub fn create_dir(path: &Path, mode: u32) -> io::Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    create_dir(parent(path), SHARED)?;
+    DirBuilder::new().recursive(true).mode(mode).create(path).map_err(naming(path))?;
+    hand_over(path)
+}
+
+/// A private file in `folder`, which vanishes unless it is given to [`keep`].
+pub fn draft(folder: &Path) -> io::Result<NamedTempFile> {
+    tempfile::Builder::new().prefix(".draft-").tempfile_in(folder).map_err(naming(folder))
+}
+
+pub fn keep(draft: NamedTempFile, path: &Path) -> io::Result<()> {
+    hand_over(draft.path())?;
+    draft.as_file().sync_all().map_err(naming(path))?;
+    draft.persist(path).map_err(|failed| naming(path)(failed.error))?;
+    File::open(parent(path))?.sync_all()
+}
+
+/// Readable by its owner alone. A file that has this content already is left untouched.
+pub fn write(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
+    if std::fs::read(path).is_ok_and(|old| old == content.as_ref()) {
+        return Ok(());
+    }
+    create_dir(parent(path), SHARED)?;
+    let mut file = draft(parent(path))?;
+    file.write_all(content.as_ref()).map_err(naming(path))?;
+    keep(file, path)
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    write(path, serde_json::to_vec_pretty(value)?)
+}
+
+/// `None` when there is no such file.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
+    let Some(bytes) = optional(fs_err::read(path))? else { return Ok(None) };
+    serde_json::from_slice(&bytes).map_err(|error| {
+        io::Error::new(ErrorKind::InvalidData, format!("{} is damaged: {error}", path.display()))
+    })
+}
+
+/// Points the symbolic link `path` at `target`.
+pub fn link(target: &Path, path: &Path) -> io::Result<()> {
+    if std::fs::read_link(path).is_ok_and(|old| old == target) {
+        return Ok(());
+    }
+    create_dir(parent(path), SHARED)?;
+    optional(fs_err::remove_file(path))?;
+    fs_err::os::unix::fs::symlink(target, path)?;
+    hand_over(path)
+}
+
+/// Removes a file or a whole folder, if it is there.
+pub fn remove(path: &Path) -> io::Result<()> {
+    match optional(fs_err::symlink_metadata(path))? {
+        Some(found) if found.is_dir() => fs_err::remove_dir_all(path),
+        Some(_) => fs_err::remove_file(path),
+        None => Ok(()),
+    }
+}
+
+/// Turns "not found" into `None`.
+pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// For a folder that need not exist yet.
+pub fn free_bytes(path: &Path) -> io::Result<u64> {
+    let existing = path.ancestors().find(|folder| folder.exists()).unwrap_or(path);
+    let disk = nix::sys::statvfs::statvfs(existing)?;
+    Ok(disk.blocks_available() * disk.fragment_size())
+}
+
+/// A file's checksum and size.
+pub fn measure(path: &Path) -> io::Result<agent::File> {
+    let (mut input, mut hasher, mut size) = (fs_err::File::open(path)?, Sha256::new(), 0);
+    let mut buffer = vec![0; 1 << 18];
+    loop {
+        match input.read(&mut buffer)? {
+            0 => return Ok(agent::File { sha256: hasher.into(), size }),
+            read => {
+                hasher.update(&buffer[..read]);
+                size += read as u64;
+            }
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! etcd, the API server, the controller manager and the scheduler.
+
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use serde_json::json;
+use stockman_api::{
+    Foundation,
+    agent::{ControlPlaneDuty, Identity},
+};
+
+use super::{CA, ConfigDir, flag};
+use crate::supervisor::Component;
+
+pub const ETCD: &str = "etcd";
+pub const API_SERVER: &str = "kube-apiserver";
+pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
+pub const SCHEDULER: &str = "kube-scheduler";
+
+const ETCD_CA: &str = "etcd-ca.crt";
+const SERVICE_ACCOUNT_KEY: &str = "service-account.key";
+
+pub struct ControlPlane<'a> {
+    pub config: &'a ConfigDir,
+    pub data: PathBuf,
+    pub name: &'a str,
+    pub address: Ipv4Addr,
+    pub ports: Ports,
+    pub duty: &'a ControlPlaneDuty,
+    /// `None` for the store, which keeps documents and has no nodes.
+    pub cluster: Option<&'a Foundation>,
+}
+
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ports {
+    pub api: u16,
+    pub etcd: u16,
+    pub etcd_peer: u16,
+}
+
+impl Ports {
+    pub const STANDARD: Ports = Ports { api: Foundation::API_PORT, etcd: 2379, etcd_peer: 2380 };
+
+    pub fn local_api(&self) -> String {
+        format!("https://127.0.0.1:{}", self.api)
+    }
+
+    /// An API server that finds etcd's port closed waits a full second before it tries again.
+    pub async fn etcd_listens(&self) {
+        let etcd = SocketAddr::from((Ipv4Addr::LOCALHOST, self.etcd));
+        while tokio::net::TcpStream::connect(etcd).await.is_err() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+}
+
+impl ControlPlane<'_> {
+    pub fn etcd(&self) -> io::Result<Component> {
+        let ca = self.config.write(ETCD_CA, &self.duty.etcd_ca)?;
+        let (certificate, key) =
+            (self.config.certificate(Identity::Etcd), self.config.key(Identity::Etcd));
+        let clients = format!("https://127.0.0.1:{}", self.ports.etcd);
+        let peers = format!("https://{}:{}", self.address, self.ports.etcd_peer);
+        let mut args = vec![
+            format!("--name={}", self.name),
+            flag("data-dir", &self.data),
+            format!("--listen-client-urls={clients}"),
+            format!("--advertise-client-urls={clients}"),
+            format!("--listen-peer-urls={peers}"),
+            format!("--initial-advertise-peer-urls={peers}"),
+            format!("--initial-cluster={}={peers}", self.name),
+            "--snapshot-count=10000".to_owned(),
+            "--log-level=warn".to_owned(),
+        ];
+        for side in ["", "peer-"] {
+            args.extend([
+                flag(&format!("{side}cert-file"), &certificate),
+                flag(&format!("{side}key-file"), &key),
+                flag(&format!("{side}trusted-ca-file"), &ca),
+                format!("--{side}client-cert-auth"),
+            ]);
+        }
+        // etcd reads its certificate again for each connection.
+        Ok(Component { name: ETCD, args, reads: vec![ca] })
+    }
+
+    pub fn api_server(&self) -> io::Result<Component> {
+        let config = self.config;
+        let secretbox =
+            json!({ "keys": [{ "name": "first", "secret": self.duty.encryption_key }] });
+        let encryption = json!({
+            "apiVersion": "apiserver.config.k8s.io/v1",
+            "kind": "EncryptionConfiguration",
+            "resources": [{ "resources": ["secrets"], "providers": [{ "secretbox": secretbox }] }],
+        });
+        let encryption = config.write("encryption.json", encryption.to_string())?;
+        let public_key =
+            stockman_pki::public_key(&self.duty.service_account_key).map_err(io::Error::other)?;
+        let signing_key = config.write(SERVICE_ACCOUNT_KEY, &self.duty.service_account_key.0)?;
+        let mut args = vec![
+            format!("--secure-port={}", self.ports.api),
+            format!("--advertise-address={}", self.address),
+            flag("tls-cert-file", config.certificate(Identity::ApiServer)),
+            flag("tls-private-key-file", config.key(Identity::ApiServer)),
+            flag("client-ca-file", config.path(CA)),
+            format!("--etcd-servers=https://127.0.0.1:{}", self.ports.etcd),
+            flag("etcd-cafile", config.path(ETCD_CA)),
+            flag("etcd-certfile", config.certificate(Identity::EtcdClient)),
+            flag("etcd-keyfile", config.key(Identity::EtcdClient)),
+            flag("encryption-provider-config", &encryption),
+            flag("service-account-key-file", config.write("service-account.pub", public_key)?),
+            flag("service-account-signing-key-file", &signing_key),
+            "--service-account-issuer=https://kubernetes.default.svc.cluster.local".to_owned(),
+            "--profiling=false".to_owned(),
+        ];
+        let Some(cluster) = self.cluster else {
+            args.extend(
+                [
+                    "--bind-address=127.0.0.1",
+                    "--authorization-mode=RBAC",
+                    "--endpoint-reconciler-type=none",
+                    "--service-cluster-ip-range=10.96.0.0/24",
+                    // A workload that is applied here by mistake is refused, and not left idle.
+                    "--runtime-config=apps/v1=false,batch/v1=false,autoscaling/v1=false,autoscaling/v2=false",
+                ]
+                .map(String::from),
+            );
+            return Ok(Component { name: API_SERVER, args, reads: vec![encryption] });
+        };
+        args.extend([
+            format!("--service-cluster-ip-range={}", cluster.services),
+            "--authorization-mode=Node,RBAC".to_owned(),
+            "--enable-admission-plugins=NodeRestriction".to_owned(),
+            "--allow-privileged".to_owned(),
+            "--kubelet-preferred-address-types=InternalIP".to_owned(),
+            flag("kubelet-certificate-authority", config.path(CA)),
+            flag("kubelet-client-certificate", config.certificate(Identity::ApiServerClient)),
+            flag("kubelet-client-key", config.key(Identity::ApiServerClient)),
+            // No kube-proxy runs here, so aggregated APIs and webhooks are dialled at their pods.
+            "--enable-aggregator-routing".to_owned(),
+            flag("proxy-client-cert-file", config.certificate(Identity::FrontProxyClient)),
+            flag("proxy-client-key-file", config.key(Identity::FrontProxyClient)),
+            flag(
+                "requestheader-client-ca-file",
+                config.write("front-proxy-ca.crt", &self.duty.front_proxy_ca)?,
+            ),
+            format!("--requestheader-allowed-names={}", stockman_pki::FRONT_PROXY_USER),
+            "--requestheader-username-headers=X-Remote-User".to_owned(),
+            "--requestheader-group-headers=X-Remote-Group".to_owned(),
+            "--requestheader-extra-headers-prefix=X-Remote-Extra-".to_owned(),
+        ]);
+        let reads = vec![encryption, config.certificate(Identity::EtcdClient)];
+        Ok(Component { name: API_SERVER, args, reads })
+    }
+
+    pub fn controller_manager(&self) -> io::Result<Component> {
+        let mut component = self.controller(CONTROLLER_MANAGER, Identity::ControllerManager)?;
+        component.args.push("--use-service-account-credentials".to_owned());
+        component.args.extend(match self.cluster {
+            None => {
+                vec!["--controllers=garbagecollector,namespace,clusterrole-aggregation".to_owned()]
+            }
+            Some(cluster) => vec![
+                flag("root-ca-file", self.config.path(CA)),
+                flag("service-account-private-key-file", self.config.path(SERVICE_ACCOUNT_KEY)),
+                "--allocate-node-cidrs".to_owned(),
+                format!("--cluster-cidr={}", cluster.pods),
+                format!("--service-cluster-ip-range={}", cluster.services),
+                format!("--node-monitor-grace-period={}s", self.duty.node_grace_seconds),
+            ],
+        });
+        Ok(component)
+    }
+
+    pub fn scheduler(&self) -> io::Result<Component> {
+        self.controller(SCHEDULER, Identity::Scheduler)
+    }
+
+    fn controller(&self, name: &'static str, identity: Identity) -> io::Result<Component> {
+        let kubeconfig = self.config.kubeconfig(identity, &self.ports.local_api())?;
+        let mut args = vec![flag("kubeconfig", &kubeconfig)];
+        // There is only one of each, and waiting out its own old lease would slow every reboot.
+        // The default rate limit would delay the default ServiceAccount by seconds.
+        let common = [
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=200",
+            "--kube-api-burst=400",
+        ];
+        args.extend(common.map(String::from));
+        Ok(Component { name, args, reads: vec![kubeconfig] })
+    }
+}

@@ -1,0 +1,88 @@
+//! How each Kubernetes component is configured.
+
+pub mod control_plane;
+pub mod worker;
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde_json::json;
+use stockman_api::agent::{Identity, Sensitive};
+use stockman_pki::Credential;
+
+/// The folder that holds a machine's keys, certificates and configuration files.
+#[derive(Clone, Debug)]
+pub struct ConfigDir(pub PathBuf);
+
+impl ConfigDir {
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> io::Result<PathBuf> {
+        stockman_disk::write(&self.path(name), content)?;
+        Ok(self.path(name))
+    }
+
+    fn of(&self, identity: Identity, extension: &str) -> PathBuf {
+        self.path(&format!("{}.{extension}", json!(identity).as_str().unwrap_or_default()))
+    }
+
+    pub fn certificate(&self, identity: Identity) -> PathBuf {
+        self.of(identity, "crt")
+    }
+
+    pub fn key(&self, identity: Identity) -> PathBuf {
+        self.of(identity, "key")
+    }
+
+    pub fn kubeconfig(&self, identity: Identity, server: &str) -> io::Result<PathBuf> {
+        let user = Credential {
+            certificate: fs_err::read_to_string(self.certificate(identity))?,
+            key: Sensitive(fs_err::read_to_string(self.key(identity))?),
+        };
+        let ca = fs_err::read_to_string(self.path(CA))?;
+        let path = self.of(identity, "conf");
+        stockman_disk::write_json(
+            &path,
+            &stockman_pki::kubeconfig::new("local", server, &ca, &user),
+        )?;
+        Ok(path)
+    }
+}
+
+pub const CA: &str = "ca.crt";
+
+fn flag(name: &str, path: impl AsRef<Path>) -> String {
+    format!("--{name}={}", path.as_ref().display())
+}
+
+/// Asks an API server whether it is ready.
+pub struct Probe {
+    client: reqwest::Client,
+    url: String,
+}
+
+impl Probe {
+    pub fn new(server: &str, ca: &str) -> reqwest::Result<Self> {
+        let client = reqwest::Client::builder()
+            .tls_certs_only([reqwest::Certificate::from_pem(ca.as_bytes())?])
+            .no_proxy()
+            .connect_timeout(Duration::from_secs(1))
+            .timeout(Duration::from_secs(5));
+        Ok(Self { client: client.build()?, url: format!("{server}/readyz") })
+    }
+
+    pub async fn is_ready(&self) -> bool {
+        self.client.get(&self.url).send().await.is_ok_and(|answer| answer.status().is_success())
+    }
+
+    pub async fn ready(&self) {
+        while !self.is_ready().await {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+}

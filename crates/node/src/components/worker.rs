@@ -1,0 +1,124 @@
+//! containerd, the kubelet and kube-proxy.
+
+use std::io;
+
+use procfs::Current;
+use serde_json::{Value, json};
+use stockman_api::{
+    MachineType,
+    agent::{Assignment, INSTALL_DIR, Identity, WorkerDuty, image},
+};
+
+use super::{CA, ConfigDir, flag};
+use crate::supervisor::Component;
+
+pub const CONTAINERD: &str = "containerd";
+pub const KUBELET: &str = "kubelet";
+pub const KUBE_PROXY: &str = "kube-proxy";
+
+pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
+/// Where CNI plugins that users install expect to go.
+pub const STANDARD_CNI_DIR: &str = "/opt/cni/bin";
+const EVICTION_MIB: u64 = 100;
+
+pub struct Worker<'a> {
+    pub config: &'a ConfigDir,
+    pub assignment: &'a Assignment,
+    pub duty: &'a WorkerDuty,
+}
+
+impl Worker<'_> {
+    pub fn containerd(&self) -> io::Result<Component> {
+        let own_plugins = format!("{INSTALL_DIR}/cni");
+        let plugins =
+            if self.assignment.built_in_network { &own_plugins } else { STANDARD_CNI_DIR };
+        let settings = format!(
+            r#"version = 2
+
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{pause}"
+enable_cdi = true
+restrict_oom_score_adj = {shares_host}
+disable_apparmor = {shares_host}
+
+[plugins."io.containerd.grpc.v1.cri".cni]
+bin_dir = "{plugins}"
+"#,
+            pause = image::PAUSE,
+            shares_host = self.duty.shares_host,
+        );
+        let file = self.config.write("containerd.toml", settings)?;
+        Ok(Component { name: CONTAINERD, args: vec![flag("config", &file)], reads: vec![file] })
+    }
+
+    pub fn kubelet(&self) -> io::Result<Component> {
+        let (config, machine) = (self.config, self.assignment);
+        let mut settings = json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "authentication": { "x509": { "clientCAFile": config.path(CA) } },
+            "tlsCertFile": config.certificate(Identity::KubeletServer),
+            "tlsPrivateKeyFile": config.key(Identity::KubeletServer),
+            "containerRuntimeEndpoint": format!("unix://{CONTAINERD_SOCKET}"),
+            "cgroupDriver": "cgroupfs",
+            "failCgroupV1": false,
+            "failSwapOn": false,
+            "makeIPTablesUtilChains": false,
+            "clusterDomain": "cluster.local",
+            "clusterDNS": [machine.cluster.dns_service()],
+            "providerID": self.duty.provider_id,
+        });
+        if self.duty.shares_host {
+            let host_mib = procfs::Meminfo::current().map_err(io::Error::other)?.mem_total >> 20;
+            let host_cpus =
+                procfs::CpuInfo::current().map_err(io::Error::other)?.num_cores() as u64;
+            settings["systemReserved"] = surplus(host_cpus, host_mib, &self.duty.machine_type);
+            settings["oomScoreAdj"] = json!(0);
+            // A share of the disk says nothing when the disk is mostly someone else's.
+            settings["imageGCHighThresholdPercent"] = json!(100);
+            settings["evictionHard"] = json!({ "memory.available": format!("{EVICTION_MIB}Mi"), "nodefs.available": "200Mi" });
+        }
+        // Taints count only as the Node registers, so a change in them is no reason to restart.
+        let lasting = config.write("kubelet.lasting.json", settings.to_string())?;
+        settings["registerWithTaints"] = json!(self.duty.taints);
+        let kubeconfig = config.kubeconfig(Identity::KubeletClient, &machine.cluster.endpoint())?;
+        let args = vec![
+            flag("config", config.write("kubelet.json", settings.to_string())?),
+            flag("kubeconfig", &kubeconfig),
+            format!("--hostname-override={}", machine.name),
+            format!("--node-ip={}", machine.address),
+        ];
+        Ok(Component { name: KUBELET, args, reads: vec![lasting, kubeconfig] })
+    }
+
+    pub fn kube_proxy(&self) -> io::Result<Component> {
+        let machine = self.assignment;
+        let kubeconfig =
+            self.config.kubeconfig(Identity::KubeProxy, &machine.cluster.endpoint())?;
+        let settings = json!({
+            "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
+            "kind": "KubeProxyConfiguration",
+            "clientConnection": { "kubeconfig": kubeconfig },
+            "hostnameOverride": machine.name,
+            "bindAddress": machine.address,
+            "clusterCIDR": machine.cluster.pods,
+            "mode": "nftables",
+            // The size of the connection table belongs to the host.
+            "conntrack": if self.duty.shares_host { json!({ "maxPerCore": 0 }) } else { json!({}) },
+            "oomScoreAdj": if self.duty.shares_host { 0 } else { -999 },
+        });
+        let file = self.config.write("kube-proxy.json", settings.to_string())?;
+        Ok(Component {
+            name: KUBE_PROXY,
+            args: vec![flag("config", &file)],
+            reads: vec![file, kubeconfig],
+        })
+    }
+}
+
+/// The kubelet reports the whole host. Reserving the rest leaves the machine type as allocatable.
+fn surplus(host_cpus: u64, host_mib: u64, machine_type: &MachineType) -> Value {
+    let memory = host_mib.saturating_sub(u64::from(machine_type.memory_mib) + EVICTION_MIB);
+    let cpus = host_cpus.saturating_sub(machine_type.cpus.into());
+    json!({ "cpu": cpus.to_string(), "memory": format!("{memory}Mi") })
+}

@@ -1,0 +1,6 @@
+//! What runs on a machine: the agent, and the supervisor that it shares with the embedded store.
+
+pub mod agent;
+pub mod components;
+pub mod network;
+pub mod supervisor;

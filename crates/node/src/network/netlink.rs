@@ -1,0 +1,159 @@
+//! The few netlink calls that Stockman makes, bound to the namespace in which they were opened.
+
+use std::{io, net::Ipv4Addr};
+
+use futures::TryStreamExt;
+use ipnet::Ipv4Net;
+use rtnetlink::{
+    Handle, LinkUnspec, RouteMessageBuilder,
+    packet_route::{
+        address::AddressAttribute,
+        link::{LinkAttribute, LinkMessage},
+        neighbour::NeighbourState,
+        route::{RouteAddress, RouteAttribute, RouteMessage},
+    },
+};
+use tokio_util::task::AbortOnDropHandle;
+
+pub struct Netlink {
+    handle: Handle,
+    _connection: AbortOnDropHandle<()>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    pub mtu: u32,
+}
+
+/// It follows from the address, so no neighbour's cache is wrong when the address is used again.
+pub fn hardware_address(series: u8, address: Ipv4Addr) -> Vec<u8> {
+    [0x02, series].into_iter().chain(address.octets()).collect()
+}
+
+fn io_error(error: rtnetlink::Error) -> io::Error {
+    match error {
+        rtnetlink::Error::NetlinkError(message) => message.to_io(),
+        other => io::Error::other(other),
+    }
+}
+
+impl Netlink {
+    pub fn open() -> io::Result<Self> {
+        let (connection, handle, _) = rtnetlink::new_connection()?;
+        Ok(Self { handle, _connection: AbortOnDropHandle::new(tokio::spawn(connection)) })
+    }
+
+    pub async fn links(&self) -> io::Result<Vec<Link>> {
+        let describe = |message: LinkMessage| {
+            let mut link = Link { index: message.header.index, name: String::new(), mtu: 0 };
+            for attribute in message.attributes {
+                match attribute {
+                    LinkAttribute::IfName(name) => link.name = name,
+                    LinkAttribute::Mtu(mtu) => link.mtu = mtu,
+                    _ => {}
+                }
+            }
+            link
+        };
+        self.handle.link().get().execute().map_ok(describe).try_collect().await.map_err(io_error)
+    }
+
+    pub async fn find(&self, name: &str) -> io::Result<Option<Link>> {
+        Ok(self.links().await?.into_iter().find(|link| link.name == name))
+    }
+
+    pub async fn link(&self, name: &str) -> io::Result<Link> {
+        let missing =
+            || io::Error::new(io::ErrorKind::NotFound, format!("there is no link {name}"));
+        self.find(name).await?.ok_or_else(missing)
+    }
+
+    /// The link that has `address`, and that address with its prefix.
+    pub async fn holder(&self, address: Ipv4Addr) -> io::Result<(Link, Ipv4Net)> {
+        let all: Vec<_> =
+            self.handle.address().get().execute().try_collect().await.map_err(io_error)?;
+        let wanted = AddressAttribute::Local(address.into());
+        let links = self.links().await?;
+        let found =
+            all.iter().find(|message| message.attributes.contains(&wanted)).and_then(|message| {
+                let link = links.into_iter().find(|link| link.index == message.header.index)?;
+                Some((link, Ipv4Net::new(address, message.header.prefix_len).ok()?))
+            });
+        found.ok_or_else(|| io::Error::other(format!("no link has the address {address}")))
+    }
+
+    /// A link of that name that is there already is left as it is.
+    pub async fn add_link(&self, link: LinkMessage) -> io::Result<()> {
+        match self.handle.link().add(link).execute().await.map_err(io_error) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            added => added,
+        }
+    }
+
+    pub async fn set_link(&self, change: LinkMessage) -> io::Result<()> {
+        self.handle.link().set(change).execute().await.map_err(io_error)
+    }
+
+    /// Gives the link an address and brings it up.
+    pub async fn configure(&self, name: &str, address: Ipv4Net) -> io::Result<Link> {
+        let link = self.link(name).await?;
+        let request =
+            self.handle.address().add(link.index, address.addr().into(), address.prefix_len());
+        request.replace().execute().await.map_err(io_error)?;
+        self.set_link(LinkUnspec::new_with_index(link.index).up().build()).await?;
+        Ok(link)
+    }
+
+    pub async fn remove_link(&self, name: &str) -> io::Result<()> {
+        let Some(link) = self.find(name).await? else { return Ok(()) };
+        match self.handle.link().del(link.index).execute().await.map_err(io_error) {
+            // A veth goes by itself, a moment after the namespace of its other end.
+            Err(error) if error.raw_os_error() == Some(nix::libc::ENODEV) => Ok(()),
+            removed => removed,
+        }
+    }
+
+    pub fn route_to(range: Ipv4Net) -> RouteMessageBuilder<Ipv4Addr> {
+        RouteMessageBuilder::<Ipv4Addr>::new()
+            .destination_prefix(range.network(), range.prefix_len())
+    }
+
+    pub async fn add_route(&self, route: RouteMessageBuilder<Ipv4Addr>) -> io::Result<()> {
+        self.handle.route().add(route.build()).replace().execute().await.map_err(io_error)
+    }
+
+    /// Every IPv4 route but the default ones, with its destination.
+    pub async fn routes(&self) -> io::Result<Vec<(Ipv4Net, RouteMessage)>> {
+        let query = self.handle.route().get(RouteMessageBuilder::<Ipv4Addr>::new().build());
+        let all: Vec<RouteMessage> = query.execute().try_collect().await.map_err(io_error)?;
+        let with_destination = |route: RouteMessage| {
+            let start = route.attributes.iter().find_map(|attribute| match attribute {
+                RouteAttribute::Destination(RouteAddress::Inet(start)) => Some(*start),
+                _ => None,
+            })?;
+            Some((Ipv4Net::new(start, route.header.destination_prefix_length).ok()?, route))
+        };
+        Ok(all.into_iter().filter_map(with_destination).collect())
+    }
+
+    pub async fn remove_route(&self, route: RouteMessage) -> io::Result<()> {
+        self.handle.route().del(route).execute().await.map_err(io_error)
+    }
+
+    /// Makes frames for the neighbour `peer` on a VXLAN link travel to `peer` itself.
+    pub async fn add_tunnel_peer(
+        &self,
+        link: u32,
+        peer: Ipv4Addr,
+        hardware: &[u8],
+    ) -> io::Result<()> {
+        let neighbours = self.handle.neighbours();
+        let neighbour = neighbours.add(link, peer.into()).link_layer_address(hardware);
+        neighbour.state(NeighbourState::Permanent).replace().execute().await.map_err(io_error)?;
+        let forward = neighbours.add_bridge(link, hardware).destination(peer.into());
+        let on_device = rtnetlink::packet_route::neighbour::NeighbourFlags::Own;
+        forward.flags(on_device).replace().execute().await.map_err(io_error)
+    }
+}

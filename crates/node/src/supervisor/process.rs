@@ -1,0 +1,112 @@
+//! Starts processes so that they can be found again, and holds them by pidfd.
+//!
+//! A pid file could be stale, or not yet written when its writer is killed. The process table is
+//! neither.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::process::CommandExt,
+    },
+    path::Path,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
+use stockman_api::Digest;
+use tokio::io::{Interest, unix::AsyncFd};
+
+const MARK: &str = "STOCKMAN_SETTINGS";
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Refers to one process for good, even once its pid belongs to another.
+pub struct Handle(AsyncFd<OwnedFd>);
+
+impl Handle {
+    /// `None` when there is no such process.
+    pub fn open(pid: i32) -> io::Result<Option<Self>> {
+        let fd = match Pid::from_raw(pid)
+            .map(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()))
+        {
+            None | Some(Err(rustix::io::Errno::SRCH)) => return Ok(None),
+            Some(fd) => fd?,
+        };
+        // SAFETY: the descriptor is owned, so it stays open for as long as epoll watches it.
+        #[allow(unsafe_code)]
+        let watched = unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) };
+        Ok(Some(Self(watched?)))
+    }
+
+    pub async fn ended(&self) -> io::Result<()> {
+        self.0.readable().await?.retain_ready();
+        // This fails for a process that was taken over, which its own parent reaps.
+        rustix::process::waitid(WaitId::PidFd(self.0.as_fd()), WaitIdOptions::EXITED).ok();
+        Ok(())
+    }
+
+    /// Asks the process to end, and kills it after `grace`.
+    pub async fn stop(&self, grace: Duration) -> io::Result<()> {
+        self.signal(Signal::TERM)?;
+        if tokio::time::timeout(grace, self.ended()).await.is_err() {
+            self.signal(Signal::KILL)?;
+        }
+        self.ended().await
+    }
+
+    fn signal(&self, signal: Signal) -> io::Result<()> {
+        match rustix::process::pidfd_send_signal(&self.0, signal) {
+            Err(rustix::io::Errno::SRCH) => Ok(()),
+            sent => Ok(sent?),
+        }
+    }
+}
+
+pub struct Running {
+    pub handle: Handle,
+    pub settings: String,
+}
+
+impl Running {
+    pub fn find(program: &Path) -> io::Result<Option<Self>> {
+        let own_namespace = std::fs::read_link("/proc/self/ns/pid")?;
+        let own_user = rustix::process::geteuid().as_raw();
+        // Each test can fail because the process has just ended, which also means "not this one".
+        let settings = |process: &procfs::process::Process| {
+            let ours = Path::new(process.cmdline().ok()?.first()?) == program
+                && process.uid().ok()? == own_user
+                && process.stat().ok()?.pgrp == process.pid
+                // A pod could copy all of the above.
+                && std::fs::read_link(format!("/proc/{}/ns/pid", process.pid)).ok()? == own_namespace;
+            process.environ().ok().filter(|_| ours)?.remove(OsStr::new(MARK))?.into_string().ok()
+        };
+        for process in procfs::process::all_processes().map_err(io::Error::other)?.flatten() {
+            if let Some(settings) = settings(&process)
+                && let Some(handle) = Handle::open(process.pid)?
+                && process.is_alive()
+            {
+                return Ok(Some(Self { handle, settings }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+pub fn spawn(program: &Path, args: &[String], settings: Digest, log: File) -> io::Result<Handle> {
+    let folder = program.parent().unwrap_or(program);
+    let child = Command::new(program)
+        .args(args)
+        .env_clear()
+        .env("PATH", format!("{}:{SYSTEM_PATH}", folder.display()))
+        .env(MARK, settings.to_string())
+        .current_dir("/")
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log)
+        .spawn()?;
+    Handle::open(child.id().cast_signed())?.ok_or_else(|| io::ErrorKind::NotFound.into())
+}

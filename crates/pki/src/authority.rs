@@ -1,0 +1,119 @@
+//! A certificate authority, and the certificates that it signs.
+
+use std::time::Duration;
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SerialNumber,
+};
+use stockman_api::agent::Sensitive;
+use time::OffsetDateTime;
+
+use crate::{ProvenKey, Result, new_key, new_secret};
+
+pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+pub const YEAR: Duration = DAY.saturating_mul(365);
+pub const DECADE: Duration = YEAR.saturating_mul(10);
+/// Certificates are dated back by this much, for machines whose clocks are behind.
+const CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Clone, Debug)]
+pub struct Authority(pub Credential);
+
+#[derive(Clone, Debug)]
+pub struct Credential {
+    pub certificate: String,
+    pub key: Sensitive,
+}
+
+/// What a certificate says.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    user: String,
+    group: Option<String>,
+    hosts: Vec<String>,
+    usages: Vec<ExtendedKeyUsagePurpose>,
+    lifetime: Duration,
+}
+
+impl Profile {
+    pub fn client(user: &str) -> Self {
+        let usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        Self { user: user.to_owned(), group: None, hosts: Vec::new(), usages, lifetime: YEAR }
+    }
+
+    /// `hosts` are DNS names and IP addresses.
+    pub fn server(name: &str, hosts: Vec<String>) -> Self {
+        Self { hosts, usages: vec![ExtendedKeyUsagePurpose::ServerAuth], ..Self::client(name) }
+    }
+
+    pub fn peer(name: &str, hosts: Vec<String>) -> Self {
+        let mut profile = Self::server(name, hosts);
+        profile.usages.push(ExtendedKeyUsagePurpose::ClientAuth);
+        profile
+    }
+
+    pub fn in_group(self, group: &str) -> Self {
+        Self { group: Some(group.to_owned()), ..self }
+    }
+
+    pub fn lasting(self, lifetime: Duration) -> Self {
+        Self { lifetime, ..self }
+    }
+
+    fn params(&self) -> Result<CertificateParams> {
+        let mut params = CertificateParams::new(self.hosts.clone())?;
+        params.distinguished_name = DistinguishedName::new();
+        if let Some(group) = &self.group {
+            params.distinguished_name.push(DnType::OrganizationName, group);
+        }
+        params.distinguished_name.push(DnType::CommonName, &self.user);
+        // The default serial number follows from the key, and keys are kept across renewals.
+        params.serial_number = Some(SerialNumber::from_slice(&new_secret()?.0.as_bytes()[..20]));
+        params.not_before = OffsetDateTime::now_utc() - CLOCK_SKEW;
+        params.not_after = OffsetDateTime::now_utc() + self.lifetime;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages.clone_from(&self.usages);
+        params.use_authority_key_identifier_extension = true;
+        Ok(params)
+    }
+}
+
+impl Authority {
+    pub fn generate(name: &str) -> Result<Self> {
+        let key = new_key()?;
+        let mut params = Profile::client(name).lasting(DECADE).params()?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+        params.extended_key_usages.clear();
+        let certificate = params.self_signed(&KeyPair::from_pem(&key.0)?)?.pem();
+        Ok(Self(Credential { certificate, key }))
+    }
+
+    pub fn certificate(&self) -> &str {
+        &self.0.certificate
+    }
+
+    pub fn sign(&self, profile: &Profile, key: &ProvenKey) -> Result<String> {
+        self.certify(profile, &key.0)
+    }
+
+    /// A new key with its certificate.
+    pub fn issue(&self, profile: &Profile) -> Result<Credential> {
+        let key = new_key()?;
+        Ok(Credential { certificate: self.certify(profile, &KeyPair::from_pem(&key.0)?)?, key })
+    }
+
+    fn certify(&self, profile: &Profile, key: &impl PublicKeyData) -> Result<String> {
+        let issuer =
+            Issuer::from_ca_cert_pem(self.certificate(), KeyPair::from_pem(&self.0.key.0)?)?;
+        Ok(profile.params()?.signed_by(key, &issuer)?.pem())
+    }
+}
+
+impl Credential {
+    /// The certificate and the key in one text, as HTTP clients take them.
+    pub fn bundle(&self) -> Vec<u8> {
+        format!("{}{}", self.certificate, self.key.0).into_bytes()
+    }
+}

@@ -1,0 +1,70 @@
+//! Private keys, and what can be read from a certificate.
+
+use base64::prelude::*;
+use rcgen::{CertificateParams, CertificateSigningRequestParams, KeyPair, PublicKeyData};
+use ring::rand::{SystemRandom, generate};
+use stockman_api::{Digest, agent::Sensitive};
+use time::OffsetDateTime;
+use x509_parser::{parse_x509_certificate, pem::parse_x509_pem};
+
+use crate::{Error, Result};
+
+pub fn new_key() -> Result<Sensitive> {
+    Ok(Sensitive(KeyPair::generate()?.serialize_pem()))
+}
+
+pub fn public_key(key: &Sensitive) -> Result<String> {
+    Ok(KeyPair::from_pem(&key.0)?.public_key_pem())
+}
+
+/// 32 random bytes, in base64.
+pub fn new_secret() -> Result<Sensitive> {
+    let bytes: [u8; 32] = generate(&SystemRandom::new()).map_err(|_| Error::Random)?.expose();
+    Ok(Sensitive(BASE64_STANDARD.encode(bytes)))
+}
+
+/// It asks for nothing: the signer decides what the certificate says.
+pub fn signing_request(key: &Sensitive) -> Result<String> {
+    Ok(CertificateParams::default().serialize_request(&KeyPair::from_pem(&key.0)?)?.pem()?)
+}
+
+/// A public key whose holder has signed a request with it.
+pub struct ProvenKey(pub(crate) rcgen::PublicKey);
+
+impl ProvenKey {
+    pub fn from_request(request: &str) -> Result<Self> {
+        Ok(Self(CertificateSigningRequestParams::from_pem(request)?.public_key))
+    }
+
+    pub fn fingerprint(&self) -> Digest {
+        Digest::of(self.0.der_bytes())
+    }
+}
+
+/// The holder of a certificate that TLS has verified.
+#[derive(Clone, Debug)]
+pub struct Holder {
+    pub user: String,
+    pub group: Option<String>,
+    pub key: Digest,
+}
+
+impl Holder {
+    pub fn from_der(der: &[u8]) -> Option<Self> {
+        let (_, certificate) = parse_x509_certificate(der).ok()?;
+        let subject = certificate.subject();
+        Some(Self {
+            user: subject.iter_common_name().next()?.as_str().ok()?.to_owned(),
+            group: subject.iter_organization().find_map(|o| o.as_str().ok()).map(str::to_owned),
+            key: Digest::of(&certificate.public_key().subject_public_key.data),
+        })
+    }
+}
+
+/// True once two thirds of the certificate's life have passed.
+pub fn is_due_for_renewal(certificate: &str) -> Result<bool> {
+    let (_, pem) = parse_x509_pem(certificate.as_bytes()).map_err(|_| Error::Certificate)?;
+    let validity = pem.parse_x509().map_err(|_| Error::Certificate)?.validity().clone();
+    let (start, end) = (validity.not_before.to_datetime(), validity.not_after.to_datetime());
+    Ok(OffsetDateTime::now_utc() > end - (end - start) / 3)
+}

@@ -1,0 +1,60 @@
+//! Settles a new Cluster's version, ranges and endpoint, once.
+
+use std::{collections::BTreeSet, net::Ipv4Addr};
+
+use kube::ResourceExt;
+use stockman_api::{
+    Cluster, ClusterStatus, Digest, Foundation, Subnet,
+    validation::{self, Problem},
+};
+
+use crate::{Waiting, objects::Managed, pass::Pass};
+
+/// The stored foundation. When there is none, drafts one and waits for it to be stored.
+pub fn lay<'c>(
+    pass: &Pass<'_>,
+    cluster: &'c Cluster,
+    status: &mut ClusterStatus,
+) -> Result<&'c Foundation, Waiting> {
+    let others = pass.snapshot.scopes.values().flat_map(|scope| scope.clusters.values());
+    let taken = others.filter(|other| other.uid_str() != cluster.uid_str());
+    let taken = taken.filter_map(|other| Some(other.foundation()?.address));
+    // Namespaces are planned side by side, so two clusters can pick one address.
+    // Whichever sees that before it has built anything picks again.
+    let built = cluster.is_initialized() || !pass.scope.control_planes.is_empty();
+    if let Some(foundation) = cluster.foundation()
+        && (built || taken.clone().all(|address| address != foundation.address))
+    {
+        return Ok(foundation);
+    }
+
+    let layout = validation::cluster(cluster, &pass.snapshot.sites, &pass.snapshot.releases)?;
+    let (site, subnet) = (layout.control_plane_site.name_any(), layout.control_plane_subnet);
+    let address = free_address(subnet, cluster, &taken.collect()).ok_or_else(|| {
+        let message = format!("Site {site} has no endpoint address left in subnet {}", subnet.name);
+        Problem::new("spec.site", format!("{message}; widen its `endpoints`"))
+    })?;
+    let foundation = Foundation {
+        version: layout.version,
+        address,
+        pods: layout.pods,
+        services: layout.services,
+        control_plane_site: site,
+        control_plane_subnet: subnet.name.clone(),
+    };
+    status.endpoint = Some(foundation.endpoint());
+    status.foundation = Some(foundation);
+    Err(Waiting::Preparing)
+}
+
+fn free_address(
+    subnet: &Subnet,
+    cluster: &Cluster,
+    taken: &BTreeSet<Ipv4Addr>,
+) -> Option<Ipv4Addr> {
+    let gateway = subnet.cidr.hosts().next();
+    let reserved = [Some(subnet.cidr.network()), gateway, Some(subnet.cidr.broadcast())];
+    let free = (subnet.endpoints?.hosts())
+        .filter(|address| !taken.contains(address) && !reserved.contains(&Some(*address)));
+    free.take(256).min_by_key(|address| Digest::of(format!("{}/{address}", cluster.uid_str())))
+}

@@ -1,0 +1,113 @@
+//! A Cluster: its foundation, credentials and programs, then its control plane.
+
+mod control_plane;
+mod foundation;
+mod teardown;
+
+use kube::ResourceExt;
+use stockman_api::{Cluster, ClusterStatus, Foundation, Kind, keys, validation::Problem};
+
+use crate::{
+    Outcome, Task, Verb, Waiting, Workload,
+    machine::{self, Progress},
+    objects::{Managed, count},
+    pass::Pass,
+};
+
+pub fn plan(pass: &mut Pass<'_>, progress: &Progress) {
+    for cluster in pass.scope.clusters.values() {
+        let mut status = cluster.status.clone().unwrap_or_default();
+        status.observed_generation = cluster.metadata.generation;
+        let outcome = match pass.cluster {
+            Some(first) if first.uid_str() != cluster.uid_str() => surplus(pass, cluster, first),
+            _ => step(pass, cluster, progress, &mut status),
+        };
+        pass.conclude(Kind::Cluster, cluster, &mut status.conditions, &outcome);
+        if cluster.status.as_ref() != Some(&status) {
+            pass.write(Verb::UpdateStatus, Cluster { status: Some(status), ..cluster.clone() });
+        }
+    }
+    for set in pass.scope.control_planes.values().filter(|set| set.is_deleting()) {
+        control_plane::let_go(pass, set);
+    }
+    teardown::sweep_credentials(pass);
+}
+
+/// A machine that is created now will find all that it needs to join.
+pub fn is_prepared(pass: &Pass<'_>, cluster: &Cluster) -> bool {
+    pass.scope.credentials.contains(cluster.uid_str())
+        && cluster.foundation().is_some_and(|f| pass.snapshot.fetched.contains(&f.version))
+}
+
+fn step(
+    pass: &mut Pass<'_>,
+    cluster: &Cluster,
+    progress: &Progress,
+    status: &mut ClusterStatus,
+) -> Outcome {
+    let workers =
+        pass.scope.machines.values().filter(|m| !m.is_deleting() && !machine::is_control_plane(m));
+    status.nodes = count(workers.clone());
+    status.ready_nodes = count(workers.filter(|machine| progress.is_ready(machine)));
+
+    if cluster.is_deleting() {
+        return teardown::teardown(pass, cluster, progress);
+    }
+    if !cluster.has_finalizer(keys::FINALIZER) {
+        pass.write(Verb::Update, cluster.with_finalizer(keys::FINALIZER));
+        return Err(Waiting::Preparing);
+    }
+    let foundation = foundation::lay(pass, cluster, status)?;
+    let prepared = prepare(pass, cluster, foundation);
+    // A cluster that runs already does not stop being ready because a download fails.
+    if !cluster.is_initialized() || prepared == Err(Waiting::CredentialsLost) {
+        prepared?;
+    }
+    let control_plane = control_plane::plan(pass, cluster, progress);
+
+    if let Workload::Seen(_) = pass.scope.workload {
+        status.initialized = true;
+    }
+    control_plane?;
+    match &pass.scope.workload {
+        Workload::Seen(_) if pass.scope.addons_installed => Ok(()),
+        Workload::Seen(_) => {
+            match pass.wait_for(Task::InstallAddons, "install DNS", Waiting::Preparing) {
+                Waiting::Preparing if status.conditions.holds("Ready") => Ok(()),
+                waiting => Err(waiting),
+            }
+        }
+        Workload::Unreachable(cause) => Err(Waiting::ClusterUnreachable(cause.clone())),
+        Workload::NotTried => Err(Waiting::ControlPlaneStarting),
+    }
+}
+
+fn prepare(pass: &mut Pass<'_>, cluster: &Cluster, foundation: &Foundation) -> Outcome {
+    let mut waits = Vec::new();
+    if !pass.scope.credentials.contains(cluster.uid_str()) {
+        // New authorities would lock out every machine that trusts the old ones.
+        if cluster.is_initialized() {
+            return Err(Waiting::CredentialsLost);
+        }
+        let task = Task::CreateCredentials {
+            cluster: cluster.name_any(),
+            uid: cluster.uid_str().to_owned(),
+        };
+        waits.push(pass.wait_for(task, "store the credentials", Waiting::Preparing));
+    }
+    let version = foundation.version;
+    if !pass.snapshot.fetched.contains(&version) {
+        let task = Task::FetchPrograms(version);
+        waits.push(pass.wait_for(task, "fetch the programs", Waiting::Fetching(version)));
+    }
+    Waiting::most_telling(waits)
+}
+
+fn surplus(pass: &mut Pass<'_>, cluster: &Cluster, first: &Cluster) -> Outcome {
+    if cluster.has_finalizer(keys::FINALIZER) {
+        pass.write(Verb::Update, cluster.without_finalizer(keys::FINALIZER));
+    }
+    let message =
+        format!("it holds Cluster {} already; use a namespace for each", first.name_any());
+    Err(Problem::new("metadata.namespace", message).into())
+}

@@ -1,0 +1,42 @@
+//! Empties a leaving Node by eviction, so that every PodDisruptionBudget holds.
+
+use jiff::SignedDuration;
+
+use super::Life;
+use crate::{Node, NodeHealth, NodeShape, Outcome, Pod, Task, Waiting, objects::Managed};
+
+const RELIST: SignedDuration = SignedDuration::from_millis(400);
+
+impl Life<'_, '_> {
+    pub(super) fn drain(&mut self, node: &Node) -> Outcome {
+        // Only a listing made after the cordon can show that the Node is empty for good.
+        if !self.reshape(node, NodeShape { cordoned: true, ..node.shape.clone() }) {
+            return Err(Waiting::Draining);
+        }
+        let now = self.pass.now;
+        let listing = self.pass.scope.pods.get(self.machine.uid_str());
+        // A dead kubelet never confirms that its pods have ended.
+        let abandoned = |pod: &Pod| {
+            node.health == NodeHealth::Unreachable && pod.deadline.is_some_and(|end| now > end)
+        };
+        let remaining: Vec<&Pod> = (listing.iter().flat_map(|listing| &listing.pods))
+            .filter(|pod| !pod.belongs_to_node && !abandoned(pod))
+            .collect();
+        if listing.is_some() && remaining.is_empty() {
+            return Ok(());
+        }
+
+        let mut waits = Vec::new();
+        for pod in remaining.into_iter().filter(|pod| pod.deadline.is_none()) {
+            if let Some(fault) = self.pass.start(Task::Evict(pod.clone())) {
+                let pod = format!("{}/{}", pod.namespace, pod.name);
+                waits.push(Waiting::EvictionRefused { pod, cause: fault.message.clone() });
+            }
+        }
+        if listing.is_none_or(|listing| now.duration_since(listing.at) >= RELIST) {
+            let list = Task::ListPods { machine: self.machine.id() };
+            waits.push(self.pass.wait_for(list, "list the node's pods", Waiting::Draining));
+        }
+        Waiting::most_telling(waits).and(Err(Waiting::Draining))
+    }
+}

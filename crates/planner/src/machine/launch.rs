@@ -1,0 +1,121 @@
+//! Gives an admitted Machine exactly one running instance.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use stockman_api::{Address, FaultKind, Instance, Phase, Power, agent::TOKEN_LIFETIME, keys};
+
+use super::{Life, fail};
+use crate::{
+    Task, Verb, Waiting, cluster,
+    objects::{Managed, string_map},
+};
+
+impl<'a> Life<'a, '_> {
+    /// The running instance, and when it booted.
+    pub(super) fn launch(&mut self) -> Result<(&'a Instance, Timestamp), Waiting> {
+        let instances = self.instances()?;
+        let recorded = self.machine.spec.provider_id.as_ref();
+        let chosen = match recorded {
+            Some(id) => instances.iter().find(|instance| instance.provider_id == *id),
+            None => {
+                instances.iter().min_by_key(|instance| (instance.created, &instance.provider_id))
+            }
+        };
+        let Some(&instance) = chosen else {
+            let existed = recorded.is_some() || self.admission.agent_key.is_some();
+            return Err(if existed { self.confirm_loss() } else { self.create() });
+        };
+        self.record(instance);
+        let site = self.admission.site.clone();
+        if let Some(duplicate) =
+            instances.iter().find(|other| other.provider_id != instance.provider_id)
+            && recorded.is_some()
+        {
+            self.pass
+                .start(Task::DeleteInstance { site: site.clone(), instance: (*duplicate).clone() });
+            return Err(Waiting::Provisioning);
+        }
+        self.give_up_on_expired_token(instance)?;
+        match instance.power {
+            Power::Running { since } => Ok((instance, since)),
+            Power::Stopped => {
+                let start = Task::StartInstance { site, instance: instance.clone() };
+                Err(self.pass.wait_for(start, "start the instance", Waiting::Stopped))
+            }
+        }
+    }
+
+    fn create(&mut self) -> Waiting {
+        let Some(cluster) = self.pass.live_cluster() else { return Waiting::NoCluster };
+        if !cluster::is_prepared(self.pass, cluster) {
+            return Waiting::Provisioning;
+        }
+        let task = Task::CreateInstance {
+            machine: self.machine.id(),
+            cluster: cluster.name_any(),
+            admission: self.admission.clone(),
+        };
+        match self.pass.wait_for(task, "create the instance", Waiting::Provisioning) {
+            Waiting::StepFailed { fault, .. } if fault.kind == FaultKind::Invalid => {
+                fail(self.status, Some("InvalidConfiguration"), fault.message)
+            }
+            waiting => waiting,
+        }
+    }
+
+    /// Listings lag, so only a direct look-up shows that an instance is gone.
+    fn confirm_loss(&mut self) -> Waiting {
+        if !self.is_confirmed_absent() {
+            let site = self.admission.site.clone();
+            let task = Task::LookUpInstance { machine: self.machine.id(), site };
+            return self.pass.wait_for(task, "look up the instance", Waiting::Provisioning);
+        }
+        self.note("InstanceExists", false, "InstanceMissing");
+        fail(self.status, None, "the instance no longer exists; delete this Machine".to_owned())
+    }
+
+    fn record(&mut self, instance: &Instance) {
+        let address = |type_: &str, address: String| Address { type_: type_.to_owned(), address };
+        self.status.addresses = vec![
+            address("InternalIP", instance.address.to_string()),
+            address("Hostname", self.machine.name_any()),
+        ];
+        if self.status.phase == Some(Phase::Provisioning) {
+            self.status.phase = Some(Phase::Provisioned);
+        }
+        self.note("InstanceExists", true, "");
+
+        let state = if instance.power == Power::Stopped { "stopped" } else { "running" };
+        let labels = string_map([
+            (keys::REGION_LABEL, &self.admission.site),
+            (keys::ZONE_LABEL, &self.admission.zone),
+            (keys::INSTANCE_TYPE_LABEL, &self.admission.machine_type.name),
+        ]);
+        let machine = self.machine;
+        if machine.spec.provider_id.is_none()
+            || machine.annotations().get(keys::INSTANCE_STATE).is_none_or(|old| old != state)
+            || labels.iter().any(|(key, value)| machine.labels().get(key) != Some(value))
+        {
+            let mut updated = machine.clone();
+            updated.spec.provider_id = Some(instance.provider_id.clone());
+            updated.annotations_mut().extend(string_map([(keys::INSTANCE_STATE, state)]));
+            updated.labels_mut().extend(labels);
+            self.pass.write(Verb::Update, updated);
+        }
+    }
+
+    /// Such an instance can never join, and holds nothing. Its owner, if any, makes another.
+    fn give_up_on_expired_token(&mut self, instance: &Instance) -> Result<(), Waiting> {
+        let expired =
+            instance.created.checked_add(TOKEN_LIFETIME).is_ok_and(|end| self.pass.now > end);
+        if !expired || self.admission.simulated || self.admission.agent_key.is_some() {
+            return Ok(());
+        }
+        if self.machine.controller().is_some() {
+            self.pass.delete(self.machine);
+            return Err(Waiting::Terminating);
+        }
+        let message = "the agent did not enrol before its token expired; see `stockman logs`";
+        Err(fail(self.status, Some("JoinClusterTimeoutError"), message.to_owned()))
+    }
+}

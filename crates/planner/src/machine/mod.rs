@@ -1,0 +1,156 @@
+//! A Machine's life, one file a step: admit, launch, link_node, then drain and retire.
+
+mod admit;
+mod drain;
+mod launch;
+mod link_node;
+mod readiness;
+mod retire;
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use stockman_api::{
+    Admission, Condition, Instance, Kind, LifecycleHook, Machine, MachineStatus, Phase, Placement,
+    Role, keys,
+};
+
+pub use readiness::ready_for;
+
+use crate::{Outcome, Verb, Waiting, objects::Managed, pass::Pass};
+
+/// How each Machine is doing, by name.
+pub struct Progress(BTreeMap<String, Outcome>);
+
+impl Progress {
+    fn of(&self, machine: &Machine) -> Option<&Outcome> {
+        self.0.get(machine.metadata.name.as_ref()?)
+    }
+
+    pub fn is_ready(&self, machine: &Machine) -> bool {
+        self.of(machine).is_some_and(Result::is_ok)
+    }
+
+    /// It has done all that Stockman can make it do. Only a CNI plugin may be missing.
+    pub fn has_joined(&self, machine: &Machine) -> bool {
+        matches!(self.of(machine), Some(Ok(()) | Err(Waiting::NoPodNetwork)))
+    }
+
+    pub fn waits<'a>(&self, machines: impl IntoIterator<Item = &'a Machine>) -> Vec<Waiting> {
+        let wait = |machine: &Machine| match self.of(machine) {
+            Some(outcome) => outcome.as_ref().err().map(|w| w.on_machine(&machine.name_any())),
+            None => Some(Waiting::Provisioning.on_machine(&machine.name_any())),
+        };
+        machines.into_iter().filter_map(wait).collect()
+    }
+}
+
+/// An admitted Machine, and the status that this pass is drafting for it.
+struct Life<'a, 'p> {
+    pass: &'p mut Pass<'a>,
+    machine: &'a Machine,
+    admission: Admission,
+    status: &'p mut MachineStatus,
+}
+
+pub fn is_ours(machine: &Machine) -> bool {
+    Placement::parse(&machine.spec.provider_spec).is_some() || machine.admission().is_some()
+}
+
+pub fn is_control_plane(machine: &Machine) -> bool {
+    match machine.admission() {
+        Some(admission) => admission.role == Role::ControlPlane,
+        None => machine.controller().is_some_and(|owner| owner.kind == "ControlPlaneMachineSet"),
+    }
+}
+
+pub fn plan(pass: &mut Pass<'_>) -> Progress {
+    let mut outcomes = BTreeMap::new();
+    for (name, machine) in pass.scope.machines.iter().filter(|(_, machine)| is_ours(machine)) {
+        let mut status = machine.status.clone().unwrap_or_default();
+        let outcome = step(pass, machine, &mut status);
+        note_hooks(pass, &mut status, "Drainable", machine.pre_drain_hooks());
+        note_hooks(pass, &mut status, "Terminable", machine.pre_terminate_hooks());
+        pass.conclude(Kind::Machine, machine, &mut status.conditions, &outcome);
+        if machine.status.as_ref() != Some(&status) {
+            if status.phase != machine.phase() {
+                status.last_updated = Some(Time(pass.now));
+            }
+            pass.write(Verb::UpdateStatus, Machine { status: Some(status), ..machine.clone() });
+        }
+        outcomes.insert(name.clone(), outcome);
+    }
+    Progress(outcomes)
+}
+
+fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatus) -> Outcome {
+    if machine.is_deleting() {
+        status.phase = Some(Phase::Deleting);
+        return match machine.admission() {
+            _ if !machine.has_finalizer(keys::MACHINE_FINALIZER) => Err(Waiting::Terminating),
+            Some(admission) => Life { pass, machine, admission, status }.retire(),
+            None => retire::never_admitted(pass, machine),
+        };
+    }
+    if !machine.has_finalizer(keys::MACHINE_FINALIZER) {
+        pass.write(Verb::Update, machine.with_finalizer(keys::MACHINE_FINALIZER));
+        return Err(Waiting::Provisioning);
+    }
+    if status.phase == Some(Phase::Failed) {
+        return Err(Waiting::Failed(status.error_message.clone().unwrap_or_default()));
+    }
+    let Some(admission) = machine.admission() else {
+        return Err(admit::admit(pass, machine, status));
+    };
+    let mut life = Life { pass, machine, admission, status };
+    let (instance, booted) = life.launch()?;
+    match life.admission.role {
+        Role::ControlPlane => life.control_plane_readiness(booted),
+        Role::Worker => life.worker_readiness(instance, booted),
+    }
+}
+
+fn note_hooks(pass: &Pass<'_>, status: &mut MachineStatus, type_: &str, hooks: &[LifecycleHook]) {
+    let held: Vec<String> =
+        hooks.iter().map(|h| format!("{} (owner {})", h.name, h.owner)).collect();
+    status.conditions.set(if held.is_empty() {
+        Condition::new(type_, true, "", String::new(), pass.now)
+    } else {
+        Condition {
+            severity: Some("Warning".to_owned()),
+            ..Condition::new(type_, false, "HookPresent", held.join(", "), pass.now)
+        }
+    });
+}
+
+/// Failed is left only by deletion.
+fn fail(status: &mut MachineStatus, reason: Option<&str>, message: String) -> Waiting {
+    status.phase = Some(Phase::Failed);
+    status.error_reason = reason.map(str::to_owned);
+    status.error_message = Some(message.clone());
+    Waiting::Failed(message)
+}
+
+impl<'a> Life<'a, '_> {
+    fn instances(&self) -> Result<Vec<&'a Instance>, Waiting> {
+        let tagged =
+            self.pass.inventory(&self.admission.site)?.instances.get(self.machine.uid_str());
+        Ok(tagged.into_iter().flatten().filter(|instance| self.pass.owns(instance)).collect())
+    }
+
+    fn is_confirmed_absent(&self) -> bool {
+        let inventory = self.pass.inventory(&self.admission.site);
+        inventory.is_ok_and(|inventory| inventory.absent.contains(self.machine.uid_str()))
+    }
+
+    fn note(&mut self, type_: &str, holds: bool, reason: &str) {
+        self.status.conditions.set(Condition::new(
+            type_,
+            holds,
+            reason,
+            String::new(),
+            self.pass.now,
+        ));
+    }
+}

@@ -1,0 +1,88 @@
+//! Whether a running Machine is doing its job.
+
+use jiff::{SignedDuration, Timestamp};
+use stockman_api::{Instance, Machine, Phase, agent::Health};
+
+use super::Life;
+use crate::{
+    NodeHealth, NodeShape, Outcome, Task, Waiting, Workload, objects::Managed, pass::Pass,
+};
+
+/// An agent calls at least every 20 seconds.
+const AGENT_SILENCE: SignedDuration = SignedDuration::from_secs(45);
+
+/// How long the Machine's Node has been Ready.
+pub fn ready_for(pass: &Pass<'_>, machine: &Machine) -> Option<SignedDuration> {
+    let Workload::Seen(nodes) = &pass.scope.workload else { return None };
+    match nodes.get(machine.metadata.name.as_ref()?)?.health {
+        NodeHealth::Ready { since, .. } => Some(pass.now.duration_since(since)),
+        _ => None,
+    }
+}
+
+impl<'a> Life<'a, '_> {
+    /// What the agent has said since this boot, unless that was long ago.
+    fn agent_health(&self, booted: Timestamp) -> Option<&'a Health> {
+        let heard = self.pass.scope.agents.get(self.machine.uid_str())?;
+        let fresh = heard.at >= booted && self.pass.now.duration_since(heard.at) < AGENT_SILENCE;
+        fresh.then_some(&heard.report.health)
+    }
+
+    /// These machines have no Node. Their agent watches etcd and the API server.
+    pub(super) fn control_plane_readiness(&mut self, booted: Timestamp) -> Outcome {
+        match self.agent_health(booted) {
+            Some(Health::Healthy) => {
+                self.status.phase = Some(Phase::Running);
+                Ok(())
+            }
+            Some(Health::Failing(cause)) => Err(Waiting::ComponentFailing(cause.clone())),
+            None if self.pass.now.duration_since(booted) > AGENT_SILENCE => {
+                Err(Waiting::AgentSilent)
+            }
+            Some(Health::Starting) | None => Err(Waiting::ControlPlaneStarting),
+        }
+    }
+
+    pub(super) fn worker_readiness(&mut self, instance: &Instance, booted: Timestamp) -> Outcome {
+        let joining = match self.agent_health(booted) {
+            Some(Health::Failing(cause)) => Waiting::ComponentFailing(cause.clone()),
+            _ => Waiting::Joining,
+        };
+        let node = match self.node() {
+            Err(_) if self.machine.node_name().is_none() => return Err(joining),
+            seen => seen?,
+        };
+        if self.admission.simulated
+            && !node.is_some_and(|n| matches!(n.health, NodeHealth::Ready { .. }))
+        {
+            let task = Task::RegisterSimulatedNode {
+                instance: instance.clone(),
+                admission: self.admission.clone(),
+                shape: self.shape(&NodeShape::default()),
+            };
+            return Err(self.pass.wait_for(task, "register the simulated node", joining));
+        }
+        let Some(node) = node else { return Err(joining) };
+        if !self.link(node)
+            && !self.machine.status.as_ref().is_some_and(|s| s.conditions.holds("Ready"))
+        {
+            return Err(joining);
+        }
+        let own_network = self.pass.cluster.is_some_and(|cluster| !cluster.spec.network.built_in);
+        match &node.health {
+            // After a reboot, the Node goes on saying what the last boot's kubelet said.
+            NodeHealth::Ready { heartbeat, .. } if heartbeat.as_second() >= booted.as_second() => {
+                Ok(())
+            }
+            NodeHealth::Ready { .. } => Err(joining),
+            _ if joining != Waiting::Joining => Err(joining),
+            NodeHealth::NotReady(cause) if cause.contains("NetworkReady=false") => {
+                Err(if own_network { Waiting::NoPodNetwork } else { joining })
+            }
+            NodeHealth::NotReady(cause) => Err(Waiting::NodeNotReady(cause.clone())),
+            NodeHealth::Unreachable => {
+                Err(Waiting::NodeNotReady("its kubelet is silent".to_owned()))
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The order in which a deleted Machine goes: hooks, drain, hooks, instance, Node, finalizer.
+
+use kube::ResourceExt;
+use stockman_api::{LifecycleHook, Machine, Role, keys};
+
+use super::{Life, is_control_plane, is_ours};
+use crate::{Outcome, Subject, Task, Verb, Waiting, objects::Managed, pass::Pass};
+
+const DRAINED: &str = "Drained";
+
+fn cleared(stage: &'static str, hooks: &[LifecycleHook]) -> Outcome {
+    hooks.first().map_or(Ok(()), |hook| {
+        Err(Waiting::Hook { stage, name: hook.name.clone(), owner: hook.owner.clone() })
+    })
+}
+
+/// Nothing was ever created for it.
+pub fn never_admitted(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
+    cleared("preDrain", machine.pre_drain_hooks())?;
+    cleared("preTerminate", machine.pre_terminate_hooks())?;
+    pass.write(Verb::Update, machine.without_finalizer(keys::MACHINE_FINALIZER));
+    Err(Waiting::Terminating)
+}
+
+impl Life<'_, '_> {
+    pub(super) fn retire(&mut self) -> Outcome {
+        if self.admission.role == Role::ControlPlane {
+            self.may_end_control_plane()?;
+        }
+        cleared("preDrain", self.machine.pre_drain_hooks())?;
+        self.drain_unless_waived()?;
+        cleared("preTerminate", self.machine.pre_terminate_hooks())?;
+        self.delete_instances()?;
+
+        if self.may_have_node() {
+            let release = Task::ReleaseWithNode { machine: self.machine.id() };
+            return Err(self.pass.wait_for(release, "remove the node", Waiting::Terminating));
+        }
+        self.pass.write(Verb::Update, self.machine.without_finalizer(keys::MACHINE_FINALIZER));
+        Err(Waiting::Terminating)
+    }
+
+    fn may_end_control_plane(&self) -> Outcome {
+        if self.pass.live_cluster().is_some() {
+            let holds_data = self.admission.agent_key.is_some();
+            return if holds_data { Err(Waiting::LastControlPlane) } else { Ok(()) };
+        }
+        let worker = |machine: &Machine| is_ours(machine) && !is_control_plane(machine);
+        if self.pass.scope.machines.values().any(worker) {
+            Err(Waiting::WorkersFirst)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// False also when the cluster is going, and its Nodes with it.
+    fn may_have_node(&self) -> bool {
+        self.admission.role == Role::Worker
+            && (self.admission.agent_key.is_some() || self.admission.simulated)
+            && self.pass.live_cluster().is_some_and(|cluster| cluster.is_initialized())
+    }
+
+    fn drain_unless_waived(&mut self) -> Outcome {
+        let waived = self.machine.annotations().contains_key(keys::EXCLUDE_DRAINING);
+        if waived || !self.may_have_node() || self.status.conditions.holds(DRAINED) {
+            return Ok(());
+        }
+        let Some(node) = self.node()? else { return Ok(()) };
+        self.drain(node)?;
+        // The instance goes in a later pass, once this is stored.
+        self.note(DRAINED, true, "");
+        Err(Waiting::Terminating)
+    }
+
+    fn delete_instances(&mut self) -> Outcome {
+        let site = self.admission.site.clone();
+        if let Some(&instance) = self.instances()?.first() {
+            let delete = Task::DeleteInstance { site, instance: instance.clone() };
+            return Err(self.pass.wait_for(delete, "delete the instance", Waiting::Terminating));
+        }
+        // A creation that is still under way could land after the look-up.
+        let busy = self.pass.is_busy(&Subject::Machine(self.machine.uid_str().to_owned()));
+        if busy || !self.is_confirmed_absent() {
+            let look_up = Task::LookUpInstance { machine: self.machine.id(), site };
+            return Err(self.pass.wait_for(look_up, "look up the instance", Waiting::Terminating));
+        }
+        Ok(())
+    }
+}

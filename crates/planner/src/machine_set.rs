@@ -1,0 +1,118 @@
+//! A MachineSet keeps its number of members.
+
+use jiff::SignedDuration;
+use kube::{
+    Resource, ResourceExt,
+    core::{Selector, SelectorExt},
+};
+use stockman_api::{
+    Digest, Kind, Machine, MachineSet, MachineSetStatus, MachineSpec, keys, validation,
+};
+
+use crate::{
+    Outcome, Verb, Waiting, departure,
+    machine::{self, Progress},
+    objects::{Managed, count},
+    pass::Pass,
+};
+
+/// Creations or deletions for one set in one pass, so that a large set delays no other.
+const BURST: usize = 64;
+
+pub fn plan(pass: &mut Pass<'_>, progress: &Progress) {
+    for set in pass.scope.sets.values().filter(|set| !set.is_deleting()) {
+        let mut status = set.status.clone().unwrap_or_default();
+        status.observed_generation = set.metadata.generation;
+        let outcome = resize(pass, set, progress, &mut status);
+        pass.conclude(Kind::MachineSet, set, &mut status.conditions, &outcome);
+        if set.status.as_ref() != Some(&status) {
+            pass.write(Verb::UpdateStatus, MachineSet { status: Some(status), ..set.clone() });
+        }
+    }
+}
+
+fn resize(
+    pass: &mut Pass<'_>,
+    set: &MachineSet,
+    progress: &Progress,
+    status: &mut MachineSetStatus,
+) -> Outcome {
+    let selector = validation::machine_set(set, &pass.snapshot.sites)?;
+    let mut members = claim(pass, set, &selector);
+    let wanted = set.spec.replicas as usize;
+
+    let template_labels = &set.spec.template.metadata.labels;
+    let fully_labeled =
+        |m: &&&Machine| template_labels.iter().all(|(k, v)| m.labels().get(k) == Some(v));
+    let warm_up = SignedDuration::from_secs(set.spec.min_ready_seconds.unwrap_or(0).into());
+    let available = |m: &&&Machine| {
+        progress.is_ready(m)
+            && machine::ready_for(pass, m).is_some_and(|time| warm_up.is_zero() || time >= warm_up)
+    };
+    status.label_selector = Some(selector.to_string());
+    status.replicas = count(&members);
+    status.fully_labeled_replicas = count(members.iter().filter(fully_labeled));
+    status.ready_replicas = count(members.iter().filter(|m| progress.is_ready(m)));
+    status.available_replicas = count(members.iter().filter(available));
+
+    if pass.cluster.is_some_and(Managed::is_deleting) {
+        return Err(Waiting::Removing);
+    }
+    if members.len() < wanted {
+        for name in free_names(pass, set, (wanted - members.len()).min(BURST)) {
+            pass.write(Verb::Create, new_machine(set, name));
+        }
+        return Err(Waiting::Creating);
+    }
+    if members.len() > wanted {
+        departure::sort(&mut members, set.spec.delete_policy, progress);
+        members.iter().take((members.len() - wanted).min(BURST)).for_each(|m| pass.delete(*m));
+        return Err(Waiting::Removing);
+    }
+    Waiting::most_telling(progress.waits(members))?;
+    if status.available_replicas < status.replicas { Err(Waiting::Warming) } else { Ok(()) }
+}
+
+/// The set's members. Matching workers that nothing controls are adopted, before any is created.
+fn claim<'a>(pass: &mut Pass<'a>, set: &MachineSet, selector: &Selector) -> Vec<&'a Machine> {
+    let mut members = Vec::new();
+    for machine in pass.scope.machines.values() {
+        let adoptable = || machine.controller().is_none() && !machine::is_control_plane(machine);
+        if machine.is_deleting() || !selector.matches(machine.labels()) {
+            continue;
+        }
+        if machine.is_controlled_by(set) {
+            members.push(machine);
+        } else if adoptable() {
+            let mut adopted = machine.clone();
+            adopted.owner_references_mut().extend(set.controller_owner_ref(&()));
+            pass.write(Verb::Update, adopted);
+            members.push(machine);
+        }
+    }
+    members
+}
+
+/// Names follow from the set, not from chance. After a lost reply or with a stale cache the same
+/// names come up again and the store refuses them, so no Machine is made twice.
+fn free_names(pass: &Pass<'_>, set: &MachineSet, wanted: usize) -> Vec<String> {
+    let (prefix, generation) = (set.machine_name_prefix(), set.metadata.generation.unwrap_or(0));
+    let name = |index: u64| {
+        let seed = format!("{}/{generation}/{index}", set.uid_str());
+        format!("{prefix}-{}", Digest::of(seed).suffix())
+    };
+    (0..).map(name).filter(|name| !pass.scope.machines.contains_key(name)).take(wanted).collect()
+}
+
+fn new_machine(set: &MachineSet, name: String) -> Machine {
+    let template = &set.spec.template;
+    let mut metadata = set.child(name, template.metadata.labels.clone());
+    metadata.annotations = Some(template.metadata.annotations.clone());
+    let spec = MachineSpec { provider_id: None, ..template.spec.clone() };
+    let machine = Machine { metadata, spec, status: None };
+    if machine::is_ours(&machine) {
+        machine.with_finalizer(keys::MACHINE_FINALIZER)
+    } else {
+        machine
+    }
+}

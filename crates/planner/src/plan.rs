@@ -1,0 +1,129 @@
+//! What the planner asks for.
+
+use std::collections::BTreeMap;
+
+use stockman_api::{Admission, Instance, MachineId, Object, ObjectKey, Version};
+
+use crate::{NodeShape, Pod, Waiting};
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// At most one for each object. All of them land, or fail, before the next pass.
+    pub writes: BTreeMap<ObjectKey, Write>,
+    /// These run in the background, one at a time for each subject.
+    pub tasks: Vec<Task>,
+    pub waiting: BTreeMap<ObjectKey, Waiting>,
+    /// The first look at the world is not complete, so nothing was decided.
+    pub observing: bool,
+    /// Some decision may change with time alone.
+    pub look_again: bool,
+}
+
+/// A change to the store. Each holds only if the object is still as the planner saw it.
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub verb: Verb,
+    pub object: Object,
+}
+
+/// In rising order of precedence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verb {
+    UpdateStatus,
+    Update,
+    Create,
+    Delete,
+}
+
+/// A step outside Stockman's own kinds. Each is safe to repeat.
+#[derive(Clone, Debug, strum::IntoStaticStr)]
+pub enum Task {
+    FetchPrograms(Version),
+    CreateCredentials {
+        cluster: String,
+        uid: String,
+    },
+    DeleteCredentials {
+        uid: String,
+    },
+    InstallAddons,
+    CreateInstance {
+        machine: MachineId,
+        cluster: String,
+        admission: Admission,
+    },
+    LookUpInstance {
+        machine: MachineId,
+        site: String,
+    },
+    StartInstance {
+        site: String,
+        instance: Instance,
+    },
+    DeleteInstance {
+        site: String,
+        instance: Instance,
+    },
+    /// Deletes an instance, once the store itself confirms that its Machine is gone.
+    SweepInstance {
+        site: String,
+        instance: Instance,
+    },
+    RegisterSimulatedNode {
+        instance: Instance,
+        admission: Admission,
+        shape: NodeShape,
+    },
+    UpdateNode {
+        machine: MachineId,
+        resource_version: String,
+        from: NodeShape,
+        to: NodeShape,
+    },
+    ListPods {
+        machine: MachineId,
+    },
+    Evict(Pod),
+    /// Removes the Machine's Node, then its finalizer.
+    ReleaseWithNode {
+        machine: MachineId,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    Programs,
+    Cluster,
+    Machine(String),
+    Pod(String),
+}
+
+impl Task {
+    pub fn step(&self) -> &'static str {
+        self.into()
+    }
+
+    pub fn machine(&self) -> Option<&MachineId> {
+        match self {
+            Task::CreateInstance { machine, .. }
+            | Task::LookUpInstance { machine, .. }
+            | Task::UpdateNode { machine, .. }
+            | Task::ListPods { machine }
+            | Task::ReleaseWithNode { machine } => Some(machine),
+            Task::StartInstance { instance, .. }
+            | Task::DeleteInstance { instance, .. }
+            | Task::SweepInstance { instance, .. }
+            | Task::RegisterSimulatedNode { instance, .. } => Some(&instance.owner.machine),
+            _ => None,
+        }
+    }
+
+    pub fn subject(&self) -> Subject {
+        match (self, self.machine()) {
+            (_, Some(machine)) => Subject::Machine(machine.uid.clone()),
+            (Task::FetchPrograms(_), _) => Subject::Programs,
+            (Task::Evict(pod), _) => Subject::Pod(pod.uid.clone()),
+            _ => Subject::Cluster,
+        }
+    }
+}

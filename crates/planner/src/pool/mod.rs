@@ -1,0 +1,136 @@
+//! A NodePool, as one MachineSet for each revision and zone.
+
+mod resize;
+mod template;
+
+use kube::ResourceExt;
+use stockman_api::{
+    Kind, Machine, MachineSet, NodePool, NodePoolStatus, Placement, keys, validation,
+};
+
+use crate::{
+    Outcome, Verb, Waiting, departure,
+    machine::Progress,
+    objects::{Managed, count},
+    pass::Pass,
+};
+
+/// One revision in one zone: its MachineSet, if it has one yet, and the size planned for it.
+struct Group<'a> {
+    set: Option<&'a MachineSet>,
+    /// `None` when the group no longer matches the pool.
+    placement: Option<Placement>,
+    replicas: u32,
+    /// In the order in which they would leave.
+    members: Vec<&'a Machine>,
+    leaving: Vec<&'a Machine>,
+}
+
+pub fn plan(pass: &mut Pass<'_>, progress: &Progress) {
+    for pool in pass.scope.pools.values() {
+        let mut status = pool.status.clone().unwrap_or_default();
+        status.observed_generation = pool.metadata.generation;
+        status.label_selector = Some(format!("{}={}", keys::POOL_LABEL, pool.name_any()));
+        let outcome = step(pass, pool, progress, &mut status);
+        pass.conclude(Kind::NodePool, pool, &mut status.conditions, &outcome);
+        if pool.status.as_ref() != Some(&status) {
+            pass.write(Verb::UpdateStatus, NodePool { status: Some(status), ..pool.clone() });
+        }
+    }
+}
+
+fn step(
+    pass: &mut Pass<'_>,
+    pool: &NodePool,
+    progress: &Progress,
+    status: &mut NodePoolStatus,
+) -> Outcome {
+    let mut groups = existing_groups(pass, pool, progress);
+    let members = groups.iter().flat_map(|group| &group.members);
+    status.ready_replicas = count(members.filter(|machine| progress.is_ready(machine)));
+    status.replicas = count(groups.iter().flat_map(Group::machines));
+    let mut waits = progress.waits(groups.iter().flat_map(Group::machines));
+
+    if pool.is_deleting() {
+        empty(pass, pool, &mut groups);
+        return Waiting::most_telling(waits).and(Err(Waiting::Removing));
+    }
+    let cluster = pass.live_cluster().ok_or(Waiting::NoCluster)?;
+    if !pool.has_finalizer(keys::FINALIZER) {
+        pass.write(Verb::Update, pool.with_finalizer(keys::FINALIZER));
+        return Err(Waiting::Creating);
+    }
+    for placement in validation::node_pool(pool, cluster, &pass.snapshot.sites)? {
+        let name = template::set_name(pool, &placement);
+        match groups.iter_mut().find(|group| group.set.is_some_and(|set| set.name_any() == name)) {
+            Some(group) => group.placement = Some(placement),
+            None => groups.push(Group { placement: Some(placement), ..Group::new(None) }),
+        }
+    }
+    let current = groups.iter().filter(|group| group.is_current());
+    status.updated_replicas = count(current.flat_map(|group| &group.members));
+
+    resize::resize(pass, pool.spec.replicas, &mut groups, progress);
+    for group in &groups {
+        template::apply(pass, pool, &cluster.name_any(), group);
+    }
+    if groups.iter().any(|group| !group.is_current() && !group.members.is_empty()) {
+        waits.push(Waiting::Rolling);
+    } else if status.updated_replicas < pool.spec.replicas {
+        waits.push(Waiting::Creating);
+    } else if status.updated_replicas > pool.spec.replicas {
+        waits.push(Waiting::Removing);
+    }
+    Waiting::most_telling(waits)
+}
+
+/// The pool stays until its last Machine has drained and gone.
+fn empty(pass: &mut Pass<'_>, pool: &NodePool, groups: &mut [Group<'_>]) {
+    // `kubectl delete --cascade=orphan` asks for the MachineSets to be kept.
+    if pool.has_finalizer("orphan") {
+        return;
+    }
+    if groups.is_empty() && pool.has_finalizer(keys::FINALIZER) {
+        pass.write(Verb::Update, pool.without_finalizer(keys::FINALIZER));
+    }
+    for group in groups {
+        group.members.iter().for_each(|machine| pass.delete(*machine));
+        group.replicas = 0;
+        template::apply(pass, pool, "", group);
+    }
+}
+
+fn existing_groups<'a>(pass: &Pass<'a>, pool: &NodePool, progress: &Progress) -> Vec<Group<'a>> {
+    let group = |set: &'a MachineSet| {
+        let owned = pass.scope.machines.values().filter(|machine| machine.is_controlled_by(set));
+        let (leaving, mut members): (Vec<_>, Vec<_>) = owned.partition(|m| m.is_deleting());
+        departure::sort(&mut members, set.spec.delete_policy, progress);
+        Group { members, leaving, ..Group::new(Some(set)) }
+    };
+    pass.scope.sets.values().filter(|set| set.is_controlled_by(pool)).map(group).collect()
+}
+
+impl<'a> Group<'a> {
+    fn new(set: Option<&'a MachineSet>) -> Self {
+        let replicas = set.map_or(0, |set| set.spec.replicas);
+        Self { set, placement: None, replicas, members: Vec::new(), leaving: Vec::new() }
+    }
+
+    fn is_current(&self) -> bool {
+        self.placement.is_some()
+    }
+
+    fn machines(&self) -> impl Iterator<Item = &'a Machine> {
+        self.members.iter().chain(&self.leaving).copied()
+    }
+
+    /// The members that the planned size keeps.
+    fn staying(&self) -> &[&'a Machine] {
+        &self.members[self.members.len().saturating_sub(self.replicas as usize)..]
+    }
+
+    /// The Machine that would go if the group shrank by one. `None` if it is not even made yet.
+    fn next_to_leave(&self) -> Option<&'a Machine> {
+        self.staying().first().copied().filter(|_| self.staying().len() == self.replicas as usize)
+    }
+}

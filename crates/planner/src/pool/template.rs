@@ -1,0 +1,92 @@
+//! Writes a pool's groups as MachineSets, and carries its labels and taints to existing Machines.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::ResourceExt;
+use stockman_api::{
+    Digest, MachineSet, MachineSetSpec, MachineSpec, MachineTemplate, NodePool, Placement,
+    TemplateMeta, keys,
+};
+
+use super::Group;
+use crate::{
+    Verb,
+    objects::{Managed, string_map},
+    pass::Pass,
+};
+
+/// A set whose name is not one of these is outdated, so this must give the same name in every
+/// release: a change here would replace every machine.
+pub fn set_name(pool: &NodePool, placement: &Placement) -> String {
+    let Placement { site, machine_type, zone, subnet } = placement;
+    let (zone, subnet) =
+        (zone.as_deref().unwrap_or_default(), subnet.as_deref().unwrap_or_default());
+    let hash = Digest::of(format!("{site}/{machine_type}/{subnet}/{zone}")).suffix();
+    let readable = format!("{}-{zone}", pool.name_any());
+    // The name is also a label's value.
+    let prefix = if readable.len() <= 57 { readable } else { pool.name_any() };
+    format!("{prefix}-{hash}")
+}
+
+pub fn apply(pass: &mut Pass<'_>, pool: &NodePool, cluster: &str, group: &Group<'_>) {
+    match (group.set, &group.placement) {
+        (None, Some(placement)) if group.replicas > 0 => {
+            pass.write(Verb::Create, new_set(pool, cluster, placement, group.replicas));
+        }
+        (None, _) => {}
+        (Some(set), _)
+            if group.replicas + set.spec.replicas == 0 && group.machines().count() == 0 =>
+        {
+            pass.delete(set);
+        }
+        (Some(set), _) => {
+            let mut updated = set.clone();
+            updated.spec.replicas = group.replicas;
+            dress(&mut updated.spec.template.spec, pool);
+            if updated.spec != set.spec {
+                pass.write(Verb::Update, updated);
+            }
+        }
+    }
+    for &machine in group.members.iter().filter(|_| !pool.is_deleting()) {
+        let mut spec = machine.spec.clone();
+        dress(&mut spec, pool);
+        if spec != machine.spec {
+            pass.write(Verb::Update, stockman_api::Machine { spec, ..machine.clone() });
+        }
+    }
+}
+
+/// The parts of a Machine that follow its pool in place.
+fn dress(spec: &mut MachineSpec, pool: &NodePool) {
+    let mut labels = string_map([("node-role.kubernetes.io/worker", "")]);
+    labels.extend(pool.spec.labels.clone());
+    labels.insert(keys::POOL_LABEL.to_owned(), pool.name_any());
+    spec.metadata.get_or_insert_default().labels = labels;
+    spec.taints.clone_from(&pool.spec.taints);
+}
+
+fn new_set(pool: &NodePool, cluster: &str, placement: &Placement, replicas: u32) -> MachineSet {
+    let name = set_name(pool, placement);
+    let own_labels =
+        string_map([(keys::CLUSTER_LABEL, cluster), (keys::POOL_LABEL, &pool.name_any())]);
+    let mut selected = own_labels.clone();
+    selected.insert(keys::MACHINE_SET_LABEL.to_owned(), name.clone());
+    let mut labels = string_map([(keys::ROLE_LABEL, "worker"), (keys::TYPE_LABEL, "worker")]);
+    labels.extend(selected.clone());
+    let mut spec =
+        MachineSpec { provider_spec: placement.to_provider_spec(), ..MachineSpec::default() };
+    dress(&mut spec, pool);
+    MachineSet {
+        metadata: pool.child(name, own_labels),
+        spec: MachineSetSpec {
+            replicas,
+            selector: LabelSelector { match_labels: Some(selected), ..LabelSelector::default() },
+            template: MachineTemplate {
+                metadata: TemplateMeta { labels, ..TemplateMeta::default() },
+                spec,
+            },
+            ..MachineSetSpec::default()
+        },
+        status: None,
+    }
+}

@@ -1,0 +1,58 @@
+//! A Site belongs to one home, and cannot go while anything uses it.
+
+use kube::ResourceExt;
+use stockman_api::{Kind, Site, keys, validation};
+
+use crate::{Outcome, Verb, Waiting, objects::Managed, pass::Pass};
+
+pub fn plan(pass: &mut Pass<'_>) {
+    for site in pass.snapshot.sites.values() {
+        let outcome = if site.is_deleting() { release(pass, site) } else { check(pass, site) };
+        let mut status = site.status.clone().unwrap_or_default();
+        status.observed_generation = site.metadata.generation;
+        status.home.get_or_insert_with(|| pass.snapshot.home.clone());
+        pass.conclude(Kind::Site, site, &mut status.conditions, &outcome);
+        let listed = pass.snapshot.inventories.contains_key(&site.name_any());
+        if site.status.as_ref() != Some(&status) && (listed || site.home().is_none()) {
+            pass.write(Verb::UpdateStatus, Site { status: Some(status), ..site.clone() });
+        }
+    }
+}
+
+fn check(pass: &mut Pass<'_>, site: &Site) -> Outcome {
+    if !site.has_finalizer(keys::FINALIZER) {
+        pass.write(Verb::Update, site.with_finalizer(keys::FINALIZER));
+    }
+    validation::site(site, &pass.snapshot.sites)?;
+    pass.inventory(&site.name_any()).map(drop)
+}
+
+fn release(pass: &mut Pass<'_>, site: &Site) -> Outcome {
+    let name = site.name_any();
+    for (namespace, scope) in &pass.snapshot.scopes {
+        let in_use =
+            |kind: Kind, user: &str| Err(Waiting::InUse(format!("{kind} {namespace}/{user}")));
+        for (user, cluster) in &scope.clusters {
+            let hosted = cluster.foundation().is_some_and(|f| f.control_plane_site == name);
+            if hosted || cluster.spec.site == name {
+                return in_use(Kind::Cluster, user);
+            }
+        }
+        for (user, machine) in &scope.machines {
+            if machine.admission().is_some_and(|admission| admission.site == name) {
+                return in_use(Kind::Machine, user);
+            }
+        }
+        if let Some(unknown) = scope.unreadable.first() {
+            return in_use(unknown.kind, &unknown.name);
+        }
+    }
+    let inventory = pass.inventory(&name)?;
+    if let Some(instance) = inventory.instances.values().flatten().find(|i| pass.owns(i)) {
+        return Err(Waiting::InUse(format!("instance {}", instance.provider_id)));
+    }
+    if site.has_finalizer(keys::FINALIZER) {
+        pass.write(Verb::Update, site.without_finalizer(keys::FINALIZER));
+    }
+    Ok(())
+}

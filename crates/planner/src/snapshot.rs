@@ -1,0 +1,166 @@
+//! All that the planner may know, as plain data.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use stockman_api::{
+    Cluster, ControlPlaneMachineSet, Fault, Instance, Machine, MachineSet, NodePool, ObjectKey,
+    ProviderKind, StoreIdentity, StringMap, Taint, Version, agent::Report, validation::Sites,
+};
+
+use crate::Subject;
+
+pub type ByName<T> = BTreeMap<String, T>;
+pub type ByUid<T> = BTreeMap<String, T>;
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub store: StoreIdentity,
+    pub home: String,
+    /// When the manager began to observe.
+    pub started: Timestamp,
+    pub releases: Vec<Version>,
+    /// The releases whose programs are in the cache.
+    pub fetched: BTreeSet<Version>,
+    pub sites: Sites,
+    /// By Site. One that is missing has not been listed yet.
+    pub inventories: ByName<Inventory>,
+    /// By namespace.
+    pub scopes: ByName<Scope>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub clusters: ByName<Cluster>,
+    pub pools: ByName<NodePool>,
+    pub control_planes: ByName<ControlPlaneMachineSet>,
+    pub sets: ByName<MachineSet>,
+    pub machines: ByName<Machine>,
+    /// Stored objects that did not parse. What they say is unknown, so nothing here may move.
+    pub unreadable: BTreeSet<ObjectKey>,
+    /// The uids of the Clusters whose credentials are stored.
+    pub credentials: BTreeSet<String>,
+    pub workload: Workload,
+    pub addons_installed: bool,
+    pub agents: ByUid<Heard>,
+    /// The pods on each draining Machine.
+    pub pods: ByUid<PodListing>,
+    pub attempts: BTreeMap<Subject, Attempt>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Inventory {
+    /// Why the latest listing failed. While it is set, nothing here can be trusted.
+    pub error: Option<String>,
+    /// By the Machine uid in their tags.
+    pub instances: ByUid<Vec<Instance>>,
+    /// Machines for which a direct look-up found nothing. A listing alone proves no absence.
+    pub absent: BTreeSet<String>,
+}
+
+/// What the cluster's own API server shows.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Workload {
+    #[default]
+    NotTried,
+    Unreachable(String),
+    Seen(ByName<Node>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub uid: String,
+    pub resource_version: String,
+    pub health: NodeHealth,
+    pub shape: NodeShape,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum NodeHealth {
+    Ready {
+        since: Timestamp,
+        heartbeat: Timestamp,
+    },
+    NotReady(String),
+    /// The kubelet has gone silent.
+    Unreachable,
+}
+
+/// The parts of a Node that Stockman edits.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeShape {
+    pub labels: StringMap,
+    pub annotations: StringMap,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Heard {
+    pub at: Timestamp,
+    pub report: Report,
+}
+
+#[derive(Clone, Debug)]
+pub struct PodListing {
+    pub at: Timestamp,
+    pub pods: Vec<Pod>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    /// A DaemonSet's pod or a static one, which would only come back if evicted.
+    pub belongs_to_node: bool,
+    /// Set once the pod is terminating: when its grace period ends.
+    pub deadline: Option<Timestamp>,
+}
+
+/// The latest task for a subject, while it runs or after it failed.
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    pub step: &'static str,
+    pub running: bool,
+    pub failure: Option<Failure>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub fault: Fault,
+    pub at: Timestamp,
+    /// How many times in a row this step has failed.
+    pub count: u32,
+}
+
+impl Scope {
+    /// The namespace's one Cluster. Should there be several, the first keeps its place.
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.clusters.values().min_by_key(|cluster| {
+            (cluster.foundation().is_none(), &cluster.metadata.creation_timestamp)
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.clusters.is_empty()
+            && self.pools.is_empty()
+            && self.control_planes.is_empty()
+            && self.sets.is_empty()
+            && self.machines.is_empty()
+            && self.unreadable.is_empty()
+            && self.credentials.is_empty()
+            && self.attempts.values().all(|attempt| !attempt.running)
+    }
+}
+
+impl Snapshot {
+    /// How long a silent Node still counts as Ready. Simulated ones report rarely, so that
+    /// thousands of them cost little.
+    pub fn node_grace_seconds(&self, cluster: &Cluster) -> u32 {
+        match self.sites.get(&cluster.spec.site).map(|site| site.spec.provider) {
+            Some(ProviderKind::Sim) => 300,
+            _ => 50,
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Why something is not done yet. One value becomes the condition and the command line's text.
+
+use jiff::Timestamp;
+use stockman_api::{Condition, Fault, FaultKind, Version, validation::Problem};
+
+/// `Ok` when there is nothing left to wait for.
+pub type Outcome = Result<(), Waiting>;
+
+/// The messages hold no times or counts that tick, since each change is a write.
+#[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
+pub enum Waiting {
+    #[error("{0}")]
+    Invalid(#[from] Problem),
+    #[error("{0}")]
+    Failed(String),
+    #[error("cannot {step}: {fault}")]
+    StepFailed { step: &'static str, fault: Fault },
+    #[error("machine {name}: {cause}")]
+    OnMachine { name: String, cause: Box<Waiting> },
+
+    #[error("this namespace has no Cluster; create one")]
+    NoCluster,
+    #[error("preparing the cluster")]
+    Preparing,
+    #[error("fetching Kubernetes {0}")]
+    Fetching(Version),
+    #[error("the cluster's credentials are gone from the store; restore their Secret")]
+    CredentialsLost,
+    #[error(
+        "the control-plane machine is gone, and a new one would start with no data; delete the cluster"
+    )]
+    ControlPlaneLost,
+    #[error("the cluster's API server does not answer: {0}")]
+    ClusterUnreachable(String),
+    #[error("cannot see Site {site}: {cause}")]
+    SiteUnreachable { site: String, cause: String },
+    #[error("still in use by {0}")]
+    InUse(String),
+
+    #[error("creating machines")]
+    Creating,
+    #[error("creating the instance")]
+    Provisioning,
+    #[error("starting the instance")]
+    Stopped,
+    #[error("starting etcd and the API server")]
+    ControlPlaneStarting,
+    #[error("the agent is silent")]
+    AgentSilent,
+    #[error("{0}")]
+    ComponentFailing(String),
+    #[error("joining the cluster")]
+    Joining,
+    #[error("the node is not ready: {0}")]
+    NodeNotReady(String),
+    #[error("the node has joined, and turns Ready once you install a CNI plugin")]
+    NoPodNetwork,
+    #[error("the node has not been Ready for minReadySeconds yet")]
+    Warming,
+    #[error("replacing outdated machines")]
+    Rolling,
+
+    #[error("removing machines")]
+    Removing,
+    #[error("{stage} hook {name} is set; {owner} must remove it")]
+    Hook { stage: &'static str, name: String, owner: String },
+    #[error("draining the node")]
+    Draining,
+    #[error("pod {pod} may not be evicted: {cause}")]
+    EvictionRefused { pod: String, cause: String },
+    #[error("it holds the only copy of the cluster's data, and goes only with the cluster")]
+    LastControlPlane,
+    #[error("the workers go first")]
+    WorkersFirst,
+    #[error("deleting the instance")]
+    Terminating,
+}
+
+impl Waiting {
+    pub fn root(&self) -> &Waiting {
+        match self {
+            Waiting::OnMachine { cause, .. } => cause.root(),
+            other => other,
+        }
+    }
+
+    pub fn on_machine(&self, name: &str) -> Waiting {
+        Waiting::OnMachine { name: name.to_owned(), cause: Box::new(self.clone()) }
+    }
+
+    /// Waiting will not help: a person has to change something.
+    pub fn needs_attention(&self) -> bool {
+        match self.root() {
+            Waiting::StepFailed { fault, .. } => {
+                matches!(fault.kind, FaultKind::Invalid | FaultKind::NoCapacity)
+            }
+            root => matches!(
+                root,
+                Waiting::Invalid(_)
+                    | Waiting::Failed(_)
+                    | Waiting::CredentialsLost
+                    | Waiting::ControlPlaneLost
+                    | Waiting::LastControlPlane
+            ),
+        }
+    }
+
+    /// The one of several that a person would most want to read.
+    pub fn most_telling(all: impl IntoIterator<Item = Waiting>) -> Outcome {
+        let rank = |waiting: &Waiting| match waiting.root() {
+            _ if waiting.needs_attention() => 0,
+            Waiting::StepFailed { .. }
+            | Waiting::ComponentFailing(_)
+            | Waiting::Hook { .. }
+            | Waiting::EvictionRefused { .. } => 1,
+            Waiting::Creating | Waiting::Removing | Waiting::Rolling => 3,
+            Waiting::NoPodNetwork => 4,
+            _ => 2,
+        };
+        all.into_iter().min_by_key(rank).map_or(Ok(()), Err)
+    }
+}
+
+pub(crate) fn condition(type_: &str, outcome: &Outcome, now: Timestamp) -> Condition {
+    match outcome {
+        Ok(()) => Condition::new(type_, true, "AsExpected", String::new(), now),
+        Err(waiting) => Condition {
+            severity: waiting.needs_attention().then(|| "Error".to_owned()),
+            ..Condition::new(type_, false, waiting.root().into(), waiting.to_string(), now)
+        },
+    }
+}

@@ -1,0 +1,32 @@
+//! Hands out a subnet's addresses, for the providers that have no one else to do it.
+
+use std::{collections::BTreeSet, net::Ipv4Addr};
+
+use stockman_api::{Cidr, Fault, FaultKind, Site, Subnet};
+
+use crate::Result;
+
+pub fn gateway(subnet: Cidr) -> Ipv4Addr {
+    Ipv4Addr::from_bits(subnet.network().to_bits() | 1)
+}
+
+pub fn subnet<'a>(site: &'a Site, name: &str) -> Result<&'a Subnet> {
+    let missing = || Fault::new(FaultKind::Invalid, format!("the Site has no subnet {name:?}"));
+    site.spec.subnet(Some(name)).ok_or_else(missing)
+}
+
+pub fn first_free(subnet: &Subnet, taken: &BTreeSet<Ipv4Addr>) -> Result<Ipv4Addr> {
+    let reserved = |address: &Ipv4Addr| {
+        *address == gateway(subnet.cidr)
+            || subnet.endpoints.is_some_and(|range| range.contains(address))
+    };
+    subnet.cidr.hosts().find(|address| !reserved(address) && !taken.contains(address)).ok_or_else(
+        || {
+            let message = format!(
+                "subnet {} has no address left; add a subnet or delete machines",
+                subnet.name
+            );
+            Fault::new(FaultKind::NoCapacity, message)
+        },
+    )
+}

@@ -1,0 +1,32 @@
+//! Powers a machine on: cgroups, network and namespaces, then its process 1.
+
+use anyhow::{Context, Result};
+use nix::sched::{CloneFlags, unshare};
+
+use super::{Helper, Host, cgroups, helper, layout::MachineDir, router};
+
+pub fn boot(host: &Host, machine: &MachineDir) -> Result<()> {
+    let _exclusive = machine.lock()?;
+    let record = machine.record()?.context("the machine was deleted")?;
+    if machine.presence().holder()?.is_some() {
+        return Ok(());
+    }
+    let group = host.cgroup().join(machine.name());
+    helper::block_on(async {
+        // What the last boot left would stop the kubelet from making its own groups.
+        cgroups::remove(&group).await?;
+        cgroups::join(&group, Some(&record.machine_type))?;
+        router::attach(host, &record).await.context("cannot connect the machine")
+    })?;
+    // The cgroup namespace is rooted where its maker is, so it comes after the cgroups are joined.
+    unshare(
+        CloneFlags::CLONE_NEWPID
+            | CloneFlags::CLONE_NEWUTS
+            | CloneFlags::CLONE_NEWIPC
+            | CloneFlags::CLONE_NEWCGROUP,
+    )?;
+    cgroups::step_aside(&group)?;
+    nix::unistd::sethostname(&record.instance.owner.machine.name)?;
+    helper::start(host, Helper::Init, Some(machine))?;
+    Ok(())
+}

@@ -1,0 +1,182 @@
+//! A machine's cgroups, in version 1 or 2. They hang from the root of each hierarchy, so that
+//! restarting the manager's own service does not end them.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use stockman_api::MachineType;
+use stockman_disk as disk;
+
+pub const MOUNT_POINT: &str = "/sys/fs/cgroup";
+const NEEDED: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
+/// For the agent and the node's own components, on top of what the machine type gives to pods.
+const OVERHEAD_MIB: u64 = 384;
+
+#[derive(Clone, Debug)]
+pub struct Hierarchy {
+    pub path: PathBuf,
+    /// Version 1's mount options, such as `cpu` and `cpuacct`. `None` for version 2.
+    pub controllers: Option<Vec<String>>,
+}
+
+impl Hierarchy {
+    fn has(&self, controller: &str) -> bool {
+        self.controllers.iter().flatten().any(|name| name == controller)
+    }
+
+    /// The only hierarchy of a host that has no version 1.
+    pub fn is_unified(&self) -> bool {
+        self.controllers.is_none() && self.path == Path::new(MOUNT_POINT)
+    }
+}
+
+pub fn hierarchies() -> io::Result<Vec<Hierarchy>> {
+    let mounts = procfs::process::Process::myself()
+        .and_then(|own| own.mountinfo())
+        .map_err(io::Error::other)?;
+    let mut found: Vec<Hierarchy> = Vec::new();
+    for mount in mounts.into_iter().filter(|mount| mount.mount_point.starts_with(MOUNT_POINT)) {
+        let option = |(name, value): (&String, &Option<String>)| match (name.as_str(), value) {
+            ("name", Some(value)) => Some(format!("name={value}")),
+            ("rw" | "ro" | "seclabel" | "clone_children", _) | (_, Some(_)) => None,
+            _ => Some(name.clone()),
+        };
+        let controllers = match mount.fs_type.as_str() {
+            "cgroup" => Some(mount.super_options.iter().filter_map(option).collect()),
+            "cgroup2" => None,
+            _ => continue,
+        };
+        // A mount can be listed and yet lie hidden under a later one.
+        if mount.mount_point.join("cgroup.procs").exists() {
+            found.retain(|earlier| earlier.path != mount.mount_point);
+            found.push(Hierarchy { path: mount.mount_point, controllers });
+        }
+    }
+    Ok(found)
+}
+
+pub fn check(hierarchies: &[Hierarchy]) -> Result<()> {
+    ensure!(
+        !hierarchies.is_empty(),
+        "no cgroups are mounted; run `mount -t cgroup2 none {MOUNT_POINT}`"
+    );
+    let offered = match hierarchies.iter().find(|hierarchy| hierarchy.is_unified()) {
+        Some(unified) => fs_err::read_to_string(unified.path.join("cgroup.controllers"))?,
+        None => hierarchies
+            .iter()
+            .flat_map(|h| h.controllers.iter().flatten())
+            .map(|c| format!("{c} "))
+            .collect(),
+    };
+    for controller in NEEDED {
+        ensure!(
+            offered.split_whitespace().any(|name| name == controller),
+            "the {controller} cgroup controller is off; mount it, or boot with cgroup_enable={controller}"
+        );
+    }
+    let writable =
+        |h: &Hierarchy| nix::unistd::access(&h.path, nix::unistd::AccessFlags::W_OK).is_ok();
+    ensure!(
+        hierarchies.iter().all(writable),
+        "{MOUNT_POINT} is read-only; in a container, run it privileged"
+    );
+    Ok(())
+}
+
+/// Moves the calling process into `group`.
+pub fn join(group: &Path, size: Option<&MachineType>) -> Result<()> {
+    for hierarchy in hierarchies()? {
+        let mut path = hierarchy.path.clone();
+        for part in group {
+            let parent = path.clone();
+            path.push(part);
+            if hierarchy.is_unified() {
+                delegate(&parent)?;
+            }
+            fs_err::create_dir_all(&path)?;
+            // A version 1 cpuset starts empty, and takes no process like that.
+            for file in ["cpuset.cpus", "cpuset.mems"].iter().filter(|_| hierarchy.has("cpuset")) {
+                if fs_err::read_to_string(path.join(file))?.trim().is_empty() {
+                    fs_err::write(path.join(file), fs_err::read(parent.join(file))?)?;
+                }
+            }
+        }
+        if let Some(machine_type) = size {
+            limit(&hierarchy, &path, machine_type)?;
+        }
+        fs_err::write(path.join("cgroup.procs"), "0")?;
+    }
+    Ok(())
+}
+
+/// A version 2 group that hands out controllers may hold no process itself, so the calling
+/// process moves into a child of `group`.
+pub fn step_aside(group: &Path) -> io::Result<()> {
+    let Some(unified) = hierarchies()?.into_iter().find(Hierarchy::is_unified) else {
+        return Ok(());
+    };
+    let group = unified.path.join(group);
+    fs_err::create_dir(group.join("init"))?;
+    fs_err::write(group.join("init/cgroup.procs"), "0")?;
+    delegate(&group)
+}
+
+/// Lets the children of a version 2 group use the controllers that a kubelet wants.
+fn delegate(group: &Path) -> io::Result<()> {
+    let enabled = fs_err::read_to_string(group.join("cgroup.subtree_control"))?;
+    for controller in fs_err::read_to_string(group.join("cgroup.controllers"))?.split_whitespace() {
+        let wanted = NEEDED.contains(&controller) || ["io", "hugetlb"].contains(&controller);
+        if wanted && !enabled.split_whitespace().any(|name| name == controller) {
+            fs_err::write(group.join("cgroup.subtree_control"), format!("+{controller}"))?;
+        }
+    }
+    Ok(())
+}
+
+fn limit(hierarchy: &Hierarchy, group: &Path, machine_type: &MachineType) -> Result<()> {
+    let bytes = ((u64::from(machine_type.memory_mib) + OVERHEAD_MIB) << 20).to_string();
+    if hierarchy.is_unified() {
+        fs_err::write(group.join("memory.max"), &bytes)?;
+        fs_err::write(
+            group.join("cpu.max"),
+            format!("{} 100000", u64::from(machine_type.cpus) * 100_000),
+        )?;
+    }
+    if hierarchy.has("memory") {
+        fs_err::write(group.join("memory.limit_in_bytes"), &bytes)?;
+    }
+    // A weight and no quota: version 1 refuses to start a pod whose limit is above its machine's.
+    if hierarchy.has("cpu") {
+        fs_err::write(group.join("cpu.shares"), (machine_type.cpus * 1024).to_string())?;
+    }
+    Ok(())
+}
+
+/// Removes `group` and all below it, once their processes have finished ending.
+pub async fn remove(group: &Path) -> io::Result<()> {
+    for hierarchy in hierarchies()? {
+        let mut tries = 0;
+        while let Err(error) = disk::optional(remove_tree(&hierarchy.path.join(group))) {
+            tries += 1;
+            if error.kind() != io::ErrorKind::ResourceBusy || tries > 500 {
+                return Err(error);
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+    Ok(())
+}
+
+fn remove_tree(group: &Path) -> io::Result<()> {
+    for entry in fs_err::read_dir(group)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            disk::optional(remove_tree(&entry.path()))?;
+        }
+    }
+    fs_err::remove_dir(group)
+}

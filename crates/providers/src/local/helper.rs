@@ -1,0 +1,108 @@
+//! Work that changes a process's namespaces, done by a fresh copy of the binary.
+//!
+//! A helper prints one line: `ok`, or why it failed. Those that stay then run on by themselves.
+
+use std::{
+    io::{self, BufRead, BufReader, Write},
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+};
+
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+
+use super::{Host, boot, checks, init, layout::MachineDir, router};
+
+const OK: &str = "ok";
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Helper {
+    Check,
+    Router,
+    Boot,
+    Init,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Job {
+    helper: Helper,
+    host: Host,
+    machine: Option<std::path::PathBuf>,
+}
+
+impl Helper {
+    /// The binary's hidden command that calls [`Helper::main`].
+    pub const COMMAND: &str = "local-helper";
+
+    /// Must be called while the process has only one thread.
+    pub fn main() -> std::process::ExitCode {
+        match serve() {
+            Ok(()) => std::process::ExitCode::SUCCESS,
+            Err(error) => {
+                writeln!(io::stdout(), "{error:#}").ok();
+                std::process::ExitCode::FAILURE
+            }
+        }
+    }
+}
+
+fn serve() -> anyhow::Result<()> {
+    let Job { helper, host, machine } = serde_json::from_reader(io::stdin())?;
+    nix::unistd::setsid().ok();
+    // Whatever the manager was started with, a machine's files are as a fresh system's.
+    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+    let machine = machine.map(MachineDir).context("no machine was named");
+    match helper {
+        Helper::Check => checks::check(&host)?,
+        Helper::Router => router::serve(&host)?,
+        Helper::Boot => boot::boot(&host, &machine?)?,
+        Helper::Init => init::serve(&host, &machine?)?,
+    }
+    report_success();
+    Ok(())
+}
+
+/// The caller may have been killed meanwhile, which is no reason to stop.
+pub fn report_success() {
+    writeln!(io::stdout(), "{OK}").ok();
+}
+
+pub async fn run(host: &Host, helper: Helper, machine: Option<&MachineDir>) -> io::Result<()> {
+    let (host, machine) = (host.clone(), machine.cloned());
+    let mut child =
+        tokio::task::spawn_blocking(move || start(&host, helper, machine.as_ref())).await??;
+    std::thread::spawn(move || child.wait());
+    Ok(())
+}
+
+/// Returns once the helper has reported success.
+pub fn start(
+    host: &Host,
+    helper: Helper,
+    machine: Option<&MachineDir>,
+) -> io::Result<std::process::Child> {
+    let mut command = Command::new(&host.binary);
+    // The last two are for people who read `ps`.
+    command.arg0("stockman").arg(Helper::COMMAND).arg(format!("{helper:?}").to_lowercase());
+    command.arg(machine.map_or(&host.dir, |machine| &machine.0)).env_clear().current_dir("/");
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    let job = Job { helper, host: host.clone(), machine: machine.map(|machine| machine.0.clone()) };
+    child.stdin.take().map_or(Ok(()), |input| serde_json::to_writer(input, &job))?;
+    let mut line = String::new();
+    child.stdout.take().map_or(Ok(0), |output| BufReader::new(output).read_line(&mut line))?;
+    if line.trim_end() == OK {
+        return Ok(child);
+    }
+    let status = child.wait()?;
+    Err(io::Error::other(if line.is_empty() {
+        format!("{helper:?} ended with {status}")
+    } else {
+        line.trim_end().to_owned()
+    }))
+}
+
+/// Runs netlink calls without starting a thread, which would bar later changes of namespace.
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}

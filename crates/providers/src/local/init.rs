@@ -1,0 +1,34 @@
+//! A machine's process 1. It enters the machine's root, keeps the agent running and reaps orphans.
+
+use std::{
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use nix::{sys::wait::wait, unistd::Pid};
+use stockman_node::supervisor::logs;
+
+use super::{Host, helper, layout::MachineDir, root};
+
+pub fn serve(host: &Host, machine: &MachineDir) -> Result<()> {
+    let record = machine.record()?.context("the machine was deleted")?;
+    let console = logs::open(&machine.console())?;
+    let _alive = machine.presence().claim()?.context("the machine runs already")?;
+    root::enter(host, machine, &record).context("cannot prepare the machine's files")?;
+    helper::report_success();
+    loop {
+        let mut agent = Command::new(root::BINARY);
+        agent
+            .arg("agent")
+            .stdin(Stdio::null())
+            .stdout(console.try_clone()?)
+            .stderr(console.try_clone()?);
+        // Were this process to end, every pod would end with it, so a failure is only retried.
+        if let Ok(agent) = agent.spawn() {
+            let agent = Pid::from_raw(agent.id().cast_signed());
+            while wait().is_ok_and(|ended| ended.pid() != Some(agent)) {}
+        }
+        std::thread::sleep(Duration::from_millis(500));
+    }
+}

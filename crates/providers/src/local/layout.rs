@@ -1,0 +1,166 @@
+//! What the local provider keeps on disk, and the names that it takes on the host.
+
+use std::{
+    io,
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+};
+
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+use stockman_api::{
+    Cidr, Fault, FaultKind, Instance, MachineType, Subnet,
+    agent::{USER_DATA_FILE, UserData},
+};
+use stockman_disk as disk;
+use stockman_node::{
+    agent::LOG_DIR,
+    supervisor::{Presence, logs},
+};
+
+/// One home's share of the host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Host {
+    /// The home's id. It is in the name of every link and cgroup, so that homes stay apart.
+    pub id: String,
+    pub dir: PathBuf,
+    /// Holds every subnet. Its last four addresses join the router to the host.
+    pub range: Cidr,
+    /// The `stockman` program.
+    pub binary: PathBuf,
+    /// Files named by checksum, which machines may read.
+    pub preloaded: PathBuf,
+    /// Searched for nft.
+    pub programs: PathBuf,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub site: String,
+    /// Its `power` is never read from here.
+    pub instance: Instance,
+    pub subnet: Cidr,
+    pub machine_type: MachineType,
+}
+
+#[derive(Clone, Debug)]
+pub struct MachineDir(pub PathBuf);
+
+impl Host {
+    fn uplink_address(&self, from_end: u32) -> Ipv4Net {
+        Ipv4Net::new_assert(Ipv4Addr::from_bits(self.range.broadcast().to_bits() - from_end), 30)
+    }
+
+    /// Where machines reach the host.
+    pub fn address(&self) -> Ipv4Net {
+        self.uplink_address(1)
+    }
+
+    pub(super) fn router_address(&self) -> Ipv4Net {
+        self.uplink_address(2)
+    }
+
+    /// Also the name of the host's nft table.
+    pub(super) fn link_name(&self) -> String {
+        format!("stock{}", self.id)
+    }
+
+    pub(super) fn cgroup(&self) -> PathBuf {
+        format!("stockman-{}", self.id).into()
+    }
+
+    pub(super) fn router(&self) -> Presence {
+        Presence(self.dir.join("router.lock"))
+    }
+
+    pub(super) fn machine(&self, instance: &Instance) -> MachineDir {
+        let name = instance.provider_id.rsplit('/').next().unwrap_or_default();
+        MachineDir(self.dir.join("machines").join(name))
+    }
+
+    /// An unreadable record is an error: leaving it out would report its machine as absent.
+    pub(super) fn machines(&self) -> io::Result<Vec<Record>> {
+        let mut records = Vec::new();
+        for entry in
+            disk::optional(fs_err::read_dir(self.dir.join("machines")))?.into_iter().flatten()
+        {
+            records.extend(MachineDir(entry?.path()).record()?);
+        }
+        Ok(records)
+    }
+
+    pub(super) fn check_subnet(&self, subnet: &Subnet, machines: &[Record]) -> Result<(), Fault> {
+        let invalid = |cause: String| {
+            Err(Fault::new(
+                FaultKind::Invalid,
+                format!("subnet {} ({}) {cause}", subnet.name, subnet.cidr),
+            ))
+        };
+        let uplink = Cidr(self.address().trunc());
+        if !self.range.contains(&*subnet.cidr) || subnet.cidr.overlaps(&uplink) {
+            return invalid(format!(
+                "must lie within this home's range {}, and outside {uplink}",
+                self.range
+            ));
+        }
+        match machines.iter().find(|m| m.subnet != subnet.cidr && m.subnet.overlaps(&subnet.cidr)) {
+            Some(other) => {
+                invalid(format!("overlaps {}, which is in use; choose another range", other.subnet))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl MachineDir {
+    pub fn name(&self) -> &Path {
+        self.0.file_name().map_or(&self.0, Path::new)
+    }
+
+    pub fn root(&self) -> PathBuf {
+        self.0.join("root")
+    }
+
+    /// Where an absolute path of the machine is, as the host sees it.
+    pub fn inside(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.root().join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()))
+    }
+
+    pub fn console(&self) -> PathBuf {
+        logs::path(&self.inside(LOG_DIR), "agent")
+    }
+
+    pub fn presence(&self) -> Presence {
+        Presence(self.0.join("running.lock"))
+    }
+
+    pub fn record(&self) -> io::Result<Option<Record>> {
+        disk::read_json(&self.0.join("instance.json"))
+    }
+
+    /// The record comes last, and with it the machine exists.
+    pub fn create(&self, record: &Record, user_data: &UserData) -> io::Result<()> {
+        let write = || {
+            disk::create_dir(&self.0, disk::PRIVATE)?;
+            // Made directly, so that the machine's files are root's and not the home owner's.
+            fs_err::create_dir_all(self.root())?;
+            disk::write_json(&self.inside(USER_DATA_FILE), user_data)?;
+            disk::write_json(&self.0.join("instance.json"), record)
+        };
+        write().inspect_err(|_| drop(disk::remove(&self.0)))
+    }
+
+    /// Keeps boots and deletions apart, across processes. `None` when the machine is gone.
+    pub fn lock(&self) -> io::Result<Option<fs_err::File>> {
+        let Some(folder) = disk::optional(fs_err::File::open(&self.0))? else { return Ok(None) };
+        folder.lock()?;
+        Ok(Some(folder))
+    }
+
+    /// The record goes last, so that an interrupted removal is found and finished.
+    pub fn remove(&self) -> io::Result<()> {
+        disk::remove(&self.root())?;
+        disk::remove(&self.0)
+    }
+}

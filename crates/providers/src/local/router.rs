@@ -1,0 +1,118 @@
+//! The router: a network namespace with a bridge for each subnet, and one link to the host.
+//!
+//! Forwarding is switched on in there alone, and the host's firewall never sees traffic between
+//! machines. An idle process holds the namespace, so nothing is mounted on the host.
+
+use std::{fs::File, io, os::fd::AsRawFd, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use ipnet::Ipv4Net;
+use nix::sched::{CloneFlags, setns, unshare};
+use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth, packet_route::route::RouteType};
+use stockman_api::Cidr;
+use stockman_node::network::{self, Netlink, hardware_address};
+
+use super::{Host, cgroups, helper, layout::Record};
+use crate::{addresses, sim};
+
+const UPLINK: &str = "uplink";
+const HOST_FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
+const MACHINE_SERIES: u8 = 0x4d;
+
+pub fn serve(host: &Host) -> Result<()> {
+    stockman_disk::create_dir(&host.dir, stockman_disk::PRIVATE)?;
+    cgroups::join(&host.cgroup().join("router"), None)?;
+    helper::block_on(connect(host)).context("cannot set up the machines' network")?;
+    let _alive = host.router().claim()?.context("the router runs already")?;
+    helper::report_success();
+    loop {
+        std::thread::park();
+    }
+}
+
+async fn connect(host: &Host) -> Result<()> {
+    let (outside, name) = (Netlink::open()?, host.link_name());
+    outside.remove_link(&name).await?;
+    for (range, _) in outside.routes().await? {
+        if host.range.contains(&range) {
+            bail!(
+                "the host has a route to {range}, inside this home's range {}; remove that route",
+                host.range
+            );
+        }
+    }
+    // Machines get out only if the host's owner has chosen to forward.
+    if fs_err::read_to_string(HOST_FORWARDING)?.trim() == "1" {
+        stockman_disk::write(&host.dir.join("masquerading"), "")?;
+        network::nft(&host.programs, &network::masquerade(&name, host.range))?;
+    }
+
+    let host_namespace = File::open("/proc/self/ns/net")?;
+    unshare(CloneFlags::CLONE_NEWNET)?;
+    let inside = Netlink::open()?;
+    network::enable_routing()?;
+    // Born in here, so that both ends vanish if this process does.
+    inside.add_link(LinkVeth::new(UPLINK, &name).build()).await?;
+    inside
+        .set_link(LinkUnspec::new_with_name(&name).setns_by_fd(host_namespace.as_raw_fd()).build())
+        .await?;
+    outside.configure(&name, host.address()).await?;
+    inside.configure(UPLINK, host.router_address()).await?;
+    outside.add_route(Netlink::route_to(*host.range).gateway(host.router_address().addr())).await?;
+    inside.add_route(Netlink::route_to(Ipv4Net::default()).gateway(host.address().addr())).await?;
+    for nowhere in [host.range, sim::RANGE] {
+        inside.add_route(Netlink::route_to(*nowhere).kind(RouteType::Unreachable)).await?;
+    }
+    Ok(())
+}
+
+/// Moves the calling process into a new network namespace that is plugged into the router.
+pub async fn attach(host: &Host, record: &Record) -> Result<()> {
+    let pid = host.router().holder()?.context("the router is not running")?;
+    let router_namespace = fs_err::File::open(format!("/proc/{pid}/ns/net"))?;
+    setns(&router_namespace, CloneFlags::CLONE_NEWNET)?;
+    let router = Netlink::open()?;
+    let (address, prefix) = (record.instance.address, record.subnet.prefix_len());
+    let gateway = addresses::gateway(record.subnet);
+    let bridge = bridge_name(record.subnet);
+    router
+        .add_link(
+            LinkBridge::new(&bridge).address(hardware_address(MACHINE_SERIES, gateway)).build(),
+        )
+        .await?;
+    let bridge = router.configure(&bridge, Ipv4Net::new(gateway, prefix)?).await?;
+    let port = format!("m{:08x}", address.to_bits());
+    router.remove_link(&port).await?;
+
+    unshare(CloneFlags::CLONE_NEWNET)?;
+    let machine = Netlink::open()?;
+    machine
+        .add_link(
+            LinkVeth::new("eth0", &port).address(hardware_address(MACHINE_SERIES, address)).build(),
+        )
+        .await?;
+    machine
+        .set_link(
+            LinkUnspec::new_with_name(&port).setns_by_fd(router_namespace.as_raw_fd()).build(),
+        )
+        .await?;
+    router.set_link(LinkUnspec::new_with_name(&port).controller(bridge.index).up().build()).await?;
+    machine.set_link(LinkUnspec::new_with_name("lo").up().build()).await?;
+    machine.configure("eth0", Ipv4Net::new(address, prefix)?).await?;
+    machine.add_route(Netlink::route_to(Ipv4Net::default()).gateway(gateway)).await?;
+    Ok(())
+}
+
+fn bridge_name(subnet: Cidr) -> String {
+    format!("s{:08x}-{}", subnet.network().to_bits(), subnet.prefix_len())
+}
+
+pub async fn stop(host: &Host) -> io::Result<()> {
+    host.router().stop(Duration::ZERO).await?;
+    Netlink::open()?.remove_link(&host.link_name()).await?;
+    if host.dir.join("masquerading").exists() {
+        let table = host.link_name();
+        network::nft(&host.programs, &format!("add table ip {table}\ndelete table ip {table}\n"))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! What the command line needs that is not in the store. These routes are not a public interface.
+
+use std::{collections::BTreeMap, io::Write, sync::Arc};
+
+use axum::{
+    Json, Router,
+    body::Body,
+    extract::{Extension, Path, Query, Request, State},
+    middleware::{self, Next},
+    response::Response,
+    routing::{get, post},
+};
+use futures::TryStreamExt;
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+use stockman_api::{
+    Digest, Instance, Role,
+    agent::{LogChunk, LogRequest},
+};
+use stockman_controllers::LoadedImage;
+use stockman_pki::ManagerCredentials;
+
+use crate::{
+    Server, Shared, agents,
+    listen::Peer,
+    refusal::{Refusal, Reply},
+};
+
+pub const INSTANCES: &str = "/internal/instances";
+pub const LOGS: &str = "/internal/logs";
+pub const IMAGES: &str = "/internal/images";
+pub const MAX_IMAGE_BYTES: u64 = 32 << 30;
+
+/// How far a cluster's workers have got with an archive, by Machine.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ImportProgress {
+    pub done: Vec<String>,
+    pub pending: Vec<String>,
+    pub failed: BTreeMap<String, String>,
+}
+
+pub(crate) fn routes() -> Router<Arc<Server>> {
+    Router::new()
+        .route(INSTANCES, get(instances))
+        .route(&format!("{LOGS}/{{namespace}}/{{name}}"), get(logs))
+        .route(&format!("{IMAGES}/{{namespace}}"), post(load_image))
+        .route(
+            &format!("{IMAGES}/{{namespace}}/{{sha256}}"),
+            get(import_progress).delete(withdraw_image),
+        )
+        .route_layer(middleware::from_fn(operators_only))
+}
+
+async fn operators_only(
+    Extension(Peer(holder)): Extension<Peer>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    match holder.and_then(|holder| holder.group).as_deref() {
+        Some(ManagerCredentials::OPERATOR_GROUP) => Ok(next.run(request).await),
+        _ => Err(Refusal::forbidden("this needs an operator's certificate")),
+    }
+}
+
+async fn instances(State(server): Shared) -> Reply<Vec<Instance>> {
+    server.fleet.instances().await.map(Json).map_err(Refusal::unavailable)
+}
+
+async fn logs(
+    State(server): Shared,
+    Path((namespace, name)): Path<(String, String)>,
+    Query(request): Query<LogRequest>,
+) -> Reply<LogChunk> {
+    let (instance, admission) = {
+        let snapshot = &server.fleet.state().snapshot;
+        let find = || {
+            let machine = snapshot.scopes.get(&namespace)?.machines.get(&name)?;
+            let admission = machine.admission()?;
+            Some((
+                snapshot
+                    .inventories
+                    .get(&admission.site)?
+                    .instances
+                    .get(&machine.uid()?)?
+                    .first()?
+                    .clone(),
+                admission,
+            ))
+        };
+        find().ok_or_else(|| Refusal::not_found(format!("machine {name} has no instance")))?
+    };
+    if admission.agent_key.is_some()
+        && let Some(reply) =
+            agents::logs::ask(&server, instance.owner.machine.clone(), request.clone()).await
+    {
+        return reply.map(Json).map_err(Refusal::not_found);
+    }
+    if request.component != "agent" && !admission.simulated {
+        return Err(Refusal::unavailable(format!(
+            "the agent does not answer; see `stockman logs {name} agent`"
+        )));
+    }
+    let (_, provider) = server.fleet.provider(&admission.site).map_err(Refusal::unavailable)?;
+    provider.console(&instance, &request).await.map(Json).map_err(Refusal::unavailable)
+}
+
+fn cluster_uid(server: &Server, namespace: &str) -> Result<String, Refusal> {
+    let uid = server
+        .fleet
+        .state()
+        .snapshot
+        .scopes
+        .get(namespace)
+        .and_then(|scope| scope.cluster()?.uid());
+    uid.ok_or_else(|| Refusal::not_found(format!("namespace {namespace} has no Cluster")))
+}
+
+async fn withdraw_image(
+    State(server): Shared,
+    Path((namespace, sha256)): Path<(String, Digest)>,
+) -> Reply<()> {
+    let uid = cluster_uid(&server, &namespace)?;
+    server.fleet.settings.images.withdraw(&uid, sha256).map_err(Refusal::unavailable)?;
+    server.fleet.assignments.send_replace(());
+    Ok(Json(()))
+}
+
+async fn load_image(
+    State(server): Shared,
+    Path(namespace): Path<String>,
+    body: Body,
+) -> Reply<LoadedImage> {
+    let uid = cluster_uid(&server, &namespace)?;
+    let mut draft = server.fleet.settings.images.draft(&uid).map_err(Refusal::unavailable)?;
+    let (mut chunks, mut size) = (body.into_data_stream(), 0);
+    while let Some(chunk) = chunks.try_next().await.map_err(Refusal::bad_request)? {
+        size += chunk.len() as u64;
+        if size > MAX_IMAGE_BYTES {
+            return Err(Refusal::bad_request(format!(
+                "it is larger than {} GiB",
+                MAX_IMAGE_BYTES >> 30
+            )));
+        }
+        draft.write_all(&chunk).map_err(Refusal::unavailable)?;
+    }
+    let fleet = server.fleet.clone();
+    let added = tokio::task::spawn_blocking(move || fleet.settings.images.add(&uid, draft)).await;
+    let loaded = added.map_err(Refusal::unavailable)?.map_err(Refusal::bad_request)?;
+    server.fleet.assignments.send_replace(());
+    Ok(Json(loaded))
+}
+
+async fn import_progress(
+    State(server): Shared,
+    Path((namespace, sha256)): Path<(String, Digest)>,
+) -> Json<ImportProgress> {
+    let mut progress = ImportProgress::default();
+    let state = server.fleet.state();
+    let Some(scope) = state.snapshot.scopes.get(&namespace) else { return Json(progress) };
+    for (name, machine) in &scope.machines {
+        let real_worker =
+            machine.admission().is_some_and(|a| a.role == Role::Worker && !a.simulated);
+        // One that has not joined yet imports every archive before its kubelet starts.
+        if !real_worker
+            || machine.node_name().is_none()
+            || machine.metadata.deletion_timestamp.is_some()
+        {
+            continue;
+        }
+        match machine.uid().and_then(|uid| scope.agents.get(&uid)?.report.images.get(&sha256)) {
+            None => progress.pending.push(name.clone()),
+            Some(None) => progress.done.push(name.clone()),
+            Some(Some(error)) => drop(progress.failed.insert(name.clone(), error.clone())),
+        }
+    }
+    Json(progress)
+}

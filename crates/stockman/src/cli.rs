@@ -1,0 +1,270 @@
+//! The command line's grammar.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use jiff::SignedDuration;
+use stockman_api::{Cidr, MAX_REPLICAS};
+
+/// A managed Kubernetes service for your own infrastructure.
+#[derive(Parser)]
+#[command(name = "stockman", version, after_help = "Start with: stockman up")]
+pub struct Cli {
+    /// Where all state is kept [default: ~/.local/share/stockman]
+    #[arg(
+        long,
+        global = true,
+        env = "STOCKMAN_HOME",
+        value_name = "DIR",
+        help_heading = "Folders"
+    )]
+    pub home: Option<PathBuf>,
+    /// Where downloads are kept, for all of your homes [default: ~/.cache/stockman]
+    #[arg(
+        long,
+        global = true,
+        env = "STOCKMAN_CACHE",
+        value_name = "DIR",
+        help_heading = "Folders"
+    )]
+    pub cache: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start the manager and a cluster, and wait until it is ready. Safe to repeat
+    Up(Up),
+    /// Run the manager in the foreground
+    Serve(Serve),
+    /// Stop the manager and its store. Clusters keep running
+    Stop,
+    /// Delete every cluster, then stop and remove everything
+    Down(Confirm),
+    /// Show the manager, its clusters and their pools
+    Status(Status),
+    /// Create or update objects from files
+    Apply(Apply),
+    /// List or print objects
+    Get(Get),
+    /// Resize a pool or a machine set
+    #[command(after_help = "Example: stockman scale nodepool/workers --replicas 4")]
+    Scale(Scale),
+    /// Delete objects. Nodes are drained first, unless their cluster goes too
+    Delete(Delete),
+    /// Print a cluster's kubeconfig, or the store's
+    Kubeconfig(Kubeconfig),
+    /// Print the log of one of a machine's components
+    #[command(after_help = "Example: stockman logs workers-7f2kq kubelet --follow")]
+    Logs(Logs),
+    /// Container images
+    #[command(subcommand)]
+    Image(Image),
+    /// The programs that Stockman runs
+    #[command(subcommand)]
+    Artifacts(Artifacts),
+    /// Run on a machine, and keep its components running
+    #[command(hide = true)]
+    Agent,
+    /// The part of `up` that needs root
+    #[command(hide = true)]
+    Launch(NewHome),
+}
+
+/// Settled when a home is first used.
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "For a new home")]
+pub struct NewHome {
+    /// The manager's port [default: a free one]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    pub port: Option<u16>,
+    /// The addresses of local machines, a /16 to a /22 [default: a free /20]
+    #[arg(long, value_name = "CIDR")]
+    pub network: Option<Cidr>,
+}
+
+#[derive(Args)]
+pub struct Up {
+    /// Apply this file, folder or `-`. Without it, a home with no cluster gets one named demo
+    #[arg(short = 'f', long = "filename", value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Create no cluster
+    #[arg(long, conflicts_with = "files")]
+    pub empty: bool,
+    #[command(flatten)]
+    pub patience: Patience,
+    #[command(flatten)]
+    pub new_home: NewHome,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// Use this existing cluster as the store
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    pub detached: bool,
+    #[command(flatten)]
+    pub new_home: NewHome,
+}
+
+#[derive(Args)]
+pub struct Confirm {
+    /// Do not ask first
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Patience {
+    /// How long to wait. The work itself goes on after that
+    #[arg(long, default_value = "10m", value_name = "DURATION")]
+    pub timeout: SignedDuration,
+}
+
+#[derive(Args)]
+pub struct Namespace {
+    /// Needed only where a name is not unique
+    #[arg(short = 'n', long = "namespace", id = "namespace")]
+    pub name: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Status {
+    #[arg(short, long)]
+    pub output: Option<Data>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Data {
+    Json,
+    Yaml,
+}
+
+#[derive(Args)]
+pub struct Apply {
+    /// A YAML or JSON file, a folder of them, or `-`
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
+    /// Wait until the objects are ready
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub namespace: Namespace,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Args)]
+pub struct Selection {
+    /// `KIND`, `KIND NAME...` or `KIND/NAME...`
+    #[arg(value_name = "KIND[/NAME]", required_unless_present = "files", conflicts_with = "files")]
+    pub words: Vec<String>,
+    /// The objects in this file, folder or `-`
+    #[arg(short = 'f', long = "filename", value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
+
+#[derive(Args)]
+pub struct Get {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Only objects with these labels, such as stockman.dev/pool=workers
+    #[arg(short = 'l', long)]
+    pub selector: Option<String>,
+    #[arg(short, long)]
+    pub output: Option<Output>,
+    /// This is the default, and is accepted out of habit
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    pub all_namespaces: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Output {
+    Json,
+    Yaml,
+    Wide,
+    Name,
+}
+
+#[derive(Args)]
+pub struct Scale {
+    #[command(flatten)]
+    pub selection: Selection,
+    #[arg(long, allow_negative_numbers = true, value_parser = clap::value_parser!(u32).range(0..=i64::from(MAX_REPLICAS)))]
+    pub replicas: u32,
+    /// Wait until the new size is reached
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Args)]
+pub struct Delete {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Wait until the objects are gone
+    #[arg(long, default_value_t = true, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub wait: bool,
+    #[command(flatten)]
+    pub confirm: Confirm,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Args)]
+pub struct Kubeconfig {
+    /// The cluster
+    #[arg(required_unless_present = "admin")]
+    pub name: Option<String>,
+    /// The store's kubeconfig, with which kubectl manages clusters and pools
+    #[arg(long, conflicts_with = "name")]
+    pub admin: bool,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    pub machine: String,
+    /// Also containerd, kubelet, kube-proxy, etcd, kube-apiserver, kube-controller-manager or kube-scheduler
+    #[arg(default_value = "agent")]
+    pub component: String,
+    /// Keep printing as the log grows
+    #[arg(short, long)]
+    pub follow: bool,
+    /// How many of the last lines to print
+    #[arg(long, default_value_t = 200, value_name = "LINES")]
+    pub tail: usize,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
+
+#[derive(Subcommand)]
+pub enum Image {
+    /// Put an archive's images on every node of a cluster, now and later
+    Load(ImageLoad),
+}
+
+#[derive(Args)]
+pub struct ImageLoad {
+    /// An OCI archive, or the output of `docker save`
+    pub archive: PathBuf,
+    /// Needed only where there are several
+    #[arg(long)]
+    pub cluster: Option<String>,
+    #[command(flatten)]
+    pub namespace: Namespace,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Subcommand)]
+pub enum Artifacts {
+    /// Download and verify every program in the catalogue. After this, nothing needs a network
+    Fetch,
+}

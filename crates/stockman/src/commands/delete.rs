@@ -1,0 +1,88 @@
+//! `delete`.
+
+use std::io::IsTerminal;
+
+use anyhow::{Result, bail};
+use kube::api::DeleteParams;
+use serde_json::json;
+use stockman_api::{Kind, Object, ObjectKey, Role};
+use stockman_controllers::store_api;
+
+use super::confirm;
+use crate::{
+    cli::Delete,
+    home::Home,
+    say,
+    session::Session,
+    target,
+    wait::{self, Goal},
+};
+
+pub async fn delete(home: &Home, args: Delete) -> Result<()> {
+    let session = Session::open(home).await?;
+    let mut keys = target::named(&session, &args.selection).await?;
+    // Clusters first, so that their pools are not drained for nothing.
+    keys.sort_by_key(|key| key.kind != Kind::Cluster);
+    let clusters: Vec<&ObjectKey> = keys.iter().filter(|key| key.kind == Kind::Cluster).collect();
+    for key in
+        keys.iter().filter(|key| clusters.iter().all(|cluster| cluster.namespace != key.namespace))
+    {
+        refuse_if_it_would_hang(&session, key, &clusters).await?;
+    }
+    if !clusters.is_empty() && !args.confirm.yes && std::io::stdin().is_terminal() {
+        let names: Vec<String> = clusters.iter().map(ToString::to_string).collect();
+        eprintln!("This destroys {}, with all machines and data.", names.join(" and "));
+        confirm()?;
+    }
+    request(&session, &keys).await?;
+    if args.wait {
+        wait::until(home, &session, Goal::Gone, &keys, args.patience).await?;
+    }
+    Ok(keys.iter().try_for_each(|key| say!("{key} deleted"))?)
+}
+
+/// The manager would hold these back for good, and a deletion cannot be taken back.
+async fn refuse_if_it_would_hang(
+    session: &Session,
+    key: &ObjectKey,
+    going: &[&ObjectKey],
+) -> Result<()> {
+    let Some(stored) = target::read(session, key).await? else { return Ok(()) };
+    match key.kind.parse(&json!(stored))? {
+        Object::Machine(machine)
+            if machine
+                .admission()
+                .is_some_and(|a| a.role == Role::ControlPlane && a.agent_key.is_some()) =>
+        {
+            bail!(
+                "{key} holds the only copy of its cluster's data; delete the cluster to be rid of it"
+            )
+        }
+        Object::Site(_) => {
+            for cluster in session.list::<stockman_api::Cluster>().await? {
+                let hosted = cluster
+                    .foundation()
+                    .is_some_and(|foundation| foundation.control_plane_site == key.name);
+                let (on_site, user) = (cluster.spec.site == key.name, Object::from(cluster).key());
+                if (hosted || on_site) && !going.contains(&&user) {
+                    bail!("{key} is in use by {user}; delete that first");
+                }
+            }
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+pub async fn request(session: &Session, keys: &[ObjectKey]) -> Result<()> {
+    for key in keys {
+        match store_api(&session.store, key.kind, &key.namespace)
+            .delete(&key.name, &DeleteParams::background())
+            .await
+        {
+            Err(kube::Error::Api(status)) if status.is_not_found() => {}
+            result => drop(result?),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,122 @@
+//! `down`: deletes the clusters, and only then the store that knows of their machines.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use jiff::SignedDuration;
+use kube::{Resource, ResourceExt};
+use stockman_api::{Cluster, Instance, Machine, MachineSet, NodePool, Object, Placement, Site};
+use stockman_providers::local::Local;
+use stockman_server::operator::INSTANCES;
+
+use super::{confirm, delete, stop};
+use crate::{
+    cli::{Confirm, Patience},
+    home::{Home, StoreSettings},
+    manager::launch,
+    say,
+    session::Session,
+    sudo,
+};
+
+const PATIENCE: Patience = Patience { timeout: SignedDuration::from_mins(10) };
+
+pub async fn down(home: &Home, args: Confirm) -> Result<()> {
+    let Some(settings) = home.settings()? else {
+        return Ok(say!("There is nothing in {}.", home.dir().display())?);
+    };
+    if !sudo::is_root() {
+        let args: Vec<String> =
+            ["down"].into_iter().chain(args.yes.then_some("--yes")).map(String::from).collect();
+        return sudo::run(home, "removing machines", &args);
+    }
+    let was_running = home.manager().holder()?.is_some();
+    launch::start(home, &settings).await?;
+    let session = Session::open(home).await?;
+    if let Err(declined) =
+        announce(home, &session).await.and_then(|()| if args.yes { Ok(()) } else { confirm() })
+    {
+        if !was_running {
+            stop::halt(home).await?;
+        }
+        return Err(declined);
+    }
+
+    empty(home, &session)
+        .await
+        .context("the store is kept, so `stockman down` can be run again")?;
+    if let StoreSettings::Kubeconfig(_) = settings.store {
+        // The cluster lives on, and another home may then use it.
+        stockman_controllers::store::close(&session.store).await?;
+        delete_all::<Site>(home, &session, |_| true).await?;
+    }
+    stop::halt(home).await?;
+    Local::new(home.host(&settings)).dismantle().await?;
+    home.remove()?;
+    Ok(say!("Everything is down. Downloads stay in {}.", home.cache.root().display())?)
+}
+
+async fn instances(session: &Session) -> Result<Vec<Instance>> {
+    session.operator().await?.get(INSTANCES, &()).await
+}
+
+async fn announce(home: &Home, session: &Session) -> Result<()> {
+    let instances = instances(session).await?;
+    say!("This destroys, with all of their data:")?;
+    for cluster in session.list::<Cluster>().await? {
+        let machines = instances.iter().map(|instance| &instance.owner.machine);
+        let names: Vec<&str> = machines
+            .filter(|m| Some(&m.namespace) == cluster.metadata.namespace.as_ref())
+            .map(|m| &*m.name)
+            .collect();
+        let more =
+            if names.len() > 8 { format!(" and {} more", names.len() - 8) } else { String::new() };
+        let machines = if names.is_empty() {
+            "none".to_owned()
+        } else {
+            names[..names.len().min(8)].join(", ")
+        };
+        say!("  cluster {} and its machines: {machines}{more}", cluster.name_any())?;
+    }
+    Ok(say!("  the manager's state in {}", home.dir().display())?)
+}
+
+async fn empty(home: &Home, session: &Session) -> Result<()> {
+    delete_all::<Cluster>(home, session, |_| true).await?;
+    // What is left belongs to no cluster.
+    delete_all::<NodePool>(home, session, |_| true).await?;
+    delete_all::<MachineSet>(home, session, |set| {
+        Placement::parse(&set.spec.template.spec.provider_spec).is_some()
+    })
+    .await?;
+    delete_all::<Machine>(home, session, |machine| machine.admission().is_some()).await?;
+    let started = Instant::now();
+    while let Some(left) = instances(session).await?.first() {
+        ensure!(
+            started.elapsed() < Duration::from_secs(60),
+            "instance {} still exists",
+            left.provider_id
+        );
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+    Ok(())
+}
+
+async fn delete_all<K>(home: &Home, session: &Session, chosen: impl Fn(&K) -> bool) -> Result<()>
+where
+    K: Resource<DynamicType = ()>
+        + Clone
+        + serde::de::DeserializeOwned
+        + std::fmt::Debug
+        + Into<Object>,
+{
+    let keys: Vec<_> = session
+        .list::<K>()
+        .await?
+        .into_iter()
+        .filter(chosen)
+        .map(|object| object.into().key())
+        .collect();
+    delete::request(session, &keys).await?;
+    crate::wait::until(home, session, crate::wait::Goal::Gone, &keys, PATIENCE).await
+}

@@ -1,0 +1,69 @@
+//! `image load`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use kube::ResourceExt;
+use stockman_api::{Cluster, Kind};
+use stockman_controllers::LoadedImage;
+use stockman_server::operator::{IMAGES, ImportProgress, MAX_IMAGE_BYTES};
+
+use crate::{cli::ImageLoad, home::Home, progress::Board, say, session::Session, target};
+
+pub async fn load(home: &Home, args: ImageLoad) -> Result<()> {
+    let file = args.archive.display().to_string();
+    let archive = fs_err::File::open(&args.archive)?;
+    ensure!(
+        archive.metadata()?.len() <= MAX_IMAGE_BYTES,
+        "{file}: it is larger than {} GiB",
+        MAX_IMAGE_BYTES >> 30
+    );
+    stockman_artifacts::image_names(&args.archive).with_context(|| file.clone())?;
+    let session = Session::open(home).await?;
+    let path = format!("{IMAGES}/{}", namespace(&session, &args).await?);
+    let (operator, mut board, started) = (session.operator().await?, Board::new(), Instant::now());
+
+    board.show(&file, "uploading");
+    let archive = tokio::fs::File::from_std(archive.into());
+    let loaded: LoadedImage =
+        operator.upload(&path, archive).await.with_context(|| file.clone())?;
+    let nodes = loop {
+        let progress: ImportProgress =
+            operator.get(&format!("{path}/{}", loaded.archive.sha256), &()).await?;
+        if let Some((node, error)) = progress.failed.first_key_value() {
+            operator.delete(&format!("{path}/{}", loaded.archive.sha256)).await?;
+            bail!("{file}: {node} cannot import it, so it was withdrawn: {error}");
+        }
+        let Some(next) = progress.pending.first() else { break progress.done.len() };
+        ensure!(
+            started.elapsed() < args.patience.timeout.unsigned_abs(),
+            "{next} has not imported {file} yet, and will when it can"
+        );
+        board.show(&file, &format!("importing on {}", progress.pending.join(", ")));
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    };
+    drop(board);
+    Ok(loaded
+        .names
+        .iter()
+        .try_for_each(|name| say!("{name} loaded on {nodes} nodes; new nodes get it too"))?)
+}
+
+async fn namespace(session: &Session, args: &ImageLoad) -> Result<String> {
+    let namespace = args.namespace.name.as_deref();
+    if let Some(name) = &args.cluster {
+        return Ok(target::find(session, Kind::Cluster, name, namespace).await?.namespace);
+    }
+    let mut clusters: Vec<Cluster> = session.list().await?;
+    clusters.retain(|cluster| {
+        namespace.is_none() || cluster.metadata.namespace.as_deref() == namespace
+    });
+    match &clusters[..] {
+        [only] => Ok(only.namespace().unwrap_or_default()),
+        [] => bail!("there is no cluster to load it into; create one with `stockman up`"),
+        several => bail!(
+            "pick a cluster with --cluster: {}",
+            several.iter().map(ResourceExt::name_any).collect::<Vec<_>>().join(", ")
+        ),
+    }
+}

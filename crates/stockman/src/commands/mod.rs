@@ -1,0 +1,67 @@
+//! One module for each command.
+
+mod apply;
+mod artifacts;
+mod delete;
+mod down;
+mod get;
+mod image;
+mod kubeconfig;
+mod logs;
+mod scale;
+mod status;
+mod stop;
+mod up;
+
+use std::io::{self, Write};
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use crate::{
+    cli::{Artifacts, Cli, Command, Data, Image},
+    home::Home,
+    manager, say,
+};
+
+pub async fn run(cli: Cli) -> Result<()> {
+    let home = || Home::locate(cli.home, cli.cache);
+    match cli.command {
+        Command::Agent => match stockman_node::agent::run().await? {},
+        Command::Launch(asked) => manager::launch::launch(&home()?, &asked).await,
+        Command::Serve(args) => manager::serve(&home()?, args).await,
+        Command::Up(args) => up::up(&home()?, args).await,
+        Command::Stop => stop::stop(&home()?).await,
+        Command::Down(args) => down::down(&home()?, args).await,
+        Command::Status(args) => status::status(&home()?, args).await,
+        Command::Apply(args) => apply::apply(&home()?, args).await,
+        Command::Get(args) => get::get(&home()?, args).await,
+        Command::Scale(args) => scale::scale(&home()?, args).await,
+        Command::Delete(args) => delete::delete(&home()?, args).await,
+        Command::Kubeconfig(args) => kubeconfig::kubeconfig(&home()?, args).await,
+        Command::Logs(args) => logs::logs(&home()?, args).await,
+        Command::Image(Image::Load(args)) => image::load(&home()?, args).await,
+        Command::Artifacts(Artifacts::Fetch) => artifacts::fetch(&home()?).await,
+    }
+}
+
+fn print_data(value: &Value, format: Data) -> Result<()> {
+    let text = match format {
+        Data::Json => serde_json::to_string_pretty(value)?,
+        Data::Yaml => serde_saphyr::to_string(value)?,
+    };
+    Ok(say!("{}", text.trim_end())?)
+}
+
+/// Only the whole word counts, since what follows cannot be undone.
+fn confirm() -> Result<()> {
+    eprint!("Type yes to go on: ");
+    io::stderr().flush()?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    ensure!(
+        answer.trim().eq_ignore_ascii_case("yes"),
+        "nothing was deleted; answer yes, or pass --yes"
+    );
+    Ok(())
+}

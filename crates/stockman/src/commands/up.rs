@@ -1,0 +1,141 @@
+//! `up`: from nothing, or from wherever the last try ended, to ready clusters.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use kube::ResourceExt;
+use stockman_api::{Cidr, Cluster, Kind, NodePool, Object, ObjectKey};
+use stockman_artifacts::Catalogue;
+use stockman_disk as disk;
+
+use crate::{
+    cli::{NewHome, Up},
+    home::{Home, HomeSettings},
+    manager::{launch, sites},
+    manifests::Manifests,
+    progress, say,
+    session::Session,
+    sudo,
+    wait::{self, Goal},
+};
+
+pub async fn up(home: &Home, args: Up) -> Result<()> {
+    let catalogue = home.catalogue()?;
+    let wants_demo = args.files.is_empty() && !args.empty;
+    let mut manifests = if wants_demo { Manifests::demo()? } else { Manifests::read(&args.files)? };
+    let settings = match home.settings()? {
+        Some(settings) => settings,
+        None => rehearse(home, &catalogue, &args.new_home, &mut manifests).await?,
+    };
+    settings.ensure_matches(&args.new_home)?;
+    start_manager(home, &catalogue, &settings).await?;
+
+    let session = Session::open(home).await?;
+    let stored: Vec<Cluster> = session.list().await?;
+    // Applying the demo again would undo a resize.
+    if wants_demo && !stored.is_empty() {
+        manifests = Manifests::none();
+    }
+    manifests.place(None, &stored)?;
+    for release in manifests.check(session.list().await?, &stored, &catalogue.releases())? {
+        progress::fetch(home, &catalogue, release).await?;
+    }
+    manifests.send(&session.store).await?;
+
+    let touched: BTreeSet<String> = manifests.keys().into_iter().map(|key| key.namespace).collect();
+    let clusters = session.list::<Cluster>().await?.into_iter().map(Object::from);
+    let pools = session.list::<NodePool>().await?.into_iter().map(Object::from);
+    let live = clusters.chain(pools).filter(|object| object.meta().deletion_timestamp.is_none());
+    let mut keys: Vec<ObjectKey> = live.map(|object| object.key()).collect();
+    let inhabited: Vec<String> = keys
+        .iter()
+        .filter(|key| key.kind == Kind::Cluster)
+        .map(|key| key.namespace.clone())
+        .collect();
+    keys.retain(|key| {
+        inhabited.contains(&key.namespace)
+            && (touched.is_empty() || touched.contains(&key.namespace))
+    });
+    wait::until(home, &session, Goal::Ready, &keys, args.patience).await?;
+    summarise(home, &session, &keys).await
+}
+
+/// For a new home, all that can be found wrong or can fail to download does so before it is made.
+async fn rehearse(
+    home: &Home,
+    catalogue: &Catalogue,
+    asked: &NewHome,
+    manifests: &mut Manifests,
+) -> Result<HomeSettings> {
+    manifests.place(None, &[])?;
+    let networks = manifests.clusters().map(|cluster| &cluster.spec.network);
+    let in_use: Vec<Cidr> = networks
+        .flat_map(|network| network.pods.iter().chain(&network.services))
+        .copied()
+        .collect();
+    let draft = HomeSettings::draft(asked, None, &in_use).await?;
+    for release in manifests.check(sites::first(&draft), &[], &catalogue.releases())? {
+        progress::fetch(home, catalogue, release).await?;
+    }
+    Ok(draft)
+}
+
+async fn start_manager(home: &Home, catalogue: &Catalogue, settings: &HomeSettings) -> Result<()> {
+    if home.manager().holder()?.is_some() {
+        return launch::start(home, settings).await;
+    }
+    let asked = NewHome { port: Some(settings.port), network: Some(settings.network) };
+    if sudo::is_root() {
+        return launch::launch(home, &asked).await;
+    }
+    // As the user: the download then uses their proxy settings, and the folders are theirs.
+    progress::fetch(home, catalogue, Catalogue::STORE_RELEASE).await?;
+    disk::create_dir(home.dir(), disk::PRIVATE)?;
+    let args = [
+        "launch".to_owned(),
+        format!("--port={}", settings.port),
+        format!("--network={}", settings.network),
+    ];
+    sudo::run(home, "running real nodes", &args)
+}
+
+async fn summarise(home: &Home, session: &Session, keys: &[ObjectKey]) -> Result<()> {
+    let mut clusters: Vec<Cluster> = session.list().await?;
+    clusters.retain(|cluster| {
+        keys.iter().any(|key| Some(&key.namespace) == cluster.metadata.namespace.as_ref())
+    });
+    for cluster in &clusters {
+        let status = cluster.status.clone().unwrap_or_default();
+        let version =
+            status.foundation.map(|foundation| foundation.version.to_string()).unwrap_or_default();
+        let (name, endpoint) = (cluster.name_any(), status.endpoint.unwrap_or_default());
+        say!(
+            "Cluster {name} is up: Kubernetes {version} at {endpoint}, {} of {} nodes Ready.",
+            status.ready_nodes,
+            status.nodes
+        )?;
+    }
+    let Some(name) = clusters.first().map(ResourceExt::name_any) else {
+        return Ok(say!("The manager is up at {}.", session.settings.url())?);
+    };
+    let on_path = |program: &str| {
+        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+            .any(|dir| dir.join(program).exists())
+    };
+    let spell = |program: &str, path: std::path::PathBuf| match on_path(program) {
+        true => Ok(program.to_owned()),
+        false => shlex::try_quote(&path.to_string_lossy()).map(String::from),
+    };
+    let mut stockman = spell("stockman", std::env::current_exe()?)?;
+    if Home::locate(std::env::var_os("STOCKMAN_HOME").map(Into::into), None)
+        .is_ok_and(|usual| usual.dir() != home.dir())
+    {
+        stockman =
+            format!("{stockman} --home {}", shlex::try_quote(&home.dir().to_string_lossy())?);
+    }
+    say!("\n  {stockman} kubeconfig {name} > {name}.conf")?;
+    Ok(say!(
+        "  {} --kubeconfig {name}.conf get nodes",
+        spell("kubectl", home.programs().join("kubectl"))?
+    )?)
+}

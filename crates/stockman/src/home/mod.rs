@@ -1,0 +1,143 @@
+//! A home: the folder that holds all of one manager's state.
+
+mod settings;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use stockman_artifacts::{Cache, Catalogue, Distribution};
+use stockman_disk as disk;
+use stockman_node::supervisor::Presence;
+use stockman_providers::local::Host;
+
+pub use settings::{HomeSettings, StoreSettings, ensure_free};
+
+const SETTINGS: &str = "home.json";
+/// All that Stockman puts in a home, in the order of removal. Nothing else there is ever touched.
+const ENTRIES: [&str; 9] = [
+    "store",
+    "local",
+    "sim",
+    "images",
+    "programs",
+    "logs",
+    "manager-ca.crt",
+    "manager.lock",
+    SETTINGS,
+];
+
+#[derive(Clone)]
+pub struct Home {
+    dir: PathBuf,
+    pub cache: Cache,
+}
+
+fn folder(given: Option<PathBuf>, variable: &str, default: &str) -> Result<PathBuf> {
+    let base = || {
+        let chosen =
+            std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+        chosen.or_else(|| Some(std::env::home_dir()?.join(default)))
+    };
+    let path = given
+        .or_else(|| Some(base()?.join("stockman")))
+        .context("HOME is not set; pass --home and --cache")?;
+    // Processes are recognised by their paths, so one folder must always be spelled one way.
+    let path = std::path::absolute(path)?;
+    let existing = path.ancestors().find(|folder| folder.exists()).unwrap_or(&path);
+    let resolved = fs_err::canonicalize(existing)?.join(path.strip_prefix(existing)?);
+    ensure!(existing.is_dir(), "{} is not a folder; name one", existing.display());
+    ensure!(
+        resolved.to_str().is_some(),
+        "{} is not UTF-8; name another folder",
+        resolved.display()
+    );
+    Ok(resolved.components().collect())
+}
+
+impl Home {
+    pub fn locate(home: Option<PathBuf>, cache: Option<PathBuf>) -> Result<Self> {
+        Ok(Self {
+            dir: folder(home, "XDG_DATA_HOME", ".local/share")?,
+            cache: Cache::new(folder(cache, "XDG_CACHE_HOME", ".cache")?),
+        })
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn path(&self, entry: &str) -> PathBuf {
+        self.dir.join(entry)
+    }
+
+    pub fn manager(&self) -> Presence {
+        Presence(self.path("manager.lock"))
+    }
+
+    pub fn manager_log(&self) -> PathBuf {
+        self.path("logs/manager.log")
+    }
+
+    pub fn ca_file(&self) -> PathBuf {
+        self.path("manager-ca.crt")
+    }
+
+    pub fn programs(&self) -> PathBuf {
+        self.path("programs/bin")
+    }
+
+    pub fn catalogue_file(&self) -> PathBuf {
+        self.path("catalogue.yaml")
+    }
+
+    pub fn catalogue(&self) -> Result<Catalogue> {
+        Ok(Catalogue::load(&self.catalogue_file(), Distribution::of_host())?)
+    }
+
+    pub fn admin_kubeconfig(&self, settings: &HomeSettings) -> PathBuf {
+        match &settings.store {
+            StoreSettings::Embedded(_) => self.path("store/admin.conf"),
+            StoreSettings::Kubeconfig(path) => path.clone(),
+        }
+    }
+
+    pub fn host(&self, settings: &HomeSettings) -> Host {
+        Host {
+            id: settings.id.clone(),
+            dir: self.path("local"),
+            range: settings.network,
+            binary: self.path("programs/stockman"),
+            preloaded: self.cache.files_dir(),
+            programs: self.programs(),
+        }
+    }
+
+    /// `None` for a home that has not been used yet.
+    pub fn settings(&self) -> Result<Option<HomeSettings>> {
+        HomeSettings::read(&self.path(SETTINGS))
+    }
+
+    /// The home's settings: `draft`, unless another process made the home first.
+    pub fn create(&self, draft: HomeSettings) -> Result<HomeSettings> {
+        disk::create_dir(&self.dir, disk::PRIVATE)?;
+        let folder = fs_err::File::open(&self.dir)?;
+        folder.lock()?;
+        if let Some(settings) = self.settings()? {
+            return Ok(settings);
+        }
+        for entry in ENTRIES {
+            let path = self.path(entry);
+            ensure!(
+                !path.exists(),
+                "{} is in the way, and is not Stockman's; choose another --home",
+                path.display()
+            );
+        }
+        disk::write_json(&self.path(SETTINGS), &draft)?;
+        Ok(draft)
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        Ok(ENTRIES.iter().try_for_each(|entry| disk::remove(&self.path(entry)))?)
+    }
+}

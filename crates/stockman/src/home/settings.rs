@@ -1,0 +1,150 @@
+//! What is settled when a home is first used: its id, addresses, ports and kind of store.
+
+use std::{
+    net::{Ipv4Addr, TcpListener},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stockman_api::{Cidr, Digest};
+use stockman_node::{components::control_plane::Ports, network::Netlink};
+
+use crate::cli::NewHome;
+
+/// The version of all that Stockman keeps in a home.
+const FORMAT: u64 = 1;
+/// Below the ports that Linux hands to outgoing connections, which would take them at random.
+const PORTS: std::ops::Range<u16> = 20_000..30_000;
+/// Clear of the ranges that Docker and Kubernetes distributions take by default.
+const NETWORKS: [Ipv4Net; 2] = [
+    Ipv4Net::new_assert(Ipv4Addr::new(10, 184, 0, 0), 13),
+    Ipv4Net::new_assert(Ipv4Addr::new(172, 24, 0, 0), 14),
+];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HomeSettings {
+    format: u64,
+    pub id: String,
+    pub network: Cidr,
+    pub port: u16,
+    pub store: StoreSettings,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum StoreSettings {
+    Embedded(Ports),
+    Kubeconfig(PathBuf),
+}
+
+pub fn ensure_free(port: u16, fix: &str) -> Result<()> {
+    match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
+        Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {
+            bail!(
+                "port {port} is taken; stop the program that `ss -ltnp sport = :{port}` shows, or {fix}"
+            )
+        }
+        _ => Ok(()),
+    }
+}
+
+impl HomeSettings {
+    pub fn read(path: &Path) -> Result<Option<Self>> {
+        let Some(stored) = stockman_disk::read_json::<Value>(path)? else { return Ok(None) };
+        let format = stored["format"].as_u64().unwrap_or_default();
+        ensure!(
+            format <= FORMAT,
+            "this home has format {format}, and this stockman reads format {FORMAT}; use a newer stockman"
+        );
+        serde_json::from_value(stored)
+            .map(Some)
+            .with_context(|| format!("{} is damaged", path.display()))
+    }
+
+    /// Settings for a new home. Its network avoids the host's routes and `in_use`.
+    pub async fn draft(
+        asked: &NewHome,
+        kubeconfig: Option<PathBuf>,
+        in_use: &[Cidr],
+    ) -> Result<Self> {
+        let id = uuid::Uuid::new_v4().simple().to_string()[..8].to_owned();
+        if let Some(port) = asked.port {
+            ensure_free(port, "choose another --port")?;
+        }
+        let candidates = std::iter::repeat_with(|| {
+            PORTS.start + uuid::Uuid::new_v4().as_u128() as u16 % PORTS.len() as u16
+        });
+        // The listeners are held so that no port is picked twice.
+        let free = candidates.take(1000).filter(|port| Some(*port) != asked.port);
+        let held: Vec<_> = free
+            .filter_map(|port| Some((port, TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok()?)))
+            .take(4)
+            .collect();
+        let [(port, _), (api, _), (etcd, _), (etcd_peer, _)] = held[..] else {
+            bail!("no port on 127.0.0.1 can be opened; is the loopback link up?");
+        };
+        let store = kubeconfig.map_or(
+            StoreSettings::Embedded(Ports { api, etcd, etcd_peer }),
+            StoreSettings::Kubeconfig,
+        );
+        let network = choose_network(asked.network, &id, in_use).await?;
+        Ok(Self { format: FORMAT, id, network, port: asked.port.unwrap_or(port), store })
+    }
+
+    /// Machines know the manager by these, so they cannot change under them.
+    pub fn ensure_matches(&self, asked: &NewHome) -> Result<()> {
+        let fix = "leave the flag out, or use another --home";
+        ensure!(
+            asked.port.is_none_or(|port| port == self.port),
+            "this home's port is {}; {fix}",
+            self.port
+        );
+        ensure!(
+            asked.network.is_none_or(|range| range == self.network),
+            "this home's network is {}; {fix}",
+            self.network
+        );
+        Ok(())
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
+    }
+}
+
+async fn choose_network(asked: Option<Cidr>, id: &str, in_use: &[Cidr]) -> Result<Cidr> {
+    let routes = Netlink::open()?.routes().await?;
+    // A VPN's two half-defaults cover everything, and claim nothing in particular.
+    let routed: Vec<Cidr> = routes
+        .into_iter()
+        .filter(|(range, _)| range.prefix_len() >= 8)
+        .map(|(range, _)| Cidr(range))
+        .collect();
+    if let Some(asked) = asked {
+        let fits = (16..=22).contains(&asked.prefix_len()) && asked.trunc() == *asked;
+        ensure!(
+            fits,
+            "--network {asked} is not the start of a /16 to a /22; write one like 10.184.0.0/20"
+        );
+        if let Some(route) = routed.iter().find(|route| route.overlaps(&asked)) {
+            bail!(
+                "--network {asked} overlaps the host's route to {route}; choose a range outside it"
+            );
+        }
+        return Ok(asked);
+    }
+    let free_in = |area: &Ipv4Net| {
+        let ranges = area.subnets(20).ok()?.map(Cidr);
+        // At random, since a home that is stopped has no route to warn others off its range.
+        let free =
+            ranges.filter(|range| routed.iter().chain(in_use).all(|taken| !taken.overlaps(range)));
+        free.min_by_key(|range| Digest::of(format!("{id}/{range}")))
+    };
+    NETWORKS
+        .iter()
+        .find_map(free_in)
+        .context("the host's routes leave no range for machines; choose one with --network")
+}

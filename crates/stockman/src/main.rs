@@ -1,0 +1,83 @@
+//! The `stockman` command.
+
+mod cli;
+mod commands;
+mod home;
+mod manager;
+mod manifests;
+mod progress;
+mod session;
+mod sudo;
+mod target;
+mod wait;
+
+use std::{io, process::ExitCode};
+
+use clap::Parser;
+use stockman_providers::local::Helper;
+use tokio::runtime::Builder;
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+use cli::{Cli, Command};
+
+/// Like `println!`, except that a closed pipe is an error and not a panic.
+#[macro_export]
+macro_rules! say {
+    ($($arg:tt)*) => {{
+        use std::io::Write;
+        writeln!(std::io::stdout(), $($arg)*)
+    }};
+}
+
+fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|command| command == Helper::COMMAND) {
+        return Helper::main();
+    }
+    let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
+    // As when the output goes to `head`.
+    if error
+        .downcast_ref::<io::Error>()
+        .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
+    {
+        eprintln!("error: {}", explain(&error));
+    }
+    ExitCode::FAILURE
+}
+
+fn run(cli: Cli) -> anyhow::Result<()> {
+    stockman_pki::install_tls();
+    if matches!(cli.command, Command::Serve(_) | Command::Agent) {
+        // Libraries log each failed request, and Stockman says what matters about those itself.
+        let own = Targets::new().with_target("stockman", tracing::Level::INFO);
+        tracing_subscriber::fmt()
+            .with_target(false)
+            .with_writer(io::stderr)
+            .finish()
+            .with(own)
+            .init();
+    }
+    let is_manager = matches!(cli.command, Command::Serve(_));
+    let mut builder =
+        if is_manager { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    let runtime = builder.enable_all().build()?;
+    let result = runtime.block_on(commands::run(cli));
+    // A download or a wait for a lock must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+/// The chain of causes on one line, without repeats or a client library's debugging output.
+fn explain(error: &anyhow::Error) -> String {
+    let mut text = String::new();
+    for cause in error.chain() {
+        let client_error = cause.downcast_ref::<kube::Error>().map(stockman_controllers::describe);
+        let part = client_error.clone().unwrap_or_else(|| cause.to_string());
+        if !text.contains(&part) {
+            text = if text.is_empty() { part } else { format!("{text}: {part}") };
+        }
+        if client_error.is_some() {
+            break;
+        }
+    }
+    text
+}

@@ -1,0 +1,139 @@
+//! The embedded store: etcd, an API server and a garbage collector, on loopback with TLS.
+
+use std::{net::Ipv4Addr, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use stockman_api::agent::{ControlPlaneDuty, Identity};
+use stockman_disk as disk;
+use stockman_node::{
+    components::{
+        CA, ConfigDir, Probe,
+        control_plane::{API_SERVER, CONTROLLER_MANAGER, ControlPlane, ETCD, Ports},
+    },
+    supervisor::Supervisor,
+};
+use stockman_pki::{ClusterCredentials, DECADE, Host, Profile, kubeconfig};
+
+use crate::home::{Home, ensure_free};
+
+const NAME: &str = "store";
+const START_LIMIT: Duration = Duration::from_secs(300);
+
+pub struct EmbeddedStore {
+    dir: PathBuf,
+    logs: PathBuf,
+    config: ConfigDir,
+    supervisor: Supervisor,
+}
+
+impl EmbeddedStore {
+    pub fn new(home: &Home) -> Self {
+        let (dir, logs) = (home.path("store"), home.path("logs"));
+        let supervisor = Supervisor::new(home.programs(), logs.clone());
+        Self { config: ConfigDir(dir.join("config")), dir, logs, supervisor }
+    }
+
+    /// Takes over the processes that a killed manager left, and returns once the store answers.
+    pub async fn start(&mut self, ports: Ports) -> Result<()> {
+        for (name, port) in [(ETCD, ports.etcd), (ETCD, ports.etcd_peer), (API_SERVER, ports.api)] {
+            if !self.supervisor.is_running(name)? {
+                ensure_free(port, "give the store another port in the home's home.json")?;
+            }
+        }
+        let credentials = self.credentials()?;
+        self.issue_certificates(&credentials, ports)?;
+        let duty = credentials.duty(0);
+        let components = self.components(ports, &duty);
+        let (etcd, api_server) = (components.etcd()?, components.api_server()?);
+
+        self.supervisor.run(etcd)?;
+        self.until(ports.etcd_listens()).await?;
+        self.supervisor.run(api_server)?;
+        self.until(Probe::new(&ports.local_api(), credentials.ca.certificate())?.ready()).await
+    }
+
+    /// Started after the CRDs exist, since it looks for new kinds only every 30 seconds.
+    pub fn collect_garbage(&mut self, ports: Ports) -> Result<()> {
+        let component =
+            self.components(ports, &self.credentials()?.duty(0)).controller_manager()?;
+        Ok(self.supervisor.run(component)?)
+    }
+
+    pub async fn stop(&mut self) -> Result<()> {
+        // The first two hold no data, and an API server would wait a minute for open watches.
+        self.supervisor.stop(CONTROLLER_MANAGER, Duration::ZERO).await?;
+        self.supervisor.stop(API_SERVER, Duration::ZERO).await?;
+        Ok(self.supervisor.stop(ETCD, Duration::from_secs(10)).await?)
+    }
+
+    fn components<'a>(&'a self, ports: Ports, duty: &'a ControlPlaneDuty) -> ControlPlane<'a> {
+        let (config, data) = (&self.config, self.dir.join("etcd"));
+        ControlPlane {
+            config,
+            data,
+            name: NAME,
+            address: Ipv4Addr::LOCALHOST,
+            ports,
+            duty,
+            cluster: None,
+        }
+    }
+
+    async fn until(&self, done: impl Future<Output = ()>) -> Result<()> {
+        let trouble = async {
+            loop {
+                if let Some(trouble) = self.supervisor.trouble() {
+                    break trouble;
+                }
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        };
+        let cause = tokio::select! {
+            () = done => return Ok(()),
+            trouble = trouble => trouble,
+            () = tokio::time::sleep(START_LIMIT) => "it took too long".to_owned(),
+        };
+        bail!("the store did not start (its logs are in {}): {cause}", self.logs.display())
+    }
+
+    fn credentials(&self) -> Result<ClusterCredentials> {
+        let path = self.dir.join("credentials.json");
+        if let Some(files) = disk::read_json(&path)? {
+            return ClusterCredentials::from_files(&files)
+                .with_context(|| path.display().to_string());
+        }
+        // New keys could not decrypt the Secrets that are there.
+        ensure!(
+            !self.dir.join("etcd").exists(),
+            "{} is missing; restore it from a backup",
+            path.display()
+        );
+        let credentials = ClusterCredentials::generate(NAME)?;
+        disk::create_dir(&self.dir, disk::PRIVATE)?;
+        disk::write_json(&path, &credentials.to_files())?;
+        Ok(credentials)
+    }
+
+    /// They last as long as the authority whose key lies beside them.
+    fn issue_certificates(&self, credentials: &ClusterCredentials, ports: Ports) -> Result<()> {
+        let ca = credentials.ca.certificate();
+        self.config.write(CA, ca)?;
+        let host = Host { name: NAME, address: Ipv4Addr::LOCALHOST, api_addresses: &[] };
+        for identity in
+            [Identity::Etcd, Identity::EtcdClient, Identity::ApiServer, Identity::ControllerManager]
+        {
+            if !self.config.certificate(identity).exists() {
+                let (authority, profile) = credentials.profile(identity, &host);
+                let issued = authority.issue(&profile.lasting(DECADE))?;
+                disk::write(&self.config.key(identity), issued.key.0)?;
+                disk::write(&self.config.certificate(identity), issued.certificate)?;
+            }
+        }
+        let admin = credentials
+            .ca
+            .issue(&Profile::client("stockman:admin").in_group("system:masters").lasting(DECADE))?;
+        let admin =
+            serde_saphyr::to_string(&kubeconfig::new("stockman", &ports.local_api(), ca, &admin))?;
+        Ok(disk::write(&self.dir.join("admin.conf"), admin)?)
+    }
+}

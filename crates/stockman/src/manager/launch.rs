@@ -1,0 +1,78 @@
+//! Starts the manager in the background.
+
+use std::{
+    process::{Child, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Result, bail, ensure};
+use stockman_artifacts::Catalogue;
+use stockman_disk as disk;
+use stockman_node::supervisor::logs;
+use stockman_providers::local::{Host, LEAST_FREE_BYTES, Local};
+
+use crate::{
+    cli::NewHome,
+    home::{Home, HomeSettings},
+    progress::{self, Board},
+    session::manager_is_ready,
+    sudo,
+};
+
+const POLL: Duration = Duration::from_millis(25);
+
+/// Needs root. A host that cannot run machines is refused before the home is made.
+pub async fn launch(home: &Home, asked: &NewHome) -> Result<()> {
+    let settings = match home.settings()? {
+        Some(settings) => settings,
+        None => HomeSettings::draft(asked, None, &[]).await?,
+    };
+    ensure!(
+        disk::free_bytes(home.dir())? >= LEAST_FREE_BYTES,
+        "the disk that holds {} is full; free at least {} MiB, or choose another --home",
+        home.dir().display(),
+        LEAST_FREE_BYTES >> 20
+    );
+    let programs = progress::fetch(home, &home.catalogue()?, Catalogue::STORE_RELEASE).await?;
+    let scratch = tempfile::tempdir()?;
+    programs.link(&home.cache, scratch.path())?;
+    let host = Host {
+        binary: "/proc/self/exe".into(),
+        programs: scratch.path().join("bin"),
+        ..home.host(&settings)
+    };
+    Local::new(host).check_host().await?;
+    scratch.close()?;
+    start(home, &home.create(settings)?).await
+}
+
+/// Returns once a manager is ready, whether this call started it or not.
+pub async fn start(home: &Home, settings: &HomeSettings) -> Result<()> {
+    let log = home.manager_log();
+    let mut own: Option<Child> = None;
+    let (mut board, mut offset) = (Board::new(), 0);
+    loop {
+        let running = home.manager().holder()?.is_some();
+        if running && manager_is_ready(home, settings).await {
+            return Ok(());
+        }
+        board.show("manager", "starting the store");
+        // While any manager runs, there is only waiting to do: another `up` may have won a race.
+        if !running && own.is_none() {
+            let output = logs::open(&log)?;
+            offset = output.metadata()?.len();
+            let mut serve = sudo::stockman(home)?;
+            serve.args(["serve", "--detached"]).current_dir("/").stdin(Stdio::null());
+            own = Some(serve.stdout(output.try_clone()?).stderr(output).spawn()?);
+        } else if !running
+            && own.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None)))
+        {
+            let said = logs::read(&log, Some(offset), 0)?.text;
+            match said.lines().rev().find_map(|line| line.strip_prefix("error: ")) {
+                Some(cause) => bail!("{cause}"),
+                None => bail!("the manager ended as it started; see {}", log.display()),
+            }
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}

@@ -1,0 +1,100 @@
+//! Holds manifests against the fleet as it would be with them, before anything is written.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use kube::ResourceExt;
+use stockman_api::{
+    Cluster, Object, Site, Version, keys,
+    validation::{self, Problem, Sites},
+};
+
+use super::Manifests;
+
+impl Manifests {
+    /// Returns the releases that their clusters need.
+    pub fn check(
+        &self,
+        sites: Vec<Site>,
+        clusters: &[Cluster],
+        releases: &[Version],
+    ) -> Result<BTreeSet<Version>> {
+        let new_sites = self.objects().filter_map(|object| match object {
+            Object::Site(site) => Some(Site::clone(site)),
+            _ => None,
+        });
+        let sites: Sites =
+            sites.into_iter().chain(new_sites).map(|site| (site.name_any(), site)).collect();
+        let mut residents = BTreeMap::new();
+        for cluster in clusters.iter().chain(self.clusters()) {
+            residents.entry(cluster.namespace().unwrap_or_default()).or_insert(cluster);
+        }
+
+        let (mut seen, mut needed) = (BTreeSet::new(), BTreeSet::new());
+        // Sites first and pools last, so that a mistake is reported where it was made.
+        let mut entries: Vec<_> = self.0.iter().collect();
+        entries.sort_by_key(|entry| entry.document.object.as_ref().map(Object::kind));
+        for entry in entries {
+            let document = &entry.document;
+            let result = match &document.object {
+                _ if !seen.insert((document.title(), document.namespace())) => {
+                    Err(Problem::new("metadata.name", "it is defined twice; remove one"))
+                }
+                Some(object) => {
+                    check(object, &sites, residents.get(&object.key().namespace).copied(), releases)
+                }
+                None => Ok(None),
+            };
+            needed.extend(result.with_context(|| entry.place())?);
+        }
+        Ok(needed)
+    }
+}
+
+fn check(
+    object: &Object,
+    sites: &Sites,
+    resident: Option<&Cluster>,
+    releases: &[Version],
+) -> Result<Option<Version>, Problem> {
+    let namespace = object.key().namespace;
+    let misplaced = |message: String| Problem::new("metadata.namespace", message);
+    if object.kind().is_namespaced() {
+        validation::dns_label("metadata.namespace", &namespace, 63)?;
+    }
+    if let Some(resident) = resident.filter(|cluster| cluster.metadata.deletion_timestamp.is_some())
+    {
+        return Err(misplaced(format!(
+            "Cluster {} is being deleted there; wait until it is gone",
+            resident.name_any()
+        )));
+    }
+    match object {
+        Object::Site(site) => validation::site(site, sites)?,
+        Object::Cluster(_) if namespace == keys::SYSTEM_NAMESPACE => {
+            return Err(misplaced(format!("{namespace} is the manager's own; use another")));
+        }
+        Object::Cluster(cluster) => {
+            if let Some(other) =
+                resident.map(ResourceExt::name_any).filter(|name| *name != cluster.name_any())
+            {
+                return Err(misplaced(format!(
+                    "{namespace} holds Cluster {other} already; use a namespace for each"
+                )));
+            }
+            return Ok(Some(validation::cluster(cluster, sites, releases)?.version));
+        }
+        Object::NodePool(pool) => {
+            let homeless = || {
+                misplaced(format!(
+                    "{namespace} has no Cluster; use a cluster's namespace, or add one"
+                ))
+            };
+            validation::node_pool(pool, resident.ok_or_else(homeless)?, sites)?;
+        }
+        Object::MachineSet(set) => drop(validation::machine_set(set, sites)?),
+        Object::Machine(machine) => drop(validation::machine(machine, sites)?),
+        Object::ControlPlaneMachineSet(_) => {}
+    }
+    Ok(None)
+}

@@ -1,0 +1,117 @@
+//! A command's connections to the store and to the manager.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use kube::{Api, Client, Resource, api::ListParams, config::Kubeconfig};
+use serde::de::DeserializeOwned;
+use stockman_pki::{DAY, ManagerCredentials, Profile};
+
+use crate::home::{Home, HomeSettings};
+
+pub struct Session {
+    pub settings: HomeSettings,
+    pub store: Client,
+}
+
+pub async fn store_client(kubeconfig: &Path) -> Result<Client> {
+    let unusable = || format!("cannot use {}", kubeconfig.display());
+    let kubeconfig = Kubeconfig::read_from(kubeconfig).with_context(unusable)?;
+    let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default())
+        .await
+        .with_context(unusable)?;
+    if config.cluster_url.host() == Some("127.0.0.1") {
+        config.proxy_url = None;
+    }
+    config.connect_timeout = Some(Duration::from_secs(5));
+    Ok(config.try_into()?)
+}
+
+fn manager_client(ca: &[u8]) -> Result<reqwest::ClientBuilder> {
+    Ok(reqwest::Client::builder().no_proxy().tls_certs_only([reqwest::Certificate::from_pem(ca)?]))
+}
+
+/// The manager answers, and the statuses in its store are up to date.
+pub async fn manager_is_ready(home: &Home, settings: &HomeSettings) -> bool {
+    let ask = async {
+        let client = manager_client(&fs_err::read(home.ca_file())?)?
+            .timeout(Duration::from_secs(2))
+            .build()?;
+        anyhow::Ok(
+            client.get(format!("{}{}", settings.url(), stockman_server::READY)).send().await?,
+        )
+    };
+    ask.await.is_ok_and(|answer| answer.status().is_success())
+}
+
+impl Session {
+    /// The store may outlive a killed manager, but a change to it would then do nothing.
+    pub async fn open(home: &Home) -> Result<Self> {
+        let stopped = || {
+            format!(
+                "no manager is running in {}; start one with `stockman up`",
+                home.dir().display()
+            )
+        };
+        let settings = home.settings()?.with_context(stopped)?;
+        ensure!(home.manager().holder()?.is_some(), stopped());
+        Ok(Self { store: store_client(&home.admin_kubeconfig(&settings)).await?, settings })
+    }
+
+    pub async fn list<K>(&self) -> Result<Vec<K>>
+    where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
+    {
+        Ok(Api::all(self.store.clone())
+            .list(&ListParams::default())
+            .await
+            .context("cannot read the store")?
+            .items)
+    }
+
+    /// Whoever may read the manager's authority from the store is its operator.
+    pub async fn operator(&self) -> Result<Operator> {
+        let ca = stockman_controllers::store::manager_credentials(&self.store).await?.ca;
+        let own = ca.issue(
+            &Profile::client("operator").in_group(ManagerCredentials::OPERATOR_GROUP).lasting(DAY),
+        )?;
+        let client = manager_client(ca.certificate().as_bytes())?
+            .identity(reqwest::Identity::from_pem(&own.bundle())?);
+        Ok(Operator { client: client.build()?, url: self.settings.url() })
+    }
+}
+
+pub struct Operator {
+    client: reqwest::Client,
+    url: String,
+}
+
+impl Operator {
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &impl serde::Serialize,
+    ) -> Result<T> {
+        answer(self.client.get(format!("{}{path}", self.url)).query(query)).await
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        answer(self.client.delete(format!("{}{path}", self.url))).await
+    }
+
+    pub async fn upload<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        file: tokio::fs::File,
+    ) -> Result<T> {
+        answer(self.client.post(format!("{}{path}", self.url)).body(file)).await
+    }
+}
+
+async fn answer<T: DeserializeOwned>(request: reqwest::RequestBuilder) -> Result<T> {
+    let response = request.send().await.context("the manager does not answer")?;
+    if !response.status().is_success() {
+        bail!("{}", response.text().await?);
+    }
+    Ok(response.json().await?)
+}

@@ -1,0 +1,50 @@
+//! Runs the steps that need root through sudo, and nothing else.
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, bail};
+
+use crate::home::Home;
+
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// This program again, on the same home and cache.
+pub fn stockman(home: &Home) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg("--home").arg(home.dir()).arg("--cache").arg(home.cache.root());
+    Ok(command)
+}
+
+/// Runs `stockman ARGS` as root. If that fails it has said why, and this process exits the same way.
+pub fn run(home: &Home, why: &str, args: &[String]) -> Result<()> {
+    let mut own = stockman(home)?;
+    own.args(args);
+    let words: Vec<_> = [own.get_program()].into_iter().chain(own.get_args()).collect();
+    let quiet = Command::new("sudo")
+        .args(["-n", "true"])
+        .stdin(Stdio::null())
+        .stderr(Stdio::null())
+        .status();
+    let allowed = match quiet {
+        Ok(status) if status.success() => true,
+        Ok(_) => {
+            eprintln!("{why} needs root, so sudo will ask for your password.");
+            Command::new("sudo").arg("-v").status()?.success()
+        }
+        Err(_) => false,
+    };
+    if !allowed {
+        let quoted: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+        let line = shlex::try_join(quoted.iter().map(AsRef::as_ref))?;
+        bail!(
+            "{why} needs root, and sudo did not give it; run this as root, then try again:\n  {line}"
+        );
+    }
+    let status = Command::new("sudo").arg("--").args(words).status()?;
+    if !status.success() {
+        std::process::exit(status.code().unwrap_or(1));
+    }
+    Ok(())
+}

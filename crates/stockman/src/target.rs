@@ -1,0 +1,104 @@
+//! Finds the objects that a command names.
+
+use anyhow::{Context, Result, bail};
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, ListParams},
+};
+use stockman_api::{Kind, ObjectKey, validation::suggest};
+use stockman_controllers::store_api;
+
+use crate::{cli::Selection, manifests::Manifests, session::Session};
+
+pub enum Targets {
+    Every(Vec<Kind>),
+    Named(Vec<ObjectKey>),
+}
+
+fn kind(word: &str) -> Result<Kind> {
+    let lower = word.to_lowercase();
+    // kubectl also takes `machines.machine.openshift.io`.
+    let bare = lower.split('.').next().unwrap_or_default();
+    let singular = bare.strip_suffix('s').unwrap_or(bare);
+    let singular = if singular == "pool" { "nodepool" } else { singular };
+    let found = Kind::ALL.iter().find(|kind| kind.to_string() == singular);
+    found
+        .copied()
+        .with_context(|| format!("unknown kind {word:?}; {}", suggest(singular, Kind::ALL)))
+}
+
+pub async fn resolve(session: &Session, selection: &Selection) -> Result<Targets> {
+    let namespace = selection.namespace.name.as_deref();
+    let mut named = Vec::new();
+    match &selection.words[..] {
+        [] => {
+            let mut manifests = Manifests::read(&selection.files)?;
+            manifests.place(namespace, &session.list().await?)?;
+            return Ok(Targets::Named(manifests.keys()));
+        }
+        [all] if all == "all" => return Ok(Targets::Every(Kind::ALL.to_vec())),
+        [kinds] if !kinds.contains('/') => {
+            return Ok(Targets::Every(kinds.split(',').map(kind).collect::<Result<_>>()?));
+        }
+        [first, names @ ..] if !first.contains('/') => {
+            for name in names {
+                named.push(find(session, kind(first)?, name, namespace).await?);
+            }
+        }
+        words => {
+            for word in words {
+                let (its_kind, name) =
+                    word.split_once('/').with_context(|| format!("write {word:?} as KIND/NAME"))?;
+                named.push(find(session, kind(its_kind)?, name, namespace).await?);
+            }
+        }
+    }
+    Ok(Targets::Named(named))
+}
+
+/// For commands that change things, which never act on a whole kind.
+pub async fn named(session: &Session, selection: &Selection) -> Result<Vec<ObjectKey>> {
+    match resolve(session, selection).await? {
+        Targets::Named(keys) => Ok(keys),
+        Targets::Every(_) => bail!("say which one, as in nodepool/workers"),
+    }
+}
+
+/// Without a namespace, the name has to be unique among all of them.
+pub async fn find(
+    session: &Session,
+    kind: Kind,
+    name: &str,
+    namespace: Option<&str>,
+) -> Result<ObjectKey> {
+    let all = store_api(&session.store, kind, "").list_metadata(&ListParams::default()).await?;
+    let in_scope = |object: &&kube::core::PartialObjectMeta<DynamicObject>| {
+        !kind.is_namespaced()
+            || namespace.is_none()
+            || object.metadata.namespace.as_deref() == namespace
+    };
+    let candidates = all.items.iter().filter(in_scope);
+    let homes: Vec<String> = candidates
+        .clone()
+        .filter(|o| o.name_any() == name)
+        .map(|o| o.namespace().unwrap_or_default())
+        .collect();
+    match &homes[..] {
+        [only] => Ok(ObjectKey { kind, namespace: only.clone(), name: name.to_owned() }),
+        [] => {
+            let place =
+                namespace.map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
+            bail!(
+                "there is no {kind} {name:?}{place}; {}",
+                suggest(name, candidates.map(ResourceExt::name_any))
+            )
+        }
+        _ => {
+            bail!("{kind}/{name} is in several namespaces; pick one with -n: {}", homes.join(", "))
+        }
+    }
+}
+
+pub async fn read(session: &Session, key: &ObjectKey) -> Result<Option<DynamicObject>> {
+    Ok(store_api(&session.store, key.kind, &key.namespace).get_opt(&key.name).await?)
+}

@@ -1,0 +1,123 @@
+//! Waits for objects to be ready or gone, and shows what each is waiting for.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+use kube::api::DynamicObject;
+use serde::Deserialize;
+use stockman_api::{Condition, Conditions, ObjectKey};
+
+use crate::{cli::Patience, home::Home, progress::Board, session::Session, target};
+
+const POLL: Duration = Duration::from_millis(100);
+/// An error has to last this long, since objects that are applied together arrive one by one.
+const SETTLING: Duration = Duration::from_secs(1);
+/// For an error that was there before the wait began: long enough for the manager to try again.
+const RETRYING: Duration = Duration::from_secs(12);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    Ready,
+    Gone,
+}
+
+enum State {
+    Reached,
+    /// Nothing more happens until the user does something that was always going to be theirs to do.
+    UpToTheUser(String),
+    Waiting(String),
+    Stuck(String),
+}
+
+fn state(object: Option<DynamicObject>, goal: Goal) -> State {
+    let Some(object) = object else {
+        return if goal == Goal::Gone {
+            State::Reached
+        } else {
+            State::Stuck("it was deleted".to_owned())
+        };
+    };
+    let status = &object.data["status"];
+    let current = status["observedGeneration"]
+        .as_i64()
+        .is_none_or(|seen| Some(seen) == object.metadata.generation);
+    let conditions = Conditions::deserialize(&status["conditions"]).unwrap_or_default();
+    let deleting = object.metadata.deletion_timestamp.is_some();
+    match conditions.get(Condition::READY).filter(|_| current).cloned() {
+        Some(ready) if ready.severity.as_deref() == Some("Error") => State::Stuck(ready.message),
+        Some(ready) if ready.reason == "NoPodNetwork" && !deleting => {
+            State::UpToTheUser(ready.message)
+        }
+        Some(ready) if !ready.holds() => State::Waiting(ready.message),
+        Some(_) if goal == Goal::Ready && !deleting => State::Reached,
+        _ => State::Waiting("waiting for the manager".to_owned()),
+    }
+}
+
+pub async fn until(
+    home: &Home,
+    session: &Session,
+    goal: Goal,
+    keys: &[ObjectKey],
+    patience: Patience,
+) -> Result<()> {
+    let (mut board, started) = (Board::new(), Instant::now());
+    let title = |key: &ObjectKey| match keys.iter().all(|other| other.namespace == key.namespace) {
+        true => key.to_string(),
+        false => format!("{key} in {}", key.namespace),
+    };
+    let mut give_up_at: BTreeMap<&ObjectKey, Instant> = BTreeMap::new();
+    let mut first_look = true;
+    loop {
+        let (mut outstanding, mut notes) = (None, Vec::new());
+        for key in keys {
+            let state = state(target::read(session, key).await?, goal);
+            if !matches!(state, State::Stuck(_)) {
+                give_up_at.remove(key);
+            }
+            let message = match state {
+                State::Reached => {
+                    board.show(&title(key), if goal == Goal::Ready { "ready" } else { "gone" });
+                    continue;
+                }
+                State::UpToTheUser(message) => {
+                    notes.push(format!("{}: {message}", title(key)));
+                    continue;
+                }
+                State::Waiting(message) => message,
+                State::Stuck(message) => {
+                    let grace = if first_look { RETRYING } else { SETTLING };
+                    if Instant::now() > *give_up_at.entry(key).or_insert(Instant::now() + grace) {
+                        bail!("{}: {message}", title(key));
+                    }
+                    message
+                }
+            };
+            board.show(&title(key), &message);
+            outstanding.get_or_insert((key, message));
+        }
+        let Some((key, message)) = outstanding else {
+            drop(board);
+            notes.iter().for_each(|note| eprintln!("{note}"));
+            return Ok(());
+        };
+        if started.elapsed() > patience.timeout.unsigned_abs() {
+            bail!(
+                "{} is still waiting after {:#}, and the manager keeps trying: {message}",
+                title(key),
+                patience.timeout
+            );
+        }
+        if home.manager().holder()?.is_none() {
+            bail!(
+                "the manager has stopped; see {}, then run `stockman up` to carry on",
+                home.manager_log().display()
+            );
+        }
+        first_look = false;
+        tokio::time::sleep(POLL).await;
+    }
+}
