@@ -1,4 +1,5 @@
 //! Stockman's resource types, their validation and the agent protocol. No I/O.
+#![allow(clippy::duplicated_attributes, reason = "printer columns repeat their types")]
 
 pub mod agent;
 mod cidr;

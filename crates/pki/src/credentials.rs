@@ -76,7 +76,7 @@ impl ClusterCredentials {
 
     /// Who signs a component's certificate, and what it says.
     pub fn profile(&self, identity: Identity, host: &Host<'_>) -> (&Authority, Profile) {
-        let own = vec![host.name.to_owned(), host.address.to_string()];
+        let own = [host.name.to_owned(), host.address.to_string()];
         let with = |more: &[&str]| {
             own.iter().cloned().chain(more.iter().map(|&name| name.to_owned())).collect()
         };

@@ -10,7 +10,7 @@ use stockman_api::{
 };
 
 use crate::{
-    Outcome, Verb, Waiting, departure,
+    Outcome, Verb, Waiting, Workload, departure,
     machine::{self, Progress},
     objects::{Managed, count},
     pass::Pass,
@@ -101,7 +101,12 @@ fn free_names(pass: &Pass<'_>, set: &MachineSet, wanted: usize) -> Vec<String> {
         let seed = format!("{}/{generation}/{index}", set.uid_str());
         format!("{prefix}-{}", Digest::of(seed).suffix())
     };
-    (0..).map(name).filter(|name| !pass.scope.machines.contains_key(name)).take(wanted).collect()
+    let has_node = |name: &String| matches!(&pass.scope.workload, Workload::Seen(nodes) if nodes.contains_key(name));
+    (0..)
+        .map(name)
+        .filter(|name| !pass.scope.machines.contains_key(name) && !has_node(name))
+        .take(wanted)
+        .collect()
 }
 
 fn new_machine(set: &MachineSet, name: String) -> Machine {

@@ -1,6 +1,6 @@
 //! Instances that carry this store's tags, but whose Machine is gone.
 
-use crate::{Task, objects::Managed, pass::Pass};
+use crate::{Task, Workload, objects::Managed, pass::Pass};
 
 pub fn plan(pass: &mut Pass<'_>) {
     let snapshot = pass.snapshot;
@@ -12,7 +12,9 @@ pub fn plan(pass: &mut Pass<'_>) {
         {
             let id = &instance.owner.machine;
             let claimed = snapshot.scopes.get(&id.namespace).is_some_and(|scope| {
-                !scope.unreadable.is_empty()
+                // Until the cluster has been tried, the instance's Node could not go with it.
+                scope.workload == Workload::NotTried && scope.cluster().is_some()
+                    || !scope.unreadable.is_empty()
                     || scope.machines.get(&id.name).is_some_and(|m| m.uid_str() == id.uid)
             });
             if !claimed {

@@ -64,7 +64,7 @@ pub enum Task {
         site: String,
         instance: Instance,
     },
-    /// Deletes an instance, once the store itself confirms that its Machine is gone.
+    /// Deletes an instance and its Node, once the store itself confirms that its Machine is gone.
     SweepInstance {
         site: String,
         instance: Instance,

@@ -71,6 +71,7 @@ pub enum Workload {
 pub struct Node {
     pub uid: String,
     pub resource_version: String,
+    pub provider_id: Option<String>,
     pub health: NodeHealth,
     pub shape: NodeShape,
 }

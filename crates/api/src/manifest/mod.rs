@@ -109,7 +109,9 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Document>, Error> {
 }
 
 fn flatten(mut value: Value, into: &mut Vec<Value>) {
-    if value["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) {
+    if value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
+        && value.get("items").is_some()
+    {
         value = value["items"].take();
     }
     match value {

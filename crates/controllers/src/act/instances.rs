@@ -62,5 +62,8 @@ pub async fn sweep(fleet: &Fleet, site: &str, instance: &Instance) -> Result<(),
     if stored.is_some_and(|machine| machine.metadata.uid.as_ref() == Some(&id.uid)) {
         return Err(Fault::transient("its Machine exists after all"));
     }
+    if let Ok(cluster) = fleet.cluster_client(&id.namespace) {
+        super::nodes::delete(&cluster, &id.name, Some(&instance.provider_id)).await?;
+    }
     delete(fleet, site, instance).await
 }

@@ -112,22 +112,32 @@ pub async fn evict(fleet: &Fleet, namespace: &str, pod: &Pod) -> Result<(), Faul
     Ok(())
 }
 
-pub async fn release(fleet: &Arc<Fleet>, machine: &MachineId) -> Result<(), Fault> {
-    let client = fleet.cluster_client(&machine.namespace)?;
-    gone(
-        Api::<core::Node>::all(client.clone())
-            .delete(&machine.name, &DeleteParams::default())
-            .await,
-    )
-    .map_err(fault)?;
+/// Leaves a Node of that name that belongs to another server.
+pub async fn delete(
+    client: &Client,
+    name: &str,
+    provider_id: Option<&String>,
+) -> Result<(), Fault> {
+    let nodes = Api::<core::Node>::all(client.clone());
+    if let Some(node) = nodes.get_opt(name).await.map_err(fault)? {
+        if node.spec.and_then(|spec| spec.provider_id).as_ref() != provider_id {
+            return Ok(());
+        }
+        gone(nodes.delete(name, &DeleteParams::default()).await).map_err(fault)?;
+    }
     // Their machine is destroyed, and Kubernetes would list them as running for another minute.
-    for pod in pods_on(&client, &machine.name).await? {
+    for pod in pods_on(client, name).await? {
         let pods = Api::<core::Pod>::namespaced(client.clone(), &pod.namespace);
         gone(pods.delete(&pod.name, &only(&pod).grace_period(0)).await).map_err(fault)?;
     }
+    Ok(())
+}
 
+pub async fn release(fleet: &Arc<Fleet>, machine: &MachineId) -> Result<(), Fault> {
     let stored = fleet.state().scope(&machine.namespace).machines.get(&machine.name).cloned();
     let Some(mut stored) = stored.filter(|stored| stored.id() == *machine) else { return Ok(()) };
+    let client = fleet.cluster_client(&machine.namespace)?;
+    delete(&client, &machine.name, stored.spec.provider_id.as_ref()).await?;
     stored.finalizers_mut().retain(|finalizer| finalizer != keys::MACHINE_FINALIZER);
     let patch = json!({ "metadata": { "resourceVersion": stored.resource_version(), "finalizers": stored.finalizers() } });
     let machines = store_api(&fleet.store, Kind::Machine, &machine.namespace);

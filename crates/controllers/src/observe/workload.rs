@@ -203,6 +203,7 @@ pub fn summarise(node: core::Node) -> Node {
     Node {
         uid: meta.uid.unwrap_or_default(),
         resource_version: meta.resource_version.unwrap_or_default(),
+        provider_id: spec.provider_id,
         health,
         shape: NodeShape {
             labels: meta.labels.unwrap_or_default(),

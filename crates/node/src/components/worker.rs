@@ -69,11 +69,12 @@ bin_dir = "{plugins}"
             "providerID": self.duty.provider_id,
         });
         if self.duty.shares_host {
-            let host_mib = procfs::Meminfo::current().map_err(io::Error::other)?.mem_total >> 20;
+            let host_bytes = procfs::Meminfo::current().map_err(io::Error::other)?.mem_total;
             let host_cpus =
                 procfs::CpuInfo::current().map_err(io::Error::other)?.num_cores() as u64;
-            settings["systemReserved"] = surplus(host_cpus, host_mib, &self.duty.machine_type);
+            settings["systemReserved"] = surplus(host_cpus, host_bytes, &self.duty.machine_type);
             settings["oomScoreAdj"] = json!(0);
+            settings["volumePluginDir"] = json!("/var/lib/kubelet/volume-plugins");
             // A share of the disk says nothing when the disk is mostly someone else's.
             settings["imageGCHighThresholdPercent"] = json!(100);
             settings["evictionHard"] = json!({ "memory.available": format!("{EVICTION_MIB}Mi"), "nodefs.available": "200Mi" });
@@ -117,8 +118,9 @@ bin_dir = "{plugins}"
 }
 
 /// The kubelet reports the whole host. Reserving the rest leaves the machine type as allocatable.
-fn surplus(host_cpus: u64, host_mib: u64, machine_type: &MachineType) -> Value {
-    let memory = host_mib.saturating_sub(u64::from(machine_type.memory_mib) + EVICTION_MIB);
+fn surplus(host_cpus: u64, host_bytes: u64, machine_type: &MachineType) -> Value {
+    let memory =
+        host_bytes.saturating_sub((u64::from(machine_type.memory_mib) + EVICTION_MIB) << 20);
     let cpus = host_cpus.saturating_sub(machine_type.cpus.into());
-    json!({ "cpu": cpus.to_string(), "memory": format!("{memory}Mi") })
+    json!({ "cpu": cpus.to_string(), "memory": memory.to_string() })
 }

@@ -12,9 +12,16 @@ use crate::{Node, NodeShape, Task, Waiting, Workload, objects::string_map};
 
 impl<'a> Life<'a, '_> {
     /// A kubelet's certificate lets it register under its Machine's name and no other.
+    /// A Node of that name with another provider ID is some other server's.
     pub(super) fn node(&self) -> Result<Option<&'a Node>, Waiting> {
         match &self.pass.scope.workload {
-            Workload::Seen(nodes) => Ok(nodes.get(&self.machine.name_any())),
+            Workload::Seen(nodes) => {
+                let instances = self.instances()?;
+                let ids = instances.iter().map(|instance| &instance.provider_id);
+                let mut ids = ids.chain(&self.machine.spec.provider_id);
+                let own = |node: &&Node| ids.any(|id| Some(id) == node.provider_id.as_ref());
+                Ok(nodes.get(&self.machine.name_any()).filter(own))
+            }
             Workload::Unreachable(cause) => Err(Waiting::ClusterUnreachable(cause.clone())),
             Workload::NotTried => Err(Waiting::ClusterUnreachable("not asked yet".to_owned())),
         }

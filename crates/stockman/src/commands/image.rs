@@ -43,10 +43,11 @@ pub async fn load(home: &Home, args: ImageLoad) -> Result<()> {
         tokio::time::sleep(Duration::from_millis(100)).await;
     };
     drop(board);
+    let nodes = if nodes == 1 { "1 node".to_owned() } else { format!("{nodes} nodes") };
     Ok(loaded
         .names
         .iter()
-        .try_for_each(|name| say!("{name} loaded on {nodes} nodes; new nodes get it too"))?)
+        .try_for_each(|name| say!("{name} loaded on {nodes}; new nodes get it too"))?)
 }
 
 async fn namespace(session: &Session, args: &ImageLoad) -> Result<String> {

@@ -110,12 +110,9 @@ async fn run(home: &Home, settings: &HomeSettings, embedded: &mut EmbeddedStore)
     };
     let fleet = Fleet::new(client, store, fleet_settings);
     fleet.start().await;
+    let routes = stockman_server::routes(fleet);
     for listener in listeners {
-        tokio::spawn(stockman_server::serve(
-            listener,
-            tls.clone(),
-            stockman_server::routes(fleet.clone()),
-        ));
+        tokio::spawn(stockman_server::serve(listener, tls.clone(), routes.clone()));
     }
     tracing::info!("serving at {}", settings.url());
     loop {

@@ -27,7 +27,13 @@ impl Manifests {
             sites.into_iter().chain(new_sites).map(|site| (site.name_any(), site)).collect();
         let mut residents = BTreeMap::new();
         for cluster in clusters.iter().chain(self.clusters()) {
-            residents.entry(cluster.namespace().unwrap_or_default()).or_insert(cluster);
+            let resident =
+                residents.entry(cluster.namespace().unwrap_or_default()).or_insert(cluster);
+            if resident.name_any() == cluster.name_any()
+                && resident.metadata.deletion_timestamp.is_none()
+            {
+                *resident = cluster;
+            }
         }
 
         let (mut seen, mut needed) = (BTreeSet::new(), BTreeSet::new());
