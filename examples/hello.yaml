@@ -23,7 +23,7 @@ spec:
               echo "hello from $HOSTNAME on $NODE" | tee /tmp/index.html
               # Keep answering until every node has dropped this pod from the Service.
               trap 'sleep 2; exit' TERM
-              httpd -f -v -p 80 -h /tmp &
+              httpd -f -p 80 -h /tmp &
               wait
           env:
             - name: NODE

@@ -1,1 +1,91 @@
-fn main() {}
+//! The project's chores: `cargo xtask --help`.
+
+mod bench;
+mod fresh;
+mod tools;
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+#[derive(Parser)]
+enum Task {
+    /// Install what the tests need, then run them all, or those whose names hold FILTER
+    Test { filter: Option<String> },
+    /// Time `up` against a plain script that starts the same programs
+    Bench {
+        #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+        rounds: u32,
+    },
+    /// Run the README's two commands in a fresh clone of HEAD, with an empty cache
+    Fresh,
+}
+
+fn main() -> Result<()> {
+    std::env::set_current_dir(repository())?;
+    match Task::parse() {
+        Task::Test { filter } => test(filter),
+        Task::Bench { rounds } => bench::run(rounds),
+        Task::Fresh => fresh::run(),
+    }
+}
+
+fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+fn cargo() -> Command {
+    Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
+}
+
+fn as_root(program: &str) -> Command {
+    let mut command = Command::new(if is_root() { program } else { "sudo" });
+    command.args((!is_root()).then_some(program));
+    command
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let status =
+        command.status().with_context(|| format!("cannot run {:?}", command.get_program()))?;
+    ensure!(status.success(), "{command:?} ended with {status}");
+    Ok(())
+}
+
+/// Named outright, because root's idea of the user's cache is another folder.
+fn cache() -> Result<PathBuf> {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from);
+    let base = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    variable("STOCKMAN_CACHE").or(base.map(|base| base.join("stockman"))).context("HOME is not set")
+}
+
+fn test(filter: Option<String>) -> Result<()> {
+    tools::install()?;
+    run(cargo().args(["build", "--workspace", "--all-targets", "--locked"]))?;
+    let cache = cache()?;
+    let binary = std::env::current_exe()?.with_file_name("stockman");
+    run(Command::new(binary)
+        .args(["--home", "/nonexistent", "artifacts", "fetch", "--cache"])
+        .arg(&cache))?;
+
+    let mut tests = cargo();
+    tests
+        .args(["test", "--workspace", "--all-targets", "--locked", "--no-fail-fast"])
+        .env("STOCKMAN_CACHE", &cache);
+    if !is_root() {
+        // The build stays the user's, and only the finished tests run as root.
+        let runner =
+            ["sudo".to_owned(), "env".to_owned(), format!("STOCKMAN_CACHE={}", cache.display())];
+        tests
+            .arg("--config")
+            .arg(format!("target.'cfg(unix)'.runner = {}", serde_json::json!(runner)));
+    }
+    run(tests.args(filter))
+}

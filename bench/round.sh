@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# One round of the benchmark: prints the milliseconds of `stockman up`, then of plain.sh.
+# Usage, as root: round.sh STOCKMAN CACHE
+set -euo pipefail
+export STOCKMAN=$1 STOCKMAN_CACHE=$2
+here=$(dirname "$(realpath "$0")")
+work=$(mktemp -d /var/tmp/stockman-bench.XXXXXX)
+export STOCKMAN_HOME=$work/home BENCH_CGROUP=stockman-bench-$$
+
+# Whatever runs in here ends with it.
+sealed() { unshare --net --mount --pid --fork --mount-proc --kill-child bash -ec "ip link set lo up; $1"; }
+
+remove_cgroups() {
+  local id
+  id=$(sed -n 's/.*"id": "\(.*\)".*/\1/p' "$STOCKMAN_HOME/home.json" 2>/dev/null) || true
+  find /sys/fs/cgroup/{,*/}{"$BENCH_CGROUP","stockman-${id:-none}"} -depth -type d -delete 2>/dev/null || true
+}
+trap 'remove_cgroups; rm -rf "$work"' EXIT
+
+timed() {
+  sync
+  # shellcheck disable=SC2016 # expanded inside
+  sealed 'start=$(date +%s%3N); '"$1 >'$work/log' 2>&1"'; echo $(($(date +%s%3N) - start))' ||
+    { cat "$work/log" >&2; exit 1; }
+  remove_cgroups
+}
+
+# shellcheck disable=SC2016
+timed '"$STOCKMAN" up'
+timed "timeout 300 bash '$here/plain.sh' '$STOCKMAN_HOME/programs' '$work/plain'"

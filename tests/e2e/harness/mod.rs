@@ -1,0 +1,33 @@
+//! A host to test on, and the ways to look at it.
+
+mod checker;
+mod cluster;
+mod host;
+
+use std::time::{Duration, Instant};
+
+pub use cluster::*;
+pub use host::*;
+
+/// Long, since it bounds only how long a failure takes.
+const PATIENCE: Duration = Duration::from_secs(150);
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "expected {part:?} in:\n{text}");
+    }
+}
+
+pub fn words(text: &str) -> Vec<String> {
+    text.split_whitespace().map(String::from).collect()
+}

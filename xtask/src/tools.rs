@@ -1,0 +1,44 @@
+//! The ordinary programs that the end-to-end tests and the benchmark call.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use crate::{as_root, run};
+
+/// Each with its Debian package.
+const NEEDED: [(&str, &str); 7] = [
+    ("unshare", "util-linux"),
+    ("ip", "iproute2"),
+    ("pgrep", "procps"),
+    ("curl", "curl"),
+    ("openssl", "openssl"),
+    ("nft", "nftables"),
+    ("gzip", "gzip"),
+];
+
+fn is_present(program: &str) -> bool {
+    ["/usr/sbin", "/usr/bin", "/sbin", "/bin"]
+        .iter()
+        .any(|folder| Path::new(folder).join(program).exists())
+}
+
+pub fn install() -> Result<()> {
+    let (programs, packages): (Vec<&str>, Vec<&str>) =
+        NEEDED.into_iter().filter(|(program, _)| !is_present(program)).unzip();
+    if packages.is_empty() {
+        return Ok(());
+    }
+    eprintln!("The tests need {}.", programs.join(", "));
+    if is_present("apt-get") {
+        run(as_root("apt-get").args(["update", "-qq"]))?;
+        run(as_root("apt-get")
+            .args(["install", "-y", "-qq", "--no-install-recommends"])
+            .args(packages))
+    } else if is_present("dnf") {
+        let paths = programs.iter().map(|program| format!("/usr/*bin/{program}"));
+        run(as_root("dnf").args(["install", "-y"]).args(paths))
+    } else {
+        bail!("install them with your package manager; Debian calls them {}", packages.join(", "))
+    }
+}
