@@ -13,7 +13,8 @@ fn pods_and_the_api_server_reach_each_other_across_subnets() {
         printf '#!/bin/sh\necho; echo $REMOTE_ADDR' > cgi-bin/caller; chmod +x cgi-bin/caller; httpd -f";
     split.pod_on(far, "far", serve);
     split.pod_on(near, "near", serve);
-    split.kubectl("expose pod far near --port 80");
+    split.kubectl("expose pod far --port 80");
+    split.kubectl("expose pod near --port 80");
     for (from, to) in [("near", "far"), ("far", "near")] {
         assert_eq!(split.fetch(from, &format!("http://{to}")).lines().count(), 100_000);
         let address = split.kubectl(&format!("get pod {from} -o jsonpath='{{.status.podIP}}'"));

@@ -86,7 +86,7 @@ fn up_carries_on_after_ctrl_c() {
     // As a terminal does it: SIGINT to the whole foreground process group.
     for moment in ["sleep 0.05", "test -e home/store/etcd", "test -e home/local/machines"] {
         let script = format!(
-            "set -m; stockman up & until {moment}; do sleep 0.01; done; kill -INT -- -$!; wait $!"
+            "set -m; env --default-signal=INT stockman up & until {moment}; do sleep 0.01; done; kill -INT -- -$!; wait $!"
         );
         assert_eq!(host.attempt(&script).status.code(), Some(130), "interrupted once `{moment}`");
     }

@@ -41,6 +41,8 @@ pub enum Waiting {
     Creating,
     #[error("creating the instance")]
     Provisioning,
+    #[error("spec.providerID names none of this Machine's instances")]
+    WrongInstance,
     #[error("starting the instance")]
     Stopped,
     #[error("starting etcd and the API server")]

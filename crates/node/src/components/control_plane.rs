@@ -172,6 +172,8 @@ impl ControlPlane<'_> {
                 format!("--cluster-cidr={}", cluster.pods),
                 format!("--service-cluster-ip-range={}", cluster.services),
                 format!("--node-monitor-grace-period={}s", self.duty.node_grace_seconds),
+                // A new Node keeps its not-ready taint until the next of these rounds.
+                format!("--node-monitor-period={}s", self.duty.node_grace_seconds.div_ceil(50)),
             ],
         });
         Ok(component)

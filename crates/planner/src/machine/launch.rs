@@ -15,10 +15,16 @@ impl<'a> Life<'a, '_> {
     pub(super) fn launch(&mut self) -> Result<(&'a Instance, Timestamp), Waiting> {
         let instances = self.instances()?;
         let recorded = self.machine.spec.provider_id.as_ref();
-        let seniority = |instance: &&&'a Instance| {
-            (Some(&instance.provider_id) != recorded, instance.created, &instance.provider_id)
+        let chosen = match recorded {
+            Some(id) => instances.iter().find(|instance| instance.provider_id == *id),
+            None => {
+                instances.iter().min_by_key(|instance| (instance.created, &instance.provider_id))
+            }
         };
-        let chosen = instances.iter().min_by_key(seniority);
+        // A listing may show a duplicate and lag behind on the instance that runs the pods.
+        if chosen.is_none() && !instances.is_empty() {
+            return Err(Waiting::WrongInstance);
+        }
         let Some(&instance) = chosen else {
             let existed = recorded.is_some() || self.admission.agent_key.is_some();
             return Err(if existed { self.confirm_loss() } else { self.create() });
@@ -27,7 +33,7 @@ impl<'a> Life<'a, '_> {
         let site = self.admission.site.clone();
         if let Some(duplicate) =
             instances.iter().find(|other| other.provider_id != instance.provider_id)
-            && recorded == Some(&instance.provider_id)
+            && recorded.is_some()
         {
             self.pass
                 .start(Task::DeleteInstance { site: site.clone(), instance: (*duplicate).clone() });
@@ -90,7 +96,7 @@ impl<'a> Life<'a, '_> {
             (keys::INSTANCE_TYPE_LABEL, &self.admission.machine_type.name),
         ]);
         let machine = self.machine;
-        if machine.spec.provider_id.as_ref() != Some(&instance.provider_id)
+        if machine.spec.provider_id.is_none()
             || machine.annotations().get(keys::INSTANCE_STATE).is_none_or(|old| old != state)
             || labels.iter().any(|(key, value)| machine.labels().get(key) != Some(value))
         {

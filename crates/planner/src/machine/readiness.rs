@@ -11,6 +11,8 @@ use crate::{
 /// An agent calls at least every 20 seconds.
 const AGENT_SILENCE: SignedDuration = SignedDuration::from_secs(45);
 
+const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
+
 /// How long the Machine's Node has been Ready.
 pub fn ready_for(pass: &Pass<'_>, machine: &Machine) -> Option<SignedDuration> {
     let Workload::Seen(nodes) = &pass.scope.workload else { return None };
@@ -69,7 +71,10 @@ impl<'a> Life<'a, '_> {
             return Err(joining);
         }
         let own_network = self.pass.cluster.is_some_and(|cluster| !cluster.spec.network.built_in);
+        // No pod is placed on the Node until this taint has gone, a moment after it turns Ready.
+        let barred = node.shape.taints.iter().any(|taint| taint.key == NOT_READY_TAINT);
         match &node.health {
+            NodeHealth::Ready { .. } if barred => Err(joining),
             // After a reboot, the Node goes on saying what the last boot's kubelet said.
             NodeHealth::Ready { heartbeat, .. } if heartbeat.as_second() >= booted.as_second() => {
                 Ok(())
