@@ -21,6 +21,14 @@ enum Task {
         #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
         rounds: u32,
     },
+    /// Run the planner and the controllers through simulated faults
+    Simulate {
+        #[arg(long, default_value_t = 100_000)]
+        seeds: u64,
+        /// The first seed
+        #[arg(long, default_value_t = 0)]
+        from: u64,
+    },
     /// Run the README's two commands in a fresh clone of HEAD, with an empty cache
     Fresh,
 }
@@ -30,6 +38,23 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Test { filter } => test(filter),
         Task::Bench { rounds } => bench::run(rounds),
+        Task::Simulate { seeds, from } => {
+            // With the binary, so that both share one build of their dependencies.
+            run(cargo().args([
+                "build",
+                "--release",
+                "--locked",
+                "-p",
+                "stockman",
+                "-p",
+                "stockman-simulator",
+                "--bin",
+                "stockman-simulator",
+            ]))?;
+            let simulator =
+                std::env::current_exe()?.with_file_name("../release/stockman-simulator");
+            run(Command::new(simulator).args([from, seeds].map(|number| number.to_string())))
+        }
         Task::Fresh => fresh::run(),
     }
 }

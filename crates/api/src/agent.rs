@@ -95,6 +95,8 @@ pub struct Assignment {
     pub name: String,
     pub address: Ipv4Addr,
     pub cluster: Foundation,
+    /// The API server's URL.
+    pub server: String,
     pub cluster_ca: String,
     pub built_in_network: bool,
     /// Programs and libraries, by their path under the install folder.
@@ -127,7 +129,9 @@ pub struct WorkerDuty {
     pub machine_type: MachineType,
     /// The kernel and disk are shared with other machines, so the kubelet sees more than it has.
     pub shares_host: bool,
-    /// Set as the Node registers, so that no pod slips in before them.
+    /// False where the cluster runs kube-proxy, or its like, in pods of its own.
+    pub runs_proxy: bool,
+    /// Set as the Node registers, so that no pod slips in before the manager has seen it.
     pub taints: Vec<Taint>,
     /// Image archives, to be imported in this order.
     pub images: Vec<File>,
@@ -155,13 +159,14 @@ pub enum Identity {
     KubeProxy,
 }
 
-impl Identity {
-    pub fn of(role: crate::Role) -> &'static [Identity] {
+impl Duty {
+    pub fn identities(&self) -> &'static [Identity] {
         use Identity::*;
-        match role {
-            // Both roles keep routes to pods, and read the Nodes for that as kube-proxy.
-            crate::Role::Worker => &[KubeletClient, KubeletServer, KubeProxy],
-            crate::Role::ControlPlane => &[
+        match self {
+            Duty::Worker(duty) if duty.runs_proxy => &[KubeletClient, KubeletServer, KubeProxy],
+            Duty::Worker(_) => &[KubeletClient, KubeletServer],
+            // It keeps routes to pods, and reads the Nodes for that as kube-proxy.
+            Duty::ControlPlane(_) => &[
                 Etcd,
                 EtcdClient,
                 ApiServer,

@@ -31,6 +31,10 @@ use crate::{Cidr, Conditions, Version, schema};
     )
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.kubeconfigSecret) == has(oldSelf.kubeconfigSecret)",
+    "message": "whether Stockman runs the control plane is fixed when a cluster is created",
+}]))]
 pub struct ClusterSpec {
     /// The Site that the machines come from.
     #[schemars(extend("x-kubernetes-validations" = [{
@@ -52,6 +56,10 @@ pub struct ClusterSpec {
         "rule": "self == oldSelf", "message": "the network is fixed when a cluster is created"
     }]))]
     pub network: ClusterNetwork,
+    /// Adds pools to a cluster that exists already: a Secret in this namespace, with that cluster's
+    /// kubeconfig under the key `kubeconfig`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubeconfig_secret: Option<String>,
 }
 
 /// The machines that run etcd and the API server.
@@ -67,7 +75,7 @@ pub struct ControlPlane {
 }
 
 /// The addresses of pods and Services.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterNetwork {
     /// One range, of which each node gets a /24. Default: 10.244.0.0/16, or 10.64.0.0/11 on `sim`.
@@ -78,24 +86,15 @@ pub struct ClusterNetwork {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1))]
     pub services: Vec<Cidr>,
-    /// False leaves pod networking to a CNI plugin that you install.
-    #[serde(default = "yes")]
-    pub built_in: bool,
-}
-
-fn yes() -> bool {
-    true
+    /// False leaves pod networking to a CNI plugin that you install. Default: true, except with
+    /// `kubeconfigSecret`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub built_in: Option<bool>,
 }
 
 impl Default for ControlPlane {
     fn default() -> Self {
         Self { replicas: 1, machine_type: None }
-    }
-}
-
-impl Default for ClusterNetwork {
-    fn default() -> Self {
-        Self { pods: Vec::new(), services: Vec::new(), built_in: true }
     }
 }
 
@@ -123,21 +122,30 @@ pub struct ClusterStatus {
 #[serde(rename_all = "camelCase")]
 pub struct Foundation {
     pub version: Version,
-    /// The virtual address of the API server.
-    pub address: Ipv4Addr,
     pub pods: Cidr,
     pub services: Cidr,
-    pub control_plane_site: String,
-    pub control_plane_subnet: String,
+    /// Absent for a cluster that existed already.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<Endpoint>,
+}
+
+/// The API server's virtual address, and where the machine that holds it runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Endpoint {
+    pub address: Ipv4Addr,
+    pub site: String,
+    pub subnet: String,
+}
+
+impl Endpoint {
+    pub const PORT: u16 = 6443;
+
+    pub fn url(&self) -> String {
+        format!("https://{}", SocketAddrV4::new(self.address, Self::PORT))
+    }
 }
 
 impl Foundation {
-    pub const API_PORT: u16 = 6443;
-
-    pub fn endpoint(&self) -> String {
-        format!("https://{}", SocketAddrV4::new(self.address, Self::API_PORT))
-    }
-
     /// The address of the `kubernetes` Service.
     pub fn api_service(&self) -> Ipv4Addr {
         self.service_address(1)
@@ -155,6 +163,19 @@ impl Foundation {
 impl Cluster {
     pub fn foundation(&self) -> Option<&Foundation> {
         self.status.as_ref()?.foundation.as_ref()
+    }
+
+    pub fn endpoint(&self) -> Option<&Endpoint> {
+        self.foundation()?.endpoint.as_ref()
+    }
+
+    /// Someone else runs its control plane.
+    pub fn is_external(&self) -> bool {
+        self.spec.kubeconfig_secret.is_some()
+    }
+
+    pub fn has_built_in_network(&self) -> bool {
+        self.spec.network.built_in.unwrap_or(!self.is_external())
     }
 
     pub fn is_initialized(&self) -> bool {

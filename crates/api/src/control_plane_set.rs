@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Conditions, MachineSpec, StringMap, schema};
+use crate::{Conditions, FailureDomains, MachineSpec, StringMap, failure_domains, keys, schema};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "machine.openshift.io", version = "v1", kind = "ControlPlaneMachineSet")]
@@ -37,14 +37,47 @@ pub struct ControlPlaneMachineSetSpec {
     #[serde(default = "three")]
     #[schemars(extend("enum" = [1, 3, 5]))]
     pub replicas: u32,
+    /// Replaces `<cluster>-master` in the names of new Machines.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 245), extend("x-kubernetes-validations" = [{
+        "rule": "!format.dns1123Subdomain().validate(self).hasValue()", "message": SUBDOMAIN_RULE,
+    }]))]
+    pub machine_name_prefix: Option<String>,
     #[serde(default)]
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "self == 'Active' || oldSelf != 'Active'", "message": "state cannot be changed once Active",
+    }]))]
     pub state: ControlPlaneState,
     #[serde(default)]
     pub strategy: ControlPlaneStrategy,
     /// Picks the members.
-    #[schemars(schema_with = "schema::label_selector")]
+    #[schemars(schema_with = "schema::label_selector", extend("x-kubernetes-validations" = [{
+        "rule": "self == oldSelf", "message": "selector is immutable",
+    }]))]
     pub selector: LabelSelector,
     pub template: ControlPlaneTemplate,
+}
+
+/// Like the other rules' messages, this is upstream's, because clients' tests match on it.
+const SUBDOMAIN_RULE: &str = "a lowercase RFC 1123 subdomain must consist of lowercase alphanumeric \
+    characters, hyphens ('-'), and periods ('.'). Each block, separated by periods, must start and \
+    end with an alphanumeric character. Hyphens are not allowed at the start or end of a block, and \
+    consecutive periods are not permitted.";
+
+fn label_rules() -> serde_json::Value {
+    let present = |key: &str| (format!("'{key}' in self"), format!("label '{key}' is required"));
+    let master = |key: &str| {
+        let (rule, message) = present(key);
+        (
+            format!("{rule} && self['{key}'] == 'master'"),
+            format!("{message}, and must have value 'master'"),
+        )
+    };
+    let rules = [master(keys::ROLE_LABEL), master(keys::TYPE_LABEL), present(keys::CLUSTER_LABEL)];
+    rules
+        .into_iter()
+        .map(|(rule, message)| serde_json::json!({ "rule": rule, "message": message }))
+        .collect()
 }
 
 fn three() -> u32 {
@@ -73,6 +106,7 @@ pub enum StrategyType {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = failure_domains::template_union()))]
 pub struct ControlPlaneTemplate {
     #[serde(rename = "machineType")]
     pub machine_type: TemplateKind,
@@ -93,10 +127,13 @@ pub enum TemplateKind {
 pub struct ControlPlaneMachineTemplate {
     pub metadata: ControlPlaneMeta,
     pub spec: MachineSpec,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure_domains: Option<FailureDomains>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ControlPlaneMeta {
+    #[schemars(extend("x-kubernetes-validations" = label_rules()))]
     pub labels: StringMap,
     #[serde(default, skip_serializing_if = "StringMap::is_empty")]
     pub annotations: StringMap,

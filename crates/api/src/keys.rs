@@ -25,6 +25,22 @@ pub const INSTANCE_STATE: &str = "machine.openshift.io/instance-state";
 pub const DELETE_MACHINE: &str = "machine.openshift.io/delete-machine";
 pub const LEGACY_DELETE_MACHINE: &str = "machine.openshift.io/cluster-api-delete-machine";
 pub const EXCLUDE_DRAINING: &str = "machine.openshift.io/exclude-node-draining";
+/// On a Machine: how long its drain may take before it is deleted regardless.
+pub const DRAIN_TIMEOUT: &str = "stockman.dev/drain-timeout";
+/// On a Machine: asks for it to be drained and rebooted.
+pub const REBOOT: &str = "stockman.dev/reboot";
+/// On a pool's Machine: asks for it to be replaced within the pool's budget.
+pub const REPLACE: &str = "stockman.dev/replace";
+/// On a Machine: the boot that a health check found unhealthy, and ends with a reboot.
+pub const REPAIRED_BOOT: &str = "stockman.dev/repaired-boot";
+/// On a Machine: an outside controller has been asked to repair it.
+pub const REMEDIATING: &str = "stockman.dev/remediating";
+pub const BARE_METAL_REMEDIATION: &str = "host.metal3.io/external-remediation";
+pub const REMEDIATION_STRATEGY: &str = "machine.openshift.io/remediation-strategy";
+/// On a MachineHealthCheck: freezes it.
+pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+/// Steers pods away from Nodes that a rollout is about to replace.
+pub const OUTDATED_TAINT: &str = "stockman.dev/outdated";
 /// On a Node: its Machine, as `namespace/name`.
 pub const NODE_MACHINE: &str = "machine.openshift.io/machine";
 /// On a Node: the labels, annotations and taints that Stockman set, so that it can remove them.

@@ -2,12 +2,15 @@
 #![allow(clippy::duplicated_attributes, reason = "printer columns repeat their types")]
 
 pub mod agent;
+mod amount;
 mod cidr;
 mod cluster;
 mod condition;
 mod control_plane_set;
 mod digest;
+mod failure_domains;
 mod fault;
+mod health_check;
 mod instance;
 pub mod keys;
 mod machine;
@@ -22,12 +25,15 @@ mod taint;
 pub mod validation;
 mod version;
 
+pub use amount::*;
 pub use cidr::*;
 pub use cluster::*;
 pub use condition::*;
 pub use control_plane_set::*;
 pub use digest::*;
+pub use failure_domains::*;
 pub use fault::*;
+pub use health_check::*;
 pub use instance::*;
 pub use machine::*;
 pub use machine_set::*;

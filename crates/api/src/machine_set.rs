@@ -43,7 +43,9 @@ pub struct MachineSetSpec {
     pub delete_policy: Option<DeletePolicy>,
     /// Picks the members. It must match the template's labels.
     #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(schema_with = "schema::label_selector")]
+    #[schemars(schema_with = "schema::label_selector", extend("x-kubernetes-validations" = [{
+        "rule": "self == oldSelf", "message": "selector is immutable",
+    }]))]
     pub selector: LabelSelector,
     #[serde(default, skip_serializing_if = "is_default")]
     pub template: MachineTemplate,

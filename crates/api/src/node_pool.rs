@@ -4,7 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Conditions, StringMap, Taint, schema};
+use crate::{Amount, Conditions, Period, StringMap, Taint, schema};
 
 pub const MAX_REPLICAS: u32 = 10_000;
 
@@ -50,6 +50,107 @@ pub struct NodePoolSpec {
     /// Taints for the Nodes. They change in place.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub taints: Vec<Taint>,
+    #[serde(default)]
+    pub rollout: Rollout,
+    /// A drain that takes longer is given up, and its machine deleted. Default: no limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain_timeout: Option<Period>,
+    #[serde(default)]
+    pub repair: Repair,
+    /// Holds back rollouts and repairs. The pool still follows `replicas`.
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub paused: bool,
+}
+
+/// How fast, and when, machines are replaced.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Rollout {
+    /// Machines beyond `replicas`. A percentage rounds up.
+    pub max_surge: Amount,
+    /// Ready machines short of `replicas`. A percentage rounds down.
+    pub max_unavailable: Amount,
+    /// Default: at any time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub windows: Vec<Window>,
+}
+
+/// A weekly time in which replacements may begin.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Window {
+    /// Default: every day.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub days: Vec<Day>,
+    /// Like `"22:30"`.
+    pub start: String,
+    pub duration: Period,
+    /// Like `Europe/Berlin`. Default: UTC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Day {
+    Mon,
+    Tue,
+    Wed,
+    Thu,
+    Fri,
+    Sat,
+    Sun,
+}
+
+/// The settings of the pool's own MachineHealthCheck.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Repair {
+    pub enabled: bool,
+    /// How long a Node may be not Ready before it is rebooted, and again before it is replaced.
+    pub unhealthy_after: Period,
+    /// How long a new machine may go without a Node.
+    pub startup_timeout: Period,
+    /// With more unhealthy machines than this, none is repaired.
+    pub max_unhealthy: Amount,
+}
+
+impl Default for Rollout {
+    fn default() -> Self {
+        Self {
+            max_surge: Amount::Number(1),
+            max_unavailable: Amount::Number(0),
+            windows: Vec::new(),
+        }
+    }
+}
+
+impl Default for Repair {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            unhealthy_after: "5m".into(),
+            startup_timeout: schema::ten_minutes(),
+            max_unhealthy: schema::all(),
+        }
+    }
+}
+
+/// The fields whose change replaces machines.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolRevision {
+    pub machine_type: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub zones: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subnet: Option<String>,
+}
+
+impl NodePoolSpec {
+    pub fn revision(&self) -> PoolRevision {
+        let Self { machine_type, zones, subnet, .. } = self.clone();
+        PoolRevision { machine_type, zones, subnet }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -62,6 +163,11 @@ pub struct NodePoolStatus {
     /// Machines that match the spec.
     pub updated_replicas: u32,
     pub ready_replicas: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<PoolRevision>,
+    /// What `stockman undo` goes back to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_revision: Option<PoolRevision>,
     /// Selects the pool's Machines.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label_selector: Option<String>,

@@ -7,14 +7,16 @@ use kube::{
     CustomResourceExt,
     core::{ApiResource, ObjectMeta},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Cluster, ControlPlaneMachineSet, Machine, MachineSet, NodePool, Site, keys};
+use crate::{
+    Cluster, ControlPlaneMachineSet, Machine, MachineHealthCheck, MachineSet, NodePool, Site, keys,
+};
 
 macro_rules! kinds {
     ($($kind:ident),*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum Kind { $($kind),* }
 
         #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -61,7 +63,7 @@ macro_rules! kinds {
     };
 }
 
-kinds!(Site, Cluster, NodePool, ControlPlaneMachineSet, MachineSet, Machine);
+kinds!(Site, Cluster, NodePool, ControlPlaneMachineSet, MachineSet, Machine, MachineHealthCheck);
 
 pub type FieldError = serde_path_to_error::Error<serde_json::Error>;
 
@@ -85,7 +87,7 @@ impl fmt::Display for Kind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectKey {
     pub kind: Kind,
     /// Empty for a Site.

@@ -1,6 +1,6 @@
 //! Stockman's own `providerSpec` and `providerStatus`.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::value::MapDeserializer};
 use serde_json::{Value, json};
 
 use crate::{Digest, MachineType, ProviderSpec};
@@ -21,12 +21,19 @@ impl Placement {
     const API_VERSION: &str = "stockman.dev/v1alpha1";
     const KIND: &str = "Placement";
 
+    pub fn is_kind_of(spec: &ProviderSpec) -> bool {
+        let value = spec.value.as_ref().unwrap_or(&Value::Null);
+        value["apiVersion"] == Self::API_VERSION && value["kind"] == Self::KIND
+    }
+
     /// `None` when the spec is of a kind that belongs to some other controller.
     pub fn parse(spec: &ProviderSpec) -> Option<Result<Self, serde_json::Error>> {
-        let mut fields = spec.value.as_ref()?.as_object()?.clone();
-        let ours = fields.remove("apiVersion")? == Self::API_VERSION
-            && fields.remove("kind")? == Self::KIND;
-        ours.then(|| serde_json::from_value(Value::Object(fields)))
+        let fields = spec.value.as_ref().filter(|_| Self::is_kind_of(spec))?.as_object()?;
+        let own =
+            fields.iter().filter(|(name, _)| !["apiVersion", "kind"].contains(&name.as_str()));
+        Some(Self::deserialize(MapDeserializer::new(
+            own.map(|(name, value)| (name.as_str(), value)),
+        )))
     }
 
     pub fn to_provider_spec(&self) -> ProviderSpec {

@@ -38,3 +38,11 @@ pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 /// An optional DNS name and a slash, then a name.
 pub const QUALIFIED_NAME: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$";
+
+pub fn all() -> crate::Amount {
+    crate::Amount::Text("100%".to_owned())
+}
+
+pub fn ten_minutes() -> crate::Period {
+    "10m".into()
+}

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::{Deref, DerefMut},
     path::PathBuf,
     sync::Arc,
 };
@@ -12,11 +13,10 @@ use parking_lot::{Mutex, MutexGuard};
 use stockman_api::{Cluster, Fault, ProviderKind, Site, Version};
 use stockman_artifacts::{Cache, Programs};
 use stockman_pki::{ClusterCredentials, ManagerCredentials};
-use stockman_planner::{GLOBAL, Scope, Snapshot};
 use stockman_providers::Provider;
 use tokio::sync::{Notify, watch};
 
-use crate::{ImageStore, observe, passes, store::Store};
+use crate::{ImageStore, external::External, observe, passes, steps::Ledger, store::Store};
 
 pub struct Providers {
     pub local: Arc<dyn Provider>,
@@ -44,22 +44,43 @@ pub struct Fleet {
 }
 
 pub struct State {
-    pub snapshot: Snapshot,
+    ledger: Ledger,
     pub programs: BTreeMap<Version, Arc<Programs>>,
     /// By namespace and Cluster uid, so that no namespace can supply another's.
     pub(crate) cluster_credentials: BTreeMap<(String, String), Arc<ClusterCredentials>>,
     /// By namespace, while the cluster answers.
     pub(crate) cluster_clients: BTreeMap<String, Client>,
-    pub(crate) marks: observe::objects::Marks,
+    pub(crate) externals: BTreeMap<(String, String), Arc<External>>,
     /// By namespace: wakes its passes. `None` until the store has been listed in full.
     pub(crate) wakers: Option<BTreeMap<String, Arc<Notify>>>,
     /// Namespaces whose statuses may still be those of before this manager started.
     pub(crate) stale: BTreeSet<String>,
 }
 
+impl Deref for State {
+    type Target = Ledger;
+
+    fn deref(&self) -> &Ledger {
+        &self.ledger
+    }
+}
+
+impl DerefMut for State {
+    fn deref_mut(&mut self) -> &mut Ledger {
+        &mut self.ledger
+    }
+}
+
 impl State {
-    pub fn scope(&mut self, namespace: &str) -> &mut Scope {
-        self.snapshot.scopes.entry(namespace.to_owned()).or_default()
+    /// The URL and the authority of a cluster's API server.
+    pub fn server(&self, cluster: &Cluster) -> Option<(String, String)> {
+        match self.externals.get(&(cluster.namespace()?, cluster.uid()?)) {
+            Some(external) => Some((external.server.clone(), external.ca.clone())),
+            None => Some((
+                cluster.endpoint()?.url(),
+                self.credentials(cluster)?.ca.certificate().to_owned(),
+            )),
+        }
     }
 
     pub fn credentials(&self, cluster: &Cluster) -> Option<Arc<ClusterCredentials>> {
@@ -69,22 +90,12 @@ impl State {
 
 impl Fleet {
     pub fn new(client: Client, store: Store, settings: Settings) -> Arc<Self> {
-        let snapshot = Snapshot {
-            store: store.identity,
-            home: settings.home_id.clone(),
-            started: Timestamp::now(),
-            releases: Vec::new(),
-            fetched: BTreeSet::new(),
-            sites: BTreeMap::new(),
-            inventories: BTreeMap::new(),
-            scopes: [(GLOBAL.to_owned(), Scope::default())].into(),
-        };
         let state = State {
-            snapshot,
+            ledger: Ledger::new(store.identity, settings.home_id.clone(), Timestamp::now()),
             programs: BTreeMap::new(),
             cluster_credentials: BTreeMap::new(),
             cluster_clients: BTreeMap::new(),
-            marks: observe::objects::Marks::default(),
+            externals: BTreeMap::new(),
             wakers: None,
             stale: BTreeSet::new(),
         };

@@ -1,10 +1,12 @@
 //! Observes the fleet into a snapshot, asks the planner, and carries out what it says.
 
 mod act;
+mod external;
 mod fleet;
 mod images;
 mod observe;
 mod passes;
+pub mod steps;
 pub mod store;
 
 pub use act::write::store_api;

@@ -12,7 +12,7 @@ use kube::{
     api::{ObjectMeta, Patch, PatchParams, PostParams},
     runtime::wait::{Condition, conditions::is_crd_established},
 };
-use stockman_api::{Kind, Site, StoreIdentity, keys};
+use stockman_api::{Kind, Site, StoreIdentity, keys, manifest};
 use stockman_pki::ManagerCredentials;
 
 use crate::{act::write, describe, observe::credentials::secret_files};
@@ -142,7 +142,13 @@ async fn install_definitions(client: &Client) -> Result<(), Error> {
         }
         Ok::<_, Error>(())
     };
-    try_join_all(definitions.into_iter().map(install)).await.map(drop)
+    try_join_all(definitions.into_iter().map(install)).await?;
+    let policies = manifest::read_yaml(include_bytes!("policies.yaml"))
+        .map_err(|_| Error::Damaged("policies"))?;
+    for policy in policies {
+        write::apply(client, &policy, true).await?;
+    }
+    Ok(())
 }
 
 /// Makes the store a new one for whichever manager opens it next. No instance may be left.

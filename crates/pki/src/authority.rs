@@ -8,6 +8,7 @@ use rcgen::{
 };
 use stockman_api::agent::Sensitive;
 use time::OffsetDateTime;
+use x509_parser::prelude::{FromDer, X509CertificationRequest, parse_x509_pem};
 
 use crate::{ProvenKey, Result, new_key, new_secret};
 
@@ -59,6 +60,28 @@ impl Profile {
 
     pub fn lasting(self, lifetime: Duration) -> Self {
         Self { lifetime, ..self }
+    }
+
+    /// A signing request that asks for these names. Stockman's own authorities ignore them.
+    pub fn request(&self, key: &Sensitive) -> Result<String> {
+        let mut params = CertificateParams::new(self.hosts.clone())?;
+        params.distinguished_name = self.params()?.distinguished_name;
+        Ok(params.serialize_request(&KeyPair::from_pem(&key.0)?)?.pem()?)
+    }
+
+    /// Whether `request` asks for these names and no others, as another cluster's signer would
+    /// grant whatever it asks for.
+    pub fn matches(&self, request: &str) -> Result<bool> {
+        let asked = |request: &str| {
+            let (_, pem) = parse_x509_pem(request.as_bytes()).ok()?;
+            let (_, parsed) = X509CertificationRequest::from_der(&pem.contents).ok()?;
+            let info = &parsed.certification_request_info;
+            let extensions: Vec<Vec<u8>> =
+                info.attributes().iter().map(|attribute| attribute.value.to_vec()).collect();
+            Some((info.subject.as_raw().to_vec(), extensions))
+        };
+        let expected = asked(&self.request(&new_key()?)?);
+        Ok(expected.is_some() && asked(request) == expected)
     }
 
     fn params(&self) -> Result<CertificateParams> {
@@ -115,5 +138,27 @@ impl Credential {
     /// The certificate and the key in one text, as HTTP clients take them.
     pub fn bundle(&self) -> Vec<u8> {
         format!("{}{}", self.certificate, self.key.0).into_bytes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_matches_only_the_profile_that_it_was_made_from() {
+        let node = |name: &str, host: &str| {
+            Profile::server(name, vec![host.to_owned()]).in_group("system:nodes")
+        };
+        let (own, key) = (node("system:node:a", "10.0.0.2"), new_key().unwrap());
+        assert!(own.matches(&own.request(&key).unwrap()).unwrap());
+        for other in [
+            node("system:node:b", "10.0.0.2"),
+            node("system:node:a", "10.0.0.3"),
+            own.clone().in_group("system:masters"),
+        ] {
+            assert!(!own.matches(&other.request(&key).unwrap()).unwrap());
+        }
+        assert!(!own.matches("junk").unwrap());
     }
 }

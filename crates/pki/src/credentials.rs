@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
-use stockman_api::agent::{ControlPlaneDuty, Identity, Sensitive};
+use stockman_api::agent::{Assignment, ControlPlaneDuty, Identity, Sensitive};
 
 use crate::{Authority, Credential, Error, Profile, Result, new_key, new_secret};
 
@@ -24,11 +24,11 @@ pub struct ClusterCredentials {
 }
 
 /// The names and addresses that the manager has on record for a machine.
-pub struct Host<'a> {
-    pub name: &'a str,
+pub struct Host {
+    pub name: String,
     pub address: Ipv4Addr,
     /// The further addresses at which its API server answers.
-    pub api_addresses: &'a [Ipv4Addr],
+    pub api_addresses: Vec<Ipv4Addr>,
 }
 
 impl ClusterCredentials {
@@ -74,39 +74,52 @@ impl ClusterCredentials {
         }
     }
 
-    /// Who signs a component's certificate, and what it says.
-    pub fn profile(&self, identity: Identity, host: &Host<'_>) -> (&Authority, Profile) {
-        let own = [host.name.to_owned(), host.address.to_string()];
-        let with = |more: &[&str]| {
-            own.iter().cloned().chain(more.iter().map(|&name| name.to_owned())).collect()
-        };
-        let node = format!("system:node:{}", host.name);
+    pub fn signer(&self, identity: Identity) -> &Authority {
         match identity {
-            Identity::Etcd => (&self.etcd_ca, Profile::peer("etcd", with(&["127.0.0.1"]))),
-            Identity::EtcdClient => (&self.etcd_ca, Profile::client(API_SERVER_USER)),
-            Identity::FrontProxyClient => (&self.front_proxy_ca, Profile::client(FRONT_PROXY_USER)),
+            Identity::Etcd | Identity::EtcdClient => &self.etcd_ca,
+            Identity::FrontProxyClient => &self.front_proxy_ca,
+            _ => &self.ca,
+        }
+    }
+}
+
+impl Host {
+    pub fn of(assignment: &Assignment) -> Self {
+        let endpoint = assignment.cluster.endpoint.as_ref().map(|endpoint| endpoint.address);
+        let api_addresses =
+            endpoint.into_iter().chain([assignment.cluster.api_service()]).collect();
+        Self { name: assignment.name.clone(), address: assignment.address, api_addresses }
+    }
+
+    /// What the certificate of one of this machine's components says.
+    pub fn profile(&self, identity: Identity) -> Profile {
+        let own = vec![self.name.clone(), self.address.to_string(), "127.0.0.1".to_owned()];
+        let node = format!("system:node:{}", self.name);
+        match identity {
+            Identity::Etcd => Profile::peer("etcd", own),
+            Identity::EtcdClient | Identity::ApiServerClient => Profile::client(API_SERVER_USER),
+            Identity::FrontProxyClient => Profile::client(FRONT_PROXY_USER),
             Identity::ApiServer => {
-                let mut hosts: Vec<String> = with(&[
-                    "127.0.0.1",
+                let names = [
                     "localhost",
                     "kubernetes",
                     "kubernetes.default",
                     "kubernetes.default.svc",
                     "kubernetes.default.svc.cluster.local",
-                ]);
-                hosts.extend(host.api_addresses.iter().map(Ipv4Addr::to_string));
-                (&self.ca, Profile::server(API_SERVER_USER, hosts))
+                ];
+                let addresses = self.api_addresses.iter().map(Ipv4Addr::to_string);
+                Profile::server(
+                    API_SERVER_USER,
+                    own.into_iter().chain(names.map(String::from)).chain(addresses).collect(),
+                )
             }
-            Identity::ApiServerClient => (&self.ca, Profile::client(API_SERVER_USER)),
-            Identity::ControllerManager => {
-                (&self.ca, Profile::client("system:kube-controller-manager"))
-            }
-            Identity::Scheduler => (&self.ca, Profile::client("system:kube-scheduler")),
-            Identity::KubeProxy => (&self.ca, Profile::client("system:kube-proxy")),
-            Identity::KubeletClient => (&self.ca, Profile::client(&node).in_group("system:nodes")),
+            Identity::ControllerManager => Profile::client("system:kube-controller-manager"),
+            Identity::Scheduler => Profile::client("system:kube-scheduler"),
+            Identity::KubeProxy => Profile::client("system:kube-proxy"),
+            Identity::KubeletClient => Profile::client(&node).in_group("system:nodes"),
             // The address alone: a Machine could be named `kubernetes`, and pose as the API server.
             Identity::KubeletServer => {
-                (&self.ca, Profile::server(&node, vec![host.address.to_string()]))
+                Profile::server(&node, vec![self.address.to_string()]).in_group("system:nodes")
             }
         }
     }

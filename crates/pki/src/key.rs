@@ -1,7 +1,7 @@
 //! Private keys, and what can be read from a certificate.
 
 use base64::prelude::*;
-use rcgen::{CertificateParams, CertificateSigningRequestParams, KeyPair, PublicKeyData};
+use rcgen::{CertificateSigningRequestParams, KeyPair, PublicKeyData};
 use ring::rand::{SystemRandom, generate};
 use stockman_api::{Digest, agent::Sensitive};
 use time::OffsetDateTime;
@@ -21,11 +21,6 @@ pub fn public_key(key: &Sensitive) -> Result<String> {
 pub fn new_secret() -> Result<Sensitive> {
     let bytes: [u8; 32] = generate(&SystemRandom::new()).map_err(|_| Error::Random)?.expose();
     Ok(Sensitive(BASE64_STANDARD.encode(bytes)))
-}
-
-/// It asks for nothing: the signer decides what the certificate says.
-pub fn signing_request(key: &Sensitive) -> Result<String> {
-    Ok(CertificateParams::default().serialize_request(&KeyPair::from_pem(&key.0)?)?.pem()?)
 }
 
 /// A public key whose holder has signed a request with it.

@@ -15,7 +15,7 @@ pub enum Standing {
 }
 
 pub fn standing(machine: &Machine, progress: &Progress) -> Standing {
-    let marked = [keys::DELETE_MACHINE, keys::LEGACY_DELETE_MACHINE]
+    let marked = [keys::DELETE_MACHINE, keys::LEGACY_DELETE_MACHINE, keys::REPLACE]
         .iter()
         .any(|key| machine.annotations().get(*key).is_some_and(|value| !value.is_empty()));
     let failed = (machine.status.as_ref())

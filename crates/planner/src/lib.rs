@@ -4,6 +4,8 @@
 
 mod cluster;
 mod departure;
+mod explain;
+mod forecast;
 mod machine;
 mod machine_set;
 mod objects;
@@ -11,12 +13,16 @@ mod orphans;
 mod pass;
 mod plan;
 mod pool;
+mod repair;
 mod site;
 mod snapshot;
 mod waiting;
 
 use jiff::Timestamp;
 
+pub use explain::*;
+pub use forecast::*;
+pub use machine::first_taints;
 use pass::Pass;
 pub use plan::*;
 pub use snapshot::*;
@@ -34,8 +40,9 @@ pub fn plan(snapshot: &Snapshot, namespace: &str, now: Timestamp) -> Plan {
     } else if pass.has_observed() {
         // Machines go first, since their owners' decisions rest on how they are doing.
         let progress = machine::plan(&mut pass);
-        machine_set::plan(&mut pass, &progress);
         pool::plan(&mut pass, &progress);
+        machine_set::plan(&mut pass, &progress);
+        repair::plan(&mut pass);
         cluster::plan(&mut pass, &progress);
     } else {
         return Plan { observing: true, ..Plan::default() };

@@ -10,7 +10,7 @@ use stockman_api::{
 };
 
 use crate::{
-    Outcome, Verb, Waiting, Workload, departure,
+    Outcome, Verb, Waiting, departure,
     machine::{self, Progress},
     objects::{Managed, count},
     pass::Pass,
@@ -58,6 +58,10 @@ fn resize(
     if pass.cluster.is_some_and(Managed::is_deleting) {
         return Err(Waiting::Removing);
     }
+    // Its pool is changing its size in this very pass.
+    if pass.is_writing(Kind::MachineSet, set) {
+        return Err(Waiting::Rolling);
+    }
     if members.len() < wanted {
         for name in free_names(pass, set, (wanted - members.len()).min(BURST)) {
             pass.write(Verb::Create, new_machine(set, name));
@@ -101,7 +105,7 @@ fn free_names(pass: &Pass<'_>, set: &MachineSet, wanted: usize) -> Vec<String> {
         let seed = format!("{}/{generation}/{index}", set.uid_str());
         format!("{prefix}-{}", Digest::of(seed).suffix())
     };
-    let has_node = |name: &String| matches!(&pass.scope.workload, Workload::Seen(nodes) if nodes.contains_key(name));
+    let has_node = |name: &String| pass.nodes().is_ok_and(|nodes| nodes.contains_key(name));
     (0..)
         .map(name)
         .filter(|name| !pass.scope.machines.contains_key(name) && !has_node(name))

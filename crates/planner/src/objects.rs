@@ -2,11 +2,15 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt, core::ObjectMeta};
-use stockman_api::StringMap;
+use stockman_api::{Kind, ObjectKey, StringMap};
 
 pub trait Managed: Resource<DynamicType = ()> + Clone {
     fn uid_str(&self) -> &str {
         self.meta().uid.as_deref().unwrap_or_default()
+    }
+
+    fn key(&self, kind: Kind) -> ObjectKey {
+        ObjectKey { kind, namespace: self.namespace().unwrap_or_default(), name: self.name_any() }
     }
 
     fn is_deleting(&self) -> bool {

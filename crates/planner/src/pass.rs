@@ -1,14 +1,16 @@
 //! One planning pass: the snapshot that it reads and the plan that it builds.
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use stockman_api::{
-    Cluster, Condition, Conditions, Fault, FaultKind, Instance, Kind, Object, ObjectKey, Role,
+    Cluster, Condition, Conditions, Fault, FaultKind, Instance, Kind, Machine, Object, Role,
 };
 
 use crate::{
-    Failure, Inventory, Outcome, Plan, Scope, Snapshot, Subject, Task, Verb, Waiting, Workload,
-    Write, objects::Managed, waiting,
+    ByName, Failure, Inventory, Node, Outcome, Plan, Scope, Snapshot, Subject, Task, Verb, Waiting,
+    Workload, Write, objects::Managed, waiting,
 };
 
 /// How long a new manager gives running agents and clusters to show themselves.
@@ -20,22 +22,30 @@ pub struct Pass<'a> {
     pub cluster: Option<&'a Cluster>,
     pub now: Timestamp,
     pub plan: Plan,
+    started: BTreeSet<Subject>,
 }
 
 impl<'a> Pass<'a> {
     pub fn new(snapshot: &'a Snapshot, namespace: &str, now: Timestamp) -> Option<Self> {
         let scope = snapshot.scopes.get(namespace).filter(|scope| scope.unreadable.is_empty())?;
-        Some(Self { snapshot, scope, cluster: scope.cluster(), now, plan: Plan::default() })
+        Some(Self {
+            snapshot,
+            scope,
+            cluster: scope.cluster(),
+            now,
+            plan: Plan::default(),
+            started: BTreeSet::new(),
+        })
     }
 
     /// Until then, a restarted manager would report a healthy cluster as down.
     pub fn has_observed(&self) -> bool {
-        if self.now.duration_since(self.snapshot.started) > FIRST_LOOK {
+        if self.now.duration_since(self.snapshot.started).abs() > FIRST_LOOK {
             return true;
         }
         let untried = self.scope.workload == Workload::NotTried;
         let answers = matches!(self.scope.workload, Workload::Seen(_));
-        let unheard = |machine: &stockman_api::Machine| {
+        let unheard = |machine: &Machine| {
             machine.admission().is_some_and(|admission| {
                 let awaited = answers && admission.role == Role::ControlPlane;
                 !self.snapshot.inventories.contains_key(&admission.site)
@@ -62,6 +72,24 @@ impl<'a> Pass<'a> {
         }
     }
 
+    pub fn nodes(&self) -> Result<&'a ByName<Node>, Waiting> {
+        match &self.scope.workload {
+            Workload::Seen(nodes) => Ok(nodes),
+            Workload::Unreachable(cause) => Err(Waiting::ClusterUnreachable(cause.clone())),
+            Workload::NotTried => Err(Waiting::ClusterUnreachable("not asked yet".to_owned())),
+        }
+    }
+
+    /// Sets an annotation, or with `None` removes it.
+    pub fn annotate(&mut self, machine: &Machine, key: &str, value: Option<&str>) {
+        if machine.annotations().get(key).map(String::as_str) != value {
+            let mut changed = machine.clone();
+            changed.annotations_mut().remove(key);
+            changed.annotations_mut().extend(value.map(|value| (key.to_owned(), value.to_owned())));
+            self.write(Verb::Update, changed);
+        }
+    }
+
     pub fn owns(&self, instance: &Instance) -> bool {
         instance.owner.store == self.snapshot.store
     }
@@ -72,6 +100,10 @@ impl<'a> Pass<'a> {
         if self.plan.writes.get(&key).is_none_or(|planned| planned.verb < verb) {
             self.plan.writes.insert(key, Write { verb, object });
         }
+    }
+
+    pub fn is_writing(&self, kind: Kind, object: &impl Managed) -> bool {
+        self.plan.writes.contains_key(&object.key(kind))
     }
 
     pub fn delete<K: Managed + Into<Object>>(&mut self, object: &K) {
@@ -90,9 +122,7 @@ impl<'a> Pass<'a> {
     ) {
         conditions.set(waiting::condition(Condition::READY, outcome, self.now));
         if let Err(waiting) = outcome {
-            let namespace = object.namespace().unwrap_or_default();
-            let key = ObjectKey { kind, namespace, name: object.name_any() };
-            self.plan.waiting.insert(key, waiting.clone());
+            self.plan.waiting.insert(object.key(kind), waiting.clone());
             self.plan.look_again = true;
         }
     }
@@ -106,8 +136,11 @@ impl<'a> Pass<'a> {
     pub fn start(&mut self, task: Task) -> Option<&'a Fault> {
         let attempt = self.scope.attempts.get(&task.subject());
         let failure = attempt.filter(|a| a.step == task.step()).and_then(|a| a.failure.as_ref());
-        let rested = failure.is_none_or(|failure| self.now >= retry_at(failure));
-        if rested && !self.is_busy(&task.subject()) {
+        let rested =
+            failure.is_none_or(|failure| !(failure.at..retry_at(failure)).contains(&self.now));
+        let taken = || self.started.contains(&task.subject());
+        if rested && !self.is_busy(&task.subject()) && !taken() {
+            self.started.insert(task.subject());
             self.plan.tasks.push(task);
         }
         self.plan.look_again = true;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use stockman_api::{Admission, Instance, MachineId, Object, ObjectKey, Version};
 
 use crate::{NodeShape, Pod, Waiting};
@@ -13,6 +14,8 @@ pub struct Plan {
     /// These run in the background, one at a time for each subject.
     pub tasks: Vec<Task>,
     pub waiting: BTreeMap<ObjectKey, Waiting>,
+    /// By Machine: what its health check is waiting for.
+    pub repairs: BTreeMap<ObjectKey, Waiting>,
     /// The first look at the world is not complete, so nothing was decided.
     pub observing: bool,
     /// Some decision may change with time alone.
@@ -46,6 +49,10 @@ pub enum Task {
     DeleteCredentials {
         uid: String,
     },
+    ReadKubeconfig {
+        uid: String,
+        secret: String,
+    },
     InstallAddons,
     CreateInstance {
         machine: MachineId,
@@ -57,6 +64,10 @@ pub enum Task {
         site: String,
     },
     StartInstance {
+        site: String,
+        instance: Instance,
+    },
+    RebootInstance {
         site: String,
         instance: Instance,
     },
@@ -76,6 +87,7 @@ pub enum Task {
     },
     UpdateNode {
         machine: MachineId,
+        node: String,
         resource_version: String,
         from: NodeShape,
         to: NodeShape,
@@ -84,6 +96,12 @@ pub enum Task {
         machine: MachineId,
     },
     Evict(Pod),
+    /// Creates or deletes the object that asks an outside controller to repair the Machine.
+    Remediation {
+        machine: MachineId,
+        template: ObjectReference,
+        wanted: bool,
+    },
     /// Removes the Machine's Node, then its finalizer.
     ReleaseWithNode {
         machine: MachineId,
@@ -109,8 +127,10 @@ impl Task {
             | Task::LookUpInstance { machine, .. }
             | Task::UpdateNode { machine, .. }
             | Task::ListPods { machine }
+            | Task::Remediation { machine, .. }
             | Task::ReleaseWithNode { machine } => Some(machine),
             Task::StartInstance { instance, .. }
+            | Task::RebootInstance { instance, .. }
             | Task::DeleteInstance { instance, .. }
             | Task::SweepInstance { instance, .. }
             | Task::RegisterSimulatedNode { instance, .. } => Some(&instance.owner.machine),

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
-    Cluster, ControlPlaneMachineSet, Fault, Instance, Machine, MachineSet, NodePool, ObjectKey,
-    ProviderKind, StoreIdentity, StringMap, Taint, Version, agent::Report, validation::Sites,
+    Cluster, ControlPlaneMachineSet, Fault, Instance, Kind, Machine, MachineHealthCheck,
+    MachineSet, NodePool, Object, ObjectKey, ProviderKind, StoreIdentity, StringMap, Taint,
+    Version, agent::Report, validation::Sites,
 };
 
 use crate::Subject;
@@ -36,12 +37,17 @@ pub struct Scope {
     pub control_planes: ByName<ControlPlaneMachineSet>,
     pub sets: ByName<MachineSet>,
     pub machines: ByName<Machine>,
+    pub checks: ByName<MachineHealthCheck>,
     /// Stored objects that did not parse. What they say is unknown, so nothing here may move.
     pub unreadable: BTreeSet<ObjectKey>,
     /// The uids of the Clusters whose credentials are stored.
     pub credentials: BTreeSet<String>,
     pub workload: Workload,
+    /// Since when the cluster has been in sight without a break.
+    pub seen_since: Timestamp,
     pub addons_installed: bool,
+    /// By Machine: whether its outside remediation request was last created or deleted.
+    pub remediations: ByUid<bool>,
     pub agents: ByUid<Heard>,
     /// The pods on each draining Machine.
     pub pods: ByUid<PodListing>,
@@ -72,8 +78,18 @@ pub struct Node {
     pub uid: String,
     pub resource_version: String,
     pub provider_id: Option<String>,
+    pub address: Option<String>,
+    pub conditions: Vec<NodeCondition>,
+    pub attached_volumes: usize,
     pub health: NodeHealth,
     pub shape: NodeShape,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeCondition {
+    pub type_: String,
+    pub status: String,
+    pub since: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -99,7 +115,18 @@ pub struct NodeShape {
 #[derive(Clone, Debug)]
 pub struct Heard {
     pub at: Timestamp,
+    /// When this unbroken run of calls began.
+    pub since: Timestamp,
     pub report: Report,
+}
+
+impl Heard {
+    /// An agent calls at least every 20 seconds.
+    pub const SILENCE: SignedDuration = SignedDuration::from_secs(45);
+
+    pub fn is_recent(&self, now: Timestamp) -> bool {
+        now.duration_since(self.at).abs() < Self::SILENCE
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -115,6 +142,8 @@ pub struct Pod {
     pub uid: String,
     /// A DaemonSet's pod or a static one, which would only come back if evicted.
     pub belongs_to_node: bool,
+    /// How many persistent volumes it claims.
+    pub claims: usize,
     /// Set once the pod is terminating: when its grace period ends.
     pub deadline: Option<Timestamp>,
 }
@@ -148,6 +177,7 @@ impl Scope {
             && self.pools.is_empty()
             && self.control_planes.is_empty()
             && self.sets.is_empty()
+            && self.checks.is_empty()
             && self.machines.is_empty()
             && self.unreadable.is_empty()
             && self.credentials.is_empty()
@@ -156,6 +186,65 @@ impl Scope {
 }
 
 impl Snapshot {
+    pub fn scope(&mut self, namespace: &str) -> &mut Scope {
+        self.scopes.entry(namespace.to_owned()).or_default()
+    }
+
+    pub fn get(&self, key: &ObjectKey) -> Option<Object> {
+        let (scope, name) = (self.scopes.get(&key.namespace)?, &key.name);
+        Some(match key.kind {
+            Kind::Site => self.sites.get(name)?.clone().into(),
+            Kind::Cluster => scope.clusters.get(name)?.clone().into(),
+            Kind::NodePool => scope.pools.get(name)?.clone().into(),
+            Kind::ControlPlaneMachineSet => scope.control_planes.get(name)?.clone().into(),
+            Kind::MachineSet => scope.sets.get(name)?.clone().into(),
+            Kind::Machine => scope.machines.get(name)?.clone().into(),
+            Kind::MachineHealthCheck => scope.checks.get(name)?.clone().into(),
+        })
+    }
+
+    pub fn insert(&mut self, object: Object) {
+        let key = object.key();
+        let scope = self.scope(&key.namespace);
+        scope.unreadable.remove(&key);
+        match object {
+            Object::Site(site) => drop(self.sites.insert(key.name, *site)),
+            Object::Cluster(cluster) => drop(scope.clusters.insert(key.name, *cluster)),
+            Object::NodePool(pool) => drop(scope.pools.insert(key.name, *pool)),
+            Object::ControlPlaneMachineSet(set) => {
+                drop(scope.control_planes.insert(key.name, *set))
+            }
+            Object::MachineSet(set) => drop(scope.sets.insert(key.name, *set)),
+            Object::Machine(machine) => drop(scope.machines.insert(key.name, *machine)),
+            Object::MachineHealthCheck(check) => drop(scope.checks.insert(key.name, *check)),
+        }
+    }
+
+    /// With all that was known about it besides.
+    pub fn remove(&mut self, key: &ObjectKey) {
+        let (scope, name) = (self.scope(&key.namespace), &key.name);
+        scope.unreadable.remove(key);
+        match key.kind {
+            Kind::Site => drop((self.sites.remove(name), self.inventories.remove(name))),
+            Kind::Cluster => drop(scope.clusters.remove(name)),
+            Kind::NodePool => drop(scope.pools.remove(name)),
+            Kind::ControlPlaneMachineSet => drop(scope.control_planes.remove(name)),
+            Kind::MachineSet => drop(scope.sets.remove(name)),
+            Kind::MachineHealthCheck => drop(scope.checks.remove(name)),
+            Kind::Machine => {
+                let Some(uid) = scope.machines.remove(name).and_then(|m| m.metadata.uid) else {
+                    return;
+                };
+                scope.agents.remove(&uid);
+                scope.pods.remove(&uid);
+                scope.remediations.remove(&uid);
+                for inventory in self.inventories.values_mut() {
+                    inventory.absent.remove(&uid);
+                }
+            }
+        }
+    }
+
     /// How long a silent Node still counts as Ready. Simulated ones report rarely, so that
     /// thousands of them cost little.
     pub fn node_grace_seconds(&self, cluster: &Cluster) -> u32 {

@@ -61,6 +61,37 @@ pub enum Waiting {
     Warming,
     #[error("replacing outdated machines")]
     Rolling,
+    #[error("the pool is paused")]
+    Paused,
+    #[error("outdated machines wait for a maintenance window")]
+    OutsideWindow,
+    #[error("at this size, maxSurge and maxUnavailable both come to 0")]
+    NoBudget,
+    #[error("its providerSpec is another controller's, which has not produced a Ready node")]
+    OutsideController,
+    #[error("rebooting")]
+    Rebooting,
+    #[error("its reboot waits for that of machine {0}")]
+    RebootQueued(String),
+
+    #[error("it is unhealthy, and is repaired if that lasts")]
+    Suspect,
+    #[error("repairing")]
+    Repairing,
+    #[error("it could not be repaired, and is being replaced")]
+    Replacing,
+    #[error("it is unhealthy, and an outside controller has been asked to repair it")]
+    OutsideRepair,
+    #[error("{unhealthy} machines are unhealthy and maxUnhealthy is {limit}, so none is repaired")]
+    TooManyUnhealthy { unhealthy: u32, limit: u32 },
+    #[error("most nodes of {0} went silent, which looks like a network fault, so none is replaced")]
+    Dark(String),
+    #[error("new machines keep failing, so each replacement waits longer")]
+    BackingOff,
+    #[error("{0} new machines in a row failed to join, so no more are tried")]
+    GaveUp(u32),
+    #[error("it is unhealthy, and nothing would replace it if it were deleted")]
+    NoController,
 
     #[error("removing machines")]
     Removing,
@@ -70,6 +101,8 @@ pub enum Waiting {
     Draining,
     #[error("pod {pod} may not be evicted: {cause}")]
     EvictionRefused { pod: String, cause: String },
+    #[error("waiting for the node's volumes to detach")]
+    VolumesAttached,
     #[error("it holds the only copy of the cluster's data, and goes only with the cluster")]
     LastControlPlane,
     #[error("the workers go first")]
@@ -103,6 +136,8 @@ impl Waiting {
                     | Waiting::CredentialsLost
                     | Waiting::ControlPlaneLost
                     | Waiting::LastControlPlane
+                    | Waiting::NoBudget
+                    | Waiting::GaveUp(_)
             ),
         }
     }
@@ -114,9 +149,11 @@ impl Waiting {
             Waiting::StepFailed { .. }
             | Waiting::ComponentFailing(_)
             | Waiting::Hook { .. }
-            | Waiting::EvictionRefused { .. } => 1,
+            | Waiting::EvictionRefused { .. }
+            | Waiting::Dark(_)
+            | Waiting::TooManyUnhealthy { .. } => 1,
             Waiting::Creating | Waiting::Removing | Waiting::Rolling => 3,
-            Waiting::NoPodNetwork => 4,
+            Waiting::NoPodNetwork | Waiting::Paused | Waiting::OutsideWindow => 4,
             _ => 2,
         };
         all.into_iter().min_by_key(rank).map_or(Ok(()), Err)

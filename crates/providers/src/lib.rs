@@ -1,4 +1,4 @@
-//! Where machines come from. A provider holds no policy: it lists, creates, starts and deletes.
+//! Where machines come from. A provider holds no policy: it lists, creates, starts, reboots and deletes.
 
 mod addresses;
 pub mod local;
@@ -33,6 +33,9 @@ pub trait Provider: Send + Sync {
     async fn create(&self, site: &Site, order: Order) -> Result<Instance>;
 
     async fn start(&self, site: &Site, instance: &Instance) -> Result<()>;
+
+    /// A power cycle, which works on a machine that has hung.
+    async fn reboot(&self, site: &Site, instance: &Instance) -> Result<()>;
 
     async fn delete(&self, site: &Site, instance: &Instance) -> Result<()>;
 

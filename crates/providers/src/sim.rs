@@ -96,6 +96,13 @@ impl Provider for Sim {
         Ok(())
     }
 
+    async fn reboot(&self, _: &Site, instance: &Instance) -> Result<()> {
+        let mut records = self.records.lock();
+        let Some(record) = records.get_mut(&instance.owner.machine.uid) else { return Ok(()) };
+        record.instance.power = Power::Running { since: Timestamp::now() };
+        disk::write_json(&self.path(&instance.owner.machine), record).map_err(io_fault)
+    }
+
     async fn delete(&self, _: &Site, instance: &Instance) -> Result<()> {
         let mut records = self.records.lock();
         disk::remove(&self.path(&instance.owner.machine)).map_err(io_fault)?;

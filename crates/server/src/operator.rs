@@ -5,20 +5,24 @@ use std::{collections::BTreeMap, io::Write, sync::Arc};
 use axum::{
     Json, Router,
     body::Body,
-    extract::{Extension, Path, Query, Request, State},
+    extract::{DefaultBodyLimit, Extension, Path, Query, Request, State},
     middleware::{self, Next},
     response::Response,
     routing::{get, post},
 };
 use futures::TryStreamExt;
+use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use stockman_api::{
-    Digest, Instance, Role,
+    Digest, Instance, Kind, ObjectKey, Role,
     agent::{LogChunk, LogRequest},
+    manifest,
 };
 use stockman_controllers::LoadedImage;
 use stockman_pki::ManagerCredentials;
+use stockman_planner::{Change, Explanation, explain, forecast};
 
 use crate::{
     Server, Shared, agents,
@@ -29,6 +33,8 @@ use crate::{
 pub const INSTANCES: &str = "/internal/instances";
 pub const LOGS: &str = "/internal/logs";
 pub const IMAGES: &str = "/internal/images";
+pub const PLAN: &str = "/internal/plan";
+pub const WHY: &str = "/internal/why";
 pub const MAX_IMAGE_BYTES: u64 = 32 << 30;
 
 /// How far a cluster's workers have got with an archive, by Machine.
@@ -42,6 +48,8 @@ pub struct ImportProgress {
 pub(crate) fn routes() -> Router<Arc<Server>> {
     Router::new()
         .route(INSTANCES, get(instances))
+        .route(PLAN, post(plan).layer(DefaultBodyLimit::max(4 * manifest::MAX_BYTES)))
+        .route(WHY, get(why))
         .route(&format!("{LOGS}/{{namespace}}/{{name}}"), get(logs))
         .route(&format!("{IMAGES}/{{namespace}}"), post(load_image))
         .route(
@@ -64,6 +72,23 @@ async fn operators_only(
 
 async fn instances(State(server): Shared) -> Reply<Vec<Instance>> {
     server.fleet.instances().await.map(Json).map_err(Refusal::unavailable)
+}
+
+async fn plan(
+    State(server): Shared,
+    Json(applied): Json<Vec<(Kind, Value)>>,
+) -> Reply<Vec<Change>> {
+    let applied: Result<Vec<_>, _> =
+        applied.iter().map(|(kind, object)| kind.parse(object)).collect();
+    let (applied, snapshot) =
+        (applied.map_err(Refusal::bad_request)?, server.fleet.state().snapshot.clone());
+    let changes =
+        tokio::task::spawn_blocking(move || forecast(&snapshot, applied, Timestamp::now())).await;
+    changes.map_err(Refusal::unavailable)?.map(Json).map_err(Refusal::unavailable)
+}
+
+async fn why(State(server): Shared, Query(key): Query<ObjectKey>) -> Json<Explanation> {
+    Json(explain(&server.fleet.state().snapshot, &key, Timestamp::now()))
 }
 
 async fn logs(

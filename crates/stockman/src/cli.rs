@@ -46,6 +46,21 @@ pub enum Command {
     Status(Status),
     /// Create or update objects from files
     Apply(Apply),
+    /// Show what applying files would do to each machine. Exits with 3 if anything would change
+    Plan(Plan),
+    /// Say what an object is waiting for, down to the root cause, and what to do
+    #[command(after_help = "Example: stockman why nodepool/workers")]
+    Why(Why),
+    /// Hold back a pool's rollouts and repairs
+    Pause(Selection),
+    /// Let a paused pool go on
+    Resume(Act),
+    /// Give a pool its previous machine type, subnet and zones
+    Undo(Act),
+    /// Drain and reboot a machine, or each of a pool's in turn
+    Reboot(Act),
+    /// Replace a machine, or all of a pool's, within the pool's budget
+    Replace(Act),
     /// List or print objects
     Get(Get),
     /// Resize a pool or a machine set
@@ -166,6 +181,36 @@ pub struct Selection {
     pub files: Vec<PathBuf>,
     #[command(flatten)]
     pub namespace: Namespace,
+}
+
+#[derive(Args)]
+pub struct Plan {
+    /// A YAML or JSON file, a folder of them, or `-`
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
+    #[arg(short, long)]
+    pub output: Option<Data>,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
+
+#[derive(Args)]
+pub struct Why {
+    #[command(flatten)]
+    pub selection: Selection,
+    #[arg(short, long)]
+    pub output: Option<Data>,
+}
+
+#[derive(Args)]
+pub struct Act {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Wait until it is done
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub patience: Patience,
 }
 
 #[derive(Args)]

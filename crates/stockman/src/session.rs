@@ -95,6 +95,14 @@ impl Operator {
         answer(self.client.get(format!("{}{path}", self.url)).query(query)).await
     }
 
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl serde::Serialize,
+    ) -> Result<T> {
+        answer(self.client.post(format!("{}{path}", self.url)).json(body)).await
+    }
+
     pub async fn delete(&self, path: &str) -> Result<()> {
         answer(self.client.delete(format!("{}{path}", self.url))).await
     }

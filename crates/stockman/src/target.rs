@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use kube::{
     ResourceExt,
-    api::{DynamicObject, ListParams},
+    api::{DynamicObject, ListParams, Patch, PatchParams},
 };
 use stockman_api::{Kind, ObjectKey, validation::suggest};
 use stockman_controllers::store_api;
@@ -20,7 +20,11 @@ fn kind(word: &str) -> Result<Kind> {
     // kubectl also takes `machines.machine.openshift.io`.
     let bare = lower.split('.').next().unwrap_or_default();
     let singular = bare.strip_suffix('s').unwrap_or(bare);
-    let singular = if singular == "pool" { "nodepool" } else { singular };
+    let singular = match singular {
+        "pool" => "nodepool",
+        "mhc" => "machinehealthcheck",
+        other => other,
+    };
     let found = Kind::ALL.iter().find(|kind| kind.to_string() == singular);
     found
         .copied()
@@ -101,4 +105,12 @@ pub async fn find(
 
 pub async fn read(session: &Session, key: &ObjectKey) -> Result<Option<DynamicObject>> {
     Ok(store_api(&session.store, key.kind, &key.namespace).get_opt(&key.name).await?)
+}
+
+pub async fn merge(session: &Session, key: &ObjectKey, patch: serde_json::Value) -> Result<()> {
+    let api = store_api(&session.store, key.kind, &key.namespace);
+    api.patch(&key.name, &PatchParams::default(), &Patch::Merge(patch))
+        .await
+        .with_context(|| key.to_string())?;
+    Ok(())
 }

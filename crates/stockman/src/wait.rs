@@ -6,9 +6,9 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use kube::api::DynamicObject;
+use kube::{ResourceExt, api::DynamicObject};
 use serde::Deserialize;
-use stockman_api::{Condition, Conditions, ObjectKey};
+use stockman_api::{Condition, Conditions, ObjectKey, keys};
 
 use crate::{cli::Patience, home::Home, progress::Board, session::Session, target};
 
@@ -17,6 +17,8 @@ const POLL: Duration = Duration::from_millis(100);
 const SETTLING: Duration = Duration::from_secs(1);
 /// For an error that was there before the wait began: long enough for the manager to try again.
 const RETRYING: Duration = Duration::from_secs(12);
+
+const UP_TO_THE_USER: [&str; 3] = ["NoPodNetwork", "Paused", "OutsideWindow"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
@@ -48,10 +50,13 @@ fn state(object: Option<DynamicObject>, goal: Goal) -> State {
     let deleting = object.metadata.deletion_timestamp.is_some();
     match conditions.get(Condition::READY).filter(|_| current).cloned() {
         Some(ready) if ready.severity.as_deref() == Some("Error") => State::Stuck(ready.message),
-        Some(ready) if ready.reason == "NoPodNetwork" && !deleting => {
+        Some(ready) if UP_TO_THE_USER.contains(&ready.reason.as_str()) && !deleting => {
             State::UpToTheUser(ready.message)
         }
         Some(ready) if !ready.holds() => State::Waiting(ready.message),
+        Some(_) if object.annotations().contains_key(keys::REBOOT) => {
+            State::Waiting("rebooting".to_owned())
+        }
         Some(_) if goal == Goal::Ready && !deleting => State::Reached,
         _ => State::Waiting("waiting for the manager".to_owned()),
     }

@@ -40,6 +40,13 @@ fn walk(path: &str, value: &mut Value, schema: &Value) -> Result<(), Problem> {
     }
     let wrong = |expected: &str| Err(Problem::new(path, format!("this must be {expected}")));
     match (schema["type"].as_str(), value) {
+        (None, value) if schema["x-kubernetes-int-or-string"] == true => {
+            if value.is_string() || value.is_i64() {
+                Ok(())
+            } else {
+                wrong("a whole number, or a percentage like 25%")
+            }
+        }
         (Some("object"), Value::Object(fields)) => walk_fields(path, fields, schema),
         (Some("object"), _) => wrong("a map of `name: value` pairs"),
         (Some("array"), Value::Array(items)) => (items.iter_mut().enumerate())

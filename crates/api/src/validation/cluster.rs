@@ -46,6 +46,9 @@ pub fn cluster<'a>(
     }
 
     let site = known_site("spec.site", &spec.site, sites)?;
+    if let Some(secret) = &spec.kubeconfig_secret {
+        names::subdomain("spec.kubeconfigSecret", secret)?;
+    }
     let host_name = site.spec.control_plane_site.as_ref().unwrap_or(&spec.site);
     let host = known_site("spec.site", host_name, sites)?;
     if host.spec.provider == ProviderKind::Sim {

@@ -50,6 +50,7 @@ pub fn node_pool(
     let spec = &pool.spec;
     names::dns_label("metadata.name", &pool.name_any(), LONGEST_PREFIX)?;
     replicas(spec.replicas)?;
+    super::budget(pool)?;
     names::labels("spec.labels", &spec.labels)?;
     names::taints("spec.taints", &spec.taints)?;
     names::distinct("spec.zones", spec.zones.iter())?;

@@ -5,6 +5,7 @@
 mod cluster;
 mod machine;
 mod names;
+mod policy;
 mod site;
 
 use std::{collections::BTreeMap, fmt::Display};
@@ -12,6 +13,7 @@ use std::{collections::BTreeMap, fmt::Display};
 pub use cluster::{ClusterLayout, cluster};
 pub use machine::{machine, machine_set, node_pool, placement};
 pub use names::dns_label;
+pub use policy::{Budget, HealthRules, budget, health_check};
 pub use site::site;
 
 use crate::Site;

@@ -25,6 +25,10 @@ pub fn dns_label(field: &str, name: &str, longest: usize) -> Result<(), Problem>
     Err(Problem::new(field, format!("{name:?} is not a valid name; {rule}")))
 }
 
+pub fn subdomain(field: &str, name: &str) -> Result<(), Problem> {
+    name.split('.').try_for_each(|part| dns_label(field, part, 253))
+}
+
 /// Each name is a DNS label, and none repeats.
 pub fn distinct<'a>(field: &str, names: impl Iterator<Item = &'a String>) -> Result<(), Problem> {
     let mut seen = BTreeSet::new();

@@ -1,78 +1,142 @@
-//! Carries out the planner's writes and tasks. Nothing here decides anything.
+//! The real world, as the steps reach it. Nothing here decides anything.
 
 mod addons;
 mod credentials;
-mod instances;
 mod nodes;
+mod programs;
+mod remediation;
 pub mod simulated;
 pub mod write;
 
 use std::{sync::Arc, time::Duration};
 
-use stockman_api::{Fault, FaultKind, Version};
-use stockman_artifacts::{Catalogue, Distribution, Error, Programs};
-use stockman_planner::Task;
+use jiff::Timestamp;
+use kube::Api;
+use stockman_api::{
+    Admission, Fault, Instance, Machine, MachineId, Object, OwnerTags,
+    agent::{TOKEN_LIFETIME, UserData},
+};
+use stockman_planner::{Node, NodeShape, Pod, Task, Write};
+use stockman_providers::Order;
 
-use crate::{Fleet, observe::inventory};
+use crate::{
+    Fleet, external, fault,
+    steps::{Ledger, Switch, World},
+};
 
 /// For a request to a cluster or the store, which would otherwise hold its subject for minutes.
-const REQUEST_LIMIT: Duration = Duration::from_secs(30);
+async fn limited<T>(request: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    let answer = tokio::time::timeout(Duration::from_secs(30), request).await;
+    answer.map_err(|_| Fault::transient("the request timed out"))?
+}
 
-pub async fn perform(fleet: &Arc<Fleet>, namespace: &str, task: Task) -> Result<(), Fault> {
-    match task {
-        Task::FetchPrograms(version) => fetch_programs(fleet, version).await,
-        Task::CreateCredentials { cluster, uid } => {
-            limited(credentials::create(fleet, namespace, &cluster, &uid)).await
-        }
-        Task::DeleteCredentials { uid } => {
-            limited(credentials::delete(fleet, namespace, &uid)).await
-        }
-        Task::InstallAddons => limited(addons::install(fleet, namespace)).await,
-        Task::CreateInstance { machine, cluster, admission } => {
-            instances::create(fleet, machine, cluster, admission).await
-        }
-        Task::LookUpInstance { machine, site } => inventory::look_up(fleet, &site, &machine).await,
-        Task::StartInstance { site, instance } => instances::start(fleet, &site, &instance).await,
-        Task::DeleteInstance { site, instance } => instances::delete(fleet, &site, &instance).await,
-        Task::SweepInstance { site, instance } => instances::sweep(fleet, &site, &instance).await,
-        Task::RegisterSimulatedNode { instance, admission, shape } => {
-            limited(simulated::register(fleet, &instance, &admission, shape)).await
-        }
-        Task::UpdateNode { machine, resource_version, from, to } => {
-            limited(nodes::update(fleet, &machine, &resource_version, &from, &to)).await
-        }
-        Task::ListPods { machine } => limited(nodes::list_pods(fleet, &machine)).await,
-        Task::Evict(pod) => limited(nodes::evict(fleet, namespace, &pod)).await,
-        Task::ReleaseWithNode { machine } => limited(nodes::release(fleet, &machine)).await,
+impl World for Arc<Fleet> {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
     }
-}
 
-async fn limited(step: impl Future<Output = Result<(), Fault>>) -> Result<(), Fault> {
-    tokio::time::timeout(REQUEST_LIMIT, step)
-        .await
-        .map_err(|_| Fault::transient("the request timed out"))?
-}
+    fn ledger<T>(&self, edit: impl FnOnce(&mut Ledger) -> T) -> T {
+        edit(&mut self.state())
+    }
 
-async fn fetch_programs(fleet: &Arc<Fleet>, version: Version) -> Result<(), Fault> {
-    let fault = |error: Error| {
-        let kind = match error {
-            Error::Download { .. } | Error::Debian { .. } | Error::Io(_) => FaultKind::Transient,
-            Error::DiskFull(_) => FaultKind::NoCapacity,
-            _ => FaultKind::Invalid,
+    async fn send(&self, write: &Write) -> Result<Option<Object>, Fault> {
+        limited(write::send(&self.store, write)).await
+    }
+
+    async fn machine_exists(&self, machine: &MachineId) -> Result<bool, Fault> {
+        let machines = Api::<Machine>::namespaced(self.store.clone(), &machine.namespace);
+        let stored = machines.get_metadata_opt(&machine.name).await.map_err(fault)?;
+        Ok(stored.is_some_and(|stored| stored.metadata.uid.as_ref() == Some(&machine.uid)))
+    }
+
+    async fn create_instance(
+        &self,
+        machine: &MachineId,
+        cluster: String,
+        admission: Admission,
+    ) -> Result<(), Fault> {
+        let (site, provider) = self.provider(&admission.site)?;
+        let expiry = Timestamp::now().as_second().saturating_add_unsigned(TOKEN_LIFETIME.as_secs());
+        let user_data = UserData {
+            manager_url: self.settings.agent_url.clone(),
+            manager_ca: self.credentials.ca.certificate().to_owned(),
+            token: self.credentials.token(machine, expiry),
+            machine: machine.clone(),
         };
-        Fault::new(kind, error.to_string())
-    };
-    let catalogue =
-        Catalogue::load(&fleet.settings.catalogue_file, Distribution::of_host()).map_err(fault)?;
-    let programs = Programs::fetch(&fleet.settings.cache, &catalogue, version, &|_, _, _| {})
-        .await
-        .map_err(fault)?;
-    {
-        let mut state = fleet.state();
-        state.programs.insert(version, Arc::new(programs));
-        state.snapshot.fetched.insert(version);
+        let owner = OwnerTags {
+            store: self.state().snapshot.store.clone(),
+            cluster,
+            machine: machine.clone(),
+        };
+        provider.create(&site, Order { owner, admission, user_data }).await.map(drop)
     }
-    fleet.assignments.send_replace(());
-    fleet.wake_all();
-    Ok(())
+
+    async fn switch(&self, site: &str, instance: &Instance, switch: Switch) -> Result<(), Fault> {
+        let (site, provider) = self.provider(site)?;
+        match switch {
+            Switch::Start => provider.start(&site, instance).await,
+            Switch::Reboot => provider.reboot(&site, instance).await,
+            Switch::Delete => provider.delete(&site, instance).await,
+        }
+    }
+
+    async fn look_up(&self, site: &str, machine: &MachineId) -> Result<Vec<Instance>, Fault> {
+        let (site, provider) = self.provider(site)?;
+        provider.look_up(&site, machine).await
+    }
+
+    async fn update_node(
+        &self,
+        namespace: &str,
+        name: &str,
+        version: &str,
+        from: &NodeShape,
+        to: &NodeShape,
+    ) -> Result<Node, Fault> {
+        limited(nodes::update(&self.cluster_client(namespace)?, name, version, from, to)).await
+    }
+
+    async fn delete_node(
+        &self,
+        machine: &MachineId,
+        provider_id: Option<&String>,
+    ) -> Result<(), Fault> {
+        limited(nodes::delete(
+            &self.cluster_client(&machine.namespace)?,
+            &machine.name,
+            provider_id,
+        ))
+        .await
+    }
+
+    async fn list_pods(&self, machine: &MachineId) -> Result<Vec<Pod>, Fault> {
+        limited(nodes::pods_on(&self.cluster_client(&machine.namespace)?, &machine.name)).await
+    }
+
+    async fn evict(&self, namespace: &str, pod: &Pod) -> Result<(), Fault> {
+        limited(nodes::evict(&self.cluster_client(namespace)?, pod)).await
+    }
+
+    async fn provide(&self, namespace: &str, task: Task) -> Result<(), Fault> {
+        match task {
+            Task::FetchPrograms(version) => programs::fetch(self, version).await,
+            Task::CreateCredentials { cluster, uid } => {
+                limited(credentials::create(self, namespace, &cluster, &uid)).await
+            }
+            Task::DeleteCredentials { uid } => {
+                limited(credentials::delete(self, namespace, &uid)).await
+            }
+            Task::ReadKubeconfig { uid, secret } => {
+                limited(external::read(self, namespace, &uid, &secret)).await.map(drop)
+            }
+            Task::InstallAddons => limited(addons::install(self, namespace)).await,
+            Task::RegisterSimulatedNode { instance, admission, shape } => {
+                limited(simulated::register(self, &instance, &admission, shape)).await
+            }
+            Task::Remediation { machine, template, wanted } => {
+                limited(remediation::set(self, &machine, &template, wanted)).await
+            }
+            other => Err(Fault::transient(format!("{} is not something to provide", other.step()))),
+        }
+    }
 }

@@ -1,27 +1,20 @@
 //! Writes to the store. Each is conditional on the version that the planner saw.
 
-use std::sync::Arc;
-
 use kube::{
-    Api, Client,
-    api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
+    Api, Client, ResourceExt,
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams,
+        Preconditions,
+    },
 };
 use serde_json::json;
-use stockman_api::{Kind, Object};
+use stockman_api::{Fault, Kind, Object, keys};
 use stockman_planner::{Verb, Write};
 
-use crate::{Fleet, describe, observe::objects};
+use crate::{fault, observe::objects};
 
 /// Apart from the command line's, so that `apply` never takes over the controllers' fields.
 const FIELD_MANAGER: &str = "stockman-manager";
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Written {
-    Done,
-    /// The object changed first, and the watch is about to say how.
-    Overtaken,
-    Failed,
-}
 
 /// An empty `namespace` means all of them.
 pub fn store_api(store: &Client, kind: Kind, namespace: &str) -> Api<DynamicObject> {
@@ -44,7 +37,7 @@ pub async fn create(store: &Client, object: &Object) -> kube::Result<DynamicObje
     api.patch(&key.name, &PatchParams::apply(FIELD_MANAGER), &Patch::Apply(body)).await
 }
 
-async fn send(
+async fn request(
     store: &Client,
     Write { verb, object }: &Write,
 ) -> kube::Result<Option<DynamicObject>> {
@@ -67,28 +60,33 @@ async fn send(
     }
 }
 
-pub async fn write(fleet: &Arc<Fleet>, write: Write) -> Written {
-    let key = write.object.key();
-    let sent = tokio::time::timeout(super::REQUEST_LIMIT, send(&fleet.store, &write)).await;
-    let cause = match sent {
-        Ok(Ok(reply)) => {
-            if matches!(write.verb, Verb::Create | Verb::Delete) {
-                tracing::info!("{}: {:?} {key}", key.namespace, write.verb);
-            }
-            // An unchanged version means that the object is gone, or that nothing was to change.
-            let changed = |reply: &DynamicObject| {
-                reply.metadata.resource_version != write.object.meta().resource_version
-            };
-            let Some(reply) = reply.filter(changed) else { return Written::Overtaken };
-            objects::written(fleet, key.kind, reply);
-            return Written::Done;
-        }
-        Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
-            return Written::Overtaken;
-        }
-        Ok(Err(error)) => describe(&error),
-        Err(_) => "the request timed out".to_owned(),
+pub async fn send(store: &Client, write: &Write) -> Result<Option<Object>, Fault> {
+    match request(store, write).await {
+        Ok(reply) => reply
+            .map(|raw| objects::parse(write.object.kind(), raw))
+            .transpose()
+            .map_err(Fault::transient),
+        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(None),
+        Err(error) => Err(fault(error)),
+    }
+}
+
+/// Applies one of the product's own manifests, which may hold any kind.
+pub async fn apply(client: &Client, object: &DynamicObject, overwrite: bool) -> kube::Result<()> {
+    let types = object.types.clone().unwrap_or_default();
+    let (group, version) = types.api_version.split_once('/').unwrap_or(("", &types.api_version));
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &types.kind));
+    let api: Api<DynamicObject> = match object.namespace() {
+        Some(namespace) => Api::namespaced_with(client.clone(), &namespace, &resource),
+        None => Api::all_with(client.clone(), &resource),
     };
-    tracing::warn!("{}: {:?} {key}: {cause}", key.namespace, write.verb);
-    Written::Failed
+    if overwrite || api.get_opt(&object.name_any()).await?.is_none() {
+        api.patch(
+            &object.name_any(),
+            &PatchParams::apply(keys::FIELD_MANAGER).force(),
+            &Patch::Apply(object),
+        )
+        .await?;
+    }
+    Ok(())
 }

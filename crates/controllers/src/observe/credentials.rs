@@ -73,7 +73,9 @@ pub fn stored(fleet: &Arc<Fleet>, secret: &Secret) {
 pub fn removed(fleet: &Arc<Fleet>, namespace: &str, uid: &str) {
     let mut state = fleet.state();
     state.scope(namespace).credentials.remove(uid);
-    state.cluster_credentials.remove(&(namespace.to_owned(), uid.to_owned()));
+    let key = (namespace.to_owned(), uid.to_owned());
+    state.cluster_credentials.remove(&key);
+    state.externals.remove(&key);
     drop(state);
     fleet.wake(namespace);
 }

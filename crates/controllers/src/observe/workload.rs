@@ -3,6 +3,7 @@
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use futures::TryStreamExt;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::{
     Api, Client, ResourceExt,
@@ -10,24 +11,25 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use stockman_api::{Machine, Power, Role, Taint};
-use stockman_pki::{ClusterCredentials, Profile};
-use stockman_planner::{ByName, Node, NodeHealth, NodeShape, Workload};
+use stockman_pki::Profile;
+use stockman_planner::{ByName, Node, NodeCondition, NodeHealth, NodeShape, Workload};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Fleet, act::simulated, describe, fleet::State};
+use crate::{Fleet, act::simulated, describe, external, fleet::State};
 
 const PROBE_EVERY: Duration = Duration::from_secs(5);
 /// The client's certificate is made anew with each connection, long before it could expire.
 const RECONNECT_AFTER: Duration = stockman_pki::DAY;
 
 #[derive(Default)]
-pub struct Observer(Option<(String, AbortOnDropHandle<()>)>);
+pub struct Observer(Option<(Target, AbortOnDropHandle<()>)>);
 
+#[derive(Clone, PartialEq)]
 struct Target {
     uid: String,
-    endpoint: String,
-    credentials: Arc<ClusterCredentials>,
+    /// The Secret with its kubeconfig, for a cluster that exists already.
+    secret: Option<String>,
 }
 
 impl Observer {
@@ -35,9 +37,7 @@ impl Observer {
     pub fn follow(&mut self, fleet: &Arc<Fleet>, namespace: &str) {
         let mut state = fleet.state();
         let target = target(&state, namespace);
-        if target.is_some()
-            && target.as_ref().map(|t| &t.uid) == self.0.as_ref().map(|(uid, _)| uid)
-        {
+        if target.is_some() && target.as_ref() == self.0.as_ref().map(|(observed, _)| observed) {
             return;
         }
         state.cluster_clients.remove(namespace);
@@ -51,9 +51,8 @@ impl Observer {
             Workload::NotTried
         };
         self.0 = target.map(|target| {
-            let uid = target.uid.clone();
             (
-                uid,
+                target.clone(),
                 AbortOnDropHandle::new(tokio::spawn(observe(
                     fleet.clone(),
                     namespace.to_owned(),
@@ -69,34 +68,21 @@ impl Observer {
 fn target(state: &State, namespace: &str) -> Option<Target> {
     let scope = state.snapshot.scopes.get(namespace)?;
     let cluster = scope.cluster()?;
-    let foundation = cluster.foundation()?;
-    let instances = &state.snapshot.inventories.get(&foundation.control_plane_site)?.instances;
+    let target = Target { uid: cluster.uid()?, secret: cluster.spec.kubeconfig_secret.clone() };
+    state.server(cluster)?;
+    let Some(endpoint) = cluster.endpoint() else { return Some(target) };
+    let instances = &state.snapshot.inventories.get(&endpoint.site)?.instances;
     let serves =
         |machine: &&Machine| machine.admission().is_some_and(|a| a.role == Role::ControlPlane);
     let mut instances =
         scope.machines.values().filter(serves).filter_map(|m| instances.get(&m.uid()?)).flatten();
     instances.find(|instance| instance.power != Power::Stopped)?;
-    Some(Target {
-        uid: cluster.uid()?,
-        endpoint: foundation.endpoint(),
-        credentials: state.credentials(cluster)?,
-    })
+    Some(target)
 }
 
 async fn observe(fleet: Arc<Fleet>, namespace: String, target: Target) {
     loop {
-        let client = match connect(&target).await {
-            Ok(client) => client,
-            Err(error) => {
-                return record(&fleet, &namespace, Workload::Unreachable(error.to_string()));
-            }
-        };
-        let began = Instant::now();
-        while let Err(cause) = probe(&client).await {
-            record(&fleet, &namespace, Workload::Unreachable(cause));
-            // Eager while the cluster is likely to be starting, and patient after that.
-            sleep((began.elapsed() / 50).clamp(Duration::from_millis(50), PROBE_EVERY)).await;
-        }
+        let client = reach(&fleet, &namespace, &target).await;
         fleet.state().cluster_clients.insert(namespace.clone(), client.clone());
         let answering = async {
             loop {
@@ -118,11 +104,43 @@ async fn observe(fleet: Arc<Fleet>, namespace: String, target: Target) {
     }
 }
 
-async fn connect(target: &Target) -> Result<Client, Box<dyn std::error::Error + Send + Sync>> {
-    let ca = &target.credentials.ca;
-    let user = ca.issue(&Profile::client("stockman:manager").in_group("system:masters"))?;
-    let kubeconfig =
-        stockman_pki::kubeconfig::new("cluster", &target.endpoint, ca.certificate(), &user);
+async fn reach(fleet: &Arc<Fleet>, namespace: &str, target: &Target) -> Client {
+    let began = Instant::now();
+    loop {
+        // With credentials made or read afresh, since they may be what is wrong.
+        let tried = Instant::now();
+        let cause = match connect(fleet, namespace, target).await {
+            Ok(client) => match probe(&client).await {
+                Ok(()) => return client,
+                Err(cause) => cause,
+            },
+            Err(cause) => cause.to_string(),
+        };
+        record(fleet, namespace, Workload::Unreachable(cause));
+        // Eager while the cluster is likely to be starting, unless asking is what slows it down.
+        let pause = (began.elapsed() / 50).max(tried.elapsed().min(Duration::from_millis(200)) * 2);
+        sleep(pause.clamp(Duration::from_millis(100), PROBE_EVERY)).await;
+    }
+}
+
+async fn connect(
+    fleet: &Fleet,
+    namespace: &str,
+    target: &Target,
+) -> Result<Client, Box<dyn std::error::Error + Send + Sync>> {
+    let kubeconfig = if let Some(secret) = &target.secret {
+        external::read(fleet, namespace, &target.uid, secret).await?.kubeconfig.clone()
+    } else {
+        let state = fleet.state();
+        let cluster = state.snapshot.scopes.get(namespace).and_then(|scope| scope.cluster());
+        let known = cluster
+            .and_then(|cluster| Some((cluster.endpoint()?.url(), state.credentials(cluster)?)));
+        let (server, credentials) = known.ok_or("its credentials are gone")?;
+        let user = credentials
+            .ca
+            .issue(&Profile::client("stockman:manager").in_group("system:masters"))?;
+        stockman_pki::kubeconfig::new("cluster", &server, credentials.ca.certificate(), &user)
+    };
     let kubeconfig: Kubeconfig = serde_json::from_value(kubeconfig)?;
     let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
     config.proxy_url = None;
@@ -144,7 +162,7 @@ async fn probe(client: &Client) -> Result<(), String> {
 }
 
 fn record(fleet: &Arc<Fleet>, namespace: &str, workload: Workload) {
-    fleet.state().scope(namespace).workload = workload;
+    fleet.state().observed(namespace, workload, Timestamp::now());
     fleet.wake(namespace);
 }
 
@@ -174,7 +192,7 @@ async fn follow_nodes(
     }
 }
 
-pub fn edit(fleet: &Arc<Fleet>, namespace: &str, change: impl FnOnce(&mut ByName<Node>)) {
+fn edit(fleet: &Arc<Fleet>, namespace: &str, change: impl FnOnce(&mut ByName<Node>)) {
     if let Workload::Seen(nodes) = &mut fleet.state().scope(namespace).workload {
         change(nodes);
     }
@@ -183,9 +201,14 @@ pub fn edit(fleet: &Arc<Fleet>, namespace: &str, change: impl FnOnce(&mut ByName
 
 pub fn summarise(node: core::Node) -> Node {
     let (meta, spec) = (node.metadata, node.spec.unwrap_or_default());
-    let conditions = node.status.and_then(|status| status.conditions).unwrap_or_default();
+    let status = node.status.unwrap_or_default();
+    let conditions = status.conditions.unwrap_or_default();
     let ready =
-        conditions.into_iter().find(|condition| condition.type_ == "Ready").unwrap_or_default();
+        conditions.iter().find(|condition| condition.type_ == "Ready").cloned().unwrap_or_default();
+    let condition = |c: core::NodeCondition| {
+        Some(NodeCondition { since: c.last_transition_time?.0, type_: c.type_, status: c.status })
+    };
+    let mut addresses = status.addresses.into_iter().flatten();
     let health =
         match (ready.status.as_str(), ready.last_transition_time, ready.last_heartbeat_time) {
             ("True", Some(since), Some(heartbeat)) => {
@@ -204,6 +227,11 @@ pub fn summarise(node: core::Node) -> Node {
         uid: meta.uid.unwrap_or_default(),
         resource_version: meta.resource_version.unwrap_or_default(),
         provider_id: spec.provider_id,
+        address: addresses
+            .find(|address| address.type_ == "InternalIP")
+            .map(|address| address.address),
+        conditions: conditions.into_iter().filter_map(condition).collect(),
+        attached_volumes: status.volumes_attached.map_or(0, |volumes| volumes.len()),
         health,
         shape: NodeShape {
             labels: meta.labels.unwrap_or_default(),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use stockman_api::agent::{self, Identity, PemByIdentity, Sensitive};
+use stockman_api::agent::{self, Assignment, PemByIdentity, Sensitive};
 
 use super::Manager;
 use crate::components::ConfigDir;
@@ -17,13 +17,14 @@ pub fn key_at(path: &Path) -> Result<Sensitive> {
     Ok(key)
 }
 
-pub async fn refresh(manager: &Manager, config: &ConfigDir, identities: &[Identity]) -> Result<()> {
+pub async fn refresh(manager: &Manager, config: &ConfigDir, assignment: &Assignment) -> Result<()> {
+    let (identities, host) = (assignment.duty.identities(), stockman_pki::Host::of(assignment));
     let mut requests = PemByIdentity::new();
     for &identity in identities {
         let stored = fs_err::read_to_string(config.certificate(identity)).unwrap_or_default();
         if stockman_pki::is_due_for_renewal(&stored).unwrap_or(true) {
             requests
-                .insert(identity, stockman_pki::signing_request(&key_at(&config.key(identity))?)?);
+                .insert(identity, host.profile(identity).request(&key_at(&config.key(identity))?)?);
         }
     }
     if requests.is_empty() {

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 use stockman_api::{
-    Digest, Role,
+    Digest,
     agent::{
         Assignment, ControlPlaneDuty, Duty, Health, INSTALL_DIR, Identity, Report, Revision,
         WorkerDuty,
@@ -109,6 +109,7 @@ impl Machine<'_> {
     async fn converge(&mut self, assignment: &Assignment) -> Result<Round> {
         install::install(self.manager, &assignment.files).await?;
         self.config.write(CA, &assignment.cluster_ca)?;
+        certificates::refresh(self.manager, &self.config, assignment).await?;
         network::enable_routing()?;
         match &assignment.duty {
             Duty::ControlPlane(duty) => self.run_control_plane(assignment, duty).await,
@@ -121,8 +122,9 @@ impl Machine<'_> {
         assignment: &Assignment,
         duty: &ControlPlaneDuty,
     ) -> Result<Round> {
-        certificates::refresh(self.manager, &self.config, Identity::of(Role::ControlPlane)).await?;
-        network::endpoint::hold(assignment.cluster.address, assignment.address).await?;
+        if let Some(endpoint) = &assignment.cluster.endpoint {
+            network::endpoint::hold(endpoint.address, assignment.address).await?;
+        }
         let ports = Ports::STANDARD;
         let components = ControlPlane {
             config: &self.config,
@@ -148,7 +150,6 @@ impl Machine<'_> {
     }
 
     async fn run_worker(&mut self, assignment: &Assignment, duty: &WorkerDuty) -> Result<Round> {
-        certificates::refresh(self.manager, &self.config, Identity::of(Role::Worker)).await?;
         fs_err::create_dir_all("/etc/cni/net.d")?;
         if assignment.built_in_network {
             network::nft(
@@ -166,17 +167,18 @@ impl Machine<'_> {
         self.report(|report| report.images = images);
 
         // A kubelet that finds no API server backs off for seconds at a time.
-        let probe = Probe::new(&assignment.cluster.endpoint(), &assignment.cluster_ca)?;
+        let probe = Probe::new(&assignment.server, &assignment.cluster_ca)?;
         timeout(3 * START_UP, probe.ready()).await.ok();
         self.supervisor.run(components.kubelet()?)?;
-        self.supervisor.run(components.kube_proxy()?)?;
-        self.run_pod_network(assignment)?;
+        if duty.runs_proxy {
+            self.supervisor.run(components.kube_proxy()?)?;
+            self.run_pod_network(assignment)?;
+        }
         Ok(round)
     }
 
     fn run_pod_network(&mut self, assignment: &Assignment) -> Result<()> {
-        let kubeconfig =
-            self.config.kubeconfig(Identity::KubeProxy, &assignment.cluster.endpoint())?;
+        let kubeconfig = self.config.kubeconfig(Identity::KubeProxy, &assignment.server)?;
         let credentials = Digest::of(fs_err::read(&kubeconfig)?);
         let running = self.pod_network.as_ref().is_some_and(|(used, _)| *used == credentials);
         if running || !assignment.built_in_network {

@@ -77,7 +77,7 @@ impl Manager {
         let request = EnrolRequest {
             machine: self.user_data.machine.clone(),
             token: self.user_data.token.clone(),
-            csr: stockman_pki::signing_request(&self.key)?,
+            csr: stockman_pki::Profile::client("agent").request(&self.key)?,
         };
         let response =
             self.builder()?.build()?.post(self.url(agent::ENROL)).json(&request).send().await?;

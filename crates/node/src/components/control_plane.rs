@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::json;
 use stockman_api::{
-    Foundation,
+    Endpoint, Foundation,
     agent::{ControlPlaneDuty, Identity},
 };
 
@@ -44,7 +44,7 @@ pub struct Ports {
 }
 
 impl Ports {
-    pub const STANDARD: Ports = Ports { api: Foundation::API_PORT, etcd: 2379, etcd_peer: 2380 };
+    pub const STANDARD: Ports = Ports { api: Endpoint::PORT, etcd: 2379, etcd_peer: 2380 };
 
     pub fn local_api(&self) -> String {
         format!("https://127.0.0.1:{}", self.api)

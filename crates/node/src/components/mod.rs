@@ -6,7 +6,7 @@ pub mod worker;
 use std::{
     io,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use serde_json::json;
@@ -81,8 +81,14 @@ impl Probe {
     }
 
     pub async fn ready(&self) {
+        let mut asked = Instant::now();
         while !self.is_ready().await {
-            tokio::time::sleep(Duration::from_millis(50)).await;
+            // On a slow host, eager asking would starve the very server that is awaited.
+            tokio::time::sleep(
+                (asked.elapsed() * 2).clamp(Duration::from_millis(50), Duration::from_millis(400)),
+            )
+            .await;
+            asked = Instant::now();
         }
     }
 }

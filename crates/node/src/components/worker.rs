@@ -67,6 +67,7 @@ bin_dir = "{plugins}"
             "clusterDomain": "cluster.local",
             "clusterDNS": [machine.cluster.dns_service()],
             "providerID": self.duty.provider_id,
+            "registerWithTaints": self.duty.taints,
         });
         if self.duty.shares_host {
             let host_bytes = procfs::Meminfo::current().map_err(io::Error::other)?.mem_total;
@@ -79,23 +80,20 @@ bin_dir = "{plugins}"
             settings["imageGCHighThresholdPercent"] = json!(100);
             settings["evictionHard"] = json!({ "memory.available": format!("{EVICTION_MIB}Mi"), "nodefs.available": "200Mi" });
         }
-        // Taints count only as the Node registers, so a change in them is no reason to restart.
-        let lasting = config.write("kubelet.lasting.json", settings.to_string())?;
-        settings["registerWithTaints"] = json!(self.duty.taints);
-        let kubeconfig = config.kubeconfig(Identity::KubeletClient, &machine.cluster.endpoint())?;
+        let file = config.write("kubelet.json", settings.to_string())?;
+        let kubeconfig = config.kubeconfig(Identity::KubeletClient, &machine.server)?;
         let args = vec![
-            flag("config", config.write("kubelet.json", settings.to_string())?),
+            flag("config", &file),
             flag("kubeconfig", &kubeconfig),
             format!("--hostname-override={}", machine.name),
             format!("--node-ip={}", machine.address),
         ];
-        Ok(Component { name: KUBELET, args, reads: vec![lasting, kubeconfig] })
+        Ok(Component { name: KUBELET, args, reads: vec![file, kubeconfig] })
     }
 
     pub fn kube_proxy(&self) -> io::Result<Component> {
         let machine = self.assignment;
-        let kubeconfig =
-            self.config.kubeconfig(Identity::KubeProxy, &machine.cluster.endpoint())?;
+        let kubeconfig = self.config.kubeconfig(Identity::KubeProxy, &machine.server)?;
         let settings = json!({
             "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
             "kind": "KubeProxyConfiguration",

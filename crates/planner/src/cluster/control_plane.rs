@@ -95,7 +95,7 @@ fn new_set(pass: &Pass<'_>, cluster: &Cluster) -> Result<ControlPlaneMachineSet,
         site: layout.control_plane_site.name_any(),
         machine_type: layout.control_plane_type.name.clone(),
         zone: None,
-        subnet: cluster.foundation().map(|foundation| foundation.control_plane_subnet.clone()),
+        subnet: cluster.endpoint().map(|endpoint| endpoint.subnet.clone()),
     };
     let labels = string_map([
         (keys::CLUSTER_LABEL, &cluster.name_any()),
@@ -103,6 +103,7 @@ fn new_set(pass: &Pass<'_>, cluster: &Cluster) -> Result<ControlPlaneMachineSet,
         (keys::TYPE_LABEL, "master"),
     ]);
     let template = ControlPlaneMachineTemplate {
+        failure_domains: None,
         metadata: ControlPlaneMeta { labels: labels.clone(), annotations: [].into() },
         spec: MachineSpec { provider_spec: placement.to_provider_spec(), ..MachineSpec::default() },
     };
@@ -110,6 +111,7 @@ fn new_set(pass: &Pass<'_>, cluster: &Cluster) -> Result<ControlPlaneMachineSet,
         metadata: cluster.child(keys::CONTROL_PLANE_SET_NAME.to_owned(), labels.clone()),
         spec: ControlPlaneMachineSetSpec {
             replicas: cluster.spec.control_plane.replicas,
+            machine_name_prefix: None,
             state: ControlPlaneState::Active,
             strategy: ControlPlaneStrategy::default(),
             selector: LabelSelector { match_labels: Some(labels), ..LabelSelector::default() },

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use kube::ResourceExt;
 use stockman_api::{
-    Cluster, ClusterStatus, Digest, Foundation, Subnet,
+    Cluster, ClusterStatus, Digest, Endpoint, Foundation, Subnet,
     validation::{self, Problem},
 };
 
@@ -18,32 +18,38 @@ pub fn lay<'c>(
 ) -> Result<&'c Foundation, Waiting> {
     let others = pass.snapshot.scopes.values().flat_map(|scope| scope.clusters.values());
     let taken = others.filter(|other| other.uid_str() != cluster.uid_str());
-    let taken = taken.filter_map(|other| Some(other.foundation()?.address));
+    let taken = taken.filter_map(|other| Some(other.endpoint()?.address));
     // Namespaces are planned side by side, so two clusters can pick one address.
     // Whichever sees that before it has built anything picks again.
     let built = cluster.is_initialized() || !pass.scope.control_planes.is_empty();
     if let Some(foundation) = cluster.foundation()
-        && (built || taken.clone().all(|address| address != foundation.address))
+        && (built
+            || foundation
+                .endpoint
+                .iter()
+                .all(|own| taken.clone().all(|address| address != own.address)))
     {
         return Ok(foundation);
     }
 
     let layout = validation::cluster(cluster, &pass.snapshot.sites, &pass.snapshot.releases)?;
     let (site, subnet) = (layout.control_plane_site.name_any(), layout.control_plane_subnet);
-    let address = free_address(subnet, cluster, &taken.collect()).ok_or_else(|| {
-        let message = format!("Site {site} has no endpoint address left in subnet {}", subnet.name);
-        Problem::new("spec.site", format!("{message}; widen its `endpoints`"))
-    })?;
-    let foundation = Foundation {
+    let endpoint = (!cluster.is_external()).then(|| {
+        let address = free_address(subnet, cluster, &taken.collect()).ok_or_else(|| {
+            let message =
+                format!("Site {site} has no endpoint address left in subnet {}", subnet.name);
+            Problem::new("spec.site", format!("{message}; widen its `endpoints`"))
+        })?;
+        Ok::<_, Problem>(Endpoint { address, site, subnet: subnet.name.clone() })
+    });
+    let endpoint = endpoint.transpose()?;
+    status.endpoint = endpoint.as_ref().map(Endpoint::url);
+    status.foundation = Some(Foundation {
         version: layout.version,
-        address,
         pods: layout.pods,
         services: layout.services,
-        control_plane_site: site,
-        control_plane_subnet: subnet.name.clone(),
-    };
-    status.endpoint = Some(foundation.endpoint());
-    status.foundation = Some(foundation);
+        endpoint,
+    });
     Err(Waiting::Preparing)
 }
 

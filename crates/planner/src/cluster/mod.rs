@@ -61,7 +61,11 @@ fn step(
     let prepared = prepare(pass, cluster, foundation);
     // A cluster that runs already does not stop being ready because a download fails.
     if !cluster.is_initialized() || prepared == Err(Waiting::CredentialsLost) {
-        prepared?;
+        prepared.clone()?;
+    }
+    if cluster.is_external() {
+        status.initialized |= pass.nodes().is_ok();
+        return prepared.and(pass.nodes().map(drop));
     }
     let control_plane = control_plane::plan(pass, cluster, progress);
 
@@ -84,7 +88,11 @@ fn step(
 
 fn prepare(pass: &mut Pass<'_>, cluster: &Cluster, foundation: &Foundation) -> Outcome {
     let mut waits = Vec::new();
-    if !pass.scope.credentials.contains(cluster.uid_str()) {
+    let lacking = !pass.scope.credentials.contains(cluster.uid_str());
+    if let Some(secret) = cluster.spec.kubeconfig_secret.clone().filter(|_| lacking) {
+        let task = Task::ReadKubeconfig { uid: cluster.uid_str().to_owned(), secret };
+        waits.push(pass.wait_for(task, "use the kubeconfig", Waiting::Preparing));
+    } else if lacking {
         // New authorities would lock out every machine that trusts the old ones.
         if cluster.is_initialized() {
             return Err(Waiting::CredentialsLost);

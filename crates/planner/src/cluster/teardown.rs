@@ -1,6 +1,6 @@
 //! Deleting a Cluster: workers, then the control plane, then the credentials.
 
-use stockman_api::{Cluster, Machine, keys};
+use stockman_api::{Cluster, Machine, MachineSet, Placement, keys};
 
 use crate::{
     Outcome, Subject, Task, Verb, Waiting,
@@ -11,30 +11,22 @@ use crate::{
 
 pub fn teardown(pass: &mut Pass<'_>, cluster: &Cluster, progress: &Progress) -> Outcome {
     let scope = pass.scope;
-    // Without a foundation it never had a machine, and the pools may be meant for its successor.
-    if cluster.foundation().is_some() {
-        let is_ours = |set: &&stockman_api::MachineSet| {
-            stockman_api::Placement::parse(&set.spec.template.spec.provider_spec).is_some()
-        };
-        let sets: Vec<_> = scope.sets.values().filter(is_ours).collect();
-        let machines: Vec<&Machine> =
-            scope.machines.values().filter(|m| machine::is_ours(m)).collect();
-        let control_planes: Vec<_> =
-            scope.control_planes.values().filter(|set| set.is_controlled_by(cluster)).collect();
-        scope.pools.values().for_each(|pool| pass.delete(pool));
-        sets.iter().for_each(|set| pass.delete(*set));
-        // The control-plane Machine holds itself back until the workers are gone.
-        machines.iter().for_each(|machine| pass.delete(*machine));
+    let is_ours = |set: &&MachineSet| Placement::is_kind_of(&set.spec.template.spec.provider_spec);
+    let sets: Vec<_> = scope.sets.values().filter(is_ours).collect();
+    let machines: Vec<&Machine> = scope.machines.values().filter(|m| machine::is_ours(m)).collect();
+    scope.pools.values().for_each(|pool| pass.delete(pool));
+    sets.iter().for_each(|set| pass.delete(*set));
+    // The control-plane Machine holds itself back until the workers are gone.
+    machines.iter().for_each(|machine| pass.delete(*machine));
 
-        let waits = progress.waits(machines.iter().copied());
-        Waiting::most_telling(waits.into_iter().filter(|w| *w.root() != Waiting::WorkersFirst))?;
-        if !(scope.pools.is_empty() && sets.is_empty() && machines.is_empty()) {
-            return Err(Waiting::Removing);
-        }
-        if !control_planes.is_empty() {
-            control_planes.into_iter().for_each(|set| pass.delete(set));
-            return Err(Waiting::Removing);
-        }
+    let waits = progress.waits(machines.iter().copied());
+    Waiting::most_telling(waits.into_iter().filter(|w| *w.root() != Waiting::WorkersFirst))?;
+    if !(scope.pools.is_empty() && sets.is_empty() && machines.is_empty()) {
+        return Err(Waiting::Removing);
+    }
+    if let Some(set) = scope.control_planes.values().find(|set| set.is_controlled_by(cluster)) {
+        pass.delete(set);
+        return Err(Waiting::Removing);
     }
     if scope.credentials.contains(cluster.uid_str()) {
         let task = Task::DeleteCredentials { uid: cluster.uid_str().to_owned() };
@@ -53,7 +45,6 @@ pub fn sweep_credentials(pass: &mut Pass<'_>) {
         |uid: &&String| scope.clusters.values().all(|cluster| cluster.uid_str() != *uid);
     if let Some(uid) = scope.credentials.iter().find(unclaimed)
         && !scope.machines.values().any(machine::is_ours)
-        && !pass.plan.tasks.iter().any(|task| task.subject() == Subject::Cluster)
     {
         pass.start(Task::DeleteCredentials { uid: uid.clone() });
     }

@@ -22,8 +22,11 @@ impl Life<'_, '_> {
         let remaining: Vec<&Pod> = (listing.iter().flat_map(|listing| &listing.pods))
             .filter(|pod| !pod.belongs_to_node && !abandoned(pod))
             .collect();
-        if listing.is_some() && remaining.is_empty() {
-            return Ok(());
+        if let Some(listing) = listing.filter(|_| remaining.is_empty()) {
+            // The Node's own pods keep their volumes, and a silent Node lets go of none.
+            let kept: usize = listing.pods.iter().map(|pod| pod.claims).sum();
+            let detached = node.attached_volumes <= kept || node.health == NodeHealth::Unreachable;
+            return if detached { Ok(()) } else { Err(Waiting::VolumesAttached) };
         }
 
         let mut waits = Vec::new();
@@ -33,7 +36,7 @@ impl Life<'_, '_> {
                 waits.push(Waiting::EvictionRefused { pod, cause: fault.message.clone() });
             }
         }
-        if listing.is_none_or(|listing| now.duration_since(listing.at) >= RELIST) {
+        if listing.is_none_or(|listing| now.duration_since(listing.at).abs() >= RELIST) {
             let list = Task::ListPods { machine: self.machine.id() };
             waits.push(self.pass.wait_for(list, "list the node's pods", Waiting::Draining));
         }

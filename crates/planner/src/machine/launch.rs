@@ -2,18 +2,26 @@
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use stockman_api::{Address, FaultKind, Instance, Phase, Power, agent::TOKEN_LIFETIME, keys};
+use stockman_api::{
+    Address, Condition, FaultKind, Instance, Phase, Power, Role, agent::TOKEN_LIFETIME, keys,
+};
 
 use super::{Life, fail};
-use crate::{
-    Task, Verb, Waiting, cluster,
-    objects::{Managed, string_map},
-};
+use crate::{Task, Verb, Waiting, cluster, objects::string_map};
 
 impl<'a> Life<'a, '_> {
     /// The running instance, and when it booted.
     pub(super) fn launch(&mut self) -> Result<(&'a Instance, Timestamp), Waiting> {
-        let instances = self.instances()?;
+        let instances = self.instances().inspect_err(|_| {
+            let unknown = Condition::new(
+                "InstanceExists",
+                false,
+                "ErrorCheckingProvider",
+                String::new(),
+                self.pass.now,
+            );
+            self.status.conditions.set(Condition { status: "Unknown".to_owned(), ..unknown });
+        })?;
         let recorded = self.machine.spec.provider_id.as_ref();
         let chosen = match recorded {
             Some(id) => instances.iter().find(|instance| instance.provider_id == *id),
@@ -108,14 +116,14 @@ impl<'a> Life<'a, '_> {
         }
     }
 
-    /// Such an instance can never join, and holds nothing. Its owner, if any, makes another.
+    /// Such an instance can never join, and holds nothing. No health check replaces a control plane.
     fn give_up_on_expired_token(&mut self, instance: &Instance) -> Result<(), Waiting> {
         let expired =
             instance.created.checked_add(TOKEN_LIFETIME).is_ok_and(|end| self.pass.now > end);
         if !expired || self.admission.simulated || self.admission.agent_key.is_some() {
             return Ok(());
         }
-        if self.machine.controller().is_some() {
+        if self.admission.role == Role::ControlPlane {
             self.pass.delete(self.machine);
             return Err(Waiting::Terminating);
         }

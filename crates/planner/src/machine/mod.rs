@@ -2,9 +2,11 @@
 
 mod admit;
 mod drain;
+mod foreign;
 mod launch;
 mod link_node;
 mod readiness;
+mod reboot;
 mod retire;
 
 use std::collections::BTreeMap;
@@ -16,6 +18,7 @@ use stockman_api::{
     Role, keys,
 };
 
+pub use link_node::first_taints;
 pub use readiness::ready_for;
 
 use crate::{Outcome, Verb, Waiting, objects::Managed, pass::Pass};
@@ -37,10 +40,19 @@ impl Progress {
         matches!(self.of(machine), Some(Ok(()) | Err(Waiting::NoPodNetwork)))
     }
 
+    /// It has a Node, and nothing shows that it has stopped working. Being out of sight does not.
+    pub fn may_be_serving(&self, machine: &Machine) -> bool {
+        use Waiting::*;
+        let is_down = matches!(
+            self.of(machine),
+            Some(Err(Failed(_) | Stopped | NodeNotReady(_) | ComponentFailing(_)))
+        );
+        machine.node_name().is_some() && !is_down
+    }
+
     pub fn waits<'a>(&self, machines: impl IntoIterator<Item = &'a Machine>) -> Vec<Waiting> {
-        let wait = |machine: &Machine| match self.of(machine) {
-            Some(outcome) => outcome.as_ref().err().map(|w| w.on_machine(&machine.name_any())),
-            None => Some(Waiting::Provisioning.on_machine(&machine.name_any())),
+        let wait = |machine: &Machine| {
+            Some(self.of(machine)?.as_ref().err()?.on_machine(&machine.name_any()))
         };
         machines.into_iter().filter_map(wait).collect()
     }
@@ -55,7 +67,7 @@ struct Life<'a, 'p> {
 }
 
 pub fn is_ours(machine: &Machine) -> bool {
-    Placement::parse(&machine.spec.provider_spec).is_some() || machine.admission().is_some()
+    Placement::is_kind_of(&machine.spec.provider_spec) || machine.admission().is_some()
 }
 
 pub fn is_control_plane(machine: &Machine) -> bool {
@@ -81,6 +93,9 @@ pub fn plan(pass: &mut Pass<'_>) -> Progress {
         }
         outcomes.insert(name.clone(), outcome);
     }
+    for (name, machine) in pass.scope.machines.iter().filter(|(_, machine)| !is_ours(machine)) {
+        outcomes.insert(name.clone(), foreign::link(pass, machine));
+    }
     Progress(outcomes)
 }
 
@@ -98,6 +113,7 @@ fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatu
         return Err(Waiting::Provisioning);
     }
     if status.phase == Some(Phase::Failed) {
+        pass.annotate(machine, keys::INSTANCE_STATE, Some("Unknown"));
         return Err(Waiting::Failed(status.error_message.clone().unwrap_or_default()));
     }
     let Some(admission) = machine.admission() else {
@@ -105,6 +121,7 @@ fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatu
     };
     let mut life = Life { pass, machine, admission, status };
     let (instance, booted) = life.launch()?;
+    life.reboot_if_asked(instance, booted)?;
     match life.admission.role {
         Role::ControlPlane => life.control_plane_readiness(booted),
         Role::Worker => life.worker_readiness(instance, booted),

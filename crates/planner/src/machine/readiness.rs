@@ -3,30 +3,32 @@
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{Instance, Machine, Phase, agent::Health};
 
-use super::Life;
+use super::{Life, link_node};
 use crate::{
-    NodeHealth, NodeShape, Outcome, Task, Waiting, Workload, objects::Managed, pass::Pass,
+    Heard, Node, NodeHealth, NodeShape, Outcome, Task, Waiting, objects::Managed, pass::Pass,
 };
-
-/// An agent calls at least every 20 seconds.
-const AGENT_SILENCE: SignedDuration = SignedDuration::from_secs(45);
 
 const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 
 /// How long the Machine's Node has been Ready.
 pub fn ready_for(pass: &Pass<'_>, machine: &Machine) -> Option<SignedDuration> {
-    let Workload::Seen(nodes) = &pass.scope.workload else { return None };
-    match nodes.get(machine.metadata.name.as_ref()?)?.health {
+    match pass.nodes().ok()?.get(machine.node_name().or(machine.metadata.name.as_deref())?)?.health
+    {
         NodeHealth::Ready { since, .. } => Some(pass.now.duration_since(since)),
         _ => None,
     }
+}
+
+/// After a reboot, the Node goes on saying what the last boot's kubelet said.
+fn is_ready_since(node: &Node, booted: Timestamp) -> bool {
+    matches!(node.health, NodeHealth::Ready { heartbeat, .. } if heartbeat.as_second() >= booted.as_second())
 }
 
 impl<'a> Life<'a, '_> {
     /// What the agent has said since this boot, unless that was long ago.
     fn agent_health(&self, booted: Timestamp) -> Option<&'a Health> {
         let heard = self.pass.scope.agents.get(self.machine.uid_str())?;
-        let fresh = heard.at >= booted && self.pass.now.duration_since(heard.at) < AGENT_SILENCE;
+        let fresh = heard.at >= booted && heard.is_recent(self.pass.now);
         fresh.then_some(&heard.report.health)
     }
 
@@ -38,7 +40,7 @@ impl<'a> Life<'a, '_> {
                 Ok(())
             }
             Some(Health::Failing(cause)) => Err(Waiting::ComponentFailing(cause.clone())),
-            None if self.pass.now.duration_since(booted) > AGENT_SILENCE => {
+            None if self.pass.now.duration_since(booted) > Heard::SILENCE => {
                 Err(Waiting::AgentSilent)
             }
             Some(Health::Starting) | None => Err(Waiting::ControlPlaneStarting),
@@ -54,13 +56,11 @@ impl<'a> Life<'a, '_> {
             Err(_) if self.machine.node_name().is_none() => return Err(joining),
             seen => seen?,
         };
-        if self.admission.simulated
-            && !node.is_some_and(|n| matches!(n.health, NodeHealth::Ready { .. }))
-        {
+        if self.admission.simulated && !node.is_some_and(|node| is_ready_since(node, booted)) {
             let task = Task::RegisterSimulatedNode {
                 instance: instance.clone(),
                 admission: self.admission.clone(),
-                shape: self.shape(&NodeShape::default()),
+                shape: link_node::shape(self.machine, Some(&self.admission), &NodeShape::default()),
             };
             return Err(self.pass.wait_for(task, "register the simulated node", joining));
         }
@@ -70,15 +70,12 @@ impl<'a> Life<'a, '_> {
         {
             return Err(joining);
         }
-        let own_network = self.pass.cluster.is_some_and(|cluster| !cluster.spec.network.built_in);
+        let own_network = self.pass.cluster.is_some_and(|cluster| !cluster.has_built_in_network());
         // No pod is placed on the Node until this taint has gone, a moment after it turns Ready.
         let barred = node.shape.taints.iter().any(|taint| taint.key == NOT_READY_TAINT);
         match &node.health {
             NodeHealth::Ready { .. } if barred => Err(joining),
-            // After a reboot, the Node goes on saying what the last boot's kubelet said.
-            NodeHealth::Ready { heartbeat, .. } if heartbeat.as_second() >= booted.as_second() => {
-                Ok(())
-            }
+            NodeHealth::Ready { .. } if is_ready_since(node, booted) => Ok(()),
             NodeHealth::Ready { .. } => Err(joining),
             _ if joining != Waiting::Joining => Err(joining),
             NodeHealth::NotReady(cause) if cause.contains("NetworkReady=false") => {

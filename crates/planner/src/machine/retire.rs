@@ -1,7 +1,7 @@
 //! The order in which a deleted Machine goes: hooks, drain, hooks, instance, Node, finalizer.
 
 use kube::ResourceExt;
-use stockman_api::{LifecycleHook, Machine, Role, keys};
+use stockman_api::{Cluster, LifecycleHook, Machine, Period, Role, keys};
 
 use super::{Life, is_control_plane, is_ours};
 use crate::{Outcome, Subject, Task, Verb, Waiting, objects::Managed, pass::Pass};
@@ -32,7 +32,10 @@ impl Life<'_, '_> {
         cleared("preTerminate", self.machine.pre_terminate_hooks())?;
         self.delete_instances()?;
 
-        if self.may_have_node() {
+        // A cluster that is not ours outlives its Cluster, and should not be left with dead Nodes.
+        let outlived =
+            self.pass.cluster.is_some_and(Cluster::is_external) && self.pass.nodes().is_ok();
+        if self.may_have_node() || outlived {
             let release = Task::ReleaseWithNode { machine: self.machine.id() };
             return Err(self.pass.wait_for(release, "remove the node", Waiting::Terminating));
         }
@@ -40,10 +43,15 @@ impl Life<'_, '_> {
         Err(Waiting::Terminating)
     }
 
-    fn may_end_control_plane(&self) -> Outcome {
+    fn may_end_control_plane(&mut self) -> Outcome {
         if self.pass.live_cluster().is_some() {
             let holds_data = self.admission.agent_key.is_some();
-            return if holds_data { Err(Waiting::LastControlPlane) } else { Ok(()) };
+            // It stays for as long as the cluster does, so it is still started after a reboot.
+            return if holds_data {
+                self.launch().and(Err(Waiting::LastControlPlane))
+            } else {
+                Ok(())
+            };
         }
         let worker = |machine: &Machine| is_ours(machine) && !is_control_plane(machine);
         if self.pass.scope.machines.values().any(worker) {
@@ -55,9 +63,12 @@ impl Life<'_, '_> {
 
     /// False also when the cluster is going, and its Nodes with it.
     fn may_have_node(&self) -> bool {
-        self.admission.role == Role::Worker
-            && (self.admission.agent_key.is_some() || self.admission.simulated)
-            && self.pass.live_cluster().is_some_and(|cluster| cluster.is_initialized())
+        // A real node can join a cluster that the manager has never seen.
+        let joinable = |cluster: &Cluster| {
+            self.admission.agent_key.is_some()
+                || self.admission.simulated && cluster.is_initialized()
+        };
+        self.admission.role == Role::Worker && self.pass.live_cluster().is_some_and(joinable)
     }
 
     fn drain_unless_waived(&mut self) -> Outcome {
@@ -66,10 +77,33 @@ impl Life<'_, '_> {
             return Ok(());
         }
         let Some(node) = self.node()? else { return Ok(()) };
-        self.drain(node)?;
+        // Its pods ended with its instance.
+        if self.is_confirmed_absent() {
+            return Ok(());
+        }
+        let reason = match self.drain(node) {
+            Ok(()) => "",
+            Err(_) if self.is_past_deadline()? => "DeadlinePassed",
+            Err(waiting) => {
+                self.note(DRAINED, false, "Draining");
+                return Err(waiting);
+            }
+        };
         // The instance goes in a later pass, once this is stored.
-        self.note(DRAINED, true, "");
+        self.note(DRAINED, true, reason);
         Err(Waiting::Terminating)
+    }
+
+    /// Counted from the start of the drain, so that time spent on a hook does not use it up.
+    fn is_past_deadline(&self) -> Result<bool, Waiting> {
+        let Some(limit) = self.machine.annotations().get(keys::DRAIN_TIMEOUT) else {
+            return Ok(false);
+        };
+        let limit = Period(limit.clone()).length(&format!("annotation {}", keys::DRAIN_TIMEOUT))?;
+        let began =
+            self.status.conditions.get(DRAINED).map(|drained| drained.last_transition_time.0);
+        Ok(!limit.is_zero()
+            && began.is_some_and(|began| self.pass.now.duration_since(began) > limit))
     }
 
     fn delete_instances(&mut self) -> Outcome {

@@ -1,5 +1,6 @@
 //! A NodePool, as one MachineSet for each revision and zone.
 
+mod health_check;
 mod resize;
 mod template;
 
@@ -14,6 +15,8 @@ use crate::{
     objects::{Managed, count},
     pass::Pass,
 };
+
+pub use resize::hold_on_replacements;
 
 /// One revision in one zone: its MachineSet, if it has one yet, and the size planned for it.
 struct Group<'a> {
@@ -70,18 +73,31 @@ fn step(
     let current = groups.iter().filter(|group| group.is_current());
     status.updated_replicas = count(current.flat_map(|group| &group.members));
 
-    resize::resize(pass, pool.spec.replicas, &mut groups, progress);
+    let revision = Some(pool.spec.revision());
+    if status.revision != revision {
+        status.previous_revision = std::mem::replace(&mut status.revision, revision);
+    }
+
+    let held = resize::resize(pass, pool, &mut groups, progress)?;
     for group in &groups {
         template::apply(pass, pool, &cluster.name_any(), group);
     }
-    if groups.iter().any(|group| !group.is_current() && !group.members.is_empty()) {
-        waits.push(Waiting::Rolling);
+    health_check::apply(pass, pool);
+    let is_due =
+        |group: &Group<'_>| group.members.iter().any(|m| !group.is_current() || is_marked(m));
+    if groups.iter().any(is_due) {
+        waits.push(held.unwrap_or(Waiting::Rolling));
     } else if status.updated_replicas < pool.spec.replicas {
         waits.push(Waiting::Creating);
     } else if status.updated_replicas > pool.spec.replicas {
         waits.push(Waiting::Removing);
     }
     Waiting::most_telling(waits)
+}
+
+/// Someone has asked for it to be replaced.
+fn is_marked(machine: &Machine) -> bool {
+    machine.annotations().get(keys::REPLACE).is_some_and(|value| !value.is_empty())
 }
 
 /// The pool stays until its last Machine has drained and gone.

@@ -2,54 +2,158 @@
 
 use std::cmp::Reverse;
 
-use super::Group;
+use jiff::Timestamp;
+use stockman_api::{
+    Machine, NodePool,
+    validation::{self, Budget},
+};
+
+use super::{Group, is_marked};
 use crate::{
-    Workload,
+    Waiting,
     departure::{Standing, standing},
     machine::Progress,
     objects::count,
     pass::Pass,
 };
 
-/// A rollout adds this many Machines beyond the pool's size, and takes none away before that.
-const SURGE: u32 = 1;
-
-pub fn resize(pass: &Pass<'_>, wanted: u32, groups: &mut [Group<'_>], progress: &Progress) {
-    while size(groups, Group::is_current) > wanted && shrink(groups, Group::is_current, progress) {}
-
-    let outdated = |group: &Group<'_>| !group.is_current();
-    let old_machines: u32 = (groups.iter().filter(|group| outdated(group)))
-        .map(|group| group.replicas.max(count(&group.members)) + count(&group.leaving))
-        .sum();
-    let room = wanted.min((wanted + SURGE).saturating_sub(old_machines));
-    for _ in size(groups, Group::is_current)..room {
-        let smallest = groups.iter_mut().filter(|g| g.is_current()).min_by_key(|g| g.replicas);
-        smallest.into_iter().for_each(|group| group.replicas += 1);
-    }
-
+/// Returns what holds replacements back, if anything does.
+pub fn resize(
+    pass: &Pass<'_>,
+    pool: &NodePool,
+    groups: &mut [Group<'_>],
+    progress: &Progress,
+) -> Result<Option<Waiting>, Waiting> {
+    let (budget, wanted) = (validation::budget(pool)?, pool.spec.replicas);
     // With the cluster out of sight every Machine looks broken, which is no reason to remove one.
-    if !matches!(pass.scope.workload, Workload::Seen(_)) && wanted > 0 {
+    let held = hold_on_replacements(pool, &budget, pass.now).or(pass.nodes().err());
+    if held.is_some() {
+        hold(wanted, &budget, groups, progress);
+    } else {
+        roll(wanted, &budget, groups, progress);
+    }
+    Ok(held)
+}
+
+pub fn hold_on_replacements(pool: &NodePool, budget: &Budget, now: Timestamp) -> Option<Waiting> {
+    if pool.spec.paused {
+        Some(Waiting::Paused)
+    } else if !budget.is_open(now) {
+        Some(Waiting::OutsideWindow)
+    } else {
+        (budget.surge == 0 && budget.unavailable == 0).then_some(Waiting::NoBudget)
+    }
+}
+
+/// The pool follows its size, and replaces nothing. A surge that is under way stays.
+fn hold(wanted: u32, budget: &Budget, groups: &mut [Group<'_>], progress: &Progress) {
+    for _ in total(groups, Group::planned)..wanted {
+        grow(groups);
+    }
+    let least = wanted;
+    let most = |groups: &[Group<'_>]| {
+        wanted
+            + budget
+                .surge
+                .min(wanted)
+                .min(total(groups, Group::due))
+                .min(total(groups, Group::fresh))
+    };
+    while total(groups, Group::planned) > most(groups)
+        && (shrink(groups, Group::due, least, progress)
+            || shrink(groups, Group::fresh, least, progress))
+    {}
+}
+
+fn roll(wanted: u32, budget: &Budget, groups: &mut [Group<'_>], progress: &Progress) {
+    // A marked Machine shares its set with its replacement, so one step must land before the next.
+    let lagging = |group: &Group<'_>| {
+        group.members.iter().any(|machine| is_marked(machine))
+            && count(&group.members) != group.replicas
+    };
+    if groups.iter().any(lagging) {
         return;
     }
-    let current = groups.iter().filter(|group| group.is_current());
-    let new_in_service = count(current.flat_map(Group::staying).filter(|m| progress.has_joined(m)));
-    while size(groups, outdated) + new_in_service > wanted && shrink(groups, outdated, progress) {}
+    let least = wanted.saturating_sub(budget.unavailable);
+    let surplus = |groups: &[Group<'_>]| total(groups, Group::fresh) > wanted;
+    while surplus(groups)
+        && (shrink(groups, Group::marked, least, progress)
+            || shrink(groups, Group::fresh, least, progress))
+    {}
+
+    // Until an old Machine has gone for good, it counts against the surge.
+    let room =
+        wanted.saturating_add(budget.surge).saturating_sub(total(groups, Group::old_instances));
+    let before: Vec<u32> = groups.iter().map(|group| group.replicas).collect();
+    for _ in total(groups, Group::fresh)..wanted.min(room) {
+        grow(groups);
+    }
+
+    let in_service = |machine: &&&Machine| !is_marked(machine) && progress.has_joined(machine);
+    let fresh = groups.iter().filter(|group| group.is_current()).flat_map(Group::staying);
+    let fresh_in_service = count(fresh.filter(in_service));
+    // A set cannot gain and lose a Machine in one change of size, so the loss waits a pass.
+    if groups.iter().zip(before).any(|(group, before)| group.replicas > before) {
+        return;
+    }
+    while total(groups, Group::due) + fresh_in_service > least
+        && shrink(groups, Group::due, least, progress)
+    {}
 }
 
-fn size<'a>(groups: &[Group<'a>], among: impl Fn(&Group<'a>) -> bool) -> u32 {
-    groups.iter().filter(|group| among(group)).map(|group| group.replicas).sum()
+fn total<'a>(groups: &[Group<'a>], measure: impl Fn(&Group<'a>) -> u32) -> u32 {
+    groups.iter().map(measure).sum()
 }
 
-/// Takes one from the group that loses least by it, or else from the largest.
+fn grow(groups: &mut [Group<'_>]) {
+    let emptiest = groups.iter_mut().filter(|group| group.is_current()).min_by_key(|g| g.fresh());
+    emptiest.into_iter().for_each(|group| group.replicas += 1);
+}
+
+/// Takes one from the group that loses least by it, or else from the fullest. It never leaves
+/// fewer than `least` Machines in service, except for one that a user has marked for deletion.
 fn shrink<'a>(
     groups: &mut [Group<'a>],
-    among: impl Fn(&Group<'a>) -> bool,
+    among: impl Fn(&Group<'a>) -> u32,
+    least: u32,
     progress: &Progress,
 ) -> bool {
+    let serving =
+        count(groups.iter().flat_map(Group::staying).filter(|m| progress.may_be_serving(m)));
+    let can_spare = |machine: &Machine| {
+        let doomed = !is_marked(machine) && standing(machine, progress) == Standing::Doomed;
+        serving > least || doomed || !progress.may_be_serving(machine)
+    };
     let loss = |group: &&mut Group<'_>| -> (Option<Standing>, Reverse<u32>) {
         (group.next_to_leave().map(|machine| standing(machine, progress)), Reverse(group.replicas))
     };
-    let chosen =
-        groups.iter_mut().filter(|group| among(group) && group.replicas > 0).min_by_key(loss);
-    chosen.map(|group| group.replicas -= 1).is_some()
+    let candidates = groups
+        .iter_mut()
+        .filter(|group| among(group) > 0 && group.next_to_leave().is_none_or(can_spare));
+    candidates.min_by_key(loss).map(|group| group.replicas -= 1).is_some()
+}
+
+impl Group<'_> {
+    fn planned(&self) -> u32 {
+        self.replicas
+    }
+
+    /// Of a current group's planned Machines, those that a user has asked to replace.
+    fn marked(&self) -> u32 {
+        count(self.staying().iter().filter(|machine| self.is_current() && is_marked(machine)))
+    }
+
+    /// The planned Machines that are to be replaced.
+    fn due(&self) -> u32 {
+        if self.is_current() { self.marked() } else { self.replicas }
+    }
+
+    fn fresh(&self) -> u32 {
+        self.replicas - self.due()
+    }
+
+    fn old_instances(&self) -> u32 {
+        let old = count(self.machines().filter(|machine| !self.is_current() || is_marked(machine)));
+        old.max(self.due())
+    }
 }

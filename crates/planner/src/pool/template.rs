@@ -3,8 +3,8 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use stockman_api::{
-    Digest, MachineSet, MachineSetSpec, MachineSpec, MachineTemplate, NodePool, Placement,
-    TemplateMeta, keys,
+    Digest, Machine, MachineSet, MachineSetSpec, MachineSpec, MachineTemplate, NodePool, Placement,
+    Taint, TemplateMeta, keys,
 };
 
 use super::Group;
@@ -41,28 +41,40 @@ pub fn apply(pass: &mut Pass<'_>, pool: &NodePool, cluster: &str, group: &Group<
         (Some(set), _) => {
             let mut updated = set.clone();
             updated.spec.replicas = group.replicas;
-            dress(&mut updated.spec.template.spec, pool);
+            dress(&mut updated.spec.template.spec, pool, false);
             if updated.spec != set.spec {
                 pass.write(Verb::Update, updated);
             }
         }
     }
+    // Those that are leaving too, so that a deadline can be given to a drain that is stuck.
+    for machine in group.machines() {
+        let deadline = pool.spec.drain_timeout.as_ref().map(|period| period.0.as_str());
+        pass.annotate(machine, keys::DRAIN_TIMEOUT, deadline);
+    }
     for &machine in group.members.iter().filter(|_| !pool.is_deleting()) {
         let mut spec = machine.spec.clone();
-        dress(&mut spec, pool);
+        dress(&mut spec, pool, !group.is_current() || super::is_marked(machine));
         if spec != machine.spec {
-            pass.write(Verb::Update, stockman_api::Machine { spec, ..machine.clone() });
+            pass.write(Verb::Update, Machine { spec, ..machine.clone() });
         }
     }
 }
 
 /// The parts of a Machine that follow its pool in place.
-fn dress(spec: &mut MachineSpec, pool: &NodePool) {
+fn dress(spec: &mut MachineSpec, pool: &NodePool, outdated: bool) {
     let mut labels = string_map([("node-role.kubernetes.io/worker", "")]);
     labels.extend(pool.spec.labels.clone());
     labels.insert(keys::POOL_LABEL.to_owned(), pool.name_any());
     spec.metadata.get_or_insert_default().labels = labels;
     spec.taints.clone_from(&pool.spec.taints);
+    // So that a pod which is evicted once is not evicted again.
+    spec.taints.extend(outdated.then(|| Taint {
+        key: keys::OUTDATED_TAINT.to_owned(),
+        value: None,
+        effect: "PreferNoSchedule".to_owned(),
+        time_added: None,
+    }));
 }
 
 fn new_set(pool: &NodePool, cluster: &str, placement: &Placement, replicas: u32) -> MachineSet {
@@ -75,7 +87,7 @@ fn new_set(pool: &NodePool, cluster: &str, placement: &Placement, replicas: u32)
     labels.extend(selected.clone());
     let mut spec =
         MachineSpec { provider_spec: placement.to_provider_spec(), ..MachineSpec::default() };
-    dress(&mut spec, pool);
+    dress(&mut spec, pool, false);
     MachineSet {
         metadata: pool.child(name, own_labels),
         spec: MachineSetSpec {

@@ -171,6 +171,11 @@ impl Provider for Local {
         self.boot(instance).await.map_err(io_fault)
     }
 
+    async fn reboot(&self, site: &Site, instance: &Instance) -> Result<()> {
+        self.host.machine(instance).presence().stop(Duration::ZERO).await.map_err(io_fault)?;
+        self.start(site, instance).await
+    }
+
     async fn delete(&self, _: &Site, instance: &Instance) -> Result<()> {
         self.destroy(self.host.machine(instance)).await.map_err(io_fault)
     }

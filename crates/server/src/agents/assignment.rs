@@ -14,12 +14,12 @@ pub fn current(server: &Server, id: &MachineId) -> Option<Revision> {
     let scope = state.snapshot.scopes.get(&id.namespace)?;
     let machine = scope.machines.get(&id.name).filter(|machine| machine.id() == *id)?;
     let (cluster, admission) = (scope.cluster()?, machine.admission()?);
-    let (foundation, credentials) = (cluster.foundation()?, state.credentials(cluster)?);
+    let (foundation, (api_server, cluster_ca)) = (cluster.foundation()?, state.server(cluster)?);
     let programs = state.programs.get(&foundation.version)?;
     let duty = match admission.role {
-        Role::ControlPlane => {
-            Duty::ControlPlane(credentials.duty(state.snapshot.node_grace_seconds(cluster)))
-        }
+        Role::ControlPlane => Duty::ControlPlane(
+            state.credentials(cluster)?.duty(state.snapshot.node_grace_seconds(cluster)),
+        ),
         Role::Worker => {
             let loaded = server.fleet.settings.images.list(&cluster.uid()?).ok()?;
             Duty::Worker(WorkerDuty {
@@ -27,7 +27,8 @@ pub fn current(server: &Server, id: &MachineId) -> Option<Revision> {
                 machine_type: admission.machine_type,
                 shares_host: state.snapshot.sites.get(&admission.site)?.spec.provider
                     == ProviderKind::Local,
-                taints: machine.spec.taints.clone(),
+                runs_proxy: !cluster.is_external() || cluster.has_built_in_network(),
+                taints: stockman_planner::first_taints(),
                 images: programs
                     .images()
                     .into_iter()
@@ -40,8 +41,9 @@ pub fn current(server: &Server, id: &MachineId) -> Option<Revision> {
         name: id.name.clone(),
         address: machine.internal_address()?,
         cluster: foundation.clone(),
-        cluster_ca: credentials.ca.certificate().to_owned(),
-        built_in_network: cluster.spec.network.built_in,
+        server: api_server,
+        cluster_ca,
+        built_in_network: cluster.has_built_in_network(),
         files: programs.for_role(admission.role),
         duty,
     };

@@ -16,11 +16,10 @@ use axum::{
 use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{
-    Admission, Digest, Machine, MachineId,
-    agent::{self, Duty, Identity, PemByIdentity, SyncRequest, SyncResponse},
+    Digest, Machine, MachineId,
+    agent::{self, Duty, PemByIdentity, SyncRequest, SyncResponse},
 };
 use stockman_pki::{Host, ManagerCredentials, ProvenKey};
-use stockman_planner::Heard;
 use tokio_util::io::ReaderStream;
 
 use crate::{
@@ -44,7 +43,6 @@ pub fn routes() -> Router<Arc<Server>> {
 /// The caller, which holds the key that its Machine is bound to. Deleting the Machine revokes it.
 pub struct Agent {
     id: MachineId,
-    admission: Admission,
 }
 
 fn user_name(machine: &MachineId) -> String {
@@ -69,7 +67,7 @@ impl FromRequestParts<Arc<Server>> for Agent {
             let admission = stored(server, &id)?.admission()?;
             let bound = admission.agent_key == Some(holder.key);
             let is_agent = holder.group.as_deref() == Some(ManagerCredentials::AGENT_GROUP);
-            (bound && is_agent).then_some(Agent { id, admission })
+            (bound && is_agent).then_some(Agent { id })
         };
         identify().ok_or_else(|| Refusal::forbidden("this is not the agent of any Machine"))
     }
@@ -81,8 +79,7 @@ async fn sync(
     agent: Agent,
     Json(request): Json<SyncRequest>,
 ) -> Reply<SyncResponse> {
-    let heard = Heard { at: Timestamp::now(), report: request.report };
-    server.fleet.state().scope(&agent.id.namespace).agents.insert(agent.id.uid.clone(), heard);
+    server.fleet.state().heard(&agent.id, request.report, Timestamp::now());
     server.fleet.wake(&agent.id.namespace);
 
     let mut changes = server.fleet.assignments.subscribe();
@@ -110,23 +107,30 @@ async fn certificates(
         let state = server.fleet.state();
         let cluster =
             state.snapshot.scopes.get(&agent.id.namespace).and_then(|scope| scope.cluster());
-        cluster.and_then(|cluster| state.credentials(cluster)).ok_or_else(not_yet)?
+        state.credentials(cluster.ok_or_else(not_yet)?)
     };
-    let api_addresses = [assignment.cluster.address, assignment.cluster.api_service()];
-    let host =
-        Host { name: &assignment.name, address: assignment.address, api_addresses: &api_addresses };
-    let sign = |(identity, request): (Identity, String)| {
-        if !Identity::of(agent.admission.role).contains(&identity) {
-            return Err(Refusal::forbidden(format!(
-                "a {:?} may not be {identity:?}",
-                agent.admission.role
-            )));
-        }
-        let key = ProvenKey::from_request(&request).map_err(Refusal::bad_request)?;
-        let (authority, profile) = credentials.profile(identity, &host);
-        Ok((identity, authority.sign(&profile, &key).map_err(Refusal::unavailable)?))
-    };
-    requests.into_iter().map(sign).collect::<Result<_, _>>().map(Json)
+    let (host, mut signed) = (Host::of(&assignment), PemByIdentity::new());
+    for (identity, request) in requests {
+        let (profile, key) = (
+            host.profile(identity),
+            ProvenKey::from_request(&request).map_err(Refusal::bad_request)?,
+        );
+        let refused = || Refusal::forbidden(format!("this machine may not be that {identity:?}"));
+        let certificate = match &credentials {
+            _ if !assignment.duty.identities().contains(&identity) => return Err(refused()),
+            Some(own) => own.signer(identity).sign(&profile, &key).map_err(Refusal::unavailable)?,
+            None if !profile.matches(&request).map_err(Refusal::unavailable)? => {
+                return Err(refused());
+            }
+            None => server
+                .fleet
+                .sign_in_cluster(&agent.id.namespace, identity, &request)
+                .await
+                .map_err(Refusal::unavailable)?,
+        };
+        signed.insert(identity, certificate);
+    }
+    Ok(Json(signed))
 }
 
 /// Only the files that the agent's assignment names, since a loaded image is one tenant's.

@@ -60,9 +60,7 @@ async fn refuse_if_it_would_hang(
         }
         Object::Site(_) => {
             for cluster in session.list::<stockman_api::Cluster>().await? {
-                let hosted = cluster
-                    .foundation()
-                    .is_some_and(|foundation| foundation.control_plane_site == key.name);
+                let hosted = cluster.endpoint().is_some_and(|endpoint| endpoint.site == key.name);
                 let (on_site, user) = (cluster.spec.site == key.name, Object::from(cluster).key());
                 if (hosted || on_site) && !going.contains(&&user) {
                     bail!("{key} is in use by {user}; delete that first");

@@ -86,7 +86,7 @@ async fn empty(home: &Home, session: &Session) -> Result<()> {
     // What is left belongs to no cluster.
     delete_all::<NodePool>(home, session, |_| true).await?;
     delete_all::<MachineSet>(home, session, |set| {
-        Placement::parse(&set.spec.template.spec.provider_spec).is_some()
+        Placement::is_kind_of(&set.spec.template.spec.provider_spec)
     })
     .await?;
     delete_all::<Machine>(home, session, |machine| machine.admission().is_some()).await?;

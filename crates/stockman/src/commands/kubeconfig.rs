@@ -1,6 +1,6 @@
 //! `kubeconfig`.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kube::Api;
 use stockman_api::{Cluster, Kind};
 use stockman_controllers::read_credentials;
@@ -27,7 +27,11 @@ pub async fn kubeconfig(home: &Home, args: Kubeconfig) -> Result<()> {
     let cluster =
         Api::<Cluster>::namespaced(session.store.clone(), &key.namespace).get(&key.name).await?;
     let not_yet = || format!("{key} has no endpoint yet; `stockman status` says why");
-    let endpoint = cluster.foundation().with_context(not_yet)?.endpoint();
+    ensure!(
+        !cluster.is_external(),
+        "{key} is not Stockman's own; use the kubeconfig in its Secret"
+    );
+    let endpoint = cluster.endpoint().with_context(not_yet)?.url();
     let ca = read_credentials(&session.store, &cluster).await?.with_context(not_yet)?.ca;
     let admin =
         ca.issue(&Profile::client("stockman:admin").in_group(ADMIN_GROUP).lasting(30 * DAY))?;

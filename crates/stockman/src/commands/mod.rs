@@ -8,10 +8,14 @@ mod get;
 mod image;
 mod kubeconfig;
 mod logs;
+mod machines;
+mod plan;
+mod rollout;
 mod scale;
 mod status;
 mod stop;
 mod up;
+mod why;
 
 use std::io::{self, Write};
 
@@ -35,6 +39,13 @@ pub async fn run(cli: Cli) -> Result<()> {
         Command::Down(args) => down::down(&home()?, args).await,
         Command::Status(args) => status::status(&home()?, args).await,
         Command::Apply(args) => apply::apply(&home()?, args).await,
+        Command::Plan(args) => plan::plan(&home()?, args).await,
+        Command::Why(args) => why::why(&home()?, args).await,
+        Command::Pause(selection) => rollout::pause(&home()?, selection).await,
+        Command::Resume(args) => rollout::resume(&home()?, args).await,
+        Command::Undo(args) => rollout::undo(&home()?, args).await,
+        Command::Reboot(args) => machines::reboot(&home()?, args).await,
+        Command::Replace(args) => machines::replace(&home()?, args).await,
         Command::Get(args) => get::get(&home()?, args).await,
         Command::Scale(args) => scale::scale(&home()?, args).await,
         Command::Delete(args) => delete::delete(&home()?, args).await,

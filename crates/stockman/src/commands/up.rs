@@ -108,14 +108,17 @@ async fn summarise(home: &Home, session: &Session, keys: &[ObjectKey]) -> Result
         let status = cluster.status.clone().unwrap_or_default();
         let version =
             status.foundation.map(|foundation| foundation.version.to_string()).unwrap_or_default();
-        let (name, endpoint) = (cluster.name_any(), status.endpoint.unwrap_or_default());
+        let (name, endpoint) =
+            (cluster.name_any(), status.endpoint.unwrap_or("its own endpoint".to_owned()));
         say!(
             "Cluster {name} is up: Kubernetes {version} at {endpoint}, {} of {} nodes Ready.",
             status.ready_nodes,
             status.nodes
         )?;
     }
-    let Some(name) = clusters.first().map(ResourceExt::name_any) else {
+    let Some(name) =
+        clusters.iter().find(|cluster| !cluster.is_external()).map(ResourceExt::name_any)
+    else {
         return Ok(say!("The manager is up at {}.", session.settings.url())?);
     };
     let on_path = |program: &str| {

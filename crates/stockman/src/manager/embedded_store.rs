@@ -118,13 +118,14 @@ impl EmbeddedStore {
     fn issue_certificates(&self, credentials: &ClusterCredentials, ports: Ports) -> Result<()> {
         let ca = credentials.ca.certificate();
         self.config.write(CA, ca)?;
-        let host = Host { name: NAME, address: Ipv4Addr::LOCALHOST, api_addresses: &[] };
+        let host =
+            Host { name: NAME.to_owned(), address: Ipv4Addr::LOCALHOST, api_addresses: Vec::new() };
         for identity in
             [Identity::Etcd, Identity::EtcdClient, Identity::ApiServer, Identity::ControllerManager]
         {
             if !self.config.certificate(identity).exists() {
-                let (authority, profile) = credentials.profile(identity, &host);
-                let issued = authority.issue(&profile.lasting(DECADE))?;
+                let issued =
+                    credentials.signer(identity).issue(&host.profile(identity).lasting(DECADE))?;
                 disk::write(&self.config.key(identity), issued.key.0)?;
                 disk::write(&self.config.certificate(identity), issued.certificate)?;
             }

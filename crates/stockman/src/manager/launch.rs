@@ -19,7 +19,7 @@ use crate::{
     sudo,
 };
 
-const POLL: Duration = Duration::from_millis(25);
+const POLL: Duration = Duration::from_millis(40);
 
 /// Needs root. A host that cannot run machines is refused before the home is made.
 pub async fn launch(home: &Home, asked: &NewHome) -> Result<()> {

@@ -100,6 +100,7 @@ fn check(
         }
         Object::MachineSet(set) => drop(validation::machine_set(set, sites)?),
         Object::Machine(machine) => drop(validation::machine(machine, sites)?),
+        Object::MachineHealthCheck(check) => drop(validation::health_check(check)?),
         Object::ControlPlaneMachineSet(_) => {}
     }
     Ok(None)

@@ -15,6 +15,9 @@ use stockman_api::{
     manifest::{self, Document},
 };
 
+use crate::{home::Home, session::Session};
+pub use send::Effect;
+
 pub struct Manifests(Vec<Entry>);
 
 struct Entry {
@@ -76,6 +79,20 @@ impl Manifests {
             );
         }
         Ok(manifests)
+    }
+
+    /// Read, placed and checked against what the store holds.
+    pub async fn checked(
+        home: &Home,
+        paths: &[PathBuf],
+        namespace: Option<&str>,
+    ) -> Result<(Self, Session)> {
+        let mut manifests = Self::read(paths)?;
+        let session = Session::open(home).await?;
+        let stored: Vec<Cluster> = session.list().await?;
+        manifests.place(namespace, &stored)?;
+        manifests.check(session.list().await?, &stored, &home.catalogue()?.releases())?;
+        Ok((manifests, session))
     }
 
     fn add(&mut self, file: &str, content: impl Read) -> Result<()> {

@@ -9,7 +9,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
 };
 use serde_json::json;
-use stockman_api::{keys, manifest::Document};
+use stockman_api::{Kind, keys, manifest::Document};
 
 use super::{Entry, Manifests};
 use crate::say;
@@ -31,53 +31,85 @@ async fn apply(store: &Client, document: &Document, dry_run: bool) -> kube::Resu
     api(store, document).patch(document.name(), &params, &Patch::Apply(&document.value)).await
 }
 
-impl Manifests {
-    pub async fn send(&self, store: &Client) -> Result<()> {
-        let namespaces = Api::<Namespace>::all(store.clone());
-        let mut missing = BTreeSet::new();
-        for entry in &self.0 {
-            let mut document = entry.document.clone();
-            if let Some(namespace) = entry.document.namespace().filter(|_| document.is_namespaced())
-                && namespaces.get_opt(namespace).await.with_context(|| entry.place())?.is_none()
-            {
-                stockman_api::validation::dns_label("metadata.namespace", namespace, 63)
-                    .with_context(|| entry.place())?;
-                missing.insert(namespace);
-                // A dry run needs a namespace that exists.
-                document.set_namespace(keys::SYSTEM_NAMESPACE);
-            }
-            apply(store, &document, true).await.with_context(|| entry.place())?;
-        }
+/// What applying one document does.
+pub struct Effect {
+    pub title: String,
+    pub namespace: Option<String>,
+    pub verb: &'static str,
+    /// The object as the store would hold it, unless it is of a core kind.
+    pub result: Option<(Kind, DynamicObject)>,
+}
 
+impl Effect {
+    pub const UNCHANGED: &str = "unchanged";
+}
+
+/// All that a user can change, and nothing that the store or the manager does.
+fn essence(object: &DynamicObject) -> impl PartialEq + use<> {
+    let mut data = object.data.clone();
+    data.as_object_mut().map(|fields| fields.remove("status"));
+    (data, object.labels().clone(), object.annotations().clone())
+}
+
+async fn rehearse(store: &Client, entry: &Entry, missing: &mut BTreeSet<String>) -> Result<Effect> {
+    let mut document = entry.document.clone();
+    let namespace = entry.document.namespace().filter(|_| document.is_namespaced());
+    let before = match namespace {
+        Some(namespace) if !exists(store, namespace).await? => {
+            missing.insert(namespace.to_owned());
+            // A dry run needs a namespace that exists.
+            document.set_namespace(keys::SYSTEM_NAMESPACE);
+            None
+        }
+        _ => api(store, &document).get_opt(document.name()).await?,
+    };
+    let mut after = apply(store, &document, true).await?;
+    after.metadata.namespace = namespace.map(str::to_owned);
+    let verb = match before {
+        None => "created",
+        Some(before) if essence(&before) == essence(&after) => Effect::UNCHANGED,
+        Some(_) => "configured",
+    };
+    let result = document.object.as_ref().map(|object| (object.kind(), after));
+    Ok(Effect { title: document.title(), namespace: namespace.map(str::to_owned), verb, result })
+}
+
+async fn exists(store: &Client, namespace: &str) -> Result<bool> {
+    stockman_api::validation::dns_label("metadata.namespace", namespace, 63)?;
+    Ok(Api::<Namespace>::all(store.clone()).get_opt(namespace).await?.is_some())
+}
+
+impl Manifests {
+    /// A dry run: each document's effect, and the namespaces that are missing.
+    pub async fn rehearse(&self, store: &Client) -> Result<(Vec<Effect>, BTreeSet<String>)> {
+        let (mut effects, mut missing) = (Vec::new(), BTreeSet::new());
+        for entry in &self.0 {
+            effects
+                .push(rehearse(store, entry, &mut missing).await.with_context(|| entry.place())?);
+        }
+        Ok((effects, missing))
+    }
+
+    pub async fn send(&self, store: &Client) -> Result<()> {
+        let (effects, missing) = self.rehearse(store).await?;
         for name in missing {
             let namespace =
                 json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } });
+            let namespaces = Api::<Namespace>::all(store.clone());
             namespaces
-                .patch(name, &PatchParams::apply(keys::FIELD_MANAGER), &Patch::Apply(namespace))
+                .patch(&name, &PatchParams::apply(keys::FIELD_MANAGER), &Patch::Apply(namespace))
                 .await?;
         }
         // Clusters go last: once one exists, `up` takes its manifest as applied in full.
-        let mut entries: Vec<&Entry> = self.0.iter().collect();
-        entries.sort_by_key(|entry| match entry.document.kind() {
+        let mut entries: Vec<(&Entry, Effect)> = self.0.iter().zip(effects).collect();
+        entries.sort_by_key(|(entry, _)| match entry.document.kind() {
             "Site" | "Namespace" => 0,
             "Cluster" => 2,
             _ => 1,
         });
-        for entry in entries {
-            let document = &entry.document;
-            let before = api(store, document).get_opt(document.name()).await?;
-            let after = apply(store, document, false).await.with_context(|| entry.place())?;
-            let essence = |object: &DynamicObject| {
-                let version =
-                    object.metadata.generation.map(|g| g.to_string()).or(object.resource_version());
-                (version, object.labels().clone(), object.annotations().clone())
-            };
-            let verb = match before {
-                None => "created",
-                Some(before) if essence(&before) == essence(&after) => "unchanged",
-                Some(_) => "configured",
-            };
-            say!("{} {verb}", document.title())?;
+        for (entry, effect) in entries {
+            apply(store, &entry.document, false).await.with_context(|| entry.place())?;
+            say!("{} {}", effect.title, effect.verb)?;
         }
         Ok(())
     }

@@ -1,0 +1,176 @@
+//! Keeps the snapshot true to what has been seen, in whatever order that arrives.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use stockman_api::{
+    Fault, Instance, Kind, MachineId, Object, ObjectKey, StoreIdentity, agent::Report,
+};
+use stockman_planner::{
+    Attempt, ByUid, Failure, GLOBAL, Heard, Plan, Scope, Snapshot, Subject, Workload,
+};
+
+/// Longer than any back-off, so only failures that nothing asks about any more are dropped.
+const FORGET_FAILURES: SignedDuration = SignedDuration::from_mins(2);
+
+pub struct Ledger {
+    pub snapshot: Snapshot,
+    /// The resource version that each kind's watch has reached.
+    watched: BTreeMap<Kind, u64>,
+    /// The resource version of each object that is held.
+    held: BTreeMap<ObjectKey, u64>,
+}
+
+impl Ledger {
+    pub fn new(store: StoreIdentity, home: String, now: Timestamp) -> Self {
+        let snapshot = Snapshot {
+            store,
+            home,
+            started: now,
+            releases: Vec::new(),
+            fetched: [].into(),
+            sites: [].into(),
+            inventories: [].into(),
+            scopes: [(GLOBAL.to_owned(), Scope::default())].into(),
+        };
+        Self { snapshot, watched: BTreeMap::new(), held: BTreeMap::new() }
+    }
+
+    pub fn scope(&mut self, namespace: &str) -> &mut Scope {
+        self.snapshot.scope(namespace)
+    }
+
+    pub fn keys(&self, kind: Kind) -> impl Iterator<Item = &ObjectKey> {
+        self.held.keys().filter(move |key| key.kind == kind)
+    }
+
+    /// A watch's event. `object` is `None` when it did not parse. True when it was news.
+    pub fn saw(&mut self, key: &ObjectKey, version: u64, object: Option<Object>) -> bool {
+        self.advance(key.kind, version);
+        let is_news = self.held.get(key).is_none_or(|held| *held < version);
+        if is_news {
+            self.held.insert(key.clone(), version);
+            match object {
+                Some(object) => self.snapshot.insert(object),
+                None => drop(self.scope(&key.namespace).unreadable.insert(key.clone())),
+            }
+        }
+        is_news
+    }
+
+    /// `version` is `None` for an object that a fresh listing lacks.
+    pub fn saw_gone(&mut self, key: &ObjectKey, version: Option<u64>) {
+        self.advance(key.kind, version.unwrap_or(0));
+        if self.held.get(key).is_some_and(|held| version.is_none_or(|version| *held <= version)) {
+            self.held.remove(key);
+            self.snapshot.remove(key);
+        }
+    }
+
+    fn advance(&mut self, kind: Kind, version: u64) {
+        let watched = self.watched.entry(kind).or_default();
+        *watched = version.max(*watched);
+    }
+
+    /// Takes in the reply to a write, unless the watch has got there first. So no pass works from
+    /// a cache that is older than the last pass's writes.
+    pub fn wrote(&mut self, object: Object) {
+        let version = object.meta().resource_version.as_ref().and_then(|text| text.parse().ok());
+        let (key, version) = (object.key(), version.unwrap_or_default());
+        if [self.watched.get(&key.kind), self.held.get(&key)]
+            .into_iter()
+            .flatten()
+            .all(|known| *known < version)
+        {
+            self.held.insert(key, version);
+            self.snapshot.insert(object);
+        }
+    }
+
+    /// True when anything changed.
+    pub fn listed(&mut self, site: &str, listing: Result<Vec<Instance>, Fault>) -> bool {
+        if !self.snapshot.sites.contains_key(site) {
+            return false;
+        }
+        let first = !self.snapshot.inventories.contains_key(site);
+        let inventory = self.snapshot.inventories.entry(site.to_owned()).or_default();
+        let error = listing.as_ref().err().map(ToString::to_string);
+        let mut changed = std::mem::replace(&mut inventory.error, error.clone()) != error;
+        if let Ok(listed) = listing {
+            let mut instances: ByUid<Vec<Instance>> = ByUid::new();
+            for instance in listed {
+                inventory.absent.remove(&instance.owner.machine.uid);
+                instances.entry(instance.owner.machine.uid.clone()).or_default().push(instance);
+            }
+            changed |= inventory.instances != instances;
+            inventory.instances = instances;
+        }
+        first || changed
+    }
+
+    /// The only way in which an instance comes to count as absent.
+    pub fn looked_up(&mut self, site: &str, machine: &MachineId, found: Vec<Instance>) {
+        let snapshot = &mut self.snapshot;
+        let stored = snapshot
+            .scopes
+            .get(&machine.namespace)
+            .and_then(|scope| scope.machines.get(&machine.name));
+        let asked_about = stored.is_some_and(|stored| stored.id() == *machine);
+        let Some(inventory) = snapshot.inventories.get_mut(site) else { return };
+        if asked_about && found.iter().all(|instance| instance.owner.store != snapshot.store) {
+            inventory.absent.insert(machine.uid.clone());
+        } else {
+            inventory.absent.remove(&machine.uid);
+        }
+        if found.is_empty() {
+            inventory.instances.remove(&machine.uid);
+        } else {
+            inventory.instances.insert(machine.uid.clone(), found);
+        }
+    }
+
+    pub fn heard(&mut self, machine: &MachineId, report: Report, now: Timestamp) {
+        let agents = &mut self.scope(&machine.namespace).agents;
+        let unbroken = agents.get(&machine.uid).filter(|heard| heard.is_recent(now));
+        let since = unbroken.map_or(now, |heard| heard.since);
+        agents.insert(machine.uid.clone(), Heard { at: now, since, report });
+    }
+
+    pub fn observed(&mut self, namespace: &str, workload: Workload, now: Timestamp) {
+        let scope = self.scope(namespace);
+        if !matches!(scope.workload, Workload::Seen(_)) {
+            scope.seen_since = now;
+        }
+        scope.workload = workload;
+    }
+
+    /// Marks a plan's tasks as running. Nothing may change the snapshot between planning and this.
+    pub fn begin(&mut self, namespace: &str, plan: &Plan, now: Timestamp) {
+        let attempts = &mut self.scope(namespace).attempts;
+        for task in &plan.tasks {
+            let before =
+                attempts.remove(&task.subject()).filter(|before| before.step == task.step());
+            let failure = before.and_then(|before| before.failure);
+            attempts.insert(task.subject(), Attempt { step: task.step(), running: true, failure });
+        }
+        let recent = |failure: &Failure| now.duration_since(failure.at).abs() < FORGET_FAILURES;
+        attempts
+            .retain(|_, attempt| attempt.running || attempt.failure.as_ref().is_some_and(recent));
+    }
+
+    /// True unless the task failed just as it did the last time.
+    pub fn finish(
+        &mut self,
+        namespace: &str,
+        subject: Subject,
+        result: &Result<(), Fault>,
+        now: Timestamp,
+    ) -> bool {
+        let attempts = &mut self.scope(namespace).attempts;
+        let (Some(before), Err(fault)) = (attempts.remove(&subject), result) else { return true };
+        let count = before.failure.as_ref().map_or(1, |failure| failure.count.saturating_add(1));
+        let failure = Some(Failure { fault: fault.clone(), at: now, count });
+        attempts.insert(subject, Attempt { step: before.step, running: false, failure });
+        before.failure.is_none_or(|failure| failure.fault != *fault)
+    }
+}

@@ -1,0 +1,77 @@
+//! The controllers' steps, apart from how they reach the world.
+//!
+//! The manager runs them against real services. The simulator runs the very same ones against
+//! services that fail in every way, and stops them between any two calls.
+
+mod ledger;
+mod tasks;
+
+use jiff::Timestamp;
+use stockman_api::{Admission, Fault, Instance, MachineId, Object};
+use stockman_planner::{Node, NodeShape, Pod, Task, Write};
+
+pub use ledger::Ledger;
+pub use tasks::{Written, attempt, write};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Switch {
+    Start,
+    Reboot,
+    Delete,
+}
+
+/// Each call is one request, and may take effect although it reports a failure.
+pub trait World {
+    fn now(&self) -> Timestamp;
+
+    fn ledger<T>(&self, edit: impl FnOnce(&mut Ledger) -> T) -> T;
+
+    /// The object as stored, or `None` when it had changed, or is gone.
+    fn send(&self, write: &Write) -> impl Future<Output = Result<Option<Object>, Fault>>;
+
+    /// Asks the store itself, and no cache.
+    fn machine_exists(&self, machine: &MachineId) -> impl Future<Output = Result<bool, Fault>>;
+
+    fn create_instance(
+        &self,
+        machine: &MachineId,
+        cluster: String,
+        admission: Admission,
+    ) -> impl Future<Output = Result<(), Fault>>;
+
+    fn switch(
+        &self,
+        site: &str,
+        instance: &Instance,
+        switch: Switch,
+    ) -> impl Future<Output = Result<(), Fault>>;
+
+    fn look_up(
+        &self,
+        site: &str,
+        machine: &MachineId,
+    ) -> impl Future<Output = Result<Vec<Instance>, Fault>>;
+
+    fn update_node(
+        &self,
+        namespace: &str,
+        name: &str,
+        version: &str,
+        from: &NodeShape,
+        to: &NodeShape,
+    ) -> impl Future<Output = Result<Node, Fault>>;
+
+    /// With the pods that are bound to it. Leaves a Node of that name that is another server's.
+    fn delete_node(
+        &self,
+        machine: &MachineId,
+        provider_id: Option<&String>,
+    ) -> impl Future<Output = Result<(), Fault>>;
+
+    fn list_pods(&self, machine: &MachineId) -> impl Future<Output = Result<Vec<Pod>, Fault>>;
+
+    fn evict(&self, namespace: &str, pod: &Pod) -> impl Future<Output = Result<(), Fault>>;
+
+    /// The tasks that destroy nothing: programs, credentials, add-ons and requests to others.
+    fn provide(&self, namespace: &str, task: Task) -> impl Future<Output = Result<(), Fault>>;
+}

@@ -1,0 +1,167 @@
+//! The calls that make up each write and task, in order, and what each leaves in the snapshot.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use stockman_api::{Fault, Instance, MachineId, keys};
+use stockman_planner::{Pod, PodListing, Task, Verb, Workload, Write};
+
+use super::{Switch, World};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Written {
+    Done,
+    /// The object changed first, and the watch is about to say how.
+    Overtaken,
+    Failed,
+}
+
+pub async fn write(world: &impl World, write: Write) -> Written {
+    let key = write.object.key();
+    match world.send(&write).await {
+        Ok(Some(reply)) => {
+            if matches!(write.verb, Verb::Create | Verb::Delete) {
+                tracing::info!("{}: {:?} {key}", key.namespace, write.verb);
+            }
+            // An unchanged version means that the object is gone, or that nothing was to change.
+            let changed = reply.meta().resource_version != write.object.meta().resource_version;
+            world.ledger(|ledger| ledger.wrote(reply));
+            if changed { Written::Done } else { Written::Overtaken }
+        }
+        Ok(None) => Written::Overtaken,
+        Err(fault) => {
+            tracing::warn!("{}: {:?} {key}: {fault}", key.namespace, write.verb);
+            Written::Failed
+        }
+    }
+}
+
+/// Performs a task that [`super::Ledger::begin`] has marked, and records how it went.
+pub async fn attempt(world: &impl World, namespace: &str, task: Task) {
+    let (subject, step) = (task.subject(), task.step());
+    let about = task.machine().map_or(namespace.to_owned(), ToString::to_string);
+    let routine = matches!(task, Task::ListPods { .. } | Task::LookUpInstance { .. });
+    let result = perform(world, namespace, task).await;
+    let is_news = world.ledger(|ledger| ledger.finish(namespace, subject, &result, world.now()));
+    match result {
+        Ok(()) if !routine => tracing::info!("{about}: {step}"),
+        Err(fault) if is_news => tracing::warn!("{about}: {step}: {fault}"),
+        _ => {}
+    }
+}
+
+async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), Fault> {
+    match task {
+        Task::CreateInstance { machine, cluster, admission } => {
+            let site = admission.site.clone();
+            // Should the reply be lost, what was known before says nothing any more.
+            world.ledger(|ledger| {
+                ledger.snapshot.inventories.get_mut(&site).map(|i| i.absent.remove(&machine.uid))
+            });
+            let created = world.create_instance(&machine, cluster, admission).await;
+            created.and(look_up(world, &site, &machine).await)
+        }
+        Task::LookUpInstance { machine, site } => look_up(world, &site, &machine).await,
+        Task::StartInstance { site, instance } => {
+            switch(world, &site, &instance, Switch::Start).await
+        }
+        Task::RebootInstance { site, instance } => reboot(world, &site, &instance).await,
+        Task::DeleteInstance { site, instance } => {
+            switch(world, &site, &instance, Switch::Delete).await
+        }
+        Task::SweepInstance { site, instance } => sweep(world, &site, &instance).await,
+        Task::UpdateNode { machine, node, resource_version, from, to } => {
+            // A listing from before a cordon cannot show that the Node is empty.
+            if from.cordoned != to.cordoned {
+                world.ledger(|ledger| ledger.scope(namespace).pods.remove(&machine.uid));
+            }
+            let updated =
+                world.update_node(namespace, &node, &resource_version, &from, &to).await?;
+            world.ledger(|ledger| {
+                if let Workload::Seen(nodes) = &mut ledger.scope(namespace).workload
+                    && let Some(held) = nodes
+                        .get_mut(&node)
+                        .filter(|held| held.resource_version == resource_version)
+                {
+                    *held = updated;
+                }
+            });
+            Ok(())
+        }
+        Task::ListPods { machine } => {
+            let listing = PodListing { pods: world.list_pods(&machine).await?, at: world.now() };
+            world.ledger(|ledger| ledger.scope(namespace).pods.insert(machine.uid, listing));
+            Ok(())
+        }
+        Task::Evict(pod) => evict(world, namespace, &pod).await,
+        Task::ReleaseWithNode { machine } => release(world, &machine).await,
+        other => world.provide(namespace, other).await,
+    }
+}
+
+async fn look_up(world: &impl World, site: &str, machine: &MachineId) -> Result<(), Fault> {
+    let found = world.look_up(site, machine).await?;
+    world.ledger(|ledger| ledger.looked_up(site, machine, found));
+    Ok(())
+}
+
+/// Ends with a look-up, so that the next pass sees what really happened.
+async fn switch(
+    world: &impl World,
+    site: &str,
+    instance: &Instance,
+    switch: Switch,
+) -> Result<(), Fault> {
+    let switched = world.switch(site, instance, switch).await;
+    switched.and(look_up(world, site, &instance.owner.machine).await)
+}
+
+/// A lagging listing may still show the boot that an earlier reboot has ended.
+async fn reboot(world: &impl World, site: &str, instance: &Instance) -> Result<(), Fault> {
+    let found = world.look_up(site, &instance.owner.machine).await?;
+    if found.contains(instance) {
+        return switch(world, site, instance, Switch::Reboot).await;
+    }
+    world.ledger(|ledger| ledger.looked_up(site, &instance.owner.machine, found));
+    Ok(())
+}
+
+async fn sweep(world: &impl World, site: &str, instance: &Instance) -> Result<(), Fault> {
+    let machine = &instance.owner.machine;
+    if world.machine_exists(machine).await? {
+        return Err(Fault::transient("its Machine exists after all"));
+    }
+    let in_sight = |scope: &stockman_planner::Scope| matches!(scope.workload, Workload::Seen(_));
+    if world.ledger(|ledger| ledger.snapshot.scopes.get(&machine.namespace).is_some_and(in_sight)) {
+        world.delete_node(machine, Some(&instance.provider_id)).await?;
+    }
+    switch(world, site, instance, Switch::Delete).await
+}
+
+async fn evict(world: &impl World, namespace: &str, pod: &Pod) -> Result<(), Fault> {
+    world.evict(namespace, pod).await?;
+    // The next listing says when its grace period ends. Until then it is not asked to leave again.
+    world.ledger(|ledger| {
+        let listed =
+            ledger.scope(namespace).pods.values_mut().flat_map(|listing| &mut listing.pods);
+        listed
+            .filter(|listed| listed.uid == pod.uid)
+            .for_each(|listed| listed.deadline = Some(Timestamp::MAX));
+    });
+    Ok(())
+}
+
+async fn release(world: &impl World, machine: &MachineId) -> Result<(), Fault> {
+    let stored = world
+        .ledger(|ledger| ledger.scope(&machine.namespace).machines.get(&machine.name).cloned());
+    let Some(stored) = stored.filter(|stored| stored.id() == *machine) else { return Ok(()) };
+    world.delete_node(machine, stored.spec.provider_id.as_ref()).await?;
+    // Read again, since its status may have been written meanwhile.
+    let latest = world
+        .ledger(|ledger| ledger.scope(&machine.namespace).machines.get(&machine.name).cloned());
+    let mut released = latest.filter(|latest| latest.id() == *machine).unwrap_or(stored);
+    released.finalizers_mut().retain(|finalizer| finalizer != keys::MACHINE_FINALIZER);
+    match write(world, Write { verb: Verb::Update, object: released.into() }).await {
+        Written::Done | Written::Overtaken => Ok(()),
+        Written::Failed => Err(Fault::transient("the store does not answer")),
+    }
+}

@@ -1,0 +1,112 @@
+//! `why`: follows a wait down to its cause, and says what to do about that.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stockman_api::{Kind, ObjectKey};
+
+use crate::{GLOBAL, Snapshot, Waiting, objects::Managed};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Explanation {
+    /// From the object that was asked about to the root cause. Empty when nothing waits.
+    pub chain: Vec<Link>,
+    pub advice: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Link {
+    pub object: String,
+    pub reason: String,
+    pub message: String,
+}
+
+pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explanation {
+    let plan = crate::plan(snapshot, &asked.namespace, now);
+    let sites = crate::plan(snapshot, GLOBAL, now).waiting;
+    let cluster = snapshot.scopes.get(&asked.namespace).and_then(|scope| scope.cluster());
+    let cluster = cluster.map(|cluster| cluster.key(Kind::Cluster));
+    let near = |kind, name: &str| ObjectKey {
+        kind,
+        namespace: asked.namespace.clone(),
+        name: name.to_owned(),
+    };
+
+    let mut explanation = Explanation::default();
+    let mut visited: Vec<ObjectKey> = Vec::new();
+    let mut next = Some(asked.clone());
+    while let Some(key) = next.take().filter(|key| !visited.contains(key)) {
+        visited.push(key.clone());
+        let mut add = |waiting: &Waiting, message: String| {
+            let reason: &str = waiting.root().into();
+            explanation.chain.push(Link {
+                object: key.to_string(),
+                reason: reason.to_owned(),
+                message,
+            });
+            explanation.advice = advice(waiting, &key).or(explanation.advice.take());
+        };
+        let Some(waiting) = plan.waiting.get(&key).or(sites.get(&key)) else {
+            // A cluster that is ready itself may still be waiting for a pool.
+            let pool = plan.waiting.keys().find(|key| key.kind == Kind::NodePool);
+            next = pool.filter(|_| key == *asked && key.kind == Kind::Cluster).cloned();
+            continue;
+        };
+        match waiting {
+            Waiting::OnMachine { name, .. } => {
+                add(waiting, format!("waiting for machine/{name}"));
+                next = Some(near(Kind::Machine, name));
+                continue;
+            }
+            Waiting::RebootQueued(name) => next = Some(near(Kind::Machine, name)),
+            Waiting::SiteUnreachable { site, .. } => {
+                next = Some(ObjectKey {
+                    kind: Kind::Site,
+                    namespace: GLOBAL.to_owned(),
+                    name: site.clone(),
+                });
+            }
+            Waiting::ClusterUnreachable(_) | Waiting::Provisioning | Waiting::Joining => {
+                next = cluster.clone()
+            }
+            _ => {}
+        }
+        add(waiting, waiting.to_string());
+        if let Some(repair) = plan.repairs.get(&key) {
+            add(repair, repair.to_string());
+        }
+    }
+    explanation
+}
+
+fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
+    let (name, there) = (&key.name, format!("{key} -n {}", key.namespace));
+    let logs =
+        |component: &str| format!("read `stockman logs {name} {component} -n {}`", key.namespace);
+    Some(match waiting {
+        Waiting::Invalid(_) => format!("correct {key}, and apply it again"),
+        Waiting::Failed(_) | Waiting::WrongInstance | Waiting::NoController => {
+            format!("mend the cause, then `stockman delete {there}`")
+        }
+        Waiting::GaveUp(_) | Waiting::BackingOff => {
+            format!("{}; then `stockman delete {there}` tries a new machine at once", logs("agent"))
+        }
+        Waiting::StepFailed { .. } => "mend that cause; the step is retried until it works".to_owned(),
+        Waiting::Hook { stage, name: hook, owner } => format!(
+            "ask {owner}, or remove {hook} from spec.lifecycleHooks.{stage} with `kubectl edit {there}`"
+        ),
+        Waiting::EvictionRefused { .. } => {
+            "give the workload more healthy pods, loosen its PodDisruptionBudget, or set the pool's drainTimeout".to_owned()
+        }
+        Waiting::VolumesAttached => "check the cluster's CSI driver, or set the pool's drainTimeout".to_owned(),
+        Waiting::Paused => format!("`stockman resume {there}`"),
+        Waiting::OutsideWindow => "wait, or change spec.rollout.windows".to_owned(),
+        Waiting::NoBudget => "raise spec.rollout.maxSurge or maxUnavailable".to_owned(),
+        Waiting::Dark(_) => format!("check the network; if the machine is really lost, `stockman replace {there}`"),
+        Waiting::TooManyUnhealthy { .. } => "find what they have in common, or raise maxUnhealthy".to_owned(),
+        Waiting::NoPodNetwork => "install a CNI plugin in the cluster".to_owned(),
+        Waiting::NodeNotReady(_) => logs("kubelet"),
+        Waiting::AgentSilent | Waiting::ComponentFailing(_) => logs("agent"),
+        Waiting::OutsideController | Waiting::OutsideRepair => "check that controller's logs".to_owned(),
+        _ => return None,
+    })
+}

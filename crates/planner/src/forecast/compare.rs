@@ -1,0 +1,140 @@
+//! Turns the Machines before and after a forecast into changes, each with the field that caused it.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use stockman_api::{Kind, Machine, NodePool, Placement, Taint, keys, validation};
+
+use super::{Action, Change};
+use crate::{Scope, Waiting, machine, objects::Managed};
+
+/// `asked` is the namespace with the manifests applied and nothing done about them yet.
+pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> Vec<Change> {
+    let survivor = |scope: &Scope, machine: &Machine| {
+        let namesake = scope.machines.get(&machine.name_any());
+        namesake
+            .filter(|other| other.uid_str() == machine.uid_str() && !other.is_deleting())
+            .cloned()
+    };
+    let is_new = |machine: &&Machine| !machine.is_deleting() && survivor(before, machine).is_none();
+    let mut created: Vec<&Machine> = after.machines.values().filter(is_new).collect();
+
+    let mut changes = Vec::new();
+    for old in before.machines.values().filter(|machine| !machine.is_deleting()) {
+        let pool = pool_of(asked, old);
+        if let Some(kept) = survivor(after, old) {
+            let fields = changed_in_place(old, &kept, pool.is_some());
+            if !fields.is_empty() {
+                let own = Some(old.key(Kind::Machine).to_string()).filter(|_| pool.is_none());
+                let change = describe(Action::Update, Some(old), old, asked, fields);
+                changes.push(Change { cause: own.unwrap_or(change.cause), ..change });
+            }
+            continue;
+        }
+        let fields = pool.map(|pool| outdated_by(old, pool)).unwrap_or_default();
+        let zone = |machine: &Machine| placement(machine).and_then(|placement| placement.zone);
+        let siblings = (0..created.len())
+            .filter(|&i| !fields.is_empty() && pool_of(asked, created[i]) == pool);
+        let successor = siblings.min_by_key(|&index| zone(created[index]) != zone(old));
+        changes.push(match successor.map(|index| created.remove(index)) {
+            Some(new) => Change {
+                held: pool.and_then(|pool| held(pool, now)),
+                ..describe(Action::Replace, Some(old), new, asked, fields)
+            },
+            None => describe(Action::Delete, Some(old), old, asked, vec!["spec.replicas"]),
+        });
+    }
+    for new in created {
+        let field = match (machine::is_control_plane(new), new.controller()) {
+            (true, _) => "spec.controlPlane",
+            (false, Some(_)) => "spec.replicas",
+            (false, None) => "spec",
+        };
+        changes.push(describe(Action::Create, None, new, asked, vec![field]));
+    }
+    changes
+}
+
+fn pool_of<'a>(scope: &'a Scope, machine: &Machine) -> Option<&'a NodePool> {
+    scope.pools.get(machine.labels().get(keys::POOL_LABEL)?)
+}
+
+fn placement(machine: &Machine) -> Option<Placement> {
+    Placement::parse(&machine.spec.provider_spec)?.ok()
+}
+
+fn describe(
+    action: Action,
+    old: Option<&Machine>,
+    result: &Machine,
+    asked: &Scope,
+    fields: Vec<&str>,
+) -> Change {
+    let cause = match (pool_of(asked, result), asked.cluster(), result.controller()) {
+        (Some(pool), ..) => pool.key(Kind::NodePool).to_string(),
+        (_, Some(cluster), _) if machine::is_control_plane(result) => {
+            cluster.key(Kind::Cluster).to_string()
+        }
+        (.., Some(owner)) => format!("{}/{}", owner.kind.to_lowercase(), owner.name),
+        _ => result.key(Kind::Machine).to_string(),
+    };
+    let admission = result.admission();
+    Change {
+        namespace: result.namespace().unwrap_or_default(),
+        action,
+        machine: old.map(ResourceExt::name_any),
+        machine_type: admission.as_ref().map(|a| a.machine_type.name.clone()).unwrap_or_default(),
+        zone: admission.map(|admission| admission.zone).unwrap_or_default(),
+        cause,
+        fields: fields.into_iter().map(str::to_owned).collect(),
+        held: None,
+    }
+}
+
+fn changed_in_place(old: &Machine, new: &Machine, pooled: bool) -> Vec<&'static str> {
+    let taints = |machine: &Machine| -> Vec<Taint> {
+        machine
+            .spec
+            .taints
+            .iter()
+            .filter(|taint| taint.key != keys::OUTDATED_TAINT)
+            .cloned()
+            .collect()
+    };
+    let deadline = |machine: &Machine| machine.annotations().get(keys::DRAIN_TIMEOUT).cloned();
+    let differences = [
+        (
+            old.spec.metadata != new.spec.metadata,
+            if pooled { "spec.labels" } else { "spec.metadata" },
+        ),
+        (taints(old) != taints(new), "spec.taints"),
+        (deadline(old) != deadline(new), "spec.drainTimeout"),
+    ];
+    differences.into_iter().filter_map(|(differs, field)| differs.then_some(field)).collect()
+}
+
+/// Empty for a Machine that matches its pool.
+fn outdated_by(machine: &Machine, pool: &NodePool) -> Vec<&'static str> {
+    let Some(placed) = placement(machine) else { return Vec::new() };
+    let spec = &pool.spec;
+    let before = pool.status.as_ref().and_then(|status| status.revision.as_ref());
+    let moved = match &spec.subnet {
+        Some(subnet) => placed.subnet.as_ref() != Some(subnet),
+        None => before.is_some_and(|before| before.subnet.is_some()),
+    };
+    let causes = [
+        (placed.machine_type != spec.machine_type, "spec.machineType"),
+        (moved, "spec.subnet"),
+        (
+            !spec.zones.is_empty() && placed.zone.is_some_and(|zone| !spec.zones.contains(&zone)),
+            "spec.zones",
+        ),
+        (machine.annotations().contains_key(keys::REPLACE), keys::REPLACE),
+    ];
+    causes.into_iter().filter_map(|(applies, field)| applies.then_some(field)).collect()
+}
+
+fn held(pool: &NodePool, now: Timestamp) -> Option<String> {
+    let budget = validation::budget(pool).ok()?;
+    crate::pool::hold_on_replacements(pool, &budget, now)
+        .map(|waiting: Waiting| waiting.to_string())
+}

@@ -1,0 +1,189 @@
+//! A world in which every write lands and every task succeeds at once.
+
+use std::net::Ipv4Addr;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use stockman_api::{
+    Amount, Instance, Object, OwnerTags, Power, Role,
+    agent::{Health, Report},
+    keys,
+};
+
+use crate::{
+    Heard, Node, NodeHealth, NodeShape, PodListing, Snapshot, Task, Verb, Workload, Write,
+};
+
+/// Far more than the largest pool needs.
+const MOST_PASSES: usize = 2_000;
+
+pub struct World {
+    pub snapshot: Snapshot,
+    pub now: Timestamp,
+    /// How many objects it has stored, for their uids.
+    pub made: u32,
+}
+
+impl World {
+    pub fn settle(&mut self, namespace: &str) {
+        for site in self.snapshot.sites.keys() {
+            self.snapshot.inventories.entry(site.clone()).or_default();
+        }
+        // These decide when a change happens, and never whether.
+        let scope = self.snapshot.scope(namespace);
+        scope.attempts.clear();
+        scope.checks.clear();
+        if !matches!(scope.workload, Workload::Seen(_)) {
+            scope.workload = Workload::Seen([].into());
+        }
+        for pool in scope.pools.values_mut() {
+            (pool.spec.paused, pool.spec.repair.enabled) = (false, false);
+            pool.spec.rollout.windows.clear();
+            pool.spec.rollout.max_surge = Amount::Text("100%".to_owned());
+        }
+        for machine in scope.machines.values_mut() {
+            machine.spec.lifecycle_hooks = None;
+            machine.annotations_mut().remove(keys::REBOOT);
+        }
+        // A new cluster's API server cannot be seen before its control plane is made.
+        let unborn = scope
+            .cluster()
+            .is_some_and(|cluster| !cluster.is_initialized() && !cluster.is_external());
+        let mut nodes = unborn.then(|| std::mem::take(&mut scope.workload));
+        for _ in 0..MOST_PASSES {
+            let plan = crate::plan(&self.snapshot, namespace, self.now);
+            if plan.writes.is_empty() && plan.tasks.is_empty() {
+                match nodes.take() {
+                    Some(seen) => self.snapshot.scope(namespace).workload = seen,
+                    None => return,
+                }
+            }
+            plan.writes.into_values().for_each(|write| self.write(write));
+            plan.tasks.into_iter().for_each(|task| self.perform(namespace, task));
+            self.join(namespace);
+        }
+    }
+
+    pub fn store(&mut self, mut object: Object) {
+        self.made += 1;
+        let meta = object.meta_mut();
+        meta.uid.get_or_insert_with(|| format!("forecast-{}", self.made));
+        meta.creation_timestamp.get_or_insert(Time(self.now));
+        let key = object.key();
+        let meta = object.meta();
+        if meta.deletion_timestamp.is_some() && meta.finalizers.as_ref().is_none_or(Vec::is_empty) {
+            self.snapshot.remove(&key);
+        } else {
+            self.snapshot.insert(object);
+        }
+    }
+
+    fn write(&mut self, Write { verb, mut object }: Write) {
+        if verb == Verb::Delete {
+            object.meta_mut().deletion_timestamp = Some(Time(self.now));
+        }
+        self.store(object);
+    }
+
+    fn perform(&mut self, namespace: &str, task: Task) {
+        let (now, store) = (self.now, self.snapshot.store.clone());
+        let scope = self.snapshot.scopes.entry(namespace.to_owned()).or_default();
+        let inventories = &mut self.snapshot.inventories;
+        match task {
+            Task::FetchPrograms(version) => drop(self.snapshot.fetched.insert(version)),
+            Task::CreateCredentials { uid, .. } | Task::ReadKubeconfig { uid, .. } => {
+                scope.credentials.insert(uid);
+            }
+            Task::DeleteCredentials { uid } => drop(scope.credentials.remove(&uid)),
+            Task::InstallAddons => scope.addons_installed = true,
+            Task::CreateInstance { machine, cluster, admission } => {
+                let uid = machine.uid.clone();
+                let report = Report { health: Health::Healthy, ..Report::default() };
+                scope.agents.insert(uid.clone(), Heard { at: now, since: now, report });
+                let (owner, power) =
+                    (OwnerTags { store, cluster, machine }, Power::Running { since: now });
+                let instance = Instance {
+                    provider_id: uid.clone(),
+                    owner,
+                    address: Ipv4Addr::UNSPECIFIED,
+                    created: now,
+                    power,
+                };
+                inventories
+                    .entry(admission.site)
+                    .or_default()
+                    .instances
+                    .insert(uid, vec![instance]);
+            }
+            Task::StartInstance { site, instance } => {
+                let running =
+                    Instance { power: Power::Running { since: instance.created }, ..instance };
+                inventories
+                    .entry(site)
+                    .or_default()
+                    .instances
+                    .insert(running.owner.machine.uid.clone(), vec![running]);
+            }
+            Task::DeleteInstance { site, instance } => {
+                let tagged = inventories
+                    .entry(site)
+                    .or_default()
+                    .instances
+                    .entry(instance.owner.machine.uid.clone());
+                tagged.or_default().retain(|other| *other != instance);
+            }
+            Task::LookUpInstance { machine, site } => {
+                inventories.entry(site).or_default().absent.insert(machine.uid);
+            }
+            Task::ListPods { machine } => {
+                drop(scope.pods.insert(machine.uid, PodListing { at: now, pods: Vec::new() }))
+            }
+            Task::UpdateNode { node, to, .. } => {
+                if let Workload::Seen(nodes) = &mut scope.workload {
+                    nodes
+                        .entry(node)
+                        .and_modify(|node| (node.shape, node.attached_volumes) = (to, 0));
+                }
+            }
+            Task::RegisterSimulatedNode { instance, .. } => {
+                if let Workload::Seen(nodes) = &mut scope.workload {
+                    nodes
+                        .insert(instance.owner.machine.name, ready_node(instance.provider_id, now));
+                }
+            }
+            Task::ReleaseWithNode { machine } => drop(scope.machines.remove(&machine.name)),
+            Task::Evict(pod) => scope.pods.retain(|_, listing| !listing.pods.contains(&pod)),
+            Task::RebootInstance { .. } | Task::SweepInstance { .. } | Task::Remediation { .. } => {
+            }
+        }
+    }
+
+    /// Every worker that has an instance gets a Node, and one that is joining turns Ready.
+    fn join(&mut self, namespace: &str) {
+        let (now, scope) = (self.now, self.snapshot.scope(namespace));
+        let Workload::Seen(nodes) = &mut scope.workload else { return };
+        for (name, machine) in
+            scope.machines.iter().filter(|(_, machine)| machine.node_name().is_none())
+        {
+            if let Some(id) = machine.spec.provider_id.clone()
+                && machine.admission().is_some_and(|admission| admission.role == Role::Worker)
+            {
+                nodes.entry(name.clone()).or_insert_with(|| ready_node(id, now));
+            }
+        }
+    }
+}
+
+fn ready_node(provider_id: String, now: Timestamp) -> Node {
+    Node {
+        uid: provider_id.clone(),
+        resource_version: String::new(),
+        provider_id: Some(provider_id),
+        address: None,
+        conditions: Vec::new(),
+        attached_volumes: 0,
+        health: NodeHealth::Ready { since: now, heartbeat: now },
+        shape: NodeShape::default(),
+    }
+}

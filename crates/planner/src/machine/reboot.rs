@@ -1,0 +1,89 @@
+//! A reboot that a user asked for: one machine at a time, and drained first.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use stockman_api::{Condition, Instance, Machine, Role, keys};
+
+use super::Life;
+use crate::{NodeShape, Outcome, Task, Waiting, objects::Managed};
+
+/// Its message names the boot that is to end, so a crash cannot cause a second reboot.
+const REBOOTING: &str = "Rebooting";
+const WAS_CORDONED: &str = "WasCordoned";
+
+fn is_rebooting(machine: &Machine) -> bool {
+    !machine.is_deleting() && machine.status.as_ref().is_some_and(|s| s.conditions.holds(REBOOTING))
+}
+
+impl Life<'_, '_> {
+    pub(super) fn reboot_if_asked(&mut self, instance: &Instance, booted: Timestamp) -> Outcome {
+        let asked = self.machine.annotations().contains_key(keys::REBOOT);
+        let under_way = self.status.conditions.get(REBOOTING).filter(|c| c.holds()).cloned();
+        if !asked && under_way.is_none() {
+            return Ok(());
+        }
+        let node = if self.admission.role == Role::Worker { self.node()? } else { None };
+        let Some(under_way) = under_way else {
+            self.await_turn()?;
+            let reason = if node.is_some_and(|node| node.shape.cordoned) {
+                WAS_CORDONED
+            } else {
+                "Requested"
+            };
+            self.status.conditions.set(Condition::new(
+                REBOOTING,
+                true,
+                reason,
+                booted.to_string(),
+                self.pass.now,
+            ));
+            return Err(Waiting::Rebooting);
+        };
+
+        if asked && under_way.message == booted.to_string() {
+            node.map_or(Ok(()), |node| self.drain(node))?;
+            let reboot = Task::RebootInstance {
+                site: self.admission.site.clone(),
+                instance: instance.clone(),
+            };
+            return Err(self.pass.wait_for(reboot, "reboot the instance", Waiting::Rebooting));
+        }
+        // The reboot is over, or was called off.
+        self.pass.annotate(self.machine, keys::REBOOT, None);
+        let cordoned = under_way.reason == WAS_CORDONED;
+        if node.is_none_or(|node| self.reshape(node, NodeShape { cordoned, ..node.shape.clone() }))
+            && !asked
+        {
+            self.note(REBOOTING, false, "Done");
+        }
+        Err(Waiting::Rebooting)
+    }
+
+    /// The next goes once the last is back in service.
+    fn await_turn(&self) -> Outcome {
+        let own = self.machine.name_any();
+        let ahead = |(name, other): &(&String, &Machine)| {
+            let conditions = other.status.as_ref().map(|status| &status.conditions);
+            let returning = conditions.is_some_and(|conditions| {
+                let rebooted = conditions.get(REBOOTING).map(|c| c.last_transition_time.0);
+                !conditions.holds(Condition::READY)
+                    && rebooted
+                        .is_some_and(|at| self.pass.now.duration_since(at).abs().as_mins() < 10)
+            });
+            let queued = **name < own && other.annotations().contains_key(keys::REBOOT);
+            let can_reboot =
+                !other.is_deleting() && other.phase() != Some(stockman_api::Phase::Failed);
+            **name != own
+                && can_reboot
+                && (is_rebooting(other)
+                    || queued
+                    || returning && !other.annotations().contains_key(keys::REBOOT))
+        };
+        self.pass
+            .scope
+            .machines
+            .iter()
+            .find(ahead)
+            .map_or(Ok(()), |(name, _)| Err(Waiting::RebootQueued(name.clone())))
+    }
+}

@@ -1,0 +1,82 @@
+//! When many machines go silent together, the network is the likelier cause, and they may all be
+//! running their pods. Replacing them would turn an outage into a loss.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use stockman_api::keys;
+
+use super::patient::{Patient, Server};
+use crate::{NodeHealth, Waiting, objects::Managed};
+
+pub struct Darkness(BTreeMap<String, Area>);
+
+#[derive(Default)]
+struct Area {
+    machines: u32,
+    nodes: u32,
+    silent: u32,
+    /// When each machine here last came back, by its Node or its agent, and when it was made.
+    recoveries: Vec<(Timestamp, Timestamp)>,
+}
+
+impl Area {
+    fn is_dark(&self) -> bool {
+        self.silent * 2 > self.nodes
+    }
+}
+
+fn areas(patient: &Patient<'_>) -> impl Iterator<Item = String> {
+    let pool = patient.machine.labels().get(keys::POOL_LABEL).map(|pool| format!("pool {pool}"));
+    [patient.zone(), pool, Some("the cluster".to_owned())].into_iter().flatten()
+}
+
+impl Darkness {
+    pub fn new(patients: &[Patient<'_>]) -> Self {
+        let mut all: BTreeMap<String, Area> = BTreeMap::new();
+        for patient in patients {
+            let counts = !patient.machine.is_deleting() && !matches!(patient.server, Server::Down);
+            for name in areas(patient) {
+                let area = all.entry(name).or_default();
+                area.machines += 1;
+                let Some(node) = patient.node.filter(|_| counts) else { continue };
+                area.nodes += 1;
+                area.silent += u32::from(patient.is_silent());
+                let ready = if let NodeHealth::Ready { since, .. } = node.health {
+                    Some(since)
+                } else {
+                    None
+                };
+                let made = patient.machine.creation_timestamp().map(|made| made.0);
+                area.recoveries.extend(ready.max(patient.in_touch_since).zip(made));
+            }
+        }
+        Self(all)
+    }
+
+    fn dark(&self, patient: &Patient<'_>) -> impl Iterator<Item = (&String, &Area)> {
+        let excused = matches!(patient.server, Server::Down);
+        areas(patient)
+            .filter_map(|name| self.0.get_key_value(&name))
+            .filter(move |(_, area)| area.is_dark() && !excused)
+    }
+
+    /// Why this machine may not be replaced, if it may not.
+    pub fn around(&self, patient: &Patient<'_>) -> Option<Waiting> {
+        self.dark(patient).next().map(|(name, _)| Waiting::Dark(name.clone()))
+    }
+
+    /// One silent machine that is all there is in its zone may just have hung, and a reboot loses
+    /// no machine.
+    pub fn allows_reboot(&self, patient: &Patient<'_>) -> bool {
+        self.dark(patient).all(|(_, area)| area.machines == 1)
+    }
+
+    /// When a neighbour last came back from an outage that began around `since`. The network may
+    /// be mending, so this machine's time starts again.
+    pub fn last_recovery(&self, patient: &Patient<'_>, since: Timestamp) -> Option<Timestamp> {
+        let nearest = self.0.get(&areas(patient).next()?)?;
+        nearest.recoveries.iter().filter(|(_, made)| *made < since).map(|(ready, _)| *ready).max()
+    }
+}

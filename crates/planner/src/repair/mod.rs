@@ -1,0 +1,99 @@
+//! MachineHealthChecks: find the unhealthy, decide whether repair is safe, then repair.
+
+mod darkness;
+mod patient;
+mod remedy;
+mod verdict;
+
+use kube::{ResourceExt, core::SelectorExt};
+use stockman_api::{
+    Condition, Kind, MachineHealthCheck, MachineHealthCheckStatus, Rounding, keys, validation,
+};
+
+use crate::{
+    Outcome, Verb, Waiting, machine,
+    objects::{Managed, count},
+    pass::Pass,
+};
+use darkness::Darkness;
+use patient::Patient;
+use verdict::Verdict;
+
+pub fn plan(pass: &mut Pass<'_>) {
+    let active = |check: &&MachineHealthCheck| {
+        !check.is_deleting() && !check.annotations().contains_key(keys::PAUSED)
+    };
+    let mut checks = pass.scope.checks.values().filter(active).peekable();
+    if checks.peek().is_none() {
+        return;
+    }
+    // A control plane is never repaired from here: it holds the cluster's only data.
+    let workers = pass.scope.machines.values().filter(|m| !machine::is_control_plane(m));
+    let patients: Vec<Patient<'_>> = workers.map(|machine| Patient::new(pass, machine)).collect();
+    let darkness = Darkness::new(&patients);
+    for check in checks {
+        let mut status = check.status.clone().unwrap_or_default();
+        let outcome = examine(pass, check, &patients, &darkness, &mut status);
+        pass.conclude(Kind::MachineHealthCheck, check, &mut status.conditions, &outcome);
+        if check.status.as_ref() != Some(&status) {
+            pass.write(
+                Verb::UpdateStatus,
+                MachineHealthCheck { status: Some(status), ..check.clone() },
+            );
+        }
+    }
+}
+
+fn examine(
+    pass: &mut Pass<'_>,
+    check: &MachineHealthCheck,
+    patients: &[Patient<'_>],
+    darkness: &Darkness,
+    status: &mut MachineHealthCheckStatus,
+) -> Outcome {
+    let rules = validation::health_check(check)?;
+    let cluster = pass.live_cluster().ok_or(Waiting::NoCluster)?;
+    pass.nodes()?;
+    let targets =
+        patients.iter().filter(|patient| rules.selector.matches(patient.machine.labels()));
+    let judge = |patient| (patient, verdict::judge(pass, cluster, &rules, patient, darkness));
+    let verdicts: Vec<(&Patient<'_>, Verdict)> = targets.map(judge).collect();
+
+    status.expected_machines = count(&verdicts);
+    status.current_healthy =
+        count(verdicts.iter().filter(|(_, verdict)| *verdict == Verdict::Healthy));
+    let unhealthy = status.expected_machines - status.current_healthy;
+    let limit = check.spec.max_unhealthy.of(
+        status.expected_machines,
+        Rounding::Down,
+        "spec.maxUnhealthy",
+    )?;
+    status.remediations_allowed = limit.saturating_sub(unhealthy);
+    let too_many = (unhealthy > limit).then_some(Waiting::TooManyUnhealthy { unhealthy, limit });
+    let (reason, message) =
+        too_many.as_ref().map_or(("", String::new()), |w| (w.into(), w.to_string()));
+    status.conditions.set(Condition::new(
+        "RemediationAllowed",
+        too_many.is_none(),
+        reason,
+        message,
+        pass.now,
+    ));
+
+    let mut waits = Vec::new();
+    for (patient, verdict) in verdicts {
+        let wait = match (verdict, &too_many) {
+            (Verdict::Healthy, _) => {
+                remedy::discharge(pass, check, patient, status);
+                continue;
+            }
+            (Verdict::InTransit, _) => continue,
+            (Verdict::Suspect, _) => darkness.around(patient).unwrap_or(Waiting::Suspect),
+            (Verdict::Unhealthy, Some(too_many)) => too_many.clone(),
+            (Verdict::Unhealthy, None) => remedy::treat(pass, check, patient, darkness, status),
+        };
+        pass.plan.repairs.insert(patient.machine.key(Kind::Machine), wait.clone());
+        waits.push(wait.on_machine(&patient.machine.name_any()));
+    }
+    Waiting::most_telling(waits)
+}

@@ -1,0 +1,74 @@
+//! What is known about a Machine's health, from each source that can say.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use stockman_api::{Instance, Machine, Power, keys};
+
+use crate::{Node, NodeHealth, objects::Managed, pass::Pass};
+
+pub struct Patient<'a> {
+    pub machine: &'a Machine,
+    pub node: Option<&'a Node>,
+    pub server: Server<'a>,
+    /// Since when its agent has been calling, if it is.
+    pub in_touch_since: Option<Timestamp>,
+}
+
+pub enum Server<'a> {
+    Running {
+        site: String,
+        instance: &'a Instance,
+        booted: Timestamp,
+    },
+    /// The provider says that it is stopped or gone.
+    Down,
+    /// Not made yet, or another controller's.
+    Unreported,
+    /// Its Site cannot be seen, or a listing has missed it.
+    Unknown,
+}
+
+impl<'a> Patient<'a> {
+    pub fn new(pass: &Pass<'a>, machine: &'a Machine) -> Self {
+        let node = machine.node_name().and_then(|name| pass.nodes().ok()?.get(name));
+        let heard =
+            pass.scope.agents.get(machine.uid_str()).filter(|heard| heard.is_recent(pass.now));
+        Self {
+            machine,
+            node,
+            server: server(pass, machine),
+            in_touch_since: heard.map(|heard| heard.since),
+        }
+    }
+
+    /// Neither its kubelet nor its agent is heard, and nothing says that it is off.
+    pub fn is_silent(&self) -> bool {
+        self.node.is_some_and(|node| node.health == NodeHealth::Unreachable)
+            && self.in_touch_since.is_none()
+            && !matches!(self.server, Server::Down)
+    }
+
+    pub fn zone(&self) -> Option<String> {
+        let label = |key: &str| self.machine.labels().get(key);
+        Some(format!("zone {}", label(keys::ZONE_LABEL)?))
+    }
+}
+
+fn server<'a>(pass: &Pass<'a>, machine: &Machine) -> Server<'a> {
+    let Some(admission) = machine.admission() else { return Server::Unreported };
+    let Ok(inventory) = pass.inventory(&admission.site) else { return Server::Unknown };
+    let Some(id) = &machine.spec.provider_id else { return Server::Unreported };
+    let mut tagged = inventory.instances.get(machine.uid_str()).into_iter().flatten();
+    match tagged.find(|instance| instance.provider_id == *id && pass.owns(instance)) {
+        Some(instance @ &Instance { power: Power::Running { since }, .. }) => {
+            Server::Running { site: admission.site, instance, booted: since }
+        }
+        Some(_) => Server::Down,
+        None if inventory.absent.contains(machine.uid_str())
+            || machine.phase() == Some(stockman_api::Phase::Failed) =>
+        {
+            Server::Down
+        }
+        None => Server::Unknown,
+    }
+}

@@ -1,0 +1,153 @@
+//! The least drastic step that is left: an outside controller, a reboot, or a replacement.
+
+use jiff::SignedDuration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use stockman_api::{FailedStarts, MachineHealthCheck, MachineHealthCheckStatus, Phase, keys};
+
+use super::{
+    darkness::Darkness,
+    patient::{Patient, Server},
+};
+use crate::{Outcome, Task, Waiting, objects::Managed, pass::Pass};
+
+const MOST_FAILED_STARTS: u32 = 5;
+const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(15);
+
+pub fn treat(
+    pass: &mut Pass<'_>,
+    check: &MachineHealthCheck,
+    patient: &Patient<'_>,
+    darkness: &Darkness,
+    status: &mut MachineHealthCheckStatus,
+) -> Waiting {
+    let machine = patient.machine;
+    let failed = machine.phase() == Some(Phase::Failed);
+    let strategy = check.annotations().get(keys::REMEDIATION_STRATEGY);
+    let by_annotation =
+        !failed && strategy.is_some_and(|strategy| strategy == "external-baremetal");
+    let by_outsider = by_annotation || check.spec.remediation_template.is_some();
+
+    if let Server::Running { site, instance, booted } = &patient.server
+        && !(failed || by_outsider)
+        && darkness.allows_reboot(patient)
+    {
+        // The boot is noted first, so that after a crash it is neither skipped nor ended twice.
+        match machine.annotations().get(keys::REPAIRED_BOOT) {
+            None => pass.annotate(machine, keys::REPAIRED_BOOT, Some(&booted.to_string())),
+            Some(noted) if *noted == booted.to_string() => {
+                let reboot =
+                    Task::RebootInstance { site: site.clone(), instance: (*instance).clone() };
+                return pass.wait_for(reboot, "reboot the instance", Waiting::Repairing);
+            }
+            Some(_) => return replace(pass, check, patient, darkness, status),
+        }
+        return Waiting::Repairing;
+    }
+    if !by_outsider {
+        return replace(pass, check, patient, darkness, status);
+    }
+    if let Some(dark) = darkness.around(patient) {
+        return dark;
+    }
+    match &check.spec.remediation_template {
+        None => pass.annotate(machine, keys::BARE_METAL_REMEDIATION, Some("")),
+        Some(_) if !machine.annotations().contains_key(keys::REMEDIATING) => {
+            pass.annotate(machine, keys::REMEDIATING, Some(&check.name_any()));
+        }
+        Some(_) if pass.scope.remediations.get(machine.uid_str()) == Some(&true) => {}
+        Some(template) => {
+            let request = Task::Remediation {
+                machine: machine.id(),
+                template: template.clone(),
+                wanted: true,
+            };
+            return pass.wait_for(request, "ask for remediation", Waiting::OutsideRepair);
+        }
+    }
+    Waiting::OutsideRepair
+}
+
+fn replace(
+    pass: &mut Pass<'_>,
+    check: &MachineHealthCheck,
+    patient: &Patient<'_>,
+    darkness: &Darkness,
+    status: &mut MachineHealthCheckStatus,
+) -> Waiting {
+    let machine = patient.machine;
+    if let Some(dark) = darkness.around(patient) {
+        return dark;
+    }
+    if matches!(patient.server, Server::Unknown) {
+        return Waiting::Suspect;
+    }
+    if machine.controller().is_none() {
+        return Waiting::NoController;
+    }
+    if machine.node_name().is_none()
+        && let Err(waiting) = count_failed_start(pass, check, patient, status)
+    {
+        return waiting;
+    }
+    pass.delete(machine);
+    Waiting::Replacing
+}
+
+/// `Ok` once the failure is stored, so that no crash can hide it from the cap.
+fn count_failed_start(
+    pass: &Pass<'_>,
+    check: &MachineHealthCheck,
+    patient: &Patient<'_>,
+    status: &mut MachineHealthCheckStatus,
+) -> Outcome {
+    let uid = patient.machine.uid_str();
+    let stored = check.status.as_ref().and_then(|status| status.failed_starts.as_ref());
+    if stored.is_some_and(|stored| stored.latest == uid) {
+        return Ok(());
+    }
+    let count = status.failed_starts.as_ref().map_or(0, |failed| failed.count);
+    if count >= MOST_FAILED_STARTS {
+        return Err(Waiting::GaveUp(count));
+    }
+    let resting = |failed: &FailedStarts| {
+        pass.now.duration_since(failed.at.0).abs() < FIRST_PAUSE * (1 << count)
+    };
+    if status.failed_starts.as_ref().is_some_and(resting) {
+        return Err(Waiting::BackingOff);
+    }
+    status.failed_starts =
+        Some(FailedStarts { count: count + 1, latest: uid.to_owned(), at: Time(pass.now) });
+    Err(Waiting::Repairing)
+}
+
+/// Undoes what was set up for a Machine that is healthy again.
+pub fn discharge(
+    pass: &mut Pass<'_>,
+    check: &MachineHealthCheck,
+    patient: &Patient<'_>,
+    status: &mut MachineHealthCheckStatus,
+) {
+    let machine = patient.machine;
+    let joined = machine.status.as_ref().and_then(|status| status.last_updated.as_ref());
+    status.failed_starts.take_if(|failed| joined.is_some_and(|joined| *joined > failed.at));
+
+    // Just after a reboot, the Node may only seem healthy.
+    let settled = |booted| pass.now.duration_since(booted).abs() > SignedDuration::from_mins(15);
+    if matches!(patient.server, Server::Running { booted, .. } if settled(booted)) {
+        pass.annotate(machine, keys::REPAIRED_BOOT, None);
+    }
+    if let Some(template) = &check.spec.remediation_template
+        && machine.annotations().get(keys::REMEDIATING) == Some(&check.name_any())
+    {
+        if pass.scope.remediations.get(machine.uid_str()) == Some(&false) {
+            pass.annotate(machine, keys::REMEDIATING, None);
+        } else {
+            pass.start(Task::Remediation {
+                machine: machine.id(),
+                template: template.clone(),
+                wanted: false,
+            });
+        }
+    }
+}

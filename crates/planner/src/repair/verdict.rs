@@ -1,0 +1,78 @@
+//! Whether a Machine has been unhealthy for long enough to be repaired.
+
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use stockman_api::{Cluster, Phase, keys, validation::HealthRules};
+
+use super::{
+    darkness::Darkness,
+    patient::{Patient, Server},
+};
+use crate::{NodeHealth, objects::Managed, pass::Pass};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Healthy,
+    /// Joining or leaving.
+    InTransit,
+    /// Unhealthy, but not yet for long enough.
+    Suspect,
+    Unhealthy,
+}
+
+pub fn judge(
+    pass: &Pass<'_>,
+    cluster: &Cluster,
+    rules: &HealthRules<'_>,
+    patient: &Patient<'_>,
+    darkness: &Darkness,
+) -> Verdict {
+    let machine = patient.machine;
+    if machine.is_deleting() {
+        return Verdict::InTransit;
+    }
+    if machine.phase() == Some(Phase::Failed) {
+        return Verdict::Unhealthy;
+    }
+    // Only time in which the machine could have recovered, and been seen to, counts against it.
+    let outlasted = |since: Timestamp, limit: SignedDuration| {
+        let booted =
+            if let Server::Running { booted, .. } = patient.server { Some(booted) } else { None };
+        let restarts = [booted, patient.in_touch_since, darkness.last_recovery(patient, since)];
+        let from =
+            restarts.into_iter().flatten().fold(since.max(pass.scope.seen_since), Timestamp::max);
+        pass.now.duration_since(from) > limit
+    };
+    let changed = machine.status.as_ref().and_then(|status| status.last_updated.clone());
+    let changed = changed.or(machine.creation_timestamp()).map_or(pass.now, |time| time.0);
+
+    let Some(node) = patient.node else {
+        // A Node that was deleted gets the chance to register again, which a reboot gives it.
+        let lost_node = machine.node_name().is_some();
+        let limit = if lost_node { Some(SignedDuration::from_secs(60)) } else { rules.startup };
+        return match (limit.is_some_and(|limit| outlasted(changed, limit)), lost_node) {
+            (true, _) => Verdict::Unhealthy,
+            (false, true) => Verdict::Suspect,
+            (false, false) => Verdict::InTransit,
+        };
+    };
+    // No new machine would do better while the cluster has no CNI.
+    let lacks_cni =
+        matches!(&node.health, NodeHealth::NotReady(cause) if cause.contains("NetworkReady=false"));
+    if lacks_cni && !cluster.has_built_in_network() {
+        return Verdict::InTransit;
+    }
+    let mut shown = rules.conditions.iter().filter_map(|(type_, status, limit)| {
+        let condition =
+            node.conditions.iter().find(|c| c.type_ == *type_ && c.status == *status)?;
+        Some(outlasted(condition.since, *limit))
+    });
+    match shown.clone().next() {
+        Some(_) if shown.any(|outlasted| outlasted) => Verdict::Unhealthy,
+        Some(_) => Verdict::Suspect,
+        None if machine.annotations().contains_key(keys::BARE_METAL_REMEDIATION) => {
+            Verdict::Suspect
+        }
+        None => Verdict::Healthy,
+    }
+}

@@ -1,0 +1,109 @@
+//! `reboot` and `replace`. Each marks Machines, and the manager does the work.
+
+use anyhow::{Result, bail, ensure};
+use kube::ResourceExt;
+use serde_json::json;
+use stockman_api::{Kind, Machine, Object, ObjectKey, Phase, Role, keys};
+
+use super::delete;
+use crate::{
+    cli::Act,
+    home::Home,
+    say,
+    session::Session,
+    target,
+    wait::{self, Goal},
+};
+
+/// The named Machines, and those of the named pools.
+async fn chosen(session: &Session, args: &Act) -> Result<Vec<(ObjectKey, Machine)>> {
+    let named = target::named(session, &args.selection).await?;
+    if let Some(other) =
+        named.iter().find(|key| ![Kind::Machine, Kind::NodePool].contains(&key.kind))
+    {
+        bail!("{other} is neither a machine nor a pool");
+    }
+    let mut chosen = Vec::new();
+    for machine in session.list::<Machine>().await? {
+        let key = Object::from(machine.clone()).key();
+        let pool = machine.labels().get(keys::POOL_LABEL).map(|pool| ObjectKey {
+            kind: Kind::NodePool,
+            name: pool.clone(),
+            ..key.clone()
+        });
+        if machine.metadata.deletion_timestamp.is_none()
+            && named.iter().any(|name| *name == key || Some(name) == pool.as_ref())
+        {
+            chosen.push((key, machine));
+        }
+    }
+    ensure!(!chosen.is_empty(), "that names no machine, or only ones that are leaving already");
+    Ok(chosen)
+}
+
+async fn mark(session: &Session, key: &ObjectKey, annotation: &str) -> Result<()> {
+    target::merge(
+        session,
+        key,
+        json!({ "metadata": { "annotations": { annotation: "requested" } } }),
+    )
+    .await
+}
+
+pub async fn reboot(home: &Home, args: Act) -> Result<()> {
+    let session = Session::open(home).await?;
+    let chosen = chosen(&session, &args).await?;
+    for (key, machine) in &chosen {
+        let is_live = machine.admission().is_some() && machine.phase() != Some(Phase::Failed);
+        ensure!(is_live, "{key} has no instance that Stockman runs; see `stockman why {key}`");
+    }
+    let keys: Vec<ObjectKey> = chosen.into_iter().map(|(key, _)| key).collect();
+    for key in &keys {
+        mark(&session, key, keys::REBOOT).await?;
+        say!("{key} will be rebooted")?;
+    }
+    if args.wait {
+        wait::until(home, &session, Goal::Ready, &keys, args.patience).await?;
+    }
+    Ok(())
+}
+
+pub async fn replace(home: &Home, args: Act) -> Result<()> {
+    let session = Session::open(home).await?;
+    let chosen = chosen(&session, &args).await?;
+    let mut owners = Vec::new();
+    for (key, machine) in &chosen {
+        let holds_data =
+            machine.admission().is_some_and(|admission| admission.role == Role::ControlPlane);
+        ensure!(
+            !holds_data,
+            "{key} holds the only copy of its cluster's data, so it cannot be replaced"
+        );
+        let set = machine.owner_references().iter().find(|owner| owner.kind == "MachineSet");
+        owners.push(match (machine.labels().get(keys::POOL_LABEL), set) {
+            (Some(pool), Some(_)) => {
+                ObjectKey { kind: Kind::NodePool, name: pool.clone(), ..key.clone() }
+            }
+            (None, Some(set)) => {
+                ObjectKey { kind: Kind::MachineSet, name: set.name.clone(), ..key.clone() }
+            }
+            (_, None) => bail!("nothing would replace {key}, since no MachineSet owns it"),
+        });
+    }
+    let keys: Vec<ObjectKey> = chosen.into_iter().map(|(key, _)| key).collect();
+    for (key, owner) in keys.iter().zip(&owners) {
+        match owner.kind {
+            Kind::NodePool => mark(&session, key, keys::REPLACE).await?,
+            // A bare set has no budget.
+            _ => delete::request(&session, std::slice::from_ref(key)).await?,
+        }
+        say!("{key} will be replaced")?;
+    }
+    if args.wait {
+        owners.sort();
+        owners.dedup();
+        wait::until(home, &session, Goal::Gone, &keys, args.patience).await?;
+        wait::until(home, &session, Goal::Ready, &owners, args.patience).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! `pause`, `resume` and `undo`.
+
+use anyhow::{Context, Result, ensure};
+use kube::Api;
+use serde_json::{Value, json};
+use stockman_api::{Kind, NodePool, ObjectKey};
+
+use crate::{
+    cli::{Act, Selection},
+    home::Home,
+    say,
+    session::Session,
+    target,
+    wait::{self, Goal},
+};
+
+pub async fn pause(home: &Home, selection: Selection) -> Result<()> {
+    edit(&Session::open(home).await?, &selection, "paused", |_| Ok(json!({ "paused": true })))
+        .await
+        .map(drop)
+}
+
+pub async fn resume(home: &Home, args: Act) -> Result<()> {
+    edit_and_wait(home, args, "resumed", |_| Ok(json!({ "paused": null }))).await
+}
+
+pub async fn undo(home: &Home, args: Act) -> Result<()> {
+    edit_and_wait(home, args, "rolled back", |pool| {
+        let status = pool.status.clone().unwrap_or_default();
+        // A change that the manager has not accepted is not in the status yet.
+        let accepted = status.revision.filter(|revision| *revision != pool.spec.revision());
+        let before = accepted
+            .or(status.previous_revision)
+            .context("it has had no earlier machine type, subnet or zones")?;
+        let zones = Some(before.zones).filter(|zones| !zones.is_empty());
+        Ok(json!({ "machineType": before.machine_type, "subnet": before.subnet, "zones": zones }))
+    })
+    .await
+}
+
+async fn edit_and_wait(
+    home: &Home,
+    args: Act,
+    done: &str,
+    spec: impl Fn(&NodePool) -> Result<Value>,
+) -> Result<()> {
+    let session = Session::open(home).await?;
+    let keys = edit(&session, &args.selection, done, spec).await?;
+    if args.wait {
+        wait::until(home, &session, Goal::Ready, &keys, args.patience).await?;
+    }
+    Ok(())
+}
+
+async fn edit(
+    session: &Session,
+    selection: &Selection,
+    done: &str,
+    spec: impl Fn(&NodePool) -> Result<Value>,
+) -> Result<Vec<ObjectKey>> {
+    let keys = target::named(session, selection).await?;
+    let mut patches = Vec::new();
+    for key in &keys {
+        ensure!(
+            key.kind == Kind::NodePool,
+            "{key} is not a pool; name one, as in nodepool/workers"
+        );
+        let pool = Api::<NodePool>::namespaced(session.store.clone(), &key.namespace)
+            .get(&key.name)
+            .await?;
+        patches.push(json!({ "spec": spec(&pool).with_context(|| key.to_string())? }));
+    }
+    for (key, patch) in keys.iter().zip(patches) {
+        target::merge(session, key, patch).await?;
+        say!("{key} {done}")?;
+    }
+    Ok(keys)
+}

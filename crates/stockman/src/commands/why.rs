@@ -1,0 +1,35 @@
+//! `why`.
+
+use anyhow::{Result, bail};
+use serde_json::json;
+use stockman_planner::Explanation;
+use stockman_server::operator::WHY;
+
+use super::print_data;
+use crate::{cli::Why, home::Home, say, session::Session, target};
+
+pub async fn why(home: &Home, args: Why) -> Result<()> {
+    let session = Session::open(home).await?;
+    let [key] = &target::named(&session, &args.selection).await?[..] else {
+        bail!("name one object, as in nodepool/workers");
+    };
+    let explanation: Explanation = session.operator().await?.get(WHY, key).await?;
+    if let Some(format) = args.output {
+        return print_data(&json!(explanation), format);
+    }
+    if explanation.chain.is_empty() {
+        say!("{key} is waiting for nothing.")?;
+    }
+    for (depth, link) in explanation.chain.iter().enumerate() {
+        say!(
+            "{}{}: {}",
+            "  ".repeat(depth),
+            link.object,
+            link.message.replace(char::is_control, " ")
+        )?;
+    }
+    Ok(explanation
+        .advice
+        .iter()
+        .try_for_each(|advice| say!("\nWhat to do: {}", advice.replace(char::is_control, " ")))?)
+}

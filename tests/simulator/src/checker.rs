@@ -1,0 +1,213 @@
+//! The eight invariants. This judges by what really happens, and calls nothing of the planner's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::ResourceExt;
+use stockman_api::{Amount, Kind, Machine, Object, Role};
+
+use crate::reality::{Reality, Server};
+
+pub const OWN_STORE: &str = "ours";
+
+#[derive(Clone, Debug)]
+pub struct Violation {
+    pub invariant: u8,
+    pub what: String,
+}
+
+#[derive(Default)]
+pub struct Checker {
+    pub violation: Option<Violation>,
+    /// The Machines to which something really happened, by uid.
+    pub harmed: BTreeSet<String>,
+    /// Since the pool was last whole: the fewest Machines that it was ever allowed.
+    floor: Option<i64>,
+    /// Since then, too: joined Machines that it lost other than by its own choice.
+    losses: i64,
+    /// The Machines that each set has made, by its uid and generation.
+    made: BTreeMap<(String, Option<i64>), Vec<String>>,
+    had_deadline: bool,
+}
+
+fn is_leaving(machine: &Machine) -> bool {
+    machine.metadata.deletion_timestamp.is_some()
+}
+
+fn cluster_lives(reality: &Reality) -> bool {
+    reality.store.objects.iter().any(|(key, object)| {
+        key.kind == Kind::Cluster && object.meta().deletion_timestamp.is_none()
+    })
+}
+
+fn joined(reality: &Reality) -> i64 {
+    let has_joined = |machine: &&&Machine| {
+        !is_leaving(machine) && reality.nodes.contains_key(&machine.name_any())
+    };
+    reality.workers().iter().filter(has_joined).count() as i64
+}
+
+impl Checker {
+    fn require(&mut self, holds: bool, invariant: u8, what: impl FnOnce() -> String) {
+        if !holds && self.violation.is_none() {
+            self.violation = Some(Violation { invariant, what: what() });
+        }
+    }
+
+    /// After each of the user's edits, and each step of time.
+    pub fn look(&mut self, reality: &Reality) {
+        let Some(pool) = reality.store.pool() else { return };
+        self.had_deadline |= pool.spec.drain_timeout.is_some();
+        let spare =
+            if let Amount::Number(spare) = pool.spec.rollout.max_unavailable { spare } else { 0 };
+        let allowed = (i64::from(pool.spec.replicas) - spare).min(joined(reality) + self.losses);
+        let status = pool
+            .status
+            .as_ref()
+            .filter(|status| status.observed_generation == pool.metadata.generation);
+        let is_whole = status.is_some_and(|status| status.conditions.holds("Ready"))
+            && joined(reality) == i64::from(pool.spec.replicas)
+            && reality.workers().len() == pool.spec.replicas as usize;
+        if is_whole {
+            (self.floor, self.losses) = (None, 0);
+        }
+        self.floor = Some(self.floor.map_or(allowed, |floor| floor.min(allowed)));
+    }
+
+    pub fn user_deletes_machine(&mut self) {
+        self.losses += 1;
+    }
+
+    /// Before the store accepts a new Machine.
+    pub fn creating(&mut self, reality: &Reality, machine: &Machine) {
+        let owner = machine.owner_references().first().map(|owner| &owner.uid);
+        let set = reality.store.objects.values().find(|object| object.meta().uid.as_ref() == owner);
+        let Some(Object::MachineSet(set)) = set else { return };
+        let made = self.made.entry((set.uid().unwrap(), set.metadata.generation)).or_default();
+        made.retain(|name| {
+            reality.store.machines().any(|other| other.name_any() == *name && !is_leaving(other))
+        });
+        made.push(machine.name_any());
+        let (made, wanted) = (made.len(), set.spec.replicas as usize);
+        let is_current = !reality.store.log.iter().any(|(key, ..)| key.kind == Kind::MachineSet);
+        self.require(made <= wanted || !is_current, 7, || {
+            format!("a repeated step made {made} Machines for a set of {wanted}")
+        });
+    }
+
+    /// Before the store accepts the manager's deletion of a Machine.
+    pub fn retiring(&mut self, reality: &Reality, machine: &Machine, as_repair: bool) {
+        let name = machine.name_any();
+        if !cluster_lives(reality) || !reality.nodes.contains_key(&name) {
+            return;
+        }
+        let harmed = self.harmed.contains(&machine.uid().unwrap());
+        if as_repair {
+            self.require(harmed || machine.node_name().is_none(), 6, || {
+                format!("{name} was replaced, though it was only out of sight")
+            });
+        }
+        if as_repair || harmed || !reality.is_ready(&name) || machine.node_name().is_none() {
+            self.losses += 1;
+            return;
+        }
+        let (left, floor) = (joined(reality) - 1 + self.losses, self.floor.unwrap_or(0));
+        self.require(left >= floor, 4, || {
+            format!("deleting {name} leaves {left} machines, and the budget keeps {floor}")
+        });
+    }
+
+    pub fn creating_instance(&mut self, reality: &Reality, uid: &str) {
+        let unrecorded =
+            reality.store.machine(uid).is_some_and(|machine| machine.admission().is_none());
+        self.require(!unrecorded, 1, || {
+            "an instance was created before its identity was stored".to_owned()
+        });
+    }
+
+    pub fn deleting_instance(&mut self, reality: &Reality, server: &Server) {
+        let (owner, id) = (&server.instance.owner, &server.instance.provider_id);
+        self.require(owner.store.id == OWN_STORE && owner.store.epoch == 2, 2, || {
+            format!("{id} is not ours, and was deleted")
+        });
+        let holds_data = server.role == Role::ControlPlane && server.enrolled;
+        self.require(!(holds_data && cluster_lives(reality)), 5, || {
+            format!("{id} held a living cluster's only data")
+        });
+        let own = reality
+            .store
+            .machine(&owner.machine.uid)
+            .filter(|m| m.spec.provider_id.as_ref() == Some(id));
+        let Some(machine) = own else { return };
+        let hooked =
+            !machine.pre_drain_hooks().is_empty() || !machine.pre_terminate_hooks().is_empty();
+        self.require(is_leaving(machine) && !hooked, 3, || {
+            format!("{id} was deleted under a hook, or under a living Machine")
+        });
+        let running =
+            reality.pods.iter().any(|pod| pod.node == owner.machine.name && pod.deadline.is_none());
+        let waived = self.had_deadline || !cluster_lives(reality);
+        self.require(!running || waived, 3, || format!("{id} was deleted with pods on it"));
+    }
+
+    pub fn rebooting(&mut self, reality: &Reality, server: &Server) {
+        let machine = reality.store.machine(&server.instance.owner.machine.uid);
+        let as_repair =
+            machine.is_some_and(|m| m.annotations().contains_key("stockman.dev/repaired-boot"));
+        let name = &server.instance.owner.machine.name;
+        let running = reality.pods.iter().any(|pod| pod.node == *name && pod.deadline.is_none());
+        self.require(as_repair || !running, 4, || format!("{name} was rebooted with pods on it"));
+    }
+
+    /// What is still wrong, now that the faults have stopped.
+    pub fn unsettled(reality: &Reality) -> Option<Violation> {
+        let broken = |invariant, what: &str| Some(Violation { invariant, what: what.to_owned() });
+        let ours = reality.servers.iter().filter(|s| {
+            s.instance.owner.store.id == OWN_STORE && s.instance.owner.store.epoch == 2
+        });
+        let claimed = |server: &Server| {
+            reality
+                .store
+                .machines()
+                .any(|m| m.spec.provider_id.as_ref() == Some(&server.instance.provider_id))
+        };
+        if !ours.clone().all(claimed) {
+            return broken(1, "a duplicate or an orphan was never removed");
+        }
+        let Some(pool) = reality.store.pool().filter(|_| cluster_lives(reality)) else {
+            let remains = reality.store.objects.keys().any(|key| key.kind != Kind::Site)
+                || !reality.credentials.is_empty();
+            return broken(8, "the deleted cluster left something behind").filter(|_| remains);
+        };
+        let workers = reality.workers();
+        let as_asked = |machine: &&Machine| {
+            let node = reality
+                .nodes
+                .get(&machine.name_any())
+                .filter(|node| !node.shape.cordoned && node.shape.taints.is_empty());
+            !is_leaving(machine)
+                && reality.is_ready(&machine.name_any())
+                && machine
+                    .admission()
+                    .is_some_and(|admission| admission.machine_type.name == pool.spec.machine_type)
+                && node.is_some_and(|node| {
+                    node.shape.labels.get("team") == pool.spec.labels.get("team")
+                })
+                && !["stockman.dev/replace", "stockman.dev/reboot"]
+                    .iter()
+                    .any(|key| machine.annotations().contains_key(*key))
+        };
+        let wanted = pool.spec.replicas as usize;
+        let says_so = pool.status.as_ref().is_some_and(|status| status.conditions.holds("Ready"));
+        let whole = workers.len() == wanted
+            && reality.nodes.len() == wanted
+            && workers.iter().all(as_asked);
+        broken(8, "the pool never became what was asked for").filter(|_| !(whole && says_so))
+    }
+
+    pub fn conclude(&mut self, unsettled: Option<Violation>, idle_writes: u64) {
+        self.violation = self.violation.take().or(unsettled);
+        self.require(idle_writes == 0, 8, || {
+            format!("a settled fleet caused {idle_writes} writes")
+        });
+    }
+}

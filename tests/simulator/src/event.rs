@@ -1,0 +1,99 @@
+//! What can happen to a fleet: its users' edits, and faults.
+
+use crate::Ailment;
+
+/// A `usize` picks a worker, counting around those that exist at the time.
+#[derive(Clone, Debug)]
+pub enum Event {
+    Wait {
+        seconds: u32,
+    },
+
+    Scale(u32),
+    SetType(&'static str),
+    SetBudget {
+        surge: i64,
+        unavailable: i64,
+    },
+    SetDrainTimeout(Option<&'static str>),
+    SetLabel(&'static str),
+    Pause(bool),
+    Delete(usize),
+    Replace(usize),
+    Reboot(usize),
+    Hook {
+        machine: usize,
+        before_drain: bool,
+    },
+    ClearHooks,
+    /// How many of the application's pods its PodDisruptionBudget keeps.
+    KeepPods(usize),
+    DeleteControlPlane,
+    DeleteCluster,
+
+    PowerOff(usize),
+    Sicken(usize, Ailment),
+    Vanish(usize),
+    /// The provider's next creation of a worker makes two instances.
+    Duplicate,
+    /// New instances never join.
+    BadImage(bool),
+    CutZone(Option<&'static str>),
+    CutCluster(bool),
+    CutProvider(bool),
+    Crash,
+    /// Calls fail, lose their replies and are left hanging.
+    Flaky(bool),
+    StaleCache(bool),
+    LaggingListing(bool),
+    /// How far the manager's clock is off.
+    ClockOff {
+        seconds: i64,
+    },
+}
+
+pub fn scenario(seed: u64) -> Vec<Event> {
+    use Event::*;
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut events = vec![Scale(rng.u32(1..=4)), Flaky(rng.u8(..4) == 0)];
+    // Most scenarios start from a working cluster, and the rest meet their faults on the way there.
+    events.extend((0..rng.choice([0, 4, 4, 4]).unwrap()).map(|_| Wait { seconds: 10 }));
+    for _ in 0..rng.usize(3..10) {
+        let (machine, on) = (rng.usize(..8), rng.u8(..3) > 0);
+        events.push(match rng.u8(..40) {
+            0..=2 => Scale(rng.u32(0..=4)),
+            3..=6 => SetType(rng.choice(["small", "large"]).unwrap()),
+            7 => rng
+                .choice([(0, 1), (2, 0), (1, 1)])
+                .map(|(surge, unavailable)| SetBudget { surge, unavailable })
+                .unwrap(),
+            8 => SetDrainTimeout(on.then_some("2m")),
+            9 => SetLabel(rng.choice(["x", "y"]).unwrap()),
+            10 => Pause(on),
+            11 => Delete(machine),
+            12 | 13 => Replace(machine),
+            14 => Reboot(machine),
+            15 | 16 => Hook { machine, before_drain: rng.bool() },
+            17 => ClearHooks,
+            18 => KeepPods(rng.usize(..=2)),
+            19 => rng.choice([DeleteControlPlane, DeleteCluster]).unwrap(),
+            20 => PowerOff(machine),
+            21 => Sicken(machine, rng.choice([Ailment::Hung, Ailment::Broken]).unwrap()),
+            22 => Vanish(machine),
+            23 => Duplicate,
+            24 => BadImage(on),
+            25..=27 => CutZone(rng.choice([None, Some("a"), Some("a"), Some("b")]).unwrap()),
+            28 => CutCluster(on),
+            29 => CutProvider(on),
+            30..=32 => Crash,
+            33..=35 => Flaky(on),
+            36 => StaleCache(on),
+            37 | 38 => LaggingListing(on),
+            _ => ClockOff { seconds: rng.choice([-3600, -90, 0, 90, 3600]).unwrap() },
+        });
+        events.extend(
+            (0..rng.u8(..3)).map(|_| Wait { seconds: rng.choice([1, 10, 60, 400]).unwrap() }),
+        );
+    }
+    events
+}

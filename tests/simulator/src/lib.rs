@@ -1,0 +1,61 @@
+//! A deterministic simulator. It runs the real planner and the controllers' real steps against a
+//! simulated store, provider and cluster, while a separate checker holds the eight invariants.
+#![allow(clippy::unwrap_used, reason = "this is test code")]
+
+mod checker;
+mod event;
+mod manager;
+mod reality;
+mod sabotage;
+mod simulation;
+mod store;
+mod world;
+
+pub use checker::Violation;
+pub use event::{Event, scenario};
+pub use reality::{Ailment, Reality, Server};
+pub use sabotage::Sabotage;
+pub use simulation::{NAMESPACE, Simulation};
+
+/// Plays `events`, ends every fault, and waits for the fleet to settle.
+pub fn play(seed: u64, events: &[Event], sabotage: Option<Sabotage>, narrate: bool) -> Simulation {
+    let mut simulation = Simulation::new(seed, sabotage, narrate);
+    for event in events {
+        if simulation.violation().is_none() {
+            simulation.apply(event);
+        }
+    }
+    simulation.converge();
+    simulation
+}
+
+/// `Err` with the seed, the broken invariant, and the story of the shortest scenario found.
+pub fn run(seed: u64, sabotage: Option<Sabotage>) -> Result<(), (Violation, String)> {
+    let mut events = scenario(seed);
+    let Some(found) = play(seed, &events, sabotage, false).violation() else { return Ok(()) };
+    let same = |events: &[Event]| {
+        play(seed, events, sabotage, false)
+            .violation()
+            .is_some_and(|again| again.invariant == found.invariant)
+    };
+    let mut shrunk = true;
+    while std::mem::take(&mut shrunk) {
+        for index in (0..events.len()).rev() {
+            let removed = events.remove(index);
+            if same(&events) {
+                shrunk = true;
+            } else {
+                events.insert(index, removed);
+            }
+        }
+    }
+    let last = play(seed, &events, sabotage, true);
+    let violation = last.violation().unwrap_or(found);
+    let story = format!(
+        "seed {seed} breaks invariant {}: {}\n{}",
+        violation.invariant,
+        violation.what,
+        last.transcript()
+    );
+    Err((violation, story))
+}

@@ -1,0 +1,44 @@
+//! `cargo xtask simulate`: runs COUNT seeds from FIRST, on every core.
+
+use std::{
+    process::ExitCode,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Instant,
+};
+
+fn main() -> ExitCode {
+    let numbers: Vec<u64> = std::env::args().skip(1).filter_map(|word| word.parse().ok()).collect();
+    let [first, count] = numbers[..] else {
+        eprintln!("usage: stockman-simulator FIRST COUNT");
+        return ExitCode::from(2);
+    };
+    let (next, end, started) = (AtomicU64::new(first), first.saturating_add(count), Instant::now());
+    let failure = Mutex::new(None);
+    let work = || {
+        for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|seed| *seed < end)
+        {
+            if seed > first && (seed - first) % 10_000 == 0 {
+                eprintln!("{} seeds, {:.0?}", seed - first, started.elapsed());
+            }
+            if let Err((_, story)) = stockman_simulator::run(seed, None) {
+                next.store(end, Ordering::Relaxed);
+                failure.lock().map(|mut failure| *failure = Some(story)).ok();
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(work);
+        }
+    });
+    if let Ok(Some(story)) = failure.into_inner() {
+        println!("{story}");
+        return ExitCode::FAILURE;
+    }
+    println!("{count} seeds from {first} held all eight invariants, in {:.0?}", started.elapsed());
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,210 @@
+//! What is really so: servers, the cluster's Nodes and pods, and the faults in force.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+use stockman_api::{Digest, Instance, Machine, Power, Role};
+use stockman_planner::{Node, NodeCondition, NodeHealth, NodeShape, Verb, Write};
+
+use crate::store::Store;
+
+pub const APPLICATION_PODS: usize = 2;
+const NODE_GRACE: SignedDuration = SignedDuration::from_secs(50);
+const TOKEN_LIFETIME: SignedDuration = SignedDuration::from_mins(15);
+
+/// Of a server's kubelet. Its agent goes on calling.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ailment {
+    /// A reboot cures it.
+    Hung,
+    Broken,
+}
+
+pub struct Server {
+    pub instance: Instance,
+    pub role: Role,
+    pub zone: String,
+    pub enrolled: bool,
+    pub was_in_touch: bool,
+    pub ailment: Option<Ailment>,
+    pub last_heartbeat: Timestamp,
+}
+
+pub struct Pod {
+    pub id: u64,
+    pub node: String,
+    pub deadline: Option<Timestamp>,
+}
+
+#[derive(Default)]
+pub struct Faults {
+    pub cut_zone: Option<&'static str>,
+    pub cut_cluster: bool,
+    pub cut_provider: bool,
+    pub flaky: bool,
+    pub stale_cache: bool,
+    pub lagging_listing: bool,
+    pub duplicate: bool,
+    pub bad_image: bool,
+    pub clock_off: i64,
+}
+
+#[derive(Default)]
+pub struct Reality {
+    pub now: Timestamp,
+    pub store: Store,
+    pub servers: Vec<Server>,
+    pub nodes: BTreeMap<String, Node>,
+    pub pods: Vec<Pod>,
+    pub keep_pods: usize,
+    pub credentials: Vec<String>,
+    pub faults: Faults,
+    /// The source of ids and versions.
+    pub counter: u64,
+}
+
+impl Reality {
+    pub fn fresh_id(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+
+    pub fn workers(&self) -> Vec<&Machine> {
+        let in_pool = |machine: &&Machine| {
+            machine.metadata.labels.iter().flatten().any(|(_, value)| value == "worker")
+        };
+        let mut workers: Vec<&Machine> = self.store.machines().filter(in_pool).collect();
+        workers.sort_by_key(|machine| &machine.metadata.creation_timestamp);
+        workers
+    }
+
+    pub fn is_in_touch(&self, server: &Server) -> bool {
+        let cut = server.role == Role::Worker && self.faults.cut_zone == Some(&server.zone);
+        server.instance.power != Power::Stopped && !cut
+    }
+
+    pub fn cluster_runs(&self) -> bool {
+        self.servers.iter().any(|server| server.role == Role::ControlPlane && server.enrolled)
+    }
+
+    pub fn is_ready(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(|node| matches!(node.health, NodeHealth::Ready { .. }))
+    }
+
+    pub fn healthy_pods(&self) -> usize {
+        self.pods.iter().filter(|pod| pod.deadline.is_none() && self.is_ready(&pod.node)).count()
+    }
+
+    /// `slow` says whether a given Node takes until the next step to recover.
+    pub fn pass_time(&mut self, seconds: u32, mut slow: impl FnMut() -> bool) {
+        self.now += SignedDuration::from_secs(seconds.into());
+        self.store.collect_garbage(self.now);
+        for index in 0..self.servers.len() {
+            self.enrol(index);
+            self.beat(index, slow());
+        }
+        let nodes = &self.nodes;
+        let answers =
+            |pod: &Pod| nodes.get(&pod.node).map(|node| node.health != NodeHealth::Unreachable);
+        self.pods
+            .retain(|pod| answers(pod).is_some_and(|answers| pod.deadline.is_none() || !answers));
+        while self.pods.iter().filter(|pod| pod.deadline.is_none()).count() < APPLICATION_PODS {
+            let open = self.nodes.iter().filter(|(name, node)| {
+                self.is_ready(name)
+                    && !node.shape.cordoned
+                    && node.shape.taints.iter().all(|taint| taint.effect != "NoSchedule")
+            });
+            let load = |name: &String| self.pods.iter().filter(|pod| pod.node == *name).count();
+            let Some((node, _)) =
+                open.min_by_key(|(name, node)| (node.shape.taints.len(), load(name)))
+            else {
+                break;
+            };
+            let node = node.clone();
+            let id = self.fresh_id();
+            self.pods.push(Pod { id, node, deadline: None });
+        }
+    }
+
+    /// As the manager's server does it: the first key wins, while the token lasts.
+    fn enrol(&mut self, index: usize) {
+        let server = &self.servers[index];
+        let in_time = self.now.duration_since(server.instance.created) < TOKEN_LIFETIME;
+        if server.enrolled || !in_time || !self.is_in_touch(server) {
+            return;
+        }
+        let Some(machine) = self.store.machine(&server.instance.owner.machine.uid) else { return };
+        let Some(mut admission) = machine.admission() else { return };
+        if admission.agent_key.is_none() && machine.metadata.deletion_timestamp.is_none() {
+            admission.agent_key = Some(Digest::of(&server.instance.provider_id));
+            let mut machine = machine.clone();
+            machine.status.as_mut().unwrap().provider_status = Some(json!(admission));
+            self.store.write(&Write { verb: Verb::UpdateStatus, object: machine.into() }, self.now);
+            self.servers[index].enrolled = true;
+        }
+    }
+
+    fn beat(&mut self, index: usize, slow: bool) {
+        let (server, now) = (&self.servers[index], self.now);
+        let (name, id) =
+            (server.instance.owner.machine.name.clone(), Some(server.instance.provider_id.clone()));
+        let recorded = self
+            .store
+            .machine(&server.instance.owner.machine.uid)
+            .is_some_and(|m| m.spec.provider_id == id);
+        if server.role != Role::Worker || !server.enrolled || !recorded || !self.cluster_runs() {
+            return;
+        }
+        let is_new_boot = matches!(server.instance.power, Power::Running { since } if since >= server.last_heartbeat);
+        let alive = self.is_in_touch(server) && server.ailment.is_none();
+        let health = match self.nodes.get(&name).map(|node| &node.health) {
+            Some(NodeHealth::Ready { since, .. }) if alive && is_new_boot => {
+                NodeHealth::Ready { since: *since, heartbeat: now }
+            }
+            Some(NodeHealth::Ready { .. })
+                if !alive && now.duration_since(server.last_heartbeat) > NODE_GRACE =>
+            {
+                NodeHealth::Unreachable
+            }
+            None | Some(NodeHealth::Unreachable) if alive && !slow => {
+                NodeHealth::Ready { since: now, heartbeat: now }
+            }
+            _ => {
+                self.servers[index].last_heartbeat =
+                    if alive { now } else { server.last_heartbeat };
+                return;
+            }
+        };
+        if alive {
+            self.servers[index].last_heartbeat = now;
+        }
+        let is_new = !self.nodes.contains_key(&name);
+        self.set_health(name.clone(), id, health);
+        if is_new {
+            self.nodes.get_mut(&name).unwrap().shape.taints = stockman_planner::first_taints();
+        }
+    }
+
+    pub fn set_health(&mut self, name: String, provider_id: Option<String>, health: NodeHealth) {
+        let version = self.fresh_id().to_string();
+        let (status, since) = if let NodeHealth::Ready { since, .. } = health {
+            ("True", since)
+        } else {
+            ("Unknown", self.now)
+        };
+        let node = self.nodes.entry(name).or_insert_with(|| Node {
+            uid: version.clone(),
+            resource_version: String::new(),
+            provider_id,
+            address: None,
+            conditions: Vec::new(),
+            attached_volumes: 0,
+            health: health.clone(),
+            shape: NodeShape::default(),
+        });
+        node.conditions =
+            vec![NodeCondition { type_: "Ready".to_owned(), status: status.to_owned(), since }];
+        (node.health, node.resource_version) = (health, version);
+    }
+}

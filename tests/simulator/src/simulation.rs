@@ -1,0 +1,328 @@
+//! One fleet, its user and its faults.
+
+use std::{cell::RefMut, net::Ipv4Addr, rc::Rc};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use stockman_api::{
+    Amount, Instance, Kind, LifecycleHook, Machine, MachineId, NodePoolSpec, Object, ObjectKey,
+    OwnerTags, Power, Role, StoreIdentity, keys,
+};
+use stockman_controllers::steps::{Ledger, World};
+use stockman_planner::{Change, Explanation, Verb, Write};
+
+use crate::{
+    Event, Reality, Sabotage, Violation,
+    checker::{Checker, OWN_STORE},
+    manager::Manager,
+    reality::{Faults, Server},
+    world::Stage,
+};
+
+pub const NAMESPACE: &str = "demo";
+/// A Monday, at midnight UTC.
+const START: i64 = 1_767_571_200;
+
+pub struct Simulation {
+    stage: Rc<Stage>,
+    manager: Manager,
+    sabotage: Option<Sabotage>,
+}
+
+fn stranger(id: &str, epoch: u64, now: Timestamp) -> Server {
+    let machine =
+        MachineId { namespace: NAMESPACE.to_owned(), name: id.to_owned(), uid: id.to_owned() };
+    let owner = OwnerTags {
+        store: StoreIdentity { id: id.to_owned(), epoch },
+        cluster: NAMESPACE.to_owned(),
+        machine,
+    };
+    let instance = Instance {
+        provider_id: id.to_owned(),
+        owner,
+        address: Ipv4Addr::LOCALHOST,
+        created: now,
+        power: Power::Stopped,
+    };
+    Server {
+        instance,
+        role: Role::Worker,
+        zone: "a".to_owned(),
+        enrolled: false,
+        was_in_touch: false,
+        ailment: None,
+        last_heartbeat: now,
+    }
+}
+
+impl Simulation {
+    /// A Cluster and an empty pool over two zones, beside another store's instance and one of this
+    /// store's from an earlier epoch.
+    pub fn new(seed: u64, sabotage: Option<Sabotage>, narrate: bool) -> Self {
+        let now = Timestamp::from_second(START).unwrap();
+        let servers = vec![stranger("theirs", 2, now), stranger(OWN_STORE, 1, now)];
+        let stage = Rc::new(Stage {
+            reality: Reality { now, servers, keep_pods: 1, ..Reality::default() }.into(),
+            checker: Checker::default().into(),
+            ledger: Ledger::new(
+                StoreIdentity { id: OWN_STORE.to_owned(), epoch: 2 },
+                String::new(),
+                now,
+            )
+            .into(),
+            rng: fastrand::Rng::with_seed(seed).into(),
+            repairs: Default::default(),
+            transcript: narrate.then(Default::default),
+        });
+        let mut simulation =
+            Self { manager: Manager::start(stage.clone(), sabotage), stage, sabotage };
+        let size = |name| json!({ "name": name, "cpus": 2, "memoryMiB": 2048 });
+        let subnet = json!({ "name": "only", "cidr": "10.0.0.0/24", "endpoints": "10.0.0.252/30" });
+        let network = json!({ "name": "only", "cidr": "10.0.0.0/24", "subnets": [subnet] });
+        let site = json!({ "provider": "local", "zones": ["a", "b"], "machineTypes": [size("small"), size("large")], "networks": [network] });
+        simulation.create(Kind::Site, json!({ "name": "site" }), site);
+        simulation.create(
+            Kind::Cluster,
+            json!({ "name": "demo" }),
+            json!({ "site": "site", "version": "1.34" }),
+        );
+        simulation.create(
+            Kind::NodePool,
+            json!({ "name": "w" }),
+            json!({ "replicas": 0, "machineType": "small" }),
+        );
+        simulation.manager = Manager::start(simulation.stage.clone(), sabotage);
+        simulation
+    }
+
+    pub fn create(&mut self, kind: Kind, mut metadata: Value, spec: Value) {
+        metadata["namespace"] = json!(kind.is_namespaced().then_some(NAMESPACE));
+        self.write(
+            Verb::Create,
+            kind.parse(&json!({ "metadata": metadata, "spec": spec })).unwrap(),
+        );
+    }
+
+    /// As a user.
+    pub fn write(&mut self, verb: Verb, object: Object) {
+        let now = self.reality().now;
+        self.reality().store.write(&Write { verb, object }, now);
+        self.stage.checker.borrow_mut().look(&self.reality());
+    }
+
+    pub fn reality(&self) -> RefMut<'_, Reality> {
+        self.stage.reality.borrow_mut()
+    }
+
+    pub fn violation(&self) -> Option<Violation> {
+        self.stage.checker.borrow().violation.clone()
+    }
+
+    /// What has happened since the last call.
+    pub fn transcript(&self) -> String {
+        self.stage.transcript.as_ref().map(|text| text.take()).unwrap_or_default()
+    }
+
+    pub fn why(&self, kind: Kind, name: &str) -> Explanation {
+        let key = ObjectKey { kind, namespace: NAMESPACE.to_owned(), name: name.to_owned() };
+        stockman_planner::explain(&self.stage.ledger.borrow().snapshot, &key, self.stage.now())
+    }
+
+    pub fn forecast(&self) -> Vec<Change> {
+        let pool = self.reality().store.pool().cloned().into_iter().map(Object::from).collect();
+        stockman_planner::forecast(&self.stage.ledger.borrow().snapshot, pool, self.stage.now())
+            .unwrap()
+    }
+
+    pub fn edit_pool(&mut self, edit: impl FnOnce(&mut NodePoolSpec)) {
+        let Some(mut pool) = self.reality().store.pool().cloned() else { return };
+        edit(&mut pool.spec);
+        self.write(Verb::Update, pool.into());
+    }
+
+    pub fn worker(&self, index: usize) -> Option<Machine> {
+        let reality = self.reality();
+        let mut workers = reality.workers();
+        workers.retain(|machine| machine.metadata.deletion_timestamp.is_none());
+        workers.get(index.checked_rem(workers.len())?).map(|machine| (*machine).clone())
+    }
+
+    pub fn edit_worker(&mut self, index: usize, edit: impl FnOnce(&mut Machine)) {
+        let Some(mut machine) = self.worker(index) else { return };
+        edit(&mut machine);
+        self.write(Verb::Update, machine.into());
+    }
+
+    fn harm(&mut self, index: usize, harm: impl FnOnce(&mut Reality, usize)) {
+        let Some(uid) = self.worker(index).and_then(|machine| machine.uid()) else { return };
+        let mut reality = self.reality();
+        if let Some(server) =
+            reality.servers.iter().position(|server| server.instance.owner.machine.uid == uid)
+        {
+            self.stage.checker.borrow_mut().harmed.insert(uid);
+            harm(&mut reality, server);
+        }
+    }
+
+    fn delete_first(&mut self, chosen: impl Fn(&ObjectKey) -> bool) {
+        let found = self
+            .reality()
+            .store
+            .objects
+            .iter()
+            .find(|(key, _)| chosen(key))
+            .map(|(_, object)| object.clone());
+        found.into_iter().for_each(|object| self.write(Verb::Delete, object));
+    }
+
+    pub fn apply(&mut self, event: &Event) {
+        let now = self.reality().now;
+        self.stage.tell(now, || format!("{event:?}"));
+        let mark = |key: &'static str| {
+            move |m: &mut Machine| _ = m.annotations_mut().insert(key.to_owned(), "yes".to_owned())
+        };
+        match *event {
+            Event::Wait { seconds } => self.wait(seconds),
+            Event::Scale(replicas) => self.edit_pool(|pool| pool.replicas = replicas),
+            Event::SetType(name) => self.edit_pool(|pool| pool.machine_type = name.to_owned()),
+            Event::SetBudget { surge, unavailable } => self.edit_pool(|pool| {
+                (pool.rollout.max_surge, pool.rollout.max_unavailable) =
+                    (Amount::Number(surge), Amount::Number(unavailable));
+            }),
+            Event::SetDrainTimeout(limit) => {
+                self.edit_pool(|pool| pool.drain_timeout = limit.map(Into::into))
+            }
+            Event::SetLabel(team) => {
+                self.edit_pool(|pool| pool.labels = [("team".to_owned(), team.to_owned())].into())
+            }
+            Event::Pause(paused) => self.edit_pool(|pool| pool.paused = paused),
+            Event::Delete(index) => {
+                self.stage.checker.borrow_mut().user_deletes_machine();
+                self.worker(index)
+                    .into_iter()
+                    .for_each(|machine| self.write(Verb::Delete, machine.into()));
+            }
+            Event::Replace(index) => self.edit_worker(index, mark(keys::REPLACE)),
+            Event::Reboot(index) => self.edit_worker(index, mark(keys::REBOOT)),
+            Event::Hook { machine, before_drain } => self.edit_worker(machine, |machine| {
+                let hooks = machine.spec.lifecycle_hooks.get_or_insert_default();
+                let stage =
+                    if before_drain { &mut hooks.pre_drain } else { &mut hooks.pre_terminate };
+                *stage = vec![LifecycleHook {
+                    name: "backup".to_owned(),
+                    owner: "storage-team".to_owned(),
+                }];
+            }),
+            Event::ClearHooks => {
+                let hooked: Vec<Machine> = self
+                    .reality()
+                    .store
+                    .machines()
+                    .filter(|m| m.spec.lifecycle_hooks.is_some())
+                    .cloned()
+                    .collect();
+                for mut machine in hooked {
+                    machine.spec.lifecycle_hooks = None;
+                    self.write(Verb::Update, machine.into());
+                }
+            }
+            Event::KeepPods(count) => self.reality().keep_pods = count,
+            Event::DeleteControlPlane => {
+                self.delete_first(|key| key.kind == Kind::Machine && key.name.contains("master"))
+            }
+            Event::DeleteCluster => {
+                // Until the manager has taken it up, it is only a document.
+                let taken_up = |key: &ObjectKey, object: &Object| {
+                    key.kind == Kind::Cluster && object.meta().finalizers.is_some()
+                };
+                if self.reality().store.objects.iter().any(|(key, object)| taken_up(key, object)) {
+                    self.delete_first(|key| key.kind == Kind::Cluster);
+                }
+            }
+            Event::PowerOff(index) => {
+                self.harm(index, |reality, at| reality.servers[at].instance.power = Power::Stopped)
+            }
+            Event::Sicken(index, ailment) => {
+                self.harm(index, |reality, at| reality.servers[at].ailment = Some(ailment))
+            }
+            Event::Vanish(index) => self.harm(index, Reality::destroy),
+            Event::Duplicate => self.reality().faults.duplicate = true,
+            Event::BadImage(on) => self.reality().faults.bad_image = on,
+            Event::CutZone(zone) => self.reality().faults.cut_zone = zone,
+            Event::CutCluster(on) => self.reality().faults.cut_cluster = on,
+            Event::CutProvider(on) => self.reality().faults.cut_provider = on,
+            Event::Crash => self.manager = Manager::start(self.stage.clone(), self.sabotage),
+            Event::Flaky(on) => self.reality().faults.flaky = on,
+            Event::StaleCache(on) => self.reality().faults.stale_cache = on,
+            Event::LaggingListing(on) => self.reality().faults.lagging_listing = on,
+            Event::ClockOff { seconds } => self.reality().faults.clock_off = seconds,
+        }
+    }
+
+    pub fn wait(&mut self, seconds: u32) {
+        let flaky = self.reality().faults.flaky;
+        self.reality().pass_time(seconds, || flaky && self.stage.rng.borrow_mut().bool());
+        self.stage.checker.borrow_mut().look(&self.reality());
+        self.manager.turn();
+        let mut reality = self.reality();
+        for index in 0..reality.servers.len() {
+            reality.servers[index].was_in_touch = reality.is_in_touch(&reality.servers[index]);
+        }
+    }
+
+    /// Ends every fault and every hold, and gives the fleet about a day.
+    pub fn converge(&mut self) {
+        if self.violation().is_some() {
+            return;
+        }
+        let now = self.reality().now;
+        self.stage.tell(now, || "All faults end".to_owned());
+        (self.reality().faults) = Faults::default();
+        self.reality().keep_pods = 0;
+        self.edit_pool(|pool| pool.paused = false);
+        self.apply(&Event::ClearHooks);
+        let unsettled = |simulation: &Self| Checker::unsettled(&simulation.reality());
+        let mut idle_writes = 0;
+        for turn in 0..120 {
+            self.wait(if turn < 4 { 10 } else { 120 + 10 * turn });
+            self.step_in_where_repair_gave_up();
+            if self.violation().is_some() {
+                return;
+            }
+            if unsettled(self).is_none() {
+                // Long enough for any doubt about a reboot to be cleared away.
+                self.wait(3600);
+                let before = self.reality().store.version;
+                self.wait(3600);
+                idle_writes = self.reality().store.version - before;
+                if unsettled(self).is_none() && (idle_writes == 0 || turn > 20) {
+                    break;
+                }
+            }
+        }
+        let unsettled = unsettled(self);
+        self.stage.tell(now, || format!("{:?}", self.why(Kind::Cluster, "demo").chain));
+        self.stage.checker.borrow_mut().conclude(unsettled, idle_writes);
+    }
+
+    /// As `why` tells the operator to.
+    fn step_in_where_repair_gave_up(&mut self) {
+        let gave_up = |object: &Object| match object {
+            Object::MachineHealthCheck(check) => check
+                .status
+                .as_ref()?
+                .conditions
+                .get("Ready")
+                .filter(|c| c.reason == "GaveUp")
+                .cloned(),
+            _ => None,
+        };
+        let found = self.reality().store.objects.values().find_map(gave_up);
+        if let Some(condition) = found {
+            self.delete_first(|key| {
+                key.kind == Kind::Machine && condition.message.contains(&key.name)
+            });
+        }
+    }
+}

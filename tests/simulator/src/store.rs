@@ -1,0 +1,120 @@
+//! A simulated API server: versions, finalizers, garbage collection and a log for watches.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use stockman_api::{Machine, NodePool, Object, ObjectKey};
+use stockman_planner::{Verb, Write};
+
+#[derive(Default)]
+pub struct Store {
+    pub objects: BTreeMap<ObjectKey, Object>,
+    pub version: u64,
+    /// What no watch has delivered yet. `None` is a deletion.
+    pub log: VecDeque<(ObjectKey, u64, Option<Object>)>,
+}
+
+/// Takes the status from one object and all else from the other. True when their specs differ.
+fn splice(object: &mut Object, other: &Object, keep_own_status: bool) -> bool {
+    macro_rules! each {
+        ($($kind:ident),*) => {
+            match (object, other) {
+                $((Object::$kind(object), Object::$kind(other)) => {
+                    if keep_own_status {
+                        object.metadata.clone_from(&other.metadata);
+                        object.spec.clone_from(&other.spec);
+                    } else {
+                        object.status.clone_from(&other.status);
+                    }
+                    object.spec != other.spec
+                })*
+                _ => false,
+            }
+        };
+    }
+    each!(Site, Cluster, NodePool, ControlPlaneMachineSet, MachineSet, Machine, MachineHealthCheck)
+}
+
+impl Store {
+    pub fn machines(&self) -> impl Iterator<Item = &Machine> {
+        self.objects
+            .values()
+            .filter_map(|object| if let Object::Machine(m) = object { Some(&**m) } else { None })
+    }
+
+    pub fn machine(&self, uid: &str) -> Option<&Machine> {
+        self.machines().find(|machine| machine.metadata.uid.as_deref() == Some(uid))
+    }
+
+    pub fn pool(&self) -> Option<&NodePool> {
+        self.objects
+            .values()
+            .find_map(|object| if let Object::NodePool(p) = object { Some(&**p) } else { None })
+    }
+
+    pub fn accepts(&self, write: &Write) -> bool {
+        let stored =
+            self.objects.get(&write.object.key()).map(|stored| &stored.meta().resource_version);
+        if write.verb == Verb::Create {
+            stored.is_none()
+        } else {
+            stored == Some(&write.object.meta().resource_version)
+        }
+    }
+
+    /// `None` when the write's condition fails.
+    pub fn write(&mut self, write: &Write, now: Timestamp) -> Option<Object> {
+        if !self.accepts(write) {
+            return None;
+        }
+        let (key, mut object) = (write.object.key(), write.object.clone());
+        let now = Time(Timestamp::from_second(now.as_second()).ok()?);
+        match (write.verb, self.objects.get(&key)) {
+            (Verb::Update, Some(stored)) => {
+                if splice(&mut object, stored, false) {
+                    object.meta_mut().generation =
+                        stored.meta().generation.map(|generation| generation + 1);
+                }
+            }
+            (Verb::UpdateStatus, Some(stored)) => _ = splice(&mut object, stored, true),
+            (Verb::Delete, Some(stored)) => {
+                object = stored.clone();
+                object.meta_mut().deletion_timestamp.get_or_insert(now);
+            }
+            _ => {
+                let meta = object.meta_mut();
+                (meta.uid, meta.generation) = (Some(format!("uid-{}", self.version)), Some(1));
+                meta.creation_timestamp = Some(now);
+            }
+        }
+        if self.objects.get(&key) == Some(&object) {
+            return Some(object);
+        }
+        self.version += 1;
+        object.meta_mut().resource_version = Some(self.version.to_string());
+        let meta = object.meta();
+        if meta.deletion_timestamp.is_some() && meta.finalizers.as_ref().is_none_or(Vec::is_empty) {
+            self.objects.remove(&key);
+            self.log.push_back((key, self.version, None));
+        } else {
+            self.log.push_back((key.clone(), self.version, Some(object.clone())));
+            self.objects.insert(key, object.clone());
+        }
+        Some(object)
+    }
+
+    pub fn collect_garbage(&mut self, now: Timestamp) {
+        let exists = |uid: &String| {
+            self.objects.values().any(|object| object.meta().uid.as_ref() == Some(uid))
+        };
+        let is_garbage = |object: &&Object| {
+            let meta = object.meta();
+            meta.deletion_timestamp.is_none()
+                && meta.owner_references.iter().flatten().any(|owner| !exists(&owner.uid))
+        };
+        for object in self.objects.values().filter(is_garbage).cloned().collect::<Vec<_>>() {
+            self.write(&Write { verb: Verb::Delete, object }, now);
+        }
+    }
+}

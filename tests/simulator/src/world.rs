@@ -1,0 +1,307 @@
+//! The controllers' calls, answered by the simulated reality, with faults before and after each.
+
+use std::{cell::RefCell, collections::BTreeSet, fmt::Write as _, net::Ipv4Addr, task::Poll};
+
+use jiff::{SignedDuration, Timestamp};
+use stockman_api::{
+    Admission, Fault, FaultKind, Instance, MachineId, Object, ObjectKey, OwnerTags, Power, Role,
+};
+use stockman_controllers::steps::{Ledger, Switch, World};
+use stockman_planner::{Node, NodeHealth, NodeShape, Pod, Task, Verb, Write};
+
+use crate::{
+    Ailment, NAMESPACE,
+    checker::Checker,
+    reality::{Reality, Server},
+};
+
+pub struct Stage {
+    pub reality: RefCell<Reality>,
+    pub checker: RefCell<Checker>,
+    pub ledger: RefCell<Ledger>,
+    pub rng: RefCell<fastrand::Rng>,
+    /// The Machines that the latest plan deletes in order to repair them.
+    pub repairs: RefCell<BTreeSet<ObjectKey>>,
+    pub transcript: Option<RefCell<String>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Service {
+    Store,
+    Provider,
+    Cluster,
+}
+
+impl Stage {
+    pub fn tell(&self, now: Timestamp, line: impl FnOnce() -> String) {
+        if let Some(transcript) = &self.transcript {
+            writeln!(transcript.borrow_mut(), "{}  {}", now.strftime("%H:%M:%S"), line()).unwrap();
+        }
+    }
+
+    /// True one time in `odds`, while calls are flaky.
+    pub fn misfortune(&self, odds: u8) -> bool {
+        self.reality.borrow().faults.flaky && self.rng.borrow_mut().u8(..odds) == 0
+    }
+
+    /// Here the manager may be killed, and other things may happen first.
+    async fn hang(&self) {
+        let mut hanging = self.misfortune(6);
+        std::future::poll_fn(|_| {
+            if std::mem::take(&mut hanging) { Poll::Pending } else { Poll::Ready(()) }
+        })
+        .await;
+    }
+
+    async fn call<T>(
+        &self,
+        service: Service,
+        effect: impl FnOnce(&mut Reality, &mut Checker) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        self.hang().await;
+        let cut = {
+            let reality = self.reality.borrow();
+            service == Service::Provider && reality.faults.cut_provider
+                || service == Service::Cluster
+                    && (reality.faults.cut_cluster || !reality.cluster_runs())
+        };
+        if cut || self.misfortune(12) {
+            return Err(Fault::transient("no connection"));
+        }
+        let result = effect(&mut self.reality.borrow_mut(), &mut self.checker.borrow_mut());
+        self.hang().await;
+        if self.misfortune(6) { Err(Fault::transient("the reply was lost")) } else { result }
+    }
+}
+
+impl World for Stage {
+    fn now(&self) -> Timestamp {
+        let reality = self.reality.borrow();
+        reality.now + SignedDuration::from_secs(reality.faults.clock_off)
+    }
+
+    fn ledger<T>(&self, edit: impl FnOnce(&mut Ledger) -> T) -> T {
+        edit(&mut self.ledger.borrow_mut())
+    }
+
+    async fn send(&self, write: &Write) -> Result<Option<Object>, Fault> {
+        let effect = |reality: &mut Reality, checker: &mut Checker| {
+            if matches!(write.verb, Verb::Create | Verb::Delete) && reality.store.accepts(write) {
+                let key = write.object.key();
+                self.tell(reality.now, || format!("  {:?} {key}", write.verb));
+                match (write.verb, &write.object) {
+                    (Verb::Create, Object::Machine(machine)) => checker.creating(reality, machine),
+                    (_, Object::Machine(machine)) => {
+                        checker.retiring(reality, machine, self.repairs.borrow().contains(&key))
+                    }
+                    _ => {}
+                }
+            }
+            Ok(reality.store.write(write, reality.now))
+        };
+        self.call(Service::Store, effect).await
+    }
+
+    async fn machine_exists(&self, machine: &MachineId) -> Result<bool, Fault> {
+        self.call(Service::Store, |reality, _| Ok(reality.store.machine(&machine.uid).is_some()))
+            .await
+    }
+
+    async fn create_instance(
+        &self,
+        machine: &MachineId,
+        cluster: String,
+        admission: Admission,
+    ) -> Result<(), Fault> {
+        let owner = OwnerTags {
+            store: self.ledger.borrow().snapshot.store.clone(),
+            cluster,
+            machine: machine.clone(),
+        };
+        let effect = |reality: &mut Reality, checker: &mut Checker| {
+            checker.creating_instance(reality, &machine.uid);
+            if reality.servers.iter().any(|server| server.instance.owner == owner) {
+                return Ok(());
+            }
+            let is_worker = admission.role == Role::Worker;
+            let twice = is_worker && std::mem::take(&mut reality.faults.duplicate);
+            for _ in 0..=u8::from(twice) {
+                let (now, provider_id) =
+                    (reality.now, format!("{}#{}", machine.name, reality.fresh_id()));
+                self.tell(now, || {
+                    format!("  Create instance {provider_id} in zone {}", admission.zone)
+                });
+                let power = Power::Running { since: now };
+                let instance = Instance {
+                    provider_id,
+                    owner: owner.clone(),
+                    address: Ipv4Addr::LOCALHOST,
+                    created: now,
+                    power,
+                };
+                let ailment = (is_worker && reality.faults.bad_image).then_some(Ailment::Broken);
+                let (role, zone) = (admission.role, admission.zone.clone());
+                reality.servers.push(Server {
+                    instance,
+                    role,
+                    zone,
+                    enrolled: false,
+                    was_in_touch: false,
+                    ailment,
+                    last_heartbeat: now,
+                });
+            }
+            Ok(())
+        };
+        self.call(Service::Provider, effect).await
+    }
+
+    async fn switch(&self, _: &str, instance: &Instance, switch: Switch) -> Result<(), Fault> {
+        let effect = |reality: &mut Reality, checker: &mut Checker| {
+            let found = reality
+                .servers
+                .iter()
+                .position(|server| server.instance.provider_id == instance.provider_id);
+            let Some(index) = found else { return Ok(()) };
+            self.tell(reality.now, || format!("  {switch:?} instance {}", instance.provider_id));
+            match switch {
+                Switch::Start if reality.servers[index].instance.power != Power::Stopped => {
+                    return Ok(());
+                }
+                Switch::Start => {}
+                Switch::Reboot => checker.rebooting(reality, &reality.servers[index]),
+                Switch::Delete => {
+                    checker.deleting_instance(reality, &reality.servers[index]);
+                    reality.destroy(index);
+                    return Ok(());
+                }
+            }
+            // No two boots share a time.
+            let since = reality.now + SignedDuration::from_nanos(reality.fresh_id().cast_signed());
+            let server = &mut reality.servers[index];
+            server.instance.power = Power::Running { since };
+            server.ailment.take_if(|ailment| *ailment == Ailment::Hung);
+            Ok(())
+        };
+        self.call(Service::Provider, effect).await
+    }
+
+    async fn look_up(&self, _: &str, machine: &MachineId) -> Result<Vec<Instance>, Fault> {
+        let effect = |reality: &mut Reality, _: &mut Checker| {
+            let tagged = reality
+                .servers
+                .iter()
+                .map(|server| &server.instance)
+                .filter(|i| i.owner.machine == *machine);
+            Ok(tagged.cloned().collect())
+        };
+        self.call(Service::Provider, effect).await
+    }
+
+    async fn update_node(
+        &self,
+        _: &str,
+        name: &str,
+        version: &str,
+        _: &NodeShape,
+        to: &NodeShape,
+    ) -> Result<Node, Fault> {
+        let effect = |reality: &mut Reality, _: &mut Checker| {
+            let (next, now) = (reality.fresh_id().to_string(), reality.now);
+            let node = reality.nodes.get_mut(name).filter(|node| node.resource_version == version);
+            let node = node.ok_or_else(|| Fault::transient("the Node has changed"))?;
+            if to.cordoned != node.shape.cordoned {
+                self.tell(now, || {
+                    format!("  {} {name}", if to.cordoned { "Cordon" } else { "Uncordon" })
+                });
+            }
+            (node.shape, node.resource_version) = (to.clone(), next);
+            Ok(node.clone())
+        };
+        self.call(Service::Cluster, effect).await
+    }
+
+    async fn delete_node(
+        &self,
+        machine: &MachineId,
+        provider_id: Option<&String>,
+    ) -> Result<(), Fault> {
+        let effect = |reality: &mut Reality, _: &mut Checker| {
+            reality.nodes.retain(|name, node| {
+                *name != machine.name || node.provider_id.as_ref() != provider_id
+            });
+            Ok(())
+        };
+        self.call(Service::Cluster, effect).await
+    }
+
+    async fn list_pods(&self, machine: &MachineId) -> Result<Vec<Pod>, Fault> {
+        let describe = |pod: &crate::reality::Pod| Pod {
+            namespace: "shop".to_owned(),
+            name: format!("web-{}", pod.id),
+            uid: pod.id.to_string(),
+            belongs_to_node: false,
+            claims: 0,
+            deadline: pod.deadline,
+        };
+        let effect = |reality: &mut Reality, _: &mut Checker| {
+            Ok(reality.pods.iter().filter(|pod| pod.node == machine.name).map(describe).collect())
+        };
+        self.call(Service::Cluster, effect).await
+    }
+
+    async fn evict(&self, _: &str, pod: &Pod) -> Result<(), Fault> {
+        let effect = |reality: &mut Reality, _: &mut Checker| {
+            let Some(index) = reality.pods.iter().position(|own| own.id.to_string() == pod.uid)
+            else {
+                return Ok(());
+            };
+            let counts = reality.pods[index].deadline.is_none()
+                && reality.is_ready(&reality.pods[index].node);
+            if counts && reality.healthy_pods() <= reality.keep_pods {
+                return Err(Fault::new(
+                    FaultKind::Throttled,
+                    "the disruption budget web allows none",
+                ));
+            }
+            self.tell(reality.now, || {
+                format!("  Evict {} from {}", pod.name, reality.pods[index].node)
+            });
+            reality.pods[index].deadline.get_or_insert(reality.now + SignedDuration::from_secs(30));
+            Ok(())
+        };
+        self.call(Service::Cluster, effect).await
+    }
+
+    async fn provide(&self, _: &str, task: Task) -> Result<(), Fault> {
+        let effect = |reality: &mut Reality, _: &mut Checker| {
+            let mut ledger = self.ledger.borrow_mut();
+            match &task {
+                Task::FetchPrograms(version) => _ = ledger.snapshot.fetched.insert(*version),
+                Task::InstallAddons => ledger.scope(NAMESPACE).addons_installed = true,
+                Task::CreateCredentials { uid, .. } => reality.credentials = vec![uid.clone()],
+                Task::DeleteCredentials { .. } => reality.credentials.clear(),
+                Task::Remediation { machine, wanted, .. } => {
+                    self.tell(reality.now, || {
+                        format!("  Remediation of {} is {wanted}", machine.name)
+                    });
+                    ledger.scope(NAMESPACE).remediations.insert(machine.uid.clone(), *wanted);
+                }
+                _ => return Err(Fault::new(FaultKind::Invalid, "not simulated")),
+            }
+            ledger.scope(NAMESPACE).credentials = reality.credentials.iter().cloned().collect();
+            Ok(())
+        };
+        self.call(Service::Store, effect).await
+    }
+}
+
+impl Reality {
+    pub(crate) fn destroy(&mut self, index: usize) {
+        let instance = self.servers.remove(index).instance;
+        let (name, id) = (instance.owner.machine.name, Some(instance.provider_id));
+        if self.nodes.get(&name).is_some_and(|node| node.provider_id == id) {
+            self.set_health(name, id, NodeHealth::Unreachable);
+        }
+    }
+}
