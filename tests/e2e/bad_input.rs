@@ -10,7 +10,15 @@ fn refused(host: &Host, script: &str, parts: &[&str]) {
     assert_says(errors[0], parts);
 }
 
-const MISTAKES: [(&str, &str, &[&str]); 9] = [
+const MISTAKES: [(&str, &str, &[&str]); 13] = [
+    ("small", "small, rollout: {maxSurge: 0}", &["spec.rollout", "both 0", "raise one"]),
+    ("small", "small, rollout: {maxSurge: 120%}", &["spec.rollout.maxSurge", "0% to 100%"]),
+    ("small", "small, drainTimeout: 2 days", &["spec.drainTimeout", "like 90s"]),
+    (
+        "small",
+        "small, rollout: {windows: [{start: '25:00', duration: 1h}]}",
+        &["windows[0].start", "22:30"],
+    ),
     (
         "replicas: 1",
         "replcias: 1",

@@ -49,7 +49,7 @@ fn host_state(host: &Host) -> String {
         echo mounts; cut -d' ' -f5 /proc/self/mountinfo
         echo links; ip -brief link | cut -d' ' -f1; ip -4 route show table all
         echo tables; nft list tables
-        echo cgroups; find /sys/fs/cgroup -type d \( -name 'stockman*' -o -name 'kubepods*' \) -prune | sort
+        echo cgroups; find /sys/fs/cgroup -maxdepth 2 \( -name "stockman-$(cat id)" -o -name 'kubepods*' \) | sort
         echo sysctls; find /proc/sys -type f -perm -u+rw ! -name ns_last_pid ! -name 'perf_event_max*' ! -name tcp_fastopen_key \
             -exec grep -sH '' {} + | sort || true"#,
     )
@@ -65,7 +65,7 @@ fn down_leaves_the_host_as_it_was() {
         ip link add out type veth peer name in netns {outside}
         ip address add 192.168.77.1/24 dev out; ip link set out up
         nsenter -n -t {outside} sh -c 'ip address add 192.168.77.2/24 dev in; ip link set in up'
-        mkdir home; echo mine > home/notes.txt"
+        echo none > id; mkdir home; echo mine > home/notes.txt"
     ));
     let before = host_state(&host);
     assert_says(&before, &["vm/overcommit_memory:", "kernel/panic:"]);
@@ -78,7 +78,8 @@ fn down_leaves_the_host_as_it_was() {
     ));
     assert_eq!(demo.fetch("deployment/hello", "http://192.168.77.2"), "outside\n");
     host.run(&format!("kill {server}"));
-    assert_ne!(host_state(&host), before);
+    host.run(&format!("echo {} > id", host.json("cat home/home.json")["id"]));
+    assert_says(&host_state(&host), &["/stockman-", "table ip stock", "kubelet"]);
 
     assert_says(&host.fails("echo n | stockman down"), &["nothing was deleted"]);
     demo.assert_settled_at(2);

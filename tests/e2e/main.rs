@@ -5,11 +5,15 @@
 
 mod bad_input;
 mod enrolment;
+mod existing_cluster;
 mod first_cluster;
 mod harness;
 mod isolation;
+mod machine_api;
 mod networks;
 mod other_hosts;
 mod recovery;
+mod repair;
 mod resize;
+mod rollouts;
 mod simulated;
