@@ -36,19 +36,18 @@ END
 }
 
 join_cgroups() {
-  local top group
+  local top group file
   for top in /sys/fs/cgroup/{,*/}; do
     [[ -e $top/cgroup.procs && ! -L ${top%/} ]] || continue
     group=$top$BENCH_CGROUP/$1
     mkdir -p "$group"
     if [[ $top == /sys/fs/cgroup/ ]]; then
-      echo '+cpu +cpuset +memory +pids' | tee "$top/cgroup.subtree_control" >"$top$BENCH_CGROUP/cgroup.subtree_control"
+      for file in "$top"{.,"$BENCH_CGROUP"}/cgroup.subtree_control; do echo '+cpu +cpuset +memory +pids' >"$file"; done
       echo 0 >"$group/cgroup.procs"
       return
     fi
     if [[ -e $top/cpuset.cpus ]]; then
-      tee "$group/../cpuset.cpus" <"$top/cpuset.cpus" >"$group/cpuset.cpus"
-      tee "$group/../cpuset.mems" <"$top/cpuset.mems" >"$group/cpuset.mems"
+      for file in {..,.}/cpuset.{cpus,mems}; do cat "$top/${file#*/}" >"$group/$file"; done
     fi
     echo 0 >"$group/cgroup.procs"
   done

@@ -27,4 +27,4 @@ timed() {
 
 # shellcheck disable=SC2016
 timed '"$STOCKMAN" up'
-timed "timeout 300 bash '$here/plain.sh' '$STOCKMAN_HOME/programs' '$work/plain'"
+timed "timeout 90 bash '$here/plain.sh' '$STOCKMAN_HOME/programs' '$work/plain'"

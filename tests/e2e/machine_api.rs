@@ -103,6 +103,14 @@ fn the_crds_pass_upstreams_cases_and_keep_every_field_of_real_manifests() {
         sent["metadata"]["namespace"] = json!(format!("real-{index}"));
         sent["metadata"]["ownerReferences"].take();
         host.write("real.json", sent.to_string());
+        // OpenShift refuses this one too, and one of its cases above demands that.
+        if file.ends_with("controlplanemachineset-openstack-root-volume-zones.yaml") {
+            assert_says(
+                &host.fails("stockman --home second apply -f real.json"),
+                &["rootVolume.volumeType"],
+            );
+            continue;
+        }
         host.run("stockman --home second apply -f real.json");
         if sent["status"].is_object() && sent["kind"] == "Machine" {
             host.write("status.json", json!({ "status": sent["status"] }).to_string());

@@ -69,6 +69,8 @@ fn server<'a>(pass: &Pass<'a>, machine: &Machine) -> Server<'a> {
         {
             Server::Down
         }
+        // It has only a duplicate left, which can never take its place.
+        None if inventory.instances.contains_key(machine.uid_str()) => Server::Unreported,
         None => Server::Unknown,
     }
 }
