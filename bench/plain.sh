@@ -85,6 +85,7 @@ restrict_oom_score_adj = true
 cni = {bin_dir = "$programs/cni", conf_dir = "$dir/cni"}
 END
   cat >"$dir/kubelet.yaml" <<END
+---
 {apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, failSwapOn: false, oomScoreAdj: 0,
  tlsCertFile: $work/all.crt, tlsPrivateKeyFile: $work/all.key, makeIPTablesUtilChains: false,
  volumePluginDir: $dir/plugins, imageGCHighThresholdPercent: 100, evictionHard: {nodefs.available: 200Mi}}
