@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
-use stockman_api::{Amount, Kind, Machine, Object, Role};
+use stockman_api::{Amount, Kind, Machine, MachineSet, Role};
 
 use crate::reality::{Reality, Server};
 
@@ -77,19 +77,17 @@ impl Checker {
         self.losses += 1;
     }
 
-    /// Before the store accepts a new Machine.
-    pub fn creating(&mut self, reality: &Reality, machine: &Machine) {
+    /// Before the store accepts a new Machine. `sets` are as the manager saw them when it decided.
+    pub fn creating(&mut self, reality: &Reality, machine: &Machine, sets: &[MachineSet]) {
         let owner = machine.owner_references().first().map(|owner| &owner.uid);
-        let set = reality.store.objects.values().find(|object| object.meta().uid.as_ref() == owner);
-        let Some(Object::MachineSet(set)) = set else { return };
+        let Some(set) = sets.iter().find(|set| set.metadata.uid.as_ref() == owner) else { return };
         let made = self.made.entry((set.uid().unwrap(), set.metadata.generation)).or_default();
         made.retain(|name| {
             reality.store.machines().any(|other| other.name_any() == *name && !is_leaving(other))
         });
         made.push(machine.name_any());
         let (made, wanted) = (made.len(), set.spec.replicas as usize);
-        let is_current = !reality.store.log.iter().any(|(key, ..)| key.kind == Kind::MachineSet);
-        self.require(made <= wanted || !is_current, 7, || {
+        self.require(made <= wanted, 7, || {
             format!("a repeated step made {made} Machines for a set of {wanted}")
         });
     }

@@ -153,6 +153,10 @@ impl Manager {
         if namespace == NAMESPACE {
             *self.stage.repairs.borrow_mut() = repairing.filter(deleted).cloned().collect();
         }
+        if plan.writes.values().any(|write| write.verb == Verb::Create) {
+            *self.stage.sets.borrow_mut() =
+                ledger.scope(NAMESPACE).sets.values().cloned().collect();
+        }
         let asks = !plan.writes.is_empty() || !plan.tasks.is_empty();
         for task in plan.tasks {
             let stage = self.stage.clone();

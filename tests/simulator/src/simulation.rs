@@ -73,6 +73,7 @@ impl Simulation {
             .into(),
             rng: fastrand::Rng::with_seed(seed).into(),
             repairs: Default::default(),
+            sets: Default::default(),
             transcript: narrate.then(Default::default),
         });
         let mut simulation =

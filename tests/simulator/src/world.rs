@@ -22,6 +22,8 @@ pub struct Stage {
     pub rng: RefCell<fastrand::Rng>,
     /// The Machines that the latest plan deletes in order to repair them.
     pub repairs: RefCell<BTreeSet<ObjectKey>>,
+    /// The MachineSets that the latest plan to create something was made from.
+    pub sets: RefCell<Vec<stockman_api::MachineSet>>,
     pub transcript: Option<RefCell<String>>,
 }
 
@@ -90,7 +92,9 @@ impl World for Stage {
                 let key = write.object.key();
                 self.tell(reality.now, || format!("  {:?} {key}", write.verb));
                 match (write.verb, &write.object) {
-                    (Verb::Create, Object::Machine(machine)) => checker.creating(reality, machine),
+                    (Verb::Create, Object::Machine(machine)) => {
+                        checker.creating(reality, machine, &self.sets.borrow())
+                    }
                     (_, Object::Machine(machine)) => {
                         checker.retiring(reality, machine, self.repairs.borrow().contains(&key))
                     }

@@ -418,7 +418,7 @@ fn a_node_is_not_taken_for_empty_because_its_cluster_was_never_seen() {
     let mut fleet = Simulation::new(0, None, true);
     after(&mut fleet, &[CutCluster(true), Scale(2)], 2);
     assert_eq!(verbs(&after(&mut fleet, &[Scale(1)], 5)), ["Delete machine"]);
-    assert!(after(&mut fleet, &[CutCluster(false)], 2).contains("Evict"));
+    assert!(after(&mut fleet, &[CutCluster(false)], 2).contains("Cordon"));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The quick share of `cargo xtask simulate`.
 
-use stockman_simulator::{Sabotage, play, run, scenario};
+use stockman_simulator::{Event, Sabotage, play, run, scenario};
 
 #[test]
 fn the_first_seeds_hold_every_invariant() {
@@ -20,18 +20,33 @@ fn a_seed_always_tells_the_same_story() {
 
 #[test]
 fn each_broken_planner_is_caught_by_its_own_invariant() {
+    // Random scenarios seldom lose a creation's reply behind a stale cache.
+    let mut repeats = vec![Event::Flaky(true), Event::StaleCache(true), Event::Scale(4)];
+    repeats.extend(vec![Event::Wait { seconds: 1 }; 20]);
     for sabotage in Sabotage::ALL {
-        let caught = |seed: &u64| {
-            let violation = play(*seed, &scenario(*seed), Some(sabotage), false).violation();
+        let caught = |seed: u64| {
+            let events = if sabotage == Sabotage::NamesMachinesAtRandom {
+                repeats.clone()
+            } else {
+                scenario(seed)
+            };
+            let violation = play(seed, &events, Some(sabotage), false).violation();
             violation.is_some_and(|violation| violation.invariant == sabotage.invariant())
         };
-        let seed = (0..1000).find(caught).unwrap_or_else(|| panic!("{sabotage:?} went unnoticed"));
-        let (_, story) = run(seed, Some(sabotage)).unwrap_err();
-        assert!(
-            story.starts_with(&format!("seed {seed} breaks invariant {}", sabotage.invariant())),
-            "{story}"
-        );
-        let events = story.lines().filter(|line| !line.contains("    ")).count();
-        assert!(events < scenario(seed).len() + 4, "it was not shrunk:\n{story}");
+        assert!((0..200).any(caught), "{sabotage:?} went unnoticed");
     }
+    assert!((0..20).all(|seed| play(seed, &repeats, None, false).violation().is_none()));
+}
+
+#[test]
+fn a_failure_tells_its_seed_and_a_shrunk_story() {
+    let (seed, (_, story)) = (0..200)
+        .find_map(|seed| Some((seed, run(seed, Some(Sabotage::IgnoresHooks)).err()?)))
+        .unwrap();
+    assert!(
+        story.starts_with(&format!("seed {seed} breaks invariant 3")) && story.contains("Hook {"),
+        "{story}"
+    );
+    let events = story.lines().filter(|line| !line.contains("    ")).count();
+    assert!(events < scenario(seed).len(), "it was not shrunk:\n{story}");
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use stockman_api::{Instance, Machine, Power, keys};
+use stockman_api::{Instance, Machine, Placement, Power, keys};
 
 use crate::{Node, NodeHealth, objects::Managed, pass::Pass};
 
@@ -49,8 +49,10 @@ impl<'a> Patient<'a> {
     }
 
     pub fn zone(&self) -> Option<String> {
-        let label = |key: &str| self.machine.labels().get(key);
-        Some(format!("zone {}", label(keys::ZONE_LABEL)?))
+        // The label comes only with the instance.
+        let placed = || Placement::parse(&self.machine.spec.provider_spec)?.ok()?.zone;
+        let zone = self.machine.labels().get(keys::ZONE_LABEL).cloned().or_else(placed)?;
+        Some(format!("zone {zone}"))
     }
 }
 
