@@ -5,7 +5,7 @@ use crate::harness::*;
 #[test]
 fn dead_machines_are_repaired_and_a_zone_that_is_cut_off_loses_none() {
     let host = Host::new();
-    let pool = "replicas: 3, zones: [a, b], repair: {unhealthyAfter: 10s}";
+    let pool = "replicas: 3, zones: [a, b], repair: {unhealthyAfter: 30s}";
     host.up(&manifest("demo", "local", "1.34", 3, "").replace("replicas: 3", pool));
     let demo = host.cluster("demo");
     let in_zone = |zone: &str| {
@@ -37,7 +37,7 @@ fn dead_machines_are_repaired_and_a_zone_that_is_cut_off_loses_none() {
     eventually("why says that the zone is dark", || {
         host.run(&format!("stockman why machine/{}", far[0])).contains("zone a went silent")
     });
-    host.run("sleep 25");
+    host.run("sleep 45");
     assert_eq!(far.iter().map(|machine| host.init_of(machine)).collect::<Vec<_>>(), boots);
     assert!(demo.workers().contains(&near), "it was replaced while most of its pool was silent");
 
@@ -47,6 +47,6 @@ fn dead_machines_are_repaired_and_a_zone_that_is_cut_off_loses_none() {
     eventually("the broken machine has gone", || !demo.workers().contains(&near));
     host.run("stockman up --timeout 3m");
     demo.assert_settled_at(3);
-    assert_eq!(far.iter().map(|machine| host.init_of(machine)).collect::<Vec<_>>(), boots);
+    assert!(far.iter().all(|machine| demo.workers().contains(machine)), "zone a lost a machine");
     assert_says(&host.run("cat home/logs/manager.log"), &[&format!("{near}: RebootInstance")]);
 }

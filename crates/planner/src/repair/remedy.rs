@@ -9,7 +9,7 @@ use super::{
     darkness::Darkness,
     patient::{Patient, Server},
 };
-use crate::{Outcome, Task, Waiting, objects::Managed, pass::Pass};
+use crate::{Outcome, Subject, Task, Waiting, objects::Managed, pass::Pass};
 
 const MOST_FAILED_STARTS: u32 = 5;
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(15);
@@ -81,6 +81,12 @@ fn replace(
     }
     if matches!(patient.server, Server::Unknown) {
         return Waiting::Suspect;
+    }
+    // A stopped instance may be halfway through a reboot. It goes only if it cannot be started.
+    let attempt = pass.scope.attempts.get(&Subject::Machine(machine.uid_str().to_owned()));
+    let stopped = matches!(patient.server, Server::Down) && machine.phase() != Some(Phase::Failed);
+    if stopped && attempt.is_none_or(|attempt| attempt.failure.is_none()) {
+        return Waiting::Repairing;
     }
     if machine.controller().is_none() {
         return Waiting::NoController;
