@@ -102,10 +102,6 @@ fn a_second_home_runs_beside_the_first_and_can_use_its_cluster_as_a_store() {
     eventually("the second manager is ready", || {
         host.json("stockman --home second status -o json")["manager"]["ready"] == true
     });
-    assert_says(
-        &host.fails("stockman --home third serve --kubeconfig base.conf"),
-        &["another home"],
-    );
 
     host.write("inner.yaml", manifest("inner", "local", "1.34", 1, ""));
     host.run("stockman --home second apply -f inner.yaml --wait --timeout 3m; stockman --home second kubeconfig inner > inner.conf");

@@ -4,6 +4,8 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod bad_input;
+mod control_plane;
+mod drills;
 mod enrolment;
 mod existing_cluster;
 mod first_cluster;

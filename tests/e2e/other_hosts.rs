@@ -7,7 +7,7 @@ const MIRROR: &str = r#"
 stockman up --empty; stockman stop
 bin="$STOCKMAN_HOME/programs/bin"
 mkdir -p mirror pack/etcd-v3.5.33-linux-amd64 pack/bin
-cp "$bin/etcd" pack/etcd-v3.5.33-linux-amd64/
+cp "$bin"/{etcd,etcdutl} pack/etcd-v3.5.33-linux-amd64/
 cp "$bin"/{containerd,containerd-shim-runc-v2,ctr} pack/bin/
 cp "$bin"/{busybox,kubectl,kubelet,kube-*} mirror/
 tar -C pack -c etcd-v3.5.33-linux-amd64 | gzip -1 > mirror/etcd-v3.5.33-linux-amd64.tar.gz

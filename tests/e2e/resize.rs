@@ -42,7 +42,7 @@ fn a_budget_holds_the_last_node(demo: &Cluster<'_>) {
 }
 
 #[test]
-fn labels_change_in_place_and_the_only_control_plane_stays() {
+fn labels_change_in_place_and_the_control_plane_outlives_its_set() {
     let host = Host::new();
     let demo = host.demo();
     let nodes = demo.nodes();
@@ -67,17 +67,12 @@ fn labels_change_in_place_and_the_only_control_plane_stays() {
     assert_eq!(demo.nodes(), nodes);
 
     let master = demo.admin("get machines -l machine.openshift.io/cluster-api-machine-role=master -o jsonpath='{.items[0].metadata.name}'");
-    assert_says(&host.fails(&format!("stockman delete machine {master}")), &["only copy"]);
     demo.admin("delete controlplanemachineset cluster");
     eventually("the set is back", || host.succeeds("stockman get controlplanemachineset/cluster"));
     assert_eq!(
         demo.admin(&format!("get machine {master} -o jsonpath='{{.metadata.deletionTimestamp}}'")),
         ""
     );
-    demo.admin(&format!("delete machine {master} --wait=false"));
-    eventually("the Machine says why it stays", || {
-        demo.waiting(&format!("machine/{master}")).contains("only copy")
-    });
 
     host.run("stockman delete nodepool/workers");
     demo.assert_settled_at(0);

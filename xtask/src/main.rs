@@ -16,6 +16,8 @@ use clap::Parser;
 enum Task {
     /// Install what the tests need, then run them all, or those whose names hold FILTER
     Test { filter: Option<String> },
+    /// Take real control planes through failures, upgrades and restores
+    Drills { filter: Option<String> },
     /// Time `up` against a plain script that starts the same programs
     Bench {
         #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
@@ -36,7 +38,11 @@ enum Task {
 fn main() -> Result<()> {
     std::env::set_current_dir(repository())?;
     match Task::parse() {
-        Task::Test { filter } => test(filter),
+        Task::Test { filter } => test(filter, &[]),
+        Task::Drills { filter } => {
+            tools::install_s3_server()?;
+            test(filter, &["--ignored", "--test-threads=1", "--nocapture"])
+        }
         Task::Bench { rounds } => bench::run(rounds),
         Task::Simulate { seeds, from } => {
             // With the binary, so that both share one build of their dependencies.
@@ -91,7 +97,7 @@ fn cache() -> Result<PathBuf> {
     variable("STOCKMAN_CACHE").or(base.map(|base| base.join("stockman"))).context("HOME is not set")
 }
 
-fn test(filter: Option<String>) -> Result<()> {
+fn test(filter: Option<String>, options: &[&str]) -> Result<()> {
     tools::install()?;
     run(cargo().args(["build", "--workspace", "--all-targets", "--locked"]))?;
     let cache = cache()?;
@@ -112,5 +118,5 @@ fn test(filter: Option<String>) -> Result<()> {
             .arg("--config")
             .arg(format!("target.'cfg(unix)'.runner = {}", serde_json::json!(runner)));
     }
-    run(tests.args(filter))
+    run(tests.args(filter).arg("--").args(options))
 }

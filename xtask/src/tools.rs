@@ -42,3 +42,18 @@ pub fn install() -> Result<()> {
         bail!("install them with your package manager; Debian calls them {}", packages.join(", "))
     }
 }
+
+pub fn install_s3_server() -> Result<()> {
+    const FOLDER: &str = "target/s3-server";
+    if Path::new(FOLDER).join("bin/weed").exists() {
+        return Ok(());
+    }
+    let mut create = std::process::Command::new("micromamba");
+    create
+        .args(["create", "--yes", "--channel", "conda-forge", "--prefix"])
+        .arg(std::path::absolute(FOLDER)?);
+    anyhow::Context::context(
+        run(create.arg("seaweedfs=4.18")),
+        "the drills get SeaweedFS with micromamba",
+    )
+}

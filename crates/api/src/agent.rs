@@ -5,14 +5,19 @@
 use std::{collections::BTreeMap, fmt, net::Ipv4Addr, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::{Digest, Foundation, MachineId, MachineType, Taint};
+use crate::{
+    Digest, Foundation, MachineId, MachineType, Oidc, Taint,
+    etcd::{MemberChange, Roster},
+};
 
 pub const ENROL: &str = "/agent/v1/enrol";
 pub const SYNC: &str = "/agent/v1/sync";
 pub const CERTIFICATES: &str = "/agent/v1/certificates";
 pub const FILES: &str = "/agent/v1/files";
-pub const LOGS: &str = "/agent/v1/logs";
+pub const ERRANDS: &str = "/agent/v1/errands";
+pub const UPLOADS: &str = "/agent/v1/uploads";
 
 pub const TOKEN_LIFETIME: Duration = Duration::from_secs(15 * 60);
 /// How long the manager holds a sync request open when it has nothing new.
@@ -33,6 +38,9 @@ impl fmt::Debug for Sensitive {
 #[serde(rename_all = "camelCase")]
 pub struct UserData {
     pub manager_url: String,
+    /// Managers that may take over before the agent has enrolled.
+    #[serde(default)]
+    pub other_managers: Vec<String>,
     /// The only certificate authority that the agent trusts.
     pub manager_ca: String,
     pub machine: MachineId,
@@ -52,10 +60,14 @@ pub struct Enrolment {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct SyncRequest {
     /// The revision of the assignment that the agent holds.
     pub revision: Option<Digest>,
     pub report: Report,
+    /// The errands that it has received and not yet answered.
+    #[serde(default)]
+    pub working_on: Vec<u64>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -63,8 +75,25 @@ pub struct SyncRequest {
 pub struct SyncResponse {
     /// Present when the agent's is out of date.
     pub update: Option<Revision>,
-    pub log_requests: Vec<(u64, LogRequest)>,
+    /// Each an [`Errand`], unparsed, so that an agent can refuse one that is newer than itself.
+    pub errands: Vec<(u64, Value)>,
 }
+
+/// A question or a single step, whose answer the manager waits for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Errand {
+    /// Answered with a [`LogChunk`].
+    ReadLog(LogRequest),
+    /// Answered with a [`Roster`].
+    ReadRoster,
+    /// Refused unless the members are still as expected.
+    ChangeMembers { expected: Roster, change: MemberChange },
+    /// A snapshot of etcd is uploaded under the errand's id before the answer.
+    UploadSnapshot,
+}
+
+pub type ErrandReply = Result<Value, String>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Revision {
@@ -75,6 +104,9 @@ pub struct Revision {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub health: Health,
+    /// The generation of the authorities that signed the certificates in use.
+    #[serde(default)]
+    pub authority: u32,
     /// The image archives that were tried, each with the error that it gave, if any.
     pub images: BTreeMap<Digest, Option<String>>,
 }
@@ -95,9 +127,20 @@ pub struct Assignment {
     pub name: String,
     pub address: Ipv4Addr,
     pub cluster: Foundation,
-    /// The API server's URL.
+    /// The endpoint's URL.
     pub server: String,
+    /// The control-plane machines. Empty in a cluster that someone else runs.
+    pub control_plane: Vec<Ipv4Addr>,
     pub cluster_ca: String,
+    /// The generation of the authorities that sign. Older certificates are replaced at once.
+    pub authority: u32,
+    pub certificate_seconds: u64,
+    /// How many restores have finished. After one, the cluster may have forgotten this node.
+    pub restores: u32,
+    /// The URL of every manager of this store.
+    pub managers: Vec<String>,
+    /// The manager's own program, which the agent replaces itself with.
+    pub agent: Option<File>,
     pub built_in_network: bool,
     /// Programs and libraries, by their path under the install folder.
     pub files: BTreeMap<String, File>,
@@ -114,12 +157,27 @@ pub enum Duty {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ControlPlaneDuty {
+    pub member_name: String,
+    pub origin: Origin,
+    /// False once its API server is to stop.
+    pub serves: bool,
+    pub oidc: Option<Oidc>,
     pub etcd_ca: String,
     pub front_proxy_ca: String,
     pub service_account_key: Sensitive,
     pub encryption_key: Sensitive,
     /// How long a silent Node still counts as Ready.
     pub node_grace_seconds: u32,
+}
+
+/// Where a member that has no data yet gets it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Origin {
+    Empty,
+    Snapshot(File),
+    /// From the other members, once it has been added to them.
+    Peers,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -165,7 +223,7 @@ impl Duty {
         match self {
             Duty::Worker(duty) if duty.runs_proxy => &[KubeletClient, KubeletServer, KubeProxy],
             Duty::Worker(_) => &[KubeletClient, KubeletServer],
-            // It keeps routes to pods, and reads the Nodes for that as kube-proxy.
+            // It reads the Nodes as kube-proxy, to learn which tunnel leads to which pods.
             Duty::ControlPlane(_) => &[
                 Etcd,
                 EtcdClient,
@@ -196,8 +254,6 @@ pub struct LogChunk {
     pub text: String,
     pub end: u64,
 }
-
-pub type LogReply = Result<LogChunk, String>;
 
 /// The images that Stockman builds. Their host is `localhost`, so no registry is ever asked.
 pub mod image {

@@ -1,12 +1,12 @@
 //! Cluster: a Kubernetes version, its networks and its control plane.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::Ipv4Addr;
 
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cidr, Conditions, Version, schema};
+use crate::{Certificates, Cidr, Conditions, Oidc, Period, Version, schema};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "stockman.dev", version = "v1alpha1", kind = "Cluster", category = "stockman")]
@@ -41,16 +41,15 @@ pub struct ClusterSpec {
         "rule": "self == oldSelf", "message": "the site is fixed when a cluster is created"
     }]))]
     pub site: String,
-    /// A release in the catalogue: `"1.34"` for its newest patch, or `"1.34.3"`.
-    #[schemars(extend("x-kubernetes-validations" = [{
-        "rule": "self == oldSelf", "message": "the version is fixed when a cluster is created"
-    }]))]
+    /// A release in the catalogue: `"1.34"` for its newest patch, or `"1.34.3"`. Changing it
+    /// upgrades the control plane and then the pools.
     pub version: String,
     #[serde(default)]
-    #[schemars(extend("x-kubernetes-validations" = [{
-        "rule": "self == oldSelf", "message": "the control plane is fixed when a cluster is created"
-    }]))]
     pub control_plane: ControlPlane,
+    #[serde(default)]
+    pub certificates: Certificates,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oidc: Option<Oidc>,
     #[serde(default)]
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "self == oldSelf", "message": "the network is fixed when a cluster is created"
@@ -65,13 +64,30 @@ pub struct ClusterSpec {
 /// The machines that run etcd and the API server.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.endpoint) ? has(oldSelf.endpoint) && self.endpoint == oldSelf.endpoint : !has(oldSelf.endpoint)",
+    "message": "the endpoint is fixed when a cluster is created",
+}]))]
 pub struct ControlPlane {
-    /// Must be 1.
+    /// 1, 3 or 5.
     #[serde(default = "schema::one")]
+    #[schemars(extend("enum" = [1, 3, 5]))]
     pub replicas: u32,
     /// Default: the smallest type with 2 CPUs and 2 GiB, or else the largest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub machine_type: Option<String>,
+    /// Your own load balancer for port 6443 of the machines, as `HOST` or `HOST:PORT`. Default: a
+    /// virtual address that moves between them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 259))]
+    pub endpoint: Option<String>,
+    /// How long a machine may be unhealthy before it is rebooted, and again before it is replaced.
+    #[serde(default = "five_minutes")]
+    pub unhealthy_after: Period,
+}
+
+fn five_minutes() -> Period {
+    "5m".into()
 }
 
 /// The addresses of pods and Services.
@@ -94,7 +110,7 @@ pub struct ClusterNetwork {
 
 impl Default for ControlPlane {
     fn default() -> Self {
-        Self { replicas: 1, machine_type: None }
+        Self { replicas: 1, machine_type: None, endpoint: None, unhealthy_after: five_minutes() }
     }
 }
 
@@ -108,6 +124,13 @@ pub struct ClusterStatus {
     pub endpoint: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub foundation: Option<Foundation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<Upgrade>,
+    /// The generation of the authorities that are trusted. Absent until the first rotation ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authority: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<Restore>,
     /// The API server has answered at least once, so etcd may hold data.
     pub initialized: bool,
     /// Worker machines, not counting those that are leaving.
@@ -121,6 +144,7 @@ pub struct ClusterStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Foundation {
+    /// What every API server runs, and so what new nodes run. Only an upgrade moves it.
     pub version: Version,
     pub pods: Cidr,
     pub services: Cidr,
@@ -129,10 +153,46 @@ pub struct Foundation {
     pub endpoint: Option<Endpoint>,
 }
 
-/// The API server's virtual address, and where the machine that holds it runs.
+/// An upgrade of the control plane that is under way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Upgrade {
+    pub to: Version,
+    /// The newest API server that has served. It may have stored what an older one cannot read.
+    pub reached: Version,
+}
+
+/// The latest restore.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Restore {
+    /// Counts from 1.
+    pub number: u32,
+    pub policy: String,
+    pub backup: String,
+    pub done: bool,
+}
+
+impl Restore {
+    /// The value of the annotation that asks for it.
+    pub fn request(&self) -> String {
+        format!("{}:{}/{}", self.number, self.policy, self.backup)
+    }
+
+    pub fn from_request(request: &str) -> Option<Self> {
+        let (number, rest) = request.split_once(':')?;
+        let (policy, backup) = rest.split_once('/')?;
+        let (policy, backup) = (policy.to_owned(), backup.to_owned());
+        Some(Self { number: number.parse().ok()?, policy, backup, done: false })
+    }
+}
+
+/// Where clients reach the API servers, and where those run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Endpoint {
-    pub address: Ipv4Addr,
+    pub host: String,
+    pub port: u16,
+    /// The operator serves it. Otherwise it is an address that a control-plane machine holds.
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub supplied: bool,
     pub site: String,
     pub subnet: String,
 }
@@ -141,7 +201,11 @@ impl Endpoint {
     pub const PORT: u16 = 6443;
 
     pub fn url(&self) -> String {
-        format!("https://{}", SocketAddrV4::new(self.address, Self::PORT))
+        format!("https://{}:{}", self.host, self.port)
+    }
+
+    pub fn virtual_address(&self) -> Option<Ipv4Addr> {
+        self.host.parse().ok().filter(|_| !self.supplied)
     }
 }
 
@@ -176,6 +240,32 @@ impl Cluster {
 
     pub fn has_built_in_network(&self) -> bool {
         self.spec.network.built_in.unwrap_or(!self.is_external())
+    }
+
+    pub fn upgrade(&self) -> Option<&Upgrade> {
+        self.status.as_ref()?.upgrade.as_ref()
+    }
+
+    pub fn restore(&self) -> Option<&Restore> {
+        self.status.as_ref()?.restore.as_ref()
+    }
+
+    /// How many restores have begun. Each starts a new etcd, which the old members are no part of.
+    pub fn lineage(&self) -> u32 {
+        self.restore().map_or(0, |restore| restore.number)
+    }
+
+    /// Its etcd exists, so a new machine must join it and never start one.
+    pub fn is_founded(&self) -> bool {
+        self.restore().map_or(self.is_initialized(), |restore| restore.done)
+    }
+
+    pub fn trusted_authority(&self) -> u32 {
+        self.status.as_ref().and_then(|status| status.authority).unwrap_or(1)
+    }
+
+    pub fn uses_site(&self, site: &str) -> bool {
+        self.spec.site == site || self.endpoint().is_some_and(|endpoint| endpoint.site == site)
     }
 
     pub fn is_initialized(&self) -> bool {

@@ -15,9 +15,7 @@ use crate::{Conditions, FailureDomains, MachineSpec, StringMap, failure_domains,
     derive = "PartialEq",
     category = "stockman"
 )]
-#[kube(
-    doc = "Keeps a cluster's control-plane Machines. Stockman acts on those that a Cluster owns."
-)]
+#[kube(doc = "Keeps a cluster's control-plane Machines, and replaces them one at a time.")]
 #[kube(scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.replicas"))]
 #[kube(
     printcolumn(name = "Desired", type_ = "integer", json_path = ".spec.replicas"),

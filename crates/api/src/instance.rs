@@ -20,6 +20,13 @@ pub struct StoreIdentity {
     pub epoch: u64,
 }
 
+impl StoreIdentity {
+    /// This is a restored copy of that one.
+    pub fn succeeds(&self, other: &StoreIdentity) -> bool {
+        self.epoch > other.epoch && self.id == other.id
+    }
+}
+
 /// Who an instance belongs to. Nothing that carries another store's tags is ever deleted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OwnerTags {

@@ -37,6 +37,11 @@ pub const REPAIRED_BOOT: &str = "stockman.dev/repaired-boot";
 pub const REMEDIATING: &str = "stockman.dev/remediating";
 pub const BARE_METAL_REMEDIATION: &str = "host.metal3.io/external-remediation";
 pub const REMEDIATION_STRATEGY: &str = "machine.openshift.io/remediation-strategy";
+/// On a control-plane Machine: its API server is to stop, since its etcd member is about to leave.
+pub const STANDING_DOWN: &str = "stockman.dev/standing-down";
+/// On a Cluster: asks for a restore, as `NUMBER:POLICY/BACKUP`. Only the next number counts, so an
+/// old copy of the Cluster that is applied again restores nothing.
+pub const RESTORE: &str = "stockman.dev/restore";
 /// On a MachineHealthCheck: freezes it.
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// Steers pods away from Nodes that a rollout is about to replace.

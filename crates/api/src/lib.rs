@@ -1,13 +1,16 @@
 //! Stockman's resource types, their validation and the agent protocol. No I/O.
 #![allow(clippy::duplicated_attributes, reason = "printer columns repeat their types")]
 
+mod access;
 pub mod agent;
 mod amount;
+mod backup_policy;
 mod cidr;
 mod cluster;
 mod condition;
 mod control_plane_set;
 mod digest;
+pub mod etcd;
 mod failure_domains;
 mod fault;
 mod health_check;
@@ -25,7 +28,9 @@ mod taint;
 pub mod validation;
 mod version;
 
+pub use access::*;
 pub use amount::*;
+pub use backup_policy::*;
 pub use cidr::*;
 pub use cluster::*;
 pub use condition::*;

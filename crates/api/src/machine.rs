@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Admission, Conditions, StringMap, Taint,
+    Admission, Conditions, Seat, StringMap, Taint,
     schema::{self, is_default},
 };
 
@@ -198,6 +198,10 @@ impl Machine {
 
     pub fn admission(&self) -> Option<Admission> {
         Admission::deserialize(self.status.as_ref()?.provider_status.as_ref()?).ok()
+    }
+
+    pub fn seat(&self) -> Option<Seat> {
+        self.admission()?.seat
     }
 
     pub fn node_name(&self) -> Option<&str> {

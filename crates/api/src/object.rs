@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Cluster, ControlPlaneMachineSet, Machine, MachineHealthCheck, MachineSet, NodePool, Site, keys,
+    BackupPolicy, Cluster, ControlPlaneMachineSet, Machine, MachineHealthCheck, MachineSet,
+    NodePool, Site, keys,
 };
 
 macro_rules! kinds {
@@ -63,13 +64,22 @@ macro_rules! kinds {
     };
 }
 
-kinds!(Site, Cluster, NodePool, ControlPlaneMachineSet, MachineSet, Machine, MachineHealthCheck);
+kinds!(
+    Site,
+    Cluster,
+    NodePool,
+    ControlPlaneMachineSet,
+    MachineSet,
+    Machine,
+    MachineHealthCheck,
+    BackupPolicy
+);
 
 pub type FieldError = serde_path_to_error::Error<serde_json::Error>;
 
 impl Kind {
     pub fn is_namespaced(self) -> bool {
-        self != Kind::Site
+        !matches!(self, Kind::Site | Kind::BackupPolicy)
     }
 
     pub fn crd(self) -> CustomResourceDefinition {
@@ -90,7 +100,7 @@ impl fmt::Display for Kind {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectKey {
     pub kind: Kind,
-    /// Empty for a Site.
+    /// Empty for a kind that has none.
     pub namespace: String,
     pub name: String,
 }

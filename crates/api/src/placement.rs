@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize, de::value::MapDeserializer};
 use serde_json::{Value, json};
 
-use crate::{Digest, MachineType, ProviderSpec};
+use crate::{Digest, MachineType, ProviderSpec, Version};
 
 /// Where a Machine is asked to run: the content of a `providerSpec` of kind `Placement`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Placement {
     pub site: String,
@@ -15,6 +15,12 @@ pub struct Placement {
     pub zone: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subnet: Option<String>,
+    /// Default: the cluster's, when the Machine is made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<Version>,
+    /// On a control-plane machine: the generation of the authorities that it trusts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub authority: Option<u32>,
 }
 
 impl Placement {
@@ -60,9 +66,23 @@ pub struct Admission {
     pub zone: String,
     pub subnet: String,
     pub machine_type: MachineType,
+    /// Set as it is admitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<Version>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seat: Option<Seat>,
     #[serde(default, skip_serializing_if = "crate::schema::is_default")]
     pub simulated: bool,
     /// The public key that enrolled. No other key can.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent_key: Option<Digest>,
+}
+
+/// A control-plane Machine's place in its cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seat {
+    /// It starts etcd, empty or from a backup. Every other machine joins.
+    pub founder: bool,
+    pub lineage: u32,
+    pub authority: u32,
 }

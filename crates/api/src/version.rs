@@ -20,12 +20,18 @@ pub struct InvalidVersion(String);
 impl Version {
     /// The newest release that `wanted` names: `1.34` or `1.34.3`, with or without a `v`.
     pub fn resolve(wanted: &str, releases: &[Version]) -> Option<Version> {
+        releases.iter().copied().filter(|release| release.is_named(wanted)).max()
+    }
+
+    pub fn is_named(self, wanted: &str) -> bool {
         let wanted = wanted.strip_prefix('v').unwrap_or(wanted);
-        let named = |release: &Version| {
-            wanted == release.to_string()
-                || wanted == format!("{}.{}", release.major, release.minor)
-        };
-        releases.iter().copied().filter(named).max()
+        wanted == self.to_string() || wanted == format!("{}.{}", self.major, self.minor)
+    }
+
+    /// A control plane of this version supports a kubelet of that one.
+    pub fn supports_node(self, node: Version) -> bool {
+        self.major == node.major
+            && (self.minor.saturating_sub(3)..=self.minor).contains(&node.minor)
     }
 }
 

@@ -71,7 +71,7 @@ impl Tool {
 
     pub fn wanted(self) -> &'static [&'static str] {
         match self {
-            Tool::Etcd => &["bin/etcd"],
+            Tool::Etcd => &["bin/etcd", "bin/etcdutl"],
             Tool::Containerd => &["bin/containerd", "bin/containerd-shim-runc-v2", "bin/ctr"],
             Tool::Runc => &["bin/runc"],
             Tool::Libseccomp => &["lib/libseccomp.so.2"],

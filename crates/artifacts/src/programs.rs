@@ -48,6 +48,7 @@ impl Programs {
     pub fn for_role(&self, role: Role) -> Files {
         let needed = |path: &str| match path {
             "bin/etcd"
+            | "bin/etcdutl"
             | "bin/kube-apiserver"
             | "bin/kube-controller-manager"
             | "bin/kube-scheduler" => role == Role::ControlPlane,

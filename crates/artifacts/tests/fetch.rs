@@ -11,7 +11,7 @@ use stockman_api::{Digest, Role, Version};
 use stockman_artifacts::{Cache, Catalogue, Distribution, Error, Programs};
 use tempfile::TempDir;
 
-const FILES: &str = "kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl etcd \
+const FILES: &str = "kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl etcd etcdutl \
     containerd containerd-shim-runc-v2 ctr runc libseccomp.so.2.6.0 bridge host-local loopback portmap ptp coredns busybox";
 const RELEASE: Version = Version { major: 1, minor: 35, patch: 0 };
 

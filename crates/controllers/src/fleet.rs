@@ -10,13 +10,22 @@ use std::{
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use parking_lot::{Mutex, MutexGuard};
-use stockman_api::{Cluster, Fault, ProviderKind, Site, Version};
+use stockman_api::{Cluster, Fault, ProviderKind, Site, Version, agent::File};
 use stockman_artifacts::{Cache, Programs};
 use stockman_pki::{ClusterCredentials, ManagerCredentials};
 use stockman_providers::Provider;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 
-use crate::{ImageStore, external::External, observe, passes, steps::Ledger, store::Store};
+use crate::{
+    ImageStore,
+    backups::{EmbeddedStore, Staged},
+    errands::Errands,
+    external::External,
+    lease::Tenure,
+    observe, passes,
+    steps::Ledger,
+    store::Store,
+};
 
 pub struct Providers {
     pub local: Arc<dyn Provider>,
@@ -27,6 +36,12 @@ pub struct Settings {
     pub home_id: String,
     /// The manager's URL, as machines see it.
     pub agent_url: String,
+    /// This program, which agents update themselves to.
+    pub agent_program: PathBuf,
+    pub tenure: Tenure,
+    pub embedded: Option<EmbeddedStore>,
+    /// For snapshots on their way.
+    pub scratch: PathBuf,
     pub catalogue_file: PathBuf,
     pub cache: Cache,
     pub images: ImageStore,
@@ -40,12 +55,20 @@ pub struct Fleet {
     state: Mutex<State>,
     /// Ticks when something changes that an agent's assignment may rest on.
     pub assignments: watch::Sender<()>,
+    pub errands: Errands,
     pub(crate) sites_changed: Notify,
+    pub(crate) backup_turns: Semaphore,
 }
 
 pub struct State {
     ledger: Ledger,
     pub programs: BTreeMap<Version, Arc<Programs>>,
+    /// Once it has been measured.
+    pub agent: Option<File>,
+    /// Every manager's URL, as machines see it.
+    pub managers: Vec<String>,
+    /// By namespace.
+    pub staged: BTreeMap<String, Staged>,
     /// By namespace and Cluster uid, so that no namespace can supply another's.
     pub(crate) cluster_credentials: BTreeMap<(String, String), Arc<ClusterCredentials>>,
     /// By namespace, while the cluster answers.
@@ -72,14 +95,14 @@ impl DerefMut for State {
 }
 
 impl State {
-    /// The URL and the authority of a cluster's API server.
-    pub fn server(&self, cluster: &Cluster) -> Option<(String, String)> {
+    /// The URL of a cluster's API server, and its authority for a machine that trusts that generation.
+    pub fn server(&self, cluster: &Cluster, trusted: u32) -> Option<(String, String)> {
         match self.externals.get(&(cluster.namespace()?, cluster.uid()?)) {
             Some(external) => Some((external.server.clone(), external.ca.clone())),
-            None => Some((
-                cluster.endpoint()?.url(),
-                self.credentials(cluster)?.ca.certificate().to_owned(),
-            )),
+            None => {
+                let own = self.credentials(cluster)?;
+                Some((cluster.endpoint()?.url(), own.root(&own.ca, trusted).to_owned()))
+            }
         }
     }
 
@@ -90,8 +113,14 @@ impl State {
 
 impl Fleet {
     pub fn new(client: Client, store: Store, settings: Settings) -> Arc<Self> {
+        let mut ledger = Ledger::new(store.identity, settings.home_id.clone(), Timestamp::now());
+        (ledger.snapshot.paused, ledger.snapshot.store_is_embedded) =
+            (store.paused, settings.embedded.is_some());
         let state = State {
-            ledger: Ledger::new(store.identity, settings.home_id.clone(), Timestamp::now()),
+            ledger,
+            agent: None,
+            managers: vec![settings.agent_url.clone()],
+            staged: BTreeMap::new(),
             programs: BTreeMap::new(),
             cluster_credentials: BTreeMap::new(),
             cluster_clients: BTreeMap::new(),
@@ -105,12 +134,20 @@ impl Fleet {
             settings,
             state: Mutex::new(state),
             assignments: watch::Sender::new(()),
+            errands: Errands::new(),
             sites_changed: Notify::new(),
+            backup_turns: Semaphore::new(2),
         })
     }
 
     /// Returns once the store has been listed. Observing and acting then go on in the background.
     pub async fn start(self: &Arc<Self>) {
+        let fleet = self.clone();
+        tokio::task::spawn_blocking(move || {
+            let agent = stockman_disk::measure(&fleet.settings.agent_program).ok();
+            fleet.state().agent = agent;
+            fleet.assignments.send_replace(());
+        });
         observe::start(self).await;
         let mut state = self.state();
         state.snapshot.started = Timestamp::now();
@@ -122,6 +159,12 @@ impl Fleet {
 
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock()
+    }
+
+    pub fn set_managers(&self, urls: Vec<String>) {
+        if std::mem::replace(&mut self.state().managers, urls.clone()) != urls {
+            self.assignments.send_replace(());
+        }
     }
 
     /// Every stored status is this manager's own finding.
@@ -149,10 +192,11 @@ impl Fleet {
 
     /// A Site and its provider. From any home but its own, nothing is known of a Site's machines.
     pub fn provider(&self, site: &str) -> Result<(Site, &dyn Provider), Fault> {
+        self.settings.tenure.check()?;
         let found = self.state().snapshot.sites.get(site).cloned();
         let site = found.ok_or_else(|| Fault::transient(format!("there is no Site {site}")))?;
         if site.home() != Some(&self.settings.home_id) {
-            return Err(Fault::transient("its machines are in another manager's home"));
+            return Err(Fault::transient("its machines are on another manager's host"));
         }
         let provider = match site.spec.provider {
             ProviderKind::Local => &self.settings.providers.local,
@@ -162,6 +206,7 @@ impl Fleet {
     }
 
     pub(crate) fn cluster_client(&self, namespace: &str) -> Result<Client, Fault> {
+        self.settings.tenure.check()?;
         let client = self.state().cluster_clients.get(namespace).cloned();
         client.ok_or_else(|| Fault::transient("the cluster's API server does not answer"))
     }

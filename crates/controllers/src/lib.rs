@@ -1,18 +1,22 @@
 //! Observes the fleet into a snapshot, asks the planner, and carries out what it says.
 
 mod act;
+pub mod backups;
+pub mod errands;
 mod external;
 mod fleet;
 mod images;
+pub mod lease;
 mod observe;
 mod passes;
 pub mod steps;
 pub mod store;
+mod takeover;
 
 pub use act::write::store_api;
-pub use fleet::{Fleet, Providers, Settings};
+pub use fleet::{Fleet, Providers, Settings, State};
 pub use images::{ImageStore, LoadedImage};
-pub use observe::credentials::read_credentials;
+pub use observe::credentials::{read_credentials, secret_files};
 
 /// A client error without the layers of wrapping that say nothing to a person.
 pub fn describe(error: &kube::Error) -> String {

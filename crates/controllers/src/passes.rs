@@ -60,6 +60,14 @@ fn plan(fleet: &Fleet, namespace: &str) -> Option<Plan> {
         state.wakers.as_mut()?.remove(namespace);
         return None;
     }
+    // Once restored, the snapshot is only a plain copy of the cluster's data.
+    let scope = state.scope(namespace);
+    let restored =
+        scope.cluster().and_then(|cluster| cluster.restore()).filter(|restore| restore.done);
+    if scope.staged.is_none() || scope.staged == restored.map(|restore| restore.request()) {
+        scope.staged = None;
+        state.staged.remove(namespace);
+    }
     let plan = stockman_planner::plan(&state.snapshot, namespace, now);
     state.begin(namespace, &plan, now);
     Some(plan)

@@ -1,4 +1,4 @@
-# Rules that a CRD cannot state, because they read an object's metadata.
+# Rules that a CRD cannot state, because they read an object's metadata or status.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: control-plane-sets.stockman.dev}
@@ -42,6 +42,37 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: control-plane-sets.stockman.dev}
 spec: {policyName: control-plane-sets.stockman.dev, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: upgrades.stockman.dev}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [stockman.dev], apiVersions: ["*"], operations: [UPDATE], resources: [clusters]}
+  matchConditions:
+    - name: changes-the-version-of-a-cluster-that-has-one
+      expression: >-
+        object.spec.version != oldObject.spec.version && oldObject.?status.?foundation.hasValue() &&
+        object.spec.version.matches('^v?[0-9]{1,4}([.][0-9]{1,4}){1,2}$')
+  variables:
+    - {name: asked, expression: "object.spec.version.findAll('[0-9]+').map(n, int(n))"}
+    - {name: oldest, expression: "oldObject.status.foundation.version.split('.').map(n, int(n))"}
+    - name: newest
+      expression: >-
+        oldObject.status.?upgrade.?reached.orValue(oldObject.status.foundation.version).split('.').map(n, int(n))
+  validations:
+    - expression: >-
+        variables.asked[1] > variables.newest[1] || variables.asked[1] == variables.newest[1] &&
+        (size(variables.asked) == 2 || variables.asked[2] >= variables.newest[2])
+      message: "spec.version: that is a downgrade; keep the present version or a later one"
+    - expression: variables.asked[0] == variables.oldest[0] && variables.asked[1] <= variables.oldest[1] + 1
+      message: "spec.version: that skips a minor version; upgrade one at a time"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: upgrades.stockman.dev}
+spec: {policyName: upgrades.stockman.dev, validationActions: [Deny]}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -1,6 +1,6 @@
 //! Turns an API server into a Stockman store, or checks one that is.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use futures::future::try_join_all;
 use k8s_openapi::{
@@ -12,7 +12,10 @@ use kube::{
     api::{ObjectMeta, Patch, PatchParams, PostParams},
     runtime::wait::{Condition, conditions::is_crd_established},
 };
-use stockman_api::{Kind, Site, StoreIdentity, keys, manifest};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use stockman_api::{Cidr, Kind, Site, StoreIdentity, keys, manifest};
+use stockman_backups::Key;
 use stockman_pki::ManagerCredentials;
 
 use crate::{act::write, describe, observe::credentials::secret_files};
@@ -20,6 +23,8 @@ use crate::{act::write, describe, observe::credentials::secret_files};
 /// The version of all that Stockman keeps in a store.
 pub const FORMAT: u32 = 1;
 const RECORD: &str = "store";
+const MACHINES_HOME: &str = "machines-home";
+const BACKUP_KEY: &str = "backup-key";
 const CREDENTIALS: &str = "manager-credentials";
 
 #[derive(Debug, thiserror::Error)]
@@ -46,54 +51,121 @@ impl From<kube::Error> for Error {
 
 pub struct Store {
     pub identity: StoreIdentity,
+    pub paused: bool,
     pub credentials: ManagerCredentials,
+    pub machines: MachinesHome,
+}
+
+/// The home that holds a store's `local` and `sim` machines: that of its first manager. Later
+/// managers on the same host work in there too.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MachinesHome {
+    pub id: String,
+    pub network: Cidr,
+    pub dir: PathBuf,
+}
+
+fn records(client: &Client) -> Api<ConfigMap> {
+    Api::namespaced(client.clone(), keys::SYSTEM_NAMESPACE)
+}
+
+fn secrets(client: &Client) -> Api<Secret> {
+    Api::namespaced(client.clone(), keys::SYSTEM_NAMESPACE)
 }
 
 fn named(name: &str) -> ObjectMeta {
     ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() }
 }
 
-/// A new store gets `first_sites`. Its record is written last, so an interrupted start carries on.
-pub async fn open(client: &Client, first_sites: Vec<Site>) -> Result<Store, Error> {
-    let records = Api::<ConfigMap>::namespaced(client.clone(), keys::SYSTEM_NAMESPACE);
-    let recorded = records.get_opt(RECORD).await?.map(identity).transpose()?;
+/// A new store gets `own` as its machines' home, and the first Sites for that.
+pub async fn open(
+    client: &Client,
+    own: MachinesHome,
+    first_sites: impl FnOnce(Cidr) -> Vec<Site>,
+) -> Result<Store, Error> {
+    let recorded = records(client).get_opt(RECORD).await?.map(identity).transpose()?;
     install_definitions(client).await?;
-    if let Some(identity) = recorded {
-        return Ok(Store { identity, credentials: manager_credentials(client).await? });
+    if recorded.is_none() {
+        found(client, own, first_sites).await?;
     }
+    Ok(Store {
+        identity: identity(records(client).get(RECORD).await?)?,
+        paused: is_paused(client).await?,
+        credentials: manager_credentials(client).await?,
+        machines: machines_home(client).await?,
+    })
+}
 
+/// Of two managers that start together, the first to write each part wins. The record is written
+/// last, so an interrupted start carries on.
+async fn found(
+    client: &Client,
+    own: MachinesHome,
+    first_sites: impl FnOnce(Cidr) -> Vec<Site>,
+) -> Result<(), Error> {
     let post = PostParams::default();
+    let record = async |name: &str, data: Vec<(&str, String)>| {
+        let data = data.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
+        let record = ConfigMap { metadata: named(name), data: Some(data), ..ConfigMap::default() };
+        unless_present(records(client).create(&post, &record).await)
+    };
     let namespace = Namespace { metadata: named(keys::SYSTEM_NAMESPACE), ..Namespace::default() };
     unless_present(Api::all(client.clone()).create(&post, &namespace).await)?;
-    let files = ManagerCredentials::generate()?.to_files();
-    let secret =
-        Secret { metadata: named(CREDENTIALS), string_data: Some(files), ..Secret::default() };
-    unless_present(
-        Api::namespaced(client.clone(), keys::SYSTEM_NAMESPACE).create(&post, &secret).await,
-    )?;
-    for site in first_sites {
+    let backup_key = [("key".to_owned(), Key::generate().text().0)].into();
+    for (name, files) in
+        [(CREDENTIALS, ManagerCredentials::generate()?.to_files()), (BACKUP_KEY, backup_key)]
+    {
+        let secret =
+            Secret { metadata: named(name), string_data: Some(files), ..Secret::default() };
+        unless_present(secrets(client).create(&post, &secret).await)?;
+    }
+    record(MACHINES_HOME, vec![("home", json!(own).to_string())]).await?;
+    for site in first_sites(machines_home(client).await?.network) {
         unless_present(write::create(client, &site.into()).await)?;
     }
-    let identity = StoreIdentity { id: uuid::Uuid::new_v4().to_string(), epoch: 1 };
-    let data = [
-        ("format", FORMAT.to_string()),
-        ("id", identity.id.clone()),
-        ("epoch", identity.epoch.to_string()),
-    ];
-    let data = data.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
-    records
-        .create(
-            &post,
-            &ConfigMap { metadata: named(RECORD), data: Some(data), ..ConfigMap::default() },
-        )
+    let id = uuid::Uuid::new_v4().to_string();
+    Ok(record(RECORD, vec![("format", FORMAT.to_string()), ("id", id), ("epoch", "1".to_owned())])
+        .await?)
+}
+
+async fn machines_home(client: &Client) -> Result<MachinesHome, Error> {
+    let record = records(client).get_opt(MACHINES_HOME).await?;
+    let parsed = record.and_then(|record| serde_json::from_str(record.data?.get("home")?).ok());
+    parsed.ok_or(Error::Damaged("ConfigMap stockman-system/machines-home"))
+}
+
+pub async fn backup_key(client: &Client) -> Result<Key, Error> {
+    let secret = secrets(client).get_opt(BACKUP_KEY).await?;
+    let key = secret.and_then(|secret| Key::parse(secret_files(&secret).get("key")?).ok());
+    key.ok_or(Error::Damaged("Secret stockman-system/backup-key"))
+}
+
+/// For a store that has just been restored. The epoch follows the clock, so that of two copies of
+/// one backup the later wins.
+pub async fn begin_epoch(client: &Client) -> Result<(), Error> {
+    let last = identity(records(client).get(RECORD).await?)?.epoch;
+    let epoch = jiff::Timestamp::now().as_second().unsigned_abs().max(last + 1);
+    amend(client, json!({ "epoch": epoch.to_string(), "paused": "true" })).await
+}
+
+pub async fn is_paused(client: &Client) -> Result<bool, Error> {
+    let record = records(client).get_opt(RECORD).await?;
+    Ok(record.and_then(|record| record.data).is_some_and(|data| data.contains_key("paused")))
+}
+
+pub(crate) async fn unpause(client: &Client) -> Result<(), Error> {
+    amend(client, json!({ "paused": null })).await
+}
+
+async fn amend(client: &Client, data: serde_json::Value) -> Result<(), Error> {
+    records(client)
+        .patch(RECORD, &PatchParams::default(), &Patch::Merge(json!({ "data": data })))
         .await?;
-    Ok(Store { identity, credentials: manager_credentials(client).await? })
+    Ok(())
 }
 
 pub async fn manager_credentials(client: &Client) -> Result<ManagerCredentials, Error> {
-    let secret = Api::<Secret>::namespaced(client.clone(), keys::SYSTEM_NAMESPACE)
-        .get_opt(CREDENTIALS)
-        .await?;
+    let secret = secrets(client).get_opt(CREDENTIALS).await?;
     let secret = secret.ok_or(Error::Damaged("Secret stockman-system/manager-credentials"))?;
     Ok(ManagerCredentials::from_files(&secret_files(&secret))?)
 }
@@ -119,10 +191,14 @@ fn unless_present<T>(result: kube::Result<T>) -> kube::Result<()> {
     }
 }
 
-async fn install_definitions(client: &Client) -> Result<(), Error> {
+/// Refuses a cluster in which another operator has defined one of the kinds.
+pub async fn ensure_usable(client: &Client) -> Result<(), Error> {
     let api = &Api::<CustomResourceDefinition>::all(client.clone());
-    let definitions: Vec<_> = Kind::ALL.iter().map(|kind| kind.crd()).collect();
-    for name in definitions.iter().map(ResourceExt::name_any) {
+    for name in Kind::ALL
+        .iter()
+        .map(|kind| kind.resource())
+        .map(|kind| format!("{}.{}", kind.plural, kind.group))
+    {
         if let Some(present) = api.get_metadata_opt(&name).await?
             && present
                 .labels()
@@ -132,6 +208,12 @@ async fn install_definitions(client: &Client) -> Result<(), Error> {
             return Err(Error::Foreign(name));
         }
     }
+    Ok(())
+}
+
+async fn install_definitions(client: &Client) -> Result<(), Error> {
+    ensure_usable(client).await?;
+    let api = &Api::<CustomResourceDefinition>::all(client.clone());
     let install = |definition: CustomResourceDefinition| async move {
         let (name, apply) =
             (definition.name_any(), PatchParams::apply(keys::FIELD_MANAGER).force());
@@ -142,7 +224,7 @@ async fn install_definitions(client: &Client) -> Result<(), Error> {
         }
         Ok::<_, Error>(())
     };
-    try_join_all(definitions.into_iter().map(install)).await?;
+    try_join_all(Kind::ALL.iter().map(|kind| install(kind.crd()))).await?;
     let policies = manifest::read_yaml(include_bytes!("policies.yaml"))
         .map_err(|_| Error::Damaged("policies"))?;
     for policy in policies {
@@ -153,6 +235,8 @@ async fn install_definitions(client: &Client) -> Result<(), Error> {
 
 /// Makes the store a new one for whichever manager opens it next. No instance may be left.
 pub async fn close(client: &Client) -> Result<(), Error> {
-    let records = Api::<ConfigMap>::namespaced(client.clone(), keys::SYSTEM_NAMESPACE);
-    Ok(crate::gone(records.delete(RECORD, &Default::default()).await)?)
+    for name in [RECORD, MACHINES_HOME] {
+        crate::gone(records(client).delete(name, &Default::default()).await)?;
+    }
+    Ok(())
 }

@@ -2,5 +2,6 @@
 
 pub mod agent;
 pub mod components;
+pub mod etcd;
 pub mod network;
 pub mod supervisor;

@@ -15,11 +15,17 @@ use crate::{ProvenKey, Result, new_key, new_secret};
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 pub const YEAR: Duration = DAY.saturating_mul(365);
 pub const DECADE: Duration = YEAR.saturating_mul(10);
-/// Certificates are dated back by this much, for machines whose clocks are behind.
+/// Certificates are dated back by up to this much, for machines whose clocks are behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Debug)]
-pub struct Authority(pub Credential);
+pub struct Authority {
+    pub(crate) own: Credential,
+    /// After a rotation: this authority's certificate, signed by the one before. It goes out with
+    /// all that this one signs, so whoever still trusts only the old one accepts that too.
+    pub(crate) bridge: Option<String>,
+    pub(crate) previous: Option<String>,
+}
 
 #[derive(Clone, Debug)]
 pub struct Credential {
@@ -93,7 +99,7 @@ impl Profile {
         params.distinguished_name.push(DnType::CommonName, &self.user);
         // The default serial number follows from the key, and keys are kept across renewals.
         params.serial_number = Some(SerialNumber::from_slice(&new_secret()?.0.as_bytes()[..20]));
-        params.not_before = OffsetDateTime::now_utc() - CLOCK_SKEW;
+        params.not_before = OffsetDateTime::now_utc() - CLOCK_SKEW.min(self.lifetime / 10);
         params.not_after = OffsetDateTime::now_utc() + self.lifetime;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages.clone_from(&self.usages);
@@ -102,19 +108,45 @@ impl Profile {
     }
 }
 
+fn authority_params(name: &str) -> Result<CertificateParams> {
+    let mut params = Profile::client(name).lasting(DECADE).params()?;
+    // One level, for its successor's bridge.
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(1));
+    params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+    params.extended_key_usages.clear();
+    Ok(params)
+}
+
 impl Authority {
     pub fn generate(name: &str) -> Result<Self> {
         let key = new_key()?;
-        let mut params = Profile::client(name).lasting(DECADE).params()?;
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-        params.extended_key_usages.clear();
-        let certificate = params.self_signed(&KeyPair::from_pem(&key.0)?)?.pem();
-        Ok(Self(Credential { certificate, key }))
+        let certificate = authority_params(name)?.self_signed(&KeyPair::from_pem(&key.0)?)?.pem();
+        Ok(Self { own: Credential { certificate, key }, bridge: None, previous: None })
+    }
+
+    /// `name` must differ from this one's.
+    pub fn successor(&self, name: &str) -> Result<Self> {
+        let next = Self::generate(name)?;
+        let key = KeyPair::from_pem(&next.own.key.0)?;
+        let bridge = authority_params(name)?.signed_by(&key, &self.issuer()?)?.pem();
+        Ok(Self { bridge: Some(bridge), previous: Some(self.certificate().to_owned()), ..next })
+    }
+
+    /// From the texts that [`Self::credential`] gave.
+    pub fn from_credential(own: Credential) -> Self {
+        Self { own, bridge: None, previous: None }
+    }
+
+    pub fn credential(&self) -> &Credential {
+        &self.own
     }
 
     pub fn certificate(&self) -> &str {
-        &self.0.certificate
+        &self.own.certificate
+    }
+
+    fn issuer(&self) -> Result<Issuer<'static, KeyPair>> {
+        Ok(Issuer::from_ca_cert_pem(self.certificate(), KeyPair::from_pem(&self.own.key.0)?)?)
     }
 
     pub fn sign(&self, profile: &Profile, key: &ProvenKey) -> Result<String> {
@@ -128,9 +160,8 @@ impl Authority {
     }
 
     fn certify(&self, profile: &Profile, key: &impl PublicKeyData) -> Result<String> {
-        let issuer =
-            Issuer::from_ca_cert_pem(self.certificate(), KeyPair::from_pem(&self.0.key.0)?)?;
-        Ok(profile.params()?.signed_by(key, &issuer)?.pem())
+        let leaf = profile.params()?.signed_by(key, &self.issuer()?)?.pem();
+        Ok(leaf + self.bridge.as_deref().unwrap_or_default())
     }
 }
 

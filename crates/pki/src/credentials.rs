@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
-use stockman_api::agent::{Assignment, ControlPlaneDuty, Identity, Sensitive};
+use stockman_api::agent::{Assignment, ControlPlaneDuty, Identity, Origin, Sensitive};
 
 use crate::{Authority, Credential, Error, Profile, Result, new_key, new_secret};
 
@@ -21,14 +21,18 @@ pub struct ClusterCredentials {
     pub front_proxy_ca: Authority,
     pub service_account_key: Sensitive,
     pub encryption_key: Sensitive,
+    /// Of the three authorities, which rotate together.
+    pub generation: u32,
+    /// When they last did, in Unix seconds.
+    pub rotated: i64,
 }
 
 /// The names and addresses that the manager has on record for a machine.
 pub struct Host {
     pub name: String,
     pub address: Ipv4Addr,
-    /// The further addresses at which its API server answers.
-    pub api_addresses: Vec<Ipv4Addr>,
+    /// The further names and addresses at which its API server answers.
+    pub api_hosts: Vec<String>,
 }
 
 impl ClusterCredentials {
@@ -39,13 +43,42 @@ impl ClusterCredentials {
             front_proxy_ca: Authority::generate(&format!("{cluster}-front-proxy-ca"))?,
             service_account_key: new_key()?,
             encryption_key: new_secret()?,
+            generation: 1,
+            rotated: 0,
         })
+    }
+
+    pub fn rotate(&self, cluster: &str, generation: u32, now: i64) -> Result<Self> {
+        let next = |old: &Authority, name| old.successor(&format!("{cluster}-{name}-{generation}"));
+        Ok(Self {
+            ca: next(&self.ca, "ca")?,
+            etcd_ca: next(&self.etcd_ca, "etcd-ca")?,
+            front_proxy_ca: next(&self.front_proxy_ca, "front-proxy-ca")?,
+            generation,
+            rotated: now,
+            ..self.clone()
+        })
+    }
+
+    /// The certificate of `authority` for a machine that trusts that generation.
+    pub fn root<'a>(&self, authority: &'a Authority, trusted: u32) -> &'a str {
+        let previous = authority.previous.as_deref().filter(|_| trusted < self.generation);
+        previous.unwrap_or(authority.certificate())
+    }
+
+    /// For a client, which may outlast a rotation that is under way.
+    pub fn roots_for_clients(&self, trusted: u32) -> String {
+        let mut roots = vec![self.ca.certificate(), self.root(&self.ca, trusted)];
+        roots.dedup();
+        roots.concat()
     }
 
     pub fn to_files(&self) -> Files {
         let mut files = Files::from([
             ("service-account.key".to_owned(), self.service_account_key.0.clone()),
             ("encryption.key".to_owned(), self.encryption_key.0.clone()),
+            ("generation".to_owned(), self.generation.to_string()),
+            ("rotated".to_owned(), self.rotated.to_string()),
         ]);
         put_authority(&mut files, "ca", &self.ca);
         put_authority(&mut files, "etcd-ca", &self.etcd_ca);
@@ -60,17 +93,23 @@ impl ClusterCredentials {
             front_proxy_ca: authority(files, "front-proxy-ca")?,
             service_account_key: file(files, "service-account.key")?,
             encryption_key: file(files, "encryption.key")?,
+            generation: number(files, "generation")?,
+            rotated: number(files, "rotated")?,
         })
     }
 
-    /// What a control-plane machine is given. No authority's key is among it.
-    pub fn duty(&self, node_grace_seconds: u32) -> ControlPlaneDuty {
+    /// What a lone control-plane machine is given. No authority's key is among it.
+    pub fn duty(&self, member_name: String, trusted: u32) -> ControlPlaneDuty {
         ControlPlaneDuty {
-            etcd_ca: self.etcd_ca.certificate().to_owned(),
-            front_proxy_ca: self.front_proxy_ca.certificate().to_owned(),
+            member_name,
+            origin: Origin::Empty,
+            serves: true,
+            oidc: None,
+            etcd_ca: self.root(&self.etcd_ca, trusted).to_owned(),
+            front_proxy_ca: self.root(&self.front_proxy_ca, trusted).to_owned(),
             service_account_key: self.service_account_key.clone(),
             encryption_key: self.encryption_key.clone(),
-            node_grace_seconds,
+            node_grace_seconds: 0,
         }
     }
 
@@ -85,10 +124,10 @@ impl ClusterCredentials {
 
 impl Host {
     pub fn of(assignment: &Assignment) -> Self {
-        let endpoint = assignment.cluster.endpoint.as_ref().map(|endpoint| endpoint.address);
-        let api_addresses =
-            endpoint.into_iter().chain([assignment.cluster.api_service()]).collect();
-        Self { name: assignment.name.clone(), address: assignment.address, api_addresses }
+        let endpoint = assignment.cluster.endpoint.as_ref().map(|endpoint| endpoint.host.clone());
+        let api_hosts = endpoint.into_iter().chain([assignment.cluster.api_service().to_string()]);
+        let (name, address) = (assignment.name.clone(), assignment.address);
+        Self { name, address, api_hosts: api_hosts.collect() }
     }
 
     /// What the certificate of one of this machine's components says.
@@ -107,7 +146,7 @@ impl Host {
                     "kubernetes.default.svc",
                     "kubernetes.default.svc.cluster.local",
                 ];
-                let addresses = self.api_addresses.iter().map(Ipv4Addr::to_string);
+                let addresses = self.api_hosts.iter().cloned();
                 Profile::server(
                     API_SERVER_USER,
                     own.into_iter().chain(names.map(String::from)).chain(addresses).collect(),
@@ -154,12 +193,27 @@ fn file(files: &Files, name: &str) -> Result<Sensitive> {
     files.get(name).cloned().map(Sensitive).ok_or_else(|| Error::Missing(name.to_owned()))
 }
 
-fn authority(files: &Files, name: &str) -> Result<Authority> {
-    let certificate = file(files, &format!("{name}.crt"))?.0;
-    Ok(Authority(Credential { certificate, key: file(files, &format!("{name}.key"))? }))
+fn number<T: std::str::FromStr>(files: &Files, name: &str) -> Result<T> {
+    file(files, name)?.0.parse().map_err(|_| Error::Missing(name.to_owned()))
 }
 
-fn put_authority(files: &mut Files, name: &str, Authority(credential): &Authority) {
-    files.insert(format!("{name}.crt"), credential.certificate.clone());
-    files.insert(format!("{name}.key"), credential.key.0.clone());
+fn authority(files: &Files, name: &str) -> Result<Authority> {
+    let certificate = file(files, &format!("{name}.crt"))?.0;
+    Ok(Authority {
+        own: Credential { certificate, key: file(files, &format!("{name}.key"))? },
+        bridge: files.get(&format!("{name}-bridge.crt")).cloned(),
+        previous: files.get(&format!("{name}-previous.crt")).cloned(),
+    })
+}
+
+fn put_authority(files: &mut Files, name: &str, authority: &Authority) {
+    let parts = [
+        (".crt", Some(&authority.own.certificate)),
+        (".key", Some(&authority.own.key.0)),
+        ("-bridge.crt", authority.bridge.as_ref()),
+        ("-previous.crt", authority.previous.as_ref()),
+    ];
+    files.extend(
+        parts.iter().filter_map(|(end, text)| Some((format!("{name}{end}"), (*text)?.clone()))),
+    );
 }

@@ -56,10 +56,18 @@ impl Holder {
     }
 }
 
-/// True once two thirds of the certificate's life have passed.
-pub fn is_due_for_renewal(certificate: &str) -> Result<bool> {
+fn validity(certificate: &str) -> Result<(OffsetDateTime, OffsetDateTime)> {
     let (_, pem) = parse_x509_pem(certificate.as_bytes()).map_err(|_| Error::Certificate)?;
     let validity = pem.parse_x509().map_err(|_| Error::Certificate)?.validity().clone();
-    let (start, end) = (validity.not_before.to_datetime(), validity.not_after.to_datetime());
+    Ok((validity.not_before.to_datetime(), validity.not_after.to_datetime()))
+}
+
+/// True once two thirds of the certificate's life have passed.
+pub fn is_due_for_renewal(certificate: &str) -> Result<bool> {
+    let (start, end) = validity(certificate)?;
     Ok(OffsetDateTime::now_utc() > end - (end - start) / 3)
+}
+
+pub fn time_left(certificate: &str) -> Result<std::time::Duration> {
+    Ok((validity(certificate)?.1 - OffsetDateTime::now_utc()).try_into().unwrap_or_default())
 }

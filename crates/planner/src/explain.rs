@@ -21,7 +21,8 @@ pub struct Link {
 }
 
 pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explanation {
-    let plan = crate::plan(snapshot, &asked.namespace, now);
+    let mut plan = crate::plan(snapshot, &asked.namespace, now);
+    plan.waiting.extend(snapshot.hold().map(|hold| (asked.clone(), hold)));
     let sites = crate::plan(snapshot, GLOBAL, now).waiting;
     let cluster = snapshot.scopes.get(&asked.namespace).and_then(|scope| scope.cluster());
     let cluster = cluster.map(|cluster| cluster.key(Kind::Cluster));
@@ -57,7 +58,9 @@ pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explan
                 next = Some(near(Kind::Machine, name));
                 continue;
             }
-            Waiting::RebootQueued(name) => next = Some(near(Kind::Machine, name)),
+            Waiting::RebootQueued(name) | Waiting::MemberDown(name) => {
+                next = Some(near(Kind::Machine, name))
+            }
             Waiting::SiteUnreachable { site, .. } => {
                 next = Some(ObjectKey {
                     kind: Kind::Site,
@@ -65,9 +68,12 @@ pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explan
                     name: site.clone(),
                 });
             }
-            Waiting::ClusterUnreachable(_) | Waiting::Provisioning | Waiting::Joining => {
-                next = cluster.clone()
-            }
+            Waiting::ClusterUnreachable(_)
+            | Waiting::Provisioning
+            | Waiting::Joining
+            | Waiting::StillAMember
+            | Waiting::ControlPlaneStarting
+            | Waiting::ControlPlaneFirst => next = cluster.clone(),
             _ => {}
         }
         add(waiting, waiting.to_string());
@@ -98,10 +104,16 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
             "give the workload more healthy pods, loosen its PodDisruptionBudget, or set the pool's drainTimeout".to_owned()
         }
         Waiting::VolumesAttached => "check the cluster's CSI driver, or set the pool's drainTimeout".to_owned(),
+        Waiting::ControlPlaneLost => format!("`stockman restore cluster {name}`, or delete the cluster"),
+        Waiting::NoQuorum(_) => "bring its machines back; if most are lost for good, `stockman restore cluster NAME`".to_owned(),
+        Waiting::UnknownMember(_) => "restore a later backup of the store, or stop that member's machine".to_owned(),
+        Waiting::Unconfirmed => "`stockman restore store` shows the plan, and asks".to_owned(),
+        Waiting::Superseded => "`stockman stop` here, and use the restored home".to_owned(),
+        Waiting::NodeTooOld { .. } => "let its pool finish rolling out, or replace the machine".to_owned(),
         Waiting::Paused => format!("`stockman resume {there}`"),
         Waiting::OutsideWindow => "wait, or change spec.rollout.windows".to_owned(),
         Waiting::NoBudget => "raise spec.rollout.maxSurge or maxUnavailable".to_owned(),
-        Waiting::Dark(_) => format!("check the network; if the machine is really lost, `stockman replace {there}`"),
+        Waiting::Dark(_) | Waiting::OutOfSight => format!("check the network; if the machine is really lost, `stockman replace {there}`"),
         Waiting::TooManyUnhealthy { .. } => "find what they have in common, or raise maxUnhealthy".to_owned(),
         Waiting::NoPodNetwork => "install a CNI plugin in the cluster".to_owned(),
         Waiting::NodeNotReady(_) => logs("kubelet"),

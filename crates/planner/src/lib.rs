@@ -2,7 +2,9 @@
 //!
 //! There is no I/O, clock or async here. The controllers fill the snapshot and carry out the plan.
 
+mod backups;
 mod cluster;
+mod control_plane;
 mod departure;
 mod explain;
 mod forecast;
@@ -16,27 +18,35 @@ mod pool;
 mod repair;
 mod site;
 mod snapshot;
+mod takeover;
 mod waiting;
 
 use jiff::Timestamp;
 
+pub use backups::covered;
+pub use control_plane::Degradation;
 pub use explain::*;
 pub use forecast::*;
 pub use machine::first_taints;
 use pass::Pass;
 pub use plan::*;
 pub use snapshot::*;
+pub use takeover::*;
 pub use waiting::*;
 
-/// The scope of what lives in no namespace: Sites, and instances without a Machine.
+/// The scope of what lives in no namespace: Sites, backups, and instances without a Machine.
 pub const GLOBAL: &str = "";
 
 /// The next steps for one namespace, or for [`GLOBAL`].
 pub fn plan(snapshot: &Snapshot, namespace: &str, now: Timestamp) -> Plan {
+    if snapshot.hold().is_some() {
+        return Plan::default();
+    }
     let Some(mut pass) = Pass::new(snapshot, namespace, now) else { return Plan::default() };
     if namespace == GLOBAL {
         site::plan(&mut pass);
         orphans::plan(&mut pass);
+        backups::plan(&mut pass);
     } else if pass.has_observed() {
         // Machines go first, since their owners' decisions rest on how they are doing.
         let progress = machine::plan(&mut pass);
@@ -44,8 +54,19 @@ pub fn plan(snapshot: &Snapshot, namespace: &str, now: Timestamp) -> Plan {
         machine_set::plan(&mut pass, &progress);
         repair::plan(&mut pass);
         cluster::plan(&mut pass, &progress);
+        control_plane::plan_others(&mut pass, &progress);
     } else {
         return Plan { observing: true, ..Plan::default() };
     }
     pass.plan
+}
+
+/// The agents that can reach a cluster's etcd, the likeliest to answer first.
+pub fn etcd_contacts(
+    snapshot: &Snapshot,
+    namespace: &str,
+    now: Timestamp,
+) -> Vec<stockman_api::MachineId> {
+    Pass::new(snapshot, namespace, now)
+        .map_or_else(Vec::new, |pass| control_plane::quorum::contacts(&pass))
 }

@@ -5,9 +5,7 @@ use kube::{
     Resource, ResourceExt,
     core::{Selector, SelectorExt},
 };
-use stockman_api::{
-    Digest, Kind, Machine, MachineSet, MachineSetStatus, MachineSpec, keys, validation,
-};
+use stockman_api::{Digest, Kind, Machine, MachineSet, MachineSetStatus, MachineSpec, validation};
 
 use crate::{
     Outcome, Verb, Waiting, departure,
@@ -118,10 +116,5 @@ fn new_machine(set: &MachineSet, name: String) -> Machine {
     let mut metadata = set.child(name, template.metadata.labels.clone());
     metadata.annotations = Some(template.metadata.annotations.clone());
     let spec = MachineSpec { provider_id: None, ..template.spec.clone() };
-    let machine = Machine { metadata, spec, status: None };
-    if machine::is_ours(&machine) {
-        machine.with_finalizer(keys::MACHINE_FINALIZER)
-    } else {
-        machine
-    }
+    machine::with_own_finalizer(Machine { metadata, spec, status: None })
 }

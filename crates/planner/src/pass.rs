@@ -61,15 +61,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn inventory(&self, site: &str) -> Result<&'a Inventory, Waiting> {
-        let unreachable = |cause: &str| Waiting::SiteUnreachable {
-            site: site.to_owned(),
-            cause: cause.to_owned(),
-        };
-        match self.snapshot.inventories.get(site) {
-            None => Err(unreachable("it has not been listed yet")),
-            Some(Inventory { error: Some(cause), .. }) => Err(unreachable(cause)),
-            Some(inventory) => Ok(inventory),
-        }
+        self.snapshot.inventory(site)
     }
 
     pub fn nodes(&self) -> Result<&'a ByName<Node>, Waiting> {

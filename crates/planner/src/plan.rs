@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use stockman_api::{Admission, Instance, MachineId, Object, ObjectKey, Version};
+use stockman_api::{
+    Admission, Instance, MachineId, Object, ObjectKey, Restore, Version,
+    etcd::{MemberChange, Roster},
+};
 
-use crate::{NodeShape, Pod, Waiting};
+use crate::{Addons, NodeShape, Pod, Waiting};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -53,7 +56,42 @@ pub enum Task {
         uid: String,
         secret: String,
     },
-    InstallAddons,
+    RotateAuthorities {
+        cluster: String,
+        uid: String,
+        generation: u32,
+    },
+    InstallAddons(Addons),
+    /// Asks these agents in turn, until one answers.
+    ReadRoster {
+        via: Vec<MachineId>,
+        lineage: u32,
+    },
+    /// Like a write, it holds only if the members are still as the planner saw them.
+    ChangeMembers {
+        via: Vec<MachineId>,
+        expected: Roster,
+        change: MemberChange,
+    },
+    /// Of a namespace's cluster, or else of the store.
+    BackUp {
+        policy: String,
+        folder: String,
+        namespace: Option<String>,
+        fingerprint: String,
+    },
+    /// Fetches and checks a backup, and holds it ready for the machine that will start from it.
+    StageBackup(Restore),
+    /// Gives an instance the tags of the store's present epoch.
+    AdoptInstance {
+        site: String,
+        instance: Instance,
+    },
+    /// Removes a Node that has no Machine.
+    ForgetNode {
+        machine: MachineId,
+        provider_id: Option<String>,
+    },
     CreateInstance {
         machine: MachineId,
         cluster: String,
@@ -112,6 +150,9 @@ pub enum Task {
 pub enum Subject {
     Programs,
     Cluster,
+    /// Readings and changes take turns, so no reading is older than the last change.
+    Etcd,
+    Backup(String),
     Machine(String),
     Pod(String),
 }
@@ -126,10 +167,12 @@ impl Task {
             Task::CreateInstance { machine, .. }
             | Task::LookUpInstance { machine, .. }
             | Task::UpdateNode { machine, .. }
+            | Task::ForgetNode { machine, .. }
             | Task::ListPods { machine }
             | Task::Remediation { machine, .. }
             | Task::ReleaseWithNode { machine } => Some(machine),
             Task::StartInstance { instance, .. }
+            | Task::AdoptInstance { instance, .. }
             | Task::RebootInstance { instance, .. }
             | Task::DeleteInstance { instance, .. }
             | Task::SweepInstance { instance, .. }
@@ -142,6 +185,11 @@ impl Task {
         match (self, self.machine()) {
             (_, Some(machine)) => Subject::Machine(machine.uid.clone()),
             (Task::FetchPrograms(_), _) => Subject::Programs,
+            (Task::ReadRoster { .. } | Task::ChangeMembers { .. }, _) => Subject::Etcd,
+            (Task::BackUp { policy, folder, .. }, _) => {
+                Subject::Backup(format!("{policy}/{folder}"))
+            }
+            (Task::StageBackup(restore), _) => Subject::Backup(restore.request()),
             (Task::Evict(pod), _) => Subject::Pod(pod.uid.clone()),
             _ => Subject::Cluster,
         }

@@ -33,8 +33,7 @@ fn release(pass: &mut Pass<'_>, site: &Site) -> Outcome {
         let in_use =
             |kind: Kind, user: &str| Err(Waiting::InUse(format!("{kind} {namespace}/{user}")));
         for (user, cluster) in &scope.clusters {
-            let hosted = cluster.endpoint().is_some_and(|endpoint| endpoint.site == name);
-            if hosted || cluster.spec.site == name {
+            if cluster.uses_site(&name) {
                 return in_use(Kind::Cluster, user);
             }
         }

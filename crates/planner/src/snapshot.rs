@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
-    Cluster, ControlPlaneMachineSet, Fault, Instance, Kind, Machine, MachineHealthCheck,
-    MachineSet, NodePool, Object, ObjectKey, ProviderKind, StoreIdentity, StringMap, Taint,
-    Version, agent::Report, validation::Sites,
+    BackupPolicy, Cluster, ControlPlaneMachineSet, Fault, Instance, Kind, LatestBackup, Machine,
+    MachineHealthCheck, MachineSet, NodePool, Object, ObjectKey, ProviderKind, StoreIdentity,
+    StringMap, Taint, Version, agent::Report, etcd::Roster, validation::Sites,
 };
 
-use crate::Subject;
+use crate::{Subject, Waiting};
 
 pub type ByName<T> = BTreeMap<String, T>;
 pub type ByUid<T> = BTreeMap<String, T>;
@@ -17,6 +17,10 @@ pub type ByUid<T> = BTreeMap<String, T>;
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub store: StoreIdentity,
+    pub store_is_embedded: bool,
+    /// The store was restored from a backup, and nobody has confirmed its plan yet.
+    pub paused: bool,
+    /// The id of the home that holds the machines which this manager can reach.
     pub home: String,
     /// When the manager began to observe.
     pub started: Timestamp,
@@ -24,6 +28,9 @@ pub struct Snapshot {
     /// The releases whose programs are in the cache.
     pub fetched: BTreeSet<Version>,
     pub sites: Sites,
+    pub policies: ByName<BackupPolicy>,
+    /// What this manager has backed up, by policy and folder.
+    pub backups: ByUid<ByName<LatestBackup>>,
     /// By Site. One that is missing has not been listed yet.
     pub inventories: ByName<Inventory>,
     /// By namespace.
@@ -45,13 +52,39 @@ pub struct Scope {
     pub workload: Workload,
     /// Since when the cluster has been in sight without a break.
     pub seen_since: Timestamp,
-    pub addons_installed: bool,
+    pub addons: Option<Addons>,
+    /// By Cluster.
+    pub authorities: ByUid<Signing>,
+    /// Absent from the moment a change of members is tried, until they have been read again.
+    pub roster: Option<RosterReading>,
+    /// The request for a restore whose backup has been checked and is at hand.
+    pub staged: Option<String>,
     /// By Machine: whether its outside remediation request was last created or deleted.
     pub remediations: ByUid<bool>,
     pub agents: ByUid<Heard>,
     /// The pods on each draining Machine.
     pub pods: ByUid<PodListing>,
     pub attempts: BTreeMap<Subject, Attempt>,
+}
+
+/// The state of the cluster for which its add-ons were installed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Addons {
+    pub authority: u32,
+    pub lineage: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Signing {
+    pub generation: u32,
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Debug)]
+pub struct RosterReading {
+    pub at: Timestamp,
+    pub lineage: u32,
+    pub roster: Roster,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -172,6 +205,11 @@ impl Scope {
         })
     }
 
+    /// The authorities that sign for that Cluster.
+    pub fn authority(&self) -> Option<Signing> {
+        self.authorities.get(self.cluster()?.metadata.uid.as_ref()?).copied()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.clusters.is_empty()
             && self.pools.is_empty()
@@ -190,10 +228,32 @@ impl Snapshot {
         self.scopes.entry(namespace.to_owned()).or_default()
     }
 
+    /// Why nothing at all may be done, if that is so.
+    pub fn hold(&self) -> Option<Waiting> {
+        let mut instances = self.inventories.values().flat_map(|i| i.instances.values().flatten());
+        if instances.any(|i| i.owner.store.succeeds(&self.store)) {
+            return Some(Waiting::Superseded);
+        }
+        self.paused.then_some(Waiting::Unconfirmed)
+    }
+
+    pub fn inventory(&self, site: &str) -> Result<&Inventory, Waiting> {
+        let unreachable = |cause: &str| Waiting::SiteUnreachable {
+            site: site.to_owned(),
+            cause: cause.to_owned(),
+        };
+        match self.inventories.get(site) {
+            None => Err(unreachable("it has not been listed yet")),
+            Some(Inventory { error: Some(cause), .. }) => Err(unreachable(cause)),
+            Some(inventory) => Ok(inventory),
+        }
+    }
+
     pub fn get(&self, key: &ObjectKey) -> Option<Object> {
         let (scope, name) = (self.scopes.get(&key.namespace)?, &key.name);
         Some(match key.kind {
             Kind::Site => self.sites.get(name)?.clone().into(),
+            Kind::BackupPolicy => self.policies.get(name)?.clone().into(),
             Kind::Cluster => scope.clusters.get(name)?.clone().into(),
             Kind::NodePool => scope.pools.get(name)?.clone().into(),
             Kind::ControlPlaneMachineSet => scope.control_planes.get(name)?.clone().into(),
@@ -209,6 +269,7 @@ impl Snapshot {
         scope.unreadable.remove(&key);
         match object {
             Object::Site(site) => drop(self.sites.insert(key.name, *site)),
+            Object::BackupPolicy(policy) => drop(self.policies.insert(key.name, *policy)),
             Object::Cluster(cluster) => drop(scope.clusters.insert(key.name, *cluster)),
             Object::NodePool(pool) => drop(scope.pools.insert(key.name, *pool)),
             Object::ControlPlaneMachineSet(set) => {
@@ -226,7 +287,11 @@ impl Snapshot {
         scope.unreadable.remove(key);
         match key.kind {
             Kind::Site => drop((self.sites.remove(name), self.inventories.remove(name))),
-            Kind::Cluster => drop(scope.clusters.remove(name)),
+            Kind::BackupPolicy => drop(self.policies.remove(name)),
+            Kind::Cluster => {
+                scope.clusters.remove(name);
+                (scope.roster, scope.staged) = (None, None);
+            }
             Kind::NodePool => drop(scope.pools.remove(name)),
             Kind::ControlPlaneMachineSet => drop(scope.control_planes.remove(name)),
             Kind::MachineSet => drop(scope.sets.remove(name)),

@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use stockman_api::{Condition, Fault, FaultKind, Version, validation::Problem};
 
+use crate::Degradation;
+
 /// `Ok` when there is nothing left to wait for.
 pub type Outcome = Result<(), Waiting>;
 
@@ -26,9 +28,7 @@ pub enum Waiting {
     Fetching(Version),
     #[error("the cluster's credentials are gone from the store; restore their Secret")]
     CredentialsLost,
-    #[error(
-        "the control-plane machine is gone, and a new one would start with no data; delete the cluster"
-    )]
+    #[error("every control-plane machine is gone, and a new one would start with no data")]
     ControlPlaneLost,
     #[error("the cluster's API server does not answer: {0}")]
     ClusterUnreachable(String),
@@ -36,6 +36,48 @@ pub enum Waiting {
     SiteUnreachable { site: String, cause: String },
     #[error("still in use by {0}")]
     InUse(String),
+
+    #[error("this store was restored from a backup, and does nothing until its plan is confirmed")]
+    Unconfirmed,
+    #[error("a restored copy of this store has taken over its machines, so it does nothing")]
+    Superseded,
+    #[error("taking over the instance")]
+    Adopting,
+    #[error("backing up")]
+    BackingUp,
+    #[error("restoring a backup")]
+    Restoring,
+    #[error("rotating the certificate authorities")]
+    Rotating,
+    #[error("its certificates are still from the old authorities")]
+    Reissuing,
+    #[error("the control plane is upgraded first")]
+    ControlPlaneFirst,
+    #[error("machine {name} runs {version}, which a control plane of {to} does not support")]
+    NodeTooOld { name: String, version: Version, to: Version },
+
+    #[error("asking etcd for its members")]
+    AskingEtcd,
+    #[error("etcd has no quorum, or none of its agents answers: {0}")]
+    NoQuorum(String),
+    #[error("etcd would be left with {healthy} healthy members, and needs {needed}")]
+    Quorum { healthy: u32, needed: u32 },
+    #[error("the etcd member of machine {0} is down")]
+    MemberDown(String),
+    #[error("etcd's member {0} has no Machine, so no member is added or removed")]
+    UnknownMember(String),
+    #[error("etcd: {0}")]
+    ChangingEtcd(&'static str),
+    #[error("it stays in etcd until the other members can do without it")]
+    StillAMember,
+    #[error("it is silent after a reboot too, which may be the network's fault, so it stays")]
+    OutOfSight,
+    #[error("{0}")]
+    Degraded(Degradation),
+    #[error("it is Inactive, so it only reports")]
+    Inactive,
+    #[error("outdated machines are replaced as you delete them")]
+    OnDelete,
 
     #[error("creating machines")]
     Creating,
@@ -103,8 +145,6 @@ pub enum Waiting {
     EvictionRefused { pod: String, cause: String },
     #[error("waiting for the node's volumes to detach")]
     VolumesAttached,
-    #[error("it holds the only copy of the cluster's data, and goes only with the cluster")]
-    LastControlPlane,
     #[error("the workers go first")]
     WorkersFirst,
     #[error("deleting the instance")]
@@ -135,7 +175,9 @@ impl Waiting {
                     | Waiting::Failed(_)
                     | Waiting::CredentialsLost
                     | Waiting::ControlPlaneLost
-                    | Waiting::LastControlPlane
+                    | Waiting::Unconfirmed
+                    | Waiting::Superseded
+                    | Waiting::NodeTooOld { .. }
                     | Waiting::NoBudget
                     | Waiting::GaveUp(_)
             ),
@@ -150,10 +192,21 @@ impl Waiting {
             | Waiting::ComponentFailing(_)
             | Waiting::Hook { .. }
             | Waiting::EvictionRefused { .. }
+            | Waiting::NoQuorum(_)
+            | Waiting::UnknownMember(_)
+            | Waiting::OutOfSight
             | Waiting::Dark(_)
             | Waiting::TooManyUnhealthy { .. } => 1,
-            Waiting::Creating | Waiting::Removing | Waiting::Rolling => 3,
-            Waiting::NoPodNetwork | Waiting::Paused | Waiting::OutsideWindow => 4,
+            Waiting::Creating
+            | Waiting::Removing
+            | Waiting::Rolling
+            | Waiting::StillAMember
+            | Waiting::AskingEtcd
+            | Waiting::ControlPlaneFirst => 3,
+            Waiting::NoPodNetwork
+            | Waiting::Paused
+            | Waiting::OutsideWindow
+            | Waiting::OnDelete => 4,
             _ => 2,
         };
         all.into_iter().min_by_key(rank).map_or(Ok(()), Err)

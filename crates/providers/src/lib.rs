@@ -8,7 +8,7 @@ use std::io;
 
 use async_trait::async_trait;
 use stockman_api::{
-    Admission, Fault, FaultKind, Instance, MachineId, OwnerTags, Site,
+    Admission, Fault, FaultKind, Instance, MachineId, OwnerTags, Site, StoreIdentity,
     agent::{LogChunk, LogRequest, UserData},
 };
 
@@ -38,6 +38,9 @@ pub trait Provider: Send + Sync {
     async fn reboot(&self, site: &Site, instance: &Instance) -> Result<()>;
 
     async fn delete(&self, site: &Site, instance: &Instance) -> Result<()>;
+
+    /// Changes the store in its owner tags.
+    async fn retag(&self, site: &Site, instance: &Instance, store: StoreIdentity) -> Result<()>;
 
     /// What the agent has logged, for when it cannot say so itself.
     async fn console(&self, instance: &Instance, request: &LogRequest) -> Result<LogChunk>;

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use stockman_api::{
-    Cidr, Digest, Fault, FaultKind, Instance, MachineId, Power, Site,
+    Cidr, Digest, Fault, FaultKind, Instance, MachineId, Power, Site, StoreIdentity,
     agent::{LogChunk, LogRequest},
 };
 use stockman_disk as disk;
@@ -47,6 +47,13 @@ impl Sim {
             }
         }
         Ok(Self { dir, records: Mutex::new(records) })
+    }
+
+    fn edit(&self, instance: &Instance, change: impl FnOnce(&mut Instance)) -> Result<()> {
+        let mut records = self.records.lock();
+        let Some(record) = records.get_mut(&instance.owner.machine.uid) else { return Ok(()) };
+        change(&mut record.instance);
+        disk::write_json(&self.path(&instance.owner.machine), record).map_err(io_fault)
     }
 
     fn path(&self, machine: &MachineId) -> PathBuf {
@@ -97,10 +104,11 @@ impl Provider for Sim {
     }
 
     async fn reboot(&self, _: &Site, instance: &Instance) -> Result<()> {
-        let mut records = self.records.lock();
-        let Some(record) = records.get_mut(&instance.owner.machine.uid) else { return Ok(()) };
-        record.instance.power = Power::Running { since: Timestamp::now() };
-        disk::write_json(&self.path(&instance.owner.machine), record).map_err(io_fault)
+        self.edit(instance, |instance| instance.power = Power::Running { since: Timestamp::now() })
+    }
+
+    async fn retag(&self, _: &Site, instance: &Instance, store: StoreIdentity) -> Result<()> {
+        self.edit(instance, |instance| instance.owner.store = store)
     }
 
     async fn delete(&self, _: &Site, instance: &Instance) -> Result<()> {

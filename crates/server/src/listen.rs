@@ -13,7 +13,10 @@ use rustls::{
     server::WebPkiClientVerifier,
 };
 use stockman_pki::{Authority, DECADE, Holder, Profile};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::watch,
+};
 use tokio_rustls::TlsAcceptor;
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
@@ -42,7 +45,8 @@ pub fn tls(
     Ok(Arc::new(config).into())
 }
 
-pub async fn serve(listener: TcpListener, tls: TlsAcceptor, routes: Router) {
+/// Connections end when the routes change.
+pub async fn serve(listener: TcpListener, tls: TlsAcceptor, routes: watch::Receiver<Router>) {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => drop(tokio::spawn(connection(stream, tls.clone(), routes.clone()))),
@@ -52,12 +56,20 @@ pub async fn serve(listener: TcpListener, tls: TlsAcceptor, routes: Router) {
     }
 }
 
-async fn connection(stream: TcpStream, tls: TlsAcceptor, routes: Router) -> Option<()> {
+async fn connection(
+    stream: TcpStream,
+    tls: TlsAcceptor,
+    mut routes: watch::Receiver<Router>,
+) -> Option<()> {
     stream.set_nodelay(true).ok()?;
     let stream = tokio::time::timeout(HANDSHAKE_LIMIT, tls.accept(stream)).await.ok()?.ok()?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let peer = Peer(certificate.and_then(|der| Holder::from_der(der)));
-    let service = TowerToHyperService::new(routes.layer(Extension(peer)));
+    let service =
+        TowerToHyperService::new(routes.borrow_and_update().clone().layer(Extension(peer)));
     let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service).await.ok()
+    tokio::select! {
+        served = http.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service) => served.ok(),
+        _ = routes.changed() => None,
+    }
 }

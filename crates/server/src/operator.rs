@@ -1,6 +1,6 @@
 //! What the command line needs that is not in the store. These routes are not a public interface.
 
-use std::{collections::BTreeMap, io::Write, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
@@ -10,14 +10,13 @@ use axum::{
     response::Response,
     routing::{get, post},
 };
-use futures::TryStreamExt;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stockman_api::{
-    Digest, Instance, Kind, ObjectKey, Role,
-    agent::{LogChunk, LogRequest},
+    Digest, FaultKind, Instance, Kind, ObjectKey, Role,
+    agent::{Errand, LogChunk, LogRequest},
     manifest,
 };
 use stockman_controllers::LoadedImage;
@@ -25,8 +24,9 @@ use stockman_pki::ManagerCredentials;
 use stockman_planner::{Change, Explanation, explain, forecast};
 
 use crate::{
-    Server, Shared, agents,
+    Server, Shared,
     listen::Peer,
+    receive, recovery,
     refusal::{Refusal, Reply},
 };
 
@@ -56,6 +56,7 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
             &format!("{IMAGES}/{{namespace}}/{{sha256}}"),
             get(import_progress).delete(withdraw_image),
         )
+        .merge(recovery::routes())
         .route_layer(middleware::from_fn(operators_only))
 }
 
@@ -114,11 +115,17 @@ async fn logs(
         };
         find().ok_or_else(|| Refusal::not_found(format!("machine {name} has no instance")))?
     };
-    if admission.agent_key.is_some()
-        && let Some(reply) =
-            agents::logs::ask(&server, instance.owner.machine.clone(), request.clone()).await
-    {
-        return reply.map(Json).map_err(Refusal::not_found);
+    if admission.agent_key.is_some() {
+        let errand = Errand::ReadLog(request.clone());
+        match server
+            .fleet
+            .errands
+            .ask(&instance.owner.machine, errand, None, Duration::from_secs(3))
+            .await
+        {
+            Err(silence) if silence.kind == FaultKind::Transient => {}
+            reply => return reply.map(Json).map_err(Refusal::not_found),
+        }
     }
     if request.component != "agent" && !admission.simulated {
         return Err(Refusal::unavailable(format!(
@@ -157,17 +164,7 @@ async fn load_image(
 ) -> Reply<LoadedImage> {
     let uid = cluster_uid(&server, &namespace)?;
     let mut draft = server.fleet.settings.images.draft(&uid).map_err(Refusal::unavailable)?;
-    let (mut chunks, mut size) = (body.into_data_stream(), 0);
-    while let Some(chunk) = chunks.try_next().await.map_err(Refusal::bad_request)? {
-        size += chunk.len() as u64;
-        if size > MAX_IMAGE_BYTES {
-            return Err(Refusal::bad_request(format!(
-                "it is larger than {} GiB",
-                MAX_IMAGE_BYTES >> 30
-            )));
-        }
-        draft.write_all(&chunk).map_err(Refusal::unavailable)?;
-    }
+    receive(body, &mut draft, MAX_IMAGE_BYTES).await?;
     let fleet = server.fleet.clone();
     let added = tokio::task::spawn_blocking(move || fleet.settings.images.add(&uid, draft)).await;
     let loaded = added.map_err(Refusal::unavailable)?.map_err(Refusal::bad_request)?;

@@ -14,19 +14,19 @@ pub type Reply<T> = Result<axum::Json<T>, Refusal>;
 
 impl Refusal {
     pub fn bad_request(cause: impl Display) -> Self {
-        Self(StatusCode::BAD_REQUEST, cause.to_string())
+        Self(StatusCode::BAD_REQUEST, format!("{cause:#}"))
     }
 
     pub fn forbidden(cause: impl Display) -> Self {
-        Self(StatusCode::FORBIDDEN, cause.to_string())
+        Self(StatusCode::FORBIDDEN, format!("{cause:#}"))
     }
 
     pub fn not_found(cause: impl Display) -> Self {
-        Self(StatusCode::NOT_FOUND, cause.to_string())
+        Self(StatusCode::NOT_FOUND, format!("{cause:#}"))
     }
 
     pub fn unavailable(cause: impl Display) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, cause.to_string())
+        Self(StatusCode::SERVICE_UNAVAILABLE, format!("{cause:#}"))
     }
 }
 

@@ -57,8 +57,16 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             .init();
     }
     let is_manager = matches!(cli.command, Command::Serve(_));
-    let mut builder =
-        if is_manager { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    let is_agent = matches!(cli.command, Command::Agent);
+    let mut builder = if is_manager || is_agent {
+        Builder::new_multi_thread()
+    } else {
+        Builder::new_current_thread()
+    };
+    // Its proxy and tunnels must not wait while its main thread hashes a download.
+    if is_agent {
+        builder.worker_threads(1);
+    }
     let runtime = builder.enable_all().build()?;
     let result = runtime.block_on(commands::run(cli));
     // A download or a wait for a lock must not hold up the exit.

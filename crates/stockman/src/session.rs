@@ -77,7 +77,9 @@ impl Session {
         )?;
         let client = manager_client(ca.certificate().as_bytes())?
             .identity(reqwest::Identity::from_pem(&own.bundle())?);
-        Ok(Operator { client: client.build()?, url: self.settings.url() })
+        let leader = stockman_controllers::lease::leader_url(&self.store).await?;
+        let client = client.connect_timeout(Duration::from_secs(5)).build()?;
+        Ok(Operator { client, url: leader.unwrap_or(self.settings.url()) })
     }
 }
 

@@ -5,10 +5,14 @@ use kube::{
     ResourceExt,
     api::{DynamicObject, ListParams, Patch, PatchParams},
 };
-use stockman_api::{Kind, ObjectKey, validation::suggest};
+use stockman_api::{Cluster, Kind, ObjectKey, validation::suggest};
 use stockman_controllers::store_api;
 
-use crate::{cli::Selection, manifests::Manifests, session::Session};
+use crate::{
+    cli::{OneCluster, Selection},
+    manifests::Manifests,
+    session::Session,
+};
 
 pub enum Targets {
     Every(Vec<Kind>),
@@ -22,6 +26,7 @@ fn kind(word: &str) -> Result<Kind> {
     let singular = bare.strip_suffix('s').unwrap_or(bare);
     let singular = match singular {
         "pool" => "nodepool",
+        "backuppolicie" => "backuppolicy",
         "mhc" => "machinehealthcheck",
         other => other,
     };
@@ -100,6 +105,31 @@ pub async fn find(
         _ => {
             bail!("{kind}/{name} is in several namespaces; pick one with -n: {}", homes.join(", "))
         }
+    }
+}
+
+/// The named Cluster, or else the only one.
+pub async fn cluster(session: &Session, asked: &OneCluster) -> Result<Cluster> {
+    let namespace = asked.namespace.name.as_deref();
+    if let Some(name) = &asked.name {
+        let key =
+            find(session, Kind::Cluster, name.strip_prefix("cluster/").unwrap_or(name), namespace)
+                .await?;
+        return Ok(kube::Api::namespaced(session.store.clone(), &key.namespace)
+            .get(&key.name)
+            .await?);
+    }
+    let mut clusters: Vec<Cluster> = session.list().await?;
+    clusters.retain(|cluster| {
+        namespace.is_none() || cluster.metadata.namespace.as_deref() == namespace
+    });
+    match &clusters[..] {
+        [only] => Ok(only.clone()),
+        [] => bail!("there is no cluster; create one with `stockman up`"),
+        several => bail!(
+            "name a cluster: {}",
+            several.iter().map(ResourceExt::name_any).collect::<Vec<_>>().join(", ")
+        ),
     }
 }
 

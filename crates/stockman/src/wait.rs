@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, bail};
 use kube::{ResourceExt, api::DynamicObject};
 use serde::Deserialize;
-use stockman_api::{Condition, Conditions, ObjectKey, keys};
+use stockman_api::{Condition, Conditions, NodePool, Object, ObjectKey, keys};
 
 use crate::{cli::Patience, home::Home, progress::Board, session::Session, target};
 
@@ -18,7 +18,7 @@ const SETTLING: Duration = Duration::from_secs(1);
 /// For an error that was there before the wait began: long enough for the manager to try again.
 const RETRYING: Duration = Duration::from_secs(12);
 
-const UP_TO_THE_USER: [&str; 3] = ["NoPodNetwork", "Paused", "OutsideWindow"];
+const UP_TO_THE_USER: [&str; 4] = ["NoPodNetwork", "Paused", "OutsideWindow", "OnDelete"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
@@ -62,6 +62,18 @@ fn state(object: Option<DynamicObject>, goal: Goal) -> State {
     }
 }
 
+/// Until the Cluster and its pools are ready.
+pub async fn for_cluster(
+    home: &Home,
+    session: &Session,
+    cluster: ObjectKey,
+    patience: Patience,
+) -> Result<()> {
+    let pools = session.list::<NodePool>().await?.into_iter().map(|pool| Object::from(pool).key());
+    let pools: Vec<ObjectKey> = pools.filter(|pool| pool.namespace == cluster.namespace).collect();
+    until(home, session, Goal::Ready, &[vec![cluster], pools].concat(), patience).await
+}
+
 pub async fn until(
     home: &Home,
     session: &Session,
@@ -75,11 +87,20 @@ pub async fn until(
         false => format!("{key} in {}", key.namespace),
     };
     let mut give_up_at: BTreeMap<&ObjectKey, Instant> = BTreeMap::new();
-    let mut first_look = true;
+    let (mut first_look, mut uids) = (true, BTreeMap::new());
+    if stockman_controllers::store::is_paused(&session.store).await? {
+        bail!("{}; run `stockman restore store`", stockman_planner::Waiting::Unconfirmed);
+    }
     loop {
         let (mut outstanding, mut notes) = (None, Vec::new());
         for key in keys {
-            let state = state(target::read(session, key).await?, goal);
+            // A replacement may be given the name of what has gone.
+            let mut is_same =
+                |object: &DynamicObject| *uids.entry(key).or_insert(object.uid()) == object.uid();
+            let stored = target::read(session, key)
+                .await?
+                .filter(|object| goal == Goal::Ready || is_same(object));
+            let state = state(stored, goal);
             if !matches!(state, State::Stuck(_)) {
                 give_up_at.remove(key);
             }

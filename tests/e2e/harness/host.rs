@@ -163,7 +163,16 @@ impl Drop for Host {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let logs = r#"stockman get all -o wide || true
-                tail -n 25 home/logs/manager.log home/local/machines/*/root/var/log/stockman/agent.log"#;
+                for conf in *.conf; do
+                    kubectl --kubeconfig "$conf" --request-timeout 5s get pods,endpointslices -A -o wide || true
+                    kubectl --kubeconfig "$conf" --request-timeout 5s events -A --types Warning | tail -n 15 || true
+                done
+                shopt -s nullglob; machines=(*/local/machines/*/root/var/log)
+                tail -n 40 *.log */logs/manager.log
+                for logs in "${machines[@]}"; do
+                    tail -v -n 15 "$logs"/stockman/agent.log "$logs"/pods/*coredns*/*/*.log
+                    grep -H '^[EF][0-9]' "$logs"/stockman/*.log | sed 's|.*/stockman/||' | sort -st: -k2,4 | tail -n 10 || true
+                done | cut -c-300"#;
             println!("{}", String::from_utf8_lossy(&self.attempt(logs).stdout));
         }
         self.power_off();

@@ -2,7 +2,9 @@
 
 mod checker;
 mod cluster;
+mod control_plane;
 mod host;
+mod writer;
 
 use std::time::{Duration, Instant};
 

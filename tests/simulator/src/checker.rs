@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use kube::ResourceExt;
-use stockman_api::{Amount, Kind, Machine, MachineSet, Role};
+use stockman_api::{Admission, Amount, Kind, Machine, MachineSet, Role};
 
 use crate::reality::{Reality, Server};
 
@@ -27,6 +28,8 @@ pub struct Checker {
     /// The Machines that each set has made, by its uid and generation.
     made: BTreeMap<(String, Option<i64>), Vec<String>>,
     had_deadline: bool,
+    /// When a control-plane machine last failed.
+    pub last_mishap: Timestamp,
 }
 
 fn is_leaving(machine: &Machine) -> bool {
@@ -55,6 +58,13 @@ impl Checker {
 
     /// After each of the user's edits, and each step of time.
     pub fn look(&mut self, reality: &Reality) {
+        let founders = reality
+            .servers
+            .iter()
+            .filter_map(|s| reality.store.machine(&s.instance.owner.machine.uid)?.seat());
+        self.require(founders.filter(|seat| seat.founder).count() <= 1, 5, || {
+            "two machines founded etcd".to_owned()
+        });
         let Some(pool) = reality.store.pool() else { return };
         self.had_deadline |= pool.spec.drain_timeout.is_some();
         let spare =
@@ -114,7 +124,19 @@ impl Checker {
         });
     }
 
-    pub fn creating_instance(&mut self, reality: &Reality, uid: &str) {
+    pub fn changed_members(&mut self, reality: &Reality, change: &str) {
+        self.require(reality.has_quorum(), 5, || format!("{change} cost etcd its quorum"));
+    }
+
+    pub fn creating_instance(&mut self, reality: &Reality, uid: &str, admission: &Admission) {
+        let own = i32::from(admission.version.unwrap().minor);
+        let allowed = if admission.role == Role::Worker { -3..=0 } else { -1..=1 };
+        for server in reality.servers.iter().filter(|server| reality.serves(server)) {
+            let skew = own - i32::from(server.version.unwrap().minor);
+            self.require(allowed.contains(&skew), 4, || {
+                format!("a new machine is {skew} minor versions from an API server")
+            });
+        }
         let unrecorded =
             reality.store.machine(uid).is_some_and(|machine| machine.admission().is_none());
         self.require(!unrecorded, 1, || {
@@ -127,9 +149,9 @@ impl Checker {
         self.require(owner.store.id == OWN_STORE && owner.store.epoch == 2, 2, || {
             format!("{id} is not ours, and was deleted")
         });
-        let holds_data = server.role == Role::ControlPlane && server.enrolled;
-        self.require(!(holds_data && cluster_lives(reality)), 5, || {
-            format!("{id} held a living cluster's only data")
+        let is_needed = reality.voters().any(|member| member.is_on(server));
+        self.require(!(is_needed && cluster_lives(reality)), 5, || {
+            format!("{id} was deleted while it was a voter of a living cluster's etcd")
         });
         let own = reality
             .store
@@ -152,6 +174,15 @@ impl Checker {
         let as_repair =
             machine.is_some_and(|m| m.annotations().contains_key("stockman.dev/repaired-boot"));
         let name = &server.instance.owner.machine.name;
+        // No look at the members can rule out that one fails just after it.
+        let unforeseeable =
+            reality.faults.flaky || reality.now.duration_since(self.last_mishap).as_secs() < 3;
+        let keeps_quorum = reality.voters().count() < 2
+            || !reality.has_quorum()
+            || reality.has_quorum_without(Some(server));
+        self.require(keeps_quorum || unforeseeable, 5, || {
+            format!("rebooting {name} cost etcd its quorum")
+        });
         let running = reality.pods.iter().any(|pod| pod.node == *name && pod.deadline.is_none());
         self.require(as_repair || !running, 4, || format!("{name} was rebooted with pods on it"));
     }
@@ -176,6 +207,22 @@ impl Checker {
                 || !reality.credentials.is_empty();
             return broken(8, "the deleted cluster left something behind").filter(|_| remains);
         };
+        let cluster = reality.store.cluster().unwrap();
+        let is_current = |server: &Server| server.version.unwrap().is_named(&cluster.spec.version);
+        let serving = ours.clone().filter(|server| reality.serves(server)).count();
+        let sizes = [
+            serving,
+            reality.etcd.members.len(),
+            ours.clone().filter(|s| s.role == Role::ControlPlane).count(),
+        ];
+        let is_ready =
+            cluster.status.as_ref().is_some_and(|status| status.conditions.holds("Ready"));
+        if !(sizes == [cluster.spec.control_plane.replicas as usize; 3]
+            && is_ready
+            && ours.clone().all(is_current))
+        {
+            return broken(8, "the control plane or the version never became what was asked for");
+        }
         let workers = reality.workers();
         let as_asked = |machine: &&Machine| {
             let node = reality

@@ -28,7 +28,10 @@ pub enum Event {
     ClearHooks,
     /// How many of the application's pods its PodDisruptionBudget keeps.
     KeepPods(usize),
-    DeleteControlPlane,
+    SizeControlPlane(u32),
+    /// Unless the store would refuse it.
+    Upgrade(&'static str),
+    ControlPlane(usize, Mishap),
     DeleteCluster,
 
     PowerOff(usize),
@@ -52,15 +55,53 @@ pub enum Event {
     },
 }
 
+/// A fault among these happens only where the other members can bear it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mishap {
+    Deleted,
+    Rebooted,
+    Bloated,
+    PoweredOff,
+    Sick(Ailment),
+    Vanished,
+}
+
+fn control_plane_event(rng: &mut fastrand::Rng) -> Event {
+    use Mishap::*;
+    let mishaps = [
+        Deleted,
+        Deleted,
+        Rebooted,
+        Bloated,
+        PoweredOff,
+        Sick(Ailment::Hung),
+        Sick(Ailment::Broken),
+        Vanished,
+        Vanished,
+    ];
+    match rng.u8(..8) {
+        0 | 1 => Event::SizeControlPlane(rng.choice([1, 3, 3, 5]).unwrap()),
+        2 | 3 => Event::Upgrade(rng.choice(["1.33", "1.34", "1.34", "1.35"]).unwrap()),
+        _ => Event::ControlPlane(rng.usize(..8), rng.choice(mishaps).unwrap()),
+    }
+}
+
 pub fn scenario(seed: u64) -> Vec<Event> {
     use Event::*;
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut events = vec![Scale(rng.u32(1..=4)), Flaky(rng.u8(..4) == 0)];
+    // One in three is about the control plane.
+    let highly_available = rng.u8(..3) == 0;
+    events.extend(highly_available.then(|| SizeControlPlane(rng.choice([1, 3, 3, 3]).unwrap())));
     // Most scenarios start from a working cluster, and the rest meet their faults on the way there.
-    events.extend((0..rng.choice([0, 4, 4, 4]).unwrap()).map(|_| Wait { seconds: 10 }));
+    events.extend(
+        (0..rng.choice([0, 4, 4, 4]).unwrap() * (1 + u8::from(highly_available)))
+            .map(|_| Wait { seconds: 10 }),
+    );
     for _ in 0..rng.usize(3..10) {
         let (machine, on) = (rng.usize(..8), rng.u8(..3) > 0);
         events.push(match rng.u8(..40) {
+            _ if highly_available && rng.bool() => control_plane_event(&mut rng),
             0..=2 => Scale(rng.u32(0..=4)),
             3..=6 => SetType(rng.choice(["small", "large"]).unwrap()),
             7 => rng
@@ -76,7 +117,7 @@ pub fn scenario(seed: u64) -> Vec<Event> {
             15 | 16 => Hook { machine, before_drain: rng.bool() },
             17 => ClearHooks,
             18 => KeepPods(rng.usize(..=2)),
-            19 => rng.choice([DeleteControlPlane, DeleteCluster]).unwrap(),
+            19 => rng.choice([ControlPlane(0, Mishap::Deleted), DeleteCluster]).unwrap(),
             20 => PowerOff(machine),
             21 => Sicken(machine, rng.choice([Ailment::Hung, Ailment::Broken]).unwrap()),
             22 => Vanish(machine),

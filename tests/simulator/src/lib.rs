@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used, reason = "this is test code")]
 
 mod checker;
+mod control_plane;
+mod etcd;
 mod event;
 mod manager;
 mod reality;
@@ -12,7 +14,7 @@ mod store;
 mod world;
 
 pub use checker::Violation;
-pub use event::{Event, scenario};
+pub use event::{Event, Mishap, scenario};
 pub use reality::{Ailment, Reality, Server};
 pub use sabotage::Sabotage;
 pub use simulation::{NAMESPACE, Simulation};

@@ -7,13 +7,15 @@ use std::{
 };
 
 use stockman_api::{
-    Fault, Instance, Kind, Role,
+    Fault, Instance, Kind,
     agent::{Health, Report},
 };
 use stockman_controllers::steps::{self, Ledger, World};
 use stockman_planner::{GLOBAL, Verb, Waiting, Workload};
 
 use crate::{NAMESPACE, Sabotage, world::Stage};
+
+pub const RELEASES: [&str; 3] = ["1.33.4", "1.34.3", "1.35.0"];
 
 type Step = Pin<Box<dyn Future<Output = ()>>>;
 
@@ -30,7 +32,7 @@ impl Manager {
     pub fn start(stage: Rc<Stage>, sabotage: Option<Sabotage>) -> Self {
         let store = stage.ledger.borrow().snapshot.store.clone();
         let mut ledger = Ledger::new(store, "home".to_owned(), stage.now());
-        ledger.snapshot.releases = vec!["1.34.3".parse().unwrap()];
+        ledger.snapshot.releases = RELEASES.map(|release| release.parse().unwrap()).into();
         let mut reality = stage.reality.borrow_mut();
         reality.store.log.clear();
         for (key, object) in &reality.store.objects {
@@ -82,11 +84,8 @@ impl Manager {
                 // Its calls between two turns were unbroken, if it was in touch at the last turn.
                 let heard = ledger.scope(NAMESPACE).agents.get_mut(&machine.uid);
                 heard.into_iter().filter(|_| server.was_in_touch).for_each(|heard| heard.at = now);
-                let health = if server.role == Role::ControlPlane {
-                    Health::Healthy
-                } else {
-                    Health::Starting
-                };
+                let health =
+                    if reality.serves(server) { Health::Healthy } else { Health::Starting };
                 ledger.heard(machine, Report { health, ..Report::default() }, now);
             }
         }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
-use stockman_api::{Digest, Instance, Machine, Power, Role};
+use stockman_api::{Digest, Instance, Machine, Power, Role, Version};
 use stockman_planner::{Node, NodeCondition, NodeHealth, NodeShape, Verb, Write};
 
-use crate::store::Store;
+use crate::{etcd::Etcd, store::Store};
 
 pub const APPLICATION_PODS: usize = 2;
 const NODE_GRACE: SignedDuration = SignedDuration::from_secs(50);
@@ -29,6 +29,27 @@ pub struct Server {
     pub was_in_touch: bool,
     pub ailment: Option<Ailment>,
     pub last_heartbeat: Timestamp,
+    pub version: Option<Version>,
+    pub has_etcd_data: bool,
+    pub wasted_bytes: u64,
+}
+
+impl Server {
+    pub fn new(instance: Instance, role: Role, zone: String) -> Self {
+        let last_heartbeat = instance.created;
+        Self {
+            instance,
+            role,
+            zone,
+            enrolled: false,
+            was_in_touch: false,
+            ailment: None,
+            last_heartbeat,
+            version: None,
+            has_etcd_data: false,
+            wasted_bytes: 0,
+        }
+    }
 }
 
 pub struct Pod {
@@ -55,6 +76,7 @@ pub struct Reality {
     pub now: Timestamp,
     pub store: Store,
     pub servers: Vec<Server>,
+    pub etcd: Etcd,
     pub nodes: BTreeMap<String, Node>,
     pub pods: Vec<Pod>,
     pub keep_pods: usize,
@@ -80,12 +102,11 @@ impl Reality {
     }
 
     pub fn is_in_touch(&self, server: &Server) -> bool {
-        let cut = server.role == Role::Worker && self.faults.cut_zone == Some(&server.zone);
+        let cut = match server.role {
+            Role::Worker => self.faults.cut_zone == Some(&server.zone),
+            Role::ControlPlane => server.ailment == Some(Ailment::Hung),
+        };
         server.instance.power != Power::Stopped && !cut
-    }
-
-    pub fn cluster_runs(&self) -> bool {
-        self.servers.iter().any(|server| server.role == Role::ControlPlane && server.enrolled)
     }
 
     pub fn is_ready(&self, node: &str) -> bool {
@@ -102,7 +123,11 @@ impl Reality {
         self.store.collect_garbage(self.now);
         for index in 0..self.servers.len() {
             self.enrol(index);
-            self.beat(index, slow());
+        }
+        self.run_etcd();
+        // A Node that took minutes to recover with nothing in its way would be a broken one.
+        for index in 0..self.servers.len() {
+            self.beat(index, slow() && seconds <= 60);
         }
         let nodes = &self.nodes;
         let answers =

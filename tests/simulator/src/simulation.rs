@@ -25,7 +25,7 @@ pub const NAMESPACE: &str = "demo";
 const START: i64 = 1_767_571_200;
 
 pub struct Simulation {
-    stage: Rc<Stage>,
+    pub(crate) stage: Rc<Stage>,
     manager: Manager,
     sabotage: Option<Sabotage>,
 }
@@ -45,15 +45,7 @@ fn stranger(id: &str, epoch: u64, now: Timestamp) -> Server {
         created: now,
         power: Power::Stopped,
     };
-    Server {
-        instance,
-        role: Role::Worker,
-        zone: "a".to_owned(),
-        enrolled: false,
-        was_in_touch: false,
-        ailment: None,
-        last_heartbeat: now,
-    }
+    Server::new(instance, Role::Worker, "a".to_owned())
 }
 
 impl Simulation {
@@ -86,7 +78,7 @@ impl Simulation {
         simulation.create(
             Kind::Cluster,
             json!({ "name": "demo" }),
-            json!({ "site": "site", "version": "1.34" }),
+            json!({ "site": "site", "version": "1.33" }),
         );
         simulation.create(
             Kind::NodePool,
@@ -131,9 +123,14 @@ impl Simulation {
     }
 
     pub fn forecast(&self) -> Vec<Change> {
-        let pool = self.reality().store.pool().cloned().into_iter().map(Object::from).collect();
-        stockman_planner::forecast(&self.stage.ledger.borrow().snapshot, pool, self.stage.now())
-            .unwrap()
+        let pool = self.reality().store.pool().cloned().map(Object::from);
+        let cluster = self.reality().store.cluster().cloned().map(Object::from);
+        stockman_planner::forecast(
+            &self.stage.ledger.borrow().snapshot,
+            pool.into_iter().chain(cluster).collect(),
+            self.stage.now(),
+        )
+        .unwrap()
     }
 
     pub fn edit_pool(&mut self, edit: impl FnOnce(&mut NodePoolSpec)) {
@@ -229,9 +226,13 @@ impl Simulation {
                 }
             }
             Event::KeepPods(count) => self.reality().keep_pods = count,
-            Event::DeleteControlPlane => {
-                self.delete_first(|key| key.kind == Kind::Machine && key.name.contains("master"))
+            Event::SizeControlPlane(replicas) => {
+                self.edit_cluster(|cluster| cluster.control_plane.replicas = replicas)
             }
+            Event::Upgrade(version) => {
+                self.edit_cluster(|cluster| cluster.version = version.to_owned())
+            }
+            Event::ControlPlane(index, mishap) => self.befall(index, mishap),
             Event::DeleteCluster => {
                 // Until the manager has taken it up, it is only a document.
                 let taken_up = |key: &ObjectKey, object: &Object| {
@@ -285,9 +286,10 @@ impl Simulation {
         self.apply(&Event::ClearHooks);
         let unsettled = |simulation: &Self| Checker::unsettled(&simulation.reality());
         let mut idle_writes = 0;
-        for turn in 0..120 {
-            self.wait(if turn < 4 { 10 } else { 120 + 10 * turn });
+        for turn in 0..200 {
+            self.wait(if turn < 4 { 10 } else { 120 + 10 * turn.min(120) });
             self.step_in_where_repair_gave_up();
+            self.replace_control_plane_beyond_repair();
             if self.violation().is_some() {
                 return;
             }

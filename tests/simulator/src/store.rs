@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use stockman_api::{Machine, NodePool, Object, ObjectKey};
+use stockman_api::{Cluster, Machine, NodePool, Object, ObjectKey};
 use stockman_planner::{Verb, Write};
 
 #[derive(Default)]
@@ -33,7 +33,16 @@ fn splice(object: &mut Object, other: &Object, keep_own_status: bool) -> bool {
             }
         };
     }
-    each!(Site, Cluster, NodePool, ControlPlaneMachineSet, MachineSet, Machine, MachineHealthCheck)
+    each!(
+        Site,
+        Cluster,
+        NodePool,
+        ControlPlaneMachineSet,
+        MachineSet,
+        Machine,
+        MachineHealthCheck,
+        BackupPolicy
+    )
 }
 
 impl Store {
@@ -45,6 +54,12 @@ impl Store {
 
     pub fn machine(&self, uid: &str) -> Option<&Machine> {
         self.machines().find(|machine| machine.metadata.uid.as_deref() == Some(uid))
+    }
+
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.objects
+            .values()
+            .find_map(|object| if let Object::Cluster(c) = object { Some(&**c) } else { None })
     }
 
     pub fn pool(&self) -> Option<&NodePool> {

@@ -5,6 +5,7 @@ use std::{cell::RefCell, collections::BTreeSet, fmt::Write as _, net::Ipv4Addr, 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
     Admission, Fault, FaultKind, Instance, MachineId, Object, ObjectKey, OwnerTags, Power, Role,
+    etcd::{MemberChange, Roster},
 };
 use stockman_controllers::steps::{Ledger, Switch, World};
 use stockman_planner::{Node, NodeHealth, NodeShape, Pod, Task, Verb, Write};
@@ -32,6 +33,7 @@ enum Service {
     Store,
     Provider,
     Cluster,
+    Agent,
 }
 
 impl Stage {
@@ -64,6 +66,7 @@ impl Stage {
         let cut = {
             let reality = self.reality.borrow();
             service == Service::Provider && reality.faults.cut_provider
+                || service == Service::Agent && reality.faults.cut_cluster
                 || service == Service::Cluster
                     && (reality.faults.cut_cluster || !reality.cluster_runs())
         };
@@ -123,8 +126,8 @@ impl World for Stage {
             machine: machine.clone(),
         };
         let effect = |reality: &mut Reality, checker: &mut Checker| {
-            checker.creating_instance(reality, &machine.uid);
-            if reality.servers.iter().any(|server| server.instance.owner == owner) {
+            checker.creating_instance(reality, &machine.uid, &admission);
+            if reality.servers.iter().any(|server| server.instance.owner.machine == *machine) {
                 return Ok(());
             }
             let is_worker = admission.role == Role::Worker;
@@ -135,24 +138,21 @@ impl World for Stage {
                 self.tell(now, || {
                     format!("  Create instance {provider_id} in zone {}", admission.zone)
                 });
-                let power = Power::Running { since: now };
-                let instance = Instance {
-                    provider_id,
-                    owner: owner.clone(),
-                    address: Ipv4Addr::LOCALHOST,
-                    created: now,
-                    power,
+                // As on `local`, an address is used again as soon as it is free.
+                let is_free = |address: &Ipv4Addr| {
+                    reality.servers.iter().all(|s| s.instance.address != *address)
                 };
-                let ailment = (is_worker && reality.faults.bad_image).then_some(Ailment::Broken);
-                let (role, zone) = (admission.role, admission.zone.clone());
+                let address =
+                    (2..).map(|host| Ipv4Addr::new(10, 0, 0, host)).find(is_free).unwrap();
+                let power = Power::Running { since: now };
+                let instance =
+                    Instance { provider_id, owner: owner.clone(), address, created: now, power };
+                let is_bad =
+                    reality.faults.bad_image && admission.seat.is_none_or(|seat| !seat.founder);
                 reality.servers.push(Server {
-                    instance,
-                    role,
-                    zone,
-                    enrolled: false,
-                    was_in_touch: false,
-                    ailment,
-                    last_heartbeat: now,
+                    ailment: is_bad.then_some(Ailment::Broken),
+                    version: admission.version,
+                    ..Server::new(instance, admission.role, admission.zone.clone())
                 });
             }
             Ok(())
@@ -173,6 +173,11 @@ impl World for Stage {
                     return Ok(());
                 }
                 Switch::Start => {}
+                Switch::Adopt => {
+                    reality.servers[index].instance.owner.store =
+                        self.ledger.borrow().snapshot.store.clone();
+                    return Ok(());
+                }
                 Switch::Reboot => checker.rebooting(reality, &reality.servers[index]),
                 Switch::Delete => {
                     checker.deleting_instance(reality, &reality.servers[index]);
@@ -200,6 +205,30 @@ impl World for Stage {
             Ok(tagged.cloned().collect())
         };
         self.call(Service::Provider, effect).await
+    }
+
+    async fn read_roster(&self, via: &MachineId) -> Result<Roster, Fault> {
+        let read = |reality: &mut Reality, _: &mut Checker| {
+            reality.roster(&via.uid).ok_or_else(|| Fault::transient("no quorum"))
+        };
+        self.call(Service::Agent, read).await
+    }
+
+    async fn change_members(
+        &self,
+        via: &MachineId,
+        expected: Roster,
+        change: MemberChange,
+    ) -> Result<(), Fault> {
+        let effect = |reality: &mut Reality, checker: &mut Checker| {
+            let roster = reality.roster(&via.uid).filter(|roster| roster.is_like(&expected));
+            roster.ok_or_else(|| Fault::transient("the members have changed"))?;
+            let told = reality.change_members(change);
+            checker.changed_members(reality, &told);
+            self.tell(reality.now, || format!("  {told}"));
+            Ok(())
+        };
+        self.call(Service::Agent, effect).await
     }
 
     async fn update_node(
@@ -282,7 +311,7 @@ impl World for Stage {
             let mut ledger = self.ledger.borrow_mut();
             match &task {
                 Task::FetchPrograms(version) => _ = ledger.snapshot.fetched.insert(*version),
-                Task::InstallAddons => ledger.scope(NAMESPACE).addons_installed = true,
+                Task::InstallAddons(addons) => ledger.scope(NAMESPACE).addons = Some(*addons),
                 Task::CreateCredentials { uid, .. } => reality.credentials = vec![uid.clone()],
                 Task::DeleteCredentials { .. } => reality.credentials.clear(),
                 Task::Remediation { machine, wanted, .. } => {

@@ -6,8 +6,9 @@ use ipnet::Ipv4Net;
 use kube::ResourceExt;
 
 use super::{
-    Problem, Sites, known_site, names,
+    Problem, Sites, access, known_site, names,
     site::{apart, range},
+    upgrade,
 };
 use crate::{Cidr, Cluster, MachineType, ProviderKind, Site, Subnet, Version};
 
@@ -26,6 +27,8 @@ pub struct ClusterLayout<'a> {
     pub control_plane_site: &'a Site,
     pub control_plane_type: &'a MachineType,
     pub control_plane_subnet: &'a Subnet,
+    /// Its host and port.
+    pub supplied_endpoint: Option<(String, u16)>,
 }
 
 pub fn cluster<'a>(
@@ -35,15 +38,16 @@ pub fn cluster<'a>(
 ) -> Result<ClusterLayout<'a>, Problem> {
     let spec = &cluster.spec;
     names::dns_label("metadata.name", &cluster.name_any(), LONGEST_NAME)?;
-    let version = Version::resolve(&spec.version, releases).ok_or_else(|| {
-        let known: Vec<String> = releases.iter().map(Version::to_string).collect();
-        let fix = format!("use one of: {}, or add it to the catalogue", known.join(", "));
-        Problem::new("spec.version", format!("unknown version {:?}; {fix}", spec.version))
-    })?;
-    if spec.control_plane.replicas != 1 {
-        let message = "a control plane runs on one machine; set it to 1";
+    let version = upgrade::version(cluster, releases)?;
+    if ![1, 3, 5].contains(&spec.control_plane.replicas) {
+        let message = "etcd needs an odd number of members; set it to 1, 3 or 5";
         return Err(Problem::new("spec.controlPlane.replicas", message));
     }
+    spec.control_plane.unhealthy_after.length("spec.controlPlane.unhealthyAfter")?;
+    let supplied_endpoint =
+        spec.control_plane.endpoint.as_deref().map(access::endpoint).transpose()?;
+    access::certificates(&spec.certificates)?;
+    spec.oidc.as_ref().map(access::oidc).transpose()?;
 
     let site = known_site("spec.site", &spec.site, sites)?;
     if let Some(secret) = &spec.kubeconfig_secret {
@@ -58,11 +62,11 @@ pub fn cluster<'a>(
             format!("a control plane cannot be simulated; {fix}"),
         ));
     }
-    let subnet =
-        host.spec.subnets().find(|subnet| subnet.endpoints.is_some()).ok_or_else(|| {
-            let message = format!("Site {host_name} has no address for an endpoint");
-            Problem::new("spec.site", format!("{message}; set `endpoints` on one of its subnets"))
-        })?;
+    let suits = |subnet: &&Subnet| subnet.endpoints.is_some() || supplied_endpoint.is_some();
+    let subnet = host.spec.subnets().find(suits).ok_or_else(|| {
+        let message = format!("Site {host_name} has no address for an endpoint");
+        Problem::new("spec.site", format!("{message}; set `endpoints` on one of its subnets"))
+    })?;
 
     let default_pods = if site.spec.provider == ProviderKind::Sim { SIMULATED_PODS } else { PODS };
     let pods = one_range("spec.network.pods", &spec.network.pods, default_pods)?;
@@ -85,6 +89,7 @@ pub fn cluster<'a>(
         control_plane_site: host,
         control_plane_type: control_plane_type(host, spec.control_plane.machine_type.as_deref())?,
         control_plane_subnet: subnet,
+        supplied_endpoint,
     })
 }
 

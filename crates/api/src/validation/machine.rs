@@ -36,6 +36,8 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Admis
         zone,
         subnet: subnet.name.clone(),
         machine_type: machine_type.clone(),
+        version: placement.version,
+        seat: None,
         simulated: site.provider == ProviderKind::Sim,
         agent_key: None,
     })
@@ -64,6 +66,8 @@ pub fn node_pool(
             machine_type: spec.machine_type.clone(),
             zone: Some(zone.clone()),
             subnet: spec.subnet.clone(),
+            version: cluster.foundation().map(|foundation| foundation.version),
+            authority: None,
         };
         let subnet = placement("spec", &wanted, sites)?.subnet;
         Ok(Placement { subnet: Some(subnet), ..wanted })

@@ -2,19 +2,25 @@
 //!
 //! `apply` runs them before it writes. The planner runs them again for objects that came by kubectl.
 
+mod access;
+mod backup;
 mod cluster;
 mod machine;
 mod names;
 mod policy;
 mod site;
+mod upgrade;
 
 use std::{collections::BTreeMap, fmt::Display};
 
+pub use access::oidc;
+pub use backup::backup_policy;
 pub use cluster::{ClusterLayout, cluster};
 pub use machine::{machine, machine_set, node_pool, placement};
 pub use names::dns_label;
 pub use policy::{Budget, HealthRules, budget, health_check};
 pub use site::site;
+pub use upgrade::upgrade;
 
 use crate::Site;
 

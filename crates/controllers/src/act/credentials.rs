@@ -1,4 +1,4 @@
-//! Makes and destroys a cluster's authorities and keys.
+//! Makes, rotates and destroys a cluster's authorities and keys.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use stockman_pki::ClusterCredentials;
 
 use crate::{
     Fleet, fault, gone,
-    observe::credentials::{removed, secret_name, stored},
+    observe::credentials::{removed, secret_files, secret_name, stored},
 };
 
 pub async fn create(
@@ -37,6 +37,30 @@ pub async fn create(
         ..Secret::default()
     };
     stored(fleet, &secrets.create(&PostParams::default(), &secret).await.map_err(fault)?);
+    Ok(())
+}
+
+/// Conditional on the Secret as it was read, so a repeated step rotates nothing.
+pub async fn rotate(
+    fleet: &Arc<Fleet>,
+    namespace: &str,
+    cluster: &str,
+    uid: &str,
+    generation: u32,
+) -> Result<(), Fault> {
+    let secrets = Api::<Secret>::namespaced(fleet.store.clone(), namespace);
+    let mut secret = secrets.get(&secret_name(uid)).await.map_err(fault)?;
+    let old = ClusterCredentials::from_files(&secret_files(&secret)).map_err(Fault::transient)?;
+    let planned_from = fleet.state().scope(namespace).cluster().map(|own| own.trusted_authority());
+    if old.generation < generation && Some(old.generation) == planned_from {
+        let new = old.rotate(cluster, generation, jiff::Timestamp::now().as_second());
+        secret.string_data = Some(new.map_err(Fault::transient)?.to_files());
+        secret = secrets
+            .replace(&secret_name(uid), &PostParams::default(), &secret)
+            .await
+            .map_err(fault)?;
+    }
+    stored(fleet, &secret);
     Ok(())
 }
 

@@ -1,7 +1,9 @@
 //! The real world, as the steps reach it. Nothing here decides anything.
 
 mod addons;
+mod backups;
 mod credentials;
+mod etcd;
 mod nodes;
 mod programs;
 mod remediation;
@@ -15,6 +17,7 @@ use kube::Api;
 use stockman_api::{
     Admission, Fault, Instance, Machine, MachineId, Object, OwnerTags,
     agent::{TOKEN_LIFETIME, UserData},
+    etcd::{MemberChange, Roster},
 };
 use stockman_planner::{Node, NodeShape, Pod, Task, Write};
 use stockman_providers::Order;
@@ -40,6 +43,7 @@ impl World for Arc<Fleet> {
     }
 
     async fn send(&self, write: &Write) -> Result<Option<Object>, Fault> {
+        self.settings.tenure.check()?;
         limited(write::send(&self.store, write)).await
     }
 
@@ -59,6 +63,7 @@ impl World for Arc<Fleet> {
         let expiry = Timestamp::now().as_second().saturating_add_unsigned(TOKEN_LIFETIME.as_secs());
         let user_data = UserData {
             manager_url: self.settings.agent_url.clone(),
+            other_managers: self.state().managers.clone(),
             manager_ca: self.credentials.ca.certificate().to_owned(),
             token: self.credentials.token(machine, expiry),
             machine: machine.clone(),
@@ -77,7 +82,24 @@ impl World for Arc<Fleet> {
             Switch::Start => provider.start(&site, instance).await,
             Switch::Reboot => provider.reboot(&site, instance).await,
             Switch::Delete => provider.delete(&site, instance).await,
+            Switch::Adopt => {
+                let store = self.state().snapshot.store.clone();
+                provider.retag(&site, instance, store).await
+            }
         }
+    }
+
+    async fn read_roster(&self, via: &MachineId) -> Result<Roster, Fault> {
+        self.ask_roster(via).await
+    }
+
+    async fn change_members(
+        &self,
+        via: &MachineId,
+        expected: Roster,
+        change: MemberChange,
+    ) -> Result<(), Fault> {
+        self.ask_change(via, expected, change).await
     }
 
     async fn look_up(&self, site: &str, machine: &MachineId) -> Result<Vec<Instance>, Fault> {
@@ -118,7 +140,17 @@ impl World for Arc<Fleet> {
     }
 
     async fn provide(&self, namespace: &str, task: Task) -> Result<(), Fault> {
+        self.settings.tenure.check()?;
         match task {
+            Task::BackUp { policy, folder, namespace, fingerprint } => {
+                backups::take(self, &policy, folder, namespace, fingerprint).await
+            }
+            Task::StageBackup(restore) => {
+                self.stage(namespace, &restore).await.map_err(Fault::transient)
+            }
+            Task::RotateAuthorities { cluster, uid, generation } => {
+                limited(credentials::rotate(self, namespace, &cluster, &uid, generation)).await
+            }
             Task::FetchPrograms(version) => programs::fetch(self, version).await,
             Task::CreateCredentials { cluster, uid } => {
                 limited(credentials::create(self, namespace, &cluster, &uid)).await
@@ -129,7 +161,7 @@ impl World for Arc<Fleet> {
             Task::ReadKubeconfig { uid, secret } => {
                 limited(external::read(self, namespace, &uid, &secret)).await.map(drop)
             }
-            Task::InstallAddons => limited(addons::install(self, namespace)).await,
+            Task::InstallAddons(addons) => limited(addons::install(self, namespace, addons)).await,
             Task::RegisterSimulatedNode { instance, admission, shape } => {
                 limited(simulated::register(self, &instance, &admission, shape)).await
             }

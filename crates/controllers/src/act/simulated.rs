@@ -20,7 +20,7 @@ use serde_json::json;
 use stockman_api::{Admission, Fault, Instance, Machine, keys};
 use stockman_planner::{NodeShape, Workload};
 
-use crate::{Fleet, fault, gone};
+use crate::{Fleet, fault, gone, observe::workload};
 
 pub async fn register(
     fleet: &Fleet,
@@ -29,11 +29,7 @@ pub async fn register(
     mut shape: NodeShape,
 ) -> Result<(), Fault> {
     let machine = &instance.owner.machine;
-    let version = fleet
-        .state()
-        .scope(&machine.namespace)
-        .cluster()
-        .and_then(|c| Some(c.foundation()?.version));
+    let version = admission.version;
     let size = &admission.machine_type;
     let capacity = json!({ "cpu": size.cpus.to_string(), "memory": format!("{}Mi", size.memory_mib), "pods": "110" });
     let now = Time(Timestamp::now());
@@ -75,7 +71,7 @@ pub async fn register(
         }
         other => other,
     };
-    let registered = crate::observe::workload::summarise(registered.map_err(fault)?);
+    let registered = workload::summarise(registered.map_err(fault)?);
     if let Workload::Seen(nodes) = &mut fleet.state().scope(&machine.namespace).workload {
         nodes.entry(machine.name.clone()).or_insert(registered);
     }
@@ -144,7 +140,7 @@ async fn renew_leases(fleet: &Fleet, namespace: &str, client: &Client) -> Infall
 }
 
 async fn run_pods(fleet: &Fleet, namespace: &str, client: &Client) -> Result<(), Fault> {
-    let scheduled = watcher::Config::default().fields("spec.nodeName!=");
+    let scheduled = workload::watch_config().fields("spec.nodeName!=");
     let mut changed = pin!(watcher(Api::<Pod>::all(client.clone()), scheduled).applied_objects());
     while let Some(pod) = changed.try_next().await.map_err(Fault::transient)? {
         let Some(spec) = &pod.spec else { continue };

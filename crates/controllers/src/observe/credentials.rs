@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Client, ResourceExt,
@@ -9,6 +10,7 @@ use kube::{
 };
 use stockman_api::{Cluster, keys};
 use stockman_pki::{ClusterCredentials, Files};
+use stockman_planner::Signing;
 use tokio::sync::oneshot;
 
 use crate::{Fleet, store};
@@ -63,7 +65,15 @@ pub fn stored(fleet: &Arc<Fleet>, secret: &Secret) {
         );
     };
     let mut state = fleet.state();
-    state.scope(&namespace).credentials.insert(uid.clone());
+    // The reply to a rotation can overtake the watch.
+    let held = state.cluster_credentials.get(&(namespace.clone(), uid.clone()));
+    if held.is_some_and(|held| held.generation > credentials.generation) {
+        return;
+    }
+    let since = Timestamp::from_second(credentials.rotated).unwrap_or_default();
+    let scope = state.scope(&namespace);
+    scope.credentials.insert(uid.clone());
+    scope.authorities.insert(uid.clone(), Signing { generation: credentials.generation, since });
     state.cluster_credentials.insert((namespace.clone(), uid), Arc::new(credentials));
     drop(state);
     fleet.assignments.send_replace(());
@@ -73,6 +83,7 @@ pub fn stored(fleet: &Arc<Fleet>, secret: &Secret) {
 pub fn removed(fleet: &Arc<Fleet>, namespace: &str, uid: &str) {
     let mut state = fleet.state();
     state.scope(namespace).credentials.remove(uid);
+    state.scope(namespace).authorities.remove(uid);
     let key = (namespace.to_owned(), uid.to_owned());
     state.cluster_credentials.remove(&key);
     state.externals.remove(&key);

@@ -35,6 +35,7 @@ impl Fleet {
     pub async fn instances(&self) -> Result<Vec<Instance>, Fault> {
         let (sites, store) = {
             let snapshot = &self.state().snapshot;
+            snapshot.hold().map_or(Ok(()), |hold| Err(Fault::transient(hold)))?;
             let claimed = snapshot.sites.iter().filter(|(_, site)| site.home().is_some());
             (claimed.map(|(name, _)| name.clone()).collect::<Vec<_>>(), snapshot.store.id.clone())
         };

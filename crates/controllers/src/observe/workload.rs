@@ -44,7 +44,7 @@ impl Observer {
         let listed =
             state.snapshot.sites.keys().all(|site| state.snapshot.inventories.contains_key(site));
         let scope = state.scope(namespace);
-        scope.addons_installed = false;
+        scope.addons = None;
         scope.workload = if target.is_none() && listed {
             Workload::Unreachable("its control-plane machine is not running".to_owned())
         } else {
@@ -69,7 +69,7 @@ fn target(state: &State, namespace: &str) -> Option<Target> {
     let scope = state.snapshot.scopes.get(namespace)?;
     let cluster = scope.cluster()?;
     let target = Target { uid: cluster.uid()?, secret: cluster.spec.kubeconfig_secret.clone() };
-    state.server(cluster)?;
+    state.server(cluster, cluster.trusted_authority())?;
     let Some(endpoint) = cluster.endpoint() else { return Some(target) };
     let instances = &state.snapshot.inventories.get(&endpoint.site)?.instances;
     let serves =
@@ -133,13 +133,23 @@ async fn connect(
     } else {
         let state = fleet.state();
         let cluster = state.snapshot.scopes.get(namespace).and_then(|scope| scope.cluster());
-        let known = cluster
-            .and_then(|cluster| Some((cluster.endpoint()?.url(), state.credentials(cluster)?)));
-        let (server, credentials) = known.ok_or("its credentials are gone")?;
+        let known = cluster.and_then(|cluster| {
+            Some((
+                cluster.endpoint()?.url(),
+                state.credentials(cluster)?,
+                cluster.trusted_authority(),
+            ))
+        });
+        let (server, credentials, trusted) = known.ok_or("its credentials are gone")?;
         let user = credentials
             .ca
             .issue(&Profile::client("stockman:manager").in_group("system:masters"))?;
-        stockman_pki::kubeconfig::new("cluster", &server, credentials.ca.certificate(), &user)
+        stockman_pki::kubeconfig::new(
+            "cluster",
+            &server,
+            &credentials.roots_for_clients(trusted),
+            &user,
+        )
     };
     let kubeconfig: Kubeconfig = serde_json::from_value(kubeconfig)?;
     let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
@@ -166,13 +176,17 @@ fn record(fleet: &Arc<Fleet>, namespace: &str, workload: Workload) {
     fleet.wake(namespace);
 }
 
+/// When the endpoint moves, an idle watch falls silent and no error says so. Short ones bound that.
+pub fn watch_config() -> watcher::Config {
+    watcher::Config::default().timeout(8)
+}
+
 async fn follow_nodes(
     fleet: &Arc<Fleet>,
     namespace: &str,
     client: &Client,
 ) -> Result<Infallible, String> {
-    let mut events =
-        pin!(watcher::watcher(Api::<core::Node>::all(client.clone()), watcher::Config::default()));
+    let mut events = pin!(watcher::watcher(Api::<core::Node>::all(client.clone()), watch_config()));
     let mut listing = ByName::new();
     loop {
         let event = events.try_next().await.map_err(|_| "the watch of Nodes failed")?;

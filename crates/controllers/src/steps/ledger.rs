@@ -25,11 +25,15 @@ impl Ledger {
     pub fn new(store: StoreIdentity, home: String, now: Timestamp) -> Self {
         let snapshot = Snapshot {
             store,
+            store_is_embedded: false,
+            paused: false,
             home,
             started: now,
             releases: Vec::new(),
             fetched: [].into(),
             sites: [].into(),
+            policies: [].into(),
+            backups: [].into(),
             inventories: [].into(),
             scopes: [(GLOBAL.to_owned(), Scope::default())].into(),
         };
@@ -117,7 +121,8 @@ impl Ledger {
             .and_then(|scope| scope.machines.get(&machine.name));
         let asked_about = stored.is_some_and(|stored| stored.id() == *machine);
         let Some(inventory) = snapshot.inventories.get_mut(site) else { return };
-        if asked_about && found.iter().all(|instance| instance.owner.store != snapshot.store) {
+        if asked_about && found.iter().all(|instance| instance.owner.store.id != snapshot.store.id)
+        {
             inventory.absent.insert(machine.uid.clone());
         } else {
             inventory.absent.remove(&machine.uid);

@@ -7,7 +7,10 @@ mod ledger;
 mod tasks;
 
 use jiff::Timestamp;
-use stockman_api::{Admission, Fault, Instance, MachineId, Object};
+use stockman_api::{
+    Admission, Fault, Instance, MachineId, Object,
+    etcd::{MemberChange, Roster},
+};
 use stockman_planner::{Node, NodeShape, Pod, Task, Write};
 
 pub use ledger::Ledger;
@@ -18,6 +21,8 @@ pub enum Switch {
     Start,
     Reboot,
     Delete,
+    /// Into the present epoch of the store.
+    Adopt,
 }
 
 /// Each call is one request, and may take effect although it reports a failure.
@@ -51,6 +56,16 @@ pub trait World {
         site: &str,
         machine: &MachineId,
     ) -> impl Future<Output = Result<Vec<Instance>, Fault>>;
+
+    fn read_roster(&self, via: &MachineId) -> impl Future<Output = Result<Roster, Fault>>;
+
+    /// Refused unless the members are as `expected`.
+    fn change_members(
+        &self,
+        via: &MachineId,
+        expected: Roster,
+        change: MemberChange,
+    ) -> impl Future<Output = Result<(), Fault>>;
 
     fn update_node(
         &self,

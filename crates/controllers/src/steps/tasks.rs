@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{Fault, Instance, MachineId, keys};
-use stockman_planner::{Pod, PodListing, Task, Verb, Workload, Write};
+use stockman_planner::{Pod, PodListing, RosterReading, Task, Verb, Workload, Write};
 
 use super::{Switch, World};
 
@@ -38,8 +38,15 @@ pub async fn write(world: &impl World, write: Write) -> Written {
 /// Performs a task that [`super::Ledger::begin`] has marked, and records how it went.
 pub async fn attempt(world: &impl World, namespace: &str, task: Task) {
     let (subject, step) = (task.subject(), task.step());
-    let about = task.machine().map_or(namespace.to_owned(), ToString::to_string);
-    let routine = matches!(task, Task::ListPods { .. } | Task::LookUpInstance { .. });
+    let about = match &task {
+        Task::ChangeMembers { change, .. } => format!("{namespace}: {change:?}"),
+        Task::BackUp { folder, .. } => folder.clone(),
+        _ => task.machine().map_or(namespace.to_owned(), ToString::to_string),
+    };
+    let routine = matches!(
+        task,
+        Task::ListPods { .. } | Task::LookUpInstance { .. } | Task::ReadRoster { .. }
+    );
     let result = perform(world, namespace, task).await;
     let is_news = world.ledger(|ledger| ledger.finish(namespace, subject, &result, world.now()));
     match result {
@@ -67,6 +74,20 @@ async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), 
         Task::RebootInstance { site, instance } => reboot(world, &site, &instance).await,
         Task::DeleteInstance { site, instance } => {
             switch(world, &site, &instance, Switch::Delete).await
+        }
+        Task::AdoptInstance { site, instance } => {
+            switch(world, &site, &instance, Switch::Adopt).await
+        }
+        Task::ReadRoster { via, lineage } => read_roster(world, namespace, &via, lineage).await,
+        Task::ChangeMembers { via, expected, change } => {
+            // Whether or not a reply comes, what was known before says nothing any more.
+            let before = world.ledger(|ledger| ledger.scope(namespace).roster.take());
+            let (first, before) = via.first().zip(before).ok_or_else(no_contact)?;
+            let changed = world.change_members(first, expected, change).await;
+            changed.and(read_roster(world, namespace, &via, before.lineage).await)
+        }
+        Task::ForgetNode { machine, provider_id } => {
+            world.delete_node(&machine, provider_id.as_ref()).await
         }
         Task::SweepInstance { site, instance } => sweep(world, &site, &instance).await,
         Task::UpdateNode { machine, node, resource_version, from, to } => {
@@ -96,6 +117,29 @@ async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), 
         Task::ReleaseWithNode { machine } => release(world, &machine).await,
         other => world.provide(namespace, other).await,
     }
+}
+
+fn no_contact() -> Fault {
+    Fault::transient("no control-plane machine is in touch")
+}
+
+async fn read_roster(
+    world: &impl World,
+    namespace: &str,
+    via: &[MachineId],
+    lineage: u32,
+) -> Result<(), Fault> {
+    let mut found = Err(no_contact());
+    for agent in via {
+        found = world.read_roster(agent).await;
+        if found.is_ok() {
+            break;
+        }
+    }
+    let reading =
+        found.clone().ok().map(|roster| RosterReading { at: world.now(), lineage, roster });
+    world.ledger(|ledger| ledger.scope(namespace).roster = reading);
+    found.map(drop)
 }
 
 async fn look_up(world: &impl World, site: &str, machine: &MachineId) -> Result<(), Fault> {

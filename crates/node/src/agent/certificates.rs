@@ -3,10 +3,12 @@
 use std::path::Path;
 
 use anyhow::Result;
-use stockman_api::agent::{self, Assignment, PemByIdentity, Sensitive};
+use stockman_api::agent::{self, Assignment, Identity, PemByIdentity, Sensitive};
 
-use super::Manager;
+use super::{Manager, duty::Round};
 use crate::components::ConfigDir;
+
+const TERMS: &str = "certificates.json";
 
 pub fn key_at(path: &Path) -> Result<Sensitive> {
     if let Some(stored) = stockman_disk::optional(fs_err::read_to_string(path))? {
@@ -17,29 +19,45 @@ pub fn key_at(path: &Path) -> Result<Sensitive> {
     Ok(key)
 }
 
-pub async fn refresh(manager: &Manager, config: &ConfigDir, assignment: &Assignment) -> Result<()> {
+/// The authorities' generation and the lifetime that the certificates on disk were issued with.
+fn terms(config: &ConfigDir) -> Result<(u32, u64)> {
+    Ok(stockman_disk::read_json(&config.path(TERMS))?.unwrap_or_default())
+}
+
+pub fn authority(config: &ConfigDir) -> Result<u32> {
+    Ok(terms(config)?.0)
+}
+
+/// All are renewed together, so that a component which restarts for them does so once.
+pub async fn refresh(
+    manager: &Manager,
+    config: &ConfigDir,
+    assignment: &Assignment,
+) -> Result<Round> {
     let (identities, host) = (assignment.duty.identities(), stockman_pki::Host::of(assignment));
+    let wanted = (assignment.authority, assignment.certificate_seconds);
+    let is_due = |identity: &Identity| {
+        let stored = fs_err::read_to_string(config.certificate(*identity)).unwrap_or_default();
+        stockman_pki::is_due_for_renewal(&stored).unwrap_or(true)
+    };
+    if terms(config)? == wanted && !identities.iter().any(is_due) {
+        return Ok(Round::Complete);
+    }
     let mut requests = PemByIdentity::new();
     for &identity in identities {
-        let stored = fs_err::read_to_string(config.certificate(identity)).unwrap_or_default();
-        if stockman_pki::is_due_for_renewal(&stored).unwrap_or(true) {
-            requests
-                .insert(identity, host.profile(identity).request(&key_at(&config.key(identity))?)?);
-        }
-    }
-    if requests.is_empty() {
-        return Ok(());
+        requests.insert(identity, host.profile(identity).request(&key_at(&config.key(identity))?)?);
     }
     match manager.post::<PemByIdentity>(agent::CERTIFICATES, &requests).await {
         Ok(signed) => {
             for (identity, certificate) in signed {
                 stockman_disk::write(&config.certificate(identity), certificate)?;
             }
-            Ok(())
+            stockman_disk::write_json(&config.path(TERMS), &wanted)?;
+            Ok(Round::Complete)
         }
         Err(error) if identities.iter().all(|identity| config.certificate(*identity).exists()) => {
             tracing::warn!("cannot renew certificates yet, so keeping the old ones: {error:#}");
-            Ok(())
+            Ok(Round::Postponed)
         }
         Err(error) => Err(error.context("cannot get certificates")),
     }

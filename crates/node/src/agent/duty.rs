@@ -2,52 +2,46 @@
 
 use std::{
     convert::Infallible,
-    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
-use stockman_api::{
-    Digest,
-    agent::{
-        Assignment, ControlPlaneDuty, Duty, Health, INSTALL_DIR, Identity, Report, Revision,
-        WorkerDuty,
-    },
-};
+use stockman_api::agent::{Assignment, Duty, Health, Identity, Report, Revision};
 use tokio::{sync::watch, time::timeout};
-use tokio_util::task::AbortOnDropHandle;
 
-use super::{LOG_DIR, Manager, certificates, images, install, state_file};
+use super::{LOG_DIR, Manager, background::Background, certificates, install, update::Updater};
 use crate::{
-    components::{
-        CA, ConfigDir, Probe,
-        control_plane::{ControlPlane, Ports},
-        worker::{STANDARD_CNI_DIR, Worker},
-    },
-    network,
+    components::{CA, ConfigDir, Probe},
+    network::{self, nodes::Peers},
     supervisor::Supervisor,
 };
 
-/// Every step is repeated this often, which is how certificates come to be renewed.
+/// Every step is repeated at least this often, which is how certificates come to be renewed.
 const REVISIT: Duration = Duration::from_secs(60 * 60);
 const RETRY: Duration = Duration::from_secs(2);
+const LOOK_AGAIN: Duration = Duration::from_millis(500);
 /// How long a step waits for what the step before it started.
-const START_UP: Duration = Duration::from_secs(10);
+pub const START_UP: Duration = Duration::from_secs(10);
 
-struct Machine<'a> {
-    manager: &'a Manager,
-    config: ConfigDir,
-    supervisor: Supervisor,
+pub struct Machine<'a> {
+    pub manager: &'a Manager,
+    pub config: ConfigDir,
+    pub supervisor: Supervisor,
+    pub background: Background,
+    /// The latest, for the jobs in the background.
+    pub assignment: watch::Sender<Assignment>,
+    pub peers: watch::Sender<Peers>,
+    /// Set on a control-plane machine while its API server should be up.
+    pub api_server: Option<Probe>,
     reports: watch::Sender<Report>,
-    /// The task that keeps the routes to pods, and the credentials that it was started with.
-    pod_network: Option<(Digest, AbortOnDropHandle<()>)>,
-    /// Set on a control-plane machine once its API server has come up.
-    api_server: Option<Probe>,
 }
 
 /// Whether a round of steps has to be repeated soon.
-enum Round {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Round {
     Complete,
+    /// All runs, and something is left that can wait.
+    Postponed,
     Unfinished,
 }
 
@@ -56,36 +50,54 @@ pub async fn perform(
     mut assigned: watch::Receiver<Option<Revision>>,
     reports: watch::Sender<Report>,
 ) -> Infallible {
+    let first = loop {
+        if let Some(revision) = assigned.borrow_and_update().clone() {
+            break revision.assignment;
+        }
+        assigned.changed().await.ok();
+    };
     let mut machine = Machine {
         manager,
-        config: ConfigDir(state_file("config")),
+        config: super::config(),
         supervisor: Supervisor::new(install::programs_dir(), LOG_DIR.into()),
-        reports,
-        pod_network: None,
+        background: Background::default(),
+        assignment: watch::Sender::new(first),
+        peers: watch::Sender::new(None),
         api_server: None,
+        reports,
     };
-    let (mut due, mut failure) = (Instant::now(), None);
+    let (mut due, mut failure, mut updater) = (Instant::now(), None, Updater::default());
     loop {
-        let revision = assigned.borrow_and_update().clone();
-        if let Some(revision) = revision {
-            if Instant::now() >= due {
-                let round = machine.converge(&revision.assignment).await;
-                due = Instant::now()
-                    + if matches!(round, Ok(Round::Complete)) { REVISIT } else { RETRY };
-                failure = round.err().map(|error| format!("{error:#}"));
-                failure.iter().for_each(|error| tracing::warn!("{error}"));
-            }
-            let health = machine.health(&revision.assignment, failure.as_ref()).await;
-            machine.report(|report| report.health = health);
+        let assignment = machine.assignment.borrow().clone();
+        if Instant::now() >= due {
+            let round = machine.converge(&assignment).await;
+            let revisit = REVISIT.min(Duration::from_secs(assignment.certificate_seconds) / 24);
+            due = Instant::now()
+                + match round {
+                    Ok(Round::Complete) => revisit,
+                    Ok(Round::Postponed) => revisit.min(3 * START_UP),
+                    Ok(Round::Unfinished) => LOOK_AGAIN,
+                    Err(_) => RETRY,
+                };
+            failure = round.err().map(|error| format!("{error:#}"));
+            failure.iter().for_each(|error| tracing::warn!("{error}"));
         }
-        if timeout(RETRY, assigned.changed()).await.is_ok() {
+        let health = machine.health(&assignment, failure.as_ref()).await;
+        machine.report(|report| report.health = health);
+        updater.follow(manager, assignment.agent).await;
+
+        let pause = RETRY.min(due.saturating_duration_since(Instant::now()));
+        if timeout(pause, assigned.changed()).await.is_ok()
+            && let Some(revision) = assigned.borrow_and_update().clone()
+        {
+            machine.assignment.send_replace(revision.assignment);
             due = Instant::now();
         }
     }
 }
 
 impl Machine<'_> {
-    fn report(&self, change: impl FnOnce(&mut Report)) {
+    pub fn report(&self, change: impl FnOnce(&mut Report)) {
         self.reports.send_if_modified(|report| {
             let before = report.clone();
             change(report);
@@ -107,107 +119,46 @@ impl Machine<'_> {
     }
 
     async fn converge(&mut self, assignment: &Assignment) -> Result<Round> {
+        self.open_paths(assignment);
         install::install(self.manager, &assignment.files).await?;
         self.config.write(CA, &assignment.cluster_ca)?;
-        certificates::refresh(self.manager, &self.config, assignment).await?;
+        let renewal = certificates::refresh(self.manager, &self.config, assignment).await?;
         network::enable_routing()?;
-        match &assignment.duty {
-            Duty::ControlPlane(duty) => self.run_control_plane(assignment, duty).await,
-            Duty::Worker(duty) => self.run_worker(assignment, duty).await,
-        }
-    }
-
-    async fn run_control_plane(
-        &mut self,
-        assignment: &Assignment,
-        duty: &ControlPlaneDuty,
-    ) -> Result<Round> {
-        if let Some(endpoint) = &assignment.cluster.endpoint {
-            network::endpoint::hold(endpoint.address, assignment.address).await?;
-        }
-        let ports = Ports::STANDARD;
-        let components = ControlPlane {
-            config: &self.config,
-            data: PathBuf::from("/var/lib/etcd"),
-            name: &assignment.name,
-            address: assignment.address,
-            ports,
-            duty,
-            cluster: Some(&assignment.cluster),
+        let round = match &assignment.duty {
+            Duty::ControlPlane(duty) => self.run_control_plane(assignment, duty).await?,
+            Duty::Worker(duty) => self.run_worker(assignment, duty).await?,
         };
-        self.supervisor.run(components.etcd()?)?;
-        timeout(START_UP, ports.etcd_listens()).await.ok();
-        self.supervisor.run(components.api_server()?)?;
-        let probe = Probe::new(&ports.local_api(), &assignment.cluster_ca)?;
-        if timeout(START_UP, probe.ready()).await.is_err() {
-            return Ok(Round::Unfinished);
-        }
-        self.supervisor.run(components.controller_manager()?)?;
-        self.supervisor.run(components.scheduler()?)?;
-        self.api_server = Some(probe);
-        self.run_pod_network(assignment)?;
-        Ok(Round::Complete)
+        let authority = certificates::authority(&self.config)?;
+        self.report(|report| report.authority = authority);
+        Ok(round.max(renewal))
     }
 
-    async fn run_worker(&mut self, assignment: &Assignment, duty: &WorkerDuty) -> Result<Round> {
-        fs_err::create_dir_all("/etc/cni/net.d")?;
-        if assignment.built_in_network {
-            network::nft(
-                &install::programs_dir(),
-                &network::masquerade("stockman", assignment.cluster.pods),
-            )?;
-        } else {
-            offer_cni_plugins()?;
+    /// Before all else, since components that outlived the last agent are waiting for them.
+    fn open_paths(&mut self, assignment: &Assignment) {
+        let (config, assigned) = (self.config.clone(), self.assignment.subscribe());
+        let (address, peers) = (assignment.address, self.peers.subscribe());
+        if let Duty::ControlPlane(_) = assignment.duty {
+            self.background.keep("accept tunnels", move || {
+                network::tunnel::hub::serve(config.clone(), address, peers.clone())
+            });
+        } else if assignment.cluster.endpoint.is_some() {
+            let for_proxy = assigned.clone();
+            self.background
+                .keep("run the API proxy", move || network::proxy::serve(for_proxy.clone()));
+            self.background.keep("offer tunnels", move || {
+                network::tunnel::spoke::serve(config.clone(), assigned.clone())
+            });
         }
-        let components = Worker { config: &self.config, assignment, duty };
-        self.supervisor.run(components.containerd()?)?;
-        let images = images::import(self.manager, &duty.images).await?;
-        let mut failed = images.values().flatten();
-        let round = if failed.next().is_some() { Round::Unfinished } else { Round::Complete };
-        self.report(|report| report.images = images);
-
-        // A kubelet that finds no API server backs off for seconds at a time.
-        let probe = Probe::new(&assignment.server, &assignment.cluster_ca)?;
-        timeout(3 * START_UP, probe.ready()).await.ok();
-        self.supervisor.run(components.kubelet()?)?;
-        if duty.runs_proxy {
-            self.supervisor.run(components.kube_proxy()?)?;
-            self.run_pod_network(assignment)?;
-        }
-        Ok(round)
     }
 
-    fn run_pod_network(&mut self, assignment: &Assignment) -> Result<()> {
-        let kubeconfig = self.config.kubeconfig(Identity::KubeProxy, &assignment.server)?;
-        let credentials = Digest::of(fs_err::read(&kubeconfig)?);
-        let running = self.pod_network.as_ref().is_some_and(|(used, _)| *used == credentials);
-        if running || !assignment.built_in_network {
-            return Ok(());
-        }
-        let (name, address) = (assignment.name.clone(), assignment.address);
-        let follow = async move {
-            loop {
-                let Err(error) = network::pods::follow(&kubeconfig, &name, address).await;
-                tracing::warn!("cannot update the routes to pods: {error:#}");
-                tokio::time::sleep(RETRY).await;
-            }
-        };
-        self.pod_network = Some((credentials, AbortOnDropHandle::new(tokio::spawn(follow))));
+    /// A watch that fails starts again with the credentials that are then on disk.
+    pub fn follow_nodes(&mut self, server: &str) -> Result<()> {
+        let (kubeconfig, peers) =
+            (self.config.kubeconfig(Identity::KubeProxy, server)?, self.peers.clone());
+        self.background.keep("watch the Nodes", move || {
+            let (kubeconfig, peers) = (kubeconfig.clone(), peers.clone());
+            async move { network::nodes::follow(&kubeconfig, &peers).await }
+        });
         Ok(())
     }
-}
-
-/// Copies, since a CNI's installer may write over them.
-fn offer_cni_plugins() -> Result<()> {
-    fs_err::create_dir_all(STANDARD_CNI_DIR)?;
-    for plugin in fs_err::read_dir(Path::new(INSTALL_DIR).join("cni"))? {
-        let plugin = plugin?;
-        let copy = Path::new(STANDARD_CNI_DIR).join(plugin.file_name());
-        if !copy.exists() {
-            let draft = stockman_disk::draft(Path::new(STANDARD_CNI_DIR))?;
-            fs_err::copy(plugin.path(), draft.path())?;
-            stockman_disk::keep(draft, &copy)?;
-        }
-    }
-    Ok(())
 }

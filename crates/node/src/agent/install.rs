@@ -14,6 +14,9 @@ use stockman_disk as disk;
 
 use super::Manager;
 
+const STALL: std::time::Duration = std::time::Duration::from_secs(30);
+pub const DOWNLOADED: &str = "downloaded";
+
 pub fn programs_dir() -> PathBuf {
     Path::new(INSTALL_DIR).join("bin")
 }
@@ -29,7 +32,7 @@ pub async fn install(manager: &Manager, files: &BTreeMap<String, File>) -> Resul
 
 /// Where the file is, after downloading it if need be.
 pub async fn obtain(manager: &Manager, file: File) -> Result<PathBuf> {
-    let folder = Path::new(INSTALL_DIR).join("downloaded");
+    let folder = Path::new(INSTALL_DIR).join(DOWNLOADED);
     let [own, preloaded] =
         [&folder, Path::new(PRELOADED_DIR)].map(|f| f.join(file.sha256.to_string()));
     let is_whole = |path: &&PathBuf| path.metadata().is_ok_and(|found| found.len() == file.size);
@@ -39,7 +42,9 @@ pub async fn obtain(manager: &Manager, file: File) -> Result<PathBuf> {
     disk::create_dir(&folder, disk::SHARED)?;
     let mut draft = disk::draft(&folder)?;
     let mut response = manager.get(&format!("{}/{}", agent::FILES, file.sha256)).await?;
-    while let Some(chunk) = response.chunk().await? {
+    while let Some(chunk) =
+        tokio::time::timeout(STALL, response.chunk()).await.context("the download stalled")??
+    {
         draft.write_all(&chunk)?;
     }
     ensure!(

@@ -1,9 +1,9 @@
 //! The agent's connection to its manager: enrolment, then mutual TLS.
 
-use std::time::Duration;
+use std::{collections::VecDeque, path::Path, time::Duration};
 
 use anyhow::{Result, bail};
-use reqwest::{Certificate, Client, ClientBuilder, Response, StatusCode};
+use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, Response, StatusCode};
 use serde::{Serialize, de::DeserializeOwned};
 use stockman_api::agent::{self, EnrolRequest, Enrolment, Sensitive, UserData};
 use stockman_pki::{Credential, is_due_for_renewal};
@@ -12,46 +12,82 @@ use tokio::sync::Mutex;
 use super::{certificates::key_at, state_file};
 
 const CERTIFICATE: &str = "agent.crt";
+const ANSWER_LIMIT: Duration = agent::SYNC_HOLD.saturating_add(Duration::from_secs(5));
+const TRANSFER_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 pub struct Manager {
     user_data: UserData,
     /// Stored before it is first used, so that a retry presents the key that the token bound to.
     key: Sensitive,
+    /// Of several managers, only the leader answers. The one to try is in front.
+    urls: parking_lot::Mutex<VecDeque<String>>,
     /// The certificate in use, and a client that presents it.
     session: Mutex<Option<(String, Client)>>,
 }
 
 impl Manager {
     pub fn new(user_data: UserData) -> Result<Self> {
-        Ok(Self { user_data, key: key_at(&state_file("agent.key"))?, session: Mutex::default() })
+        let urls = parking_lot::Mutex::new([user_data.manager_url.clone()].into());
+        let manager = Self {
+            user_data,
+            urls,
+            key: key_at(&state_file("agent.key"))?,
+            session: Mutex::default(),
+        };
+        manager.learn(&manager.user_data.other_managers);
+        Ok(manager)
+    }
+
+    pub fn learn(&self, managers: &[String]) {
+        let mut urls = self.urls.lock();
+        let new: Vec<String> = managers.iter().filter(|url| !urls.contains(url)).cloned().collect();
+        urls.extend(new);
     }
 
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
-        let response = self.client().await?.post(self.url(path)).json(body).send().await?;
-        Ok(self.accepted(response).await?.json().await?)
+        let client = self.client().await?;
+        Ok(self
+            .send(path, |url| client.post(url).json(body).timeout(ANSWER_LIMIT))
+            .await?
+            .json()
+            .await?)
     }
 
     pub async fn get(&self, path: &str) -> Result<Response> {
-        self.accepted(self.client().await?.get(self.url(path)).send().await?).await
+        let client = self.client().await?;
+        self.send(path, |url| client.get(url).timeout(TRANSFER_LIMIT)).await
     }
 
-    fn url(&self, path: &str) -> String {
-        format!("{}{path}", self.user_data.manager_url)
+    pub async fn upload(&self, path: &str, file: &Path) -> Result<()> {
+        let (client, file) = (self.client().await?, tokio::fs::File::open(file).await?);
+        self.send(path, |url| client.put(url).body(file).timeout(TRANSFER_LIMIT)).await.map(drop)
+    }
+
+    async fn send(
+        &self,
+        path: &str,
+        request: impl FnOnce(String) -> RequestBuilder,
+    ) -> Result<Response> {
+        let tried = self.urls.lock().front().cloned().unwrap_or_default();
+        let sent = request(format!("{tried}{path}")).send().await;
+        if !sent.as_ref().is_ok_and(|answer| answer.status() != StatusCode::MISDIRECTED_REQUEST) {
+            let mut urls = self.urls.lock();
+            if urls.front() == Some(&tried) {
+                urls.rotate_left(1);
+            }
+        }
+        let response = sent?;
+        match response.status() {
+            StatusCode::OK => Ok(response),
+            status => bail!("the manager answered {status}: {}", response.text().await?),
+        }
     }
 
     fn builder(&self) -> Result<ClientBuilder> {
         Ok(Client::builder()
             .tls_certs_only([Certificate::from_pem(self.user_data.manager_ca.as_bytes())?])
             .no_proxy()
-            .connect_timeout(Duration::from_secs(3))
-            .read_timeout(agent::SYNC_HOLD + Duration::from_secs(10)))
-    }
-
-    async fn accepted(&self, response: Response) -> Result<Response> {
-        match response.status() {
-            StatusCode::OK => Ok(response),
-            status => bail!("the manager answered {status}: {}", response.text().await?),
-        }
+            .connect_timeout(Duration::from_secs(3)))
     }
 
     async fn client(&self) -> Result<Client> {
@@ -79,9 +115,9 @@ impl Manager {
             token: self.user_data.token.clone(),
             csr: stockman_pki::Profile::client("agent").request(&self.key)?,
         };
-        let response =
-            self.builder()?.build()?.post(self.url(agent::ENROL)).json(&request).send().await?;
-        let Enrolment { certificate } = self.accepted(response).await?.json().await?;
+        let client = self.builder()?.timeout(ANSWER_LIMIT).build()?;
+        let Enrolment { certificate } =
+            self.send(agent::ENROL, |url| client.post(url).json(&request)).await?.json().await?;
         stockman_disk::write(&state_file(CERTIFICATE), &certificate)?;
         tracing::info!("enrolled as {}", self.user_data.machine);
         Ok(certificate)

@@ -2,19 +2,30 @@
 //!
 //! All that it learns is kept on disk, so the machine restarts and runs on without a manager.
 
+mod background;
 mod certificates;
+mod control_plane;
 mod duty;
+mod endpoint;
+mod errands;
 mod images;
 mod install;
 mod manager;
 mod sync;
+mod update;
+mod worker;
 
-use std::{convert::Infallible, path::Path};
+use std::{convert::Infallible, path::Path, sync::Arc, time::Duration};
 
-use anyhow::Context;
-use stockman_api::agent::{Report, USER_DATA_FILE};
+use anyhow::{Context, Result};
+use stockman_api::{
+    Endpoint,
+    agent::{Duty, Report, USER_DATA_FILE},
+};
+use stockman_pki::Profile;
 use tokio::sync::watch;
 
+use crate::components::ConfigDir;
 use manager::Manager;
 
 pub const LOG_DIR: &str = "/var/log/stockman";
@@ -24,16 +35,35 @@ fn state_file(name: &str) -> std::path::PathBuf {
     Path::new(STATE_DIR).join(name)
 }
 
-pub async fn run() -> anyhow::Result<Infallible> {
+fn config() -> ConfigDir {
+    ConfigDir(state_file("config"))
+}
+
+pub async fn run() -> Result<Infallible> {
     let user_data = stockman_disk::read_json(Path::new(USER_DATA_FILE))?.with_context(|| {
         format!("{USER_DATA_FILE} is missing; the agent runs on machines that Stockman made")
     })?;
     stockman_disk::create_dir(Path::new(STATE_DIR), stockman_disk::PRIVATE)?;
-    let manager = Manager::new(user_data)?;
+    let manager = Arc::new(Manager::new(user_data)?);
     let (revisions, assigned) = watch::channel(sync::stored_revision()?);
     let (reports, reported) = watch::channel(Report::default());
     tokio::select! {
         never = sync::keep_in_touch(&manager, revisions, reported) => Ok(never),
         never = duty::perform(&manager, assigned, reports) => Ok(never),
     }
+}
+
+/// For this control-plane machine's own API server. It needs no manager.
+pub fn emergency_kubeconfig(lifetime: Duration) -> Result<serde_json::Value> {
+    let assignment = sync::stored_revision()?.map(|revision| revision.assignment);
+    let assignment = assignment
+        .filter(|assignment| matches!(assignment.duty, Duty::ControlPlane(_)))
+        .context("this is no control-plane machine; run it as root on one")?;
+    let profile =
+        Profile::client("stockman:emergency").in_group("system:masters").lasting(lifetime);
+    let (user, server) = (
+        config().emergency_authority()?.issue(&profile)?,
+        format!("https://{}:{}", assignment.address, Endpoint::PORT),
+    );
+    Ok(stockman_pki::kubeconfig::new("emergency", &server, &assignment.cluster_ca, &user))
 }

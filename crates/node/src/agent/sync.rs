@@ -1,14 +1,12 @@
-//! One long request after another: the report goes up, and assignments and log requests come down.
+//! One long request after another: the report goes up, and assignments and errands come down.
 
-use std::{convert::Infallible, io, path::Path, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, io, path::Path, sync::Arc, time::Duration};
 
-use anyhow::Result;
-use stockman_api::agent::{
-    self, LogReply, LogRequest, Report, Revision, SyncRequest, SyncResponse,
-};
-use tokio::sync::watch;
+use anyhow::{Result, ensure};
+use stockman_api::agent::{self, Report, Revision, SyncRequest, SyncResponse};
+use tokio::{sync::watch, task::JoinHandle};
 
-use super::{LOG_DIR, Manager, state_file};
+use super::{LOG_DIR, Manager, errands, state_file};
 use crate::supervisor::logs;
 
 const REVISION: &str = "assignment.json";
@@ -18,16 +16,22 @@ pub fn stored_revision() -> io::Result<Option<Revision>> {
 }
 
 pub async fn keep_in_touch(
-    manager: &Manager,
+    manager: &Arc<Manager>,
     revisions: watch::Sender<Option<Revision>>,
     mut reports: watch::Receiver<Report>,
 ) -> Infallible {
-    let mut last_error = None;
+    let (mut last_error, mut under_way) = (None, BTreeMap::new());
     loop {
-        let error =
-            exchange(manager, &revisions, &mut reports).await.err().map(|e| format!("{e:#}"));
+        if let Some(revision) = &*revisions.borrow() {
+            manager.learn(&revision.assignment.managers);
+        }
+        let error = exchange(manager, &revisions, &mut reports, &mut under_way)
+            .await
+            .err()
+            .map(|e| format!("{e:#}"));
         if let Some(error) = &error {
-            if last_error.as_ref() != Some(error) {
+            // With several managers the cause differs from one try to the next.
+            if last_error.is_none() {
                 tracing::warn!("no word from the manager, so carrying on as before: {error}");
             }
             tokio::time::sleep(Duration::from_millis(500)).await;
@@ -38,38 +42,35 @@ pub async fn keep_in_touch(
 }
 
 async fn exchange(
-    manager: &Manager,
+    manager: &Arc<Manager>,
     revisions: &watch::Sender<Option<Revision>>,
     reports: &mut watch::Receiver<Report>,
+    under_way: &mut BTreeMap<u64, JoinHandle<()>>,
 ) -> Result<()> {
+    under_way.retain(|_, errand| !errand.is_finished());
     let request = SyncRequest {
         revision: revisions.borrow().as_ref().map(|revision| revision.id),
         report: reports.borrow_and_update().clone(),
+        working_on: under_way.keys().copied().collect(),
     };
     let response: SyncResponse = tokio::select! {
         response = manager.post(agent::SYNC, &request) => response?,
         _ = reports.changed() => return Ok(()),
     };
+    for (id, errand) in response.errands {
+        let manager = manager.clone();
+        under_way
+            .insert(id, tokio::spawn(async move { errands::answer(&manager, id, errand).await }));
+    }
     if let Some(revision) = response.update {
+        // Its certificates would lock this machine out of the cluster.
+        let held = revisions.borrow().as_ref().map_or(0, |held| held.assignment.authority);
+        ensure!(
+            revision.assignment.authority >= held,
+            "the store is from before a rotation; restore a later backup"
+        );
         stockman_disk::write_json(&state_file(REVISION), &revision)?;
         revisions.send_replace(Some(revision));
     }
-    for (id, request) in response.log_requests {
-        manager.post::<()>(&format!("{}/{id}", agent::LOGS), &read_log(&request)).await?;
-    }
     Ok(())
-}
-
-fn read_log(request: &LogRequest) -> LogReply {
-    let names = fs_err::read_dir(LOG_DIR).map_err(|error| error.to_string())?.flatten();
-    let mut known: Vec<String> = names
-        .filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".log")?.to_owned()))
-        .collect();
-    known.sort();
-    if !known.contains(&request.component) {
-        let fix = stockman_api::validation::suggest(&request.component, known);
-        return Err(format!("this machine runs no {:?}; {fix}", request.component));
-    }
-    let path = logs::path(Path::new(LOG_DIR), &request.component);
-    logs::read(&path, request.offset, request.lines).map_err(|error| error.to_string())
 }

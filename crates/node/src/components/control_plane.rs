@@ -13,21 +13,19 @@ use stockman_api::{
     agent::{ControlPlaneDuty, Identity},
 };
 
-use super::{CA, ConfigDir, flag};
-use crate::supervisor::Component;
+use super::{CA, ConfigDir, ETCD_CA, flag};
+use crate::{network::tunnel, supervisor::Component};
 
 pub const ETCD: &str = "etcd";
 pub const API_SERVER: &str = "kube-apiserver";
 pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub const SCHEDULER: &str = "kube-scheduler";
 
-const ETCD_CA: &str = "etcd-ca.crt";
 const SERVICE_ACCOUNT_KEY: &str = "service-account.key";
 
 pub struct ControlPlane<'a> {
     pub config: &'a ConfigDir,
     pub data: PathBuf,
-    pub name: &'a str,
     pub address: Ipv4Addr,
     pub ports: Ports,
     pub duty: &'a ControlPlaneDuty,
@@ -50,6 +48,10 @@ impl Ports {
         format!("https://127.0.0.1:{}", self.api)
     }
 
+    pub fn peer_url(&self, member: Ipv4Addr) -> String {
+        format!("https://{member}:{}", self.etcd_peer)
+    }
+
     /// An API server that finds etcd's port closed waits a full second before it tries again.
     pub async fn etcd_listens(&self) {
         let etcd = SocketAddr::from((Ipv4Addr::LOCALHOST, self.etcd));
@@ -60,20 +62,30 @@ impl Ports {
 }
 
 impl ControlPlane<'_> {
-    pub fn etcd(&self) -> io::Result<Component> {
+    /// `others` are the members that it joins, as `name=url`. etcd reads them only on its first start.
+    pub fn etcd(&self, others: &[String]) -> io::Result<Component> {
         let ca = self.config.write(ETCD_CA, &self.duty.etcd_ca)?;
         let (certificate, key) =
             (self.config.certificate(Identity::Etcd), self.config.key(Identity::Etcd));
-        let clients = format!("https://127.0.0.1:{}", self.ports.etcd);
-        let peers = format!("https://{}:{}", self.address, self.ports.etcd_peer);
+        let mut clients = vec![Ipv4Addr::LOCALHOST, self.address];
+        clients.dedup();
+        let clients: Vec<String> =
+            clients.iter().map(|at| format!("https://{at}:{}", self.ports.etcd)).collect();
+        let (name, peers) = (&self.duty.member_name, self.ports.peer_url(self.address));
+        let members = [others, &[format!("{name}={peers}")]].concat();
         let mut args = vec![
-            format!("--name={}", self.name),
+            format!("--name={name}"),
             flag("data-dir", &self.data),
-            format!("--listen-client-urls={clients}"),
-            format!("--advertise-client-urls={clients}"),
+            format!("--listen-client-urls={}", clients.join(",")),
+            format!("--advertise-client-urls=https://{}:{}", self.address, self.ports.etcd),
             format!("--listen-peer-urls={peers}"),
             format!("--initial-advertise-peer-urls={peers}"),
-            format!("--initial-cluster={}={peers}", self.name),
+            format!("--initial-cluster={}", members.join(",")),
+            format!(
+                "--initial-cluster-state={}",
+                if others.is_empty() { "new" } else { "existing" }
+            ),
+            format!("--initial-cluster-token={name}"),
             "--snapshot-count=10000".to_owned(),
             "--log-level=warn".to_owned(),
         ];
@@ -107,7 +119,6 @@ impl ControlPlane<'_> {
             format!("--advertise-address={}", self.address),
             flag("tls-cert-file", config.certificate(Identity::ApiServer)),
             flag("tls-private-key-file", config.key(Identity::ApiServer)),
-            flag("client-ca-file", config.path(CA)),
             format!("--etcd-servers=https://127.0.0.1:{}", self.ports.etcd),
             flag("etcd-cafile", config.path(ETCD_CA)),
             flag("etcd-certfile", config.certificate(Identity::EtcdClient)),
@@ -119,6 +130,7 @@ impl ControlPlane<'_> {
             "--profiling=false".to_owned(),
         ];
         let Some(cluster) = self.cluster else {
+            args.push(flag("client-ca-file", config.path(CA)));
             args.extend(
                 [
                     "--bind-address=127.0.0.1",
@@ -132,7 +144,17 @@ impl ControlPlane<'_> {
             );
             return Ok(Component { name: API_SERVER, args, reads: vec![encryption] });
         };
+        let egress = json!({
+            "apiVersion": "apiserver.k8s.io/v1beta1",
+            "kind": "EgressSelectorConfiguration",
+            "egressSelections": [{ "name": "cluster", "connection": {
+                "proxyProtocol": "HTTPConnect", "transport": { "uds": { "udsName": tunnel::SOCKET } },
+            }}],
+        });
         args.extend([
+            flag("egress-selector-config-file", config.write("egress.json", egress.to_string())?),
+            flag("client-ca-file", config.client_authorities()?),
+            flag("authentication-config", config.token_issuers(self.duty.oidc.as_ref())?),
             format!("--service-cluster-ip-range={}", cluster.services),
             "--authorization-mode=Node,RBAC".to_owned(),
             "--enable-admission-plugins=NodeRestriction".to_owned(),
@@ -141,7 +163,7 @@ impl ControlPlane<'_> {
             flag("kubelet-certificate-authority", config.path(CA)),
             flag("kubelet-client-certificate", config.certificate(Identity::ApiServerClient)),
             flag("kubelet-client-key", config.key(Identity::ApiServerClient)),
-            // No kube-proxy runs here, so aggregated APIs and webhooks are dialled at their pods.
+            // Dialled at their pods, aggregated APIs and webhooks get the tunnel of the pod's own node.
             "--enable-aggregator-routing".to_owned(),
             flag("proxy-client-cert-file", config.certificate(Identity::FrontProxyClient)),
             flag("proxy-client-key-file", config.key(Identity::FrontProxyClient)),
@@ -154,8 +176,8 @@ impl ControlPlane<'_> {
             "--requestheader-group-headers=X-Remote-Group".to_owned(),
             "--requestheader-extra-headers-prefix=X-Remote-Extra-".to_owned(),
         ]);
-        let reads = vec![encryption, config.certificate(Identity::EtcdClient)];
-        Ok(Component { name: API_SERVER, args, reads })
+        // It reads renewed certificates by itself.
+        Ok(Component { name: API_SERVER, args, reads: vec![encryption] })
     }
 
     pub fn controller_manager(&self) -> io::Result<Component> {
@@ -186,14 +208,10 @@ impl ControlPlane<'_> {
     fn controller(&self, name: &'static str, identity: Identity) -> io::Result<Component> {
         let kubeconfig = self.config.kubeconfig(identity, &self.ports.local_api())?;
         let mut args = vec![flag("kubeconfig", &kubeconfig)];
-        // There is only one of each, and waiting out its own old lease would slow every reboot.
+        // The store has only one of each, and waiting out its own old lease would slow every start.
+        args.push(format!("--leader-elect={}", self.cluster.is_some()));
         // The default rate limit would delay the default ServiceAccount by seconds.
-        let common = [
-            "--leader-elect=false",
-            "--secure-port=0",
-            "--kube-api-qps=200",
-            "--kube-api-burst=400",
-        ];
+        let common = ["--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"];
         args.extend(common.map(String::from));
         Ok(Component { name, args, reads: vec![kubeconfig] })
     }

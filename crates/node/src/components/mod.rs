@@ -1,5 +1,6 @@
 //! How each Kubernetes component is configured.
 
+mod authentication;
 pub mod control_plane;
 pub mod worker;
 
@@ -39,11 +40,15 @@ impl ConfigDir {
         self.of(identity, "key")
     }
 
-    pub fn kubeconfig(&self, identity: Identity, server: &str) -> io::Result<PathBuf> {
-        let user = Credential {
+    pub fn credential(&self, identity: Identity) -> io::Result<Credential> {
+        Ok(Credential {
             certificate: fs_err::read_to_string(self.certificate(identity))?,
             key: Sensitive(fs_err::read_to_string(self.key(identity))?),
-        };
+        })
+    }
+
+    pub fn kubeconfig(&self, identity: Identity, server: &str) -> io::Result<PathBuf> {
+        let user = self.credential(identity)?;
         let ca = fs_err::read_to_string(self.path(CA))?;
         let path = self.of(identity, "conf");
         stockman_disk::write_json(
@@ -55,6 +60,7 @@ impl ConfigDir {
 }
 
 pub const CA: &str = "ca.crt";
+pub const ETCD_CA: &str = "etcd-ca.crt";
 
 fn flag(name: &str, path: impl AsRef<Path>) -> String {
     format!("--{name}={}", path.as_ref().display())

@@ -25,6 +25,8 @@ pub struct Worker<'a> {
     pub config: &'a ConfigDir,
     pub assignment: &'a Assignment,
     pub duty: &'a WorkerDuty,
+    /// The URL at which this machine reaches the API servers.
+    pub server: &'a str,
 }
 
 impl Worker<'_> {
@@ -81,19 +83,21 @@ bin_dir = "{plugins}"
             settings["evictionHard"] = json!({ "memory.available": format!("{EVICTION_MIB}Mi"), "nodefs.available": "200Mi" });
         }
         let file = config.write("kubelet.json", settings.to_string())?;
-        let kubeconfig = config.kubeconfig(Identity::KubeletClient, &machine.server)?;
+        let kubeconfig = config.kubeconfig(Identity::KubeletClient, self.server)?;
         let args = vec![
             flag("config", &file),
             flag("kubeconfig", &kubeconfig),
             format!("--hostname-override={}", machine.name),
             format!("--node-ip={}", machine.address),
         ];
-        Ok(Component { name: KUBELET, args, reads: vec![file, kubeconfig] })
+        // Only a kubelet that starts registers its Node, which a restored cluster may lack.
+        let restores = config.write("restores", machine.restores.to_string())?;
+        Ok(Component { name: KUBELET, args, reads: vec![file, kubeconfig, restores] })
     }
 
     pub fn kube_proxy(&self) -> io::Result<Component> {
         let machine = self.assignment;
-        let kubeconfig = self.config.kubeconfig(Identity::KubeProxy, &machine.server)?;
+        let kubeconfig = self.config.kubeconfig(Identity::KubeProxy, self.server)?;
         let settings = json!({
             "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
             "kind": "KubeProxyConfiguration",

@@ -1,4 +1,4 @@
-//! The cluster's endpoint: a virtual address that its control-plane machine holds.
+//! The cluster's endpoint: a virtual address that one of its control-plane machines holds.
 
 use std::{io, net::Ipv4Addr, os::fd::AsRawFd};
 
@@ -11,6 +11,10 @@ pub async fn hold(endpoint: Ipv4Addr, own_address: Ipv4Addr) -> io::Result<()> {
     let (link, _) = netlink.holder(own_address).await?;
     netlink.configure(&link.name, endpoint.into()).await?;
     announce(&link.name, endpoint)
+}
+
+pub async fn release(endpoint: Ipv4Addr) -> io::Result<()> {
+    Netlink::open()?.remove_address(endpoint).await
 }
 
 /// A gratuitous ARP, for neighbours that remember an earlier holder.

@@ -1,9 +1,13 @@
-//! A machine's network: the endpoint's address, and the paths between pods.
+//! A machine's network: the endpoint's address, the paths between pods, and those to and from
+//! the API servers.
 
 pub mod endpoint;
 mod netlink;
+pub mod nodes;
 pub mod pods;
+pub mod proxy;
 mod routes;
+pub mod tunnel;
 
 use std::{
     io::{self, Write},
@@ -43,4 +47,14 @@ pub fn masquerade(table: &str, range: stockman_api::Cidr) -> String {
          add chain ip {table} out {{ type nat hook postrouting priority srcnat; }}\n\
          add rule ip {table} out ip saddr {range} ip daddr != {range} masquerade\n"
     )
+}
+
+/// Ends a connection within about 20 seconds of its peer's vanishing, and keeps a NAT from forgetting it.
+fn watch_peer(stream: &tokio::net::TcpStream) -> io::Result<()> {
+    use nix::sys::socket::{setsockopt, sockopt};
+    stream.set_nodelay(true)?;
+    setsockopt(stream, sockopt::KeepAlive, &true)?;
+    setsockopt(stream, sockopt::TcpKeepIdle, &5)?;
+    setsockopt(stream, sockopt::TcpKeepInterval, &5)?;
+    Ok(setsockopt(stream, sockopt::TcpKeepCount, &3)?)
 }

@@ -84,6 +84,14 @@ impl Netlink {
         found.ok_or_else(|| io::Error::other(format!("no link has the address {address}")))
     }
 
+    pub async fn remove_address(&self, address: Ipv4Addr) -> io::Result<()> {
+        let held = self.handle.address().get().set_address_filter(address.into()).execute();
+        for message in held.try_collect::<Vec<_>>().await.map_err(io_error)? {
+            self.handle.address().del(message).execute().await.map_err(io_error)?;
+        }
+        Ok(())
+    }
+
     /// A link of that name that is there already is left as it is.
     pub async fn add_link(&self, link: LinkMessage) -> io::Result<()> {
         match self.handle.link().add(link).execute().await.map_err(io_error) {

@@ -5,19 +5,13 @@ use std::{io, net::Ipv4Addr};
 use ipnet::Ipv4Net;
 use rtnetlink::{LinkVxlan, packet_route::route::RouteProtocol};
 
-use super::{Link, Netlink, hardware_address};
+use super::{Link, Netlink, hardware_address, nodes::Peer};
 
 const TUNNEL: &str = "stockman-vxlan";
 const TUNNEL_SERIES: u8 = 0x56;
 const TUNNEL_OVERHEAD: u32 = 50;
 /// Marks the routes that are ours to remove.
 const PROTOCOL: RouteProtocol = RouteProtocol::Other(83);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Peer {
-    pub address: Ipv4Addr,
-    pub pods: Ipv4Net,
-}
 
 pub struct Routes {
     netlink: Netlink,

@@ -84,6 +84,7 @@ impl Supervisor {
             keeper.abort();
             keeper.await.ok();
         }
+        self.troubles.lock().remove(name);
         match Running::find(&self.folders.programs.join(name))? {
             Some(running) => running.handle.stop(grace).await,
             None => Ok(()),

@@ -18,7 +18,7 @@ pub fn lay<'c>(
 ) -> Result<&'c Foundation, Waiting> {
     let others = pass.snapshot.scopes.values().flat_map(|scope| scope.clusters.values());
     let taken = others.filter(|other| other.uid_str() != cluster.uid_str());
-    let taken = taken.filter_map(|other| Some(other.endpoint()?.address));
+    let taken = taken.filter_map(|other| other.endpoint()?.virtual_address());
     // Namespaces are planned side by side, so two clusters can pick one address.
     // Whichever sees that before it has built anything picks again.
     let built = cluster.is_initialized() || !pass.scope.control_planes.is_empty();
@@ -27,7 +27,7 @@ pub fn lay<'c>(
             || foundation
                 .endpoint
                 .iter()
-                .all(|own| taken.clone().all(|address| address != own.address)))
+                .all(|own| taken.clone().all(|address| Some(address) != own.virtual_address())))
     {
         return Ok(foundation);
     }
@@ -35,12 +35,22 @@ pub fn lay<'c>(
     let layout = validation::cluster(cluster, &pass.snapshot.sites, &pass.snapshot.releases)?;
     let (site, subnet) = (layout.control_plane_site.name_any(), layout.control_plane_subnet);
     let endpoint = (!cluster.is_external()).then(|| {
+        let at = |host, port, supplied| Endpoint {
+            host,
+            port,
+            supplied,
+            site: site.clone(),
+            subnet: subnet.name.clone(),
+        };
+        if let Some((host, port)) = layout.supplied_endpoint.clone() {
+            return Ok(at(host, port, true));
+        }
         let address = free_address(subnet, cluster, &taken.collect()).ok_or_else(|| {
             let message =
                 format!("Site {site} has no endpoint address left in subnet {}", subnet.name);
             Problem::new("spec.site", format!("{message}; widen its `endpoints`"))
         })?;
-        Ok::<_, Problem>(Endpoint { address, site, subnet: subnet.name.clone() })
+        Ok::<_, Problem>(at(address.to_string(), Endpoint::PORT, false))
     });
     let endpoint = endpoint.transpose()?;
     status.endpoint = endpoint.as_ref().map(Endpoint::url);

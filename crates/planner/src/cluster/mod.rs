@@ -2,13 +2,16 @@
 
 mod control_plane;
 mod foundation;
+mod restore;
+mod rotation;
 mod teardown;
+mod upgrade;
 
 use kube::ResourceExt;
 use stockman_api::{Cluster, ClusterStatus, Foundation, Kind, keys, validation::Problem};
 
 use crate::{
-    Outcome, Task, Verb, Waiting, Workload,
+    Addons, Outcome, Task, Verb, Waiting, Workload,
     machine::{self, Progress},
     objects::{Managed, count},
     pass::Pass,
@@ -27,16 +30,7 @@ pub fn plan(pass: &mut Pass<'_>, progress: &Progress) {
             pass.write(Verb::UpdateStatus, Cluster { status: Some(status), ..cluster.clone() });
         }
     }
-    for set in pass.scope.control_planes.values().filter(|set| set.is_deleting()) {
-        control_plane::let_go(pass, set);
-    }
     teardown::sweep_credentials(pass);
-}
-
-/// A machine that is created now will find all that it needs to join.
-pub fn is_prepared(pass: &Pass<'_>, cluster: &Cluster) -> bool {
-    pass.scope.credentials.contains(cluster.uid_str())
-        && cluster.foundation().is_some_and(|f| pass.snapshot.fetched.contains(&f.version))
 }
 
 fn step(
@@ -65,18 +59,25 @@ fn step(
     }
     if cluster.is_external() {
         status.initialized |= pass.nodes().is_ok();
-        return prepared.and(pass.nodes().map(drop));
+        return prepared
+            .and(upgrade::follow_external(pass, cluster, status))
+            .and(pass.nodes().map(drop));
     }
-    let control_plane = control_plane::plan(pass, cluster, progress);
+    let steps = [
+        control_plane::plan(pass, cluster, progress, status),
+        restore::plan(pass, cluster, status),
+        rotation::plan(pass, cluster, status),
+    ];
 
     if let Workload::Seen(_) = pass.scope.workload {
         status.initialized = true;
     }
-    control_plane?;
+    Waiting::most_telling(steps.into_iter().filter_map(Result::err))?;
+    let addons = Addons { authority: cluster.trusted_authority(), lineage: cluster.lineage() };
     match &pass.scope.workload {
-        Workload::Seen(_) if pass.scope.addons_installed => Ok(()),
+        Workload::Seen(_) if pass.scope.addons == Some(addons) => Ok(()),
         Workload::Seen(_) => {
-            match pass.wait_for(Task::InstallAddons, "install DNS", Waiting::Preparing) {
+            match pass.wait_for(Task::InstallAddons(addons), "install DNS", Waiting::Preparing) {
                 Waiting::Preparing if status.conditions.holds("Ready") => Ok(()),
                 waiting => Err(waiting),
             }
@@ -103,8 +104,9 @@ fn prepare(pass: &mut Pass<'_>, cluster: &Cluster, foundation: &Foundation) -> O
         };
         waits.push(pass.wait_for(task, "store the credentials", Waiting::Preparing));
     }
-    let version = foundation.version;
-    if !pass.snapshot.fetched.contains(&version) {
+    let in_use = pass.scope.machines.values().filter_map(|machine| machine.admission()?.version);
+    let mut needed = [foundation.version].into_iter().chain(in_use);
+    if let Some(version) = needed.find(|version| !pass.snapshot.fetched.contains(version)) {
         let task = Task::FetchPrograms(version);
         waits.push(pass.wait_for(task, "fetch the programs", Waiting::Fetching(version)));
     }

@@ -7,6 +7,8 @@ use stockman_api::{Kind, Machine, NodePool, Placement, Taint, keys, validation};
 use super::{Action, Change};
 use crate::{Scope, Waiting, machine, objects::Managed};
 
+const VERSION: &str = "spec.version";
+
 /// `asked` is the namespace with the manifests applied and nothing done about them yet.
 pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> Vec<Change> {
     let survivor = |scope: &Scope, machine: &Machine| {
@@ -30,16 +32,21 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
             }
             continue;
         }
-        let fields = pool.map(|pool| outdated_by(old, pool)).unwrap_or_default();
+        let mut fields = pool.map(|pool| outdated_by(old, pool)).unwrap_or_default();
+        fields.extend(outdated_by_cluster(old, after));
         let zone = |machine: &Machine| placement(machine).and_then(|placement| placement.zone);
         let siblings = (0..created.len())
-            .filter(|&i| !fields.is_empty() && pool_of(asked, created[i]) == pool);
+            .filter(|&i| !fields.is_empty() && pool_of(asked, created[i]) == pool)
+            .filter(|&i| machine::is_control_plane(created[i]) == machine::is_control_plane(old));
         let successor = siblings.min_by_key(|&index| zone(created[index]) != zone(old));
         changes.push(match successor.map(|index| created.remove(index)) {
             Some(new) => Change {
                 held: pool.and_then(|pool| held(pool, now)),
                 ..describe(Action::Replace, Some(old), new, asked, fields)
             },
+            None if machine::is_control_plane(old) => {
+                describe(Action::Delete, Some(old), old, asked, vec!["spec.controlPlane.replicas"])
+            }
             None => describe(Action::Delete, Some(old), old, asked, vec!["spec.replicas"]),
         });
     }
@@ -70,6 +77,7 @@ fn describe(
     fields: Vec<&str>,
 ) -> Change {
     let cause = match (pool_of(asked, result), asked.cluster(), result.controller()) {
+        (_, Some(cluster), _) if fields == [VERSION] => cluster.key(Kind::Cluster).to_string(),
         (Some(pool), ..) => pool.key(Kind::NodePool).to_string(),
         (_, Some(cluster), _) if machine::is_control_plane(result) => {
             cluster.key(Kind::Cluster).to_string()
@@ -129,6 +137,30 @@ fn outdated_by(machine: &Machine, pool: &NodePool) -> Vec<&'static str> {
             "spec.zones",
         ),
         (machine.annotations().contains_key(keys::REPLACE), keys::REPLACE),
+    ];
+    causes.into_iter().filter_map(|(applies, field)| applies.then_some(field)).collect()
+}
+
+/// The Cluster's fields that the Machine no longer matches, now that all is done.
+fn outdated_by_cluster(machine: &Machine, after: &Scope) -> Vec<&'static str> {
+    let (Some(placed), Some(cluster)) = (placement(machine), after.cluster()) else {
+        return Vec::new();
+    };
+    let template = after.control_planes.values().find_map(|set| set.spec.template.machine.as_ref());
+    let wanted = template.filter(|_| machine::is_control_plane(machine));
+    let wanted = wanted.and_then(|template| Placement::parse(&template.spec.provider_spec)?.ok());
+    let differs = |field: fn(&Placement) -> String| {
+        wanted.as_ref().is_some_and(|w| field(w) != field(&placed))
+    };
+    let causes = [
+        (
+            placed
+                .version
+                .is_some_and(|own| cluster.foundation().is_some_and(|f| f.version != own)),
+            VERSION,
+        ),
+        (differs(|placement| placement.machine_type.clone()), "spec.controlPlane.machineType"),
+        (differs(|placement| format!("{:?}", placement.authority)), "spec.certificates.authority"),
     ];
     causes.into_iter().filter_map(|(applies, field)| applies.then_some(field)).collect()
 }

@@ -2,6 +2,7 @@
 //! step succeeds at once. A preview therefore cannot disagree with what happens.
 
 mod compare;
+mod etcd;
 mod world;
 
 use std::collections::BTreeSet;
@@ -52,7 +53,7 @@ pub fn forecast(
         namespaces.extend(snapshot.scopes.keys().filter(|name| *name != GLOBAL).cloned());
     }
     let mut world = World { snapshot: snapshot.clone(), now, made: 0 };
-    world.snapshot.started = Timestamp::UNIX_EPOCH;
+    (world.snapshot.started, world.snapshot.paused) = (Timestamp::UNIX_EPOCH, false);
     applied.into_iter().for_each(|object| world.store(object));
     let wanted = world.snapshot.clone();
 

@@ -6,13 +6,15 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use stockman_api::{
-    Amount, Instance, Object, OwnerTags, Power, Role,
+    Amount, Digest, Instance, Object, OwnerTags, Power, Role,
     agent::{Health, Report},
     keys,
 };
 
+use super::etcd;
 use crate::{
-    Heard, Node, NodeHealth, NodeShape, PodListing, Snapshot, Task, Verb, Workload, Write,
+    Heard, Node, NodeHealth, NodeShape, PodListing, RosterReading, Signing, Snapshot, Task, Verb,
+    Workload, Write,
 };
 
 /// Far more than the largest pool needs.
@@ -34,6 +36,11 @@ impl World {
         let scope = self.snapshot.scope(namespace);
         scope.attempts.clear();
         scope.checks.clear();
+        scope.roster = None;
+        for cluster in scope.clusters.values_mut() {
+            cluster.spec.certificates.overlap = "0".into();
+            cluster.spec.control_plane.unhealthy_after = "87600h".into();
+        }
         if !matches!(scope.workload, Workload::Seen(_)) {
             scope.workload = Workload::Seen([].into());
         }
@@ -51,6 +58,7 @@ impl World {
             .cluster()
             .is_some_and(|cluster| !cluster.is_initialized() && !cluster.is_external());
         let mut nodes = unborn.then(|| std::mem::take(&mut scope.workload));
+        self.report(namespace);
         for _ in 0..MOST_PASSES {
             let plan = crate::plan(&self.snapshot, namespace, self.now);
             if plan.writes.is_empty() && plan.tasks.is_empty() {
@@ -62,6 +70,7 @@ impl World {
             plan.writes.into_values().for_each(|write| self.write(write));
             plan.tasks.into_iter().for_each(|task| self.perform(namespace, task));
             self.join(namespace);
+            self.report(namespace);
         }
     }
 
@@ -96,17 +105,45 @@ impl World {
                 scope.credentials.insert(uid);
             }
             Task::DeleteCredentials { uid } => drop(scope.credentials.remove(&uid)),
-            Task::InstallAddons => scope.addons_installed = true,
+            Task::InstallAddons(addons) => scope.addons = Some(addons),
+            Task::RotateAuthorities { uid, generation, .. } => {
+                scope.authorities.insert(uid, Signing { generation, since: now });
+            }
+            Task::StageBackup(restore) => scope.staged = Some(restore.request()),
+            Task::ReadRoster { lineage, .. } => {
+                scope.roster =
+                    Some(RosterReading { at: now, lineage, roster: etcd::first_roster(scope) });
+            }
+            Task::ChangeMembers { mut expected, change, .. } => {
+                etcd::change(scope, &mut expected, change);
+                scope.roster =
+                    scope.roster.take().map(|read| RosterReading { roster: expected, ..read });
+            }
+            Task::AdoptInstance { site, instance } => {
+                let tagged = inventories
+                    .entry(site)
+                    .or_default()
+                    .instances
+                    .entry(instance.owner.machine.uid);
+                tagged
+                    .or_default()
+                    .iter_mut()
+                    .for_each(|instance| instance.owner.store = store.clone());
+            }
+            Task::ForgetNode { machine, .. } => {
+                if let Workload::Seen(nodes) = &mut scope.workload {
+                    nodes.remove(&machine.name);
+                }
+            }
             Task::CreateInstance { machine, cluster, admission } => {
                 let uid = machine.uid.clone();
-                let report = Report { health: Health::Healthy, ..Report::default() };
-                scope.agents.insert(uid.clone(), Heard { at: now, since: now, report });
+                self.made += 1;
                 let (owner, power) =
                     (OwnerTags { store, cluster, machine }, Power::Running { since: now });
                 let instance = Instance {
                     provider_id: uid.clone(),
                     owner,
-                    address: Ipv4Addr::UNSPECIFIED,
+                    address: Ipv4Addr::from_bits(self.made),
                     created: now,
                     power,
                 };
@@ -154,7 +191,31 @@ impl World {
             }
             Task::ReleaseWithNode { machine } => drop(scope.machines.remove(&machine.name)),
             Task::Evict(pod) => scope.pods.retain(|_, listing| !listing.pods.contains(&pod)),
-            Task::RebootInstance { .. } | Task::SweepInstance { .. } | Task::Remediation { .. } => {
+            Task::RebootInstance { .. }
+            | Task::SweepInstance { .. }
+            | Task::Remediation { .. }
+            | Task::BackUp { .. } => {}
+        }
+    }
+
+    /// Every agent has enrolled and is well. A control plane's serves while its member is in etcd.
+    fn report(&mut self, namespace: &str) {
+        let (now, scope) = (self.now, self.snapshot.scope(namespace));
+        let authority = scope.authority().map_or(1, |signing| signing.generation);
+        for machine in scope.machines.values_mut().filter(|m| m.spec.provider_id.is_some()) {
+            let (Some(mut admission), id) = (machine.admission(), machine.id()) else { continue };
+            let is_member = |read: &RosterReading| {
+                read.roster.members.iter().any(|m| m.name == id.member_name())
+            };
+            let serves = admission.seat.is_none()
+                || scope.roster.as_ref().is_none_or(is_member)
+                    && !machine.annotations().contains_key(keys::STANDING_DOWN);
+            let health = if serves { Health::Healthy } else { Health::Starting };
+            let report = Report { health, authority, ..Report::default() };
+            scope.agents.insert(id.uid.clone(), Heard { at: now, since: now, report });
+            if let Some(status) = machine.status.as_mut().filter(|_| admission.seat.is_some()) {
+                admission.agent_key.get_or_insert(Digest::of(&id.uid));
+                status.provider_status = Some(serde_json::json!(admission));
             }
         }
     }

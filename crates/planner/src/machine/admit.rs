@@ -2,10 +2,12 @@
 
 use kube::ResourceExt;
 use serde_json::json;
-use stockman_api::{Condition, Machine, MachineStatus, Phase, Role, keys, validation};
+use stockman_api::{
+    Cluster, Condition, Machine, MachineStatus, Phase, Placement, Role, Seat, keys, validation,
+};
 
 use super::{fail, is_control_plane};
-use crate::{Waiting, objects::Managed, pass::Pass};
+use crate::{Waiting, control_plane, objects::Managed, pass::Pass};
 
 pub fn admit(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -> Waiting {
     let Some(cluster) = pass.live_cluster() else { return Waiting::NoCluster };
@@ -15,14 +17,18 @@ pub fn admit(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -> 
         Ok(None) => return Waiting::Provisioning,
         Err(problem) => return invalid(problem.to_string()),
     };
+    let Some(current) = cluster.foundation().map(|own| own.version) else {
+        return Waiting::Provisioning;
+    };
+    let version = *admission.version.get_or_insert(current);
     if is_control_plane(machine) {
-        // A second, empty etcd would take over the endpoint and hide the cluster's data.
-        let rank = |m: &Machine| (m.admission().is_none(), m.name_any());
-        let rival = |other: &Machine| is_control_plane(other) && rank(other) < rank(machine);
-        if cluster.is_initialized() || pass.scope.machines.values().any(rival) {
-            return invalid("the cluster has its control-plane machine already".to_owned());
-        }
         admission.role = Role::ControlPlane;
+        admission.seat = seat(pass, cluster, machine);
+        if admission.seat.is_none() {
+            return Waiting::Provisioning;
+        }
+    } else if !current.supports_node(version) {
+        return invalid(format!("a control plane of {current} supports no node of {version}"));
     } else if machine.labels().get(keys::ROLE_LABEL).is_some_and(|role| role == "master") {
         return invalid("only a Cluster's ControlPlaneMachineSet makes such machines".to_owned());
     }
@@ -35,4 +41,17 @@ pub fn admit(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -> 
         Condition::new("InstanceExists", false, "InstanceNotCreated", String::new(), pass.now);
     status.conditions.set(absent);
     Waiting::Provisioning
+}
+
+/// A second etcd would take over the endpoint and hide the cluster's data, so only one machine
+/// ever founds it, and the others wait until it has.
+fn seat(pass: &Pass<'_>, cluster: &Cluster, machine: &Machine) -> Option<Seat> {
+    let rank = |m: &Machine| (m.admission().is_none(), m.name_any());
+    let founder = !cluster.is_founded();
+    if founder && control_plane::machines(pass).any(|other| rank(other) < rank(machine)) {
+        return None;
+    }
+    let asked = Placement::parse(&machine.spec.provider_spec)?.ok()?.authority;
+    let authority = asked.unwrap_or(cluster.trusted_authority());
+    Some(Seat { founder, lineage: cluster.lineage(), authority })
 }

@@ -7,11 +7,27 @@ use stockman_api::{
 };
 
 use super::{Life, fail};
-use crate::{Task, Verb, Waiting, cluster, objects::string_map};
+use crate::{
+    Outcome, Task, Verb, Waiting,
+    objects::{Managed, string_map},
+};
 
 impl<'a> Life<'a, '_> {
+    /// After the store was restored, its Machines' instances still carry the epoch before.
+    pub(super) fn adopt(&mut self) -> Outcome {
+        let (site, store) = (self.admission.site.clone(), &self.pass.snapshot.store);
+        let tagged =
+            self.pass.inventory(&site).ok().and_then(|i| i.instances.get(self.machine.uid_str()));
+        let is_inherited = |i: &&Instance| store.succeeds(&i.owner.store);
+        tagged.into_iter().flatten().find(is_inherited).map_or(Ok(()), |instance| {
+            let adopt = Task::AdoptInstance { site, instance: instance.clone() };
+            Err(self.pass.wait_for(adopt, "take over the instance", Waiting::Adopting))
+        })
+    }
+
     /// The running instance, and when it booted.
     pub(super) fn launch(&mut self) -> Result<(&'a Instance, Timestamp), Waiting> {
+        self.adopt()?;
         let instances = self.instances().inspect_err(|_| {
             let unknown = Condition::new(
                 "InstanceExists",
@@ -59,7 +75,10 @@ impl<'a> Life<'a, '_> {
 
     fn create(&mut self) -> Waiting {
         let Some(cluster) = self.pass.live_cluster() else { return Waiting::NoCluster };
-        if !cluster::is_prepared(self.pass, cluster) {
+        // A machine that is created now has to find all that it needs to join.
+        let fetched =
+            self.admission.version.is_some_and(|v| self.pass.snapshot.fetched.contains(&v));
+        if !(fetched && self.pass.scope.credentials.contains(cluster.uid_str())) {
             return Waiting::Provisioning;
         }
         let task = Task::CreateInstance {

@@ -19,7 +19,7 @@ use stockman_api::{
 };
 
 pub use link_node::first_taints;
-pub use readiness::ready_for;
+pub use readiness::{is_serving, ready_for};
 
 use crate::{Outcome, Verb, Waiting, objects::Managed, pass::Pass};
 
@@ -68,6 +68,11 @@ struct Life<'a, 'p> {
 
 pub fn is_ours(machine: &Machine) -> bool {
     Placement::is_kind_of(&machine.spec.provider_spec) || machine.admission().is_some()
+}
+
+/// A new Machine, with the finalizer if it is Stockman's to run.
+pub fn with_own_finalizer(machine: Machine) -> Machine {
+    if is_ours(&machine) { machine.with_finalizer(keys::MACHINE_FINALIZER) } else { machine }
 }
 
 pub fn is_control_plane(machine: &Machine) -> bool {

@@ -5,7 +5,10 @@ use stockman_api::{Instance, Machine, Phase, agent::Health};
 
 use super::{Life, link_node};
 use crate::{
-    Heard, Node, NodeHealth, NodeShape, Outcome, Task, Waiting, objects::Managed, pass::Pass,
+    Heard, Node, NodeHealth, NodeShape, Outcome, Task, Waiting,
+    objects::Managed,
+    pass::Pass,
+    repair::patient::{Patient, Server},
 };
 
 const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
@@ -19,22 +22,27 @@ pub fn ready_for(pass: &Pass<'_>, machine: &Machine) -> Option<SignedDuration> {
     }
 }
 
+/// A control-plane machine's API server is ready, even if its Machine is leaving.
+pub fn is_serving(pass: &Pass<'_>, machine: &Machine) -> bool {
+    let Server::Running { booted, .. } = Patient::new(pass, machine).server else { return false };
+    agent_health(pass, machine, booted) == Some(&Health::Healthy)
+}
+
+/// What the agent has said since this boot, unless that was long ago.
+fn agent_health<'a>(pass: &Pass<'a>, machine: &Machine, booted: Timestamp) -> Option<&'a Health> {
+    let heard = pass.scope.agents.get(machine.uid_str())?;
+    (heard.at >= booted && heard.is_recent(pass.now)).then_some(&heard.report.health)
+}
+
 /// After a reboot, the Node goes on saying what the last boot's kubelet said.
 fn is_ready_since(node: &Node, booted: Timestamp) -> bool {
     matches!(node.health, NodeHealth::Ready { heartbeat, .. } if heartbeat.as_second() >= booted.as_second())
 }
 
-impl<'a> Life<'a, '_> {
-    /// What the agent has said since this boot, unless that was long ago.
-    fn agent_health(&self, booted: Timestamp) -> Option<&'a Health> {
-        let heard = self.pass.scope.agents.get(self.machine.uid_str())?;
-        let fresh = heard.at >= booted && heard.is_recent(self.pass.now);
-        fresh.then_some(&heard.report.health)
-    }
-
+impl Life<'_, '_> {
     /// These machines have no Node. Their agent watches etcd and the API server.
     pub(super) fn control_plane_readiness(&mut self, booted: Timestamp) -> Outcome {
-        match self.agent_health(booted) {
+        match agent_health(self.pass, self.machine, booted) {
             Some(Health::Healthy) => {
                 self.status.phase = Some(Phase::Running);
                 Ok(())
@@ -48,7 +56,7 @@ impl<'a> Life<'a, '_> {
     }
 
     pub(super) fn worker_readiness(&mut self, instance: &Instance, booted: Timestamp) -> Outcome {
-        let joining = match self.agent_health(booted) {
+        let joining = match agent_health(self.pass, self.machine, booted) {
             Some(Health::Failing(cause)) => Waiting::ComponentFailing(cause.clone()),
             _ => Waiting::Joining,
         };

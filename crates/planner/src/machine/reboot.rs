@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use stockman_api::{Condition, Instance, Machine, Role, keys};
 
 use super::Life;
-use crate::{NodeShape, Outcome, Task, Waiting, objects::Managed};
+use crate::{NodeShape, Outcome, Task, Waiting, control_plane::quorum, objects::Managed};
 
 /// Its message names the boot that is to end, so a crash cannot cause a second reboot.
 const REBOOTING: &str = "Rebooting";
@@ -42,6 +42,9 @@ impl Life<'_, '_> {
 
         if asked && under_way.message == booted.to_string() {
             node.map_or(Ok(()), |node| self.drain(node))?;
+            if self.admission.role == Role::ControlPlane {
+                quorum::allows_reboot(self.pass, self.machine)?;
+            }
             let reboot = Task::RebootInstance {
                 site: self.admission.site.clone(),
                 instance: instance.clone(),

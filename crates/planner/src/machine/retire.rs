@@ -1,10 +1,12 @@
 //! The order in which a deleted Machine goes: hooks, drain, hooks, instance, Node, finalizer.
 
 use kube::ResourceExt;
-use stockman_api::{Cluster, LifecycleHook, Machine, Period, Role, keys};
+use stockman_api::{Cluster, LifecycleHook, Machine, Period, Phase, Role, keys};
 
 use super::{Life, is_control_plane, is_ours};
-use crate::{Outcome, Subject, Task, Verb, Waiting, objects::Managed, pass::Pass};
+use crate::{
+    Outcome, Subject, Task, Verb, Waiting, control_plane::quorum, objects::Managed, pass::Pass,
+};
 
 const DRAINED: &str = "Drained";
 
@@ -24,6 +26,7 @@ pub fn never_admitted(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
 
 impl Life<'_, '_> {
     pub(super) fn retire(&mut self) -> Outcome {
+        self.adopt()?;
         if self.admission.role == Role::ControlPlane {
             self.may_end_control_plane()?;
         }
@@ -44,14 +47,8 @@ impl Life<'_, '_> {
     }
 
     fn may_end_control_plane(&mut self) -> Outcome {
-        if self.pass.live_cluster().is_some() {
-            let holds_data = self.admission.agent_key.is_some();
-            // It stays for as long as the cluster does, so it is still started after a reboot.
-            return if holds_data {
-                self.launch().and(Err(Waiting::LastControlPlane))
-            } else {
-                Ok(())
-            };
+        if let Some(cluster) = self.pass.live_cluster() {
+            return self.has_left_etcd(cluster);
         }
         let worker = |machine: &Machine| is_ours(machine) && !is_control_plane(machine);
         if self.pass.scope.machines.values().any(worker) {
@@ -59,6 +56,25 @@ impl Life<'_, '_> {
         } else {
             Ok(())
         }
+    }
+
+    fn has_left_etcd(&mut self, cluster: &Cluster) -> Outcome {
+        let superseded = self.admission.seat.is_some_and(|seat| seat.lineage < cluster.lineage());
+        let roster = quorum::roster(self.pass);
+        let has_left =
+            roster.is_some_and(|roster| quorum::member_of(roster, self.machine).is_none());
+        if superseded
+            || has_left
+            || self.admission.agent_key.is_none()
+            || self.is_confirmed_absent()
+        {
+            return Ok(());
+        }
+        // Until then it is a member like any other, and is started again after a reboot.
+        let launched = self.launch();
+        self.status.phase = Some(Phase::Deleting);
+        launched?;
+        cleared("preDrain", self.machine.pre_drain_hooks()).and(Err(Waiting::StillAMember))
     }
 
     /// False also when the cluster is going, and its Nodes with it.

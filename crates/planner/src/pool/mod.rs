@@ -63,7 +63,11 @@ fn step(
         pass.write(Verb::Update, pool.with_finalizer(keys::FINALIZER));
         return Err(Waiting::Creating);
     }
-    for placement in validation::node_pool(pool, cluster, &pass.snapshot.sites)? {
+    let placements = validation::node_pool(pool, cluster, &pass.snapshot.sites)?;
+    if !cluster.foundation().ok_or(Waiting::Preparing)?.version.is_named(&cluster.spec.version) {
+        waits.push(Waiting::ControlPlaneFirst);
+    }
+    for placement in placements {
         let name = template::set_name(pool, &placement);
         match groups.iter_mut().find(|group| group.set.is_some_and(|set| set.name_any() == name)) {
             Some(group) => group.placement = Some(placement),

@@ -1,7 +1,7 @@
 //! MachineHealthChecks: find the unhealthy, decide whether repair is safe, then repair.
 
 mod darkness;
-mod patient;
+pub mod patient;
 mod remedy;
 mod verdict;
 
@@ -27,7 +27,7 @@ pub fn plan(pass: &mut Pass<'_>) {
     if checks.peek().is_none() {
         return;
     }
-    // A control plane is never repaired from here: it holds the cluster's only data.
+    // Control-plane machines are repaired where etcd's quorum is known.
     let workers = pass.scope.machines.values().filter(|m| !machine::is_control_plane(m));
     let patients: Vec<Patient<'_>> = workers.map(|machine| Patient::new(pass, machine)).collect();
     let darkness = Darkness::new(&patients);

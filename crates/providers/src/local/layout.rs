@@ -9,7 +9,7 @@ use std::{
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use stockman_api::{
-    Cidr, Fault, FaultKind, Instance, MachineType, Subnet,
+    Cidr, Fault, FaultKind, Instance, MachineType, StoreIdentity, Subnet,
     agent::{USER_DATA_FILE, UserData},
 };
 use stockman_disk as disk;
@@ -149,6 +149,12 @@ impl MachineDir {
             disk::write_json(&self.0.join("instance.json"), record)
         };
         write().inspect_err(|_| drop(disk::remove(&self.0)))
+    }
+
+    pub fn retag(&self, store: StoreIdentity) -> io::Result<()> {
+        let Some(mut record) = self.record()? else { return Ok(()) };
+        record.instance.owner.store = store;
+        disk::write_json(&self.0.join("instance.json"), &record)
     }
 
     /// Keeps boots and deletions apart, across processes. `None` when the machine is gone.

@@ -17,7 +17,7 @@ use std::{collections::BTreeSet, io, time::Duration};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use stockman_api::{
-    Digest, Fault, FaultKind, Instance, MachineId, Power, Site,
+    Digest, Fault, FaultKind, Instance, MachineId, Power, Site, StoreIdentity,
     agent::{LogChunk, LogRequest},
 };
 use stockman_disk as disk;
@@ -178,6 +178,10 @@ impl Provider for Local {
 
     async fn delete(&self, _: &Site, instance: &Instance) -> Result<()> {
         self.destroy(self.host.machine(instance)).await.map_err(io_fault)
+    }
+
+    async fn retag(&self, _: &Site, instance: &Instance, store: StoreIdentity) -> Result<()> {
+        self.host.machine(instance).retag(store).map_err(io_fault)
     }
 
     async fn console(&self, instance: &Instance, request: &LogRequest) -> Result<LogChunk> {

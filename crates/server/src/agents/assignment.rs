@@ -2,50 +2,104 @@
 
 use kube::ResourceExt;
 use stockman_api::{
-    Digest, MachineId, ProviderKind, Role,
-    agent::{Assignment, Duty, Revision, WorkerDuty},
+    Admission, Cluster, Digest, Machine, MachineId, ProviderKind, Seat,
+    agent::{Assignment, ControlPlaneDuty, Duty, Origin, Revision, WorkerDuty},
+    keys, validation,
 };
+use stockman_controllers::State;
 
 use crate::Server;
 
 /// `None` until every part is known.
 pub fn current(server: &Server, id: &MachineId) -> Option<Revision> {
     let state = server.fleet.state();
-    let scope = state.snapshot.scopes.get(&id.namespace)?;
+    let scope = state.snapshot.scopes.get(&id.namespace).filter(|_| !state.snapshot.paused)?;
     let machine = scope.machines.get(&id.name).filter(|machine| machine.id() == *id)?;
     let (cluster, admission) = (scope.cluster()?, machine.admission()?);
-    let (foundation, (api_server, cluster_ca)) = (cluster.foundation()?, state.server(cluster)?);
-    let programs = state.programs.get(&foundation.version)?;
-    let duty = match admission.role {
-        Role::ControlPlane => Duty::ControlPlane(
-            state.credentials(cluster)?.duty(state.snapshot.node_grace_seconds(cluster)),
-        ),
-        Role::Worker => {
+    let programs = state.programs.get(&admission.version?)?;
+    let trusted = admission.seat.map_or(cluster.trusted_authority(), |seat| seat.authority);
+    let (endpoint, cluster_ca) = state.server(cluster, trusted)?;
+    let duty = match admission.seat {
+        Some(seat) => Duty::ControlPlane(control_plane(&state, cluster, machine, seat)?),
+        None => {
+            let mut duty = worker(&state, cluster, machine, &admission)?;
             let loaded = server.fleet.settings.images.list(&cluster.uid()?).ok()?;
-            Duty::Worker(WorkerDuty {
-                provider_id: machine.spec.provider_id.clone()?,
-                machine_type: admission.machine_type,
-                shares_host: state.snapshot.sites.get(&admission.site)?.spec.provider
-                    == ProviderKind::Local,
-                runs_proxy: !cluster.is_external() || cluster.has_built_in_network(),
-                taints: stockman_planner::first_taints(),
-                images: programs
-                    .images()
-                    .into_iter()
-                    .chain(loaded.iter().map(|image| image.archive))
-                    .collect(),
-            })
+            duty.images = programs
+                .images()
+                .into_iter()
+                .chain(loaded.iter().map(|image| image.archive))
+                .collect();
+            Duty::Worker(duty)
         }
     };
+    let lineage = admission.seat.map_or(cluster.lineage(), |seat| seat.lineage);
+    let seated =
+        scope.machines.values().filter(|m| m.seat().is_some_and(|seat| seat.lineage == lineage));
     let assignment = Assignment {
         name: id.name.clone(),
         address: machine.internal_address()?,
-        cluster: foundation.clone(),
-        server: api_server,
+        cluster: cluster.foundation()?.clone(),
+        server: endpoint,
+        control_plane: seated.filter_map(Machine::internal_address).collect(),
         cluster_ca,
+        authority: scope.authority().map_or(1, |signing| signing.generation),
+        certificate_seconds: cluster.spec.certificates.usable_lifetime().as_secs(),
+        restores: cluster
+            .restore()
+            .map_or(0, |restore| restore.number.saturating_sub((!restore.done).into())),
+        managers: state.managers.clone(),
+        agent: state.agent,
         built_in_network: cluster.has_built_in_network(),
         files: programs.for_role(admission.role),
         duty,
     };
     Some(Revision { id: Digest::of_json(&assignment), assignment })
+}
+
+fn control_plane(
+    state: &State,
+    cluster: &Cluster,
+    machine: &Machine,
+    seat: Seat,
+) -> Option<ControlPlaneDuty> {
+    let founds = seat.founder && seat.lineage == cluster.lineage() && !cluster.is_founded();
+    let origin = match cluster.restore() {
+        _ if !founds => Origin::Peers,
+        None => Origin::Empty,
+        Some(restore) => {
+            let namespace = cluster.namespace()?;
+            state
+                .snapshot
+                .scopes
+                .get(&namespace)?
+                .staged
+                .as_ref()
+                .filter(|staged| **staged == restore.request())?;
+            Origin::Snapshot(state.staged.get(&namespace)?.file)
+        }
+    };
+    Some(ControlPlaneDuty {
+        origin,
+        serves: !machine.annotations().contains_key(keys::STANDING_DOWN),
+        oidc: cluster.spec.oidc.clone().filter(|oidc| validation::oidc(oidc).is_ok()),
+        node_grace_seconds: state.snapshot.node_grace_seconds(cluster),
+        ..state.credentials(cluster)?.duty(machine.id().member_name(), seat.authority)
+    })
+}
+
+fn worker(
+    state: &State,
+    cluster: &Cluster,
+    machine: &Machine,
+    admission: &Admission,
+) -> Option<WorkerDuty> {
+    Some(WorkerDuty {
+        provider_id: machine.spec.provider_id.clone()?,
+        machine_type: admission.machine_type.clone(),
+        shares_host: state.snapshot.sites.get(&admission.site)?.spec.provider
+            == ProviderKind::Local,
+        runs_proxy: !cluster.is_external() || cluster.has_built_in_network(),
+        taints: stockman_planner::first_taints(),
+        images: Vec::new(),
+    })
 }

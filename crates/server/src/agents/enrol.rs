@@ -51,6 +51,7 @@ async fn bind(server: &Server, request: &EnrolRequest, key: Digest) -> Result<()
     if !server.fleet.credentials.accepts(&request.token, id, Timestamp::now().as_second()) {
         return Err(refused());
     }
+    server.fleet.settings.tenure.check().map_err(Refusal::unavailable)?;
     let machines = Api::<Machine>::namespaced(server.fleet.store.clone(), &id.namespace);
     let unavailable = |error: kube::Error| Refusal::unavailable(describe(&error));
     loop {

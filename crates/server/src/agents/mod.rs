@@ -2,25 +2,23 @@
 
 mod assignment;
 mod enrol;
-pub mod logs;
+mod errands;
+mod files;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
-    body::Body,
-    extract::{DefaultBodyLimit, FromRequestParts, Path, State},
+    extract::{DefaultBodyLimit, FromRequestParts, State},
     http::request::Parts,
-    routing::{get, post},
+    routing::{get, post, put},
 };
 use jiff::Timestamp;
-use kube::ResourceExt;
 use stockman_api::{
-    Digest, Machine, MachineId,
-    agent::{self, Duty, PemByIdentity, SyncRequest, SyncResponse},
+    Machine, MachineId,
+    agent::{self, PemByIdentity, SyncRequest, SyncResponse},
 };
 use stockman_pki::{Host, ManagerCredentials, ProvenKey};
-use tokio_util::io::ReaderStream;
 
 use crate::{
     Server, Shared,
@@ -33,11 +31,12 @@ pub fn routes() -> Router<Arc<Server>> {
         .route(agent::ENROL, post(enrol::enrol).layer(DefaultBodyLimit::max(16 << 10)))
         .route(agent::SYNC, post(sync))
         .route(agent::CERTIFICATES, post(certificates))
-        .route(&format!("{}/{{sha256}}", agent::FILES), get(file))
+        .route(&format!("{}/{{sha256}}", agent::FILES), get(files::download))
         .route(
-            &format!("{}/{{id}}", agent::LOGS),
-            post(logs::answer).layer(DefaultBodyLimit::max(8 << 20)),
+            &format!("{}/{{id}}", agent::ERRANDS),
+            post(errands::answer).layer(DefaultBodyLimit::max(8 << 20)),
         )
+        .route(&format!("{}/{{id}}", agent::UPLOADS), put(errands::upload))
 }
 
 /// The caller, which holds the key that its Machine is bound to. Deleting the Machine revokes it.
@@ -82,15 +81,24 @@ async fn sync(
     server.fleet.state().heard(&agent.id, request.report, Timestamp::now());
     server.fleet.wake(&agent.id.namespace);
 
-    let mut changes = server.fleet.assignments.subscribe();
+    let (mut changes, mut posted) =
+        (server.fleet.assignments.subscribe(), server.fleet.errands.posted.subscribe());
     let deadline = tokio::time::Instant::now() + agent::SYNC_HOLD;
+    let news = || {
+        assignment::current(&server, &agent.id)
+            .filter(|revision| Some(revision.id) != request.revision)
+    };
+    let mut update = news();
     loop {
-        let current = assignment::current(&server, &agent.id);
-        let update = current.filter(|revision| Some(revision.id) != request.revision);
-        let log_requests = server.logs.pending(&agent.id);
-        let news = update.is_some() || !log_requests.is_empty();
-        if news || tokio::time::timeout_at(deadline, changes.changed()).await.is_err() {
-            return Ok(Json(SyncResponse { update, log_requests }));
+        server.fleet.settings.tenure.check().map_err(Refusal::unavailable)?;
+        let errands = server.fleet.errands.pending(&agent.id, &request.working_on);
+        if update.is_some() || !errands.is_empty() {
+            return Ok(Json(SyncResponse { update, errands }));
+        }
+        tokio::select! {
+            _ = changes.changed() => update = news(),
+            _ = posted.changed() => {}
+            () = tokio::time::sleep_until(deadline) => return Ok(Json(SyncResponse::default())),
         }
     }
 }
@@ -112,7 +120,7 @@ async fn certificates(
     let (host, mut signed) = (Host::of(&assignment), PemByIdentity::new());
     for (identity, request) in requests {
         let (profile, key) = (
-            host.profile(identity),
+            host.profile(identity).lasting(Duration::from_secs(assignment.certificate_seconds)),
             ProvenKey::from_request(&request).map_err(Refusal::bad_request)?,
         );
         let refused = || Refusal::forbidden(format!("this machine may not be that {identity:?}"));
@@ -131,32 +139,4 @@ async fn certificates(
         signed.insert(identity, certificate);
     }
     Ok(Json(signed))
-}
-
-/// Only the files that the agent's assignment names, since a loaded image is one tenant's.
-async fn file(
-    State(server): Shared,
-    agent: Agent,
-    Path(sha256): Path<Digest>,
-) -> Result<Body, Refusal> {
-    let unknown = || Refusal::not_found("the machine's assignment names no such file");
-    let assignment = assignment::current(&server, &agent.id).ok_or_else(unknown)?.assignment;
-    let images = match &assignment.duty {
-        Duty::Worker(duty) => duty.images.as_slice(),
-        Duty::ControlPlane(_) => &[],
-    };
-    assignment
-        .files
-        .values()
-        .chain(images)
-        .find(|file| file.sha256 == sha256)
-        .ok_or_else(unknown)?;
-    let cluster =
-        server.fleet.state().scope(&agent.id.namespace).cluster().and_then(ResourceExt::uid);
-    let settings = &server.fleet.settings;
-    let loaded = cluster.map(|uid| settings.images.path(&uid, sha256)).filter(|path| path.exists());
-    let opened = tokio::fs::File::open(loaded.unwrap_or_else(|| settings.cache.path(sha256))).await;
-    let lost =
-        |_| Refusal::unavailable("the file is gone from the cache; run `stockman artifacts fetch`");
-    Ok(Body::from_stream(ReaderStream::with_capacity(opened.map_err(lost)?, 1 << 18)))
 }

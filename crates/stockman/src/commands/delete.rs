@@ -2,10 +2,9 @@
 
 use std::io::IsTerminal;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use kube::api::DeleteParams;
-use serde_json::json;
-use stockman_api::{Kind, Object, ObjectKey, Role};
+use stockman_api::{Cluster, Kind, Object, ObjectKey};
 use stockman_controllers::store_api;
 
 use super::confirm;
@@ -47,29 +46,11 @@ async fn refuse_if_it_would_hang(
     key: &ObjectKey,
     going: &[&ObjectKey],
 ) -> Result<()> {
-    let Some(stored) = target::read(session, key).await? else { return Ok(()) };
-    match key.kind.parse(&json!(stored))? {
-        Object::Machine(machine)
-            if machine
-                .admission()
-                .is_some_and(|a| a.role == Role::ControlPlane && a.agent_key.is_some()) =>
-        {
-            bail!(
-                "{key} holds the only copy of its cluster's data; delete the cluster to be rid of it"
-            )
-        }
-        Object::Site(_) => {
-            for cluster in session.list::<stockman_api::Cluster>().await? {
-                let hosted = cluster.endpoint().is_some_and(|endpoint| endpoint.site == key.name);
-                let (on_site, user) = (cluster.spec.site == key.name, Object::from(cluster).key());
-                if (hosted || on_site) && !going.contains(&&user) {
-                    bail!("{key} is in use by {user}; delete that first");
-                }
-            }
-            Ok(())
-        }
-        _ => Ok(()),
+    for cluster in session.list::<Cluster>().await?.into_iter().filter(|_| key.kind == Kind::Site) {
+        let (uses_it, user) = (cluster.uses_site(&key.name), Object::from(cluster).key());
+        ensure!(!uses_it || going.contains(&&user), "{key} is in use by {user}; delete that first");
     }
+    Ok(())
 }
 
 pub async fn request(session: &Session, keys: &[ObjectKey]) -> Result<()> {

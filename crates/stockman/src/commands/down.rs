@@ -51,7 +51,7 @@ pub async fn down(home: &Home, args: Confirm) -> Result<()> {
         delete_all::<Site>(home, &session, |_| true).await?;
     }
     stop::halt(home).await?;
-    Local::new(home.host(&settings)).dismantle().await?;
+    Local::new(home.host(&session.settings)).dismantle().await?;
     home.remove()?;
     Ok(say!("Everything is down. Downloads stay in {}.", home.cache.root().display())?)
 }
@@ -90,6 +90,7 @@ async fn empty(home: &Home, session: &Session) -> Result<()> {
     })
     .await?;
     delete_all::<Machine>(home, session, |machine| machine.admission().is_some()).await?;
+    session.operator().await?.post::<()>(stockman_server::recovery::CLAIM, &()).await?;
     let started = Instant::now();
     while let Some(left) = instances(session).await?.first() {
         ensure!(

@@ -4,11 +4,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use kube::ResourceExt;
-use stockman_api::{Cluster, Kind};
 use stockman_controllers::LoadedImage;
 use stockman_server::operator::{IMAGES, ImportProgress, MAX_IMAGE_BYTES};
 
-use crate::{cli::ImageLoad, home::Home, progress::Board, say, session::Session, target};
+use crate::{
+    cli::{ImageLoad, OneCluster},
+    home::Home,
+    progress::Board,
+    say,
+    session::Session,
+    target,
+};
 
 pub async fn load(home: &Home, args: ImageLoad) -> Result<()> {
     let file = args.archive.display().to_string();
@@ -20,7 +26,10 @@ pub async fn load(home: &Home, args: ImageLoad) -> Result<()> {
     );
     stockman_artifacts::image_names(&args.archive).with_context(|| file.clone())?;
     let session = Session::open(home).await?;
-    let path = format!("{IMAGES}/{}", namespace(&session, &args).await?);
+    let cluster =
+        target::cluster(&session, &OneCluster { name: args.cluster, namespace: args.namespace })
+            .await?;
+    let path = format!("{IMAGES}/{}", cluster.namespace().unwrap_or_default());
     let (operator, mut board, started) = (session.operator().await?, Board::new(), Instant::now());
 
     board.show(&file, "uploading");
@@ -48,23 +57,4 @@ pub async fn load(home: &Home, args: ImageLoad) -> Result<()> {
         .names
         .iter()
         .try_for_each(|name| say!("{name} loaded on {nodes}; new nodes get it too"))?)
-}
-
-async fn namespace(session: &Session, args: &ImageLoad) -> Result<String> {
-    let namespace = args.namespace.name.as_deref();
-    if let Some(name) = &args.cluster {
-        return Ok(target::find(session, Kind::Cluster, name, namespace).await?.namespace);
-    }
-    let mut clusters: Vec<Cluster> = session.list().await?;
-    clusters.retain(|cluster| {
-        namespace.is_none() || cluster.metadata.namespace.as_deref() == namespace
-    });
-    match &clusters[..] {
-        [only] => Ok(only.namespace().unwrap_or_default()),
-        [] => bail!("there is no cluster to load it into; create one with `stockman up`"),
-        several => bail!(
-            "pick a cluster with --cluster: {}",
-            several.iter().map(ResourceExt::name_any).collect::<Vec<_>>().join(", ")
-        ),
-    }
 }

@@ -1,10 +1,12 @@
 //! `kubeconfig`.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use kube::Api;
 use stockman_api::{Cluster, Kind};
 use stockman_controllers::read_credentials;
-use stockman_pki::{ADMIN_GROUP, DAY, Profile};
+use stockman_pki::{ADMIN_GROUP, Profile};
 
 use super::print_data;
 use crate::{
@@ -16,7 +18,7 @@ use crate::{
 };
 
 pub async fn kubeconfig(home: &Home, args: Kubeconfig) -> Result<()> {
-    let session = Session::open(home).await?;
+    let (lifetime, session) = (lifetime(&args)?, Session::open(home).await?);
     let Some(name) = args.name else {
         return Ok(say!(
             "{}",
@@ -32,11 +34,23 @@ pub async fn kubeconfig(home: &Home, args: Kubeconfig) -> Result<()> {
         "{key} is not Stockman's own; use the kubeconfig in its Secret"
     );
     let endpoint = cluster.endpoint().with_context(not_yet)?.url();
-    let ca = read_credentials(&session.store, &cluster).await?.with_context(not_yet)?.ca;
-    let admin =
-        ca.issue(&Profile::client("stockman:admin").in_group(ADMIN_GROUP).lasting(30 * DAY))?;
-    print_data(
-        &stockman_pki::kubeconfig::new(&name, &endpoint, ca.certificate(), &admin),
-        Data::Yaml,
-    )
+    let credentials = read_credentials(&session.store, &cluster).await?.with_context(not_yet)?;
+    let admin = credentials
+        .ca
+        .issue(&Profile::client("stockman:admin").in_group(ADMIN_GROUP).lasting(lifetime))?;
+    let roots = credentials.roots_for_clients(cluster.trusted_authority());
+    print_data(&stockman_pki::kubeconfig::new(&name, &endpoint, &roots, &admin), Data::Yaml)
+}
+
+pub fn emergency(args: &Kubeconfig) -> Result<()> {
+    print_data(&stockman_node::agent::emergency_kubeconfig(lifetime(args)?)?, Data::Yaml)
+}
+
+/// Nothing but a rotation revokes a kubeconfig, so none lasts long.
+fn lifetime(args: &Kubeconfig) -> Result<Duration> {
+    ensure!(
+        (1..=720 * 60).contains(&args.ttl.as_mins()),
+        "--ttl is out of range; write one from 1m to 720h"
+    );
+    Ok(args.ttl.unsigned_abs())
 }

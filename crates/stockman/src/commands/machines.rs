@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use kube::ResourceExt;
 use serde_json::json;
-use stockman_api::{Kind, Machine, Object, ObjectKey, Phase, Role, keys};
+use stockman_api::{Kind, Machine, Object, ObjectKey, Phase, keys};
 
 use super::delete;
 use crate::{
@@ -73,12 +73,11 @@ pub async fn replace(home: &Home, args: Act) -> Result<()> {
     let chosen = chosen(&session, &args).await?;
     let mut owners = Vec::new();
     for (key, machine) in &chosen {
-        let holds_data =
-            machine.admission().is_some_and(|admission| admission.role == Role::ControlPlane);
-        ensure!(
-            !holds_data,
-            "{key} holds the only copy of its cluster's data, so it cannot be replaced"
-        );
+        if machine.seat().is_some() {
+            let name = keys::CONTROL_PLANE_SET_NAME.to_owned();
+            owners.push(ObjectKey { kind: Kind::ControlPlaneMachineSet, name, ..key.clone() });
+            continue;
+        }
         let set = machine.owner_references().iter().find(|owner| owner.kind == "MachineSet");
         owners.push(match (machine.labels().get(keys::POOL_LABEL), set) {
             (Some(pool), Some(_)) => {
@@ -94,7 +93,7 @@ pub async fn replace(home: &Home, args: Act) -> Result<()> {
     for (key, owner) in keys.iter().zip(&owners) {
         match owner.kind {
             Kind::NodePool => mark(&session, key, keys::REPLACE).await?,
-            // A bare set has no budget.
+            // A bare set has no budget, and a control plane keeps the Machine until the next is in.
             _ => delete::request(&session, std::slice::from_ref(key)).await?,
         }
         say!("{key} will be replaced")?;

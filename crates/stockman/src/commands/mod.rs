@@ -2,6 +2,7 @@
 
 mod apply;
 mod artifacts;
+mod backup;
 mod delete;
 mod down;
 mod get;
@@ -10,11 +11,15 @@ mod kubeconfig;
 mod logs;
 mod machines;
 mod plan;
+mod restore;
+mod restore_store;
 mod rollout;
+mod rotate;
 mod scale;
 mod status;
 mod stop;
 mod up;
+mod upgrade;
 mod why;
 
 use std::io::{self, Write};
@@ -23,7 +28,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::{
-    cli::{Artifacts, Cli, Command, Data, Image},
+    cli::{Artifacts, Backup, Cli, Command, Data, Image, Restore},
     home::Home,
     manager, say,
 };
@@ -46,6 +51,14 @@ pub async fn run(cli: Cli) -> Result<()> {
         Command::Undo(args) => rollout::undo(&home()?, args).await,
         Command::Reboot(args) => machines::reboot(&home()?, args).await,
         Command::Replace(args) => machines::replace(&home()?, args).await,
+        Command::Upgrade(args) => upgrade::upgrade(&home()?, args).await,
+        Command::Rotate(args) => rotate::rotate(&home()?, args).await,
+        Command::Backup(Backup::Create(args)) => backup::create(&home()?, args).await,
+        Command::Backup(Backup::List { output }) => backup::list(&home()?, output).await,
+        Command::Backup(Backup::Key) => backup::key(&home()?).await,
+        Command::Restore(Restore::Cluster(args)) => restore::cluster(&home()?, args).await,
+        Command::Restore(Restore::Store(args)) => restore_store::restore(&home()?, args).await,
+        Command::Kubeconfig(args) if args.emergency => kubeconfig::emergency(&args),
         Command::Get(args) => get::get(&home()?, args).await,
         Command::Scale(args) => scale::scale(&home()?, args).await,
         Command::Delete(args) => delete::delete(&home()?, args).await,
@@ -72,7 +85,7 @@ fn confirm() -> Result<()> {
     io::stdin().read_line(&mut answer)?;
     ensure!(
         answer.trim().eq_ignore_ascii_case("yes"),
-        "nothing was deleted; answer yes, or pass --yes"
+        "nothing was deleted or changed; answer yes, or pass --yes"
     );
     Ok(())
 }

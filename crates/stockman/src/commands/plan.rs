@@ -50,7 +50,7 @@ pub async fn plan(home: &Home, args: Plan) -> Result<()> {
     Ok(())
 }
 
-fn line(change: &Change) -> String {
+pub fn line(change: &Change) -> String {
     let name = format!("{}/{}", change.namespace, change.machine.as_deref().unwrap_or("(new)"));
     let shape = format!("{} in zone {}", change.machine_type, change.zone);
     let what = match change.action {

@@ -1,13 +1,9 @@
 //! `scale`.
 
 use anyhow::{Context, Result, bail};
-use kube::{
-    ResourceExt,
-    api::{Patch, PatchParams},
-};
+use kube::ResourceExt;
 use serde_json::json;
 use stockman_api::Kind;
-use stockman_controllers::store_api;
 
 use crate::{
     cli::Scale,
@@ -22,8 +18,11 @@ pub async fn scale(home: &Home, args: Scale) -> Result<()> {
     let session = Session::open(home).await?;
     let keys = target::named(&session, &args.selection).await?;
     for key in &keys {
-        if !matches!(key.kind, Kind::NodePool | Kind::MachineSet) {
-            bail!("{key} has no size to change; scale a nodepool or a machineset");
+        match key.kind {
+            Kind::NodePool | Kind::MachineSet => {}
+            Kind::Cluster if [1, 3, 5].contains(&args.replicas) => {}
+            Kind::Cluster => bail!("{key}: etcd needs an odd number of members; ask for 1, 3 or 5"),
+            _ => bail!("{key} has no size to change; scale a nodepool, a machineset or a cluster"),
         }
         let stored =
             target::read(&session, key).await?.with_context(|| format!("there is no {key}"))?;
@@ -33,10 +32,9 @@ pub async fn scale(home: &Home, args: Scale) -> Result<()> {
         }
     }
     for key in &keys {
-        let patch = Patch::Merge(json!({ "spec": { "replicas": args.replicas } }));
-        store_api(&session.store, key.kind, &key.namespace)
-            .patch_scale(&key.name, &PatchParams::default(), &patch)
-            .await?;
+        let size = json!({ "replicas": args.replicas });
+        let spec = if key.kind == Kind::Cluster { json!({ "controlPlane": size }) } else { size };
+        target::merge(&session, key, json!({ "spec": spec })).await?;
         say!("{key} scaled")?;
     }
     if args.wait {

@@ -74,13 +74,17 @@ async fn rehearse(
         .copied()
         .collect();
     let draft = HomeSettings::draft(asked, None, &in_use).await?;
-    for release in manifests.check(sites::first(&draft), &[], &catalogue.releases())? {
+    for release in manifests.check(sites::first(draft.network), &[], &catalogue.releases())? {
         progress::fetch(home, catalogue, release).await?;
     }
     Ok(draft)
 }
 
-async fn start_manager(home: &Home, catalogue: &Catalogue, settings: &HomeSettings) -> Result<()> {
+pub async fn start_manager(
+    home: &Home,
+    catalogue: &Catalogue,
+    settings: &HomeSettings,
+) -> Result<()> {
     if home.manager().holder()?.is_some() {
         return launch::start(home, settings).await;
     }

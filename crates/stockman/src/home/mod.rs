@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use stockman_artifacts::{Cache, Catalogue, Distribution};
+use stockman_controllers::store::MachinesHome;
 use stockman_disk as disk;
 use stockman_node::supervisor::Presence;
 use stockman_providers::local::Host;
@@ -14,8 +15,9 @@ pub use settings::{HomeSettings, StoreSettings, ensure_free};
 
 const SETTINGS: &str = "home.json";
 /// All that Stockman puts in a home, in the order of removal. Nothing else there is ever touched.
-const ENTRIES: [&str; 9] = [
+const ENTRIES: [&str; 10] = [
     "store",
+    "scratch",
     "local",
     "sim",
     "images",
@@ -101,10 +103,31 @@ impl Home {
         }
     }
 
+    /// The home that holds this one's machines and their images: itself, or that of an earlier manager.
+    pub fn machines_dir(&self, settings: &HomeSettings) -> PathBuf {
+        settings.machines.clone().unwrap_or(self.dir.clone())
+    }
+
+    /// Takes on the store's machines if they are on this host, in another home.
+    pub fn share_machines(
+        &self,
+        own: &HomeSettings,
+        theirs: &MachinesHome,
+    ) -> Result<HomeSettings> {
+        let mut settings = own.clone();
+        let found = HomeSettings::read(&theirs.dir.join(SETTINGS))?;
+        if own.id != theirs.id && found.is_some_and(|found| found.id == theirs.id) {
+            (settings.id, settings.network) = (theirs.id.clone(), theirs.network);
+            settings.machines = Some(theirs.dir.clone());
+            disk::write_json(&self.path(SETTINGS), &settings)?;
+        }
+        Ok(settings)
+    }
+
     pub fn host(&self, settings: &HomeSettings) -> Host {
         Host {
             id: settings.id.clone(),
-            dir: self.path("local"),
+            dir: self.machines_dir(settings).join("local"),
             range: settings.network,
             binary: self.path("programs/stockman"),
             preloaded: self.cache.files_dir(),
@@ -119,6 +142,15 @@ impl Home {
 
     /// The home's settings: `draft`, unless another process made the home first.
     pub fn create(&self, draft: HomeSettings) -> Result<HomeSettings> {
+        self.create_with_store(draft, None)
+    }
+
+    /// `store` is moved in before the home counts as made.
+    pub fn create_with_store(
+        &self,
+        draft: HomeSettings,
+        store: Option<&Path>,
+    ) -> Result<HomeSettings> {
         disk::create_dir(&self.dir, disk::PRIVATE)?;
         let folder = fs_err::File::open(&self.dir)?;
         folder.lock()?;
@@ -133,6 +165,7 @@ impl Home {
                 path.display()
             );
         }
+        store.map(|store| fs_err::rename(store, self.path("store"))).transpose()?;
         disk::write_json(&self.path(SETTINGS), &draft)?;
         Ok(draft)
     }

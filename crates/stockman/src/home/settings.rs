@@ -31,6 +31,9 @@ pub struct HomeSettings {
     pub network: Cidr,
     pub port: u16,
     pub store: StoreSettings,
+    /// Another home on this host, which holds the machines. Its id and network are then these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machines: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,24 +77,29 @@ impl HomeSettings {
         if let Some(port) = asked.port {
             ensure_free(port, "choose another --port")?;
         }
-        let candidates = std::iter::repeat_with(|| {
-            PORTS.start + uuid::Uuid::new_v4().as_u128() as u16 % PORTS.len() as u16
-        });
-        // The listeners are held so that no port is picked twice.
-        let free = candidates.take(1000).filter(|port| Some(*port) != asked.port);
-        let held: Vec<_> = free
-            .filter_map(|port| Some((port, TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok()?)))
-            .take(4)
-            .collect();
-        let [(port, _), (api, _), (etcd, _), (etcd_peer, _)] = held[..] else {
-            bail!("no port on 127.0.0.1 can be opened; is the loopback link up?");
-        };
-        let store = kubeconfig.map_or(
-            StoreSettings::Embedded(Ports { api, etcd, etcd_peer }),
-            StoreSettings::Kubeconfig,
-        );
+        let (port, ports) = free_ports(asked.port)?;
+        let store = kubeconfig.map_or(StoreSettings::Embedded(ports), StoreSettings::Kubeconfig);
         let network = choose_network(asked.network, &id, in_use).await?;
-        Ok(Self { format: FORMAT, id, network, port: asked.port.unwrap_or(port), store })
+        Ok(Self {
+            format: FORMAT,
+            id,
+            network,
+            port: asked.port.unwrap_or(port),
+            store,
+            machines: None,
+        })
+    }
+
+    /// For a home that takes over from the one with those settings. Agents know their manager by
+    /// its network and port, so these stay.
+    pub fn succeeding(old: Value) -> Result<Self> {
+        let old: Self =
+            serde_json::from_value(old).context("the backup's settings cannot be read")?;
+        ensure_free(old.port, "run `stockman stop` in the old home, since agents call that port")?;
+        let store = StoreSettings::Embedded(free_ports(Some(old.port))?.1);
+        let machines =
+            old.machines.filter(|dir| dir.join("local").exists() || dir.join("sim").exists());
+        Ok(Self { format: FORMAT, store, machines, ..old })
     }
 
     /// Machines know the manager by these, so they cannot change under them.
@@ -113,6 +121,23 @@ impl HomeSettings {
     pub fn url(&self) -> String {
         format!("https://127.0.0.1:{}", self.port)
     }
+}
+
+/// One for the manager, and the store's.
+fn free_ports(taken: Option<u16>) -> Result<(u16, Ports)> {
+    let candidates = std::iter::repeat_with(|| {
+        PORTS.start + uuid::Uuid::new_v4().as_u128() as u16 % PORTS.len() as u16
+    });
+    // The listeners are held so that no port is picked twice.
+    let free = candidates.take(1000).filter(|port| Some(*port) != taken);
+    let held: Vec<_> = free
+        .filter_map(|port| Some((port, TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok()?)))
+        .take(4)
+        .collect();
+    let [(port, _), (api, _), (etcd, _), (etcd_peer, _)] = held[..] else {
+        bail!("no port on 127.0.0.1 can be opened; is the loopback link up?");
+    };
+    Ok((port, Ports { api, etcd, etcd_peer }))
 }
 
 async fn choose_network(asked: Option<Cidr>, id: &str, in_use: &[Cidr]) -> Result<Cidr> {

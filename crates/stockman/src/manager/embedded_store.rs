@@ -1,9 +1,15 @@
 //! The embedded store: etcd, an API server and a garbage collector, on loopback with TLS.
 
-use std::{net::Ipv4Addr, path::PathBuf, time::Duration};
+use std::{
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use stockman_api::agent::{ControlPlaneDuty, Identity};
+use stockman_backups::Origin;
+use stockman_controllers::{backups, store};
 use stockman_disk as disk;
 use stockman_node::{
     components::{
@@ -12,11 +18,14 @@ use stockman_node::{
     },
     supervisor::Supervisor,
 };
-use stockman_pki::{ClusterCredentials, DECADE, Host, Profile, kubeconfig};
+use stockman_pki::{ClusterCredentials, DECADE, Files, Host, Profile, kubeconfig};
 
-use crate::home::{Home, ensure_free};
+use crate::home::{Home, HomeSettings, StoreSettings, ensure_free};
 
 const NAME: &str = "store";
+const CREDENTIALS: &str = "credentials.json";
+/// Present from a restore until the store has begun its new epoch.
+const RESTORED: &str = "restored";
 const START_LIMIT: Duration = Duration::from_secs(300);
 
 pub struct EmbeddedStore {
@@ -42,9 +51,9 @@ impl EmbeddedStore {
         }
         let credentials = self.credentials()?;
         self.issue_certificates(&credentials, ports)?;
-        let duty = credentials.duty(0);
+        let duty = credentials.duty(NAME.to_owned(), 1);
         let components = self.components(ports, &duty);
-        let (etcd, api_server) = (components.etcd()?, components.api_server()?);
+        let (etcd, api_server) = (components.etcd(&[])?, components.api_server()?);
 
         self.supervisor.run(etcd)?;
         self.until(ports.etcd_listens()).await?;
@@ -52,10 +61,45 @@ impl EmbeddedStore {
         self.until(Probe::new(&ports.local_api(), credentials.ca.certificate())?.ready()).await
     }
 
+    /// Makes `dir` the folder of a store that starts from the snapshot.
+    pub async fn restore(
+        dir: &Path,
+        settings: &HomeSettings,
+        credentials: &Files,
+        snapshot: &Path,
+        programs: &Path,
+    ) -> Result<()> {
+        let StoreSettings::Embedded(ports) = settings.store else {
+            bail!("that store is not embedded")
+        };
+        disk::create_dir(dir, disk::PRIVATE)?;
+        disk::write_json(&dir.join(CREDENTIALS), credentials)?;
+        disk::write(&dir.join(RESTORED), "")?;
+        let own_url = ports.peer_url(Ipv4Addr::LOCALHOST);
+        stockman_node::etcd::restore(programs, snapshot, &dir.join("etcd"), NAME, &own_url).await
+    }
+
+    pub async fn begin_epoch_if_restored(&self, client: &kube::Client) -> Result<()> {
+        if self.dir.join(RESTORED).exists() {
+            store::begin_epoch(client).await?;
+        }
+        Ok(disk::remove(&self.dir.join(RESTORED))?)
+    }
+
+    pub fn for_backups(
+        &self,
+        ports: Ports,
+        home: serde_json::Value,
+    ) -> Result<backups::EmbeddedStore> {
+        let origin = Origin::Store { credentials: self.credentials()?.to_files(), home };
+        Ok(backups::EmbeddedStore { config: self.config.clone(), etcd_port: ports.etcd, origin })
+    }
+
     /// Started after the CRDs exist, since it looks for new kinds only every 30 seconds.
     pub fn collect_garbage(&mut self, ports: Ports) -> Result<()> {
-        let component =
-            self.components(ports, &self.credentials()?.duty(0)).controller_manager()?;
+        let component = self
+            .components(ports, &self.credentials()?.duty(NAME.to_owned(), 1))
+            .controller_manager()?;
         Ok(self.supervisor.run(component)?)
     }
 
@@ -68,15 +112,7 @@ impl EmbeddedStore {
 
     fn components<'a>(&'a self, ports: Ports, duty: &'a ControlPlaneDuty) -> ControlPlane<'a> {
         let (config, data) = (&self.config, self.dir.join("etcd"));
-        ControlPlane {
-            config,
-            data,
-            name: NAME,
-            address: Ipv4Addr::LOCALHOST,
-            ports,
-            duty,
-            cluster: None,
-        }
+        ControlPlane { config, data, address: Ipv4Addr::LOCALHOST, ports, duty, cluster: None }
     }
 
     async fn until(&self, done: impl Future<Output = ()>) -> Result<()> {
@@ -97,7 +133,7 @@ impl EmbeddedStore {
     }
 
     fn credentials(&self) -> Result<ClusterCredentials> {
-        let path = self.dir.join("credentials.json");
+        let path = self.dir.join(CREDENTIALS);
         if let Some(files) = disk::read_json(&path)? {
             return ClusterCredentials::from_files(&files)
                 .with_context(|| path.display().to_string());
@@ -119,7 +155,7 @@ impl EmbeddedStore {
         let ca = credentials.ca.certificate();
         self.config.write(CA, ca)?;
         let host =
-            Host { name: NAME.to_owned(), address: Ipv4Addr::LOCALHOST, api_addresses: Vec::new() };
+            Host { name: NAME.to_owned(), address: Ipv4Addr::LOCALHOST, api_hosts: Vec::new() };
         for identity in
             [Identity::Etcd, Identity::EtcdClient, Identity::ApiServer, Identity::ControllerManager]
         {

@@ -6,22 +6,27 @@ pub mod sites;
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
-    os::unix::fs::MetadataExt,
-    sync::Arc,
+    os::unix::{fs::MetadataExt, process::CommandExt},
+    process::Command,
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use kube::{Api, api::ListParams};
+use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::socket::{setsockopt, sockopt::IpFreebind};
-use stockman_api::Site;
-use stockman_controllers::{Fleet, ImageStore, Providers, Settings, store};
+use stockman_artifacts::Catalogue;
+use stockman_controllers::{
+    Fleet, ImageStore, Providers, Settings,
+    lease::{Candidate, Tenure},
+    store::{self, MachinesHome, Store},
+};
 use stockman_disk as disk;
 use stockman_node::supervisor::logs;
 use stockman_providers::{local::Local, sim::Sim};
 use tokio::{
     net::{TcpListener, TcpSocket},
     signal::unix::{SignalKind, signal},
+    sync::watch,
 };
 
 use embedded_store::EmbeddedStore;
@@ -35,14 +40,15 @@ use crate::{
 
 pub async fn serve(home: &Home, args: Serve) -> Result<()> {
     if args.detached {
-        nix::unistd::setsid()?;
+        // This fails after a restart in place, when it leads its session already.
+        nix::unistd::setsid().ok();
     }
     let kubeconfig = args.kubeconfig.map(fs_err::canonicalize).transpose()?;
     let settings = match home.settings()? {
         Some(settings) => settings,
         None => {
             if let Some(kubeconfig) = &kubeconfig {
-                ensure_unclaimed(&store_client(kubeconfig).await?, None).await?;
+                store::ensure_usable(&store_client(kubeconfig).await?).await?;
             }
             home.create(HomeSettings::draft(&args.new_home, kubeconfig.clone(), &[]).await?)?
         }
@@ -62,63 +68,159 @@ pub async fn serve(home: &Home, args: Serve) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut embedded = EmbeddedStore::new(home);
-    let result = tokio::select! {
-        failed = run(home, &settings, &mut embedded) => failed,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+    let candidate = OnceLock::new();
+    let ended = tokio::select! {
+        ended = run(home, &settings, &mut embedded, &candidate) => ended,
+        _ = terminate.recv() => Ok(End::Stopped),
+        _ = interrupt.recv() => Ok(End::Stopped),
     };
+    if let Ok(End::Deposed) = ended {
+        tracing::warn!("lost the Lease, so standing by");
+        // Starting afresh is the surest way to drop every step that is under way.
+        let mut args = std::env::args_os();
+        return Err(Command::new("/proc/self/exe")
+            .arg0(args.next().unwrap_or_default())
+            .args(args)
+            .exec()
+            .into());
+    }
     tracing::info!("stopping; clusters keep running");
-    result.and(embedded.stop().await)
+    if let Some(candidate) = candidate.get() {
+        candidate.resign().await;
+    }
+    ended.and(embedded.stop().await)
 }
 
-async fn run(home: &Home, settings: &HomeSettings, embedded: &mut EmbeddedStore) -> Result<()> {
+enum End {
+    Stopped,
+    Deposed,
+}
+
+async fn run(
+    home: &Home,
+    settings: &HomeSettings,
+    embedded: &mut EmbeddedStore,
+    candidate: &OnceLock<Candidate>,
+) -> Result<End> {
+    ensure_free(settings.port, "wait for it to end")?;
+    let on_loopback = listen(Ipv4Addr::LOCALHOST, settings.port)?;
+    let (client, store) = open_store(home, settings, embedded).await?;
+    let settings = &home.share_machines(settings, &store.machines)?;
     let host = home.host(settings);
     let machines_side = host.address().addr();
-    ensure_free(settings.port, "wait for it to end")?;
-    let listeners =
-        [listen(Ipv4Addr::LOCALHOST, settings.port)?, listen(machines_side, settings.port)?];
-    let programs =
-        progress::fetch(home, &home.catalogue()?, stockman_artifacts::Catalogue::STORE_RELEASE)
-            .await?;
-    programs.link(&home.cache, &home.path("programs"))?;
-
-    if let StoreSettings::Embedded(ports) = settings.store {
-        embedded.start(ports).await?;
-    }
-    let client = store_client(&home.admin_kubeconfig(settings)).await?;
-    ensure_unclaimed(&client, Some(&settings.id)).await?;
-    let store = store::open(&client, sites::first(settings)).await?;
-    if let StoreSettings::Embedded(ports) = settings.store {
-        embedded.collect_garbage(ports)?;
-    }
+    let agent_url = format!("https://{machines_side}:{}", settings.port);
     disk::write(&home.ca_file(), store.credentials.ca.certificate())?;
     copy_own_binary(&host.binary)?;
 
     let hosts =
         vec!["localhost".to_owned(), Ipv4Addr::LOCALHOST.to_string(), machines_side.to_string()];
     let tls = stockman_server::tls(&store.credentials.ca, hosts).map_err(|error| anyhow!(error))?;
-    let fleet_settings = Settings {
-        home_id: settings.id.clone(),
-        agent_url: format!("https://{machines_side}:{}", settings.port),
-        catalogue_file: home.catalogue_file(),
-        cache: home.cache.clone(),
-        images: ImageStore::new(home.path("images")),
-        providers: Providers {
-            local: Arc::new(Local::new(host)),
-            sim: Arc::new(Sim::open(home.path("sim"))?),
-        },
+    let routes = watch::Sender::new(stockman_server::standby_routes(false));
+    for listener in [on_loopback, listen(machines_side, settings.port)?] {
+        tokio::spawn(stockman_server::serve(listener, tls.clone(), routes.subscribe()));
+    }
+    let log = home.manager_log();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(Duration::from_secs(60)).await;
+            logs::rotate(&log);
+        }
+    });
+
+    let fleet_settings = match settings.store {
+        StoreSettings::Embedded(ports) => {
+            let mut recorded = settings.clone();
+            recorded.machines = Some(home.machines_dir(settings));
+            let embedded = Some(embedded.for_backups(ports, serde_json::json!(recorded))?);
+            Settings { embedded, ..fleet_settings(home, settings, agent_url)? }
+        }
+        StoreSettings::Kubeconfig(_) => {
+            let identity = format!("{}-{}", settings.id, settings.port);
+            let entered =
+                Candidate::enter(client.clone(), identity, settings.url(), &agent_url).await?;
+            let tenure = stand_by(candidate.get_or_init(|| entered), &routes).await;
+            Settings { tenure, ..fleet_settings(home, settings, agent_url)? }
+        }
     };
     let fleet = Fleet::new(client, store, fleet_settings);
-    fleet.start().await;
-    let routes = stockman_server::routes(fleet);
-    for listener in listeners {
-        tokio::spawn(stockman_server::serve(listener, tls.clone(), routes.clone()));
+    let lead = async {
+        fleet.start().await;
+        routes.send(stockman_server::routes(fleet.clone())).ok();
+        tracing::info!("serving at {}", settings.url());
+        let Some(candidate) = candidate.get() else { return std::future::pending().await };
+        loop {
+            candidate.agent_urls().await.map(|urls| fleet.set_managers(urls)).ok();
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+    };
+    match candidate.get() {
+        None => lead.await,
+        Some(candidate) => tokio::select! {
+            never = lead => never,
+            () = candidate.hold() => Ok(End::Deposed),
+        },
     }
-    tracing::info!("serving at {}", settings.url());
-    loop {
-        tokio::time::sleep(Duration::from_secs(60)).await;
-        logs::rotate(&home.manager_log());
+}
+
+async fn open_store(
+    home: &Home,
+    settings: &HomeSettings,
+    embedded: &mut EmbeddedStore,
+) -> Result<(kube::Client, Store)> {
+    let programs = progress::fetch(home, &home.catalogue()?, Catalogue::STORE_RELEASE).await?;
+    programs.link(&home.cache, &home.path("programs"))?;
+    if let StoreSettings::Embedded(ports) = settings.store {
+        embedded.start(ports).await?;
     }
+    let client = store_client(&home.admin_kubeconfig(settings)).await?;
+    embedded.begin_epoch_if_restored(&client).await?;
+    let own = MachinesHome {
+        id: settings.id.clone(),
+        network: settings.network,
+        dir: home.machines_dir(settings),
+    };
+    let store = store::open(&client, own, sites::first).await?;
+    if let StoreSettings::Embedded(ports) = settings.store {
+        embedded.collect_garbage(ports)?;
+    }
+    Ok((client, store))
+}
+
+/// A manager that has to wait for the Lease counts as ready, since another is acting.
+async fn stand_by(
+    candidate: &Candidate,
+    routes: &watch::Sender<stockman_server::Router>,
+) -> Tenure {
+    let mut won = std::pin::pin!(candidate.win());
+    if let Ok(tenure) = tokio::time::timeout(Duration::from_secs(1), &mut won).await {
+        return tenure;
+    }
+    tracing::info!("another manager has the Lease, so standing by");
+    routes.send(stockman_server::standby_routes(true)).ok();
+    won.await
+}
+
+/// Only for the leader, since the providers read their machines as they are opened.
+fn fleet_settings(home: &Home, settings: &HomeSettings, agent_url: String) -> Result<Settings> {
+    let (host, machines, scratch) =
+        (home.host(settings), home.machines_dir(settings), home.path("scratch"));
+    disk::remove(&scratch)?;
+    disk::create_dir(&scratch, disk::PRIVATE)?;
+    Ok(Settings {
+        home_id: settings.id.clone(),
+        agent_url,
+        agent_program: host.binary.clone(),
+        tenure: Tenure::default(),
+        embedded: None,
+        scratch,
+        catalogue_file: home.catalogue_file(),
+        cache: home.cache.clone(),
+        images: ImageStore::new(machines.join("images")),
+        providers: Providers {
+            local: Arc::new(Local::new(host)),
+            sim: Arc::new(Sim::open(machines.join("sim"))?),
+        },
+    })
 }
 
 /// The address need not exist yet: the link to the machines is made with the first of them.
@@ -130,20 +232,6 @@ fn listen(address: Ipv4Addr, port: u16) -> Result<TcpListener> {
         .bind(SocketAddr::from((address, port)))
         .with_context(|| format!("cannot listen on {address}:{port}"))?;
     Ok(socket.listen(1024)?)
-}
-
-/// Managers elect no leader, so two on one store would both act.
-async fn ensure_unclaimed(store: &kube::Client, own_home: Option<&str>) -> Result<()> {
-    let sites = match Api::<Site>::all(store.clone()).list(&ListParams::default()).await {
-        Err(kube::Error::Api(status)) if status.code == 404 => return Ok(()),
-        listed => listed.context("cannot read the store")?,
-    };
-    if sites.iter().filter_map(Site::home).any(|home| Some(home) != own_home) {
-        bail!(
-            "that store belongs to a manager with another home; use that home, or another cluster"
-        );
-    }
-    Ok(())
 }
 
 /// Machines boot from this copy, so they do not depend on where the binary was run from.

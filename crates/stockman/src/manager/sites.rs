@@ -4,13 +4,11 @@ use ipnet::Ipv4Net;
 use stockman_api::{Cidr, MachineType, Network, ProviderKind, Site, SiteSpec, Subnet, VolumeType};
 use stockman_providers::sim;
 
-use crate::home::HomeSettings;
-
-pub fn first(settings: &HomeSettings) -> Vec<Site> {
+pub fn first(network: Cidr) -> Vec<Site> {
     // The first quarter of the home's range, which leaves the rest for subnets that users add.
-    let subnet = Ipv4Net::new_assert(settings.network.network(), settings.network.prefix_len() + 2);
+    let subnet = Ipv4Net::new_assert(network.network(), network.prefix_len() + 2);
     let endpoints = Ipv4Net::new_assert(subnet.broadcast(), subnet.prefix_len() + 2).trunc();
-    let local = site(ProviderKind::Local, settings.network, Cidr(subnet), Some(Cidr(endpoints)));
+    let local = site(ProviderKind::Local, network, Cidr(subnet), Some(Cidr(endpoints)));
     let simulated = site(ProviderKind::Sim, sim::RANGE, sim::RANGE, None);
     let simulated = SiteSpec { control_plane_site: Some("local".to_owned()), ..simulated };
     vec![Site::new("local", local), Site::new("sim", simulated)]

@@ -42,7 +42,8 @@ impl Manifests {
         entries.sort_by_key(|entry| entry.document.object.as_ref().map(Object::kind));
         for entry in entries {
             let document = &entry.document;
-            let result = match &document.object {
+            let object = document.object.clone().map(|object| with_stored_status(object, clusters));
+            let result = match &object {
                 _ if !seen.insert((document.title(), document.namespace())) => {
                     Err(Problem::new("metadata.name", "it is defined twice; remove one"))
                 }
@@ -55,6 +56,17 @@ impl Manifests {
         }
         Ok(needed)
     }
+}
+
+/// Whether a version is allowed depends on what the cluster runs now.
+fn with_stored_status(mut object: Object, stored: &[Cluster]) -> Object {
+    if let Object::Cluster(cluster) = &mut object {
+        let is_it = |other: &&Cluster| {
+            (other.namespace(), other.name_any()) == (cluster.namespace(), cluster.name_any())
+        };
+        cluster.status = stored.iter().find(is_it).and_then(|stored| stored.status.clone());
+    }
+    object
 }
 
 fn check(
@@ -101,6 +113,7 @@ fn check(
         Object::MachineSet(set) => drop(validation::machine_set(set, sites)?),
         Object::Machine(machine) => drop(validation::machine(machine, sites)?),
         Object::MachineHealthCheck(check) => drop(validation::health_check(check)?),
+        Object::BackupPolicy(policy) => drop(validation::backup_policy(policy)?),
         Object::ControlPlaneMachineSet(_) => {}
     }
     Ok(None)

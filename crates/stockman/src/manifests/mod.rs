@@ -2,6 +2,7 @@
 
 mod check;
 mod send;
+mod shelf;
 
 use std::{
     io::Read,

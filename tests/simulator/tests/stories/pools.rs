@@ -1,5 +1,4 @@
-//! Rules for machines and pools, each as a short simulated story.
-#![allow(clippy::unwrap_used)]
+//! Machines and pools.
 
 use kube::ResourceExt;
 use serde_json::json;
@@ -7,45 +6,7 @@ use stockman_api::{Amount, Day, Kind, Machine, Object, Window, keys};
 use stockman_planner::{Action, Verb};
 use stockman_simulator::{Ailment, Event::*, Simulation};
 
-/// A settled pool, in zones a and b by turns, under an application whose budget keeps one pod.
-fn fleet(size: u32) -> Simulation {
-    let mut fleet = Simulation::new(0, None, true);
-    fleet.apply(&Scale(size));
-    pass(&mut fleet, 2);
-    assert_eq!(fleet.reality().nodes.len(), size as usize);
-    fleet
-}
-
-/// What the manager did in that many minutes.
-fn pass(fleet: &mut Simulation, minutes: u32) -> String {
-    (0..minutes * 6).for_each(|_| fleet.wait(10));
-    assert!(fleet.violation().is_none(), "{:?}", fleet.violation());
-    fleet.transcript()
-}
-
-fn after(fleet: &mut Simulation, events: &[stockman_simulator::Event], minutes: u32) -> String {
-    events.iter().for_each(|event| fleet.apply(event));
-    fleet.transcript();
-    pass(fleet, minutes)
-}
-
-/// The verbs of a story, without names or times.
-fn verbs(story: &str) -> Vec<String> {
-    let verb = |line: &str| {
-        let words: Vec<&str> =
-            line.split([' ', '/']).filter(|word| !word.is_empty()).skip(1).take(2).collect();
-        if matches!(words[1], "machine" | "instance") {
-            words.join(" ")
-        } else {
-            words[0].to_owned()
-        }
-    };
-    story
-        .lines()
-        .filter(|line| !line.contains("machineset/") && !line.contains("healthcheck/"))
-        .map(verb)
-        .collect()
-}
+use crate::{after, fleet, pass, verbs};
 
 fn names(fleet: &Simulation) -> Vec<String> {
     let mut names: Vec<String> =
@@ -441,13 +402,11 @@ fn a_zone_that_comes_back_one_machine_at_a_time_is_left_alone() {
 }
 
 #[test]
-fn a_control_plane_that_was_asked_to_go_keeps_running() {
-    let mut fleet = fleet(1);
-    assert_eq!(after(&mut fleet, &[DeleteControlPlane], 5), "");
-    let ours = |server: &&mut _| {
-        matches!(server, stockman_simulator::Server { role: stockman_api::Role::ControlPlane, .. })
-    };
-    fleet.reality().servers.iter_mut().find(ours).unwrap().instance.power =
-        stockman_api::Power::Stopped;
-    assert_eq!(verbs(&pass(&mut fleet, 1)), ["Start instance"]);
+fn a_machine_that_is_found_stopped_in_the_middle_of_its_repair_is_started_and_kept() {
+    let mut fleet = fleet(2);
+    fleet.apply(&Sicken(0, Ailment::Hung));
+    while !fleet.worker(0).unwrap().annotations().contains_key(keys::REPAIRED_BOOT) {
+        fleet.wait(10);
+    }
+    assert_eq!(verbs(&after(&mut fleet, &[PowerOff(0), Crash], 20)), ["Start instance"]);
 }

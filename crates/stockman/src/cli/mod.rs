@@ -1,10 +1,14 @@
 //! The command line's grammar.
 
+mod life_cycle;
+
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use jiff::SignedDuration;
 use stockman_api::{Cidr, MAX_REPLICAS};
+
+pub use life_cycle::*;
 
 /// A managed Kubernetes service for your own infrastructure.
 #[derive(Parser)]
@@ -61,9 +65,19 @@ pub enum Command {
     Reboot(Act),
     /// Replace a machine, or all of a pool's, within the pool's budget
     Replace(Act),
+    /// Upgrade a cluster's control plane and then its pools, or list what is possible
+    Upgrade(Upgrade),
+    /// Give a cluster new certificate authorities
+    Rotate(Rotate),
+    /// Backups of clusters and of the store
+    #[command(subcommand)]
+    Backup(Backup),
+    /// Bring back a cluster, or the store, from a backup
+    #[command(subcommand)]
+    Restore(Restore),
     /// List or print objects
     Get(Get),
-    /// Resize a pool or a machine set
+    /// Resize a pool, a machine set or a cluster's control plane
     #[command(after_help = "Example: stockman scale nodepool/workers --replicas 4")]
     Scale(Scale),
     /// Delete objects. Nodes are drained first, unless their cluster goes too
@@ -264,11 +278,17 @@ pub struct Delete {
 #[derive(Args)]
 pub struct Kubeconfig {
     /// The cluster
-    #[arg(required_unless_present = "admin")]
+    #[arg(required_unless_present_any = ["admin", "emergency"])]
     pub name: Option<String>,
     /// The store's kubeconfig, with which kubectl manages clusters and pools
     #[arg(long, conflicts_with = "name")]
     pub admin: bool,
+    /// On a control-plane machine: one for its own API server, with no manager
+    #[arg(long, conflicts_with_all = ["name", "admin"])]
+    pub emergency: bool,
+    /// How long it works, from 1m to 720h
+    #[arg(long, default_value = "8h", value_name = "DURATION", conflicts_with = "admin")]
+    pub ttl: SignedDuration,
     #[command(flatten)]
     pub namespace: Namespace,
 }

@@ -1,0 +1,67 @@
+//! A Cluster's endpoint, certificates and OpenID provider.
+
+use std::net::Ipv4Addr;
+
+use url::Url;
+
+use super::{Problem, names};
+use crate::{Certificates, Endpoint, Oidc};
+
+/// Its host and port.
+pub fn endpoint(given: &str) -> Result<(String, u16), Problem> {
+    const FIELD: &str = "spec.controlPlane.endpoint";
+    let (host, port) = match given.split_once(':') {
+        Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0)),
+        None => (given, Some(Endpoint::PORT)),
+    };
+    let is_host = host.parse::<Ipv4Addr>().is_ok() || names::subdomain(FIELD, host).is_ok();
+    let fix = "write a DNS name or an IPv4 address, like api.example.com or 10.0.0.5:443";
+    let bad = || Problem::new(FIELD, format!("{given:?} is not a host; {fix}"));
+    Ok((host.to_owned(), port.filter(|_| is_host).ok_or_else(bad)?))
+}
+
+pub fn certificates(certificates: &Certificates) -> Result<(), Problem> {
+    const FIELD: &str = "spec.certificates.lifetime";
+    certificates.overlap.length("spec.certificates.overlap")?;
+    if certificates.lifetime.length(FIELD)?.unsigned_abs() != certificates.usable_lifetime() {
+        return Err(Problem::new(FIELD, "it is out of range; write one from 2m to 8760h"));
+    }
+    Ok(())
+}
+
+/// An API server does not start with a provider that fails these checks.
+pub fn oidc(oidc: &Oidc) -> Result<(), Problem> {
+    let problem = |field: &str, fix: &str| Err(Problem::new(format!("spec.oidc.{field}"), fix));
+    let is_issuer = plain_url(&oidc.issuer).is_some_and(|url| url.scheme() == "https")
+        && oidc.issuer.starts_with("https://")
+        && oidc.issuer != "https://kubernetes.default.svc.cluster.local";
+    if !is_issuer {
+        return problem(
+            "issuer",
+            "write the provider's https URL, with no user, query or fragment",
+        );
+    }
+    let texts = [
+        ("clientId", Some(&oidc.client_id)),
+        ("usernameClaim", oidc.username_claim.as_ref()),
+        ("groupsClaim", oidc.groups_claim.as_ref()),
+    ];
+    if let Some((field, _)) = texts.iter().find(|(_, text)| text.is_some_and(String::is_empty)) {
+        return problem(field, "it is empty; fill it in");
+    }
+    if oidc.ca.as_deref().is_some_and(|ca| !holds_certificates(ca)) {
+        return problem("ca", "it is not a PEM certificate; paste it with its BEGIN and END lines");
+    }
+    Ok(())
+}
+
+pub(super) fn plain_url(text: &str) -> Option<Url> {
+    let url = Url::parse(text).ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_graphic()))?;
+    let extras = [url.password(), url.query(), url.fragment()];
+    (url.username().is_empty() && extras.iter().all(Option::is_none)).then_some(url)
+}
+
+fn holds_certificates(text: &str) -> bool {
+    let mut blocks = x509_parser::pem::Pem::iter_from_buffer(text.as_bytes()).peekable();
+    blocks.peek().is_some() && blocks.all(|block| block.is_ok_and(|pem| pem.parse_x509().is_ok()))
+}

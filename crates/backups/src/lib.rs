@@ -1,0 +1,12 @@
+//! Encrypted backups, and the places where they are kept.
+
+mod archive;
+mod key;
+mod name;
+mod s3;
+mod shelf;
+
+pub use archive::{Origin, open, seal};
+pub use key::Key;
+pub use name::BackupName;
+pub use shelf::Shelf;

@@ -1,0 +1,151 @@
+//! The steps that make a machine an etcd member and an API server.
+
+use std::{net::Ipv4Addr, path::Path, time::Duration};
+
+use anyhow::{Result, ensure};
+use futures::{FutureExt, future::select_ok};
+use stockman_api::{
+    agent::{Assignment, ControlPlaneDuty, Origin},
+    etcd::Member,
+};
+use stockman_disk as disk;
+use tokio::time::timeout;
+
+use super::{
+    duty::{Machine, Round, START_UP},
+    endpoint, install, state_file,
+};
+use crate::{
+    components::{
+        ETCD_CA, Probe,
+        control_plane::{API_SERVER, CONTROLLER_MANAGER, ControlPlane, ETCD, Ports, SCHEDULER},
+    },
+    etcd::{self, Etcd},
+};
+
+const DATA: &str = "/var/lib/etcd";
+const PORTS: Ports = Ports::STANDARD;
+/// The members that etcd was first started with. They are kept, so that its settings never change.
+const FIRST_PEERS: &str = "etcd-peers.json";
+/// Present once this member has voted. If its data is lost, it must never start afresh.
+const HAS_VOTED: &str = "etcd-voted";
+
+impl Machine<'_> {
+    pub async fn run_control_plane(
+        &mut self,
+        assignment: &Assignment,
+        duty: &ControlPlaneDuty,
+    ) -> Result<Round> {
+        self.config.write(ETCD_CA, &duty.etcd_ca)?;
+        let (config, client) = (self.config.clone(), Etcd::open(&self.config, PORTS.etcd)?);
+        let Some(others) = self.prepare_member(&client, assignment, duty).await? else {
+            return Ok(Round::Unfinished);
+        };
+        let components = ControlPlane {
+            config: &config,
+            data: DATA.into(),
+            address: assignment.address,
+            ports: PORTS,
+            duty,
+            cluster: Some(&assignment.cluster),
+        };
+        self.supervisor.run(components.etcd(&others)?)?;
+        let (for_endpoint, assigned) = (config.clone(), self.assignment.subscribe());
+        self.background.keep("tend the endpoint", move || {
+            endpoint::tend(for_endpoint.clone(), assigned.clone())
+        });
+        if !duty.serves {
+            return self.stand_down().await;
+        }
+
+        timeout(START_UP, PORTS.etcd_listens()).await.ok();
+        if duty.origin == Origin::Peers && !state_file(HAS_VOTED).exists() {
+            // A learner answers no API server.
+            if !client.status(Ipv4Addr::LOCALHOST).await.is_ok_and(|status| !status.learner) {
+                return Ok(Round::Unfinished);
+            }
+        }
+        self.supervisor.run(components.api_server()?)?;
+        let probe = Probe::new(&PORTS.local_api(), &assignment.cluster_ca)?;
+        if self.api_server.is_none() && timeout(START_UP, probe.ready()).await.is_err() {
+            return Ok(Round::Unfinished);
+        }
+        disk::write(&state_file(HAS_VOTED), "")?;
+        self.supervisor.run(components.controller_manager()?)?;
+        self.supervisor.run(components.scheduler()?)?;
+        self.api_server = Some(probe);
+        self.follow_nodes(&PORTS.local_api())?;
+        Ok(Round::Complete)
+    }
+
+    /// The members to start etcd with. `None` while this one has not been added to them.
+    async fn prepare_member(
+        &mut self,
+        client: &Etcd,
+        assignment: &Assignment,
+        duty: &ControlPlaneDuty,
+    ) -> Result<Option<Vec<String>>> {
+        let (data, record) = (Path::new(DATA), state_file(FIRST_PEERS));
+        if data.join("member/wal").exists() {
+            return Ok(Some(disk::read_json(&record)?.unwrap_or_default()));
+        }
+        if state_file(HAS_VOTED).exists() {
+            self.supervisor.stop(ETCD, Duration::ZERO).await?;
+        }
+        ensure!(
+            !state_file(HAS_VOTED).exists(),
+            "etcd's data in {DATA} is gone; replace this machine"
+        );
+        let others = match duty.origin {
+            Origin::Empty => Vec::new(),
+            Origin::Snapshot(file) => {
+                let (snapshot, own_url) = (
+                    install::obtain(self.manager, file).await?,
+                    PORTS.peer_url(assignment.address),
+                );
+                etcd::restore(
+                    &install::programs_dir(),
+                    &snapshot,
+                    data,
+                    &duty.member_name,
+                    &own_url,
+                )
+                .await?;
+                disk::remove(&snapshot)?;
+                Vec::new()
+            }
+            Origin::Peers => match welcome(client, assignment).await {
+                Some(others) => others,
+                // Its first start may be under way, with its name published already.
+                None => return Ok(disk::read_json(&record)?),
+            },
+        };
+        disk::write_json(&record, &others)?;
+        Ok(Some(others))
+    }
+
+    async fn stand_down(&mut self) -> Result<Round> {
+        self.api_server = None;
+        // The API server leaves the `kubernetes` Service at once, and would then wait for its watches.
+        for name in [SCHEDULER, CONTROLLER_MANAGER, API_SERVER] {
+            self.supervisor.stop(name, Duration::from_secs(2)).await?;
+        }
+        Ok(Round::Complete)
+    }
+}
+
+/// The other members, once they list this machine as one that has not started.
+async fn welcome(client: &Etcd, assignment: &Assignment) -> Option<Vec<String>> {
+    let peers = assignment.control_plane.iter().filter(|peer| **peer != assignment.address);
+    let asked: Vec<_> = peers.map(|peer| client.members(*peer).boxed()).collect();
+    let (members, _) = select_ok(Some(asked).filter(|asked| !asked.is_empty())?).await.ok()?;
+    let (own, others): (Vec<Member>, Vec<Member>) =
+        members.into_iter().partition(|m| m.address == assignment.address);
+    own.first().filter(|own| own.learner && own.name.is_empty())?;
+    Some(
+        others
+            .iter()
+            .map(|member| format!("{}={}", member.name, PORTS.peer_url(member.address)))
+            .collect(),
+    )
+}

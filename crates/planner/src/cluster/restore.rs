@@ -1,0 +1,62 @@
+//! Restoring a cluster's etcd. Nothing changes until the backup has been read and checked in full.
+
+use kube::ResourceExt;
+use stockman_api::{Cluster, ClusterStatus, MachineId, Restore, keys};
+
+use crate::{NodeHealth, Outcome, Task, Verb, Waiting, control_plane, machine, pass::Pass};
+
+pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> Outcome {
+    if let Some(request) = cluster.annotations().get(keys::RESTORE) {
+        if let Some(asked) =
+            Restore::from_request(request).filter(|r| r.number == cluster.lineage() + 1)
+        {
+            stage(pass, &asked)?;
+            status.restore = Some(asked);
+            return Err(Waiting::Restoring);
+        }
+        let mut answered = cluster.clone();
+        answered.annotations_mut().remove(keys::RESTORE);
+        pass.write(Verb::Update, answered);
+    }
+    let Some(restore) = cluster.restore() else { return Ok(()) };
+    if restore.done {
+        forget_departed_nodes(pass, cluster);
+        return Ok(());
+    }
+    let mut founders = control_plane::machines(pass)
+        .filter(|m| m.seat().is_some_and(|s| s.lineage == restore.number));
+    if founders.any(|founder| machine::is_serving(pass, founder)) {
+        status.restore = Some(Restore { done: true, ..restore.clone() });
+    } else {
+        // Again, if this is not the manager that began.
+        stage(pass, restore)?;
+    }
+    Err(Waiting::Restoring)
+}
+
+fn stage(pass: &mut Pass<'_>, restore: &Restore) -> Outcome {
+    if pass.scope.staged.as_ref() == Some(&restore.request()) {
+        return Ok(());
+    }
+    Err(pass.wait_for(Task::StageBackup(restore.clone()), "use the backup", Waiting::Restoring))
+}
+
+/// A backup brings back the Nodes of machines that have been deleted since.
+fn forget_departed_nodes(pass: &mut Pass<'_>, cluster: &Cluster) {
+    let namespace = cluster.namespace().unwrap_or_default();
+    for (name, node) in pass.nodes().into_iter().flatten() {
+        let was_ours =
+            node.shape.annotations.get(keys::NODE_MACHINE) == Some(&format!("{namespace}/{name}"));
+        if was_ours
+            && node.health == NodeHealth::Unreachable
+            && !pass.scope.machines.contains_key(name)
+        {
+            let machine = MachineId {
+                namespace: namespace.clone(),
+                name: name.clone(),
+                uid: node.uid.clone(),
+            };
+            pass.start(Task::ForgetNode { machine, provider_id: node.provider_id.clone() });
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! An upgrade: the control plane's machines first, and then the version that pools follow.
+
+use kube::ResourceExt;
+use stockman_api::{Cluster, ClusterStatus, Machine, Upgrade, Version, validation};
+
+use crate::{Outcome, Task, Waiting, control_plane, machine, pass::Pass};
+
+fn version_of(machine: &Machine) -> Option<Version> {
+    machine.admission()?.version
+}
+
+/// `Ok` once control-plane machines of that version may be made.
+pub fn admit(
+    pass: &mut Pass<'_>,
+    cluster: &Cluster,
+    to: Version,
+    status: &mut ClusterStatus,
+) -> Outcome {
+    let Some(foundation) = &mut status.foundation else { return Err(Waiting::Preparing) };
+    if to == foundation.version {
+        status.upgrade = None;
+        return Ok(());
+    }
+    nodes_allow(pass, to)?;
+    if !pass.snapshot.fetched.contains(&to) {
+        return Err(pass.wait_for(
+            Task::FetchPrograms(to),
+            "fetch the programs",
+            Waiting::Fetching(to),
+        ));
+    }
+    let mut machines =
+        control_plane::machines(pass).filter(|machine| machine.admission().is_some());
+    let has_served =
+        machines.clone().any(|m| version_of(m) == Some(to) && machine::is_serving(pass, m));
+    if cluster.is_external()
+        || has_served && machines.all(|machine| version_of(machine) == Some(to))
+    {
+        (foundation.version, status.upgrade) = (to, None);
+        return Ok(());
+    }
+    let reached = cluster.upgrade().map_or(foundation.version, |upgrade| upgrade.reached);
+    status.upgrade = Some(Upgrade { to, reached: if has_served { to } else { reached } });
+    Ok(())
+}
+
+/// Someone else upgrades its control plane, so only the pools follow.
+pub fn follow_external(
+    pass: &mut Pass<'_>,
+    cluster: &Cluster,
+    status: &mut ClusterStatus,
+) -> Outcome {
+    let layout = validation::cluster(cluster, &pass.snapshot.sites, &pass.snapshot.releases)?;
+    admit(pass, cluster, layout.version, status)
+}
+
+fn nodes_allow(pass: &Pass<'_>, to: Version) -> Outcome {
+    let workers =
+        pass.scope.machines.values().filter(|machine| !machine::is_control_plane(machine));
+    let oldest =
+        workers.filter_map(|machine| Some((version_of(machine)?, machine.name_any()))).min();
+    match oldest {
+        Some((version, name)) if !to.supports_node(version) => {
+            Err(Waiting::NodeTooOld { name, version, to })
+        }
+        _ => Ok(()),
+    }
+}

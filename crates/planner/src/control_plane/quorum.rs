@@ -1,0 +1,94 @@
+//! What etcd's members are, and which of them it can do without.
+
+use std::cmp::Reverse;
+
+use jiff::SignedDuration;
+use stockman_api::{
+    Machine, MachineId,
+    etcd::{Member, MemberId, Roster},
+};
+
+use crate::{
+    Outcome, Task, Waiting, machine,
+    objects::{Managed, count},
+    pass::Pass,
+};
+
+/// How old a roster may be for a step that does not check it again.
+const FRESH: SignedDuration = SignedDuration::from_secs(3);
+
+/// Only an agent that has enrolled is ever told to run etcd.
+pub fn may_hold_data(machine: &Machine) -> bool {
+    machine.admission().is_some_and(|admission| admission.agent_key.is_some())
+}
+
+pub fn roster<'a>(pass: &Pass<'a>) -> Option<&'a Roster> {
+    let read = pass.scope.roster.as_ref()?;
+    (read.lineage == pass.cluster?.lineage()).then_some(&read.roster)
+}
+
+fn is_within(pass: &Pass<'_>, age: SignedDuration) -> bool {
+    let recent = |at| pass.now.duration_since(at).abs() < age;
+    roster(pass).is_some() && pass.scope.roster.as_ref().is_some_and(|read| recent(read.at))
+}
+
+/// The agents to ask about etcd, the likeliest to answer first.
+pub fn contacts(pass: &Pass<'_>) -> Vec<MachineId> {
+    let lineage = pass.cluster.map(|cluster| cluster.lineage());
+    let current = super::machines(pass).filter(|m| m.seat().map(|seat| seat.lineage) == lineage);
+    let heard = |m| {
+        Some((m, pass.scope.agents.get(Managed::uid_str(m)).filter(|h| h.is_recent(pass.now))?.at))
+    };
+    let mut contacts: Vec<(&Machine, _)> = current.filter_map(heard).collect();
+    contacts.sort_by_key(|(machine, at)| Reverse((machine::is_serving(pass, machine), *at)));
+    contacts.into_iter().map(|(machine, _)| machine.id()).collect()
+}
+
+/// The roster, which is read again once it is that old.
+pub fn consult<'a>(pass: &mut Pass<'a>, age: SignedDuration) -> Result<&'a Roster, Waiting> {
+    let mut failure = None;
+    if !is_within(pass, age) {
+        let lineage = pass.cluster.map_or(0, |cluster| cluster.lineage());
+        failure = pass.start(Task::ReadRoster { via: contacts(pass), lineage });
+    }
+    roster(pass).ok_or_else(|| {
+        failure.map_or(Waiting::AskingEtcd, |fault| Waiting::NoQuorum(fault.message.clone()))
+    })
+}
+
+/// A member that has not started has no name yet.
+pub fn member_of<'r>(roster: &'r Roster, machine: &Machine) -> Option<&'r Member> {
+    let name = machine.id().member_name();
+    let at_its_address = |member: &Member| Some(member.address) == machine.internal_address();
+    roster.members.iter().find(|m| m.name == name || m.name.is_empty() && at_its_address(m))
+}
+
+pub fn voters(roster: &Roster) -> impl Iterator<Item = &Member> + Clone {
+    roster.members.iter().filter(|member| !member.learner)
+}
+
+fn holds(roster: &Roster, without: MemberId, voters_then: u32) -> Outcome {
+    let healthy = count(voters(roster).filter(|member| member.healthy && member.id != without));
+    let needed = voters_then / 2 + 1;
+    if healthy < needed { Err(Waiting::Quorum { healthy, needed }) } else { Ok(()) }
+}
+
+/// A voter may leave only while the rest can form a quorum of their own.
+pub fn allows_removal(roster: &Roster, leaving: MemberId) -> Outcome {
+    holds(roster, leaving, count(voters(roster)).saturating_sub(1))
+}
+
+/// A voter may go down only while the rest keep the present quorum. An only member has none to keep.
+pub fn allows_reboot(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
+    if super::machines(pass).count() == 1 {
+        return Ok(());
+    }
+    let roster = consult(pass, FRESH)?;
+    if !is_within(pass, FRESH) {
+        return Err(Waiting::AskingEtcd);
+    }
+    match member_of(roster, machine).filter(|member| !member.learner) {
+        Some(voter) => holds(roster, voter.id, count(voters(roster))),
+        None => Ok(()),
+    }
+}

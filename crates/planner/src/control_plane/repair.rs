@@ -1,0 +1,85 @@
+//! A control-plane Machine that stays unhealthy is rebooted, and then replaced.
+//!
+//! One that has never been ready is left as it is: the next would most likely fail in the same way.
+
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use stockman_api::{Cluster, Condition, Kind, Machine, Phase, keys};
+
+use super::{quorum, slots::Slot};
+use crate::{
+    Outcome, Subject, Task, Waiting,
+    objects::Managed,
+    pass::Pass,
+    repair::patient::{Patient, Server},
+};
+
+pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<Waiting> {
+    let members = slots.iter().flat_map(Slot::staying);
+    let limit =
+        cluster.spec.control_plane.unhealthy_after.length("").unwrap_or(SignedDuration::MAX);
+    // When quorum returns, the machines recover one after another.
+    let last_change = members.clone().filter_map(|member| readiness_changed(member.machine)).max();
+    let mut waits = Vec::new();
+    for member in members.clone() {
+        let (machine, patient) = (member.machine, Patient::new(pass, member.machine));
+        let booted =
+            if let Server::Running { booted, .. } = patient.server { Some(booted) } else { None };
+        let lasted = |since: Option<Timestamp>, limit| {
+            since.is_some_and(|at| pass.now.duration_since(at) > limit)
+        };
+        let since = last_change.max(booted).max(Some(pass.snapshot.started));
+        if has_vanished(machine) {
+            pass.delete(machine);
+        } else if member.ready && lasted(booted, SignedDuration::from_mins(15)) {
+            pass.annotate(machine, keys::REPAIRED_BOOT, None);
+        } else if !member.ready
+            && machine.phase() == Some(Phase::Running)
+            && members.clone().count() > 1
+            && lasted(since, limit)
+            && let Err(waiting) = treat(pass, &patient)
+        {
+            pass.plan.repairs.insert(machine.key(Kind::Machine), waiting.clone());
+            waits.push(waiting.on_machine(&machine.name_any()));
+        }
+    }
+    waits
+}
+
+fn readiness_changed(machine: &Machine) -> Option<Timestamp> {
+    Some(machine.status.as_ref()?.conditions.get(Condition::READY)?.last_transition_time.0)
+}
+
+fn has_vanished(machine: &Machine) -> bool {
+    machine
+        .status
+        .as_ref()
+        .is_some_and(|s| s.phase == Some(Phase::Failed) && s.error_reason.is_none())
+}
+
+fn treat(pass: &mut Pass<'_>, patient: &Patient<'_>) -> Outcome {
+    let machine = patient.machine;
+    quorum::allows_reboot(pass, machine)?;
+    let attempt = pass.scope.attempts.get(&Subject::Machine(machine.uid_str().to_owned()));
+    match (&patient.server, machine.annotations().get(keys::REPAIRED_BOOT)) {
+        (Server::Running { booted, .. }, None) => {
+            pass.annotate(machine, keys::REPAIRED_BOOT, Some(&booted.to_string()));
+            return Err(Waiting::Repairing);
+        }
+        (Server::Running { site, instance, booted }, Some(noted))
+            if *noted == booted.to_string() =>
+        {
+            let reboot = Task::RebootInstance { site: site.clone(), instance: (*instance).clone() };
+            return Err(pass.wait_for(reboot, "reboot the instance", Waiting::Repairing));
+        }
+        (Server::Running { .. }, _) if patient.in_touch_since.is_none() => {
+            return Err(Waiting::OutOfSight);
+        }
+        (Server::Running { .. }, _) => {}
+        // It is stopped, and cannot be started.
+        (Server::Down, _) if attempt.is_some_and(|attempt| attempt.failure.is_some()) => {}
+        _ => return Ok(()),
+    }
+    pass.delete(machine);
+    Err(Waiting::Replacing)
+}

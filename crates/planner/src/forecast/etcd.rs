@@ -1,0 +1,46 @@
+//! An etcd whose members are always healthy, for a forecast.
+
+use std::net::Ipv4Addr;
+
+use stockman_api::{
+    Machine,
+    etcd::{Member, MemberChange, MemberId, Roster},
+};
+
+use crate::Scope;
+
+fn member(machine: &Machine, id: u64) -> Option<Member> {
+    let (name, address) = (machine.id().member_name(), machine.internal_address()?);
+    Some(Member {
+        id: MemberId(id),
+        name,
+        address,
+        learner: false,
+        healthy: true,
+        size: 0,
+        used: 0,
+    })
+}
+
+fn seated(scope: &Scope) -> impl Iterator<Item = &Machine> {
+    scope.machines.values().filter(|machine| machine.seat().is_some())
+}
+
+/// Every control-plane machine that there is now counts as a member.
+pub fn first_roster(scope: &Scope) -> Roster {
+    let members = seated(scope).zip(0..).filter_map(|(machine, id)| member(machine, id));
+    Roster { leader: MemberId(0), members: members.collect() }
+}
+
+pub fn change(scope: &Scope, roster: &mut Roster, change: MemberChange) {
+    let at = |address: Ipv4Addr| seated(scope).find(|m| m.internal_address() == Some(address));
+    match change {
+        MemberChange::AddLearner(address) => {
+            let id = roster.members.iter().map(|member| member.id.0 + 1).max().unwrap_or(0);
+            roster.members.extend(at(address).and_then(|machine| member(machine, id)));
+        }
+        MemberChange::MoveLeader(id) => roster.leader = id,
+        MemberChange::Remove(id) => roster.members.retain(|member| member.id != id),
+        MemberChange::Promote(_) | MemberChange::Defragment(_) => {}
+    }
+}

@@ -1,0 +1,44 @@
+//! What a store that was restored from a backup finds, before it is allowed to act.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stockman_api::MachineId;
+
+use crate::{Change, Snapshot, Waiting, forecast, machine};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Takeover {
+    /// Machines whose instances run on.
+    pub adopted: Vec<MachineId>,
+    /// Machines whose instances have gone since the backup.
+    pub missing: Vec<MachineId>,
+    /// Instances that were made after the backup. They are left alone.
+    pub unknown: Vec<MachineId>,
+    /// What the restored objects still ask for.
+    pub changes: Vec<Change>,
+}
+
+pub fn takeover(snapshot: &Snapshot, now: Timestamp) -> Result<Takeover, Waiting> {
+    for site in snapshot.sites.keys() {
+        snapshot.inventory(site)?;
+    }
+    let instances = snapshot.inventories.values().flat_map(|i| i.instances.values().flatten());
+    let found: Vec<&MachineId> = instances
+        .filter(|i| i.owner.store.id == snapshot.store.id)
+        .map(|i| &i.owner.machine)
+        .collect();
+    let machines = snapshot.scopes.values().flat_map(|scope| scope.machines.values());
+    let made = machines
+        .filter(|machine| machine::is_ours(machine))
+        .filter(|m| m.spec.provider_id.is_some() || found.contains(&&m.id()));
+    let (adopted, missing): (Vec<_>, Vec<_>) =
+        made.map(|m| m.id()).partition(|id| found.contains(&id));
+    let unknown = found.into_iter().filter(|id| !adopted.contains(id)).cloned().collect();
+
+    let mut changes = Vec::new();
+    for cluster in snapshot.scopes.values().filter_map(|scope| scope.cluster()) {
+        // Nothing happens in a cluster that cannot be seen.
+        changes.extend(forecast(snapshot, vec![cluster.clone().into()], now).unwrap_or_default());
+    }
+    Ok(Takeover { adopted, missing, unknown, changes })
+}

@@ -1,0 +1,53 @@
+//! Only the files that an agent's assignment names, since an image or a snapshot is one tenant's.
+
+use std::path::PathBuf;
+
+use axum::{
+    body::Body,
+    extract::{Path, State},
+};
+use kube::ResourceExt;
+use stockman_api::{
+    Digest, MachineId,
+    agent::{Duty, File, Origin},
+};
+use tokio_util::io::ReaderStream;
+
+use super::{Agent, assignment};
+use crate::{Server, Shared, refusal::Refusal};
+
+pub async fn download(
+    State(server): Shared,
+    agent: Agent,
+    Path(sha256): Path<Digest>,
+) -> Result<Body, Refusal> {
+    let path = locate(&server, &agent.id, sha256);
+    let path =
+        path.ok_or_else(|| Refusal::not_found("the machine's assignment names no such file"))?;
+    let lost =
+        |_| Refusal::unavailable("the file is gone from the cache; run `stockman artifacts fetch`");
+    Ok(Body::from_stream(ReaderStream::with_capacity(
+        tokio::fs::File::open(path).await.map_err(lost)?,
+        1 << 18,
+    )))
+}
+
+fn locate(server: &Server, machine: &MachineId, sha256: Digest) -> Option<PathBuf> {
+    let (assignment, settings) =
+        (assignment::current(server, machine)?.assignment, &server.fleet.settings);
+    let is_it = |file: &File| file.sha256 == sha256;
+    let mut state = server.fleet.state();
+    match &assignment.duty {
+        _ if assignment.agent.as_ref().is_some_and(is_it) => Some(settings.agent_program.clone()),
+        _ if assignment.files.values().any(is_it) => Some(settings.cache.path(sha256)),
+        Duty::Worker(duty) if duty.images.iter().any(is_it) => {
+            let loaded =
+                settings.images.path(&state.scope(&machine.namespace).cluster()?.uid()?, sha256);
+            Some(if loaded.exists() { loaded } else { settings.cache.path(sha256) })
+        }
+        Duty::ControlPlane(duty) if matches!(&duty.origin, Origin::Snapshot(file) if is_it(file)) => {
+            Some(state.staged.get(&machine.namespace)?.snapshot.path().to_owned())
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,80 @@
+//! The command line's routes for backups and restores. They are not a public interface.
+
+use std::sync::Arc;
+
+use axum::{
+    Json, Router,
+    extract::{Path, State},
+    routing::{get, post},
+};
+use jiff::Timestamp;
+use stockman_api::Restore;
+use stockman_backups::BackupName;
+use stockman_planner::{Takeover, covered, takeover};
+
+use crate::{
+    Server, Shared,
+    refusal::{Refusal, Reply},
+};
+
+pub const BACKUPS: &str = "/internal/backups";
+pub const STAGE: &str = "/internal/stage";
+pub const TAKEOVER: &str = "/internal/takeover";
+pub const CLAIM: &str = "/internal/claim";
+
+pub(crate) fn routes() -> Router<Arc<Server>> {
+    Router::new()
+        .route(&format!("{BACKUPS}/{{policy}}"), get(list).post(create))
+        .route(&format!("{STAGE}/{{namespace}}"), post(stage))
+        .route(TAKEOVER, get(preview).post(confirm))
+        .route(CLAIM, post(claim))
+}
+
+async fn list(State(server): Shared, Path(policy): Path<String>) -> Reply<Vec<BackupName>> {
+    let list = async { server.fleet.shelf(&server.fleet.policy(&policy)?).await?.list("").await };
+    list.await.map(Json).map_err(Refusal::unavailable)
+}
+
+/// Of all that the policy covers whose folder begins with `start`.
+async fn create(
+    State(server): Shared,
+    Path(policy): Path<String>,
+    Json(start): Json<String>,
+) -> Reply<Vec<BackupName>> {
+    let policy = server.fleet.policy(&policy).map_err(Refusal::not_found)?;
+    let covered = {
+        let snapshot = &server.fleet.state().snapshot;
+        snapshot
+            .hold()
+            .map_or(Ok(covered(snapshot, &policy)), |hold| Err(Refusal::unavailable(hold)))?
+    };
+    let mut taken = Vec::new();
+    for (folder, namespace) in covered.into_iter().filter(|(folder, _)| folder.starts_with(&start))
+    {
+        let name = server.fleet.back_up(&policy, folder, namespace.as_deref()).await;
+        taken.push(name.map_err(Refusal::unavailable)?);
+    }
+    Ok(Json(taken))
+}
+
+async fn stage(
+    State(server): Shared,
+    Path(namespace): Path<String>,
+    Json(restore): Json<Restore>,
+) -> Reply<()> {
+    server.fleet.stage(&namespace, &restore).await.map(Json).map_err(Refusal::bad_request)
+}
+
+async fn preview(State(server): Shared) -> Reply<Takeover> {
+    let snapshot = server.fleet.state().snapshot.clone();
+    let found = tokio::task::spawn_blocking(move || takeover(&snapshot, Timestamp::now())).await;
+    found.map_err(Refusal::unavailable)?.map(Json).map_err(Refusal::unavailable)
+}
+
+async fn confirm(State(server): Shared) -> Reply<()> {
+    server.fleet.confirm_takeover().await.map(Json).map_err(Refusal::unavailable)
+}
+
+async fn claim(State(server): Shared) -> Reply<()> {
+    server.fleet.claim_all_instances().await.map(Json).map_err(Refusal::unavailable)
+}

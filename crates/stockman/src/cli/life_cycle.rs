@@ -1,0 +1,118 @@
+//! The grammar of upgrades, rotations, backups and restores.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use jiff::SignedDuration;
+use stockman_backups::BackupName;
+
+use super::{Confirm, Data, Namespace, Patience};
+
+#[derive(Args)]
+pub struct OneCluster {
+    /// Needed only where there are several
+    #[arg(value_name = "CLUSTER", id = "cluster")]
+    pub name: Option<String>,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
+
+#[derive(Args)]
+pub struct Upgrade {
+    #[command(flatten)]
+    pub cluster: OneCluster,
+    /// A release in the catalogue, like 1.34 or 1.34.3
+    #[arg(long, value_name = "VERSION", required_unless_present = "list")]
+    pub to: Option<String>,
+    /// List the releases that the cluster can go to
+    #[arg(short, long, conflicts_with_all = ["to", "wait"])]
+    pub list: bool,
+    #[arg(short, long, requires = "list")]
+    pub output: Option<Data>,
+    /// Wait until the control plane and the pools run it
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Args)]
+pub struct Rotate {
+    #[command(flatten)]
+    pub cluster: OneCluster,
+    /// How long earlier kubeconfigs go on working. During a rotation, only this changes
+    #[arg(long, value_name = "DURATION")]
+    pub overlap: Option<SignedDuration>,
+    /// Wait until only the overlap is left, or with none, until it is done
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Subcommand)]
+pub enum Backup {
+    /// Back up now: one cluster, the store, or by default all that the policy covers
+    Create(BackupCreate),
+    /// List the backups that each policy holds
+    List {
+        #[arg(short, long)]
+        output: Option<Data>,
+    },
+    /// Print the key that opens every backup. Keep it away from this host
+    Key,
+}
+
+#[derive(Args)]
+pub struct BackupCreate {
+    #[command(flatten)]
+    pub cluster: OneCluster,
+    /// Only the store
+    #[arg(long, conflicts_with_all = ["cluster", "namespace"])]
+    pub store: bool,
+    /// Needed only where there are several
+    #[arg(long)]
+    pub policy: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Restore {
+    /// Replace a cluster's control plane with one that starts from a backup
+    Cluster(RestoreCluster),
+    /// Fill a new home from a backup, show what it would take over, and ask
+    Store(RestoreStore),
+}
+
+#[derive(Args)]
+pub struct RestoreCluster {
+    #[command(flatten)]
+    pub cluster: OneCluster,
+    /// As `backup list` names it [default: the latest]
+    #[arg(long)]
+    pub backup: Option<BackupName>,
+    /// Needed only where there are several
+    #[arg(long)]
+    pub policy: Option<String>,
+    #[command(flatten)]
+    pub confirm: Confirm,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Args)]
+pub struct RestoreStore {
+    /// The BackupPolicy, with its Secret. Leave it out to go on with a home that is restored
+    #[arg(short = 'f', long = "filename", value_name = "FILE", requires = "key")]
+    pub files: Vec<PathBuf>,
+    /// A file with what `backup key` printed
+    #[arg(long, value_name = "FILE", requires = "files")]
+    pub key: Option<PathBuf>,
+    /// [default: the latest]
+    #[arg(long, requires = "files")]
+    pub backup: Option<BackupName>,
+    /// Also delete the instances that were made after the backup
+    #[arg(long)]
+    pub delete_unknown: bool,
+    #[command(flatten)]
+    pub confirm: Confirm,
+}

@@ -1,0 +1,50 @@
+//! `upgrade`.
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use stockman_api::{Cluster, Object, Site, validation};
+
+use super::print_data;
+use crate::{cli::Upgrade, home::Home, progress, say, session::Session, target, wait};
+
+pub async fn upgrade(home: &Home, args: Upgrade) -> Result<()> {
+    let (session, catalogue) = (Session::open(home).await?, home.catalogue()?);
+    let mut cluster = target::cluster(&session, &args.cluster).await?;
+    let (key, releases) = (Object::from(cluster.clone()).key(), catalogue.releases());
+    let Some(to) = args.to else {
+        let runs =
+            cluster.foundation().with_context(|| format!("{key} has no version yet"))?.version;
+        let newer = releases.into_iter().filter(|release| *release > runs);
+        let refusal = |cluster: &Cluster, to| {
+            validation::upgrade(cluster, to).err().map(|problem| problem.message)
+        };
+        let choices: Vec<_> = newer.map(|to| (to, refusal(&cluster, to))).collect();
+        if let Some(format) = args.output {
+            let choices: Vec<_> = choices.iter().map(|(to, cause)| json!({ "version": to, "possible": cause.is_none(), "cause": cause })).collect();
+            return print_data(&json!({ "version": runs, "releases": choices }), format);
+        }
+        say!(
+            "{key} runs {runs}.{}",
+            if choices.is_empty() { " The catalogue has nothing newer." } else { "" }
+        )?;
+        return Ok(choices.iter().try_for_each(|(to, cause)| {
+            say!("  {to}  {}", cause.as_deref().unwrap_or("possible"))
+        })?);
+    };
+    cluster.spec.version.clone_from(&to);
+    let sites = session
+        .list::<Site>()
+        .await?
+        .into_iter()
+        .map(|site| (kube::ResourceExt::name_any(&site), site))
+        .collect();
+    let version =
+        validation::cluster(&cluster, &sites, &releases).with_context(|| key.to_string())?.version;
+    progress::fetch(home, &catalogue, version).await?;
+    target::merge(&session, &key, json!({ "spec": { "version": to } })).await?;
+    say!("{key} goes to {version}")?;
+    if args.wait {
+        wait::for_cluster(home, &session, key, args.patience).await?;
+    }
+    Ok(())
+}

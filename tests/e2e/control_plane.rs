@@ -1,0 +1,55 @@
+//! The quick share of the drills: one control-plane machine is replaced, lost and restored.
+
+use crate::harness::*;
+
+#[test]
+fn a_control_plane_is_replaced_and_then_restored_from_a_directory() {
+    let host = Host::new();
+    host.up(&manifest("demo", "local", "1.34", 1, ""));
+    let demo = host.cluster("demo");
+    let (writer, first) = (demo.start_writing(), demo.masters());
+    host.run(&format!("stockman replace machine/{} --wait --timeout 3m", first[0]));
+    demo.await_control_plane_of(1);
+    assert_ne!(demo.masters(), first);
+    writer.assert_nothing_lost();
+
+    let change = |right: &str, wrong: &str| {
+        host.write("bad.yaml", manifest("demo", "local", "1.34", 1, "").replace(right, wrong));
+        (
+            host.fails("stockman apply -f bad.yaml"),
+            host.fails("kubectl --kubeconfig admin.conf -n demo apply -f bad.yaml"),
+        )
+    };
+    let (ours, stores) = change("'1.34'", "'1.33'");
+    assert_says(&ours, &["bad.yaml", "spec.version", "downgrade from 1.34.3"]);
+    assert_says(&stores, &["spec.version", "downgrade"]);
+    assert_says(&change("'1.34'", "'1.36'").1, &["spec.version", "skips a minor version"]);
+    let (ours, stores) = change("local,", "local, controlPlane: {replicas: 2},");
+    assert_says(&ours, &["spec.controlPlane.replicas", "1, 3 or 5"]);
+    assert_says(&stores, &["spec.controlPlane.replicas", "Unsupported value"]);
+
+    host.run(r#"sed "s|/var/backups/stockman|$HOME/backups|" "$REPO/examples/backups.yaml" | stockman apply -f - --wait"#);
+    let before = writer.acknowledged();
+    let backup = host.run("stockman backup create demo");
+    assert!(!host.succeeds("grep -rq kube-system backups"), "a backup is not encrypted");
+    let damaged = backup.replace("/2", "/1");
+    host.run(&format!("head -c -20 backups/{backup} > backups/{damaged}"));
+    let restore =
+        |name: &str| format!("stockman restore cluster demo --yes --timeout 3m --backup {name}");
+    assert_says(&host.fails(&restore(&damaged)), &["is damaged"]);
+    assert_says(
+        &host.fails(&restore(&host.run("stockman backup create --store"))),
+        &["a backup of the store"],
+    );
+    writer.assert_nothing_lost();
+
+    demo.destroy(&demo.masters()[0]);
+    eventually("why points to a restore", || {
+        host.run("stockman why cluster/demo").contains("stockman restore cluster demo")
+    });
+    host.run("stockman restore cluster demo --yes --timeout 3m");
+    writer.assert_kept(&before);
+    demo.await_control_plane_of(1);
+    demo.pod_on(&demo.workers()[0], "later", "echo hello; sleep 1d");
+    assert_eq!(demo.kubectl("logs later"), "hello");
+}

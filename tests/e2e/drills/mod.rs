@@ -1,0 +1,17 @@
+//! Control planes through failures, upgrades and disasters. `cargo xtask drills` runs these.
+
+mod access;
+mod backups;
+mod failures;
+mod managers;
+mod upgrades;
+
+use crate::harness::*;
+
+/// The longest that a planned change may keep a client from writing, in seconds.
+const LONGEST_GAP: f64 = 5.0;
+
+fn up_with_three(host: &Host, workers: u32) -> Cluster<'_> {
+    host.up(&manifest("demo", "local", "1.34", workers, "controlPlane: {replicas: 3}"));
+    host.cluster("demo")
+}

@@ -1,0 +1,100 @@
+//! Planned changes of a control plane.
+
+use super::LONGEST_GAP;
+use crate::harness::*;
+
+#[test]
+#[ignore = "slow: cargo xtask drills"]
+fn a_cluster_grows_is_replaced_upgrades_and_shrinks_under_a_writer() {
+    let host = Host::new();
+    host.up(&manifest("demo", "local", "1.33", 1, ""));
+    let demo = host.cluster("demo");
+    let writer = demo.start_writing();
+    host.run("stockman scale cluster/demo --replicas 3 --wait --timeout 4m");
+    demo.await_control_plane_of(3);
+
+    let first = demo.masters();
+    host.run(&format!("stockman replace machine {} --wait --timeout 5m", first.join(" ")));
+    demo.await_control_plane_of(3);
+    assert!(demo.masters().iter().all(|machine| !first.contains(machine)));
+
+    assert_says(&host.run("stockman upgrade -l"), &["runs 1.33.4", "1.34.3  possible"]);
+    host.write("fleet.yaml", manifest("demo", "local", "1.34", 1, "controlPlane: {replicas: 3}"));
+    assert_says(
+        &host.run("stockman plan -f fleet.yaml || test $? = 3"),
+        &["cluster/demo spec.version", "0 to create", "4 to replace"],
+    );
+    host.run("stockman upgrade --to 1.34 --wait --timeout 6m");
+    assert_eq!(host.json(&demo.script("version -o json"))["serverVersion"]["minor"], "34");
+    assert_says(&demo.select("nodes", ".status.nodeInfo.kubeletVersion").join(" "), &["v1.34."]);
+
+    host.run("stockman scale cluster/demo --replicas 1 --wait --timeout 4m");
+    demo.await_control_plane_of(1);
+    demo.assert_settled_at(1);
+    assert!(writer.assert_nothing_lost() <= LONGEST_GAP);
+}
+
+/// Releases whose programs only fail, and a cache of this test's own to hold them.
+const BROKEN_RELEASES: &str = r#"
+mkdir cache mirror; cp -al "$STOCKMAN_CACHE"/{packages,files} cache/ 2>/dev/null || cp -r "$STOCKMAN_CACHE"/{packages,files} cache/
+stockman --cache cache up --timeout 3m -f fleet.yaml
+for name in kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl; do
+    printf '#!/bin/sh\necho this %s is broken; exit 1\n' $name > mirror/$name
+done
+setsid busybox httpd -f -p 127.0.0.1:8000 -h mirror >/dev/null 2>&1 &
+{ echo kubernetes:; for release in 1.35.0 1.36.0; do echo "  $release:"; for file in mirror/*; do
+    echo "    - {url: 'http://127.0.0.1:8000/${file#*/}', sha256: '$(sha256sum "$file" | cut -c-64)'}"
+done; done; } > home/catalogue.yaml
+"#;
+
+#[test]
+#[ignore = "slow: cargo xtask drills"]
+fn a_bad_release_stops_its_upgrade_and_a_new_manager_replaces_no_machine() {
+    let host = Host::new();
+    host.write("fleet.yaml", manifest("demo", "local", "1.34", 1, ""));
+    host.run(BROKEN_RELEASES);
+    let demo = host.cluster("demo");
+    let (writer, master, worker) = (demo.start_writing(), demo.masters(), demo.workers());
+    assert_says(
+        &host.fails("stockman upgrade --to 1.36"),
+        &["skips a minor version", "1.35 first"],
+    );
+    host.run("stockman --cache cache upgrade --to 1.35");
+    eventually("why gives the cause", || {
+        host.run("stockman why cluster/demo").contains("this kube-apiserver is broken")
+    });
+    assert_eq!((demo.masters().len(), demo.workers()), (2, worker.clone()));
+    host.run("stockman upgrade --to 1.34 --wait --timeout 3m");
+    assert_eq!(demo.masters(), master);
+
+    let components = "pgrep -f '^/opt/stockman/bin/(etcd|kube)'";
+    let before = host.run(components);
+    host.run("cp $(which stockman) newer; echo more >> newer; stockman stop; ./newer --cache cache up --timeout 3m");
+    let newer = host.run("sha256sum < newer");
+    eventually("both agents are the new program", || {
+        host.run("for pid in $(pgrep -f '^/opt/stockman/stockman agent'); do sha256sum < /proc/$pid/exe; done") == format!("{newer}\n{newer}")
+    });
+    demo.pod_on(&worker[0], "later", "echo hello; sleep 1d");
+    assert_eq!(demo.kubectl("logs later"), "hello");
+    assert_eq!(
+        (demo.masters(), demo.workers(), host.run(components)),
+        (master.clone(), worker, before)
+    );
+    assert!(writer.assert_nothing_lost() <= LONGEST_GAP);
+
+    // The API server compacts every five minutes, which this does not wait for.
+    host.run("head -c 900000 /dev/urandom | base64 -w0 | head -c 1000000 > big");
+    host.run(&format!(
+        "for i in $(seq 70); do {}; done",
+        demo.script("create configmap big$i --from-file big -o name")
+    ));
+    demo.kubectl("delete configmap $(seq -f big%g 70) --wait=false");
+    let status = || demo.etcd(&master[0], "maintenance/status");
+    let size = || status()["dbSize"].as_str().unwrap().parse::<u64>().unwrap() >> 20;
+    assert!(size() > 64);
+    let compact =
+        serde_json::json!({ "revision": status()["header"]["revision"], "physical": true });
+    demo.etcd_with(&master[0], "kv/compaction", &compact);
+    eventually("etcd is defragmented", || size() < 20);
+    writer.assert_nothing_lost();
+}

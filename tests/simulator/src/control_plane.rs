@@ -1,0 +1,84 @@
+//! What users and faults do to a simulated control plane.
+
+use kube::ResourceExt;
+use stockman_api::{ClusterSpec, Machine, Phase, Power, Role, Version, keys, validation};
+use stockman_planner::Verb;
+
+use crate::{Mishap, Simulation, manager::RELEASES};
+
+impl Simulation {
+    /// Unless the store would refuse the version.
+    pub fn edit_cluster(&mut self, edit: impl FnOnce(&mut ClusterSpec)) {
+        let Some(mut cluster) = self.reality().store.cluster().cloned() else { return };
+        edit(&mut cluster.spec);
+        let version = Version::resolve(
+            &cluster.spec.version,
+            &RELEASES.map(|release| release.parse().unwrap()),
+        );
+        if validation::upgrade(&cluster, version.unwrap()).is_ok() {
+            self.write(Verb::Update, cluster.into());
+        }
+    }
+
+    /// Those that are not leaving, oldest first.
+    pub fn control_plane(&self) -> Vec<Machine> {
+        let reality = self.reality();
+        let stays = |machine: &&Machine| {
+            machine.seat().is_some() && machine.metadata.deletion_timestamp.is_none()
+        };
+        let mut machines: Vec<Machine> = reality.store.machines().filter(stays).cloned().collect();
+        machines.sort_by_key(ResourceExt::creation_timestamp);
+        machines
+    }
+
+    pub(crate) fn befall(&mut self, index: usize, mishap: Mishap) {
+        let machines = self.control_plane();
+        let Some(mut machine) = index.checked_rem(machines.len()).map(|at| machines[at].clone())
+        else {
+            return;
+        };
+        match mishap {
+            Mishap::Deleted => return self.write(Verb::Delete, machine.into()),
+            Mishap::Rebooted => {
+                machine.annotations_mut().insert(keys::REBOOT.to_owned(), "yes".to_owned());
+                return self.write(Verb::Update, machine.into());
+            }
+            _ => {}
+        }
+        let mut reality = self.reality();
+        let Some(at) =
+            reality.servers.iter().position(|s| s.instance.owner.machine == machine.id())
+        else {
+            return;
+        };
+        let others_serve = (0..reality.servers.len())
+            .any(|other| other != at && reality.serves(&reality.servers[other]));
+        let is_bearable = others_serve && reality.has_quorum_without(Some(&reality.servers[at]));
+        self.stage.checker.borrow_mut().last_mishap = reality.now;
+        match mishap {
+            Mishap::Bloated => reality.servers[at].wasted_bytes = 1 << 30,
+            Mishap::PoweredOff => reality.servers[at].instance.power = Power::Stopped,
+            Mishap::Sick(ailment) if is_bearable => reality.servers[at].ailment = Some(ailment),
+            Mishap::Vanished if is_bearable => reality.destroy(at),
+            _ => {}
+        }
+    }
+
+    /// As `why` tells the operator to, for one that was never ready or that a reboot did not help.
+    pub(crate) fn replace_control_plane_beyond_repair(&mut self) {
+        for machine in self.control_plane() {
+            let reality = self.reality();
+            let mut ailing = reality
+                .servers
+                .iter()
+                .filter(|s| s.role == Role::ControlPlane && s.ailment.is_some());
+            let is_ailing = ailing.any(|server| server.instance.owner.machine == machine.id());
+            drop(reality);
+            let was_tried = machine.phase() != Some(Phase::Running)
+                || machine.annotations().contains_key(keys::REPAIRED_BOOT);
+            if is_ailing && was_tried {
+                self.write(Verb::Delete, machine.into());
+            }
+        }
+    }
+}
