@@ -83,7 +83,10 @@ fn an_agent_restarts_without_its_components_and_downloads_what_it_lacks() {
     host.run("stockman stop");
     let kubelet = pid("bin/kubelet");
     kill("stockman agent");
+    demo.start_asking(&worker);
     kill("bin/kube-proxy");
+    let before = demo.answers();
+    eventually("the Service has answered on through the restart", || demo.answers() > before + 15);
     assert_eq!(
         pid("bin/kubelet"),
         kubelet,

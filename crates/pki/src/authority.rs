@@ -18,11 +18,13 @@ pub const DECADE: Duration = YEAR.saturating_mul(10);
 /// Certificates are dated back by up to this much, for machines whose clocks are behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
 
+const MOST_BRIDGES: usize = 10;
+
 #[derive(Clone, Debug)]
 pub struct Authority {
     pub(crate) own: Credential,
-    /// After a rotation: this authority's certificate, signed by the one before. It goes out with
-    /// all that this one signs, so whoever still trusts only the old one accepts that too.
+    /// For each rotation, the new authority's certificate, signed by the one before. They go out with
+    /// all that this one signs, so a program that read its authority long ago accepts that too.
     pub(crate) bridge: Option<String>,
     pub(crate) previous: Option<String>,
 }
@@ -110,8 +112,7 @@ impl Profile {
 
 fn authority_params(name: &str) -> Result<CertificateParams> {
     let mut params = Profile::client(name).lasting(DECADE).params()?;
-    // One level, for its successor's bridge.
-    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(1));
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages.push(KeyUsagePurpose::KeyCertSign);
     params.extended_key_usages.clear();
     Ok(params)
@@ -129,6 +130,9 @@ impl Authority {
         let next = Self::generate(name)?;
         let key = KeyPair::from_pem(&next.own.key.0)?;
         let bridge = authority_params(name)?.signed_by(&key, &self.issuer()?)?.pem();
+        let earlier =
+            self.bridge.iter().flat_map(|all| all.split_inclusive("-----END CERTIFICATE-----\n"));
+        let bridge = bridge + &earlier.take(MOST_BRIDGES - 1).collect::<String>();
         Ok(Self { bridge: Some(bridge), previous: Some(self.certificate().to_owned()), ..next })
     }
 

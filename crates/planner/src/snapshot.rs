@@ -70,7 +70,6 @@ pub struct Scope {
 /// The state of the cluster for which its add-ons were installed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Addons {
-    pub authority: u32,
     pub lineage: u32,
 }
 

@@ -42,7 +42,6 @@ fn short_certificates_renew_and_the_authorities_rotate_with_no_outage() {
         &["You must be logged in"],
     );
     assert_says(&demo.fetch("deployment/hello", "http://hello"), &["hello from"]);
-    demo.kubectl("-n kube-system rollout status daemonset/coredns --timeout 2m");
     assert!(demo.answers() > 0 && demo.workers() == [worker]);
     assert!(writer.assert_nothing_lost() <= LONGEST_GAP);
 }
@@ -95,7 +94,7 @@ fn a_supplied_endpoint_oidc_and_a_pool_behind_nat_work() {
         "nsenter -n -t {} curl -k -m 2 https://10.184.5.2:10250",
         host.init_of(&split.masters()[0])
     );
-    assert_says(&host.fails(&knock), &["timeout"]);
+    assert_says(&host.fails(&knock), &["timed out"]);
 
     split.kubectl("create secret tls hook --cert outside.crt --key outside.key");
     split.kubectl(r#"create configmap hook --from-file "$REPO/tests/e2e/manifests/webhook.sh""#);

@@ -13,7 +13,6 @@ pub async fn install(fleet: &Fleet, namespace: &str, addons: Addons) -> Result<(
     let foundation = foundation.ok_or_else(|| Fault::transient("the Cluster is gone"))?;
     let text = include_str!("addons.yaml")
         .replace("$DNS_ADDRESS", &foundation.dns_service().to_string())
-        .replace("$AUTHORITY", &addons.authority.to_string())
         .replace("$DNS_IMAGE", image::COREDNS)
         .replace("$ADMIN_GROUP", stockman_pki::ADMIN_GROUP)
         .replace("$API_SERVER_USER", stockman_pki::API_SERVER_USER);

@@ -65,10 +65,7 @@ spec:
   selector: {matchLabels: {k8s-app: kube-dns}}
   updateStrategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
   template:
-    metadata:
-      labels: {k8s-app: kube-dns}
-      # CoreDNS reads the cluster's authority only as it starts.
-      annotations: {stockman.dev/authority: "$AUTHORITY"}
+    metadata: {labels: {k8s-app: kube-dns}}
     spec:
       serviceAccountName: coredns
       priorityClassName: system-node-critical
@@ -90,8 +87,6 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          # One that never gets its first listing from the API server is started again.
-          startupProbe: {httpGet: {path: /ready, port: 8181}, periodSeconds: 1, failureThreshold: 45}
           readinessProbe: {httpGet: {path: /ready, port: 8181}, periodSeconds: 1, failureThreshold: 10}
           livenessProbe: {httpGet: {path: /health, port: 8080}, initialDelaySeconds: 60, timeoutSeconds: 5}
           volumeMounts: [{name: config, mountPath: /etc/coredns}]

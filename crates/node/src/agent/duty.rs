@@ -142,9 +142,10 @@ impl Machine<'_> {
                 network::tunnel::hub::serve(config.clone(), address, peers.clone())
             });
         } else if assignment.cluster.endpoint.is_some() {
-            let for_proxy = assigned.clone();
-            self.background
-                .keep("run the API proxy", move || network::proxy::serve(for_proxy.clone()));
+            let (files, for_proxy) = (config.clone(), assigned.clone());
+            self.background.keep("run the API proxy", move || {
+                network::proxy::serve(files.clone(), for_proxy.clone())
+            });
             self.background.keep("offer tunnels", move || {
                 network::tunnel::spoke::serve(config.clone(), assigned.clone())
             });

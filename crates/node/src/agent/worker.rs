@@ -48,6 +48,7 @@ impl Machine<'_> {
         }
         self.supervisor.run(components.kubelet()?)?;
         if duty.runs_proxy {
+            name_protocols()?;
             self.supervisor.run(components.kube_proxy()?)?;
         }
         if assignment.built_in_network {
@@ -76,4 +77,14 @@ fn offer_cni_plugins() -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Without this file nft lists protocols by number. kube-proxy then takes its own rules for stale
+/// ones whenever it reads them back, and deletes every Service's address.
+fn name_protocols() -> std::io::Result<()> {
+    const FILE: &str = "/etc/protocols";
+    if Path::new(FILE).exists() {
+        return Ok(());
+    }
+    stockman_disk::write(Path::new(FILE), "icmp 1 ICMP\ntcp 6 TCP\nudp 17 UDP\nsctp 132 SCTP\n")
 }

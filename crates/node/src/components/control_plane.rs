@@ -213,6 +213,6 @@ impl ControlPlane<'_> {
         // The default rate limit would delay the default ServiceAccount by seconds.
         let common = ["--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"];
         args.extend(common.map(String::from));
-        Ok(Component { name, args, reads: vec![kubeconfig] })
+        Ok(Component { name, args, reads: vec![kubeconfig, self.config.certificate(identity)] })
     }
 }

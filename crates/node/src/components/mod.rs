@@ -47,15 +47,20 @@ impl ConfigDir {
         })
     }
 
+    /// It names its files, which clients read again for each new connection.
     pub fn kubeconfig(&self, identity: Identity, server: &str) -> io::Result<PathBuf> {
-        let user = self.credential(identity)?;
-        let ca = fs_err::read_to_string(self.path(CA))?;
+        let cluster = json!({ "server": server, "certificate-authority": self.path(CA) });
+        let user = json!({ "client-certificate": self.certificate(identity), "client-key": self.key(identity) });
         let path = self.of(identity, "conf");
-        stockman_disk::write_json(
-            &path,
-            &stockman_pki::kubeconfig::new("local", server, &ca, &user),
-        )?;
+        stockman_disk::write_json(&path, &stockman_pki::kubeconfig::of("local", cluster, user))?;
         Ok(path)
+    }
+
+    /// How long a connection that is made now may be used. A server checks the client's certificate
+    /// with each request, and a client keeps a connection for ever.
+    pub fn connection_life(&self, identity: Identity) -> anyhow::Result<Duration> {
+        let left = stockman_pki::time_left(&fs_err::read_to_string(self.certificate(identity))?)?;
+        Ok(left - (left / 10).min(Duration::from_secs(5)))
     }
 }
 

@@ -90,6 +90,7 @@ bin_dir = "{plugins}"
             format!("--hostname-override={}", machine.name),
             format!("--node-ip={}", machine.address),
         ];
+        // A restart can mark its pods unready, so it takes renewed certificates as it runs.
         // Only a kubelet that starts registers its Node, which a restored cluster may lack.
         let restores = config.write("restores", machine.restores.to_string())?;
         Ok(Component { name: KUBELET, args, reads: vec![file, kubeconfig, restores] })

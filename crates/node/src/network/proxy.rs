@@ -6,14 +6,17 @@ use std::{convert::Infallible, time::Duration};
 
 use anyhow::Result;
 use futures::{FutureExt, future::select_ok};
-use stockman_api::{Digest, Endpoint, agent::Assignment};
+use stockman_api::{
+    Digest, Endpoint,
+    agent::{Assignment, Identity},
+};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,
     time::{sleep, timeout},
 };
 
-use crate::components::Probe;
+use crate::components::{ConfigDir, Probe};
 
 pub const URL: &str = "https://127.0.0.1:6445";
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -21,12 +24,14 @@ const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// A `host:port`. `None` until one has been ready.
 type Upstream = Option<String>;
 
-pub async fn serve(assigned: watch::Receiver<Assignment>) -> Result<Infallible> {
+pub async fn serve(config: ConfigDir, assigned: watch::Receiver<Assignment>) -> Result<Infallible> {
     let listener = TcpListener::bind(URL.trim_start_matches("https://")).await?;
     let upstream = watch::Sender::new(None);
     let accept = async {
         loop {
-            tokio::spawn(forward(listener.accept().await?.0, upstream.subscribe()));
+            let (client, _) = listener.accept().await?;
+            let life = config.connection_life(Identity::KubeletClient)?;
+            tokio::spawn(timeout(life, forward(client, upstream.subscribe())));
         }
     };
     tokio::select! {

@@ -73,7 +73,7 @@ fn step(
         status.initialized = true;
     }
     Waiting::most_telling(steps.into_iter().filter_map(Result::err))?;
-    let addons = Addons { authority: cluster.trusted_authority(), lineage: cluster.lineage() };
+    let addons = Addons { lineage: cluster.lineage() };
     match &pass.scope.workload {
         Workload::Seen(_) if pass.scope.addons == Some(addons) => Ok(()),
         Workload::Seen(_) => {

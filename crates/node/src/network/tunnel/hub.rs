@@ -93,11 +93,7 @@ impl Hub {
             }
         };
         api_server.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-        // A kubelet checks the certificate with each request, and the API server would go on using
-        // this connection after that has expired.
-        let left = stockman_pki::time_left(
-            &self.config.credential(Identity::ApiServerClient)?.certificate,
-        )?;
+        let left = self.config.connection_life(Identity::ApiServerClient)?;
         timeout(left, tokio::io::copy_bidirectional(&mut api_server, &mut tunnel)).await??;
         Ok(())
     }
