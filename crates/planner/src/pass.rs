@@ -123,6 +123,12 @@ impl<'a> Pass<'a> {
         self.scope.attempts.get(subject).is_some_and(|attempt| attempt.running)
     }
 
+    pub fn is_rebooting(&self, machine: &Machine) -> bool {
+        let (subject, step) = (Subject::Machine(machine.uid_str().to_owned()), "RebootInstance");
+        self.scope.attempts.get(&subject).is_some_and(|attempt| attempt.running && attempt.step == step)
+            || self.plan.tasks.iter().any(|task| task.step() == step && task.subject() == subject)
+    }
+
     /// Asks for a task, unless its subject is busy or it is backing off.
     /// Returns how it has been failing, once that is more than a passing fault.
     pub fn start(&mut self, task: Task) -> Option<&'a Fault> {

@@ -33,6 +33,11 @@ pub fn plan(pass: &mut Pass<'_>, slots: &[Slot<'_>], settled: bool) -> Outcome {
         Err(_) if settled => return Ok(()),
         roster => roster?,
     };
+    // Its reboot was allowed for the members as they are now.
+    let mut machines = slots.iter().flat_map(|slot| &slot.members);
+    if machines.any(|occupant| pass.is_rebooting(occupant.machine)) {
+        return Err(Waiting::Rebooting);
+    }
     let council = Council { roster, slots };
     let Some(change) = council.next_change(pass)? else { return Ok(()) };
     let (step, meanwhile) = match change {

@@ -53,9 +53,7 @@ pub fn plan_own(
     let zones =
         pass.snapshot.sites.get(&endpoint.site).into_iter().flat_map(|site| &site.spec.zones);
     let domains: Vec<Domain> = zones.map(|zone| Domain::zone(zone)).collect();
-    let is_ready = |m: &Machine| {
-        if m.is_deleting() { machine::is_serving(pass, m) } else { progress.is_ready(m) }
-    };
+    let is_ready = |machine: &Machine| machine::is_serving(pass, machine);
     let replicas = set.spec.replicas as usize;
     let slots = slots::slots(replicas, &template.spec.provider_spec, &domains, &machines, is_ready);
 

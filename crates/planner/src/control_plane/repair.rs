@@ -29,13 +29,15 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
             since.is_some_and(|at| pass.now.duration_since(at) > limit)
         };
         let since = last_change.max(booted).max(Some(pass.snapshot.started));
+        // Of a lone machine that is silent, nothing is known.
+        let has_witness = super::machines(pass).count() > 1 || patient.in_touch_since.is_some();
         if has_vanished(machine) {
             pass.delete(machine);
         } else if member.ready && lasted(booted, SignedDuration::from_mins(15)) {
             pass.annotate(machine, keys::REPAIRED_BOOT, None);
         } else if !member.ready
             && machine.phase() == Some(Phase::Running)
-            && members.clone().count() > 1
+            && has_witness
             && lasted(since, limit)
             && let Err(waiting) = treat(pass, &patient)
         {
@@ -59,7 +61,11 @@ fn has_vanished(machine: &Machine) -> bool {
 
 fn treat(pass: &mut Pass<'_>, patient: &Patient<'_>) -> Outcome {
     let machine = patient.machine;
-    quorum::allows_reboot(pass, machine)?;
+    match quorum::allows_reboot(pass, machine) {
+        // Its member cannot be spared for a reboot, and stays until its replacement has joined.
+        Err(Waiting::Quorum { .. }) if patient.in_touch_since.is_some() => return replace(pass, machine),
+        allowed => allowed?,
+    }
     let attempt = pass.scope.attempts.get(&Subject::Machine(machine.uid_str().to_owned()));
     match (&patient.server, machine.annotations().get(keys::REPAIRED_BOOT)) {
         (Server::Running { booted, .. }, None) => {
@@ -80,6 +86,10 @@ fn treat(pass: &mut Pass<'_>, patient: &Patient<'_>) -> Outcome {
         (Server::Down, _) if attempt.is_some_and(|attempt| attempt.failure.is_some()) => {}
         _ => return Ok(()),
     }
+    replace(pass, machine)
+}
+
+fn replace(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
     pass.delete(machine);
     Err(Waiting::Replacing)
 }
