@@ -52,4 +52,9 @@ fn a_control_plane_is_replaced_and_then_restored_from_a_directory() {
     demo.await_control_plane_of(1);
     demo.pod_on(&demo.workers()[0], "later", "echo hello; sleep 1d");
     assert_eq!(demo.kubectl("logs later"), "hello");
+
+    // A cluster that runs can be taken back too.
+    host.run(&restore(&backup));
+    assert_says(&host.fails(&demo.script("get pod later")), &["not found"]);
+    demo.await_control_plane_of(1);
 }

@@ -71,7 +71,11 @@ fn the_crds_pass_upstreams_cases_and_keep_every_field_of_real_manifests() {
             let mut result = send("create", &object("initial").unwrap());
             if let Some(updated) = object("updated") {
                 result.as_ref().unwrap();
-                result = send("replace", &updated);
+                // The manager writes its status at about this time.
+                eventually("the update meets no conflict", || {
+                    result = send("replace", &updated);
+                    !result.as_ref().is_err_and(|said| said.contains("has been modified"))
+                });
             }
             match (result, case["expectedError"].as_str()) {
                 (Ok(stored), None) => assert_eq!(

@@ -161,7 +161,7 @@ pub struct ControlPlaneDuty {
     pub origin: Origin,
     /// False once its API server is to stop.
     pub serves: bool,
-    pub oidc: Option<Oidc>,
+    pub oidc: Option<Box<Oidc>>,
     pub etcd_ca: String,
     pub front_proxy_ca: String,
     pub service_account_key: Sensitive,

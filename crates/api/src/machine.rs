@@ -201,7 +201,7 @@ impl Machine {
     }
 
     pub fn seat(&self) -> Option<Seat> {
-        self.admission()?.seat
+        Seat::deserialize(self.status.as_ref()?.provider_status.as_ref()?.get("seat")?).ok()
     }
 
     pub fn node_name(&self) -> Option<&str> {

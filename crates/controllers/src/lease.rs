@@ -77,8 +77,7 @@ impl Candidate {
         url: String,
         agent_url: &str,
     ) -> kube::Result<Self> {
-        let entry =
-            json!({ "apiVersion": "v1", "kind": "ConfigMap", "data": { &identity: agent_url } });
+        let entry = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": ROLL }, "data": { &identity: agent_url } });
         let roll = Api::<ConfigMap>::namespaced(store.clone(), keys::SYSTEM_NAMESPACE);
         roll.patch(ROLL, &PatchParams::apply(&identity).force(), &Patch::Apply(entry)).await?;
         Ok(Self { store, identity, url, end: Arc::new(Instant::now().into()) })

@@ -125,7 +125,10 @@ impl<'a> Pass<'a> {
 
     pub fn is_rebooting(&self, machine: &Machine) -> bool {
         let (subject, step) = (Subject::Machine(machine.uid_str().to_owned()), "RebootInstance");
-        self.scope.attempts.get(&subject).is_some_and(|attempt| attempt.running && attempt.step == step)
+        self.scope
+            .attempts
+            .get(&subject)
+            .is_some_and(|attempt| attempt.running && attempt.step == step)
             || self.plan.tasks.iter().any(|task| task.step() == step && task.subject() == subject)
     }
 

@@ -83,7 +83,7 @@ fn a_bad_release_stops_its_upgrade_and_a_new_manager_replaces_no_machine() {
     assert!(writer.assert_nothing_lost() <= LONGEST_GAP);
 
     // The API server compacts every five minutes, which this does not wait for.
-    host.run("head -c 900000 /dev/urandom | base64 -w0 | head -c 1000000 > big");
+    host.run("head -c 750000 /dev/urandom | base64 -w0 > big");
     host.run(&format!(
         "for i in $(seq 70); do {}; done",
         demo.script("create configmap big$i --from-file big -o name")

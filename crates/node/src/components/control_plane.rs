@@ -154,7 +154,7 @@ impl ControlPlane<'_> {
         args.extend([
             flag("egress-selector-config-file", config.write("egress.json", egress.to_string())?),
             flag("client-ca-file", config.client_authorities()?),
-            flag("authentication-config", config.token_issuers(self.duty.oidc.as_ref())?),
+            flag("authentication-config", config.token_issuers(self.duty.oidc.as_deref())?),
             format!("--service-cluster-ip-range={}", cluster.services),
             "--authorization-mode=Node,RBAC".to_owned(),
             "--enable-admission-plugins=NodeRestriction".to_owned(),

@@ -63,7 +63,9 @@ fn treat(pass: &mut Pass<'_>, patient: &Patient<'_>) -> Outcome {
     let machine = patient.machine;
     match quorum::allows_reboot(pass, machine) {
         // Its member cannot be spared for a reboot, and stays until its replacement has joined.
-        Err(Waiting::Quorum { .. }) if patient.in_touch_since.is_some() => return replace(pass, machine),
+        Err(Waiting::Quorum { .. }) if patient.in_touch_since.is_some() => {
+            return replace(pass, machine);
+        }
         allowed => allowed?,
     }
     let attempt = pass.scope.attempts.get(&Subject::Machine(machine.uid_str().to_owned()));

@@ -66,7 +66,12 @@ pub fn create(
     let lineage = pass.cluster.map_or(0, |cluster| cluster.lineage());
     let seed = format!("{}/{lineage}/{}", set.uid_str(), newest.map_or("", Managed::uid_str));
 
-    let name = format!("{prefix}-{}-{}", Digest::of(seed).suffix(), slot.index);
+    let name = |salt: u32| {
+        format!("{prefix}-{}-{}", Digest::of(format!("{seed}/{salt}")).suffix(), slot.index)
+    };
+    let Some(name) = (0..).map(name).find(|name| !pass.scope.machines.contains_key(name)) else {
+        return;
+    };
     let mut metadata = set.child(name, labels.clone());
     metadata.annotations = Some(template.metadata.annotations.clone());
     let spec = MachineSpec {

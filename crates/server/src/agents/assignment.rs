@@ -81,7 +81,7 @@ fn control_plane(
     Some(ControlPlaneDuty {
         origin,
         serves: !machine.annotations().contains_key(keys::STANDING_DOWN),
-        oidc: cluster.spec.oidc.clone().filter(|oidc| validation::oidc(oidc).is_ok()),
+        oidc: cluster.spec.oidc.clone().filter(|oidc| validation::oidc(oidc).is_ok()).map(Box::new),
         node_grace_seconds: state.snapshot.node_grace_seconds(cluster),
         ..state.credentials(cluster)?.duty(machine.id().member_name(), seat.authority)
     })

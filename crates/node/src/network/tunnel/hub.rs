@@ -26,6 +26,9 @@ use crate::{
     network::{nodes::Peers, watch_peer},
 };
 
+/// How long a node may take to offer its next connection.
+const REDIAL: Duration = Duration::from_secs(2);
+
 type Tunnel = TlsStream<TcpStream>;
 
 struct Hub {
@@ -120,12 +123,17 @@ impl Hub {
     }
 
     async fn open(&self, target: &str) -> Result<Tunnel> {
-        let (home, deadline) = (self.home_of(target), Instant::now() + 2 * PATIENCE);
+        let (mut home, deadline) = (self.home_of(target), Instant::now() + 2 * PATIENCE);
+        let redialled = Instant::now() + REDIAL;
         let mut arrivals = self.arrivals.subscribe();
         let silent = "the node's agent has no tunnel to this API server";
         loop {
             let Some(mut tunnel) = self.take(home) else {
-                timeout_at(deadline, arrivals.changed()).await.ok().context(silent)??;
+                // A node that was joined by other means has no tunnel, and its neighbours may reach it.
+                let wait = if home.is_some() { redialled } else { deadline };
+                if timeout_at(wait, arrivals.changed()).await.is_err() {
+                    home.take().context(silent)?;
+                }
                 continue;
             };
             let ask = async {
