@@ -1,6 +1,6 @@
 //! A control-plane Machine that stays unhealthy is rebooted, and then replaced.
 //!
-//! One that has never been ready is left as it is: the next would most likely fail in the same way.
+//! One whose programs have never worked is left as it is: the next would most likely fail in the same way.
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
@@ -13,6 +13,9 @@ use crate::{
     pass::Pass,
     repair::patient::{Patient, Server},
 };
+
+/// A new machine that is silent for this long has no vote to lose, and holds up the others.
+const SILENT_START: SignedDuration = SignedDuration::from_mins(15);
 
 pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<Waiting> {
     let members = slots.iter().flat_map(Slot::staying);
@@ -31,7 +34,12 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
         let since = last_change.max(booted).max(Some(pass.snapshot.started));
         // Of a lone machine that is silent, nothing is known.
         let has_witness = super::machines(pass).count() > 1 || patient.in_touch_since.is_some();
-        if has_vanished(machine) {
+        let is_stillborn = machine.phase() == Some(Phase::Provisioned)
+            && patient.in_touch_since.is_none()
+            && lasted(since, SILENT_START)
+            && quorum::roster(pass)
+                .is_some_and(|roster| quorum::member_of(roster, machine).is_none_or(|m| m.learner));
+        if has_vanished(machine) || is_stillborn {
             pass.delete(machine);
         } else if member.ready && lasted(booted, SignedDuration::from_mins(15)) {
             pass.annotate(machine, keys::REPAIRED_BOOT, None);
