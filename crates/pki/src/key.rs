@@ -62,10 +62,13 @@ fn validity(certificate: &str) -> Result<(OffsetDateTime, OffsetDateTime)> {
     Ok((validity.not_before.to_datetime(), validity.not_after.to_datetime()))
 }
 
-/// True once two thirds of the certificate's life have passed.
+/// True from a moment between half and two thirds of the certificate's life. The moment differs
+/// for each, so that machines which were made together do not restart their kubelets together.
 pub fn is_due_for_renewal(certificate: &str) -> Result<bool> {
     let (start, end) = validity(certificate)?;
-    Ok(OffsetDateTime::now_utc() > end - (end - start) / 3)
+    let lot = certificate.bytes().fold(0, u8::wrapping_add);
+    let early = (end - start) / 6 / u8::MAX * lot;
+    Ok(OffsetDateTime::now_utc() > end - (end - start) / 3 - early)
 }
 
 pub fn time_left(certificate: &str) -> Result<std::time::Duration> {

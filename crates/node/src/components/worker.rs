@@ -90,10 +90,11 @@ bin_dir = "{plugins}"
             format!("--hostname-override={}", machine.name),
             format!("--node-ip={}", machine.address),
         ];
-        // A restart can mark its pods unready, so it takes renewed certificates as it runs.
+        // A running kubelet shows a renewed certificate only to clients that ask for it by name.
+        let serving = config.certificate(Identity::KubeletServer);
         // Only a kubelet that starts registers its Node, which a restored cluster may lack.
         let restores = config.write("restores", machine.restores.to_string())?;
-        Ok(Component { name: KUBELET, args, reads: vec![file, kubeconfig, restores] })
+        Ok(Component { name: KUBELET, args, reads: vec![file, kubeconfig, serving, restores] })
     }
 
     pub fn kube_proxy(&self) -> io::Result<Component> {
