@@ -27,6 +27,7 @@ pub fn resize(
     let (budget, wanted) = (validation::budget(pool)?, pool.spec.replicas);
     // With the cluster out of sight every Machine looks broken, which is no reason to remove one.
     let held = hold_on_replacements(pool, &budget, pass.now).or(pass.nodes().err());
+    reprieve(groups, wanted.saturating_sub(budget.unavailable), progress);
     if held.is_some() {
         hold(wanted, &budget, groups, progress);
     } else {
@@ -43,6 +44,29 @@ pub fn hold_on_replacements(pool: &NodePool, budget: &Budget, now: Timestamp) ->
     } else {
         (budget.surge == 0 && budget.unavailable == 0).then_some(Waiting::NoBudget)
     }
+}
+
+/// A Machine that was given up while it was down can be back before its set has deleted it.
+fn reprieve(groups: &mut [Group<'_>], least: u32, progress: &Progress) {
+    let is_worth_keeping = |group: &&mut Group<'_>| {
+        let given_up = group.members.iter().rev().nth(group.replicas as usize);
+        given_up.is_some_and(|machine| is_needed(machine, progress))
+    };
+    while serving(groups, progress) < least
+        && let Some(group) = groups.iter_mut().find(is_worth_keeping)
+    {
+        group.replicas += 1;
+    }
+}
+
+fn serving(groups: &[Group<'_>], progress: &Progress) -> u32 {
+    count(groups.iter().flat_map(Group::staying).filter(|m| progress.may_be_serving(m)))
+}
+
+/// Whether losing it counts against the budget. It does not once a user has marked it for deletion.
+fn is_needed(machine: &Machine, progress: &Progress) -> bool {
+    let doomed = !is_marked(machine) && standing(machine, progress) == Standing::Doomed;
+    progress.may_be_serving(machine) && !doomed
 }
 
 /// The pool follows its size, and replaces nothing. A surge that is under way stays.
@@ -111,19 +135,15 @@ fn grow(groups: &mut [Group<'_>]) {
 }
 
 /// Takes one from the group that loses least by it, or else from the fullest. It never leaves
-/// fewer than `least` Machines in service, except for one that a user has marked for deletion.
+/// fewer than `least` Machines in service that are needed.
 fn shrink<'a>(
     groups: &mut [Group<'a>],
     among: impl Fn(&Group<'a>) -> u32,
     least: u32,
     progress: &Progress,
 ) -> bool {
-    let serving =
-        count(groups.iter().flat_map(Group::staying).filter(|m| progress.may_be_serving(m)));
-    let can_spare = |machine: &Machine| {
-        let doomed = !is_marked(machine) && standing(machine, progress) == Standing::Doomed;
-        serving > least || doomed || !progress.may_be_serving(machine)
-    };
+    let has_spare = serving(groups, progress) > least;
+    let can_spare = |machine: &Machine| has_spare || !is_needed(machine, progress);
     let loss = |group: &&mut Group<'_>| -> (Option<Standing>, Reverse<u32>) {
         (group.next_to_leave().map(|machine| standing(machine, progress)), Reverse(group.replicas))
     };
