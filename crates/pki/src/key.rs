@@ -62,15 +62,37 @@ fn validity(certificate: &str) -> Result<(OffsetDateTime, OffsetDateTime)> {
     Ok((validity.not_before.to_datetime(), validity.not_after.to_datetime()))
 }
 
-/// True from a moment between half and two thirds of the certificate's life. The moment differs
-/// for each, so that machines which were made together do not restart their kubelets together.
 pub fn is_due_for_renewal(certificate: &str) -> Result<bool> {
+    Ok(OffsetDateTime::now_utc() > renewal_time(certificate)?)
+}
+
+/// Between half and two thirds of the certificate's life. The moment differs for each, so that
+/// machines which were made together do not restart their kubelets together.
+fn renewal_time(certificate: &str) -> Result<OffsetDateTime> {
     let (start, end) = validity(certificate)?;
-    let lot = certificate.bytes().fold(0, u8::wrapping_add);
-    let early = (end - start) / 6 / u8::MAX * lot;
-    Ok(OffsetDateTime::now_utc() > end - (end - start) / 3 - early)
+    let lot = f64::from(certificate.bytes().fold(0, u8::wrapping_add)) / 256.0;
+    Ok(start + (end - start) * (0.5 + lot / 6.0))
 }
 
 pub fn time_left(certificate: &str) -> Result<std::time::Duration> {
     Ok((validity(certificate)?.1 - OffsetDateTime::now_utc()).try_into().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn renewals_are_spread_between_half_and_two_thirds_of_a_life() {
+        let share = |_| {
+            let certificate = crate::Authority::generate("any").unwrap().own.certificate;
+            let (start, end) = validity(&certificate).unwrap();
+            (renewal_time(&certificate).unwrap() - start) / (end - start)
+        };
+        let shares: Vec<f64> = (0..100).map(share).collect();
+        assert!(shares.iter().all(|share| (0.499..0.667).contains(share)), "{shares:?}");
+        assert!(
+            shares.iter().any(|share| *share < 0.56) && shares.iter().any(|share| *share > 0.6)
+        );
+    }
 }

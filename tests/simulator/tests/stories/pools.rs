@@ -410,3 +410,13 @@ fn a_machine_that_is_found_stopped_in_the_middle_of_its_repair_is_started_and_ke
     }
     assert_eq!(verbs(&after(&mut fleet, &[PowerOff(0), Crash], 20)), ["Start instance"]);
 }
+
+#[test]
+fn a_machine_that_recovers_before_its_set_has_deleted_it_is_kept() {
+    let wait = |seconds| Wait { seconds };
+    let mut events = vec![Scale(3), wait(10), wait(10), wait(10), CutZone(Some("b")), Replace(7)];
+    events.extend([Flaky(true), wait(60), SetType("large"), wait(10)]);
+    // With this seed, the set's deletion fails until the zone is back.
+    let violation = stockman_simulator::play(22738, &events, None, false).violation();
+    assert!(violation.is_none(), "{violation:?}");
+}
