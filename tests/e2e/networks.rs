@@ -64,6 +64,7 @@ fn a_cluster_can_bring_its_own_cni() {
         },
     });
     host.write("installer.json", installer.to_string());
+    own.kubectl("wait --for=create serviceaccount/default --timeout 150s");
     own.kubectl("apply -f installer.json");
     own.admin("wait nodepool/workers --for=condition=Ready --timeout 150s");
     own.deploy_hello();

@@ -40,7 +40,7 @@ pub struct Credential {
 pub struct Profile {
     user: String,
     group: Option<String>,
-    hosts: Vec<String>,
+    pub(crate) hosts: Vec<String>,
     usages: Vec<ExtendedKeyUsagePurpose>,
     lifetime: Duration,
 }

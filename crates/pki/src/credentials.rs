@@ -139,28 +139,32 @@ impl Host {
             Identity::EtcdClient | Identity::ApiServerClient => Profile::client(API_SERVER_USER),
             Identity::FrontProxyClient => Profile::client(FRONT_PROXY_USER),
             Identity::ApiServer => {
-                let names = [
-                    "localhost",
-                    "kubernetes",
-                    "kubernetes.default",
-                    "kubernetes.default.svc",
-                    "kubernetes.default.svc.cluster.local",
-                ];
-                let addresses = self.api_hosts.iter().cloned();
-                Profile::server(
-                    API_SERVER_USER,
-                    own.into_iter().chain(names.map(String::from)).chain(addresses).collect(),
-                )
+                Profile::server(API_SERVER_USER, own.into_iter().chain(self.api_names()).collect())
             }
             Identity::ControllerManager => Profile::client("system:kube-controller-manager"),
             Identity::Scheduler => Profile::client("system:kube-scheduler"),
             Identity::KubeProxy => Profile::client("system:kube-proxy"),
             Identity::KubeletClient => Profile::client(&node).in_group("system:nodes"),
-            // The address alone: a Machine could be named `kubernetes`, and pose as the API server.
             Identity::KubeletServer => {
-                Profile::server(&node, vec![self.address.to_string()]).in_group("system:nodes")
+                // A Machine could be named `kubernetes`, and pose as the API server.
+                let poses = self.name.parse::<std::net::IpAddr>().is_ok()
+                    || self.api_names().any(|name| name.eq_ignore_ascii_case(&self.name));
+                let name = (!poses).then(|| self.name.clone());
+                let hosts = name.into_iter().chain([self.address.to_string()]).collect();
+                Profile::server(&node, hosts).in_group("system:nodes")
             }
         }
+    }
+
+    fn api_names(&self) -> impl Iterator<Item = String> {
+        let standard = [
+            "localhost",
+            "kubernetes",
+            "kubernetes.default",
+            "kubernetes.default.svc",
+            "kubernetes.default.svc.cluster.local",
+        ];
+        standard.map(String::from).into_iter().chain(self.api_hosts.iter().cloned())
     }
 }
 
@@ -216,4 +220,23 @@ fn put_authority(files: &mut Files, name: &str, authority: &Authority) {
     files.extend(
         parts.iter().filter_map(|(end, text)| Some((format!("{name}{end}"), (*text)?.clone()))),
     );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kubelet_is_certified_under_its_name_unless_that_could_be_an_api_server() {
+        let hosts = |name: &str| {
+            let (address, api_hosts) = ([10, 0, 0, 9].into(), vec!["Balancer".to_owned()]);
+            Host { name: name.to_owned(), address, api_hosts }
+                .profile(Identity::KubeletServer)
+                .hosts
+        };
+        assert_eq!(hosts("workers-abcde"), ["workers-abcde", "10.0.0.9"]);
+        for name in ["kubernetes", "kubernetes.default.svc", "balancer", "10.0.0.2"] {
+            assert_eq!(hosts(name), ["10.0.0.9"]);
+        }
+    }
 }

@@ -67,7 +67,7 @@ pub fn is_due_for_renewal(certificate: &str) -> Result<bool> {
 }
 
 /// Between half and two thirds of the certificate's life. The moment differs for each, so that
-/// machines which were made together do not restart their kubelets together.
+/// machines which were made together do not restart their components together.
 fn renewal_time(certificate: &str) -> Result<OffsetDateTime> {
     let (start, end) = validity(certificate)?;
     let lot = f64::from(certificate.bytes().fold(0, u8::wrapping_add)) / 256.0;

@@ -159,7 +159,8 @@ impl ControlPlane<'_> {
             "--authorization-mode=Node,RBAC".to_owned(),
             "--enable-admission-plugins=NodeRestriction".to_owned(),
             "--allow-privileged".to_owned(),
-            "--kubelet-preferred-address-types=InternalIP".to_owned(),
+            // A running kubelet shows a renewed certificate only to clients that ask for it by name.
+            "--kubelet-preferred-address-types=Hostname,InternalIP".to_owned(),
             flag("kubelet-certificate-authority", config.path(CA)),
             flag("kubelet-client-certificate", config.certificate(Identity::ApiServerClient)),
             flag("kubelet-client-key", config.key(Identity::ApiServerClient)),

@@ -90,11 +90,10 @@ bin_dir = "{plugins}"
             format!("--hostname-override={}", machine.name),
             format!("--node-ip={}", machine.address),
         ];
-        // A running kubelet shows a renewed certificate only to clients that ask for it by name.
-        let serving = config.certificate(Identity::KubeletServer);
+        // A restart can mark its pods unready, so it takes renewed certificates as it runs.
         // Only a kubelet that starts registers its Node, which a restored cluster may lack.
         let restores = config.write("restores", machine.restores.to_string())?;
-        Ok(Component { name: KUBELET, args, reads: vec![file, kubeconfig, serving, restores] })
+        Ok(Component { name: KUBELET, args, reads: vec![file, kubeconfig, restores] })
     }
 
     pub fn kube_proxy(&self) -> io::Result<Component> {

@@ -87,7 +87,7 @@ impl Hub {
             ensure!(read > 0 && head.len() < 8 << 10, "that is no CONNECT request");
         }
         let target = head.split(' ').nth(1).context("that is no CONNECT request")?;
-        let mut tunnel = match self.open(target).await {
+        let mut tunnel = match self.open(&self.resolve(target)).await {
             Ok(tunnel) => tunnel,
             Err(cause) => {
                 return Ok(api_server
@@ -99,6 +99,14 @@ impl Hub {
         let left = self.config.connection_life(Identity::ApiServerClient)?;
         timeout(left, tokio::io::copy_bidirectional(&mut api_server, &mut tunnel)).await??;
         Ok(())
+    }
+
+    /// Nodes' names are in no DNS.
+    fn resolve(&self, target: &str) -> String {
+        let peers = self.peers.borrow();
+        let by_name =
+            |(name, port)| Some(format!("{}:{port}", peers.as_ref()?.get::<str>(name)?.address));
+        target.rsplit_once(':').and_then(by_name).unwrap_or_else(|| target.to_owned())
     }
 
     /// The node that has the address, or the pod. Any other target can be reached from every node.
