@@ -50,9 +50,12 @@ fn a_token_serves_one_key_and_an_agent_reaches_only_its_own_machine() {
     assert_eq!(certificates(true, "kubelet-server"), "200");
     host.write("issued.crt", host.json("cat reply")["kubelet-server"].as_str().unwrap());
     let issued = host.run("openssl x509 -in issued.crt -noout -subject -ext subjectAltName");
-    assert_says(&issued, &[&format!("system:node:{worker}"), "IP Address:"]);
+    assert_says(
+        &issued,
+        &[&format!("system:node:{worker}"), &format!("DNS:{worker}, IP Address:")],
+    );
     assert!(
-        !issued.contains("masters") && !issued.contains("DNS:"),
+        !issued.contains("masters") && !issued.contains("DNS:kubernetes"),
         "the request chose its own names: {issued}"
     );
 
