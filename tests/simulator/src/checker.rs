@@ -169,14 +169,14 @@ impl Checker {
         self.require(!running || waived, 3, || format!("{id} was deleted with pods on it"));
     }
 
-    pub fn rebooting(&mut self, reality: &Reality, server: &Server) {
+    pub fn rebooting(&mut self, reality: &Reality, server: &Server, asked: Timestamp) {
         let machine = reality.store.machine(&server.instance.owner.machine.uid);
         let as_repair =
             machine.is_some_and(|m| m.annotations().contains_key("stockman.dev/repaired-boot"));
         let name = &server.instance.owner.machine.name;
-        // No look at the members can rule out that one fails just after it.
+        // No look at the members can rule out that one fails just after it, or while the call travels.
         let unforeseeable =
-            reality.faults.flaky || reality.now.duration_since(self.last_mishap).as_secs() < 3;
+            reality.faults.flaky || asked.duration_since(self.last_mishap).as_secs() < 5;
         let keeps_quorum = reality.voters().count() < 2
             || !reality.has_quorum()
             || reality.has_quorum_without(Some(server));

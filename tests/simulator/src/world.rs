@@ -161,6 +161,7 @@ impl World for Stage {
     }
 
     async fn switch(&self, _: &str, instance: &Instance, switch: Switch) -> Result<(), Fault> {
+        let asked = self.reality.borrow().now;
         let effect = |reality: &mut Reality, checker: &mut Checker| {
             let found = reality
                 .servers
@@ -178,7 +179,7 @@ impl World for Stage {
                         self.ledger.borrow().snapshot.store.clone();
                     return Ok(());
                 }
-                Switch::Reboot => checker.rebooting(reality, &reality.servers[index]),
+                Switch::Reboot => checker.rebooting(reality, &reality.servers[index], asked),
                 Switch::Delete => {
                     checker.deleting_instance(reality, &reality.servers[index]);
                     reality.destroy(index);

@@ -131,14 +131,14 @@ async fn read_roster(
 ) -> Result<(), Fault> {
     let mut found = Err(no_contact());
     for agent in via {
-        found = world.read_roster(agent).await;
+        // A late reply describes the past, so its age counts from the question.
+        let at = world.now();
+        found = world.read_roster(agent).await.map(|roster| RosterReading { at, lineage, roster });
         if found.is_ok() {
             break;
         }
     }
-    let reading =
-        found.clone().ok().map(|roster| RosterReading { at: world.now(), lineage, roster });
-    world.ledger(|ledger| ledger.scope(namespace).roster = reading);
+    world.ledger(|ledger| ledger.scope(namespace).roster = found.as_ref().ok().cloned());
     found.map(drop)
 }
 
