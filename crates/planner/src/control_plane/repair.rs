@@ -23,6 +23,9 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
         cluster.spec.control_plane.unhealthy_after.length("").unwrap_or(SignedDuration::MAX);
     // When quorum returns, the machines recover one after another.
     let last_change = members.clone().filter_map(|member| readiness_changed(member.machine)).max();
+    // It has lost its quorum with the others, and holds the only copy of the data.
+    let is_last_survivor =
+        slots.iter().filter(|slot| !slot.surplus).count() > 1 && quorum::roster(pass).is_none();
     let mut waits = Vec::new();
     for member in members.clone() {
         let (machine, patient) = (member.machine, Patient::new(pass, member.machine));
@@ -33,7 +36,8 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
         };
         let since = last_change.max(booted).max(Some(pass.snapshot.started));
         // Of a lone machine that is silent, nothing is known.
-        let has_witness = super::machines(pass).count() > 1 || patient.in_touch_since.is_some();
+        let has_witness = super::machines(pass).count() > 1
+            || patient.in_touch_since.is_some() && !is_last_survivor;
         let is_stillborn = machine.phase() == Some(Phase::Provisioned)
             && patient.in_touch_since.is_none()
             && lasted(since, SILENT_START)
