@@ -130,6 +130,11 @@ pub enum Task {
         from: NodeShape,
         to: NodeShape,
     },
+    /// Asks the cluster itself, and no cache.
+    ReadNode {
+        machine: MachineId,
+        node: String,
+    },
     ListPods {
         machine: MachineId,
     },
@@ -154,6 +159,8 @@ pub enum Subject {
     Etcd,
     Backup(String),
     Machine(String),
+    /// By Machine. A reading must not erase the record of that Machine's failing steps.
+    Node(String),
     Pod(String),
 }
 
@@ -168,6 +175,7 @@ impl Task {
             | Task::LookUpInstance { machine, .. }
             | Task::UpdateNode { machine, .. }
             | Task::ForgetNode { machine, .. }
+            | Task::ReadNode { machine, .. }
             | Task::ListPods { machine }
             | Task::Remediation { machine, .. }
             | Task::ReleaseWithNode { machine } => Some(machine),
@@ -183,6 +191,7 @@ impl Task {
 
     pub fn subject(&self) -> Subject {
         match (self, self.machine()) {
+            (Task::ReadNode { machine, .. }, _) => Subject::Node(machine.uid.clone()),
             (_, Some(machine)) => Subject::Machine(machine.uid.clone()),
             (Task::FetchPrograms(_), _) => Subject::Programs,
             (Task::ReadRoster { .. } | Task::ChangeMembers { .. }, _) => Subject::Etcd,

@@ -62,6 +62,8 @@ pub struct Scope {
     /// By Machine: whether its outside remediation request was last created or deleted.
     pub remediations: ByUid<bool>,
     pub agents: ByUid<Heard>,
+    /// By Machine, for those that are about to be repaired.
+    pub node_readings: ByUid<NodeReading>,
     /// The pods on each draining Machine.
     pub pods: ByUid<PodListing>,
     pub attempts: BTreeMap<Subject, Attempt>,
@@ -159,6 +161,13 @@ impl Heard {
     pub fn is_recent(&self, now: Timestamp) -> bool {
         now.duration_since(self.at).abs() < Self::SILENCE
     }
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeReading {
+    pub at: Timestamp,
+    /// `None` when there is no such Node.
+    pub conditions: Option<Vec<NodeCondition>>,
 }
 
 #[derive(Clone, Debug)]
@@ -301,6 +310,7 @@ impl Snapshot {
                 };
                 scope.agents.remove(&uid);
                 scope.pods.remove(&uid);
+                scope.node_readings.remove(&uid);
                 scope.remediations.remove(&uid);
                 for inventory in self.inventories.values_mut() {
                     inventory.absent.remove(&uid);

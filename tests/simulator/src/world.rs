@@ -232,6 +232,10 @@ impl World for Stage {
         self.call(Service::Agent, effect).await
     }
 
+    async fn read_node(&self, _: &str, name: &str) -> Result<Option<Node>, Fault> {
+        self.call(Service::Cluster, |reality, _| Ok(reality.nodes.get(name).cloned())).await
+    }
+
     async fn update_node(
         &self,
         _: &str,

@@ -107,6 +107,10 @@ impl World for Arc<Fleet> {
         provider.look_up(&site, machine).await
     }
 
+    async fn read_node(&self, namespace: &str, name: &str) -> Result<Option<Node>, Fault> {
+        limited(nodes::read(&self.cluster_client(namespace)?, name)).await
+    }
+
     async fn update_node(
         &self,
         namespace: &str,

@@ -17,6 +17,11 @@ fn difference(from: &StringMap, to: &StringMap) -> Value {
     keys.map(|key| (key.clone(), json!(to.get(key)))).collect()
 }
 
+pub async fn read(client: &Client, name: &str) -> Result<Option<Node>, Fault> {
+    let found = Api::<core::Node>::all(client.clone()).get_opt(name).await.map_err(fault)?;
+    Ok(found.map(workload::summarise))
+}
+
 pub async fn update(
     client: &Client,
     name: &str,

@@ -67,6 +67,12 @@ pub trait World {
         change: MemberChange,
     ) -> impl Future<Output = Result<(), Fault>>;
 
+    fn read_node(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> impl Future<Output = Result<Option<Node>, Fault>>;
+
     fn update_node(
         &self,
         namespace: &str,

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{Fault, Instance, MachineId, keys};
-use stockman_planner::{Pod, PodListing, RosterReading, Task, Verb, Workload, Write};
+use stockman_planner::{NodeReading, Pod, PodListing, RosterReading, Task, Verb, Workload, Write};
 
 use super::{Switch, World};
 
@@ -45,7 +45,10 @@ pub async fn attempt(world: &impl World, namespace: &str, task: Task) {
     };
     let routine = matches!(
         task,
-        Task::ListPods { .. } | Task::LookUpInstance { .. } | Task::ReadRoster { .. }
+        Task::ListPods { .. }
+            | Task::ReadNode { .. }
+            | Task::LookUpInstance { .. }
+            | Task::ReadRoster { .. }
     );
     let result = perform(world, namespace, task).await;
     let is_news = world.ledger(|ledger| ledger.finish(namespace, subject, &result, world.now()));
@@ -104,6 +107,17 @@ async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), 
                         .filter(|held| held.resource_version == resource_version)
                 {
                     *held = updated;
+                }
+            });
+            Ok(())
+        }
+        Task::ReadNode { machine, node } => {
+            let at = world.now();
+            let conditions = world.read_node(namespace, &node).await?.map(|node| node.conditions);
+            world.ledger(|ledger| {
+                let scope = ledger.scope(namespace);
+                if scope.machines.contains_key(&machine.name) {
+                    scope.node_readings.insert(machine.uid, NodeReading { at, conditions });
                 }
             });
             Ok(())

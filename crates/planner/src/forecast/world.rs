@@ -192,6 +192,7 @@ impl World {
             Task::ReleaseWithNode { machine } => drop(scope.machines.remove(&machine.name)),
             Task::Evict(pod) => scope.pods.retain(|_, listing| !listing.pods.contains(&pod)),
             Task::RebootInstance { .. }
+            | Task::ReadNode { .. }
             | Task::SweepInstance { .. }
             | Task::Remediation { .. }
             | Task::BackUp { .. } => {}

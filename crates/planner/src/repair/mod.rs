@@ -17,6 +17,7 @@ use crate::{
 };
 use darkness::Darkness;
 use patient::Patient;
+use remedy::Case;
 use verdict::Verdict;
 
 pub fn plan(pass: &mut Pass<'_>) {
@@ -90,7 +91,7 @@ fn examine(
             (Verdict::InTransit, _) => continue,
             (Verdict::Suspect, _) => darkness.around(patient).unwrap_or(Waiting::Suspect),
             (Verdict::Unhealthy, Some(too_many)) => too_many.clone(),
-            (Verdict::Unhealthy, None) => remedy::treat(pass, check, patient, darkness, status),
+            (Verdict::Unhealthy, None) => Case { check, patient, darkness }.treat(pass, status),
         };
         pass.plan.repairs.insert(patient.machine.key(Kind::Machine), wait.clone());
         waits.push(wait.on_machine(&patient.machine.name_any()));

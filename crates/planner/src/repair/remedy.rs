@@ -13,91 +13,112 @@ use crate::{Outcome, Subject, Task, Waiting, objects::Managed, pass::Pass};
 
 const MOST_FAILED_STARTS: u32 = 5;
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(15);
+const FRESH_READING: SignedDuration = SignedDuration::from_secs(30);
 
-pub fn treat(
-    pass: &mut Pass<'_>,
-    check: &MachineHealthCheck,
-    patient: &Patient<'_>,
-    darkness: &Darkness,
-    status: &mut MachineHealthCheckStatus,
-) -> Waiting {
-    let machine = patient.machine;
-    let failed = machine.phase() == Some(Phase::Failed);
-    let strategy = check.annotations().get(keys::REMEDIATION_STRATEGY);
-    let by_annotation =
-        !failed && strategy.is_some_and(|strategy| strategy == "external-baremetal");
-    let by_outsider = by_annotation || check.spec.remediation_template.is_some();
+/// An unhealthy Machine, under the check that found it so.
+pub struct Case<'c, 'a> {
+    pub check: &'c MachineHealthCheck,
+    pub patient: &'c Patient<'a>,
+    pub darkness: &'c Darkness,
+}
 
-    if let Server::Running { site, instance, booted } = &patient.server
-        && !(failed || by_outsider)
-        && darkness.allows_reboot(patient)
-    {
+impl Case<'_, '_> {
+    pub fn treat(&self, pass: &mut Pass<'_>, status: &mut MachineHealthCheckStatus) -> Waiting {
+        let Self { check, patient, darkness } = self;
+        let machine = patient.machine;
+        let failed = machine.phase() == Some(Phase::Failed);
+        let strategy = check.annotations().get(keys::REMEDIATION_STRATEGY);
+        let by_annotation =
+            !failed && strategy.is_some_and(|strategy| strategy == "external-baremetal");
+        if by_annotation || check.spec.remediation_template.is_some() {
+            return darkness.around(patient).unwrap_or_else(|| self.refer(pass));
+        }
+        let Server::Running { site, instance, booted } = &patient.server else {
+            return self.replace(pass, status);
+        };
+        if failed || !darkness.allows_reboot(patient) {
+            return self.replace(pass, status);
+        }
         // The boot is noted first, so that after a crash it is neither skipped nor ended twice.
         match machine.annotations().get(keys::REPAIRED_BOOT) {
+            Some(noted) if *noted != booted.to_string() => return self.replace(pass, status),
+            _ if !self.is_confirmed(pass) => {}
             None => pass.annotate(machine, keys::REPAIRED_BOOT, Some(&booted.to_string())),
-            Some(noted) if *noted == booted.to_string() => {
+            Some(_) => {
                 let reboot =
                     Task::RebootInstance { site: site.clone(), instance: (*instance).clone() };
                 return pass.wait_for(reboot, "reboot the instance", Waiting::Repairing);
             }
-            Some(_) => return replace(pass, check, patient, darkness, status),
         }
-        return Waiting::Repairing;
+        Waiting::Repairing
     }
-    if !by_outsider {
-        return replace(pass, check, patient, darkness, status);
-    }
-    if let Some(dark) = darkness.around(patient) {
-        return dark;
-    }
-    match &check.spec.remediation_template {
-        None => pass.annotate(machine, keys::BARE_METAL_REMEDIATION, Some("")),
-        Some(_) if !machine.annotations().contains_key(keys::REMEDIATING) => {
-            pass.annotate(machine, keys::REMEDIATING, Some(&check.name_any()));
+
+    /// The watch of Nodes may lag, so a direct reading has to agree with it before any harm is done.
+    fn is_confirmed(&self, pass: &mut Pass<'_>) -> bool {
+        let machine = self.patient.machine;
+        let node = machine.node_name().map_or_else(|| machine.name_any(), str::to_owned);
+        let watched = pass.nodes().ok().and_then(|nodes| nodes.get(&node));
+        let reading = pass.scope.node_readings.get(machine.uid_str());
+        let agrees = reading.is_some_and(|reading| {
+            pass.now.duration_since(reading.at).abs() < FRESH_READING
+                && reading.conditions.as_ref() == watched.map(|node| &node.conditions)
+        });
+        if !agrees {
+            pass.start(Task::ReadNode { machine: machine.id(), node });
         }
-        Some(_) if pass.scope.remediations.get(machine.uid_str()) == Some(&true) => {}
-        Some(template) => {
-            let request = Task::Remediation {
-                machine: machine.id(),
-                template: template.clone(),
-                wanted: true,
-            };
+        agrees
+    }
+
+    /// To an outside controller.
+    fn refer(&self, pass: &mut Pass<'_>) -> Waiting {
+        let (machine, template) = (self.patient.machine, &self.check.spec.remediation_template);
+        let (key, value) = match template {
+            None => (keys::BARE_METAL_REMEDIATION, String::new()),
+            Some(_) => (keys::REMEDIATING, self.check.name_any()),
+        };
+        if !machine.annotations().contains_key(key) {
+            if self.is_confirmed(pass) {
+                pass.annotate(machine, key, Some(&value));
+            }
+        } else if let Some(template) = template.clone()
+            && pass.scope.remediations.get(machine.uid_str()) != Some(&true)
+        {
+            let request = Task::Remediation { machine: machine.id(), template, wanted: true };
             return pass.wait_for(request, "ask for remediation", Waiting::OutsideRepair);
         }
+        Waiting::OutsideRepair
     }
-    Waiting::OutsideRepair
-}
 
-fn replace(
-    pass: &mut Pass<'_>,
-    check: &MachineHealthCheck,
-    patient: &Patient<'_>,
-    darkness: &Darkness,
-    status: &mut MachineHealthCheckStatus,
-) -> Waiting {
-    let machine = patient.machine;
-    if let Some(dark) = darkness.around(patient) {
-        return dark;
+    fn replace(&self, pass: &mut Pass<'_>, status: &mut MachineHealthCheckStatus) -> Waiting {
+        let Self { check, patient, darkness } = self;
+        let machine = patient.machine;
+        if let Some(dark) = darkness.around(patient) {
+            return dark;
+        }
+        if matches!(patient.server, Server::Unknown) {
+            return Waiting::Suspect;
+        }
+        // A stopped instance may be halfway through a reboot. It goes only if it cannot be started.
+        let attempt = pass.scope.attempts.get(&Subject::Machine(machine.uid_str().to_owned()));
+        let failed = machine.phase() == Some(Phase::Failed);
+        let stopped = matches!(patient.server, Server::Down) && !failed;
+        if stopped && attempt.is_none_or(|attempt| attempt.failure.is_none()) {
+            return Waiting::Repairing;
+        }
+        if machine.controller().is_none() {
+            return Waiting::NoController;
+        }
+        if machine.node_name().is_none()
+            && let Err(waiting) = count_failed_start(pass, check, patient, status)
+        {
+            return waiting;
+        }
+        if !failed && !self.is_confirmed(pass) {
+            return Waiting::Repairing;
+        }
+        pass.delete(machine);
+        Waiting::Replacing
     }
-    if matches!(patient.server, Server::Unknown) {
-        return Waiting::Suspect;
-    }
-    // A stopped instance may be halfway through a reboot. It goes only if it cannot be started.
-    let attempt = pass.scope.attempts.get(&Subject::Machine(machine.uid_str().to_owned()));
-    let stopped = matches!(patient.server, Server::Down) && machine.phase() != Some(Phase::Failed);
-    if stopped && attempt.is_none_or(|attempt| attempt.failure.is_none()) {
-        return Waiting::Repairing;
-    }
-    if machine.controller().is_none() {
-        return Waiting::NoController;
-    }
-    if machine.node_name().is_none()
-        && let Err(waiting) = count_failed_start(pass, check, patient, status)
-    {
-        return waiting;
-    }
-    pass.delete(machine);
-    Waiting::Replacing
 }
 
 /// `Ok` once the failure is stored, so that no crash can hide it from the cap.
