@@ -1,6 +1,6 @@
 //! The calls that make up each write and task, in order, and what each leaves in the snapshot.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use stockman_api::{Fault, Instance, MachineId, keys};
 use stockman_planner::{NodeReading, Pod, PodListing, RosterReading, Task, Verb, Workload, Write};
@@ -175,7 +175,12 @@ async fn switch(
 
 /// A lagging listing may still show the boot that an earlier reboot has ended.
 async fn reboot(world: &impl World, site: &str, instance: &Instance) -> Result<(), Fault> {
+    let decided = world.now();
     let found = world.look_up(site, &instance.owner.machine).await?;
+    // What made the reboot safe, such as etcd's quorum, may have changed meanwhile.
+    if world.now().duration_since(decided).abs() > SignedDuration::from_secs(5) {
+        return Err(Fault::transient("the provider took too long to answer"));
+    }
     if found.contains(instance) {
         return switch(world, site, instance, Switch::Reboot).await;
     }
