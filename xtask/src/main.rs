@@ -74,7 +74,15 @@ fn is_root() -> bool {
 }
 
 fn cargo() -> Command {
-    Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    // These describe this program. Build scripts watch them, and would rebuild all that rests on them.
+    for (name, _) in std::env::vars_os() {
+        let is_own = |start: &str| name.as_encoded_bytes().starts_with(start.as_bytes());
+        if is_own("CARGO_PKG_") || is_own("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
 }
 
 fn as_root(program: &str) -> Command {

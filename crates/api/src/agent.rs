@@ -4,11 +4,12 @@
 
 use std::{collections::BTreeMap, fmt, net::Ipv4Addr, time::Duration};
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Digest, Foundation, MachineId, MachineType, Oidc, Taint,
+    Digest, Foundation, IngressRule, MachineId, MachineType, Oidc, Taint,
     etcd::{MemberChange, Roster},
 };
 
@@ -109,6 +110,9 @@ pub struct Report {
     pub authority: u32,
     /// The image archives that were tried, each with the error that it gave, if any.
     pub images: BTreeMap<Digest, Option<String>>,
+    /// The clients that its API server is limited to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clients: Option<Vec<IpNet>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -142,9 +146,26 @@ pub struct Assignment {
     /// The manager's own program, which the agent replaces itself with.
     pub agent: Option<File>,
     pub built_in_network: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub firewall: Option<Firewall>,
     /// Programs and libraries, by their path under the install folder.
     pub files: BTreeMap<String, File>,
     pub duty: Duty,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Firewall {
+    /// The cluster's own machines, which are always let in.
+    pub peers: Vec<Ipv4Addr>,
+    pub admits: Admitted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Admitted {
+    ToApiServer { clients: Vec<IpNet>, managers: Vec<Ipv4Addr> },
+    ToWorker(Vec<IngressRule>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,13 +2,14 @@
 
 use std::net::Ipv4Addr;
 
+use ipnet::IpNet;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Certificates, Cidr, Conditions, Oidc, Period, Version, schema};
+use crate::{Certificates, Cidr, Conditions, Oidc, Period, Version, client_range, schema};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "stockman.dev", version = "v1alpha1", kind = "Cluster", category = "stockman")]
 #[kube(namespaced, status = "ClusterStatus", derive = "PartialEq")]
 #[kube(doc = "A Kubernetes cluster. A namespace holds at most one.")]
@@ -67,6 +68,9 @@ pub struct ClusterSpec {
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "has(self.endpoint) ? has(oldSelf.endpoint) && self.endpoint == oldSelf.endpoint : !has(oldSelf.endpoint)",
     "message": "the endpoint is fixed when a cluster is created",
+}, {
+    "rule": "(has(self.dedicated) && self.dedicated) == (has(oldSelf.dedicated) && oldSelf.dedicated)",
+    "message": "where the control plane runs is fixed when a cluster is created",
 }]))]
 pub struct ControlPlane {
     /// 1, 3 or 5.
@@ -81,6 +85,15 @@ pub struct ControlPlane {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 259))]
     pub endpoint: Option<String>,
+    /// Runs it on the Cluster's own Site, and not on that Site's `controlPlaneSite`. A simulated
+    /// Site cannot do that.
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub dedicated: bool,
+    /// The only addresses and ranges, besides the cluster's own machines, that may reach the API
+    /// servers. Default: all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub allow_from: Vec<String>,
     /// How long a machine may be unhealthy before it is rebooted, and again before it is replaced.
     #[serde(default = "five_minutes")]
     pub unhealthy_after: Period,
@@ -94,7 +107,8 @@ fn five_minutes() -> Period {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterNetwork {
-    /// One range, of which each node gets a /24. Default: 10.244.0.0/16, or 10.64.0.0/11 on `sim`.
+    /// One range, of which each node gets a /24, or a sixteenth if that is less.
+    /// Default: 10.244.0.0/16, or 10.64.0.0/11 on `sim`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1))]
     pub pods: Vec<Cidr>,
@@ -110,7 +124,14 @@ pub struct ClusterNetwork {
 
 impl Default for ControlPlane {
     fn default() -> Self {
-        Self { replicas: 1, machine_type: None, endpoint: None, unhealthy_after: five_minutes() }
+        Self {
+            replicas: 1,
+            machine_type: None,
+            endpoint: None,
+            dedicated: false,
+            allow_from: Vec::new(),
+            unhealthy_after: five_minutes(),
+        }
     }
 }
 
@@ -133,6 +154,9 @@ pub struct ClusterStatus {
     pub restore: Option<Restore>,
     /// The API server has answered at least once, so etcd may hold data.
     pub initialized: bool,
+    /// It has been Ready at least once.
+    #[serde(skip_serializing_if = "schema::is_default")]
+    pub provisioned: bool,
     /// Worker machines, not counting those that are leaving.
     pub nodes: u32,
     pub ready_nodes: u32,
@@ -199,6 +223,8 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub const PORT: u16 = 6443;
+    /// Leads to the API server for the managers alone, while `allowFrom` is set.
+    pub const MANAGERS_PORT: u16 = 6446;
 
     pub fn url(&self) -> String {
         format!("https://{}:{}", self.host, self.port)
@@ -207,6 +233,11 @@ impl Endpoint {
     pub fn virtual_address(&self) -> Option<Ipv4Addr> {
         self.host.parse().ok().filter(|_| !self.supplied)
     }
+}
+
+/// The prefix length of each node's part of a pod range.
+pub fn node_prefix(pods: Cidr) -> u8 {
+    (pods.prefix_len() + 4).clamp(24, 28)
 }
 
 impl Foundation {
@@ -231,6 +262,13 @@ impl Cluster {
 
     pub fn endpoint(&self) -> Option<&Endpoint> {
         self.foundation()?.endpoint.as_ref()
+    }
+
+    /// `None` while anyone may reach its API servers. An entry that does not parse allows nothing.
+    pub fn allowed_clients(&self) -> Option<Vec<IpNet>> {
+        let asked = &self.spec.control_plane.allow_from;
+        let applies = !asked.is_empty() && self.endpoint().is_some_and(|own| !own.supplied);
+        applies.then(|| asked.iter().filter_map(|text| client_range(text)).collect())
     }
 
     /// Someone else runs its control plane.

@@ -19,6 +19,8 @@ pub const POOL_LABEL: &str = "stockman.dev/pool";
 pub const SIMULATED_LABEL: &str = "stockman.dev/simulated";
 /// On a Cluster's credentials and its list of images: the uid of that Cluster.
 pub const CLUSTER_UID_LABEL: &str = "stockman.dev/cluster-uid";
+/// On all that a tenant has ordered.
+pub const TENANT_LABEL: &str = "stockman.dev/tenant";
 pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
 
 pub const INSTANCE_STATE: &str = "machine.openshift.io/instance-state";

@@ -23,8 +23,10 @@ mod node_pool;
 mod object;
 mod placement;
 mod schema;
+mod security_group;
 mod site;
 mod taint;
+mod tenant;
 pub mod validation;
 mod version;
 
@@ -45,8 +47,10 @@ pub use machine_set::*;
 pub use node_pool::*;
 pub use object::*;
 pub use placement::*;
+pub use security_group::*;
 pub use site::*;
 pub use taint::*;
+pub use tenant::*;
 pub use version::*;
 
 /// Labels or annotations.

@@ -44,6 +44,12 @@ pub struct NodePoolSpec {
     /// Default: the Site's first subnet. Changing it replaces the machines.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subnet: Option<String>,
+    /// Changing it replaces the machines.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root_volume: Option<RootVolume>,
+    /// One of the Site's. It changes in place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub security_group: Option<String>,
     /// Labels for the Nodes. They change in place.
     #[serde(default, skip_serializing_if = "StringMap::is_empty")]
     pub labels: StringMap,
@@ -60,6 +66,20 @@ pub struct NodePoolSpec {
     /// Holds back rollouts and repairs. The pool still follows `replicas`.
     #[serde(default, skip_serializing_if = "schema::is_default")]
     pub paused: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RootVolume {
+    /// One of the Site's volume types. Default: its first.
+    #[serde(rename = "type", default, skip_serializing_if = "Option::is_none")]
+    pub type_: Option<String>,
+    #[serde(rename = "sizeGB")]
+    #[schemars(range(min = 1, max = RootVolume::LARGEST_GB))]
+    pub size_gb: u32,
+}
+
+impl RootVolume {
+    pub const LARGEST_GB: u32 = 1_000_000;
 }
 
 /// How fast, and when, machines are replaced.
@@ -144,12 +164,14 @@ pub struct PoolRevision {
     pub zones: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subnet: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root_volume: Option<RootVolume>,
 }
 
 impl NodePoolSpec {
     pub fn revision(&self) -> PoolRevision {
-        let Self { machine_type, zones, subnet, .. } = self.clone();
-        PoolRevision { machine_type, zones, subnet }
+        let Self { machine_type, zones, subnet, root_volume, .. } = self.clone();
+        PoolRevision { machine_type, zones, subnet, root_volume }
     }
 }
 
@@ -163,6 +185,9 @@ pub struct NodePoolStatus {
     /// Machines that match the spec.
     pub updated_replicas: u32,
     pub ready_replicas: u32,
+    /// It has been Ready at least once.
+    #[serde(skip_serializing_if = "schema::is_default")]
+    pub provisioned: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<PoolRevision>,
     /// What `stockman undo` goes back to.

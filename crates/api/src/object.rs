@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::{
     BackupPolicy, Cluster, ControlPlaneMachineSet, Machine, MachineHealthCheck, MachineSet,
-    NodePool, Site, keys,
+    NodePool, Site, Tenant, keys,
 };
 
 macro_rules! kinds {
@@ -72,14 +72,15 @@ kinds!(
     MachineSet,
     Machine,
     MachineHealthCheck,
-    BackupPolicy
+    BackupPolicy,
+    Tenant
 );
 
 pub type FieldError = serde_path_to_error::Error<serde_json::Error>;
 
 impl Kind {
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Kind::Site | Kind::BackupPolicy)
+        !matches!(self, Kind::Site | Kind::BackupPolicy | Kind::Tenant)
     }
 
     pub fn crd(self) -> CustomResourceDefinition {

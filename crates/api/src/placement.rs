@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize, de::value::MapDeserializer};
 use serde_json::{Value, json};
 
-use crate::{Digest, MachineType, ProviderSpec, Version};
+use crate::{Digest, MachineType, ProviderSpec, RootVolume, Version};
 
 /// Where a Machine is asked to run: the content of a `providerSpec` of kind `Placement`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +15,8 @@ pub struct Placement {
     pub zone: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subnet: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root_volume: Option<RootVolume>,
     /// Default: the cluster's, when the Machine is made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<Version>,
@@ -66,6 +68,8 @@ pub struct Admission {
     pub zone: String,
     pub subnet: String,
     pub machine_type: MachineType,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root_volume: Option<RootVolume>,
     /// Set as it is admitted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<Version>,

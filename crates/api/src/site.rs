@@ -1,10 +1,12 @@
 //! Site: an infrastructure account and what it offers.
 
+use std::ops::RangeInclusive;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cidr, Conditions};
+use crate::{Cidr, Conditions, SecurityGroup};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "stockman.dev", version = "v1alpha1", kind = "Site", category = "stockman")]
@@ -44,6 +46,11 @@ pub struct SiteSpec {
     pub volume_types: Vec<VolumeType>,
     #[schemars(length(min = 1))]
     pub networks: Vec<Network>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub security_groups: Vec<SecurityGroup>,
+    /// The only Tenants that may order machines here. Default: all. An empty list admits none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenants: Option<Vec<String>>,
 }
 
 /// `local` runs machines in namespaces on the manager's host; `sim` simulates them.
@@ -58,11 +65,21 @@ pub enum ProviderKind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct MachineType {
     pub name: String,
-    #[schemars(range(min = 1, max = 4096))]
+    #[schemars(range(min = *MachineType::CPUS.start(), max = *MachineType::CPUS.end()))]
     pub cpus: u32,
     #[serde(rename = "memoryMiB")]
-    #[schemars(range(min = 256, max = 67_108_864))]
+    #[schemars(range(min = *MachineType::MEMORY_MIB.start(), max = *MachineType::MEMORY_MIB.end()))]
     pub memory_mib: u32,
+}
+
+impl MachineType {
+    pub const CPUS: RangeInclusive<u32> = 1..=4096;
+    pub const MEMORY_MIB: RangeInclusive<u32> = 256..=67_108_864;
+
+    fn custom(cpus: u32, memory_mib: u32) -> Option<Self> {
+        let fits = Self::CPUS.contains(&cpus) && Self::MEMORY_MIB.contains(&memory_mib);
+        fits.then(|| Self { name: format!("custom-{cpus}-{memory_mib}"), cpus, memory_mib })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -103,8 +120,28 @@ pub struct SiteStatus {
 }
 
 impl SiteSpec {
-    pub fn machine_type(&self, name: &str) -> Option<&MachineType> {
-        self.machine_types.iter().find(|machine_type| machine_type.name == name)
+    /// One that is listed, or any size as `custom-CPUS-MIB`.
+    pub fn machine_type(&self, name: &str) -> Option<MachineType> {
+        let custom = || {
+            let (cpus, memory) = name.strip_prefix("custom-")?.split_once('-')?;
+            MachineType::custom(cpus.parse().ok()?, memory.parse().ok()?)
+        };
+        let mut all = self.machine_types.iter().cloned().chain(custom());
+        all.find(|machine_type| machine_type.name == name)
+    }
+
+    pub fn machine_type_sized(&self, cpus: u32, memory_mib: u32) -> Option<MachineType> {
+        let mut listed = self.machine_types.iter();
+        let found = listed.find(|own| (own.cpus, own.memory_mib) == (cpus, memory_mib));
+        found.cloned().or_else(|| MachineType::custom(cpus, memory_mib))
+    }
+
+    pub fn security_group(&self, name: &str) -> Option<&SecurityGroup> {
+        self.security_groups.iter().find(|group| group.name == name)
+    }
+
+    pub fn admits(&self, tenant: &str) -> bool {
+        self.tenants.as_ref().is_none_or(|named| named.iter().any(|name| name == tenant))
     }
 
     pub fn subnets(&self) -> impl Iterator<Item = &Subnet> {

@@ -2,7 +2,11 @@
 #![allow(clippy::unwrap_used)]
 
 use serde_json::{Value, json};
-use stockman_api::manifest::{Document, MAX_BYTES, parse};
+use stockman_api::manifest::{Document, Error, MAX_BYTES, documents, values};
+
+fn parse(bytes: &[u8]) -> Result<Vec<Document>, Error> {
+    documents(values(bytes)?)
+}
 
 const EXAMPLES: [&str; 2] =
     [include_str!("../../../examples/demo.yaml"), include_str!("../../../examples/simulated.yaml")];

@@ -53,6 +53,7 @@ impl Programs {
             | "bin/kube-controller-manager"
             | "bin/kube-scheduler" => role == Role::ControlPlane,
             "bin/kubectl" | "bin/coredns" | "bin/busybox" | "images.tar" => false,
+            _ if path == "bin/nft" || path.starts_with("nft/") => true,
             _ => role == Role::Worker,
         };
         self.files.iter().filter(|(path, _)| needed(path)).map(|(p, f)| (p.clone(), *f)).collect()

@@ -13,7 +13,7 @@ pub mod steps;
 pub mod store;
 mod takeover;
 
-pub use act::write::store_api;
+pub use act::write::{FIELD_MANAGER, create, store_api};
 pub use fleet::{Fleet, Providers, Settings, State};
 pub use images::{ImageStore, LoadedImage};
 pub use observe::credentials::{read_credentials, secret_files};

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
     BackupPolicy, Cluster, ControlPlaneMachineSet, Fault, Instance, Kind, LatestBackup, Machine,
     MachineHealthCheck, MachineSet, NodePool, Object, ObjectKey, ProviderKind, StoreIdentity,
-    StringMap, Taint, Version, agent::Report, etcd::Roster, validation::Sites,
+    StringMap, Taint, Tenant, Version, agent::Report, etcd::Roster, validation::Sites,
 };
 
 use crate::{Subject, Waiting};
@@ -29,6 +29,7 @@ pub struct Snapshot {
     pub fetched: BTreeSet<Version>,
     pub sites: Sites,
     pub policies: ByName<BackupPolicy>,
+    pub tenants: ByName<Tenant>,
     /// What this manager has backed up, by policy and folder.
     pub backups: ByUid<ByName<LatestBackup>>,
     /// By Site. One that is missing has not been listed yet.
@@ -262,6 +263,7 @@ impl Snapshot {
         Some(match key.kind {
             Kind::Site => self.sites.get(name)?.clone().into(),
             Kind::BackupPolicy => self.policies.get(name)?.clone().into(),
+            Kind::Tenant => self.tenants.get(name)?.clone().into(),
             Kind::Cluster => scope.clusters.get(name)?.clone().into(),
             Kind::NodePool => scope.pools.get(name)?.clone().into(),
             Kind::ControlPlaneMachineSet => scope.control_planes.get(name)?.clone().into(),
@@ -278,6 +280,7 @@ impl Snapshot {
         match object {
             Object::Site(site) => drop(self.sites.insert(key.name, *site)),
             Object::BackupPolicy(policy) => drop(self.policies.insert(key.name, *policy)),
+            Object::Tenant(tenant) => drop(self.tenants.insert(key.name, *tenant)),
             Object::Cluster(cluster) => drop(scope.clusters.insert(key.name, *cluster)),
             Object::NodePool(pool) => drop(scope.pools.insert(key.name, *pool)),
             Object::ControlPlaneMachineSet(set) => {
@@ -296,6 +299,7 @@ impl Snapshot {
         match key.kind {
             Kind::Site => drop((self.sites.remove(name), self.inventories.remove(name))),
             Kind::BackupPolicy => drop(self.policies.remove(name)),
+            Kind::Tenant => drop(self.tenants.remove(name)),
             Kind::Cluster => {
                 scope.clusters.remove(name);
                 (scope.roster, scope.staged) = (None, None);

@@ -51,6 +51,8 @@ pub enum Waiting {
     Rotating,
     #[error("its certificates are still from the old authorities")]
     Reissuing,
+    #[error("changing who may reach its API server")]
+    Filtering,
     #[error("the control plane is upgraded first")]
     ControlPlaneFirst,
     #[error("machine {name} runs {version}, which a control plane of {to} does not support")]
@@ -202,6 +204,7 @@ impl Waiting {
             | Waiting::Rolling
             | Waiting::StillAMember
             | Waiting::AskingEtcd
+            | Waiting::Filtering
             | Waiting::ControlPlaneFirst => 3,
             Waiting::NoPodNetwork
             | Waiting::Paused

@@ -1,45 +1,71 @@
-//! The manager's HTTPS interface, for agents and for the command line.
+//! The manager's HTTPS interface, for agents, the command line and tenants.
 
 mod agents;
 mod listen;
 pub mod operator;
 pub mod recovery;
 mod refusal;
+mod tls;
 
-use std::{io::Write, sync::Arc};
+use std::{io::Write, path::PathBuf, sync::Arc};
 
-pub use axum::Router;
-use axum::{body::Body, extract::State, http::StatusCode, routing::get};
+use axum::{Router, body::Body, extract::State, http::StatusCode, routing::get};
 use futures::TryStreamExt;
 use stockman_controllers::Fleet;
+use stockman_gateways::Gateway;
 
-pub use listen::{serve, tls};
+pub use listen::{Audience, serve};
 use refusal::Refusal;
+pub use tls::Tls;
 
 pub const READY: &str = "/readyz";
 
 struct Server {
     fleet: Arc<Fleet>,
+    gateway: Arc<Gateway>,
 }
 
 type Shared = State<Arc<Server>>;
 
-pub fn routes(fleet: Arc<Fleet>) -> Router {
-    let ready = async |State(server): Shared| {
-        if server.fleet.is_up_to_date() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
-    };
-    Router::new()
-        .route(READY, get(ready))
-        .merge(agents::routes())
-        .merge(operator::routes())
-        .with_state(Arc::new(Server { fleet }))
+#[derive(Clone)]
+pub struct Routes {
+    /// At the manager's own URL.
+    pub all: Router,
+    /// At the address that the operator has opened to tenants.
+    pub public: Router,
 }
 
-/// For a manager that waits for the Lease. Its answer sends an agent on to the next manager.
-pub fn standby_routes(ready: bool) -> Router {
-    let ready = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    let elsewhere = (StatusCode::MISDIRECTED_REQUEST, "this manager is not the leader");
-    Router::new().route(READY, get(ready)).fallback(elsewhere)
+impl Routes {
+    pub fn new(fleet: Arc<Fleet>, audit_folder: PathBuf) -> Self {
+        let gateway = Gateway::start(fleet.clone(), audit_folder);
+        let server = Arc::new(Server { fleet, gateway: gateway.clone() });
+        let ready = async |State(server): Shared| {
+            if server.fleet.is_up_to_date() {
+                StatusCode::OK
+            } else {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+        };
+        let public = Router::new()
+            .route(READY, get(ready))
+            .with_state(server.clone())
+            .merge(gateway.routes());
+        let own = agents::routes().merge(operator::routes()).with_state(server);
+        Self { all: own.merge(public.clone()), public }
+    }
+
+    /// For a manager that waits for the Lease. Its answer sends an agent on to the next manager, and
+    /// tells a load balancer to send tenants elsewhere.
+    pub fn standby(ready: bool) -> Self {
+        const ELSEWHERE: &str = "this manager is not the leader";
+        let ready = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+        Self {
+            all: Router::new()
+                .route(READY, get(ready))
+                .fallback((StatusCode::MISDIRECTED_REQUEST, ELSEWHERE)),
+            public: Router::new().fallback((StatusCode::SERVICE_UNAVAILABLE, ELSEWHERE)),
+        }
+    }
 }
 
 async fn receive(body: Body, file: &mut (impl Write + Send), limit: u64) -> Result<(), Refusal> {

@@ -1,23 +1,19 @@
 //! TLS connections, each tagged with the holder of its client certificate.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::time::Duration;
 
-use axum::{Extension, Router};
+use axum::{Extension, extract::ConnectInfo};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use rustls::{
-    RootCertStore, ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::WebPkiClientVerifier,
-};
-use stockman_pki::{Authority, DECADE, Holder, Profile};
+use stockman_pki::Holder;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,
 };
-use tokio_rustls::TlsAcceptor;
+
+use crate::{Routes, Tls};
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 
@@ -25,31 +21,24 @@ const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Peer(pub Option<Holder>);
 
-/// The key lives only in memory, and each start makes a new one.
-pub fn tls(
-    ca: &Authority,
-    hosts: Vec<String>,
-) -> Result<TlsAcceptor, Box<dyn Error + Send + Sync>> {
-    let own = ca.issue(&Profile::server("stockman", hosts).lasting(DECADE))?;
-    let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(ca.certificate().as_bytes())?)?;
-    let crypto = stockman_pki::install_tls();
-    let clients = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), crypto.clone());
-    let clients = clients.allow_unauthenticated().build()?;
-    let config =
-        ServerConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
-    let config = config.with_client_cert_verifier(clients).with_single_cert(
-        vec![CertificateDer::from_pem_slice(own.certificate.as_bytes())?],
-        PrivateKeyDer::from_pem_slice(own.key.0.as_bytes())?,
-    )?;
-    Ok(Arc::new(config).into())
+#[derive(Clone, Copy)]
+pub enum Audience {
+    All,
+    Tenants,
 }
 
 /// Connections end when the routes change.
-pub async fn serve(listener: TcpListener, tls: TlsAcceptor, routes: watch::Receiver<Router>) {
+pub async fn serve(
+    listener: TcpListener,
+    tls: Tls,
+    audience: Audience,
+    routes: watch::Receiver<Routes>,
+) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(connection(stream, tls.clone(), routes.clone()))),
+            Ok((stream, _)) => {
+                drop(tokio::spawn(connection(stream, tls.clone(), audience, routes.clone())))
+            }
             // Out of file descriptors, most likely. Open connections will end.
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
@@ -58,15 +47,21 @@ pub async fn serve(listener: TcpListener, tls: TlsAcceptor, routes: watch::Recei
 
 async fn connection(
     stream: TcpStream,
-    tls: TlsAcceptor,
-    mut routes: watch::Receiver<Router>,
+    tls: Tls,
+    audience: Audience,
+    mut routes: watch::Receiver<Routes>,
 ) -> Option<()> {
     stream.set_nodelay(true).ok()?;
-    let stream = tokio::time::timeout(HANDSHAKE_LIMIT, tls.accept(stream)).await.ok()?.ok()?;
+    let remote = ConnectInfo(stream.peer_addr().ok()?);
+    let stream =
+        tokio::time::timeout(HANDSHAKE_LIMIT, tls.acceptor().accept(stream)).await.ok()?.ok()?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let peer = Peer(certificate.and_then(|der| Holder::from_der(der)));
-    let service =
-        TowerToHyperService::new(routes.borrow_and_update().clone().layer(Extension(peer)));
+    let router = match audience {
+        Audience::All => routes.borrow_and_update().all.clone(),
+        Audience::Tenants => routes.borrow_and_update().public.clone(),
+    };
+    let service = TowerToHyperService::new(router.layer(Extension(peer)).layer(Extension(remote)));
     let mut http = hyper::server::conn::http1::Builder::new();
     tokio::select! {
         served = http.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service) => served.ok(),

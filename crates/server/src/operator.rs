@@ -20,6 +20,7 @@ use stockman_api::{
     manifest,
 };
 use stockman_controllers::LoadedImage;
+use stockman_gateways::{NewToken, TokenRequest};
 use stockman_pki::ManagerCredentials;
 use stockman_planner::{Change, Explanation, explain, forecast};
 
@@ -35,6 +36,8 @@ pub const LOGS: &str = "/internal/logs";
 pub const IMAGES: &str = "/internal/images";
 pub const PLAN: &str = "/internal/plan";
 pub const WHY: &str = "/internal/why";
+pub const TOKENS: &str = "/internal/tokens";
+pub const REVOCATIONS: &str = "/internal/revocations";
 pub const MAX_IMAGE_BYTES: u64 = 32 << 30;
 
 /// How far a cluster's workers have got with an archive, by Machine.
@@ -50,6 +53,8 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
         .route(INSTANCES, get(instances))
         .route(PLAN, post(plan).layer(DefaultBodyLimit::max(4 * manifest::MAX_BYTES)))
         .route(WHY, get(why))
+        .route(TOKENS, post(create_token))
+        .route(REVOCATIONS, post(revoke_token))
         .route(&format!("{LOGS}/{{namespace}}/{{name}}"), get(logs))
         .route(&format!("{IMAGES}/{{namespace}}"), post(load_image))
         .route(
@@ -90,6 +95,14 @@ async fn plan(
 
 async fn why(State(server): Shared, Query(key): Query<ObjectKey>) -> Json<Explanation> {
     Json(explain(&server.fleet.state().snapshot, &key, Timestamp::now()))
+}
+
+async fn create_token(State(server): Shared, Json(asked): Json<TokenRequest>) -> Reply<NewToken> {
+    server.gateway.create_token(asked).await.map(Json).map_err(Refusal::bad_request)
+}
+
+async fn revoke_token(State(server): Shared, Json(id): Json<String>) -> Reply<()> {
+    server.gateway.revoke_token(&id).await.map(Json).map_err(Refusal::bad_request)
 }
 
 async fn logs(

@@ -10,6 +10,7 @@ use stockman_pki::{DAY, ManagerCredentials, Profile};
 use crate::home::{Home, HomeSettings};
 
 pub struct Session {
+    pub home: Home,
     pub settings: HomeSettings,
     pub store: Client,
 }
@@ -55,7 +56,11 @@ impl Session {
         };
         let settings = home.settings()?.with_context(stopped)?;
         ensure!(home.manager().holder()?.is_some(), stopped());
-        Ok(Self { store: store_client(&home.admin_kubeconfig(&settings)).await?, settings })
+        Ok(Self {
+            store: store_client(&home.admin_kubeconfig(&settings)).await?,
+            settings,
+            home: home.clone(),
+        })
     }
 
     pub async fn list<K>(&self) -> Result<Vec<K>>

@@ -10,7 +10,7 @@ use stockman_controllers::store_api;
 
 use crate::{
     cli::{OneCluster, Selection},
-    manifests::Manifests,
+    manifests::{Known, Manifests},
     session::Session,
 };
 
@@ -42,7 +42,7 @@ pub async fn resolve(session: &Session, selection: &Selection) -> Result<Targets
     match &selection.words[..] {
         [] => {
             let mut manifests = Manifests::read(&selection.files)?;
-            manifests.place(namespace, &session.list().await?)?;
+            manifests.place(namespace, &mut Known::read(session).await?)?;
             return Ok(Targets::Named(manifests.keys()));
         }
         [all] if all == "all" => return Ok(Targets::Every(Kind::ALL.to_vec())),

@@ -91,9 +91,14 @@ pub fn read_yaml<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Error> {
     })
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Vec<Document>, Error> {
+/// Each object of a file, with lists unpacked.
+pub fn values(bytes: &[u8]) -> Result<Vec<Value>, Error> {
     let mut values = Vec::new();
     read_yaml(bytes)?.into_iter().for_each(|value| flatten(value, &mut values));
+    Ok(values)
+}
+
+pub fn documents(values: Vec<Value>) -> Result<Vec<Document>, Error> {
     let checked =
         values.into_iter().enumerate().map(|(index, mut value)| match check(&mut value) {
             Ok(object) => Ok(Document { value, object }),

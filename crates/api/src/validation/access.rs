@@ -1,11 +1,12 @@
-//! A Cluster's endpoint, certificates and OpenID provider.
+//! Who may get in: a Cluster's endpoint, certificates and OpenID provider, and a Tenant's members.
 
 use std::net::Ipv4Addr;
 
+use kube::ResourceExt;
 use url::Url;
 
 use super::{Problem, names};
-use crate::{Certificates, Endpoint, Oidc};
+use crate::{Certificates, ClusterSpec, Endpoint, Oidc, Tenant, client_range};
 
 /// Its host and port.
 pub fn endpoint(given: &str) -> Result<(String, u16), Problem> {
@@ -18,6 +19,20 @@ pub fn endpoint(given: &str) -> Result<(String, u16), Problem> {
     let fix = "write a DNS name or an IPv4 address, like api.example.com or 10.0.0.5:443";
     let bad = || Problem::new(FIELD, format!("{given:?} is not a host; {fix}"));
     Ok((host.to_owned(), port.filter(|_| is_host).ok_or_else(bad)?))
+}
+
+pub fn allowed_clients(spec: &ClusterSpec) -> Result<(), Problem> {
+    const FIELD: &str = "spec.controlPlane.allowFrom";
+    let asked = &spec.control_plane.allow_from;
+    if let Some(index) = asked.iter().position(|text| client_range(text).is_none()) {
+        let message = "it is no address or range; write one like 192.0.2.7 or 192.0.2.0/24";
+        return Err(Problem::new(format!("{FIELD}[{index}]"), message));
+    }
+    let is_elsewhere = spec.control_plane.endpoint.is_some() || spec.kubeconfig_secret.is_some();
+    if is_elsewhere && !asked.is_empty() {
+        return Err(Problem::new(FIELD, "this cluster's endpoint is your own; restrict it there"));
+    }
+    Ok(())
 }
 
 pub fn certificates(certificates: &Certificates) -> Result<(), Problem> {
@@ -53,6 +68,25 @@ pub fn oidc(oidc: &Oidc) -> Result<(), Problem> {
         return problem("ca", "it is not a PEM certificate; paste it with its BEGIN and END lines");
     }
     Ok(())
+}
+
+pub fn tenant(tenant: &Tenant) -> Result<(), Problem> {
+    names::dns_label("metadata.name", &tenant.name_any(), 63)?;
+    let Some(own) = tenant.spec.oidc.clone() else { return Ok(()) };
+    if let Some(at) = own.members.iter().position(|m| m.subject.is_some() == m.group.is_some()) {
+        return Err(Problem::new(
+            format!("spec.oidc.members[{at}]"),
+            "set either subject or group",
+        ));
+    }
+    oidc(&Oidc {
+        issuer: own.issuer,
+        client_id: own.client_id,
+        username_claim: None,
+        groups_claim: own.groups_claim,
+        prefix: None,
+        ca: own.ca,
+    })
 }
 
 pub(super) fn plain_url(text: &str) -> Option<Url> {

@@ -25,7 +25,7 @@ pub struct ClusterLayout<'a> {
     pub pods: Cidr,
     pub services: Cidr,
     pub control_plane_site: &'a Site,
-    pub control_plane_type: &'a MachineType,
+    pub control_plane_type: MachineType,
     pub control_plane_subnet: &'a Subnet,
     /// Its host and port.
     pub supplied_endpoint: Option<(String, u16)>,
@@ -46,6 +46,7 @@ pub fn cluster<'a>(
     spec.control_plane.unhealthy_after.length("spec.controlPlane.unhealthyAfter")?;
     let supplied_endpoint =
         spec.control_plane.endpoint.as_deref().map(access::endpoint).transpose()?;
+    access::allowed_clients(spec)?;
     access::certificates(&spec.certificates)?;
     spec.oidc.as_ref().map(access::oidc).transpose()?;
 
@@ -53,7 +54,7 @@ pub fn cluster<'a>(
     if let Some(secret) = &spec.kubeconfig_secret {
         names::subdomain("spec.kubeconfigSecret", secret)?;
     }
-    let host_name = site.spec.control_plane_site.as_ref().unwrap_or(&spec.site);
+    let host_name = control_plane_site(cluster, site);
     let host = known_site("spec.site", host_name, sites)?;
     if host.spec.provider == ProviderKind::Sim {
         let fix = format!("give Site {} a controlPlaneSite with real machines", spec.site);
@@ -93,6 +94,12 @@ pub fn cluster<'a>(
     })
 }
 
+/// `site` is the Cluster's own.
+pub fn control_plane_site<'a>(cluster: &'a Cluster, site: &'a Site) -> &'a str {
+    let on_own = cluster.spec.control_plane.dedicated && site.spec.provider != ProviderKind::Sim;
+    site.spec.control_plane_site.as_ref().filter(|_| !on_own).unwrap_or(&cluster.spec.site)
+}
+
 fn one_range(field: &str, given: &[Cidr], default: Cidr) -> Result<Cidr, Problem> {
     match given {
         [] => Ok(default),
@@ -101,13 +108,14 @@ fn one_range(field: &str, given: &[Cidr], default: Cidr) -> Result<Cidr, Problem
     }
 }
 
-fn control_plane_type<'a>(site: &'a Site, name: Option<&str>) -> Result<&'a MachineType, Problem> {
+pub fn control_plane_type(site: &Site, name: Option<&str>) -> Result<MachineType, Problem> {
     let types = &site.spec.machine_types;
     let size = |machine_type: &&MachineType| (machine_type.memory_mib, machine_type.cpus);
     let found = match name {
         Some(name) => site.spec.machine_type(name),
         None => (types.iter().filter(|t| t.cpus >= 2 && t.memory_mib >= 2048).min_by_key(size))
-            .or_else(|| types.iter().max_by_key(size)),
+            .or_else(|| types.iter().max_by_key(size))
+            .cloned(),
     };
     found.ok_or_else(|| {
         let known = types.iter().map(|t| &t.name);

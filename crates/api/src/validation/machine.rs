@@ -30,12 +30,19 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Admis
     if !site.zones.contains(&zone) {
         return Err(Problem::unknown(&field("zone"), "zone", &zone, &site.zones));
     }
+    let volume_types = site.volume_types.iter().map(|volume| &volume.name);
+    if let Some(name) = placement.root_volume.as_ref().and_then(|volume| volume.type_.as_ref())
+        && volume_types.clone().all(|known| known != name)
+    {
+        return Err(Problem::unknown(&field("rootVolume.type"), "volume type", name, volume_types));
+    }
     Ok(Admission {
         role: Role::Worker,
         site: placement.site.clone(),
         zone,
         subnet: subnet.name.clone(),
-        machine_type: machine_type.clone(),
+        machine_type,
+        root_volume: placement.root_volume.clone(),
         version: placement.version,
         seat: None,
         simulated: site.provider == ProviderKind::Sim,
@@ -56,7 +63,12 @@ pub fn node_pool(
     names::labels("spec.labels", &spec.labels)?;
     names::taints("spec.taints", &spec.taints)?;
     names::distinct("spec.zones", spec.zones.iter())?;
-    let offered = &known_site("the Cluster's spec.site", &cluster.spec.site, sites)?.spec.zones;
+    let site = &known_site("the Cluster's spec.site", &cluster.spec.site, sites)?.spec;
+    if let Some(name) = spec.security_group.as_ref().filter(|n| site.security_group(n).is_none()) {
+        let known = site.security_groups.iter().map(|group| &group.name);
+        return Err(Problem::unknown("spec.securityGroup", "security group", name, known));
+    }
+    let offered = &site.zones;
     if let Some(zone) = spec.zones.iter().find(|zone| !offered.contains(zone)) {
         return Err(Problem::unknown("spec.zones", "zone", zone, offered));
     }
@@ -66,6 +78,7 @@ pub fn node_pool(
             machine_type: spec.machine_type.clone(),
             zone: Some(zone.clone()),
             subnet: spec.subnet.clone(),
+            root_volume: spec.root_volume.clone(),
             version: cluster.foundation().map(|foundation| foundation.version),
             authority: None,
         };

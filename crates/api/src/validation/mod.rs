@@ -13,14 +13,14 @@ mod upgrade;
 
 use std::{collections::BTreeMap, fmt::Display};
 
-pub use access::oidc;
+pub use access::{oidc, tenant};
 pub use backup::backup_policy;
-pub use cluster::{ClusterLayout, cluster};
+pub use cluster::{ClusterLayout, cluster, control_plane_site, control_plane_type};
 pub use machine::{machine, machine_set, node_pool, placement};
-pub use names::dns_label;
+pub use names::{dns_label, label, subdomain};
 pub use policy::{Budget, HealthRules, budget, health_check};
 pub use site::site;
-pub use upgrade::upgrade;
+pub use upgrade::{upgrade, version};
 
 use crate::Site;
 

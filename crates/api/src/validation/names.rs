@@ -41,7 +41,7 @@ pub fn distinct<'a>(field: &str, names: impl Iterator<Item = &'a String>) -> Res
     Ok(())
 }
 
-fn label(field: &str, key: &str, value: &str) -> Result<(), Problem> {
+pub fn label(field: &str, key: &str, value: &str) -> Result<(), Problem> {
     let (prefix, name) = key.split_once('/').unwrap_or(("none", key));
     let rule = "use at most 63 letters, digits and inner '-', '_' or '.'";
     let valid_prefix = prefix.len() <= 253 && prefix.split('.').all(|part| is_dns_label(part, 63));

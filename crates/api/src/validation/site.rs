@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use kube::ResourceExt;
 
 use super::{Problem, Sites, known_site, names};
-use crate::{Cidr, Site};
+use crate::{Cidr, IngressRule, Site};
 
 pub fn site(site: &Site, sites: &Sites) -> Result<(), Problem> {
     let spec = &site.spec;
@@ -14,6 +14,16 @@ pub fn site(site: &Site, sites: &Sites) -> Result<(), Problem> {
     names::distinct("spec.machineTypes", spec.machine_types.iter().map(|t| &t.name))?;
     names::distinct("spec.networks", spec.networks.iter().map(|n| &n.name))?;
     names::distinct("spec.networks[].subnets", spec.subnets().map(|s| &s.name))?;
+    names::distinct("spec.volumeTypes", spec.volume_types.iter().map(|t| &t.name))?;
+    names::distinct("spec.securityGroups", spec.security_groups.iter().map(|g| &g.name))?;
+    names::distinct("spec.tenants", spec.tenants.iter().flatten())?;
+    for (g, group) in spec.security_groups.iter().enumerate() {
+        let backwards = |rule: &IngressRule| rule.end_port.is_some_and(|end| end < rule.port);
+        if let Some(r) = group.ingress.iter().position(backwards) {
+            let field = format!("spec.securityGroups[{g}].ingress[{r}].endPort");
+            return Err(Problem::new(field, "it is below port; swap them"));
+        }
+    }
     if let Some(name) = &spec.control_plane_site {
         known_site("spec.controlPlaneSite", name, sites)?;
     }

@@ -31,7 +31,10 @@ pub async fn register(
     let machine = &instance.owner.machine;
     let version = admission.version;
     let size = &admission.machine_type;
-    let capacity = json!({ "cpu": size.cpus.to_string(), "memory": format!("{}Mi", size.memory_mib), "pods": "110" });
+    let mut capacity = json!({ "cpu": size.cpus.to_string(), "memory": format!("{}Mi", size.memory_mib), "pods": "110" });
+    if let Some(volume) = &admission.root_volume {
+        capacity["ephemeral-storage"] = json!(format!("{}G", volume.size_gb));
+    }
     let now = Time(Timestamp::now());
     let status = json!({
         "capacity": capacity,

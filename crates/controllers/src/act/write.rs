@@ -14,7 +14,7 @@ use stockman_planner::{Verb, Write};
 use crate::{fault, observe::objects};
 
 /// Apart from the command line's, so that `apply` never takes over the controllers' fields.
-const FIELD_MANAGER: &str = "stockman-manager";
+pub const FIELD_MANAGER: &str = "stockman-manager";
 
 /// An empty `namespace` means all of them.
 pub fn store_api(store: &Client, kind: Kind, namespace: &str) -> Api<DynamicObject> {

@@ -60,9 +60,10 @@ fn announce(fleet: &Arc<Fleet>, key: &ObjectKey) {
     match key.kind {
         Kind::Site => {
             fleet.sites_changed.notify_one();
+            fleet.assignments.send_replace(());
             fleet.wake_all();
         }
-        Kind::Cluster | Kind::Machine => {
+        Kind::Cluster | Kind::NodePool | Kind::Machine => {
             fleet.assignments.send_replace(());
             fleet.wake(&key.namespace);
         }

@@ -10,7 +10,7 @@ use kube::{
     config::Kubeconfig,
     runtime::watcher::{self, Event},
 };
-use stockman_api::{Machine, Power, Role, Taint};
+use stockman_api::{Endpoint, Machine, Power, Role, Taint};
 use stockman_pki::Profile;
 use stockman_planner::{ByName, Node, NodeCondition, NodeHealth, NodeShape, Workload};
 use tokio::time::{Instant, sleep, timeout};
@@ -30,6 +30,8 @@ struct Target {
     uid: String,
     /// The Secret with its kubeconfig, for a cluster that exists already.
     secret: Option<String>,
+    /// Its endpoint admits only some clients.
+    restricted: bool,
 }
 
 impl Observer {
@@ -68,7 +70,11 @@ impl Observer {
 fn target(state: &State, namespace: &str) -> Option<Target> {
     let scope = state.snapshot.scopes.get(namespace)?;
     let cluster = scope.cluster()?;
-    let target = Target { uid: cluster.uid()?, secret: cluster.spec.kubeconfig_secret.clone() };
+    let target = Target {
+        uid: cluster.uid()?,
+        secret: cluster.spec.kubeconfig_secret.clone(),
+        restricted: cluster.allowed_clients().is_some(),
+    };
     state.server(cluster, cluster.trusted_authority())?;
     let Some(endpoint) = cluster.endpoint() else { return Some(target) };
     let instances = &state.snapshot.inventories.get(&endpoint.site)?.instances;
@@ -134,11 +140,11 @@ async fn connect(
         let state = fleet.state();
         let cluster = state.snapshot.scopes.get(namespace).and_then(|scope| scope.cluster());
         let known = cluster.and_then(|cluster| {
-            Some((
-                cluster.endpoint()?.url(),
-                state.credentials(cluster)?,
-                cluster.trusted_authority(),
-            ))
+            let mut endpoint = cluster.endpoint()?.clone();
+            if target.restricted {
+                endpoint.port = Endpoint::MANAGERS_PORT;
+            }
+            Some((endpoint.url(), state.credentials(cluster)?, cluster.trusted_authority()))
         });
         let (server, credentials, trusted) = known.ok_or("its credentials are gone")?;
         let user = credentials

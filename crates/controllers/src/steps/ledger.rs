@@ -33,6 +33,7 @@ impl Ledger {
             fetched: [].into(),
             sites: [].into(),
             policies: [].into(),
+            tenants: [].into(),
             backups: [].into(),
             inventories: [].into(),
             scopes: [(GLOBAL.to_owned(), Scope::default())].into(),

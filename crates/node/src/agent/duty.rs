@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use stockman_api::agent::{Assignment, Duty, Health, Identity, Report, Revision};
+use stockman_api::agent::{Admitted, Assignment, Duty, Health, Identity, Report, Revision};
 use tokio::{sync::watch, time::timeout};
 
 use super::{LOG_DIR, Manager, background::Background, certificates, install, update::Updater};
@@ -121,6 +121,7 @@ impl Machine<'_> {
     async fn converge(&mut self, assignment: &Assignment) -> Result<Round> {
         self.open_paths(assignment);
         install::install(self.manager, &assignment.files).await?;
+        self.filter(assignment)?;
         self.config.write(CA, &assignment.cluster_ca)?;
         let renewal = certificates::refresh(self.manager, &self.config, assignment).await?;
         network::enable_routing()?;
@@ -131,6 +132,24 @@ impl Machine<'_> {
         let authority = certificates::authority(&self.config)?;
         self.report(|report| report.authority = authority);
         Ok(round.max(renewal))
+    }
+
+    /// Before any component starts, so that none is ever open to all.
+    fn filter(&self, assignment: &Assignment) -> Result<()> {
+        // A machine that has never had a firewall asks nothing of its kernel for one.
+        let marker = super::state_file("firewall");
+        if assignment.firewall.is_some() {
+            stockman_disk::write(&marker, "")?;
+        }
+        if marker.exists() {
+            network::nft(&install::programs_dir(), &network::firewall::script(assignment))?;
+        }
+        let clients = match assignment.firewall.as_ref().map(|firewall| &firewall.admits) {
+            Some(Admitted::ToApiServer { clients, .. }) => Some(clients.clone()),
+            _ => None,
+        };
+        self.report(|report| report.clients = clients);
+        Ok(())
     }
 
     /// Before all else, since components that outlived the last agent are waiting for them.

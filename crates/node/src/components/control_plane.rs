@@ -193,6 +193,7 @@ impl ControlPlane<'_> {
                 flag("service-account-private-key-file", self.config.path(SERVICE_ACCOUNT_KEY)),
                 "--allocate-node-cidrs".to_owned(),
                 format!("--cluster-cidr={}", cluster.pods),
+                format!("--node-cidr-mask-size={}", stockman_api::node_prefix(cluster.pods)),
                 format!("--service-cluster-ip-range={}", cluster.services),
                 format!("--node-monitor-grace-period={}s", self.duty.node_grace_seconds),
                 // A new Node keeps its not-ready taint until the next of these rounds.

@@ -71,6 +71,11 @@ bin_dir = "{plugins}"
             "providerID": self.duty.provider_id,
             "registerWithTaints": self.duty.taints,
         });
+        if machine.built_in_network {
+            // Less the range's first and last address, and the bridge's.
+            let addresses = (1_u32 << (32 - stockman_api::node_prefix(machine.cluster.pods))) - 3;
+            settings["maxPods"] = json!(addresses.min(110));
+        }
         if self.duty.shares_host {
             let host_bytes = procfs::Meminfo::current().map_err(io::Error::other)?.mem_total;
             let host_cpus =

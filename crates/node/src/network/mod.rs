@@ -2,6 +2,7 @@
 //! the API servers.
 
 pub mod endpoint;
+pub mod firewall;
 mod netlink;
 pub mod nodes;
 pub mod pods;

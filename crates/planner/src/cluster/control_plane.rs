@@ -63,8 +63,9 @@ fn placement(
     let endpoint = cluster.endpoint().ok_or(Waiting::Preparing)?;
     Ok(Placement {
         site: endpoint.site.clone(),
-        machine_type: layout.control_plane_type.name.clone(),
+        machine_type: layout.control_plane_type.name,
         zone: None,
+        root_volume: None,
         subnet: Some(endpoint.subnet.clone()),
         version: Some(layout.version),
         authority: Some(cluster.trusted_authority()),

@@ -8,7 +8,7 @@ mod teardown;
 mod upgrade;
 
 use kube::ResourceExt;
-use stockman_api::{Cluster, ClusterStatus, Foundation, Kind, keys, validation::Problem};
+use stockman_api::{Cluster, ClusterStatus, Foundation, Kind, Machine, keys, validation::Problem};
 
 use crate::{
     Addons, Outcome, Task, Verb, Waiting, Workload,
@@ -25,6 +25,7 @@ pub fn plan(pass: &mut Pass<'_>, progress: &Progress) {
             Some(first) if first.uid_str() != cluster.uid_str() => surplus(pass, cluster, first),
             _ => step(pass, cluster, progress, &mut status),
         };
+        status.provisioned |= outcome.is_ok();
         pass.conclude(Kind::Cluster, cluster, &mut status.conditions, &outcome);
         if cluster.status.as_ref() != Some(&status) {
             pass.write(Verb::UpdateStatus, Cluster { status: Some(status), ..cluster.clone() });
@@ -67,6 +68,7 @@ fn step(
         control_plane::plan(pass, cluster, progress, status),
         restore::plan(pass, cluster, status),
         rotation::plan(pass, cluster, status),
+        clients_are_limited_as_asked(pass, cluster),
     ];
 
     if let Workload::Seen(_) = pass.scope.workload {
@@ -85,6 +87,16 @@ fn step(
         Workload::Unreachable(cause) => Err(Waiting::ClusterUnreachable(cause.clone())),
         Workload::NotTried => Err(Waiting::ControlPlaneStarting),
     }
+}
+
+fn clients_are_limited_as_asked(pass: &Pass<'_>, cluster: &Cluster) -> Outcome {
+    let asked = cluster.allowed_clients();
+    let lags = |machine: &&Machine| {
+        let heard = pass.scope.agents.get(machine.uid_str());
+        heard.is_some_and(|heard| heard.report.clients != asked)
+    };
+    let lagging = crate::control_plane::machines(pass).find(lags);
+    lagging.map_or(Ok(()), |machine| Err(Waiting::Filtering.on_machine(&machine.name_any())))
 }
 
 fn prepare(pass: &mut Pass<'_>, cluster: &Cluster, foundation: &Foundation) -> Outcome {

@@ -132,6 +132,7 @@ fn outdated_by(machine: &Machine, pool: &NodePool) -> Vec<&'static str> {
     let causes = [
         (placed.machine_type != spec.machine_type, "spec.machineType"),
         (moved, "spec.subnet"),
+        (placed.root_volume != spec.root_volume, "spec.rootVolume"),
         (
             !spec.zones.is_empty() && placed.zone.is_some_and(|zone| !spec.zones.contains(&zone)),
             "spec.zones",

@@ -203,6 +203,7 @@ impl World {
     fn report(&mut self, namespace: &str) {
         let (now, scope) = (self.now, self.snapshot.scope(namespace));
         let authority = scope.authority().map_or(1, |signing| signing.generation);
+        let clients = scope.cluster().and_then(|cluster| cluster.allowed_clients());
         for machine in scope.machines.values_mut().filter(|m| m.spec.provider_id.is_some()) {
             let (Some(mut admission), id) = (machine.admission(), machine.id()) else { continue };
             let is_member = |read: &RosterReading| {
@@ -212,7 +213,8 @@ impl World {
                 || scope.roster.as_ref().is_none_or(is_member)
                     && !machine.annotations().contains_key(keys::STANDING_DOWN);
             let health = if serves { Health::Healthy } else { Health::Starting };
-            let report = Report { health, authority, ..Report::default() };
+            let report =
+                Report { health, authority, clients: clients.clone(), ..Report::default() };
             scope.agents.insert(id.uid.clone(), Heard { at: now, since: now, report });
             if let Some(status) = machine.status.as_mut().filter(|_| admission.seat.is_some()) {
                 admission.agent_key.get_or_insert(Digest::of(&id.uid));

@@ -35,6 +35,7 @@ pub fn plan(pass: &mut Pass<'_>, progress: &Progress) {
         status.observed_generation = pool.metadata.generation;
         status.label_selector = Some(format!("{}={}", keys::POOL_LABEL, pool.name_any()));
         let outcome = step(pass, pool, progress, &mut status);
+        status.provisioned |= outcome.is_ok();
         pass.conclude(Kind::NodePool, pool, &mut status.conditions, &outcome);
         if pool.status.as_ref() != Some(&status) {
             pass.write(Verb::UpdateStatus, NodePool { status: Some(status), ..pool.clone() });

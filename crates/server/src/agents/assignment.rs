@@ -50,6 +50,7 @@ pub fn current(server: &Server, id: &MachineId) -> Option<Revision> {
         managers: state.managers.clone(),
         agent: state.agent,
         built_in_network: cluster.has_built_in_network(),
+        firewall: super::firewall::of(&state, scope, machine, &admission),
         files: programs.for_role(admission.role),
         duty,
     };

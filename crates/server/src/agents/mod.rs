@@ -4,6 +4,7 @@ mod assignment;
 mod enrol;
 mod errands;
 mod files;
+mod firewall;
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,6 +1,7 @@
 //! The command line's grammar.
 
 mod life_cycle;
+mod tenants;
 
 use std::path::PathBuf;
 
@@ -9,6 +10,7 @@ use jiff::SignedDuration;
 use stockman_api::{Cidr, MAX_REPLICAS};
 
 pub use life_cycle::*;
+pub use tenants::*;
 
 /// A managed Kubernetes service for your own infrastructure.
 #[derive(Parser)]
@@ -59,7 +61,7 @@ pub enum Command {
     Pause(Selection),
     /// Let a paused pool go on
     Resume(Act),
-    /// Give a pool its previous machine type, subnet and zones
+    /// Give a pool its previous machine type, root volume, subnet and zones
     Undo(Act),
     /// Drain and reboot a machine, or each of a pool's in turn
     Reboot(Act),
@@ -87,6 +89,9 @@ pub enum Command {
     /// Print the log of one of a machine's components
     #[command(after_help = "Example: stockman logs workers-7f2kq kubelet --follow")]
     Logs(Logs),
+    /// Bearer tokens for the SECA and GKE On-Prem APIs
+    #[command(subcommand)]
+    Token(Token),
     /// Container images
     #[command(subcommand)]
     Image(Image),
@@ -134,6 +139,8 @@ pub struct Serve {
     pub kubeconfig: Option<PathBuf>,
     #[arg(long, hide = true)]
     pub detached: bool,
+    #[command(flatten)]
+    pub public: Listen,
     #[command(flatten)]
     pub new_home: NewHome,
 }
@@ -247,6 +254,8 @@ pub enum Output {
     Yaml,
     Wide,
     Name,
+    /// A cluster and its pools as one flat Anthos document
+    Anthos,
 }
 
 #[derive(Args)]

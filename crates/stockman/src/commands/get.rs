@@ -2,19 +2,20 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use kube::{
     Resource,
     api::{DynamicObject, ListParams},
 };
 use serde_json::{Value, json};
-use stockman_api::{Kind, ObjectKey};
+use stockman_api::{Cluster, Kind, ObjectKey};
 use stockman_controllers::store_api;
 
 use super::print_data;
 use crate::{
     cli::{Data, Get, Output},
     home::Home,
+    manifests::Known,
     say,
     session::Session,
     target::{self, Targets},
@@ -77,6 +78,7 @@ pub async fn get(home: &Home, args: Get) -> Result<()> {
         Some(Output::Json) => Some(Data::Json),
         Some(Output::Yaml) => Some(Data::Yaml),
         Some(Output::Name) => None,
+        Some(Output::Anthos) => return print_flat(&session, &queries, single).await,
     };
     let mut items = Vec::new();
     for query in &queries {
@@ -99,6 +101,28 @@ pub async fn get(home: &Home, args: Get) -> Result<()> {
             let items: Vec<&Value> = items.iter().map(|(_, object)| object).collect();
             print_data(&json!({ "apiVersion": "v1", "kind": "List", "items": items }), format)
         }
+    }
+}
+
+/// JSON, as its schema is. Several clusters make a list, which `apply` takes too.
+async fn print_flat(session: &Session, queries: &[Query], single: bool) -> Result<()> {
+    let [query @ Query { kind: Kind::Cluster, .. }] = queries else {
+        bail!(
+            "-o anthos prints clusters, with their pools; try `stockman get cluster NAME -o anthos`"
+        );
+    };
+    let chosen =
+        store_api(&session.store, query.kind, &query.namespace).list(&query.params).await?;
+    let known = Known::read(session).await?;
+    let is_chosen = |cluster: &&Cluster| {
+        query.includes(&json!(cluster.metadata))
+            && chosen.iter().any(|own| own.metadata.uid == cluster.metadata.uid)
+    };
+    let documents: Vec<Value> =
+        known.clusters.iter().filter(is_chosen).map(|own| known.flat().show(own)).collect();
+    match &documents[..] {
+        [only] if single => print_data(only, Data::Json),
+        _ => print_data(&json!(documents), Data::Json),
     }
 }
 

@@ -18,6 +18,7 @@ mod rotate;
 mod scale;
 mod status;
 mod stop;
+mod token;
 mod up;
 mod upgrade;
 mod why;
@@ -63,6 +64,7 @@ pub async fn run(cli: Cli) -> Result<()> {
         Command::Scale(args) => scale::scale(&home()?, args).await,
         Command::Delete(args) => delete::delete(&home()?, args).await,
         Command::Kubeconfig(args) => kubeconfig::kubeconfig(&home()?, args).await,
+        Command::Token(command) => token::token(&home()?, command).await,
         Command::Logs(args) => logs::logs(&home()?, args).await,
         Command::Image(Image::Load(args)) => image::load(&home()?, args).await,
         Command::Artifacts(Artifacts::Fetch) => artifacts::fetch(&home()?).await,

@@ -31,9 +31,11 @@ pub async fn undo(home: &Home, args: Act) -> Result<()> {
         let accepted = status.revision.filter(|revision| *revision != pool.spec.revision());
         let before = accepted
             .or(status.previous_revision)
-            .context("it has had no earlier machine type, subnet or zones")?;
+            .context("it has had no earlier machine type, root volume, subnet or zones")?;
         let zones = Some(before.zones).filter(|zones| !zones.is_empty());
-        Ok(json!({ "machineType": before.machine_type, "subnet": before.subnet, "zones": zones }))
+        // In a merge patch, a field that is left out would stay.
+        let volume = before.root_volume.map(|own| json!({ "type": own.type_, "sizeGB": own.size_gb }));
+        Ok(json!({ "machineType": before.machine_type, "subnet": before.subnet, "zones": zones, "rootVolume": volume }))
     })
     .await
 }

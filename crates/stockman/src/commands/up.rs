@@ -12,7 +12,7 @@ use crate::{
     cli::{NewHome, Up},
     home::{Home, HomeSettings},
     manager::{launch, sites},
-    manifests::Manifests,
+    manifests::{Known, Manifests},
     progress, say,
     session::Session,
     sudo,
@@ -25,19 +25,19 @@ pub async fn up(home: &Home, args: Up) -> Result<()> {
     let mut manifests = if wants_demo { Manifests::demo()? } else { Manifests::read(&args.files)? };
     let settings = match home.settings()? {
         Some(settings) => settings,
-        None => rehearse(home, &catalogue, &args.new_home, &mut manifests).await?,
+        None => rehearse(home, &catalogue, &args.new_home, manifests.clone()).await?,
     };
     settings.ensure_matches(&args.new_home)?;
     start_manager(home, &catalogue, &settings).await?;
 
     let session = Session::open(home).await?;
-    let stored: Vec<Cluster> = session.list().await?;
+    let mut known = Known::read(&session).await?;
     // Applying the demo again would undo a resize.
-    if wants_demo && !stored.is_empty() {
-        manifests = Manifests::none();
+    if wants_demo && !known.clusters.is_empty() {
+        manifests = Manifests::default();
     }
-    manifests.place(None, &stored)?;
-    for release in manifests.check(session.list().await?, &stored, &catalogue.releases())? {
+    manifests.place(None, &mut known)?;
+    for release in manifests.check(&known)? {
         progress::fetch(home, &catalogue, release).await?;
     }
     manifests.send(&session.store).await?;
@@ -65,16 +65,21 @@ async fn rehearse(
     home: &Home,
     catalogue: &Catalogue,
     asked: &NewHome,
-    manifests: &mut Manifests,
+    mut manifests: Manifests,
 ) -> Result<HomeSettings> {
-    manifests.place(None, &[])?;
-    let networks = manifests.clusters().map(|cluster| &cluster.spec.network);
+    // The home's range is to avoid the clusters', so they are first placed beside one that none uses.
+    let first = |network| Known::new(sites::first(network), catalogue.releases());
+    let mut trial = manifests.clone();
+    trial.place(None, &mut first(asked.network.unwrap_or("240.0.0.0/20".parse()?)))?;
+    let networks = trial.clusters().map(|cluster| &cluster.spec.network);
     let in_use: Vec<Cidr> = networks
         .flat_map(|network| network.pods.iter().chain(&network.services))
         .copied()
         .collect();
     let draft = HomeSettings::draft(asked, None, &in_use).await?;
-    for release in manifests.check(sites::first(draft.network), &[], &catalogue.releases())? {
+    let mut known = first(draft.network);
+    manifests.place(None, &mut known)?;
+    for release in manifests.check(&known)? {
         progress::fetch(home, catalogue, release).await?;
     }
     Ok(draft)

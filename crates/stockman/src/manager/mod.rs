@@ -2,6 +2,7 @@
 
 pub mod embedded_store;
 pub mod launch;
+mod public;
 pub mod sites;
 
 use std::{
@@ -23,6 +24,7 @@ use stockman_controllers::{
 use stockman_disk as disk;
 use stockman_node::supervisor::logs;
 use stockman_providers::{local::Local, sim::Sim};
+use stockman_server::{Audience, Routes, Tls};
 use tokio::{
     net::{TcpListener, TcpSocket},
     signal::unix::{SignalKind, signal},
@@ -30,6 +32,7 @@ use tokio::{
 };
 
 use embedded_store::EmbeddedStore;
+use public::Public;
 
 use crate::{
     cli::Serve,
@@ -44,6 +47,7 @@ pub async fn serve(home: &Home, args: Serve) -> Result<()> {
         nix::unistd::setsid().ok();
     }
     let kubeconfig = args.kubeconfig.map(fs_err::canonicalize).transpose()?;
+    let public = Public::open(args.public)?;
     let settings = match home.settings()? {
         Some(settings) => settings,
         None => {
@@ -70,7 +74,7 @@ pub async fn serve(home: &Home, args: Serve) -> Result<()> {
     let mut embedded = EmbeddedStore::new(home);
     let candidate = OnceLock::new();
     let ended = tokio::select! {
-        ended = run(home, &settings, &mut embedded, &candidate) => ended,
+        ended = run(home, &settings, public, &mut embedded, &candidate) => ended,
         _ = terminate.recv() => Ok(End::Stopped),
         _ = interrupt.recv() => Ok(End::Stopped),
     };
@@ -99,6 +103,7 @@ enum End {
 async fn run(
     home: &Home,
     settings: &HomeSettings,
+    public: Option<Public>,
     embedded: &mut EmbeddedStore,
     candidate: &OnceLock<Candidate>,
 ) -> Result<End> {
@@ -114,11 +119,17 @@ async fn run(
 
     let hosts =
         vec!["localhost".to_owned(), Ipv4Addr::LOCALHOST.to_string(), machines_side.to_string()];
-    let tls = stockman_server::tls(&store.credentials.ca, hosts).map_err(|error| anyhow!(error))?;
-    let routes = watch::Sender::new(stockman_server::standby_routes(false));
+    let tls = Tls::own(&store.credentials.ca, hosts).map_err(|error| anyhow!(error))?;
+    let routes = watch::Sender::new(Routes::standby(false));
     for listener in [on_loopback, listen(machines_side, settings.port)?] {
-        tokio::spawn(stockman_server::serve(listener, tls.clone(), routes.subscribe()));
+        tokio::spawn(stockman_server::serve(
+            listener,
+            tls.clone(),
+            Audience::All,
+            routes.subscribe(),
+        ));
     }
+    public.map(|public| public.serve(&store.credentials.ca, routes.subscribe())).transpose()?;
     let log = home.manager_log();
     tokio::spawn(async move {
         loop {
@@ -145,7 +156,7 @@ async fn run(
     let fleet = Fleet::new(client, store, fleet_settings);
     let lead = async {
         fleet.start().await;
-        routes.send(stockman_server::routes(fleet.clone())).ok();
+        routes.send(Routes::new(fleet.clone(), home.path("logs/audit"))).ok();
         tracing::info!("serving at {}", settings.url());
         let Some(candidate) = candidate.get() else { return std::future::pending().await };
         loop {
@@ -187,16 +198,13 @@ async fn open_store(
 }
 
 /// A manager that has to wait for the Lease counts as ready, since another is acting.
-async fn stand_by(
-    candidate: &Candidate,
-    routes: &watch::Sender<stockman_server::Router>,
-) -> Tenure {
+async fn stand_by(candidate: &Candidate, routes: &watch::Sender<Routes>) -> Tenure {
     let mut won = std::pin::pin!(candidate.win());
     if let Ok(tenure) = tokio::time::timeout(Duration::from_secs(1), &mut won).await {
         return tenure;
     }
     tracing::info!("another manager has the Lease, so standing by");
-    routes.send(stockman_server::standby_routes(true)).ok();
+    routes.send(Routes::standby(true)).ok();
     won.await
 }
 

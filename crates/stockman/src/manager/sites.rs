@@ -33,5 +33,7 @@ fn site(provider: ProviderKind, network: Cidr, subnet: Cidr, endpoints: Option<C
             cidr: network,
             subnets: vec![subnet],
         }],
+        security_groups: Vec::new(),
+        tenants: None,
     }
 }

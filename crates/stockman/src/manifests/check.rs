@@ -5,26 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use kube::ResourceExt;
 use stockman_api::{
-    Cluster, Object, Site, Version, keys,
+    Cluster, Object, Version, keys,
     validation::{self, Problem, Sites},
 };
 
-use super::Manifests;
+use super::{Known, Manifests};
 
 impl Manifests {
     /// Returns the releases that their clusters need.
-    pub fn check(
-        &self,
-        sites: Vec<Site>,
-        clusters: &[Cluster],
-        releases: &[Version],
-    ) -> Result<BTreeSet<Version>> {
-        let new_sites = self.objects().filter_map(|object| match object {
-            Object::Site(site) => Some(Site::clone(site)),
-            _ => None,
-        });
-        let sites: Sites =
-            sites.into_iter().chain(new_sites).map(|site| (site.name_any(), site)).collect();
+    pub fn check(&self, known: &Known) -> Result<BTreeSet<Version>> {
+        let (clusters, sites, releases) =
+            (&known.clusters, &known.offer.sites, &known.offer.releases);
         let mut residents = BTreeMap::new();
         for cluster in clusters.iter().chain(self.clusters()) {
             let resident =
@@ -38,7 +29,7 @@ impl Manifests {
 
         let (mut seen, mut needed) = (BTreeSet::new(), BTreeSet::new());
         // Sites first and pools last, so that a mistake is reported where it was made.
-        let mut entries: Vec<_> = self.0.iter().collect();
+        let mut entries: Vec<_> = self.entries.iter().collect();
         entries.sort_by_key(|entry| entry.document.object.as_ref().map(Object::kind));
         for entry in entries {
             let document = &entry.document;
@@ -48,7 +39,7 @@ impl Manifests {
                     Err(Problem::new("metadata.name", "it is defined twice; remove one"))
                 }
                 Some(object) => {
-                    check(object, &sites, residents.get(&object.key().namespace).copied(), releases)
+                    check(object, sites, residents.get(&object.key().namespace).copied(), releases)
                 }
                 None => Ok(None),
             };
@@ -114,6 +105,7 @@ fn check(
         Object::Machine(machine) => drop(validation::machine(machine, sites)?),
         Object::MachineHealthCheck(check) => drop(validation::health_check(check)?),
         Object::BackupPolicy(policy) => drop(validation::backup_policy(policy)?),
+        Object::Tenant(tenant) => validation::tenant(tenant)?,
         Object::ControlPlaneMachineSet(_) => {}
     }
     Ok(None)

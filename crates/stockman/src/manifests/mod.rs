@@ -1,6 +1,7 @@
 //! The documents of a command's `-f` arguments, each with the file that it came from.
 
 mod check;
+mod known;
 mod send;
 mod shelf;
 
@@ -11,16 +12,25 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use kube::ResourceExt;
+use serde_json::Value;
 use stockman_api::{
-    Cluster, Object, ObjectKey,
+    Cluster, Object, ObjectKey, Site,
     manifest::{self, Document},
 };
+use stockman_gateways::flat;
 
 use crate::{home::Home, session::Session};
+pub use known::Known;
 pub use send::Effect;
 
-pub struct Manifests(Vec<Entry>);
+#[derive(Clone, Default)]
+pub struct Manifests {
+    entries: Vec<Entry>,
+    /// Flat Anthos documents, with their files. What they mean depends on what is stored.
+    flat: Vec<(String, Value)>,
+}
 
+#[derive(Clone)]
 struct Entry {
     file: String,
     document: Document,
@@ -51,21 +61,18 @@ fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 impl Manifests {
-    pub fn none() -> Self {
-        Self(Vec::new())
-    }
-
     pub fn demo() -> Result<Self> {
-        let mut manifests = Self::none();
+        let mut manifests = Self::default();
         manifests
             .add("the demo manifest", &include_bytes!("../../../../examples/demo.yaml")[..])?;
         Ok(manifests)
     }
 
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
-        let mut manifests = Self::none();
+        let mut manifests = Self::default();
         for path in paths {
-            let before = manifests.0.len();
+            let count = |own: &Self| own.entries.len() + own.flat.len();
+            let before = count(&manifests);
             if path == Path::new("-") {
                 manifests.add("standard input", std::io::stdin())?;
             } else {
@@ -74,7 +81,7 @@ impl Manifests {
                 }
             }
             ensure!(
-                manifests.0.len() > before,
+                count(&manifests) > before,
                 "{}: it holds no objects; see examples/demo.yaml",
                 path.display()
             );
@@ -90,24 +97,49 @@ impl Manifests {
     ) -> Result<(Self, Session)> {
         let mut manifests = Self::read(paths)?;
         let session = Session::open(home).await?;
-        let stored: Vec<Cluster> = session.list().await?;
-        manifests.place(namespace, &stored)?;
-        manifests.check(session.list().await?, &stored, &home.catalogue()?.releases())?;
+        let mut known = Known::read(&session).await?;
+        manifests.place(namespace, &mut known)?;
+        manifests.check(&known)?;
         Ok((manifests, session))
     }
 
     fn add(&mut self, file: &str, content: impl Read) -> Result<()> {
         let mut bytes = Vec::new();
         content.take(manifest::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-        let documents = manifest::parse(&bytes).with_context(|| file.to_owned())?;
-        self.0.extend(
+        let values = manifest::values(&bytes).with_context(|| file.to_owned())?;
+        let (flat, own): (Vec<_>, Vec<_>) = values.into_iter().partition(flat::is_flat);
+        self.flat.extend(flat.into_iter().map(|document| (file.to_owned(), document)));
+        self.extend(file, own)
+    }
+
+    fn extend(&mut self, file: &str, values: Vec<Value>) -> Result<()> {
+        let documents = manifest::documents(values).with_context(|| file.to_owned())?;
+        self.entries.extend(
             documents.into_iter().map(|document| Entry { file: file.to_owned(), document }),
         );
         Ok(())
     }
 
+    /// The manifests' own Sites become known, since their clusters may use them.
+    fn expand(&mut self, chosen: Option<&str>, known: &mut Known) -> Result<()> {
+        for object in self.objects() {
+            if let Object::Site(site) = object {
+                known.offer.sites.insert(site.name_any(), Site::clone(site));
+            }
+        }
+        for (file, document) in std::mem::take(&mut self.flat) {
+            let name = document["name"]
+                .as_str()
+                .map_or("an Anthos document".to_owned(), |name| format!("{name:?}"));
+            let values =
+                known.flat().expand(document, chosen).with_context(|| format!("{file}: {name}"))?;
+            self.extend(&file, values)?;
+        }
+        Ok(())
+    }
+
     fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.0.iter().filter_map(|entry| entry.document.object.as_ref())
+        self.entries.iter().filter_map(|entry| entry.document.object.as_ref())
     }
 
     pub fn keys(&self) -> Vec<ObjectKey> {
@@ -123,9 +155,10 @@ impl Manifests {
 
     /// Gives every document its namespace: its own, `chosen`, a Cluster's name, or that of the
     /// only Cluster in its file, in the manifests or in the store.
-    pub fn place(&mut self, chosen: Option<&str>, stored: &[Cluster]) -> Result<()> {
+    pub fn place(&mut self, chosen: Option<&str>, known: &mut Known) -> Result<()> {
+        self.expand(chosen, known)?;
         let mut homes = Vec::new();
-        for entry in self.0.iter_mut().filter(|entry| entry.document.is_namespaced()) {
+        for entry in self.entries.iter_mut().filter(|entry| entry.document.is_namespaced()) {
             let is_cluster = entry.document.kind() == "Cluster";
             let namespace = match (entry.document.namespace(), chosen) {
                 (Some(own), Some(chosen)) if own != chosen => {
@@ -142,7 +175,7 @@ impl Manifests {
             homes.extend(is_cluster.then(|| (entry.file.clone(), namespace)));
         }
         for entry in self
-            .0
+            .entries
             .iter_mut()
             .filter(|e| e.document.is_namespaced() && e.document.namespace().is_none())
         {
@@ -153,7 +186,7 @@ impl Manifests {
                     .map(|(_, home)| home.clone())
                     .collect(),
                 homes.iter().map(|(_, home)| home.clone()).collect(),
-                stored.iter().filter_map(ResourceExt::namespace).collect(),
+                known.clusters.iter().filter_map(ResourceExt::namespace).collect(),
             ];
             match choices.iter().find(|namespaces| !namespaces.is_empty()).map(Vec::as_slice) {
                 Some([only]) => entry.document.set_namespace(only),

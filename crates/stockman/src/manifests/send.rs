@@ -83,7 +83,7 @@ impl Manifests {
     /// A dry run: each document's effect, and the namespaces that are missing.
     pub async fn rehearse(&self, store: &Client) -> Result<(Vec<Effect>, BTreeSet<String>)> {
         let (mut effects, mut missing) = (Vec::new(), BTreeSet::new());
-        for entry in &self.0 {
+        for entry in &self.entries {
             effects
                 .push(rehearse(store, entry, &mut missing).await.with_context(|| entry.place())?);
         }
@@ -101,7 +101,7 @@ impl Manifests {
                 .await?;
         }
         // Clusters go last: once one exists, `up` takes its manifest as applied in full.
-        let mut entries: Vec<(&Entry, Effect)> = self.0.iter().zip(effects).collect();
+        let mut entries: Vec<(&Entry, Effect)> = self.entries.iter().zip(effects).collect();
         entries.sort_by_key(|(entry, _)| match entry.document.kind() {
             "Site" | "Namespace" => 0,
             "Cluster" => 2,

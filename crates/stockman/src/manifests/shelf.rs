@@ -10,7 +10,7 @@ use super::Manifests;
 
 impl Manifests {
     pub fn shelf(&self) -> Result<Shelf> {
-        let policies = self.0.iter().filter_map(|entry| match &entry.document.object {
+        let policies = self.entries.iter().filter_map(|entry| match &entry.document.object {
             Some(Object::BackupPolicy(policy)) => Some((entry, policy)),
             _ => None,
         });
@@ -19,8 +19,10 @@ impl Manifests {
         };
         let name = policy.spec.s3.as_ref().map(|bucket| bucket.secret.as_str());
         let mut files = None;
-        if let Some(found) =
-            self.0.iter().find(|e| e.document.kind() == "Secret" && Some(e.document.name()) == name)
+        if let Some(found) = self
+            .entries
+            .iter()
+            .find(|e| e.document.kind() == "Secret" && Some(e.document.name()) == name)
         {
             // The parser's own message could quote a key.
             let secret: Secret =

@@ -1,0 +1,141 @@
+//! Tenant: a customer of the SECA and GKE On-Prem APIs.
+
+use std::str::FromStr;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::validation::Problem;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "stockman.dev", version = "v1alpha1", kind = "Tenant", category = "stockman")]
+#[kube(status = "TenantStatus", derive = "PartialEq")]
+#[kube(doc = "A SECA tenant and a GKE project: who may act for it, and how much it may have.")]
+#[kube(
+    printcolumn(name = "Max-Clusters", type_ = "integer", json_path = ".spec.quota.clusters"),
+    printcolumn(name = "Max-Machines", type_ = "integer", json_path = ".spec.quota.machines"),
+    printcolumn(name = "Issuer", type_ = "string", json_path = ".spec.oidc.issuer"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct TenantSpec {
+    #[serde(default)]
+    pub quota: Quota,
+    /// Default: 200. Ten seconds' worth may come at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 100_000))]
+    pub requests_per_second: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oidc: Option<TenantIssuer>,
+}
+
+/// What is absent has no limit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Quota {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clusters: Option<u32>,
+    /// The replicas of all pools and control planes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machines: Option<u32>,
+}
+
+/// An OpenID Connect provider whose tokens act for the tenant.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TenantIssuer {
+    /// An https URL, which the manager can reach.
+    pub issuer: String,
+    /// The audience that tokens must name.
+    pub client_id: String,
+    /// Default: `groups`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub groups_claim: Option<String>,
+    /// The issuer's certificate authority, in PEM. Default: the host's own roots.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca: Option<String>,
+    /// Nobody else has any right.
+    #[serde(default)]
+    pub members: Vec<Member>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Member {
+    /// A token's `sub`. Set this or `group`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    #[serde(flatten)]
+    pub grant: Grant,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Grant {
+    pub role: TenantRole,
+    /// Only in these SECA workspaces. Default: in all, and in the GKE API.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workspaces: Vec<String>,
+}
+
+/// Each may do all that those before it may.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum TenantRole {
+    Viewer,
+    Editor,
+    WorkspaceAdmin,
+    RegionAdmin,
+    Admin,
+}
+
+impl TenantRole {
+    pub const ALL: [Self; 5] =
+        [Self::Viewer, Self::Editor, Self::WorkspaceAdmin, Self::RegionAdmin, Self::Admin];
+
+    /// Its own name, and SECA's.
+    pub fn names(self) -> [&'static str; 2] {
+        match self {
+            Self::Viewer => ["viewer", "seca.workspace-viewer"],
+            Self::Editor => ["editor", "seca.workspace-editor"],
+            Self::WorkspaceAdmin => ["workspace-admin", "seca.workspace-admin"],
+            Self::RegionAdmin => ["region-admin", "seca.region-admin"],
+            Self::Admin => ["admin", "seca.admin"],
+        }
+    }
+}
+
+impl FromStr for TenantRole {
+    type Err = Problem;
+
+    fn from_str(name: &str) -> Result<Self, Problem> {
+        let found = Self::ALL.into_iter().find(|role| role.names().contains(&name));
+        found.ok_or_else(|| Problem::unknown("role", "role", name, Self::ALL.map(|r| r.names()[0])))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct TenantStatus {
+    /// From `stockman token create`. A token that is not listed is revoked.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tokens: Vec<IssuedToken>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct IssuedToken {
+    pub id: String,
+    pub subject: String,
+    #[serde(flatten)]
+    pub grant: Grant,
+    pub expires: Time,
+}
+
+impl Tenant {
+    pub fn tokens(&self) -> &[IssuedToken] {
+        self.status.as_ref().map_or(&[], |status| &status.tokens)
+    }
+}

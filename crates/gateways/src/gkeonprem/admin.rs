@@ -1,0 +1,160 @@
+//! Admin clusters. The manager does their job, so each is only a record for clients to find.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use stockman_api::validation;
+
+use super::{
+    flavour::{Flavour, release, spell},
+    operations::{Action, Operation},
+    output,
+    request::{Request, missing, taken},
+    shape,
+};
+use crate::{
+    failure::Result,
+    model::{Address, Door, Record, Stamp, Standing, Write},
+};
+
+const KIND: &str = "AdminCluster";
+const PLATFORM: &str = "platformConfig.requiredPlatformVersion";
+
+#[derive(Serialize, Deserialize)]
+pub struct AdminCluster {
+    door: Door,
+    tenant: String,
+    location: String,
+    id: String,
+    uid: String,
+    membership: String,
+    stamp: Stamp,
+    fields: Value,
+}
+
+fn key(door: Door, location: &str, id: &str) -> String {
+    json!([door, location, id]).to_string()
+}
+
+impl Record for AdminCluster {
+    const KIND: &str = "admin-cluster";
+
+    fn tenant(&self) -> &str {
+        &self.tenant
+    }
+
+    fn id(&self) -> String {
+        key(self.door, &self.location, &self.id)
+    }
+}
+
+impl AdminCluster {
+    pub fn name(&self, flavour: Flavour) -> String {
+        format!(
+            "projects/{}/locations/{}/{}{KIND}s/{}",
+            self.tenant, self.location, flavour.prefix, self.id
+        )
+    }
+
+    pub fn manages(&self, cluster: &Address, membership: &Value) -> bool {
+        (self.door, &self.location) == (cluster.door, &cluster.site)
+            && *membership == self.membership
+    }
+
+    fn view(&self, request: &Request<'_>) -> Value {
+        let (flavour, name) = (request.flavour, self.name(request.flavour));
+        let mut view =
+            output::stamped(self.fields.clone(), &name, &self.uid, self.stamp, Standing::Active);
+        view["fleet"] = json!({ "membership": self.membership });
+        if view[flavour.version].is_null() {
+            view[flavour.version] =
+                json!(request.call.offer.releases.iter().max().copied().map(spell));
+        }
+        if let Some(required) = shape::get(&self.fields, PLATFORM).as_str() {
+            view["platformConfig"]["platformVersion"] = json!(required);
+        }
+        view
+    }
+}
+
+/// With the name that it has, or would have.
+async fn find(request: &Request<'_>, id: &str) -> Result<(String, Option<AdminCluster>)> {
+    let name = format!("{}/{}/{id}", request.parent()?, request.collection(KIND));
+    let key = key(request.flavour.door, request.location, id);
+    Ok((name, request.call.gateway.record(request.call.tenant(), &key).await?))
+}
+
+pub async fn list(request: &Request<'_>) -> Result<Value> {
+    let mut own: Vec<AdminCluster> = request.call.gateway.records(request.call.tenant()).await?;
+    own.retain(|admin| admin.door == request.flavour.door && request.covers(&admin.location));
+    request.page(&request.collection(KIND), own.iter().map(|admin| admin.view(request)).collect())
+}
+
+pub async fn get(request: &Request<'_>, id: &str) -> Result<Value> {
+    let (name, found) = find(request, id).await?;
+    Ok(found.ok_or_else(|| missing(&name))?.view(request))
+}
+
+pub async fn enrol(request: &Request<'_>) -> Result<Value> {
+    let (call, message) = (request.call, format!("Enroll{}Request", request.message(KIND)));
+    let body = request.body(&message)?.fields;
+    shape::Shape::of(&message).lacks("", &body).into_iter().try_for_each(Err)?;
+    let (field, membership) = (
+        format!("{}{KIND}Id", request.flavour.prefix),
+        body["membership"].as_str().unwrap_or_default(),
+    );
+    let id = body[&field].as_str().or(membership.rsplit('/').next()).unwrap_or_default();
+    validation::dns_label(&field, id, 63)?;
+    let name = match find(request, id).await? {
+        (name, Some(_)) => return Err(taken(&name)),
+        (name, None) => name,
+    };
+    call.gateway.ensure_room_for::<AdminCluster>(call.tenant()).await?;
+    let admin = AdminCluster {
+        door: request.flavour.door,
+        tenant: call.tenant().to_owned(),
+        location: request.location.to_owned(),
+        id: id.to_owned(),
+        uid: uuid::Uuid::new_v4().to_string(),
+        membership: membership.to_owned(),
+        stamp: Stamp::after(None),
+        fields: json!({}),
+    };
+    if !request.validate_only {
+        call.gateway.put_record(&admin).await?;
+    }
+    Operation::new(request, KIND, name, Action::Create).begin(request).await
+}
+
+pub async fn update(request: &Request<'_>, id: &str) -> Result<Value> {
+    let (body, (name, found)) = (request.body(&request.message(KIND))?, find(request, id).await?);
+    let admin = found.ok_or_else(|| missing(&name))?;
+    let shown = (admin.fields.clone(), output::etag(&admin.uid, admin.stamp));
+    let (fields, write) = request.wanted(KIND, &name, body, Some(shown))?;
+    for path in [PLATFORM, request.flavour.version] {
+        let given = shape::get(&fields, path);
+        if let Some(changed) = given.as_str().filter(|_| given != shape::get(&admin.fields, path)) {
+            release(path, changed, &request.call.offer.releases, None)?;
+        }
+    }
+    if write != Write::Never {
+        let stamp = Stamp::after(Some(admin.stamp));
+        request.call.gateway.put_record(&AdminCluster { fields, stamp, ..admin }).await?;
+    }
+    Operation::new(request, KIND, name, Action::Update).begin(request).await
+}
+
+pub async fn unenrol(request: &Request<'_>, id: &str) -> Result<Value> {
+    let (name, found) = find(request, id).await?;
+    match found {
+        None if request.allow_missing => {}
+        None => return Err(missing(&name)),
+        Some(admin) => {
+            request
+                .check(request.query.text("etag"), Some(&output::etag(&admin.uid, admin.stamp)))?;
+            if !request.validate_only {
+                request.call.gateway.delete_record(&admin).await?;
+            }
+        }
+    }
+    Operation::new(request, KIND, name, Action::Delete).begin(request).await
+}

@@ -1,0 +1,179 @@
+//! The methods of clusters.
+
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use stockman_api::{Cluster, Version, validation};
+
+use super::{
+    admin::AdminCluster,
+    flavour::spell,
+    operations::{Action, Operation},
+    output,
+    request::{Body, Request, missing, taken},
+    translate,
+};
+use crate::{
+    failure::{Cause, Result},
+    model::{Address, Stored, Write},
+};
+
+const KIND: &str = "Cluster";
+
+pub async fn find(request: &Request<'_>, name: &str) -> Result<(Address, Cluster)> {
+    let address = request.address(name)?;
+    let found = request.call.gateway.cluster(&address).await?;
+    let cluster = found.ok_or_else(|| missing(&request.flavour.cluster_name(&address)))?;
+    Ok((address, cluster))
+}
+
+fn view(
+    request: &Request<'_>,
+    address: &Address,
+    cluster: &Cluster,
+    admins: &[AdminCluster],
+) -> Value {
+    let flavour = request.flavour;
+    let shown = flavour.show_cluster(cluster, &request.call.offer);
+    let mut view = output::complete(shown, &flavour.cluster_name(address), cluster);
+    view["localName"] = json!(cluster.name_any());
+    cluster
+        .endpoint()
+        .into_iter()
+        .for_each(|own| view["endpoint"] = json!(format!("{}:{}", own.host, own.port)));
+    cluster
+        .foundation()
+        .into_iter()
+        .for_each(|own| view["status"]["version"] = json!(spell(own.version)));
+    if let Some(admin) =
+        admins.iter().find(|admin| admin.manages(address, &view["adminClusterMembership"]))
+    {
+        view["adminClusterName"] = json!(admin.name(flavour));
+    }
+    view
+}
+
+pub async fn list(request: &Request<'_>) -> Result<Value> {
+    let (gateway, tenant) = (request.call.gateway, request.call.tenant());
+    let (mut own, admins) = (gateway.clusters(tenant).await?, gateway.records(tenant).await?);
+    own.retain(|(address, _)| {
+        address.door == request.flavour.door && request.covers(&address.site)
+    });
+    let views = own.iter().map(|(address, cluster)| view(request, address, cluster, &admins));
+    request.page(&request.collection(KIND), views.collect())
+}
+
+pub async fn get(request: &Request<'_>, name: &str) -> Result<Value> {
+    let (address, cluster) = find(request, name).await?;
+    Ok(view(request, &address, &cluster, &request.call.gateway.records(&address.tenant).await?))
+}
+
+/// Stockman's own method, in place of Google's Connect gateway.
+pub async fn kubeconfig(request: &Request<'_>, name: &str) -> Result<Value> {
+    let made = request.call.kubeconfig(&find(request, name).await?.1);
+    let made =
+        made.ok_or(Cause::WrongState.with("the cluster's API server has not answered yet"))?;
+    Ok(json!({ "kubeconfig": made }))
+}
+
+/// gcloud asks this of us-west1 before every list, so it answers in any location.
+pub async fn versions(request: &Request<'_>) -> Result<Value> {
+    let (call, mut releases) = (request.call, request.call.offer.releases.clone());
+    if let Some(name) = request.query.text("upgradeConfig.clusterName") {
+        let own = call.gateway.clusters(call.tenant()).await?;
+        let found = own.iter().find(|(address, _)| {
+            address.door == request.flavour.door && request.flavour.cluster_name(address) == name
+        });
+        let (_, cluster) = found.ok_or_else(|| missing(name))?;
+        let running = translate::target(cluster, &call.offer);
+        releases.retain(|to| Some(*to) > running && validation::upgrade(cluster, *to).is_ok());
+    }
+    releases.sort();
+    let info = |version: &Version| {
+        let mut info = json!({ "version": spell(*version), "hasDependencies": false });
+        if request.flavour.is_vmware() {
+            info["isInstalled"] = json!(true);
+        }
+        info
+    };
+    Ok(json!({ "versions": releases.iter().rev().map(info).collect::<Value>() }))
+}
+
+pub async fn create(request: &Request<'_>) -> Result<Value> {
+    let body = request.body(&request.message(KIND))?;
+    let address = request.address(&request.new_id(KIND, &body)?)?;
+    match request.call.gateway.cluster(&address).await? {
+        Some(_) => Err(taken(&request.flavour.cluster_name(&address))),
+        None => write(request, &address, None, body).await,
+    }
+}
+
+pub async fn update(request: &Request<'_>, name: &str) -> Result<Value> {
+    let (body, address) = (request.body(&request.message(KIND))?, request.address(name)?);
+    let stored = request.call.gateway.cluster(&address).await?;
+    if stored.is_none() {
+        if !request.allow_missing {
+            return Err(missing(&request.flavour.cluster_name(&address)));
+        }
+        validation::dns_label("name", name, 63)?;
+    }
+    write(request, &address, stored.as_ref(), body).await
+}
+
+async fn write(
+    request: &Request<'_>,
+    address: &Address,
+    stored: Option<&Cluster>,
+    body: Body,
+) -> Result<Value> {
+    let (call, flavour, name) =
+        (request.call, request.flavour, request.flavour.cluster_name(address));
+    let shown = stored.map(|own| (flavour.show_cluster(own, &call.offer), output::etag_of(own)));
+    let (wanted, write) = request.wanted(KIND, &name, body, shown)?;
+    let cluster = stored.cloned().unwrap_or_else(|| address.new_cluster());
+    let cluster = flavour.absorb_cluster(cluster, wanted, &call.offer)?;
+    let saved = call.save_cluster(stored, cluster, write).await?;
+    let repairs = translate::repairs(&saved);
+    if write != Write::Never && stored.is_some_and(|stored| translate::repairs(stored) != repairs) {
+        for pool in call.gateway.pools(&saved).await?.iter().filter(|pool| !pool.is_deleting()) {
+            let mut changed = pool.clone();
+            changed.spec.repair.enabled = repairs;
+            call.gateway.save(Some(pool), changed, Write::IfChanged).await?;
+        }
+    }
+    let action = match stored {
+        None => Action::Create,
+        Some(stored) if stored.spec.version != saved.spec.version => Action::Upgrade,
+        Some(_) => Action::Update,
+    };
+    let has_work = stored.is_none_or(|stored| !stored.has_spec_of(&saved));
+    Operation::new(request, KIND, name, action)
+        .awaiting(has_work.then_some(&saved))
+        .begin(request)
+        .await
+}
+
+pub async fn delete(request: &Request<'_>, name: &str) -> Result<Value> {
+    let (gateway, address) = (request.call.gateway, request.address(name)?);
+    let (stored, name) = (gateway.cluster(&address).await?, request.flavour.cluster_name(&address));
+    let force = request.query.flag("force")?;
+    match &stored {
+        None if request.allow_missing => {}
+        None => return Err(missing(&name)),
+        Some(cluster) => {
+            request.check(request.query.text("etag"), Some(&output::etag_of(cluster)))?;
+            // A pool that is still draining counts, since deleting its cluster would cut that short.
+            if !force && !cluster.is_deleting() && !gateway.pools(cluster).await?.is_empty() {
+                return Err(
+                    Cause::WrongState.with("it has node pools; delete them first, or set force")
+                );
+            }
+            if !request.validate_only {
+                gateway.delete(cluster).await?;
+            }
+        }
+    }
+    Operation::new(request, KIND, name, Action::Delete)
+        .awaiting(stored.as_ref())
+        .begin(request)
+        .await
+}

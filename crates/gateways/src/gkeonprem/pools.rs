@@ -1,0 +1,109 @@
+//! The methods of node pools.
+
+use serde_json::Value;
+use stockman_api::{Cluster, NodePool, validation};
+
+use super::{
+    clusters,
+    operations::{Action, Operation},
+    output,
+    request::{Body, Request, missing, taken},
+};
+use crate::{
+    failure::Result,
+    model::{Address, Stored, new_pool, outside_name},
+};
+
+const KIND: &str = "NodePool";
+
+/// A pool's place, and the pool if it exists.
+struct Slot {
+    cluster: Cluster,
+    id: String,
+    name: String,
+    stored: Option<NodePool>,
+}
+
+async fn find(request: &Request<'_>, cluster: &str, id: &str) -> Result<Slot> {
+    let (address, cluster) = clusters::find(request, cluster).await?;
+    let stored = request.call.gateway.pool(&cluster, id).await?;
+    Ok(Slot { cluster, id: id.to_owned(), name: request.flavour.pool_name(&address, id), stored })
+}
+
+fn view(request: &Request<'_>, address: &Address, cluster: &Cluster, pool: &NodePool) -> Value {
+    let shown = request.flavour.show_pool(cluster, pool, &request.call.offer);
+    output::complete(shown, &request.flavour.pool_name(address, &outside_name(pool)), pool)
+}
+
+pub async fn list(request: &Request<'_>, cluster: &str) -> Result<Value> {
+    let (address, cluster) = clusters::find(request, cluster).await?;
+    let pools = request.call.gateway.pools(&cluster).await?;
+    let views = pools.iter().map(|pool| view(request, &address, &cluster, pool));
+    request.page(&request.collection(KIND), views.collect())
+}
+
+pub async fn get(request: &Request<'_>, cluster: &str, id: &str) -> Result<Value> {
+    let slot = find(request, cluster, id).await?;
+    let pool = slot.stored.ok_or_else(|| missing(&slot.name))?;
+    Ok(view(request, &request.address(cluster)?, &slot.cluster, &pool))
+}
+
+pub async fn create(request: &Request<'_>, cluster: &str) -> Result<Value> {
+    let body = request.body(&request.message(KIND))?;
+    let slot = find(request, cluster, &request.new_id(KIND, &body)?).await?;
+    if slot.stored.is_some() { Err(taken(&slot.name)) } else { write(request, slot, body).await }
+}
+
+pub async fn update(request: &Request<'_>, cluster: &str, id: &str) -> Result<Value> {
+    let (body, slot) = (request.body(&request.message(KIND))?, find(request, cluster, id).await?);
+    if slot.stored.is_none() {
+        if !request.allow_missing {
+            return Err(missing(&slot.name));
+        }
+        validation::dns_label("name", id, 63)?;
+    }
+    write(request, slot, body).await
+}
+
+async fn write(
+    request: &Request<'_>,
+    Slot { cluster, id, name, stored }: Slot,
+    body: Body,
+) -> Result<Value> {
+    let (call, flavour, stored) = (request.call, request.flavour, stored.as_ref());
+    let shown =
+        stored.map(|own| (flavour.show_pool(&cluster, own, &call.offer), output::etag_of(own)));
+    let (wanted, write) = request.wanted(KIND, &name, body, shown)?;
+    let pool = stored.cloned().unwrap_or_else(|| new_pool(&cluster, &id));
+    let pool = flavour.absorb_pool(&cluster, pool, wanted, &call.offer)?;
+    let saved = call.save_pool(&cluster, stored, pool, write).await?;
+    let action = if stored.is_some() { Action::Update } else { Action::Create };
+    let has_work = stored.is_none_or(|stored| !stored.has_spec_of(&saved));
+    Operation::new(request, KIND, name, action)
+        .awaiting(has_work.then_some(&saved))
+        .begin(request)
+        .await
+}
+
+pub async fn delete(request: &Request<'_>, cluster: &str, id: &str) -> Result<Value> {
+    let (gateway, address) = (request.call.gateway, request.address(cluster)?);
+    let name = request.flavour.pool_name(&address, id);
+    let stored = match gateway.cluster(&address).await? {
+        Some(cluster) => gateway.pool(&cluster, id).await?,
+        None => None,
+    };
+    match &stored {
+        None if request.allow_missing => {}
+        None => return Err(missing(&name)),
+        Some(pool) => {
+            request.check(request.query.text("etag"), Some(&output::etag_of(pool)))?;
+            if !request.validate_only {
+                gateway.delete(pool).await?;
+            }
+        }
+    }
+    Operation::new(request, KIND, name, Action::Delete)
+        .awaiting(stored.as_ref())
+        .begin(request)
+        .await
+}

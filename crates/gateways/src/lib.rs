@@ -1,0 +1,70 @@
+//! The SECA Kubernetes API and the GKE On-Prem API.
+//!
+//! Both translate to Clusters and NodePools. Whatever else a client sends is kept in the store too,
+//! so a manager can be killed between any two requests.
+
+mod access;
+mod audit;
+mod call;
+mod failure;
+mod front;
+mod gkeonprem;
+mod model;
+mod seca;
+mod tidy;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use stockman_controllers::Fleet;
+use tokio::sync::OwnedMutexGuard;
+
+pub use access::tokens::{NewToken, TokenRequest};
+pub use failure::Failure;
+pub use gkeonprem::flat;
+pub use model::Offer;
+
+pub struct Gateway {
+    fleet: Arc<Fleet>,
+    audit: audit::Log,
+    issuers: access::oidc::Issuers,
+    limits: access::limits::Limits,
+    /// The tenants that have begun an operation since old ones were last removed.
+    operated: Mutex<BTreeSet<String>>,
+    turns: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>>,
+}
+
+impl Gateway {
+    pub fn start(fleet: Arc<Fleet>, audit_folder: PathBuf) -> Arc<Self> {
+        let gateway = Arc::new(Self {
+            fleet,
+            audit: audit::Log::new(audit_folder),
+            issuers: Default::default(),
+            limits: Default::default(),
+            operated: Mutex::default(),
+            turns: Mutex::default(),
+        });
+        tokio::spawn(tidy::run(gateway.clone()));
+        gateway
+    }
+
+    /// They answer every path.
+    pub fn routes(self: Arc<Self>) -> axum::Router {
+        axum::Router::new().fallback(front::receive).with_state(self)
+    }
+
+    /// A tenant's writes take turns, so that quotas and parents cannot change under one. Only the
+    /// leading manager serves, so a lock in its memory is enough.
+    async fn turn(&self, tenant: &str) -> failure::Result<OwnedMutexGuard<()>> {
+        let lock = self.turns.lock().entry(tenant.to_owned()).or_default().clone();
+        let turn = lock.lock_owned().await;
+        let unavailable = |cause: String| failure::Cause::Unavailable.with(cause);
+        self.fleet.settings.tenure.check().map_err(|fault| unavailable(fault.to_string()))?;
+        let hold = self.fleet.state().snapshot.hold();
+        hold.map_or(Ok(turn), |hold| Err(unavailable(hold.to_string())))
+    }
+}

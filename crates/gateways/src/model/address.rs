@@ -1,0 +1,150 @@
+//! Where an outside name lives in the store. Outside names are longer than Kubernetes allows, and
+//! repeat among tenants.
+
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+use stockman_api::{
+    Cluster, ClusterSpec, Digest, NodePool, NodePoolSpec, StringMap, keys, validation,
+};
+
+pub const API_LABEL: &str = "stockman.dev/api";
+const NAME: &str = "stockman.dev/name";
+const WORKSPACE: &str = "stockman.dev/workspace";
+
+/// The API that a cluster was ordered through, and the only one that shows it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Door {
+    Seca,
+    Vmware,
+    BareMetal,
+}
+
+impl Door {
+    fn label(self) -> &'static str {
+        match self {
+            Door::Seca => "seca",
+            Door::Vmware => "vmware",
+            Door::BareMetal => "bare-metal",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Address {
+    pub door: Door,
+    pub tenant: String,
+    pub site: String,
+    pub workspace: Option<String>,
+    pub name: String,
+}
+
+fn slug(text: &str, longest: usize) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+    let slug: String = text.chars().map(plain).take(longest).collect();
+    slug.trim_matches('-').to_owned()
+}
+
+/// The name itself where Kubernetes allows it.
+fn inner_name(name: &str, longest: usize) -> String {
+    if validation::dns_label("", name, longest).is_ok() {
+        return name.to_owned();
+    }
+    format!("{}-{:.8}", slug(name, longest - 9), Digest::of(name).to_string())
+}
+
+pub fn outside_name(object: &impl ResourceExt) -> String {
+    object.annotations().get(NAME).cloned().unwrap_or_else(|| object.name_any())
+}
+
+fn note_name(object: &mut impl ResourceExt, name: &str) {
+    if object.name_any() != name {
+        object.annotations_mut().insert(NAME.to_owned(), name.to_owned());
+    }
+}
+
+impl Address {
+    /// Stored clusters are found by this, so it must give the same in every release.
+    pub fn namespace(&self) -> String {
+        let Self { door, tenant, site, workspace, name } = self;
+        let hash = Digest::of_json(&(door.label(), tenant, site, workspace, name)).to_string();
+        format!("{}-{}-{hash:.16}", slug(tenant, 16), slug(name, 29))
+    }
+
+    /// `None` for a cluster that no tenant ordered, or for a copy of one elsewhere.
+    pub fn of(cluster: &Cluster) -> Option<Self> {
+        let label = cluster.labels().get(API_LABEL)?;
+        let address = Self {
+            door: [Door::Seca, Door::Vmware, Door::BareMetal]
+                .into_iter()
+                .find(|d| d.label() == label)?,
+            tenant: cluster.labels().get(keys::TENANT_LABEL)?.clone(),
+            site: cluster.spec.site.clone(),
+            workspace: cluster.annotations().get(WORKSPACE).cloned(),
+            name: outside_name(cluster),
+        };
+        (cluster.namespace()? == address.namespace()).then_some(address)
+    }
+
+    pub fn labels(&self) -> StringMap {
+        let labels = [(API_LABEL, self.door.label()), (keys::TENANT_LABEL, &self.tenant)];
+        labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    }
+
+    /// With no version yet.
+    pub fn new_cluster(&self) -> Cluster {
+        let spec = ClusterSpec { site: self.site.clone(), ..ClusterSpec::default() };
+        let mut cluster = Cluster::new(&inner_name(&self.name, 48), spec);
+        cluster.metadata.namespace = Some(self.namespace());
+        cluster.metadata.labels = Some(self.labels());
+        // At once, so that its pools go with it even if it is deleted before it is first planned.
+        cluster.finalizers_mut().push(keys::FINALIZER.to_owned());
+        cluster.annotations_mut().extend(self.workspace.clone().map(|w| (WORKSPACE.to_owned(), w)));
+        note_name(&mut cluster, &self.name);
+        cluster
+    }
+}
+
+/// With no machine type yet.
+pub fn new_pool(cluster: &Cluster, name: &str) -> NodePool {
+    let spec = NodePoolSpec { replicas: 1, ..NodePoolSpec::default() };
+    let mut pool = NodePool::new(&inner_name(name, 57), spec);
+    pool.metadata.namespace = cluster.namespace();
+    note_name(&mut pool, name);
+    pool
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn address(tenant: &str, workspace: &str, name: &str) -> Address {
+        let (tenant, workspace, name) = (tenant.into(), Some(workspace.into()), name.into());
+        Address { door: Door::Seca, tenant, site: "local".into(), workspace, name }
+    }
+
+    #[test]
+    fn a_namespace_never_changes() {
+        assert_eq!(address("acme", "dev", "web").namespace(), "acme-web-afd6cefd7d71d369");
+    }
+
+    #[test]
+    fn any_outside_name_gets_valid_names_of_its_own_and_reads_back() {
+        let long = "a.b-".repeat(31) + "name";
+        let all = [
+            address("a-b", "c", "d"),
+            address("a", "b-c", "d"),
+            address("a", "b", "c.d"),
+            address("a", "b", "c-d"),
+            address(&"t".repeat(63), &long, &long),
+        ];
+        for (index, own) in all.iter().enumerate() {
+            let cluster = own.new_cluster();
+            validation::dns_label("", &own.namespace(), 63).unwrap();
+            validation::dns_label("", &cluster.name_any(), 48).unwrap();
+            assert_eq!(Address::of(&cluster).as_ref(), Some(own));
+            assert_eq!(outside_name(&new_pool(&cluster, &own.name)), own.name);
+            assert!(all[..index].iter().all(|other| other.namespace() != own.namespace()));
+        }
+    }
+}

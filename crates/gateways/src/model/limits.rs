@@ -1,0 +1,72 @@
+//! How much a tenant may have, and a cluster can hold.
+
+use stockman_api::{Cluster, NodePool, Quota, node_prefix, validation};
+
+use crate::{
+    call::Call,
+    failure::{Cause, Result},
+};
+
+const MOST_POOLS: usize = 500;
+
+/// With those that are still leaving, since a tenant can block their drains.
+fn machines(pool: &NodePool) -> u64 {
+    pool.spec.replicas.max(pool.status.as_ref().map_or(0, |status| status.replicas)).into()
+}
+
+impl Call<'_> {
+    /// A tenant that is over its quota may still change what does not grow.
+    pub(super) async fn check_quota(&self, new_cluster: bool, more_machines: u32) -> Result<()> {
+        let Quota { clusters: most_clusters, machines: most } = self.caller.tenant.spec.quota;
+        let (most_clusters, most) =
+            (most_clusters.filter(|_| new_cluster), most.filter(|_| more_machines > 0));
+        if most_clusters.is_none() && most.is_none() {
+            return Ok(());
+        }
+        let clusters = self.gateway.clusters(self.tenant()).await?;
+        if let Some(most) = most_clusters.filter(|most| clusters.len() >= *most as usize) {
+            return Err(
+                Cause::OverQuota.with(format!("the tenant's quota of {most} clusters is used up"))
+            );
+        }
+        let Some(most) = most else { return Ok(()) };
+        let mut used = 0;
+        for (_, cluster) in &clusters {
+            used += u64::from(cluster.spec.control_plane.replicas);
+            used += self.gateway.pools(cluster).await?.iter().map(machines).sum::<u64>();
+        }
+        if used + u64::from(more_machines) > most.into() {
+            return Err(Cause::OverQuota.with(format!(
+                "the tenant's quota is {most} machines; it has {used}, and this adds {more_machines}"
+            )));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn check_room(
+        &self,
+        cluster: &Cluster,
+        new_pool: bool,
+        more: u32,
+    ) -> Result<()> {
+        let pools = self.gateway.pools(cluster).await?;
+        if new_pool && pools.len() >= MOST_POOLS {
+            return Err(Cause::OverQuota.with(format!("a cluster has at most {MOST_POOLS} pools")));
+        }
+        let pods = match cluster.foundation() {
+            Some(foundation) => foundation.pods,
+            None => validation::cluster(cluster, &self.offer.sites, &self.offer.releases)?.pods,
+        };
+        // One node's part stays free, so that a machine can be replaced.
+        let room = (1_u64 << node_prefix(pods).saturating_sub(pods.prefix_len())) - 1;
+        let nodes =
+            pools.iter().map(|pool| u64::from(pool.spec.replicas)).sum::<u64>() + u64::from(more);
+        if more > 0 && nodes > room {
+            return Err(Cause::Invalid.at(
+                "spec.replicas",
+                format!("the cluster's pod range {pods} has room for {room} nodes, and this makes {nodes}"),
+            ));
+        }
+        Ok(())
+    }
+}

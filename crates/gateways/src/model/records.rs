@@ -1,0 +1,133 @@
+//! What the APIs store that is no Cluster or NodePool: a ConfigMap each, in the manager's namespace.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Api,
+    api::{DeleteParams, ListParams, ObjectMeta, PostParams},
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::json;
+use stockman_api::{Digest, keys};
+
+use crate::{
+    Gateway,
+    failure::{Cause, Result},
+};
+
+const KIND_LABEL: &str = "stockman.dev/record";
+/// So that a look for work to finish reads no other record.
+const OPEN_LABEL: &str = "stockman.dev/unfinished";
+const KEY: &str = "json";
+const LARGEST: usize = 32 << 10;
+const MOST_OF_A_KIND: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// Counts changes, from 1.
+    pub version: i64,
+    pub created: Timestamp,
+    pub modified: Timestamp,
+    pub deleted: Option<Timestamp>,
+}
+
+impl Stamp {
+    /// For the next version of what has `before`, or for a new resource.
+    pub fn after(before: Option<Self>) -> Self {
+        let now = Timestamp::now();
+        let new = Self { version: 1, created: now, modified: now, deleted: None };
+        before.map_or(new, |old| Self { version: old.version + 1, modified: now, ..old })
+    }
+}
+
+pub trait Record: Serialize + DeserializeOwned {
+    const KIND: &str;
+
+    fn tenant(&self) -> &str;
+
+    /// Unique in the tenant.
+    fn id(&self) -> String;
+
+    fn is_unfinished(&self) -> bool {
+        false
+    }
+}
+
+fn name<R: Record>(tenant: &str, id: &str) -> String {
+    format!("{}-{:.32}", R::KIND, Digest::of_json(&(tenant, id)).to_string())
+}
+
+fn parse<R: Record>(stored: ConfigMap) -> Option<R> {
+    serde_json::from_str(stored.data?.get(KEY)?).ok()
+}
+
+impl Gateway {
+    fn config_maps(&self) -> Api<ConfigMap> {
+        Api::namespaced(self.fleet.store.clone(), keys::SYSTEM_NAMESPACE)
+    }
+
+    pub(crate) async fn record<R: Record>(&self, tenant: &str, id: &str) -> Result<Option<R>> {
+        Ok(self.config_maps().get_opt(&name::<R>(tenant, id)).await?.and_then(parse))
+    }
+
+    /// By id.
+    pub(crate) async fn records<R: Record>(&self, tenant: &str) -> Result<Vec<R>> {
+        self.select(&format!("{}={tenant}", keys::TENANT_LABEL)).await
+    }
+
+    /// Of every tenant.
+    pub(crate) async fn unfinished<R: Record>(&self) -> Result<Vec<R>> {
+        self.select(OPEN_LABEL).await
+    }
+
+    async fn select<R: Record>(&self, selector: &str) -> Result<Vec<R>> {
+        let params = ListParams::default().labels(&format!("{KIND_LABEL}={},{selector}", R::KIND));
+        let listed = self.config_maps().list(&params).await?;
+        let mut records: Vec<R> = listed.into_iter().filter_map(parse).collect();
+        records.sort_by_cached_key(R::id);
+        Ok(records)
+    }
+
+    pub(crate) async fn ensure_room_for<R: Record>(&self, tenant: &str) -> Result<()> {
+        if self.records::<R>(tenant).await?.len() < MOST_OF_A_KIND {
+            return Ok(());
+        }
+        Err(Cause::OverQuota.with(format!("a tenant has at most {MOST_OF_A_KIND} of these")))
+    }
+
+    /// In the tenant's turn, so it needs no condition.
+    pub(crate) async fn put_record<R: Record>(&self, record: &R) -> Result<()> {
+        let (name, text) = (name::<R>(record.tenant(), &record.id()), json!(record).to_string());
+        if text.len() > LARGEST {
+            return Err(
+                Cause::TooLarge.with(format!("the resource would be over {} KiB", LARGEST >> 10))
+            );
+        }
+        let labels = [(KIND_LABEL, R::KIND), (keys::TENANT_LABEL, record.tenant())];
+        let labels =
+            labels.into_iter().chain(record.is_unfinished().then_some((OPEN_LABEL, "true")));
+        let labels = labels.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        let stored = ConfigMap {
+            metadata: ObjectMeta {
+                name: Some(name.clone()),
+                labels: Some(labels),
+                ..ObjectMeta::default()
+            },
+            data: Some([(KEY.to_owned(), text)].into()),
+            ..ConfigMap::default()
+        };
+        let (api, post) = (self.config_maps(), PostParams::default());
+        match api.replace(&name, &post, &stored).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() => {
+                api.create(&post, &stored).await?
+            }
+            other => other?,
+        };
+        Ok(())
+    }
+
+    pub(crate) async fn delete_record<R: Record>(&self, record: &R) -> Result<()> {
+        let name = name::<R>(record.tenant(), &record.id());
+        Ok(self.config_maps().delete(&name, &DeleteParams::default()).await.map(drop)?)
+    }
+}

@@ -1,0 +1,170 @@
+//! Reads and writes go to the store itself, so a client always sees its own changes.
+
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, ListParams, ObjectMeta, PostParams, Preconditions},
+};
+use stockman_api::{Cluster, NodePool, keys, validation};
+
+use super::{Address, Stored, outside_name};
+use crate::{
+    Gateway,
+    call::Call,
+    failure::{Cause, Result, raced},
+};
+
+/// The manager writes statuses all the while, and each of those fails a write that read before it.
+const TRIES: usize = 50;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Write {
+    IfChanged,
+    /// So that of several writers with one version in their condition, only one succeeds.
+    Always,
+    /// Checks it and changes nothing.
+    Never,
+}
+
+fn params(write: Write) -> PostParams {
+    PostParams { dry_run: write == Write::Never, field_manager: Some("stockman-api".to_owned()) }
+}
+
+impl Gateway {
+    fn api<K: Stored>(&self, namespace: &str) -> Api<K> {
+        Api::namespaced(self.fleet.store.clone(), namespace)
+    }
+
+    /// By Site and then by name.
+    pub(crate) async fn clusters(&self, tenant: &str) -> Result<Vec<(Address, Cluster)>> {
+        let own = ListParams::default().labels(&format!("{}={tenant}", keys::TENANT_LABEL));
+        let listed = Api::<Cluster>::all(self.fleet.store.clone()).list(&own).await?;
+        let mut found: Vec<_> =
+            listed.into_iter().filter_map(|c| Some((Address::of(&c)?, c))).collect();
+        found.sort_by_key(|(address, _)| (address.site.clone(), address.name.clone()));
+        Ok(found)
+    }
+
+    pub(crate) async fn cluster(&self, address: &Address) -> Result<Option<Cluster>> {
+        let listed = self.api(&address.namespace()).list(&ListParams::default()).await?;
+        Ok(listed.into_iter().find(|cluster| Address::of(cluster).as_ref() == Some(address)))
+    }
+
+    /// By outside name, whichever door they came through.
+    pub(crate) async fn pools(&self, cluster: &Cluster) -> Result<Vec<NodePool>> {
+        let api = self.api(&cluster.namespace().unwrap_or_default());
+        let mut pools = api.list(&ListParams::default()).await?.items;
+        pools.sort_by_cached_key(outside_name);
+        Ok(pools)
+    }
+
+    pub(crate) async fn pool(&self, cluster: &Cluster, name: &str) -> Result<Option<NodePool>> {
+        Ok(self.pools(cluster).await?.into_iter().find(|pool| outside_name(pool) == name))
+    }
+
+    pub(crate) async fn delete<K: Stored>(&self, object: &K) -> Result<()> {
+        let only = Preconditions { uid: object.uid(), resource_version: None };
+        let api = self.api::<K>(&object.namespace().unwrap_or_default());
+        match api.delete(&object.name_any(), &DeleteParams::background().preconditions(only)).await
+        {
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+            other => Ok(other.map(drop)?),
+        }
+    }
+
+    /// With no check of its own.
+    pub(crate) async fn save<K: Stored>(
+        &self,
+        before: Option<&K>,
+        mut after: K,
+        write: Write,
+    ) -> Result<K> {
+        let (api, name) = (self.api::<K>(&after.namespace().unwrap_or_default()), after.name_any());
+        let Some(before) = before else {
+            return match write {
+                Write::Never => Ok(after),
+                _ => Ok(api.create(&params(write), &after).await?),
+            };
+        };
+        if before.is_deleting() {
+            return Err(Cause::WrongState.with("it is being deleted; wait until it is gone"));
+        }
+        let users_part = |object: &K| (object.labels().clone(), object.annotations().clone());
+        if write != Write::Always
+            && after.has_spec_of(before)
+            && users_part(&after) == users_part(before)
+        {
+            return Ok(after);
+        }
+        after.touch(before);
+        for _ in 0..TRIES {
+            match api.replace(&name, &params(write), &after).await {
+                Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
+                other => return Ok(other?),
+            }
+            let now = api.get_opt(&name).await?.ok_or_else(raced)?;
+            let mark = |object: &K| (object.uid(), object.meta().generation, users_part(object));
+            if mark(&now) != mark(before) {
+                break;
+            }
+            let ObjectMeta { labels, annotations, .. } = after.meta().clone();
+            *after.meta_mut() = ObjectMeta { labels, annotations, ..now.meta().clone() };
+        }
+        Err(raced())
+    }
+
+    async fn make_namespace(&self, address: &Address) -> Result<()> {
+        let (api, name) = (Api::<Namespace>::all(self.fleet.store.clone()), address.namespace());
+        match api.get_opt(&name).await? {
+            Some(old) if old.metadata.deletion_timestamp.is_some() => Err(Cause::WrongState
+                .with("an earlier cluster of this name is being cleared away; try again shortly")),
+            Some(_) => Ok(()),
+            None => {
+                let labels = Some(address.labels());
+                let metadata = ObjectMeta { name: Some(name), labels, ..ObjectMeta::default() };
+                let namespace = Namespace { metadata, ..Namespace::default() };
+                Ok(api.create(&params(Write::Always), &namespace).await.map(drop)?)
+            }
+        }
+    }
+}
+
+impl Call<'_> {
+    pub async fn save_cluster(
+        &self,
+        before: Option<&Cluster>,
+        after: Cluster,
+        write: Write,
+    ) -> Result<Cluster> {
+        validation::cluster(&after, &self.offer.sites, &self.offer.releases)?;
+        let replicas = |cluster: &Cluster| cluster.spec.control_plane.replicas;
+        let more = replicas(&after).saturating_sub(before.map_or(0, replicas));
+        self.check_quota(before.is_none(), more).await?;
+        if before.is_none()
+            && write != Write::Never
+            && let Some(address) = Address::of(&after)
+        {
+            self.gateway.make_namespace(&address).await?;
+        }
+        self.gateway.save(before, after, write).await
+    }
+
+    pub async fn save_pool(
+        &self,
+        cluster: &Cluster,
+        before: Option<&NodePool>,
+        after: NodePool,
+        write: Write,
+    ) -> Result<NodePool> {
+        if cluster.is_deleting() {
+            return Err(Cause::WrongState.with("its cluster is being deleted"));
+        }
+        validation::node_pool(&after, cluster, &self.offer.sites)?;
+        let more = after.spec.replicas.saturating_sub(before.map_or(0, |pool| pool.spec.replicas));
+        if more > 0 || before.is_none() {
+            self.check_room(cluster, before.is_none(), more).await?;
+            self.check_quota(false, more).await?;
+        }
+        self.gateway.save(before, after, write).await
+    }
+}

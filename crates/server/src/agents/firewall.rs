@@ -1,0 +1,35 @@
+//! A machine's firewall, from its Cluster's `allowFrom` or its pool's security group.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use kube::ResourceExt;
+use stockman_api::{
+    Admission, Machine,
+    agent::{Admitted, Firewall},
+    keys,
+};
+use stockman_controllers::State;
+use stockman_planner::Scope;
+
+pub fn of(
+    state: &State,
+    scope: &Scope,
+    machine: &Machine,
+    admission: &Admission,
+) -> Option<Firewall> {
+    let admits = if admission.seat.is_some() {
+        let address = |url: &String| url.strip_prefix("https://")?.parse::<SocketAddrV4>().ok();
+        let managers = state.managers.iter().filter_map(address).map(|at| *at.ip()).collect();
+        Admitted::ToApiServer { clients: scope.cluster()?.allowed_clients()?, managers }
+    } else {
+        let pool = scope.pools.get(machine.labels().get(keys::POOL_LABEL)?)?;
+        let name = pool.spec.security_group.as_ref()?;
+        // A group that its Site has lost allows nothing.
+        let site = state.snapshot.sites.get(&admission.site);
+        let group = site.and_then(|site| site.spec.security_group(name));
+        Admitted::ToWorker(group.map(|group| group.ingress.clone()).unwrap_or_default())
+    };
+    let real = scope.machines.values().filter(|m| m.admission().is_some_and(|a| !a.simulated));
+    let peers: Vec<Ipv4Addr> = real.filter_map(Machine::internal_address).collect();
+    Some(Firewall { peers, admits })
+}

@@ -1,0 +1,85 @@
+//! The certificate that a listener shows: the manager's own, or one that the operator keeps in files.
+
+use std::{
+    error::Error,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use rustls::{
+    RootCertStore, ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
+};
+use stockman_pki::{Authority, DECADE, Profile};
+use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
+
+const REREAD: Duration = Duration::from_secs(10);
+
+type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
+
+#[derive(Clone)]
+pub struct Tls(watch::Receiver<TlsAcceptor>);
+
+impl Tls {
+    /// The key lives only in memory, and each start makes a new one.
+    pub fn own(ca: &Authority, hosts: Vec<String>) -> Outcome<Self> {
+        let own = ca.issue(&Profile::server("stockman", hosts).lasting(DECADE))?;
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(ca.certificate().as_bytes())?)?;
+        let crypto = stockman_pki::install_tls();
+        let clients = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), crypto.clone());
+        let clients = clients.allow_unauthenticated().build()?;
+        let config =
+            ServerConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
+        let config = config.with_client_cert_verifier(clients).with_single_cert(
+            vec![CertificateDer::from_pem_slice(own.certificate.as_bytes())?],
+            PrivateKeyDer::from_pem_slice(own.key.0.as_bytes())?,
+        )?;
+        Ok(Self(watch::channel(Arc::new(config).into()).1))
+    }
+
+    /// Follows the files as they are renewed. While they are no pair, the last one stays.
+    pub fn from_files(chain: PathBuf, key: PathBuf) -> Outcome<Self> {
+        let (renewed, current) = watch::channel(read(&chain, &key)?);
+        tokio::spawn(async move {
+            while !renewed.is_closed() {
+                tokio::time::sleep(REREAD).await;
+                match read(&chain, &key) {
+                    Ok(acceptor) => drop(renewed.send(acceptor)),
+                    Err(error) => tracing::warn!("{error}"),
+                }
+            }
+        });
+        Ok(Self(current))
+    }
+
+    pub(crate) fn acceptor(&self) -> TlsAcceptor {
+        self.0.borrow().clone()
+    }
+}
+
+fn read(chain: &Path, key: &Path) -> Outcome<TlsAcceptor> {
+    let text =
+        |path| Ok::<_, std::io::Error>(fs_err::read_to_string(path)?.replace('\u{feff}', ""));
+    let certificates =
+        CertificateDer::pem_slice_iter(text(chain)?.as_bytes()).collect::<Result<Vec<_>, _>>();
+    let certificates = (certificates.ok().filter(|found| !found.is_empty())).ok_or(format!(
+        "{} holds no certificate; give one in PEM, followed by its chain",
+        chain.display()
+    ))?;
+    // The parser's own message could quote the key.
+    let secret = PrivateKeyDer::from_pem_slice(text(key)?.as_bytes()).map_err(|_| {
+        format!("{} holds no private key; give one in PEM, unencrypted", key.display())
+    })?;
+    let config = ServerConfig::builder_with_provider(stockman_pki::install_tls())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(certificates, secret)
+        .map_err(|error| {
+            format!("{} does not go with {}: {error}", key.display(), chain.display())
+        })?;
+    Ok(Arc::new(config).into())
+}

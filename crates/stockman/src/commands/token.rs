@@ -1,0 +1,78 @@
+//! `token`.
+
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::json;
+use stockman_api::{Grant, IssuedToken, Tenant};
+use stockman_gateways::{NewToken, TokenRequest};
+use stockman_server::operator::{REVOCATIONS, TOKENS};
+
+use super::print_data;
+use crate::{
+    cli::{Data, Token, TokenCreate},
+    home::Home,
+    say,
+    session::Session,
+};
+
+pub async fn token(home: &Home, command: Token) -> Result<()> {
+    let session = Session::open(home).await?;
+    match command {
+        Token::Create(args) => create(&session, args).await,
+        Token::List { tenant, output } => list(&session, tenant, output).await,
+        Token::Revoke { id } => {
+            session.operator().await?.post::<()>(REVOCATIONS, &id).await?;
+            Ok(say!("token {id} revoked")?)
+        }
+    }
+}
+
+async fn create(session: &Session, args: TokenCreate) -> Result<()> {
+    let TokenCreate { tenant, role, workspaces, subject, ttl } = args;
+    ensure!(
+        (1..=8760 * 3600).contains(&ttl.as_secs()),
+        "--ttl is out of range; write one from 1s to 8760h"
+    );
+    let asked = TokenRequest {
+        tenant,
+        subject,
+        grant: Grant { role, workspaces },
+        expires: Timestamp::now() + ttl,
+    };
+    let made: NewToken = session.operator().await?.post(TOKENS, &asked).await?;
+    eprintln!("Token {} works until {:.0}.", made.id, asked.expires);
+    Ok(say!("{}", made.token.0)?)
+}
+
+async fn list(session: &Session, only: Option<String>, output: Option<Data>) -> Result<()> {
+    let mut tenants: Vec<Tenant> = session.list().await?;
+    tenants.retain(|tenant| only.is_none() || tenant.metadata.name == only);
+    let all = tenants
+        .iter()
+        .flat_map(|tenant| tenant.tokens().iter().map(|token| (tenant.name_any(), token)));
+    let live = all.filter(|(_, token)| token.expires.0 > Timestamp::now());
+    if let Some(format) = output {
+        let item = |(tenant, token): (String, &IssuedToken)| {
+            let mut item = json!(token);
+            item["tenant"] = json!(tenant);
+            item
+        };
+        return print_data(&live.map(item).collect(), format);
+    }
+    let mut table = tabwriter::TabWriter::new(std::io::stdout()).padding(3);
+    writeln!(table, "ID\tTENANT\tSUBJECT\tROLE\tWORKSPACES\tEXPIRES")?;
+    for (tenant, IssuedToken { id, subject, grant, expires }) in live {
+        let workspaces =
+            if grant.workspaces.is_empty() { "all".to_owned() } else { grant.workspaces.join(",") };
+        writeln!(
+            table,
+            "{id}\t{tenant}\t{subject}\t{}\t{workspaces}\t{}",
+            grant.role.names()[0],
+            expires.0
+        )?;
+    }
+    Ok(table.flush()?)
+}
