@@ -34,11 +34,7 @@ fn lost(sent: &Value, stored: &Value) -> Option<String> {
 
 #[test]
 fn the_crds_pass_upstreams_cases_and_keep_every_field_of_real_manifests() {
-    let specs = repository().join("../shared/specs/machine-api");
-    if !specs.exists() {
-        assert!(std::env::var_os("CI").is_none(), "CI must have {}", specs.display());
-        return eprintln!("SKIPPED: {} is absent", specs.display());
-    }
+    let Some(specs) = shared("specs/machine-api") else { return };
     // The cases quote an API server's errors as 1.33 words them, so a 1.33 cluster is the store.
     let host = Host::new();
     host.up(&manifest("base", "local", "1.33", 0, ""));

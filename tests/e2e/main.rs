@@ -4,11 +4,13 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod bad_input;
+mod clients;
 mod control_plane;
 mod drills;
 mod enrolment;
 mod existing_cluster;
 mod first_cluster;
+mod gateways;
 mod harness;
 mod isolation;
 mod machine_api;

@@ -12,12 +12,18 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
+const EVERYTHING: &[&str] = &["--workspace", "--all-targets", "--locked"];
+const OPTIMISED_SCENARIOS: &[&str] = &["--release", "--test=e2e", "--locked"];
+const SLOW: &[&str] = &["--ignored", "--test-threads=1", "--nocapture"];
+
 #[derive(Parser)]
 enum Task {
     /// Install what the tests need, then run them all, or those whose names hold FILTER
     Test { filter: Option<String> },
     /// Take real control planes through failures, upgrades and restores
     Drills { filter: Option<String> },
+    /// Run gcloud, generated clients and Schemathesis against the APIs, and grow a pool to 5,000
+    Clients { filter: Option<String> },
     /// Time `up` against a plain script that starts the same programs
     Bench {
         #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
@@ -38,10 +44,14 @@ enum Task {
 fn main() -> Result<()> {
     std::env::set_current_dir(repository())?;
     match Task::parse() {
-        Task::Test { filter } => test(filter, &[]),
+        Task::Test { filter } => test(EVERYTHING, filter, &[]),
         Task::Drills { filter } => {
             tools::install_s3_server()?;
-            test(filter, &["--ignored", "--test-threads=1", "--nocapture"])
+            test(EVERYTHING, filter, &[SLOW, &["--skip=clients::"]].concat())
+        }
+        Task::Clients { filter } => {
+            tools::install_clients()?;
+            test(OPTIMISED_SCENARIOS, filter, &[SLOW, &["--skip=drills::"]].concat())
         }
         Task::Bench { rounds } => bench::run(rounds),
         Task::Simulate { seeds, from } => {
@@ -105,19 +115,18 @@ fn cache() -> Result<PathBuf> {
     variable("STOCKMAN_CACHE").or(base.map(|base| base.join("stockman"))).context("HOME is not set")
 }
 
-fn test(filter: Option<String>, options: &[&str]) -> Result<()> {
+fn test(targets: &[&str], filter: Option<String>, options: &[&str]) -> Result<()> {
     tools::install()?;
-    run(cargo().args(["build", "--workspace", "--all-targets", "--locked"]))?;
+    run(cargo().arg("build").args(targets))?;
     let cache = cache()?;
-    let binary = std::env::current_exe()?.with_file_name("stockman");
+    let binary = if targets.contains(&"--release") { "../release/stockman" } else { "stockman" };
+    let binary = std::env::current_exe()?.with_file_name(binary);
     run(Command::new(binary)
         .args(["--home", "/nonexistent", "artifacts", "fetch", "--cache"])
         .arg(&cache))?;
 
     let mut tests = cargo();
-    tests
-        .args(["test", "--workspace", "--all-targets", "--locked", "--no-fail-fast"])
-        .env("STOCKMAN_CACHE", &cache);
+    tests.args(["test", "--no-fail-fast"]).args(targets).env("STOCKMAN_CACHE", &cache);
     if !is_root() {
         // The build stays the user's, and only the finished tests run as root.
         let runner =

@@ -1,8 +1,8 @@
 //! The ordinary programs that the end-to-end tests and the benchmark call.
 
-use std::path::Path;
+use std::{path::Path, process::Command};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use crate::{as_root, run};
 
@@ -44,16 +44,23 @@ pub fn install() -> Result<()> {
 }
 
 pub fn install_s3_server() -> Result<()> {
-    const FOLDER: &str = "target/s3-server";
-    if Path::new(FOLDER).join("bin/weed").exists() {
+    from_conda_forge("target/s3-server", "weed", &["seaweedfs=4.18"])
+}
+
+pub fn install_clients() -> Result<()> {
+    from_conda_forge("target/clients", "gcloud", &["google-cloud-sdk=588", "python=3.12", "pip"])?;
+    let pip =
+        ["-m", "pip", "install", "--quiet", "--requirement", "tests/clients/requirements.txt"];
+    run(Command::new("target/clients/bin/python").args(pip))
+}
+
+fn from_conda_forge(folder: &str, program: &str, packages: &[&str]) -> Result<()> {
+    if Path::new(folder).join("bin").join(program).exists() {
         return Ok(());
     }
-    let mut create = std::process::Command::new("micromamba");
+    let mut create = Command::new("micromamba");
     create
         .args(["create", "--yes", "--channel", "conda-forge", "--prefix"])
-        .arg(std::path::absolute(FOLDER)?);
-    anyhow::Context::context(
-        run(create.arg("seaweedfs=4.18")),
-        "the drills get SeaweedFS with micromamba",
-    )
+        .arg(std::path::absolute(folder)?);
+    run(create.args(packages)).with_context(|| format!("these tests get {program} with micromamba"))
 }

@@ -35,9 +35,11 @@ pub struct TenantSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Quota {
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = i32::MAX))]
     pub clusters: Option<u32>,
     /// The replicas of all pools and control planes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = i32::MAX))]
     pub machines: Option<u32>,
 }
 

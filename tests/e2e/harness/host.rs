@@ -23,6 +23,16 @@ pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
+/// A folder of the reference material beside the repository. Without it, a test reports a skip.
+pub fn shared(folder: &str) -> Option<PathBuf> {
+    let path = repository().join("../shared").join(folder);
+    if !path.exists() {
+        assert!(std::env::var_os("CI").is_none(), "CI must have {}", path.display());
+        eprintln!("SKIPPED: {} is absent", path.display());
+    }
+    path.exists().then_some(path)
+}
+
 /// The user's own cache, filled once and before any network is taken away.
 pub fn cache() -> PathBuf {
     static FETCHED: Once = Once::new();

@@ -4,12 +4,14 @@ mod checker;
 mod cluster;
 mod control_plane;
 mod host;
+mod tenant;
 mod writer;
 
 use std::time::{Duration, Instant};
 
 pub use cluster::*;
 pub use host::*;
+pub use tenant::*;
 
 /// Long, since it bounds only how long a failure takes.
 const PATIENCE: Duration = Duration::from_secs(150);

@@ -8,7 +8,7 @@ use kube::{
 use super::{Problem, Sites, known_site, names};
 use crate::{
     Admission, Cluster, MAX_REPLICAS, Machine, MachineSet, MachineSpec, NodePool, Placement,
-    ProviderKind, Role,
+    ProviderKind, Role, RootVolume,
 };
 
 /// Leaves room for `-xxxxx` in a host name.
@@ -29,6 +29,11 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Admis
     let zone = placement.zone.as_ref().or(site.zones.first()).cloned().unwrap_or_default();
     if !site.zones.contains(&zone) {
         return Err(Problem::unknown(&field("zone"), "zone", &zone, &site.zones));
+    }
+    let sizes = 1..=RootVolume::LARGEST_GB;
+    if placement.root_volume.as_ref().is_some_and(|volume| !sizes.contains(&volume.size_gb)) {
+        let message = format!("write a number from 1 to {}", sizes.end());
+        return Err(Problem::new(field("rootVolume.sizeGB"), message));
     }
     let volume_types = site.volume_types.iter().map(|volume| &volume.name);
     if let Some(name) = placement.root_volume.as_ref().and_then(|volume| volume.type_.as_ref())

@@ -1,0 +1,186 @@
+//! The GKE On-Prem API's rules, and the requests that gcloud was seen to send.
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::harness::*;
+
+#[test]
+fn operations_etags_and_masks_follow_googles_rules() {
+    let host = Host::new();
+    host.run("stockman up --empty");
+    let (acme, none) = (host.tenant("--tenant acme"), &Value::Null);
+    let list = "/v1/projects/acme/locations/sim/vmwareClusters";
+    let (cluster, pool) = (&format!("{list}/c"), &format!("{list}/c/vmwareNodePools/p"));
+    let finish = |operation: Value| {
+        let path = format!("/v1/{}", operation["name"].as_str().unwrap());
+        eventually(&format!("{path} is done"), || acme.get(&path)["done"] == true);
+        acme.get(&path)
+    };
+    let refusal = |method: &str, path: &str, body: &Value| {
+        let error = acme.call_with(method, path, "", body).1["error"].take();
+        let field = error["details"][0]["fieldViolations"][0]["field"].as_str().unwrap_or_default();
+        format!("{} {} {field}", error["code"], error["status"].as_str().unwrap_or_default())
+    };
+
+    let (create, order) = (
+        format!("{list}?vmware_cluster_id=c"),
+        with(&vmware_cluster(), "/vcenter/folder", json!("kept")),
+    );
+    finish(acme.expect(200, "POST", &format!("{create}&validateOnly=True"), &order));
+    assert_eq!(host.run("stockman get clusters -o name"), "");
+    let made = acme.expect(200, "POST", &create, &order);
+    let nodes = json!({ "config": { "imageType": "cos", "replicas": 2, "cpus": "3", "memory_mb": 3000, "bootDiskSizeGb": 40 } });
+    let joined =
+        acme.expect(200, "POST", &format!("{cluster}/vmwareNodePools?vmwareNodePoolId=p"), &nodes);
+    assert_eq!(
+        (&made["done"], &acme.get(cluster)["state"]),
+        (&json!(false), &json!("PROVISIONING"))
+    );
+    host.kill_manager();
+    host.run("stockman up --timeout 3m");
+    assert_eq!(finish(made)["response"]["vcenter"], order["vcenter"]);
+    assert_eq!(finish(joined)["response"]["state"], "RUNNING");
+    host.write(
+        "c.conf",
+        acme.get(&format!("{cluster}:kubeconfig"))["kubeconfig"].as_str().unwrap(),
+    );
+    let capacity = host.json("kubectl --kubeconfig c.conf get nodes -o json")["items"][1]["status"]
+        ["capacity"]
+        .take();
+    assert_eq!(
+        capacity,
+        json!({ "cpu": "3", "memory": "3000Mi", "ephemeral-storage": "40G", "pods": "110" })
+    );
+
+    let before = (acme.get(cluster), acme.get(pool));
+    let patch = |path: &str, mask: &str, body: Value| {
+        refusal("PATCH", &format!("{path}?updateMask={mask}"), &body)
+    };
+    let refusals = [
+        (refusal("POST", &create, &order), "409 ALREADY_EXISTS "),
+        (
+            refusal("POST", &format!("{list}?vmwareClusterId=d"), &json!({})),
+            "400 INVALID_ARGUMENT adminClusterMembership",
+        ),
+        (
+            refusal("POST", &format!("{list}?vmwareClusterId=D_"), &order),
+            "400 INVALID_ARGUMENT vmwareClusterId",
+        ),
+        (refusal("DELETE", cluster, none), "400 FAILED_PRECONDITION "),
+        (refusal("DELETE", &format!("{cluster}?force=true&etag=old"), none), "409 ABORTED etag"),
+        (
+            refusal("DELETE", &format!("{pool}?validateonly=true"), none),
+            "400 INVALID_ARGUMENT validateonly",
+        ),
+        (
+            refusal("DELETE", &format!("{pool}?validateOnly="), none),
+            "400 INVALID_ARGUMENT validateOnly",
+        ),
+        (refusal("DELETE", &format!("{cluster}:unenroll"), none), "501 UNIMPLEMENTED "),
+        (refusal("GET", &format!("{pool}:getIamPolicy"), none), "501 UNIMPLEMENTED "),
+        (refusal("GET", &cluster.replace("vmware", "bareMetal"), none), "404 NOT_FOUND "),
+        (
+            patch(cluster, "on_prem_version", json!({ "onPremVersion": "1.33.4-gke.1" })),
+            "400 INVALID_ARGUMENT onPremVersion",
+        ),
+        (patch(cluster, "on_prem_version", json!({})), "400 INVALID_ARGUMENT onPremVersion"),
+        (
+            patch(cluster, "", json!({ "controlPlaneNode": { "replicas": 2 } })),
+            "400 INVALID_ARGUMENT controlPlaneNode.replicas",
+        ),
+        (
+            patch(
+                cluster,
+                "",
+                json!({ "networkConfig": { "podAddressCidrBlocks": ["10.1.0.0/16"] } }),
+            ),
+            "400 INVALID_ARGUMENT networkConfig.podAddressCidrBlocks",
+        ),
+        (patch(pool, "config.size", json!({})), "400 INVALID_ARGUMENT updateMask"),
+        (
+            patch(pool, "", json!({ "config": { "replicas": -1 } })),
+            "400 INVALID_ARGUMENT config.replicas",
+        ),
+        (
+            patch(pool, "", json!({ "config": { "memoryMb": 1 } })),
+            "400 INVALID_ARGUMENT config.memoryMb",
+        ),
+        (
+            patch(pool, "", json!({ "config": { "bootDiskSizeGb": 2_000_000 } })),
+            "400 INVALID_ARGUMENT config.bootDiskSizeGb",
+        ),
+        (
+            patch(pool, "", json!({ "config": { "labels": { "a b": "" } } })),
+            "400 INVALID_ARGUMENT config.labels",
+        ),
+        (patch(pool, "", json!({ "name": "q" })), "400 INVALID_ARGUMENT name"),
+        (patch(pool, "", json!({ "etag": "old" })), "409 ABORTED etag"),
+    ];
+    refusals.iter().for_each(|(got, wanted)| assert_eq!(got, wanted));
+    acme.expect(200, "DELETE", &format!("{cluster}?force=true&validate_only=true"), none);
+    acme.expect(
+        200,
+        "PATCH",
+        &format!("{pool}?validateOnly=true"),
+        &json!({ "config": { "replicas": 9 } }),
+    );
+    assert_eq!((acme.get(cluster), acme.get(pool)), before);
+
+    host.write("same.json", before.1.to_string());
+    let racer = acme.curl("PATCH", pool, "--json @same.json -o /dev/null");
+    let statuses = words(&host.run(&format!("for _ in $(seq 50); do {racer} & done; wait")));
+    let count = |status: &str| statuses.iter().filter(|own| *own == status).count();
+    assert_eq!((count("200"), count("409")), (1, 49));
+
+    host.run("stockman scale nodepool/p --replicas 3 --wait");
+    assert_eq!(acme.get(pool)["config"]["replicas"], "3");
+    acme.expect(200, "PATCH", cluster, &json!({ "autoRepairConfig": { "enabled": false } }));
+    finish(acme.expect(200, "PATCH", &format!("{pool}?updateMask=config.replicas"), &json!({})));
+    let spec = host.json("stockman get nodepool/p -o json")["spec"].take();
+    assert_eq!((&spec["replicas"], &spec["repair"]["enabled"]), (&json!(0), &json!(false)));
+    assert_eq!(
+        finish(acme.expect(200, "DELETE", &format!("{cluster}?force=true"), none)).get("error"),
+        None
+    );
+    assert_eq!(host.run("stockman get clusters,pools,machines -o name"), "");
+}
+
+#[test]
+fn every_recorded_gcloud_request_is_understood() {
+    let Some(specs) = shared("specs/gkeonprem") else { return };
+    let host = Host::new();
+    host.run("stockman up --empty; stockman get site sim -o yaml | sed 's/name: sim/name: us-west1/' | stockman apply -f - --wait");
+    let demo = host.tenant("--tenant demo");
+    // The stand-in that answered them had these versions, and numbered its operations.
+    let recorded = std::fs::read_to_string(specs.join("gcloud.jsonl")).unwrap();
+    let recorded = recorded.replace("1.30.0-gke", "1.33.4-gke").replace("1.31.0-gke", "1.34.3-gke");
+    let mut operation = String::new();
+    for line in recorded.lines() {
+        let request: Value = line.parse().unwrap();
+        let mut path = request["path"].as_str().unwrap().to_owned();
+        if path.contains("/operations/") {
+            path = format!("/v1/{operation}?alt=json");
+        }
+        let status = if request["command"] == 10 { 404 } else { 200 };
+        let reply =
+            demo.expect(status, request["method"].as_str().unwrap(), &path, &request["body"]);
+        if reply.get("done").is_some() {
+            reply["name"].as_str().unwrap().clone_into(&mut operation);
+        }
+        if request["command"] == 28 {
+            let pool = host.json("stockman get nodepool/p1 -o json")["spec"].take();
+            assert_eq!((&pool["replicas"], &pool["machineType"]), (&json!(5), &json!("large")));
+            assert_eq!(
+                (&pool["labels"], &pool["taints"][0]["effect"]),
+                (&json!({ "tier": "api" }), &json!("NoExecute"))
+            );
+            let cluster = host.json("stockman get cluster/c1 -o json")["spec"].take();
+            assert_eq!(
+                (&cluster["version"], &cluster["controlPlane"]["machineType"]),
+                (&json!("1.34.3"), &json!("custom-8-16384"))
+            );
+        }
+    }
+    eventually("all has gone", || host.run("stockman get clusters,machines -o name").is_empty());
+}
