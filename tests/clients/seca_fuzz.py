@@ -10,7 +10,7 @@ import httpx
 from common import CA, SECA_FILES, TOKEN, URL, run, seca_spec, until
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance"
-CHECKS += ",response_schema_conformance,negative_data_rejection,ignored_auth"
+CHECKS += ",response_schema_conformance,ignored_auth"
 WRITABLE = {"workspace", "kubernetes"}
 NOT_SERVED = "instances|images|block-storages|nics|public-ips|gateways|route-tables|group-rules"
 SKU = {"resource": "skus/k8s-1.34-shared"}

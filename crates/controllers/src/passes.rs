@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use stockman_api::Kind;
 use stockman_planner::{GLOBAL, Plan};
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     Fleet,
@@ -18,12 +18,16 @@ const WHILE_WAITING: Duration = Duration::from_millis(250);
 const WHILE_IDLE: Duration = Duration::from_secs(10);
 const AFTER_A_FAILED_WRITE: Duration = Duration::from_secs(1);
 const WRITES_AT_ONCE: usize = 32;
+/// Planning holds the snapshot, so a large namespace gets only one part in this many of the time.
+const TURN_TO_PLANNING: u32 = 6;
 
 pub async fn run(fleet: Arc<Fleet>, namespace: String, waker: Arc<Notify>) {
     let mut observer = Observer::default();
     loop {
         observer.follow(&fleet, &namespace);
+        let began = Instant::now();
         let Some(plan) = plan(&fleet, &namespace) else { return };
+        let rested = began + began.elapsed() * TURN_TO_PLANNING;
         for task in plan.tasks {
             let (fleet, namespace) = (fleet.clone(), namespace.clone());
             tokio::spawn(async move {
@@ -39,6 +43,7 @@ pub async fn run(fleet: Arc<Fleet>, namespace: String, waker: Arc<Notify>) {
             plan.writes.into_values().map(|write| steps::write(&fleet, write)).collect();
         let results: Vec<Written> =
             stream::iter(writes).buffer_unordered(WRITES_AT_ONCE).collect().await;
+        tokio::time::sleep_until(rested).await;
 
         if results.contains(&Written::Failed) {
             tokio::time::sleep(AFTER_A_FAILED_WRITE).await;

@@ -16,6 +16,9 @@ use crate::{
 /// How long a new manager gives running agents and clusters to show themselves.
 const FIRST_LOOK: SignedDuration = SignedDuration::from_secs(5);
 
+/// Past this many, new machines wait their turn. Thousands at once would swamp the API server.
+const MOST_TASKS: usize = 128;
+
 pub struct Pass<'a> {
     pub snapshot: &'a Snapshot,
     pub scope: &'a Scope,
@@ -23,6 +26,7 @@ pub struct Pass<'a> {
     pub now: Timestamp,
     pub plan: Plan,
     started: BTreeSet<Subject>,
+    running: usize,
 }
 
 impl<'a> Pass<'a> {
@@ -35,6 +39,7 @@ impl<'a> Pass<'a> {
             now,
             plan: Plan::default(),
             started: BTreeSet::new(),
+            running: scope.attempts.values().filter(|attempt| attempt.running).count(),
         })
     }
 
@@ -140,7 +145,10 @@ impl<'a> Pass<'a> {
         let rested =
             failure.is_none_or(|failure| !(failure.at..retry_at(failure)).contains(&self.now));
         let taken = || self.started.contains(&task.subject());
-        if rested && !self.is_busy(&task.subject()) && !taken() {
+        let is_bulk =
+            matches!(task, Task::CreateInstance { .. } | Task::RegisterSimulatedNode { .. });
+        let has_room = !is_bulk || self.running + self.started.len() < MOST_TASKS;
+        if rested && has_room && !self.is_busy(&task.subject()) && !taken() {
             self.started.insert(task.subject());
             self.plan.tasks.push(task);
         }

@@ -26,6 +26,7 @@ pub struct Sim {
     dir: PathBuf,
     /// By Machine uid. It mirrors the files in `dir`.
     records: Mutex<BTreeMap<String, Record>>,
+    taken: Mutex<BTreeSet<Ipv4Addr>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -46,7 +47,8 @@ impl Sim {
                 records.insert(record.instance.owner.machine.uid.clone(), record);
             }
         }
-        Ok(Self { dir, records: Mutex::new(records) })
+        let taken = Mutex::new(records.values().map(|record| record.instance.address).collect());
+        Ok(Self { dir, records: Mutex::new(records), taken })
     }
 
     fn edit(&self, instance: &Instance, change: impl FnOnce(&mut Instance)) -> Result<()> {
@@ -74,27 +76,33 @@ impl Provider for Sim {
     }
 
     async fn create(&self, site: &Site, order: Order) -> Result<Instance> {
-        let mut records = self.records.lock();
         let machine = order.owner.machine.clone();
-        if let Some(existing) = records.get(&machine.uid) {
+        if let Some(existing) = self.records.lock().get(&machine.uid) {
             return Ok(existing.instance.clone());
         }
-        let taken: BTreeSet<Ipv4Addr> =
-            records.values().map(|record| record.instance.address).collect();
+        let address = {
+            let mut taken = self.taken.lock();
+            let address =
+                addresses::first_free(addresses::subnet(site, &order.admission.subnet)?, &taken)?;
+            taken.insert(address);
+            address
+        };
         let now = Timestamp::now();
         let instance = Instance {
             provider_id: format!("stockman-sim:///{}", machine.uid),
             owner: order.owner,
-            address: addresses::first_free(
-                addresses::subnet(site, &order.admission.subnet)?,
-                &taken,
-            )?,
+            address,
             created: now,
             power: Power::Running { since: now },
         };
         let record = Record { site: site.metadata.name.clone(), instance: instance.clone() };
-        disk::write_json(&self.path(&machine), &record).map_err(io_fault)?;
-        records.insert(machine.uid, record);
+        let (path, copy) = (self.path(&machine), record.clone());
+        let written = tokio::task::spawn_blocking(move || disk::write_json(&path, &copy)).await;
+        if let Err(error) = written.map_err(io::Error::other).flatten() {
+            self.taken.lock().remove(&address);
+            return Err(io_fault(error));
+        }
+        self.records.lock().insert(machine.uid, record);
         Ok(instance)
     }
 
@@ -114,7 +122,9 @@ impl Provider for Sim {
     async fn delete(&self, _: &Site, instance: &Instance) -> Result<()> {
         let mut records = self.records.lock();
         disk::remove(&self.path(&instance.owner.machine)).map_err(io_fault)?;
-        records.remove(&instance.owner.machine.uid);
+        if let Some(record) = records.remove(&instance.owner.machine.uid) {
+            self.taken.lock().remove(&record.instance.address);
+        }
         Ok(())
     }
 

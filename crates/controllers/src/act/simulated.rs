@@ -1,6 +1,6 @@
 //! The kubelet's part for simulated machines: their Nodes, their leases and their pods' statuses.
 
-use std::{convert::Infallible, pin::pin, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, pin::pin, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
@@ -85,10 +85,17 @@ fn is_simulated(machine: &Machine) -> bool {
     machine.admission().is_some_and(|admission| admission.simulated)
 }
 
-pub async fn keep_alive(fleet: &Fleet, namespace: &str, client: &Client) -> Infallible {
-    let mut changes = fleet.assignments.subscribe();
+/// When each Node's lease was last renewed. It outlasts a connection, so that no Node is starved.
+pub type Renewals = BTreeMap<String, Timestamp>;
+
+pub async fn keep_alive(
+    fleet: &Fleet,
+    namespace: &str,
+    client: &Client,
+    renewals: &mut Renewals,
+) -> Infallible {
     while !fleet.state().scope(namespace).machines.values().any(is_simulated) {
-        changes.changed().await.ok();
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
     let pods = async {
         loop {
@@ -99,27 +106,42 @@ pub async fn keep_alive(fleet: &Fleet, namespace: &str, client: &Client) -> Infa
     };
     tokio::select! {
         never = pods => never,
-        never = renew_leases(fleet, namespace, client) => never,
+        never = renew_leases(fleet, namespace, client, renewals) => never,
     }
 }
 
-async fn renew_leases(fleet: &Fleet, namespace: &str, client: &Client) -> Infallible {
+/// A lease's length, and the Nodes that are past half of theirs, with their uids. The oldest come first.
+fn due(
+    fleet: &Fleet,
+    namespace: &str,
+    renewals: &mut Renewals,
+) -> Option<(u32, Vec<(String, String)>)> {
+    let snapshot = &fleet.state().snapshot;
+    let scope = snapshot.scopes.get(namespace)?;
+    let (seconds, now) = (snapshot.node_grace_seconds(scope.cluster()?), Timestamp::now());
+    renewals.retain(|name, _| scope.machines.contains_key(name));
+    let due = |(name, machine): (&String, &Machine)| {
+        let status = machine.status.as_ref()?;
+        let last =
+            renewals.get(name).copied().or(status.last_updated.as_ref().map(|joined| joined.0))?;
+        let is_due = now.duration_since(last).abs().as_secs() > i64::from(seconds / 2)
+            && is_simulated(machine);
+        Some((last, name.clone(), status.node_ref.as_ref().filter(|_| is_due)?.uid.clone()?))
+    };
+    let mut due: Vec<_> = scope.machines.iter().filter_map(due).collect();
+    due.sort();
+    Some((seconds, due.into_iter().map(|(_, name, uid)| (name, uid)).collect()))
+}
+
+async fn renew_leases(
+    fleet: &Fleet,
+    namespace: &str,
+    client: &Client,
+    renewals: &mut Renewals,
+) -> Infallible {
     let leases = &Api::<Lease>::namespaced(client.clone(), "kube-node-lease");
     loop {
-        let (seconds, nodes) = {
-            let snapshot = &fleet.state().snapshot;
-            let scope = snapshot.scopes.get(namespace);
-            let node = |machine: &Machine| {
-                Some((machine.name_any(), machine.status.as_ref()?.node_ref.as_ref()?.uid.clone()?))
-            };
-            let machines =
-                scope.iter().flat_map(|scope| scope.machines.values()).filter(|m| is_simulated(m));
-            let cluster = scope.and_then(|scope| scope.cluster());
-            (
-                cluster.map_or(4, |cluster| snapshot.node_grace_seconds(cluster)),
-                machines.filter_map(node).collect::<Vec<_>>(),
-            )
-        };
+        let (seconds, nodes) = due(fleet, namespace, renewals).unwrap_or_default();
         let renew = |(name, uid): (String, String)| async move {
             let lease = json!({
                 "apiVersion": "coordination.k8s.io/v1",
@@ -127,18 +149,14 @@ async fn renew_leases(fleet: &Fleet, namespace: &str, client: &Client) -> Infall
                 "metadata": { "ownerReferences": [{ "apiVersion": "v1", "kind": "Node", "name": name, "uid": uid }] },
                 "spec": { "holderIdentity": name, "leaseDurationSeconds": seconds, "renewTime": MicroTime(Timestamp::now()) },
             });
-            // A lease outlasts several missed renewals.
-            leases
-                .patch(
-                    &name,
-                    &PatchParams::apply(keys::FIELD_MANAGER).force(),
-                    &Patch::Apply(lease),
-                )
-                .await
-                .ok();
+            let params = PatchParams::apply(keys::FIELD_MANAGER).force();
+            leases.patch(&name, &params, &Patch::Apply(lease)).await.is_ok().then_some(name)
         };
-        stream::iter(nodes).for_each_concurrent(8, renew).await;
-        tokio::time::sleep(Duration::from_secs((seconds / 4).into())).await;
+        let mut renewed = stream::iter(nodes).map(renew).buffer_unordered(16);
+        while let Some(name) = renewed.next().await {
+            renewals.extend(name.map(|name| (name, Timestamp::now())));
+        }
+        tokio::time::sleep(Duration::from_secs((seconds / 20).max(1).into())).await;
     }
 }
 

@@ -45,8 +45,10 @@ pub fn follow(fleet: Arc<Fleet>, kind: Kind) -> oneshot::Receiver<()> {
                     key.namespace
                 );
             });
+            // No agent's assignment rests on a simulated machine, and there may be thousands.
+            let is_simulated = matches!(&object, Ok(Object::Machine(own)) if own.admission().is_some_and(|a| a.simulated));
             fleet.state().saw(&key, version, object.ok());
-            announce(&fleet, &key);
+            if is_simulated { fleet.wake(&key.namespace) } else { announce(&fleet, &key) }
         }
         Event::Delete(raw) => {
             let (key, version) = identify(kind, &raw);

@@ -87,6 +87,7 @@ fn target(state: &State, namespace: &str) -> Option<Target> {
 }
 
 async fn observe(fleet: Arc<Fleet>, namespace: String, target: Target) {
+    let mut renewals = simulated::Renewals::new();
     loop {
         let client = reach(&fleet, &namespace, &target).await;
         fleet.state().cluster_clients.insert(namespace.clone(), client.clone());
@@ -99,7 +100,7 @@ async fn observe(fleet: Arc<Fleet>, namespace: String, target: Target) {
         let Err(cause): Result<Infallible, String> = tokio::select! {
             failed = answering => failed,
             failed = follow_nodes(&fleet, &namespace, &client) => failed,
-            never = simulated::keep_alive(&fleet, &namespace, &client) => Ok(never),
+            never = simulated::keep_alive(&fleet, &namespace, &client, &mut renewals) => Ok(never),
             () = sleep(RECONNECT_AFTER) => continue,
         };
         if probe(&client).await.is_err() {

@@ -59,7 +59,7 @@ pub async fn answer(call: &Call<'_>, path: &[&str]) -> Result<Response> {
     let (region, ["providers", name, version, rest @ ..]) = split_region(path) else {
         return Err(unknown_path());
     };
-    let provider = Provider::ALL.into_iter().find(|own| own.name() == (name, version));
+    let provider = Provider::ALL.into_iter().find(|own| own.name() == (*name, *version));
     let provider = provider.ok_or_else(unknown_path)?;
     let rest = match (provider, rest) {
         (Provider::Region, ["regions", name @ ..]) => return regions::read(call, name),

@@ -97,7 +97,12 @@ async fn sync(
             return Ok(Json(SyncResponse { update, errands }));
         }
         tokio::select! {
-            _ = changes.changed() => update = news(),
+            _ = changes.changed() => {
+                let began = tokio::time::Instant::now();
+                update = news();
+                // In a large cluster this takes a while, and changes keep coming.
+                tokio::time::sleep(began.elapsed() * 20 * u32::from(update.is_none())).await;
+            }
             _ = posted.changed() => {}
             () = tokio::time::sleep_until(deadline) => return Ok(Json(SyncResponse::default())),
         }
