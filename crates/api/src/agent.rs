@@ -16,6 +16,8 @@ use crate::{
 pub const ENROL: &str = "/agent/v1/enrol";
 pub const SYNC: &str = "/agent/v1/sync";
 pub const CERTIFICATES: &str = "/agent/v1/certificates";
+/// The agent itself, for a new machine. It needs no certificate.
+pub const PROGRAM: &str = "/agent/v1/program";
 pub const FILES: &str = "/agent/v1/files";
 pub const ERRANDS: &str = "/agent/v1/errands";
 pub const UPLOADS: &str = "/agent/v1/uploads";
@@ -208,6 +210,9 @@ pub struct WorkerDuty {
     pub machine_type: MachineType,
     /// The kernel and disk are shared with other machines, so the kubelet sees more than it has.
     pub shares_host: bool,
+    /// Its network drops packets from pods' addresses, so they are all sent through VXLAN.
+    #[serde(default)]
+    pub tunnels_pods: bool,
     /// False where the cluster runs kube-proxy, or its like, in pods of its own.
     pub runs_proxy: bool,
     /// Set as the Node registers, so that no pod slips in before the manager has seen it.

@@ -11,8 +11,13 @@ pub struct Fault {
 pub enum FaultKind {
     /// The request can never succeed as it stands.
     Invalid,
-    /// Addresses, disk space or servers ran out.
+    /// Addresses or disk space ran out.
     NoCapacity,
+    /// A cloud has no server of that kind in that zone.
+    ZoneFull,
+    Quota,
+    /// The credentials are wrong, or lack a right.
+    Denied,
     /// Told to come back later, as by a PodDisruptionBudget.
     Throttled,
     Transient,
@@ -21,6 +26,10 @@ pub enum FaultKind {
 impl Fault {
     pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(FaultKind::Invalid, message)
     }
 
     pub fn transient(error: impl std::fmt::Display) -> Self {

@@ -53,6 +53,8 @@ pub enum Power {
         since: Timestamp,
     },
     Stopped,
+    /// It is still being made, or only parts of it are left, such as its ports. It has no address.
+    Unfinished,
 }
 
 impl crate::Machine {

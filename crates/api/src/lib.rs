@@ -19,6 +19,7 @@ pub mod keys;
 mod machine;
 mod machine_set;
 pub mod manifest;
+pub mod native;
 mod node_pool;
 mod object;
 mod placement;

@@ -70,6 +70,9 @@ pub struct Admission {
     pub machine_type: MachineType,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root_volume: Option<RootVolume>,
+    /// On a cloud: OpenShift's `providerSpec` for it, in full.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub native: Option<Value>,
     /// Set as it is admitted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<Version>,

@@ -5,8 +5,9 @@ use std::ops::RangeInclusive;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::{Cidr, Conditions, SecurityGroup};
+use crate::{Cidr, Conditions, SecurityGroup, schema};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "stockman.dev", version = "v1alpha1", kind = "Site", category = "stockman")]
@@ -38,6 +39,17 @@ pub struct SiteSpec {
     /// The Site that runs the control planes of this Site's clusters. Default: this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub control_plane_site: Option<String>,
+    /// How to reach a cloud's API.
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub access: Access,
+    /// Where a cloud's machines reach the manager, as `https://HOST:PORT`. The manager listens on
+    /// that port, for agents alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manager_url: Option<String>,
+    /// OpenShift's `providerSpec` for that cloud: what all of the Site's machines have in common.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub template: Option<Value>,
     #[schemars(length(min = 1, max = 64))]
     pub zones: Vec<String>,
     #[schemars(length(min = 1))]
@@ -53,18 +65,55 @@ pub struct SiteSpec {
     pub tenants: Option<Vec<String>>,
 }
 
-/// `local` runs machines in namespaces on the manager's host; `sim` simulates them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Access {
+    /// A Secret in `stockman-system`, with the credentials.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
+    /// The entry of `clouds.yaml`, or the AWS profile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
+    /// vCenter's URL, or one that takes the place of AWS's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<String>,
+    /// On AWS: use the role of the instance that the manager runs on.
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub instance_metadata: bool,
+}
+
+/// `local` runs machines in namespaces on the manager's host, and `sim` simulates them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ProviderKind {
     Local,
     Sim,
+    OpenStack,
+    Aws,
+    VSphere,
+}
+
+impl ProviderKind {
+    /// Its machines are not on the manager's host.
+    pub fn is_remote(self) -> bool {
+        !matches!(self, Self::Local | Self::Sim)
+    }
+
+    /// It makes machines only in the sizes that it lists.
+    pub fn has_fixed_sizes(self) -> bool {
+        matches!(self, Self::OpenStack | Self::Aws)
+    }
 }
 
 /// A size of machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct MachineType {
     pub name: String,
+    /// The cloud's flavor or instance type. Default: the name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
     #[schemars(range(min = *MachineType::CPUS.start(), max = *MachineType::CPUS.end()))]
     pub cpus: u32,
     #[serde(rename = "memoryMiB")]
@@ -78,13 +127,21 @@ impl MachineType {
 
     fn custom(cpus: u32, memory_mib: u32) -> Option<Self> {
         let fits = Self::CPUS.contains(&cpus) && Self::MEMORY_MIB.contains(&memory_mib);
-        fits.then(|| Self { name: format!("custom-{cpus}-{memory_mib}"), cpus, memory_mib })
+        fits.then(|| Self {
+            name: format!("custom-{cpus}-{memory_mib}"),
+            id: None,
+            cpus,
+            memory_mib,
+        })
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct VolumeType {
     pub name: String,
+    /// The cloud's name for it. Default: the name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
 }
 
 /// Subnets that can reach each other.
@@ -101,6 +158,9 @@ pub struct Network {
 pub struct Subnet {
     /// Unique in the Site.
     pub name: String,
+    /// The cloud's id or name for it. Default: the name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
     pub cidr: Cidr,
     /// The part of the subnet that is kept for clusters' endpoints.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -115,6 +175,10 @@ pub struct SiteStatus {
     /// The id of the home that holds this Site's machines. No other home acts on them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub home: Option<String>,
+    /// The cloud account that it first reached. Credentials for any other are refused, since all of
+    /// its machines would seem to have vanished.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }
@@ -126,14 +190,34 @@ impl SiteSpec {
             let (cpus, memory) = name.strip_prefix("custom-")?.split_once('-')?;
             MachineType::custom(cpus.parse().ok()?, memory.parse().ok()?)
         };
-        let mut all = self.machine_types.iter().cloned().chain(custom());
+        let mut all = self
+            .machine_types
+            .iter()
+            .cloned()
+            .chain(custom().filter(|_| !self.provider.has_fixed_sizes()));
         all.find(|machine_type| machine_type.name == name)
     }
 
+    /// Where sizes are fixed, the smallest that is at least so large.
     pub fn machine_type_sized(&self, cpus: u32, memory_mib: u32) -> Option<MachineType> {
-        let mut listed = self.machine_types.iter();
-        let found = listed.find(|own| (own.cpus, own.memory_mib) == (cpus, memory_mib));
-        found.cloned().or_else(|| MachineType::custom(cpus, memory_mib))
+        let large_enough = self
+            .machine_types
+            .iter()
+            .filter(|own| own.cpus >= cpus && own.memory_mib >= memory_mib);
+        let nearest = large_enough.min_by_key(|own| (own.memory_mib, own.cpus)).cloned();
+        if self.provider.has_fixed_sizes() {
+            return nearest;
+        }
+        let exact = nearest.filter(|own| (own.cpus, own.memory_mib) == (cpus, memory_mib));
+        exact.or_else(|| MachineType::custom(cpus, memory_mib))
+    }
+
+    /// The host and port of `managerUrl`.
+    pub fn manager_address(&self) -> Option<(String, u16)> {
+        let url = crate::validation::plain_url(self.manager_url.as_ref()?)?;
+        let is_plain =
+            url.scheme() == "https" && url.path() == "/" && !url.host_str()?.contains(':');
+        is_plain.then_some((url.host_str()?.to_owned(), url.port_or_known_default()?))
     }
 
     pub fn security_group(&self, name: &str) -> Option<&SecurityGroup> {
@@ -155,6 +239,15 @@ impl SiteSpec {
 }
 
 impl Site {
+    pub fn account(&self) -> Option<&str> {
+        self.status.as_ref()?.account.as_deref()
+    }
+
+    /// No machine is admitted to a cloud before its account is on record, so it can hold none.
+    pub fn was_never_reached(&self) -> bool {
+        self.spec.provider.is_remote() && self.account().is_none()
+    }
+
     pub fn home(&self) -> Option<&str> {
         self.status.as_ref()?.home.as_deref()
     }

@@ -10,10 +10,10 @@ use std::{
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use parking_lot::{Mutex, MutexGuard};
-use stockman_api::{Cluster, Fault, ProviderKind, Site, Version, agent::File};
+use stockman_api::{Cluster, Fault, FaultKind, ProviderKind, Site, Version, agent::File};
 use stockman_artifacts::{Cache, Programs};
 use stockman_pki::{ClusterCredentials, ManagerCredentials};
-use stockman_providers::Provider;
+use stockman_providers::{Clouds, Provider};
 use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::{
@@ -23,6 +23,7 @@ use crate::{
     external::External,
     lease::Tenure,
     observe, passes,
+    sites::StoredSecrets,
     steps::Ledger,
     store::Store,
 };
@@ -56,7 +57,8 @@ pub struct Fleet {
     /// Ticks when something changes that an agent's assignment may rest on.
     pub assignments: watch::Sender<()>,
     pub errands: Errands,
-    pub(crate) sites_changed: Notify,
+    clouds: Clouds,
+    pub sites_changed: watch::Sender<()>,
     pub(crate) backup_turns: Semaphore,
 }
 
@@ -67,6 +69,8 @@ pub struct State {
     pub agent: Option<File>,
     /// Every manager's URL, as machines see it.
     pub managers: Vec<String>,
+    /// Why the manager cannot listen on a port that a Site names.
+    pub closed_ports: BTreeMap<u16, String>,
     /// By namespace.
     pub staged: BTreeMap<String, Staged>,
     /// By namespace and Cluster uid, so that no namespace can supply another's.
@@ -120,6 +124,7 @@ impl Fleet {
             ledger,
             agent: None,
             managers: vec![settings.agent_url.clone()],
+            closed_ports: BTreeMap::new(),
             staged: BTreeMap::new(),
             programs: BTreeMap::new(),
             cluster_credentials: BTreeMap::new(),
@@ -129,13 +134,14 @@ impl Fleet {
             stale: BTreeSet::new(),
         };
         Arc::new(Self {
+            clouds: Clouds::new(Arc::new(StoredSecrets(client.clone()))),
             store: client,
             credentials: store.credentials,
             settings,
             state: Mutex::new(state),
             assignments: watch::Sender::new(()),
             errands: Errands::new(),
-            sites_changed: Notify::new(),
+            sites_changed: watch::Sender::new(()),
             backup_turns: Semaphore::new(2),
         })
     }
@@ -198,11 +204,24 @@ impl Fleet {
         if site.home() != Some(&self.settings.home_id) {
             return Err(Fault::transient("its machines are on another manager's host"));
         }
-        let provider = match site.spec.provider {
-            ProviderKind::Local => &self.settings.providers.local,
-            ProviderKind::Sim => &self.settings.providers.sim,
+        let provider: &dyn Provider = match site.spec.provider {
+            ProviderKind::Local => self.settings.providers.local.as_ref(),
+            ProviderKind::Sim => self.settings.providers.sim.as_ref(),
+            ProviderKind::OpenStack => &self.clouds.openstack,
+            ProviderKind::Aws => &self.clouds.aws,
+            ProviderKind::VSphere => &self.clouds.vsphere,
         };
-        Ok((site, provider.as_ref()))
+        Ok((site, provider))
+    }
+
+    /// A machine that is made on that Site could call the manager.
+    pub(crate) fn can_be_called_from(&self, site: &Site) -> Result<(), Fault> {
+        let port = site.spec.manager_address().map(|(_, port)| port);
+        let cause = port.and_then(|port| self.state().closed_ports.get(&port).cloned());
+        let fix = "give the Site's managerUrl a free port";
+        cause.map_or(Ok(()), |cause| {
+            Err(Fault::new(FaultKind::NoCapacity, format!("{cause}; {fix}")))
+        })
     }
 
     pub(crate) fn cluster_client(&self, namespace: &str) -> Result<Client, Fault> {

@@ -9,6 +9,7 @@ mod images;
 pub mod lease;
 mod observe;
 mod passes;
+pub mod sites;
 pub mod steps;
 pub mod store;
 mod takeover;

@@ -96,6 +96,7 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
         Waiting::GaveUp(_) | Waiting::BackingOff => {
             format!("{}; then `stockman delete {there}` tries a new machine at once", logs("agent"))
         }
+        Waiting::SiteUnreachable { site, .. } => format!("`stockman site check {site}`"),
         Waiting::StepFailed { .. } => "mend that cause; the step is retried until it works".to_owned(),
         Waiting::Hook { stage, name: hook, owner } => format!(
             "ask {owner}, or remove {hook} from spec.lifecycleHooks.{stage} with `kubectl edit {there}`"

@@ -166,7 +166,14 @@ impl<'a> Pass<'a> {
 }
 
 fn retry_at(failure: &Failure) -> Timestamp {
-    let longest = if failure.fault.kind == FaultKind::Throttled { 3_000 } else { 10_000 };
-    let pause = SignedDuration::from_millis((50_i64 << failure.count.min(10)).min(longest));
+    // In milliseconds. A cloud's refusal lasts, and each try there makes and removes things.
+    let (first, longest) = match failure.fault.kind {
+        FaultKind::Throttled => (100_i64, 3_000),
+        FaultKind::ZoneFull | FaultKind::Quota | FaultKind::Denied => (10_000, 90_000),
+        FaultKind::Invalid | FaultKind::NoCapacity | FaultKind::Transient => (100, 10_000),
+    };
+    let pause = SignedDuration::from_millis(
+        (first << failure.count.saturating_sub(1).min(10)).min(longest),
+    );
     failure.at.saturating_add(pause).unwrap_or(failure.at)
 }

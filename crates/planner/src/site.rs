@@ -11,6 +11,8 @@ pub fn plan(pass: &mut Pass<'_>) {
         let mut status = site.status.clone().unwrap_or_default();
         status.observed_generation = site.metadata.generation;
         status.home.get_or_insert_with(|| pass.snapshot.home.clone());
+        let reached = pass.inventory(&site.name_any()).ok().and_then(|own| own.account.clone());
+        status.account = status.account.or(reached.filter(|_| !site.is_deleting()));
         pass.conclude(Kind::Site, site, &mut status.conditions, &outcome);
         let listed = pass.snapshot.inventories.contains_key(&site.name_any());
         if site.status.as_ref() != Some(&status) && (listed || site.home().is_none()) {
@@ -46,8 +48,10 @@ fn release(pass: &mut Pass<'_>, site: &Site) -> Outcome {
             return in_use(unknown.kind, &unknown.name);
         }
     }
-    let inventory = pass.inventory(&name)?;
-    if let Some(instance) = inventory.instances.values().flatten().find(|i| pass.owns(i)) {
+    if !site.was_never_reached()
+        && let Some(instance) =
+            pass.inventory(&name)?.instances.values().flatten().find(|i| pass.owns(i))
+    {
         return Err(Waiting::InUse(format!("instance {}", instance.provider_id)));
     }
     if site.has_finalizer(keys::FINALIZER) {

@@ -93,6 +93,8 @@ pub struct RosterReading {
 pub struct Inventory {
     /// Why the latest listing failed. While it is set, nothing here can be trusted.
     pub error: Option<String>,
+    /// The cloud account that was listed.
+    pub account: Option<String>,
     /// By the Machine uid in their tags.
     pub instances: ByUid<Vec<Instance>>,
     /// Machines for which a direct look-up found nothing. A listing alone proves no absence.

@@ -169,7 +169,13 @@ impl Waiting {
     pub fn needs_attention(&self) -> bool {
         match self.root() {
             Waiting::StepFailed { fault, .. } => {
-                matches!(fault.kind, FaultKind::Invalid | FaultKind::NoCapacity)
+                matches!(
+                    fault.kind,
+                    FaultKind::Invalid
+                        | FaultKind::NoCapacity
+                        | FaultKind::Quota
+                        | FaultKind::Denied
+                )
             }
             root => matches!(
                 root,

@@ -128,7 +128,7 @@ impl Provider for Sim {
         Ok(())
     }
 
-    async fn console(&self, _: &Instance, _: &LogRequest) -> Result<LogChunk> {
+    async fn console(&self, _: &Site, _: &Instance, _: &LogRequest) -> Result<LogChunk> {
         Err(Fault::new(FaultKind::Invalid, "a simulated machine runs nothing, so it has no logs"))
     }
 }

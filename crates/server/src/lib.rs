@@ -33,6 +33,8 @@ pub struct Routes {
     pub all: Router,
     /// At the address that the operator has opened to tenants.
     pub public: Router,
+    /// At the port that a cloud's machines call.
+    pub agents: Router,
 }
 
 impl Routes {
@@ -50,8 +52,9 @@ impl Routes {
             .route(READY, get(ready))
             .with_state(server.clone())
             .merge(gateway.routes());
-        let own = agents::routes().merge(operator::routes()).with_state(server);
-        Self { all: own.merge(public.clone()), public }
+        let agents = agents::routes().with_state(server.clone());
+        let all = operator::routes().with_state(server).merge(agents.clone()).merge(public.clone());
+        Self { all, public, agents }
     }
 
     /// For a manager that waits for the Lease. Its answer sends an agent on to the next manager, and
@@ -64,6 +67,7 @@ impl Routes {
                 .route(READY, get(ready))
                 .fallback((StatusCode::MISDIRECTED_REQUEST, ELSEWHERE)),
             public: Router::new().fallback((StatusCode::SERVICE_UNAVAILABLE, ELSEWHERE)),
+            agents: Router::new().fallback((StatusCode::MISDIRECTED_REQUEST, ELSEWHERE)),
         }
     }
 }

@@ -25,6 +25,7 @@ pub struct Peer(pub Option<Holder>);
 pub enum Audience {
     All,
     Tenants,
+    Agents,
 }
 
 /// Connections end when the routes change.
@@ -60,6 +61,7 @@ async fn connection(
     let router = match audience {
         Audience::All => routes.borrow_and_update().all.clone(),
         Audience::Tenants => routes.borrow_and_update().public.clone(),
+        Audience::Agents => routes.borrow_and_update().agents.clone(),
     };
     let service = TowerToHyperService::new(router.layer(Extension(peer)).layer(Extension(remote)));
     let mut http = hyper::server::conn::http1::Builder::new();

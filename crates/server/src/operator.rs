@@ -19,7 +19,7 @@ use stockman_api::{
     agent::{Errand, LogChunk, LogRequest},
     manifest,
 };
-use stockman_controllers::LoadedImage;
+use stockman_controllers::{LoadedImage, sites::Finding};
 use stockman_gateways::{NewToken, TokenRequest};
 use stockman_pki::ManagerCredentials;
 use stockman_planner::{Change, Explanation, explain, forecast};
@@ -36,6 +36,7 @@ pub const LOGS: &str = "/internal/logs";
 pub const IMAGES: &str = "/internal/images";
 pub const PLAN: &str = "/internal/plan";
 pub const WHY: &str = "/internal/why";
+pub const SITE_CHECK: &str = "/internal/site-check";
 pub const TOKENS: &str = "/internal/tokens";
 pub const REVOCATIONS: &str = "/internal/revocations";
 pub const MAX_IMAGE_BYTES: u64 = 32 << 30;
@@ -53,6 +54,7 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
         .route(INSTANCES, get(instances))
         .route(PLAN, post(plan).layer(DefaultBodyLimit::max(4 * manifest::MAX_BYTES)))
         .route(WHY, get(why))
+        .route(SITE_CHECK, post(check_site))
         .route(TOKENS, post(create_token))
         .route(REVOCATIONS, post(revoke_token))
         .route(&format!("{LOGS}/{{namespace}}/{{name}}"), get(logs))
@@ -95,6 +97,10 @@ async fn plan(
 
 async fn why(State(server): Shared, Query(key): Query<ObjectKey>) -> Json<Explanation> {
     Json(explain(&server.fleet.state().snapshot, &key, Timestamp::now()))
+}
+
+async fn check_site(State(server): Shared, Json(name): Json<String>) -> Reply<Vec<Finding>> {
+    server.fleet.check_site(&name).await.map(Json).map_err(Refusal::unavailable)
 }
 
 async fn create_token(State(server): Shared, Json(asked): Json<TokenRequest>) -> Reply<NewToken> {
@@ -145,8 +151,8 @@ async fn logs(
             "the agent does not answer; see `stockman logs {name} agent`"
         )));
     }
-    let (_, provider) = server.fleet.provider(&admission.site).map_err(Refusal::unavailable)?;
-    provider.console(&instance, &request).await.map(Json).map_err(Refusal::unavailable)
+    let (site, provider) = server.fleet.provider(&admission.site).map_err(Refusal::unavailable)?;
+    provider.console(&site, &instance, &request).await.map(Json).map_err(Refusal::unavailable)
 }
 
 fn cluster_uid(server: &Server, namespace: &str) -> Result<String, Refusal> {

@@ -61,6 +61,7 @@ pub struct Pod {
 #[derive(Default)]
 pub struct Faults {
     pub cut_zone: Option<&'static str>,
+    pub full_zone: Option<&'static str>,
     pub cut_cluster: bool,
     pub cut_provider: bool,
     pub flaky: bool,

@@ -130,6 +130,9 @@ impl World for Stage {
             if reality.servers.iter().any(|server| server.instance.owner.machine == *machine) {
                 return Ok(());
             }
+            if reality.faults.full_zone == Some(&admission.zone) {
+                return Err(Fault::new(FaultKind::ZoneFull, "no server is free"));
+            }
             let is_worker = admission.role == Role::Worker;
             let twice = is_worker && std::mem::take(&mut reality.faults.duplicate);
             for _ in 0..=u8::from(twice) {

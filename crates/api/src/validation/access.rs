@@ -89,7 +89,7 @@ pub fn tenant(tenant: &Tenant) -> Result<(), Problem> {
     })
 }
 
-pub(super) fn plain_url(text: &str) -> Option<Url> {
+pub(crate) fn plain_url(text: &str) -> Option<Url> {
     let url = Url::parse(text).ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_graphic()))?;
     let extras = [url.password(), url.query(), url.fragment()];
     (url.username().is_empty() && extras.iter().all(Option::is_none)).then_some(url)

@@ -63,10 +63,13 @@ pub fn cluster<'a>(
             format!("a control plane cannot be simulated; {fix}"),
         ));
     }
-    let suits = |subnet: &&Subnet| subnet.endpoints.is_some() || supplied_endpoint.is_some();
+    let suits = |subnet: &&Subnet| {
+        subnet.endpoints.is_some() || supplied_endpoint.is_some() || cluster.is_external()
+    };
     let subnet = host.spec.subnets().find(suits).ok_or_else(|| {
         let message = format!("Site {host_name} has no address for an endpoint");
-        Problem::new("spec.site", format!("{message}; set `endpoints` on one of its subnets"))
+        let fix = "set `endpoints` on one of its subnets, or give spec.controlPlane.endpoint";
+        Problem::new("spec.site", format!("{message}; {fix}"))
     })?;
 
     let default_pods = if site.spec.provider == ProviderKind::Sim { SIMULATED_PODS } else { PODS };

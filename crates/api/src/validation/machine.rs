@@ -7,8 +7,8 @@ use kube::{
 
 use super::{Problem, Sites, known_site, names};
 use crate::{
-    Admission, Cluster, MAX_REPLICAS, Machine, MachineSet, MachineSpec, NodePool, Placement,
-    ProviderKind, Role, RootVolume,
+    Admission, Cluster, MAX_REPLICAS, Machine, MachineSet, MachineSpec, MachineType, NodePool,
+    Placement, ProviderKind, Role, RootVolume, Site, native,
 };
 
 /// Leaves room for `-xxxxx` in a host name.
@@ -41,7 +41,7 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Admis
     {
         return Err(Problem::unknown(&field("rootVolume.type"), "volume type", name, volume_types));
     }
-    Ok(Admission {
+    let admission = Admission {
         role: Role::Worker,
         site: placement.site.clone(),
         zone,
@@ -52,6 +52,34 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Admis
         seat: None,
         simulated: site.provider == ProviderKind::Sim,
         agent_key: None,
+        native: None,
+    };
+    Ok(Admission { native: native::of_placement(site, &admission)?, ..admission })
+}
+
+/// What a Machine is admitted as whose `providerSpec` is that Site's cloud's own.
+pub fn native_machine(machine: &Machine, site: &Site) -> Result<Admission, Problem> {
+    names::dns_label("metadata.name", &machine.name_any(), 63)?;
+    node_settings("spec", &machine.spec)?;
+    let value = machine.spec.provider_spec.value.clone().unwrap_or_default();
+    let [id, zone] = native::summarise(site.spec.provider, "spec.providerSpec.value", &value)?;
+    Ok(Admission {
+        role: Role::Worker,
+        site: site.name_any(),
+        zone: names::as_label_value(&zone),
+        subnet: String::new(),
+        machine_type: MachineType {
+            name: names::as_label_value(&id),
+            id: Some(id),
+            cpus: 0,
+            memory_mib: 0,
+        },
+        root_volume: None,
+        version: None,
+        seat: None,
+        simulated: false,
+        agent_key: None,
+        native: Some(value),
     })
 }
 
@@ -126,13 +154,17 @@ pub fn machine(machine: &Machine, sites: &Sites) -> Result<Option<Admission>, Pr
 
 fn machine_spec(at: &str, spec: &MachineSpec, sites: &Sites) -> Result<Option<Admission>, Problem> {
     let Some(parsed) = Placement::parse(&spec.provider_spec) else { return Ok(None) };
-    names::taints(&format!("{at}.taints"), &spec.taints)?;
-    if let Some(node) = &spec.metadata {
-        names::labels(&format!("{at}.metadata.labels"), &node.labels)?;
-    }
+    node_settings(at, spec)?;
     let at = format!("{at}.providerSpec.value");
     let parsed = parsed.map_err(|error| Problem::new(&at, error.to_string()))?;
     placement(&at, &parsed, sites).map(Some)
+}
+
+fn node_settings(at: &str, spec: &MachineSpec) -> Result<(), Problem> {
+    names::taints(&format!("{at}.taints"), &spec.taints)?;
+    spec.metadata
+        .iter()
+        .try_for_each(|node| names::labels(&format!("{at}.metadata.labels"), &node.labels))
 }
 
 fn replicas(replicas: u32) -> Result<(), Problem> {

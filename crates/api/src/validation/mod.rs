@@ -13,10 +13,11 @@ mod upgrade;
 
 use std::{collections::BTreeMap, fmt::Display};
 
+pub(crate) use access::plain_url;
 pub use access::{oidc, tenant};
 pub use backup::backup_policy;
 pub use cluster::{ClusterLayout, cluster, control_plane_site, control_plane_type};
-pub use machine::{machine, machine_set, node_pool, placement};
+pub use machine::{machine, machine_set, native_machine, node_pool, placement};
 pub use names::{dns_label, label, subdomain};
 pub use policy::{Budget, HealthRules, budget, health_check};
 pub use site::site;

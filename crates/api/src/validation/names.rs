@@ -56,6 +56,12 @@ pub fn label(field: &str, key: &str, value: &str) -> Result<(), Problem> {
     Ok(())
 }
 
+pub fn as_label_value(text: &str) -> String {
+    let allowed = |c: char| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c } else { '-' };
+    let value: String = text.chars().map(allowed).take(63).collect();
+    value.trim_matches(|c: char| !c.is_ascii_alphanumeric()).to_owned()
+}
+
 pub fn labels(field: &str, labels: &StringMap) -> Result<(), Problem> {
     labels.iter().try_for_each(|(key, value)| label(field, key, value))
 }

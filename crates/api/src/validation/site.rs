@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use kube::ResourceExt;
 
 use super::{Problem, Sites, known_site, names};
-use crate::{Cidr, IngressRule, Site};
+use crate::{Cidr, IngressRule, ProviderKind, Site, SiteSpec, native};
 
 pub fn site(site: &Site, sites: &Sites) -> Result<(), Problem> {
     let spec = &site.spec;
@@ -27,6 +27,7 @@ pub fn site(site: &Site, sites: &Sites) -> Result<(), Problem> {
     if let Some(name) = &spec.control_plane_site {
         known_site("spec.controlPlaneSite", name, sites)?;
     }
+    cloud(spec)?;
     let mut earlier: Vec<(String, Cidr)> = Vec::new();
     for (n, network) in spec.networks.iter().enumerate() {
         range(&format!("spec.networks[{n}].cidr"), network.cidr, 8..=29)?;
@@ -43,6 +44,49 @@ pub fn site(site: &Site, sites: &Sites) -> Result<(), Problem> {
         }
     }
     Ok(())
+}
+
+fn cloud(spec: &SiteSpec) -> Result<(), Problem> {
+    let (access, provider) = (&spec.access, spec.provider);
+    if !provider.is_remote() {
+        return Ok(());
+    }
+    if spec.manager_address().is_none() {
+        let fix = "write where its machines reach the manager, like https://192.0.2.5:8443";
+        return Err(Problem::new("spec.managerUrl", fix));
+    }
+    let needed = [
+        ("secret", &access.secret, provider != ProviderKind::Aws),
+        ("region", &access.region, provider == ProviderKind::Aws),
+        ("endpoint", &access.endpoint, provider == ProviderKind::VSphere),
+    ];
+    if let Some((field, ..)) = needed.iter().find(|(_, given, needed)| *needed && given.is_none()) {
+        return Err(Problem::new(format!("spec.access.{field}"), "it is missing; add it"));
+    }
+    if provider == ProviderKind::Aws && spec.subnets().any(|subnet| subnet.endpoints.is_some()) {
+        let fix = "an address cannot move between instances on AWS; use a load balancer or a controlPlaneSite";
+        return Err(Problem::new("spec.networks[].subnets[].endpoints", fix));
+    }
+    access.secret.iter().try_for_each(|name| names::subdomain("spec.access.secret", name))?;
+    if provider == ProviderKind::Aws {
+        access
+            .region
+            .iter()
+            .try_for_each(|name| names::dns_label("spec.access.region", name, 63))?;
+    }
+    if access
+        .endpoint
+        .as_ref()
+        .is_some_and(|url| super::plain_url(url).is_none_or(|url| !url.has_host()))
+    {
+        return Err(Problem::new(
+            "spec.access.endpoint",
+            "write a URL with no user, query or fragment",
+        ));
+    }
+    spec.template
+        .iter()
+        .try_for_each(|template| native::summarise(provider, "spec.template", template).map(drop))
 }
 
 pub fn range(field: &str, cidr: Cidr, prefixes: RangeInclusive<u8>) -> Result<(), Problem> {

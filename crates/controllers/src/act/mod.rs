@@ -61,9 +61,23 @@ impl World for Arc<Fleet> {
     ) -> Result<(), Fault> {
         let (site, provider) = self.provider(&admission.site)?;
         let expiry = Timestamp::now().as_second().saturating_add_unsigned(TOKEN_LIFETIME.as_secs());
+        self.can_be_called_from(&site)?;
+        let advertised = site.spec.manager_address().filter(|_| site.spec.provider.is_remote());
+        let (manager_url, other_managers) = match advertised {
+            Some((host, port)) => (format!("https://{host}:{port}"), Vec::new()),
+            None => (self.settings.agent_url.clone(), self.state().managers.clone()),
+        };
+        let endpoint = {
+            let state = self.state();
+            let cluster =
+                state.snapshot.scopes.get(&machine.namespace).and_then(|scope| scope.cluster());
+            cluster
+                .filter(|_| admission.seat.is_some())
+                .and_then(|own| own.endpoint()?.virtual_address())
+        };
         let user_data = UserData {
-            manager_url: self.settings.agent_url.clone(),
-            other_managers: self.state().managers.clone(),
+            manager_url,
+            other_managers,
             manager_ca: self.credentials.ca.certificate().to_owned(),
             token: self.credentials.token(machine, expiry),
             machine: machine.clone(),
@@ -73,7 +87,7 @@ impl World for Arc<Fleet> {
             cluster,
             machine: machine.clone(),
         };
-        provider.create(&site, Order { owner, admission, user_data }).await.map(drop)
+        provider.create(&site, Order { owner, admission, user_data, endpoint }).await.map(drop)
     }
 
     async fn switch(&self, site: &str, instance: &Instance, switch: Switch) -> Result<(), Fault> {

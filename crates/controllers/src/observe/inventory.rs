@@ -1,33 +1,67 @@
 //! Each Site's instances: one listing a Site.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use stockman_api::{Fault, Instance};
+use stockman_api::{Fault, Instance, Site};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::Fleet;
 
-const EVERY: Duration = Duration::from_secs(2);
+const ON_THIS_HOST: Duration = Duration::from_secs(2);
+const IN_A_CLOUD: Duration = Duration::from_secs(10);
 
+/// Each Site has a loop of its own, so that a slow cloud holds up no other. An edit starts it afresh.
 pub async fn follow(fleet: Arc<Fleet>) {
+    let (mut changes, mut loops) = (fleet.sites_changed.subscribe(), BTreeMap::new());
     loop {
         // A Site is listed once some home has claimed it.
-        let claimed =
-            |(name, site): (&String, &stockman_api::Site)| site.home().map(|_| name.clone());
-        let sites: Vec<String> = fleet.state().snapshot.sites.iter().filter_map(claimed).collect();
-        for site in sites {
-            let listing = list(&fleet, &site).await;
-            let changed = fleet.state().listed(&site, listing);
-            if changed {
-                fleet.wake_all();
-            }
+        let claimed = |(name, site): (&String, &Site)| {
+            let every = if site.spec.provider.is_remote() { IN_A_CLOUD } else { ON_THIS_HOST };
+            site.home().map(|_| {
+                ((name.clone(), site.metadata.uid.clone(), site.metadata.generation), every)
+            })
+        };
+        let wanted: BTreeMap<_, _> =
+            fleet.state().snapshot.sites.iter().filter_map(claimed).collect();
+        loops.retain(|key, _| wanted.contains_key(key));
+        for (key, every) in wanted {
+            let (fleet, site) = (fleet.clone(), key.0.clone());
+            loops.entry(key).or_insert_with(|| {
+                AbortOnDropHandle::new(tokio::spawn(keep_listing(fleet, site, every)))
+            });
         }
-        tokio::time::timeout(EVERY, fleet.sites_changed.notified()).await.ok();
+        changes.changed().await.ok();
     }
 }
 
-async fn list(fleet: &Fleet, site: &str) -> Result<Vec<Instance>, Fault> {
+async fn keep_listing(fleet: Arc<Fleet>, site: String, every: Duration) {
+    loop {
+        let (account, listing) = match list(&fleet, &site).await {
+            Ok((account, instances)) => (account, Ok(instances)),
+            Err(fault) => (None, Err(fault)),
+        };
+        let changed = {
+            let mut state = fleet.state();
+            let changed = state.listed(&site, listing);
+            state
+                .snapshot
+                .inventories
+                .get_mut(&site)
+                .into_iter()
+                .for_each(|own| own.account = account.clone());
+            changed
+        };
+        if changed {
+            fleet.wake_all();
+        }
+        tokio::time::sleep(every).await;
+    }
+}
+
+/// With the cloud account that they are in.
+async fn list(fleet: &Fleet, site: &str) -> Result<(Option<String>, Vec<Instance>), Fault> {
     let (site, provider) = fleet.provider(site)?;
-    provider.list(&site).await
+    Ok((provider.account(&site).await?, provider.list(&site).await?))
 }
 
 impl Fleet {
@@ -36,13 +70,16 @@ impl Fleet {
         let (sites, store) = {
             let snapshot = &self.state().snapshot;
             snapshot.hold().map_or(Ok(()), |hold| Err(Fault::transient(hold)))?;
-            let claimed = snapshot.sites.iter().filter(|(_, site)| site.home().is_some());
+            let claimed = snapshot
+                .sites
+                .iter()
+                .filter(|(_, site)| site.home().is_some() && !site.was_never_reached());
             (claimed.map(|(name, _)| name.clone()).collect::<Vec<_>>(), snapshot.store.id.clone())
         };
         let mut all = Vec::new();
         for site in sites {
             let unseen = |fault| Fault::transient(format!("cannot see Site {site}: {fault}"));
-            all.extend(list(self, &site).await.map_err(unseen)?);
+            all.extend(list(self, &site).await.map_err(unseen)?.1);
         }
         all.retain(|instance| instance.owner.store.id == store);
         Ok(all)

@@ -61,7 +61,7 @@ pub fn follow(fleet: Arc<Fleet>, kind: Kind) -> oneshot::Receiver<()> {
 fn announce(fleet: &Arc<Fleet>, key: &ObjectKey) {
     match key.kind {
         Kind::Site => {
-            fleet.sites_changed.notify_one();
+            fleet.sites_changed.send_replace(());
             fleet.assignments.send_replace(());
             fleet.wake_all();
         }

@@ -82,7 +82,7 @@ fn target(state: &State, namespace: &str) -> Option<Target> {
         |machine: &&Machine| machine.admission().is_some_and(|a| a.role == Role::ControlPlane);
     let mut instances =
         scope.machines.values().filter(serves).filter_map(|m| instances.get(&m.uid()?)).flatten();
-    instances.find(|instance| instance.power != Power::Stopped)?;
+    instances.find(|instance| matches!(instance.power, Power::Running { .. }))?;
     Some(target)
 }
 

@@ -296,8 +296,12 @@ fn take_size(
         figure(cpus, present.cpus, MachineType::CPUS)?,
         figure(memory, present.memory_mib, MachineType::MEMORY_MIB)?,
     );
-    let other = site.spec.machine_type_sized(size.0, size.1).map(|found| found.name);
-    Ok(other.filter(|_| size != (present.cpus, present.memory_mib)))
+    if size == (present.cpus, present.memory_mib) {
+        return Ok(None);
+    }
+    let too_large =
+        || Cause::Invalid.at(cpus, "no machine type here has so many CPUs and so much memory");
+    Ok(Some(site.spec.machine_type_sized(size.0, size.1).ok_or_else(too_large)?.name))
 }
 
 fn within_bounds(replicas: u32, bounds: &Value) -> Result<u32> {

@@ -55,9 +55,10 @@ impl Machine<'_> {
             self.follow_nodes(server)?;
             let (name, address, peers) =
                 (assignment.name.clone(), assignment.address, self.peers.subscribe());
+            let tunnels = duty.tunnels_pods;
             self.background.keep("update the routes to pods", move || {
                 let (name, peers) = (name.clone(), peers.clone());
-                async move { network::pods::connect(peers, &name, address).await }
+                async move { network::pods::connect(peers, &name, address, tunnels).await }
             });
         }
         Ok(round)

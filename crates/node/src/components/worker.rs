@@ -76,6 +76,11 @@ bin_dir = "{plugins}"
             let addresses = (1_u32 << (32 - stockman_api::node_prefix(machine.cluster.pods))) - 3;
             settings["maxPods"] = json!(addresses.min(110));
         }
+        // With systemd-resolved, the usual file names a server on loopback, which no pod can reach.
+        const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
+        if std::path::Path::new(RESOLVED).exists() {
+            settings["resolvConf"] = json!(RESOLVED);
+        }
         if self.duty.shares_host {
             let host_bytes = procfs::Meminfo::current().map_err(io::Error::other)?.mem_total;
             let host_cpus =

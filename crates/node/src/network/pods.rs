@@ -15,8 +15,9 @@ pub async fn connect(
     mut known: watch::Receiver<Peers>,
     name: &str,
     address: Ipv4Addr,
+    always_tunnels: bool,
 ) -> anyhow::Result<Infallible> {
-    let routes = Routes::open(address).await?;
+    let routes = Routes::open(address, always_tunnels).await?;
     loop {
         let peers = known.borrow_and_update().clone();
         if let Some(peers) = peers {

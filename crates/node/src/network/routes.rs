@@ -17,13 +17,14 @@ pub struct Routes {
     netlink: Netlink,
     uplink: Link,
     subnet: Ipv4Net,
+    always_tunnels: bool,
 }
 
 impl Routes {
-    pub async fn open(own_address: Ipv4Addr) -> io::Result<Self> {
+    pub async fn open(own_address: Ipv4Addr, always_tunnels: bool) -> io::Result<Self> {
         let netlink = Netlink::open()?;
         let (uplink, subnet) = netlink.holder(own_address).await?;
-        Ok(Self { netlink, uplink, subnet })
+        Ok(Self { netlink, uplink, subnet, always_tunnels })
     }
 
     /// Leaves room for the tunnel, since a node in another subnet may join at any time.
@@ -38,7 +39,7 @@ impl Routes {
         let mut tunnel = None;
         for peer in &peers {
             let route = Netlink::route_to(peer.pods).gateway(peer.address).protocol(PROTOCOL);
-            if self.subnet.contains(&peer.address) {
+            if self.subnet.contains(&peer.address) && !self.always_tunnels {
                 self.netlink.add_route(route.output_interface(self.uplink.index)).await?;
                 continue;
             }

@@ -11,9 +11,13 @@ use crate::{
 
 pub fn teardown(pass: &mut Pass<'_>, cluster: &Cluster, progress: &Progress) -> Outcome {
     let scope = pass.scope;
-    let is_ours = |set: &&MachineSet| Placement::is_kind_of(&set.spec.template.spec.provider_spec);
+    let is_ours = |set: &&MachineSet| {
+        let spec = &set.spec.template.spec;
+        Placement::is_kind_of(&spec.provider_spec) || machine::native_site(pass, spec).is_some()
+    };
     let sets: Vec<_> = scope.sets.values().filter(is_ours).collect();
-    let machines: Vec<&Machine> = scope.machines.values().filter(|m| machine::is_ours(m)).collect();
+    let machines: Vec<&Machine> =
+        scope.machines.values().filter(|m| machine::is_ours_to_run(pass, m)).collect();
     scope.pools.values().for_each(|pool| pass.delete(pool));
     sets.iter().for_each(|set| pass.delete(*set));
     // The control-plane Machine holds itself back until the workers are gone.

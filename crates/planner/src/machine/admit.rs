@@ -3,16 +3,21 @@
 use kube::ResourceExt;
 use serde_json::json;
 use stockman_api::{
-    Cluster, Condition, Machine, MachineStatus, Phase, Placement, Role, Seat, keys, validation,
+    Cluster, Condition, Machine, MachineStatus, Phase, Placement, Role, Seat, Site, keys,
+    validation,
 };
 
-use super::{fail, is_control_plane};
+use super::{fail, is_control_plane, native_site};
 use crate::{Waiting, control_plane, objects::Managed, pass::Pass};
 
 pub fn admit(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -> Waiting {
     let Some(cluster) = pass.live_cluster() else { return Waiting::NoCluster };
     let mut invalid = |message: String| fail(status, Some("InvalidConfiguration"), message);
-    let mut admission = match validation::machine(machine, &pass.snapshot.sites) {
+    let checked = match native_site(pass, &machine.spec) {
+        Some(site) => validation::native_machine(machine, site).map(Some),
+        None => validation::machine(machine, &pass.snapshot.sites),
+    };
+    let mut admission = match checked {
         Ok(Some(admission)) => admission,
         Ok(None) => return Waiting::Provisioning,
         Err(problem) => return invalid(problem.to_string()),
@@ -32,8 +37,12 @@ pub fn admit(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -> 
     } else if machine.labels().get(keys::ROLE_LABEL).is_some_and(|role| role == "master") {
         return invalid("only a Cluster's ControlPlaneMachineSet makes such machines".to_owned());
     }
-    if pass.snapshot.sites.get(&admission.site).is_some_and(Managed::is_deleting) {
+    let site = pass.snapshot.sites.get(&admission.site);
+    if site.is_some_and(Managed::is_deleting) {
         return invalid(format!("Site {} is being deleted", admission.site));
+    }
+    if site.is_some_and(Site::was_never_reached) {
+        return pass.inventory(&admission.site).err().unwrap_or(Waiting::Provisioning);
     }
     status.phase = Some(Phase::Provisioning);
     status.provider_status = Some(json!(admission));

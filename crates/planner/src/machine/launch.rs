@@ -39,19 +39,23 @@ impl<'a> Life<'a, '_> {
             self.status.conditions.set(Condition { status: "Unknown".to_owned(), ..unknown });
         })?;
         let recorded = self.machine.spec.provider_id.as_ref();
+        let mut whole = instances.iter().filter(|instance| instance.power != Power::Unfinished);
         let chosen = match recorded {
-            Some(id) => instances.iter().find(|instance| instance.provider_id == *id),
-            None => {
-                instances.iter().min_by_key(|instance| (instance.created, &instance.provider_id))
-            }
+            Some(id) => whole.clone().find(|instance| instance.provider_id == *id),
+            None => whole.clone().min_by_key(|instance| (instance.created, &instance.provider_id)),
         };
         // A listing may show a duplicate and lag behind on the instance that runs the pods.
-        if chosen.is_none() && !instances.is_empty() {
+        if chosen.is_none() && whole.next().is_some() {
             return Err(Waiting::WrongInstance);
         }
         let Some(&instance) = chosen else {
-            let existed = recorded.is_some() || self.admission.agent_key.is_some();
-            return Err(if existed { self.confirm_loss() } else { self.create() });
+            return Err(match (instances.first(), recorded) {
+                (Some(&remains), Some(id)) if remains.provider_id != *id => self.clear(remains),
+                (Some(_), Some(_)) => Waiting::Provisioning,
+                (Some(_), None) => self.create(),
+                (None, None) if self.admission.agent_key.is_none() => self.create(),
+                (None, _) => self.confirm_loss(),
+            });
         };
         self.record(instance);
         let site = self.admission.site.clone();
@@ -66,7 +70,7 @@ impl<'a> Life<'a, '_> {
         self.give_up_on_expired_token(instance)?;
         match instance.power {
             Power::Running { since } => Ok((instance, since)),
-            Power::Stopped => {
+            Power::Stopped | Power::Unfinished => {
                 let start = Task::StartInstance { site, instance: instance.clone() };
                 Err(self.pass.wait_for(start, "start the instance", Waiting::Stopped))
             }
@@ -92,6 +96,13 @@ impl<'a> Life<'a, '_> {
             }
             waiting => waiting,
         }
+    }
+
+    /// What a vanished instance left. A provider deletes no part that a server still uses.
+    fn clear(&mut self, remains: &Instance) -> Waiting {
+        let task =
+            Task::DeleteInstance { site: self.admission.site.clone(), instance: remains.clone() };
+        self.pass.wait_for(task, "remove what is left of the instance", Waiting::Provisioning)
     }
 
     /// Listings lag, so only a direct look-up shows that an instance is gone.

@@ -14,8 +14,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use stockman_api::{
-    Admission, Condition, Instance, Kind, LifecycleHook, Machine, MachineStatus, Phase, Placement,
-    Role, keys,
+    Admission, Condition, FaultKind, Instance, Kind, LifecycleHook, Machine, MachineSpec,
+    MachineStatus, Phase, Placement, Role, Site, keys,
 };
 
 pub use link_node::first_taints;
@@ -50,6 +50,10 @@ impl Progress {
         machine.node_name().is_some() && !is_down
     }
 
+    pub fn found_its_zone_full(&self, machine: &Machine) -> bool {
+        matches!(self.of(machine), Some(Err(Waiting::StepFailed { fault, .. })) if fault.kind == FaultKind::ZoneFull)
+    }
+
     pub fn waits<'a>(&self, machines: impl IntoIterator<Item = &'a Machine>) -> Vec<Waiting> {
         let wait = |machine: &Machine| {
             Some(self.of(machine)?.as_ref().err()?.on_machine(&machine.name_any()))
@@ -70,6 +74,20 @@ pub fn is_ours(machine: &Machine) -> bool {
     Placement::is_kind_of(&machine.spec.provider_spec) || machine.admission().is_some()
 }
 
+/// The cluster's Site, if this is its cloud's own `providerSpec`.
+pub fn native_site<'a>(pass: &Pass<'a>, spec: &MachineSpec) -> Option<&'a Site> {
+    let site = pass.snapshot.sites.get(&pass.cluster?.spec.site)?;
+    site.spec.provider.speaks(&spec.provider_spec).then_some(site)
+}
+
+/// With those that are about to be. One that has a server already is left until it is adopted.
+pub fn is_ours_to_run(pass: &Pass<'_>, machine: &Machine) -> bool {
+    is_ours(machine)
+        || machine.spec.provider_id.is_none()
+            && !is_control_plane(machine)
+            && native_site(pass, &machine.spec).is_some()
+}
+
 /// A new Machine, with the finalizer if it is Stockman's to run.
 pub fn with_own_finalizer(machine: Machine) -> Machine {
     if is_ours(&machine) { machine.with_finalizer(keys::MACHINE_FINALIZER) } else { machine }
@@ -84,7 +102,9 @@ pub fn is_control_plane(machine: &Machine) -> bool {
 
 pub fn plan(pass: &mut Pass<'_>) -> Progress {
     let mut outcomes = BTreeMap::new();
-    for (name, machine) in pass.scope.machines.iter().filter(|(_, machine)| is_ours(machine)) {
+    let (own, others): (Vec<_>, Vec<_>) =
+        pass.scope.machines.iter().partition(|(_, machine)| is_ours_to_run(pass, machine));
+    for (name, machine) in own {
         let mut status = machine.status.clone().unwrap_or_default();
         let outcome = step(pass, machine, &mut status);
         note_hooks(pass, &mut status, "Drainable", machine.pre_drain_hooks());
@@ -98,7 +118,7 @@ pub fn plan(pass: &mut Pass<'_>) -> Progress {
         }
         outcomes.insert(name.clone(), outcome);
     }
-    for (name, machine) in pass.scope.machines.iter().filter(|(_, machine)| !is_ours(machine)) {
+    for (name, machine) in others {
         outcomes.insert(name.clone(), foreign::link(pass, machine));
     }
     Progress(outcomes)

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
     Machine, NodePool,
     validation::{self, Budget},
@@ -17,6 +17,9 @@ use crate::{
     pass::Pass,
 };
 
+/// So that a pool does not race from zone to zone when all are full.
+const TRY_A_ZONE_FOR: SignedDuration = SignedDuration::from_secs(30);
+
 /// Returns what holds replacements back, if anything does.
 pub fn resize(
     pass: &Pass<'_>,
@@ -27,6 +30,9 @@ pub fn resize(
     let (budget, wanted) = (validation::budget(pool)?, pool.spec.replicas);
     // With the cluster out of sight every Machine looks broken, which is no reason to remove one.
     let held = hold_on_replacements(pool, &budget, pass.now).or(pass.nodes().err());
+    if spill(groups, progress, pass.now) {
+        return Ok(held);
+    }
     reprieve(groups, wanted.saturating_sub(budget.unavailable), progress);
     if held.is_some() {
         hold(wanted, &budget, groups, progress);
@@ -44,6 +50,25 @@ pub fn hold_on_replacements(pool: &NodePool, budget: &Budget, now: Timestamp) ->
     } else {
         (budget.surge == 0 && budget.unavailable == 0).then_some(Waiting::NoBudget)
     }
+}
+
+/// Moves one Machine that its zone has no room for to the next zone. True if there was one.
+fn spill(groups: &mut [Group<'_>], progress: &Progress, now: Timestamp) -> bool {
+    let is_stuck = |machine: &Machine| {
+        let made = machine.metadata.creation_timestamp.as_ref();
+        progress.found_its_zone_full(machine)
+            && made.is_some_and(|made| now.duration_since(made.0) > TRY_A_ZONE_FOR)
+    };
+    let mut current: Vec<_> = groups.iter_mut().filter(|group| group.is_current()).collect();
+    current.sort_by_key(|group| group.placement.as_ref().and_then(|own| own.zone.clone()));
+    let full = current.iter().position(|group| {
+        count(&group.members) == group.replicas && group.next_to_leave().is_some_and(is_stuck)
+    });
+    let Some(full) = full.filter(|_| current.len() > 1) else { return false };
+    let next = (full + 1) % current.len();
+    current[full].replicas -= 1;
+    current[next].replicas += 1;
+    true
 }
 
 /// A Machine that was given up while it was down can be back before its set has deleted it.

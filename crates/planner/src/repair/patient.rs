@@ -65,6 +65,7 @@ fn server<'a>(pass: &Pass<'a>, machine: &Machine) -> Server<'a> {
         Some(instance @ &Instance { power: Power::Running { since }, .. }) => {
             Server::Running { site: admission.site, instance, booted: since }
         }
+        Some(Instance { power: Power::Unfinished, .. }) => Server::Unknown,
         Some(_) => Server::Down,
         None if inventory.absent.contains(machine.uid_str())
             || machine.phase() == Some(stockman_api::Phase::Failed) =>

@@ -184,7 +184,12 @@ impl Provider for Local {
         self.host.machine(instance).retag(store).map_err(io_fault)
     }
 
-    async fn console(&self, instance: &Instance, request: &LogRequest) -> Result<LogChunk> {
+    async fn console(
+        &self,
+        _: &Site,
+        instance: &Instance,
+        request: &LogRequest,
+    ) -> Result<LogChunk> {
         logs::read(&self.host.machine(instance).console(), request.offset, request.lines)
             .map_err(io_fault)
     }

@@ -47,7 +47,12 @@ pub fn current(server: &Server, id: &MachineId) -> Option<Revision> {
         restores: cluster
             .restore()
             .map_or(0, |restore| restore.number.saturating_sub((!restore.done).into())),
-        managers: state.managers.clone(),
+        managers: match state.snapshot.sites.get(&admission.site).map(|site| &site.spec) {
+            Some(site) if site.provider.is_remote() => Vec::from_iter(
+                site.manager_address().map(|(host, port)| format!("https://{host}:{port}")),
+            ),
+            _ => state.managers.clone(),
+        },
         agent: state.agent,
         built_in_network: cluster.has_built_in_network(),
         firewall: super::firewall::of(&state, scope, machine, &admission),
@@ -94,11 +99,12 @@ fn worker(
     machine: &Machine,
     admission: &Admission,
 ) -> Option<WorkerDuty> {
+    let provider = state.snapshot.sites.get(&admission.site)?.spec.provider;
     Some(WorkerDuty {
         provider_id: machine.spec.provider_id.clone()?,
         machine_type: admission.machine_type.clone(),
-        shares_host: state.snapshot.sites.get(&admission.site)?.spec.provider
-            == ProviderKind::Local,
+        shares_host: provider == ProviderKind::Local,
+        tunnels_pods: provider.is_remote(),
         runs_proxy: !cluster.is_external() || cluster.has_built_in_network(),
         taints: stockman_planner::first_taints(),
         images: Vec::new(),

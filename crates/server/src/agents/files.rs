@@ -24,6 +24,14 @@ pub async fn download(
     let path = locate(&server, &agent.id, sha256);
     let path =
         path.ok_or_else(|| Refusal::not_found("the machine's assignment names no such file"))?;
+    stream(path).await
+}
+
+pub async fn program(State(server): Shared) -> Result<Body, Refusal> {
+    stream(server.fleet.settings.agent_program.clone()).await
+}
+
+async fn stream(path: PathBuf) -> Result<Body, Refusal> {
     let lost =
         |_| Refusal::unavailable("the file is gone from the cache; run `stockman artifacts fetch`");
     Ok(Body::from_stream(ReaderStream::with_capacity(

@@ -19,7 +19,16 @@ pub fn of(
 ) -> Option<Firewall> {
     let admits = if admission.seat.is_some() {
         let address = |url: &String| url.strip_prefix("https://")?.parse::<SocketAddrV4>().ok();
-        let managers = state.managers.iter().filter_map(address).map(|at| *at.ip()).collect();
+        let advertised =
+            state.snapshot.sites.get(&admission.site).and_then(|site| site.spec.manager_address());
+        let advertised = advertised.and_then(|(host, _)| host.parse().ok());
+        let managers = state
+            .managers
+            .iter()
+            .filter_map(address)
+            .map(|at| *at.ip())
+            .chain(advertised)
+            .collect();
         Admitted::ToApiServer { clients: scope.cluster()?.allowed_clients()?, managers }
     } else {
         let pool = scope.pools.get(machine.labels().get(keys::POOL_LABEL)?)?;

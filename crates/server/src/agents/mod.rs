@@ -30,6 +30,7 @@ use crate::{
 pub fn routes() -> Router<Arc<Server>> {
     Router::new()
         .route(agent::ENROL, post(enrol::enrol).layer(DefaultBodyLimit::max(16 << 10)))
+        .route(agent::PROGRAM, get(files::program))
         .route(agent::SYNC, post(sync))
         .route(agent::CERTIFICATES, post(certificates))
         .route(&format!("{}/{{sha256}}", agent::FILES), get(files::download))

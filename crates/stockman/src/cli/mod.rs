@@ -89,6 +89,9 @@ pub enum Command {
     /// Print the log of one of a machine's components
     #[command(after_help = "Example: stockman logs workers-7f2kq kubelet --follow")]
     Logs(Logs),
+    /// Infrastructure accounts
+    #[command(subcommand)]
+    Site(Site),
     /// Bearer tokens for the SECA and GKE On-Prem APIs
     #[command(subcommand)]
     Token(Token),
@@ -316,6 +319,16 @@ pub struct Logs {
     pub tail: usize,
     #[command(flatten)]
     pub namespace: Namespace,
+}
+
+#[derive(Subcommand)]
+pub enum Site {
+    /// Test a Site's credentials, quotas, images and networks. It makes no machine
+    Check {
+        name: String,
+        #[arg(short, long)]
+        output: Option<Data>,
+    },
 }
 
 #[derive(Subcommand)]

@@ -16,6 +16,7 @@ mod restore_store;
 mod rollout;
 mod rotate;
 mod scale;
+mod site;
 mod status;
 mod stop;
 mod token;
@@ -29,7 +30,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::{
-    cli::{Artifacts, Backup, Cli, Command, Data, Image, Restore},
+    cli::{Artifacts, Backup, Cli, Command, Data, Image, Restore, Site},
     home::Home,
     manager, say,
 };
@@ -64,6 +65,7 @@ pub async fn run(cli: Cli) -> Result<()> {
         Command::Scale(args) => scale::scale(&home()?, args).await,
         Command::Delete(args) => delete::delete(&home()?, args).await,
         Command::Kubeconfig(args) => kubeconfig::kubeconfig(&home()?, args).await,
+        Command::Site(Site::Check { name, output }) => site::check(&home()?, &name, output).await,
         Command::Token(command) => token::token(&home()?, command).await,
         Command::Logs(args) => logs::logs(&home()?, args).await,
         Command::Image(Image::Load(args)) => image::load(&home()?, args).await,

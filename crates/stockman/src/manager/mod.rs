@@ -1,5 +1,6 @@
 //! The manager's process: its store, its controllers and its HTTPS interface.
 
+mod advertised;
 pub mod embedded_store;
 pub mod launch;
 mod public;
@@ -157,6 +158,7 @@ async fn run(
     let lead = async {
         fleet.start().await;
         routes.send(Routes::new(fleet.clone(), home.path("logs/audit"))).ok();
+        tokio::spawn(advertised::follow(fleet.clone(), routes.subscribe()));
         tracing::info!("serving at {}", settings.url());
         let Some(candidate) = candidate.get() else { return std::future::pending().await };
         loop {

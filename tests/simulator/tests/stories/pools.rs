@@ -432,3 +432,16 @@ fn a_machine_that_a_reboot_cured_stays_though_the_watch_of_nodes_lags() {
         assert_eq!(verbs(&fleet.transcript()), ["Reboot instance"]);
     }
 }
+
+#[test]
+fn a_machine_that_its_zone_has_no_room_for_goes_to_the_next() {
+    let mut fleet = fleet(2);
+    fleet.reality().faults.full_zone = Some("a");
+    let story = after(&mut fleet, &[Scale(4)], 3);
+    assert_eq!(
+        (story.matches("in zone b").count(), fleet.reality().nodes.len()),
+        (2, 4),
+        "{story}"
+    );
+    assert_eq!(pass(&mut fleet, 10), "");
+}

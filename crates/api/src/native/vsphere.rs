@@ -1,0 +1,40 @@
+//! `VSphereMachineProviderSpec`.
+
+use super::{Choices, specs};
+
+specs! {
+    Spec {
+        template: String,
+        workspace: Workspace,
+        network: Network,
+        num_cpus: u32,
+        num_cores_per_socket: u32,
+        memory_mib: u32,
+        disk_gib: u32,
+        snapshot: String,
+        clone_mode: String,
+    }
+    Workspace { datacenter: String, folder: String, datastore: String, resource_pool: String }
+    Network { devices: Vec<Device> }
+    /// With no addresses it uses DHCP.
+    Device { network_name: String, ip_addrs: Vec<String>, gateway: String, nameservers: Vec<String> }
+}
+
+impl Spec {
+    pub(super) fn choose(mut self, choices: &Choices<'_>) -> Self {
+        let size = &choices.admission.machine_type;
+        (self.num_cpus, self.memory_mib) = (size.cpus, size.memory_mib);
+        self.network
+            .devices
+            .insert(0, Device { network_name: choices.subnet.to_owned(), ..Device::default() });
+        if let Some((datastore, size)) = choices.root_volume {
+            self.disk_gib = size;
+            datastore.into_iter().for_each(|own| own.clone_into(&mut self.workspace.datastore));
+        }
+        let Workspace { folder, datastore, resource_pool, .. } = &mut self.workspace;
+        for path in [folder, datastore, resource_pool] {
+            *path = path.replace("{zone}", &choices.admission.zone);
+        }
+        self
+    }
+}

@@ -1,0 +1,54 @@
+//! The cloud-init user data that turns a stock Debian or Ubuntu image into a machine.
+
+use serde_json::json;
+use stockman_api::agent::{self, UserData};
+
+const UNIT: &str = "\
+[Unit]
+Description=Stockman's agent
+Wants=network-online.target
+After=network-online.target
+
+[Service]
+ExecStart=/opt/stockman/stockman agent
+Restart=always
+RestartSec=1
+# What it supervises outlives it.
+KillMode=process
+Delegate=yes
+TasksMax=infinity
+LimitNOFILE=1048576
+StandardOutput=append:/var/log/stockman/agent.log
+
+[Install]
+WantedBy=multi-user.target
+";
+
+/// It takes the program's URL as its argument, so no text of a user's is ever part of a script.
+const INSTALL: &str = r#"#!/bin/sh
+set -eu
+mkdir -p /opt/stockman /var/log/stockman
+until curl --fail --silent --show-error --noproxy '*' --cacert /etc/stockman/manager-ca.crt \
+    --connect-timeout 10 --speed-limit 1000 --output /opt/stockman/download "$1"; do
+  sleep 5
+done
+chmod 755 /opt/stockman/download
+mv /opt/stockman/download /opt/stockman/stockman
+systemctl enable --now --no-block stockman-agent.service
+"#;
+
+/// JSON, which is YAML too, and in which text cannot end early.
+pub fn user_data(data: &UserData) -> String {
+    let file = |path: &str, permissions: &str, content: &str| json!({ "path": path, "permissions": permissions, "content": content });
+    let settings = json!({
+        "hostname": data.machine.name,
+        "write_files": [
+            file(agent::USER_DATA_FILE, "0600", &json!(data).to_string()),
+            file("/etc/stockman/manager-ca.crt", "0644", &data.manager_ca),
+            file("/etc/stockman/install", "0755", INSTALL),
+            file("/etc/systemd/system/stockman-agent.service", "0644", UNIT),
+        ],
+        "runcmd": [["/etc/stockman/install", format!("{}{}", data.manager_url, agent::PROGRAM)]],
+    });
+    format!("#cloud-config\n{settings}\n")
+}

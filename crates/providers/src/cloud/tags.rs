@@ -1,0 +1,104 @@
+//! Owner tags, as pairs and as one text.
+
+use std::net::Ipv4Addr;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use stockman_api::{Digest, Instance, MachineId, OwnerTags, Power, Site, StoreIdentity, StringMap};
+
+pub const OWNER: &str = "stockman-owner";
+pub const CLUSTER: &str = "stockman-cluster";
+/// The Machine's uid alone, for a cloud to filter by.
+pub const MACHINE: &str = "stockman-machine";
+/// Both by the manager's clock. No cloud says when a server last booted.
+pub const CREATED: &str = "stockman-created";
+pub const BOOTED: &str = "stockman-booted";
+
+/// Tells the instances of Sites that share an account apart.
+pub struct Tagger(String);
+
+impl Tagger {
+    pub fn new(site: &Site) -> Self {
+        Self(format!("{:.8}", Digest::of(site.name_any()).to_string()))
+    }
+
+    /// Under 255 characters, the most that clouds allow.
+    pub fn text(&self, owner: &OwnerTags) -> String {
+        let (StoreIdentity { id, epoch }, MachineId { namespace, name, uid }) =
+            (&owner.store, &owner.machine);
+        format!("stockman:{id}:{epoch}:{}:{namespace}:{name}:{uid}", self.0)
+    }
+
+    /// `None` for any text that is not this Site's owner tag.
+    pub fn owner(&self, text: &str, cluster: &str) -> Option<OwnerTags> {
+        let ["stockman", id, epoch, site, namespace, name, uid] =
+            text.split(':').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let [id, namespace, name, uid, cluster] =
+            [id, namespace, name, uid, cluster].map(str::to_owned);
+        let store = StoreIdentity { id, epoch: epoch.parse().ok()? };
+        (site == self.0).then_some(OwnerTags {
+            store,
+            cluster,
+            machine: MachineId { namespace, name, uid },
+        })
+    }
+
+    pub fn pairs(&self, owner: &OwnerTags) -> StringMap {
+        let pairs = [
+            (OWNER, self.text(owner)),
+            (CLUSTER, owner.cluster.clone()),
+            (MACHINE, owner.machine.uid.clone()),
+            now(CREATED),
+        ];
+        pairs.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+    }
+
+    /// `runs` is `None` while it is being made.
+    pub fn instance(
+        &self,
+        provider_id: String,
+        tags: &StringMap,
+        address: Option<Ipv4Addr>,
+        runs: Option<bool>,
+    ) -> Option<Instance> {
+        let owner = self.owner(tags.get(OWNER)?, tags.get(CLUSTER).map_or("", String::as_str))?;
+        let time = |key: &str| tags.get(key).and_then(|text| text.parse::<Timestamp>().ok());
+        let created = time(CREATED).unwrap_or_default();
+        let power = match runs.filter(|_| address.is_some()) {
+            Some(true) => Power::Running { since: time(BOOTED).unwrap_or(created) },
+            Some(false) => Power::Stopped,
+            None => Power::Unfinished,
+        };
+        Some(Instance {
+            provider_id,
+            owner,
+            address: address.unwrap_or(Ipv4Addr::UNSPECIFIED),
+            created,
+            power,
+        })
+    }
+}
+
+pub fn now(key: &'static str) -> (&'static str, String) {
+    (key, Timestamp::now().to_string())
+}
+
+/// Stands for the parts of a Machine that has no server.
+pub fn remains(owner: OwnerTags) -> Instance {
+    let provider_id = format!("stockman-remains:///{}", owner.machine.uid);
+    Instance {
+        provider_id,
+        owner,
+        address: Ipv4Addr::UNSPECIFIED,
+        created: Timestamp::UNIX_EPOCH,
+        power: Power::Unfinished,
+    }
+}
+
+/// Of one Machine of one store, in whichever epoch.
+pub fn is_same(one: &OwnerTags, other: &OwnerTags) -> bool {
+    one.machine == other.machine && one.store.id == other.store.id
+}

@@ -1,0 +1,252 @@
+//! Finds what a spec names, and says how the clone differs from its template.
+
+use serde_json::{Value, json};
+use stockman_api::{Fault, native::vsphere::Spec, validation::suggest};
+
+use super::{
+    VSphere,
+    soap::{Managed, Object, SCHEMA_TYPE},
+};
+use crate::{
+    Result,
+    cloud::{
+        only,
+        xml::{Element, Paths, leaf},
+    },
+};
+
+pub const DEVICES: &str = "config.hardware.device";
+
+pub struct Blueprint {
+    pub template: Managed,
+    pub folder: Managed,
+    /// The content of the clone's `location`, and what follows `powerOn`.
+    pub location: String,
+    pub snapshot: String,
+    /// The content of each network card's `backing`, with its type.
+    backings: Vec<(&'static str, String)>,
+}
+
+impl VSphere {
+    /// By its inventory path, or else by its name below `root`.
+    async fn locate(&self, root: &Managed, kind: &str, given: &str) -> Result<Managed> {
+        if given.starts_with('/') {
+            let path = leaf("inventoryPath", given.trim_end_matches('/').replace("//", "/"));
+            let found = self
+                .soap
+                .call("FindByInventoryPath", &self.soap.part("searchIndex")?, &path)
+                .await?;
+            return Managed::at(&found, "returnval")
+                .ok_or(Fault::invalid(format!("vCenter has no {kind} at {given:?}")));
+        }
+        let all = self.soap.below(root, kind, &["name"]).await?;
+        let named: Vec<_> = all
+            .iter()
+            .filter(|own| given.is_empty() || own.text("name") == given)
+            .map(|own| own.id.clone())
+            .collect();
+        if named.is_empty() || given.is_empty() && named.len() > 1 {
+            let fix = suggest(given, all.iter().map(|own| own.text("name")).take(30));
+            return Err(Fault::invalid(format!("vCenter has no {kind} {given:?}; {fix}")));
+        }
+        only(named, &format!("{kind} {given:?}"))
+    }
+
+    pub(super) async fn blueprint(&self, spec: &Spec) -> Result<Blueprint> {
+        let place = &spec.workspace;
+        let datacenter =
+            self.locate(&self.soap.part("rootFolder")?, "Datacenter", &place.datacenter).await?;
+        if spec.template.is_empty() {
+            return Err(Fault::invalid("no template is named; set `template`"));
+        }
+        let template = self.locate(&datacenter, "VirtualMachine", &spec.template).await?;
+        let folder = match place.folder.as_str() {
+            "" => self
+                .soap
+                .read(&datacenter, &["vmFolder"])
+                .await?
+                .managed("vmFolder")
+                .ok_or(Fault::transient("the datacenter has no folder"))?,
+            given => self.locate(&datacenter, "Folder", given).await?,
+        };
+        let mut location = String::new();
+        if !place.datastore.is_empty() {
+            location +=
+                &self.locate(&datacenter, "Datastore", &place.datastore).await?.named("datastore");
+        }
+        let source = self.soap.read(&template, &["snapshot", DEVICES]).await?;
+        let snapshot = snapshot(&source, spec)?;
+        if snapshot.is_some() {
+            location += &leaf("diskMoveType", "createNewChildDiskBacking");
+        } else if first_disk(&source)
+            .is_some_and(|disk| spec.disk_gib > 0 && kib(spec) < size(disk))
+        {
+            return Err(Fault::invalid(format!(
+                "the template's disk is larger than {} GiB; ask for more",
+                spec.disk_gib
+            )));
+        }
+        location +=
+            &self.locate(&datacenter, "ResourcePool", &place.resource_pool).await?.named("pool");
+        let mut backings = Vec::new();
+        for device in &spec.network.devices {
+            backings.push(
+                self.backing(self.locate(&datacenter, "Network", &device.network_name).await?)
+                    .await?,
+            );
+        }
+        metadata(spec, "", &[])?;
+        Ok(Blueprint {
+            template,
+            folder,
+            location,
+            snapshot: snapshot.map(|own| own.named("snapshot")).unwrap_or_default(),
+            backings,
+        })
+    }
+
+    async fn backing(&self, network: Managed) -> Result<(&'static str, String)> {
+        if network.0 != "DistributedVirtualPortgroup" {
+            let name = self.soap.read(&network, &["name"]).await?.text("name");
+            return Ok((
+                "VirtualEthernetCardNetworkBackingInfo",
+                leaf("deviceName", name) + &network.named("network"),
+            ));
+        }
+        let group = self.soap.read(&network, &["key", "config.distributedVirtualSwitch"]).await?;
+        let switch = group
+            .managed("config.distributedVirtualSwitch")
+            .ok_or(Fault::transient("the port group has no switch"))?;
+        let port = leaf("switchUuid", self.soap.read(&switch, &["uuid"]).await?.text("uuid"))
+            + &leaf("portgroupKey", group.text("key"));
+        Ok(("VirtualEthernetCardDistributedVirtualPortBackingInfo", format!("<port>{port}</port>")))
+    }
+}
+
+fn snapshot(template: &Object, spec: &Spec) -> Result<Option<Managed>> {
+    if spec.clone_mode != "linkedClone" {
+        return Ok(None);
+    }
+    let mut trees = template.all("snapshot", "rootSnapshotList");
+    while let Some(tree) = trees.pop().filter(|_| !spec.snapshot.is_empty()) {
+        if tree.text("name") == spec.snapshot {
+            return Ok(Managed::at(tree, "snapshot"));
+        }
+        trees.extend(tree.all("childSnapshotList"));
+    }
+    if !spec.snapshot.is_empty() {
+        return Err(Fault::invalid(format!("the template has no snapshot {:?}", spec.snapshot)));
+    }
+    Ok(template.all("snapshot", "currentSnapshot").first().and_then(|own| Managed::of(own)))
+}
+
+fn kind(device: &Element) -> &str {
+    device.attributes.get(SCHEMA_TYPE).map_or("", String::as_str)
+}
+
+fn first_disk(machine: &Object) -> Option<&Element> {
+    machine.all(DEVICES, "VirtualDevice").into_iter().find(|device| kind(device) == "VirtualDisk")
+}
+
+fn size(disk: &Element) -> u64 {
+    disk.text("capacityInKB").parse().unwrap_or(0)
+}
+
+fn kib(spec: &Spec) -> u64 {
+    u64::from(spec.disk_gib) << 20
+}
+
+pub fn cards(machine: &Object) -> Vec<&Element> {
+    machine
+        .all(DEVICES, "VirtualDevice")
+        .into_iter()
+        .filter(|device| !device.all("addressType").is_empty())
+        .collect()
+}
+
+/// The part of a configuration that gives a new machine its size, network cards and disk.
+pub fn hardware(spec: &Spec, blueprint: &Blueprint, machine: &Object) -> String {
+    let sizes = [
+        ("numCPUs", spec.num_cpus),
+        ("numCoresPerSocket", spec.num_cores_per_socket),
+        ("memoryMB", spec.memory_mib),
+    ];
+    let mut config: String = sizes
+        .iter()
+        .filter(|(_, value)| *value > 0)
+        .map(|(name, value)| leaf(name, value))
+        .collect();
+    let mut change = |operation: &str, kind: &str, device: String| {
+        config += &format!(
+            r#"<deviceChange>{}<device xsi:type="{kind}">{device}</device></deviceChange>"#,
+            leaf("operation", operation)
+        );
+    };
+    for card in cards(machine).into_iter().filter(|_| !blueprint.backings.is_empty()) {
+        change("remove", kind(card), leaf("key", card.text("key")));
+    }
+    for ((backing, content), key) in blueprint.backings.iter().zip(1_i32..) {
+        let connected = "<connectable><startConnected>true</startConnected><allowGuestControl>true</allowGuestControl><connected>false</connected></connectable>";
+        let backing = format!(r#"<backing xsi:type="{backing}">{content}</backing>"#);
+        change(
+            "add",
+            "VirtualVmxnet3",
+            format!(
+                "{}{backing}{connected}{}",
+                leaf("key", -key),
+                leaf("addressType", "generated")
+            ),
+        );
+    }
+    if let Some(disk) =
+        first_disk(machine).filter(|disk| blueprint.snapshot.is_empty() && size(disk) < kib(spec))
+    {
+        let copy = |name: &str| leaf(name.rsplit('/').next().unwrap_or(name), disk.text(name));
+        let backing = disk.all("backing").first().map_or("", |own| kind(own));
+        let backing = format!(
+            r#"<backing xsi:type="{backing}">{}{}</backing>"#,
+            copy("backing/fileName"),
+            copy("backing/diskMode")
+        );
+        let capacity = leaf("capacityInKB", kib(spec)) + &leaf("capacityInBytes", kib(spec) << 10);
+        change(
+            "edit",
+            "VirtualDisk",
+            format!(
+                "{}{backing}{}{}{capacity}",
+                copy("key"),
+                copy("controllerKey"),
+                copy("unitNumber")
+            ),
+        );
+    }
+    config
+}
+
+/// cloud-init's, with the settings of the cards that have these hardware addresses.
+pub fn metadata(spec: &Spec, name: &str, hardware_addresses: &[String]) -> Result<Value> {
+    let mut cards = serde_json::Map::new();
+    for (index, device) in spec.network.devices.iter().enumerate() {
+        if let Some(bad) = device.ip_addrs.iter().find(|own| own.parse::<ipnet::IpNet>().is_err()) {
+            return Err(Fault::invalid(format!(
+                "ipAddrs: write {bad:?} with its prefix, like 192.0.2.10/24"
+            )));
+        }
+        let mut card = json!({
+            "match": { "macaddress": hardware_addresses.get(index) },
+            "dhcp4": device.ip_addrs.is_empty(),
+            "addresses": device.ip_addrs,
+            "nameservers": { "addresses": device.nameservers },
+        });
+        if !device.gateway.is_empty() {
+            let anywhere = if device.gateway.contains(':') { "::/0" } else { "0.0.0.0/0" };
+            card["routes"] = json!([{ "to": anywhere, "via": device.gateway }]);
+        }
+        cards.insert(format!("card{index}"), card);
+    }
+    let mut metadata = json!({ "instance-id": name, "local-hostname": name });
+    if !cards.is_empty() {
+        metadata["network"] = json!({ "version": 2, "ethernets": cards });
+    }
+    Ok(metadata)
+}

@@ -1,0 +1,288 @@
+//! vSphere. A machine is a clone of a template, and its owner tags are in its advanced settings.
+
+mod clone;
+mod soap;
+
+use std::net::Ipv4Addr;
+
+use async_trait::async_trait;
+use base64::prelude::*;
+use stockman_api::{
+    Fault, Instance, MachineId, OwnerTags, Power, Site, StoreIdentity, StringMap,
+    native::vsphere::Spec,
+};
+
+use soap::{Managed, Object, Soap};
+
+use crate::{
+    Order, Result,
+    cloud::{
+        Cloud, boot, is_lasting,
+        tags::{self, Tagger},
+        wait,
+        xml::{Paths, leaf},
+    },
+};
+
+/// Set last of all. A guest reports no address while it is off.
+const ADDRESS: &str = "stockman-address";
+const SETTINGS: &str = "config.extraConfig";
+const POWER: &str = "runtime.powerState";
+const PROPERTIES: [&str; 6] =
+    ["name", "config.uuid", "config.instanceUuid", "config.annotation", SETTINGS, POWER];
+
+pub struct VSphere {
+    soap: Soap,
+    account: String,
+    tagger: Tagger,
+}
+
+fn settings(pairs: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> String {
+    let setting = |(key, value): (String, String)| {
+        let value = leaf("value", value).replacen("<value", r#"<value xsi:type="xsd:string""#, 1);
+        format!("<extraConfig>{}{value}</extraConfig>", leaf("key", key))
+    };
+    pairs.into_iter().map(|(key, value)| setting((key.to_string(), value.to_string()))).collect()
+}
+
+impl VSphere {
+    fn instance(&self, machine: &Object) -> Option<Instance> {
+        // The annotation marks it from the moment of cloning. Later settings take its place.
+        let mut pairs =
+            StringMap::from([(tags::OWNER.to_owned(), machine.text("config.annotation"))]);
+        pairs.extend(
+            machine
+                .all(SETTINGS, "OptionValue")
+                .iter()
+                .map(|own| (own.text("key"), own.text("value"))),
+        );
+        let (address, runs) = (
+            pairs.get(ADDRESS).and_then(|own| own.parse().ok()),
+            machine.text(POWER) != "poweredOff",
+        );
+        let instance = self.tagger.instance(
+            format!("vsphere://{}", machine.text("config.uuid")),
+            &pairs,
+            address,
+            Some(runs),
+        )?;
+        // Somebody's clone of it has the tags, and neither its name nor its uuid.
+        let own = &instance.owner.machine;
+        (machine.text("config.instanceUuid") == own.uid || machine.text("name") == own.name)
+            .then_some(instance)
+    }
+
+    async fn machines(&self) -> Result<Vec<(Instance, Managed)>> {
+        let all =
+            self.soap.below(&self.soap.part("rootFolder")?, "VirtualMachine", &PROPERTIES).await?;
+        Ok(all
+            .into_iter()
+            .filter_map(|machine| Some((self.instance(&machine)?, machine.id)))
+            .collect())
+    }
+
+    async fn machines_of(&self, machine: &MachineId) -> Result<Vec<(Instance, Managed)>> {
+        let by = leaf("uuid", &machine.uid)
+            + "<vmSearch>true</vmSearch><instanceUuid>true</instanceUuid>";
+        let reply = self.soap.call("FindByUuid", &self.soap.part("searchIndex")?, &by).await?;
+        let mut found = match Managed::at(&reply, "returnval") {
+            Some(id) => Vec::from_iter(
+                self.instance(&self.soap.read(&id, &PROPERTIES).await?).zip(Some(id)),
+            ),
+            None => self.machines().await?,
+        };
+        found.retain(|(own, _)| own.owner.machine == *machine);
+        Ok(found)
+    }
+
+    async fn find(&self, instance: &Instance) -> Result<Option<Managed>> {
+        let found = self.machines_of(&instance.owner.machine).await?;
+        Ok(found
+            .into_iter()
+            .find(|(now, _)| now.provider_id == instance.provider_id && now.owner == instance.owner)
+            .map(|(_, id)| id))
+    }
+
+    async fn configure(&self, machine: &Managed, config: &str) -> Result<()> {
+        self.soap.run("ReconfigVM", machine, &format!("<spec>{config}</spec>")).await
+    }
+
+    async fn boot(&self, instance: &Instance, method: &str) -> Result<()> {
+        let machine =
+            self.find(instance).await?.ok_or(Fault::transient("vCenter no longer has it"))?;
+        self.soap.run(method, &machine, "").await?;
+        self.configure(&machine, &settings([tags::now(tags::BOOTED)])).await
+    }
+
+    async fn build(&self, spec: &Spec, order: &Order) -> Result<Instance> {
+        let (blueprint, id) = (self.blueprint(spec).await?, &order.owner.machine);
+        let own = async || {
+            let found = self
+                .machines_of(id)
+                .await?
+                .into_iter()
+                .find(|(own, _)| tags::is_same(&own.owner, &order.owner));
+            Ok::<_, Fault>(found)
+        };
+        if own().await?.is_none() {
+            // Its folder refuses a second of this name, should an earlier clone still be under way.
+            let marks =
+                leaf("instanceUuid", &id.uid) + &leaf("annotation", self.tagger.text(&order.owner));
+            let (location, snapshot) = (&blueprint.location, &blueprint.snapshot);
+            let how = format!(
+                "<location>{location}</location><template>false</template><config>{marks}</config><powerOn>false</powerOn>{snapshot}"
+            );
+            let arguments = format!(
+                "{}{}<spec>{how}</spec>",
+                blueprint.folder.named("folder"),
+                leaf("name", &id.name)
+            );
+            self.soap.run("CloneVM", &blueprint.template, &arguments).await?;
+        }
+        let (instance, machine) =
+            own().await?.ok_or(Fault::transient("the clone is not listed yet"))?;
+        if instance.power != Power::Unfinished {
+            return Ok(instance);
+        }
+        let fresh = self.soap.read(&machine, &[POWER, clone::DEVICES]).await?;
+        if fresh.text(POWER) == "poweredOff" {
+            self.configure(&machine, &clone::hardware(spec, &blueprint, &fresh)).await?;
+            let fitted = self.soap.read(&machine, &[clone::DEVICES]).await?;
+            let cards: Vec<String> =
+                clone::cards(&fitted).iter().map(|card| card.text("macAddress")).collect();
+            let mut all = self.tagger.pairs(&order.owner);
+            for (name, text) in [
+                ("userdata", boot::user_data(&order.user_data)),
+                ("metadata", clone::metadata(spec, &id.name, &cards)?.to_string()),
+            ] {
+                all.insert(format!("guestinfo.{name}"), BASE64_STANDARD.encode(text));
+                all.insert(format!("guestinfo.{name}.encoding"), "base64".to_owned());
+            }
+            // vSphere's CSI driver needs this.
+            all.insert("disk.EnableUUID".to_owned(), "TRUE".to_owned());
+            self.configure(&machine, &settings(all)).await?;
+            self.soap.run("PowerOnVM", &machine, "").await?;
+        }
+        let address = wait(|| self.address(spec, &machine)).await?;
+        self.configure(&machine, &settings([(ADDRESS, address)])).await?;
+        Ok(own().await?.ok_or(Fault::transient("vCenter no longer has it"))?.0)
+    }
+
+    /// The first card's static address, or else the one that the guest's tools report.
+    async fn address(&self, spec: &Spec, machine: &Managed) -> Result<Option<Ipv4Addr>> {
+        let mut fixed = spec.network.devices.iter().take(1).flat_map(|device| &device.ip_addrs);
+        if let Some(fixed) = fixed.find_map(|own| own.parse::<ipnet::Ipv4Net>().ok()) {
+            return Ok(Some(fixed.addr()));
+        }
+        let guest = self.soap.read(machine, &["guest.net", "guest.ipAddress"]).await?;
+        let on_first = guest
+            .all("guest.net", "GuestNicInfo")
+            .into_iter()
+            .take(1)
+            .flat_map(|card| card.all("ipAddress"));
+        let mut reported = on_first.map(|own| own.text("")).chain([guest.text("guest.ipAddress")]);
+        Ok(reported.find_map(|own| own.parse().ok().filter(|own: &Ipv4Addr| !own.is_link_local())))
+    }
+}
+
+#[async_trait]
+impl Cloud for VSphere {
+    type Spec = Spec;
+
+    async fn connect(site: &Site, secret: &StringMap) -> Result<Self> {
+        let soap =
+            Soap::login(site.spec.access.endpoint.as_deref().unwrap_or_default(), secret).await?;
+        let account = format!("vCenter {}", soap.content.text("about/instanceUuid"));
+        Ok(Self { soap, account, tagger: Tagger::new(site) })
+    }
+
+    fn account(&self) -> &str {
+        &self.account
+    }
+
+    fn has_expired(&self) -> bool {
+        self.soap.has_ended()
+    }
+
+    async fn list(&self) -> Result<Vec<Instance>> {
+        Ok(self.machines().await?.into_iter().map(|(instance, _)| instance).collect())
+    }
+
+    async fn look_up(&self, machine: &MachineId) -> Result<Vec<Instance>> {
+        Ok(self.machines_of(machine).await?.into_iter().map(|(instance, _)| instance).collect())
+    }
+
+    async fn create(&self, spec: &Spec, order: &Order) -> Result<Instance> {
+        let built = self.build(spec, order).await;
+        if built.as_ref().is_err_and(is_lasting) {
+            for own in self.look_up(&order.owner.machine).await? {
+                if own.power == Power::Unfinished && tags::is_same(&own.owner, &order.owner) {
+                    self.delete(&own).await.map_err(Fault::transient)?;
+                }
+            }
+        }
+        built
+    }
+
+    async fn start(&self, instance: &Instance) -> Result<()> {
+        self.boot(instance, "PowerOnVM").await
+    }
+
+    async fn reboot(&self, instance: &Instance) -> Result<()> {
+        self.boot(instance, "ResetVM").await
+    }
+
+    async fn delete(&self, instance: &Instance) -> Result<()> {
+        let Some(machine) = self.find(instance).await? else { return Ok(()) };
+        let now = self.soap.read(&machine, &[POWER, clone::DEVICES]).await?;
+        if now.text(POWER) != "poweredOff" {
+            self.soap.run("PowerOffVM", &machine, "").await?;
+        }
+        // Destroying a machine destroys every disk that it has, and these are persistent volumes.
+        let volumes = now
+            .all(clone::DEVICES, "VirtualDevice")
+            .into_iter()
+            .filter(|disk| !disk.all("vDiskId").is_empty());
+        for volume in volumes {
+            self.soap
+                .run(
+                    "DetachDisk",
+                    &machine,
+                    &format!("<diskId>{}</diskId>", leaf("id", volume.text("vDiskId/id"))),
+                )
+                .await?;
+        }
+        self.soap.run("Destroy", &machine, "").await
+    }
+
+    async fn retag(&self, instance: &Instance, store: StoreIdentity) -> Result<()> {
+        let Some(machine) = self.find(instance).await? else { return Ok(()) };
+        let owner = self.tagger.text(&OwnerTags { store, ..instance.owner.clone() });
+        self.configure(&machine, &settings([(tags::OWNER, owner)])).await
+    }
+
+    async fn console(&self, _: &Instance) -> Result<String> {
+        Err(Fault::invalid(
+            "its agent does not answer, and vSphere keeps no console log; open its console there",
+        ))
+    }
+
+    async fn rehearse(&self, spec: &Spec) -> Result<()> {
+        self.blueprint(spec).await.map(drop)
+    }
+
+    async fn headroom(&self) -> Result<String> {
+        let stores = self
+            .soap
+            .below(&self.soap.part("rootFolder")?, "Datastore", &["name", "summary.freeSpace"])
+            .await?;
+        let free = |own: &Object| {
+            format!(
+                "{} GiB on {}",
+                own.text("summary.freeSpace").parse().unwrap_or(0_u64) >> 30,
+                own.text("name")
+            )
+        };
+        Ok(stores.iter().take(8).map(free).collect::<Vec<_>>().join(", "))
+    }
+}
