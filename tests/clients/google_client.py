@@ -4,12 +4,11 @@ import json
 
 import httplib2
 import jsonschema
+from common import CA, SPECS, TOKEN, URL, run, until
 from google.oauth2.credentials import Credentials
 from google_auth_httplib2 import AuthorizedHttp
 from googleapiclient.discovery import build
 from googleapiclient.errors import HttpError
-
-from common import CA, SPECS, TOKEN, URL, run, until
 
 PARENT = "projects/acme/locations/local"
 MEMBERSHIP = {"adminClusterMembership": "projects/acme/locations/global/memberships/admin"}

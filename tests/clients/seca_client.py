@@ -11,7 +11,6 @@ import sys
 from pathlib import Path
 
 import jsonschema
-
 from common import CA, SECA_FILES, TOKEN, URL, run, seca_spec, until
 
 sys.path.insert(0, ".")

@@ -6,7 +6,6 @@ import ssl
 from pathlib import Path
 
 import httpx
-
 from common import CA, SECA_FILES, TOKEN, URL, run, seca_spec, until
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance"

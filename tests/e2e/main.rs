@@ -16,6 +16,7 @@ mod isolation;
 mod machine_api;
 mod networks;
 mod other_hosts;
+mod providers;
 mod recovery;
 mod repair;
 mod resize;

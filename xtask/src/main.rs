@@ -18,7 +18,8 @@ const SLOW: &[&str] = &["--ignored", "--test-threads=1", "--nocapture"];
 
 #[derive(Parser)]
 enum Task {
-    /// Install what the tests need, then run them all, or those whose names hold FILTER
+    /// Install what the tests need, then run them all, or those whose names hold FILTER.
+    /// `providers` runs the clouds' slow ones instead, against peers
     Test { filter: Option<String> },
     /// Take real control planes through failures, upgrades and restores
     Drills { filter: Option<String> },
@@ -44,14 +45,22 @@ enum Task {
 fn main() -> Result<()> {
     std::env::set_current_dir(repository())?;
     match Task::parse() {
+        Task::Test { filter: Some(filter) } if filter.starts_with("providers") => {
+            run(Command::new("tests/peers/install.sh").arg("target/peers"))?;
+            test(EVERYTHING, Some(filter), SLOW)
+        }
         Task::Test { filter } => test(EVERYTHING, filter, &[]),
         Task::Drills { filter } => {
             tools::install_s3_server()?;
-            test(EVERYTHING, filter, &[SLOW, &["--skip=clients::"]].concat())
+            test(EVERYTHING, filter, &[SLOW, &["--skip=clients::", "--skip=providers::"]].concat())
         }
         Task::Clients { filter } => {
             tools::install_clients()?;
-            test(OPTIMISED_SCENARIOS, filter, &[SLOW, &["--skip=drills::"]].concat())
+            test(
+                OPTIMISED_SCENARIOS,
+                filter,
+                &[SLOW, &["--skip=drills::", "--skip=providers::"]].concat(),
+            )
         }
         Task::Bench { rounds } => bench::run(rounds),
         Task::Simulate { seeds, from } => {

@@ -28,8 +28,7 @@ use crate::{
 const ADDRESS: &str = "stockman-address";
 const SETTINGS: &str = "config.extraConfig";
 const POWER: &str = "runtime.powerState";
-const PROPERTIES: [&str; 6] =
-    ["name", "config.uuid", "config.instanceUuid", "config.annotation", SETTINGS, POWER];
+const PROPERTIES: [&str; 5] = ["name", "config.uuid", "config.instanceUuid", SETTINGS, POWER];
 
 pub struct VSphere {
     soap: Soap,
@@ -47,15 +46,8 @@ fn settings(pairs: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> 
 
 impl VSphere {
     fn instance(&self, machine: &Object) -> Option<Instance> {
-        // The annotation marks it from the moment of cloning. Later settings take its place.
-        let mut pairs =
-            StringMap::from([(tags::OWNER.to_owned(), machine.text("config.annotation"))]);
-        pairs.extend(
-            machine
-                .all(SETTINGS, "OptionValue")
-                .iter()
-                .map(|own| (own.text("key"), own.text("value"))),
-        );
+        let all = machine.all(SETTINGS, "OptionValue");
+        let pairs: StringMap = all.iter().map(|own| (own.text("key"), own.text("value"))).collect();
         let (address, runs) = (
             pairs.get(ADDRESS).and_then(|own| own.parse().ok()),
             machine.text(POWER) != "poweredOff",
@@ -96,11 +88,15 @@ impl VSphere {
     }
 
     async fn find(&self, instance: &Instance) -> Result<Option<Managed>> {
-        let found = self.machines_of(&instance.owner.machine).await?;
-        Ok(found
-            .into_iter()
-            .find(|(now, _)| now.provider_id == instance.provider_id && now.owner == instance.owner)
-            .map(|(_, id)| id))
+        let is_it = |(now, _): &(Instance, Managed)| {
+            now.provider_id == instance.provider_id && now.owner == instance.owner
+        };
+        let found = match self.machines_of(&instance.owner.machine).await?.into_iter().find(is_it) {
+            // A search by uuid finds only one of several.
+            None => self.machines().await?.into_iter().find(is_it),
+            found => found,
+        };
+        Ok(found.map(|(_, id)| id))
     }
 
     async fn configure(&self, machine: &Managed, config: &str) -> Result<()> {
@@ -126,8 +122,7 @@ impl VSphere {
         };
         if own().await?.is_none() {
             // Its folder refuses a second of this name, should an earlier clone still be under way.
-            let marks =
-                leaf("instanceUuid", &id.uid) + &leaf("annotation", self.tagger.text(&order.owner));
+            let marks = leaf("instanceUuid", &id.uid) + &settings(self.tagger.pairs(&order.owner));
             let (location, snapshot) = (&blueprint.location, &blueprint.snapshot);
             let how = format!(
                 "<location>{location}</location><template>false</template><config>{marks}</config><powerOn>false</powerOn>{snapshot}"
@@ -150,7 +145,7 @@ impl VSphere {
             let fitted = self.soap.read(&machine, &[clone::DEVICES]).await?;
             let cards: Vec<String> =
                 clone::cards(&fitted).iter().map(|card| card.text("macAddress")).collect();
-            let mut all = self.tagger.pairs(&order.owner);
+            let mut all = StringMap::new();
             for (name, text) in [
                 ("userdata", boot::user_data(&order.user_data)),
                 ("metadata", clone::metadata(spec, &id.name, &cards)?.to_string()),

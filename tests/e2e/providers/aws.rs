@@ -1,0 +1,114 @@
+//! AWS, against moto.
+
+use super::*;
+
+fn peer() -> Peer {
+    Peer {
+        start: r#"MOTO_EC2_LOAD_DEFAULT_AMIS=false "$PEERS/tools/bin/moto_server" -p 5555 > moto.out 2>&1 &
+            until curl -s 127.0.0.1:5555/moto-api/ > /dev/null; do sleep 0.2; done; peer seed"#,
+        view: r#"peer() { "$PEERS/tools/bin/python" "$REPO/tests/peers/aws.py" "$@"; }"#,
+        secret: json!({ "aws_access_key_id": "testing", "aws_secret_access_key": PASSWORD }),
+        site: json!({
+            "provider": "aws",
+            "access": { "secret": "cloud", "region": "us-east-2", "endpoint": "http://127.0.0.1:5555" },
+            "template": { "ami": { "filters": [{ "name": "name", "values": ["debian"] }] } },
+            "zones": ["us-east-2a", "us-east-2b"],
+            "machineTypes": [{ "name": "small", "id": "t3.small", "cpus": 2, "memoryMiB": 2048 }],
+            "volumeTypes": [{ "name": "gp3" }],
+            "networks": [{ "name": "vpc", "cidr": "10.184.1.0/24", "subnets": [{ "name": "nodes", "cidr": "10.184.1.0/24" }] }],
+        }),
+    }
+}
+
+#[test]
+#[ignore = "needs the peers"]
+fn aws_keeps_the_contract() {
+    contract::holds(&peer().start());
+}
+
+#[test]
+#[ignore = "needs the peers"]
+fn aws_takes_openshifts_spec_and_its_user_data_makes_nodes() {
+    let cloud = peer().start();
+    cloud.apply(&[cluster()], "--wait");
+    let by_name = |name: &str| json!({ "filters": [{ "name": "tag:Name", "values": [name] }] });
+    let spec = json!({
+        "kind": "AWSMachineProviderConfig",
+        "ami": cloud.peer.site["template"]["ami"],
+        "instanceType": "m5.large",
+        "placement": { "region": "us-east-2", "availabilityZone": "us-east-2b" },
+        "subnet": by_name("nodes"),
+        "securityGroups": [by_name("web")],
+        "tags": [{ "name": "team", "value": "a&b=<c>" }],
+        "spotMarketOptions": {},
+        "blockDevices": [{ "ebs": { "volumeSize": 77, "volumeType": "gp3", "encrypted": true } }],
+        "loadBalancers": [{ "name": "api", "type": "network" }],
+    });
+    contract::refuses(
+        &cloud,
+        &spec,
+        &[
+            ("/instanceType", json!("m5.gigantic"), r#"no instance type "m5.gigantic""#),
+            ("/ami", json!({ "id": "ami-00000000" }), "no ami with image-id=ami-00000000"),
+            (
+                "/placement/availabilityZone",
+                json!("us-east-2c"),
+                "no subnet with tag:Name=nodes, availability-zone=us-east-2c",
+            ),
+            ("/securityGroups", json!([by_name("none")]), "no security group with tag:Name=none"),
+        ],
+    );
+    cloud.apply(&[machine("own", spec)], "");
+    cloud.settled_at(1);
+    let (server, listing) = (cloud.server("own"), cloud.listing());
+    assert_says(server["id"].as_str().unwrap(), &["aws:///us-east-2b/i-"]);
+    assert_eq!(
+        (&server["InstanceType"], &server["InstanceLifecycle"]),
+        (&json!("m5.large"), &json!("spot"))
+    );
+    assert_eq!(
+        (&server["SecurityGroups"][0]["GroupName"], &listing["targets"][0]),
+        (&json!("web"), &server["InstanceId"])
+    );
+    assert!(
+        server["Tags"].as_array().unwrap().contains(&json!({ "Key": "team", "Value": "a&b=<c>" }))
+    );
+    assert!(
+        listing["volumes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|own| own["Size"] == 77 && own["Encrypted"] == true)
+    );
+    cloud.host.run("stockman delete machine/own");
+    contract::cloud_init_joins(&cloud);
+}
+
+#[test]
+#[ignore = "needs the peers"]
+fn aws_asks_for_an_instances_role_only_when_its_site_says_so() {
+    let cloud = peer().start();
+    let service = r#"
+from http.server import *
+class Metadata(BaseHTTPRequestHandler):
+    def do_GET(self):
+        keys = b'{"AccessKeyId": "a", "SecretAccessKey": "b", "Token": "c", "Expiration": "2099-01-01T00:00:00Z"}'
+        self.send_response(200 if self.command == "PUT" or self.headers["x-aws-ec2-metadata-token"] == "word" else 401)
+        self.end_headers()
+        self.wfile.write(keys if self.path.endswith("/word") else b"word")
+    do_PUT = do_GET
+HTTPServer(("127.0.0.1", 8169), Metadata).serve_forever()"#;
+    cloud.host.write("metadata.py", service);
+    cloud.host.kill_manager();
+    cloud.host.run("/usr/bin/python3 metadata.py > metadata.log 2>&1 &");
+    cloud.host.run("AWS_EC2_METADATA_SERVICE_ENDPOINT=http://127.0.0.1:8169 stockman up --empty");
+    let mut site = with(&cloud.site("role"), "/spec/access/secret", Value::Null);
+    cloud.apply(&[site.clone()], "");
+    cloud.why_says("site/role", &["no AWS credentials were found"]);
+    assert_eq!(cloud.host.run("cat metadata.log"), "");
+    // It has never held a machine, so it can go although it cannot be listed.
+    cloud.host.run("stockman delete site/role --timeout 1m");
+    site["spec"]["access"]["instanceMetadata"] = json!(true);
+    cloud.apply(&[site], "--wait");
+    assert_says(&cloud.host.run("cat metadata.log"), &["security-credentials/word HTTP/1.1\" 200"]);
+}

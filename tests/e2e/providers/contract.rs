@@ -1,0 +1,134 @@
+//! What every cloud's provider has to do, as seen from the cloud's side.
+
+use std::time::Duration;
+
+use super::*;
+
+pub fn holds(cloud: &Cloud) {
+    assert_says(
+        &cloud.host.run("stockman site check cloud"),
+        &["ok    access", "ok    machine type small"],
+    );
+    cloud.assert_clean();
+    cloud.apply(&[cluster()], "--wait");
+    machines_come_and_go(cloud);
+    wrong_credentials_lose_no_machine(cloud);
+    cloud.host.run("stockman delete nodepool/workers --timeout 3m");
+    cloud.assert_clean();
+    faults_and_crashes_leave_one_server_each(cloud);
+    cloud.host.fails(&format!("stockman get all -o yaml | grep -F {PASSWORD} - *.log"));
+}
+
+fn machines_come_and_go(cloud: &Cloud) {
+    let host = &cloud.host;
+    cloud.apply(&[pool(3)], "");
+    let names = cloud.settled_at(3);
+    let booted = |name: &str| {
+        cloud
+            .server(name)
+            .to_string()
+            .split("stockman-booted")
+            .nth(1)
+            .map(|rest| rest[..45].to_owned())
+    };
+    let before = booted(&names[0]);
+    host.run(&format!("stockman reboot machine/{}", names[0]));
+    eventually("it has been rebooted", || booted(&names[0]) != before);
+
+    cloud.shell(&format!("peer stop {}; peer destroy {}", names[1], names[2]));
+    eventually("the lost one is replaced", || {
+        cloud.machines().iter().all(|own| own["metadata"]["name"] != names[2])
+    });
+    assert!(cloud.settled_at(3).contains(&names[1]), "the stopped one is started");
+
+    // Its server is then an orphan.
+    let kubectl = "kubectl --kubeconfig admin.conf -n demo";
+    let strip = r#"-p '{"metadata": {"finalizers": null}}' --type merge"#;
+    host.run(&format!("kill -STOP $(pgrep -f '^stockman serve'); {kubectl} delete machine {0} --wait=false; {kubectl} patch machine {0} {strip}; kill -CONT $(pgrep -f '^stockman serve')", names[0]));
+    assert!(!cloud.settled_at(3).contains(&names[0]));
+}
+
+fn wrong_credentials_lose_no_machine(cloud: &Cloud) {
+    let before = cloud.settled_at(3);
+    let wrong: Value = cloud
+        .peer
+        .secret
+        .to_string()
+        .replace(PASSWORD, "wrong")
+        .replace("aws_secret", "no")
+        .parse()
+        .unwrap();
+    let replace = |files: &Value| {
+        cloud.host.write("secret.json", cloud.secret(files).to_string());
+        cloud.host.run("kubectl --kubeconfig admin.conf replace -f secret.json");
+    };
+    replace(&wrong);
+    cloud.why_says(
+        "nodepool/workers",
+        &["cannot see Site cloud", "Secret", "stockman site check cloud"],
+    );
+    assert_says(&cloud.host.fails("stockman site check cloud >&2"), &["FAIL  access"]);
+    replace(&cloud.peer.secret);
+    cloud.why_says("nodepool/workers", &["joining"]);
+    assert_eq!(cloud.settled_at(3), before);
+}
+
+fn faults_and_crashes_leave_one_server_each(cloud: &Cloud) {
+    let crash_for_a_while = || {
+        for _ in 0..4 {
+            let lot: u64 = cloud.host.run("echo $RANDOM").parse().unwrap();
+            std::thread::sleep(Duration::from_millis(300 + lot % 4000));
+            cloud.host.kill_manager();
+            cloud.start_manager();
+        }
+    };
+    cloud.host.run("touch faults");
+    cloud.apply(&[pool(4)], "");
+    crash_for_a_while();
+    cloud.settled_at(4);
+    // Some are then deleted while they are still being made.
+    cloud.apply(&[pool(7)], "");
+    std::thread::sleep(Duration::from_secs(1));
+    cloud.apply(&[pool(0)], "");
+    crash_for_a_while();
+    cloud.settled_at(0);
+    println!("faults:\n{}", cloud.host.run("sort faults | uniq -c; rm faults"));
+    cloud.host.run("stockman delete nodepool/workers --timeout 3m");
+    cloud.assert_clean();
+}
+
+/// The user data, as the cloud holds it, makes a node.
+pub fn cloud_init_joins(cloud: &Cloud) {
+    cloud.apply(&[pool(2)], "");
+    for (name, own) in cloud.settled_at(2).iter().zip(cloud.machines()) {
+        cloud.host.write("user-data", cloud.server(name)["userData"].as_str().unwrap());
+        let address = &own["status"]["addresses"][0]["address"];
+        let said = cloud.shell(&format!(
+            r#"base64 -d user-data | "$REPO/tests/peers/boot.sh" {name} {address}"#
+        ));
+        assert_says(&said, &["enable --now --no-block stockman-agent.service"]);
+    }
+    cloud.apply(&[pool(2)], "--wait");
+    let demo = cloud.host.cluster("demo");
+    let ids: Vec<Value> =
+        cloud.machines().iter().map(|own| own["spec"]["providerID"].clone()).collect();
+    assert_eq!(json!(demo.select("nodes", ".spec.providerID")), json!(ids));
+    demo.deploy_hello();
+    let nodes = demo.nodes();
+    demo.pod_on(&nodes[0], "client", "sleep 1000");
+    eventually("the other node's pod answers", || {
+        demo.fetch("client", "http://hello").contains(&nodes[1])
+    });
+    cloud.host.run("stockman delete cluster/demo --yes --timeout 3m; stockman delete site/cloud");
+    cloud.assert_clean();
+}
+
+/// A Machine that names something wrongly fails with that name, and leaves nothing.
+pub fn refuses(cloud: &Cloud, good: &Value, mistakes: &[(&str, Value, &str)]) {
+    for (pointer, value, message) in mistakes {
+        cloud.apply(&[machine("wrong", with(good, pointer, value.clone()))], "");
+        cloud.why_says("machine/wrong", &[message]);
+        cloud.assert_clean();
+        cloud.host.run("stockman delete machine/wrong --timeout 3m");
+    }
+}

@@ -1,0 +1,190 @@
+//! The clouds' providers, each against a peer. `cargo xtask test providers` runs these.
+
+mod aws;
+mod contract;
+mod openstack;
+mod vsphere;
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// Every peer's.
+const PASSWORD: &str = "demo-password";
+
+pub struct Peer {
+    /// Starts it, with a bystander's resources.
+    start: &'static str,
+    /// Defines `peer list`, `peer stop NAME` and `peer destroy NAME`.
+    view: &'static str,
+    secret: Value,
+    /// The Site's fields that differ among clouds.
+    site: Value,
+}
+
+pub struct Cloud {
+    host: Host,
+    peer: Peer,
+    /// The peer's listing before any machine was made.
+    at_first: Value,
+}
+
+impl Peer {
+    /// With a manager that calls it through the proxy, and a ready Site named `cloud`.
+    fn start(self) -> Cloud {
+        let mut cloud = Cloud { host: Host::new(), peer: self, at_first: Value::Null };
+        cloud.shell(r#"/usr/bin/python3 "$REPO/tests/peers/proxy.py" > proxy.log 2>&1 &"#);
+        cloud.shell(cloud.peer.start);
+        cloud.at_first = cloud.listing();
+        cloud.start_manager();
+        cloud.apply(&[cloud.secret(&cloud.peer.secret), cloud.site("cloud")], "--wait");
+        cloud.host.run("stockman kubeconfig --admin > admin.conf");
+        cloud
+    }
+}
+
+fn object(kind: &str, name: &str, spec: Value) -> Value {
+    let group = if kind.starts_with("Machine") {
+        "machine.openshift.io/v1beta1"
+    } else {
+        "stockman.dev/v1alpha1"
+    };
+    let namespace = (kind != "Site").then_some("demo");
+    json!({ "apiVersion": group, "kind": kind, "metadata": { "name": name, "namespace": namespace }, "spec": spec })
+}
+
+fn cluster() -> Value {
+    object("Cluster", "demo", json!({ "site": "cloud", "version": "1.34" }))
+}
+
+fn pool(replicas: u32) -> Value {
+    object("NodePool", "workers", json!({ "replicas": replicas, "machineType": "small" }))
+}
+
+fn machine(name: &str, provider_spec: Value) -> Value {
+    object("Machine", name, json!({ "providerSpec": { "value": provider_spec } }))
+}
+
+/// A published MachineSet for one machine here, with each text replaced by the peer's own.
+fn published(file: &str, changes: &[(&str, &str)]) -> Option<String> {
+    let text = std::fs::read_to_string(shared("specs/machine-api/manifests")?.join(file)).unwrap();
+    let text = changes.iter().fold(text, |text, (theirs, ours)| text.replace(theirs, ours));
+    let line = |line: &str| match line.split_once(": ") {
+        Some(("  namespace", _)) => "  namespace: demo\n".to_owned(),
+        Some(("  replicas", _)) => "  replicas: 1\n".to_owned(),
+        _ => format!("{line}\n"),
+    };
+    Some(text.lines().map(line).collect())
+}
+
+impl Cloud {
+    #[track_caller]
+    fn shell(&self, script: &str) -> String {
+        let settings = "export PEERS=$REPO/target/peers PYTHONDONTWRITEBYTECODE=1 AWS_EC2_METADATA_DISABLED=true";
+        self.host.run(&format!("{settings}\n{}\n{script}", self.peer.view))
+    }
+
+    fn start_manager(&self) {
+        self.host.run("http_proxy=http://127.0.0.1:3128 stockman serve --network 10.184.0.0/20 >> serve.log 2>&1 &");
+        eventually("the manager is ready", || {
+            self.host.succeeds(r#"stockman status -o json | grep '"pid": [0-9]' && stockman token list && curl -fk $(stockman status -o json | grep -om1 'https://127[^"]*')/readyz"#)
+        });
+    }
+
+    fn secret(&self, files: &Value) -> Value {
+        json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "name": "cloud", "namespace": "stockman-system" }, "stringData": files })
+    }
+
+    fn site(&self, name: &str) -> Value {
+        let mut spec =
+            json!({ "controlPlaneSite": "local", "managerUrl": "https://10.184.15.254:8443" });
+        spec.as_object_mut().unwrap().extend(self.peer.site.as_object().unwrap().clone());
+        object("Site", name, spec)
+    }
+
+    #[track_caller]
+    fn apply(&self, objects: &[Value], flags: &str) {
+        self.host.write("objects.json", json!(objects).to_string());
+        self.host.run(&format!("stockman apply -f objects.json --timeout 3m {flags}"));
+    }
+
+    fn listing(&self) -> Value {
+        self.shell("peer list").parse().unwrap()
+    }
+
+    /// Those that were not there at first.
+    fn servers(&self) -> Vec<Value> {
+        let is_new = |server: &Value| {
+            self.at_first["servers"].as_array().unwrap().iter().all(|old| old["id"] != server["id"])
+        };
+        self.listing()["servers"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|server| is_new(server))
+            .cloned()
+            .collect()
+    }
+
+    fn server(&self, name: &str) -> Value {
+        self.servers().into_iter().find(|server| server["name"] == name).unwrap_or_default()
+    }
+
+    fn machines(&self) -> Vec<Value> {
+        let all =
+            self.host.json("kubectl --kubeconfig admin.conf get machines -A -o json")["items"]
+                .take();
+        all.as_array()
+            .unwrap()
+            .iter()
+            .filter(|own| own["status"]["providerStatus"]["site"] != "local")
+            .cloned()
+            .collect()
+    }
+
+    /// That many Machines, each with one running server, and no other server. Returns their names.
+    #[track_caller]
+    fn settled_at(&self, count: usize) -> Vec<String> {
+        let mut names = Vec::new();
+        eventually(&format!("{count} Machines have a server each"), || {
+            let (machines, servers) = (self.machines(), self.servers());
+            let has_one = |own: &Value| {
+                let is_its = |server: &Value| {
+                    server["id"] == own["spec"]["providerID"] && server["on"] == true
+                };
+                own["metadata"].get("deletionTimestamp").is_none() && servers.iter().any(is_its)
+            };
+            names = machines
+                .iter()
+                .map(|own| own["metadata"]["name"].as_str().unwrap().to_owned())
+                .collect();
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            (machines.len(), servers.len()) == (count, count) && machines.iter().all(has_one)
+        });
+        names
+    }
+
+    /// Nothing has leaked, and the bystander's resources are as they were.
+    #[track_caller]
+    fn assert_clean(&self) {
+        let essence = |listing: &Value| {
+            let servers = listing["servers"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|own| format!("{} {}", own["id"], own["on"]));
+            (servers.collect::<std::collections::BTreeSet<_>>(), listing["parts"].clone())
+        };
+        assert_eq!(essence(&self.listing()), essence(&self.at_first));
+    }
+
+    #[track_caller]
+    fn why_says(&self, object: &str, parts: &[&str]) {
+        eventually(&format!("why {object} says {parts:?}"), || {
+            let said =
+                String::from_utf8(self.host.attempt(&format!("stockman why {object}")).stdout)
+                    .unwrap();
+            parts.iter().all(|part| said.contains(part))
+        });
+    }
+}

@@ -1,0 +1,76 @@
+"""The tests' own view of OpenStack: `openstack.py seed | list | stop NAME | destroy NAME`.
+
+`openstack.py USER METHOD URL [BODY]` makes any other call.
+"""
+
+import json
+import sys
+from urllib.request import Request, urlopen
+
+NOVA, NEUTRON = "http://127.0.0.1:8774/v2.1", "http://127.0.0.1:9696/v2.0"
+CINDER, GLANCE = "http://127.0.0.1:8776/v3", "http://127.0.0.1:9292/v2"
+
+
+def client(user):
+    password = {"admin": "admin", "demo": "demo-password"}[user]
+    named = {"name": user, "domain": {"id": "default"}}
+    identity = {"methods": ["password"], "password": {"user": {**named, "password": password}}}
+    headers = {"content-type": "application/json", "openstack-api-version": "compute 2.79"}
+
+    def send(method, url, body):
+        data = None if body is None else json.dumps(body).encode()
+        own = {k: v for k, v in headers.items() if url.startswith(NOVA) or "version" not in k}
+        return urlopen(Request(url, data, own, method=method))
+
+    login = {"auth": {"identity": identity, "scope": {"project": named}}}
+    reply = send("POST", "http://127.0.0.1:5000/v3/auth/tokens", login)
+    headers["x-auth-token"] = reply.headers["x-subject-token"]
+    return lambda method, url, body=None: json.loads(send(method, url, body).read() or "null")
+
+
+def seed(demo):
+    [network] = demo("GET", f"{NEUTRON}/networks?name=nodes")["networks"]
+    [image] = demo("GET", f"{GLANCE}/images?name=debian")["images"]
+    flavors = {own["name"]: own["id"] for own in demo("GET", f"{NOVA}/flavors")["flavors"]}
+    ports = [
+        demo("POST", f"{NEUTRON}/ports", {"port": {"name": name, "network_id": network["id"]}})
+        for name in ("bystander-0", "spare")
+    ]
+    demo("POST", f"{CINDER}/volumes", {"volume": {"name": "spare", "size": 1}})
+    server = {"name": "bystander", "flavorRef": flavors["m1.small"], "imageRef": image["id"]}
+    server["networks"] = [{"port": ports[0]["port"]["id"]}]
+    demo("POST", f"{NOVA}/servers", {"server": server})
+
+
+def listing(demo, admin):
+    found = {
+        kind: demo("GET", f"{NEUTRON}/{kind}")[kind] for kind in ("ports", "trunks", "floatingips")
+    }
+    found["volumes"] = demo("GET", f"{CINDER}/volumes/detail")["volumes"]
+    found["parts"] = sorted(own["id"] for kind in found.values() for own in kind)
+    found["servers"] = [
+        {
+            **own,
+            "id": f"openstack:///{own['id']}",
+            "on": own["status"] != "SHUTOFF",
+            "userData": own["OS-EXT-SRV-ATTR:user_data"],
+        }
+        for own in admin("GET", f"{NOVA}/servers/detail?all_tenants=1")["servers"]
+    ]
+    return found
+
+
+match sys.argv[1:]:
+    case ["seed"]:
+        seed(client("demo"))
+    case ["list"]:
+        print(json.dumps(listing(client("demo"), client("admin"))))
+    case [verb, name]:
+        demo = client("demo")
+        [own] = demo("GET", f"{NOVA}/servers?name=^{name}$")["servers"]
+        if verb == "stop":
+            demo("POST", f"{NOVA}/servers/{own['id']}/action", {"os-stop": None})
+        else:
+            demo("DELETE", f"{NOVA}/servers/{own['id']}")
+    case [user, method, url, *body]:
+        print(json.dumps(client(user)(method, url, *map(json.loads, body))))
