@@ -25,8 +25,9 @@ environment() {
 environment tools "$here/requirements.txt"
 environment openstack "$here/openstack/requirements.txt"
 unpack mariadb mariadb-server-core libaio1 libnuma1 liburing2
+unpack openssh openssh-server libwrap0
 unpack cloud-init cloud-init
-"tools/bin/pip" install --quiet --upgrade --target cloud-init/libraries \
+[[ -d cloud-init/libraries ]] || tools/bin/pip install --quiet --target cloud-init/libraries \
   configobj jinja2 jsonpatch netifaces-plus pyyaml requests
 unpack go golang-1.19-go golang-1.19-src golang-github-vmware-govmomi-dev golang-github-google-uuid-dev
 GO111MODULE=off CGO_ENABLED=0 GOROOT=$PWD/go/usr/lib/go-1.19 GOPATH=$PWD/go/usr/share/gocode GOCACHE=$PWD/go/cache \

@@ -30,6 +30,10 @@ def client(user):
 
 def seed(demo):
     [network] = demo("GET", f"{NEUTRON}/networks?name=nodes")["networks"]
+    # The addresses above these are for clusters' endpoints.
+    pools = {"allocation_pools": [{"start": "10.184.1.2", "end": "10.184.1.240"}]}
+    demo("PUT", f"{NEUTRON}/subnets/{network['subnets'][0]}", {"subnet": pools})
+    demo("PUT", f"{NEUTRON}/subnets/{network['subnets'][0]}/tags", {"tags": ["cluster=shop"]})
     [image] = demo("GET", f"{GLANCE}/images?name=debian")["images"]
     flavors = {own["name"]: own["id"] for own in demo("GET", f"{NOVA}/flavors")["flavors"]}
     ports = [

@@ -1,6 +1,7 @@
 """An HTTP proxy on port 3128 that drops replies, delays, throttles and answers 500.
 
 It misbehaves while a file named `faults` exists, and notes each fault in that file.
+An empty file named `expired` makes the next OpenStack token that it sees count as expired.
 """
 
 import http.client
@@ -21,6 +22,10 @@ class Proxy(BaseHTTPRequestHandler):
             with open("faults", "a") as log:
                 print(fault, file=log)
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        token, expired = self.headers["x-auth-token"], Path("expired")
+        if token and expired.exists() and expired.read_text() in ("", token):
+            expired.write_text(token)
+            return self.answer(401)
         if fault == "throttle":
             return self.answer(429, [("retry-after", "1")])
         if fault == "fail":

@@ -69,6 +69,12 @@ pub struct ClusterSpec {
     "rule": "has(self.endpoint) ? has(oldSelf.endpoint) && self.endpoint == oldSelf.endpoint : !has(oldSelf.endpoint)",
     "message": "the endpoint is fixed when a cluster is created",
 }, {
+    "rule": "has(self.virtualAddress) ? has(oldSelf.virtualAddress) && self.virtualAddress == oldSelf.virtualAddress : !has(oldSelf.virtualAddress)",
+    "message": "the virtual address is fixed when a cluster is created",
+}, {
+    "rule": "(has(self.suppliedSet) && self.suppliedSet) == (has(oldSelf.suppliedSet) && oldSelf.suppliedSet)",
+    "message": "who writes the ControlPlaneMachineSet is fixed when a cluster is created",
+}, {
     "rule": "(has(self.dedicated) && self.dedicated) == (has(oldSelf.dedicated) && oldSelf.dedicated)",
     "message": "where the control plane runs is fixed when a cluster is created",
 }]))]
@@ -85,6 +91,16 @@ pub struct ControlPlane {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 259))]
     pub endpoint: Option<String>,
+    /// One of a subnet's `endpoints`. Default: any that is free.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 15))]
+    pub virtual_address: Option<Ipv4Addr>,
+    /// On bare metal: the addresses of the hosts that it takes before any other.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<Ipv4Addr>,
+    /// You write the ControlPlaneMachineSet, with the cloud's own `providerSpec` and failure domains.
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub supplied_set: bool,
     /// Runs it on the Cluster's own Site, and not on that Site's `controlPlaneSite`. A simulated
     /// Site cannot do that.
     #[serde(default, skip_serializing_if = "schema::is_default")]
@@ -128,6 +144,9 @@ impl Default for ControlPlane {
             replicas: 1,
             machine_type: None,
             endpoint: None,
+            virtual_address: None,
+            hosts: Vec::new(),
+            supplied_set: false,
             dedicated: false,
             allow_from: Vec::new(),
             unhealthy_after: five_minutes(),

@@ -33,6 +33,12 @@ pub const DRAIN_TIMEOUT: &str = "stockman.dev/drain-timeout";
 pub const REBOOT: &str = "stockman.dev/reboot";
 /// On a pool's Machine: asks for it to be replaced within the pool's budget.
 pub const REPLACE: &str = "stockman.dev/replace";
+/// On a Machine that another controller made: asks Stockman to take over its server.
+pub const ADOPT: &str = "stockman.dev/adopt";
+/// A Machine's condition: its server has been taken over.
+pub const ADOPTED: &str = "Adopted";
+/// Among an instance's owner tags: its Machine's uid alone, for a cloud to filter by.
+pub const MACHINE_TAG: &str = "stockman-machine";
 /// On a Machine: the boot that a health check found unhealthy, and ends with a reboot.
 pub const REPAIRED_BOOT: &str = "stockman.dev/repaired-boot";
 /// On a Machine: an outside controller has been asked to repair it.

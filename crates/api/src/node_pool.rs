@@ -1,5 +1,7 @@
 //! NodePool: a number of like worker machines.
 
+use std::net::Ipv4Addr;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -41,6 +43,10 @@ pub struct NodePoolSpec {
     /// The zones to spread over. Default: all of the Site's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub zones: Vec<String>,
+    /// On bare metal: the addresses of the only hosts that it takes, whatever their type and zone.
+    /// Taking one out replaces its machine.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<Ipv4Addr>,
     /// Default: the Site's first subnet. Changing it replaces the machines.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subnet: Option<String>,

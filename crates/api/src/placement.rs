@@ -52,6 +52,28 @@ impl Placement {
     }
 }
 
+/// What a Cluster adds to a cloud's own `providerSpec` for its control plane, so that an upgrade or
+/// a rotation outdates the machines, as it does through a Placement.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub version: Version,
+    pub authority: u32,
+}
+
+impl Stamp {
+    const FIELD: &str = "stockman";
+
+    pub fn of(spec: &ProviderSpec) -> Option<Self> {
+        Self::deserialize(spec.value.as_ref()?.get(Self::FIELD)?).ok()
+    }
+
+    pub fn put_on(self, spec: &mut ProviderSpec) {
+        if let Some(Value::Object(fields)) = &mut spec.value {
+            fields.insert(Self::FIELD.to_owned(), json!(self));
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     ControlPlane,
@@ -65,6 +87,9 @@ pub enum Role {
 pub struct Admission {
     pub role: Role,
     pub site: String,
+    /// The cloud's, where the Site names it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
     pub zone: String,
     pub subnet: String,
     pub machine_type: MachineType,
@@ -80,6 +105,9 @@ pub struct Admission {
     pub seat: Option<Seat>,
     #[serde(default, skip_serializing_if = "crate::schema::is_default")]
     pub simulated: bool,
+    /// Set if another controller made its server, which therefore runs no agent: its Node's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted_node: Option<String>,
     /// The public key that enrolled. No other key can.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent_key: Option<Digest>,

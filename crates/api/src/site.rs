@@ -1,13 +1,13 @@
 //! Site: an infrastructure account and what it offers.
 
-use std::ops::RangeInclusive;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Cidr, Conditions, SecurityGroup, schema};
+use crate::{Cidr, Conditions, Host, MAX_HOSTS, SecurityGroup, StringMap, schema};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "stockman.dev", version = "v1alpha1", kind = "Site", category = "stockman")]
@@ -50,6 +50,10 @@ pub struct SiteSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::any_object")]
     pub template: Option<Value>,
+    /// On bare metal: the servers that machines may take.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_HOSTS))]
+    pub hosts: Vec<Host>,
     #[schemars(length(min = 1, max = 64))]
     pub zones: Vec<String>,
     #[schemars(length(min = 1))]
@@ -93,6 +97,7 @@ pub enum ProviderKind {
     OpenStack,
     Aws,
     VSphere,
+    BareMetal,
 }
 
 impl ProviderKind {
@@ -103,7 +108,7 @@ impl ProviderKind {
 
     /// It makes machines only in the sizes that it lists.
     pub fn has_fixed_sizes(self) -> bool {
-        matches!(self, Self::OpenStack | Self::Aws)
+        matches!(self, Self::OpenStack | Self::Aws | Self::BareMetal)
     }
 }
 
@@ -179,9 +184,15 @@ pub struct SiteStatus {
     /// its machines would seem to have vanished.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub account: Option<String>,
+    /// On bare metal: the owner tags of each host that is claimed.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub claims: Claims,
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }
+
+/// By host.
+pub type Claims = BTreeMap<String, StringMap>;
 
 impl SiteSpec {
     /// One that is listed, or any size as `custom-CPUS-MIB`.

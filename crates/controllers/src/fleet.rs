@@ -23,7 +23,7 @@ use crate::{
     external::External,
     lease::Tenure,
     observe, passes,
-    sites::StoredSecrets,
+    sites::SiteRecords,
     steps::Ledger,
     store::Store,
 };
@@ -134,7 +134,7 @@ impl Fleet {
             stale: BTreeSet::new(),
         };
         Arc::new(Self {
-            clouds: Clouds::new(Arc::new(StoredSecrets(client.clone()))),
+            clouds: Clouds::new(Arc::new(SiteRecords(client.clone()))),
             store: client,
             credentials: store.credentials,
             settings,
@@ -210,6 +210,7 @@ impl Fleet {
             ProviderKind::OpenStack => &self.clouds.openstack,
             ProviderKind::Aws => &self.clouds.aws,
             ProviderKind::VSphere => &self.clouds.vsphere,
+            ProviderKind::BareMetal => &self.clouds.bare_metal,
         };
         Ok((site, provider))
     }

@@ -1,24 +1,50 @@
-//! A Site's credentials, and `site check`.
+//! What providers keep in the store, `site check`, and the plan of `adopt`.
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client, ResourceExt, api::PostParams};
 use serde::{Deserialize, Serialize};
-use stockman_api::{Fault, FaultKind, Placement, RootVolume, Site, StringMap, keys, validation};
-use stockman_providers::Secrets;
+use stockman_api::{
+    Claims, Fault, FaultKind, Machine, OwnerTags, Placement, RootVolume, Site, StringMap, keys,
+    validation,
+};
+use stockman_providers::{Records, Trial};
 
 use crate::{Fleet, fault, secret_files};
 
-pub(crate) struct StoredSecrets(pub Client);
+pub(crate) struct SiteRecords(pub Client);
 
 #[async_trait]
-impl Secrets for StoredSecrets {
-    async fn read(&self, name: &str) -> Result<StringMap, Fault> {
+impl Records for SiteRecords {
+    async fn secret(&self, name: &str) -> Result<StringMap, Fault> {
         let secrets = Api::<Secret>::namespaced(self.0.clone(), keys::SYSTEM_NAMESPACE);
         let absent =
             || format!("there is no Secret {name} in {}; create it", keys::SYSTEM_NAMESPACE);
         let found = secrets.get_opt(name).await.map_err(fault)?;
         found.as_ref().map(secret_files).ok_or_else(|| Fault::new(FaultKind::Denied, absent()))
+    }
+
+    async fn claims(
+        &self,
+        site: &str,
+        edit: &(dyn for<'c> Fn(&'c mut Claims) + Sync),
+    ) -> Result<Claims, Fault> {
+        let sites = Api::<Site>::all(self.0.clone());
+        loop {
+            let mut stored = sites.get(site).await.map_err(Fault::transient)?;
+            let claims = &mut stored.status.get_or_insert_default().claims;
+            let before = claims.clone();
+            edit(claims);
+            let after = claims.clone();
+            if after == before {
+                return Ok(after);
+            }
+            match sites.replace_status(site, &PostParams::default(), &stored).await {
+                Err(kube::Error::Api(status)) if status.code == 409 => {}
+                written => return written.map(|_| after).map_err(Fault::transient),
+            }
+        }
     }
 }
 
@@ -86,6 +112,9 @@ impl Fleet {
             self.can_be_called_from(&site).map(|()| format!("machines must reach {url}")),
         ));
         findings.push(finding("quota", provider.headroom(&site).await));
+        let hosts = provider.inspect(&site).await?;
+        findings
+            .extend(hosts.into_iter().map(|(name, state)| finding(format!("host {name}"), state)));
         for (subject, placement) in samples(&site) {
             let rehearse = async {
                 let admission =
@@ -95,5 +124,25 @@ impl Fleet {
             findings.push(finding(subject, rehearse.await));
         }
         Ok(findings)
+    }
+
+    /// What adopting it would take over. Changes nothing.
+    pub async fn check_adoption(&self, machine: &Machine) -> Finding {
+        let rehearse = async {
+            let (admission, store) = {
+                let snapshot = &self.state().snapshot;
+                (
+                    stockman_planner::adoption(snapshot, machine, Timestamp::now()),
+                    snapshot.store.clone(),
+                )
+            };
+            let admission = admission.map_err(Fault::transient)?;
+            let (site, provider) = self.provider(&admission.site)?;
+            let owner = OwnerTags { store, cluster: String::new(), machine: machine.id() };
+            let id = machine.spec.provider_id.as_deref().unwrap_or_default();
+            let server = provider.take_over(&site, id, &owner, Trial::Yes).await?;
+            Ok(format!("{server}, and Node {}", admission.adopted_node.unwrap_or_default()))
+        };
+        finding(format!("machine/{}", machine.name_any()), rehearse.await)
     }
 }

@@ -111,6 +111,7 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
         Waiting::Unconfirmed => "`stockman restore store` shows the plan, and asks".to_owned(),
         Waiting::Superseded => "`stockman stop` here, and use the restored home".to_owned(),
         Waiting::NodeTooOld { .. } => "let its pool finish rolling out, or replace the machine".to_owned(),
+        Waiting::NoFreeHost(_) => "add a host to the Site; or, to replace a pool's machines on their own hosts, set maxSurge to 0 and maxUnavailable to 1".to_owned(),
         Waiting::Paused => format!("`stockman resume {there}`"),
         Waiting::OutsideWindow => "wait, or change spec.rollout.windows".to_owned(),
         Waiting::NoBudget => "raise spec.rollout.maxSurge or maxUnavailable".to_owned(),

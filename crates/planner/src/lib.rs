@@ -61,6 +61,19 @@ pub fn plan(snapshot: &Snapshot, namespace: &str, now: Timestamp) -> Plan {
     pass.plan
 }
 
+/// What a Machine of another controller's would be admitted as, or why it cannot be adopted.
+pub fn adoption(
+    snapshot: &Snapshot,
+    machine: &stockman_api::Machine,
+    now: Timestamp,
+) -> Result<stockman_api::Admission, Waiting> {
+    let namespace = machine.metadata.namespace.as_deref().unwrap_or_default();
+    machine::adopt::admission(
+        &Pass::new(snapshot, namespace, now).ok_or(Waiting::NoCluster)?,
+        machine,
+    )
+}
+
 /// The agents that can reach a cluster's etcd, the likeliest to answer first.
 pub fn etcd_contacts(
     snapshot: &Snapshot,

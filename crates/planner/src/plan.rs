@@ -87,6 +87,13 @@ pub enum Task {
         site: String,
         instance: Instance,
     },
+    /// Gives this store's tags to a server that another controller made.
+    TakeOverServer {
+        machine: MachineId,
+        cluster: String,
+        site: String,
+        provider_id: String,
+    },
     /// Removes a Node that has no Machine.
     ForgetNode {
         machine: MachineId,
@@ -172,6 +179,7 @@ impl Task {
     pub fn machine(&self) -> Option<&MachineId> {
         match self {
             Task::CreateInstance { machine, .. }
+            | Task::TakeOverServer { machine, .. }
             | Task::LookUpInstance { machine, .. }
             | Task::UpdateNode { machine, .. }
             | Task::ForgetNode { machine, .. }

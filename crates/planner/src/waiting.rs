@@ -43,6 +43,8 @@ pub enum Waiting {
     Superseded,
     #[error("taking over the instance")]
     Adopting,
+    #[error("it cannot be adopted: {0}")]
+    NotAdoptable(String),
     #[error("backing up")]
     BackingUp,
     #[error("restoring a backup")]
@@ -83,6 +85,10 @@ pub enum Waiting {
 
     #[error("creating machines")]
     Creating,
+    #[error("its ControlPlaneMachineSet, named cluster, has not been applied yet")]
+    NoSuppliedSet,
+    #[error("no host {0} is free")]
+    NoFreeHost(String),
     #[error("creating the instance")]
     Provisioning,
     #[error("spec.providerID names none of this Machine's instances")]
@@ -181,6 +187,7 @@ impl Waiting {
                 root,
                 Waiting::Invalid(_)
                     | Waiting::Failed(_)
+                    | Waiting::NotAdoptable(_)
                     | Waiting::CredentialsLost
                     | Waiting::ControlPlaneLost
                     | Waiting::Unconfirmed
@@ -200,6 +207,7 @@ impl Waiting {
             | Waiting::ComponentFailing(_)
             | Waiting::Hook { .. }
             | Waiting::EvictionRefused { .. }
+            | Waiting::NoFreeHost(_)
             | Waiting::NoQuorum(_)
             | Waiting::UnknownMember(_)
             | Waiting::OutOfSight

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod aws;
+mod bare_metal;
 mod cloud;
 pub mod local;
 mod openstack;
@@ -12,7 +13,8 @@ use std::{io, net::Ipv4Addr, sync::Arc};
 
 use async_trait::async_trait;
 use stockman_api::{
-    Admission, Fault, FaultKind, Instance, MachineId, OwnerTags, Site, StoreIdentity, StringMap,
+    Admission, Claims, Fault, FaultKind, Instance, MachineId, OwnerTags, Site, StoreIdentity,
+    StringMap,
     agent::{LogChunk, LogRequest, UserData},
 };
 
@@ -26,23 +28,40 @@ pub struct Order {
     pub endpoint: Option<Ipv4Addr>,
 }
 
+/// What providers need of the store.
 #[async_trait]
-pub trait Secrets: Send + Sync {
-    async fn read(&self, name: &str) -> Result<StringMap>;
+pub trait Records: Send + Sync {
+    async fn secret(&self, name: &str) -> Result<StringMap>;
+
+    /// A Site's claims, after an edit that nothing came between. It may run more than once.
+    async fn claims(
+        &self,
+        site: &str,
+        edit: &(dyn for<'c> Fn(&'c mut Claims) + Sync),
+    ) -> Result<Claims>;
+}
+
+/// Whether a call only says what it would do.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Trial {
+    Yes,
+    No,
 }
 
 pub struct Clouds {
     pub openstack: cloud::Remote<openstack::OpenStack>,
     pub aws: cloud::Remote<aws::Aws>,
     pub vsphere: cloud::Remote<vsphere::VSphere>,
+    pub bare_metal: cloud::Remote<bare_metal::BareMetal>,
 }
 
 impl Clouds {
-    pub fn new(secrets: Arc<dyn Secrets>) -> Self {
+    pub fn new(records: Arc<dyn Records>) -> Self {
         Self {
-            openstack: cloud::Remote::new(secrets.clone()),
-            aws: cloud::Remote::new(secrets.clone()),
-            vsphere: cloud::Remote::new(secrets),
+            openstack: cloud::Remote::new(records.clone()),
+            aws: cloud::Remote::new(records.clone()),
+            vsphere: cloud::Remote::new(records.clone()),
+            bare_metal: cloud::Remote::new(records),
         }
     }
 }
@@ -86,6 +105,22 @@ pub trait Provider: Send + Sync {
     /// Fails as making such a machine would, and makes nothing.
     async fn rehearse(&self, _: &Site, _: &Admission) -> Result<()> {
         Ok(())
+    }
+
+    /// Tags a server that has no owner yet, and says in words what it is.
+    async fn take_over(
+        &self,
+        _: &Site,
+        _provider_id: &str,
+        _: &OwnerTags,
+        _: Trial,
+    ) -> Result<String> {
+        Err(Fault::invalid("only a cloud's servers can be adopted"))
+    }
+
+    /// How each of the Site's hosts is, by name.
+    async fn inspect(&self, _: &Site) -> Result<Vec<(String, Result<String>)>> {
+        Ok(Vec::new())
     }
 
     /// What the account's quotas leave, in words. Fails when that is no machine.

@@ -15,7 +15,7 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stockman_api::{
-    Digest, FaultKind, Instance, Kind, ObjectKey, Role,
+    Digest, FaultKind, Instance, Kind, Machine, ObjectKey, Role,
     agent::{Errand, LogChunk, LogRequest},
     manifest,
 };
@@ -37,6 +37,7 @@ pub const IMAGES: &str = "/internal/images";
 pub const PLAN: &str = "/internal/plan";
 pub const WHY: &str = "/internal/why";
 pub const SITE_CHECK: &str = "/internal/site-check";
+pub const ADOPTION: &str = "/internal/adoption";
 pub const TOKENS: &str = "/internal/tokens";
 pub const REVOCATIONS: &str = "/internal/revocations";
 pub const MAX_IMAGE_BYTES: u64 = 32 << 30;
@@ -55,6 +56,7 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
         .route(PLAN, post(plan).layer(DefaultBodyLimit::max(4 * manifest::MAX_BYTES)))
         .route(WHY, get(why))
         .route(SITE_CHECK, post(check_site))
+        .route(ADOPTION, post(check_adoption))
         .route(TOKENS, post(create_token))
         .route(REVOCATIONS, post(revoke_token))
         .route(&format!("{LOGS}/{{namespace}}/{{name}}"), get(logs))
@@ -101,6 +103,10 @@ async fn why(State(server): Shared, Query(key): Query<ObjectKey>) -> Json<Explan
 
 async fn check_site(State(server): Shared, Json(name): Json<String>) -> Reply<Vec<Finding>> {
     server.fleet.check_site(&name).await.map(Json).map_err(Refusal::unavailable)
+}
+
+async fn check_adoption(State(server): Shared, Json(machine): Json<Machine>) -> Json<Finding> {
+    Json(server.fleet.check_adoption(&machine).await)
 }
 
 async fn create_token(State(server): Shared, Json(asked): Json<TokenRequest>) -> Reply<NewToken> {

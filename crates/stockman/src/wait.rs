@@ -23,6 +23,7 @@ const UP_TO_THE_USER: [&str; 4] = ["NoPodNetwork", "Paused", "OutsideWindow", "O
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
     Ready,
+    Adopted,
     Gone,
 }
 
@@ -49,6 +50,7 @@ fn state(object: Option<DynamicObject>, goal: Goal) -> State {
     let conditions = Conditions::deserialize(&status["conditions"]).unwrap_or_default();
     let deleting = object.metadata.deletion_timestamp.is_some();
     match conditions.get(Condition::READY).filter(|_| current).cloned() {
+        _ if goal == Goal::Adopted && conditions.holds(keys::ADOPTED) => State::Reached,
         Some(ready) if ready.severity.as_deref() == Some("Error") => State::Stuck(ready.message),
         Some(ready) if UP_TO_THE_USER.contains(&ready.reason.as_str()) && !deleting => {
             State::UpToTheUser(ready.message)
@@ -99,14 +101,19 @@ pub async fn until(
                 |object: &DynamicObject| *uids.entry(key).or_insert(object.uid()) == object.uid();
             let stored = target::read(session, key)
                 .await?
-                .filter(|object| goal == Goal::Ready || is_same(object));
+                .filter(|object| goal != Goal::Gone || is_same(object));
             let state = state(stored, goal);
             if !matches!(state, State::Stuck(_)) {
                 give_up_at.remove(key);
             }
             let message = match state {
                 State::Reached => {
-                    board.show(&title(key), if goal == Goal::Ready { "ready" } else { "gone" });
+                    let word = match goal {
+                        Goal::Ready => "ready",
+                        Goal::Adopted => "adopted",
+                        Goal::Gone => "gone",
+                    };
+                    board.show(&title(key), word);
                     continue;
                 }
                 State::UpToTheUser(message) => {

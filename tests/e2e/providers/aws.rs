@@ -29,7 +29,7 @@ fn aws_keeps_the_contract() {
 #[test]
 #[ignore = "needs the peers"]
 fn aws_takes_openshifts_spec_and_its_user_data_makes_nodes() {
-    let cloud = peer().start();
+    let mut cloud = peer().start();
     cloud.apply(&[cluster()], "--wait");
     let by_name = |name: &str| json!({ "filters": [{ "name": "tag:Name", "values": [name] }] });
     let spec = json!({
@@ -58,7 +58,7 @@ fn aws_takes_openshifts_spec_and_its_user_data_makes_nodes() {
             ("/securityGroups", json!([by_name("none")]), "no security group with tag:Name=none"),
         ],
     );
-    cloud.apply(&[machine("own", spec)], "");
+    cloud.apply(&[machine("own", spec.clone())], "");
     cloud.settled_at(1);
     let (server, listing) = (cloud.server("own"), cloud.listing());
     assert_says(server["id"].as_str().unwrap(), &["aws:///us-east-2b/i-"]);
@@ -67,7 +67,7 @@ fn aws_takes_openshifts_spec_and_its_user_data_makes_nodes() {
         (&json!("m5.large"), &json!("spot"))
     );
     assert_eq!(
-        (&server["SecurityGroups"][0]["GroupName"], &listing["targets"][0]),
+        (&server["NetworkInterfaces"][0]["Groups"][0]["GroupName"], &listing["targets"][0]),
         (&json!("web"), &server["InstanceId"])
     );
     assert!(
@@ -82,6 +82,7 @@ fn aws_takes_openshifts_spec_and_its_user_data_makes_nodes() {
     );
     cloud.host.run("stockman delete machine/own");
     contract::cloud_init_joins(&cloud);
+    contract::adopts(&mut cloud, spec);
 }
 
 #[test]

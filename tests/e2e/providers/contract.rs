@@ -35,10 +35,14 @@ fn machines_come_and_go(cloud: &Cloud) {
     host.run(&format!("stockman reboot machine/{}", names[0]));
     eventually("it has been rebooted", || booted(&names[0]) != before);
 
-    cloud.shell(&format!("peer stop {}; peer destroy {}", names[1], names[2]));
-    eventually("the lost one is replaced", || {
-        cloud.machines().iter().all(|own| own["metadata"]["name"] != names[2])
-    });
+    cloud.shell(&format!("peer stop {}", names[1]));
+    // A host cannot vanish.
+    if cloud.peer.site["provider"] != "baremetal" {
+        cloud.shell(&format!("peer destroy {}", names[2]));
+        eventually("the lost one is replaced", || {
+            cloud.machines().iter().all(|own| own["metadata"]["name"] != names[2])
+        });
+    }
     assert!(cloud.settled_at(3).contains(&names[1]), "the stopped one is started");
 
     // Its server is then an orphan.
@@ -100,14 +104,7 @@ fn faults_and_crashes_leave_one_server_each(cloud: &Cloud) {
 /// The user data, as the cloud holds it, makes a node.
 pub fn cloud_init_joins(cloud: &Cloud) {
     cloud.apply(&[pool(2)], "");
-    for (name, own) in cloud.settled_at(2).iter().zip(cloud.machines()) {
-        cloud.host.write("user-data", cloud.server(name)["userData"].as_str().unwrap());
-        let address = &own["status"]["addresses"][0]["address"];
-        let said = cloud.shell(&format!(
-            r#"base64 -d user-data | "$REPO/tests/peers/boot.sh" {name} {address}"#
-        ));
-        assert_says(&said, &["enable --now --no-block stockman-agent.service"]);
-    }
+    cloud.settled_at(2).iter().for_each(|name| cloud.boot(name));
     cloud.apply(&[pool(2)], "--wait");
     let demo = cloud.host.cluster("demo");
     let ids: Vec<Value> =
@@ -119,7 +116,8 @@ pub fn cloud_init_joins(cloud: &Cloud) {
     eventually("the other node's pod answers", || {
         demo.fetch("client", "http://hello").contains(&nodes[1])
     });
-    cloud.host.run("stockman delete cluster/demo --yes --timeout 3m; stockman delete site/cloud");
+    demo.kubectl("delete pod/client deployment/hello --grace-period 1");
+    cloud.host.run("stockman delete nodepool/workers --timeout 3m");
     cloud.assert_clean();
 }
 
@@ -131,4 +129,59 @@ pub fn refuses(cloud: &Cloud, good: &Value, mistakes: &[(&str, Value, &str)]) {
         cloud.assert_clean();
         cloud.host.run("stockman delete machine/wrong --timeout 3m");
     }
+}
+
+/// The bystander becomes a Machine's as it is, and is deleted with that, so this comes last.
+pub fn adopts(cloud: &mut Cloud, provider_spec: Value) {
+    let before = cloud.at_first["servers"].as_array_mut().unwrap().pop().unwrap();
+    let (name, id) =
+        (before["name"].as_str().unwrap().to_lowercase().replace('_', "-"), &before["id"]);
+    let (host, demo) = (&cloud.host, cloud.host.cluster("demo"));
+    let labels = json!({ "set": "old" });
+    let mut exported = with(&machine(&name, provider_spec), "/metadata/labels", labels.clone());
+    let template = json!({ "metadata": { "labels": labels }, "spec": exported["spec"] });
+    let set = object(
+        "MachineSet",
+        "old",
+        json!({ "replicas": 1, "selector": { "matchLabels": labels }, "template": template }),
+    );
+    exported["spec"]["providerID"] = id.clone();
+    exported["metadata"]["ownerReferences"] = json!([{ "apiVersion": set["apiVersion"], "kind": "MachineSet", "name": "old", "uid": "elsewhere", "controller": true }]);
+    host.write("exported.json", json!([set, exported]).to_string());
+    assert_says(
+        &host.fails("stockman adopt -f exported.json --yes >&2"),
+        &["no one Node", "nothing was adopted"],
+    );
+
+    let node = json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": "theirs" }, "spec": { "providerID": id } });
+    host.write("node.json", node.to_string());
+    demo.kubectl("apply -f node.json");
+    demo.kubectl(&format!(r#"run there --image {BUSYBOX} --grace-period 0 --overrides '{{"spec": {{"nodeName": "theirs", "terminationGracePeriodSeconds": 0}}}}'"#));
+    let is_tagged = || cloud.listing().to_string().contains("stockman-owner");
+    assert_says(
+        &host.fails("echo no | stockman adopt -f exported.json >&2"),
+        &["and Node theirs", "nothing was deleted or changed"],
+    );
+    assert!(!is_tagged() && cloud.machines().is_empty());
+
+    assert_says(
+        &host.run("stockman adopt -f exported.json --yes --timeout 2m"),
+        &["machineset/old created"],
+    );
+    assert_eq!(
+        (cloud.settled_at(1), &cloud.servers()[0]["id"], is_tagged()),
+        (vec![name.clone()], id, true)
+    );
+    eventually("its set has claimed it", || {
+        cloud.machines()[0]["metadata"]["ownerReferences"][0]["name"] == "old"
+    });
+    assert_says(
+        &host.fails(&format!(
+            "sed s/'\"{name}\"'/'\"twin\"'/ exported.json | stockman adopt -f - --yes >&2"
+        )),
+        &["names the same server"],
+    );
+    host.run("stockman delete machineset/old --timeout 2m");
+    cloud.settled_at(0);
+    assert_eq!((demo.nodes(), demo.select("pods", ".metadata.name")), (Vec::new(), Vec::new()));
 }

@@ -1,6 +1,7 @@
 //! The clouds' providers, each against a peer. `cargo xtask test providers` runs these.
 
 mod aws;
+mod baremetal;
 mod contract;
 mod openstack;
 mod vsphere;
@@ -13,7 +14,7 @@ use crate::harness::*;
 const PASSWORD: &str = "demo-password";
 
 pub struct Peer {
-    /// Starts it, with a bystander's resources.
+    /// Starts it, with a bystander's resources. It may add to the two below, in `peer.json`.
     start: &'static str,
     /// Defines `peer list`, `peer stop NAME` and `peer destroy NAME`.
     view: &'static str,
@@ -34,9 +35,15 @@ impl Peer {
     fn start(self) -> Cloud {
         let mut cloud = Cloud { host: Host::new(), peer: self, at_first: Value::Null };
         cloud.shell(r#"/usr/bin/python3 "$REPO/tests/peers/proxy.py" > proxy.log 2>&1 &"#);
-        cloud.shell(cloud.peer.start);
-        cloud.at_first = cloud.listing();
         cloud.start_manager();
+        cloud.shell(cloud.peer.start);
+        let learnt = cloud.host.json("cat peer.json || echo {}");
+        for (own, name) in [(&mut cloud.peer.secret, "secret"), (&mut cloud.peer.site, "site")] {
+            own.as_object_mut()
+                .unwrap()
+                .extend(learnt[name].as_object().cloned().unwrap_or_default());
+        }
+        cloud.at_first = cloud.listing();
         cloud.apply(&[cloud.secret(&cloud.peer.secret), cloud.site("cloud")], "--wait");
         cloud.host.run("stockman kubeconfig --admin > admin.conf");
         cloud
@@ -71,7 +78,7 @@ fn published(file: &str, changes: &[(&str, &str)]) -> Option<String> {
     let text = changes.iter().fold(text, |text, (theirs, ours)| text.replace(theirs, ours));
     let line = |line: &str| match line.split_once(": ") {
         Some(("  namespace", _)) => "  namespace: demo\n".to_owned(),
-        Some(("  replicas", _)) => "  replicas: 1\n".to_owned(),
+        Some(("  replicas", _)) if file.starts_with("machineset") => "  replicas: 1\n".to_owned(),
         _ => format!("{line}\n"),
     };
     Some(text.lines().map(line).collect())
@@ -140,6 +147,17 @@ impl Cloud {
             .filter(|own| own["status"]["providerStatus"]["site"] != "local")
             .cloned()
             .collect()
+    }
+
+    /// Runs its user data, as the cloud holds it, on a blank machine with its address.
+    fn boot(&self, name: &str) {
+        let mut address = Value::Null;
+        eventually("it has an address", || {
+            address = self.host.json(&format!("stockman get machine/{name} -o json"))["status"]["addresses"][0]["address"].take();
+            address.is_string()
+        });
+        self.host.write("user-data", self.server(name)["userData"].as_str().unwrap());
+        self.shell(&format!(r#"base64 -d user-data | /usr/bin/python3 "$REPO/tests/peers/server/blank.py" {name} {address}"#));
     }
 
     /// That many Machines, each with one running server, and no other server. Returns their names.

@@ -102,7 +102,7 @@ fn openstack_makes_what_each_field_asks_and_its_user_data_makes_nodes() {
     every_field(&cloud, &floating["floatingip"]["floating_ip_address"]);
     mistakes_and_shortages(&cloud);
     published_manifests(&cloud);
-    control_plane_may_hold_its_endpoint(&cloud);
+    an_expired_token_is_renewed_and_a_custom_authority_trusted(&cloud, &files);
 
     // Credentials for another project would show none of the machines.
     let other =
@@ -112,6 +112,83 @@ fn openstack_makes_what_each_field_asks_and_its_user_data_makes_nodes() {
     cloud.apply(&[cloud.secret(&files)], "");
     cloud.why_says("site/cloud", &["ready"]);
     contract::cloud_init_joins(&cloud);
+
+    contract::adopts(&mut cloud, plain());
+    let ports: Vec<Value> =
+        ["bystander-0", "spare"].map(|name| cloud.part("ports", name)["name"].take()).into();
+    assert_eq!(ports, [Value::Null, json!("spare")]);
+    fields_for_administrators(&cloud, &user);
+}
+
+fn plain() -> Value {
+    json!({ "flavor": "m1.small", "image": "debian", "networks": [{ "filter": { "name": "nodes" } }] })
+}
+
+fn an_expired_token_is_renewed_and_a_custom_authority_trusted(cloud: &Cloud, files: &Value) {
+    cloud.host.run("touch expired");
+    cloud.apply(&[machine("own", plain())], "");
+    cloud.settled_at(1);
+    cloud.host.run("test -s expired; stockman delete machine/own --timeout 3m");
+
+    cloud.shell(r#"/usr/bin/python3 "$REPO/tests/peers/tls.py" > tls.log 2>&1 & until test -e tls.ready; do sleep 0.1; done"#);
+    let over_tls: Value = files
+        .to_string()
+        .replace("http://127.0.0.1:5000", "https://127.0.0.1:5443")
+        .parse()
+        .unwrap();
+    cloud.apply(&[cloud.secret(&over_tls)], "");
+    assert_says(
+        &cloud.host.fails("stockman site check cloud >&2"),
+        &["FAIL  access", "certificate"],
+    );
+    cloud.apply(
+        &[cloud.secret(&with(&over_tls, "/cacert", json!(cloud.host.run("cat ca.crt"))))],
+        "",
+    );
+    cloud.host.run("stockman site check cloud");
+}
+
+fn fields_for_administrators(cloud: &Cloud, user: &Value) {
+    let id = |path: &str, key: &str| {
+        cloud.call("admin", "GET", &format!("{KEYSTONE}/{path}"), Value::Null)[key][0]["id"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
+    let (own, other) =
+        (id("projects?name=demo", "projects"), id("projects?name=service", "projects"));
+    for role in ["admin", "service"].map(|name| id(&format!("roles?name={name}"), "roles")) {
+        cloud.call(
+            "admin",
+            "PUT",
+            &format!("{KEYSTONE}/projects/{own}/users/{}/roles/{role}", user.as_str().unwrap()),
+            Value::Null,
+        );
+    }
+    let network = cloud.id_of("networks", "storage");
+    let port = |suffix: &str, project_field: &str, project: &str| json!({ "networkID": network, "nameSuffix": suffix, project_field: project, "hostID": "compute0", "profile": { "rack": "7" } });
+    let spec = with(
+        &with(&plain(), "/availabilityZone", json!("az0")),
+        "/ports",
+        json!([port("a", "projectID", &own), port("b", "tenantID", &own)]),
+    );
+    cloud.apply(&[cloud.secret(&cloud.peer.secret), machine("own", spec.clone())], "");
+    cloud.settled_at(1);
+    for name in ["own-a", "own-b"] {
+        assert_holds(
+            &cloud.part("ports", name),
+            json!({ "/project_id": own, "/binding:host_id": "compute0", "/binding:profile/rack": "7" }),
+        );
+    }
+    // Nova takes no other project's port, which shows that the port was made in that one.
+    for field in ["projectID", "tenantID"] {
+        cloud.apply(
+            &[machine("wrong", with(&spec, "/ports", json!([port("a", field, &other)])))],
+            "",
+        );
+        cloud.why_says("machine/wrong", &["not usable for instance"]);
+        cloud.host.run("stockman delete machine/wrong --timeout 3m");
+    }
 }
 
 fn every_field(cloud: &Cloud, floating: &Value) {
@@ -268,18 +345,91 @@ fn published_manifests(cloud: &Cloud) {
     );
     cloud.host.run("stockman delete -f published.yaml");
     cloud.settled_at(0);
+
+    // This one leaves its flavor to be filled in.
+    let changes = [
+        ("cloudName: openstack", "cloudName: openstack\n          flavor: m1.small"),
+        ("tags: openshiftClusterID=c-green-test-1234-ohgh7", "tags: cluster=shop"),
+        ("c-green-test-1234-ohgh7-rhcos", "debian"),
+        ("c-green-test-1234-ohgh7-worker", "web"),
+    ];
+    cloud
+        .host
+        .write("published.yaml", published("machineset-openstack-worker.yaml", &changes).unwrap());
+    cloud.host.run("stockman apply -f published.yaml");
+    let name = &cloud.settled_at(1)[0];
+    assert_holds(
+        &cloud.part("volumes", &format!("{name}-root")),
+        json!({ "/size": 100, "/volume_type": "__DEFAULT__" }),
+    );
+    cloud.host.run("stockman delete -f published.yaml");
+    cloud.settled_at(0);
 }
 
-/// Its machine never boots here.
-fn control_plane_may_hold_its_endpoint(cloud: &Cloud) {
-    let spec = json!({ "site": "cloud", "version": "1.34", "controlPlane": { "dedicated": true } });
-    cloud.apply(&[with(&object("Cluster", "own", spec), "/metadata/namespace", json!("own"))], "");
-    let name = &cloud.settled_at(1)[0];
-    let endpoint = cloud.host.json("stockman get cluster/own -o json")["status"]["foundation"]["endpoint"]["host"].take();
+#[test]
+#[ignore = "needs the peers"]
+fn openstack_runs_a_published_control_plane_set_in_its_failure_domains() {
+    let changes = [
+        ("m1.xlarge", "m1.small"),
+        ("ocp1-2g2xs-rhcos", "debian"),
+        ("name: ocp1-2g2xs-nodes", "name: nodes"),
+        ("tags: openshiftClusterID=ocp1-2g2xs", "tags: cluster=shop"),
+        (" name: ocp1-2g2xs-master", " name: web"),
+        ("zone-one", "az0"),
+        ("zone-two", "az1"),
+        ("zone-three", "az2"),
+        ("nova-one", "az2"),
+        ("nova-two", "az2"),
+        ("nova-three", "az2"),
+        // The schema demands the type.
+        ("cinder-one", "az1\n            volumeType: fast"),
+        ("cinder-two", "az1\n            volumeType: fast"),
+        ("cinder-three", "az1\n            volumeType: fast"),
+        ("volumeType: performance", "volumeType: standard"),
+    ];
+    let set =
+        |name: &str| published(&format!("controlplanemachineset-openstack-{name}.yaml"), &changes);
+    let Some(three_zones) = set("three-zones") else { return };
+    let cloud = peer().start();
+    let own = with(&cluster(), "/spec/controlPlane", json!({ "replicas": 3, "suppliedSet": true }));
+    let found = |manifest: String| {
+        cloud.apply(std::slice::from_ref(&own), "");
+        cloud.why_says("cluster/demo", &["ControlPlaneMachineSet"]);
+        cloud.host.write("published.yaml", manifest);
+        cloud.host.run("stockman apply -f published.yaml");
+        cloud.settled_at(1).remove(0)
+    };
+    let delete = || {
+        cloud.host.run("stockman delete cluster/demo --yes --timeout 3m");
+        cloud.assert_clean();
+    };
+
+    found(set("no-zones").unwrap());
+    delete();
+    let founder = found(set("root-volume-zones").unwrap());
+    assert_eq!(cloud.server(&founder)["OS-EXT-AZ:availability_zone"], "az2");
     assert_holds(
-        &cloud.part("ports", &format!("{name}-0")),
+        &cloud.part("volumes", &format!("{founder}-root")),
+        json!({ "/availability_zone": "az1", "/volume_type": "fast" }),
+    );
+    delete();
+
+    let founder = found(three_zones);
+    cloud.boot(&founder);
+    cloud.settled_at(3).iter().filter(|name| **name != founder).for_each(|name| cloud.boot(name));
+    cloud.apply(&[own], "--wait");
+    assert_eq!(cloud.host.cluster("demo").kubectl("get --raw /readyz"), "ok");
+    let mut zones: Vec<String> = cloud
+        .servers()
+        .iter()
+        .map(|own| own["OS-EXT-AZ:availability_zone"].as_str().unwrap().to_owned())
+        .collect();
+    zones.sort();
+    assert_eq!(zones, ["az0", "az1", "az2"]);
+    let endpoint = cloud.host.json("stockman get cluster/demo -o json")["status"]["foundation"]["endpoint"]["host"].take();
+    assert_holds(
+        &cloud.part("ports", &format!("{founder}-0")),
         json!({ "/allowed_address_pairs/0/ip_address": endpoint }),
     );
-    assert_eq!(cloud.server(name)["OS-EXT-AZ:availability_zone"], "az0");
-    cloud.host.run("stockman delete cluster/own --yes --timeout 3m");
+    delete();
 }

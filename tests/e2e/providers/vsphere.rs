@@ -27,7 +27,7 @@ fn vsphere_keeps_the_contract() {
 #[test]
 #[ignore = "needs the peers"]
 fn vsphere_takes_openshifts_spec_and_gke_sizes_and_its_user_data_makes_nodes() {
-    let cloud = peer().start();
+    let mut cloud = peer().start();
     cloud.apply(&[cluster()], "--wait");
     let spec = json!({
         "kind": "VSphereMachineProviderSpec",
@@ -45,7 +45,7 @@ fn vsphere_takes_openshifts_spec_and_gke_sizes_and_its_user_data_makes_nodes() {
             ("/network/devices", json!([{ "networkName": "none" }]), r#"no Network "none""#),
         ],
     );
-    cloud.apply(&[machine("own", spec)], "");
+    cloud.apply(&[machine("own", spec.clone())], "");
     cloud.settled_at(1);
     let server = cloud.server("own");
     let sizes =
@@ -60,7 +60,7 @@ fn vsphere_takes_openshifts_spec_and_gke_sizes_and_its_user_data_makes_nodes() {
         cards.len() == 1 && cards[0]["Backing"]["Port"]["PortgroupKey"].is_string(),
         "{cards:?}"
     );
-    assert!(devices.iter().any(|own| own["CapacityInKB"] == 33 << 20));
+    assert!(devices.iter().any(|own| own["CapacityInKB"] == 33 << 20), "{devices:?}");
     let card = cloud.host.json(&format!("base64 -d <<< {}", server["settings"]["guestinfo.metadata"]))["network"]["ethernets"]["card0"].take();
     assert_eq!(
         (&card["match"]["macaddress"], &card["addresses"][0]),
@@ -83,4 +83,5 @@ fn vsphere_takes_openshifts_spec_and_gke_sizes_and_its_user_data_makes_nodes() {
     assert_eq!(sizes(&cloud.server(&cloud.settled_at(1)[0])), json!([3, 5000]));
     cloud.host.run("stockman delete cluster/c --yes");
     contract::cloud_init_joins(&cloud);
+    contract::adopts(&mut cloud, spec);
 }

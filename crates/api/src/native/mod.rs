@@ -27,7 +27,7 @@ impl ProviderKind {
             Self::OpenStack => "OpenstackProviderSpec",
             Self::Aws => "AWSMachineProviderConfig",
             Self::VSphere => "VSphereMachineProviderSpec",
-            Self::Local | Self::Sim => return false,
+            Self::Local | Self::Sim | Self::BareMetal => return false,
         };
         spec.value.as_ref().is_some_and(|value| value.get("kind").is_none_or(|kind| kind == own))
     }
@@ -83,6 +83,7 @@ pub(crate) fn of_placement(
         ProviderKind::OpenStack => json!(read::<openstack::Spec>(AT, &template)?.choose(&choices)),
         ProviderKind::Aws => json!(read::<aws::Spec>(AT, &template)?.choose(&choices)),
         ProviderKind::VSphere => json!(read::<vsphere::Spec>(AT, &template)?.choose(&choices)),
+        ProviderKind::BareMetal => json!({}),
         ProviderKind::Local | ProviderKind::Sim => return Ok(None),
     })
     .map(without_blanks))
@@ -123,7 +124,7 @@ pub(crate) fn summarise(
         ProviderKind::VSphere => read(at, value).map(|own: vsphere::Spec| {
             [format!("custom-{}-{}", own.num_cpus, own.memory_mib), String::new()]
         })?,
-        ProviderKind::Local | ProviderKind::Sim => Default::default(),
+        ProviderKind::Local | ProviderKind::Sim | ProviderKind::BareMetal => Default::default(),
     })
 }
 
@@ -137,3 +138,8 @@ macro_rules! specs {
     )*};
 }
 use specs;
+
+specs! {
+    /// On bare metal: the hosts that a new Machine may take, the best first.
+    Candidates { hosts: Vec<String> }
+}

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use super::{
     Problem, Sites, access, known_site, names,
-    site::{apart, range},
+    site::{apart, known_hosts, range},
     upgrade,
 };
 use crate::{Cidr, Cluster, MachineType, ProviderKind, Site, Subnet, Version};
@@ -63,9 +63,21 @@ pub fn cluster<'a>(
             format!("a control plane cannot be simulated; {fix}"),
         ));
     }
-    let suits = |subnet: &&Subnet| {
-        subnet.endpoints.is_some() || supplied_endpoint.is_some() || cluster.is_external()
+    known_hosts("spec.controlPlane.hosts", &spec.control_plane.hosts, &host.spec)?;
+    let wanted = spec.control_plane.virtual_address;
+    let offers = |subnet: &&Subnet| {
+        subnet.endpoints.is_some_and(|range| wanted.is_none_or(|own| range.contains(&own)))
     };
+    if let Some(wanted) = wanted.filter(|_| !host.spec.subnets().any(|subnet| offers(&subnet))) {
+        let ranges = host.spec.subnets().filter_map(|subnet| subnet.endpoints);
+        let message = format!(
+            "Site {host_name} does not keep {wanted} for endpoints; {}",
+            super::suggest("", ranges)
+        );
+        return Err(Problem::new("spec.controlPlane.virtualAddress", message));
+    }
+    let suits =
+        |subnet: &&Subnet| offers(subnet) || supplied_endpoint.is_some() || cluster.is_external();
     let subnet = host.spec.subnets().find(suits).ok_or_else(|| {
         let message = format!("Site {host_name} has no address for an endpoint");
         let fix = "set `endpoints` on one of its subnets, or give spec.controlPlane.endpoint";
@@ -99,7 +111,8 @@ pub fn cluster<'a>(
 
 /// `site` is the Cluster's own.
 pub fn control_plane_site<'a>(cluster: &'a Cluster, site: &'a Site) -> &'a str {
-    let on_own = cluster.spec.control_plane.dedicated && site.spec.provider != ProviderKind::Sim;
+    let asked = &cluster.spec.control_plane;
+    let on_own = (asked.dedicated || asked.supplied_set) && site.spec.provider != ProviderKind::Sim;
     site.spec.control_plane_site.as_ref().filter(|_| !on_own).unwrap_or(&cluster.spec.site)
 }
 

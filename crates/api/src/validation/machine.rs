@@ -5,10 +5,10 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 
-use super::{Problem, Sites, known_site, names};
+use super::{Problem, Sites, known_site, names, site::known_hosts};
 use crate::{
     Admission, Cluster, MAX_REPLICAS, Machine, MachineSet, MachineSpec, MachineType, NodePool,
-    Placement, ProviderKind, Role, RootVolume, Site, native,
+    Placement, ProviderKind, Role, RootVolume, Site, Stamp, native,
 };
 
 /// Leaves room for `-xxxxx` in a host name.
@@ -44,6 +44,7 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Admis
     let admission = Admission {
         role: Role::Worker,
         site: placement.site.clone(),
+        region: site.access.region.clone(),
         zone,
         subnet: subnet.name.clone(),
         machine_type,
@@ -51,6 +52,7 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Admis
         version: placement.version,
         seat: None,
         simulated: site.provider == ProviderKind::Sim,
+        adopted_node: None,
         agent_key: None,
         native: None,
     };
@@ -66,6 +68,7 @@ pub fn native_machine(machine: &Machine, site: &Site) -> Result<Admission, Probl
     Ok(Admission {
         role: Role::Worker,
         site: site.name_any(),
+        region: site.spec.access.region.clone(),
         zone: names::as_label_value(&zone),
         subnet: String::new(),
         machine_type: MachineType {
@@ -75,9 +78,10 @@ pub fn native_machine(machine: &Machine, site: &Site) -> Result<Admission, Probl
             memory_mib: 0,
         },
         root_volume: None,
-        version: None,
+        version: Stamp::of(&machine.spec.provider_spec).map(|stamp| stamp.version),
         seat: None,
         simulated: false,
+        adopted_node: None,
         agent_key: None,
         native: Some(value),
     })
@@ -100,6 +104,11 @@ pub fn node_pool(
     if let Some(name) = spec.security_group.as_ref().filter(|n| site.security_group(n).is_none()) {
         let known = site.security_groups.iter().map(|group| &group.name);
         return Err(Problem::unknown("spec.securityGroup", "security group", name, known));
+    }
+    known_hosts("spec.hosts", &spec.hosts, site)?;
+    if (1..spec.replicas as usize).contains(&spec.hosts.len()) {
+        let message = format!("it lists only {} hosts; list more, or lower this", spec.hosts.len());
+        return Err(Problem::new("spec.replicas", message));
     }
     let offered = &site.zones;
     if let Some(zone) = spec.zones.iter().find(|zone| !offered.contains(zone)) {

@@ -1,6 +1,6 @@
 //! A Site's names and address ranges.
 
-use std::ops::RangeInclusive;
+use std::{collections::BTreeSet, net::Ipv4Addr, ops::RangeInclusive};
 
 use kube::ResourceExt;
 
@@ -28,6 +28,7 @@ pub fn site(site: &Site, sites: &Sites) -> Result<(), Problem> {
         known_site("spec.controlPlaneSite", name, sites)?;
     }
     cloud(spec)?;
+    hosts(spec)?;
     let mut earlier: Vec<(String, Cidr)> = Vec::new();
     for (n, network) in spec.networks.iter().enumerate() {
         range(&format!("spec.networks[{n}].cidr"), network.cidr, 8..=29)?;
@@ -87,6 +88,64 @@ fn cloud(spec: &SiteSpec) -> Result<(), Problem> {
     spec.template
         .iter()
         .try_for_each(|template| native::summarise(provider, "spec.template", template).map(drop))
+}
+
+fn hosts(spec: &SiteSpec) -> Result<(), Problem> {
+    if spec.provider != ProviderKind::BareMetal && !spec.hosts.is_empty() {
+        return Err(Problem::new("spec.hosts", "only a baremetal Site has hosts; remove them"));
+    }
+    names::distinct("spec.hosts", spec.hosts.iter().map(|host| &host.name))?;
+    let (mut addresses, mut controllers) = (BTreeSet::new(), BTreeSet::new());
+    for (index, host) in spec.hosts.iter().enumerate() {
+        let field = |name: &str| format!("spec.hosts[{index}].{name}");
+        if !addresses.insert(host.address)
+            || spec.subnets().all(|own| !own.cidr.contains(&host.address))
+        {
+            return Err(Problem::new(
+                field("address"),
+                "write one of a subnet's that no other host has",
+            ));
+        }
+        if let Some(name) =
+            host.machine_type.as_ref().filter(|own| spec.machine_type(own).is_none())
+        {
+            let known = spec.machine_types.iter().map(|own| &own.name);
+            return Err(Problem::unknown(&field("machineType"), "machine type", name, known));
+        }
+        if let Some(zone) = host.zone.as_ref().filter(|own| !spec.zones.contains(own)) {
+            return Err(Problem::unknown(&field("zone"), "zone", zone, &spec.zones));
+        }
+        if !host.host_key.split_whitespace().any(|word| word.starts_with("AAAA")) {
+            let fix = "write the line in the host's /etc/ssh/ssh_host_ed25519_key.pub";
+            return Err(Problem::new(field("hostKey"), fix));
+        }
+        let Some(bmc) = &host.bmc else { continue };
+        // A line that was copied and not changed would power-cycle the wrong server.
+        if !super::plain_url(&bmc.url)
+            .is_some_and(|url| url.path().starts_with("/redfish/") && controllers.insert(url))
+        {
+            let fix = "write this host's own system, like https://192.0.2.11/redfish/v1/Systems/1";
+            return Err(Problem::new(field("bmc.url"), fix));
+        }
+        bmc.secret.iter().try_for_each(|name| names::subdomain(&field("bmc.secret"), name))?;
+    }
+    Ok(())
+}
+
+pub fn known_hosts(field: &str, addresses: &[Ipv4Addr], site: &SiteSpec) -> Result<(), Problem> {
+    let mut seen = BTreeSet::new();
+    for address in addresses {
+        if site.host_at(*address).is_none() {
+            return Err(Problem::new(
+                field,
+                format!("the Site has no host at {address}; name one of its hosts"),
+            ));
+        }
+        if !seen.insert(address) {
+            return Err(Problem::new(field, format!("{address} is listed twice; remove one")));
+        }
+    }
+    Ok(())
 }
 
 pub fn range(field: &str, cidr: Cidr, prefixes: RangeInclusive<u8>) -> Result<(), Problem> {

@@ -20,7 +20,7 @@ use stockman_api::{
     etcd::{MemberChange, Roster},
 };
 use stockman_planner::{Node, NodeShape, Pod, Task, Write};
-use stockman_providers::Order;
+use stockman_providers::{Order, Trial};
 
 use crate::{
     Fleet, external, fault,
@@ -31,6 +31,20 @@ use crate::{
 async fn limited<T>(request: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
     let answer = tokio::time::timeout(Duration::from_secs(30), request).await;
     answer.map_err(|_| Fault::transient("the request timed out"))?
+}
+
+impl Fleet {
+    fn node_name(&self, machine: &MachineId) -> String {
+        let state = self.state();
+        let stored = state
+            .snapshot
+            .scopes
+            .get(&machine.namespace)
+            .and_then(|scope| scope.machines.get(&machine.name));
+        stored
+            .and_then(|stored| stored.admission()?.adopted_node)
+            .unwrap_or_else(|| machine.name.clone())
+    }
 }
 
 impl World for Arc<Fleet> {
@@ -143,14 +157,15 @@ impl World for Arc<Fleet> {
     ) -> Result<(), Fault> {
         limited(nodes::delete(
             &self.cluster_client(&machine.namespace)?,
-            &machine.name,
+            &self.node_name(machine),
             provider_id,
         ))
         .await
     }
 
     async fn list_pods(&self, machine: &MachineId) -> Result<Vec<Pod>, Fault> {
-        limited(nodes::pods_on(&self.cluster_client(&machine.namespace)?, &machine.name)).await
+        limited(nodes::pods_on(&self.cluster_client(&machine.namespace)?, &self.node_name(machine)))
+            .await
     }
 
     async fn evict(&self, namespace: &str, pod: &Pod) -> Result<(), Fault> {
@@ -162,6 +177,12 @@ impl World for Arc<Fleet> {
         match task {
             Task::BackUp { policy, folder, namespace, fingerprint } => {
                 backups::take(self, &policy, folder, namespace, fingerprint).await
+            }
+            Task::TakeOverServer { machine, cluster, site, provider_id } => {
+                let owner =
+                    OwnerTags { store: self.state().snapshot.store.clone(), cluster, machine };
+                let (site, provider) = self.provider(&site)?;
+                provider.take_over(&site, &provider_id, &owner, Trial::No).await.map(drop)
             }
             Task::StageBackup(restore) => {
                 self.stage(namespace, &restore).await.map_err(Fault::transient)

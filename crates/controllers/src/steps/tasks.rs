@@ -70,6 +70,10 @@ async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), 
             let created = world.create_instance(&machine, cluster, admission).await;
             created.and(look_up(world, &site, &machine).await)
         }
+        Task::TakeOverServer { ref machine, ref site, .. } => {
+            let taken = world.provide(namespace, task.clone()).await;
+            taken.and(look_up(world, site, machine).await)
+        }
         Task::LookUpInstance { machine, site } => look_up(world, &site, &machine).await,
         Task::StartInstance { site, instance } => {
             switch(world, &site, &instance, Switch::Start).await

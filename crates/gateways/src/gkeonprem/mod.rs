@@ -4,6 +4,7 @@ mod admin;
 mod clusters;
 pub mod flat;
 mod flavour;
+mod hosts;
 mod locations;
 mod operations;
 mod output;

@@ -4,11 +4,13 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stockman_api::{
-    Cidr, Cluster, MachineType, NodePool, RootVolume, Site, StringMap, Taint, Version, validation,
+    Cidr, Cluster, MachineType, NodePool, ProviderKind, RootVolume, Site, StringMap, Taint,
+    Version, validation,
 };
 
 use super::{
     flavour::{Flavour, release, spell},
+    hosts,
     shape::{get, set, take, take_number},
 };
 use crate::{
@@ -67,6 +69,7 @@ impl Flavour {
             set(&mut shown, path, json!([range]));
         }
         let asked = &cluster.spec.control_plane;
+        hosts::show(&mut shown, self.control_plane, &asked.hosts);
         self.show_count(&mut shown, self.control_plane, asked.replicas);
         let site = control_plane_site(cluster, offer).ok().filter(|_| self.is_vmware());
         let size = site.and_then(|site| {
@@ -111,6 +114,9 @@ impl Flavour {
         {
             cluster.spec.control_plane.replicas = replicas;
         }
+        if self.names_hosts(offer.site(&cluster.spec.site)?) {
+            hosts::absorb_control_plane(&mut cluster.spec.control_plane, &wanted, is_new)?;
+        }
         let site = control_plane_site(&cluster, offer)?;
         let machine_type = &mut cluster.spec.control_plane.machine_type;
         let present = validation::control_plane_type(site, machine_type.as_deref())?;
@@ -123,6 +129,7 @@ impl Flavour {
 
     pub fn show_pool(self, cluster: &Cluster, pool: &NodePool, offer: &Offer) -> Value {
         let (mut shown, spec) = (pool.kept(KEPT), &pool.spec);
+        hosts::show(&mut shown, self.replicas, &spec.hosts);
         self.show_count(&mut shown, self.replicas, spec.replicas);
         if !spec.labels.is_empty() {
             set(&mut shown, &format!("{}.labels", self.nodes), json!(spec.labels));
@@ -177,6 +184,9 @@ impl Flavour {
         // Protobuf leaves out a zero.
         let replicas = self.take_count(&mut wanted, self.replicas)?.unwrap_or(is_new.into());
         spec.replicas = within_bounds(replicas, &wanted["nodePoolAutoscaling"])?;
+        if self.names_hosts(site) {
+            hosts::absorb_pool(spec, &wanted, is_new)?;
+        }
         // A type that its Site has lost has no size to compare with, and fails validation later.
         if let Some(present) = site.spec.machine_type(&spec.machine_type)
             && let Some(other) = take_size(&mut wanted, WORKER_SIZE, site, &present)?
@@ -203,6 +213,11 @@ impl Flavour {
         }
         pool.keep(KEPT, &wanted)?;
         Ok(pool)
+    }
+
+    /// On any other Site, the addresses only count the machines.
+    fn names_hosts(self, site: &Site) -> bool {
+        !self.is_vmware() && site.spec.provider == ProviderKind::BareMetal
     }
 
     /// Bare metal counts by listing hosts. One that another door added has no address.
@@ -241,6 +256,10 @@ impl Flavour {
             ("spec.network.pods", self.pods),
             ("spec.network.services", self.services),
             ("spec.controlPlane.replicas", self.control_plane),
+            ("spec.controlPlane.hosts", self.control_plane),
+            ("spec.controlPlane.virtualAddress", hosts::VIP),
+            ("spec.controlPlane.endpoint", hosts::VIP),
+            ("spec.hosts", self.replicas),
             ("spec.replicas", self.replicas),
             ("spec.rootVolume.sizeGB", DISK),
             ("spec.labels", &labels),

@@ -1,18 +1,18 @@
 //! Keeps the Cluster's ControlPlaneMachineSet at the size and the template that the Cluster asks for.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 use stockman_api::{
     Cluster, ClusterStatus, ControlPlaneMachineSet, ControlPlaneMachineSetSpec,
     ControlPlaneMachineTemplate, ControlPlaneMeta, ControlPlaneState, ControlPlaneStrategy,
-    ControlPlaneTemplate, MachineSpec, Placement, TemplateKind, keys,
+    ControlPlaneTemplate, MachineSpec, Placement, Stamp, TemplateKind, keys,
     validation::{self, Problem},
 };
 
 use super::upgrade;
 use crate::{
     Outcome, Verb, Waiting, control_plane,
-    machine::Progress,
+    machine::{self, Progress},
     objects::{Managed, string_map},
     pass::Pass,
 };
@@ -24,11 +24,24 @@ pub fn plan(
     status: &mut ClusterStatus,
 ) -> Outcome {
     let placement = placement(pass, cluster, status);
+    let is_supplied = cluster.spec.control_plane.supplied_set;
     let Some(set) = pass.scope.control_planes.get(keys::CONTROL_PLANE_SET_NAME) else {
+        if is_supplied {
+            return placement.and(Err(Waiting::NoSuppliedSet));
+        }
         pass.write(Verb::Create, new_set(cluster, &placement?));
         return Err(Waiting::Creating);
     };
     if set.is_deleting() {
+        return Err(Waiting::Preparing);
+    }
+    if is_supplied {
+        check_supplied(pass, cluster, set)?;
+    }
+    if is_supplied && set.controller().is_none() {
+        let mut owned = set.with_finalizer(keys::CONTROL_PLANE_SET_FINALIZER);
+        owned.owner_references_mut().extend(cluster.controller_owner_ref(&()));
+        pass.write(Verb::Update, owned);
         return Err(Waiting::Preparing);
     }
     if !set.is_controlled_by(cluster) {
@@ -41,7 +54,12 @@ pub fn plan(
         let mut wanted = set.clone();
         wanted.spec.replicas = cluster.spec.control_plane.replicas;
         if let Some(template) = &mut wanted.spec.template.machine {
-            template.spec.provider_spec = placement.to_provider_spec();
+            match placement.version.zip(placement.authority).filter(|_| is_supplied) {
+                Some((version, authority)) => {
+                    Stamp { version, authority }.put_on(&mut template.spec.provider_spec)
+                }
+                None => template.spec.provider_spec = placement.to_provider_spec(),
+            }
         }
         if wanted.spec == set.spec {
             return Ok(());
@@ -49,8 +67,37 @@ pub fn plan(
         pass.write(Verb::Update, wanted);
         Err(Waiting::Rolling)
     });
+    // Machines without the stamp would pass for another controller's.
+    let template = set.spec.template.machine.as_ref();
+    if is_supplied && template.is_none_or(|own| Stamp::of(&own.spec.provider_spec).is_none()) {
+        return follows;
+    }
     let runs = control_plane::plan_own(pass, cluster, set, progress);
     Waiting::most_telling([follows, runs].into_iter().filter_map(Result::err))
+}
+
+fn check_supplied(
+    pass: &Pass<'_>,
+    cluster: &Cluster,
+    set: &ControlPlaneMachineSet,
+) -> Result<(), Problem> {
+    let template = set.spec.template.machine.as_ref();
+    if template.is_none_or(|own| machine::native_site(pass, &own.spec).is_none()) {
+        let message =
+            "the set's providerSpec is not for the cloud of this Cluster's Site; correct it";
+        return Err(Problem::new("spec.controlPlane.suppliedSet", message));
+    }
+    if set.spec.state == ControlPlaneState::Inactive {
+        return Err(Problem::new(
+            "spec.controlPlane.suppliedSet",
+            "the set is Inactive; make it Active",
+        ));
+    }
+    if set.controller().is_none() && set.spec.replicas != cluster.spec.control_plane.replicas {
+        let message = format!("the set has {}; make them agree", set.spec.replicas);
+        return Err(Problem::new("spec.controlPlane.replicas", message));
+    }
+    Ok(())
 }
 
 fn placement(

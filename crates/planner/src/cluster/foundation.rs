@@ -45,7 +45,19 @@ pub fn lay<'c>(
         if let Some((host, port)) = layout.supplied_endpoint.clone() {
             return Ok(at(host, port, true));
         }
-        let address = free_address(subnet, cluster, &taken.collect()).ok_or_else(|| {
+        let taken: BTreeSet<Ipv4Addr> = taken.collect();
+        if let Some(wanted) = cluster.spec.control_plane.virtual_address {
+            let clash = Problem::new(
+                "spec.controlPlane.virtualAddress",
+                "another cluster has it; choose another",
+            );
+            return if taken.contains(&wanted) {
+                Err(clash)
+            } else {
+                Ok(at(wanted.to_string(), Endpoint::PORT, false))
+            };
+        }
+        let address = free_address(subnet, cluster, &taken).ok_or_else(|| {
             let message =
                 format!("Site {site} has no endpoint address left in subnet {}", subnet.name);
             Problem::new("spec.site", format!("{message}; widen its `endpoints`"))

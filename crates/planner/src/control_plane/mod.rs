@@ -28,7 +28,9 @@ pub fn plan_others(pass: &mut Pass<'_>, progress: &Progress) {
     for set in pass.scope.control_planes.values() {
         if set.is_deleting() {
             let_go(pass, set);
-        } else if set.controller().is_none_or(|owner| owner.kind != "Cluster") {
+        } else if set.controller().is_none_or(|owner| owner.kind != "Cluster")
+            && !pass.cluster.is_some_and(|cluster| cluster.spec.control_plane.supplied_set)
+        {
             outside::plan(pass, set, progress);
         }
     }
@@ -52,7 +54,11 @@ pub fn plan_own(
         machines(pass).partition(|m| m.seat().is_none_or(|seat| seat.lineage == cluster.lineage()));
     let zones =
         pass.snapshot.sites.get(&endpoint.site).into_iter().flat_map(|site| &site.spec.zones);
-    let domains: Vec<Domain> = zones.map(|zone| Domain::zone(zone)).collect();
+    let domains: Vec<Domain> = if cluster.spec.control_plane.supplied_set {
+        template.failure_domains.as_ref().map(domains::listed).unwrap_or_default()
+    } else {
+        zones.map(|zone| Domain::zone(zone)).collect()
+    };
     let is_ready = |machine: &Machine| machine::is_serving(pass, machine);
     let replicas = set.spec.replicas as usize;
     let slots = slots::slots(replicas, &template.spec.provider_spec, &domains, &machines, is_ready);

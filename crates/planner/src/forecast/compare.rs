@@ -137,6 +137,7 @@ fn outdated_by(machine: &Machine, pool: &NodePool) -> Vec<&'static str> {
             !spec.zones.is_empty() && placed.zone.is_some_and(|zone| !spec.zones.contains(&zone)),
             "spec.zones",
         ),
+        (crate::pool::is_off_its_list(pool, machine), "spec.hosts"),
         (machine.annotations().contains_key(keys::REPLACE), keys::REPLACE),
     ];
     causes.into_iter().filter_map(|(applies, field)| applies.then_some(field)).collect()

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use stockman_api::{
-    Amount, Digest, Instance, Object, OwnerTags, Power, Role,
+    Amount, Condition, Digest, Instance, Object, OwnerTags, Power, Role,
     agent::{Health, Report},
     keys,
 };
@@ -52,6 +52,15 @@ impl World {
         for machine in scope.machines.values_mut() {
             machine.spec.lifecycle_hooks = None;
             machine.annotations_mut().remove(keys::REBOOT);
+            if let Some(status) = &mut machine.status {
+                status.conditions.set(Condition::new(
+                    keys::ADOPTED,
+                    true,
+                    "",
+                    String::new(),
+                    self.now,
+                ));
+            }
         }
         // A new cluster's API server cannot be seen before its control plane is made.
         let unborn = scope
@@ -192,6 +201,7 @@ impl World {
             Task::ReleaseWithNode { machine } => drop(scope.machines.remove(&machine.name)),
             Task::Evict(pod) => scope.pods.retain(|_, listing| !listing.pods.contains(&pod)),
             Task::RebootInstance { .. }
+            | Task::TakeOverServer { .. }
             | Task::ReadNode { .. }
             | Task::SweepInstance { .. }
             | Task::Remediation { .. }

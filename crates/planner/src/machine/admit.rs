@@ -3,17 +3,18 @@
 use kube::ResourceExt;
 use serde_json::json;
 use stockman_api::{
-    Cluster, Condition, Machine, MachineStatus, Phase, Placement, Role, Seat, Site, keys,
+    Cluster, Condition, Machine, MachineStatus, Phase, Placement, Role, Seat, Site, Stamp, keys,
     validation,
 };
 
-use super::{fail, is_control_plane, native_site};
+use super::{adopt, fail, is_control_plane, native_site};
 use crate::{Waiting, control_plane, objects::Managed, pass::Pass};
 
 pub fn admit(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -> Waiting {
     let Some(cluster) = pass.live_cluster() else { return Waiting::NoCluster };
     let mut invalid = |message: String| fail(status, Some("InvalidConfiguration"), message);
     let checked = match native_site(pass, &machine.spec) {
+        _ if adopt::is_asked(machine) => Ok(adopt::admission(pass, machine).ok()),
         Some(site) => validation::native_machine(machine, site).map(Some),
         None => validation::machine(machine, &pass.snapshot.sites),
     };
@@ -60,7 +61,11 @@ fn seat(pass: &Pass<'_>, cluster: &Cluster, machine: &Machine) -> Option<Seat> {
     if founder && control_plane::machines(pass).any(|other| rank(other) < rank(machine)) {
         return None;
     }
-    let asked = Placement::parse(&machine.spec.provider_spec)?.ok()?.authority;
+    let spec = &machine.spec.provider_spec;
+    let asked = match Stamp::of(spec) {
+        Some(stamp) => Some(stamp.authority),
+        None => Placement::parse(spec)?.ok()?.authority,
+    };
     let authority = asked.unwrap_or(cluster.trusted_authority());
     Some(Seat { founder, lineage: cluster.lineage(), authority })
 }

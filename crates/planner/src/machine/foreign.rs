@@ -29,7 +29,7 @@ pub fn link(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
 }
 
 /// By provider ID, or else by address. Where two Nodes match, neither is taken.
-fn find_node<'a>(pass: &Pass<'a>, machine: &Machine) -> Option<(&'a String, &'a Node)> {
+pub fn find_node<'a>(pass: &Pass<'a>, machine: &Machine) -> Option<(&'a String, &'a Node)> {
     let nodes = pass.nodes().ok()?;
     let matching = |key: fn(&Node) -> &Option<String>, own: Option<String>| -> Vec<_> {
         nodes.iter().filter(|(_, node)| own.is_some() && *key(node) == own).collect()

@@ -14,7 +14,7 @@ use crate::{
 
 impl<'a> Life<'a, '_> {
     /// After the store was restored, its Machines' instances still carry the epoch before.
-    pub(super) fn adopt(&mut self) -> Outcome {
+    pub(super) fn inherit(&mut self) -> Outcome {
         let (site, store) = (self.admission.site.clone(), &self.pass.snapshot.store);
         let tagged =
             self.pass.inventory(&site).ok().and_then(|i| i.instances.get(self.machine.uid_str()));
@@ -27,7 +27,7 @@ impl<'a> Life<'a, '_> {
 
     /// The running instance, and when it booted.
     pub(super) fn launch(&mut self) -> Result<(&'a Instance, Timestamp), Waiting> {
-        self.adopt()?;
+        self.inherit()?;
         let instances = self.instances().inspect_err(|_| {
             let unknown = Condition::new(
                 "InstanceExists",
@@ -53,7 +53,7 @@ impl<'a> Life<'a, '_> {
                 (Some(&remains), Some(id)) if remains.provider_id != *id => self.clear(remains),
                 (Some(_), Some(_)) => Waiting::Provisioning,
                 (Some(_), None) => self.create(),
-                (None, None) if self.admission.agent_key.is_none() => self.create(),
+                (None, None) if !self.has_lived() => self.create(),
                 (None, _) => self.confirm_loss(),
             });
         };
@@ -77,6 +77,11 @@ impl<'a> Life<'a, '_> {
         }
     }
 
+    /// It has had a server that may have been a Node.
+    pub(super) fn has_lived(&self) -> bool {
+        self.admission.agent_key.is_some() || self.admission.adopted_node.is_some()
+    }
+
     fn create(&mut self) -> Waiting {
         let Some(cluster) = self.pass.live_cluster() else { return Waiting::NoCluster };
         // A machine that is created now has to find all that it needs to join.
@@ -85,10 +90,14 @@ impl<'a> Life<'a, '_> {
         if !(fetched && self.pass.scope.credentials.contains(cluster.uid_str())) {
             return Waiting::Provisioning;
         }
+        let admission = match self.with_candidates() {
+            Ok(admission) => admission,
+            Err(waiting) => return waiting,
+        };
         let task = Task::CreateInstance {
             machine: self.machine.id(),
             cluster: cluster.name_any(),
-            admission: self.admission.clone(),
+            admission,
         };
         match self.pass.wait_for(task, "create the instance", Waiting::Provisioning) {
             Waiting::StepFailed { fault, .. } if fault.kind == FaultKind::Invalid => {
@@ -117,6 +126,7 @@ impl<'a> Life<'a, '_> {
     }
 
     fn record(&mut self, instance: &Instance) {
+        self.note_host(instance);
         let address = |type_: &str, address: String| Address { type_: type_.to_owned(), address };
         self.status.addresses = vec![
             address("InternalIP", instance.address.to_string()),
@@ -129,7 +139,7 @@ impl<'a> Life<'a, '_> {
 
         let state = if instance.power == Power::Stopped { "stopped" } else { "running" };
         let labels = string_map([
-            (keys::REGION_LABEL, &self.admission.site),
+            (keys::REGION_LABEL, self.admission.region.as_ref().unwrap_or(&self.admission.site)),
             (keys::ZONE_LABEL, &self.admission.zone),
             (keys::INSTANCE_TYPE_LABEL, &self.admission.machine_type.name),
         ]);
@@ -150,7 +160,7 @@ impl<'a> Life<'a, '_> {
     fn give_up_on_expired_token(&mut self, instance: &Instance) -> Result<(), Waiting> {
         let expired =
             instance.created.checked_add(TOKEN_LIFETIME).is_ok_and(|end| self.pass.now > end);
-        if !expired || self.admission.simulated || self.admission.agent_key.is_some() {
+        if !expired || self.admission.simulated || self.has_lived() {
             return Ok(());
         }
         if self.admission.role == Role::ControlPlane {

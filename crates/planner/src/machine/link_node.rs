@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::ResourceExt;
 use serde_json::{Value, json};
 use stockman_api::{Admission, Machine, Phase, StringMap, Taint, keys};
 
@@ -31,18 +30,18 @@ impl<'a> Life<'a, '_> {
         let ids = instances.iter().map(|instance| &instance.provider_id);
         let mut ids = ids.chain(&self.machine.spec.provider_id);
         let own = |node: &&Node| ids.any(|id| Some(id) == node.provider_id.as_ref());
-        Ok(nodes.get(&self.machine.name_any()).filter(own))
+        Ok(nodes.get(&self.node_name()).filter(own))
     }
 
     /// False while the Node does not look as it should yet.
     pub(super) fn link(&mut self, node: &Node) -> bool {
         self.status.phase = Some(Phase::Running);
-        self.status.node_ref = Some(reference(self.machine.name_any(), node));
+        self.status.node_ref = Some(reference(self.node_name(), node));
         self.reshape(node, shape(self.machine, Some(&self.admission), &node.shape))
     }
 
     pub(super) fn reshape(&mut self, node: &Node, to: NodeShape) -> bool {
-        reshape(self.pass, self.machine, &self.machine.name_any(), node, to)
+        reshape(self.pass, self.machine, &self.node_name(), node, to)
     }
 }
 
@@ -75,9 +74,11 @@ pub fn reshape(
 /// What Stockman set before is replaced by what it wants now. What others set stays.
 pub fn shape(machine: &Machine, admission: Option<&Admission>, current: &NodeShape) -> NodeShape {
     let asked = machine.spec.metadata.clone().unwrap_or_default();
+    // An adopted Node has these from its cloud.
+    let admission = admission.filter(|admission| admission.adopted_node.is_none());
     let mut labels = admission.map_or_else(StringMap::new, |admission| {
         string_map([
-            ("topology.kubernetes.io/region", &admission.site),
+            ("topology.kubernetes.io/region", admission.region.as_ref().unwrap_or(&admission.site)),
             ("topology.kubernetes.io/zone", &admission.zone),
             ("node.kubernetes.io/instance-type", &admission.machine_type.name),
         ])

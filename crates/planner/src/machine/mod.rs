@@ -1,8 +1,10 @@
 //! A Machine's life, one file a step: admit, launch, link_node, then drain and retire.
 
 mod admit;
+pub mod adopt;
 mod drain;
 mod foreign;
+mod hosts;
 mod launch;
 mod link_node;
 mod readiness;
@@ -15,7 +17,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use stockman_api::{
     Admission, Condition, FaultKind, Instance, Kind, LifecycleHook, Machine, MachineSpec,
-    MachineStatus, Phase, Placement, Role, Site, keys,
+    MachineStatus, Phase, Placement, Role, Site, Stamp, keys,
 };
 
 pub use link_node::first_taints;
@@ -71,7 +73,8 @@ struct Life<'a, 'p> {
 }
 
 pub fn is_ours(machine: &Machine) -> bool {
-    Placement::is_kind_of(&machine.spec.provider_spec) || machine.admission().is_some()
+    let spec = &machine.spec.provider_spec;
+    Placement::is_kind_of(spec) || Stamp::of(spec).is_some() || machine.admission().is_some()
 }
 
 /// The cluster's Site, if this is its cloud's own `providerSpec`.
@@ -83,6 +86,7 @@ pub fn native_site<'a>(pass: &Pass<'a>, spec: &MachineSpec) -> Option<&'a Site> 
 /// With those that are about to be. One that has a server already is left until it is adopted.
 pub fn is_ours_to_run(pass: &Pass<'_>, machine: &Machine) -> bool {
     is_ours(machine)
+        || adopt::is_asked(machine)
         || machine.spec.provider_id.is_none()
             && !is_control_plane(machine)
             && native_site(pass, &machine.spec).is_some()
@@ -133,6 +137,9 @@ fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatu
             None => retire::never_admitted(pass, machine),
         };
     }
+    if adopt::is_asked(machine) && machine.admission().is_none() {
+        adopt::admission(pass, machine)?;
+    }
     if !machine.has_finalizer(keys::MACHINE_FINALIZER) {
         pass.write(Verb::Update, machine.with_finalizer(keys::MACHINE_FINALIZER));
         return Err(Waiting::Provisioning);
@@ -145,6 +152,7 @@ fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatu
         return Err(admit::admit(pass, machine, status));
     };
     let mut life = Life { pass, machine, admission, status };
+    life.take_over()?;
     let (instance, booted) = life.launch()?;
     life.reboot_if_asked(instance, booted)?;
     match life.admission.role {

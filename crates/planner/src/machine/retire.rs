@@ -26,7 +26,8 @@ pub fn never_admitted(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
 
 impl Life<'_, '_> {
     pub(super) fn retire(&mut self) -> Outcome {
-        self.adopt()?;
+        self.inherit()?;
+        self.take_over()?;
         if self.admission.role == Role::ControlPlane {
             self.may_end_control_plane()?;
         }
@@ -81,8 +82,7 @@ impl Life<'_, '_> {
     fn may_have_node(&self) -> bool {
         // A real node can join a cluster that the manager has never seen.
         let joinable = |cluster: &Cluster| {
-            self.admission.agent_key.is_some()
-                || self.admission.simulated && cluster.is_initialized()
+            self.has_lived() || self.admission.simulated && cluster.is_initialized()
         };
         self.admission.role == Role::Worker && self.pass.live_cluster().is_some_and(joinable)
     }

@@ -83,6 +83,17 @@ fn step(
         status.previous_revision = std::mem::replace(&mut status.revision, revision);
     }
 
+    // The mark decides who leaves, so it is stored before any size changes.
+    let members = groups.iter().flat_map(|group| &group.members);
+    let strays: Vec<_> =
+        members.filter(|own| is_off_its_list(pool, own) && !is_marked(own)).collect();
+    if !strays.is_empty() {
+        strays
+            .iter()
+            .for_each(|own| pass.annotate(own, keys::REPLACE, Some("its host is not listed")));
+        return Err(Waiting::Rolling);
+    }
+
     let held = resize::resize(pass, pool, &mut groups, progress)?;
     for group in &groups {
         template::apply(pass, pool, &cluster.name_any(), group);
@@ -98,6 +109,11 @@ fn step(
         waits.push(Waiting::Removing);
     }
     Waiting::most_telling(waits)
+}
+
+pub fn is_off_its_list(pool: &NodePool, machine: &Machine) -> bool {
+    let listed = &pool.spec.hosts;
+    !listed.is_empty() && machine.internal_address().is_some_and(|own| !listed.contains(&own))
 }
 
 /// Someone has asked for it to be replaced.

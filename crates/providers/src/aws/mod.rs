@@ -4,20 +4,24 @@ mod api;
 mod credentials;
 mod launch;
 
-use std::time::{Duration, Instant, SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
 
 use async_trait::async_trait;
 use aws_credential_types::Credentials;
 use base64::prelude::*;
 use stockman_api::{
     Access, Fault, FaultKind, Instance, MachineId, OwnerTags, Power, Site, StoreIdentity,
-    StringMap, native::aws::Spec,
+    StringMap,
+    native::aws::{Filter, Spec},
 };
 
 use api::{Parameters, filter, one};
 
 use crate::{
-    Order, Result,
+    Order, Records, Result, Trial,
     cloud::{
         Cloud, boot,
         http::{Http, quote},
@@ -48,6 +52,18 @@ fn has_ended(described: &Element) -> bool {
     ["shutting-down", "terminated"].contains(&described.text("instanceState/name").as_str())
 }
 
+fn tags_of(described: &Element) -> StringMap {
+    described.all("tagSet/item").iter().map(|tag| (tag.text("key"), tag.text("value"))).collect()
+}
+
+fn provider_id_of(described: &Element) -> String {
+    format!(
+        "aws:///{}/{}",
+        described.text("placement/availabilityZone"),
+        described.text("instanceId")
+    )
+}
+
 impl Aws {
     fn region(&self) -> &str {
         self.access.region.as_deref().unwrap_or_default()
@@ -59,27 +75,18 @@ impl Aws {
             || filter("tag-key", tags::OWNER),
             |own| filter(&format!("tag:{}", tags::MACHINE), &own.uid),
         );
-        self.describe(
-            "DescribeInstances",
-            Parameters::default().filtered([&by]),
-            "reservationSet/item/instancesSet/item",
-        )
-        .await
+        self.instances_with(&by).await
+    }
+
+    async fn instances_with(&self, by: &Filter) -> Result<Vec<Element>> {
+        let path = "reservationSet/item/instancesSet/item";
+        self.describe("DescribeInstances", Parameters::default().filtered([by]), path).await
     }
 
     fn instance(&self, described: &Element) -> Option<Instance> {
-        let pairs: StringMap = described
-            .all("tagSet/item")
-            .iter()
-            .map(|tag| (tag.text("key"), tag.text("value")))
-            .collect();
+        let (pairs, id) = (tags_of(described), provider_id_of(described));
         let runs =
             !["stopping", "stopped"].contains(&described.text("instanceState/name").as_str());
-        let id = format!(
-            "aws:///{}/{}",
-            described.text("placement/availabilityZone"),
-            described.text("instanceId")
-        );
         // Its first boot is noted last of all.
         let runs = pairs.contains_key(tags::BOOTED).then_some(runs);
         let instance = self.tagger.instance(
@@ -89,9 +96,9 @@ impl Aws {
             runs,
         )?;
         // "Launch more like this" copies the tags, and not the token.
-        (described.text("clientToken").starts_with(&instance.owner.machine.uid)
-            && !has_ended(described))
-        .then_some(instance)
+        let is_original = described.text("clientToken").starts_with(&instance.owner.machine.uid)
+            || pairs.get(tags::ADOPTED) == Some(&instance.provider_id);
+        (is_original && !has_ended(described)).then_some(instance)
     }
 
     async fn note(&self, id: &str, tag: (&str, String)) -> Result<()> {
@@ -145,7 +152,7 @@ impl Aws {
 impl Cloud for Aws {
     type Spec = Spec;
 
-    async fn connect(site: &Site, secret: &StringMap) -> Result<Self> {
+    async fn connect(site: &Site, secret: &StringMap, _: &Arc<dyn Records>) -> Result<Self> {
         let (http, access) =
             (Http::new(secret.get("ca.crt"), api::is_throttled)?, site.spec.access.clone());
         let credentials = credentials::find(&http, &access, secret).await?;
@@ -261,6 +268,23 @@ impl Cloud for Aws {
         self.ec2("RunInstances", self.launch_parameters(spec).await?.with("DryRun", true))
             .await
             .map(drop)
+    }
+
+    async fn take_over(
+        &self,
+        provider_id: &str,
+        owner: &OwnerTags,
+        trial: Trial,
+    ) -> Result<String> {
+        let id = provider_id.rsplit('/').next().unwrap_or_default();
+        let found = self.instances_with(&filter("instance-id", id)).await?;
+        let found = found.iter().find(|own| provider_id_of(own) == provider_id && !has_ended(own));
+        let found = found.ok_or_else(|| tags::no_such_server(provider_id))?;
+        let all = self.tagger.adopting(provider_id, &tags_of(found), owner)?;
+        if trial == Trial::No {
+            self.ec2("CreateTags", one("ResourceId.1", id).tagged("", all)).await?;
+        }
+        Ok(format!("instance {id} at {}", found.text("privateIpAddress")))
     }
 
     async fn headroom(&self) -> Result<String> {

@@ -1,4 +1,4 @@
-//! The cloud-init user data that turns a stock Debian or Ubuntu image into a machine.
+//! What turns a stock Debian or Ubuntu server into a machine: files, and user data that holds them.
 
 use serde_json::json;
 use stockman_api::agent::{self, UserData};
@@ -37,18 +37,30 @@ mv /opt/stockman/download /opt/stockman/stockman
 systemctl enable --now --no-block stockman-agent.service
 "#;
 
+pub const INSTALLER: &str = "/etc/stockman/install";
+pub const UNIT_FILE: &str = "/etc/systemd/system/stockman-agent.service";
+
+/// Each with its path, its permissions and its content.
+pub fn files(data: &UserData) -> [(&'static str, &'static str, String); 4] {
+    [
+        (agent::USER_DATA_FILE, "0600", json!(data).to_string()),
+        ("/etc/stockman/manager-ca.crt", "0644", data.manager_ca.clone()),
+        (INSTALLER, "0755", INSTALL.to_owned()),
+        (UNIT_FILE, "0644", UNIT.to_owned()),
+    ]
+}
+
+pub fn program_url(data: &UserData) -> String {
+    format!("{}{}", data.manager_url, agent::PROGRAM)
+}
+
 /// JSON, which is YAML too, and in which text cannot end early.
 pub fn user_data(data: &UserData) -> String {
-    let file = |path: &str, permissions: &str, content: &str| json!({ "path": path, "permissions": permissions, "content": content });
+    let file = |(path, permissions, content)| json!({ "path": path, "permissions": permissions, "content": content });
     let settings = json!({
         "hostname": data.machine.name,
-        "write_files": [
-            file(agent::USER_DATA_FILE, "0600", &json!(data).to_string()),
-            file("/etc/stockman/manager-ca.crt", "0644", &data.manager_ca),
-            file("/etc/stockman/install", "0755", INSTALL),
-            file("/etc/systemd/system/stockman-agent.service", "0644", UNIT),
-        ],
-        "runcmd": [["/etc/stockman/install", format!("{}{}", data.manager_url, agent::PROGRAM)]],
+        "write_files": files(data).map(file),
+        "runcmd": [[INSTALLER, program_url(data)]],
     });
     format!("#cloud-config\n{settings}\n")
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use reqwest::{Client, RequestBuilder, StatusCode, header::HeaderMap};
+use reqwest::{Client, ClientBuilder, RequestBuilder, StatusCode, header::HeaderMap};
 use stockman_api::{Fault, FaultKind};
 use tokio::{
     sync::Semaphore,
@@ -40,8 +40,20 @@ pub enum Repeat {
 impl Http {
     /// `ca` takes the place of the host's own roots.
     pub fn new(ca: Option<&String>, is_throttled: fn(&Reply) -> bool) -> Result<Self> {
+        Self::of(Client::builder(), ca, is_throttled)
+    }
+
+    pub fn unverified() -> Result<Self> {
+        Self::of(Client::builder().tls_danger_accept_invalid_certs(true), None, |_| false)
+    }
+
+    fn of(
+        builder: ClientBuilder,
+        ca: Option<&String>,
+        is_throttled: fn(&Reply) -> bool,
+    ) -> Result<Self> {
         // A redirect could carry a token to another host.
-        let mut builder = Client::builder().redirect(reqwest::redirect::Policy::none());
+        let mut builder = builder.redirect(reqwest::redirect::Policy::none());
         if let Some(ca) = ca {
             let roots = reqwest::Certificate::from_pem_bundle(ca.as_bytes())
                 .ok()

@@ -16,12 +16,13 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use stockman_api::{
-    Admission, Digest, Fault, FaultKind, Instance, MachineId, Site, StoreIdentity, StringMap,
+    Admission, Digest, Fault, FaultKind, Instance, MachineId, OwnerTags, Site, StoreIdentity,
+    StringMap,
     agent::{LogChunk, LogRequest},
     native,
 };
 
-use crate::{Order, Provider, Result, Secrets};
+use crate::{Order, Provider, Records, Result, Trial};
 
 /// Trying a wrong password more often could lock its account.
 const AFTER_A_REFUSAL: Duration = Duration::from_secs(60);
@@ -34,7 +35,7 @@ pub trait Cloud: Sized + Send + Sync {
     type Spec: DeserializeOwned + JsonSchema + Send + Sync;
 
     /// `secret` is empty if the Site names none.
-    async fn connect(site: &Site, secret: &StringMap) -> Result<Self>;
+    async fn connect(site: &Site, secret: &StringMap, records: &Arc<dyn Records>) -> Result<Self>;
     fn account(&self) -> &str;
     /// A session lasts as long as its credentials.
     fn has_expired(&self) -> bool;
@@ -49,6 +50,11 @@ pub trait Cloud: Sized + Send + Sync {
     async fn console(&self, instance: &Instance) -> Result<String>;
     async fn rehearse(&self, spec: &Self::Spec) -> Result<()>;
     async fn headroom(&self) -> Result<String>;
+    async fn take_over(&self, provider_id: &str, owner: &OwnerTags, trial: Trial)
+    -> Result<String>;
+    async fn inspect(&self) -> Result<Vec<(String, Result<String>)>> {
+        Ok(Vec::new())
+    }
 }
 
 struct Session<C> {
@@ -60,22 +66,23 @@ struct Session<C> {
 type SharedSession<C> = Arc<tokio::sync::Mutex<Option<Session<C>>>>;
 
 pub struct Remote<C> {
-    secrets: Arc<dyn Secrets>,
+    records: Arc<dyn Records>,
     /// By Site.
     sessions: Mutex<BTreeMap<Option<String>, SharedSession<C>>>,
 }
 
 impl<C: Cloud> Remote<C> {
-    pub fn new(secrets: Arc<dyn Secrets>) -> Self {
-        Self { secrets, sessions: Mutex::default() }
+    pub fn new(records: Arc<dyn Records>) -> Self {
+        Self { records, sessions: Mutex::default() }
     }
 
     async fn session(&self, site: &Site) -> Result<Arc<C>> {
         let secret = match &site.spec.access.secret {
-            Some(name) => self.secrets.read(name).await?,
+            Some(name) => self.records.secret(name).await?,
             None => StringMap::new(),
         };
-        let settings = Digest::of_json(&(&site.spec.access, &site.spec.template, &secret));
+        let settings =
+            Digest::of_json(&(&site.spec.access, &site.spec.template, &site.spec.hosts, &secret));
         let shared = self.sessions.lock().entry(site.metadata.name.clone()).or_default().clone();
         let mut held = shared.lock().await;
         let holds = |session: &Session<C>| match &session.cloud {
@@ -88,9 +95,11 @@ impl<C: Cloud> Remote<C> {
             Some(session) => session,
             None => {
                 // Whatever is wrong here is the Site's fault, and must fail no Machine.
-                let cloud = C::connect(site, &secret).await.map_err(|fault| match fault.kind {
-                    FaultKind::Invalid => Fault::new(FaultKind::Denied, fault.message),
-                    _ => fault,
+                let cloud = C::connect(site, &secret, &self.records).await.map_err(|fault| {
+                    match fault.kind {
+                        FaultKind::Invalid => Fault::new(FaultKind::Denied, fault.message),
+                        _ => fault,
+                    }
                 });
                 Session { settings, opened: Instant::now(), cloud: cloud.map(Arc::new) }
             }
@@ -173,6 +182,20 @@ impl<C: Cloud> Provider for Remote<C> {
 
     async fn rehearse(&self, site: &Site, admission: &Admission) -> Result<()> {
         limited(self.session(site).await?.rehearse(&spec::<C>(admission)?)).await
+    }
+
+    async fn take_over(
+        &self,
+        site: &Site,
+        provider_id: &str,
+        owner: &OwnerTags,
+        trial: Trial,
+    ) -> Result<String> {
+        limited(self.session(site).await?.take_over(provider_id, owner, trial)).await
+    }
+
+    async fn inspect(&self, site: &Site) -> Result<Vec<(String, Result<String>)>> {
+        limited(self.session(site).await?.inspect()).await
     }
 
     async fn headroom(&self, site: &Site) -> Result<String> {

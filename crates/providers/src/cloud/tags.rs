@@ -4,12 +4,17 @@ use std::net::Ipv4Addr;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use stockman_api::{Digest, Instance, MachineId, OwnerTags, Power, Site, StoreIdentity, StringMap};
+use stockman_api::{
+    Digest, Fault, Instance, MachineId, OwnerTags, Power, Site, StoreIdentity, StringMap, keys,
+};
+
+use crate::Result;
 
 pub const OWNER: &str = "stockman-owner";
 pub const CLUSTER: &str = "stockman-cluster";
-/// The Machine's uid alone, for a cloud to filter by.
-pub const MACHINE: &str = "stockman-machine";
+pub const MACHINE: &str = keys::MACHINE_TAG;
+/// On a server that was taken over: its provider ID, which no copy of it shares.
+pub const ADOPTED: &str = "stockman-adopted";
 /// Both by the manager's clock. No cloud says when a server last booted.
 pub const CREATED: &str = "stockman-created";
 pub const BOOTED: &str = "stockman-booted";
@@ -54,6 +59,25 @@ impl Tagger {
             now(CREATED),
         ];
         pairs.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+    }
+
+    /// The tags for a server that has these now. Refused if it has another owner.
+    pub fn adopting(
+        &self,
+        provider_id: &str,
+        present: &StringMap,
+        owner: &OwnerTags,
+    ) -> Result<StringMap> {
+        if present.get(OWNER).is_some_and(|other| *other != self.text(owner)) {
+            return Err(Fault::invalid(format!(
+                "its server is another Machine's, by its tag {OWNER}"
+            )));
+        }
+        let mut all = self.pairs(owner);
+        // Whatever its Node says is of this boot.
+        all.insert(BOOTED.to_owned(), Timestamp::UNIX_EPOCH.to_string());
+        all.insert(ADOPTED.to_owned(), provider_id.to_owned());
+        Ok(all)
     }
 
     /// `runs` is `None` while it is being made.
@@ -101,4 +125,8 @@ pub fn remains(owner: OwnerTags) -> Instance {
 /// Of one Machine of one store, in whichever epoch.
 pub fn is_same(one: &OwnerTags, other: &OwnerTags) -> bool {
     one.machine == other.machine && one.store.id == other.store.id
+}
+
+pub fn no_such_server(provider_id: &str) -> Fault {
+    Fault::invalid(format!("the Site's account has no server {provider_id} with an IPv4 address"))
 }

@@ -1,10 +1,13 @@
 //! OpenStack.
 
+mod adopt;
 mod api;
 mod blueprint;
 mod build;
 mod holdings;
 mod login;
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
@@ -20,7 +23,7 @@ use holdings::Holdings;
 use login::{Login, login};
 
 use crate::{
-    Order, Result,
+    Order, Records, Result, Trial,
     cloud::{
         Cloud,
         http::Http,
@@ -144,7 +147,7 @@ impl OpenStack {
 impl Cloud for OpenStack {
     type Spec = Spec;
 
-    async fn connect(site: &Site, secret: &StringMap) -> Result<Self> {
+    async fn connect(site: &Site, secret: &StringMap, _: &Arc<dyn Records>) -> Result<Self> {
         let (http, access) =
             (Http::new(secret.get("cacert"), |_| false)?, site.spec.access.clone());
         let login = login(&http, &access, secret).await?;
@@ -250,6 +253,15 @@ impl Cloud for OpenStack {
 
     async fn rehearse(&self, spec: &Spec) -> Result<()> {
         self.blueprint(spec).await.map(drop)
+    }
+
+    async fn take_over(
+        &self,
+        provider_id: &str,
+        owner: &OwnerTags,
+        trial: Trial,
+    ) -> Result<String> {
+        self.adopt(provider_id, owner, trial).await
     }
 
     async fn headroom(&self) -> Result<String> {

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use stockman_api::{Fault, native::vsphere::Spec, validation::suggest};
+use xml::escape::escape_str_attribute;
 
 use super::{
     VSphere,
@@ -164,6 +165,16 @@ pub fn cards(machine: &Object) -> Vec<&Element> {
         .collect()
 }
 
+fn copy(element: &Element) -> String {
+    let attribute = |(name, value): (&String, &String)| {
+        let name = if name == SCHEMA_TYPE { "xsi:type" } else { name };
+        format!(r#" {name}="{}""#, escape_str_attribute(value))
+    };
+    let attributes: String = element.attributes.iter().map(attribute).collect();
+    let children: String = element.children.iter().filter_map(|own| own.as_element()).map(copy).collect();
+    format!("<{0}{attributes}>{1}{children}</{0}>", element.name, escape_str_attribute(element.text("").trim()))
+}
+
 /// The part of a configuration that gives a new machine its size, network cards and disk.
 pub fn hardware(spec: &Spec, blueprint: &Blueprint, machine: &Object) -> String {
     let sizes = [
@@ -201,24 +212,13 @@ pub fn hardware(spec: &Spec, blueprint: &Blueprint, machine: &Object) -> String 
     if let Some(disk) =
         first_disk(machine).filter(|disk| blueprint.snapshot.is_empty() && size(disk) < kib(spec))
     {
-        let copy = |name: &str| leaf(name.rsplit('/').next().unwrap_or(name), disk.text(name));
-        let backing = disk.all("backing").first().map_or("", |own| kind(own));
-        let backing = format!(
-            r#"<backing xsi:type="{backing}">{}{}</backing>"#,
-            copy("backing/fileName"),
-            copy("backing/diskMode")
-        );
-        let capacity = leaf("capacityInKB", kib(spec)) + &leaf("capacityInBytes", kib(spec) << 10);
-        change(
-            "edit",
-            "VirtualDisk",
-            format!(
-                "{}{backing}{}{}{capacity}",
-                copy("key"),
-                copy("controllerKey"),
-                copy("unitNumber")
-            ),
-        );
+        // An edit replaces the device, so all that it says of itself goes back.
+        let part = |own: &Element| match own.name.as_str() {
+            "capacityInKB" => leaf("capacityInKB", kib(spec)) + &leaf("capacityInBytes", kib(spec) << 10),
+            "capacityInBytes" => String::new(),
+            _ => copy(own),
+        };
+        change("edit", "VirtualDisk", disk.children.iter().filter_map(|own| own.as_element()).map(part).collect());
     }
     config
 }

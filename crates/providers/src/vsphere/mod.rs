@@ -3,7 +3,7 @@
 mod clone;
 mod soap;
 
-use std::net::Ipv4Addr;
+use std::{net::Ipv4Addr, sync::Arc};
 
 use async_trait::async_trait;
 use base64::prelude::*;
@@ -15,7 +15,7 @@ use stockman_api::{
 use soap::{Managed, Object, Soap};
 
 use crate::{
-    Order, Result,
+    Order, Records, Result, Trial,
     cloud::{
         Cloud, boot, is_lasting,
         tags::{self, Tagger},
@@ -44,10 +44,17 @@ fn settings(pairs: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> 
     pairs.into_iter().map(|(key, value)| setting((key.to_string(), value.to_string()))).collect()
 }
 
+fn settings_of(machine: &Object) -> StringMap {
+    machine
+        .all(SETTINGS, "OptionValue")
+        .iter()
+        .map(|own| (own.text("key"), own.text("value")))
+        .collect()
+}
+
 impl VSphere {
     fn instance(&self, machine: &Object) -> Option<Instance> {
-        let all = machine.all(SETTINGS, "OptionValue");
-        let pairs: StringMap = all.iter().map(|own| (own.text("key"), own.text("value"))).collect();
+        let pairs = settings_of(machine);
         let (address, runs) = (
             pairs.get(ADDRESS).and_then(|own| own.parse().ok()),
             machine.text(POWER) != "poweredOff",
@@ -60,8 +67,13 @@ impl VSphere {
         )?;
         // Somebody's clone of it has the tags, and neither its name nor its uuid.
         let own = &instance.owner.machine;
-        (machine.text("config.instanceUuid") == own.uid || machine.text("name") == own.name)
-            .then_some(instance)
+        let is_original = match pairs.get(tags::ADOPTED) {
+            Some(id) => *id == instance.provider_id,
+            None => {
+                machine.text("config.instanceUuid") == own.uid || machine.text("name") == own.name
+            }
+        };
+        is_original.then_some(instance)
     }
 
     async fn machines(&self) -> Result<Vec<(Instance, Managed)>> {
@@ -184,7 +196,7 @@ impl VSphere {
 impl Cloud for VSphere {
     type Spec = Spec;
 
-    async fn connect(site: &Site, secret: &StringMap) -> Result<Self> {
+    async fn connect(site: &Site, secret: &StringMap, _: &Arc<dyn Records>) -> Result<Self> {
         let soap =
             Soap::login(site.spec.access.endpoint.as_deref().unwrap_or_default(), secret).await?;
         let account = format!("vCenter {}", soap.content.text("about/instanceUuid"));
@@ -264,6 +276,27 @@ impl Cloud for VSphere {
 
     async fn rehearse(&self, spec: &Spec) -> Result<()> {
         self.blueprint(spec).await.map(drop)
+    }
+
+    async fn take_over(
+        &self,
+        provider_id: &str,
+        owner: &OwnerTags,
+        trial: Trial,
+    ) -> Result<String> {
+        let absent = || tags::no_such_server(provider_id);
+        let by = leaf("uuid", provider_id.strip_prefix("vsphere://").ok_or_else(absent)?)
+            + "<vmSearch>true</vmSearch>";
+        let reply = self.soap.call("FindByUuid", &self.soap.part("searchIndex")?, &by).await?;
+        let id = Managed::at(&reply, "returnval").ok_or_else(absent)?;
+        let machine = self.soap.read(&id, &PROPERTIES).await?;
+        let address = self.address(&Spec::default(), &id).await?.ok_or_else(absent)?;
+        let mut all = self.tagger.adopting(provider_id, &settings_of(&machine), owner)?;
+        all.insert(ADDRESS.to_owned(), address.to_string());
+        if trial == Trial::No {
+            self.configure(&id, &settings(all)).await?;
+        }
+        Ok(format!("virtual machine {} at {address}", machine.text("name")))
     }
 
     async fn headroom(&self) -> Result<String> {

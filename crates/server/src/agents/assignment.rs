@@ -104,7 +104,7 @@ fn worker(
         provider_id: machine.spec.provider_id.clone()?,
         machine_type: admission.machine_type.clone(),
         shares_host: provider == ProviderKind::Local,
-        tunnels_pods: provider.is_remote(),
+        tunnels_pods: provider.is_remote() && provider != ProviderKind::BareMetal,
         runs_proxy: !cluster.is_external() || cluster.has_built_in_network(),
         taints: stockman_planner::first_taints(),
         images: Vec::new(),

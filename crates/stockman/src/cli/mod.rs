@@ -67,6 +67,9 @@ pub enum Command {
     Reboot(Act),
     /// Replace a machine, or all of a pool's, within the pool's budget
     Replace(Act),
+    /// Take over the servers of Machines that another controller made. Shows a plan, and asks
+    #[command(after_help = "Example: stockman adopt -f exported.yaml")]
+    Adopt(Adopt),
     /// Upgrade a cluster's control plane and then its pools, or list what is possible
     Upgrade(Upgrade),
     /// Give a cluster new certificate authorities
@@ -233,6 +236,16 @@ pub struct Act {
     /// Wait until it is done
     #[arg(long)]
     pub wait: bool,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Args)]
+pub struct Adopt {
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub confirm: Confirm,
     #[command(flatten)]
     pub patience: Patience,
 }

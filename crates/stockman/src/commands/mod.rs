@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod adopt;
 mod apply;
 mod artifacts;
 mod backup;
@@ -53,6 +54,7 @@ pub async fn run(cli: Cli) -> Result<()> {
         Command::Undo(args) => rollout::undo(&home()?, args).await,
         Command::Reboot(args) => machines::reboot(&home()?, args).await,
         Command::Replace(args) => machines::replace(&home()?, args).await,
+        Command::Adopt(args) => adopt::adopt(&home()?, args).await,
         Command::Upgrade(args) => upgrade::upgrade(&home()?, args).await,
         Command::Rotate(args) => rotate::rotate(&home()?, args).await,
         Command::Backup(Backup::Create(args)) => backup::create(&home()?, args).await,

@@ -16,14 +16,17 @@ pub async fn check(home: &Home, name: &str, output: Option<Data>) -> Result<()> 
     let findings: Vec<Finding> = session.operator().await?.post(SITE_CHECK, &key.name).await?;
     match output {
         Some(format) => print_data(&json!(findings), format)?,
-        None => {
-            for Finding { subject, ok, message } in &findings {
-                let (mark, colon) =
-                    (if *ok { "ok  " } else { "FAIL" }, if message.is_empty() { "" } else { ": " });
-                say!("{mark}  {subject}{colon}{message}")?;
-            }
-        }
+        None => print_findings(&findings)?,
     }
     ensure!(findings.iter().all(|finding| finding.ok), "{key} is not ready for machines");
+    Ok(())
+}
+
+pub fn print_findings(findings: &[Finding]) -> Result<()> {
+    for Finding { subject, ok, message } in findings {
+        let (mark, colon) =
+            (if *ok { "ok  " } else { "FAIL" }, if message.is_empty() { "" } else { ": " });
+        say!("{mark}  {subject}{colon}{message}")?;
+    }
     Ok(())
 }

@@ -28,6 +28,7 @@ fn site(provider: ProviderKind, network: Cidr, subnet: Cidr, endpoints: Option<C
         access: Default::default(),
         manager_url: None,
         template: None,
+        hosts: Vec::new(),
         zones: ["a", "b", "c"].map(String::from).into(),
         machine_types: vec![
             size("small", 1, 2048),

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use kube::ResourceExt;
 use serde_json::Value;
 use stockman_api::{
-    Cluster, Object, ObjectKey, Site,
+    Cluster, Machine, Object, ObjectKey, Site,
     manifest::{self, Document},
 };
 use stockman_gateways::flat;
@@ -151,6 +151,31 @@ impl Manifests {
             Object::Cluster(cluster) => Some(&**cluster),
             _ => None,
         })
+    }
+
+    pub fn machines(&self) -> Vec<Machine> {
+        let machine = |object: &Object| {
+            if let Object::Machine(own) = object { Some(Machine::clone(own)) } else { None }
+        };
+        self.objects().filter_map(machine).collect()
+    }
+
+    /// Their owners were another store's, and the garbage collector would delete them for that.
+    pub fn disowned(mut self) -> Self {
+        for entry in &mut self.entries {
+            if let Some(metadata) = entry.document.value["metadata"].as_object_mut() {
+                metadata
+                    .retain(|name, _| !["ownerReferences", "finalizers"].contains(&name.as_str()));
+            }
+        }
+        self
+    }
+
+    /// The Machines, and the rest.
+    pub fn machines_apart(self) -> (Self, Self) {
+        let (machines, rest) =
+            self.entries.into_iter().partition(|entry| entry.document.kind() == "Machine");
+        (Self { entries: machines, flat: Vec::new() }, Self { entries: rest, flat: Vec::new() })
     }
 
     /// Gives every document its namespace: its own, `chosen`, a Cluster's name, or that of the

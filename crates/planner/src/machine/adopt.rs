@@ -1,0 +1,72 @@
+//! Takes over a Machine that another controller made, with its server and its Node as they are.
+
+use kube::ResourceExt;
+use stockman_api::{Admission, FaultKind, Machine, keys, validation};
+
+use super::{Life, foreign, is_control_plane, native_site};
+use crate::{Outcome, Task, Waiting, objects::Managed, pass::Pass};
+
+pub fn is_asked(machine: &Machine) -> bool {
+    machine.annotations().contains_key(keys::ADOPT) && !machine.is_deleting()
+}
+
+/// What it would be admitted as. Only a Node in the cluster shows that the server is this cluster's.
+pub fn admission(pass: &Pass<'_>, machine: &Machine) -> Result<Admission, Waiting> {
+    let refuse = |cause: &str| Waiting::NotAdoptable(cause.to_owned());
+    pass.live_cluster().ok_or(Waiting::NoCluster)?;
+    let site = native_site(pass, &machine.spec)
+        .ok_or(refuse("its providerSpec is not for the cloud of the Cluster's Site"))?;
+    if site.was_never_reached() {
+        return Err(pass.inventory(&site.name_any()).err().unwrap_or(Waiting::Preparing));
+    }
+    if is_control_plane(machine)
+        || machine.labels().get(keys::ROLE_LABEL).is_some_and(|role| role == "master")
+    {
+        return Err(refuse("it is part of a control plane that Stockman did not start"));
+    }
+    let id = machine.spec.provider_id.as_ref().ok_or(refuse("it has no spec.providerID"))?;
+    let is_twin = |other: &&Machine| {
+        other.spec.provider_id.as_ref() == Some(id) && other.name_any() != machine.name_any()
+    };
+    if let Some(twin) = pass.scope.machines.values().find(is_twin) {
+        return Err(refuse(&format!("machine {} names the same server", twin.name_any())));
+    }
+    pass.nodes()?;
+    let found =
+        foreign::find_node(pass, machine).filter(|(_, node)| node.provider_id.as_ref() == Some(id));
+    let (node, _) = found.ok_or(refuse("no one Node of the cluster has its providerID"))?;
+    Ok(Admission { adopted_node: Some(node.clone()), ..validation::native_machine(machine, site)? })
+}
+
+impl Life<'_, '_> {
+    /// Until its server carries this store's tags.
+    pub(super) fn take_over(&mut self) -> Outcome {
+        let Some(provider_id) = self.machine.spec.provider_id.clone() else { return Ok(()) };
+        if self.admission.adopted_node.is_none() || self.status.conditions.holds(keys::ADOPTED) {
+            return Ok(());
+        }
+        if self.instances()?.iter().any(|instance| instance.provider_id == provider_id) {
+            self.note(keys::ADOPTED, true, "");
+            return Err(Waiting::Adopting);
+        }
+        let task = Task::TakeOverServer {
+            machine: self.machine.id(),
+            cluster: self.pass.cluster.map(ResourceExt::name_any).unwrap_or_default(),
+            site: self.admission.site.clone(),
+            provider_id,
+        };
+        match self.pass.wait_for(task, "take over the server", Waiting::Adopting) {
+            // The server is gone or somebody else's, so the Machine may go, and touches nothing.
+            Waiting::StepFailed { fault, .. }
+                if fault.kind == FaultKind::Invalid && self.machine.is_deleting() =>
+            {
+                super::retire::never_admitted(self.pass, self.machine)
+            }
+            waiting => Err(waiting),
+        }
+    }
+
+    pub(super) fn node_name(&self) -> String {
+        self.admission.adopted_node.clone().unwrap_or_else(|| self.machine.name_any())
+    }
+}

@@ -1,0 +1,92 @@
+//! Which of a bare-metal Site's hosts a new Machine may take.
+
+use std::{collections::BTreeSet, net::Ipv4Addr};
+
+use kube::ResourceExt;
+use serde_json::json;
+use stockman_api::{Admission, Host, Instance, ProviderKind, Role, Site, keys, native::Candidates};
+
+use super::Life;
+use crate::{Snapshot, Waiting, objects::Managed};
+
+/// Those that some pool or control plane on the Site lists.
+fn reserved(snapshot: &Snapshot, site: &str) -> BTreeSet<Ipv4Addr> {
+    let mut all = BTreeSet::new();
+    for scope in snapshot.scopes.values() {
+        if let Some(cluster) = scope.cluster().filter(|cluster| cluster.uses_site(site)) {
+            all.extend(&cluster.spec.control_plane.hosts);
+            all.extend(scope.pools.values().flat_map(|pool| &pool.spec.hosts));
+        }
+    }
+    all
+}
+
+impl<'a> Life<'a, '_> {
+    fn rack(&self) -> Option<&'a Site> {
+        let site = self.pass.snapshot.sites.get(&self.admission.site);
+        site.filter(|site| site.spec.provider == ProviderKind::BareMetal)
+    }
+
+    fn listed_hosts(&self) -> &'a [Ipv4Addr] {
+        let pool = self
+            .machine
+            .labels()
+            .get(keys::POOL_LABEL)
+            .and_then(|own| self.pass.scope.pools.get(own));
+        match (self.admission.role, self.pass.cluster) {
+            (Role::ControlPlane, Some(cluster)) => &cluster.spec.control_plane.hosts,
+            _ => pool.map_or(&[], |pool| &pool.spec.hosts),
+        }
+    }
+
+    /// Its admission, with the hosts that are free for it right now.
+    pub(super) fn with_candidates(&self) -> Result<Admission, Waiting> {
+        let Some(site) = self.rack() else { return Ok(self.admission.clone()) };
+        let (listed, reserved) =
+            (self.listed_hosts(), reserved(self.pass.snapshot, &self.admission.site));
+        // A control plane grows before it shrinks, so it needs a host besides its own.
+        let takes_others = listed.is_empty() || self.admission.role == Role::ControlPlane;
+        let wanted = &self.admission.machine_type.name;
+        let suits = |host: &Host| {
+            listed.contains(&host.address)
+                || takes_others
+                    && !reserved.contains(&host.address)
+                    && site.spec.type_of(host) == Some(wanted)
+        };
+        let claims = site.status.as_ref().map(|status| &status.claims);
+        let is_open = |host: &&Host| match claims.and_then(|claims| claims.get(&host.name)) {
+            Some(tags) => {
+                tags.get(keys::MACHINE_TAG).is_some_and(|uid| uid == self.machine.uid_str())
+            }
+            None => suits(host),
+        };
+        let mut free: Vec<&Host> = site.spec.hosts.iter().filter(is_open).collect();
+        if free.is_empty() {
+            let whose = if takes_others {
+                format!("of type {wanted}")
+            } else {
+                "that its pool lists".to_owned()
+            };
+            return Err(Waiting::NoFreeHost(whose));
+        }
+        free.sort_by_key(|host| {
+            (!listed.contains(&host.address), site.spec.zone_of(host) != Some(&self.admission.zone))
+        });
+        let hosts = free.into_iter().map(|host| host.name.clone()).collect();
+        Ok(Admission { native: Some(json!(Candidates { hosts })), ..self.admission.clone() })
+    }
+
+    /// The host that it got may be of another zone or type than it asked for.
+    pub(super) fn note_host(&mut self, instance: &Instance) {
+        let Some((site, host)) =
+            self.rack().and_then(|site| Some((&site.spec, site.spec.host_at(instance.address)?)))
+        else {
+            return;
+        };
+        let size = site.type_of(host).and_then(|name| site.machine_type(name));
+        if let Some((zone, size)) = site.zone_of(host).zip(size) {
+            (self.admission.zone, self.admission.machine_type) = (zone.clone(), size);
+            self.status.provider_status = Some(json!(self.admission));
+        }
+    }
+}

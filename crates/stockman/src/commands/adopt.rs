@@ -1,0 +1,67 @@
+//! `adopt`.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use stockman_api::{Machine, Object, ObjectKey, keys};
+use stockman_controllers::sites::Finding;
+use stockman_server::operator::ADOPTION;
+
+use super::{confirm, site::print_findings};
+use crate::{
+    cli::Adopt,
+    home::Home,
+    manifests::Manifests,
+    say,
+    session::Session,
+    target,
+    wait::{self, Goal},
+};
+
+pub async fn adopt(home: &Home, args: Adopt) -> Result<()> {
+    let (selection, namespace) = (&args.selection, args.selection.namespace.name.as_deref());
+    let (manifests, session) = Manifests::checked(home, &selection.files, namespace).await?;
+    let (exported, others) = manifests.disowned().machines_apart();
+    let machines = if selection.files.is_empty() {
+        stored(&session, &args).await?
+    } else {
+        exported.machines()
+    };
+    ensure!(!machines.is_empty(), "that names no Machine; name some, or a file that holds them");
+    others.rehearse(&session.store).await?;
+
+    let (operator, mut findings) = (session.operator().await?, Vec::new());
+    for machine in &machines {
+        findings.push(operator.post::<Finding>(ADOPTION, machine).await?);
+    }
+    print_findings(&findings)?;
+    ensure!(findings.iter().all(|finding| finding.ok), "nothing was adopted");
+    say!(
+        "Stockman will tag these servers, and from then on reboot and delete them as their Machines ask."
+    )?;
+    say!("None is rebuilt or restarted now. Stop the controller that made them first.")?;
+    if !args.confirm.yes {
+        confirm()?;
+    }
+
+    exported.send(&session.store).await?;
+    let named: Vec<ObjectKey> =
+        machines.into_iter().map(|machine| Object::from(machine).key()).collect();
+    for key in &named {
+        target::merge(
+            &session,
+            key,
+            json!({ "metadata": { "annotations": { keys::ADOPT: "true" } } }),
+        )
+        .await?;
+    }
+    wait::until(home, &session, Goal::Adopted, &named, args.patience).await?;
+    // Only now, or a MachineSet would make new machines for those that it lacks.
+    others.send(&session.store).await
+}
+
+async fn stored(session: &Session, args: &Adopt) -> Result<Vec<Machine>> {
+    let named = target::named(session, &args.selection).await?;
+    let mut machines = session.list::<Machine>().await?;
+    machines.retain(|machine| named.contains(&Object::from(machine.clone()).key()));
+    Ok(machines)
+}

@@ -1,0 +1,150 @@
+//! Bare metal, against hosts in namespaces with a real sshd, and sushy-tools' Redfish emulator.
+
+use super::*;
+
+fn peer() -> Peer {
+    let subnet = json!({ "name": "lan", "cidr": "10.184.1.0/24", "endpoints": "10.184.1.248/30" });
+    Peer {
+        start: r#"TMPDIR=$PWD "$PEERS/tools/bin/python" "$REPO/tests/peers/server/rack.py" > rack.log 2>&1 &
+            until peer list; do kill -0 $!; sleep 0.2; done"#,
+        view: r#"peer() { curl -fs --retry 3 --retry-all-errors "127.0.0.1:9999/$1?name=${2:-}"; }"#,
+        secret: json!({}),
+        site: json!({
+            "provider": "baremetal",
+            "access": { "secret": "cloud" },
+            "zones": ["a"],
+            "machineTypes": [{ "name": "small", "cpus": 2, "memoryMiB": 4096 }],
+            "networks": [{ "name": "lan", "cidr": "10.184.1.0/24", "subnets": [subnet] }],
+        }),
+    }
+}
+
+#[test]
+#[ignore = "needs the peers"]
+fn baremetal_keeps_the_contract() {
+    let cloud = peer().start();
+    // The contract needs no Nodes.
+    cloud.host.run("for own in servers/local/machines/*/root/opt/test; do touch $own/idle; done");
+    contract::holds(&cloud);
+}
+
+#[test]
+#[ignore = "needs the peers"]
+fn baremetal_takes_no_host_that_is_in_use_or_shows_another_key() {
+    let cloud = peer().start();
+    let (host, mut site) = (&cloud.host, cloud.site("cloud"));
+    let listed = &cloud.peer.site["hosts"];
+    let impostor = with(&listed[2], "/hostKey", json!(host.run("cat login.pub")));
+    host.run("echo -n stockman:other:1:0:a:theirs:b > servers/local/machines/r1-0/root/etc/stockman-owner");
+    site["spec"]["hosts"] = json!([host.json("cat bystander.json"), listed[0], impostor]);
+    let before = cloud.listing();
+    cloud.apply(&[site.clone(), cluster()], "--wait");
+    assert_says(
+        &host.fails("stockman site check cloud >&2"),
+        &[
+            "FAIL  host r0: /var/lib/containerd is not empty",
+            "FAIL  host r1: it belongs to stockman:other",
+            "FAIL  host r3: it shows another key",
+        ],
+    );
+    cloud.apply(&[pool(1)], "");
+    cloud.why_says("nodepool/workers", &["host r0: /var/lib/containerd is not empty"]);
+    host.run("stockman delete nodepool/workers --timeout 2m");
+    assert_eq!(cloud.listing(), before);
+
+    // One that never answers again is given up by taking it off its Site.
+    site["spec"]["hosts"] = json!([with(&listed[3], "/bmc", Value::Null)]);
+    cloud.apply(&[site.clone(), pool(1)], "--wait");
+    host.run(&format!(
+        "kill -KILL {}; stockman delete nodepool/workers --wait=false",
+        host.init_of("r4")
+    ));
+    cloud.why_says("nodepool/workers", &["host r4: it does not answer", "take it off the Site"]);
+    site["spec"]["hosts"] = json!([]);
+    cloud.apply(&[site], "");
+    eventually("its Machine is gone", || cloud.machines().is_empty());
+}
+
+#[test]
+#[ignore = "needs the peers"]
+fn baremetal_runs_a_cluster_from_the_gke_api_repairs_by_redfish_and_cleans_its_hosts() {
+    let cloud = peer().start();
+    let (host, acme) = (&cloud.host, cloud.host.tenant("--tenant acme"));
+    let nodes = |numbers: &[u8]| {
+        let each =
+            numbers.iter().map(|number| json!({ "nodeIp": format!("10.184.1.{}", 10 + number) }));
+        json!({ "nodePoolConfig": { "nodeConfigs": each.collect::<Value>() } })
+    };
+    let volumes = json!({ "path": "/mnt/local", "storageClass": "local" });
+    let wanted = json!({
+        "adminClusterMembership": "projects/acme/locations/global/memberships/a",
+        "bareMetalVersion": "1.34.3-gke.1",
+        "controlPlane": { "controlPlaneNodePoolConfig": nodes(&[3]) },
+        "networkConfig": { "islandModeCidr": { "podAddressCidrBlocks": ["192.168.0.0/16"], "serviceAddressCidrBlocks": ["10.96.0.0/20"] } },
+        "loadBalancer": { "vipConfig": { "controlPlaneVip": "10.184.1.250" } },
+        "storage": { "lvpNodeMountsConfig": volumes, "lvpShareConfig": { "lvpConfig": volumes } },
+    });
+    let clusters = "/v1/projects/acme/locations/cloud/bareMetalClusters";
+    let (create, pools) =
+        (format!("{clusters}?bareMetalClusterId=c"), format!("{clusters}/c/bareMetalNodePools"));
+    let finish = |operation: Value| {
+        let path = format!("/v1/{}", operation["name"].as_str().unwrap());
+        eventually("the operation is done", || acme.get(&path)["done"] == true);
+        assert_eq!(acme.get(&path)["error"], Value::Null);
+    };
+    let stray = with(&wanted, "/controlPlane/controlPlaneNodePoolConfig", nodes(&[9]));
+    assert_says(
+        &acme.expect(400, "POST", &create, &stray).to_string(),
+        &["nodeConfigs", "no host at 10.184.1.19"],
+    );
+    finish(acme.expect(200, "POST", &create, &wanted));
+    finish(acme.expect(200, "POST", &format!("{pools}?bareMetalNodePoolId=p"), &nodes(&[2, 5])));
+    assert_eq!(acme.get(&format!("{clusters}/c"))["endpoint"], "10.184.1.250");
+    assert_says(&host.run("cat rack.log"), &["r5 On from Cd"]);
+
+    let c = host.cluster("c");
+    let addresses = || {
+        let mut all = c.select("nodes", r#".status.addresses[?(@.type=="InternalIP")].address"#);
+        all.sort();
+        all
+    };
+    assert_eq!(addresses(), ["10.184.1.12", "10.184.1.15"]);
+    c.deploy_hello();
+    let on = |name: &str| {
+        let found = cloud.servers().into_iter().find(|own| own["host"] == name);
+        found.map(|own| own["name"].as_str().unwrap().to_owned())
+    };
+    let (stays, first) = (on("r5").unwrap(), on("r2").unwrap());
+    c.pod_on(&stays, "client", "sleep 1000");
+    eventually("the other host's pod answers", || {
+        c.fetch("client", "http://hello").contains(&first)
+    });
+
+    let list = |numbers: &[u8]| {
+        finish(acme.expect(
+            200,
+            "PATCH",
+            &format!("{pools}/p?updateMask=nodePoolConfig.nodeConfigs"),
+            &nodes(numbers),
+        ))
+    };
+    list(&[5]);
+    assert_eq!((addresses(), on("r2")), (vec!["10.184.1.15".to_owned()], None));
+    assert_eq!(cloud.listing()["parts"], cloud.at_first["parts"]);
+    let running = host.on("r2", "sh -c 'cat /proc/[0-9]*/comm /proc/mounts; ip -o link'");
+    assert!(["kube", "containerd", "veth"].iter().all(|part| !running.contains(part)), "{running}");
+    list(&[5, 2]);
+    assert_eq!((c.ready_nodes(), on("r5")), (2, Some(stays)));
+
+    // It hangs, so nothing but its BMC can help.
+    let (second, namespace) = (on("r2"), cloud.machines()[0]["metadata"]["namespace"].take());
+    host.run(&format!(r#"kubectl --kubeconfig admin.conf -n {namespace} patch nodepool p --type merge -p '{{"spec": {{"repair": {{"unhealthyAfter": "20s"}}}}}}'"#));
+    host.on("r2", "pkill -STOP -x 'stockman|kubelet|sshd'");
+    eventually("it is power-cycled", || host.succeeds("grep -A9 'r2 Off' rack.log | grep 'r2 On'"));
+    eventually("its Node is Ready again", || c.ready_nodes() == 2);
+    assert_eq!(on("r2"), second);
+
+    finish(acme.expect(200, "DELETE", &format!("{clusters}/c?force=true"), &Value::Null));
+    cloud.assert_clean();
+    assert_says(&host.run("cat rack.log"), &["r5 Off from Hdd"]);
+}
