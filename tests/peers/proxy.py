@@ -52,7 +52,7 @@ class Proxy(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    do_GET = do_POST = do_PUT = do_DELETE = relay
+    do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = relay
 
 
 ThreadingHTTPServer(("127.0.0.1", 3128), Proxy).serve_forever()

@@ -46,10 +46,12 @@ fn machines_come_and_go(cloud: &Cloud) {
     assert!(cloud.settled_at(3).contains(&names[1]), "the stopped one is started");
 
     // Its server is then an orphan.
+    let orphan = cloud.server(&names[0])["id"].take();
     let kubectl = "kubectl --kubeconfig admin.conf -n demo";
     let strip = r#"-p '{"metadata": {"finalizers": null}}' --type merge"#;
     host.run(&format!("kill -STOP $(pgrep -f '^stockman serve'); {kubectl} delete machine {0} --wait=false; {kubectl} patch machine {0} {strip}; kill -CONT $(pgrep -f '^stockman serve')", names[0]));
-    assert!(!cloud.settled_at(3).contains(&names[0]));
+    cloud.settled_at(3);
+    assert!(cloud.servers().iter().all(|own| own["id"] != orphan));
 }
 
 fn wrong_credentials_lose_no_machine(cloud: &Cloud) {

@@ -105,7 +105,7 @@ def listing():
             "id": f"baremetalhost:///cloud/{host.name}/{mark[6]}",
             "host": host.name,
             "on": bool(host.relay),
-            "stockman-booted": f"{host.boots:050}",
+            "stockman-booted": f"{host.boots:<50}",
         }
         for host in hosts
         if (mark := host.mark())

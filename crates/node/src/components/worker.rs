@@ -2,6 +2,7 @@
 
 use std::io;
 
+use nix::sys::statvfs::{FsFlags, statvfs};
 use procfs::Current;
 use serde_json::{Value, json};
 use stockman_api::{
@@ -40,14 +41,14 @@ impl Worker<'_> {
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{pause}"
 enable_cdi = true
-restrict_oom_score_adj = {shares_host}
-disable_apparmor = {shares_host}
+restrict_oom_score_adj = {confined}
+disable_apparmor = {confined}
 
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "{plugins}"
 "#,
             pause = image::PAUSE,
-            shares_host = self.duty.shares_host,
+            confined = is_confined(),
         );
         let file = self.config.write("containerd.toml", settings)?;
         Ok(Component { name: CONTAINERD, args: vec![flag("config", &file)], reads: vec![file] })
@@ -86,6 +87,8 @@ bin_dir = "{plugins}"
             let host_cpus =
                 procfs::CpuInfo::current().map_err(io::Error::other)?.num_cores() as u64;
             settings["systemReserved"] = surplus(host_cpus, host_bytes, &self.duty.machine_type);
+        }
+        if is_confined() {
             settings["oomScoreAdj"] = json!(0);
             settings["volumePluginDir"] = json!("/var/lib/kubelet/volume-plugins");
             // A share of the disk says nothing when the disk is mostly someone else's.
@@ -118,8 +121,8 @@ bin_dir = "{plugins}"
             "clusterCIDR": machine.cluster.pods,
             "mode": "nftables",
             // The size of the connection table belongs to the host.
-            "conntrack": if self.duty.shares_host { json!({ "maxPerCore": 0 }) } else { json!({}) },
-            "oomScoreAdj": if self.duty.shares_host { 0 } else { -999 },
+            "conntrack": if is_confined() { json!({ "maxPerCore": 0 }) } else { json!({}) },
+            "oomScoreAdj": if is_confined() { 0 } else { -999 },
         });
         let file = self.config.write("kube-proxy.json", settings.to_string())?;
         Ok(Component {
@@ -128,6 +131,11 @@ bin_dir = "{plugins}"
             reads: vec![file, kubeconfig],
         })
     }
+}
+
+/// The machine is a container, as `local` ones are and a host may be, so its kernel is not its own.
+fn is_confined() -> bool {
+    statvfs("/proc/sys").is_ok_and(|found| found.flags().contains(FsFlags::ST_RDONLY))
 }
 
 /// The kubelet reports the whole host. Reserving the rest leaves the machine type as allocatable.

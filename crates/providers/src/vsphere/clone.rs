@@ -171,8 +171,13 @@ fn copy(element: &Element) -> String {
         format!(r#" {name}="{}""#, escape_str_attribute(value))
     };
     let attributes: String = element.attributes.iter().map(attribute).collect();
-    let children: String = element.children.iter().filter_map(|own| own.as_element()).map(copy).collect();
-    format!("<{0}{attributes}>{1}{children}</{0}>", element.name, escape_str_attribute(element.text("").trim()))
+    let children: String =
+        element.children.iter().filter_map(|own| own.as_element()).map(copy).collect();
+    format!(
+        "<{0}{attributes}>{1}{children}</{0}>",
+        element.name,
+        escape_str_attribute(element.text("").trim())
+    )
 }
 
 /// The part of a configuration that gives a new machine its size, network cards and disk.
@@ -214,11 +219,17 @@ pub fn hardware(spec: &Spec, blueprint: &Blueprint, machine: &Object) -> String 
     {
         // An edit replaces the device, so all that it says of itself goes back.
         let part = |own: &Element| match own.name.as_str() {
-            "capacityInKB" => leaf("capacityInKB", kib(spec)) + &leaf("capacityInBytes", kib(spec) << 10),
+            "capacityInKB" => {
+                leaf("capacityInKB", kib(spec)) + &leaf("capacityInBytes", kib(spec) << 10)
+            }
             "capacityInBytes" => String::new(),
             _ => copy(own),
         };
-        change("edit", "VirtualDisk", disk.children.iter().filter_map(|own| own.as_element()).map(part).collect());
+        change(
+            "edit",
+            "VirtualDisk",
+            disk.children.iter().filter_map(|own| own.as_element()).map(part).collect(),
+        );
     }
     config
 }
