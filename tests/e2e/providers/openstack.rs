@@ -110,7 +110,7 @@ fn openstack_makes_what_each_field_asks_and_its_user_data_makes_nodes() {
     cloud.apply(&[cloud.secret(&other)], "");
     cloud.why_says("site/cloud", &["its credentials now lead to project"]);
     cloud.apply(&[cloud.secret(&files)], "");
-    cloud.why_says("site/cloud", &["ready"]);
+    cloud.why_says("site/cloud", &["waiting for nothing"]);
     contract::cloud_init_joins(&cloud);
 
     contract::adopts(&mut cloud, plain());
