@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# One round of the benchmark: prints the milliseconds of `stockman up`, then of plain.sh.
-# Usage, as root: round.sh STOCKMAN CACHE
+# One round of a benchmark. For `up`, it prints the milliseconds of `stockman up`, then of plain.sh.
+# Usage, as root: round.sh STOCKMAN CACHE up | autoscaler SEED
 set -euo pipefail
 export STOCKMAN=$1 STOCKMAN_CACHE=$2
 here=$(dirname "$(realpath "$0")")
@@ -24,6 +24,11 @@ timed() {
     { cat "$work/log" >&2; exit 1; }
   remove_cgroups
 }
+
+if [[ $3 == autoscaler ]]; then
+  sealed "cd '$work'; bash '$here/autoscaler.sh' '$4'"
+  exit
+fi
 
 # shellcheck disable=SC2016
 timed '"$STOCKMAN" up'

@@ -95,9 +95,6 @@ fn the_crds_pass_upstreams_cases_and_keep_every_field_of_real_manifests() {
     let mut applied = 0;
     for (index, file) in files(&specs.join("manifests")).into_iter().enumerate() {
         let mut sent = yaml(std::fs::read(&file).unwrap());
-        if sent["kind"] == "MachineAutoscaler" {
-            continue;
-        }
         applied += 1;
         // Several share a name, and one has an owner that is not here.
         sent["metadata"]["namespace"] = json!(format!("real-{index}"));

@@ -3,9 +3,12 @@
 //! Each runs in network, mount and pid namespaces of its own, with no way out.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod autoscaling;
 mod bad_input;
 mod clients;
 mod control_plane;
+mod conversion;
+mod devices;
 mod drills;
 mod enrolment;
 mod existing_cluster;
@@ -18,6 +21,7 @@ mod networks;
 mod other_hosts;
 mod providers;
 mod recovery;
+mod references;
 mod repair;
 mod resize;
 mod rollouts;

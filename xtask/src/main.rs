@@ -14,7 +14,7 @@ use clap::Parser;
 
 const EVERYTHING: &[&str] = &["--workspace", "--all-targets", "--locked"];
 const OPTIMISED_SCENARIOS: &[&str] = &["--release", "--test=e2e", "--locked"];
-const SLOW: &[&str] = &["--ignored", "--test-threads=1", "--nocapture"];
+const SLOW_SUITES: [&str; 4] = ["clients", "drills", "providers", "references"];
 
 #[derive(Parser)]
 enum Task {
@@ -25,8 +25,12 @@ enum Task {
     Drills { filter: Option<String> },
     /// Run gcloud, generated clients and Schemathesis against the APIs, and grow a pool to 5,000
     Clients { filter: Option<String> },
-    /// Time `up` against a plain script that starts the same programs
+    /// Hold the autoscaler against the real scheduler, and ResourceClasses against Kubernetes 1.30
+    References { filter: Option<String> },
+    /// Time `up` against a plain script that starts the same programs, or measure the autoscaler
     Bench {
+        #[arg(value_enum, default_value_t = bench::Subject::Up)]
+        subject: bench::Subject,
         #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
         rounds: u32,
     },
@@ -47,22 +51,22 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Test { filter: Some(filter) } if filter.starts_with("providers") => {
             run(Command::new("tests/peers/install.sh").arg("target/peers"))?;
-            test(EVERYTHING, Some(filter), SLOW)
+            slow_suite("providers", EVERYTHING, Some(filter))
         }
         Task::Test { filter } => test(EVERYTHING, filter, &[]),
         Task::Drills { filter } => {
             tools::install_s3_server()?;
-            test(EVERYTHING, filter, &[SLOW, &["--skip=clients::", "--skip=providers::"]].concat())
+            slow_suite("drills", EVERYTHING, filter)
         }
         Task::Clients { filter } => {
             tools::install_clients()?;
-            test(
-                OPTIMISED_SCENARIOS,
-                filter,
-                &[SLOW, &["--skip=drills::", "--skip=providers::"]].concat(),
-            )
+            slow_suite("clients", OPTIMISED_SCENARIOS, filter)
         }
-        Task::Bench { rounds } => bench::run(rounds),
+        Task::References { filter } => {
+            tools::install_old_api_server()?;
+            slow_suite("references", EVERYTHING, filter)
+        }
+        Task::Bench { subject, rounds } => bench::run(subject, rounds),
         Task::Simulate { seeds, from } => {
             // With the binary, so that both share one build of their dependencies.
             run(cargo().args([
@@ -124,7 +128,14 @@ fn cache() -> Result<PathBuf> {
     variable("STOCKMAN_CACHE").or(base.map(|base| base.join("stockman"))).context("HOME is not set")
 }
 
-fn test(targets: &[&str], filter: Option<String>, options: &[&str]) -> Result<()> {
+fn slow_suite(name: &str, targets: &[&str], filter: Option<String>) -> Result<()> {
+    let others =
+        SLOW_SUITES.iter().filter(|own| **own != name).map(|own| format!("--skip={own}::"));
+    let options = ["--ignored", "--test-threads=1", "--nocapture"].map(String::from);
+    test(targets, filter, &options.into_iter().chain(others).collect::<Vec<_>>())
+}
+
+fn test(targets: &[&str], filter: Option<String>, options: &[String]) -> Result<()> {
     tools::install()?;
     run(cargo().arg("build").args(targets))?;
     let cache = cache()?;

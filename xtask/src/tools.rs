@@ -47,6 +47,10 @@ pub fn install_s3_server() -> Result<()> {
     from_conda_forge("target/s3-server", "weed", &["seaweedfs=4.18"])
 }
 
+pub fn install_old_api_server() -> Result<()> {
+    from_conda_forge("target/kubernetes-1.30", "kube-apiserver", &["kubernetes-server=1.30.3"])
+}
+
 pub fn install_clients() -> Result<()> {
     from_conda_forge("target/clients", "gcloud", &["google-cloud-sdk=588", "python=3.12", "pip"])?;
     let pip =

@@ -217,6 +217,9 @@ pub struct WorkerDuty {
     pub runs_proxy: bool,
     /// Set as the Node registers, so that no pod slips in before the manager has seen it.
     pub taints: Vec<Taint>,
+    /// The marks of the `suitableNodes` that its Node meets, for its devices to carry.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<String>,
     /// Image archives, to be imported in this order.
     pub images: Vec<File>,
 }

@@ -50,6 +50,10 @@ pub const STANDING_DOWN: &str = "stockman.dev/standing-down";
 /// On a Cluster: asks for a restore, as `NUMBER:POLICY/BACKUP`. Only the next number counts, so an
 /// old copy of the Cluster that is applied again restores nothing.
 pub const RESTORE: &str = "stockman.dev/restore";
+pub const MIN_SIZE: &str = "machine.openshift.io/cluster-api-autoscaler-node-group-min-size";
+pub const MAX_SIZE: &str = "machine.openshift.io/cluster-api-autoscaler-node-group-max-size";
+/// On an autoscaled MachineSet: how long a Node must be unneeded.
+pub const SCALE_DOWN_AFTER: &str = "stockman.dev/scale-down-after";
 /// On a MachineHealthCheck: freezes it.
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// Steers pods away from Nodes that a rollout is about to replace.

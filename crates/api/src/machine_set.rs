@@ -81,6 +81,8 @@ pub struct MachineSetStatus {
     pub ready_replicas: u32,
     pub available_replicas: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub autoscaling: Option<crate::Scaling>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub label_selector: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_reason: Option<String>,

@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, Conditions, Period, StringMap, Taint, schema};
+use crate::{Amount, Autoscaling, Conditions, Period, Scaling, StringMap, Taint, schema};
 
 pub const MAX_REPLICAS: u32 = 10_000;
 
@@ -21,7 +21,7 @@ pub const MAX_REPLICAS: u32 = 10_000;
 ))]
 #[kube(
     printcolumn(name = "Type", type_ = "string", json_path = ".spec.machineType"),
-    printcolumn(name = "Desired", type_ = "integer", json_path = ".spec.replicas"),
+    printcolumn(name = "Desired", type_ = "integer", json_path = ".status.desiredReplicas"),
     printcolumn(name = "Current", type_ = "integer", json_path = ".status.replicas"),
     printcolumn(name = "Updated", type_ = "integer", json_path = ".status.updatedReplicas"),
     printcolumn(name = "Ready", type_ = "integer", json_path = ".status.readyReplicas"),
@@ -38,6 +38,9 @@ pub struct NodePoolSpec {
     #[serde(default = "schema::one")]
     #[schemars(range(max = MAX_REPLICAS))]
     pub replicas: u32,
+    /// Lets the pool follow its pods. `replicas` is then only the size that it starts at.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub autoscaling: Option<Autoscaling>,
     /// One of the Site's machine types. Changing it replaces the machines.
     pub machine_type: String,
     /// The zones to spread over. Default: all of the Site's.
@@ -191,6 +194,10 @@ pub struct NodePoolStatus {
     /// Machines that match the spec.
     pub updated_replicas: u32,
     pub ready_replicas: u32,
+    /// `spec.replicas`, or the autoscaler's target.
+    pub desired_replicas: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub autoscaling: Option<Scaling>,
     /// It has been Ready at least once.
     #[serde(skip_serializing_if = "schema::is_default")]
     pub provisioned: bool,

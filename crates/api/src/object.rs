@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    BackupPolicy, Cluster, ControlPlaneMachineSet, Machine, MachineHealthCheck, MachineSet,
-    NodePool, Site, Tenant, keys,
+    BackupPolicy, Cluster, ControlPlaneMachineSet, Machine, MachineAutoscaler, MachineHealthCheck,
+    MachineSet, NodePool, ResourceClass, ResourceClassParameters, Site, Tenant, keys,
 };
 
 macro_rules! kinds {
@@ -73,7 +73,10 @@ kinds!(
     Machine,
     MachineHealthCheck,
     BackupPolicy,
-    Tenant
+    Tenant,
+    MachineAutoscaler,
+    ResourceClass,
+    ResourceClassParameters
 );
 
 pub type FieldError = serde_path_to_error::Error<serde_json::Error>;

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Cidr, Conditions, Host, MAX_HOSTS, SecurityGroup, StringMap, schema};
+use crate::{Cidr, Conditions, DeviceGroup, Host, MAX_HOSTS, SecurityGroup, StringMap, schema};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "stockman.dev", version = "v1alpha1", kind = "Site", category = "stockman")]
@@ -113,7 +113,7 @@ impl ProviderKind {
 }
 
 /// A size of machine.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct MachineType {
     pub name: String,
     /// The cloud's flavor or instance type. Default: the name.
@@ -124,6 +124,14 @@ pub struct MachineType {
     #[serde(rename = "memoryMiB")]
     #[schemars(range(min = *MachineType::MEMORY_MIB.start(), max = *MachineType::MEMORY_MIB.end()))]
     pub memory_mib: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<DeviceGroup>,
+    /// What else its Nodes will offer, like `nvidia.com/gpu: "1"` once a device plugin runs.
+    #[serde(default, skip_serializing_if = "StringMap::is_empty")]
+    pub resources: StringMap,
+    /// In any unit. The autoscaler prefers the cheaper. Default: by its size and devices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub price: Option<u32>,
 }
 
 impl MachineType {
@@ -134,9 +142,9 @@ impl MachineType {
         let fits = Self::CPUS.contains(&cpus) && Self::MEMORY_MIB.contains(&memory_mib);
         fits.then(|| Self {
             name: format!("custom-{cpus}-{memory_mib}"),
-            id: None,
             cpus,
             memory_mib,
+            ..Self::default()
         })
     }
 }
@@ -211,10 +219,9 @@ impl SiteSpec {
 
     /// Where sizes are fixed, the smallest that is at least so large.
     pub fn machine_type_sized(&self, cpus: u32, memory_mib: u32) -> Option<MachineType> {
-        let large_enough = self
-            .machine_types
-            .iter()
-            .filter(|own| own.cpus >= cpus && own.memory_mib >= memory_mib);
+        let large_enough = self.machine_types.iter().filter(|own| {
+            own.devices.is_empty() && own.cpus >= cpus && own.memory_mib >= memory_mib
+        });
         let nearest = large_enough.min_by_key(|own| (own.memory_mib, own.cpus)).cloned();
         if self.provider.has_fixed_sizes() {
             return nearest;

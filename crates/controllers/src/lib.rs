@@ -17,7 +17,10 @@ mod takeover;
 pub use act::write::{FIELD_MANAGER, create, store_api};
 pub use fleet::{Fleet, Providers, Settings, State};
 pub use images::{ImageStore, LoadedImage};
-pub use observe::credentials::{read_credentials, secret_files};
+pub use observe::{
+    credentials::{read_credentials, secret_files},
+    workload::summarise,
+};
 
 /// A client error without the layers of wrapping that say nothing to a person.
 pub fn describe(error: &kube::Error) -> String {

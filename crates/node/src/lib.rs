@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod components;
+mod devices;
 pub mod etcd;
 pub mod network;
 pub mod supervisor;

@@ -7,7 +7,7 @@ use crate::machine::Progress;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
-    /// Failed, or marked for deletion.
+    /// Failed, marked for deletion, or given up by the autoscaler.
     Doomed,
     Nodeless,
     NotReady,
@@ -20,7 +20,7 @@ pub fn standing(machine: &Machine, progress: &Progress) -> Standing {
         .any(|key| machine.annotations().get(*key).is_some_and(|value| !value.is_empty()));
     let failed = (machine.status.as_ref())
         .is_some_and(|status| status.error_reason.is_some() || status.error_message.is_some());
-    if marked || failed {
+    if marked || failed || progress.is_dismissed(machine) {
         Standing::Doomed
     } else if machine.node_name().is_none() {
         Standing::Nodeless

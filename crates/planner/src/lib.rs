@@ -2,6 +2,7 @@
 //!
 //! There is no I/O, clock or async here. The controllers fill the snapshot and carry out the plan.
 
+mod autoscaler;
 mod backups;
 mod cluster;
 mod control_plane;
@@ -16,6 +17,8 @@ mod pass;
 mod plan;
 mod pool;
 mod repair;
+mod resource_class;
+pub mod scheduling;
 mod site;
 mod snapshot;
 mod takeover;
@@ -23,6 +26,7 @@ mod waiting;
 
 use jiff::Timestamp;
 
+pub use autoscaler::{explain_pod, is_in_use as autoscales};
 pub use backups::covered;
 pub use control_plane::Degradation;
 pub use explain::*;
@@ -30,6 +34,7 @@ pub use forecast::*;
 pub use machine::first_taints;
 use pass::Pass;
 pub use plan::*;
+pub use resource_class::{marks, serves_devices};
 pub use snapshot::*;
 pub use takeover::*;
 pub use waiting::*;
@@ -50,8 +55,11 @@ pub fn plan(snapshot: &Snapshot, namespace: &str, now: Timestamp) -> Plan {
     } else if pass.has_observed() {
         // Machines go first, since their owners' decisions rest on how they are doing.
         let progress = machine::plan(&mut pass);
-        pool::plan(&mut pass, &progress);
-        machine_set::plan(&mut pass, &progress);
+        let decisions = autoscaler::plan(&pass, &progress);
+        pool::plan(&mut pass, &progress, &decisions);
+        machine_set::plan(&mut pass, &progress, &decisions);
+        autoscaler::report(&mut pass);
+        resource_class::plan(&mut pass);
         repair::plan(&mut pass);
         cluster::plan(&mut pass, &progress);
         control_plane::plan_others(&mut pass, &progress);

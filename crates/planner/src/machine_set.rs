@@ -8,7 +8,9 @@ use kube::{
 use stockman_api::{Digest, Kind, Machine, MachineSet, MachineSetStatus, MachineSpec, validation};
 
 use crate::{
-    Outcome, Verb, Waiting, departure,
+    Outcome, Verb, Waiting,
+    autoscaler::{self, Decisions},
+    departure,
     machine::{self, Progress},
     objects::{Managed, count},
     pass::Pass,
@@ -17,10 +19,13 @@ use crate::{
 /// Creations or deletions for one set in one pass, so that a large set delays no other.
 const BURST: usize = 64;
 
-pub fn plan(pass: &mut Pass<'_>, progress: &Progress) {
+pub fn plan(pass: &mut Pass<'_>, progress: &Progress, decisions: &Decisions) {
     for set in pass.scope.sets.values().filter(|set| !set.is_deleting()) {
         let mut status = set.status.clone().unwrap_or_default();
         status.observed_generation = set.metadata.generation;
+        if autoscaler::bounds_of(pass.scope, set).is_ok() {
+            status.autoscaling = decisions.get(&set.key(Kind::MachineSet)).cloned();
+        }
         let outcome = resize(pass, set, progress, &mut status);
         pass.conclude(Kind::MachineSet, set, &mut status.conditions, &outcome);
         if set.status.as_ref() != Some(&status) {
@@ -37,7 +42,11 @@ fn resize(
 ) -> Outcome {
     let selector = validation::machine_set(set, &pass.snapshot.sites)?;
     let mut members = claim(pass, set, &selector);
-    let wanted = set.spec.replicas as usize;
+    let stored = set.status.as_ref().and_then(|status| status.autoscaling.as_ref());
+    let wanted = match autoscaler::bounds_of(pass.scope, set)? {
+        Some(bounds) => bounds.limit(stored.map_or(set.spec.replicas, |own| own.target)),
+        None => set.spec.replicas,
+    } as usize;
 
     let template_labels = &set.spec.template.metadata.labels;
     let fully_labeled =

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ObjectReference;
+use serde_json::Value;
 use stockman_api::{
-    Admission, Instance, MachineId, Object, ObjectKey, Restore, Version,
+    Admission, Digest, Instance, MachineId, Object, ObjectKey, Restore, Version,
     etcd::{MemberChange, Roster},
 };
 
@@ -94,6 +95,14 @@ pub enum Task {
         site: String,
         provider_id: String,
     },
+    /// Applies some objects inside the cluster and deletes others, for the object with that uid.
+    Keep {
+        uid: String,
+        /// Of all that they follow from.
+        source: Digest,
+        wanted: Vec<Value>,
+        unwanted: Vec<Value>,
+    },
     /// Removes a Node that has no Machine.
     ForgetNode {
         machine: MachineId,
@@ -169,6 +178,7 @@ pub enum Subject {
     /// By Machine. A reading must not erase the record of that Machine's failing steps.
     Node(String),
     Pod(String),
+    Kept(String),
 }
 
 impl Task {
@@ -207,6 +217,7 @@ impl Task {
                 Subject::Backup(format!("{policy}/{folder}"))
             }
             (Task::StageBackup(restore), _) => Subject::Backup(restore.request()),
+            (Task::Keep { uid, .. }, _) => Subject::Kept(uid.clone()),
             (Task::Evict(pod), _) => Subject::Pod(pod.uid.clone()),
             _ => Subject::Cluster,
         }

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
-    BackupPolicy, Cluster, ControlPlaneMachineSet, Fault, Instance, Kind, LatestBackup, Machine,
-    MachineHealthCheck, MachineSet, NodePool, Object, ObjectKey, ProviderKind, StoreIdentity,
-    StringMap, Taint, Tenant, Version, agent::Report, etcd::Roster, validation::Sites,
+    BackupPolicy, Cluster, ControlPlaneMachineSet, Digest, Fault, Instance, Kind, LatestBackup,
+    Machine, MachineAutoscaler, MachineHealthCheck, MachineSet, NodePool, Object, ObjectKey,
+    ProviderKind, ResourceClass, ResourceClassParameters, StoreIdentity, StringMap, Taint, Tenant,
+    Version, agent::Report, etcd::Roster, quantity::Resources, validation::Sites,
 };
 
-use crate::{Subject, Waiting};
+use crate::{Subject, Waiting, scheduling::Demand};
 
 pub type ByName<T> = BTreeMap<String, T>;
 pub type ByUid<T> = BTreeMap<String, T>;
@@ -46,6 +47,13 @@ pub struct Scope {
     pub sets: ByName<MachineSet>,
     pub machines: ByName<Machine>,
     pub checks: ByName<MachineHealthCheck>,
+    pub autoscalers: ByName<MachineAutoscaler>,
+    pub classes: ByName<ResourceClass>,
+    pub class_parameters: ByName<ResourceClassParameters>,
+    /// Present while something autoscales, and the cluster has been listed in full.
+    pub demand: Option<Demand>,
+    /// For whom [`crate::Task::Keep`] last worked, from what, and when.
+    pub kept: ByUid<(Digest, Timestamp)>,
     /// Stored objects that did not parse. What they say is unknown, so nothing here may move.
     pub unreadable: BTreeSet<ObjectKey>,
     /// The uids of the Clusters whose credentials are stored.
@@ -118,6 +126,7 @@ pub struct Node {
     pub address: Option<String>,
     pub conditions: Vec<NodeCondition>,
     pub attached_volumes: usize,
+    pub allocatable: Resources,
     pub health: NodeHealth,
     pub shape: NodeShape,
 }
@@ -227,6 +236,9 @@ impl Scope {
             && self.control_planes.is_empty()
             && self.sets.is_empty()
             && self.checks.is_empty()
+            && self.autoscalers.is_empty()
+            && self.classes.is_empty()
+            && self.class_parameters.is_empty()
             && self.machines.is_empty()
             && self.unreadable.is_empty()
             && self.credentials.is_empty()
@@ -272,6 +284,9 @@ impl Snapshot {
             Kind::MachineSet => scope.sets.get(name)?.clone().into(),
             Kind::Machine => scope.machines.get(name)?.clone().into(),
             Kind::MachineHealthCheck => scope.checks.get(name)?.clone().into(),
+            Kind::MachineAutoscaler => scope.autoscalers.get(name)?.clone().into(),
+            Kind::ResourceClass => scope.classes.get(name)?.clone().into(),
+            Kind::ResourceClassParameters => scope.class_parameters.get(name)?.clone().into(),
         })
     }
 
@@ -291,6 +306,11 @@ impl Snapshot {
             Object::MachineSet(set) => drop(scope.sets.insert(key.name, *set)),
             Object::Machine(machine) => drop(scope.machines.insert(key.name, *machine)),
             Object::MachineHealthCheck(check) => drop(scope.checks.insert(key.name, *check)),
+            Object::MachineAutoscaler(own) => drop(scope.autoscalers.insert(key.name, *own)),
+            Object::ResourceClass(class) => drop(scope.classes.insert(key.name, *class)),
+            Object::ResourceClassParameters(own) => {
+                drop(scope.class_parameters.insert(key.name, *own))
+            }
         }
     }
 
@@ -310,12 +330,18 @@ impl Snapshot {
             Kind::ControlPlaneMachineSet => drop(scope.control_planes.remove(name)),
             Kind::MachineSet => drop(scope.sets.remove(name)),
             Kind::MachineHealthCheck => drop(scope.checks.remove(name)),
+            Kind::MachineAutoscaler => drop(scope.autoscalers.remove(name)),
+            Kind::ResourceClassParameters => drop(scope.class_parameters.remove(name)),
+            Kind::ResourceClass => {
+                scope.classes.remove(name).and_then(|own| scope.kept.remove(&own.metadata.uid?));
+            }
             Kind::Machine => {
                 let Some(uid) = scope.machines.remove(name).and_then(|m| m.metadata.uid) else {
                     return;
                 };
                 scope.agents.remove(&uid);
                 scope.pods.remove(&uid);
+                scope.kept.remove(&uid);
                 scope.node_readings.remove(&uid);
                 scope.remediations.remove(&uid);
                 for inventory in self.inventories.values_mut() {

@@ -45,6 +45,14 @@ pub enum Waiting {
     Adopting,
     #[error("it cannot be adopted: {0}")]
     NotAdoptable(String),
+    #[error("devices need Kubernetes 1.34 or later; upgrade the cluster")]
+    NoDeviceApi,
+    #[error("driverName: no machine type of the Site has devices of {driver}; {fix}")]
+    UnknownDriver { driver: String, fix: String },
+    #[error("removing its DeviceClass")]
+    Withdrawing,
+    #[error("publishing its devices")]
+    Publishing,
     #[error("backing up")]
     BackingUp,
     #[error("restoring a backup")]
@@ -188,6 +196,8 @@ impl Waiting {
                 Waiting::Invalid(_)
                     | Waiting::Failed(_)
                     | Waiting::NotAdoptable(_)
+                    | Waiting::NoDeviceApi
+                    | Waiting::UnknownDriver { .. }
                     | Waiting::CredentialsLost
                     | Waiting::ControlPlaneLost
                     | Waiting::Unconfirmed

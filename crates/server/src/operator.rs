@@ -22,7 +22,7 @@ use stockman_api::{
 use stockman_controllers::{LoadedImage, sites::Finding};
 use stockman_gateways::{NewToken, TokenRequest};
 use stockman_pki::ManagerCredentials;
-use stockman_planner::{Change, Explanation, explain, forecast};
+use stockman_planner::{Change, Explanation, explain, explain_pod, forecast};
 
 use crate::{
     Server, Shared,
@@ -36,6 +36,7 @@ pub const LOGS: &str = "/internal/logs";
 pub const IMAGES: &str = "/internal/images";
 pub const PLAN: &str = "/internal/plan";
 pub const WHY: &str = "/internal/why";
+pub const WHY_POD: &str = "/internal/why-pod";
 pub const SITE_CHECK: &str = "/internal/site-check";
 pub const ADOPTION: &str = "/internal/adoption";
 pub const TOKENS: &str = "/internal/tokens";
@@ -55,6 +56,7 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
         .route(INSTANCES, get(instances))
         .route(PLAN, post(plan).layer(DefaultBodyLimit::max(4 * manifest::MAX_BYTES)))
         .route(WHY, get(why))
+        .route(WHY_POD, post(why_pod))
         .route(SITE_CHECK, post(check_site))
         .route(ADOPTION, post(check_adoption))
         .route(TOKENS, post(create_token))
@@ -99,6 +101,51 @@ async fn plan(
 
 async fn why(State(server): Shared, Query(key): Query<ObjectKey>) -> Json<Explanation> {
     Json(explain(&server.fleet.state().snapshot, &key, Timestamp::now()))
+}
+
+/// The namespace may be the pod's, or its cluster's.
+async fn why_pod(
+    State(server): Shared,
+    Json((name, within)): Json<(String, Option<String>)>,
+) -> Reply<Explanation> {
+    let (snapshot, mut found) = (&server.fleet.state().snapshot, Vec::new());
+    for (cluster, demand) in snapshot
+        .scopes
+        .iter()
+        .filter_map(|(cluster, scope)| Some((cluster, scope.demand.as_ref()?)))
+    {
+        let is_it = |pod: &stockman_planner::scheduling::Pod| {
+            pod.name == name
+                && within.as_ref().is_none_or(|own| {
+                    own == cluster
+                        || *own == pod.namespace
+                        || *own == format!("{cluster}/{}", pod.namespace)
+                })
+        };
+        found.extend(
+            demand
+                .pods
+                .iter()
+                .filter(|(_, pod)| is_it(pod))
+                .map(|(key, pod)| (cluster, key, &pod.namespace)),
+        );
+    }
+    if found.len() > 1 {
+        let places: Vec<String> =
+            found.iter().map(|(cluster, _, namespace)| format!("{cluster}/{namespace}")).collect();
+        return Err(Refusal::bad_request(format!(
+            "there are several pods {name}; pick one with -n: {}",
+            places.join(", ")
+        )));
+    }
+    let explained = found
+        .first()
+        .and_then(|(cluster, key, _)| explain_pod(snapshot, cluster, key, Timestamp::now()));
+    explained.map(Json).ok_or_else(|| {
+        Refusal::not_found(format!(
+            "no cluster that is in sight and has an autoscaled pool has a pod {name}"
+        ))
+    })
 }
 
 async fn check_site(State(server): Shared, Json(name): Json<String>) -> Reply<Vec<Finding>> {

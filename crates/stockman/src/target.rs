@@ -27,6 +27,8 @@ fn kind(word: &str) -> Result<Kind> {
     let singular = match singular {
         "pool" => "nodepool",
         "backuppolicie" => "backuppolicy",
+        "resourceclas" | "resourceclasse" => "resourceclass",
+        "resourceclassparameter" => "resourceclassparameters",
         "mhc" => "machinehealthcheck",
         other => other,
     };

@@ -1,9 +1,11 @@
 //! A host to test on, and the ways to look at it.
 
+mod bare;
 mod checker;
 mod cluster;
 mod control_plane;
 mod host;
+mod scaling;
 mod tenant;
 mod writer;
 
@@ -11,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use cluster::*;
 pub use host::*;
+pub use scaling::*;
 pub use tenant::*;
 
 /// Long, since it bounds only how long a failure takes.

@@ -99,7 +99,7 @@ fn baremetal_runs_a_cluster_from_the_gke_api_repairs_by_redfish_and_cleans_its_h
     );
     finish(acme.expect(200, "POST", &create, &wanted));
     finish(acme.expect(200, "POST", &format!("{pools}?bareMetalNodePoolId=p"), &nodes(&[2, 5])));
-    assert_eq!(acme.get(&format!("{clusters}/c"))["endpoint"], "10.184.1.250");
+    assert_eq!(acme.get(&format!("{clusters}/c"))["endpoint"], "10.184.1.250:6443");
     assert_says(&host.run("cat rack.log"), &["r5 On from Cd"]);
 
     let c = host.cluster("c");

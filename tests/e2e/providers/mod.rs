@@ -111,8 +111,7 @@ impl Cloud {
 
     #[track_caller]
     fn apply(&self, objects: &[Value], flags: &str) {
-        self.host.write("objects.json", json!(objects).to_string());
-        self.host.run(&format!("stockman apply -f objects.json --timeout 3m {flags}"));
+        self.host.apply(objects, flags);
     }
 
     fn listing(&self) -> Value {
@@ -198,11 +197,6 @@ impl Cloud {
 
     #[track_caller]
     fn why_says(&self, object: &str, parts: &[&str]) {
-        eventually(&format!("why {object} says {parts:?}"), || {
-            let said =
-                String::from_utf8(self.host.attempt(&format!("stockman why {object}")).stdout)
-                    .unwrap();
-            parts.iter().all(|part| said.contains(part))
-        });
+        self.host.why_says(object, parts);
     }
 }

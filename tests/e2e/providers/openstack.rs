@@ -180,14 +180,17 @@ fn fields_for_administrators(cloud: &Cloud, user: &Value) {
             json!({ "/project_id": own, "/binding:host_id": "compute0", "/binding:profile/rack": "7" }),
         );
     }
-    // Nova takes no other project's port, which shows that the port was made in that one.
     for field in ["projectID", "tenantID"] {
         cloud.apply(
-            &[machine("wrong", with(&spec, "/ports", json!([port("a", field, &other)])))],
+            &[machine("guest", with(&spec, "/ports", json!([port("a", field, &other)])))],
             "",
         );
-        cloud.why_says("machine/wrong", &["not usable for instance"]);
-        cloud.host.run("stockman delete machine/wrong --timeout 3m");
+        let made = || {
+            cloud.call("admin", "GET", &format!("{NEUTRON}/ports?name=guest-a"), Value::Null)["ports"].take()
+        };
+        eventually("the port is the other project's", || made()[0]["project_id"] == other);
+        cloud.host.run("stockman delete machine/guest --timeout 3m");
+        assert_eq!(made(), json!([]));
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{Admission, Amount, Kind, Machine, MachineSet, Role};
 
-use crate::reality::{Reality, Server};
+use crate::reality::{PODS_PER_NODE, Reality, Server};
 
 pub const OWN_STORE: &str = "ours";
 
@@ -30,6 +30,10 @@ pub struct Checker {
     had_deadline: bool,
     /// When a control-plane machine last failed.
     pub last_mishap: Timestamp,
+    /// When the user or a fault last gave the autoscaler cause to think again.
+    last_cause: Timestamp,
+    /// Since then it has given up a working machine.
+    has_shrunk: bool,
 }
 
 fn is_leaving(machine: &Machine) -> bool {
@@ -69,18 +73,40 @@ impl Checker {
         self.had_deadline |= pool.spec.drain_timeout.is_some();
         let spare =
             if let Amount::Number(spare) = pool.spec.rollout.max_unavailable { spare } else { 0 };
-        let allowed = (i64::from(pool.spec.replicas) - spare).min(joined(reality) + self.losses);
+        let wanted = pool.size().unwrap_or(0);
+        let allowed = (i64::from(wanted) - spare).min(joined(reality) + self.losses);
         let status = pool
             .status
             .as_ref()
             .filter(|status| status.observed_generation == pool.metadata.generation);
         let is_whole = status.is_some_and(|status| status.conditions.holds("Ready"))
-            && joined(reality) == i64::from(pool.spec.replicas)
-            && reality.workers().len() == pool.spec.replicas as usize;
+            && joined(reality) == i64::from(wanted)
+            && reality.workers().len() == wanted as usize;
         if is_whole {
             (self.floor, self.losses) = (None, 0);
         }
         self.floor = Some(self.floor.map_or(allowed, |floor| floor.min(allowed)));
+    }
+
+    pub fn circumstances_change(&mut self, now: Timestamp) {
+        (self.last_cause, self.has_shrunk) = (now, false);
+    }
+
+    /// After the manager has moved a pool's target.
+    pub fn autoscaled(&mut self, reality: &Reality, rose: bool) {
+        self.look(reality);
+        self.require(!(rose && self.has_shrunk), 8, || {
+            "the pool oscillates: it grew after it had shrunk, with nothing changed".to_owned()
+        });
+        let leaving = reality
+            .store
+            .pool()
+            .and_then(|pool| pool.scaling())
+            .map_or(&[][..], |own| &own.leaving);
+        // A Node looks well for a minute after it has failed, and a stale cache may hide any change.
+        let could_know = reality.now.duration_since(self.last_cause).as_secs() > 60
+            && !reality.faults.stale_cache;
+        self.has_shrunk = !rose && could_know && leaving.iter().any(|name| reality.is_ready(name));
     }
 
     pub fn user_deletes_machine(&mut self) {
@@ -241,7 +267,13 @@ impl Checker {
                     .iter()
                     .any(|key| machine.annotations().contains_key(*key))
         };
-        let wanted = pool.spec.replicas as usize;
+        let needed = reality.wanted_pods.div_ceil(PODS_PER_NODE) as u32;
+        let wanted = pool
+            .spec
+            .autoscaling
+            .as_ref()
+            .map_or(pool.spec.replicas, |own| needed.clamp(own.min, own.max))
+            as usize;
         let says_so = pool.status.as_ref().is_some_and(|status| status.conditions.holds("Ready"));
         let whole = workers.len() == wanted
             && reality.nodes.len() == wanted

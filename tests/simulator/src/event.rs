@@ -28,6 +28,12 @@ pub enum Event {
     ClearHooks,
     /// How many of the application's pods its PodDisruptionBudget keeps.
     KeepPods(usize),
+    Autoscale {
+        min: u32,
+        max: u32,
+    },
+    /// How many pods the application wants.
+    Demand(usize),
     SizeControlPlane(u32),
     /// Unless the store would refuse it.
     Upgrade(&'static str),
@@ -42,6 +48,7 @@ pub enum Event {
     /// New instances never join.
     BadImage(bool),
     CutZone(Option<&'static str>),
+    FullZone(Option<&'static str>),
     CutCluster(bool),
     CutProvider(bool),
     Crash,
@@ -86,9 +93,32 @@ fn control_plane_event(rng: &mut fastrand::Rng) -> Event {
     }
 }
 
+/// One in four has an autoscaled pool.
 pub fn scenario(seed: u64) -> Vec<Event> {
-    use Event::*;
     let mut rng = fastrand::Rng::with_seed(seed);
+    let events = edits_and_faults(&mut rng);
+    if seed % 4 == 3 { autoscaled(events, &mut rng) } else { events }
+}
+
+fn autoscaled(events: Vec<Event>, rng: &mut fastrand::Rng) -> Vec<Event> {
+    let bounds =
+        |rng: &mut fastrand::Rng| Event::Autoscale { min: rng.u32(..2), max: rng.u32(2..=4) };
+    let mut all = vec![bounds(rng)];
+    for event in events {
+        all.push(event);
+        all.extend(match rng.u8(..24) {
+            0..=4 => Some(Event::Demand(rng.usize(..=8))),
+            5 => Some(bounds(rng)),
+            6 => Some(Event::FullZone(rng.choice([None, Some("a")]).unwrap())),
+            7..=10 => Some(Event::Wait { seconds: rng.choice([10, 70]).unwrap() }),
+            _ => None,
+        });
+    }
+    all
+}
+
+fn edits_and_faults(rng: &mut fastrand::Rng) -> Vec<Event> {
+    use Event::*;
     let mut events = vec![Scale(rng.u32(1..=4)), Flaky(rng.u8(..4) == 0)];
     // One in three is about the control plane.
     let highly_available = rng.u8(..3) == 0;
@@ -101,7 +131,7 @@ pub fn scenario(seed: u64) -> Vec<Event> {
     for _ in 0..rng.usize(3..10) {
         let (machine, on) = (rng.usize(..8), rng.u8(..3) > 0);
         events.push(match rng.u8(..40) {
-            _ if highly_available && rng.bool() => control_plane_event(&mut rng),
+            _ if highly_available && rng.bool() => control_plane_event(rng),
             0..=2 => Scale(rng.u32(0..=4)),
             3..=6 => SetType(rng.choice(["small", "large"]).unwrap()),
             7 => rng

@@ -11,9 +11,12 @@ use stockman_api::{
     agent::{Health, Report},
 };
 use stockman_controllers::steps::{self, Ledger, World};
-use stockman_planner::{GLOBAL, Verb, Waiting, Workload};
+use stockman_planner::{
+    GLOBAL, Verb, Waiting, Workload,
+    scheduling::{Budget, Demand, Pod},
+};
 
-use crate::{NAMESPACE, Sabotage, world::Stage};
+use crate::{NAMESPACE, Reality, Sabotage, world::Stage};
 
 pub const RELEASES: [&str; 3] = ["1.33.4", "1.34.3", "1.35.0"];
 
@@ -26,6 +29,31 @@ pub struct Manager {
     writes: Vec<Step>,
     tasks: Vec<Step>,
     last_listing: Vec<Instance>,
+}
+
+fn demand(reality: &Reality) -> Demand {
+    let requests = [("cpu".to_owned(), 900), ("pods".to_owned(), 1000)];
+    let plain = Pod { requests: requests.into(), ..Pod::default() };
+    let mut demand = Demand::default();
+    for own in &reality.pods {
+        let pod = Pod {
+            node: Some(own.node.clone()),
+            is_leaving: own.deadline.is_some(),
+            ..plain.clone()
+        };
+        demand.pods.insert(own.id.to_string(), pod);
+    }
+    for index in 0..reality.pending_pods() {
+        demand
+            .pods
+            .insert(format!("pending-{index}"), Pod { is_unschedulable: true, ..plain.clone() });
+    }
+    let allows = reality.healthy_pods().saturating_sub(reality.keep_pods) as u64;
+    demand.budgets.insert(
+        "web".to_owned(),
+        Budget { namespace: String::new(), pods: Default::default(), allows },
+    );
+    demand
 }
 
 impl Manager {
@@ -108,9 +136,11 @@ impl Manager {
         let (mut reality, mut ledger) =
             (self.stage.reality.borrow_mut(), self.stage.ledger.borrow_mut());
         // Each kind has a watch of its own, so one can lag behind the others.
-        let lags = || reality.faults.stale_cache && self.stage.rng.borrow_mut().u8(..4) > 0;
+        let lags = |reality: &Reality| {
+            reality.faults.stale_cache && self.stage.rng.borrow_mut().u8(..4) > 0
+        };
         let (lagging, nodes_lag): (Vec<Kind>, bool) =
-            (Kind::ALL.iter().copied().filter(|_| lags()).collect(), lags());
+            (Kind::ALL.iter().copied().filter(|_| lags(&reality)).collect(), lags(&reality));
         for (key, version, object) in std::mem::take(&mut reality.store.log) {
             match object {
                 object if lagging.contains(&key.kind) => {
@@ -125,6 +155,12 @@ impl Manager {
             ledger.observed(NAMESPACE, Workload::Unreachable("no connection".to_owned()), now);
         } else if !matches!(workload, Workload::Seen(seen) if nodes_lag || *seen == reality.nodes) {
             ledger.observed(NAMESPACE, Workload::Seen(reality.nodes.clone()), now);
+        }
+        let scope = ledger.scope(NAMESPACE);
+        if !stockman_planner::autoscales(scope) || !matches!(scope.workload, Workload::Seen(_)) {
+            scope.demand = None;
+        } else if !lags(&reality) {
+            scope.demand = Some(demand(&reality));
         }
     }
 

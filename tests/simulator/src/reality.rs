@@ -9,7 +9,8 @@ use stockman_planner::{Node, NodeCondition, NodeHealth, NodeShape, Verb, Write};
 
 use crate::{etcd::Etcd, store::Store};
 
-pub const APPLICATION_PODS: usize = 2;
+/// In an autoscaled pool, where pods ask for 0.9 of a Node's 2 CPUs.
+pub const PODS_PER_NODE: usize = 2;
 const NODE_GRACE: SignedDuration = SignedDuration::from_secs(50);
 const TOKEN_LIFETIME: SignedDuration = SignedDuration::from_mins(15);
 
@@ -80,6 +81,7 @@ pub struct Reality {
     pub etcd: Etcd,
     pub nodes: BTreeMap<String, Node>,
     pub pods: Vec<Pod>,
+    pub wanted_pods: usize,
     pub keep_pods: usize,
     pub credentials: Vec<String>,
     pub faults: Faults,
@@ -118,6 +120,11 @@ impl Reality {
         self.pods.iter().filter(|pod| pod.deadline.is_none() && self.is_ready(&pod.node)).count()
     }
 
+    pub fn pending_pods(&self) -> usize {
+        self.wanted_pods
+            .saturating_sub(self.pods.iter().filter(|pod| pod.deadline.is_none()).count())
+    }
+
     /// `slow` says whether a given Node takes until the next step to recover.
     pub fn pass_time(&mut self, seconds: u32, mut slow: impl FnMut() -> bool) {
         self.now += SignedDuration::from_secs(seconds.into());
@@ -135,13 +142,20 @@ impl Reality {
             |pod: &Pod| nodes.get(&pod.node).map(|node| node.health != NodeHealth::Unreachable);
         self.pods
             .retain(|pod| answers(pod).is_some_and(|answers| pod.deadline.is_none() || !answers));
-        while self.pods.iter().filter(|pod| pod.deadline.is_none()).count() < APPLICATION_PODS {
+        let mut kept = 0;
+        self.pods.retain(|pod| {
+            kept += usize::from(pod.deadline.is_none());
+            pod.deadline.is_some() || kept <= self.wanted_pods
+        });
+        let is_autoscaled = self.store.pool().is_some_and(|pool| pool.spec.autoscaling.is_some());
+        while self.pending_pods() > 0 {
+            let load = |name: &String| self.pods.iter().filter(|pod| pod.node == *name).count();
             let open = self.nodes.iter().filter(|(name, node)| {
                 self.is_ready(name)
+                    && (!is_autoscaled || load(name) < PODS_PER_NODE)
                     && !node.shape.cordoned
                     && node.shape.taints.iter().all(|taint| taint.effect != "NoSchedule")
             });
-            let load = |name: &String| self.pods.iter().filter(|pod| pod.node == *name).count();
             let Some((node, _)) =
                 open.min_by_key(|(name, node)| (node.shape.taints.len(), load(name)))
             else {
@@ -226,6 +240,7 @@ impl Reality {
             address: None,
             conditions: Vec::new(),
             attached_volumes: 0,
+            allocatable: [("cpu".to_owned(), 2000), ("pods".to_owned(), 110_000)].into(),
             health: health.clone(),
             shape: NodeShape::default(),
         });

@@ -16,10 +16,12 @@ pub enum Sabotage {
     TakesSilenceForFailure,
     NamesMachinesAtRandom,
     AlwaysWritesStatus,
+    /// The autoscaler oscillates, which breaks the last invariant too.
+    OverlooksRunningPods,
 }
 
 impl Sabotage {
-    pub const ALL: [Sabotage; 8] = {
+    pub const ALL: [Sabotage; 9] = {
         use Sabotage::*;
         [
             KeepsDuplicates,
@@ -30,17 +32,22 @@ impl Sabotage {
             TakesSilenceForFailure,
             NamesMachinesAtRandom,
             AlwaysWritesStatus,
+            OverlooksRunningPods,
         ]
     };
 
     pub fn invariant(self) -> u8 {
-        self as u8
+        (self as u8).min(8)
     }
 
     /// The real planner, blinded to something or with its plan bent.
     pub fn plan(self, snapshot: &Snapshot, namespace: &str, now: Timestamp, nonce: u64) -> Plan {
         let mut blinded = snapshot.clone();
         self.blind(&mut blinded, namespace);
+        if self == Sabotage::OverlooksRunningPods {
+            let demands = blinded.scopes.values_mut().filter_map(|scope| scope.demand.as_mut());
+            demands.for_each(|demand| demand.pods.retain(|_, pod| pod.node.is_none()));
+        }
         let mut plan = stockman_planner::plan(&blinded, namespace, now);
         // It misreads these objects, and does not also write its mistake back.
         if matches!(

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use stockman_api::{
-    Amount, Instance, Kind, LifecycleHook, Machine, MachineId, NodePoolSpec, Object, ObjectKey,
-    OwnerTags, Power, Role, StoreIdentity, keys,
+    Amount, Autoscaling, Instance, Kind, LifecycleHook, Machine, MachineId, NodePoolSpec, Object,
+    ObjectKey, OwnerTags, Power, Role, StoreIdentity, keys,
 };
 use stockman_controllers::steps::{Ledger, World};
 use stockman_planner::{Change, Explanation, Verb, Write};
@@ -55,7 +55,8 @@ impl Simulation {
         let now = Timestamp::from_second(START).unwrap();
         let servers = vec![stranger("theirs", 2, now), stranger(OWN_STORE, 1, now)];
         let stage = Rc::new(Stage {
-            reality: Reality { now, servers, keep_pods: 1, ..Reality::default() }.into(),
+            reality: Reality { now, servers, wanted_pods: 2, keep_pods: 1, ..Reality::default() }
+                .into(),
             checker: Checker::default().into(),
             ledger: Ledger::new(
                 StoreIdentity { id: OWN_STORE.to_owned(), epoch: 2 },
@@ -180,6 +181,9 @@ impl Simulation {
         let mark = |key: &'static str| {
             move |m: &mut Machine| _ = m.annotations_mut().insert(key.to_owned(), "yes".to_owned())
         };
+        if !matches!(event, Event::Wait { .. }) {
+            self.stage.checker.borrow_mut().circumstances_change(now);
+        }
         match *event {
             Event::Wait { seconds } => self.wait(seconds),
             Event::Scale(replicas) => self.edit_pool(|pool| pool.replicas = replicas),
@@ -226,6 +230,11 @@ impl Simulation {
                 }
             }
             Event::KeepPods(count) => self.reality().keep_pods = count,
+            Event::Autoscale { min, max } => self.edit_pool(|pool| {
+                pool.autoscaling = Some(Autoscaling { min, max, scale_down_after: "1m".into() });
+            }),
+            Event::Demand(count) => self.reality().wanted_pods = count,
+            Event::FullZone(zone) => self.reality().faults.full_zone = zone,
             Event::SizeControlPlane(replicas) => {
                 self.edit_cluster(|cluster| cluster.control_plane.replicas = replicas)
             }

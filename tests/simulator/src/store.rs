@@ -41,8 +41,8 @@ fn splice(object: &mut Object, other: &Object, keep_own_status: bool) -> bool {
         MachineSet,
         Machine,
         MachineHealthCheck,
-        BackupPolicy,
-        Tenant
+        MachineAutoscaler,
+        ResourceClass
     )
 }
 

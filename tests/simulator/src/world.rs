@@ -4,7 +4,8 @@ use std::{cell::RefCell, collections::BTreeSet, fmt::Write as _, net::Ipv4Addr, 
 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
-    Admission, Fault, FaultKind, Instance, MachineId, Object, ObjectKey, OwnerTags, Power, Role,
+    Admission, Fault, FaultKind, Instance, MachineId, NodePool, Object, ObjectKey, OwnerTags,
+    Power, Role,
     etcd::{MemberChange, Roster},
 };
 use stockman_controllers::steps::{Ledger, Switch, World};
@@ -104,7 +105,14 @@ impl World for Stage {
                     _ => {}
                 }
             }
-            Ok(reality.store.write(write, reality.now))
+            let before = reality.store.pool().and_then(NodePool::size);
+            let stored = reality.store.write(write, reality.now);
+            let after = reality.store.pool().and_then(NodePool::size);
+            if let Some((from, to)) = before.zip(after).filter(|(from, to)| from != to) {
+                self.tell(reality.now, || format!("  Target {from} to {to}"));
+                checker.autoscaled(reality, to > from);
+            }
+            Ok(stored)
         };
         self.call(Service::Store, effect).await
     }

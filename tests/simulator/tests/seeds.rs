@@ -50,3 +50,10 @@ fn a_failure_tells_its_seed_and_a_shrunk_story() {
     let events = story.lines().filter(|line| !line.contains("    ")).count();
     assert!(events < scenario(seed).len(), "it was not shrunk:\n{story}");
 }
+
+#[test]
+fn an_autoscaler_that_oscillates_is_caught() {
+    let events = [Event::Autoscale { min: 0, max: 3 }, Event::Demand(3)];
+    let found = play(0, &events, Some(Sabotage::OverlooksRunningPods), false).violation();
+    assert!(found.unwrap().what.contains("oscillates"));
+}

@@ -5,7 +5,7 @@ mod fields;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Kind, Object, validation::Problem};
+use crate::{Kind, OLD_DEVICE_API, Object, validation::Problem};
 
 pub const MAX_BYTES: usize = 16 << 20;
 const MAX_DEPTH: usize = 64;
@@ -126,7 +126,26 @@ fn flatten(mut value: Value, into: &mut Vec<Value>) {
     }
 }
 
+/// A v1alpha2 class, or its parameters, as the kind that it is stored as.
+fn rehome(value: &mut Value) {
+    let is_parameters = value["kind"] == "ResourceClassParameters";
+    if value["apiVersion"] != OLD_DEVICE_API || !(is_parameters || value["kind"] == "ResourceClass")
+    {
+        return;
+    }
+    let mut spec = value.take();
+    let mut take = |name: &str| spec.as_object_mut().and_then(|fields| fields.remove(name));
+    let (kind, mut metadata, _) = (take("kind"), take("metadata"), take("apiVersion"));
+    // That one was inside its cluster, and says nothing of which cluster it is for.
+    let namespace = metadata.as_mut().and_then(|own| own.as_object_mut()?.remove("namespace"));
+    if is_parameters {
+        spec["namespace"] = namespace.into();
+    }
+    *value = serde_json::json!({ "apiVersion": "stockman.dev/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec });
+}
+
 fn check(value: &mut Value) -> Result<Option<Object>, Problem> {
+    rehome(value);
     let text = |field: &str| {
         let found = field.split('.').fold(&*value, |value, name| &value[name]);
         match found {
@@ -157,6 +176,12 @@ fn check(value: &mut Value) -> Result<Option<Object>, Problem> {
 fn unknown_kind(kind: &str, api_version: &str) -> Problem {
     if api_version.starts_with("stockman.dev") || api_version.starts_with("machine.openshift.io") {
         return Problem::unknown("kind", "kind", kind, Kind::ALL.iter().map(|k| k.resource().kind));
+    }
+    if api_version == OLD_DEVICE_API || kind.ends_with("Parameters") {
+        return Problem::new(
+            "kind",
+            format!("no cluster takes a {kind} of {api_version} any more; see `stockman convert`"),
+        );
     }
     let fix = "apply it with kubectl and the file that `stockman kubeconfig NAME` prints";
     Problem::new("kind", format!("a {kind} belongs inside a cluster; {fix}"))

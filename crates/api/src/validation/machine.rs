@@ -74,8 +74,7 @@ pub fn native_machine(machine: &Machine, site: &Site) -> Result<Admission, Probl
         machine_type: MachineType {
             name: names::as_label_value(&id),
             id: Some(id),
-            cpus: 0,
-            memory_mib: 0,
+            ..MachineType::default()
         },
         root_volume: None,
         version: Stamp::of(&machine.spec.provider_spec).map(|stamp| stamp.version),
@@ -97,6 +96,10 @@ pub fn node_pool(
     names::dns_label("metadata.name", &pool.name_any(), LONGEST_PREFIX)?;
     replicas(spec.replicas)?;
     super::budget(pool)?;
+    spec.autoscaling
+        .as_ref()
+        .map(|bounds| super::autoscaling("spec.autoscaling", bounds))
+        .transpose()?;
     names::labels("spec.labels", &spec.labels)?;
     names::taints("spec.taints", &spec.taints)?;
     names::distinct("spec.zones", spec.zones.iter())?;
@@ -106,7 +109,7 @@ pub fn node_pool(
         return Err(Problem::unknown("spec.securityGroup", "security group", name, known));
     }
     known_hosts("spec.hosts", &spec.hosts, site)?;
-    if (1..spec.replicas as usize).contains(&spec.hosts.len()) {
+    if (1..pool.largest_size() as usize).contains(&spec.hosts.len()) {
         let message = format!("it lists only {} hosts; list more, or lower this", spec.hosts.len());
         return Err(Problem::new("spec.replicas", message));
     }
@@ -133,6 +136,7 @@ pub fn node_pool(
 /// The set's selector.
 pub fn machine_set(set: &MachineSet, sites: &Sites) -> Result<Selector, Problem> {
     replicas(set.spec.replicas)?;
+    super::set_bounds(set, None)?;
     let selector = Selector::try_from(set.spec.selector.clone())
         .map_err(|error| Problem::new("spec.selector", error.to_string()))?;
     if selector.selects_all() {

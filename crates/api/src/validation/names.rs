@@ -26,6 +26,9 @@ pub fn dns_label(field: &str, name: &str, longest: usize) -> Result<(), Problem>
 }
 
 pub fn subdomain(field: &str, name: &str) -> Result<(), Problem> {
+    if name.len() > 253 {
+        return Err(Problem::new(field, "a name has at most 253 characters"));
+    }
     name.split('.').try_for_each(|part| dns_label(field, part, 253))
 }
 

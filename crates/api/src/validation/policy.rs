@@ -45,7 +45,7 @@ pub fn budget(pool: &NodePool) -> Result<Budget, Problem> {
     repair.unhealthy_after.length("spec.repair.unhealthyAfter")?;
     repair.startup_timeout.length("spec.repair.startupTimeout")?;
     repair.max_unhealthy.of(0, Rounding::Down, "spec.repair.maxUnhealthy")?;
-    let (surge, unavailable) = of(pool.spec.replicas)?;
+    let (surge, unavailable) = of(pool.size().unwrap_or(pool.spec.replicas))?;
     let windows = rollout.windows.iter().enumerate().map(open_hours).collect::<Result<_, _>>()?;
     Ok(Budget { surge, unavailable, windows })
 }

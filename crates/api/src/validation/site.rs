@@ -27,6 +27,9 @@ pub fn site(site: &Site, sites: &Sites) -> Result<(), Problem> {
     if let Some(name) = &spec.control_plane_site {
         known_site("spec.controlPlaneSite", name, sites)?;
     }
+    for (index, size) in spec.machine_types.iter().enumerate() {
+        super::devices::machine_type(&format!("spec.machineTypes[{index}]"), size)?;
+    }
     cloud(spec)?;
     hosts(spec)?;
     let mut earlier: Vec<(String, Cidr)> = Vec::new();

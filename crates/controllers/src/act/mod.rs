@@ -4,6 +4,7 @@ mod addons;
 mod backups;
 mod credentials;
 mod etcd;
+mod keep;
 mod nodes;
 mod programs;
 mod remediation;
@@ -189,6 +190,11 @@ impl World for Arc<Fleet> {
             }
             Task::RotateAuthorities { cluster, uid, generation } => {
                 limited(credentials::rotate(self, namespace, &cluster, &uid, generation)).await
+            }
+            Task::Keep { uid, source, wanted, unwanted } => {
+                limited(keep::keep(&self.cluster_client(namespace)?, wanted, unwanted)).await?;
+                self.state().scope(namespace).kept.insert(uid, (source, Timestamp::now()));
+                Ok(())
             }
             Task::FetchPrograms(version) => programs::fetch(self, version).await,
             Task::CreateCredentials { cluster, uid } => {

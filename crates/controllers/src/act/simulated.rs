@@ -32,6 +32,7 @@ pub async fn register(
     let version = admission.version;
     let size = &admission.machine_type;
     let mut capacity = json!({ "cpu": size.cpus.to_string(), "memory": format!("{}Mi", size.memory_mib), "pods": "110" });
+    size.resources.iter().for_each(|(name, amount)| capacity[name] = json!(amount));
     if let Some(volume) = &admission.root_volume {
         capacity["ephemeral-storage"] = json!(format!("{}G", volume.size_gb));
     }
@@ -49,6 +50,7 @@ pub async fn register(
     let own = [
         ("kubernetes.io/hostname", &*machine.name),
         ("kubernetes.io/os", "linux"),
+        ("kubernetes.io/arch", "amd64"),
         (keys::SIMULATED_LABEL, "true"),
     ];
     shape.labels.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));

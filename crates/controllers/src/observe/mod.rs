@@ -2,6 +2,7 @@
 
 mod catalogue;
 pub mod credentials;
+mod demand;
 pub mod inventory;
 pub mod objects;
 pub mod workload;

@@ -65,7 +65,7 @@ fn announce(fleet: &Arc<Fleet>, key: &ObjectKey) {
             fleet.assignments.send_replace(());
             fleet.wake_all();
         }
-        Kind::Cluster | Kind::NodePool | Kind::Machine => {
+        Kind::Cluster | Kind::NodePool | Kind::Machine | Kind::ResourceClass => {
             fleet.assignments.send_replace(());
             fleet.wake(&key.namespace);
         }

@@ -10,7 +10,7 @@ use kube::{
     config::Kubeconfig,
     runtime::watcher::{self, Event},
 };
-use stockman_api::{Endpoint, Machine, Power, Role, Taint};
+use stockman_api::{Endpoint, Machine, Power, Role, Taint, quantity};
 use stockman_pki::Profile;
 use stockman_planner::{ByName, Node, NodeCondition, NodeHealth, NodeShape, Workload};
 use tokio::time::{Instant, sleep, timeout};
@@ -101,6 +101,7 @@ async fn observe(fleet: Arc<Fleet>, namespace: String, target: Target) {
             failed = answering => failed,
             failed = follow_nodes(&fleet, &namespace, &client) => failed,
             never = simulated::keep_alive(&fleet, &namespace, &client, &mut renewals) => Ok(never),
+            never = super::demand::follow(&fleet, &namespace, &client) => Ok(never),
             () = sleep(RECONNECT_AFTER) => continue,
         };
         if probe(&client).await.is_err() {
@@ -179,7 +180,11 @@ async fn probe(client: &Client) -> Result<(), String> {
 }
 
 fn record(fleet: &Arc<Fleet>, namespace: &str, workload: Workload) {
+    let is_seen = matches!(workload, Workload::Seen(_));
     fleet.state().observed(namespace, workload, Timestamp::now());
+    if is_seen {
+        fleet.assignments.send_replace(());
+    }
     fleet.wake(namespace);
 }
 
@@ -214,9 +219,16 @@ async fn follow_nodes(
 }
 
 fn edit(fleet: &Arc<Fleet>, namespace: &str, change: impl FnOnce(&mut ByName<Node>)) {
-    if let Workload::Seen(nodes) = &mut fleet.state().scope(namespace).workload {
+    let mut state = fleet.state();
+    let scope = state.scope(namespace);
+    if let Workload::Seen(nodes) = &mut scope.workload {
         change(nodes);
     }
+    // The marks on a Node's devices follow its labels.
+    if scope.classes.values().any(|class| class.spec.suitable_nodes.is_some()) {
+        fleet.assignments.send_replace(());
+    }
+    drop(state);
     fleet.wake(namespace);
 }
 
@@ -253,6 +265,9 @@ pub fn summarise(node: core::Node) -> Node {
             .map(|address| address.address),
         conditions: conditions.into_iter().filter_map(condition).collect(),
         attached_volumes: status.volumes_attached.map_or(0, |volumes| volumes.len()),
+        allocatable: quantity::resources(
+            status.allocatable.iter().flatten().map(|(name, amount)| (name, &amount.0)),
+        ),
         health,
         shape: NodeShape {
             labels: meta.labels.unwrap_or_default(),

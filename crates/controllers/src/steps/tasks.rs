@@ -46,6 +46,7 @@ pub async fn attempt(world: &impl World, namespace: &str, task: Task) {
     let routine = matches!(
         task,
         Task::ListPods { .. }
+            | Task::Keep { .. }
             | Task::ReadNode { .. }
             | Task::LookUpInstance { .. }
             | Task::ReadRoster { .. }

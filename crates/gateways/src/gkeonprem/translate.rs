@@ -4,8 +4,8 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stockman_api::{
-    Cidr, Cluster, MachineType, NodePool, ProviderKind, RootVolume, Site, StringMap, Taint,
-    Version, validation,
+    Autoscaling, Cidr, Cluster, MachineType, NodePool, ProviderKind, RootVolume, Site, StringMap,
+    Taint, Version, validation,
 };
 
 use super::{
@@ -22,6 +22,7 @@ use crate::{
 const KEPT: &str = "stockman.dev/gkeonprem";
 const CONTROL_PLANE_SIZE: [&str; 2] = ["controlPlaneNode.cpus", "controlPlaneNode.memory"];
 const WORKER_SIZE: [&str; 2] = ["config.cpus", "config.memoryMb"];
+const AUTOSCALING: &str = "nodePoolAutoscaling";
 const DISK: &str = "config.bootDiskSizeGb";
 const IMAGE: &str = "config.imageType";
 /// The field is required, and a pool that came through another door has none.
@@ -143,6 +144,13 @@ impl Flavour {
         }
         if self.is_vmware() {
             show_version(&mut shown, self.version, target(cluster, offer));
+            if let Some(bounds) = &spec.autoscaling {
+                set(
+                    &mut shown,
+                    AUTOSCALING,
+                    json!({ "minReplicas": bounds.min, "maxReplicas": bounds.max }),
+                );
+            }
             let site = offer.sites.get(&cluster.spec.site);
             show_size(
                 &mut shown,
@@ -183,7 +191,12 @@ impl Flavour {
         }
         // Protobuf leaves out a zero.
         let replicas = self.take_count(&mut wanted, self.replicas)?.unwrap_or(is_new.into());
-        spec.replicas = within_bounds(replicas, &wanted["nodePoolAutoscaling"])?;
+        if self.is_vmware() {
+            let asked = bounds(&take(&mut wanted, AUTOSCALING).unwrap_or_default())?;
+            let present = spec.autoscaling.take().unwrap_or(Autoscaling::between(0, 0));
+            spec.autoscaling = asked.map(|(min, max)| Autoscaling { min, max, ..present });
+        }
+        spec.replicas = spec.autoscaling.as_ref().map_or(replicas, |bounds| bounds.limit(replicas));
         if self.names_hosts(site) {
             hosts::absorb_pool(spec, &wanted, is_new)?;
         }
@@ -259,6 +272,7 @@ impl Flavour {
             ("spec.controlPlane.hosts", self.control_plane),
             ("spec.controlPlane.virtualAddress", hosts::VIP),
             ("spec.controlPlane.endpoint", hosts::VIP),
+            ("spec.autoscaling", AUTOSCALING),
             ("spec.hosts", self.replicas),
             ("spec.replicas", self.replicas),
             ("spec.rootVolume.sizeGB", DISK),
@@ -323,11 +337,11 @@ fn take_size(
     Ok(Some(site.spec.machine_type_sized(size.0, size.1).ok_or_else(too_large)?.name))
 }
 
-fn within_bounds(replicas: u32, bounds: &Value) -> Result<u32> {
-    let bound = |name: &str| u32::try_from(bounds[name].as_i64().unwrap_or(0)).ok();
+fn bounds(given: &Value) -> Result<Option<(u32, u32)>> {
+    let bound = |name: &str| u32::try_from(given[name].as_i64().unwrap_or(0)).ok();
     match (bound("minReplicas"), bound("maxReplicas")) {
-        (Some(0), Some(0)) => Ok(replicas),
-        (Some(least), Some(most)) if least <= most => Ok(replicas.clamp(least, most)),
+        (Some(0), Some(0)) => Ok(None),
+        (Some(least), Some(most)) if least <= most => Ok(Some((least, most))),
         _ => Err(Cause::Invalid
             .at("nodePoolAutoscaling.minReplicas", "write a number from 0 to maxReplicas")),
     }

@@ -11,7 +11,7 @@ const MOST_POOLS: usize = 500;
 
 /// With those that are still leaving, since a tenant can block their drains.
 fn machines(pool: &NodePool) -> u64 {
-    pool.spec.replicas.max(pool.status.as_ref().map_or(0, |status| status.replicas)).into()
+    pool.largest_size().max(pool.status.as_ref().map_or(0, |status| status.replicas)).into()
 }
 
 impl Call<'_> {
@@ -60,7 +60,7 @@ impl Call<'_> {
         // One node's part stays free, so that a machine can be replaced.
         let room = (1_u64 << node_prefix(pods).saturating_sub(pods.prefix_len())) - 1;
         let nodes =
-            pools.iter().map(|pool| u64::from(pool.spec.replicas)).sum::<u64>() + u64::from(more);
+            pools.iter().map(|pool| u64::from(pool.largest_size())).sum::<u64>() + u64::from(more);
         if more > 0 && nodes > room {
             return Err(Cause::Invalid.at(
                 "spec.replicas",

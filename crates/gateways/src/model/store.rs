@@ -160,7 +160,7 @@ impl Call<'_> {
             return Err(Cause::WrongState.with("its cluster is being deleted"));
         }
         validation::node_pool(&after, cluster, &self.offer.sites)?;
-        let more = after.spec.replicas.saturating_sub(before.map_or(0, |pool| pool.spec.replicas));
+        let more = after.largest_size().saturating_sub(before.map_or(0, NodePool::largest_size));
         if more > 0 || before.is_none() {
             self.check_room(cluster, before.is_none(), more).await?;
             self.check_quota(false, more).await?;

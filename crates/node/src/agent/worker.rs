@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use stockman_api::agent::{Assignment, INSTALL_DIR, WorkerDuty};
+use stockman_api::agent::{Assignment, INSTALL_DIR, Identity, WorkerDuty};
 use tokio::time::timeout;
 
 use super::{
@@ -47,6 +47,18 @@ impl Machine<'_> {
             timeout(3 * START_UP, Probe::new(server, &assignment.cluster_ca)?.ready()).await.ok();
         }
         self.supervisor.run(components.kubelet()?)?;
+        let groups: Vec<_> = duty.machine_type.own_devices().cloned().collect();
+        if !groups.is_empty() && assignment.cluster.version.minor >= 34 {
+            let (kubeconfig, assigned) = (
+                self.config.kubeconfig(Identity::KubeletClient, server)?,
+                self.assignment.subscribe(),
+            );
+            self.background.keep("offer the devices", move || {
+                let (kubeconfig, groups, assigned) =
+                    (kubeconfig.clone(), groups.clone(), assigned.clone());
+                async move { crate::devices::drive(&kubeconfig, &groups, assigned).await }
+            });
+        }
         if duty.runs_proxy {
             name_protocols()?;
             self.supervisor.run(components.kube_proxy()?)?;

@@ -25,14 +25,18 @@ pub struct Peer {
 /// By name. `None` until they have been listed.
 pub type Peers = Option<BTreeMap<String, Peer>>;
 
-/// Runs until something fails.
-pub async fn follow(kubeconfig: &Path, known: &watch::Sender<Peers>) -> Result<Infallible> {
+pub async fn connect(kubeconfig: &Path) -> Result<kube::Client> {
     let kubeconfig = Kubeconfig::read_from(kubeconfig)?;
     let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
     config.proxy_url = None;
     config.connect_timeout = Some(Duration::from_secs(2));
+    Ok(config.try_into()?)
+}
+
+/// Runs until something fails.
+pub async fn follow(kubeconfig: &Path, known: &watch::Sender<Peers>) -> Result<Infallible> {
     let real = watcher::Config::default().labels(&format!("!{}", keys::SIMULATED_LABEL));
-    let mut events = pin!(watcher::watcher(Api::<Node>::all(config.try_into()?), real));
+    let mut events = pin!(watcher::watcher(Api::<Node>::all(connect(kubeconfig).await?), real));
     let (mut peers, mut listing) = (BTreeMap::new(), false);
     loop {
         match events.try_next().await?.context("the watch of Nodes ended")? {

@@ -19,6 +19,8 @@ pub fn teardown(pass: &mut Pass<'_>, cluster: &Cluster, progress: &Progress) -> 
     let machines: Vec<&Machine> =
         scope.machines.values().filter(|m| machine::is_ours_to_run(pass, m)).collect();
     scope.pools.values().for_each(|pool| pass.delete(pool));
+    scope.classes.values().for_each(|class| pass.delete(class));
+    scope.class_parameters.values().for_each(|own| pass.delete(own));
     sets.iter().for_each(|set| pass.delete(*set));
     // The control-plane Machine holds itself back until the workers are gone.
     machines.iter().for_each(|machine| pass.delete(*machine));

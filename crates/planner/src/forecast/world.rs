@@ -37,6 +37,8 @@ impl World {
         scope.attempts.clear();
         scope.checks.clear();
         scope.roster = None;
+        // What the pods will ask of the autoscaler is not known.
+        scope.demand = None;
         for cluster in scope.clusters.values_mut() {
             cluster.spec.certificates.overlap = "0".into();
             cluster.spec.control_plane.unhealthy_after = "87600h".into();
@@ -118,6 +120,7 @@ impl World {
             Task::RotateAuthorities { uid, generation, .. } => {
                 scope.authorities.insert(uid, Signing { generation, since: now });
             }
+            Task::Keep { uid, source, .. } => drop(scope.kept.insert(uid, (source, now))),
             Task::StageBackup(restore) => scope.staged = Some(restore.request()),
             Task::ReadRoster { lineage, .. } => {
                 scope.roster =
@@ -257,6 +260,7 @@ fn ready_node(provider_id: String, now: Timestamp) -> Node {
         address: None,
         conditions: Vec::new(),
         attached_volumes: 0,
+        allocatable: [].into(),
         health: NodeHealth::Ready { since: now, heartbeat: now },
         shape: NodeShape::default(),
     }

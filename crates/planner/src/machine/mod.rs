@@ -11,7 +11,7 @@ mod readiness;
 mod reboot;
 mod retire;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
@@ -20,17 +20,21 @@ use stockman_api::{
     MachineStatus, Phase, Placement, Role, Site, Stamp, keys,
 };
 
-pub use link_node::first_taints;
+pub use link_node::{first_taints, shape as node_shape};
 pub use readiness::{is_serving, ready_for};
 
 use crate::{Outcome, Verb, Waiting, objects::Managed, pass::Pass};
 
 /// How each Machine is doing, by name.
-pub struct Progress(BTreeMap<String, Outcome>);
+pub struct Progress {
+    outcomes: BTreeMap<String, Outcome>,
+    /// Those that the autoscaler has given up.
+    dismissed: BTreeSet<String>,
+}
 
 impl Progress {
     fn of(&self, machine: &Machine) -> Option<&Outcome> {
-        self.0.get(machine.metadata.name.as_ref()?)
+        self.outcomes.get(machine.metadata.name.as_ref()?)
     }
 
     pub fn is_ready(&self, machine: &Machine) -> bool {
@@ -50,6 +54,21 @@ impl Progress {
             Some(Err(Failed(_) | Stopped | NodeNotReady(_) | ComponentFailing(_)))
         );
         machine.node_name().is_some() && !is_down
+    }
+
+    pub fn is_dismissed(&self, machine: &Machine) -> bool {
+        machine.metadata.name.as_ref().is_some_and(|name| self.dismissed.contains(name))
+    }
+
+    /// It will get no server for a while, if ever.
+    pub fn has_failed(&self, machine: &Machine) -> bool {
+        match self.of(machine) {
+            Some(Err(Waiting::StepFailed { fault, .. })) => {
+                matches!(fault.kind, FaultKind::ZoneFull | FaultKind::Quota | FaultKind::NoCapacity)
+            }
+            Some(Err(Waiting::NoFreeHost(_))) => true,
+            _ => machine.phase() == Some(Phase::Failed),
+        }
     }
 
     pub fn found_its_zone_full(&self, machine: &Machine) -> bool {
@@ -125,7 +144,10 @@ pub fn plan(pass: &mut Pass<'_>) -> Progress {
     for (name, machine) in others {
         outcomes.insert(name.clone(), foreign::link(pass, machine));
     }
-    Progress(outcomes)
+    let of_sets =
+        pass.scope.sets.values().filter_map(|set| set.status.as_ref()?.autoscaling.as_ref());
+    let scalings = pass.scope.pools.values().filter_map(|pool| pool.scaling()).chain(of_sets);
+    Progress { outcomes, dismissed: scalings.flat_map(|own| own.leaving.clone()).collect() }
 }
 
 fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatus) -> Outcome {

@@ -1,7 +1,7 @@
 //! Whether a running Machine is doing its job.
 
 use jiff::{SignedDuration, Timestamp};
-use stockman_api::{Instance, Machine, Phase, agent::Health};
+use stockman_api::{Digest, Instance, Machine, Phase, agent::Health, slices};
 
 use super::{Life, link_node};
 use crate::{
@@ -9,6 +9,7 @@ use crate::{
     objects::Managed,
     pass::Pass,
     repair::patient::{Patient, Server},
+    resource_class,
 };
 
 const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
@@ -55,6 +56,26 @@ impl Life<'_, '_> {
         }
     }
 
+    /// A simulated machine has no agent to do so.
+    fn publish_devices(&mut self, node: &Node) -> Outcome {
+        let devices = &self.admission.machine_type.devices;
+        if devices.is_empty() || !self.pass.cluster.is_some_and(resource_class::serves_devices) {
+            return Ok(());
+        }
+        let (name, uid) = (self.node_name(), self.machine.uid_str());
+        let marks = resource_class::marks(self.pass.scope, &name, &node.shape.labels);
+        let source = Digest::of_json(&(&node.uid, &marks));
+        if self.pass.scope.kept.get(uid).is_some_and(|(kept, _)| *kept == source) {
+            return Ok(());
+        }
+        let wanted = slices(devices.iter(), &name, &node.uid, &marks);
+        let task = Task::Keep { uid: uid.to_owned(), source, wanted, unwanted: Vec::new() };
+        match self.pass.wait_for(task, "publish its devices", Waiting::Publishing) {
+            Waiting::Publishing if self.status.conditions.holds("Ready") => Ok(()),
+            waiting => Err(waiting),
+        }
+    }
+
     pub(super) fn worker_readiness(&mut self, instance: &Instance, booted: Timestamp) -> Outcome {
         let joining = match agent_health(self.pass, self.machine, booted) {
             Some(Health::Failing(cause)) => Waiting::ComponentFailing(cause.clone()),
@@ -77,6 +98,9 @@ impl Life<'_, '_> {
             && !self.machine.status.as_ref().is_some_and(|s| s.conditions.holds("Ready"))
         {
             return Err(joining);
+        }
+        if self.admission.simulated {
+            self.publish_devices(node)?;
         }
         let own_network = self.pass.cluster.is_some_and(|cluster| !cluster.has_built_in_network());
         // No pod is placed on the Node until this taint has gone, a moment after it turns Ready.

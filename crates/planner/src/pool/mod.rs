@@ -10,13 +10,16 @@ use stockman_api::{
 };
 
 use crate::{
-    Outcome, Verb, Waiting, departure,
+    Outcome, Verb, Waiting,
+    autoscaler::Decisions,
+    departure,
     machine::Progress,
     objects::{Managed, count},
     pass::Pass,
 };
 
-pub use resize::hold_on_replacements;
+pub use resize::{excess, hold_on_replacements};
+pub use template::machine_spec;
 
 /// One revision in one zone: its MachineSet, if it has one yet, and the size planned for it.
 struct Group<'a> {
@@ -24,16 +27,21 @@ struct Group<'a> {
     /// `None` when the group no longer matches the pool.
     placement: Option<Placement>,
     replicas: u32,
+    /// How many the autoscaler wants in its zone.
+    share: u32,
     /// In the order in which they would leave.
     members: Vec<&'a Machine>,
     leaving: Vec<&'a Machine>,
 }
 
-pub fn plan(pass: &mut Pass<'_>, progress: &Progress) {
+pub fn plan(pass: &mut Pass<'_>, progress: &Progress, decisions: &Decisions) {
     for pool in pass.scope.pools.values() {
         let mut status = pool.status.clone().unwrap_or_default();
         status.observed_generation = pool.metadata.generation;
         status.label_selector = Some(format!("{}={}", keys::POOL_LABEL, pool.name_any()));
+        status.autoscaling = decisions.get(&pool.key(Kind::NodePool)).or(pool.scaling()).cloned();
+        status.desired_replicas =
+            status.autoscaling.as_ref().map_or(pool.spec.replicas, |own| own.target);
         let outcome = step(pass, pool, progress, &mut status);
         status.provisioned |= outcome.is_ok();
         pass.conclude(Kind::NodePool, pool, &mut status.conditions, &outcome);
@@ -75,6 +83,10 @@ fn step(
             None => groups.push(Group { placement: Some(placement), ..Group::new(None) }),
         }
     }
+    for group in &mut groups {
+        let share = || pool.scaling()?.zones.get(group.placement.as_ref()?.zone.as_ref()?).copied();
+        group.share = share().unwrap_or(0);
+    }
     let current = groups.iter().filter(|group| group.is_current());
     status.updated_replicas = count(current.flat_map(|group| &group.members));
 
@@ -94,7 +106,9 @@ fn step(
         return Err(Waiting::Rolling);
     }
 
-    let held = resize::resize(pass, pool, &mut groups, progress)?;
+    // By the target that is stored, and not one that this pass may fail to store.
+    let wanted = pool.size().ok_or(Waiting::Creating)?;
+    let held = resize::resize(pass, pool, wanted, &mut groups, progress)?;
     for group in &groups {
         template::apply(pass, pool, &cluster.name_any(), group);
     }
@@ -103,12 +117,20 @@ fn step(
         |group: &Group<'_>| group.members.iter().any(|m| !group.is_current() || is_marked(m));
     if groups.iter().any(is_due) {
         waits.push(held.unwrap_or(Waiting::Rolling));
-    } else if status.updated_replicas < pool.spec.replicas {
+    } else if status.updated_replicas < wanted.max(status.desired_replicas) {
         waits.push(Waiting::Creating);
-    } else if status.updated_replicas > pool.spec.replicas {
+    } else if status.updated_replicas > wanted.min(status.desired_replicas) {
         waits.push(Waiting::Removing);
     }
     Waiting::most_telling(waits)
+}
+
+/// None of these members is to be replaced.
+pub fn are_current(pool: &NodePool, placements: &[Placement], members: &[&Machine]) -> bool {
+    let sets: Vec<String> = placements.iter().map(|own| template::set_name(pool, own)).collect();
+    members
+        .iter()
+        .all(|own| !is_marked(own) && own.controller().is_some_and(|set| sets.contains(&set.name)))
 }
 
 pub fn is_off_its_list(pool: &NodePool, machine: &Machine) -> bool {
@@ -150,7 +172,7 @@ fn existing_groups<'a>(pass: &Pass<'a>, pool: &NodePool, progress: &Progress) ->
 impl<'a> Group<'a> {
     fn new(set: Option<&'a MachineSet>) -> Self {
         let replicas = set.map_or(0, |set| set.spec.replicas);
-        Self { set, placement: None, replicas, members: Vec::new(), leaving: Vec::new() }
+        Self { set, placement: None, replicas, share: 0, members: Vec::new(), leaving: Vec::new() }
     }
 
     fn is_current(&self) -> bool {

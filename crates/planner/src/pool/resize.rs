@@ -24,10 +24,11 @@ const TRY_A_ZONE_FOR: SignedDuration = SignedDuration::from_secs(30);
 pub fn resize(
     pass: &Pass<'_>,
     pool: &NodePool,
+    wanted: u32,
     groups: &mut [Group<'_>],
     progress: &Progress,
 ) -> Result<Option<Waiting>, Waiting> {
-    let (budget, wanted) = (validation::budget(pool)?, pool.spec.replicas);
+    let budget = validation::budget(pool)?;
     // With the cluster out of sight every Machine looks broken, which is no reason to remove one.
     let held = hold_on_replacements(pool, &budget, pass.now).or(pass.nodes().err());
     if spill(groups, progress, pass.now) {
@@ -154,8 +155,16 @@ fn total<'a>(groups: &[Group<'a>], measure: impl Fn(&Group<'a>) -> u32) -> u32 {
     groups.iter().map(measure).sum()
 }
 
+/// The zone for which this is least gets the next machine.
+pub fn excess(has: u32, share: u32, zone: Option<&String>) -> impl Ord + use<> {
+    (i64::from(has) - i64::from(share), zone.filter(|_| share > 0).cloned())
+}
+
 fn grow(groups: &mut [Group<'_>]) {
-    let emptiest = groups.iter_mut().filter(|group| group.is_current()).min_by_key(|g| g.fresh());
+    let rank = |own: &&mut Group<'_>| {
+        excess(own.fresh(), own.share, own.placement.as_ref().and_then(|own| own.zone.as_ref()))
+    };
+    let emptiest = groups.iter_mut().filter(|group| group.is_current()).min_by_key(rank);
     emptiest.into_iter().for_each(|group| group.replicas += 1);
 }
 

@@ -83,6 +83,13 @@ fn dress(spec: &mut MachineSpec, pool: &NodePool, outdated: bool) {
     }));
 }
 
+pub fn machine_spec(pool: &NodePool, placement: &Placement) -> MachineSpec {
+    let mut spec =
+        MachineSpec { provider_spec: placement.to_provider_spec(), ..MachineSpec::default() };
+    dress(&mut spec, pool, false);
+    spec
+}
+
 fn new_set(pool: &NodePool, cluster: &str, placement: &Placement, replicas: u32) -> MachineSet {
     let name = set_name(pool, placement);
     let own_labels =
@@ -91,9 +98,7 @@ fn new_set(pool: &NodePool, cluster: &str, placement: &Placement, replicas: u32)
     selected.insert(keys::MACHINE_SET_LABEL.to_owned(), name.clone());
     let mut labels = string_map([(keys::ROLE_LABEL, "worker"), (keys::TYPE_LABEL, "worker")]);
     labels.extend(selected.clone());
-    let mut spec =
-        MachineSpec { provider_spec: placement.to_provider_spec(), ..MachineSpec::default() };
-    dress(&mut spec, pool, false);
+    let spec = machine_spec(pool, placement);
     MachineSet {
         metadata: pool.child(name, own_labels),
         spec: MachineSetSpec {

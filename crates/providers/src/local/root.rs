@@ -4,6 +4,7 @@
 use std::{
     io,
     net::Ipv4Addr,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -124,6 +125,7 @@ pub fn enter(host: &Host, machine: &MachineDir, record: &Record) -> Result<()> {
     fresh("tmpfs", &machine.inside("/tmp"), "mode=1777")?;
     disk::link(Path::new("../run"), &machine.inside("/var/run"))?;
     mount_dev(&machine.inside("/dev"))?;
+    pass_devices(machine, record)?;
     mount_proc(machine)?;
     mount_sys(machine, &hierarchies)?;
 
@@ -188,6 +190,29 @@ fn mount_dev(dev: &Path) -> Result<()> {
     // The kubelet insists on reading kmsg, and the host's is none of its business.
     for (name, target) in [("kmsg", "null"), ("ptmx", "pts/ptmx"), ("fd", "/proc/self/fd")] {
         disk::link(Path::new(target), &dev.join(name))?;
+    }
+    Ok(())
+}
+
+/// Copies of the host's own device files.
+fn pass_devices(machine: &MachineDir, record: &Record) -> Result<()> {
+    for path in record
+        .machine_type
+        .own_devices()
+        .flat_map(|group| group.members())
+        .flat_map(|(_, paths)| paths)
+    {
+        let (own, copy) = (fs_err::metadata(&path)?, machine.inside(&path));
+        if !copy.exists() {
+            fs_err::create_dir_all(copy.parent().unwrap_or(&copy))?;
+            mknod(
+                &copy,
+                SFlag::from_bits_truncate(own.mode()) & SFlag::S_IFMT,
+                Mode::empty(),
+                own.rdev(),
+            )?;
+            fs_err::set_permissions(&copy, own.permissions())?;
+        }
     }
     Ok(())
 }

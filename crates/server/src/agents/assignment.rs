@@ -107,6 +107,16 @@ fn worker(
         tunnels_pods: provider.is_remote() && provider != ProviderKind::BareMetal,
         runs_proxy: !cluster.is_external() || cluster.has_built_in_network(),
         taints: stockman_planner::first_taints(),
+        marks: marks(state, machine)
+            .filter(|_| !admission.machine_type.devices.is_empty())
+            .unwrap_or_default(),
         images: Vec::new(),
     })
+}
+
+/// Absent while the cluster is out of sight, and with them the devices of those classes.
+fn marks(state: &State, machine: &Machine) -> Option<Vec<String>> {
+    let (scope, name) = (state.snapshot.scopes.get(&machine.namespace()?)?, machine.name_any());
+    let stockman_planner::Workload::Seen(nodes) = &scope.workload else { return None };
+    Some(stockman_planner::marks(scope, &name, &nodes.get(&name)?.shape.labels))
 }

@@ -55,7 +55,7 @@ pub enum Command {
     /// Show what applying files would do to each machine. Exits with 3 if anything would change
     Plan(Plan),
     /// Say what an object is waiting for, down to the root cause, and what to do
-    #[command(after_help = "Example: stockman why nodepool/workers")]
+    #[command(after_help = "Examples: stockman why nodepool/workers, stockman why pod/web-0")]
     Why(Why),
     /// Hold back a pool's rollouts and repairs
     Pause(Selection),
@@ -80,6 +80,9 @@ pub enum Command {
     /// Bring back a cluster, or the store, from a backup
     #[command(subcommand)]
     Restore(Restore),
+    /// Print ResourceClasses, claims and pods of resource.k8s.io/v1alpha2 in today's API
+    #[command(after_help = "Example: stockman convert -f old/ > new.yaml")]
+    Convert(Convert),
     /// List or print objects
     Get(Get),
     /// Resize a pool, a machine set or a cluster's control plane
@@ -238,6 +241,13 @@ pub struct Act {
     pub wait: bool,
     #[command(flatten)]
     pub patience: Patience,
+}
+
+#[derive(Args)]
+pub struct Convert {
+    /// A YAML or JSON file, a folder of them, or `-`
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
 }
 
 #[derive(Args)]

@@ -17,8 +17,13 @@ pub async fn apply(home: &Home, args: Apply) -> Result<()> {
     if args.wait {
         let mut keys = manifests.keys();
         keys.retain(|key| {
-            ![Kind::ControlPlaneMachineSet, Kind::MachineHealthCheck, Kind::Tenant]
-                .contains(&key.kind)
+            ![
+                Kind::ControlPlaneMachineSet,
+                Kind::MachineHealthCheck,
+                Kind::Tenant,
+                Kind::ResourceClassParameters,
+            ]
+            .contains(&key.kind)
         });
         wait::until(home, &session, Goal::Ready, &keys, args.patience).await?;
     }

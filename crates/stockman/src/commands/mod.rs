@@ -4,6 +4,7 @@ mod adopt;
 mod apply;
 mod artifacts;
 mod backup;
+mod convert;
 mod delete;
 mod down;
 mod get;
@@ -63,6 +64,7 @@ pub async fn run(cli: Cli) -> Result<()> {
         Command::Restore(Restore::Cluster(args)) => restore::cluster(&home()?, args).await,
         Command::Restore(Restore::Store(args)) => restore_store::restore(&home()?, args).await,
         Command::Kubeconfig(args) if args.emergency => kubeconfig::emergency(&args),
+        Command::Convert(args) => convert::convert(&args),
         Command::Get(args) => get::get(&home()?, args).await,
         Command::Scale(args) => scale::scale(&home()?, args).await,
         Command::Delete(args) => delete::delete(&home()?, args).await,

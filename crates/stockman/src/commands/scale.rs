@@ -26,6 +26,9 @@ pub async fn scale(home: &Home, args: Scale) -> Result<()> {
         }
         let stored =
             target::read(&session, key).await?.with_context(|| format!("there is no {key}"))?;
+        if stored.data["status"]["autoscaling"].is_object() {
+            bail!("{key} is sized by the autoscaler; change its bounds, or remove them");
+        }
         if let Some(pool) = stored.owner_references().iter().find(|owner| owner.kind == "NodePool")
         {
             bail!("{key} takes its size from its pool; scale nodepool/{}", pool.name);

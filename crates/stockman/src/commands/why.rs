@@ -3,17 +3,27 @@
 use anyhow::{Result, bail};
 use serde_json::json;
 use stockman_planner::Explanation;
-use stockman_server::operator::WHY;
+use stockman_server::operator::{WHY, WHY_POD};
 
 use super::print_data;
 use crate::{cli::Why, home::Home, say, session::Session, target};
 
 pub async fn why(home: &Home, args: Why) -> Result<()> {
     let session = Session::open(home).await?;
-    let [key] = &target::named(&session, &args.selection).await?[..] else {
-        bail!("name one object, as in nodepool/workers");
+    let words: Vec<&str> = args.selection.words.iter().flat_map(|word| word.split('/')).collect();
+    let (key, explanation, deepest): (String, Explanation, usize) = match words[..] {
+        // Its pools stand side by side.
+        ["pod" | "pods" | "po", name] => {
+            let asked = (name, &args.selection.namespace.name);
+            (format!("pod/{name}"), session.operator().await?.post(WHY_POD, &asked).await?, 1)
+        }
+        _ => {
+            let [key] = &target::named(&session, &args.selection).await?[..] else {
+                bail!("name one object, as in nodepool/workers");
+            };
+            (key.to_string(), session.operator().await?.get(WHY, key).await?, usize::MAX)
+        }
     };
-    let explanation: Explanation = session.operator().await?.get(WHY, key).await?;
     if let Some(format) = args.output {
         return print_data(&json!(explanation), format);
     }
@@ -23,7 +33,7 @@ pub async fn why(home: &Home, args: Why) -> Result<()> {
     for (depth, link) in explanation.chain.iter().enumerate() {
         say!(
             "{}{}: {}",
-            "  ".repeat(depth),
+            "  ".repeat(depth.min(deepest)),
             link.object,
             link.message.replace(char::is_control, " ")
         )?;

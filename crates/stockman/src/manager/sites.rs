@@ -17,9 +17,9 @@ pub fn first(network: Cidr) -> Vec<Site> {
 fn site(provider: ProviderKind, network: Cidr, subnet: Cidr, endpoints: Option<Cidr>) -> SiteSpec {
     let size = |name: &str, cpus, memory_mib| MachineType {
         name: name.to_owned(),
-        id: None,
         cpus,
         memory_mib,
+        ..MachineType::default()
     };
     let subnet = Subnet { name: "default".to_owned(), id: None, cidr: subnet, endpoints };
     SiteSpec {

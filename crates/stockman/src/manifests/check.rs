@@ -106,6 +106,9 @@ fn check(
         Object::MachineHealthCheck(check) => drop(validation::health_check(check)?),
         Object::BackupPolicy(policy) => drop(validation::backup_policy(policy)?),
         Object::Tenant(tenant) => validation::tenant(tenant)?,
+        Object::MachineAutoscaler(own) => validation::machine_autoscaler(own)?,
+        Object::ResourceClass(class) => validation::resource_class(class)?,
+        Object::ResourceClassParameters(own) => drop(stockman_devices::class::filters(own)?),
         Object::ControlPlaneMachineSet(_) => {}
     }
     Ok(None)

@@ -60,33 +60,44 @@ fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+fn values_in(file: &str, content: impl Read) -> Result<Vec<(String, Value)>> {
+    let mut bytes = Vec::new();
+    content.take(manifest::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    let values = manifest::values(&bytes).with_context(|| file.to_owned())?;
+    Ok(values.into_iter().map(|value| (file.to_owned(), value)).collect())
+}
+
+/// Every object of those files and folders, with its file.
+pub fn values(paths: &[PathBuf]) -> Result<Vec<(String, Value)>> {
+    let mut all = Vec::new();
+    for path in paths {
+        let before = all.len();
+        if path == Path::new("-") {
+            all.extend(values_in("standard input", std::io::stdin())?);
+        } else {
+            for file in files_in(path)? {
+                all.extend(values_in(&file.to_string_lossy(), fs_err::File::open(&file)?)?);
+            }
+        }
+        ensure!(
+            all.len() > before,
+            "{}: it holds no objects; see examples/demo.yaml",
+            path.display()
+        );
+    }
+    Ok(all)
+}
+
 impl Manifests {
     pub fn demo() -> Result<Self> {
-        let mut manifests = Self::default();
-        manifests
-            .add("the demo manifest", &include_bytes!("../../../../examples/demo.yaml")[..])?;
-        Ok(manifests)
+        Self::of(values_in(
+            "the demo manifest",
+            &include_bytes!("../../../../examples/demo.yaml")[..],
+        )?)
     }
 
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
-        let mut manifests = Self::default();
-        for path in paths {
-            let count = |own: &Self| own.entries.len() + own.flat.len();
-            let before = count(&manifests);
-            if path == Path::new("-") {
-                manifests.add("standard input", std::io::stdin())?;
-            } else {
-                for file in files_in(path)? {
-                    manifests.add(&file.to_string_lossy(), fs_err::File::open(&file)?)?;
-                }
-            }
-            ensure!(
-                count(&manifests) > before,
-                "{}: it holds no objects; see examples/demo.yaml",
-                path.display()
-            );
-        }
-        Ok(manifests)
+        Self::of(values(paths)?)
     }
 
     /// Read, placed and checked against what the store holds.
@@ -103,13 +114,15 @@ impl Manifests {
         Ok((manifests, session))
     }
 
-    fn add(&mut self, file: &str, content: impl Read) -> Result<()> {
-        let mut bytes = Vec::new();
-        content.take(manifest::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-        let values = manifest::values(&bytes).with_context(|| file.to_owned())?;
-        let (flat, own): (Vec<_>, Vec<_>) = values.into_iter().partition(flat::is_flat);
-        self.flat.extend(flat.into_iter().map(|document| (file.to_owned(), document)));
-        self.extend(file, own)
+    fn of(values: Vec<(String, Value)>) -> Result<Self> {
+        let (flat, own): (Vec<_>, Vec<_>) =
+            values.into_iter().partition(|(_, value)| flat::is_flat(value));
+        let mut manifests = Self { entries: Vec::new(), flat };
+        for of_file in own.chunk_by(|one, other| one.0 == other.0) {
+            manifests
+                .extend(&of_file[0].0, of_file.iter().map(|(_, value)| value.clone()).collect())?;
+        }
+        Ok(manifests)
     }
 
     fn extend(&mut self, file: &str, values: Vec<Value>) -> Result<()> {

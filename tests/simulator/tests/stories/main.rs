@@ -1,6 +1,7 @@
 //! Rules, each as a short simulated story.
 #![allow(clippy::unwrap_used)]
 
+mod autoscaling;
 mod control_planes;
 mod outside_sets;
 mod pools;

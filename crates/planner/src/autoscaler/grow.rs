@@ -1,0 +1,98 @@
+//! Packs the pending pods onto the nodes that there are or will be, and orders machines for the rest.
+
+use super::{Group, Survey, shape::worth};
+use crate::scheduling::{Board, Pod};
+
+/// Orders in one pass. The next pass carries on.
+const BURST: usize = 256;
+/// What a pod that asks for nothing is worth, in CPUs.
+const ANY_POD: f64 = 0.05;
+
+pub fn plan<'a>(survey: &mut Survey<'a>, groups: &mut [Group<'a>]) {
+    let mut pending = seat_pending(survey);
+    let board = &mut survey.board;
+    for _ in 0..BURST {
+        let mut best: Option<((f64, u32), usize, usize)> = None;
+        for (g, group) in groups
+            .iter()
+            .enumerate()
+            .filter(|(_, own)| own.next.target < own.bounds.max && !pending.is_empty())
+        {
+            for (s, shape) in group
+                .shapes
+                .iter()
+                .enumerate()
+                .filter(|(_, own)| !group.next.failed.contains_key(&own.zone))
+            {
+                let before = board.moment();
+                let at = board.imagine(shape.slot(format!("new/{}", board.slots.len())));
+                let work: f64 = fill(board, at, &pending)
+                    .into_iter()
+                    .map(|index| ANY_POD + worth(&pending[index].requests))
+                    .sum();
+                board.rewind(before);
+                let rank = (shape.price / work, *group.layout.get(&shape.zone).unwrap_or(&0));
+                if work > 0.0 && best.is_none_or(|(other, ..)| rank < other) {
+                    best = Some((rank, g, s));
+                }
+            }
+        }
+        let Some((_, g, s)) = best else { return };
+        let at = board.imagine(groups[g].shapes[s].slot(format!("new/{}", board.slots.len())));
+        take(board, at, &mut pending);
+        let zone = groups[g].shapes[s].zone.clone();
+        groups[g].order(zone);
+    }
+}
+
+/// Returns the pods that are left.
+pub fn seat_pending<'a>(survey: &mut Survey<'a>) -> Vec<&'a Pod> {
+    let mut pending: Vec<&Pod> =
+        survey.board.demand.pods.values().filter(|pod| pod.is_pending()).collect();
+    for at in 0..survey.board.slots.len() {
+        if take(&mut survey.board, at, &mut pending) {
+            survey.awaited.insert(at);
+        }
+    }
+    pending
+}
+
+fn take<'a>(board: &mut Board<'a>, at: usize, pending: &mut Vec<&'a Pod>) -> bool {
+    let mut placed = fill(board, at, pending);
+    placed.sort_unstable();
+    placed.iter().rev().for_each(|index| _ = pending.remove(*index));
+    !placed.is_empty()
+}
+
+/// Each time, the pod that best matches what is left of the node, so that neither its CPUs nor its
+/// memory are stranded. Returns the places of those that it took.
+fn fill<'a>(board: &mut Board<'a>, at: usize, pending: &[&'a Pod]) -> Vec<usize> {
+    const WEIGHED: [&str; 2] = ["cpu", "memory"];
+    let slot = &board.slots[at];
+    let size = WEIGHED.map(|name| slot.size.get(name).map_or(1.0, |own| (*own).max(1) as f64));
+    let asks = |pod: &Pod| WEIGHED.map(|name| pod.requests.get(name).copied().unwrap_or(0));
+    let is_hopeful = |pod: &Pod| !slot.is_closed && !slot.is_gone && slot.lacks(pod).is_none();
+    let mut open: Vec<_> = pending
+        .iter()
+        .enumerate()
+        .filter(|(_, pod)| is_hopeful(pod))
+        .map(|(index, pod)| (index, asks(pod)))
+        .collect();
+    let mut placed = Vec::new();
+    loop {
+        let free = WEIGHED.map(|name| board.slots[at].free(name));
+        let weights = [0, 1].map(|part| free[part] as f64 / (size[part] * size[part]));
+        let score = |asked: &[i64; 2]| asked[0] as f64 * weights[0] + asked[1] as f64 * weights[1];
+        open.retain(|(_, asked)| asked[0] <= free[0].max(0) && asked[1] <= free[1].max(0));
+        open.sort_by(|one, other| {
+            score(&other.1).total_cmp(&score(&one.1)).then(one.0.cmp(&other.0))
+        });
+        let Some(first) =
+            open.iter().position(|(index, _)| board.place(pending[*index], at).is_ok())
+        else {
+            return placed;
+        };
+        placed.push(open[first].0);
+        open.drain(..=first);
+    }
+}

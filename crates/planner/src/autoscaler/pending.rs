@@ -1,0 +1,120 @@
+//! `why pod/NAME`: what each pool could do for a pending pod.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use stockman_api::Kind;
+
+use super::{Group, Survey, group, grow};
+use crate::{Explanation, Link, Snapshot, machine, objects::Managed, pass::Pass, scheduling::Pod};
+
+fn link(object: impl ToString, reason: &str, message: impl Into<String>) -> Link {
+    Link { object: object.to_string(), reason: reason.to_owned(), message: message.into() }
+}
+
+/// The pod, and then each pool. `key` is its `namespace/name`.
+pub fn explain_pod(
+    snapshot: &Snapshot,
+    namespace: &str,
+    key: &str,
+    now: Timestamp,
+) -> Option<Explanation> {
+    let mut pass = Pass::new(snapshot, namespace, now)?;
+    let progress = machine::plan(&mut pass);
+    let mut groups = group::all(&pass);
+    let mut survey = Survey::new(&pass, &mut groups, &progress)?;
+    let pod = survey.board.demand.pods.get(key)?;
+    let title = format!("pod/{}", pod.name);
+    let alone = |reason, message: &str| {
+        Some(Explanation { chain: vec![link(&title, reason, message)], advice: None })
+    };
+    match pod {
+        Pod { node: Some(_), .. } => return Some(Explanation::default()),
+        Pod { is_unschedulable: false, .. } => {
+            return alone(
+                "NotTried",
+                "the scheduler has not found it unschedulable; see `kubectl describe`",
+            );
+        }
+        _ if !pod.is_pending() => {
+            return alone(
+                "Ignored",
+                "it is leaving, a DaemonSet's, or of a priority below -10, so it starts no machine",
+            );
+        }
+        _ => {}
+    }
+    grow::seat_pending(&mut survey);
+    match survey
+        .board
+        .slots
+        .iter()
+        .position(|slot| slot.pods.iter().any(|own| std::ptr::eq(*own, pod)))
+    {
+        Some(at) if at >= survey.nodes.len() => {
+            return alone("MachineComing", "a machine for it is on its way");
+        }
+        Some(at) => {
+            return alone(
+                "Fits",
+                &format!(
+                    "node {} seems to have room, so it starts no machine; see `kubectl describe`",
+                    survey.board.slots[at].name
+                ),
+            );
+        }
+        None => {}
+    }
+    let mut chain = vec![link(&title, "Unschedulable", "no node has room for it")];
+    chain.extend(groups.iter().map(|group| verdict(&mut survey, group, pod)));
+    for pool in pass
+        .scope
+        .pools
+        .values()
+        .filter(|pool| groups.iter().all(|own| own.key != pool.key(Kind::NodePool)))
+    {
+        let message = if pool.spec.autoscaling.is_some() {
+            "it is invalid, or being deleted"
+        } else {
+            "it has no spec.autoscaling"
+        };
+        chain.push(link(format!("nodepool/{}", pool.name_any()), "NotAutoscaled", message));
+    }
+    let advice =
+        "change what the pod asks for, or give the cluster an autoscaled pool that offers it";
+    Some(Explanation { chain, advice: Some(advice.to_owned()) })
+}
+
+fn verdict<'a>(survey: &mut Survey<'a>, group: &Group<'a>, pod: &'a Pod) -> Link {
+    let (board, mut causes, mut fitting) = (&mut survey.board, Vec::new(), Vec::new());
+    for shape in &group.shapes {
+        let before = board.moment();
+        let at = board.imagine(shape.slot("new".to_owned()));
+        match board.fits(pod, at) {
+            Ok(()) => fitting.push(&shape.zone),
+            Err(misfit) => causes.push(misfit.to_string()),
+        }
+        board.rewind(before);
+    }
+    causes.dedup();
+    if fitting.is_empty() {
+        link(
+            &group.key,
+            "Misfit",
+            format!("a new node would not do: {}", causes.join("; in another zone, ")),
+        )
+    } else if group.next.target >= group.bounds.max {
+        link(
+            &group.key,
+            "AtMaximum",
+            format!("a new node would do, but it is at its maximum of {}", group.bounds.max),
+        )
+    } else if fitting.iter().all(|zone| group.next.failed.contains_key(*zone)) {
+        link(
+            &group.key,
+            "Resting",
+            "a new node would do, but its last machine did not come; it is tried again after 5 minutes",
+        )
+    } else {
+        link(&group.key, "Growing", "a new node would do")
+    }
+}

@@ -1,0 +1,164 @@
+//! What a new node of a pool or a MachineSet would be like.
+
+use std::{borrow::Cow, sync::Arc};
+
+use kube::ResourceExt;
+use stockman_api::{
+    Admission, Digest, Machine, MachineSet, MachineSpec, MachineType, StringMap, Taint, keys,
+    quantity::{self, Resources},
+    slices, validation,
+};
+use stockman_devices::Device;
+
+use crate::{NodeShape, machine, pass::Pass, resource_class, scheduling::Slot};
+
+const CAPACITY: &str = "capacity.cluster-autoscaler.kubernetes.io";
+const HOSTNAME: &str = "kubernetes.io/hostname";
+
+pub struct Shape {
+    pub zone: String,
+    /// Differs when its machines would.
+    pub origin: String,
+    pub size: Resources,
+    pub price: f64,
+    /// What a Node has to offer before its machine counts as having arrived.
+    pub promised: Vec<String>,
+    pub devices: Vec<Arc<Device>>,
+    labels: StringMap,
+    taints: Vec<Taint>,
+}
+
+/// From upstream's annotations, for a set whose `providerSpec` names no machine type of the Site's.
+fn annotated(set: &MachineSet) -> StringMap {
+    let given = |new: &str, old: &str, unit: &str| {
+        let old = set
+            .annotations()
+            .get(&format!("machine.openshift.io/{old}"))
+            .map(|own| format!("{own}{unit}"));
+        set.annotations().get(&format!("{CAPACITY}/{new}")).cloned().or(old)
+    };
+    let gpu = given("gpu-type", "gpu-type", "").unwrap_or("nvidia.com/gpu".to_owned());
+    let all = [
+        ("cpu", given("cpu", "vCPU", "")),
+        ("memory", given("memory", "memoryMb", "Mi")),
+        ("pods", given("maxPods", "maxPods", "")),
+        ("ephemeral-storage", given("ephemeral-disk", "ephemeral-disk", "")),
+        (&gpu, given("gpu-count", "GPU", "")),
+    ];
+    all.into_iter().filter_map(|(name, amount)| Some((name.to_owned(), amount?))).collect()
+}
+
+fn admission(pass: &Pass<'_>, spec: &MachineSpec) -> Option<Admission> {
+    let mut machine = Machine::new("new", spec.clone());
+    machine.spec.taints.clear();
+    let Some(site) = machine::native_site(pass, spec) else {
+        return validation::machine(&machine, &pass.snapshot.sites).ok()?;
+    };
+    let mut own = validation::native_machine(&machine, site).ok()?;
+    let is_it = |known: &&MachineType| {
+        known.id.as_ref().or(Some(&known.name)) == own.machine_type.id.as_ref()
+    };
+    if let Some(known) = site
+        .spec
+        .machine_types
+        .iter()
+        .find(is_it)
+        .cloned()
+        .or_else(|| site.spec.machine_type(&own.machine_type.name))
+    {
+        own.machine_type = MachineType { name: own.machine_type.name, ..known };
+    }
+    Some(own)
+}
+
+impl Shape {
+    pub fn new(pass: &Pass<'_>, spec: MachineSpec, set: Option<&MachineSet>) -> Self {
+        let admission = admission(pass, &spec);
+        let kind = admission.as_ref().map(|own| own.machine_type.clone()).unwrap_or_default();
+        let site = admission.as_ref().and_then(|own| pass.snapshot.sites.get(&own.site));
+        // A server's kernel and kubelet keep some. Its first Node shows how much.
+        let kept = if site.is_some_and(|site| site.spec.provider.is_remote()) {
+            100 + kind.memory_mib / 16
+        } else {
+            0
+        };
+        let disk = admission
+            .as_ref()
+            .and_then(|own| own.root_volume.as_ref())
+            .map_or(10, |own| own.size_gb);
+        let plain = [
+            ("cpu", kind.cpus.to_string()),
+            ("memory", format!("{}Mi", kind.memory_mib.saturating_sub(kept))),
+            ("pods", "110".to_owned()),
+            ("ephemeral-storage", format!("{disk}G")),
+        ];
+        let mut amounts: StringMap =
+            plain.into_iter().map(|(name, amount)| (name.to_owned(), amount)).collect();
+        amounts.extend(
+            kind.resources.clone().into_iter().chain(set.map(annotated).into_iter().flatten()),
+        );
+        let size = quantity::resources(&amounts);
+
+        let NodeShape { mut labels, taints, .. } = machine::node_shape(
+            &Machine::new("new", spec),
+            admission.as_ref(),
+            &NodeShape::default(),
+        );
+        let listed = set
+            .and_then(|set| set.annotations().get(&format!("{CAPACITY}/labels")))
+            .map_or("", String::as_str);
+        let usual = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")];
+        let simulated = admission
+            .as_ref()
+            .is_some_and(|own| own.simulated)
+            .then_some((keys::SIMULATED_LABEL, "true"));
+        for (key, value) in listed
+            .split(',')
+            .filter_map(|pair| pair.trim().split_once('='))
+            .chain(usual)
+            .chain(simulated)
+        {
+            labels.entry(key.to_owned()).or_insert(value.to_owned());
+        }
+        let marks = resource_class::marks(pass.scope, "", &labels);
+        let has_devices = pass.cluster.is_some_and(resource_class::serves_devices);
+        let published = slices(kind.devices.iter().filter(|_| has_devices), "", "", &marks);
+        let devices: Vec<_> = published.iter().flat_map(Device::all_of).map(Arc::new).collect();
+        let promised: Vec<String> = size
+            .iter()
+            .filter(|(name, amount)| name.contains('/') && **amount > 0)
+            .map(|(name, _)| name.clone())
+            .collect();
+        let extras = devices.len() as f64
+            + promised.iter().map(|name| size[name] as f64 / 1000.0).sum::<f64>();
+        Self {
+            zone: admission.map(|own| own.zone).unwrap_or_default(),
+            origin: Digest::of_json(&(&kind.name, &amounts)).suffix(),
+            price: kind.price.map_or(worth(&size) + 30.0 * extras, f64::from),
+            size,
+            promised,
+            devices,
+            labels,
+            taints,
+        }
+    }
+
+    pub fn slot<'a>(&self, name: String) -> Slot<'a> {
+        let mut labels = self.labels.clone();
+        labels.insert(HOSTNAME.to_owned(), name.clone());
+        Slot {
+            name,
+            labels: Cow::Owned(labels),
+            taints: Cow::Owned(self.taints.clone()),
+            size: Cow::Owned(self.size.clone()),
+            devices: self.devices.clone(),
+            ..Slot::default()
+        }
+    }
+}
+
+/// In CPUs. Clouds charge about as much for one as for 8 GiB.
+pub fn worth(amounts: &Resources) -> f64 {
+    let amount = |name: &str| amounts.get(name).map_or(0.0, |own| *own as f64 / 1000.0);
+    amount("cpu") + amount("memory") / (8_u64 << 30) as f64
+}

@@ -1,0 +1,129 @@
+//! Gives up the nodes that have been underused for long enough, and whose pods fit elsewhere.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::{ResourceExt, core::SelectorExt};
+use stockman_api::Machine;
+
+use super::{Group, Survey};
+use crate::{
+    machine::Progress,
+    objects::{Managed, count},
+    pass::Pass,
+    scheduling::{Board, Pod, Slot},
+};
+
+const DISABLED: [&str; 2] =
+    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+const UNDERUSED: f64 = 0.5;
+/// Of one group at a time, which bounds both the work of a pass and the size of a status.
+const MOST_UNNEEDED: usize = 100;
+
+/// The largest share of anything that its movable pods ask for.
+fn load(slot: &Slot<'_>) -> f64 {
+    let share = |(name, size): (&String, &i64)| {
+        let asked =
+            slot.pods.iter().filter(|pod| pod.must_move()).filter_map(|pod| pod.requests.get(name));
+        asked.map(|own| *own as f64).sum::<f64>() / (*size).max(1) as f64
+    };
+    slot.size.iter().map(share).fold(0.0, f64::max)
+}
+
+fn budgets_allow(board: &Board<'_>, pods: &[&Pod]) -> bool {
+    board.demand.budgets.values().all(|budget| {
+        budget.allows > 0
+            || !pods
+                .iter()
+                .any(|pod| pod.namespace == budget.namespace && budget.pods.matches(&pod.labels))
+    })
+}
+
+/// Imagines the node away if its pods fit on others, which are then needed.
+fn can_do_without<'a>(survey: &mut Survey<'a>, at: usize) -> bool {
+    let board = &mut survey.board;
+    let pods: Vec<&'a Pod> =
+        board.slots[at].pods.iter().copied().filter(|pod| pod.must_move()).collect();
+    if survey.awaited.contains(&at)
+        || pods.iter().any(|pod| pod.is_pinned)
+        || !budgets_allow(board, &pods)
+    {
+        return false;
+    }
+    let before = board.moment();
+    board.slots[at].is_gone = true;
+    let homes =
+        pods.iter().map(|pod| (0..survey.nodes.len()).find(|to| board.place(pod, *to).is_ok()));
+    match homes.collect::<Option<Vec<usize>>>() {
+        Some(homes) => survey.awaited.extend(homes),
+        None => {
+            board.rewind(before);
+            board.slots[at].is_gone = false;
+        }
+    }
+    board.slots[at].is_gone
+}
+
+pub fn plan<'a>(
+    pass: &Pass<'a>,
+    survey: &mut Survey<'a>,
+    groups: &mut [Group<'a>],
+    progress: &Progress,
+) {
+    let mut candidates: Vec<(f64, usize, &Machine, usize)> = Vec::new();
+    for (g, group) in groups.iter().enumerate() {
+        for machine in group.members.iter().filter(|own| progress.is_ready(own)) {
+            let Some((at, node)) = machine
+                .node_name()
+                .and_then(|name| Some((*survey.nodes.get(name)?, pass.nodes().ok()?.get(name)?)))
+            else {
+                continue;
+            };
+            let is_kept = DISABLED
+                .iter()
+                .any(|key| node.shape.annotations.get(*key).is_some_and(|own| own == "true"));
+            let (slot, load) = (&survey.board.slots[at], load(&survey.board.slots[at]));
+            candidates.extend(
+                (load < UNDERUSED && !is_kept && !slot.is_gone).then_some((load, g, *machine, at)),
+            );
+        }
+    }
+    // Those that were unneeded already come first, so that no other takes their turn.
+    let was_needed = |(_, g, machine, _): &(f64, usize, &Machine, usize)| {
+        !groups[*g].next.unneeded.contains_key(&machine.name_any())
+    };
+    candidates.sort_by(|one, other| {
+        was_needed(one).cmp(&was_needed(other)).then(one.0.total_cmp(&other.0))
+    });
+
+    let mut unneeded: Vec<Vec<(&Machine, bool)>> = vec![Vec::new(); groups.len()];
+    for (load, g, machine, at) in candidates {
+        let spare = groups[g].next.target.saturating_sub(groups[g].bounds.min) as usize;
+        if unneeded[g].len() < spare.min(MOST_UNNEEDED) && can_do_without(survey, at) {
+            unneeded[g].push((machine, load == 0.0));
+        }
+    }
+
+    // One drain at a time, since only afterwards is it known where its pods really went.
+    let mut is_draining =
+        pass.scope.machines.values().any(|own| own.is_deleting() && own.node_name().is_some());
+    for (group, unneeded) in groups.iter_mut().zip(unneeded) {
+        let is_settled = group.is_current
+            && count(&group.members) == group.next.target
+            && group.members.iter().all(|own| progress.is_ready(own));
+        let (before, mut since) = (std::mem::take(&mut group.next.unneeded), BTreeMap::new());
+        let patience =
+            group.bounds.scale_down_after.length("").unwrap_or(jiff::SignedDuration::MAX);
+        for (machine, is_empty) in unneeded {
+            let from = before.get(&machine.name_any()).map_or(pass.now, |own| own.0.min(pass.now));
+            // What happened while the cluster was out of sight is not known.
+            let is_due = pass.now.duration_since(from.max(pass.scope.seen_since)) >= patience;
+            if is_settled && is_due && (is_empty || !std::mem::replace(&mut is_draining, true)) {
+                group.dismiss(machine);
+            } else {
+                since.insert(machine.name_any(), Time(from));
+            }
+        }
+        group.next.unneeded = since;
+    }
+}

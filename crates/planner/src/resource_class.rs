@@ -1,0 +1,183 @@
+//! Keeps a DeviceClass in the cluster for each ResourceClass.
+//!
+//! A DeviceClass cannot name nodes. So the agent marks its devices with each `suitableNodes` that its
+//! Node meets, and the class selects that mark. A vendor's driver marks nothing, so there a policy
+//! refuses to let a claim be allocated on any other Node.
+
+use jiff::SignedDuration;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use stockman_api::{
+    Cluster, Condition, DEVICE_API, Digest, Kind, NodeSelector, ResourceClass, SUITS, StringMap,
+    keys,
+};
+use stockman_devices::class::{self, UNSTRUCTURED};
+
+use crate::{Outcome, Scope, Task, Verb, Waiting, objects::Managed, pass::Pass};
+
+/// So that an edit or a deletion inside the cluster does not last.
+const APPLY_AGAIN: SignedDuration = SignedDuration::from_mins(1);
+
+pub fn serves_devices(cluster: &Cluster) -> bool {
+    cluster.foundation().is_some_and(|own| own.version.minor >= 34)
+}
+
+pub fn suitable_nodes(scope: &Scope) -> impl Iterator<Item = (&str, &NodeSelector)> {
+    scope
+        .classes
+        .iter()
+        .filter_map(|(name, class)| Some((name.as_str(), class.spec.suitable_nodes.as_ref()?)))
+}
+
+/// For the devices of a Node with that name and those labels.
+pub fn marks(scope: &Scope, name: &str, labels: &StringMap) -> Vec<String> {
+    let mut all: Vec<String> = suitable_nodes(scope)
+        .filter(|(_, own)| own.matches(name, labels))
+        .map(|(_, own)| own.mark())
+        .collect();
+    all.sort();
+    all.dedup();
+    all
+}
+
+pub fn plan(pass: &mut Pass<'_>) {
+    for class in pass.scope.classes.values() {
+        let mut status = class.status.clone().unwrap_or_default();
+        status.observed_generation = class.metadata.generation;
+        let outcome = if class.is_deleting() { withdraw(pass, class) } else { keep(pass, class) };
+        let (holds, reason, message) = match class.spec.structured_parameters {
+            Some(true) => (true, "AsExpected", ""),
+            _ => (false, "AllocatedByScheduler", UNSTRUCTURED),
+        };
+        status.conditions.set(Condition::new(
+            "Structured",
+            holds,
+            reason,
+            message.to_owned(),
+            pass.now,
+        ));
+        pass.conclude(Kind::ResourceClass, class, &mut status.conditions, &outcome);
+        if class.status.as_ref() != Some(&status) {
+            pass.write(Verb::UpdateStatus, ResourceClass { status: Some(status), ..class.clone() });
+        }
+    }
+}
+
+fn keep(pass: &mut Pass<'_>, own: &ResourceClass) -> Outcome {
+    let cluster = pass.live_cluster().ok_or(Waiting::NoCluster)?;
+    if !own.has_finalizer(keys::FINALIZER) {
+        pass.write(Verb::Update, own.with_finalizer(keys::FINALIZER));
+        return Err(Waiting::Preparing);
+    }
+    let parameters = own
+        .spec
+        .parameters_ref
+        .as_ref()
+        .map(|to| class::resolve(to, pass.scope.class_parameters.values()))
+        .transpose()?;
+    let nodes = pass.nodes()?;
+    if !serves_devices(cluster) {
+        return Err(Waiting::NoDeviceApi);
+    }
+    let driver = class::driver(&own.spec.driver_name);
+    let types = pass
+        .snapshot
+        .sites
+        .get(&cluster.spec.site)
+        .into_iter()
+        .flat_map(|site| &site.spec.machine_types);
+    let groups: Vec<_> = types.flat_map(|size| &size.devices).collect();
+    let group = groups.iter().find(|group| group.driver() == driver);
+    let is_the_agents =
+        group.is_some() && groups.iter().all(|group| group.driver() != driver || !group.vendor);
+    let suitable = own.spec.suitable_nodes.as_ref();
+    let allowed: Option<Vec<&String>> = suitable.filter(|_| !is_the_agents).map(|suitable| {
+        nodes
+            .iter()
+            .filter(|(name, node)| suitable.matches(name, &node.shape.labels))
+            .map(|(name, _)| name)
+            .collect()
+    });
+
+    // Translating selectors is slow, so it waits until something has changed.
+    let source =
+        Digest::of_json(&(&own.spec, own.labels(), parameters.map(|own| &own.spec), &allowed));
+    let kept = pass.scope.kept.get(own.uid_str()).filter(|(digest, _)| *digest == source);
+    if kept.is_none_or(|(_, at)| pass.now.duration_since(*at).abs() > APPLY_AGAIN) {
+        let mut class = class::device_class(own, parameters)?;
+        let marked = suitable
+            .filter(|_| is_the_agents)
+            .map(|own| class::cel(format!("{:?} in device.attributes[{SUITS:?}]", own.mark())));
+        class["spec"]["selectors"]
+            .as_array_mut()
+            .into_iter()
+            .for_each(|all| all.extend(marked.clone()));
+        let guard = guard(&own.name_any(), allowed.as_deref().unwrap_or_default());
+        let (wanted, unwanted) = if allowed.is_some() {
+            ([guard, vec![class]].concat(), Vec::new())
+        } else {
+            (vec![class], guard)
+        };
+        let task = Task::Keep { uid: own.uid_str().to_owned(), source, wanted, unwanted };
+        match pass.wait_for(task, "write its DeviceClass", Waiting::Preparing) {
+            Waiting::Preparing if kept.is_some() => {}
+            waiting => return Err(waiting),
+        }
+    }
+    if group.is_none() && !cluster.is_external() {
+        let mut known: Vec<&str> = groups.iter().map(|group| group.driver()).collect();
+        known.sort_unstable();
+        known.dedup();
+        return Err(Waiting::UnknownDriver {
+            fix: stockman_api::validation::suggest(&driver, known),
+            driver,
+        });
+    }
+    Ok(())
+}
+
+fn withdraw(pass: &mut Pass<'_>, own: &ResourceClass) -> Outcome {
+    let source = Digest::of("withdrawn");
+    let is_gone = pass.scope.kept.get(own.uid_str()).is_some_and(|(digest, _)| *digest == source);
+    if !is_gone && pass.live_cluster().is_some_and(serves_devices) {
+        let class = json!({ "apiVersion": DEVICE_API, "kind": "DeviceClass", "metadata": { "name": own.name_any() } });
+        let unwanted = [vec![class], guard(&own.name_any(), &[])].concat();
+        let task =
+            Task::Keep { uid: own.uid_str().to_owned(), source, wanted: Vec::new(), unwanted };
+        return Err(pass.wait_for(task, "delete its DeviceClass", Waiting::Withdrawing));
+    }
+    if own.has_finalizer(keys::FINALIZER) {
+        pass.write(Verb::Update, own.without_finalizer(keys::FINALIZER));
+    }
+    Err(Waiting::Withdrawing)
+}
+
+/// A policy and its binding, which let the class's devices be allocated only on those Nodes.
+fn guard(class: &str, nodes: &[&String]) -> Vec<Value> {
+    let name = format!("suitable-nodes-{}.stockman.dev", Digest::of(class).suffix());
+    let object = |kind: &str, spec: Value| json!({ "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": { "name": name }, "spec": spec });
+    let rule = json!({ "apiGroups": ["resource.k8s.io"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["resourceclaims/status"] });
+    let allocates = format!(
+        "!oldObject.?status.?allocation.hasValue() && object.?status.?allocation.?devices.?results.orValue([]).exists(d, \
+         object.spec.devices.requests.exists(r, has(r.exactly) ? r.name == d.request && r.exactly.deviceClassName == {class:?} \
+         : r.firstAvailable.exists(s, r.name + '/' + s.name == d.request && s.deviceClassName == {class:?})))"
+    );
+    let is_suitable = format!(
+        "object.status.allocation.?nodeSelector.?nodeSelectorTerms.orValue([]).exists(t, \
+         t.?matchFields.orValue([]).exists(f, f.values.all(n, n in {})))",
+        json!(nodes)
+    );
+    let message = format!(
+        "that node is not among the suitableNodes of class {class}; give the pod a matching node affinity"
+    );
+    let policy = json!({
+        "matchConstraints": { "resourceRules": [rule] },
+        "matchConditions": [{ "name": "allocates-from-the-class", "expression": allocates }],
+        "validations": [{ "expression": is_suitable, "message": message }],
+    });
+    let binding = json!({ "policyName": name, "validationActions": ["Deny"] });
+    vec![
+        object("ValidatingAdmissionPolicy", policy),
+        object("ValidatingAdmissionPolicyBinding", binding),
+    ]
+}

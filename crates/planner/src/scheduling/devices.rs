@@ -1,0 +1,253 @@
+//! Finds devices on one node for all of a pod's claims.
+
+use std::{collections::HashMap, sync::Arc};
+
+use serde_json::Value;
+use stockman_api::NodeSelector;
+use stockman_devices::{Device, Selector, items, text};
+
+use super::{Board, Misfit, Pod, Slot, pod::read};
+
+/// Choices of one device. Claims that need more to settle are taken not to fit.
+const PATIENCE: u32 = 10_000;
+
+/// By a selector's text and a device's address. It keeps the device, so no other can get that address.
+pub type Memo<'a> = HashMap<(&'a str, usize), (Arc<Device>, Result<bool, String>)>;
+
+#[derive(Clone, Debug)]
+pub struct Claim {
+    /// Each with its alternatives, the preferred first.
+    requests: Vec<Vec<Request>>,
+    /// An attribute that devices must share, and the requests that this is about, or none for all.
+    constraints: Vec<(String, Vec<String>)>,
+    /// Once it is allocated: the nodes that can use it, or `None` for all.
+    allocation: Option<Option<NodeSelector>>,
+    /// The driver, pool and name of each device that no other claim can now have.
+    pub holds: Vec<[String; 3]>,
+}
+
+#[derive(Clone, Debug)]
+struct Request {
+    /// Its own, and that of the request which it is an alternative for.
+    names: [String; 2],
+    class: String,
+    selectors: Vec<Selector>,
+    /// `None` for all that match.
+    count: Option<usize>,
+    only_watches: bool,
+}
+
+/// What a pod's claims are given.
+#[derive(Default)]
+pub struct Grant<'a> {
+    pub claims: Vec<&'a str>,
+    pub devices: Vec<usize>,
+}
+
+pub fn selectors(holder: &Value) -> Vec<Selector> {
+    items(&holder["selectors"]).map(|own| Selector::new(text(&own["cel"]["expression"]))).collect()
+}
+
+impl Claim {
+    pub fn read(object: &Value) -> Self {
+        let (asked, allocation) = (&object["spec"]["devices"], &object["status"]["allocation"]);
+        let alternatives = |parent: &Value| {
+            let request = |own: &Value| Request {
+                names: [
+                    format!("{}/{}", text(&parent["name"]), text(&own["name"])),
+                    text(&parent["name"]).to_owned(),
+                ],
+                class: text(&own["deviceClassName"]).to_owned(),
+                selectors: selectors(own),
+                count: (own["allocationMode"] != "All")
+                    .then(|| own["count"].as_u64().map_or(1, |count| count as usize)),
+                only_watches: own["adminAccess"] == true,
+            };
+            parent
+                .get("exactly")
+                .into_iter()
+                .chain(items(&parent["firstAvailable"]))
+                .map(request)
+                .collect()
+        };
+        let constraint = |own: &Value| {
+            Some((own["matchAttribute"].as_str()?.to_owned(), read(&own["requests"])))
+        };
+        let held =
+            items(&allocation["devices"]["results"]).filter(|own| own["adminAccess"] != true);
+        Self {
+            requests: items(&asked["requests"]).map(alternatives).collect(),
+            constraints: items(&asked["constraints"]).filter_map(constraint).collect(),
+            allocation: allocation.is_object().then(|| read(&allocation["nodeSelector"])),
+            holds: held
+                .map(|own| ["driver", "pool", "device"].map(|name| text(&own[name]).to_owned()))
+                .collect(),
+        }
+    }
+}
+
+impl Request {
+    fn is_under(&self, requests: &[String]) -> bool {
+        requests.is_empty() || self.names.iter().any(|name| requests.contains(name))
+    }
+}
+
+/// One request of one claim, with the matching devices for each of its alternatives.
+struct Need<'a> {
+    claim: &'a Claim,
+    alternatives: Vec<(&'a Request, Vec<usize>)>,
+}
+
+struct Search<'s, 'a> {
+    slot: &'s Slot<'a>,
+    needs: &'s [Need<'a>],
+    chosen: Vec<(&'a Claim, &'a Request, usize)>,
+    patience: u32,
+    /// The last need that was reached.
+    furthest: usize,
+}
+
+impl<'a> Search<'_, 'a> {
+    fn meet(&mut self, at: usize) -> bool {
+        let Some(need) = self.needs.get(at) else { return true };
+        self.furthest = self.furthest.max(at);
+        need.alternatives.iter().any(|(request, matching)| {
+            let count = request.count.unwrap_or(matching.len().max(1));
+            self.pick(at, request, matching, count)
+        })
+    }
+
+    fn pick(&mut self, at: usize, request: &'a Request, among: &[usize], count: usize) -> bool {
+        if count == 0 {
+            return self.meet(at + 1);
+        }
+        let claim = self.needs[at].claim;
+        for (index, &device) in
+            among.iter().enumerate().take((among.len() + 1).saturating_sub(count))
+        {
+            self.patience = self.patience.saturating_sub(1);
+            if self.patience > 0 && self.allows(claim, request, device) {
+                self.chosen.push((claim, request, device));
+                if self.pick(at, request, &among[index + 1..], count - 1) {
+                    return true;
+                }
+                self.chosen.pop();
+            }
+        }
+        false
+    }
+
+    fn allows(&self, claim: &Claim, request: &Request, device: usize) -> bool {
+        let in_use = self.slot.taken.contains(&device)
+            || self.chosen.iter().any(|(_, other, own)| *own == device && !other.only_watches);
+        let holds = |(attribute, requests): &(String, Vec<String>)| {
+            let mut peers = self.chosen.iter().filter(|(theirs, other, _)| {
+                std::ptr::eq(*theirs, claim) && other.is_under(requests)
+            });
+            let peer = peers.next().map_or(device, |(.., own)| *own);
+            !request.is_under(requests)
+                || self.slot.devices[device].shares(attribute, &self.slot.devices[peer])
+        };
+        (request.only_watches || !in_use) && claim.constraints.iter().all(holds)
+    }
+}
+
+impl<'a> Board<'a> {
+    fn selects(&self, selectors: &'a [Selector], device: &Arc<Device>) -> Result<bool, String> {
+        let mut memo = self.memo.borrow_mut();
+        for selector in selectors {
+            let known = memo.entry((&selector.text, Arc::as_ptr(device).addr()));
+            if !known.or_insert_with(|| (device.clone(), selector.matches(device))).1.clone()? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn is_suitable(&self, class: &str, slot: &Slot<'_>) -> bool {
+        self.suitable.get(class).is_none_or(|nodes| nodes.matches(&slot.name, &slot.labels))
+    }
+
+    fn matching(
+        &self,
+        claim: &str,
+        request: &'a Request,
+        slot: &Slot<'_>,
+    ) -> Result<Vec<usize>, Misfit> {
+        let class = self.demand.classes.get(&request.class);
+        let class =
+            class.ok_or_else(|| Misfit::Missing(format!("device class {}", request.class)))?;
+        let mut found = Vec::new();
+        for (at, device) in
+            slot.devices.iter().enumerate().filter(|_| self.is_suitable(&request.class, slot))
+        {
+            if self
+                .selects(class, device)
+                .map_err(|cause| Misfit::Cel { of: format!("class {}", request.class), cause })?
+                && self
+                    .selects(&request.selectors, device)
+                    .map_err(|cause| Misfit::Cel { of: format!("claim {claim}"), cause })?
+            {
+                found.push(at);
+            }
+        }
+        Ok(found)
+    }
+
+    pub(super) fn allocate(&self, pod: &'a Pod, at: usize) -> Result<Grant<'a>, Misfit> {
+        let (slot, mut grant, mut needs, mut names) =
+            (&self.slots[at], Grant::default(), Vec::new(), Vec::new());
+        for name in &pod.device_claims {
+            let claim = self
+                .demand
+                .claims
+                .get(name)
+                .ok_or_else(|| Misfit::Missing(format!("claim {name}")))?;
+            let is_usable = match (&claim.allocation, self.granted.get(name.as_str())) {
+                (Some(nodes), _) => {
+                    nodes.as_ref().is_none_or(|own| own.matches(&slot.name, &slot.labels))
+                }
+                (None, Some(there)) => *there == at,
+                (None, None) if grant.claims.contains(&name.as_str()) => true,
+                (None, None) => {
+                    for alternatives in &claim.requests {
+                        let each = alternatives
+                            .iter()
+                            .map(|request| Ok((request, self.matching(name, request, slot)?)));
+                        needs.push(Need {
+                            claim,
+                            alternatives: each.collect::<Result<_, Misfit>>()?,
+                        });
+                        names.push(name);
+                    }
+                    grant.claims.push(name);
+                    true
+                }
+            };
+            if !is_usable {
+                return Err(Misfit::Allocated(name.clone()));
+            }
+        }
+        let mut search =
+            Search { slot, needs: &needs, chosen: Vec::new(), patience: PATIENCE, furthest: 0 };
+        if search.meet(0) {
+            grant.devices.extend(
+                search
+                    .chosen
+                    .iter()
+                    .filter(|(_, request, _)| !request.only_watches)
+                    .map(|(.., device)| device),
+            );
+            return Ok(grant);
+        }
+        let class = needs[search.furthest]
+            .alternatives
+            .first()
+            .map(|(request, _)| request.class.clone())
+            .unwrap_or_default();
+        Err(match self.is_suitable(&class, slot) {
+            true => Misfit::Devices { claim: names[search.furthest].clone(), class },
+            false => Misfit::Unsuitable(class),
+        })
+    }
+}
