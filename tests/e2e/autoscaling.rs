@@ -28,7 +28,11 @@ fn the_cheapest_pool_that_fits_grows_and_a_pinned_pod_keeps_its_node() {
     );
     assert_says(&host.fails("stockman scale nodepool/small --replicas 2"), &["autoscal"]);
 
-    // One CPU would be enough for it, but not beside the DaemonSets' pods.
+    // One CPU would be enough for it, but not beside the DaemonSet's pod.
+    let labels = json!({ "app": "agent" });
+    let template = json!({ "metadata": { "labels": labels }, "spec": asking("agent", json!({ "cpu": "50m" }))["spec"] });
+    let spec = json!({ "selector": { "matchLabels": labels }, "template": template });
+    shop.send("create", &[json!({ "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": { "name": "agent" }, "spec": spec })]);
     shop.send("create", &[asking("web", json!({ "cpu": "1" }))]);
     assert!(shop.node_of("web").starts_with("medium-"));
     let mut far = asking("far", json!({ "cpu": "100m" }));

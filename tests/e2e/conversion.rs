@@ -56,9 +56,10 @@ fn every_vendor_file_converts_or_says_why_not_and_its_classes_select_the_right_d
         assert!(!(made.is_empty() && notes.is_empty()), "{file} was dropped in silence");
         if !made.is_empty() {
             server.kubectl("apply --validate=strict -f new.yaml");
+            server
+                .kubectl("delete pods,deployments,resourceclaims,resourceclaimtemplates -A --all");
         }
     }
-    server.kubectl("delete pods,resourceclaims -A --all --wait=false");
 
     let mut slices = Vec::new();
     for file in words(&host.run("echo {example-driver,intel,nvidia}/new/*resourceslice*")) {

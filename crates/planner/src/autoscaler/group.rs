@@ -80,7 +80,9 @@ pub fn all<'a>(pass: &Pass<'a>) -> Vec<Group<'a>> {
             .iter()
             .map(|placement| Shape::new(pass, pool::machine_spec(own, placement), None))
             .collect();
-        let next = starting(own.scaling(), &bounds, own.spec.replicas);
+        // A new pool starts at its minimum, and any other at the size that it had.
+        let had = own.status.as_ref().map_or(0, |own| own.desired_replicas.max(own.replicas));
+        let next = starting(own.scaling(), &bounds, had);
         groups.push(Group {
             key: own.key(Kind::NodePool),
             bounds,
@@ -224,7 +226,10 @@ impl<'a> Group<'a> {
     /// any machine is about to be deleted.
     pub fn gives_up(&mut self, pass: &Pass<'_>, progress: &Progress) -> bool {
         let is_stuck = |own: &&Machine| {
-            own.node_name().is_none() && (progress.has_failed(own) || !is_new(pass, own))
+            // Its Node can be there, and running pods, a moment before it is linked.
+            let has_just_joined = pass.nodes().is_ok_and(|all| all.contains_key(&own.name_any()));
+            let is_late = !is_new(pass, own) && !has_just_joined;
+            own.node_name().is_none() && (progress.has_failed(own) || is_late)
         };
         for machine in self.staying().into_iter().filter(is_stuck) {
             let zone = self.shape_of(machine).map(|own| own.zone.clone()).unwrap_or_default();

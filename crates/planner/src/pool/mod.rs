@@ -40,8 +40,11 @@ pub fn plan(pass: &mut Pass<'_>, progress: &Progress, decisions: &Decisions) {
         status.observed_generation = pool.metadata.generation;
         status.label_selector = Some(format!("{}={}", keys::POOL_LABEL, pool.name_any()));
         status.autoscaling = decisions.get(&pool.key(Kind::NodePool)).or(pool.scaling()).cloned();
-        status.desired_replicas =
-            status.autoscaling.as_ref().map_or(pool.spec.replicas, |own| own.target);
+        status.desired_replicas = match (&status.autoscaling, &pool.spec.autoscaling) {
+            (Some(scaling), _) => scaling.target,
+            (None, Some(_)) => status.desired_replicas,
+            (None, None) => pool.spec.replicas,
+        };
         let outcome = step(pass, pool, progress, &mut status);
         status.provisioned |= outcome.is_ok();
         pass.conclude(Kind::NodePool, pool, &mut status.conditions, &outcome);

@@ -55,5 +55,6 @@ fn a_cluster_out_of_sight_is_not_taken_for_an_idle_one() {
 fn pods_get_their_machines_in_another_zone_when_one_is_full() {
     let mut fleet = autoscaled(0);
     after(&mut fleet, &[FullZone(Some("a")), Demand(4)], 4);
-    assert_eq!((fleet.reality().healthy_pods(), fleet.reality().workers().len()), (4, 2));
+    let reality = fleet.reality();
+    assert_eq!((reality.healthy_pods(), reality.workers().len()), (4, 2));
 }

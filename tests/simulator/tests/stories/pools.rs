@@ -426,7 +426,7 @@ fn a_machine_that_a_reboot_cured_stays_though_the_watch_of_nodes_lags() {
     for shift in 0..8 {
         let mut fleet = fleet(2);
         after(&mut fleet, &[Sicken(0, Ailment::Hung)], 2);
-        fleet.apply(&StaleCache(true));
+        after(&mut fleet, &[StaleCache(true)], 0);
         (0..shift).for_each(|_| fleet.wait(1));
         (0..4).for_each(|_| fleet.wait(400));
         assert_eq!(verbs(&fleet.transcript()), ["Reboot instance"]);
