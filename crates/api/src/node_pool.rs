@@ -38,7 +38,7 @@ pub struct NodePoolSpec {
     #[serde(default = "schema::one")]
     #[schemars(range(max = MAX_REPLICAS))]
     pub replicas: u32,
-    /// Lets the pool follow its pods. `replicas` is then only the size that it starts at.
+    /// Lets the pool follow its pods. `replicas` then has no effect.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub autoscaling: Option<Autoscaling>,
     /// One of the Site's machine types. Changing it replaces the machines.
