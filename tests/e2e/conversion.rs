@@ -67,7 +67,7 @@ fn every_vendor_file_converts_or_says_why_not_and_its_classes_select_the_right_d
             slice["metadata"] = json!({ "name": format!("slice-{}", slices.len()) });
             (slice["spec"]["nodeName"], slice["spec"]["pool"]) = (
                 json!("node"),
-                json!({ "name": slice["metadata"]["name"], "resourceSliceCount": 1 }),
+                json!({ "name": slice["metadata"]["name"], "generation": 1, "resourceSliceCount": 1 }),
             );
             slices.push(slice);
         }

@@ -25,7 +25,7 @@ environment() {
 environment tools "$here/requirements.txt"
 environment openstack "$here/openstack/requirements.txt"
 unpack mariadb mariadb-server-core libaio1 libnuma1 liburing2
-unpack openssh openssh-server libwrap0
+unpack openssh openssh-server libwrap0 sudo
 unpack cloud-init cloud-init
 [[ -d cloud-init/libraries ]] || tools/bin/pip install --quiet --target cloud-init/libraries \
   configobj jinja2 jsonpatch netifaces-plus pyyaml requests

@@ -6,6 +6,8 @@ export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 # A `local` machine comes with the agent, and a blank server does not.
 umount --lazy /opt/stockman/stockman
 find /opt/stockman /var/log/stockman -empty -delete
+# sudo finds its libraries only in their usual place.
+[[ ! -d /opt/openssh ]] || mount -t overlay -o lowerdir=/opt/openssh/usr:/usr overlay /usr
 mount --bind /opt/test/systemctl.sh /usr/bin/systemctl || exec sleep infinity
 
 if [[ -d /opt/cloud-init ]]; then
@@ -17,7 +19,7 @@ if [[ -d /opt/cloud-init ]]; then
 elif [[ -d /opt/openssh ]]; then
   printf '%s\n' sshd:x:100:65534::/run/sshd:/usr/sbin/nologin ops:x:1000:0::/:/bin/sh >> /etc/passwd
   mkdir /run/sshd
-  LD_LIBRARY_PATH=$(echo /opt/openssh/usr/lib/*-linux-gnu) /opt/openssh/usr/sbin/sshd -D -e &
+  /usr/sbin/sshd -D -e &
 fi
 
 while sleep 0.3; do
