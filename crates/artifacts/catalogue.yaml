@@ -28,6 +28,9 @@ tools:
   coredns:
     - conda: coredns-1.8.4-ha8f183a_0.tar.bz2
       sha256: c08a38880c25d4e5ac2be81f308530d3be55a25b7ee6cbeea67552a449273c7e
+  helm:
+    - conda: kubernetes-helm-4.2.0-h519d9b9_0.conda
+      sha256: 3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b
 
   # Debian hosts take these three from Debian 13 instead.
   etcd:

@@ -14,13 +14,15 @@ use clap::Parser;
 
 const EVERYTHING: &[&str] = &["--workspace", "--all-targets", "--locked"];
 const OPTIMISED_SCENARIOS: &[&str] = &["--release", "--test=e2e", "--locked"];
-const SLOW_SUITES: [&str; 4] = ["clients", "drills", "providers", "references"];
+const SLOW_SUITES: [&str; 5] = ["apps", "clients", "drills", "providers", "references"];
 
 #[derive(Parser)]
 enum Task {
     /// Install what the tests need, then run them all, or those whose names hold FILTER.
     /// `providers` runs the clouds' slow ones instead, against peers
     Test { filter: Option<String> },
+    /// Run real applications: volumes, load balancers, add-ons, settings, IPv6 and `detach`
+    Apps { filter: Option<String> },
     /// Take real control planes through failures, upgrades and restores
     Drills { filter: Option<String> },
     /// Run gcloud, generated clients and Schemathesis against the APIs, and grow a pool to 5,000
@@ -54,6 +56,10 @@ fn main() -> Result<()> {
             slow_suite("providers", EVERYTHING, Some(filter))
         }
         Task::Test { filter } => test(EVERYTHING, filter, &[]),
+        Task::Apps { filter } => {
+            tools::install_registry()?;
+            slow_suite("apps", EVERYTHING, filter)
+        }
         Task::Drills { filter } => {
             tools::install_s3_server()?;
             slow_suite("drills", EVERYTHING, filter)

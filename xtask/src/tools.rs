@@ -47,6 +47,15 @@ pub fn install_s3_server() -> Result<()> {
     from_conda_forge("target/s3-server", "weed", &["seaweedfs=4.18"])
 }
 
+/// Unpacked and not installed, which would start it as a service.
+pub fn install_registry() -> Result<()> {
+    if Path::new("target/registry/usr/bin/docker-registry").exists() {
+        return Ok(());
+    }
+    let script = "mkdir -p target/registry && cd target/registry && apt-get download -qq docker-registry && dpkg -x ./*.deb .";
+    run(Command::new("sh").args(["-c", script])).context("these tests get a registry with apt")
+}
+
 pub fn install_old_api_server() -> Result<()> {
     from_conda_forge("target/kubernetes-1.30", "kube-apiserver", &["kubernetes-server=1.30.3"])
 }

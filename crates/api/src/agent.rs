@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Digest, Foundation, IngressRule, MachineId, MachineType, Oidc, Taint,
+    Balancer, BootSettings, ControlPlaneSettings, Digest, Foundation, IngressRule, MachineId,
+    MachineType, Oidc, Reach, Taint,
     etcd::{MemberChange, Roster},
 };
 
@@ -115,6 +116,9 @@ pub struct Report {
     /// The clients that its API server is limited to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub clients: Option<Vec<IpNet>>,
+    /// It has its last certificates, and takes no more orders.
+    #[serde(default)]
+    pub detached: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -150,6 +154,9 @@ pub struct Assignment {
     pub built_in_network: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub firewall: Option<Firewall>,
+    /// This assignment is the last.
+    #[serde(default)]
+    pub detached: bool,
     /// Programs and libraries, by their path under the install folder.
     pub files: BTreeMap<String, File>,
     pub duty: Duty,
@@ -191,6 +198,8 @@ pub struct ControlPlaneDuty {
     pub encryption_key: Sensitive,
     /// How long a silent Node still counts as Ready.
     pub node_grace_seconds: u32,
+    #[serde(default)]
+    pub settings: Box<ControlPlaneSettings>,
 }
 
 /// Where a member that has no data yet gets it.
@@ -222,6 +231,20 @@ pub struct WorkerDuty {
     pub marks: Vec<String>,
     /// Image archives, to be imported in this order.
     pub images: Vec<File>,
+    #[serde(default)]
+    pub boot: Box<BootSettings>,
+    /// Absent while it is invalid or a Secret is missing, and the machine then keeps what it has.
+    #[serde(default)]
+    pub reach: Option<Box<UnlockedReach>>,
+    #[serde(default)]
+    pub balancers: Vec<Balancer>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UnlockedReach {
+    pub settings: Reach,
+    /// By Secret: its user and password.
+    pub logins: BTreeMap<String, (String, Sensitive)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -296,3 +319,7 @@ pub const INSTALL_DIR: &str = "/opt/stockman";
 /// A machine may come with files here, named by checksum. The agent downloads the rest.
 pub const PRELOADED_DIR: &str = "/opt/stockman/preloaded";
 pub const USER_DATA_FILE: &str = "/etc/stockman/user-data.json";
+/// On `local`: a folder that all of a cluster's machines share. It holds a folder for each volume.
+pub const VOLUMES_DIR: &str = "/var/lib/stockman-volumes";
+/// In there: a file for each boot of a machine, named by its boot id and locked until it ends.
+pub const BOOTS: &str = ".boots";

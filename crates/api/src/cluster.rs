@@ -7,7 +7,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Certificates, Cidr, Conditions, Oidc, Period, Version, client_range, schema};
+use crate::{
+    Addon, AddonStatus, Certificates, Cidr, Conditions, ControlPlaneSettings, Oidc, Period, Range,
+    Version, client_range, keys, schema,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "stockman.dev", version = "v1alpha1", kind = "Cluster", category = "stockman")]
@@ -60,6 +63,10 @@ pub struct ClusterSpec {
     /// kubeconfig under the key `kubeconfig`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubeconfig_secret: Option<String>,
+    /// Manifests and Helm charts to keep installed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub addons: Vec<Addon>,
 }
 
 /// The machines that run etcd and the API server.
@@ -113,6 +120,8 @@ pub struct ControlPlane {
     /// How long a machine may be unhealthy before it is rebooted, and again before it is replaced.
     #[serde(default = "five_minutes")]
     pub unhealthy_after: Period,
+    #[serde(flatten)]
+    pub settings: ControlPlaneSettings,
 }
 
 fn five_minutes() -> Period {
@@ -123,15 +132,15 @@ fn five_minutes() -> Period {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterNetwork {
-    /// One range, of which each node gets a /24, or a sixteenth if that is less.
-    /// Default: 10.244.0.0/16, or 10.64.0.0/11 on `sim`.
+    /// The first is IPv4, and an IPv6 one makes the cluster dual-stack. Of IPv4, each node gets a
+    /// /24, or a sixteenth if that is less. Default: 10.244.0.0/16, or 10.64.0.0/11 on `sim`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 1))]
-    pub pods: Vec<Cidr>,
-    /// One range. Default: 10.96.0.0/16.
+    #[schemars(length(max = 8))]
+    pub pods: Vec<Range>,
+    /// The first is IPv4. Default: 10.96.0.0/16.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 1))]
-    pub services: Vec<Cidr>,
+    #[schemars(length(max = 8))]
+    pub services: Vec<Range>,
     /// False leaves pod networking to a CNI plugin that you install. Default: true, except with
     /// `kubeconfigSecret`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -150,6 +159,7 @@ impl Default for ControlPlane {
             dedicated: false,
             allow_from: Vec::new(),
             unhealthy_after: five_minutes(),
+            settings: ControlPlaneSettings::default(),
         }
     }
 }
@@ -179,8 +189,24 @@ pub struct ClusterStatus {
     /// Worker machines, not counting those that are leaving.
     pub nodes: u32,
     pub ready_nodes: u32,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub addons: Vec<AddonStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub load_balancers: Vec<Balancer>,
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
+}
+
+/// The address of a Service of type LoadBalancer, on `local`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Balancer {
+    pub namespace: String,
+    pub name: String,
+    pub address: Ipv4Addr,
+    /// Only a node that runs one of its pods can answer for it.
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub keeps_to_its_nodes: bool,
 }
 
 /// What was settled when the cluster was created. Later changes to defaults do not move it.
@@ -191,6 +217,12 @@ pub struct Foundation {
     pub version: Version,
     pub pods: Cidr,
     pub services: Cidr,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 7))]
+    pub more_pods: Vec<Range>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 7))]
+    pub more_services: Vec<Range>,
     /// Absent for a cluster that existed already.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<Endpoint>,
@@ -254,11 +286,6 @@ impl Endpoint {
     }
 }
 
-/// The prefix length of each node's part of a pod range.
-pub fn node_prefix(pods: Cidr) -> u8 {
-    (pods.prefix_len() + 4).clamp(24, 28)
-}
-
 impl Foundation {
     /// The address of the `kubernetes` Service.
     pub fn api_service(&self) -> Ipv4Addr {
@@ -288,6 +315,21 @@ impl Cluster {
         let asked = &self.spec.control_plane.allow_from;
         let applies = !asked.is_empty() && self.endpoint().is_some_and(|own| !own.supplied);
         applies.then(|| asked.iter().filter_map(|text| client_range(text)).collect())
+    }
+
+    /// Its endpoint's, and its Services'.
+    pub fn virtual_addresses(&self) -> impl Iterator<Item = Ipv4Addr> + Clone {
+        let balancers = self.status.iter().flat_map(|status| &status.load_balancers);
+        self.endpoint()
+            .and_then(Endpoint::virtual_address)
+            .into_iter()
+            .chain(balancers.map(|own| own.address))
+    }
+
+    /// It is being handed to its owner, and nothing of it may be destroyed any more.
+    pub fn is_detaching(&self) -> bool {
+        let asked = self.metadata.annotations.as_ref().and_then(|all| all.get(keys::DETACH));
+        asked.is_some() && asked == self.metadata.uid.as_ref()
     }
 
     /// Someone else runs its control plane.

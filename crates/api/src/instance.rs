@@ -21,6 +21,11 @@ pub struct StoreIdentity {
 }
 
 impl StoreIdentity {
+    /// In the tags of instances that no store owns any more.
+    pub fn nobody() -> Self {
+        Self { id: "detached".to_owned(), epoch: 0 }
+    }
+
     /// This is a restored copy of that one.
     pub fn succeeds(&self, other: &StoreIdentity) -> bool {
         self.epoch > other.epoch && self.id == other.id

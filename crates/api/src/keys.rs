@@ -65,3 +65,14 @@ pub const NODE_MANAGED: &str = "stockman.dev/managed";
 
 /// The only name that a ControlPlaneMachineSet may have.
 pub const CONTROL_PLANE_SET_NAME: &str = "cluster";
+
+/// On a Cluster: asks for it to be detached. It holds the Cluster's uid, so no copy is detached too.
+pub const DETACH: &str = "stockman.dev/detach";
+/// On a Machine of such a Cluster: when its instance was last seen to be given up.
+pub const RELEASED: &str = "stockman.dev/released";
+/// On a Site: the virtual addresses that detached clusters still use, with commas.
+pub const DETACHED_ADDRESSES: &str = "stockman.dev/detached-addresses";
+/// On a Machine: it may go although persistent volumes live on its disk.
+pub const DISCARD_VOLUMES: &str = "stockman.dev/discard-volumes";
+/// The CSI driver of `local`'s volumes.
+pub const VOLUME_DRIVER: &str = "volumes.stockman.dev";

@@ -6,7 +6,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, Autoscaling, Conditions, Period, Scaling, StringMap, Taint, schema};
+use crate::{
+    Amount, Autoscaling, BootSettings, Conditions, NodeSettings, Period, Scaling, StringMap, Taint,
+    schema,
+};
 
 pub const MAX_REPLICAS: u32 = 10_000;
 
@@ -65,6 +68,11 @@ pub struct NodePoolSpec {
     /// Taints for the Nodes. They change in place.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub taints: Vec<Taint>,
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub node: NodeSettings,
+    /// Lets machines go although persistent volumes live on their disks.
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub discard_volumes: bool,
     #[serde(default)]
     pub rollout: Rollout,
     /// A drain that takes longer is given up, and its machine deleted. Default: no limit.
@@ -175,12 +183,14 @@ pub struct PoolRevision {
     pub subnet: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root_volume: Option<RootVolume>,
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub node: BootSettings,
 }
 
 impl NodePoolSpec {
     pub fn revision(&self) -> PoolRevision {
-        let Self { machine_type, zones, subnet, root_volume, .. } = self.clone();
-        PoolRevision { machine_type, zones, subnet, root_volume }
+        let Self { machine_type, zones, subnet, root_volume, node, .. } = self.clone();
+        PoolRevision { machine_type, zones, subnet, root_volume, node: node.boot }
     }
 }
 

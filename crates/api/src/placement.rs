@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize, de::value::MapDeserializer};
 use serde_json::{Value, json};
 
-use crate::{Digest, MachineType, ProviderSpec, RootVolume, Version};
+use crate::{
+    BootSettings, ControlPlaneSettings, Digest, MachineType, ProviderSpec, RootVolume, Version,
+    schema,
+};
 
 /// Where a Machine is asked to run: the content of a `providerSpec` of kind `Placement`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +26,10 @@ pub struct Placement {
     /// On a control-plane machine: the generation of the authorities that it trusts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub authority: Option<u32>,
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub node: BootSettings,
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub control_plane: ControlPlaneSettings,
 }
 
 impl Placement {
@@ -54,10 +61,12 @@ impl Placement {
 
 /// What a Cluster adds to a cloud's own `providerSpec` for its control plane, so that an upgrade or
 /// a rotation outdates the machines, as it does through a Placement.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
     pub version: Version,
     pub authority: u32,
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub settings: ControlPlaneSettings,
 }
 
 impl Stamp {
@@ -71,6 +80,18 @@ impl Stamp {
         if let Some(Value::Object(fields)) = &mut spec.value {
             fields.insert(Self::FIELD.to_owned(), json!(self));
         }
+    }
+}
+
+impl ProviderSpec {
+    pub fn boot_settings(&self) -> BootSettings {
+        Placement::parse(self).and_then(Result::ok).unwrap_or_default().node
+    }
+
+    pub fn control_plane_settings(&self) -> ControlPlaneSettings {
+        let placed =
+            || Placement::parse(self).and_then(Result::ok).unwrap_or_default().control_plane;
+        Stamp::of(self).map_or_else(placed, |stamp| stamp.settings)
     }
 }
 

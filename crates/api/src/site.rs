@@ -1,6 +1,10 @@
 //! Site: an infrastructure account and what it offers.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    ops::RangeInclusive,
+};
 
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -264,6 +268,20 @@ impl Site {
     /// No machine is admitted to a cloud before its account is on record, so it can hold none.
     pub fn was_never_reached(&self) -> bool {
         self.spec.provider.is_remote() && self.account().is_none()
+    }
+
+    /// The virtual addresses that detached clusters still use.
+    pub fn detached_addresses(&self) -> BTreeSet<Ipv4Addr> {
+        let noted = self
+            .metadata
+            .annotations
+            .as_ref()
+            .and_then(|all| all.get(crate::keys::DETACHED_ADDRESSES));
+        noted
+            .into_iter()
+            .flat_map(|all| all.split(','))
+            .filter_map(|own| own.trim().parse().ok())
+            .collect()
     }
 
     pub fn home(&self) -> Option<&str> {

@@ -111,3 +111,16 @@ fn the_manuals_sites_are_valid() {
         assert_eq!(stockman_api::validation::site(&site, &Default::default()), Ok(()));
     }
 }
+
+#[test]
+fn the_example_addons_are_valid_and_a_circle_is_not() {
+    use stockman_api::validation::addon;
+    let example = parse(include_bytes!("../../../examples/addons.yaml")).unwrap().remove(0);
+    let Some(stockman_api::Object::Cluster(cluster)) = example.object else {
+        panic!("it is no Cluster")
+    };
+    let mut all = cluster.spec.addons;
+    assert_eq!([0, 1, 2].map(|index| addon(&all, index)), [Ok(()), Ok(()), Ok(())]);
+    all[0].after = vec![all[2].name.clone()];
+    assert!(addon(&all, 1).unwrap_err().message.contains("wait for itself"));
+}

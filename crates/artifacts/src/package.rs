@@ -16,6 +16,7 @@ pub enum Tool {
     Coredns,
     Busybox,
     Nftables,
+    Helm,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -64,9 +65,9 @@ impl Package {
 }
 
 impl Tool {
-    pub const ALL: [Tool; 8] = {
+    pub const ALL: [Tool; 9] = {
         use Tool::*;
-        [Etcd, Containerd, Runc, Libseccomp, Cni, Coredns, Busybox, Nftables]
+        [Etcd, Containerd, Runc, Libseccomp, Cni, Coredns, Busybox, Nftables, Helm]
     };
 
     pub fn wanted(self) -> &'static [&'static str] {
@@ -79,6 +80,7 @@ impl Tool {
                 &["cni/bridge", "cni/host-local", "cni/loopback", "cni/portmap", "cni/ptp"]
             }
             Tool::Coredns => &["bin/coredns"],
+            Tool::Helm => &["bin/helm"],
             Tool::Busybox => &["bin/busybox"],
             Tool::Nftables => &[
                 "nft/nft",

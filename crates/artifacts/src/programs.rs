@@ -52,11 +52,15 @@ impl Programs {
             | "bin/kube-apiserver"
             | "bin/kube-controller-manager"
             | "bin/kube-scheduler" => role == Role::ControlPlane,
-            "bin/kubectl" | "bin/coredns" | "bin/busybox" | "images.tar" => false,
+            "bin/kubectl" | "bin/helm" | "bin/coredns" | "bin/busybox" | "images.tar" => false,
             _ if path == "bin/nft" || path.starts_with("nft/") => true,
             _ => role == Role::Worker,
         };
         self.files.iter().filter(|(path, _)| needed(path)).map(|(p, f)| (p.clone(), *f)).collect()
+    }
+
+    pub fn helm(&self) -> Option<File> {
+        self.files.get("bin/helm").copied()
     }
 
     /// The archive of the built-in images.

@@ -12,7 +12,7 @@ use stockman_artifacts::{Cache, Catalogue, Distribution, Error, Programs};
 use tempfile::TempDir;
 
 const FILES: &str = "kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl etcd etcdutl \
-    containerd containerd-shim-runc-v2 ctr runc libseccomp.so.2.6.0 bridge host-local loopback portmap ptp coredns busybox";
+    containerd containerd-shim-runc-v2 ctr runc libseccomp.so.2.6.0 bridge host-local loopback portmap ptp coredns busybox helm";
 const RELEASE: Version = Version { major: 1, minor: 35, patch: 0 };
 
 fn archive(names: &str) -> Vec<u8> {
@@ -50,8 +50,9 @@ impl Mirror {
             "[{{url: 'http://user:hunter2@{}/all.tar.gz', sha256: '{sha256}'}}]",
             listener.local_addr().unwrap()
         );
-        let tools = ["etcd", "containerd", "runc", "libseccomp", "cni", "coredns", "busybox"]
-            .map(|tool| format!("{tool}: {entry}"));
+        let tools =
+            ["etcd", "containerd", "runc", "libseccomp", "cni", "coredns", "busybox", "helm"]
+                .map(|tool| format!("{tool}: {entry}"));
         let mirror = Self { dir: TempDir::new().unwrap(), behaviour: Arc::default() };
         let catalogue = format!(
             "\u{feff}kubernetes: {{1.35.0: {entry}}}\r\ntools: {{{}}}\r\n",

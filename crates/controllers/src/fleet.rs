@@ -10,10 +10,12 @@ use std::{
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use parking_lot::{Mutex, MutexGuard};
-use stockman_api::{Cluster, Fault, FaultKind, ProviderKind, Site, Version, agent::File};
+use stockman_api::{
+    Cluster, Fault, FaultKind, ProviderKind, Site, Source, SourceData, Version, agent::File,
+};
 use stockman_artifacts::{Cache, Programs};
 use stockman_pki::{ClusterCredentials, ManagerCredentials};
-use stockman_providers::{Clouds, Provider};
+use stockman_providers::{Clouds, Provider, local::Local};
 use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::{
@@ -29,7 +31,7 @@ use crate::{
 };
 
 pub struct Providers {
-    pub local: Arc<dyn Provider>,
+    pub local: Arc<Local>,
     pub sim: Arc<dyn Provider>,
 }
 
@@ -73,6 +75,8 @@ pub struct State {
     pub closed_ports: BTreeMap<u16, String>,
     /// By namespace.
     pub staged: BTreeMap<String, Staged>,
+    /// By namespace: the ConfigMaps and Secrets that its settings name.
+    pub sources: BTreeMap<(String, Source), Arc<SourceData>>,
     /// By namespace and Cluster uid, so that no namespace can supply another's.
     pub(crate) cluster_credentials: BTreeMap<(String, String), Arc<ClusterCredentials>>,
     /// By namespace, while the cluster answers.
@@ -126,6 +130,7 @@ impl Fleet {
             managers: vec![settings.agent_url.clone()],
             closed_ports: BTreeMap::new(),
             staged: BTreeMap::new(),
+            sources: BTreeMap::new(),
             programs: BTreeMap::new(),
             cluster_credentials: BTreeMap::new(),
             cluster_clients: BTreeMap::new(),

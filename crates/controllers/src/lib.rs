@@ -1,6 +1,7 @@
 //! Observes the fleet into a snapshot, asks the planner, and carries out what it says.
 
 mod act;
+pub mod addons;
 pub mod backups;
 pub mod errands;
 mod external;

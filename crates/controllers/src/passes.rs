@@ -10,7 +10,7 @@ use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     Fleet,
-    observe::workload::Observer,
+    observe::{sources, workload::Observer},
     steps::{self, Written},
 };
 
@@ -22,9 +22,10 @@ const WRITES_AT_ONCE: usize = 32;
 const TURN_TO_PLANNING: u32 = 6;
 
 pub async fn run(fleet: Arc<Fleet>, namespace: String, waker: Arc<Notify>) {
-    let mut observer = Observer::default();
+    let (mut observer, mut sources) = (Observer::default(), sources::Observer::default());
     loop {
         observer.follow(&fleet, &namespace);
+        sources.follow(&fleet, &namespace);
         let began = Instant::now();
         let Some(plan) = plan(&fleet, &namespace) else { return };
         let rested = began + began.elapsed() * TURN_TO_PLANNING;

@@ -4,5 +4,7 @@ pub mod agent;
 pub mod components;
 mod devices;
 pub mod etcd;
+mod grpc;
 pub mod network;
 pub mod supervisor;
+mod volumes;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
-use stockman_api::agent::{Assignment, ControlPlaneDuty, Identity, Origin, Sensitive};
+use stockman_api::agent::{Assignment, ControlPlaneDuty, Duty, Identity, Origin, Sensitive};
 
 use crate::{Authority, Credential, Error, Profile, Result, new_key, new_secret};
 
@@ -110,6 +110,7 @@ impl ClusterCredentials {
             service_account_key: self.service_account_key.clone(),
             encryption_key: self.encryption_key.clone(),
             node_grace_seconds: 0,
+            settings: Box::default(),
         }
     }
 
@@ -126,8 +127,12 @@ impl Host {
     pub fn of(assignment: &Assignment) -> Self {
         let endpoint = assignment.cluster.endpoint.as_ref().map(|endpoint| endpoint.host.clone());
         let api_hosts = endpoint.into_iter().chain([assignment.cluster.api_service().to_string()]);
+        let more = match &assignment.duty {
+            Duty::ControlPlane(duty) => duty.settings.certificate_names.clone(),
+            Duty::Worker(_) => Vec::new(),
+        };
         let (name, address) = (assignment.name.clone(), assignment.address);
-        Self { name, address, api_hosts: api_hosts.collect() }
+        Self { name, address, api_hosts: api_hosts.chain(more).collect() }
     }
 
     /// What the certificate of one of this machine's components says.

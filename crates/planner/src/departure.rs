@@ -12,6 +12,8 @@ pub enum Standing {
     Nodeless,
     NotReady,
     Ready,
+    /// A volume lives on its disk.
+    Laden,
 }
 
 pub fn standing(machine: &Machine, progress: &Progress) -> Standing {
@@ -22,6 +24,8 @@ pub fn standing(machine: &Machine, progress: &Progress) -> Standing {
         .is_some_and(|status| status.error_reason.is_some() || status.error_message.is_some());
     if marked || failed || progress.is_dismissed(machine) {
         Standing::Doomed
+    } else if progress.holds_a_volume(machine) {
+        Standing::Laden
     } else if machine.node_name().is_none() {
         Standing::Nodeless
     } else if progress.is_ready(machine) {
@@ -35,7 +39,11 @@ pub fn standing(machine: &Machine, progress: &Progress) -> Standing {
 pub fn sort(machines: &mut [&Machine], policy: Option<DeletePolicy>, progress: &Progress) {
     machines.sort_by_cached_key(|machine| {
         let standing = standing(machine, progress);
-        let by_age_alone = if standing == Standing::Doomed { standing } else { Standing::Ready };
+        let by_age_alone = if matches!(standing, Standing::Doomed | Standing::Laden) {
+            standing
+        } else {
+            Standing::Ready
+        };
         let created = machine.creation_timestamp().map_or(0, |time| time.0.as_second());
         let rank = match policy {
             None | Some(DeletePolicy::Random) => (standing, -created),

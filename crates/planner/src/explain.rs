@@ -53,6 +53,14 @@ pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explan
             continue;
         };
         match waiting {
+            Waiting::OnMachine { name, cause }
+                if !plan.waiting.contains_key(&near(Kind::Machine, name)) =>
+            {
+                // It is well itself, and it is its owner that waits.
+                add(waiting, waiting.to_string());
+                explanation.advice = advice(cause, &near(Kind::Machine, name));
+                continue;
+            }
             Waiting::OnMachine { name, .. } => {
                 add(waiting, format!("waiting for machine/{name}"));
                 next = Some(near(Kind::Machine, name));
@@ -77,7 +85,7 @@ pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explan
             _ => {}
         }
         add(waiting, waiting.to_string());
-        if let Some(repair) = plan.repairs.get(&key) {
+        if let Some(repair) = plan.repairs.get(&key).filter(|repair| *repair != waiting) {
             add(repair, repair.to_string());
         }
     }
@@ -104,6 +112,11 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
         Waiting::EvictionRefused { .. } => {
             "give the workload more healthy pods, loosen its PodDisruptionBudget, or set the pool's drainTimeout".to_owned()
         }
+        Waiting::HoldsVolume { .. } => format!(
+            "move its data and delete the volume; or, to lose it, set the pool's discardVolumes or run `kubectl annotate {there} {}=true`",
+            stockman_api::keys::DISCARD_VOLUMES
+        ),
+        Waiting::OnAddon { cause, .. } if matches!(**cause, Waiting::AddonFailed(_)) => "correct the add-on; it is retried until it works".to_owned(),
         Waiting::VolumesAttached => "check the cluster's CSI driver, or set the pool's drainTimeout".to_owned(),
         Waiting::ControlPlaneLost => format!("`stockman restore cluster {name}`, or delete the cluster"),
         Waiting::NoQuorum(_) => "bring its machines back; if most are lost for good, `stockman restore cluster NAME`".to_owned(),

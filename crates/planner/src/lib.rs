@@ -5,8 +5,10 @@
 mod autoscaler;
 mod backups;
 mod cluster;
+mod contents;
 mod control_plane;
 mod departure;
+mod detach;
 mod explain;
 mod forecast;
 mod machine;
@@ -28,6 +30,7 @@ use jiff::Timestamp;
 
 pub use autoscaler::{explain_pod, is_in_use as autoscales};
 pub use backups::covered;
+pub use contents::*;
 pub use control_plane::Degradation;
 pub use explain::*;
 pub use forecast::*;
@@ -52,6 +55,8 @@ pub fn plan(snapshot: &Snapshot, namespace: &str, now: Timestamp) -> Plan {
         site::plan(&mut pass);
         orphans::plan(&mut pass);
         backups::plan(&mut pass);
+    } else if let Some(cluster) = pass.cluster.filter(|cluster| cluster.is_detaching()) {
+        detach::plan(&mut pass, cluster);
     } else if pass.has_observed() {
         // Machines go first, since their owners' decisions rest on how they are doing.
         let progress = machine::plan(&mut pass);

@@ -11,7 +11,7 @@ use crate::{
     Outcome, Verb, Waiting,
     autoscaler::{self, Decisions},
     departure,
-    machine::{self, Progress},
+    machine::{self, Progress, disks},
     objects::{Managed, count},
     pass::Pass,
 };
@@ -77,8 +77,14 @@ fn resize(
     }
     if members.len() > wanted {
         departure::sort(&mut members, set.spec.delete_policy, progress);
-        members.iter().take((members.len() - wanted).min(BURST)).for_each(|m| pass.delete(*m));
-        return Err(Waiting::Removing);
+        let mut waits = Vec::new();
+        for member in members.iter().take((members.len() - wanted).min(BURST)) {
+            match disks::may_go(pass, member) {
+                Ok(()) => pass.delete(*member),
+                Err(waiting) => waits.push(waiting.on_machine(&member.name_any())),
+            }
+        }
+        return Waiting::most_telling(waits).and(Err(Waiting::Removing));
     }
     Waiting::most_telling(progress.waits(members))?;
     if status.available_replicas < status.replicas { Err(Waiting::Warming) } else { Ok(()) }

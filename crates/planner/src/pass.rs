@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use stockman_api::{
-    Cluster, Condition, Conditions, Fault, FaultKind, Instance, Kind, Machine, Object, Role,
+    Cluster, Condition, Conditions, Digest, Fault, FaultKind, Instance, Kind, Machine, Object,
+    Role, Source,
 };
 
 use crate::{
@@ -74,6 +75,18 @@ impl<'a> Pass<'a> {
             Workload::Seen(nodes) => Ok(nodes),
             Workload::Unreachable(cause) => Err(Waiting::ClusterUnreachable(cause.clone())),
             Workload::NotTried => Err(Waiting::ClusterUnreachable("not asked yet".to_owned())),
+        }
+    }
+
+    /// The digest of a ConfigMap or a Secret that has those keys.
+    pub fn source(&self, source: &Source, keys: &[&str]) -> Result<Digest, Waiting> {
+        let found = self.scope.sources.get(source).ok_or(Waiting::Preparing)?.as_ref();
+        let found = found.ok_or_else(|| Waiting::SourceMissing(format!("there is no {source}")))?;
+        match keys.iter().find(|key| !found.keys.contains(**key)) {
+            Some(key) => {
+                Err(Waiting::SourceMissing(format!("there is no {source} with the key {key}")))
+            }
+            None => Ok(found.digest),
         }
     }
 

@@ -1,15 +1,15 @@
 //! What the planner asks for.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde_json::Value;
 use stockman_api::{
-    Admission, Digest, Instance, MachineId, Object, ObjectKey, Restore, Version,
+    Addon, Admission, Digest, Instance, MachineId, Object, ObjectKey, Restore, Version,
     etcd::{MemberChange, Roster},
 };
 
-use crate::{Addons, NodeShape, Pod, Waiting};
+use crate::{Addons, Claim, NodeShape, Pod, Waiting};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -52,6 +52,8 @@ pub enum Task {
     },
     DeleteCredentials {
         uid: String,
+        /// On `local`: the cluster's volumes go too.
+        with_volumes: bool,
     },
     ReadKubeconfig {
         uid: String,
@@ -63,6 +65,29 @@ pub enum Task {
         generation: u32,
     },
     InstallAddons(Addons),
+    /// Installs or upgrades it if need be, undoes drift, and reports its health.
+    KeepAddon {
+        addon: Box<Addon>,
+        about: Digest,
+    },
+    RemoveAddon {
+        name: String,
+        namespace: String,
+    },
+    ProvideVolume(Claim),
+    DeleteVolume(String),
+    PublishAddress {
+        namespace: String,
+        name: String,
+        address: Ipv4Addr,
+    },
+    /// To each Node that has none, by a fresh listing.
+    AssignPodRanges,
+    /// Takes this store's tags off an instance, and leaves it running.
+    ReleaseInstance {
+        site: String,
+        instance: Instance,
+    },
     /// Asks these agents in turn, until one answers.
     ReadRoster {
         via: Vec<MachineId>,
@@ -179,6 +204,10 @@ pub enum Subject {
     Node(String),
     Pod(String),
     Kept(String),
+    Addon(String),
+    Volume(String),
+    Service(String, String),
+    PodRanges,
 }
 
 impl Task {
@@ -199,6 +228,7 @@ impl Task {
             | Task::ReleaseWithNode { machine } => Some(machine),
             Task::StartInstance { instance, .. }
             | Task::AdoptInstance { instance, .. }
+            | Task::ReleaseInstance { instance, .. }
             | Task::RebootInstance { instance, .. }
             | Task::DeleteInstance { instance, .. }
             | Task::SweepInstance { instance, .. }
@@ -219,6 +249,14 @@ impl Task {
             (Task::StageBackup(restore), _) => Subject::Backup(restore.request()),
             (Task::Keep { uid, .. }, _) => Subject::Kept(uid.clone()),
             (Task::Evict(pod), _) => Subject::Pod(pod.uid.clone()),
+            (Task::KeepAddon { addon, .. }, _) => Subject::Addon(addon.name.clone()),
+            (Task::RemoveAddon { name, .. }, _) => Subject::Addon(name.clone()),
+            (Task::ProvideVolume(claim), _) => Subject::Volume(claim.volume_name()),
+            (Task::DeleteVolume(name), _) => Subject::Volume(name.clone()),
+            (Task::PublishAddress { namespace, name, .. }, _) => {
+                Subject::Service(namespace.clone(), name.clone())
+            }
+            (Task::AssignPodRanges, _) => Subject::PodRanges,
             _ => Subject::Cluster,
         }
     }

@@ -6,11 +6,11 @@ use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
     BackupPolicy, Cluster, ControlPlaneMachineSet, Digest, Fault, Instance, Kind, LatestBackup,
     Machine, MachineAutoscaler, MachineHealthCheck, MachineSet, NodePool, Object, ObjectKey,
-    ProviderKind, ResourceClass, ResourceClassParameters, StoreIdentity, StringMap, Taint, Tenant,
-    Version, agent::Report, etcd::Roster, quantity::Resources, validation::Sites,
+    ProviderKind, ResourceClass, ResourceClassParameters, Source, StoreIdentity, StringMap, Taint,
+    Tenant, Version, agent::Report, etcd::Roster, quantity::Resources, validation::Sites,
 };
 
-use crate::{Subject, Waiting, scheduling::Demand};
+use crate::{Contents, Subject, Waiting, scheduling::Demand};
 
 pub type ByName<T> = BTreeMap<String, T>;
 pub type ByUid<T> = BTreeMap<String, T>;
@@ -52,6 +52,11 @@ pub struct Scope {
     pub class_parameters: ByName<ResourceClassParameters>,
     /// Present while something autoscales, and the cluster has been listed in full.
     pub demand: Option<Demand>,
+    /// Present while the cluster is in sight, once it has been listed in full.
+    pub contents: Option<Contents>,
+    /// Those that have been looked for, with `None` for one that does not exist.
+    pub sources: BTreeMap<Source, Option<SourceOutline>>,
+    pub addon_reports: ByName<AddonReport>,
     /// For whom [`crate::Task::Keep`] last worked, from what, and when.
     pub kept: ByUid<(Digest, Timestamp)>,
     /// Stored objects that did not parse. What they say is unknown, so nothing here may move.
@@ -78,7 +83,32 @@ pub struct Scope {
     pub attempts: BTreeMap<Subject, Attempt>,
 }
 
-/// The state of the cluster for which its add-ons were installed.
+/// All but a ConfigMap's or a Secret's values.
+#[derive(Clone, Debug)]
+pub struct SourceOutline {
+    pub digest: Digest,
+    pub keys: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct AddonReport {
+    pub at: Timestamp,
+    /// What was to be installed. `None` for a removal.
+    pub about: Option<Digest>,
+    pub finding: AddonFinding,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum AddonFinding {
+    Healthy,
+    /// It is installed, and this object of it is not ready.
+    Unhealthy(String),
+    Failed(String),
+    Unreachable(String),
+    Removed,
+}
+
+/// The state of the cluster for which DNS and the like were installed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Addons {
     pub lineage: u32,
@@ -126,6 +156,7 @@ pub struct Node {
     pub address: Option<String>,
     pub conditions: Vec<NodeCondition>,
     pub attached_volumes: usize,
+    pub has_pod_range: bool,
     pub allocatable: Resources,
     pub health: NodeHealth,
     pub shape: NodeShape,
@@ -230,6 +261,17 @@ impl Scope {
         self.authorities.get(self.cluster()?.metadata.uid.as_ref()?).copied()
     }
 
+    /// The ConfigMaps and Secrets that its settings name.
+    pub fn wanted_sources(&self) -> BTreeSet<Source> {
+        let of_pools = self.pools.values().flat_map(|pool| pool.spec.node.reach.secrets());
+        let addons = self.cluster().into_iter().flat_map(|cluster| &cluster.spec.addons);
+        of_pools
+            .cloned()
+            .map(Source::Secret)
+            .chain(addons.flat_map(|addon| addon.sources()))
+            .collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.clusters.is_empty()
             && self.pools.is_empty()
@@ -324,6 +366,7 @@ impl Snapshot {
             Kind::Tenant => drop(self.tenants.remove(name)),
             Kind::Cluster => {
                 scope.clusters.remove(name);
+                scope.addon_reports.clear();
                 (scope.roster, scope.staged) = (None, None);
             }
             Kind::NodePool => drop(scope.pools.remove(name)),
@@ -349,6 +392,12 @@ impl Snapshot {
                 }
             }
         }
+    }
+
+    /// Stockman stands in for its cloud, with volumes and load balancers.
+    pub fn is_local(&self, cluster: &Cluster) -> bool {
+        let site = self.sites.get(&cluster.spec.site);
+        !cluster.is_external() && site.is_some_and(|site| site.spec.provider == ProviderKind::Local)
     }
 
     /// How long a silent Node still counts as Ready. Simulated ones report rarely, so that

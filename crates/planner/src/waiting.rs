@@ -19,6 +19,23 @@ pub enum Waiting {
     StepFailed { step: &'static str, fault: Fault },
     #[error("machine {name}: {cause}")]
     OnMachine { name: String, cause: Box<Waiting> },
+    #[error("add-on {name}: {cause}")]
+    OnAddon { name: String, cause: Box<Waiting> },
+    #[error("{0}; create it in the Cluster's namespace")]
+    SourceMissing(String),
+
+    #[error("installing")]
+    Installing,
+    #[error("uninstalling")]
+    Uninstalling,
+    #[error("waiting for add-on {0}")]
+    AfterAddon(String),
+    #[error("{0} is not ready")]
+    AddonUnhealthy(String),
+    #[error("{0}")]
+    AddonFailed(String),
+    #[error("handing the cluster to its owner")]
+    Detaching,
 
     #[error("this namespace has no Cluster; create one")]
     NoCluster,
@@ -161,6 +178,10 @@ pub enum Waiting {
     EvictionRefused { pod: String, cause: String },
     #[error("waiting for the node's volumes to detach")]
     VolumesAttached,
+    #[error("volume {volume} of claim {claim} lives on its disk, and would be lost")]
+    HoldsVolume { volume: String, claim: String },
+    #[error("listing the cluster's volumes")]
+    ListingVolumes,
     #[error("the workers go first")]
     WorkersFirst,
     #[error("deleting the instance")]
@@ -170,7 +191,7 @@ pub enum Waiting {
 impl Waiting {
     pub fn root(&self) -> &Waiting {
         match self {
-            Waiting::OnMachine { cause, .. } => cause.root(),
+            Waiting::OnMachine { cause, .. } | Waiting::OnAddon { cause, .. } => cause.root(),
             other => other,
         }
     }
@@ -204,6 +225,9 @@ impl Waiting {
                     | Waiting::Superseded
                     | Waiting::NodeTooOld { .. }
                     | Waiting::NoBudget
+                    | Waiting::SourceMissing(_)
+                    | Waiting::AddonFailed(_)
+                    | Waiting::HoldsVolume { .. }
                     | Waiting::GaveUp(_)
             ),
         }
@@ -229,6 +253,8 @@ impl Waiting {
             | Waiting::StillAMember
             | Waiting::AskingEtcd
             | Waiting::Filtering
+            | Waiting::AfterAddon(_)
+            | Waiting::Detaching
             | Waiting::ControlPlaneFirst => 3,
             Waiting::NoPodNetwork
             | Waiting::Paused

@@ -89,6 +89,11 @@ pub trait Provider: Send + Sync {
     /// Changes the store in its owner tags.
     async fn retag(&self, site: &Site, instance: &Instance, store: StoreIdentity) -> Result<()>;
 
+    /// Gives it up, and leaves it running.
+    async fn release(&self, site: &Site, instance: &Instance) -> Result<()> {
+        self.retag(site, instance, StoreIdentity::nobody()).await
+    }
+
     /// What the agent has logged, for when it cannot say so itself.
     async fn console(
         &self,

@@ -19,7 +19,7 @@ use stockman_api::{
     agent::{Errand, LogChunk, LogRequest},
     manifest,
 };
-use stockman_controllers::{LoadedImage, sites::Finding};
+use stockman_controllers::{LoadedImage, addons::Rehearsal, sites::Finding};
 use stockman_gateways::{NewToken, TokenRequest};
 use stockman_pki::ManagerCredentials;
 use stockman_planner::{Change, Explanation, explain, explain_pod, forecast};
@@ -39,6 +39,7 @@ pub const WHY: &str = "/internal/why";
 pub const WHY_POD: &str = "/internal/why-pod";
 pub const SITE_CHECK: &str = "/internal/site-check";
 pub const ADOPTION: &str = "/internal/adoption";
+pub const ADDON_CHECK: &str = "/internal/addon-check";
 pub const TOKENS: &str = "/internal/tokens";
 pub const REVOCATIONS: &str = "/internal/revocations";
 pub const MAX_IMAGE_BYTES: u64 = 32 << 30;
@@ -59,6 +60,7 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
         .route(WHY_POD, post(why_pod))
         .route(SITE_CHECK, post(check_site))
         .route(ADOPTION, post(check_adoption))
+        .route(ADDON_CHECK, post(check_addon).layer(DefaultBodyLimit::max(manifest::MAX_BYTES)))
         .route(TOKENS, post(create_token))
         .route(REVOCATIONS, post(revoke_token))
         .route(&format!("{LOGS}/{{namespace}}/{{name}}"), get(logs))
@@ -154,6 +156,10 @@ async fn check_site(State(server): Shared, Json(name): Json<String>) -> Reply<Ve
 
 async fn check_adoption(State(server): Shared, Json(machine): Json<Machine>) -> Json<Finding> {
     Json(server.fleet.check_adoption(&machine).await)
+}
+
+async fn check_addon(State(server): Shared, Json(asked): Json<Rehearsal>) -> Reply<()> {
+    server.fleet.rehearse_addon(asked).await.map(Json).map_err(Refusal::bad_request)
 }
 
 async fn create_token(State(server): Shared, Json(asked): Json<TokenRequest>) -> Reply<NewToken> {

@@ -113,3 +113,22 @@ HTTPServer(("127.0.0.1", 8169), Metadata).serve_forever()"#;
     cloud.apply(&[site], "--wait");
     assert_says(&cloud.host.run("cat metadata.log"), &["security-credentials/word HTTP/1.1\" 200"]);
 }
+
+#[test]
+#[ignore = "needs the peers"]
+fn aws_keeps_the_servers_of_a_detached_cluster() {
+    let cloud = peer().start();
+    cloud.apply(&[cluster(), pool(1)], "");
+    let name = cloud.settled_at(1).remove(0);
+    cloud.boot(&name);
+    cloud.apply(&[cluster(), pool(1)], "--wait");
+    cloud.host.run("stockman detach --to keys --yes --timeout 3m; cp -L home/programs/bin/kubectl .; stockman down --yes");
+    let server = cloud.server(&name);
+    assert!(
+        server["on"] == true && server["Tags"].to_string().contains("stockman:detached:"),
+        "{server}"
+    );
+    cloud.host.run(&format!(
+        "./kubectl --kubeconfig keys/admin.conf wait --for=condition=Ready node/{name}"
+    ));
+}

@@ -227,6 +227,8 @@ impl Case {
         if self.one_in(3) {
             let mut choices = [self.request(), self.request()];
             (choices[0]["name"], choices[1]["name"]) = (json!("best"), json!("other"));
+            // The scheduler of 1.34 goes on there with the first choice's devices. Later ones do not.
+            choices[1].as_object_mut().unwrap().remove("allocationMode");
             devices["requests"]
                 .as_array_mut()
                 .unwrap()

@@ -89,6 +89,8 @@ class Server:
 
 
 if __name__ == "__main__":
+    if subprocess.run(["pgrep", "-f", "^stockman local-helper router"], check=False).returncode:
+        helper("Router", shutil.which("stockman"))
     server = Server(*sys.argv[1:])
     server.make()
     shutil.copytree(PEERS / "cloud-init", server.root / "opt/cloud-init", symlinks=True)

@@ -114,7 +114,8 @@ impl Manager {
                 heard.into_iter().filter(|_| server.was_in_touch).for_each(|heard| heard.at = now);
                 let health =
                     if reality.serves(server) { Health::Healthy } else { Health::Starting };
-                ledger.heard(machine, Report { health, ..Report::default() }, now);
+                let detached = reality.store.cluster().is_some_and(|own| own.is_detaching());
+                ledger.heard(machine, Report { health, detached, ..Report::default() }, now);
             }
         }
         let present = reality.servers.iter().map(|server| server.instance.clone()).collect();
@@ -157,6 +158,8 @@ impl Manager {
             ledger.observed(NAMESPACE, Workload::Seen(reality.nodes.clone()), now);
         }
         let scope = ledger.scope(NAMESPACE);
+        scope.contents =
+            matches!(scope.workload, Workload::Seen(_)).then(|| reality.contents.clone());
         if !stockman_planner::autoscales(scope) || !matches!(scope.workload, Workload::Seen(_)) {
             scope.demand = None;
         } else if !lags(&reality) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use stockman_api::{Digest, Instance, Machine, Power, Role, Version};
-use stockman_planner::{Node, NodeCondition, NodeHealth, NodeShape, Verb, Write};
+use stockman_planner::{Contents, Node, NodeCondition, NodeHealth, NodeShape, Verb, Write};
 
 use crate::{etcd::Etcd, store::Store};
 
@@ -84,6 +84,7 @@ pub struct Reality {
     pub wanted_pods: usize,
     pub keep_pods: usize,
     pub credentials: Vec<String>,
+    pub contents: Contents,
     pub faults: Faults,
     /// The source of ids and versions.
     pub counter: u64,
@@ -240,6 +241,7 @@ impl Reality {
             address: None,
             conditions: Vec::new(),
             attached_volumes: 0,
+            has_pod_range: true,
             allocatable: [("cpu".to_owned(), 2000), ("pods".to_owned(), 110_000)].into(),
             health: health.clone(),
             shape: NodeShape::default(),

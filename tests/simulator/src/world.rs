@@ -190,6 +190,11 @@ impl World for Stage {
                         self.ledger.borrow().snapshot.store.clone();
                     return Ok(());
                 }
+                Switch::Release => {
+                    reality.servers[index].instance.owner.store =
+                        stockman_api::StoreIdentity::nobody();
+                    return Ok(());
+                }
                 Switch::Reboot => checker.rebooting(reality, &reality.servers[index], asked),
                 Switch::Delete => {
                     checker.deleting_instance(reality, &reality.servers[index]);

@@ -68,13 +68,18 @@ impl Document {
 
 /// Every document of a YAML or JSON file, within the limits above.
 pub fn read_yaml<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Error> {
+    read(bytes, false)
+}
+
+fn read<T: DeserializeOwned>(bytes: &[u8], as_kubectl: bool) -> Result<Vec<T>, Error> {
     if bytes.len() > MAX_BYTES {
         return Err(Error::TooLarge);
     }
     let text = str::from_utf8(bytes).map_err(|_| Error::NotText)?;
     let options = serde_saphyr::options! {
-        // `no` and `y` are names here, as in YAML 1.2.
-        strict_booleans: true,
+        // In Stockman's own files `no` and `y` are names, as in YAML 1.2.
+        strict_booleans: !as_kubectl,
+        legacy_octal_numbers: as_kubectl,
         // A snippet could show a Secret's data.
         with_snippet: false,
         budget: serde_saphyr::budget! {
@@ -95,6 +100,13 @@ pub fn read_yaml<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Error> {
 pub fn values(bytes: &[u8]) -> Result<Vec<Value>, Error> {
     let mut values = Vec::new();
     read_yaml(bytes)?.into_iter().for_each(|value| flatten(value, &mut values));
+    Ok(values)
+}
+
+/// The same for a cluster's own objects, in which `0644` is octal and `yes` is true.
+pub fn values_as_kubectl(bytes: &[u8]) -> Result<Vec<Value>, Error> {
+    let mut values = Vec::new();
+    read(bytes, true)?.into_iter().for_each(|value| flatten(value, &mut values));
     Ok(values)
 }
 

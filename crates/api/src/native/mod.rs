@@ -79,14 +79,13 @@ pub(crate) fn of_placement(
             .map(|own| (volume_type(own.type_.as_ref()), own.size_gb)),
     };
     let template = site.template.clone().unwrap_or(json!({}));
-    Ok(Some(match site.provider {
+    Ok(Some(without_blanks(match site.provider {
         ProviderKind::OpenStack => json!(read::<openstack::Spec>(AT, &template)?.choose(&choices)),
         ProviderKind::Aws => json!(read::<aws::Spec>(AT, &template)?.choose(&choices)),
         ProviderKind::VSphere => json!(read::<vsphere::Spec>(AT, &template)?.choose(&choices)),
         ProviderKind::BareMetal => json!({}),
         ProviderKind::Local | ProviderKind::Sim => return Ok(None),
-    })
-    .map(without_blanks))
+    })))
 }
 
 /// It is stored in each Machine, so what equals a default is left out.

@@ -1,29 +1,19 @@
 //! A Cluster's version, sites and address ranges, with its defaults filled in.
 
-use std::net::Ipv4Addr;
-
-use ipnet::Ipv4Net;
 use kube::ResourceExt;
 
 use super::{
-    Problem, Sites, access, known_site, names,
-    site::{apart, known_hosts, range},
-    upgrade,
+    Problem, Sites, access, known_site, names, ranges, settings, site::known_hosts, upgrade,
 };
-use crate::{Cidr, Cluster, MachineType, ProviderKind, Site, Subnet, Version};
-
-const PODS: Cidr = Cidr(Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16));
-/// Room for 8,192 nodes.
-const SIMULATED_PODS: Cidr = Cidr(Ipv4Net::new_assert(Ipv4Addr::new(10, 64, 0, 0), 11));
-const SERVICES: Cidr = Cidr(Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16));
+use crate::{Cluster, Foundation, MachineType, ProviderKind, Site, Subnet, Version};
 
 /// Leaves room for `-master-xxxxx-0` in a host name.
 const LONGEST_NAME: usize = 48;
 
 pub struct ClusterLayout<'a> {
     pub version: Version,
-    pub pods: Cidr,
-    pub services: Cidr,
+    /// What a new cluster would be founded on, but for its endpoint.
+    pub foundation: Foundation,
     pub control_plane_site: &'a Site,
     pub control_plane_type: MachineType,
     pub control_plane_subnet: &'a Subnet,
@@ -46,6 +36,10 @@ pub fn cluster<'a>(
     spec.control_plane.unhealthy_after.length("spec.controlPlane.unhealthyAfter")?;
     let supplied_endpoint =
         spec.control_plane.endpoint.as_deref().map(access::endpoint).transpose()?;
+    settings::control_plane(&spec.control_plane.settings)?;
+    if cluster.is_external() && spec.control_plane.settings != Default::default() {
+        return Err(Problem::new("spec.controlPlane", "someone else runs it; remove its settings"));
+    }
     access::allowed_clients(spec)?;
     access::certificates(&spec.certificates)?;
     spec.oidc.as_ref().map(access::oidc).transpose()?;
@@ -84,24 +78,18 @@ pub fn cluster<'a>(
         Problem::new("spec.site", format!("{message}; {fix}"))
     })?;
 
-    let default_pods = if site.spec.provider == ProviderKind::Sim { SIMULATED_PODS } else { PODS };
-    let pods = one_range("spec.network.pods", &spec.network.pods, default_pods)?;
-    let services = one_range("spec.network.services", &spec.network.services, SERVICES)?;
-    range("spec.network.pods", pods, 8..=24)?;
-    range("spec.network.services", services, 12..=28)?;
-    let mut taken: Vec<(String, Cidr)> = [site, host]
-        .iter()
-        .flat_map(|site| site.spec.networks.iter().map(move |network| (site, network)))
-        .map(|(site, n)| (format!("network {} of Site {}", n.name, site.name_any()), n.cidr))
-        .collect();
-    apart("spec.network.services", services, &taken)?;
-    taken.push(("spec.network.services".to_owned(), services));
-    apart("spec.network.pods", pods, &taken)?;
-
+    let [(pods, more_pods), (services, more_services)] =
+        ranges::network(&spec.network, [site, host])?;
     Ok(ClusterLayout {
         version,
-        pods,
-        services,
+        foundation: Foundation {
+            version,
+            pods,
+            services,
+            more_pods,
+            more_services,
+            endpoint: None,
+        },
         control_plane_site: host,
         control_plane_type: control_plane_type(host, spec.control_plane.machine_type.as_deref())?,
         control_plane_subnet: subnet,
@@ -114,14 +102,6 @@ pub fn control_plane_site<'a>(cluster: &'a Cluster, site: &'a Site) -> &'a str {
     let asked = &cluster.spec.control_plane;
     let on_own = (asked.dedicated || asked.supplied_set) && site.spec.provider != ProviderKind::Sim;
     site.spec.control_plane_site.as_ref().filter(|_| !on_own).unwrap_or(&cluster.spec.site)
-}
-
-fn one_range(field: &str, given: &[Cidr], default: Cidr) -> Result<Cidr, Problem> {
-    match given {
-        [] => Ok(default),
-        [only] => Ok(*only),
-        _ => Err(Problem::new(field, "several ranges are listed; keep one")),
-    }
 }
 
 pub fn control_plane_type(site: &Site, name: Option<&str>) -> Result<MachineType, Problem> {

@@ -5,7 +5,7 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 
-use super::{Problem, Sites, known_site, names, site::known_hosts};
+use super::{Problem, Sites, known_site, names, settings, site::known_hosts};
 use crate::{
     Admission, Cluster, MAX_REPLICAS, Machine, MachineSet, MachineSpec, MachineType, NodePool,
     Placement, ProviderKind, Role, RootVolume, Site, Stamp, native,
@@ -41,6 +41,7 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Admis
     {
         return Err(Problem::unknown(&field("rootVolume.type"), "volume type", name, volume_types));
     }
+    settings::boot(&field("node"), &placement.node, site.provider)?;
     let admission = Admission {
         role: Role::Worker,
         site: placement.site.clone(),
@@ -125,7 +126,8 @@ pub fn node_pool(
             subnet: spec.subnet.clone(),
             root_volume: spec.root_volume.clone(),
             version: cluster.foundation().map(|foundation| foundation.version),
-            authority: None,
+            node: spec.node.boot.clone(),
+            ..Placement::default()
         };
         let subnet = placement("spec", &wanted, sites)?.subnet;
         Ok(Placement { subnet: Some(subnet), ..wanted })

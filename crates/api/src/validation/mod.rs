@@ -3,13 +3,17 @@
 //! `apply` runs them before it writes. The planner runs them again for objects that came by kubectl.
 
 mod access;
+mod addons;
 mod autoscaling;
 mod backup;
 mod cluster;
 mod devices;
+mod kubelet;
 mod machine;
 mod names;
 mod policy;
+mod ranges;
+mod settings;
 mod site;
 mod upgrade;
 
@@ -17,6 +21,7 @@ use std::{collections::BTreeMap, fmt::Display};
 
 pub(crate) use access::plain_url;
 pub use access::{oidc, tenant};
+pub use addons::addon;
 pub use autoscaling::{autoscaling, machine_autoscaler, set_bounds};
 pub use backup::backup_policy;
 pub use cluster::{ClusterLayout, cluster, control_plane_site, control_plane_type};
@@ -24,6 +29,7 @@ pub use devices::{class_parameters, is_identifier, resource_class};
 pub use machine::{machine, machine_set, native_machine, node_pool, placement};
 pub use names::{dns_label, label, subdomain};
 pub use policy::{Budget, HealthRules, budget, health_check};
+pub use settings::reach;
 pub use site::site;
 pub use upgrade::{upgrade, version};
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::Ipv4Addr, ops::RangeInclusive};
 use kube::ResourceExt;
 
 use super::{Problem, Sites, known_site, names};
-use crate::{Cidr, IngressRule, ProviderKind, Site, SiteSpec, native};
+use crate::{Cidr, IngressRule, ProviderKind, Range, Site, SiteSpec, native};
 
 pub fn site(site: &Site, sites: &Sites) -> Result<(), Problem> {
     let spec = &site.spec;
@@ -32,19 +32,19 @@ pub fn site(site: &Site, sites: &Sites) -> Result<(), Problem> {
     }
     cloud(spec)?;
     hosts(spec)?;
-    let mut earlier: Vec<(String, Cidr)> = Vec::new();
+    let mut earlier: Vec<(String, Range)> = Vec::new();
     for (n, network) in spec.networks.iter().enumerate() {
         range(&format!("spec.networks[{n}].cidr"), network.cidr, 8..=29)?;
         for (s, subnet) in network.subnets.iter().enumerate() {
             let field = |name: &str| format!("spec.networks[{n}].subnets[{s}].{name}");
             range(&field("cidr"), subnet.cidr, 8..=29)?;
             inside(&field("cidr"), subnet.cidr, network.cidr)?;
-            apart(&field("cidr"), subnet.cidr, &earlier)?;
+            apart(&field("cidr"), subnet.cidr.into(), &earlier)?;
             if let Some(endpoints) = subnet.endpoints {
                 range(&field("endpoints"), endpoints, subnet.cidr.prefix_len() + 1..=32)?;
                 inside(&field("endpoints"), endpoints, subnet.cidr)?;
             }
-            earlier.push((format!("subnet {}", subnet.name), subnet.cidr));
+            earlier.push((format!("subnet {}", subnet.name), subnet.cidr.into()));
         }
     }
     Ok(())
@@ -151,7 +151,12 @@ pub fn known_hosts(field: &str, addresses: &[Ipv4Addr], site: &SiteSpec) -> Resu
     Ok(())
 }
 
-pub fn range(field: &str, cidr: Cidr, prefixes: RangeInclusive<u8>) -> Result<(), Problem> {
+pub fn range(
+    field: &str,
+    cidr: impl Into<Range>,
+    prefixes: RangeInclusive<u8>,
+) -> Result<(), Problem> {
+    let cidr = cidr.into();
     if cidr.trunc() != *cidr {
         let message = format!("{cidr} does not start its range; write {}", cidr.trunc());
         return Err(Problem::new(field, message));
@@ -171,8 +176,8 @@ fn inside(field: &str, inner: Cidr, outer: Cidr) -> Result<(), Problem> {
     Err(Problem::new(field, format!("{inner} lies outside {outer}; choose a part of that range")))
 }
 
-pub fn apart(field: &str, cidr: Cidr, taken: &[(String, Cidr)]) -> Result<(), Problem> {
-    match taken.iter().find(|(_, other)| cidr.overlaps(other)) {
+pub fn apart(field: &str, cidr: Range, taken: &[(String, Range)]) -> Result<(), Problem> {
+    match taken.iter().find(|(_, other)| cidr.contains(&other.0) || other.contains(&cidr.0)) {
         None => Ok(()),
         Some((what, other)) => Err(Problem::new(
             field,

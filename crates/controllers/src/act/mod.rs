@@ -1,14 +1,16 @@
 //! The real world, as the steps reach it. Nothing here decides anything.
 
-mod addons;
+mod addresses;
 mod backups;
+mod basics;
 mod credentials;
 mod etcd;
 mod keep;
 mod nodes;
-mod programs;
+pub mod programs;
 mod remediation;
 pub mod simulated;
+mod volumes;
 pub mod write;
 
 use std::{sync::Arc, time::Duration};
@@ -24,7 +26,7 @@ use stockman_planner::{Node, NodeShape, Pod, Task, Write};
 use stockman_providers::{Order, Trial};
 
 use crate::{
-    Fleet, external, fault,
+    Fleet, addons, external, fault,
     steps::{Ledger, Switch, World},
 };
 
@@ -111,6 +113,7 @@ impl World for Arc<Fleet> {
             Switch::Start => provider.start(&site, instance).await,
             Switch::Reboot => provider.reboot(&site, instance).await,
             Switch::Delete => provider.delete(&site, instance).await,
+            Switch::Release => provider.release(&site, instance).await,
             Switch::Adopt => {
                 let store = self.state().snapshot.store.clone();
                 provider.retag(&site, instance, store).await
@@ -200,13 +203,34 @@ impl World for Arc<Fleet> {
             Task::CreateCredentials { cluster, uid } => {
                 limited(credentials::create(self, namespace, &cluster, &uid)).await
             }
-            Task::DeleteCredentials { uid } => {
+            Task::DeleteCredentials { uid, with_volumes } => {
+                if with_volumes {
+                    let volumes = self.settings.providers.local.volumes(namespace);
+                    let removed = tokio::task::spawn_blocking(move || volumes.remove_all()).await;
+                    removed.map_err(Fault::transient)?.map_err(Fault::transient)?;
+                }
                 limited(credentials::delete(self, namespace, &uid)).await
             }
             Task::ReadKubeconfig { uid, secret } => {
                 limited(external::read(self, namespace, &uid, &secret)).await.map(drop)
             }
-            Task::InstallAddons(addons) => limited(addons::install(self, namespace, addons)).await,
+            Task::InstallAddons(addons) => limited(basics::install(self, namespace, addons)).await,
+            Task::KeepAddon { addon, about } => addons::keep(self, namespace, &addon, about).await,
+            Task::RemoveAddon { name, namespace: inside } => {
+                addons::remove(self, namespace, &name, &inside).await
+            }
+            Task::ProvideVolume(claim) => limited(volumes::provide(self, namespace, &claim)).await,
+            Task::DeleteVolume(name) => volumes::delete(self, namespace, &name).await,
+            Task::PublishAddress { namespace: inside, name, address } => {
+                limited(addresses::publish(
+                    self.cluster_client(namespace)?,
+                    &inside,
+                    &name,
+                    address,
+                ))
+                .await
+            }
+            Task::AssignPodRanges => limited(addresses::assign_pod_ranges(self, namespace)).await,
             Task::RegisterSimulatedNode { instance, admission, shape } => {
                 limited(simulated::register(self, &instance, &admission, shape)).await
             }

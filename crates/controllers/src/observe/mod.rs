@@ -1,10 +1,12 @@
 //! Everything that fills the snapshot.
 
 mod catalogue;
+pub mod contents;
 pub mod credentials;
 mod demand;
 pub mod inventory;
 pub mod objects;
+pub mod sources;
 pub mod workload;
 
 use std::{fmt::Debug, pin::pin, sync::Arc, time::Duration};

@@ -102,6 +102,7 @@ async fn observe(fleet: Arc<Fleet>, namespace: String, target: Target) {
             failed = follow_nodes(&fleet, &namespace, &client) => failed,
             never = simulated::keep_alive(&fleet, &namespace, &client, &mut renewals) => Ok(never),
             never = super::demand::follow(&fleet, &namespace, &client) => Ok(never),
+            never = super::contents::follow(&fleet, &namespace, &client) => Ok(never),
             () = sleep(RECONNECT_AFTER) => continue,
         };
         if probe(&client).await.is_err() {
@@ -260,6 +261,7 @@ pub fn summarise(node: core::Node) -> Node {
         uid: meta.uid.unwrap_or_default(),
         resource_version: meta.resource_version.unwrap_or_default(),
         provider_id: spec.provider_id,
+        has_pod_range: spec.pod_cidr.is_some(),
         address: addresses
             .find(|address| address.type_ == "InternalIP")
             .map(|address| address.address),

@@ -23,6 +23,8 @@ pub enum Switch {
     Delete,
     /// Into the present epoch of the store.
     Adopt,
+    /// Out of the store, to run on.
+    Release,
 }
 
 /// Each call is one request, and may take effect although it reports a failure.
@@ -93,6 +95,6 @@ pub trait World {
 
     fn evict(&self, namespace: &str, pod: &Pod) -> impl Future<Output = Result<(), Fault>>;
 
-    /// The tasks that destroy nothing: programs, credentials, add-ons and requests to others.
+    /// The tasks that touch no machine: programs, volumes, credentials, add-ons and requests to others.
     fn provide(&self, namespace: &str, task: Task) -> impl Future<Output = Result<(), Fault>>;
 }

@@ -47,6 +47,7 @@ pub async fn attempt(world: &impl World, namespace: &str, task: Task) {
         task,
         Task::ListPods { .. }
             | Task::Keep { .. }
+            | Task::KeepAddon { .. }
             | Task::ReadNode { .. }
             | Task::LookUpInstance { .. }
             | Task::ReadRoster { .. }
@@ -85,6 +86,9 @@ async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), 
         }
         Task::AdoptInstance { site, instance } => {
             switch(world, &site, &instance, Switch::Adopt).await
+        }
+        Task::ReleaseInstance { site, instance } => {
+            switch(world, &site, &instance, Switch::Release).await
         }
         Task::ReadRoster { via, lineage } => read_roster(world, namespace, &via, lineage).await,
         Task::ChangeMembers { via, expected, change } => {
@@ -197,6 +201,15 @@ async fn sweep(world: &impl World, site: &str, instance: &Instance) -> Result<()
     let machine = &instance.owner.machine;
     if world.machine_exists(machine).await? {
         return Err(Fault::transient("its Machine exists after all"));
+    }
+    // It may have been given up since it was listed.
+    let found = world.look_up(site, machine).await?;
+    if found
+        .iter()
+        .all(|now| (&now.provider_id, &now.owner) != (&instance.provider_id, &instance.owner))
+    {
+        world.ledger(|ledger| ledger.looked_up(site, machine, found));
+        return Ok(());
     }
     let in_sight = |scope: &stockman_planner::Scope| matches!(scope.workload, Workload::Seen(_));
     if world.ledger(|ledger| ledger.snapshot.scopes.get(&machine.namespace).is_some_and(in_sight)) {

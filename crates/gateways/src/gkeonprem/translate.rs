@@ -4,7 +4,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stockman_api::{
-    Autoscaling, Cidr, Cluster, MachineType, NodePool, ProviderKind, RootVolume, Site, StringMap,
+    Autoscaling, Cluster, MachineType, NodePool, ProviderKind, Range, RootVolume, Site, StringMap,
     Taint, Version, validation,
 };
 
@@ -53,10 +53,14 @@ fn control_plane_site<'o>(cluster: &Cluster, offer: &'o Offer) -> Result<&'o Sit
     Ok(offer.site(validation::control_plane_site(cluster, offer.site(&cluster.spec.site)?))?)
 }
 
-fn ranges(cluster: &Cluster, offer: &Offer) -> Option<[Cidr; 2]> {
-    let planned = || validation::cluster(cluster, &offer.sites, &offer.releases).ok();
-    let settled = cluster.foundation().map(|own| [own.pods, own.services]);
-    settled.or_else(|| planned().map(|layout| [layout.pods, layout.services]))
+fn ranges(cluster: &Cluster, offer: &Offer) -> Option<[Vec<Range>; 2]> {
+    let planned =
+        || Some(validation::cluster(cluster, &offer.sites, &offer.releases).ok()?.foundation);
+    cluster
+        .foundation()
+        .cloned()
+        .or_else(planned)
+        .map(|own| [own.pod_ranges(), own.service_ranges()])
 }
 
 impl Flavour {
@@ -67,7 +71,7 @@ impl Flavour {
         for (path, range) in
             [self.pods, self.services].into_iter().zip(ranges(cluster, offer).into_iter().flatten())
         {
-            set(&mut shown, path, json!([range]));
+            set(&mut shown, path, json!(range));
         }
         let asked = &cluster.spec.control_plane;
         hosts::show(&mut shown, self.control_plane, &asked.hosts);
@@ -103,11 +107,11 @@ impl Flavour {
                 .enumerate()
         {
             let Some(given) = take(&mut wanted, path) else { continue };
-            let given = Vec::<Cidr>::deserialize(given)
+            let given = Vec::<Range>::deserialize(given)
                 .map_err(|error| Cause::Invalid.at(path, error.to_string()))?;
             if is_new {
                 *own = given;
-            } else if settled.is_some_and(|settled| given != [settled[index]]) {
+            } else if settled.as_ref().is_some_and(|settled| given != settled[index]) {
                 return Err(Cause::Invalid.at(path, "it cannot change; make a new cluster instead"));
             }
         }

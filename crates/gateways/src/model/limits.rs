@@ -1,6 +1,6 @@
 //! How much a tenant may have, and a cluster can hold.
 
-use stockman_api::{Cluster, NodePool, Quota, node_prefix, validation};
+use stockman_api::{Cluster, NodePool, Quota, Range, validation};
 
 use crate::{
     call::Call,
@@ -53,12 +53,20 @@ impl Call<'_> {
         if new_pool && pools.len() >= MOST_POOLS {
             return Err(Cause::OverQuota.with(format!("a cluster has at most {MOST_POOLS} pools")));
         }
-        let pods = match cluster.foundation() {
-            Some(foundation) => foundation.pods,
-            None => validation::cluster(cluster, &self.offer.sites, &self.offer.releases)?.pods,
+        let ranges = match cluster.foundation() {
+            Some(foundation) => foundation.pod_ranges(),
+            None => validation::cluster(cluster, &self.offer.sites, &self.offer.releases)?
+                .foundation
+                .pod_ranges(),
         };
+        let room_in = |first: &Range| {
+            let family = ranges.iter().filter(|own| own.is_ipv6() == first.is_ipv6());
+            (family.map(Range::room_for_nodes).sum::<u64>(), first.to_string())
+        };
+        let (parts, pods) =
+            stockman_api::first_of_each(&ranges).iter().map(room_in).min().unwrap_or_default();
         // One node's part stays free, so that a machine can be replaced.
-        let room = (1_u64 << node_prefix(pods).saturating_sub(pods.prefix_len())) - 1;
+        let room = parts.saturating_sub(1);
         let nodes =
             pools.iter().map(|pool| u64::from(pool.largest_size())).sum::<u64>() + u64::from(more);
         if more > 0 && nodes > room {

@@ -7,7 +7,7 @@ use axum::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stockman_api::{
-    Cidr, Cluster, TenantRole, Version,
+    Cidr, Cluster, Range, TenantRole, Version,
     validation::{self, Problem},
 };
 
@@ -116,8 +116,8 @@ fn absorb(place: &Place<'_>, mut cluster: Cluster, notes: Notes, spec: Spec) -> 
         let range =
             given.parse::<Cidr>().map_err(|error| Cause::Invalid.at(field, error.to_string()))?;
         if is_new {
-            *stored = vec![range];
-        } else if stored.first().copied().or(settled) != Some(range) {
+            *stored = vec![range.into()];
+        } else if stored.first().and_then(Range::ipv4).or(settled) != Some(range) {
             return Err(document::immutable(field));
         }
     }
@@ -138,8 +138,8 @@ fn view(place: &Place<'_>, cluster: &Cluster) -> Value {
     let spec = &mut view["spec"];
     spec["skuRef"] = SKU.show(place, &references["sku"], &sku(place, cluster));
     let (network, clients) = (&cluster.spec.network, &cluster.spec.control_plane.allow_from);
-    network.pods.iter().for_each(|range| spec["podCidr"] = json!(range));
-    network.services.iter().for_each(|range| spec["serviceCidr"] = json!(range));
+    network.pods.iter().take(1).for_each(|range| spec["podCidr"] = json!(range));
+    network.services.iter().take(1).for_each(|range| spec["serviceCidr"] = json!(range));
     if !clients.is_empty() {
         spec["restrictKubernetesApi"] = json!(clients);
     }

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use stockman_api::agent::{self, Assignment, Identity, PemByIdentity, Sensitive};
+use stockman_pki::{ClusterCredentials, ProvenKey, YEAR};
 
 use super::{Manager, duty::Round};
 use crate::components::ConfigDir;
@@ -28,6 +29,29 @@ pub fn authority(config: &ConfigDir) -> Result<u32> {
     Ok(terms(config)?.0)
 }
 
+pub fn are_as_asked(config: &ConfigDir, assignment: &Assignment) -> Result<bool> {
+    Ok(terms(config)? == (assignment.authority, assignment.certificate_seconds))
+}
+
+/// With the cluster's own authorities, where there is no manager.
+pub fn renew(credentials: &ClusterCredentials) -> Result<()> {
+    let stored = super::sync::stored_revision()?
+        .context("this is no machine of Stockman's; run it as root on one")?;
+    let (config, assignment) = (super::config(), stored.assignment);
+    let is_its = credentials.root(&credentials.ca, 0) == assignment.cluster_ca
+        || credentials.ca.certificate() == assignment.cluster_ca;
+    ensure!(is_its, "those are another cluster's authorities");
+    for &identity in assignment.duty.identities() {
+        let profile = stockman_pki::Host::of(&assignment).profile(identity).lasting(YEAR);
+        let key = ProvenKey::from_request(&profile.request(&key_at(&config.key(identity))?)?)?;
+        stockman_disk::write(
+            &config.certificate(identity),
+            credentials.signer(identity).sign(&profile, &key)?,
+        )?;
+    }
+    Ok(())
+}
+
 /// All are renewed together, so that a component which restarts for them does so once.
 pub async fn refresh(
     manager: &Manager,
@@ -40,6 +64,10 @@ pub async fn refresh(
         let stored = fs_err::read_to_string(config.certificate(*identity)).unwrap_or_default();
         stockman_pki::is_due_for_renewal(&stored).unwrap_or(true)
     };
+    // Its owner renews them now, so they are looked at often.
+    if assignment.detached && terms(config)? == wanted {
+        return Ok(Round::Postponed);
+    }
     if terms(config)? == wanted && !identities.iter().any(is_due) {
         return Ok(Round::Complete);
     }

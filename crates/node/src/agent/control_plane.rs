@@ -29,6 +29,8 @@ const PORTS: Ports = Ports::STANDARD;
 const FIRST_PEERS: &str = "etcd-peers.json";
 /// Present once this member has voted. If its data is lost, it must never start afresh.
 const HAS_VOTED: &str = "etcd-voted";
+/// Present once every component has run for a while with the user's settings.
+const PROVEN: &str = "settings-proven";
 
 impl Machine<'_> {
     pub async fn run_control_plane(
@@ -73,6 +75,14 @@ impl Machine<'_> {
         disk::write(&state_file(HAS_VOTED), "")?;
         self.supervisor.run(components.controller_manager()?)?;
         self.supervisor.run(components.scheduler()?)?;
+        // These two have no probe, and would die of a bad setting only after the old machine had gone.
+        if *duty.settings != Default::default() && !state_file(PROVEN).exists() {
+            tokio::time::sleep(START_UP).await;
+            if self.supervisor.trouble().is_some() {
+                return Ok(Round::Unfinished);
+            }
+            disk::write(&state_file(PROVEN), "")?;
+        }
         self.api_server = Some(probe);
         self.follow_nodes(&PORTS.local_api())?;
         Ok(Round::Complete)

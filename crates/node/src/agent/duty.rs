@@ -124,6 +124,8 @@ impl Machine<'_> {
         self.filter(assignment)?;
         self.config.write(CA, &assignment.cluster_ca)?;
         let renewal = certificates::refresh(self.manager, &self.config, assignment).await?;
+        let detached = assignment.detached && certificates::are_as_asked(&self.config, assignment)?;
+        self.report(|report| report.detached = detached);
         network::enable_routing()?;
         let round = match &assignment.duty {
             Duty::ControlPlane(duty) => self.run_control_plane(assignment, duty).await?,

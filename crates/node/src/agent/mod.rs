@@ -11,6 +11,7 @@ mod errands;
 mod images;
 mod install;
 mod manager;
+mod set_up;
 mod sync;
 mod update;
 mod worker;
@@ -26,6 +27,7 @@ use stockman_pki::Profile;
 use tokio::sync::watch;
 
 use crate::components::ConfigDir;
+pub use certificates::renew;
 use manager::Manager;
 
 pub const LOG_DIR: &str = "/var/log/stockman";

@@ -22,6 +22,10 @@ pub async fn keep_in_touch(
 ) -> Infallible {
     let (mut last_error, mut under_way) = (None, BTreeMap::new());
     loop {
+        if revisions.borrow().as_ref().is_some_and(|held| held.assignment.detached) {
+            take_leave(manager, &reports).await;
+            return std::future::pending().await;
+        }
         if let Some(revision) = &*revisions.borrow() {
             manager.learn(&revision.assignment.managers);
         }
@@ -38,6 +42,22 @@ pub async fn keep_in_touch(
         }
         last_error = error;
         logs::rotate(&logs::path(Path::new(LOG_DIR), "agent"));
+    }
+}
+
+/// It reports until the manager has forgotten it, or for an hour, and heeds no answer.
+async fn take_leave(manager: &Manager, reports: &watch::Receiver<Report>) {
+    for _ in 0..1800 {
+        let request = SyncRequest {
+            revision: None,
+            report: reports.borrow().clone(),
+            working_on: Vec::new(),
+        };
+        let answer = manager.post::<SyncResponse>(agent::SYNC, &request).await;
+        if answer.is_err_and(|error| error.to_string().contains("403")) {
+            return;
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
     }
 }
 

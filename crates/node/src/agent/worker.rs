@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use anyhow::Result;
-use stockman_api::agent::{Assignment, INSTALL_DIR, Identity, WorkerDuty};
+use stockman_api::agent::{Assignment, INSTALL_DIR, Identity, VOLUMES_DIR, WorkerDuty};
 use tokio::time::timeout;
 
 use super::{
     duty::{Machine, Round, START_UP},
-    images, install,
+    images, install, set_up,
 };
 use crate::{
     components::{
-        Probe,
+        Probe, reach,
         worker::{STANDARD_CNI_DIR, Worker},
     },
     network,
@@ -24,11 +24,20 @@ impl Machine<'_> {
         assignment: &Assignment,
         duty: &WorkerDuty,
     ) -> Result<Round> {
+        let asked = set_up::reach(duty)?;
+        // First, so that its owner can log in whatever else fails.
+        set_up::authorize(&asked.settings.ssh_keys)?;
+        reach::authorities(&self.config, &asked)?;
+        set_up::first_boot(&duty.boot, &reach::variables(&self.config, assignment, &asked)).await?;
+        if assignment.cluster.is_dual_stack() {
+            network::enable_ipv6_routing()?;
+        }
+        set_up::set_sysctls(&duty.boot)?;
         fs_err::create_dir_all("/etc/cni/net.d")?;
         if assignment.built_in_network {
             network::nft(
                 &install::programs_dir(),
-                &network::masquerade("stockman", assignment.cluster.pods),
+                &network::masquerade("stockman", &assignment.cluster.pod_ranges()),
             )?;
         } else {
             offer_cni_plugins()?;
@@ -36,7 +45,7 @@ impl Machine<'_> {
         let has_proxy = assignment.cluster.endpoint.is_some();
         let server = if has_proxy { network::proxy::URL } else { &assignment.server };
         let components = Worker { config: &self.config, assignment, duty, server };
-        self.supervisor.run(components.containerd()?)?;
+        self.supervisor.run(components.containerd(&asked)?)?;
         let images = images::import(self.manager, &duty.images).await?;
         let round =
             if images.values().any(Option::is_some) { Round::Postponed } else { Round::Complete };
@@ -63,17 +72,38 @@ impl Machine<'_> {
             name_protocols()?;
             self.supervisor.run(components.kube_proxy()?)?;
         }
+        if duty.shares_host && has_proxy {
+            self.stand_in_for_a_cloud(assignment, server)?;
+        }
         if assignment.built_in_network {
             self.follow_nodes(server)?;
-            let (name, address, peers) =
-                (assignment.name.clone(), assignment.address, self.peers.subscribe());
+            let (machine, peers) = (assignment.clone(), self.peers.subscribe());
             let tunnels = duty.tunnels_pods;
             self.background.keep("update the routes to pods", move || {
-                let (name, peers) = (name.clone(), peers.clone());
-                async move { network::pods::connect(peers, &name, address, tunnels).await }
+                let (machine, peers) = (machine.clone(), peers.clone());
+                async move { network::pods::connect(peers, &machine, tunnels).await }
             });
         }
         Ok(round)
+    }
+
+    fn stand_in_for_a_cloud(&mut self, assignment: &Assignment, server: &str) -> Result<()> {
+        if Path::new(VOLUMES_DIR).exists() {
+            let node = assignment.name.clone();
+            self.background.keep("offer volumes", move || crate::volumes::drive(node.clone()));
+        }
+        self.follow_nodes(server)?;
+        let kubeconfig = self.config.kubeconfig(Identity::KubeProxy, server)?;
+        let (assigned, peers) = (self.assignment.subscribe(), self.peers.subscribe());
+        self.background.keep("answer for load balancers", move || {
+            let (kubeconfig, assigned, peers) =
+                (kubeconfig.clone(), assigned.clone(), peers.clone());
+            async move {
+                network::balancers::tend(&install::programs_dir(), &kubeconfig, assigned, peers)
+                    .await
+            }
+        });
+        Ok(())
     }
 }
 

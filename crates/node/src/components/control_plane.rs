@@ -7,14 +7,19 @@ use std::{
     time::Duration,
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 use stockman_api::{
-    Endpoint, Foundation,
+    Endpoint, Foundation, StringMap,
     agent::{ControlPlaneDuty, Identity},
+    first_of_each,
 };
 
-use super::{CA, ConfigDir, ETCD_CA, flag};
-use crate::{network::tunnel, supervisor::Component};
+use super::{CA, ConfigDir, ETCD_CA, flag, in_a_flag};
+use crate::{
+    agent::LOG_DIR,
+    network::tunnel,
+    supervisor::{Component, logs},
+};
 
 pub const ETCD: &str = "etcd";
 pub const API_SERVER: &str = "kube-apiserver";
@@ -98,7 +103,8 @@ impl ControlPlane<'_> {
             ]);
         }
         // etcd reads its certificate again for each connection.
-        Ok(Component { name: ETCD, args, reads: vec![ca] })
+        args.extend(flags(&self.duty.settings.extra_args.etcd));
+        Ok(Component { name: ETCD, args, reads: vec![ca], ..Component::default() })
     }
 
     pub fn api_server(&self) -> io::Result<Component> {
@@ -142,7 +148,12 @@ impl ControlPlane<'_> {
                 ]
                 .map(String::from),
             );
-            return Ok(Component { name: API_SERVER, args, reads: vec![encryption] });
+            return Ok(Component {
+                name: API_SERVER,
+                args,
+                reads: vec![encryption],
+                ..Component::default()
+            });
         };
         let egress = json!({
             "apiVersion": "apiserver.k8s.io/v1beta1",
@@ -155,7 +166,7 @@ impl ControlPlane<'_> {
             flag("egress-selector-config-file", config.write("egress.json", egress.to_string())?),
             flag("client-ca-file", config.client_authorities()?),
             flag("authentication-config", config.token_issuers(self.duty.oidc.as_deref())?),
-            format!("--service-cluster-ip-range={}", cluster.services),
+            format!("--service-cluster-ip-range={}", in_a_flag(&cluster.service_ranges())),
             "--authorization-mode=Node,RBAC".to_owned(),
             "--enable-admission-plugins=NodeRestriction".to_owned(),
             "--allow-privileged".to_owned(),
@@ -177,8 +188,10 @@ impl ControlPlane<'_> {
             "--requestheader-group-headers=X-Remote-Group".to_owned(),
             "--requestheader-extra-headers-prefix=X-Remote-Extra-".to_owned(),
         ]);
+        args.extend(self.policies()?);
+        args.extend(self.asked(&self.duty.settings.extra_args.api_server));
         // It reads renewed certificates by itself.
-        Ok(Component { name: API_SERVER, args, reads: vec![encryption] })
+        Ok(Component { name: API_SERVER, args, reads: vec![encryption], ..Component::default() })
     }
 
     pub fn controller_manager(&self) -> io::Result<Component> {
@@ -191,20 +204,62 @@ impl ControlPlane<'_> {
             Some(cluster) => vec![
                 flag("root-ca-file", self.config.path(CA)),
                 flag("service-account-private-key-file", self.config.path(SERVICE_ACCOUNT_KEY)),
-                "--allocate-node-cidrs".to_owned(),
-                format!("--cluster-cidr={}", cluster.pods),
-                format!("--node-cidr-mask-size={}", stockman_api::node_prefix(cluster.pods)),
-                format!("--service-cluster-ip-range={}", cluster.services),
+                format!("--allocate-node-cidrs={}", !cluster.has_several_pod_ranges()),
+                format!("--cluster-cidr={}", in_a_flag(&cluster.pod_ranges())),
+                format!("--service-cluster-ip-range={}", in_a_flag(&cluster.service_ranges())),
                 format!("--node-monitor-grace-period={}s", self.duty.node_grace_seconds),
                 // A new Node keeps its not-ready taint until the next of these rounds.
                 format!("--node-monitor-period={}s", self.duty.node_grace_seconds.div_ceil(50)),
             ],
         });
+        for range in self.cluster.iter().flat_map(|cluster| first_of_each(&cluster.pod_ranges())) {
+            let family = if range.is_ipv6() { 6 } else { 4 };
+            component
+                .args
+                .push(format!("--node-cidr-mask-size-ipv{family}={}", range.node_prefix()));
+        }
+        component.args.extend(self.asked(&self.duty.settings.extra_args.controller_manager));
         Ok(component)
     }
 
     pub fn scheduler(&self) -> io::Result<Component> {
-        self.controller(SCHEDULER, Identity::Scheduler)
+        let mut component = self.controller(SCHEDULER, Identity::Scheduler)?;
+        component.args.extend(self.asked(&self.duty.settings.extra_args.scheduler));
+        Ok(component)
+    }
+
+    /// They come last, since the last of a repeated flag counts.
+    fn asked(&self, extra: &StringMap) -> Vec<String> {
+        let gates = self.duty.settings.feature_gates.iter();
+        gates
+            .map(|(name, is_on)| format!("--feature-gates={name}={is_on}"))
+            .chain(flags(extra))
+            .collect()
+    }
+
+    fn policies(&self) -> io::Result<Vec<String>> {
+        let (settings, mut args) = (&self.duty.settings, Vec::new());
+        let file = |group: &str, kind: &str, given: &Value| {
+            let mut document = json!({ "apiVersion": format!("{group}.k8s.io/v1"), "kind": kind });
+            given
+                .as_object()
+                .into_iter()
+                .flatten()
+                .for_each(|(name, value)| document[name] = value.clone());
+            self.config.write(&format!("{kind}.json"), document.to_string())
+        };
+        if let Some(policy) = &settings.audit_policy {
+            args.push(flag("audit-policy-file", file("audit", "Policy", policy)?));
+            args.push(flag("audit-log-path", logs::path(LOG_DIR.as_ref(), "audit")));
+            args.extend(["--audit-log-maxsize=100", "--audit-log-maxbackup=2"].map(String::from));
+        }
+        if let Some(plugins) = &settings.admission_configuration {
+            args.push(flag(
+                "admission-control-config-file",
+                file("apiserver.config", "AdmissionConfiguration", plugins)?,
+            ));
+        }
+        Ok(args)
     }
 
     fn controller(&self, name: &'static str, identity: Identity) -> io::Result<Component> {
@@ -215,6 +270,15 @@ impl ControlPlane<'_> {
         // The default rate limit would delay the default ServiceAccount by seconds.
         let common = ["--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"];
         args.extend(common.map(String::from));
-        Ok(Component { name, args, reads: vec![kubeconfig, self.config.certificate(identity)] })
+        Ok(Component {
+            name,
+            args,
+            reads: vec![kubeconfig, self.config.certificate(identity)],
+            ..Component::default()
+        })
     }
+}
+
+fn flags(asked: &StringMap) -> impl Iterator<Item = String> {
+    asked.iter().map(|(name, value)| format!("--{name}={value}"))
 }

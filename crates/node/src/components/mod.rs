@@ -2,6 +2,7 @@
 
 mod authentication;
 pub mod control_plane;
+pub mod reach;
 pub mod worker;
 
 use std::{
@@ -11,7 +12,11 @@ use std::{
 };
 
 use serde_json::json;
-use stockman_api::agent::{Identity, Sensitive};
+use stockman_api::{
+    Range,
+    agent::{Identity, Sensitive},
+    first_of_each,
+};
 use stockman_pki::Credential;
 
 /// The folder that holds a machine's keys, certificates and configuration files.
@@ -69,6 +74,10 @@ pub const ETCD_CA: &str = "etcd-ca.crt";
 
 fn flag(name: &str, path: impl AsRef<Path>) -> String {
     format!("--{name}={}", path.as_ref().display())
+}
+
+fn in_a_flag(ranges: &[Range]) -> String {
+    first_of_each(ranges).iter().map(Range::to_string).collect::<Vec<_>>().join(",")
 }
 
 /// Asks an API server whether it is ready.

@@ -7,10 +7,10 @@ use procfs::Current;
 use serde_json::{Value, json};
 use stockman_api::{
     MachineType,
-    agent::{Assignment, INSTALL_DIR, Identity, WorkerDuty, image},
+    agent::{Assignment, INSTALL_DIR, Identity, UnlockedReach, WorkerDuty, image},
 };
 
-use super::{CA, ConfigDir, flag};
+use super::{CA, ConfigDir, flag, in_a_flag, reach};
 use crate::supervisor::Component;
 
 pub const CONTAINERD: &str = "containerd";
@@ -31,7 +31,7 @@ pub struct Worker<'a> {
 }
 
 impl Worker<'_> {
-    pub fn containerd(&self) -> io::Result<Component> {
+    pub fn containerd(&self, asked: &UnlockedReach) -> io::Result<Component> {
         let own_plugins = format!("{INSTALL_DIR}/cni");
         let plugins =
             if self.assignment.built_in_network { &own_plugins } else { STANDARD_CNI_DIR };
@@ -50,8 +50,15 @@ bin_dir = "{plugins}"
             pause = image::PAUSE,
             confined = is_confined(),
         );
-        let file = self.config.write("containerd.toml", settings)?;
-        Ok(Component { name: CONTAINERD, args: vec![flag("config", &file)], reads: vec![file] })
+        let file = self
+            .config
+            .write("containerd.toml", settings + &reach::registries(self.config, asked)?)?;
+        Ok(Component {
+            name: CONTAINERD,
+            args: vec![flag("config", &file)],
+            variables: reach::variables(self.config, self.assignment, asked),
+            reads: vec![file, reach::authorities(self.config, asked)?],
+        })
     }
 
     pub fn kubelet(&self) -> io::Result<Component> {
@@ -74,7 +81,9 @@ bin_dir = "{plugins}"
         });
         if machine.built_in_network {
             // Less the range's first and last address, and the bridge's.
-            let addresses = (1_u32 << (32 - stockman_api::node_prefix(machine.cluster.pods))) - 3;
+            let ipv4 = machine.cluster.pod_ranges().into_iter().filter(|own| !own.is_ipv6());
+            let narrowest = ipv4.map(|own| own.node_prefix()).max().unwrap_or(24);
+            let addresses = (1_u32 << (32 - narrowest)) - 3;
             settings["maxPods"] = json!(addresses.min(110));
         }
         // With systemd-resolved, the usual file names a server on loopback, which no pod can reach.
@@ -95,6 +104,9 @@ bin_dir = "{plugins}"
             settings["imageGCHighThresholdPercent"] = json!(100);
             settings["evictionHard"] = json!({ "memory.available": format!("{EVICTION_MIB}Mi"), "nodefs.available": "200Mi" });
         }
+        for (name, value) in self.duty.boot.kubelet.iter().filter_map(Value::as_object).flatten() {
+            settings[name] = value.clone();
+        }
         let file = config.write("kubelet.json", settings.to_string())?;
         let kubeconfig = config.kubeconfig(Identity::KubeletClient, self.server)?;
         let args = vec![
@@ -106,7 +118,12 @@ bin_dir = "{plugins}"
         // A restart can mark its pods unready, so it takes renewed certificates as it runs.
         // Only a kubelet that starts registers its Node, which a restored cluster may lack.
         let restores = config.write("restores", machine.restores.to_string())?;
-        Ok(Component { name: KUBELET, args, reads: vec![file, kubeconfig, restores] })
+        Ok(Component {
+            name: KUBELET,
+            args,
+            reads: vec![file, kubeconfig, restores],
+            ..Component::default()
+        })
     }
 
     pub fn kube_proxy(&self) -> io::Result<Component> {
@@ -118,7 +135,8 @@ bin_dir = "{plugins}"
             "clientConnection": { "kubeconfig": kubeconfig },
             "hostnameOverride": machine.name,
             "bindAddress": machine.address,
-            "clusterCIDR": machine.cluster.pods,
+            "clusterCIDR": in_a_flag(&machine.cluster.pod_ranges()),
+            "detectLocalMode": if machine.cluster.has_several_pod_ranges() { "NodeCIDR" } else { "ClusterCIDR" },
             "mode": "nftables",
             // The size of the connection table belongs to the host.
             "conntrack": if is_confined() { json!({ "maxPerCore": 0 }) } else { json!({}) },
@@ -129,6 +147,7 @@ bin_dir = "{plugins}"
             name: KUBE_PROXY,
             args: vec![flag("config", &file)],
             reads: vec![file, kubeconfig],
+            ..Component::default()
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The DRA driver: it publishes the machine type's devices, and hands them to containers through CDI.
 
-mod grpc;
+mod messages;
 mod plugin;
 
 use std::{collections::BTreeSet, convert::Infallible, path::Path, pin::pin};

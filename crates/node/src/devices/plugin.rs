@@ -4,18 +4,17 @@ use std::{convert::Infallible, path::Path};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
+use futures::FutureExt;
 use kube::{Api, Client, ResourceExt, api::DynamicObject};
 use prost::Message;
 use serde_json::{Value, json};
 use stockman_api::{DeviceGroup, Digest};
-use tokio::net::UnixListener;
 
 use super::{
-    grpc::{self, Claim, Claims, Outcome, Outcomes, PluginInfo, Prepared},
+    messages::{Claim, Claims, Outcome, Outcomes, Prepared},
     resource,
 };
-
-const REGISTRY: &str = "/var/lib/kubelet/plugins_registry";
+use crate::grpc::{self, PluginInfo};
 
 #[derive(Clone)]
 struct Plugin {
@@ -42,18 +41,18 @@ fn describe(kind: &str, groups: &[&DeviceGroup]) -> Value {
 
 pub async fn serve(client: Client, driver: &str, groups: &[DeviceGroup]) -> Result<Infallible> {
     let id = Digest::of(driver).suffix();
-    // The kubelet sends the path as the request's authority. With an `@`, that reads as a user and a host.
-    let (socket, kind) = (format!("{REGISTRY}/{id}@stockman.sock"), format!("stockman.dev/d{id}"));
+    let kind = format!("stockman.dev/d{id}");
     let own: Vec<&DeviceGroup> = groups.iter().filter(|group| group.driver() == driver).collect();
     stockman_disk::write_json(
         Path::new(&format!("/var/run/cdi/stockman-{id}.json")),
         &describe(&kind, &own),
     )?;
-    fs_err::create_dir_all(REGISTRY)?;
-    stockman_disk::remove(Path::new(&socket))?;
-    let (listener, plugin) =
-        (UnixListener::bind(&socket)?, Plugin { client, driver: driver.to_owned(), socket, kind });
-    grpc::serve(listener, move |method, message| plugin.clone().answer(method, message)).await
+    let (listener, socket) = grpc::listen(&id)?;
+    let plugin = Plugin { client, driver: driver.to_owned(), socket, kind };
+    grpc::serve(listener, move |method, message| {
+        plugin.clone().answer(method, message).map(|own| own.map(Ok))
+    })
+    .await
 }
 
 impl Plugin {

@@ -9,7 +9,7 @@ use super::Netlink;
 pub async fn hold(endpoint: Ipv4Addr, own_address: Ipv4Addr) -> io::Result<()> {
     let netlink = Netlink::open()?;
     let (link, _) = netlink.holder(own_address).await?;
-    netlink.configure(&link.name, endpoint.into()).await?;
+    netlink.configure(&link.name, ipnet::Ipv4Net::from(endpoint)).await?;
     announce(&link.name, endpoint)
 }
 

@@ -31,12 +31,17 @@ pub fn script(assignment: &Assignment) -> String {
         }
         // Before kube-proxy's translation, so that rules name NodePorts as clients do.
         Admitted::ToWorker(rules) => {
-            let (own, pods) = (assignment.address, assignment.cluster.pods);
+            let own = assignment.address;
+            let mut pods =
+                from(assignment.cluster.pod_ranges().into_iter().map(|own| own.0), "accept");
+            if assignment.cluster.is_dual_stack() {
+                pods += " icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept\n";
+            }
             let rules: String = rules.iter().map(allow).collect();
             format!(
                 "chain ingress {{\n type filter hook prerouting priority mangle\n\
                  ip daddr != {own} accept\n iif lo accept\n ct state established,related accept\n\
-                 ip saddr {pods} accept\n{peers}{rules} drop\n}}\n"
+                 {pods}{peers}{rules} drop\n}}\n"
             )
         }
     };

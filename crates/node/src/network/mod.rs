@@ -1,6 +1,7 @@
 //! A machine's network: the endpoint's address, the paths between pods, and those to and from
 //! the API servers.
 
+pub mod balancers;
 pub mod endpoint;
 pub mod firewall;
 mod netlink;
@@ -15,6 +16,8 @@ use std::{
     path::Path,
     process::{Command, Stdio},
 };
+
+use stockman_api::{Range, first_of_each};
 
 pub use netlink::{Link, Netlink, hardware_address};
 
@@ -41,13 +44,42 @@ pub fn nft(programs: &Path, script: &str) -> io::Result<()> {
     output.status.success().then_some(()).ok_or_else(failed)
 }
 
-/// An nft script that makes `table` hide `range` behind this host's address on its way out.
-pub fn masquerade(table: &str, range: stockman_api::Cidr) -> String {
-    format!(
-        "add table ip {table}\nflush table ip {table}\n\
-         add chain ip {table} out {{ type nat hook postrouting priority srcnat; }}\n\
-         add rule ip {table} out ip saddr {range} ip daddr != {range} masquerade\n"
-    )
+pub fn enable_ipv6_routing() -> io::Result<()> {
+    // A host that forwards would otherwise drop the routes that its router announced.
+    for link in fs_err::read_dir("/proc/sys/net/ipv6/conf")? {
+        let (link, is_ours) = link.map(|own| {
+            (
+                own.path(),
+                own.file_name() == "default"
+                    || own.file_name().as_encoded_bytes().starts_with(b"veth"),
+            )
+        })?;
+        if !is_ours
+            && std::fs::read_to_string(link.join("accept_ra")).is_ok_and(|own| own.trim() == "1")
+        {
+            fs_err::write(link.join("accept_ra"), "2")?;
+        }
+    }
+    fs_err::write("/proc/sys/net/ipv6/conf/all/forwarding", "1")
+}
+
+/// An nft script that makes `table` hide `ranges` behind this host's address on their way out.
+pub fn masquerade(table: &str, ranges: &[Range]) -> String {
+    let of_family = |first: &Range| {
+        let ip = if first.is_ipv6() { "ip6" } else { "ip" };
+        let own: Vec<String> = ranges
+            .iter()
+            .filter(|own| own.is_ipv6() == first.is_ipv6())
+            .map(Range::to_string)
+            .collect();
+        let own = own.join(", ");
+        format!(
+            "add table {ip} {table}\nflush table {ip} {table}\n\
+             add chain {ip} {table} out {{ type nat hook postrouting priority srcnat; }}\n\
+             add rule {ip} {table} out {ip} saddr {{ {own} }} {ip} daddr != {{ {own} }} masquerade\n"
+        )
+    };
+    first_of_each(ranges).iter().map(of_family).collect()
 }
 
 /// Ends a connection within about 20 seconds of its peer's vanishing, and keeps a NAT from forgetting it.

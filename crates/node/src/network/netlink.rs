@@ -1,9 +1,12 @@
 //! The few netlink calls that Stockman makes, bound to the namespace in which they were opened.
 
-use std::{io, net::Ipv4Addr};
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use futures::TryStreamExt;
-use ipnet::Ipv4Net;
+use ipnet::{IpNet, Ipv4Net};
 use rtnetlink::{
     Handle, LinkUnspec, RouteMessageBuilder,
     packet_route::{
@@ -105,10 +108,9 @@ impl Netlink {
     }
 
     /// Gives the link an address and brings it up.
-    pub async fn configure(&self, name: &str, address: Ipv4Net) -> io::Result<Link> {
-        let link = self.link(name).await?;
-        let request =
-            self.handle.address().add(link.index, address.addr().into(), address.prefix_len());
+    pub async fn configure(&self, name: &str, address: impl Into<IpNet>) -> io::Result<Link> {
+        let (link, address) = (self.link(name).await?, address.into());
+        let request = self.handle.address().add(link.index, address.addr(), address.prefix_len());
         request.replace().execute().await.map_err(io_error)?;
         self.set_link(LinkUnspec::new_with_index(link.index).up().build()).await?;
         Ok(link)
@@ -128,20 +130,30 @@ impl Netlink {
             .destination_prefix(range.network(), range.prefix_len())
     }
 
-    pub async fn add_route(&self, route: RouteMessageBuilder<Ipv4Addr>) -> io::Result<()> {
+    pub async fn add_route<T>(&self, route: RouteMessageBuilder<T>) -> io::Result<()> {
         self.handle.route().add(route.build()).replace().execute().await.map_err(io_error)
     }
 
     /// Every IPv4 route but the default ones, with its destination.
     pub async fn routes(&self) -> io::Result<Vec<(Ipv4Net, RouteMessage)>> {
-        let query = self.handle.route().get(RouteMessageBuilder::<Ipv4Addr>::new().build());
+        let all = self.routes_of_both_families().await?.into_iter();
+        Ok(all
+            .filter_map(
+                |(range, route)| if let IpNet::V4(own) = range { Some((own, route)) } else { None },
+            )
+            .collect())
+    }
+
+    pub async fn routes_of_both_families(&self) -> io::Result<Vec<(IpNet, RouteMessage)>> {
+        let query = self.handle.route().get(RouteMessageBuilder::<IpAddr>::new().build());
         let all: Vec<RouteMessage> = query.execute().try_collect().await.map_err(io_error)?;
         let with_destination = |route: RouteMessage| {
             let start = route.attributes.iter().find_map(|attribute| match attribute {
-                RouteAttribute::Destination(RouteAddress::Inet(start)) => Some(*start),
+                RouteAttribute::Destination(RouteAddress::Inet(start)) => Some(IpAddr::V4(*start)),
+                RouteAttribute::Destination(RouteAddress::Inet6(start)) => Some(IpAddr::V6(*start)),
                 _ => None,
             })?;
-            Some((Ipv4Net::new(start, route.header.destination_prefix_length).ok()?, route))
+            Some((IpNet::new(start, route.header.destination_prefix_length).ok()?, route))
         };
         Ok(all.into_iter().filter_map(with_destination).collect())
     }
@@ -150,15 +162,16 @@ impl Netlink {
         self.handle.route().del(route).execute().await.map_err(io_error)
     }
 
-    /// Makes frames for the neighbour `peer` on a VXLAN link travel to `peer` itself.
+    /// Makes frames for `neighbour` on a VXLAN link travel to `peer`.
     pub async fn add_tunnel_peer(
         &self,
         link: u32,
+        neighbour: IpAddr,
         peer: Ipv4Addr,
         hardware: &[u8],
     ) -> io::Result<()> {
         let neighbours = self.handle.neighbours();
-        let neighbour = neighbours.add(link, peer.into()).link_layer_address(hardware);
+        let neighbour = neighbours.add(link, neighbour).link_layer_address(hardware);
         neighbour.state(NeighbourState::Permanent).replace().execute().await.map_err(io_error)?;
         let forward = neighbours.add_bridge(link, hardware).destination(peer.into());
         let on_device = rtnetlink::packet_route::neighbour::NeighbourFlags::Own;

@@ -6,7 +6,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use futures::TryStreamExt;
-use ipnet::Ipv4Net;
+use ipnet::{Ipv4Net, Ipv6Net};
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, ResourceExt,
@@ -20,6 +20,10 @@ use tokio::sync::watch;
 pub struct Peer {
     pub address: Ipv4Addr,
     pub pods: Ipv4Net,
+    pub ipv6_pods: Option<Ipv6Net>,
+    pub is_ready: bool,
+    pub is_cordoned: bool,
+    pub created: Option<jiff::Timestamp>,
 }
 
 /// By name. `None` until they have been listed.
@@ -56,6 +60,14 @@ pub async fn follow(kubeconfig: &Path, known: &watch::Sender<Peers>) -> Result<I
 fn peer(node: &Node) -> Option<Peer> {
     let addresses = node.status.as_ref()?.addresses.as_ref()?;
     let internal = addresses.iter().find(|address| address.type_ == "InternalIP")?;
-    let pods = node.spec.as_ref()?.pod_cidr.as_ref()?.parse().ok()?;
-    Some(Peer { address: internal.address.parse().ok()?, pods })
+    let (spec, mut conditions) =
+        (node.spec.as_ref()?, node.status.as_ref()?.conditions.iter().flatten());
+    Some(Peer {
+        address: internal.address.parse().ok()?,
+        pods: spec.pod_cidr.as_ref()?.parse().ok()?,
+        ipv6_pods: spec.pod_cidrs.iter().flatten().find_map(|own| own.parse().ok()),
+        is_ready: conditions.any(|own| own.type_ == "Ready" && own.status == "True"),
+        is_cordoned: spec.unschedulable.unwrap_or_default(),
+        created: node.creation_timestamp().map(|time| time.0),
+    })
 }

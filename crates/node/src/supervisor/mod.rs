@@ -26,11 +26,12 @@ use process::Running;
 const STEADY: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Default)]
 pub struct Component {
     /// The program's file name, and that of its log.
     pub name: &'static str,
     pub args: Vec<String>,
+    pub variables: Vec<(&'static str, String)>,
     /// The program restarts when the content of one of these changes.
     pub reads: Vec<PathBuf>,
 }
@@ -65,7 +66,12 @@ impl Supervisor {
         let program = fs_err::canonicalize(self.folders.programs.join(component.name))?;
         let inputs: io::Result<Vec<_>> = component.reads.iter().map(fs_err::read).collect();
         let inputs: Vec<Digest> = inputs?.iter().map(Digest::of).collect();
-        let settings = Digest::of_json(&(program.to_string_lossy(), &component.args, inputs));
+        let settings = Digest::of_json(&(
+            program.to_string_lossy(),
+            &component.args,
+            &component.variables,
+            inputs,
+        ));
         if self.watched.get(component.name).is_none_or(|(current, _)| *current != settings) {
             let name = component.name;
             let keeper = keep(self.folders.clone(), component, settings, self.troubles.clone());
@@ -136,5 +142,5 @@ async fn live(folders: &Folders, component: &Component, settings: Digest) -> io:
     }
     tracing::info!("starting {}", component.name);
     let log = logs::open(&logs::path(&folders.logs, component.name))?;
-    process::spawn(&program, &component.args, settings, log)?.ended().await
+    process::spawn(&program, component, settings, log)?.ended().await
 }

@@ -95,11 +95,17 @@ impl Running {
     }
 }
 
-pub fn spawn(program: &Path, args: &[String], settings: Digest, log: File) -> io::Result<Handle> {
+pub fn spawn(
+    program: &Path,
+    component: &super::Component,
+    settings: Digest,
+    log: File,
+) -> io::Result<Handle> {
     let folder = program.parent().unwrap_or(program);
     let child = Command::new(program)
-        .args(args)
+        .args(&component.args)
         .env_clear()
+        .envs(component.variables.clone())
         .env("PATH", format!("{}:{SYSTEM_PATH}", folder.display()))
         .env(MARK, settings.to_string())
         .current_dir("/")

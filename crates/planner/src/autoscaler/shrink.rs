@@ -79,9 +79,10 @@ pub fn plan<'a>(
             else {
                 continue;
             };
-            let is_kept = DISABLED
-                .iter()
-                .any(|key| node.shape.annotations.get(*key).is_some_and(|own| own == "true"));
+            let is_kept = progress.holds_a_volume(machine)
+                || DISABLED
+                    .iter()
+                    .any(|key| node.shape.annotations.get(*key).is_some_and(|own| own == "true"));
             let (slot, load) = (&survey.board.slots[at], load(&survey.board.slots[at]));
             candidates.extend(
                 (load < UNDERUSED && !is_kept && !slot.is_gone).then_some((load, g, *machine, at)),

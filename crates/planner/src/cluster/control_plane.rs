@@ -56,7 +56,8 @@ pub fn plan(
         if let Some(template) = &mut wanted.spec.template.machine {
             match placement.version.zip(placement.authority).filter(|_| is_supplied) {
                 Some((version, authority)) => {
-                    Stamp { version, authority }.put_on(&mut template.spec.provider_spec)
+                    Stamp { version, authority, settings: placement.control_plane }
+                        .put_on(&mut template.spec.provider_spec)
                 }
                 None => template.spec.provider_spec = placement.to_provider_spec(),
             }
@@ -111,11 +112,11 @@ fn placement(
     Ok(Placement {
         site: endpoint.site.clone(),
         machine_type: layout.control_plane_type.name,
-        zone: None,
-        root_volume: None,
         subnet: Some(endpoint.subnet.clone()),
         version: Some(layout.version),
         authority: Some(cluster.trusted_authority()),
+        control_plane: cluster.spec.control_plane.settings.clone(),
+        ..Placement::default()
     })
 }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use kube::ResourceExt;
 use stockman_api::{
-    Cluster, ClusterStatus, Digest, Endpoint, Foundation, Subnet,
+    Cluster, ClusterStatus, Digest, Endpoint, Foundation, Site, Subnet,
     validation::{self, Problem},
 };
 
@@ -16,9 +16,6 @@ pub fn lay<'c>(
     cluster: &'c Cluster,
     status: &mut ClusterStatus,
 ) -> Result<&'c Foundation, Waiting> {
-    let others = pass.snapshot.scopes.values().flat_map(|scope| scope.clusters.values());
-    let taken = others.filter(|other| other.uid_str() != cluster.uid_str());
-    let taken = taken.filter_map(|other| other.endpoint()?.virtual_address());
     // Namespaces are planned side by side, so two clusters can pick one address.
     // Whichever sees that before it has built anything picks again.
     let built = cluster.is_initialized() || !pass.scope.control_planes.is_empty();
@@ -27,7 +24,8 @@ pub fn lay<'c>(
             || foundation
                 .endpoint
                 .iter()
-                .all(|own| taken.clone().all(|address| Some(address) != own.virtual_address())))
+                .filter_map(Endpoint::virtual_address)
+                .all(|own| !taken_addresses(pass, cluster).contains(&own)))
     {
         return Ok(foundation);
     }
@@ -45,7 +43,7 @@ pub fn lay<'c>(
         if let Some((host, port)) = layout.supplied_endpoint.clone() {
             return Ok(at(host, port, true));
         }
-        let taken: BTreeSet<Ipv4Addr> = taken.collect();
+        let taken = taken_addresses(pass, cluster);
         if let Some(wanted) = cluster.spec.control_plane.virtual_address {
             let clash = Problem::new(
                 "spec.controlPlane.virtualAddress",
@@ -57,7 +55,7 @@ pub fn lay<'c>(
                 Ok(at(wanted.to_string(), Endpoint::PORT, false))
             };
         }
-        let address = free_address(subnet, cluster, &taken).ok_or_else(|| {
+        let address = free_address(subnet, cluster.uid_str(), &taken).ok_or_else(|| {
             let message =
                 format!("Site {site} has no endpoint address left in subnet {}", subnet.name);
             Problem::new("spec.site", format!("{message}; widen its `endpoints`"))
@@ -66,23 +64,22 @@ pub fn lay<'c>(
     });
     let endpoint = endpoint.transpose()?;
     status.endpoint = endpoint.as_ref().map(Endpoint::url);
-    status.foundation = Some(Foundation {
-        version: layout.version,
-        pods: layout.pods,
-        services: layout.services,
-        endpoint,
-    });
+    status.foundation = Some(Foundation { endpoint, ..layout.foundation });
     Err(Waiting::Preparing)
 }
 
-fn free_address(
-    subnet: &Subnet,
-    cluster: &Cluster,
-    taken: &BTreeSet<Ipv4Addr>,
-) -> Option<Ipv4Addr> {
+/// The virtual addresses of every other cluster, detached ones included.
+pub fn taken_addresses(pass: &Pass<'_>, cluster: &Cluster) -> BTreeSet<Ipv4Addr> {
+    let all = pass.snapshot.scopes.values().flat_map(|scope| scope.clusters.values());
+    let others = all.filter(|other| other.uid_str() != cluster.uid_str());
+    let detached = pass.snapshot.sites.values().flat_map(Site::detached_addresses);
+    others.flat_map(Cluster::virtual_addresses).chain(detached).collect()
+}
+
+pub fn free_address(subnet: &Subnet, seed: &str, taken: &BTreeSet<Ipv4Addr>) -> Option<Ipv4Addr> {
     let gateway = subnet.cidr.hosts().next();
     let reserved = [Some(subnet.cidr.network()), gateway, Some(subnet.cidr.broadcast())];
     let free = (subnet.endpoints?.hosts())
         .filter(|address| !taken.contains(address) && !reserved.contains(&Some(*address)));
-    free.take(256).min_by_key(|address| Digest::of(format!("{}/{address}", cluster.uid_str())))
+    free.take(256).min_by_key(|address| Digest::of(format!("{seed}/{address}")))
 }

@@ -1,9 +1,11 @@
 //! A Cluster: its foundation, credentials and programs, then its control plane.
 
+mod addons;
 mod control_plane;
 mod foundation;
 mod restore;
 mod rotation;
+mod services;
 mod teardown;
 mod upgrade;
 
@@ -58,11 +60,19 @@ fn step(
     if !cluster.is_initialized() || prepared == Err(Waiting::CredentialsLost) {
         prepared.clone()?;
     }
+    let users_addons = addons::plan(pass, cluster, status);
     if cluster.is_external() {
         status.initialized |= pass.nodes().is_ok();
         return prepared
             .and(upgrade::follow_external(pass, cluster, status))
-            .and(pass.nodes().map(drop));
+            .and(pass.nodes().map(drop))
+            .and(users_addons);
+    }
+    services::plan(pass, cluster, status);
+    if foundation.has_several_pod_ranges()
+        && pass.nodes().is_ok_and(|all| all.values().any(|own| !own.has_pod_range))
+    {
+        pass.start(Task::AssignPodRanges);
     }
     let steps = [
         control_plane::plan(pass, cluster, progress, status),
@@ -75,6 +85,10 @@ fn step(
         status.initialized = true;
     }
     Waiting::most_telling(steps.into_iter().filter_map(Result::err))?;
+    has_its_basics(pass, cluster, status).and(users_addons)
+}
+
+fn has_its_basics(pass: &mut Pass<'_>, cluster: &Cluster, status: &ClusterStatus) -> Outcome {
     let addons = Addons { lineage: cluster.lineage() };
     match &pass.scope.workload {
         Workload::Seen(_) if pass.scope.addons == Some(addons) => Ok(()),

@@ -35,7 +35,10 @@ pub fn teardown(pass: &mut Pass<'_>, cluster: &Cluster, progress: &Progress) -> 
         return Err(Waiting::Removing);
     }
     if scope.credentials.contains(cluster.uid_str()) {
-        let task = Task::DeleteCredentials { uid: cluster.uid_str().to_owned() };
+        let task = Task::DeleteCredentials {
+            uid: cluster.uid_str().to_owned(),
+            with_volumes: pass.snapshot.is_local(cluster),
+        };
         return Err(pass.wait_for(task, "delete the credentials", Waiting::Removing));
     }
     if cluster.has_finalizer(keys::FINALIZER) && !pass.is_busy(&Subject::Cluster) {
@@ -52,6 +55,6 @@ pub fn sweep_credentials(pass: &mut Pass<'_>) {
     if let Some(uid) = scope.credentials.iter().find(unclaimed)
         && !scope.machines.values().any(machine::is_ours)
     {
-        pass.start(Task::DeleteCredentials { uid: uid.clone() });
+        pass.start(Task::DeleteCredentials { uid: uid.clone(), with_volumes: false });
     }
 }

@@ -9,6 +9,7 @@ use stockman_api::{Cluster, Condition, Kind, Machine, Phase, keys};
 use super::{quorum, slots::Slot};
 use crate::{
     Outcome, Subject, Task, Waiting,
+    machine::is_misconfigured_founder,
     objects::Managed,
     pass::Pass,
     repair::patient::{Patient, Server},
@@ -43,7 +44,8 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
             && lasted(since, SILENT_START)
             && quorum::roster(pass)
                 .is_some_and(|roster| quorum::member_of(roster, machine).is_none_or(|m| m.learner));
-        if has_vanished(machine) || is_stillborn {
+        if has_vanished(machine) || is_stillborn || is_misconfigured_founder(pass, cluster, machine)
+        {
             pass.delete(machine);
         } else if member.ready && lasted(booted, SignedDuration::from_mins(15)) {
             pass.annotate(machine, keys::REPAIRED_BOOT, None);

@@ -24,7 +24,8 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
     for old in before.machines.values().filter(|machine| !machine.is_deleting()) {
         let pool = pool_of(asked, old);
         if let Some(kept) = survivor(after, old) {
-            let fields = changed_in_place(old, &kept, pool.is_some());
+            let mut fields = changed_in_place(old, &kept, pool.is_some());
+            fields.extend(pool_of(before, old).zip(pool).into_iter().flat_map(followed_in_place));
             if !fields.is_empty() {
                 let own = Some(old.key(Kind::Machine).to_string()).filter(|_| pool.is_none());
                 let change = describe(Action::Update, Some(old), old, asked, fields);
@@ -39,7 +40,7 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
             .filter(|&i| !fields.is_empty() && pool_of(asked, created[i]) == pool)
             .filter(|&i| machine::is_control_plane(created[i]) == machine::is_control_plane(old));
         let successor = siblings.min_by_key(|&index| zone(created[index]) != zone(old));
-        changes.push(match successor.map(|index| created.remove(index)) {
+        let change = match successor.map(|index| created.remove(index)) {
             Some(new) => Change {
                 held: pool.and_then(|pool| held(pool, now)),
                 ..describe(Action::Replace, Some(old), new, asked, fields)
@@ -48,7 +49,9 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
                 describe(Action::Delete, Some(old), old, asked, vec!["spec.controlPlane.replicas"])
             }
             None => describe(Action::Delete, Some(old), old, asked, vec!["spec.replicas"]),
-        });
+        };
+        let loss = machine::disks::loses(asked, old).map(|waiting| waiting.to_string());
+        changes.push(Change { held: loss.or(change.held), ..change });
     }
     for new in created {
         let field = match (machine::is_control_plane(new), new.controller()) {
@@ -120,6 +123,19 @@ fn changed_in_place(old: &Machine, new: &Machine, pooled: bool) -> Vec<&'static 
     differences.into_iter().filter_map(|(differs, field)| differs.then_some(field)).collect()
 }
 
+/// What its agent takes from its pool.
+fn followed_in_place((old, new): (&NodePool, &NodePool)) -> Vec<&'static str> {
+    let (before, after) = (&old.spec.node.reach, &new.spec.node.reach);
+    let differences = [
+        (old.spec.security_group != new.spec.security_group, "spec.securityGroup"),
+        (before.registries != after.registries, "spec.node.registries"),
+        (before.trusted_cas != after.trusted_cas, "spec.node.trustedCAs"),
+        (before.proxy != after.proxy, "spec.node.proxy"),
+        (before.ssh_keys != after.ssh_keys, "spec.node.sshKeys"),
+    ];
+    differences.into_iter().filter_map(|(differs, field)| differs.then_some(field)).collect()
+}
+
 /// Empty for a Machine that matches its pool.
 fn outdated_by(machine: &Machine, pool: &NodePool) -> Vec<&'static str> {
     let Some(placed) = placement(machine) else { return Vec::new() };
@@ -132,6 +148,10 @@ fn outdated_by(machine: &Machine, pool: &NodePool) -> Vec<&'static str> {
     let causes = [
         (placed.machine_type != spec.machine_type, "spec.machineType"),
         (moved, "spec.subnet"),
+        (placed.node.kubelet != spec.node.boot.kubelet, "spec.node.kubelet"),
+        (placed.node.sysctls != spec.node.boot.sysctls, "spec.node.sysctls"),
+        (placed.node.files != spec.node.boot.files, "spec.node.files"),
+        (placed.node.commands != spec.node.boot.commands, "spec.node.commands"),
         (placed.root_volume != spec.root_volume, "spec.rootVolume"),
         (
             !spec.zones.is_empty() && placed.zone.is_some_and(|zone| !spec.zones.contains(&zone)),
@@ -163,6 +183,26 @@ fn outdated_by_cluster(machine: &Machine, after: &Scope) -> Vec<&'static str> {
         ),
         (differs(|placement| placement.machine_type.clone()), "spec.controlPlane.machineType"),
         (differs(|placement| format!("{:?}", placement.authority)), "spec.certificates.authority"),
+        (
+            differs(|own| format!("{:?}", own.control_plane.extra_args)),
+            "spec.controlPlane.extraArgs",
+        ),
+        (
+            differs(|own| format!("{:?}", own.control_plane.feature_gates)),
+            "spec.controlPlane.featureGates",
+        ),
+        (
+            differs(|own| own.control_plane.certificate_names.join(",")),
+            "spec.controlPlane.certificateNames",
+        ),
+        (
+            differs(|own| format!("{:?}", own.control_plane.audit_policy)),
+            "spec.controlPlane.auditPolicy",
+        ),
+        (
+            differs(|own| format!("{:?}", own.control_plane.admission_configuration)),
+            "spec.controlPlane.admissionConfiguration",
+        ),
     ];
     causes.into_iter().filter_map(|(applies, field)| applies.then_some(field)).collect()
 }

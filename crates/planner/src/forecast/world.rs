@@ -39,12 +39,16 @@ impl World {
         scope.roster = None;
         // What the pods will ask of the autoscaler is not known.
         scope.demand = None;
+        scope.contents = Some(Default::default());
         for cluster in scope.clusters.values_mut() {
+            cluster.spec.addons.clear();
+            cluster.status.iter_mut().for_each(|status| status.addons.clear());
             cluster.spec.certificates.overlap = "0".into();
             cluster.spec.control_plane.unhealthy_after = "87600h".into();
         }
-        if !matches!(scope.workload, Workload::Seen(_)) {
-            scope.workload = Workload::Seen([].into());
+        match &mut scope.workload {
+            Workload::Seen(nodes) => nodes.values_mut().for_each(|node| node.has_pod_range = true),
+            unseen => *unseen = Workload::Seen([].into()),
         }
         for pool in scope.pools.values_mut() {
             (pool.spec.paused, pool.spec.repair.enabled) = (false, false);
@@ -115,7 +119,7 @@ impl World {
             Task::CreateCredentials { uid, .. } | Task::ReadKubeconfig { uid, .. } => {
                 scope.credentials.insert(uid);
             }
-            Task::DeleteCredentials { uid } => drop(scope.credentials.remove(&uid)),
+            Task::DeleteCredentials { uid, .. } => drop(scope.credentials.remove(&uid)),
             Task::InstallAddons(addons) => scope.addons = Some(addons),
             Task::RotateAuthorities { uid, generation, .. } => {
                 scope.authorities.insert(uid, Signing { generation, since: now });
@@ -174,7 +178,7 @@ impl World {
                     .instances
                     .insert(running.owner.machine.uid.clone(), vec![running]);
             }
-            Task::DeleteInstance { site, instance } => {
+            Task::DeleteInstance { site, instance } | Task::ReleaseInstance { site, instance } => {
                 let tagged = inventories
                     .entry(site)
                     .or_default()
@@ -208,6 +212,12 @@ impl World {
             | Task::ReadNode { .. }
             | Task::SweepInstance { .. }
             | Task::Remediation { .. }
+            | Task::KeepAddon { .. }
+            | Task::RemoveAddon { .. }
+            | Task::ProvideVolume(_)
+            | Task::DeleteVolume(_)
+            | Task::PublishAddress { .. }
+            | Task::AssignPodRanges
             | Task::BackUp { .. } => {}
         }
     }
@@ -260,6 +270,7 @@ fn ready_node(provider_id: String, now: Timestamp) -> Node {
         address: None,
         conditions: Vec::new(),
         attached_volumes: 0,
+        has_pod_range: true,
         allocatable: [].into(),
         health: NodeHealth::Ready { since: now, heartbeat: now },
         shape: NodeShape::default(),

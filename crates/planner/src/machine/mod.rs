@@ -2,6 +2,7 @@
 
 mod admit;
 pub mod adopt;
+pub mod disks;
 mod drain;
 mod foreign;
 mod hosts;
@@ -21,7 +22,7 @@ use stockman_api::{
 };
 
 pub use link_node::{first_taints, shape as node_shape};
-pub use readiness::{is_serving, ready_for};
+pub use readiness::{is_misconfigured_founder, is_serving, ready_for};
 
 use crate::{Outcome, Verb, Waiting, objects::Managed, pass::Pass};
 
@@ -30,6 +31,8 @@ pub struct Progress {
     outcomes: BTreeMap<String, Outcome>,
     /// Those that the autoscaler has given up.
     dismissed: BTreeSet<String>,
+    /// Those with a volume on their disk.
+    laden: BTreeSet<String>,
 }
 
 impl Progress {
@@ -58,6 +61,10 @@ impl Progress {
 
     pub fn is_dismissed(&self, machine: &Machine) -> bool {
         machine.metadata.name.as_ref().is_some_and(|name| self.dismissed.contains(name))
+    }
+
+    pub fn holds_a_volume(&self, machine: &Machine) -> bool {
+        machine.metadata.name.as_ref().is_some_and(|name| self.laden.contains(name))
     }
 
     /// It will get no server for a while, if ever.
@@ -147,7 +154,13 @@ pub fn plan(pass: &mut Pass<'_>) -> Progress {
     let of_sets =
         pass.scope.sets.values().filter_map(|set| set.status.as_ref()?.autoscaling.as_ref());
     let scalings = pass.scope.pools.values().filter_map(|pool| pool.scaling()).chain(of_sets);
-    Progress { outcomes, dismissed: scalings.flat_map(|own| own.leaving.clone()).collect() }
+    let laden =
+        pass.scope.machines.iter().filter(|(_, own)| disks::loses(pass.scope, own).is_some());
+    Progress {
+        outcomes,
+        dismissed: scalings.flat_map(|own| own.leaving.clone()).collect(),
+        laden: laden.map(|(name, _)| name.clone()).collect(),
+    }
 }
 
 fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatus) -> Outcome {

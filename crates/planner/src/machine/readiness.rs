@@ -1,7 +1,7 @@
 //! Whether a running Machine is doing its job.
 
 use jiff::{SignedDuration, Timestamp};
-use stockman_api::{Digest, Instance, Machine, Phase, agent::Health, slices};
+use stockman_api::{Cluster, Digest, Instance, Machine, Phase, agent::Health, slices};
 
 use super::{Life, link_node};
 use crate::{
@@ -27,6 +27,18 @@ pub fn ready_for(pass: &Pass<'_>, machine: &Machine) -> Option<SignedDuration> {
 pub fn is_serving(pass: &Pass<'_>, machine: &Machine) -> bool {
     let Server::Running { booted, .. } = Patient::new(pass, machine).server else { return false };
     agent_health(pass, machine, booted) == Some(&Health::Healthy)
+}
+
+/// It was to start a cluster, cannot with its settings, and those have been changed since. Its API
+/// server has never answered, so it holds nothing.
+pub fn is_misconfigured_founder(pass: &Pass<'_>, cluster: &Cluster, machine: &Machine) -> bool {
+    let has_failed = |heard: &Heard| matches!(heard.report.health, Health::Failing(_));
+    let mut templates =
+        pass.scope.control_planes.values().filter_map(|set| set.spec.template.machine.as_ref());
+    let own = || machine.spec.provider_spec.control_plane_settings();
+    !cluster.is_founded()
+        && pass.scope.agents.get(machine.uid_str()).is_some_and(has_failed)
+        && templates.any(|template| template.spec.provider_spec.control_plane_settings() != own())
 }
 
 /// What the agent has said since this boot, unless that was long ago.

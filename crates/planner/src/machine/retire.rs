@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use stockman_api::{Cluster, LifecycleHook, Machine, Period, Phase, Role, keys};
 
-use super::{Life, is_control_plane, is_ours};
+use super::{Life, disks, is_control_plane, is_misconfigured_founder, is_ours};
 use crate::{
     Outcome, Subject, Task, Verb, Waiting, control_plane::quorum, objects::Managed, pass::Pass,
 };
@@ -32,6 +32,7 @@ impl Life<'_, '_> {
             self.may_end_control_plane()?;
         }
         cleared("preDrain", self.machine.pre_drain_hooks())?;
+        self.keep_its_volumes()?;
         self.drain_unless_waived()?;
         cleared("preTerminate", self.machine.pre_terminate_hooks())?;
         self.delete_instances()?;
@@ -45,6 +46,16 @@ impl Life<'_, '_> {
         }
         self.pass.write(Verb::Update, self.machine.without_finalizer(keys::MACHINE_FINALIZER));
         Err(Waiting::Terminating)
+    }
+
+    /// It runs on meanwhile, so that its data can be moved.
+    fn keep_its_volumes(&mut self) -> Outcome {
+        let verdict = disks::may_go(self.pass, self.machine);
+        if let Err(Waiting::HoldsVolume { .. }) = verdict {
+            self.launch().ok();
+            self.status.phase = Some(Phase::Deleting);
+        }
+        verdict
     }
 
     fn may_end_control_plane(&mut self) -> Outcome {
@@ -66,6 +77,7 @@ impl Life<'_, '_> {
             roster.is_some_and(|roster| quorum::member_of(roster, self.machine).is_none());
         if superseded
             || has_left
+            || is_misconfigured_founder(self.pass, cluster, self.machine)
             || self.admission.agent_key.is_none()
             || self.is_confirmed_absent()
         {

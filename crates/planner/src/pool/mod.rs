@@ -6,14 +6,14 @@ mod template;
 
 use kube::ResourceExt;
 use stockman_api::{
-    Kind, Machine, MachineSet, NodePool, NodePoolStatus, Placement, keys, validation,
+    Kind, Machine, MachineSet, NodePool, NodePoolStatus, Placement, Source, keys, validation,
 };
 
 use crate::{
     Outcome, Verb, Waiting,
     autoscaler::Decisions,
     departure,
-    machine::Progress,
+    machine::{Progress, disks},
     objects::{Managed, count},
     pass::Pass,
 };
@@ -116,6 +116,15 @@ fn step(
         template::apply(pass, pool, &cluster.name_any(), group);
     }
     health_check::apply(pass, pool);
+    waits.extend(reach_is_usable(pass, pool).err());
+    for given_up in groups
+        .iter()
+        .flat_map(|group| &group.members[..group.members.len() - group.staying().len()])
+    {
+        waits.extend(
+            disks::loses(pass.scope, given_up).map(|own| own.on_machine(&given_up.name_any())),
+        );
+    }
     let is_due =
         |group: &Group<'_>| group.members.iter().any(|m| !group.is_current() || is_marked(m));
     if groups.iter().any(is_due) {
@@ -126,6 +135,15 @@ fn step(
         waits.push(Waiting::Removing);
     }
     Waiting::most_telling(waits)
+}
+
+/// Until it is, the machines keep what they have, and the pool works on.
+fn reach_is_usable(pass: &Pass<'_>, pool: &NodePool) -> Outcome {
+    let reach = &pool.spec.node.reach;
+    validation::reach("spec.node", reach)?;
+    let has_login =
+        |name: &String| pass.source(&Source::Secret(name.clone()), &["username", "password"]);
+    reach.secrets().try_for_each(|name| has_login(name).map(drop))
 }
 
 /// None of these members is to be replaced.

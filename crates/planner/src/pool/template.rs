@@ -17,16 +17,30 @@ use crate::{
 /// A set whose name is not one of these is outdated, so this must give the same name in every
 /// release: a change here would replace every machine.
 pub fn set_name(pool: &NodePool, placement: &Placement) -> String {
-    let Placement { site, machine_type, zone, subnet, root_volume, version, authority: _ } =
-        placement;
+    let Placement {
+        site,
+        machine_type,
+        zone,
+        subnet,
+        root_volume,
+        version,
+        node,
+        authority: _,
+        control_plane: _,
+    } = placement;
     let version = version.map(String::from).unwrap_or_default();
     let (zone, subnet) =
         (zone.as_deref().unwrap_or_default(), subnet.as_deref().unwrap_or_default());
     let volume = root_volume.as_ref().map_or(String::new(), |volume| {
         format!("/{}/{}", volume.type_.as_deref().unwrap_or_default(), volume.size_gb)
     });
-    let hash =
-        Digest::of(format!("{site}/{machine_type}/{subnet}/{zone}/{version}{volume}")).suffix();
+    let node = if *node == Default::default() {
+        String::new()
+    } else {
+        format!("/{}", Digest::of_json(node))
+    };
+    let hash = Digest::of(format!("{site}/{machine_type}/{subnet}/{zone}/{version}{volume}{node}"))
+        .suffix();
     let readable = format!("{}-{zone}", pool.name_any());
     // The name is also a label's value.
     let prefix = if readable.len() <= 57 { readable } else { pool.name_any() };

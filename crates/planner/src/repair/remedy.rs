@@ -9,7 +9,7 @@ use super::{
     darkness::Darkness,
     patient::{Patient, Server},
 };
-use crate::{Outcome, Subject, Task, Waiting, objects::Managed, pass::Pass};
+use crate::{Outcome, Subject, Task, Waiting, machine::disks, objects::Managed, pass::Pass};
 
 const MOST_FAILED_STARTS: u32 = 5;
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(15);
@@ -115,6 +115,9 @@ impl Case<'_, '_> {
         }
         if !failed && !self.is_confirmed(pass) {
             return Waiting::Repairing;
+        }
+        if let Err(waiting) = disks::may_go(pass, machine) {
+            return waiting;
         }
         pass.delete(machine);
         Waiting::Replacing

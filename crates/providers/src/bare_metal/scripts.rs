@@ -53,6 +53,7 @@ for folder in $folders; do
   find $folder/ -xdev -mindepth 1 ! -name lost+found -delete
   rmdir $folder 2> /dev/null || true
 done
+[ ! -e /root/.ssh/authorized_keys ] || sed -i '/ stockman-managed$/d' /root/.ssh/authorized_keys
 rm $leaving
 rm $mark
 "#;

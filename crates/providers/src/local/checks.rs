@@ -29,12 +29,12 @@ pub fn check(host: &Host) -> Result<()> {
         }
         Ok(())
     })?;
-    network::nft(&host.programs, &network::masquerade("check", host.range)).map_err(|error| {
-        match error.kind() {
+    network::nft(&host.programs, &network::masquerade("check", &[host.range.into()])).map_err(
+        |error| match error.kind() {
             std::io::ErrorKind::NotFound => error.into(),
             _ => anyhow!("the kernel cannot do NAT ({error}); run `modprobe nf_tables nft_masq`"),
-        }
-    })
+        },
+    )
 }
 
 /// containerd's images need overlayfs on the home's own file system.

@@ -15,7 +15,8 @@ pub fn serve(host: &Host, machine: &MachineDir) -> Result<()> {
     let record = machine.record()?.context("the machine was deleted")?;
     let console = logs::open(&machine.console())?;
     let _alive = machine.presence().claim()?.context("the machine runs already")?;
-    root::enter(host, machine, &record).context("cannot prepare the machine's files")?;
+    let _sign_of_life =
+        root::enter(host, machine, &record).context("cannot prepare the machine's files")?;
     helper::report_success();
     loop {
         let mut agent = Command::new(root::BINARY);

@@ -18,6 +18,8 @@ use stockman_node::{
     supervisor::{Presence, logs},
 };
 
+use super::Volumes;
+
 /// One home's share of the host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Host {
@@ -77,6 +79,17 @@ impl Host {
     pub(super) fn machine(&self, instance: &Instance) -> MachineDir {
         let name = instance.provider_id.rsplit('/').next().unwrap_or_default();
         MachineDir(self.dir.join("machines").join(name))
+    }
+
+    pub(super) fn volumes(&self, namespace: &str) -> Volumes {
+        Volumes(self.dir.join("volumes").join(namespace))
+    }
+
+    /// Where detached clusters' machines go. It lies beside the home, which they outlive.
+    pub fn detached(&self) -> Host {
+        let mut dir = self.dir.parent().unwrap_or(&self.dir).as_os_str().to_owned();
+        dir.push(".detached");
+        Host { dir: dir.into(), ..self.clone() }
     }
 
     /// An unreadable record is an error: leaving it out would report its machine as absent.

@@ -11,8 +11,9 @@ mod init;
 mod layout;
 mod root;
 mod router;
+mod volumes;
 
-use std::{collections::BTreeSet, io, time::Duration};
+use std::{collections::BTreeSet, io, path::PathBuf, time::Duration};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -27,6 +28,7 @@ use tokio::sync::Mutex;
 pub use helper::Helper;
 pub use layout::Host;
 use layout::{MachineDir, Record};
+pub use volumes::Volumes;
 
 use crate::{Order, Provider, Result, addresses, io_fault};
 
@@ -49,16 +51,28 @@ impl Local {
         helper::run(&self.host, Helper::Check, None).await.map_err(io_fault)
     }
 
-    /// Removes the router and its link. Machines must be gone already.
-    pub async fn dismantle(&self) -> io::Result<()> {
+    pub fn volumes(&self, namespace: &str) -> Volumes {
+        self.host.volumes(namespace)
+    }
+
+    /// Removes the router and its link, unless detached machines still use them, which makes it
+    /// return false. All others must be gone already.
+    pub async fn dismantle(&self) -> io::Result<bool> {
         if let Some(left) = self.host.machines()?.first() {
             return Err(io::Error::other(format!(
                 "machine {} still exists",
                 left.instance.owner.machine
             )));
         }
+        let detached = self.host.detached();
+        for record in detached.machines()? {
+            let is_here = self.host.range.contains(&record.instance.address);
+            if is_here && detached.machine(&record.instance).presence().holder()?.is_some() {
+                return Ok(false);
+            }
+        }
         router::stop(&self.host).await?;
-        cgroups::remove(&self.host.cgroup()).await
+        cgroups::remove(&self.host.cgroup()).await.map(|()| true)
     }
 
     fn observe(&self, records: impl Iterator<Item = Record>) -> io::Result<Vec<Instance>> {
@@ -90,7 +104,9 @@ impl Local {
             let message = format!("the disk that holds {dir} is full; free at least {least} MiB");
             return Err(Fault::new(FaultKind::NoCapacity, message));
         }
-        let taken: BTreeSet<_> = records.iter().map(|record| record.instance.address).collect();
+        let detached = self.host.detached().machines().map_err(io_fault)?;
+        let taken: BTreeSet<_> =
+            records.iter().chain(&detached).map(|record| record.instance.address).collect();
         let unique = Digest::of(&machine.uid).to_string();
         let instance = Instance {
             provider_id: format!("stockman-local:///{}-{}", machine.name, &unique[..10]),
@@ -182,6 +198,24 @@ impl Provider for Local {
 
     async fn retag(&self, _: &Site, instance: &Instance, store: StoreIdentity) -> Result<()> {
         self.host.machine(instance).retag(store).map_err(io_fault)
+    }
+
+    /// Its disk and its cluster's volumes leave the home. Its mounts follow them.
+    async fn release(&self, _: &Site, instance: &Instance) -> Result<()> {
+        let _choosing = self.shared.lock().await;
+        let (outside, cluster) = (self.host.detached(), &instance.owner.machine.namespace);
+        // Its namespace may be used, and detached, again.
+        let kept = format!("{cluster}-{}", instance.owner.machine.uid);
+        let moves = [
+            (self.host.volumes(cluster).0, outside.volumes(&kept).0),
+            (self.host.machine(instance).0, outside.machine(instance).0),
+        ];
+        let move_out = |(from, to): &(PathBuf, PathBuf)| {
+            disk::create_dir(&outside.dir, disk::PRIVATE)?;
+            disk::create_dir(to.parent().unwrap_or(to), disk::PRIVATE)?;
+            disk::optional(fs_err::rename(from, to)).map(drop)
+        };
+        moves.iter().try_for_each(move_out).map_err(io_fault)
     }
 
     async fn console(

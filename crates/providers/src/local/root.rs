@@ -14,7 +14,7 @@ use nix::{
     sched::{CloneFlags, unshare},
     sys::stat::{Mode, SFlag, makedev, mknod},
 };
-use stockman_api::agent::PRELOADED_DIR;
+use stockman_api::agent::{BOOTS, PRELOADED_DIR, VOLUMES_DIR};
 use stockman_disk as disk;
 
 use super::{
@@ -101,7 +101,8 @@ fn share(source: &Path, target: &Path) -> Result<()> {
     make_read_only(target)
 }
 
-pub fn enter(host: &Host, machine: &MachineDir, record: &Record) -> Result<()> {
+/// Returns a file that has to stay open for as long as the machine runs.
+pub fn enter(host: &Host, machine: &MachineDir, record: &Record) -> Result<fs_err::File> {
     let hierarchies = cgroups::hierarchies()?;
     leave_host_mounts()?;
     let root = machine.root();
@@ -126,7 +127,9 @@ pub fn enter(host: &Host, machine: &MachineDir, record: &Record) -> Result<()> {
     disk::link(Path::new("../run"), &machine.inside("/var/run"))?;
     mount_dev(&machine.inside("/dev"))?;
     pass_devices(machine, record)?;
-    mount_proc(machine)?;
+    let boot_id = uuid::Uuid::new_v4().to_string();
+    let sign_of_life = share_volumes(host, machine, record, &boot_id)?;
+    mount_proc(machine, &boot_id)?;
     mount_sys(machine, &hierarchies)?;
 
     std::env::set_current_dir(&root)?;
@@ -134,7 +137,24 @@ pub fn enter(host: &Host, machine: &MachineDir, record: &Record) -> Result<()> {
     umount2(".", MntFlags::MNT_DETACH)?;
     std::env::set_current_dir("/")?;
     // Volumes that the kubelet mounts have to reach pods that run already.
-    mount("none", Path::new("/"), None, MsFlags::MS_REC | MsFlags::MS_SHARED, "")
+    mount("none", Path::new("/"), None, MsFlags::MS_REC | MsFlags::MS_SHARED, "")?;
+    Ok(sign_of_life)
+}
+
+/// By the lock that this returns, other machines know that this one may still be writing.
+fn share_volumes(
+    host: &Host,
+    machine: &MachineDir,
+    record: &Record,
+    boot_id: &str,
+) -> Result<fs_err::File> {
+    let shared = host.volumes(&record.instance.owner.machine.namespace).0;
+    disk::create_dir(&shared, disk::PRIVATE)?;
+    fs_err::create_dir_all(shared.join(BOOTS))?;
+    let sign_of_life = fs_err::File::create(shared.join(BOOTS).join(boot_id))?;
+    sign_of_life.lock()?;
+    bind(&shared, &machine.inside(VOLUMES_DIR))?;
+    Ok(sign_of_life)
 }
 
 fn write_etc(machine: &MachineDir, record: &Record) -> io::Result<()> {
@@ -217,16 +237,13 @@ fn pass_devices(machine: &MachineDir, record: &Record) -> Result<()> {
     Ok(())
 }
 
-fn mount_proc(machine: &MachineDir) -> Result<()> {
+fn mount_proc(machine: &MachineDir, boot_id: &str) -> Result<()> {
     fresh("proc", &machine.inside("/proc"), "")?;
     let sysctls = machine.inside("/proc/sys");
     bind(&sysctls, &sysctls)?;
     bind(&sysctls.join("net"), &sysctls.join("net"))?;
     make_read_only(&sysctls)?;
-    let boot_id = uuid::Uuid::new_v4().to_string();
-    for (name, value) in
-        MASKED_SYSCTLS.into_iter().chain([("kernel/random/boot_id", boot_id.as_str())])
-    {
+    for (name, value) in MASKED_SYSCTLS.into_iter().chain([("kernel/random/boot_id", boot_id)]) {
         let stand_in: PathBuf = machine.inside("/run/sysctl").join(name);
         if sysctls.join(name).exists() {
             disk::write(&stand_in, format!("{value}\n"))?;

@@ -44,7 +44,7 @@ async fn connect(host: &Host) -> Result<()> {
     // Machines get out only if the host's owner has chosen to forward.
     if fs_err::read_to_string(HOST_FORWARDING)?.trim() == "1" {
         stockman_disk::write(&host.dir.join("masquerading"), "")?;
-        network::nft(&host.programs, &network::masquerade(&name, host.range))?;
+        network::nft(&host.programs, &network::masquerade(&name, &[host.range.into()]))?;
     }
 
     let host_namespace = File::open("/proc/self/ns/net")?;

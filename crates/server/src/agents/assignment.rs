@@ -2,8 +2,10 @@
 
 use kube::ResourceExt;
 use stockman_api::{
-    Admission, Cluster, Digest, Machine, MachineId, ProviderKind, Seat,
-    agent::{Assignment, ControlPlaneDuty, Duty, Origin, Revision, WorkerDuty},
+    Admission, Cluster, Digest, Machine, MachineId, ProviderKind, Seat, Source,
+    agent::{
+        Assignment, ControlPlaneDuty, Duty, Origin, Revision, Sensitive, UnlockedReach, WorkerDuty,
+    },
     keys, validation,
 };
 use stockman_controllers::State;
@@ -43,7 +45,11 @@ pub fn current(server: &Server, id: &MachineId) -> Option<Revision> {
         control_plane: seated.filter_map(Machine::internal_address).collect(),
         cluster_ca,
         authority: scope.authority().map_or(1, |signing| signing.generation),
-        certificate_seconds: cluster.spec.certificates.usable_lifetime().as_secs(),
+        certificate_seconds: match cluster.is_detaching() {
+            true => stockman_pki::YEAR.as_secs(),
+            false => cluster.spec.certificates.usable_lifetime().as_secs(),
+        },
+        detached: cluster.is_detaching(),
         restores: cluster
             .restore()
             .map_or(0, |restore| restore.number.saturating_sub((!restore.done).into())),
@@ -88,6 +94,7 @@ fn control_plane(
         origin,
         serves: !machine.annotations().contains_key(keys::STANDING_DOWN),
         oidc: cluster.spec.oidc.clone().filter(|oidc| validation::oidc(oidc).is_ok()).map(Box::new),
+        settings: Box::new(machine.spec.provider_spec.control_plane_settings()),
         node_grace_seconds: state.snapshot.node_grace_seconds(cluster),
         ..state.credentials(cluster)?.duty(machine.id().member_name(), seat.authority)
     })
@@ -111,7 +118,33 @@ fn worker(
             .filter(|_| !admission.machine_type.devices.is_empty())
             .unwrap_or_default(),
         images: Vec::new(),
+        boot: Box::new(machine.spec.provider_spec.boot_settings()),
+        reach: reach(state, machine).map(Box::new),
+        balancers: cluster
+            .status
+            .as_ref()
+            .map(|own| own.load_balancers.clone())
+            .unwrap_or_default(),
     })
+}
+
+fn reach(state: &State, machine: &Machine) -> Option<UnlockedReach> {
+    let (namespace, pool) = (machine.namespace()?, machine.labels().get(keys::POOL_LABEL)?);
+    let settings = state.snapshot.scopes.get(&namespace)?.pools.get(pool)?.spec.node.reach.clone();
+    validation::reach("", &settings).ok()?;
+    let login = |name: &String| {
+        let data = state.sources.get(&(namespace.clone(), Source::Secret(name.clone())))?;
+        // `--from-file` keeps the end of a line.
+        let text = |key: &str| {
+            Some(
+                String::from_utf8_lossy(&data.get(key)?.0)
+                    .trim_end_matches(['\r', '\n'])
+                    .to_owned(),
+            )
+        };
+        Some((name.clone(), (text("username")?, Sensitive(text("password")?))))
+    };
+    Some(UnlockedReach { logins: settings.secrets().map(login).collect::<Option<_>>()?, settings })
 }
 
 /// Absent while the cluster is out of sight, and with them the devices of those classes.

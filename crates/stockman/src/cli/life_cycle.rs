@@ -1,4 +1,4 @@
-//! The grammar of upgrades, rotations, backups and restores.
+//! The grammar of upgrades, rotations, backups, restores and detaching.
 
 use std::path::PathBuf;
 
@@ -115,4 +115,17 @@ pub struct RestoreStore {
     pub delete_unknown: bool,
     #[command(flatten)]
     pub confirm: Confirm,
+}
+
+#[derive(Args)]
+pub struct Detach {
+    #[command(flatten)]
+    pub cluster: OneCluster,
+    /// A new folder, for the cluster's keys, a kubeconfig and its configuration
+    #[arg(long, value_name = "DIR")]
+    pub to: PathBuf,
+    #[command(flatten)]
+    pub confirm: Confirm,
+    #[command(flatten)]
+    pub patience: Patience,
 }

@@ -61,7 +61,7 @@ pub enum Command {
     Pause(Selection),
     /// Let a paused pool go on
     Resume(Act),
-    /// Give a pool its previous machine type, root volume, subnet and zones
+    /// Give a pool its previous machine type, root volume, subnet, zones and first-boot settings
     Undo(Act),
     /// Drain and reboot a machine, or each of a pool's in turn
     Reboot(Act),
@@ -74,6 +74,14 @@ pub enum Command {
     Upgrade(Upgrade),
     /// Give a cluster new certificate authorities
     Rotate(Rotate),
+    /// Hand a cluster and its keys to its owner. It runs on, and Stockman forgets it
+    #[command(after_help = "Example: stockman detach demo --to demo-keys")]
+    Detach(Detach),
+    /// On a machine of a detached cluster: renew its certificates for a year
+    #[command(
+        after_help = "Example: ssh MACHINE sudo /opt/stockman/stockman renew < demo-keys/authorities.json"
+    )]
+    Renew,
     /// Backups of clusters and of the store
     #[command(subcommand)]
     Backup(Backup),
@@ -331,7 +339,7 @@ pub struct Kubeconfig {
 #[derive(Args)]
 pub struct Logs {
     pub machine: String,
-    /// Also containerd, kubelet, kube-proxy, etcd, kube-apiserver, kube-controller-manager or kube-scheduler
+    /// Also containerd, kubelet, kube-proxy, etcd, kube-apiserver, kube-controller-manager, kube-scheduler, audit or first-boot
     #[arg(default_value = "agent")]
     pub component: String,
     /// Keep printing as the log grows

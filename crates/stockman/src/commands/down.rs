@@ -51,7 +51,13 @@ pub async fn down(home: &Home, args: Confirm) -> Result<()> {
         delete_all::<Site>(home, &session, |_| true).await?;
     }
     stop::halt(home).await?;
-    Local::new(home.host(&session.settings)).dismantle().await?;
+    let host = home.host(&session.settings);
+    if !Local::new(host.clone()).dismantle().await? {
+        say!(
+            "The detached machines in {} run on, and keep their network.",
+            host.detached().dir.display()
+        )?;
+    }
     home.remove()?;
     Ok(say!("Everything is down. Downloads stay in {}.", home.cache.root().display())?)
 }

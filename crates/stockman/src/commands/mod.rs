@@ -6,6 +6,7 @@ mod artifacts;
 mod backup;
 mod convert;
 mod delete;
+mod detach;
 mod down;
 mod get;
 mod image;
@@ -58,6 +59,8 @@ pub async fn run(cli: Cli) -> Result<()> {
         Command::Adopt(args) => adopt::adopt(&home()?, args).await,
         Command::Upgrade(args) => upgrade::upgrade(&home()?, args).await,
         Command::Rotate(args) => rotate::rotate(&home()?, args).await,
+        Command::Detach(args) => detach::detach(&home()?, args).await,
+        Command::Renew => detach::renew(),
         Command::Backup(Backup::Create(args)) => backup::create(&home()?, args).await,
         Command::Backup(Backup::List { output }) => backup::list(&home()?, output).await,
         Command::Backup(Backup::Key) => backup::key(&home()?).await,

@@ -31,13 +31,22 @@ pub async fn undo(home: &Home, args: Act) -> Result<()> {
         let accepted = status.revision.filter(|revision| *revision != pool.spec.revision());
         let before = accepted
             .or(status.previous_revision)
-            .context("it has had no earlier machine type, root volume, subnet or zones")?;
+            .context("it has had no earlier machine type, root volume, subnet, zones or node settings")?;
         let zones = Some(before.zones).filter(|zones| !zones.is_empty());
         // In a merge patch, a field that is left out would stay.
         let volume = before.root_volume.map(|own| json!({ "type": own.type_, "sizeGB": own.size_gb }));
-        Ok(json!({ "machineType": before.machine_type, "subnet": before.subnet, "zones": zones, "rootVolume": volume }))
+        let node = merge_patch(&json!(pool.spec.node.boot), &json!(before.node));
+        Ok(json!({ "node": node, "machineType": before.machine_type, "subnet": before.subnet, "zones": zones, "rootVolume": volume }))
     })
     .await
+}
+
+fn merge_patch(from: &Value, to: &Value) -> Value {
+    let (Some(old), Some(new)) = (from.as_object(), to.as_object()) else { return to.clone() };
+    old.keys()
+        .chain(new.keys())
+        .map(|key| (key.clone(), merge_patch(&from[key], &to[key])))
+        .collect()
 }
 
 async fn edit_and_wait(

@@ -40,6 +40,7 @@ pub async fn up(home: &Home, args: Up) -> Result<()> {
     for release in manifests.check(&known)? {
         progress::fetch(home, &catalogue, release).await?;
     }
+    manifests.render_addons(&session, &known).await?;
     manifests.send(&session.store).await?;
 
     let touched: BTreeSet<String> = manifests.keys().into_iter().map(|key| key.namespace).collect();
@@ -74,7 +75,7 @@ async fn rehearse(
     let networks = trial.clusters().map(|cluster| &cluster.spec.network);
     let in_use: Vec<Cidr> = networks
         .flat_map(|network| network.pods.iter().chain(&network.services))
-        .copied()
+        .filter_map(|range| range.ipv4())
         .collect();
     let draft = HomeSettings::draft(asked, None, &in_use).await?;
     let mut known = first(draft.network);

@@ -91,6 +91,8 @@ fn check(
                     "{namespace} holds Cluster {other} already; use a namespace for each"
                 )));
             }
+            let addons = &cluster.spec.addons;
+            (0..addons.len()).try_for_each(|index| validation::addon(addons, index))?;
             return Ok(Some(validation::cluster(cluster, sites, releases)?.version));
         }
         Object::NodePool(pool) => {
@@ -100,6 +102,7 @@ fn check(
                 ))
             };
             validation::node_pool(pool, resident.ok_or_else(homeless)?, sites)?;
+            validation::reach("spec.node", &pool.spec.node.reach)?;
         }
         Object::MachineSet(set) => drop(validation::machine_set(set, sites)?),
         Object::Machine(machine) => drop(validation::machine(machine, sites)?),

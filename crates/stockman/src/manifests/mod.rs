@@ -1,5 +1,6 @@
 //! The documents of a command's `-f` arguments, each with the file that it came from.
 
+mod addons;
 mod check;
 mod known;
 mod send;
@@ -111,6 +112,7 @@ impl Manifests {
         let mut known = Known::read(&session).await?;
         manifests.place(namespace, &mut known)?;
         manifests.check(&known)?;
+        manifests.render_addons(&session, &known).await?;
         Ok((manifests, session))
     }
 

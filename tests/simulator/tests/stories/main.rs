@@ -3,8 +3,10 @@
 
 mod autoscaling;
 mod control_planes;
+mod detaching;
 mod outside_sets;
 mod pools;
+mod volumes;
 
 use stockman_simulator::{Event::*, Simulation};
 

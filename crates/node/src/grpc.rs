@@ -1,6 +1,6 @@
-//! Unary gRPC calls on a Unix socket, and the kubelet's messages for plugins and for DRA.
+//! Unary gRPC calls on a Unix socket, for the kubelet's plugins.
 
-use std::{collections::HashMap, convert::Infallible};
+use std::convert::Infallible;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderValue, Request, Response};
 use prost::Message;
 use tokio::{net::UnixListener, task::JoinSet};
 
+const FAILED_PRECONDITION: &str = "9";
 const UNIMPLEMENTED: &str = "12";
 /// A flag for compression, and the message's length.
 const PREFIX: usize = 5;
@@ -25,55 +26,21 @@ pub struct PluginInfo {
     pub versions: Vec<String>,
 }
 
-/// To be prepared, or unprepared.
-#[derive(Message)]
-pub struct Claims {
-    #[prost(message, repeated, tag = "1")]
-    pub claims: Vec<Claim>,
-}
-
-#[derive(Message)]
-pub struct Claim {
-    #[prost(string, tag = "1")]
-    pub namespace: String,
-    #[prost(string, tag = "2")]
-    pub uid: String,
-    #[prost(string, tag = "3")]
-    pub name: String,
-}
-
-/// By uid. An empty one also answers for a claim that was unprepared.
-#[derive(Message)]
-pub struct Outcomes {
-    #[prost(map = "string, message", tag = "1")]
-    pub claims: HashMap<String, Outcome>,
-}
-
-#[derive(Message, PartialEq)]
-pub struct Outcome {
-    #[prost(message, repeated, tag = "1")]
-    pub devices: Vec<Prepared>,
-    #[prost(string, tag = "2")]
-    pub error: String,
-}
-
-#[derive(Message, PartialEq)]
-pub struct Prepared {
-    #[prost(string, repeated, tag = "1")]
-    pub requests: Vec<String>,
-    #[prost(string, tag = "2")]
-    pub pool: String,
-    #[prost(string, tag = "3")]
-    pub device: String,
-    #[prost(string, repeated, tag = "4")]
-    pub cdi_ids: Vec<String>,
+/// Where the kubelet finds the plugin with that short name. It sends the path as the request's
+/// authority, and with an `@`, that reads as a user and a host.
+pub fn listen(name: &str) -> Result<(UnixListener, String)> {
+    const REGISTRY: &str = "/var/lib/kubelet/plugins_registry";
+    let socket = format!("{REGISTRY}/{name}@stockman.sock");
+    fs_err::create_dir_all(REGISTRY)?;
+    stockman_disk::remove(socket.as_ref())?;
+    Ok((UnixListener::bind(&socket)?, socket))
 }
 
 /// `answer` gets a method's name and its message, and gives `None` for a method that it lacks.
 pub async fn serve<A, F>(listener: UnixListener, answer: A) -> Result<Infallible>
 where
     A: Fn(String, Bytes) -> F + Clone + Send + 'static,
-    F: Future<Output = Option<Vec<u8>>> + Send + 'static,
+    F: Future<Output = Option<Result<Vec<u8>>>> + Send + 'static,
 {
     let mut connections = JoinSet::new();
     loop {
@@ -89,7 +56,7 @@ where
     }
 }
 
-async fn call<F: Future<Output = Option<Vec<u8>>>>(
+async fn call<F: Future<Output = Option<Result<Vec<u8>>>>>(
     mut request: Request<RecvStream>,
     mut reply: SendResponse<Bytes>,
     answer: impl Fn(String, Bytes) -> F,
@@ -107,16 +74,22 @@ async fn call<F: Future<Output = Option<Vec<u8>>>>(
         Response::builder().header("content-type", "application/grpc").body(())?,
         false,
     )?;
-    if let Some(message) = &answered {
+    if let Some(Ok(message)) = &answered {
         stream.send_data(
             [&[0], &u32::try_from(message.len())?.to_be_bytes()[..], message].concat().into(),
             false,
         )?;
     }
     let mut trailers = HeaderMap::new();
+    let (status, cause) = match answered {
+        Some(Ok(_)) => ("0", String::new()),
+        Some(Err(error)) => (FAILED_PRECONDITION, format!("{error:#}")),
+        None => (UNIMPLEMENTED, String::new()),
+    };
+    trailers.insert("grpc-status", HeaderValue::from_static(status));
     trailers.insert(
-        "grpc-status",
-        HeaderValue::from_static(if answered.is_some() { "0" } else { UNIMPLEMENTED }),
+        "grpc-message",
+        cause.replace(|c: char| !c.is_ascii_graphic() || c == '%', " ").trim().parse()?,
     );
     Ok(stream.send_trailers(trailers)?)
 }

@@ -1,0 +1,91 @@
+//! `local`'s volumes: a folder on the host, and a PersistentVolume for it.
+
+use k8s_openapi::api::{
+    core::v1::{Event, PersistentVolume, PersistentVolumeClaim},
+    storage::v1::StorageClass,
+};
+use kube::{
+    Api, Client, Resource,
+    api::{DeleteParams, PostParams, Preconditions},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use stockman_api::{Fault, keys};
+use stockman_planner::Claim;
+
+use crate::{Fleet, fault, gone, observe::contents};
+
+/// One that exists already is left as it is.
+async fn create<K>(api: Api<K>, object: Value) -> Result<(), Fault>
+where
+    K: Resource + Clone + Serialize + DeserializeOwned + std::fmt::Debug,
+{
+    let object = serde_json::from_value(object).map_err(Fault::transient)?;
+    match api.create(&PostParams::default(), &object).await {
+        Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+        created => created.map(drop).map_err(fault),
+    }
+}
+
+fn unsupported(spec: &Value) -> Option<&'static str> {
+    let mut modes = spec["accessModes"].as_array().into_iter().flatten();
+    let causes = [
+        (
+            modes.any(|mode| mode != "ReadWriteOnce" && mode != "ReadWriteOncePod"),
+            "a volume of this class is on one node at a time; ask for ReadWriteOnce",
+        ),
+        (spec["volumeMode"] == "Block", "a volume of this class is a folder; remove volumeMode"),
+        (
+            spec["dataSourceRef"].is_object() || spec["selector"].is_object(),
+            "a volume of this class starts empty; remove dataSource and selector",
+        ),
+    ];
+    causes.into_iter().find_map(|(applies, cause)| applies.then_some(cause))
+}
+
+pub async fn provide(fleet: &Fleet, namespace: &str, claim: &Claim) -> Result<(), Fault> {
+    let (client, name): (Client, _) = (fleet.cluster_client(namespace)?, claim.volume_name());
+    let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &claim.namespace);
+    let stored = claims.get_opt(&claim.name).await.map_err(fault)?;
+    let Some(stored) = stored.filter(|own| own.metadata.uid.as_ref() == Some(&claim.uid)) else {
+        return Ok(());
+    };
+    let (spec, reference) = (json!(stored.spec), stored.object_ref(&()));
+    if let Some(cause) = unsupported(&spec) {
+        let event = json!({ "metadata": { "name": name }, "involvedObject": reference, "type": "Warning", "reason": "ProvisioningFailed", "message": cause });
+        create(Api::<Event>::namespaced(client, &claim.namespace), event).await?;
+        return Err(Fault::invalid(format!("claim {}/{}: {cause}", claim.namespace, claim.name)));
+    }
+    let class = spec["storageClassName"].as_str().unwrap_or_default();
+    let policy =
+        Api::<StorageClass>::all(client.clone()).get(class).await.map_err(fault)?.reclaim_policy;
+    fleet.settings.providers.local.volumes(namespace).create(&name).map_err(Fault::transient)?;
+    let volume = json!({
+        "metadata": { "name": name, "annotations": { "pv.kubernetes.io/provisioned-by": keys::VOLUME_DRIVER } },
+        "spec": {
+            "capacity": { "storage": spec["resources"]["requests"]["storage"] },
+            "accessModes": spec["accessModes"],
+            "storageClassName": class,
+            "persistentVolumeReclaimPolicy": policy,
+            "claimRef": reference,
+            "csi": { "driver": keys::VOLUME_DRIVER, "volumeHandle": name },
+        },
+    });
+    create(Api::<PersistentVolume>::all(client), volume).await
+}
+
+/// It asks the cluster again, since a watch may lag behind a user who has just saved the volume.
+pub async fn delete(fleet: &Fleet, namespace: &str, name: &str) -> Result<(), Fault> {
+    let volumes = Api::<PersistentVolume>::all(fleet.cluster_client(namespace)?);
+    let stored = volumes.get_opt(name).await.map_err(fault)?;
+    let Some(stored) = stored.filter(|own| contents::volume(&json!(own)).is_spent) else {
+        return Ok(());
+    };
+    let folders = fleet.settings.providers.local.volumes(namespace);
+    let own = name.to_owned();
+    let removed = tokio::task::spawn_blocking(move || folders.remove(&own)).await;
+    removed.map_err(Fault::transient)?.map_err(Fault::transient)?;
+    let only = DeleteParams::default()
+        .preconditions(Preconditions { uid: stored.metadata.uid, resource_version: None });
+    gone(volumes.delete(name, &only).await).map_err(fault)
+}

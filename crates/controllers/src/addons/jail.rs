@@ -1,0 +1,139 @@
+//! Where Helm runs: alone in an empty root, as nobody, with none of the manager's environment.
+//!
+//! A chart is somebody else's program. Its schema alone can make Helm open any path.
+
+use std::{
+    ffi::CString,
+    io,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{PermissionsExt, chown},
+    },
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use nix::{
+    sched::{CloneFlags, unshare},
+    sys::{
+        prctl,
+        resource::{Resource, setrlimit},
+        signal::Signal,
+    },
+    unistd::{self, Gid, Uid},
+};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+const NOBODY: u32 = 65534;
+const MOST_MEMORY: u64 = 2 << 30;
+/// Helm itself gives each hook five minutes.
+const LONGEST_RUN: Duration = Duration::from_secs(15 * 60);
+/// What it needs to fetch a chart.
+const PUBLIC_FILES: [&str; 4] = [
+    "etc/resolv.conf",
+    "etc/hosts",
+    "etc/ssl/certs/ca-certificates.crt",
+    "etc/pki/tls/certs/ca-bundle.crt",
+];
+
+pub struct Jail {
+    root: TempDir,
+    variables: Vec<(&'static str, String)>,
+}
+
+impl Jail {
+    /// `program` must be on the file system of `scratch`.
+    pub fn new(scratch: &Path, program: &Path) -> io::Result<Self> {
+        let jail = Self {
+            root: tempfile::tempdir_in(scratch)?,
+            variables: vec![("HOME", "/".into()), ("TMPDIR", "/".into())],
+        };
+        fs_err::hard_link(program, jail.root.path().join("helm"))?;
+        if Uid::effective().is_root() {
+            chown(jail.root.path(), Some(NOBODY), Some(NOBODY))?;
+        }
+        Ok(jail)
+    }
+
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> io::Result<()> {
+        stockman_disk::write(&self.root.path().join(path), content)
+    }
+
+    pub fn set(&mut self, variable: &'static str, value: impl Into<String>) {
+        self.variables.push((variable, value.into()));
+    }
+
+    /// Lets it fetch as the manager would. `direct` is a host that no proxy may see.
+    pub fn connect(&mut self, direct: &str) -> io::Result<()> {
+        for path in PUBLIC_FILES {
+            std::fs::read(Path::new("/").join(path))
+                .map_or(Ok(()), |content| self.write(path, content))?;
+        }
+        let inherited = |name: &str| {
+            std::env::var(name).or_else(|_| std::env::var(name.to_lowercase())).unwrap_or_default()
+        };
+        self.set("HTTP_PROXY", inherited("HTTP_PROXY"));
+        self.set("HTTPS_PROXY", inherited("HTTPS_PROXY"));
+        self.set("NO_PROXY", format!("{direct},{}", inherited("NO_PROXY")));
+        Ok(())
+    }
+
+    /// Its standard output. An error is in Helm's own words.
+    pub async fn helm(&self, args: &[impl AsRef<std::ffi::OsStr>]) -> Result<Vec<u8>> {
+        let root = CString::new(self.root.path().as_os_str().as_bytes())?;
+        let mut command = Command::new("/helm");
+        command
+            .args(args)
+            .env_clear()
+            .envs(self.variables.clone())
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
+        // SAFETY: between fork and exec this makes only system calls, and allocates nothing.
+        #[allow(unsafe_code)]
+        unsafe {
+            command.pre_exec(move || Ok(enter(&root)?));
+        }
+        let output = tokio::time::timeout(LONGEST_RUN, command.output())
+            .await
+            .context("Helm takes too long")?;
+        let output = output.context("cannot confine Helm, which needs root or user namespaces")?;
+        if !output.status.success() {
+            let said = String::from_utf8_lossy(&output.stderr);
+            bail!("{}", said.split_once("Error: ").map_or(&*said, |(_, cause)| cause).trim());
+        }
+        Ok(output.stdout)
+    }
+}
+
+fn enter(root: &CString) -> nix::Result<()> {
+    let is_root = Uid::effective().is_root();
+    if !is_root {
+        unshare(CloneFlags::CLONE_NEWUSER)?;
+    }
+    unistd::chroot(root.as_c_str())?;
+    unistd::chdir(c"/")?;
+    if is_root {
+        unistd::setgroups(&[])?;
+        unistd::setgid(Gid::from_raw(NOBODY))?;
+        unistd::setuid(Uid::from_raw(NOBODY))?;
+    }
+    setrlimit(Resource::RLIMIT_DATA, MOST_MEMORY, MOST_MEMORY)?;
+    // So that the next manager knows an unfinished release to be abandoned.
+    prctl::set_pdeathsig(Signal::SIGKILL)
+}
+
+/// A copy in `scratch`, which jails can link to.
+pub fn stage(scratch: &Path, cached: &Path) -> io::Result<PathBuf> {
+    let copy = scratch.join(cached.file_name().unwrap_or_default());
+    if !copy.exists() {
+        let draft = stockman_disk::draft(scratch)?;
+        fs_err::copy(cached, draft.path())?;
+        draft.as_file().set_permissions(PermissionsExt::from_mode(0o555))?;
+        // Closed first, since a file that is open for writing cannot be run.
+        draft.into_temp_path().persist(&copy)?;
+    }
+    Ok(copy)
+}

@@ -1,0 +1,144 @@
+//! Add-ons, each by itself: one that fails holds up only those that are to come after it.
+
+use jiff::SignedDuration;
+use stockman_api::{Addon, AddonStatus, Cluster, ClusterStatus, Digest, validation};
+
+use crate::{AddonFinding, AddonReport, Outcome, Subject, Task, Waiting, pass::Pass};
+
+/// How long drift can last, and how long a failure rests.
+const AT_REST: SignedDuration = SignedDuration::from_secs(20);
+const WHILE_STARTING: SignedDuration = SignedDuration::from_secs(2);
+
+pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> Outcome {
+    let (wanted, stored) = (&cluster.spec.addons, status.addons.clone());
+    if wanted.is_empty() && stored.is_empty() {
+        return Ok(());
+    }
+    pass.nodes()?;
+    if !cluster.foundation().is_some_and(|own| pass.snapshot.fetched.contains(&own.version)) {
+        return Err(Waiting::Preparing);
+    }
+    let mut waits = Vec::new();
+    status.addons.clear();
+    for own in &stored {
+        let index = wanted.iter().position(|addon| addon.name == own.name);
+        let mut next = own.clone();
+        let outcome = match index {
+            // A mistake in the spec removes nothing.
+            Some(index) if validation::addon(wanted, index).is_err() => {
+                validation::addon(wanted, index).map_err(Waiting::from)
+            }
+            Some(index) if wanted[index].namespace() == own.namespace => {
+                keep(pass, &wanted[index], wanted, &stored, &mut next)
+            }
+            _ => match remove(pass, own, &stored, index.is_some()) {
+                Ok(()) => continue,
+                waiting => waiting,
+            },
+        };
+        next.healthy = outcome.is_ok();
+        next.message = outcome.as_ref().err().map(ToString::to_string).unwrap_or_default();
+        waits.extend(outcome.err().map(|cause| on_addon(&own.name, cause)));
+        status.addons.push(next);
+    }
+    for (index, addon) in wanted.iter().enumerate() {
+        if let Err(problem) = validation::addon(wanted, index) {
+            waits.push(problem.into());
+        } else if status.addons.iter().all(|own| own.name != addon.name) {
+            let (name, namespace) = (addon.name.clone(), addon.namespace().to_owned());
+            status.addons.push(AddonStatus { name, namespace, ..AddonStatus::default() });
+            waits.push(on_addon(&addon.name, Waiting::Installing));
+        }
+    }
+    Waiting::most_telling(waits)
+}
+
+fn on_addon(name: &str, cause: Waiting) -> Waiting {
+    Waiting::OnAddon { name: name.to_owned(), cause: Box::new(cause) }
+}
+
+/// Of all that its release follows from.
+fn digest(pass: &Pass<'_>, addon: &Addon) -> Result<Digest, Waiting> {
+    let sources: Result<Vec<_>, _> = addon.sources().map(|own| pass.source(&own, &[])).collect();
+    Ok(Digest::of_json(&(Addon { after: Vec::new(), ..addon.clone() }, sources?)))
+}
+
+/// The latest finding for that state of it. Asks for another when that is due.
+fn finding<'a>(
+    pass: &mut Pass<'a>,
+    name: &str,
+    about: Option<Digest>,
+    task: Task,
+) -> Option<&'a AddonFinding> {
+    let report = pass.scope.addon_reports.get(name).filter(|report| report.about == about);
+    let is_due = |report: &AddonReport| {
+        let is_starting =
+            matches!(report.finding, AddonFinding::Unhealthy(_) | AddonFinding::Unreachable(_));
+        pass.now.duration_since(report.at).abs()
+            > if is_starting { WHILE_STARTING } else { AT_REST }
+    };
+    if report.is_none_or(is_due) {
+        pass.start(task);
+    }
+    report.map(|report| &report.finding)
+}
+
+fn keep(
+    pass: &mut Pass<'_>,
+    addon: &Addon,
+    wanted: &[Addon],
+    stored: &[AddonStatus],
+    own: &mut AddonStatus,
+) -> Outcome {
+    own.after.clone_from(&addon.after);
+    let about = match digest(pass, addon) {
+        Err(Waiting::Preparing) if own.healthy => return Ok(()),
+        about => about?,
+    };
+    let is_done = |name: &&String| {
+        let asked = wanted
+            .iter()
+            .find(|other| other.name == **name)
+            .and_then(|other| digest(pass, other).ok());
+        stored.iter().any(|other| other.name == **name && other.healthy && other.installed == asked)
+    };
+    if let Some(first) =
+        addon.after.iter().find(|name| own.installed != Some(about) && !is_done(name))
+    {
+        return Err(Waiting::AfterAddon(first.clone()));
+    }
+    let task = Task::KeepAddon { addon: Box::new(addon.clone()), about };
+    match finding(pass, &addon.name, Some(about), task) {
+        Some(AddonFinding::Healthy) => own.installed = Some(about),
+        Some(AddonFinding::Unhealthy(cause)) => {
+            own.installed = Some(about);
+            return Err(Waiting::AddonUnhealthy(cause.clone()));
+        }
+        Some(AddonFinding::Failed(cause)) => return Err(Waiting::AddonFailed(cause.clone())),
+        // A manager that has just started does not know better than the last.
+        _ if own.healthy && own.installed == Some(about) => {}
+        Some(AddonFinding::Unreachable(cause)) => {
+            return Err(Waiting::ClusterUnreachable(cause.clone()));
+        }
+        Some(AddonFinding::Removed) | None => return Err(Waiting::Installing),
+    }
+    Ok(())
+}
+
+/// `Ok` once it is gone. What came after it goes first, unless it is only moving to another namespace.
+fn remove(
+    pass: &mut Pass<'_>,
+    own: &AddonStatus,
+    stored: &[AddonStatus],
+    is_moving: bool,
+) -> Outcome {
+    if let Some(later) = stored.iter().find(|other| !is_moving && other.after.contains(&own.name)) {
+        return Err(Waiting::AfterAddon(later.name.clone()));
+    }
+    let task = Task::RemoveAddon { name: own.name.clone(), namespace: own.namespace.clone() };
+    match finding(pass, &own.name, None, task) {
+        Some(AddonFinding::Removed) if !pass.is_busy(&Subject::Addon(own.name.clone())) => Ok(()),
+        Some(AddonFinding::Failed(cause)) => Err(Waiting::AddonFailed(cause.clone())),
+        _ => Err(Waiting::Uninstalling),
+    }
+}

@@ -1,0 +1,112 @@
+//! Add-ons, with the real Helm.
+
+use super::*;
+
+const REPOSITORY: &str = "http://127.0.0.1:8879";
+
+fn chart(name: &str, version: &str, values: Value) -> Value {
+    let chart = json!({ "repository": REPOSITORY, "name": name, "version": version });
+    json!({ "name": name, "namespace": "shop", "chart": chart, "values": values })
+}
+
+fn with_addons(all: &[Value]) -> [Value; 1] {
+    [cluster(json!({ "addons": all }))]
+}
+
+#[test]
+#[ignore = "slow: cargo xtask apps"]
+fn a_chart_is_installed_upgraded_repaired_and_removed() {
+    let host = Host::new();
+    let demo = host.demo_of(&[cluster(json!({})), pool(1, json!({}))]);
+    host.run(r#"bash "$REPO/tests/e2e/manifests/charts.sh" "$PWD/private.json""#);
+    let helm = |args: &str| host.run(&format!("helm --kubeconfig demo.conf {args}"));
+    let page =
+        || host.attempt(&demo.script("-n shop get configmap web -o jsonpath={.data}")).stdout;
+
+    host.refuses(
+        &with_addons(&[chart("web", "1.0.0", json!({}))]),
+        &["spec.addons[0] (web) does not render", "give a greeting"],
+    );
+    assert_says(&host.fails("helm template pry"), &["the-managers-secret"]);
+    let said = host.refuses(&with_addons(&[chart("pry", "1.0.0", json!({}))]), &["no such file"]);
+    assert!(!said.contains("the-managers-secret"), "{said}");
+    let leaky = with(
+        &chart("web", "1.0.0", json!({ "greeting": "hi", "leak": true })),
+        "/valuesSecret",
+        json!("values"),
+    );
+    let values = |text: &str| secret("values", json!({ "values.yaml": text }));
+    host.refuses(
+        &[with_addons(&[leaky])[0].clone(), values("password: open-sesame")],
+        &["the password is <hidden>"],
+    );
+
+    let note = "\u{feff}# ours\r\n---\r\n{apiVersion: v1, kind: ConfigMap, metadata: {name: note}, data: {text: '{{ as typed }}'}}\r\n";
+    let note = json!({ "name": "note", "namespace": "shop", "after": ["web"], "manifests": note });
+    let first = chart("web", "1.0.0", json!({ "greeting": "hello" }));
+    host.apply(&with_addons(&[note.clone(), first.clone()]), "--wait");
+    assert_eq!(page(), br#"{"old":"dropped later","page":"hello from 1.0.0"}"#);
+    assert_eq!(
+        demo.kubectl("-n shop get configmap note -o jsonpath={.data.text}"),
+        "{{ as typed }}"
+    );
+    assert_eq!(
+        demo.select("-n shop deployments", ".spec.template.spec.volumes[0].configMap.defaultMode"),
+        ["288"]
+    );
+    assert_eq!(
+        host.run("grep -o 'installing add-on .*' home/logs/manager.log"),
+        "installing add-on web\ninstalling add-on note"
+    );
+
+    // It renders, and only the cluster can refuse it.
+    let broken = json!({ "name": "broken", "manifests": "{apiVersion: none.test/v1, kind: Nothing, metadata: {name: x}}" });
+    let second = with(
+        &chart("web", "2.0.0", json!({ "greeting": "hello" })),
+        "/valuesSecret",
+        json!("values"),
+    );
+    host.apply(
+        &[
+            with_addons(&[broken, note.clone(), second.clone()])[0].clone(),
+            values("greeting: welcome"),
+        ],
+        "",
+    );
+    host.why_says("cluster/demo", &["add-on broken", "Nothing"]);
+    let upgraded = || page() == br#"{"page":"welcome from 2.0.0"}"#;
+    eventually("it is upgraded", upgraded);
+    let lost = demo.workers().remove(0);
+    demo.destroy(&lost);
+    eventually("the machine is replaced", || !demo.workers().contains(&lost));
+    host.apply(&with_addons(&[note, second]), "--wait");
+
+    demo.kubectl(r#"-n shop patch configmap web -p '{"data": {"page": "defaced"}}'"#);
+    demo.kubectl("-n shop delete deployment web");
+    host.kill_manager();
+    host.run("stockman up --timeout 3m");
+    eventually("the edits are undone", || {
+        upgraded() && demo.select("-n shop deployments", ".status.readyReplicas") == ["1"]
+    });
+    assert_eq!(helm("-n shop history web -o json | grep -o '\"revision\"' | wc -l"), "2");
+
+    helm(&format!("install mine web --repo {REPOSITORY} --set greeting=mine --wait"));
+    demo.admin("create configmap packaged --from-file charts/web-1.0.0.tgz");
+    host.apply(
+        &with_addons(&[
+            json!({ "name": "offline", "configMap": "packaged", "values": first["values"] }),
+        ]),
+        "--wait",
+    );
+    assert_eq!(helm("list -A -q"), "mine\noffline");
+    assert_eq!(
+        demo.kubectl("-n shop get deployments,configmaps -o name"),
+        "configmap/kube-root-ca.crt"
+    );
+
+    demo.admin(r#"patch nodepool workers --type merge -p '{"spec": {"labels": {"api": "here"}}}'"#);
+    host.run(&format!(r#"sed 's|stockman.dev/pool: far|api: here|' "$REPO/tests/e2e/manifests/aggregated-api.yaml" | {}"#, demo.script("apply -f -")));
+    eventually("the aggregated API answers", || {
+        host.succeeds(&demo.script("get --raw /apis/example.test/v1 | grep APIResourceList"))
+    });
+}

@@ -1,0 +1,114 @@
+//! Volumes and load balancers.
+
+use super::*;
+
+/// Writes without a pause, and notes each entry that was acknowledged.
+const WRITE: &str = r#"for ((n = 0; ; n++)); do
+    [[ $(curl -s -m 2 "http://$1/cgi-bin/add?w$n") == stored ]] && echo "w$n" >> acknowledged
+    sleep 0.2
+done"#;
+
+/// Notes how many machines' pods have the volume mounted, whenever that is more than one.
+const WATCH: &str = r#"while sleep 0.1; do
+    holders() { for pid in $(pgrep -f '^stockman local-helper init .*/workers-'); do grep -ls '/pvc-.*/data ' /proc/$pid/mountinfo; done; }
+    first=$(holders); both=$(comm -12 <(sort <<< "$first") <(holders | sort) | grep -c proc)
+    echo "$both" >> holders
+done"#;
+
+fn user_of(claim: &str, name: &str, node: &str) -> Value {
+    let mut pod = sleeper(name);
+    pod["spec"]["nodeName"] = json!(node);
+    pod["spec"]["volumes"] =
+        json!([{ "name": "data", "persistentVolumeClaim": { "claimName": claim } }]);
+    pod["spec"]["containers"][0]["volumeMounts"] =
+        json!([{ "name": "data", "mountPath": "/data" }]);
+    pod
+}
+
+#[test]
+#[ignore = "slow: cargo xtask apps"]
+fn a_stateful_set_keeps_every_write_through_a_rollout_and_the_loss_of_its_machine() {
+    let host = Host::new();
+    let demo = host.demo_of(&[cluster(json!({})), pool(2, json!({}))]);
+    let address = demo.deploy_journal();
+    host.write("write.sh", WRITE);
+    host.write("watch.sh", WATCH);
+    host.run(&format!("touch acknowledged; setsid bash write.sh {address} >/dev/null 2>&1 & setsid bash watch.sh >/dev/null 2>&1 &"));
+    let writes_go_on = || {
+        let count = || host.run("cat acknowledged").lines().count();
+        let before = count();
+        eventually("more writes are acknowledged", || count() > before + 3);
+    };
+    writes_go_on();
+    host.fails(&format!("curl -k -m 2 https://{address}:10250"));
+
+    let (first, home) = (demo.workers(), demo.node_of("journal-0"));
+    let other = first.iter().find(|own| **own != home).unwrap();
+    demo.send("create", &[user_of("data-journal-0", "rival", other)]);
+    eventually("the other node is refused", || {
+        demo.kubectl("events --for pod/rival").contains(&format!("in use on node {home}"))
+    });
+    demo.kubectl("delete pod rival");
+
+    host.run("stockman replace nodepool/workers --wait --timeout 6m");
+    assert!(demo.workers().iter().all(|own| !first.contains(own)));
+    writes_go_on();
+
+    // Killed, a machine is started again. Destroyed, it is replaced.
+    let home = demo.node_of("journal-0");
+    host.run(&format!("kill -KILL {}; sleep 3", host.init_of(&home)));
+    writes_go_on();
+    let home = demo.node_of("journal-0");
+    demo.destroy(&home);
+    eventually("it is replaced", || !demo.workers().contains(&home));
+    writes_go_on();
+    assert_ne!(demo.node_of("journal-0"), home);
+
+    demo.kubectl(r#"patch service journal -p '{"spec": {"externalTrafficPolicy": "Local"}}'"#);
+    host.run("stockman up --timeout 3m");
+    writes_go_on();
+    let acknowledged = words(&host.run("cat acknowledged"));
+    let stored = words(
+        &host.run(&format!("curl -sf --retry 5 --retry-all-errors http://{address}/entries")),
+    );
+    assert_eq!(acknowledged.iter().find(|own| !stored.contains(own)), None);
+    assert_eq!(host.run("sort -u holders | tail -n 1"), "1");
+    println!("{} writes were acknowledged and kept", acknowledged.len());
+
+    demo.kubectl("delete statefulset/journal persistentvolumeclaim/data-journal-0");
+    eventually("its volume is gone", || demo.all("persistentvolumes").is_empty());
+    assert_eq!(host.run("ls home/local/volumes/demo"), "");
+    host.run("stockman delete cluster/demo; test ! -e home/local/volumes/demo");
+}
+
+#[test]
+#[ignore = "slow: cargo xtask apps"]
+fn a_volume_on_a_machines_disk_holds_up_its_rollout_until_that_is_waived() {
+    let host = Host::new();
+    let demo = host.demo_of(&[cluster(json!({})), pool(1, json!({}))]);
+    let old = demo.workers().remove(0);
+    let on_it = json!([{ "matchExpressions": [{ "key": "kubernetes.io/hostname", "operator": "In", "values": [old] }] }]);
+    let object = |kind: &str, name: &str, spec: Value| json!({ "apiVersion": "v1", "kind": kind, "metadata": { "name": name }, "spec": spec });
+    let (size, modes) = (json!({ "storage": "1Gi" }), json!(["ReadWriteOnce"]));
+    demo.send("create", &[
+        object("PersistentVolume", "disk", json!({ "capacity": size, "accessModes": modes, "local": { "path": "/var" }, "nodeAffinity": { "required": { "nodeSelectorTerms": on_it } } })),
+        object("PersistentVolumeClaim", "orders", json!({ "storageClassName": "", "accessModes": modes, "resources": { "requests": size } })),
+        object("PersistentVolumeClaim", "shared", json!({ "accessModes": ["ReadWriteMany"], "resources": { "requests": size } })),
+    ]);
+    demo.kubectl("wait pvc/orders --for=jsonpath={.status.phase}=Bound");
+    eventually("a shared volume is refused", || {
+        demo.kubectl("events --for pvc/shared").contains("ask for ReadWriteOnce")
+    });
+
+    let (mut larger, loss) = (
+        with(&pool(1, json!({})), "/spec/machineType", json!("medium")),
+        "volume disk of claim default/orders lives on its disk",
+    );
+    assert_says(&host.plan(&[larger.clone()]), &["replace", loss]);
+    host.apply(&[larger.clone()], "");
+    host.why_says("nodepool/workers", &[loss, "discardVolumes"]);
+    assert_eq!(demo.admin(&format!("get machine {old} -o jsonpath={{.status.phase}}")), "Running");
+    larger["spec"]["discardVolumes"] = json!(true);
+    host.apply(&[larger], "--wait");
+    assert!(!demo.workers().contains(&old));
+}
