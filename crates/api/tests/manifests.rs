@@ -124,3 +124,13 @@ fn the_example_addons_are_valid_and_a_circle_is_not() {
     all[0].after = vec![all[2].name.clone()];
     assert!(addon(&all, 1).unwrap_err().message.contains("wait for itself"));
 }
+
+#[test]
+fn an_empty_map_is_applied_as_none_except_among_another_programs_fields() {
+    let applied = |more: &str| parse(format!("{POOL}{more}").as_bytes()).unwrap().remove(0).value;
+    assert_eq!(applied("  labels: {}\n  node: {sysctls: {}, kubelet: {}}"), applied(""));
+    assert_eq!(
+        applied("  node: {kubelet: {evictionHard: {}}}")["spec"]["node"]["kubelet"],
+        json!({ "evictionHard": {} })
+    );
+}

@@ -131,7 +131,14 @@ impl Checker {
     /// Before the store accepts the manager's deletion of a Machine.
     pub fn retiring(&mut self, reality: &Reality, machine: &Machine, as_repair: bool) {
         let name = machine.name_any();
-        if !cluster_lives(reality) || !reality.nodes.contains_key(&name) {
+        let is_detached = |server: &Server| {
+            let owner = &server.instance.owner;
+            owner.machine == machine.id() && owner.store == stockman_api::StoreIdentity::nobody()
+        };
+        if !cluster_lives(reality)
+            || !reality.nodes.contains_key(&name)
+            || reality.servers.iter().any(is_detached)
+        {
             return;
         }
         let harmed = self.harmed.contains(&machine.uid().unwrap());

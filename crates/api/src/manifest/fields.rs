@@ -24,7 +24,23 @@ fn schema(kind: Kind) -> Value {
 
 /// Also drops nulls, which is what `labels:` with nothing under it means.
 pub fn check(kind: Kind, document: &mut Value) -> Result<(), Problem> {
-    SCHEMAS.get(&kind).map_or(Ok(()), |schema| walk("", document, schema))
+    SCHEMAS.get(&kind).map_or(Ok(()), |schema| walk("", document, schema))?;
+    if matches!(kind, Kind::Cluster | Kind::NodePool | Kind::Site | Kind::Tenant) {
+        let schema = SCHEMAS.get(&kind).map_or(&Value::Null, |own| &own["properties"]["spec"]);
+        document.get_mut("spec").into_iter().for_each(|spec| drop_empty_maps(spec, schema));
+    }
+    Ok(())
+}
+
+/// In these kinds an empty map means the same as none. A server-side apply turns one that had
+/// entries before into a null, and then refuses that.
+fn drop_empty_maps(value: &mut Value, schema: &Value) {
+    if let Some((fields, known)) = value.as_object_mut().zip(schema["properties"].as_object()) {
+        fields.retain(|name, own| {
+            drop_empty_maps(own, known.get(name).unwrap_or(&Value::Null));
+            *own != json!({})
+        });
+    }
 }
 
 pub fn unquoted(field: &str) -> Problem {

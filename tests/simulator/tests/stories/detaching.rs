@@ -11,6 +11,7 @@ use crate::{after, pass};
 fn every_server_runs_on_whatever_goes_wrong_meanwhile() {
     for seed in 0..12 {
         let mut fleet = Simulation::new(seed, None, true);
+        let bystanders = fleet.reality().servers.len();
         after(&mut fleet, &[Scale(3)], 2);
         let mut cluster = fleet.reality().store.cluster().unwrap().clone();
         let uid = cluster.uid().unwrap();
@@ -24,8 +25,10 @@ fn every_server_runs_on_whatever_goes_wrong_meanwhile() {
         after(&mut fleet, &[Flaky(false), StaleCache(false), LaggingListing(false)], 0);
         pass(&mut fleet, 4);
         let reality = fleet.reality();
-        let owners: Vec<_> =
-            reality.servers.iter().map(|own| own.instance.owner.store.clone()).collect();
+        let owners: Vec<_> = reality.servers[bystanders..]
+            .iter()
+            .map(|own| own.instance.owner.store.clone())
+            .collect();
         assert_eq!(
             (owners, reality.nodes.len()),
             (vec![StoreIdentity::nobody(); 4], 3),
