@@ -25,15 +25,15 @@ pod() {
 }
 settle() { until [[ -z $(kubectl get pods --field-selector spec.nodeName= -o name) ]]; do sleep 2; done; }
 
-kubectl --kubeconfig admin.conf -n burst get machines --watch-only -o name | stamped >machines &
-kubectl get pods --watch-only -o jsonpath='{.status.conditions[0].reason}{"\n"}' | stamped >pods &
+kubectl --kubeconfig admin.conf -n burst get machines --watch-only -o name | stamped >machines.seen &
+kubectl get pods --watch-only -o jsonpath='{.status.conditions[0].reason}{"\n"}' | stamped >pods.seen &
 cpu=0 memory=0
 pod first 100 128 >first.yaml
 sleep 5
 start=$(now)
 kubectl create --validate=false -f first.yaml >/dev/null
 settle
-echo $(($(awk '/Unschedulable/ { print $1; exit }' pods) - start)) $(($(awk '/workers/ { print $1; exit }' machines) - start))
+echo $(($(awk '/Unschedulable/ { print $1; exit }' pods.seen) - start)) $(($(awk '/workers/ { print $1; exit }' machines.seen) - start))
 
 for number in {1..1000}; do
   pod "pod-$number" "${cpus[RANDOM % 5]}" "${memories[RANDOM % 6]}"

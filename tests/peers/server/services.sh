@@ -24,6 +24,7 @@ fi
 
 while sleep 0.3; do
   if [[ -e /etc/systemd/system/enabled && ! -e /opt/test/idle ]]; then
-    $(sed -n 's/^ExecStart=//p' /etc/systemd/system/stockman-agent.service) >> /var/log/stockman/agent.log 2>&1
+    read -ra agent < <(sed -n 's/^ExecStart=//p' /etc/systemd/system/stockman-agent.service)
+    "${agent[@]}" >> /var/log/stockman/agent.log 2>&1
   fi
 done
