@@ -35,7 +35,7 @@ def helper(job, binary, machine=None):
         "programs": HOME / "programs/bin",
     }
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen(["stockman", "local-helper"], text=True, **pipes)
+    process = subprocess.Popen(["stockman", "local-helper", job.lower()], text=True, **pipes)
     json.dump({"helper": job, "host": host, "machine": machine}, process.stdin, default=str)
     process.stdin.close()
     said = process.stdout.readline()
