@@ -21,6 +21,7 @@ fn at_least(memory: &str) -> Value {
 }
 
 #[test]
+#[ignore = "slow: cargo xtask devices"]
 fn a_claim_grows_only_the_pool_with_its_device_which_then_returns_to_zero() {
     let host = Host::new();
     let passed =
@@ -102,17 +103,20 @@ fn keeps_to_suitable_nodes(site: &str, devices: Value, driver: &str) {
 }
 
 #[test]
+#[ignore = "slow: cargo xtask devices"]
 fn suitable_nodes_hold_for_the_agents_devices_on_real_nodes() {
     keeps_to_suitable_nodes("local", gpu("80Gi"), DRIVER);
 }
 
 #[test]
+#[ignore = "slow: cargo xtask devices"]
 fn suitable_nodes_hold_for_a_vendors_devices_on_simulated_nodes() {
     let devices = json!({ "name": "gpu", "driver": "gpu.example.com", "vendor": true });
     keeps_to_suitable_nodes("sim", devices, "gpu.resource.example.com");
 }
 
 #[test]
+#[ignore = "slow: cargo xtask devices"]
 fn a_class_takes_its_parameters_and_says_what_is_wrong_with_it() {
     let host = Host::new();
     let shop = host.shop(

@@ -14,7 +14,7 @@ use clap::Parser;
 
 const EVERYTHING: &[&str] = &["--workspace", "--all-targets", "--locked"];
 const OPTIMISED_SCENARIOS: &[&str] = &["--release", "--test=e2e", "--locked"];
-const SLOW_SUITES: [&str; 5] = ["apps", "clients", "drills", "providers", "references"];
+const SLOW_SUITES: [&str; 6] = ["apps", "clients", "devices", "drills", "providers", "references"];
 
 #[derive(Parser)]
 enum Task {
@@ -23,6 +23,8 @@ enum Task {
     Test { filter: Option<String> },
     /// Run real applications: volumes, load balancers, add-ons, settings, IPv6 and `detach`
     Apps { filter: Option<String> },
+    /// Grow pools for pods that claim devices, on real nodes and under ResourceClasses
+    Devices { filter: Option<String> },
     /// Take real control planes through failures, upgrades and restores
     Drills { filter: Option<String> },
     /// Run gcloud, generated clients and Schemathesis against the APIs, and grow a pool to 5,000
@@ -60,6 +62,7 @@ fn main() -> Result<()> {
             tools::install_registry()?;
             slow_suite("apps", EVERYTHING, filter)
         }
+        Task::Devices { filter } => slow_suite("devices", EVERYTHING, filter),
         Task::Drills { filter } => {
             tools::install_s3_server()?;
             slow_suite("drills", EVERYTHING, filter)
