@@ -123,6 +123,14 @@ impl Sabotage {
                     .is_some(),
                 _ => true,
             }),
+            // A sweep would read the tags again, and stop.
+            Sabotage::IgnoresOwnerTags => {
+                for task in &mut plan.tasks {
+                    if let Task::SweepInstance { site, instance } = task.clone() {
+                        *task = Task::DeleteInstance { site, instance };
+                    }
+                }
+            }
             Sabotage::NamesMachinesAtRandom => {
                 for write in plan.writes.values_mut().filter(|write| write.verb == Verb::Create) {
                     if let Object::Machine(machine) = &mut write.object {
