@@ -57,3 +57,8 @@ fn an_autoscaler_that_oscillates_is_caught() {
     let found = play(0, &events, Some(Sabotage::OverlooksRunningPods), false).violation();
     assert!(found.unwrap().what.contains("oscillates"));
 }
+
+#[test]
+fn the_last_empty_node_stays_for_a_pod_whose_own_is_leaving() {
+    assert_eq!(run(4135, None).err().map(|(_, story)| story), None);
+}

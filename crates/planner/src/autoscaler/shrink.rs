@@ -64,12 +64,29 @@ fn can_do_without<'a>(survey: &mut Survey<'a>, at: usize) -> bool {
     board.slots[at].is_gone
 }
 
+/// The pods of a node that is leaving will need others, however empty those look now.
+fn seat_the_displaced<'a>(pass: &Pass<'a>, survey: &mut Survey<'a>, progress: &Progress) {
+    let leaving =
+        pass.scope.machines.values().filter(|own| own.is_deleting() || progress.is_dismissed(own));
+    let places: Vec<usize> =
+        leaving.filter_map(|own| survey.nodes.get(own.node_name()?).copied()).collect();
+    for at in places {
+        survey.board.slots[at].is_gone = true;
+        for pod in survey.board.slots[at].pods.clone().into_iter().filter(|pod| pod.must_move()) {
+            survey
+                .awaited
+                .extend((0..survey.nodes.len()).find(|to| survey.board.place(pod, *to).is_ok()));
+        }
+    }
+}
+
 pub fn plan<'a>(
     pass: &Pass<'a>,
     survey: &mut Survey<'a>,
     groups: &mut [Group<'a>],
     progress: &Progress,
 ) {
+    seat_the_displaced(pass, survey, progress);
     let mut candidates: Vec<(f64, usize, &Machine, usize)> = Vec::new();
     for (g, group) in groups.iter().enumerate() {
         for machine in group.members.iter().filter(|own| progress.is_ready(own)) {
