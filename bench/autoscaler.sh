@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Simulated workers under a real scheduler. Prints the milliseconds from starting kubectl until its pod is
-# unschedulable and until it has a Machine, then a burst's lower bound and the machines that it ordered.
+# Simulated workers under a real scheduler: the seconds from starting kubectl until its pod has a Machine,
+# then a burst's lower bound and the machines that it ordered.
 # Only round.sh runs it, inside namespaces that end with it. Usage: autoscaler.sh SEED
 set -euo pipefail
 RANDOM=$1
@@ -26,14 +26,13 @@ pod() {
 settle() { until [[ -z $(kubectl get pods --field-selector spec.nodeName= -o name) ]]; do sleep 2; done; }
 
 kubectl --kubeconfig admin.conf -n burst get machines --watch-only -o name | stamped >machines.seen &
-kubectl get pods --watch-only -o jsonpath='{.status.conditions[0].reason}{"\n"}' | stamped >pods.seen &
 cpu=0 memory=0
 pod first 100 128 >first.yaml
 sleep 5
 start=$(now)
 kubectl create --validate=false -f first.yaml >/dev/null
 settle
-echo $(($(awk '/Unschedulable/ { print $1; exit }' pods.seen) - start)) $(($(awk '/workers/ { print $1; exit }' machines.seen) - start))
+delay=$(($(awk '/workers/ { print $1; exit }' machines.seen) - start))e-3
 
 for number in {1..1000}; do
   pod "pod-$number" "${cpus[RANDOM % 5]}" "${memories[RANDOM % 6]}"
@@ -42,4 +41,5 @@ kubectl create --validate=false -f burst.yaml >/dev/null
 settle
 # No packing beats the totals over a whole machine, even with no DaemonSet on it.
 by_cpu=$(((cpu + 7999) / 8000)) by_memory=$(((memory + 16383) / 16384))
-echo $((by_cpu > by_memory ? by_cpu : by_memory)) "$("$STOCKMAN" get machines -o name | grep -c workers)"
+printf '{"untilMachine": [%s], "bound": [%s], "ordered": [%s]}\n' "$delay" \
+  $((by_cpu > by_memory ? by_cpu : by_memory)) "$("$STOCKMAN" get machines -o name | grep -c workers)"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# One round of a benchmark. For `up`, it prints the milliseconds of `stockman up`, then of plain.sh.
-# Usage, as root: round.sh STOCKMAN CACHE up | autoscaler SEED
+# One measurement, in a new home and in namespaces of its own. It prints JSON.
+# Usage, as root: round.sh STOCKMAN CACHE up | autoscaler SEED | SUBJECT..., for a subject of stockman-bench
 set -euo pipefail
 export STOCKMAN=$1 STOCKMAN_CACHE=$2
 here=$(dirname "$(realpath "$0")")
@@ -20,16 +20,26 @@ trap 'remove_cgroups; rm -rf "$work"' EXIT
 timed() {
   sync
   # shellcheck disable=SC2016 # expanded inside
-  sealed 'start=$(date +%s%3N); '"$1 >'$work/log' 2>&1"'; echo $(($(date +%s%3N) - start))' ||
+  sealed 'start=$(date +%s%3N); '"$1 >'$work/log' 2>&1"'; echo $(($(date +%s%3N) - start))e-3; '"${2-}" ||
     { cat "$work/log" >&2; exit 1; }
   remove_cgroups
 }
+# The most that any such process has had resident, in MiB.
+peak() {
+  local pid
+  for pid in $(pgrep -f "^[^ ]*stockman .*$1"); do cat "/proc/$pid/status"; done |
+    awk '/VmHWM/ && $2 > most { most = $2 } END { if (most) print most / 1024 }'
+}
+export -f peak
 
-if [[ $3 == autoscaler ]]; then
-  sealed "cd '$work'; bash '$here/autoscaler.sh' '$4'"
-  exit
-fi
-
-# shellcheck disable=SC2016
-timed '"$STOCKMAN" up'
-timed "timeout 90 bash '$here/plain.sh' '$STOCKMAN_HOME/programs' '$work/plain'"
+case $3 in
+  up)
+    # shellcheck disable=SC2016
+    product=$(timed '"$STOCKMAN" up' 'peak serve; peak agent')
+    plain=$(timed "timeout 90 bash '$here/plain.sh' '$STOCKMAN_HOME/programs' '$work/plain'")
+    # shellcheck disable=SC2086
+    printf '{"up": [%s], "demoMemory": [%s], "agentMemory": [%s], "upFloor": [%s]}\n' $product "$plain"
+    ;;
+  autoscaler) sealed "cd '$work'; bash '$here/autoscaler.sh' '$4'" ;;
+  *) sealed "'$STOCKMAN-bench' ${*:3}; exit" ;;
+esac

@@ -14,6 +14,7 @@ use clap::Parser;
 
 const EVERYTHING: &[&str] = &["--workspace", "--all-targets", "--locked"];
 const OPTIMISED_SCENARIOS: &[&str] = &["--release", "--test=e2e", "--locked"];
+const FETCH: [&str; 4] = ["--home", "/nonexistent", "artifacts", "fetch"];
 const SLOW_SUITES: [&str; 6] = ["apps", "clients", "devices", "drills", "providers", "references"];
 
 #[derive(Parser)]
@@ -31,18 +32,18 @@ enum Task {
     Clients { filter: Option<String> },
     /// Hold the autoscaler against the real scheduler, and ResourceClasses against Kubernetes 1.30
     References { filter: Option<String> },
-    /// Time `up` against a plain script that starts the same programs, or measure the autoscaler
+    /// Measure a release build against plain clients and scripts. Default: all but the soak
     Bench {
-        #[arg(value_enum, default_value_t = bench::Subject::Up)]
-        subject: bench::Subject,
-        #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+        #[arg(value_enum)]
+        subjects: Vec<bench::Subject>,
+        #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
         rounds: u32,
     },
-    /// Run the planner and the controllers through simulated faults
+    /// Run the planner and the controllers through simulated faults: many seeds, and one large fleet
     Simulate {
         #[arg(long, default_value_t = 100_000)]
         seeds: u64,
-        /// The first seed
+        /// The first seed. With any other, the fleet is left out
         #[arg(long, default_value_t = 0)]
         from: u64,
     },
@@ -75,26 +76,22 @@ fn main() -> Result<()> {
             tools::install_old_api_server()?;
             slow_suite("references", EVERYTHING, filter)
         }
-        Task::Bench { subject, rounds } => bench::run(subject, rounds),
+        Task::Bench { subjects, rounds } => bench::run(subjects, rounds),
         Task::Simulate { seeds, from } => {
-            // With the binary, so that both share one build of their dependencies.
-            run(cargo().args([
-                "build",
-                "--release",
-                "--locked",
-                "-p",
-                "stockman",
-                "-p",
-                "stockman-simulator",
-                "--bin",
-                "stockman-simulator",
-            ]))?;
-            let simulator =
-                std::env::current_exe()?.with_file_name("../release/stockman-simulator");
-            run(Command::new(simulator).args([from, seeds].map(|number| number.to_string())))
+            let simulator = release("stockman-simulator")?;
+            run(Command::new(&simulator).args([from, seeds].map(|number| number.to_string())))?;
+            if from == 0 { run(Command::new(simulator).arg("fleet")) } else { Ok(()) }
         }
         Task::Fresh => fresh::run(),
     }
+}
+
+/// Builds every program, so that they share one build of their dependencies, and finds that one.
+fn release(program: &str) -> Result<PathBuf> {
+    let packages =
+        ["stockman", "stockman-bench", "stockman-simulator"].map(|own| format!("-p={own}"));
+    run(cargo().args(["build", "--release", "--locked", "--bins"]).args(packages))?;
+    Ok(std::env::current_exe()?.with_file_name("../release").join(program))
 }
 
 fn repository() -> PathBuf {
@@ -150,9 +147,7 @@ fn test(targets: &[&str], filter: Option<String>, options: &[String]) -> Result<
     let cache = cache()?;
     let binary = if targets.contains(&"--release") { "../release/stockman" } else { "stockman" };
     let binary = std::env::current_exe()?.with_file_name(binary);
-    run(Command::new(binary)
-        .args(["--home", "/nonexistent", "artifacts", "fetch", "--cache"])
-        .arg(&cache))?;
+    run(Command::new(binary).args(FETCH).arg("--cache").arg(&cache))?;
 
     let mut tests = cargo();
     tests.args(["test", "--no-fail-fast"]).args(targets).env("STOCKMAN_CACHE", &cache);

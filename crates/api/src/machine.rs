@@ -155,9 +155,23 @@ pub struct MachineStatus {
     pub last_operation: Option<LastOperation>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::any_object")]
-    pub provider_status: Option<Value>,
+    pub provider_status: Option<ProviderStatus>,
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
+}
+
+/// Read once, since every pass asks each Machine for its admission many times.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum ProviderStatus {
+    Own(Box<Admission>),
+    Foreign(Value),
+}
+
+impl From<Admission> for ProviderStatus {
+    fn from(admission: Admission) -> Self {
+        Self::Own(Box::new(admission))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -196,12 +210,22 @@ impl Machine {
         self.status.as_ref()?.phase
     }
 
-    pub fn admission(&self) -> Option<Admission> {
-        Admission::deserialize(self.status.as_ref()?.provider_status.as_ref()?).ok()
+    pub fn admission(&self) -> Option<&Admission> {
+        match self.status.as_ref()?.provider_status.as_ref()? {
+            ProviderStatus::Own(admission) => Some(admission),
+            ProviderStatus::Foreign(_) => None,
+        }
+    }
+
+    pub fn admission_mut(&mut self) -> Option<&mut Admission> {
+        match self.status.as_mut()?.provider_status.as_mut()? {
+            ProviderStatus::Own(admission) => Some(admission),
+            ProviderStatus::Foreign(_) => None,
+        }
     }
 
     pub fn seat(&self) -> Option<Seat> {
-        Seat::deserialize(self.status.as_ref()?.provider_status.as_ref()?.get("seat")?).ok()
+        self.admission()?.seat
     }
 
     pub fn node_name(&self) -> Option<&str> {

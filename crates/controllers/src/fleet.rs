@@ -5,6 +5,7 @@ use std::{
     ops::{Deref, DerefMut},
     path::PathBuf,
     sync::Arc,
+    time::Instant,
 };
 
 use jiff::Timestamp;
@@ -24,10 +25,12 @@ use crate::{
     errands::Errands,
     external::External,
     lease::Tenure,
+    metrics::Metrics,
     observe, passes,
     sites::SiteRecords,
     steps::Ledger,
     store::Store,
+    traffic::Traffic,
 };
 
 pub struct Providers {
@@ -62,6 +65,9 @@ pub struct Fleet {
     clouds: Clouds,
     pub sites_changed: watch::Sender<()>,
     pub(crate) backup_turns: Semaphore,
+    pub(crate) traffic: Traffic,
+    pub(crate) metrics: Metrics,
+    pub(crate) opened: Instant,
 }
 
 pub struct State {
@@ -148,6 +154,9 @@ impl Fleet {
             errands: Errands::new(),
             sites_changed: watch::Sender::new(()),
             backup_turns: Semaphore::new(2),
+            traffic: Traffic::new(),
+            metrics: Metrics::new(),
+            opened: Instant::now(),
         })
     }
 

@@ -8,12 +8,15 @@ mod external;
 mod fleet;
 mod images;
 pub mod lease;
+mod metrics;
 mod observe;
 mod passes;
+mod raw;
 pub mod sites;
 pub mod steps;
 pub mod store;
 mod takeover;
+mod traffic;
 
 pub use act::write::{FIELD_MANAGER, create, store_api};
 pub use fleet::{Fleet, Providers, Settings, State};

@@ -37,7 +37,7 @@ pub fn standing(machine: &Machine, progress: &Progress) -> Standing {
 
 /// The order is total, so that a pass which follows a lost reply picks the same Machines again.
 pub fn sort(machines: &mut [&Machine], policy: Option<DeletePolicy>, progress: &Progress) {
-    machines.sort_by_cached_key(|machine| {
+    machines.sort_by_cached_key(|&machine| {
         let standing = standing(machine, progress);
         let by_age_alone = if matches!(standing, Standing::Doomed | Standing::Laden) {
             standing
@@ -50,6 +50,6 @@ pub fn sort(machines: &mut [&Machine], policy: Option<DeletePolicy>, progress: &
             Some(DeletePolicy::Newest) => (by_age_alone, -created),
             Some(DeletePolicy::Oldest) => (by_age_alone, created),
         };
-        (rank, machine.name_any())
+        (rank, &machine.metadata.name)
     });
 }

@@ -78,7 +78,7 @@ fn has_taken_leave(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
 }
 
 fn release(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
-    let Some(site) = machine.admission().map(|own| own.site) else { return Ok(()) };
+    let Some(site) = machine.admission().map(|own| own.site.clone()) else { return Ok(()) };
     let inventory = pass.inventory(&site)?;
     let tagged = inventory.instances.get(machine.uid_str()).into_iter().flatten();
     let task = match tagged.into_iter().find(|own| own.owner.store.id == pass.snapshot.store.id) {

@@ -18,6 +18,7 @@ mod orphans;
 mod pass;
 mod plan;
 mod pool;
+mod quota;
 mod repair;
 mod resource_class;
 pub mod scheduling;
@@ -27,6 +28,7 @@ mod takeover;
 mod waiting;
 
 use jiff::Timestamp;
+use stockman_api::{MachineSet, ObjectKey};
 
 pub use autoscaler::{explain_pod, is_in_use as autoscales};
 pub use backups::covered;
@@ -35,8 +37,10 @@ pub use control_plane::Degradation;
 pub use explain::*;
 pub use forecast::*;
 pub use machine::first_taints;
+use objects::Managed;
 use pass::Pass;
 pub use plan::*;
+pub use pool::is_small_change;
 pub use resource_class::{marks, serves_devices};
 pub use snapshot::*;
 pub use takeover::*;
@@ -59,10 +63,11 @@ pub fn plan(snapshot: &Snapshot, namespace: &str, now: Timestamp) -> Plan {
         detach::plan(&mut pass, cluster);
     } else if pass.has_observed() {
         // Machines go first, since their owners' decisions rest on how they are doing.
-        let progress = machine::plan(&mut pass);
+        let scope = pass.scope;
+        let progress = machine::plan(&mut pass, scope.machines.values());
         let decisions = autoscaler::plan(&pass, &progress);
-        pool::plan(&mut pass, &progress, &decisions);
-        machine_set::plan(&mut pass, &progress, &decisions);
+        scope.pools.values().for_each(|own| pool::plan(&mut pass, own, &progress, &decisions));
+        machine_set::plan(&mut pass, scope.sets.values(), &progress, &decisions);
         autoscaler::report(&mut pass);
         resource_class::plan(&mut pass);
         repair::plan(&mut pass);
@@ -72,6 +77,26 @@ pub fn plan(snapshot: &Snapshot, namespace: &str, now: Timestamp) -> Plan {
         return Plan { observing: true, ..Plan::default() };
     }
     pass.plan
+}
+
+/// The part of [`plan`] that is about one pool and its Machines, so that a small pool need not wait
+/// while thousands of other Machines are planned. `None` where that part cannot be told apart.
+pub fn plan_pool(snapshot: &Snapshot, pool: &ObjectKey, now: Timestamp) -> Option<Plan> {
+    let mut pass = Pass::new(snapshot, &pool.namespace, now)?;
+    let pool = pass.scope.pools.get(&pool.name).filter(|pool| pool.spec.autoscaling.is_none())?;
+    let sets: Vec<_> = pass.scope.sets.values().filter(|set| set.is_controlled_by(pool)).collect();
+    let is_autoscaled = |set: &&MachineSet| set.status.iter().any(|own| own.autoscaling.is_some());
+    let is_held = snapshot.hold().is_some() || pass.live_cluster()?.is_detaching();
+    if is_held || !pass.has_observed() || sets.iter().any(is_autoscaled) {
+        return None;
+    }
+    // Its sets may adopt those that nothing controls.
+    let own = sets.iter().flat_map(|set| pass.controlled_by(*set));
+    let machines: Vec<_> = own.chain(pass.uncontrolled()).copied().collect();
+    let (progress, decisions) = (machine::plan(&mut pass, machines), Default::default());
+    pool::plan(&mut pass, pool, &progress, &decisions);
+    machine_set::plan(&mut pass, sets, &progress, &decisions);
+    Some(pass.plan)
 }
 
 /// What a Machine of another controller's would be admitted as, or why it cannot be adopted.

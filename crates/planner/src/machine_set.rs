@@ -14,13 +14,16 @@ use crate::{
     machine::{self, Progress, disks},
     objects::{Managed, count},
     pass::Pass,
+    quota::MOST_WRITES,
 };
 
-/// Creations or deletions for one set in one pass, so that a large set delays no other.
-const BURST: usize = 64;
-
-pub fn plan(pass: &mut Pass<'_>, progress: &Progress, decisions: &Decisions) {
-    for set in pass.scope.sets.values().filter(|set| !set.is_deleting()) {
+pub fn plan<'s>(
+    pass: &mut Pass<'_>,
+    sets: impl IntoIterator<Item = &'s MachineSet>,
+    progress: &Progress,
+    decisions: &Decisions,
+) {
+    for set in sets.into_iter().filter(|set| !set.is_deleting()) {
         let mut status = set.status.clone().unwrap_or_default();
         status.observed_generation = set.metadata.generation;
         if autoscaler::bounds_of(pass.scope, set).is_ok() {
@@ -54,7 +57,7 @@ fn resize(
     let warm_up = SignedDuration::from_secs(set.spec.min_ready_seconds.unwrap_or(0).into());
     let available = |m: &&&Machine| {
         progress.is_ready(m)
-            && machine::ready_for(pass, m).is_some_and(|time| warm_up.is_zero() || time >= warm_up)
+            && (warm_up.is_zero() || machine::ready_for(pass, m).is_some_and(|own| own >= warm_up))
     };
     status.label_selector = Some(selector.to_string());
     status.replicas = count(&members);
@@ -70,7 +73,7 @@ fn resize(
         return Err(Waiting::Rolling);
     }
     if members.len() < wanted {
-        for name in free_names(pass, set, (wanted - members.len()).min(BURST)) {
+        for name in free_names(pass, set, (wanted - members.len()).min(MOST_WRITES)) {
             pass.write(Verb::Create, new_machine(set, name));
         }
         return Err(Waiting::Creating);
@@ -78,7 +81,7 @@ fn resize(
     if members.len() > wanted {
         departure::sort(&mut members, set.spec.delete_policy, progress);
         let mut waits = Vec::new();
-        for member in members.iter().take((members.len() - wanted).min(BURST)) {
+        for member in members.iter().take((members.len() - wanted).min(MOST_WRITES)) {
             match disks::may_go(pass, member) {
                 Ok(()) => pass.delete(*member),
                 Err(waiting) => waits.push(waiting.on_machine(&member.name_any())),
@@ -92,15 +95,10 @@ fn resize(
 
 /// The set's members. Matching workers that nothing controls are adopted, before any is created.
 fn claim<'a>(pass: &mut Pass<'a>, set: &MachineSet, selector: &Selector) -> Vec<&'a Machine> {
-    let mut members = Vec::new();
-    for machine in pass.scope.machines.values() {
-        let adoptable = || machine.controller().is_none() && !machine::is_control_plane(machine);
-        if machine.is_deleting() || !selector.matches(machine.labels()) {
-            continue;
-        }
-        if machine.is_controlled_by(set) {
-            members.push(machine);
-        } else if adoptable() {
+    let matches = |own: &&Machine| !own.is_deleting() && selector.matches(own.labels());
+    let mut members: Vec<_> = pass.controlled_by(set).iter().copied().filter(matches).collect();
+    for machine in pass.uncontrolled().to_vec().into_iter().filter(matches) {
+        if !machine::is_control_plane(machine) {
             let mut adopted = machine.clone();
             adopted.owner_references_mut().extend(set.controller_owner_ref(&()));
             pass.write(Verb::Update, adopted);

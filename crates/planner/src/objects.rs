@@ -37,6 +37,11 @@ pub trait Managed: Resource<DynamicType = ()> + Clone {
         self.owner_references().iter().find(|owner| owner.controller == Some(true))
     }
 
+    /// Empty when nothing controls it.
+    fn controller_uid(&self) -> &str {
+        self.controller().map_or("", |controller| &controller.uid)
+    }
+
     fn is_controlled_by(&self, owner: &impl Managed) -> bool {
         self.controller().is_some_and(|controller| controller.uid == owner.uid_str())
     }

@@ -1,6 +1,6 @@
 //! One planning pass: the snapshot that it reads and the plan that it builds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
@@ -11,14 +11,11 @@ use stockman_api::{
 
 use crate::{
     ByName, Failure, Inventory, Node, Outcome, Plan, Scope, Snapshot, Subject, Task, Verb, Waiting,
-    Workload, Write, objects::Managed, waiting,
+    Workload, Write, machine::disks::Disks, objects::Managed, quota::Quota, waiting,
 };
 
 /// How long a new manager gives running agents and clusters to show themselves.
 const FIRST_LOOK: SignedDuration = SignedDuration::from_secs(5);
-
-/// Past this many, new machines wait their turn. Thousands at once would swamp the API server.
-const MOST_TASKS: usize = 128;
 
 pub struct Pass<'a> {
     pub snapshot: &'a Snapshot,
@@ -26,13 +23,20 @@ pub struct Pass<'a> {
     pub cluster: Option<&'a Cluster>,
     pub now: Timestamp,
     pub plan: Plan,
+    pub disks: Disks<'a>,
     started: BTreeSet<Subject>,
-    running: usize,
+    quota: Quota,
+    /// By their controller's uid, which is empty for those that have none.
+    controlled: BTreeMap<&'a str, Vec<&'a Machine>>,
 }
 
 impl<'a> Pass<'a> {
     pub fn new(snapshot: &'a Snapshot, namespace: &str, now: Timestamp) -> Option<Self> {
         let scope = snapshot.scopes.get(namespace).filter(|scope| scope.unreadable.is_empty())?;
+        let mut controlled = BTreeMap::<_, Vec<_>>::new();
+        for machine in scope.machines.values() {
+            controlled.entry(machine.controller_uid()).or_default().push(machine);
+        }
         Some(Self {
             snapshot,
             scope,
@@ -40,7 +44,9 @@ impl<'a> Pass<'a> {
             now,
             plan: Plan::default(),
             started: BTreeSet::new(),
-            running: scope.attempts.values().filter(|attempt| attempt.running).count(),
+            quota: Quota::new(scope, now),
+            disks: Disks::new(scope),
+            controlled,
         })
     }
 
@@ -64,6 +70,14 @@ impl<'a> Pass<'a> {
 
     pub fn live_cluster(&self) -> Option<&'a Cluster> {
         self.cluster.filter(|cluster| !cluster.is_deleting())
+    }
+
+    pub fn controlled_by(&self, owner: &impl Managed) -> &[&'a Machine] {
+        self.controlled.get(owner.uid_str()).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn uncontrolled(&self) -> &[&'a Machine] {
+        self.controlled.get("").map_or(&[], Vec::as_slice)
     }
 
     pub fn inventory(&self, site: &str) -> Result<&'a Inventory, Waiting> {
@@ -107,7 +121,12 @@ impl<'a> Pass<'a> {
     pub fn write(&mut self, verb: Verb, object: impl Into<Object>) {
         let object = object.into();
         let key = object.key();
-        if self.plan.writes.get(&key).is_none_or(|planned| planned.verb < verb) {
+        let is_wanted = match (self.plan.writes.get(&key), &object) {
+            (Some(planned), _) => planned.verb < verb,
+            (None, Object::Machine(machine)) => self.quota.take_write(machine.controller_uid()),
+            (None, _) => true,
+        };
+        if is_wanted {
             self.plan.writes.insert(key, Write { verb, object });
         }
     }
@@ -153,16 +172,14 @@ impl<'a> Pass<'a> {
     /// Asks for a task, unless its subject is busy or it is backing off.
     /// Returns how it has been failing, once that is more than a passing fault.
     pub fn start(&mut self, task: Task) -> Option<&'a Fault> {
-        let attempt = self.scope.attempts.get(&task.subject());
+        let subject = task.subject();
+        let attempt = self.scope.attempts.get(&subject);
         let failure = attempt.filter(|a| a.step == task.step()).and_then(|a| a.failure.as_ref());
         let rested =
             failure.is_none_or(|failure| !(failure.at..retry_at(failure)).contains(&self.now));
-        let taken = || self.started.contains(&task.subject());
-        let is_bulk =
-            matches!(task, Task::CreateInstance { .. } | Task::RegisterSimulatedNode { .. });
-        let has_room = !is_bulk || self.running + self.started.len() < MOST_TASKS;
-        if rested && has_room && !self.is_busy(&task.subject()) && !taken() {
-            self.started.insert(task.subject());
+        let is_free = !self.is_busy(&subject) && !self.started.contains(&subject);
+        if rested && is_free && self.quota.take_task(task.step(), failure.is_some()) {
+            self.started.insert(subject);
             self.plan.tasks.push(task);
         }
         self.plan.look_again = true;

@@ -215,6 +215,19 @@ impl Task {
         self.into()
     }
 
+    /// It is a request or two to the cluster, and waits for no provider.
+    pub fn is_brief(&self) -> bool {
+        match self {
+            Task::CreateInstance { admission, .. } => admission.simulated,
+            Task::RegisterSimulatedNode { .. }
+            | Task::UpdateNode { .. }
+            | Task::ListPods { .. }
+            | Task::Evict(_)
+            | Task::ReleaseWithNode { .. } => true,
+            _ => false,
+        }
+    }
+
     pub fn machine(&self) -> Option<&MachineId> {
         match self {
             Task::CreateInstance { machine, .. }

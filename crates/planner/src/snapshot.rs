@@ -137,6 +137,8 @@ pub struct Inventory {
     pub instances: ByUid<Vec<Instance>>,
     /// Machines for which a direct look-up found nothing. A listing alone proves no absence.
     pub absent: BTreeSet<String>,
+    /// Some instance carries the tags of a restored copy of this store.
+    pub has_later_epoch: bool,
 }
 
 /// What the cluster's own API server shows.
@@ -295,8 +297,7 @@ impl Snapshot {
 
     /// Why nothing at all may be done, if that is so.
     pub fn hold(&self) -> Option<Waiting> {
-        let mut instances = self.inventories.values().flat_map(|i| i.instances.values().flatten());
-        if instances.any(|i| i.owner.store.succeeds(&self.store)) {
+        if self.inventories.values().any(|inventory| inventory.has_later_epoch) {
             return Some(Waiting::Superseded);
         }
         self.paused.then_some(Waiting::Unconfirmed)

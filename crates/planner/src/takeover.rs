@@ -1,5 +1,7 @@
 //! What a store that was restored from a backup finds, before it is allowed to act.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stockman_api::MachineId;
@@ -23,7 +25,7 @@ pub fn takeover(snapshot: &Snapshot, now: Timestamp) -> Result<Takeover, Waiting
         snapshot.inventory(site)?;
     }
     let instances = snapshot.inventories.values().flat_map(|i| i.instances.values().flatten());
-    let found: Vec<&MachineId> = instances
+    let found: BTreeSet<&MachineId> = instances
         .filter(|i| i.owner.store.id == snapshot.store.id)
         .map(|i| &i.owner.machine)
         .collect();
@@ -33,7 +35,7 @@ pub fn takeover(snapshot: &Snapshot, now: Timestamp) -> Result<Takeover, Waiting
         .filter(|m| m.spec.provider_id.is_some() || found.contains(&&m.id()));
     let (adopted, missing): (Vec<_>, Vec<_>) =
         made.map(|m| m.id()).partition(|id| found.contains(&id));
-    let unknown = found.into_iter().filter(|id| !adopted.contains(id)).cloned().collect();
+    let unknown = found.difference(&adopted.iter().collect()).map(|id| (*id).clone()).collect();
 
     let mut changes = Vec::new();
     for cluster in snapshot.scopes.values().filter_map(|scope| scope.cluster()) {

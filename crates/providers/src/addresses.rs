@@ -20,13 +20,15 @@ pub fn first_free(subnet: &Subnet, taken: &BTreeSet<Ipv4Addr>) -> Result<Ipv4Add
         *address == gateway(subnet.cidr)
             || subnet.endpoints.is_some_and(|range| range.contains(address))
     };
-    subnet.cidr.hosts().find(|address| !reserved(address) && !taken.contains(address)).ok_or_else(
-        || {
-            let message = format!(
-                "subnet {} has no address left; add a subnet or delete machines",
-                subnet.name
-            );
-            Fault::new(FaultKind::NoCapacity, message)
-        },
-    )
+    // Both are in order, which spares a search for each of thousands.
+    let mut taken = taken.range(subnet.cidr.network()..).peekable();
+    let mut is_taken = |address: &Ipv4Addr| {
+        while taken.next_if(|own| *own < address).is_some() {}
+        taken.peek() == Some(&address)
+    };
+    subnet.cidr.hosts().find(|address| !is_taken(address) && !reserved(address)).ok_or_else(|| {
+        let message =
+            format!("subnet {} has no address left; add a subnet or delete machines", subnet.name);
+        Fault::new(FaultKind::NoCapacity, message)
+    })
 }

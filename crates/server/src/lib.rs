@@ -2,6 +2,7 @@
 
 mod agents;
 mod listen;
+mod monitoring;
 pub mod operator;
 pub mod recovery;
 mod refusal;
@@ -53,7 +54,11 @@ impl Routes {
             .with_state(server.clone())
             .merge(gateway.routes());
         let agents = agents::routes().with_state(server.clone());
-        let all = operator::routes().with_state(server).merge(agents.clone()).merge(public.clone());
+        let all = operator::routes()
+            .merge(monitoring::on_loopback())
+            .with_state(server)
+            .merge(agents.clone())
+            .merge(public.clone());
         Self { all, public, agents }
     }
 

@@ -179,7 +179,7 @@ async fn logs(
         let snapshot = &server.fleet.state().snapshot;
         let find = || {
             let machine = snapshot.scopes.get(&namespace)?.machines.get(&name)?;
-            let admission = machine.admission()?;
+            let admission = machine.admission()?.clone();
             Some((
                 snapshot
                     .inventories

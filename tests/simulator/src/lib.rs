@@ -6,8 +6,10 @@ mod checker;
 mod control_plane;
 mod etcd;
 mod event;
+mod fleet;
 mod manager;
 mod reality;
+mod resting;
 mod sabotage;
 mod simulation;
 mod store;
@@ -15,7 +17,9 @@ mod world;
 
 pub use checker::Violation;
 pub use event::{Event, Mishap, scenario};
+pub use fleet::Fleet;
 pub use reality::{Ailment, Reality, Server};
+pub use resting::at_rest;
 pub use sabotage::Sabotage;
 pub use simulation::{NAMESPACE, Simulation};
 

@@ -1,4 +1,4 @@
-//! `cargo xtask simulate`: runs COUNT seeds from FIRST, on every core.
+//! `cargo xtask simulate`: runs COUNT seeds from FIRST on every core, or one large fleet.
 
 use std::{
     process::ExitCode,
@@ -9,10 +9,31 @@ use std::{
     time::Instant,
 };
 
+fn fleet() -> ExitCode {
+    let (started, clusters) = (Instant::now(), 1_000);
+    let mut fleet = stockman_simulator::Fleet::new(clusters, 100);
+    if let Err(story) = fleet.converge() {
+        println!("{story}");
+        return ExitCode::FAILURE;
+    }
+    let status = procfs::process::Process::myself().and_then(|own| own.status());
+    println!(
+        "{clusters} clusters of {} machines in all converged after {} faults, in {:.0?} and {} MiB",
+        fleet.machines(),
+        fleet.faults,
+        started.elapsed(),
+        status.ok().and_then(|status| status.vmhwm).unwrap_or(0) >> 10,
+    );
+    ExitCode::SUCCESS
+}
+
 fn main() -> ExitCode {
+    if std::env::args().nth(1).is_some_and(|word| word == "fleet") {
+        return fleet();
+    }
     let numbers: Vec<u64> = std::env::args().skip(1).filter_map(|word| word.parse().ok()).collect();
     let [first, count] = numbers[..] else {
-        eprintln!("usage: stockman-simulator FIRST COUNT");
+        eprintln!("usage: stockman-simulator FIRST COUNT | fleet");
         return ExitCode::from(2);
     };
     let (next, end, started) = (AtomicU64::new(first), first.saturating_add(count), Instant::now());

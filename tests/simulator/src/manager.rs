@@ -6,17 +6,18 @@ use std::{
     task::{Context, Waker},
 };
 
+use jiff::Timestamp;
 use stockman_api::{
-    Fault, Instance, Kind,
+    Fault, Instance, Kind, ObjectKey, StoreIdentity,
     agent::{Health, Report},
 };
 use stockman_controllers::steps::{self, Ledger, World};
 use stockman_planner::{
-    GLOBAL, Verb, Waiting, Workload,
+    GLOBAL, Plan, Task, Verb, Waiting, Workload, Write,
     scheduling::{Budget, Demand, Pod},
 };
 
-use crate::{NAMESPACE, Reality, Sabotage, world::Stage};
+use crate::{Reality, Sabotage, checker::OWN_STORE, world::Stage};
 
 pub const RELEASES: [&str; 3] = ["1.33.4", "1.34.3", "1.35.0"];
 
@@ -56,34 +57,56 @@ fn demand(reality: &Reality) -> Demand {
     demand
 }
 
+pub fn empty_ledger(now: Timestamp) -> Ledger {
+    let store = StoreIdentity { id: OWN_STORE.to_owned(), epoch: 2 };
+    let mut ledger = Ledger::new(store, "home".to_owned(), now);
+    ledger.snapshot.releases = RELEASES.map(|release| release.parse().unwrap()).into();
+    ledger
+}
+
 impl Manager {
     pub fn start(stage: Rc<Stage>, sabotage: Option<Sabotage>) -> Self {
-        let store = stage.ledger.borrow().snapshot.store.clone();
-        let mut ledger = Ledger::new(store, "home".to_owned(), stage.now());
-        ledger.snapshot.releases = RELEASES.map(|release| release.parse().unwrap()).into();
-        let mut reality = stage.reality.borrow_mut();
-        reality.store.log.clear();
-        for (key, object) in &reality.store.objects {
-            ledger.saw(
-                key,
-                object.meta().resource_version.as_ref().unwrap().parse().unwrap(),
-                Some(object.clone()),
-            );
+        *stage.ledger.borrow_mut() = empty_ledger(stage.now());
+        Self::resume(stage, sabotage)
+    }
+
+    /// Adds its own part of the store to a ledger that has just been emptied.
+    pub fn resume(stage: Rc<Stage>, sabotage: Option<Sabotage>) -> Self {
+        {
+            let (mut reality, mut ledger) = (stage.reality.borrow_mut(), stage.ledger.borrow_mut());
+            reality.store.log.clear();
+            for (key, object) in &reality.store.objects {
+                let version = object.meta().resource_version.as_ref().unwrap().parse().unwrap();
+                ledger.saw(key, version, Some(object.clone()));
+            }
+            ledger.scope(&stage.namespace).credentials =
+                reality.credentials.iter().cloned().collect();
         }
-        ledger.scope(NAMESPACE).credentials = reality.credentials.iter().cloned().collect();
-        *stage.ledger.borrow_mut() = ledger;
-        drop(reality);
         Self { stage, sabotage, writes: Vec::new(), tasks: Vec::new(), last_listing: Vec::new() }
     }
 
+    /// As the only cluster there is.
     pub fn turn(&mut self) {
-        self.hear_and_list();
+        self.hear();
+        let listing = self.list();
+        let is_cut = self.stage.reality.borrow().faults.cut_provider;
+        let listing = if is_cut { Err(Fault::transient("no connection")) } else { Ok(listing) };
+        self.stage.ledger.borrow_mut().listed("site", listing);
+        self.act(true);
+    }
+
+    pub fn act(&mut self, also_globally: bool) {
+        let stage = self.stage.clone();
         self.advance();
         for round in 0..6 {
             self.watch();
+            if round == 1 && stage.hurries && self.writes.is_empty() && self.pass_for_pool() {
+                self.advance();
+                self.watch();
+            }
             // As in the real loop, every write ends before the next pass.
-            let busy = !self.writes.is_empty();
-            if busy || !(self.pass(NAMESPACE) | (round == 0 && self.pass(GLOBAL))) {
+            let (busy, globally) = (!self.writes.is_empty(), also_globally && round == 0);
+            if busy || !(self.pass(&stage.namespace) | (globally && self.pass(GLOBAL))) {
                 return;
             }
             self.advance();
@@ -98,19 +121,19 @@ impl Manager {
         }
     }
 
-    fn hear_and_list(&mut self) {
+    pub fn hear(&mut self) {
         let (now, reality) = (self.stage.now(), self.stage.reality.borrow());
         let mut ledger = self.stage.ledger.borrow_mut();
         for server in reality.servers.iter().filter(|server| server.enrolled) {
             let machine = &server.instance.owner.machine;
             let known = ledger
-                .scope(NAMESPACE)
+                .scope(&self.stage.namespace)
                 .machines
                 .get(&machine.name)
                 .is_some_and(|own| own.id() == *machine);
             if known && reality.is_in_touch(server) {
                 // Its calls between two turns were unbroken, if it was in touch at the last turn.
-                let heard = ledger.scope(NAMESPACE).agents.get_mut(&machine.uid);
+                let heard = ledger.scope(&self.stage.namespace).agents.get_mut(&machine.uid);
                 heard.into_iter().filter(|_| server.was_in_touch).for_each(|heard| heard.at = now);
                 let health =
                     if reality.serves(server) { Health::Healthy } else { Health::Starting };
@@ -118,18 +141,13 @@ impl Manager {
                 ledger.heard(machine, Report { health, detached, ..Report::default() }, now);
             }
         }
+    }
+
+    pub fn list(&mut self) -> Vec<Instance> {
+        let reality = self.stage.reality.borrow();
         let present = reality.servers.iter().map(|server| server.instance.clone()).collect();
         let earlier = std::mem::replace(&mut self.last_listing, present);
-        let listing =
-            if reality.faults.lagging_listing { earlier } else { self.last_listing.clone() };
-        ledger.listed(
-            "site",
-            if reality.faults.cut_provider {
-                Err(Fault::transient("no connection"))
-            } else {
-                Ok(listing)
-            },
-        );
+        if reality.faults.lagging_listing { earlier } else { self.last_listing.clone() }
     }
 
     fn watch(&mut self) {
@@ -151,13 +169,17 @@ impl Manager {
                 None => ledger.saw_gone(&key, Some(version)),
             }
         }
-        let workload = &ledger.scope(NAMESPACE).workload;
+        let workload = &ledger.scope(&self.stage.namespace).workload;
         if reality.faults.cut_cluster || !reality.cluster_runs() {
-            ledger.observed(NAMESPACE, Workload::Unreachable("no connection".to_owned()), now);
+            ledger.observed(
+                &self.stage.namespace,
+                Workload::Unreachable("no connection".to_owned()),
+                now,
+            );
         } else if !matches!(workload, Workload::Seen(seen) if nodes_lag || *seen == reality.nodes) {
-            ledger.observed(NAMESPACE, Workload::Seen(reality.nodes.clone()), now);
+            ledger.observed(&self.stage.namespace, Workload::Seen(reality.nodes.clone()), now);
         }
-        let scope = ledger.scope(NAMESPACE);
+        let scope = ledger.scope(&self.stage.namespace);
         scope.contents =
             matches!(scope.workload, Workload::Seen(_)).then(|| reality.contents.clone());
         if !stockman_planner::autoscales(scope) || !matches!(scope.workload, Workload::Seen(_)) {
@@ -168,8 +190,8 @@ impl Manager {
     }
 
     /// True when the plan asks for anything.
-    fn pass(&mut self, namespace: &'static str) -> bool {
-        let (now, mut ledger) = (self.stage.now(), self.stage.ledger.borrow_mut());
+    fn pass(&mut self, namespace: &str) -> bool {
+        let (now, ledger) = (self.stage.now(), self.stage.ledger.borrow());
         let plan = match self.sabotage {
             None => stockman_planner::plan(&ledger.snapshot, namespace, now),
             Some(sabotage) => sabotage.plan(
@@ -179,32 +201,50 @@ impl Manager {
                 self.stage.reality.borrow_mut().fresh_id(),
             ),
         };
-        ledger.begin(namespace, &plan, now);
+        drop(ledger);
+        self.carry_out(namespace, plan)
+    }
+
+    fn pass_for_pool(&mut self) -> bool {
+        let (namespace, now) = (self.stage.namespace.clone(), self.stage.now());
+        let pool = ObjectKey { kind: Kind::NodePool, namespace, name: "w".to_owned() };
+        let plan = stockman_planner::plan_pool(&self.stage.ledger.borrow().snapshot, &pool, now);
+        plan.is_some_and(|plan| self.carry_out(&pool.namespace, plan))
+    }
+
+    fn carry_out(&mut self, namespace: &str, plan: Plan) -> bool {
+        let mut ledger = self.stage.ledger.borrow_mut();
+        ledger.begin(namespace, &plan, self.stage.now());
         let repairing = plan
             .repairs
             .iter()
             .filter(|(_, waiting)| **waiting == Waiting::Replacing)
             .map(|(key, _)| key);
-        let deleted = |key: &&stockman_api::ObjectKey| {
+        let deleted = |key: &&ObjectKey| {
             plan.writes.get(*key).is_some_and(|write| write.verb == Verb::Delete)
         };
-        if namespace == NAMESPACE {
+        if namespace != GLOBAL {
             *self.stage.repairs.borrow_mut() = repairing.filter(deleted).cloned().collect();
         }
         if plan.writes.values().any(|write| write.verb == Verb::Create) {
             *self.stage.sets.borrow_mut() =
-                ledger.scope(NAMESPACE).sets.values().cloned().collect();
+                ledger.scope(&self.stage.namespace).sets.values().cloned().collect();
         }
         let asks = !plan.writes.is_empty() || !plan.tasks.is_empty();
-        for task in plan.tasks {
-            let stage = self.stage.clone();
-            self.tasks
-                .push(Box::pin(async move { steps::attempt(&*stage, namespace, task).await }));
-        }
-        for write in plan.writes.into_values() {
-            let stage = self.stage.clone();
-            self.writes.push(Box::pin(async move { _ = steps::write(&*stage, write).await }));
-        }
+        drop(ledger);
+        plan.tasks.into_iter().for_each(|task| self.attempt(namespace, task));
+        plan.writes.into_values().for_each(|write| self.write(write));
         asks
+    }
+
+    pub fn attempt(&mut self, namespace: &str, task: Task) {
+        let (stage, namespace) = (self.stage.clone(), namespace.to_owned());
+        self.tasks
+            .push(Box::pin(async move { _ = steps::attempt(&*stage, &namespace, task).await }));
+    }
+
+    pub fn write(&mut self, write: Write) {
+        let stage = self.stage.clone();
+        self.writes.push(Box::pin(async move { _ = steps::write(&*stage, write).await }));
     }
 }

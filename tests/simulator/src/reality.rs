@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
 use stockman_api::{Digest, Instance, Machine, Power, Role, Version};
 use stockman_planner::{Contents, Node, NodeCondition, NodeHealth, NodeShape, Verb, Write};
 
@@ -71,6 +70,8 @@ pub struct Faults {
     pub duplicate: bool,
     pub bad_image: bool,
     pub clock_off: i64,
+    /// While the provider throttles: the Machine of each creation that it has refused.
+    pub throttled: Option<Vec<String>>,
 }
 
 #[derive(Default)]
@@ -176,11 +177,11 @@ impl Reality {
             return;
         }
         let Some(machine) = self.store.machine(&server.instance.owner.machine.uid) else { return };
-        let Some(mut admission) = machine.admission() else { return };
+        let Some(admission) = machine.admission() else { return };
         if admission.agent_key.is_none() && machine.metadata.deletion_timestamp.is_none() {
-            admission.agent_key = Some(Digest::of(&server.instance.provider_id));
             let mut machine = machine.clone();
-            machine.status.as_mut().unwrap().provider_status = Some(json!(admission));
+            machine.admission_mut().unwrap().agent_key =
+                Some(Digest::of(&server.instance.provider_id));
             self.store.write(&Write { verb: Verb::UpdateStatus, object: machine.into() }, self.now);
             self.servers[index].enrolled = true;
         }

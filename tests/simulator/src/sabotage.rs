@@ -2,7 +2,6 @@
 //! can fail.
 
 use jiff::Timestamp;
-use serde_json::json;
 use stockman_api::{Amount, Object};
 use stockman_planner::{NodeHealth, Plan, Snapshot, Task, Verb, Workload, Write};
 
@@ -97,10 +96,8 @@ impl Sabotage {
                 let leaving = scope.machines.iter_mut().filter(|(name, m)| {
                     name.contains("master") && m.metadata.deletion_timestamp.is_some()
                 });
-                for status in leaving
-                    .filter_map(|(_, machine)| machine.status.as_mut()?.provider_status.as_mut())
-                {
-                    status["agentKey"] = json!(null);
+                for admission in leaving.filter_map(|(_, machine)| machine.admission_mut()) {
+                    admission.agent_key = None;
                 }
             }
             (Sabotage::TakesSilenceForFailure, Workload::Seen(nodes)) => {

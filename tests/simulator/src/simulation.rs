@@ -1,6 +1,10 @@
 //! One fleet, its user and its faults.
 
-use std::{cell::RefMut, net::Ipv4Addr, rc::Rc};
+use std::{
+    cell::{RefCell, RefMut},
+    net::Ipv4Addr,
+    rc::Rc,
+};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -15,7 +19,7 @@ use stockman_planner::{Change, Explanation, Verb, Write};
 use crate::{
     Event, Reality, Sabotage, Violation,
     checker::{Checker, OWN_STORE},
-    manager::Manager,
+    manager::{Manager, empty_ledger},
     reality::{Faults, Server},
     world::Stage,
 };
@@ -26,7 +30,7 @@ const START: i64 = 1_767_571_200;
 
 pub struct Simulation {
     pub(crate) stage: Rc<Stage>,
-    manager: Manager,
+    pub(crate) manager: Manager,
     sabotage: Option<Sabotage>,
 }
 
@@ -54,44 +58,59 @@ impl Simulation {
     pub fn new(seed: u64, sabotage: Option<Sabotage>, narrate: bool) -> Self {
         let now = Timestamp::from_second(START).unwrap();
         let servers = vec![stranger("theirs", 2, now), stranger(OWN_STORE, 1, now)];
-        let stage = Rc::new(Stage {
-            reality: Reality { now, servers, wanted_pods: 2, keep_pods: 1, ..Reality::default() }
-                .into(),
-            checker: Checker::default().into(),
-            ledger: Ledger::new(
-                StoreIdentity { id: OWN_STORE.to_owned(), epoch: 2 },
-                String::new(),
-                now,
-            )
-            .into(),
-            rng: fastrand::Rng::with_seed(seed).into(),
-            repairs: Default::default(),
-            sets: Default::default(),
-            transcript: narrate.then(Default::default),
-        });
-        let mut simulation =
-            Self { manager: Manager::start(stage.clone(), sabotage), stage, sabotage };
+        let (reality, ledger) = (Reality { now, servers, ..Reality::default() }, empty_ledger(now));
+        let ledger = Rc::new(ledger.into());
+        let mut simulation = Self::with(seed, NAMESPACE, reality, ledger, sabotage, narrate);
         let size = |name| json!({ "name": name, "cpus": 2, "memoryMiB": 2048 });
         let subnet = json!({ "name": "only", "cidr": "10.0.0.0/24", "endpoints": "10.0.0.252/30" });
         let network = json!({ "name": "only", "cidr": "10.0.0.0/24", "subnets": [subnet] });
         let site = json!({ "provider": "local", "zones": ["a", "b"], "machineTypes": [size("small"), size("large")], "networks": [network] });
         simulation.create(Kind::Site, json!({ "name": "site" }), site);
-        simulation.create(
-            Kind::Cluster,
-            json!({ "name": "demo" }),
-            json!({ "site": "site", "version": "1.33" }),
-        );
-        simulation.create(
-            Kind::NodePool,
-            json!({ "name": "w" }),
-            json!({ "replicas": 0, "machineType": "small" }),
-        );
+        simulation.create_cluster();
         simulation.manager = Manager::start(simulation.stage.clone(), sabotage);
         simulation
     }
 
+    /// One more such cluster, on the same Site and under the same manager.
+    pub(crate) fn neighbour(&self, seed: u64) -> Self {
+        let mut reality = Reality { now: self.reality().now, ..Reality::default() };
+        reality.store.versions = self.reality().store.versions.clone();
+        let (namespace, ledger) = (format!("{NAMESPACE}-{seed}"), self.stage.ledger.clone());
+        let mut simulation = Self::with(seed, &namespace, reality, ledger, None, false);
+        simulation.create_cluster();
+        simulation
+    }
+
+    fn with(
+        seed: u64,
+        namespace: &str,
+        reality: Reality,
+        ledger: Rc<RefCell<Ledger>>,
+        sabotage: Option<Sabotage>,
+        narrate: bool,
+    ) -> Self {
+        let stage = Rc::new(Stage {
+            reality: Reality { wanted_pods: 2, keep_pods: 1, ..reality }.into(),
+            checker: Checker::default().into(),
+            namespace: namespace.to_owned(),
+            ledger,
+            hurries: seed % 4 == 1 && sabotage.is_none(),
+            rng: fastrand::Rng::with_seed(seed).into(),
+            repairs: Default::default(),
+            sets: Default::default(),
+            transcript: narrate.then(Default::default),
+        });
+        Self { manager: Manager::resume(stage.clone(), sabotage), stage, sabotage }
+    }
+
+    fn create_cluster(&mut self) {
+        let (cluster, pool) = (json!({ "name": "demo" }), json!({ "name": "w" }));
+        self.create(Kind::Cluster, cluster, json!({ "site": "site", "version": "1.33" }));
+        self.create(Kind::NodePool, pool, json!({ "replicas": 0, "machineType": "small" }));
+    }
+
     pub fn create(&mut self, kind: Kind, mut metadata: Value, spec: Value) {
-        metadata["namespace"] = json!(kind.is_namespaced().then_some(NAMESPACE));
+        metadata["namespace"] = json!(kind.is_namespaced().then_some(&self.stage.namespace));
         self.write(
             Verb::Create,
             kind.parse(&json!({ "metadata": metadata, "spec": spec })).unwrap(),
@@ -119,7 +138,8 @@ impl Simulation {
     }
 
     pub fn why(&self, kind: Kind, name: &str) -> Explanation {
-        let key = ObjectKey { kind, namespace: NAMESPACE.to_owned(), name: name.to_owned() };
+        let key =
+            ObjectKey { kind, namespace: self.stage.namespace.clone(), name: name.to_owned() };
         stockman_planner::explain(&self.stage.ledger.borrow().snapshot, &key, self.stage.now())
     }
 
@@ -272,14 +292,29 @@ impl Simulation {
     }
 
     pub fn wait(&mut self, seconds: u32) {
+        self.begin_turn(seconds);
+        self.manager.turn();
+        self.end_turn();
+    }
+
+    pub(crate) fn begin_turn(&mut self, seconds: u32) {
         let flaky = self.reality().faults.flaky;
         self.reality().pass_time(seconds, || flaky && self.stage.rng.borrow_mut().bool());
         self.stage.checker.borrow_mut().look(&self.reality());
-        self.manager.turn();
+    }
+
+    pub(crate) fn end_turn(&mut self) {
         let mut reality = self.reality();
         for index in 0..reality.servers.len() {
             reality.servers[index].was_in_touch = reality.is_in_touch(&reality.servers[index]);
         }
+    }
+
+    pub(crate) fn end_faults(&mut self) {
+        self.reality().faults = Faults::default();
+        self.reality().keep_pods = 0;
+        self.edit_pool(|pool| pool.paused = false);
+        self.apply(&Event::ClearHooks);
     }
 
     /// Ends every fault and every hold, and gives the fleet about a day.
@@ -289,10 +324,7 @@ impl Simulation {
         }
         let now = self.reality().now;
         self.stage.tell(now, || "All faults end".to_owned());
-        (self.reality().faults) = Faults::default();
-        self.reality().keep_pods = 0;
-        self.edit_pool(|pool| pool.paused = false);
-        self.apply(&Event::ClearHooks);
+        self.end_faults();
         let unsettled = |simulation: &Self| Checker::unsettled(&simulation.reality());
         let mut idle_writes = 0;
         for turn in 0..200 {
@@ -319,7 +351,7 @@ impl Simulation {
     }
 
     /// As `why` tells the operator to.
-    fn step_in_where_repair_gave_up(&mut self) {
+    pub(crate) fn step_in_where_repair_gave_up(&mut self) {
         let gave_up = |object: &Object| match object {
             Object::MachineHealthCheck(check) => check
                 .status

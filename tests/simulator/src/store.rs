@@ -1,6 +1,10 @@
 //! A simulated API server: versions, finalizers, garbage collection and a log for watches.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, VecDeque},
+    rc::Rc,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -10,7 +14,10 @@ use stockman_planner::{Verb, Write};
 #[derive(Default)]
 pub struct Store {
     pub objects: BTreeMap<ObjectKey, Object>,
+    /// Of its latest write.
     pub version: u64,
+    /// The clusters of a fleet are parts of one store, and count together.
+    pub versions: Rc<Cell<u64>>,
     /// What no watch has delivered yet. `None` is a deletion.
     pub log: VecDeque<(ObjectKey, u64, Option<Object>)>,
 }
@@ -100,14 +107,16 @@ impl Store {
             }
             _ => {
                 let meta = object.meta_mut();
-                (meta.uid, meta.generation) = (Some(format!("uid-{}", self.version)), Some(1));
+                (meta.uid, meta.generation) =
+                    (Some(format!("uid-{}", self.versions.get())), Some(1));
                 meta.creation_timestamp = Some(now);
             }
         }
         if self.objects.get(&key) == Some(&object) {
             return Some(object);
         }
-        self.version += 1;
+        self.version = self.versions.get() + 1;
+        self.versions.set(self.version);
         object.meta_mut().resource_version = Some(self.version.to_string());
         let meta = object.meta();
         if meta.deletion_timestamp.is_some() && meta.finalizers.as_ref().is_none_or(Vec::is_empty) {

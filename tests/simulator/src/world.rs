@@ -1,6 +1,8 @@
 //! The controllers' calls, answered by the simulated reality, with faults before and after each.
 
-use std::{cell::RefCell, collections::BTreeSet, fmt::Write as _, net::Ipv4Addr, task::Poll};
+use std::{
+    cell::RefCell, collections::BTreeSet, fmt::Write as _, net::Ipv4Addr, rc::Rc, task::Poll,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
@@ -12,7 +14,7 @@ use stockman_controllers::steps::{Ledger, Switch, World};
 use stockman_planner::{Node, NodeHealth, NodeShape, Pod, Task, Verb, Write};
 
 use crate::{
-    Ailment, NAMESPACE,
+    Ailment,
     checker::Checker,
     reality::{Reality, Server},
 };
@@ -20,7 +22,10 @@ use crate::{
 pub struct Stage {
     pub reality: RefCell<Reality>,
     pub checker: RefCell<Checker>,
-    pub ledger: RefCell<Ledger>,
+    pub namespace: String,
+    pub ledger: Rc<RefCell<Ledger>>,
+    /// Its pool is also planned by itself, as when it has the right of way.
+    pub hurries: bool,
     pub rng: RefCell<fastrand::Rng>,
     /// The Machines that the latest plan deletes in order to repair them.
     pub repairs: RefCell<BTreeSet<ObjectKey>>,
@@ -137,6 +142,10 @@ impl World for Stage {
             checker.creating_instance(reality, &machine.uid, &admission);
             if reality.servers.iter().any(|server| server.instance.owner.machine == *machine) {
                 return Ok(());
+            }
+            if let Some(refused) = &mut reality.faults.throttled {
+                refused.push(machine.name.clone());
+                return Err(Fault::new(FaultKind::Throttled, "too many requests"));
             }
             if reality.faults.full_zone == Some(&admission.zone) {
                 return Err(Fault::new(FaultKind::ZoneFull, "no server is free"));
@@ -332,18 +341,19 @@ impl World for Stage {
             let mut ledger = self.ledger.borrow_mut();
             match &task {
                 Task::FetchPrograms(version) => _ = ledger.snapshot.fetched.insert(*version),
-                Task::InstallAddons(addons) => ledger.scope(NAMESPACE).addons = Some(*addons),
+                Task::InstallAddons(addons) => ledger.scope(&self.namespace).addons = Some(*addons),
                 Task::CreateCredentials { uid, .. } => reality.credentials = vec![uid.clone()],
                 Task::DeleteCredentials { .. } => reality.credentials.clear(),
                 Task::Remediation { machine, wanted, .. } => {
                     self.tell(reality.now, || {
                         format!("  Remediation of {} is {wanted}", machine.name)
                     });
-                    ledger.scope(NAMESPACE).remediations.insert(machine.uid.clone(), *wanted);
+                    ledger.scope(&self.namespace).remediations.insert(machine.uid.clone(), *wanted);
                 }
                 _ => return Err(Fault::new(FaultKind::Invalid, "not simulated")),
             }
-            ledger.scope(NAMESPACE).credentials = reality.credentials.iter().cloned().collect();
+            ledger.scope(&self.namespace).credentials =
+                reality.credentials.iter().cloned().collect();
             Ok(())
         };
         self.call(Service::Store, effect).await

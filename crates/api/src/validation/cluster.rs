@@ -119,3 +119,15 @@ pub fn control_plane_type(site: &Site, name: Option<&str>) -> Result<MachineType
         Problem::unknown(field, "machine type", name.unwrap_or_default(), known)
     })
 }
+
+/// What one manager and its store are measured to hold.
+pub const MAX_CLUSTERS: usize = 1_000;
+
+/// For a Cluster that is new beside that many.
+pub fn room_for_cluster(others: usize) -> Result<(), Problem> {
+    if others < MAX_CLUSTERS {
+        return Ok(());
+    }
+    let fix = "delete one, or give this to another manager";
+    Err(Problem::new("metadata.name", format!("the limit is {MAX_CLUSTERS} clusters; {fix}")))
+}

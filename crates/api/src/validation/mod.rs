@@ -24,7 +24,9 @@ pub use access::{oidc, tenant};
 pub use addons::addon;
 pub use autoscaling::{autoscaling, machine_autoscaler, set_bounds};
 pub use backup::backup_policy;
-pub use cluster::{ClusterLayout, cluster, control_plane_site, control_plane_type};
+pub use cluster::{
+    ClusterLayout, cluster, control_plane_site, control_plane_type, room_for_cluster,
+};
 pub use devices::{class_parameters, is_identifier, resource_class};
 pub use machine::{machine, machine_set, native_machine, node_pool, placement};
 pub use names::{dns_label, label, subdomain};

@@ -18,7 +18,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use kube::Api;
 use stockman_api::{
-    Admission, Fault, Instance, Machine, MachineId, Object, OwnerTags,
+    Admission, Fault, FaultKind, Instance, Machine, MachineId, Object, OwnerTags,
     agent::{TOKEN_LIFETIME, UserData},
     etcd::{MemberChange, Roster},
 };
@@ -30,9 +30,11 @@ use crate::{
     steps::{Ledger, Switch, World},
 };
 
+const PATIENCE: Duration = Duration::from_secs(30);
+
 /// For a request to a cluster or the store, which would otherwise hold its subject for minutes.
 async fn limited<T>(request: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-    let answer = tokio::time::timeout(Duration::from_secs(30), request).await;
+    let answer = tokio::time::timeout(PATIENCE, request).await;
     answer.map_err(|_| Fault::transient("the request timed out"))?
 }
 
@@ -45,7 +47,7 @@ impl Fleet {
             .get(&machine.namespace)
             .and_then(|scope| scope.machines.get(&machine.name));
         stored
-            .and_then(|stored| stored.admission()?.adopted_node)
+            .and_then(|stored| stored.admission()?.adopted_node.clone())
             .unwrap_or_else(|| machine.name.clone())
     }
 }
@@ -61,7 +63,8 @@ impl World for Arc<Fleet> {
 
     async fn send(&self, write: &Write) -> Result<Option<Object>, Fault> {
         self.settings.tenure.check()?;
-        limited(write::send(&self.store, write)).await
+        let sent = tokio::time::timeout(PATIENCE, write::send(self, write)).await;
+        sent.map_err(|_| Fault::new(FaultKind::Throttled, "the store does not answer in time"))?
     }
 
     async fn machine_exists(&self, machine: &MachineId) -> Result<bool, Fault> {

@@ -112,7 +112,7 @@ pub async fn keep_alive(
     }
 }
 
-/// A lease's length, and the Nodes that are past half of theirs, with their uids. The oldest come first.
+/// A lease's length, and the Nodes that are past two thirds of theirs, with their uids. The oldest come first.
 fn due(
     fleet: &Fleet,
     namespace: &str,
@@ -126,7 +126,7 @@ fn due(
         let status = machine.status.as_ref()?;
         let last =
             renewals.get(name).copied().or(status.last_updated.as_ref().map(|joined| joined.0))?;
-        let is_due = now.duration_since(last).abs().as_secs() > i64::from(seconds / 2)
+        let is_due = now.duration_since(last).abs().as_secs() > i64::from(seconds * 2 / 3)
             && is_simulated(machine);
         Some((last, name.clone(), status.node_ref.as_ref().filter(|_| is_due)?.uid.clone()?))
     };

@@ -1,17 +1,22 @@
 //! Writes to the store. Each is conditional on the version that the planner saw.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     api::{
         ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams,
         Preconditions,
     },
+    core::Request,
 };
-use serde_json::json;
-use stockman_api::{Fault, Kind, Object, keys};
+use serde_json::{Value, json};
+use stockman_api::{Fault, FaultKind, Kind, Object, keys};
 use stockman_planner::{Verb, Write};
 
-use crate::{fault, observe::objects};
+use crate::{Fleet, fault, raw::Raw};
 
 /// Apart from the command line's, so that `apply` never takes over the controllers' fields.
 pub const FIELD_MANAGER: &str = "stockman-manager";
@@ -25,48 +30,63 @@ pub fn store_api(store: &Client, kind: Kind, namespace: &str) -> Api<DynamicObje
     }
 }
 
-/// Answers 409 when the name is taken.
-///
-/// For five seconds after a CRD is installed, the API server holds each POST for two. An apply is
-/// not held, and one with a version that no object can have succeeds only as a creation.
-pub async fn create(store: &Client, object: &Object) -> kube::Result<DynamicObject> {
-    let key = object.key();
+/// For five seconds after a CRD is installed, the API server holds each POST for two.
+const POSTS_ARE_HELD: Duration = Duration::from_secs(6);
+
+/// An apply is never held, and one with a version that no object can have succeeds only as a creation.
+fn as_creation(object: &Object) -> Patch<Value> {
     let mut body = json!(object);
     body["metadata"]["resourceVersion"] = json!("1");
-    let api = store_api(store, key.kind, &key.namespace);
-    api.patch(&key.name, &PatchParams::apply(FIELD_MANAGER), &Patch::Apply(body)).await
+    Patch::Apply(body)
 }
 
-async fn request(
-    store: &Client,
-    Write { verb, object }: &Write,
-) -> kube::Result<Option<DynamicObject>> {
+/// Answers 409 when the name is taken.
+pub async fn create(store: &Client, object: &Object) -> kube::Result<DynamicObject> {
     let key = object.key();
     let api = store_api(store, key.kind, &key.namespace);
+    api.patch(&key.name, &PatchParams::apply(FIELD_MANAGER), &as_creation(object)).await
+}
+
+async fn request(fleet: &Fleet, Write { verb, object }: &Write) -> kube::Result<Option<Raw>> {
+    let (key, store) = (object.key(), &fleet.store);
+    let namespace = key.kind.is_namespaced().then_some(key.namespace.as_str());
+    let at = Request::new(Raw::url_path(&key.kind.resource(), namespace));
     let post =
         PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() };
-    let body = || serde_json::from_value(json!(object)).map_err(kube::Error::SerdeError);
-    match verb {
-        Verb::Create => create(store, object).await.map(Some),
-        Verb::Update => api.replace(&key.name, &post, &body()?).await.map(Some),
-        Verb::UpdateStatus => api.replace_status(&key.name, &post, &body()?).await.map(Some),
+    let body = || serde_json::to_vec(object).map_err(kube::Error::SerdeError);
+    let request = match verb {
+        // A POST costs the API server less.
+        Verb::Create if fleet.opened.elapsed() > POSTS_ARE_HELD => at.create(&post, body()?),
+        Verb::Create => {
+            at.patch(&key.name, &PatchParams::apply(FIELD_MANAGER), &as_creation(object))
+        }
+        Verb::Update => at.replace(&key.name, &post, body()?),
+        Verb::UpdateStatus => at.replace_subresource("status", &key.name, &post, body()?),
         Verb::Delete => {
             let (uid, resource_version) =
                 (object.meta().uid.clone(), object.meta().resource_version.clone());
             let params =
                 DeleteParams::background().preconditions(Preconditions { uid, resource_version });
-            Ok(api.delete(&key.name, &params).await?.left())
+            at.delete(&key.name, &params)
         }
-    }
+    };
+    let reply: Raw = store.request(request.map_err(kube::Error::BuildRequest)?).await?;
+    // For what is gone at once, the reply is a Status.
+    Ok(reply.meta().name.is_some().then_some(reply))
 }
 
-pub async fn send(store: &Client, write: &Write) -> Result<Option<Object>, Fault> {
-    match request(store, write).await {
-        Ok(reply) => reply
-            .map(|raw| objects::parse(write.object.kind(), raw))
-            .transpose()
-            .map_err(Fault::transient),
+pub async fn send(fleet: &Fleet, write: &Write) -> Result<Option<Object>, Fault> {
+    match request(fleet, write).await {
+        Ok(Some(reply)) => reply.parse(write.object.kind()).map(Some).map_err(Fault::transient),
+        Ok(None) => {
+            let mut ended = write.object.clone();
+            ended.meta_mut().deletion_timestamp = Some(Time(Timestamp::now()));
+            Ok(Some(ended))
+        }
         Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(None),
+        Err(kube::Error::Api(status)) if matches!(status.code, 429 | 503 | 504) => {
+            Err(Fault::new(FaultKind::Throttled, status.message))
+        }
         Err(error) => Err(fault(error)),
     }
 }

@@ -8,6 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::Fleet;
 
 const ON_THIS_HOST: Duration = Duration::from_secs(2);
+const PER_INSTANCE: Duration = Duration::from_millis(2);
 const IN_A_CLOUD: Duration = Duration::from_secs(10);
 
 /// Each Site has a loop of its own, so that a slow cloud holds up no other. An edit starts it afresh.
@@ -40,6 +41,9 @@ async fn keep_listing(fleet: Arc<Fleet>, site: String, every: Duration) {
             Ok((account, instances)) => (account, Ok(instances)),
             Err(fault) => (None, Err(fault)),
         };
+        // Thousands of instances are listed less often, so that a fleet at rest costs little.
+        let size = listing.as_ref().map_or(0, Vec::len).try_into().unwrap_or(u32::MAX);
+        let pause = (PER_INSTANCE * size).clamp(every, IN_A_CLOUD);
         let changed = {
             let mut state = fleet.state();
             let changed = state.listed(&site, listing);
@@ -51,10 +55,8 @@ async fn keep_listing(fleet: Arc<Fleet>, site: String, every: Duration) {
                 .for_each(|own| own.account = account.clone());
             changed
         };
-        if changed {
-            fleet.wake_all();
-        }
-        tokio::time::sleep(every).await;
+        changed.iter().for_each(|namespace| fleet.wake(namespace));
+        tokio::time::sleep(pause).await;
     }
 }
 

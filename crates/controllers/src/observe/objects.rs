@@ -3,72 +3,85 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use kube::{
-    Api, ResourceExt,
-    api::DynamicObject,
+    Api,
     runtime::watcher::{Config, Event},
 };
-use serde_json::json;
-use stockman_api::{FieldError, Kind, Object, ObjectKey};
+use stockman_api::{Kind, ObjectKey};
 use tokio::sync::oneshot;
 
-use crate::Fleet;
-
-pub fn parse(kind: Kind, mut raw: DynamicObject) -> Result<Object, FieldError> {
-    raw.metadata.managed_fields = None;
-    kind.parse(&json!(raw))
-}
-
-fn identify(kind: Kind, raw: &DynamicObject) -> (ObjectKey, u64) {
-    let key =
-        ObjectKey { kind, namespace: raw.namespace().unwrap_or_default(), name: raw.name_any() };
-    (key, raw.resource_version().and_then(|version| version.parse().ok()).unwrap_or_default())
-}
+use crate::{Fleet, raw::Raw};
 
 pub fn follow(fleet: Arc<Fleet>, kind: Kind) -> oneshot::Receiver<()> {
-    let api = Api::<DynamicObject>::all_with(fleet.store.clone(), &kind.resource());
+    let api = Api::<Raw>::all_with(fleet.store.clone(), &kind.resource());
     // While listing: the objects that were held before, and that the list has not shown yet.
     let mut unlisted = BTreeSet::new();
     super::watch(api, Config::default(), move |event| match event {
         Event::Init => unlisted = fleet.state().keys(kind).cloned().collect(),
         Event::InitDone => {
-            for key in std::mem::take(&mut unlisted) {
-                fleet.state().saw_gone(&key, None);
-                announce(&fleet, &key);
-            }
+            std::mem::take(&mut unlisted).iter().for_each(|key| gone(&fleet, key, None));
         }
         Event::InitApply(raw) | Event::Apply(raw) => {
-            let (key, version) = identify(kind, &raw);
-            unlisted.remove(&key);
-            let object = parse(kind, raw).inspect_err(|error| {
-                tracing::error!(
-                    "cannot read {key}, so nothing in namespace {:?} will change: {error}",
-                    key.namespace
-                );
-            });
-            // No agent's assignment rests on a simulated machine, and there may be thousands.
-            let is_simulated = matches!(&object, Ok(Object::Machine(own)) if own.admission().is_some_and(|a| a.simulated));
-            fleet.state().saw(&key, version, object.ok());
-            if is_simulated { fleet.wake(&key.namespace) } else { announce(&fleet, &key) }
+            unlisted.remove(&raw.identify(kind).0);
+            stored(&fleet, kind, &raw);
         }
         Event::Delete(raw) => {
-            let (key, version) = identify(kind, &raw);
-            fleet.state().saw_gone(&key, Some(version));
-            announce(&fleet, &key);
+            let (key, version) = raw.identify(kind);
+            gone(&fleet, &key, Some(version));
         }
     })
 }
 
-fn announce(fleet: &Arc<Fleet>, key: &ObjectKey) {
-    match key.kind {
-        Kind::Site => {
-            fleet.sites_changed.send_replace(());
-            fleet.assignments.send_replace(());
-            fleet.wake_all();
-        }
-        Kind::Cluster | Kind::NodePool | Kind::Machine | Kind::ResourceClass => {
-            fleet.assignments.send_replace(());
-            fleet.wake(&key.namespace);
-        }
-        _ => fleet.wake(&key.namespace),
+fn stored(fleet: &Arc<Fleet>, kind: Kind, raw: &Raw) {
+    let (key, version) = raw.identify(kind);
+    // Most are the manager's own writes, whose replies it has read already.
+    let is_news = fleet.state().is_news(&key, version);
+    let object = is_news.then(|| raw.parse(kind)).transpose().unwrap_or_else(|error| {
+        let namespace = &key.namespace;
+        tracing::error!(
+            "cannot read {key}, so nothing in namespace {namespace:?} will change: {error}"
+        );
+        None
+    });
+    let is_small_change = {
+        let mut state = fleet.state();
+        state.saw(&key, version, object);
+        let pool = state.scope(&key.namespace).pools.get(&key.name);
+        kind == Kind::NodePool && pool.is_some_and(stockman_planner::is_small_change)
+    };
+    if is_small_change {
+        fleet.traffic.clear_way(key.clone());
+    }
+    announce(fleet, &key, concerns_agents(fleet, &key));
+}
+
+fn gone(fleet: &Arc<Fleet>, key: &ObjectKey, version: Option<u64>) {
+    let concerned = concerns_agents(fleet, key);
+    fleet.state().saw_gone(key, version);
+    announce(fleet, key, concerned);
+}
+
+/// Some agent's assignment may rest on it. Of thousands of Machines, only the real ones count.
+fn concerns_agents(fleet: &Fleet, key: &ObjectKey) -> bool {
+    if key.kind != Kind::Machine {
+        return matches!(
+            key.kind,
+            Kind::Site | Kind::Cluster | Kind::NodePool | Kind::ResourceClass
+        );
+    }
+    let state = fleet.state();
+    let scope = state.snapshot.scopes.get(&key.namespace);
+    let admission = scope.and_then(|scope| scope.machines.get(&key.name)?.admission());
+    admission.is_some_and(|admission| !admission.simulated)
+}
+
+fn announce(fleet: &Arc<Fleet>, key: &ObjectKey, to_agents: bool) {
+    if to_agents {
+        fleet.assignments.send_replace(());
+    }
+    if key.kind == Kind::Site {
+        fleet.sites_changed.send_replace(());
+        fleet.wake_all();
+    } else {
+        fleet.wake(&key.namespace);
     }
 }

@@ -210,20 +210,34 @@ async fn follow_nodes(
                 record(fleet, namespace, Workload::Seen(std::mem::take(&mut listing)))
             }
             Event::Apply(node) => {
-                edit(fleet, namespace, |nodes| drop(nodes.insert(node.name_any(), summarise(node))))
+                let (name, node) = (node.name_any(), summarise(node));
+                edit(fleet, namespace, |nodes| {
+                    let is_news = nodes.get(&name).is_none_or(|old| says_more(&node, old));
+                    nodes.insert(name, node);
+                    is_news
+                })
             }
             Event::Delete(node) => {
-                edit(fleet, namespace, |nodes| drop(nodes.remove(&node.name_any())))
+                edit(fleet, namespace, |nodes| nodes.remove(&node.name_any()).is_some())
             }
         }
     }
 }
 
-fn edit(fleet: &Arc<Fleet>, namespace: &str, change: impl FnOnce(&mut ByName<Node>)) {
+/// More than that its kubelet lives. A pass that waits for a heartbeat looks again by itself.
+fn says_more(new: &Node, old: &Node) -> bool {
+    let are_ready = [new, old].iter().all(|own| matches!(own.health, NodeHealth::Ready { .. }));
+    let (resource_version, health) = (old.resource_version.clone(), old.health.clone());
+    !are_ready || *old != Node { resource_version, health, ..new.clone() }
+}
+
+/// `change` says whether it brought news.
+fn edit(fleet: &Arc<Fleet>, namespace: &str, change: impl FnOnce(&mut ByName<Node>) -> bool) {
     let mut state = fleet.state();
     let scope = state.scope(namespace);
-    if let Workload::Seen(nodes) = &mut scope.workload {
-        change(nodes);
+    let Workload::Seen(nodes) = &mut scope.workload else { return };
+    if !change(nodes) {
+        return;
     }
     // The marks on a Node's devices follow its labels.
     if scope.classes.values().any(|class| class.spec.suitable_nodes.is_some()) {
@@ -239,8 +253,9 @@ pub fn summarise(node: core::Node) -> Node {
     let conditions = status.conditions.unwrap_or_default();
     let ready =
         conditions.iter().find(|condition| condition.type_ == "Ready").cloned().unwrap_or_default();
-    let condition = |c: core::NodeCondition| {
-        Some(NodeCondition { since: c.last_transition_time?.0, type_: c.type_, status: c.status })
+    let condition = |c: &core::NodeCondition| {
+        let (type_, status) = (c.type_.clone(), c.status.clone());
+        Some(NodeCondition { since: c.last_transition_time.as_ref()?.0, type_, status })
     };
     let mut addresses = status.addresses.into_iter().flatten();
     let health =
@@ -265,7 +280,7 @@ pub fn summarise(node: core::Node) -> Node {
         address: addresses
             .find(|address| address.type_ == "InternalIP")
             .map(|address| address.address),
-        conditions: conditions.into_iter().filter_map(condition).collect(),
+        conditions: conditions.iter().filter_map(condition).collect::<Box<[_]>>().into(),
         attached_volumes: status.volumes_attached.map_or(0, |volumes| volumes.len()),
         allocatable: quantity::resources(
             status.allocatable.iter().flatten().map(|(name, amount)| (name, &amount.0)),

@@ -1,13 +1,13 @@
 //! Keeps the snapshot true to what has been seen, in whatever order that arrives.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
     Fault, Instance, Kind, MachineId, Object, ObjectKey, StoreIdentity, agent::Report,
 };
 use stockman_planner::{
-    Attempt, ByUid, Failure, GLOBAL, Heard, Plan, Scope, Snapshot, Subject, Workload,
+    Attempt, ByUid, Failure, GLOBAL, Heard, Inventory, Plan, Scope, Snapshot, Subject, Workload,
 };
 
 /// Longer than any back-off, so only failures that nothing asks about any more are dropped.
@@ -49,10 +49,14 @@ impl Ledger {
         self.held.keys().filter(move |key| key.kind == kind)
     }
 
+    pub fn is_news(&self, key: &ObjectKey, version: u64) -> bool {
+        self.held.get(key).is_none_or(|held| *held < version)
+    }
+
     /// A watch's event. `object` is `None` when it did not parse. True when it was news.
     pub fn saw(&mut self, key: &ObjectKey, version: u64, object: Option<Object>) -> bool {
         self.advance(key.kind, version);
-        let is_news = self.held.get(key).is_none_or(|held| *held < version);
+        let is_news = self.is_news(key, version);
         if is_news {
             self.held.insert(key.clone(), version);
             match object {
@@ -82,35 +86,52 @@ impl Ledger {
     pub fn wrote(&mut self, object: Object) {
         let version = object.meta().resource_version.as_ref().and_then(|text| text.parse().ok());
         let (key, version) = (object.key(), version.unwrap_or_default());
-        if [self.watched.get(&key.kind), self.held.get(&key)]
-            .into_iter()
-            .flatten()
-            .all(|known| *known < version)
-        {
+        let known = self.watched.get(&key.kind).max(self.held.get(&key)).copied();
+        // The write that ends an object leaves its version as it was.
+        let has_ended =
+            object.meta().deletion_timestamp.is_some() && self.held.get(&key) == Some(&version);
+        if has_ended || known < Some(version) {
             self.held.insert(key, version);
             self.snapshot.insert(object);
         }
     }
 
-    /// True when anything changed.
-    pub fn listed(&mut self, site: &str, listing: Result<Vec<Instance>, Fault>) -> bool {
-        if !self.snapshot.sites.contains_key(site) {
-            return false;
+    /// Returns the namespaces for which anything changed.
+    pub fn listed(
+        &mut self,
+        site: &str,
+        listing: Result<Vec<Instance>, Fault>,
+    ) -> BTreeSet<String> {
+        let (snapshot, mut changed) = (&mut self.snapshot, BTreeSet::new());
+        if !snapshot.sites.contains_key(site) {
+            return changed;
         }
-        let first = !self.snapshot.inventories.contains_key(site);
-        let inventory = self.snapshot.inventories.entry(site.to_owned()).or_default();
-        let error = listing.as_ref().err().map(ToString::to_string);
-        let mut changed = std::mem::replace(&mut inventory.error, error.clone()) != error;
+        let overall = |own: &Inventory| (own.error.clone(), own.has_later_epoch);
+        let before = snapshot.inventories.get(site).map(overall);
+        let inventory = snapshot.inventories.entry(site.to_owned()).or_default();
+        inventory.error = listing.as_ref().err().map(ToString::to_string);
         if let Ok(listed) = listing {
+            inventory.has_later_epoch = has_later_epoch(&listed, &snapshot.store);
             let mut instances: ByUid<Vec<Instance>> = ByUid::new();
             for instance in listed {
-                inventory.absent.remove(&instance.owner.machine.uid);
-                instances.entry(instance.owner.machine.uid.clone()).or_default().push(instance);
+                let uid = instance.owner.machine.uid.clone();
+                inventory.absent.remove(&uid);
+                instances.entry(uid).or_insert_with(|| Vec::with_capacity(1)).push(instance);
             }
-            changed |= inventory.instances != instances;
+            let (old, new) = (&inventory.instances, &instances);
+            for (one, other) in [(old, new), (new, old)].into_iter().filter(|_| old != new) {
+                let differing = one.iter().filter(|(uid, own)| other.get(*uid) != Some(own));
+                let owners = differing.flat_map(|(_, own)| own).map(|own| &own.owner.machine);
+                changed.extend(owners.map(|machine| machine.namespace.clone()));
+                changed.insert(GLOBAL.to_owned());
+            }
             inventory.instances = instances;
         }
-        first || changed
+        if before != Some(overall(inventory)) {
+            return snapshot.scopes.keys().cloned().collect();
+        }
+        changed.retain(|namespace| snapshot.scopes.contains_key(namespace));
+        changed
     }
 
     /// The only way in which an instance comes to count as absent.
@@ -128,6 +149,7 @@ impl Ledger {
         } else {
             inventory.absent.remove(&machine.uid);
         }
+        inventory.has_later_epoch |= has_later_epoch(&found, &snapshot.store);
         if found.is_empty() {
             inventory.instances.remove(&machine.uid);
         } else {
@@ -135,11 +157,14 @@ impl Ledger {
         }
     }
 
-    pub fn heard(&mut self, machine: &MachineId, report: Report, now: Timestamp) {
+    /// True unless it says what it has been saying.
+    pub fn heard(&mut self, machine: &MachineId, report: Report, now: Timestamp) -> bool {
         let agents = &mut self.scope(&machine.namespace).agents;
         let unbroken = agents.get(&machine.uid).filter(|heard| heard.is_recent(now));
         let since = unbroken.map_or(now, |heard| heard.since);
+        let is_news = unbroken.is_none_or(|heard| heard.report != report);
         agents.insert(machine.uid.clone(), Heard { at: now, since, report });
+        is_news
     }
 
     pub fn observed(&mut self, namespace: &str, workload: Workload, now: Timestamp) {
@@ -179,4 +204,8 @@ impl Ledger {
         attempts.insert(subject, Attempt { step: before.step, running: false, failure });
         before.failure.is_none_or(|failure| failure.fault != *fault)
     }
+}
+
+fn has_later_epoch(instances: &[Instance], store: &StoreIdentity) -> bool {
+    instances.iter().any(|instance| instance.owner.store.succeeds(store))
 }

@@ -2,17 +2,19 @@
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use stockman_api::{Fault, Instance, MachineId, keys};
+use stockman_api::{Fault, FaultKind, Instance, MachineId, keys};
 use stockman_planner::{NodeReading, Pod, PodListing, RosterReading, Task, Verb, Workload, Write};
 
 use super::{Switch, World};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Written {
     Done,
     /// The object changed first, and the watch is about to say how.
     Overtaken,
     Failed,
+    /// The store is too busy, or too slow.
+    Throttled,
 }
 
 pub async fn write(world: &impl World, write: Write) -> Written {
@@ -30,13 +32,14 @@ pub async fn write(world: &impl World, write: Write) -> Written {
         Ok(None) => Written::Overtaken,
         Err(fault) => {
             tracing::warn!("{}: {:?} {key}: {fault}", key.namespace, write.verb);
-            Written::Failed
+            if fault.kind == FaultKind::Throttled { Written::Throttled } else { Written::Failed }
         }
     }
 }
 
 /// Performs a task that [`super::Ledger::begin`] has marked, and records how it went.
-pub async fn attempt(world: &impl World, namespace: &str, task: Task) {
+/// True if it worked.
+pub async fn attempt(world: &impl World, namespace: &str, task: Task) -> bool {
     let (subject, step) = (task.subject(), task.step());
     let about = match &task {
         Task::ChangeMembers { change, .. } => format!("{namespace}: {change:?}"),
@@ -54,11 +57,12 @@ pub async fn attempt(world: &impl World, namespace: &str, task: Task) {
     );
     let result = perform(world, namespace, task).await;
     let is_news = world.ledger(|ledger| ledger.finish(namespace, subject, &result, world.now()));
-    match result {
+    match &result {
         Ok(()) if !routine => tracing::info!("{about}: {step}"),
         Err(fault) if is_news => tracing::warn!("{about}: {step}: {fault}"),
         _ => {}
     }
+    result.is_ok()
 }
 
 async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), Fault> {
@@ -243,6 +247,6 @@ async fn release(world: &impl World, machine: &MachineId) -> Result<(), Fault> {
     released.finalizers_mut().retain(|finalizer| finalizer != keys::MACHINE_FINALIZER);
     match write(world, Write { verb: Verb::Update, object: released.into() }).await {
         Written::Done | Written::Overtaken => Ok(()),
-        Written::Failed => Err(Fault::transient("the store does not answer")),
+        Written::Failed | Written::Throttled => Err(Fault::transient("the store does not answer")),
     }
 }

@@ -91,10 +91,14 @@ impl Address {
         labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }
 
+    pub fn cluster_name(&self) -> String {
+        inner_name(&self.name, 48)
+    }
+
     /// With no version yet.
     pub fn new_cluster(&self) -> Cluster {
         let spec = ClusterSpec { site: self.site.clone(), ..ClusterSpec::default() };
-        let mut cluster = Cluster::new(&inner_name(&self.name, 48), spec);
+        let mut cluster = Cluster::new(&self.cluster_name(), spec);
         cluster.metadata.namespace = Some(self.namespace());
         cluster.metadata.labels = Some(self.labels());
         // At once, so that its pools go with it even if it is deleted before it is first planned.

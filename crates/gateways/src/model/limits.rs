@@ -43,6 +43,12 @@ impl Call<'_> {
         Ok(())
     }
 
+    pub(super) fn check_fleet_has_room(&self) -> Result<()> {
+        let state = self.gateway.fleet.state();
+        let clusters = state.snapshot.scopes.values().map(|scope| scope.clusters.len()).sum();
+        validation::room_for_cluster(clusters).map_err(|full| Cause::OverQuota.with(full.message))
+    }
+
     pub(super) async fn check_room(
         &self,
         cluster: &Cluster,

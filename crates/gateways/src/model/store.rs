@@ -46,8 +46,8 @@ impl Gateway {
     }
 
     pub(crate) async fn cluster(&self, address: &Address) -> Result<Option<Cluster>> {
-        let listed = self.api(&address.namespace()).list(&ListParams::default()).await?;
-        Ok(listed.into_iter().find(|cluster| Address::of(cluster).as_ref() == Some(address)))
+        let stored = self.api(&address.namespace()).get_opt(&address.cluster_name()).await?;
+        Ok(stored.filter(|cluster| Address::of(cluster).as_ref() == Some(address)))
     }
 
     /// By outside name, whichever door they came through.
@@ -140,6 +140,9 @@ impl Call<'_> {
         let replicas = |cluster: &Cluster| cluster.spec.control_plane.replicas;
         let more = replicas(&after).saturating_sub(before.map_or(0, replicas));
         self.check_quota(before.is_none(), more).await?;
+        if before.is_none() {
+            self.check_fleet_has_room()?;
+        }
         if before.is_none()
             && write != Write::Never
             && let Some(address) = Address::of(&after)

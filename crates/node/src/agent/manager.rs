@@ -79,7 +79,7 @@ impl Manager {
         let response = sent?;
         match response.status() {
             StatusCode::OK => Ok(response),
-            status => bail!("the manager answered {status}: {}", response.text().await?),
+            status => bail!(Refused { status, text: response.text().await? }),
         }
     }
 
@@ -122,4 +122,11 @@ impl Manager {
         tracing::info!("enrolled as {}", self.user_data.machine);
         Ok(certificate)
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the manager answered {status}: {text}")]
+pub struct Refused {
+    pub status: StatusCode,
+    text: String,
 }

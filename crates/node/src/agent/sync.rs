@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use stockman_api::agent::{self, Report, Revision, SyncRequest, SyncResponse};
 use tokio::{sync::watch, task::JoinHandle};
 
-use super::{LOG_DIR, Manager, errands, state_file};
+use super::{LOG_DIR, Manager, errands, manager::Refused, state_file};
 use crate::supervisor::logs;
 
 const REVISION: &str = "assignment.json";
@@ -54,7 +54,8 @@ async fn take_leave(manager: &Manager, reports: &watch::Receiver<Report>) {
             working_on: Vec::new(),
         };
         let answer = manager.post::<SyncResponse>(agent::SYNC, &request).await;
-        if answer.is_err_and(|error| error.to_string().contains("403")) {
+        let refused = answer.err().and_then(|error| error.downcast::<Refused>().ok());
+        if refused.is_some_and(|refused| refused.status == reqwest::StatusCode::FORBIDDEN) {
             return;
         }
         tokio::time::sleep(Duration::from_secs(2)).await;

@@ -19,7 +19,8 @@ pub fn explain_pod(
     now: Timestamp,
 ) -> Option<Explanation> {
     let mut pass = Pass::new(snapshot, namespace, now)?;
-    let progress = machine::plan(&mut pass);
+    let machines = pass.scope.machines.values();
+    let progress = machine::plan(&mut pass, machines);
     let mut groups = group::all(&pass);
     let mut survey = Survey::new(&pass, &mut groups, &progress)?;
     let pod = survey.board.demand.pods.get(key)?;

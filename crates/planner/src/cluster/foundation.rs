@@ -30,6 +30,10 @@ pub fn lay<'c>(
         return Ok(foundation);
     }
 
+    if cluster.foundation().is_none() {
+        let all = pass.snapshot.scopes.values().filter_map(|scope| scope.cluster()?.foundation());
+        validation::room_for_cluster(all.count())?;
+    }
     let layout = validation::cluster(cluster, &pass.snapshot.sites, &pass.snapshot.releases)?;
     let (site, subnet) = (layout.control_plane_site.name_any(), layout.control_plane_subnet);
     let endpoint = (!cluster.is_external()).then(|| {

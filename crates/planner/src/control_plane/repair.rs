@@ -91,7 +91,8 @@ fn treat(pass: &mut Pass<'_>, patient: &Patient<'_>) -> Outcome {
         (Server::Running { site, instance, booted }, Some(noted))
             if *noted == booted.to_string() =>
         {
-            let reboot = Task::RebootInstance { site: site.clone(), instance: (*instance).clone() };
+            let reboot =
+                Task::RebootInstance { site: (*site).to_owned(), instance: (*instance).clone() };
             return Err(pass.wait_for(reboot, "reboot the instance", Waiting::Repairing));
         }
         (Server::Running { .. }, _) if patient.in_touch_since.is_none() => {

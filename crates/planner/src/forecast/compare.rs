@@ -21,6 +21,7 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
     let mut created: Vec<&Machine> = after.machines.values().filter(is_new).collect();
 
     let mut changes = Vec::new();
+    let disks = machine::disks::Disks::new(asked);
     for old in before.machines.values().filter(|machine| !machine.is_deleting()) {
         let pool = pool_of(asked, old);
         if let Some(kept) = survivor(after, old) {
@@ -50,7 +51,7 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
             }
             None => describe(Action::Delete, Some(old), old, asked, vec!["spec.replicas"]),
         };
-        let loss = machine::disks::loses(asked, old).map(|waiting| waiting.to_string());
+        let loss = disks.loses(old).map(|waiting| waiting.to_string());
         changes.push(Change { held: loss.or(change.held), ..change });
     }
     for new in created {
@@ -94,7 +95,7 @@ fn describe(
         action,
         machine: old.map(ResourceExt::name_any),
         machine_type: admission.as_ref().map(|a| a.machine_type.name.clone()).unwrap_or_default(),
-        zone: admission.map(|admission| admission.zone).unwrap_or_default(),
+        zone: admission.map(|admission| admission.zone.clone()).unwrap_or_default(),
         cause,
         fields: fields.into_iter().map(str::to_owned).collect(),
         held: None,

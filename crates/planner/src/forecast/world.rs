@@ -228,7 +228,7 @@ impl World {
         let authority = scope.authority().map_or(1, |signing| signing.generation);
         let clients = scope.cluster().and_then(|cluster| cluster.allowed_clients());
         for machine in scope.machines.values_mut().filter(|m| m.spec.provider_id.is_some()) {
-            let (Some(mut admission), id) = (machine.admission(), machine.id()) else { continue };
+            let (Some(admission), id) = (machine.admission(), machine.id()) else { continue };
             let is_member = |read: &RosterReading| {
                 read.roster.members.iter().any(|m| m.name == id.member_name())
             };
@@ -239,9 +239,8 @@ impl World {
             let report =
                 Report { health, authority, clients: clients.clone(), ..Report::default() };
             scope.agents.insert(id.uid.clone(), Heard { at: now, since: now, report });
-            if let Some(status) = machine.status.as_mut().filter(|_| admission.seat.is_some()) {
-                admission.agent_key.get_or_insert(Digest::of(&id.uid));
-                status.provider_status = Some(serde_json::json!(admission));
+            if let Some(seated) = machine.admission_mut().filter(|own| own.seat.is_some()) {
+                seated.agent_key.get_or_insert(Digest::of(&id.uid));
             }
         }
     }

@@ -1,7 +1,6 @@
 //! Fixes what a Machine is, and stores that, before anything is created for it.
 
 use kube::ResourceExt;
-use serde_json::json;
 use stockman_api::{
     Cluster, Condition, Machine, MachineStatus, Phase, Placement, Role, Seat, Site, Stamp, keys,
     validation,
@@ -46,7 +45,7 @@ pub fn admit(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -> 
         return pass.inventory(&admission.site).err().unwrap_or(Waiting::Provisioning);
     }
     status.phase = Some(Phase::Provisioning);
-    status.provider_status = Some(json!(admission));
+    status.provider_status = Some(admission.into());
     let absent =
         Condition::new("InstanceExists", false, "InstanceNotCreated", String::new(), pass.now);
     status.conditions.set(absent);

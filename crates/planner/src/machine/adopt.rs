@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use stockman_api::{Admission, FaultKind, Machine, keys, validation};
 
-use super::{Life, foreign, is_control_plane, native_site};
+use super::{Life, is_control_plane, native_site};
 use crate::{Outcome, Task, Waiting, objects::Managed, pass::Pass};
 
 pub fn is_asked(machine: &Machine) -> bool {
@@ -31,9 +31,8 @@ pub fn admission(pass: &Pass<'_>, machine: &Machine) -> Result<Admission, Waitin
     if let Some(twin) = pass.scope.machines.values().find(is_twin) {
         return Err(refuse(&format!("machine {} names the same server", twin.name_any())));
     }
-    pass.nodes()?;
-    let found =
-        foreign::find_node(pass, machine).filter(|(_, node)| node.provider_id.as_ref() == Some(id));
+    let mut found = pass.nodes()?.iter().filter(|(_, node)| node.provider_id.as_ref() == Some(id));
+    let found = found.next().filter(|_| found.next().is_none());
     let (node, _) = found.ok_or(refuse("no one Node of the cluster has its providerID"))?;
     Ok(Admission { adopted_node: Some(node.clone()), ..validation::native_machine(machine, site)? })
 }
@@ -41,10 +40,10 @@ pub fn admission(pass: &Pass<'_>, machine: &Machine) -> Result<Admission, Waitin
 impl Life<'_, '_> {
     /// Until its server carries this store's tags.
     pub(super) fn take_over(&mut self) -> Outcome {
-        let Some(provider_id) = self.machine.spec.provider_id.clone() else { return Ok(()) };
         if self.admission.adopted_node.is_none() || self.status.conditions.holds(keys::ADOPTED) {
             return Ok(());
         }
+        let Some(provider_id) = self.machine.spec.provider_id.clone() else { return Ok(()) };
         if self.instances()?.iter().any(|instance| instance.provider_id == provider_id) {
             self.note(keys::ADOPTED, true, "");
             return Err(Waiting::Adopting);

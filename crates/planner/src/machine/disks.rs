@@ -1,29 +1,57 @@
 //! A persistent volume that lives on a machine's disk keeps that machine, unless the user waives it.
 
+use std::collections::BTreeMap;
+
 use kube::ResourceExt;
-use stockman_api::{Machine, keys};
+use stockman_api::{Machine, NodeTerm, keys};
 
 use crate::{Outcome, Scope, Volume, Waiting, Workload, objects::Managed, pass::Pass};
 
-/// The first volume that would go with it.
-pub fn loses(scope: &Scope, machine: &Machine) -> Option<Waiting> {
-    let Workload::Seen(nodes) = &scope.workload else { return None };
-    let (name, volumes) = (machine.node_name()?, &scope.contents.as_ref()?.volumes);
-    // The selector of a volume whose Node was deleted still names its host.
-    let labels = nodes.get(name).map(|node| &node.shape.labels);
-    let is_on_it = |volume: &Volume| {
-        let terms = volume.nodes.node_selector_terms.iter();
-        let mut rules =
-            terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields));
-        let hostname = labels.and_then(|own| own.get("kubernetes.io/hostname"));
-        let is_named = |value: &String| value == name || Some(value) == hostname;
-        rules.any(|rule| rule.operator == "In" && rule.values.iter().any(is_named))
-            || volume.is_local && labels.is_some_and(|labels| volume.nodes.matches(name, labels))
-    };
-    let mut all = volumes.iter().filter(|(_, volume)| is_on_it(volume));
-    let (volume, claim) =
-        all.find_map(|(name, volume)| Some((name.clone(), volume.holds.clone()?)))?;
-    (!is_waived(scope, machine)).then_some(Waiting::HoldsVolume { volume, claim })
+const HOSTNAME: &str = "kubernetes.io/hostname";
+
+type Named<'a> = (&'a String, &'a Volume);
+
+/// The volumes that hold data, arranged so that no machine has to look at them all.
+pub struct Disks<'a> {
+    scope: &'a Scope,
+    /// By each value that its selector names. One whose Node was deleted still names its host.
+    by_value: BTreeMap<&'a str, Named<'a>>,
+    /// Folders and disks of whichever Node has certain labels.
+    roaming: Vec<Named<'a>>,
+}
+
+impl<'a> Disks<'a> {
+    pub fn new(scope: &'a Scope) -> Self {
+        let mut disks = Self { scope, by_value: BTreeMap::new(), roaming: Vec::new() };
+        let named = |term: &'a NodeTerm| {
+            let rules = term.match_expressions.iter().chain(&term.match_fields);
+            rules.filter(|rule| rule.operator == "In")
+        };
+        let volumes = scope.contents.iter().flat_map(|contents| &contents.volumes);
+        for (name, volume) in volumes.filter(|(_, volume)| volume.holds.is_some()) {
+            let mut terms = volume.nodes.node_selector_terms.iter();
+            for value in terms.clone().flat_map(named).flat_map(|rule| &rule.values) {
+                disks.by_value.entry(value).or_insert((name, volume));
+            }
+            let is_pinned = terms.all(|term| named(term).any(|rule| rule.key == HOSTNAME));
+            disks.roaming.extend((volume.is_local && !is_pinned).then_some((name, volume)));
+        }
+        disks
+    }
+
+    /// A volume that would go with it.
+    pub fn loses(&self, machine: &Machine) -> Option<Waiting> {
+        let Workload::Seen(nodes) = &self.scope.workload else { return None };
+        let is_empty = self.by_value.is_empty() && self.roaming.is_empty();
+        let name = machine.node_name().filter(|_| !is_empty)?;
+        let labels = nodes.get(name).map(|node| &node.shape.labels);
+        let by_hostname = || self.by_value.get(labels?.get(HOSTNAME)?.as_str());
+        let matches = |(_, own): &&Named<'_>| labels.is_some_and(|it| own.nodes.matches(name, it));
+        let (volume, found) = (self.by_value.get(name).or_else(by_hostname))
+            .or_else(|| self.roaming.iter().find(matches))?;
+        let (volume, claim) = ((*volume).clone(), found.holds.clone()?);
+        (!is_waived(self.scope, machine)).then_some(Waiting::HoldsVolume { volume, claim })
+    }
 }
 
 fn is_waived(scope: &Scope, machine: &Machine) -> bool {
@@ -44,5 +72,5 @@ pub fn may_go(pass: &Pass<'_>, machine: &Machine) -> Outcome {
     }
     pass.nodes()?;
     pass.scope.contents.as_ref().ok_or(Waiting::ListingVolumes)?;
-    loses(pass.scope, machine).map_or(Ok(()), Err)
+    pass.disks.loses(machine).map_or(Ok(()), Err)
 }

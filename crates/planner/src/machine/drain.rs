@@ -6,6 +6,8 @@ use super::Life;
 use crate::{Node, NodeHealth, NodeShape, Outcome, Pod, Task, Waiting, objects::Managed};
 
 const RELIST: SignedDuration = SignedDuration::from_millis(400);
+/// With more draining than this, each is listed less often.
+const LISTED_AT_ONCE: usize = 32;
 
 impl Life<'_, '_> {
     pub(super) fn drain(&mut self, node: &Node) -> Outcome {
@@ -36,7 +38,9 @@ impl Life<'_, '_> {
                 waits.push(Waiting::EvictionRefused { pod, cause: fault.message.clone() });
             }
         }
-        if listing.is_none_or(|listing| now.duration_since(listing.at).abs() >= RELIST) {
+        let turns = self.pass.scope.pods.len().div_ceil(LISTED_AT_ONCE);
+        let every = RELIST.saturating_mul(turns.try_into().unwrap_or(i32::MAX));
+        if listing.is_none_or(|listing| now.duration_since(listing.at).abs() >= every) {
             let list = Task::ListPods { machine: self.machine.id() };
             waits.push(self.pass.wait_for(list, "list the node's pods", Waiting::Draining));
         }

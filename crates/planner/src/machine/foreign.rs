@@ -1,12 +1,14 @@
 //! A Machine of another controller's. Stockman only links it to its Node, as OpenShift does.
 
+use std::collections::HashMap;
+
 use stockman_api::{Kind, Machine};
 
 use super::link_node::{reference, reshape, shape};
 use crate::{Node, NodeHealth, Outcome, Verb, Waiting, objects::Managed, pass::Pass};
 
-pub fn link(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
-    let outcome = match find_node(pass, machine) {
+pub fn link(pass: &mut Pass<'_>, machine: &Machine, nodes: &Nodes<'_>) -> Outcome {
+    let outcome = match nodes.find(machine) {
         Some((name, node)) if !machine.is_deleting() => {
             let mut status = machine.status.clone().unwrap_or_default();
             status.node_ref = Some(reference(name.clone(), node));
@@ -28,15 +30,32 @@ pub fn link(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
     outcome
 }
 
-/// By provider ID, or else by address. Where two Nodes match, neither is taken.
-pub fn find_node<'a>(pass: &Pass<'a>, machine: &Machine) -> Option<(&'a String, &'a Node)> {
-    let nodes = pass.nodes().ok()?;
-    let matching = |key: fn(&Node) -> &Option<String>, own: Option<String>| -> Vec<_> {
-        nodes.iter().filter(|(_, node)| own.is_some() && *key(node) == own).collect()
-    };
-    let mut found = matching(|node| &node.provider_id, machine.spec.provider_id.clone());
-    if found.is_empty() {
-        found = matching(|node| &node.address, machine.internal_address().map(|a| a.to_string()));
+/// `None` where two Nodes have the same key, since neither is then taken.
+type Index<'a> = HashMap<&'a str, Option<(&'a String, &'a Node)>>;
+
+pub struct Nodes<'a> {
+    by_provider_id: Index<'a>,
+    by_address: Index<'a>,
+}
+
+impl<'a> Nodes<'a> {
+    pub fn new(pass: &Pass<'a>) -> Self {
+        let index = |key: fn(&Node) -> Option<&str>| {
+            let mut index = Index::new();
+            for (name, node) in pass.nodes().into_iter().flatten() {
+                let Some(key) = key(node) else { continue };
+                index.entry(key).and_modify(|own| *own = None).or_insert(Some((name, node)));
+            }
+            index
+        };
+        Self {
+            by_provider_id: index(|node| node.provider_id.as_deref()),
+            by_address: index(|node| node.address.as_deref()),
+        }
     }
-    found.pop().filter(|_| found.is_empty())
+
+    fn find(&self, machine: &Machine) -> Option<(&'a String, &'a Node)> {
+        let by_id = machine.spec.provider_id.as_deref().and_then(|id| self.by_provider_id.get(id));
+        *by_id.or_else(|| self.by_address.get(&*machine.internal_address()?.to_string()))?
+    }
 }

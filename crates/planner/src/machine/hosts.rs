@@ -41,7 +41,7 @@ impl<'a> Life<'a, '_> {
 
     /// Its admission, with the hosts that are free for it right now.
     pub(super) fn with_candidates(&self) -> Result<Admission, Waiting> {
-        let Some(site) = self.rack() else { return Ok(self.admission.clone()) };
+        let Some(site) = self.rack() else { return Ok(Admission::clone(&self.admission)) };
         let (listed, reserved) =
             (self.listed_hosts(), reserved(self.pass.snapshot, &self.admission.site));
         // A control plane grows before it shrinks, so it needs a host besides its own.
@@ -73,7 +73,10 @@ impl<'a> Life<'a, '_> {
             (!listed.contains(&host.address), site.spec.zone_of(host) != Some(&self.admission.zone))
         });
         let hosts = free.into_iter().map(|host| host.name.clone()).collect();
-        Ok(Admission { native: Some(json!(Candidates { hosts })), ..self.admission.clone() })
+        Ok(Admission {
+            native: Some(json!(Candidates { hosts })),
+            ..Admission::clone(&self.admission)
+        })
     }
 
     /// The host that it got may be of another zone or type than it asked for.
@@ -85,8 +88,9 @@ impl<'a> Life<'a, '_> {
         };
         let size = site.type_of(host).and_then(|name| site.machine_type(name));
         if let Some((zone, size)) = site.zone_of(host).zip(size) {
-            (self.admission.zone, self.admission.machine_type) = (zone.clone(), size);
-            self.status.provider_status = Some(json!(self.admission));
+            let admission = self.admission.to_mut();
+            (admission.zone, admission.machine_type) = (zone.clone(), size);
+            self.status.provider_status = Some(admission.clone().into());
         }
     }
 }

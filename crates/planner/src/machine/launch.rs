@@ -15,12 +15,12 @@ use crate::{
 impl<'a> Life<'a, '_> {
     /// After the store was restored, its Machines' instances still carry the epoch before.
     pub(super) fn inherit(&mut self) -> Outcome {
-        let (site, store) = (self.admission.site.clone(), &self.pass.snapshot.store);
+        let (site, store) = (&self.admission.site, &self.pass.snapshot.store);
         let tagged =
-            self.pass.inventory(&site).ok().and_then(|i| i.instances.get(self.machine.uid_str()));
+            self.pass.inventory(site).ok().and_then(|i| i.instances.get(self.machine.uid_str()));
         let is_inherited = |i: &&Instance| store.succeeds(&i.owner.store);
         tagged.into_iter().flatten().find(is_inherited).map_or(Ok(()), |instance| {
-            let adopt = Task::AdoptInstance { site, instance: instance.clone() };
+            let adopt = Task::AdoptInstance { site: site.clone(), instance: instance.clone() };
             Err(self.pass.wait_for(adopt, "take over the instance", Waiting::Adopting))
         })
     }
@@ -138,20 +138,20 @@ impl<'a> Life<'a, '_> {
         self.note("InstanceExists", true, "");
 
         let state = if instance.power == Power::Stopped { "stopped" } else { "running" };
-        let labels = string_map([
+        let labels = [
             (keys::REGION_LABEL, self.admission.region.as_ref().unwrap_or(&self.admission.site)),
             (keys::ZONE_LABEL, &self.admission.zone),
             (keys::INSTANCE_TYPE_LABEL, &self.admission.machine_type.name),
-        ]);
+        ];
         let machine = self.machine;
         if machine.spec.provider_id.is_none()
             || machine.annotations().get(keys::INSTANCE_STATE).is_none_or(|old| old != state)
-            || labels.iter().any(|(key, value)| machine.labels().get(key) != Some(value))
+            || labels.iter().any(|(key, value)| machine.labels().get(*key) != Some(value))
         {
             let mut updated = machine.clone();
             updated.spec.provider_id = Some(instance.provider_id.clone());
             updated.annotations_mut().extend(string_map([(keys::INSTANCE_STATE, state)]));
-            updated.labels_mut().extend(labels);
+            updated.labels_mut().extend(labels.map(|(key, value)| (key.to_owned(), value.clone())));
             self.pass.write(Verb::Update, updated);
         }
     }

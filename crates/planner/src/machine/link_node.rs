@@ -1,13 +1,13 @@
 //! Ties a Machine to its Node, and keeps the Node's labels, annotations and taints as asked.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 use stockman_api::{Admission, Machine, Phase, StringMap, Taint, keys};
 
 use super::Life;
-use crate::{Node, NodeShape, Task, Waiting, objects::string_map, pass::Pass};
+use crate::{Node, NodeShape, Task, Waiting, pass::Pass};
 
 const JOINING_TAINT: &str = "stockman.dev/joining";
 
@@ -37,7 +37,8 @@ impl<'a> Life<'a, '_> {
     pub(super) fn link(&mut self, node: &Node) -> bool {
         self.status.phase = Some(Phase::Running);
         self.status.node_ref = Some(reference(self.node_name(), node));
-        self.reshape(node, shape(self.machine, Some(&self.admission), &node.shape))
+        let wanted = Wanted::new(self.machine, Some(&self.admission));
+        wanted.is_met_by(&node.shape) || self.reshape(node, wanted.put_on(&node.shape))
     }
 
     pub(super) fn reshape(&mut self, node: &Node, to: NodeShape) -> bool {
@@ -71,53 +72,100 @@ pub fn reshape(
     done
 }
 
-/// What Stockman set before is replaced by what it wants now. What others set stays.
 pub fn shape(machine: &Machine, admission: Option<&Admission>, current: &NodeShape) -> NodeShape {
-    let asked = machine.spec.metadata.clone().unwrap_or_default();
-    // An adopted Node has these from its cloud.
-    let admission = admission.filter(|admission| admission.adopted_node.is_none());
-    let mut labels = admission.map_or_else(StringMap::new, |admission| {
-        string_map([
-            ("topology.kubernetes.io/region", admission.region.as_ref().unwrap_or(&admission.site)),
-            ("topology.kubernetes.io/zone", &admission.zone),
-            ("node.kubernetes.io/instance-type", &admission.machine_type.name),
-        ])
-    });
-    labels.extend(asked.labels);
-    let taints = &machine.spec.taints;
+    Wanted::new(machine, admission).put_on(current)
+}
 
-    let record = current.annotations.get(keys::NODE_MANAGED);
-    let before: Value = record.and_then(|text| text.parse().ok()).unwrap_or_default();
-    let set_before = |part: &str| -> BTreeSet<&str> {
-        before[part].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
-    };
-    let keys_of = |map: &StringMap| map.keys().cloned().collect::<Vec<_>>();
-    let taint_ids: Vec<String> = taints.iter().map(Taint::id).collect();
-    let record = json!({
-        "annotations": keys_of(&asked.annotations),
-        "labels": keys_of(&labels),
-        "taints": taint_ids,
-    });
+struct Wanted<'a> {
+    labels: BTreeMap<&'a str, &'a str>,
+    annotations: BTreeMap<&'a str, &'a str>,
+    taints: &'a [Taint],
+    /// Stockman's own two annotations.
+    notes: [(&'static str, String); 2],
+}
 
-    let mut shape = current.clone();
-    let (old_labels, old_annotations, old_taints) =
-        (set_before("labels"), set_before("annotations"), set_before("taints"));
-    shape.labels.retain(|key, _| !old_labels.contains(key.as_str()));
-    shape.labels.extend(labels);
-    shape.annotations.retain(|key, _| !old_annotations.contains(key.as_str()));
-    shape.annotations.extend(asked.annotations);
-    shape.annotations.insert(keys::NODE_MACHINE.to_owned(), machine.id().to_string());
-    shape.annotations.insert(keys::NODE_MANAGED.to_owned(), record.to_string());
-    shape.taints.retain(|taint| {
-        taint_ids.contains(&taint.id()) || !old_taints.contains(taint.id().as_str())
-    });
-    shape.taints.retain(|taint| taint.key != JOINING_TAINT);
-    for taint in taints {
-        let value = taint.value.clone().filter(|value| !value.is_empty());
-        match shape.taints.iter_mut().find(|present| present.id() == taint.id()) {
-            Some(present) => present.value = value,
-            None => shape.taints.push(Taint { value, ..taint.clone() }),
+/// What Stockman has set on a Node, so that it can take that off again.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Record<Text: Default> {
+    annotations: Vec<Text>,
+    labels: Vec<Text>,
+    taints: Vec<String>,
+}
+
+fn value_of(taint: &Taint) -> Option<&String> {
+    taint.value.as_ref().filter(|value| !value.is_empty())
+}
+
+impl<'a> Wanted<'a> {
+    fn new(machine: &'a Machine, admission: Option<&'a Admission>) -> Self {
+        let (mut labels, mut annotations) = (BTreeMap::new(), BTreeMap::new());
+        // An adopted Node has these from its cloud.
+        if let Some(own) = admission.filter(|admission| admission.adopted_node.is_none()) {
+            labels.extend([
+                ("topology.kubernetes.io/region", own.region.as_deref().unwrap_or(&own.site)),
+                ("topology.kubernetes.io/zone", &own.zone),
+                ("node.kubernetes.io/instance-type", &own.machine_type.name),
+            ]);
         }
+        let text = |(key, value): (&'a String, &'a String)| (key.as_str(), value.as_str());
+        if let Some(asked) = &machine.spec.metadata {
+            labels.extend(asked.labels.iter().map(text));
+            annotations.extend(asked.annotations.iter().map(text));
+        }
+        let taints = &machine.spec.taints;
+        let record = Record {
+            annotations: annotations.keys().copied().collect(),
+            labels: labels.keys().copied().collect(),
+            taints: taints.iter().map(Taint::id).collect(),
+        };
+        let notes = [
+            (keys::NODE_MACHINE, machine.id().to_string()),
+            (keys::NODE_MANAGED, serde_json::to_string(&record).unwrap_or_default()),
+        ];
+        Self { labels, annotations, taints, notes }
     }
-    shape
+
+    fn all_annotations(&self) -> impl Iterator<Item = (&str, &str)> {
+        let notes = self.notes.iter().map(|(key, value)| (*key, value.as_str()));
+        self.annotations.iter().map(|(key, value)| (*key, *value)).chain(notes)
+    }
+
+    /// The usual case, told without building anything. With the same record, nothing is to be removed.
+    fn is_met_by(&self, shape: &NodeShape) -> bool {
+        let has =
+            |map: &StringMap, key: &str, value: &str| map.get(key).is_some_and(|v| v == value);
+        let has_taint = |taint: &Taint| {
+            shape.taints.iter().any(|t| t.id() == taint.id() && t.value.as_ref() == value_of(taint))
+        };
+        self.labels.iter().all(|(key, value)| has(&shape.labels, key, value))
+            && self.all_annotations().all(|(key, value)| has(&shape.annotations, key, value))
+            && self.taints.iter().all(has_taint)
+            && shape.taints.iter().all(|taint| taint.key != JOINING_TAINT)
+    }
+
+    /// What Stockman set before is replaced by what it wants now. What others set stays.
+    fn put_on(&self, current: &NodeShape) -> NodeShape {
+        let record = current.annotations.get(keys::NODE_MANAGED);
+        let before: Record<String> =
+            record.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let owned = |(key, value): (&str, &str)| (key.to_owned(), value.to_owned());
+        let mut shape = current.clone();
+        shape.labels.retain(|key, _| !before.labels.contains(key));
+        shape.labels.extend(self.labels.iter().map(|(key, value)| owned((key, value))));
+        shape.annotations.retain(|key, _| !before.annotations.contains(key));
+        shape.annotations.extend(self.all_annotations().map(owned));
+        shape.taints.retain(|taint| {
+            let is_wanted = self.taints.iter().any(|own| own.id() == taint.id());
+            taint.key != JOINING_TAINT && (is_wanted || !before.taints.contains(&taint.id()))
+        });
+        for taint in self.taints {
+            let value = value_of(taint).cloned();
+            match shape.taints.iter_mut().find(|present| present.id() == taint.id()) {
+                Some(present) => present.value = value,
+                None => shape.taints.push(Taint { value, ..taint.clone() }),
+            }
+        }
+        shape
+    }
 }

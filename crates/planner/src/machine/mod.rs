@@ -12,7 +12,12 @@ mod readiness;
 mod reboot;
 mod retire;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet, HashMap},
+};
+
+use jiff::SignedDuration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
@@ -26,13 +31,16 @@ pub use readiness::{is_misconfigured_founder, is_serving, ready_for};
 
 use crate::{Outcome, Verb, Waiting, objects::Managed, pass::Pass};
 
+/// Until then, a simulated machine that is joining needs no status that says so.
+const MOMENT: SignedDuration = SignedDuration::from_secs(60);
+
 /// How each Machine is doing, by name.
 pub struct Progress {
-    outcomes: BTreeMap<String, Outcome>,
+    outcomes: HashMap<String, Outcome>,
     /// Those that the autoscaler has given up.
     dismissed: BTreeSet<String>,
     /// Those with a volume on their disk.
-    laden: BTreeSet<String>,
+    laden: BTreeMap<String, Waiting>,
 }
 
 impl Progress {
@@ -64,7 +72,12 @@ impl Progress {
     }
 
     pub fn holds_a_volume(&self, machine: &Machine) -> bool {
-        machine.metadata.name.as_ref().is_some_and(|name| self.laden.contains(name))
+        self.loss(machine).is_some()
+    }
+
+    /// A volume that would go with it.
+    pub fn loss(&self, machine: &Machine) -> Option<&Waiting> {
+        self.laden.get(machine.metadata.name.as_ref()?)
     }
 
     /// It will get no server for a while, if ever.
@@ -94,13 +107,13 @@ impl Progress {
 struct Life<'a, 'p> {
     pass: &'p mut Pass<'a>,
     machine: &'a Machine,
-    admission: Admission,
+    admission: Cow<'a, Admission>,
     status: &'p mut MachineStatus,
 }
 
 pub fn is_ours(machine: &Machine) -> bool {
     let spec = &machine.spec.provider_spec;
-    Placement::is_kind_of(spec) || Stamp::of(spec).is_some() || machine.admission().is_some()
+    machine.admission().is_some() || Placement::is_kind_of(spec) || Stamp::of(spec).is_some()
 }
 
 /// The cluster's Site, if this is its cloud's own `providerSpec`.
@@ -130,43 +143,53 @@ pub fn is_control_plane(machine: &Machine) -> bool {
     }
 }
 
-pub fn plan(pass: &mut Pass<'_>) -> Progress {
-    let mut outcomes = BTreeMap::new();
-    let (own, others): (Vec<_>, Vec<_>) =
-        pass.scope.machines.iter().partition(|(_, machine)| is_ours_to_run(pass, machine));
-    for (name, machine) in own {
-        let mut status = machine.status.clone().unwrap_or_default();
-        let outcome = step(pass, machine, &mut status);
-        note_hooks(pass, &mut status, "Drainable", machine.pre_drain_hooks());
-        note_hooks(pass, &mut status, "Terminable", machine.pre_terminate_hooks());
-        pass.conclude(Kind::Machine, machine, &mut status.conditions, &outcome);
-        if machine.status.as_ref() != Some(&status) {
-            if status.phase != machine.phase() {
-                status.last_updated = Some(Time(pass.now));
-            }
-            pass.write(Verb::UpdateStatus, Machine { status: Some(status), ..machine.clone() });
-        }
-        outcomes.insert(name.clone(), outcome);
-    }
-    for (name, machine) in others {
-        outcomes.insert(name.clone(), foreign::link(pass, machine));
+pub fn plan<'a>(pass: &mut Pass<'a>, machines: impl IntoIterator<Item = &'a Machine>) -> Progress {
+    let (machines, mut laden, mut nodes) = (machines.into_iter(), BTreeMap::new(), None);
+    let mut outcomes = HashMap::with_capacity(machines.size_hint().0);
+    for machine in machines {
+        let outcome = if is_ours_to_run(pass, machine) {
+            run(pass, machine)
+        } else {
+            let nodes = nodes.get_or_insert_with(|| foreign::Nodes::new(pass));
+            foreign::link(pass, machine, nodes)
+        };
+        outcomes.insert(machine.name_any(), outcome);
+        laden.extend(pass.disks.loses(machine).map(|loss| (machine.name_any(), loss)));
     }
     let of_sets =
         pass.scope.sets.values().filter_map(|set| set.status.as_ref()?.autoscaling.as_ref());
     let scalings = pass.scope.pools.values().filter_map(|pool| pool.scaling()).chain(of_sets);
-    let laden =
-        pass.scope.machines.iter().filter(|(_, own)| disks::loses(pass.scope, own).is_some());
-    Progress {
-        outcomes,
-        dismissed: scalings.flat_map(|own| own.leaving.clone()).collect(),
-        laden: laden.map(|(name, _)| name.clone()).collect(),
+    Progress { outcomes, dismissed: scalings.flat_map(|own| own.leaving.clone()).collect(), laden }
+}
+
+fn run<'a>(pass: &mut Pass<'a>, machine: &'a Machine) -> Outcome {
+    let mut status = machine.status.clone().unwrap_or_default();
+    let outcome = step(pass, machine, &mut status);
+    note_hooks(pass, &mut status, "Drainable", machine.pre_drain_hooks());
+    note_hooks(pass, &mut status, "Terminable", machine.pre_terminate_hooks());
+    pass.conclude(Kind::Machine, machine, &mut status.conditions, &outcome);
+    let is_passing = outcome == Err(Waiting::Joining) && is_new_and_simulated(pass, machine);
+    if !is_passing && machine.status.as_ref() != Some(&status) {
+        if status.phase != machine.phase() {
+            status.last_updated = Some(Time(pass.now));
+        }
+        pass.write(Verb::UpdateStatus, Machine { status: Some(status), ..machine.clone() });
     }
+    outcome
+}
+
+/// No agent waits for its address, and it will be Running at once.
+fn is_new_and_simulated(pass: &Pass<'_>, machine: &Machine) -> bool {
+    let admitted = machine.status.as_ref().and_then(|status| status.last_updated.as_ref());
+    machine.admission().is_some_and(|admission| admission.simulated)
+        && machine.phase() == Some(Phase::Provisioning)
+        && admitted.is_some_and(|at| pass.now.duration_since(at.0).abs() < MOMENT)
 }
 
 fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatus) -> Outcome {
     if machine.is_deleting() {
         status.phase = Some(Phase::Deleting);
-        return match machine.admission() {
+        return match machine.admission().map(Cow::Borrowed) {
             _ if !machine.has_finalizer(keys::MACHINE_FINALIZER) => Err(Waiting::Terminating),
             Some(admission) => Life { pass, machine, admission, status }.retire(),
             None => retire::never_admitted(pass, machine),
@@ -183,7 +206,7 @@ fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatu
         pass.annotate(machine, keys::INSTANCE_STATE, Some("Unknown"));
         return Err(Waiting::Failed(status.error_message.clone().unwrap_or_default()));
     }
-    let Some(admission) = machine.admission() else {
+    let Some(admission) = machine.admission().map(Cow::Borrowed) else {
         return Err(admit::admit(pass, machine, status));
     };
     let mut life = Life { pass, machine, admission, status };

@@ -100,7 +100,7 @@ impl Life<'_, '_> {
         if self.admission.simulated && !node.is_some_and(|node| is_ready_since(node, booted)) {
             let task = Task::RegisterSimulatedNode {
                 instance: instance.clone(),
-                admission: self.admission.clone(),
+                admission: self.admission.clone().into_owned(),
                 shape: link_node::shape(self.machine, Some(&self.admission), &NodeShape::default()),
             };
             return Err(self.pass.wait_for(task, "register the simulated node", joining));

@@ -13,13 +13,15 @@ use crate::{
     Outcome, Verb, Waiting,
     autoscaler::Decisions,
     departure,
-    machine::{Progress, disks},
+    machine::Progress,
     objects::{Managed, count},
     pass::Pass,
 };
 
 pub use resize::{excess, hold_on_replacements};
 pub use template::machine_spec;
+
+const SMALL: u32 = 64;
 
 /// One revision in one zone: its MachineSet, if it has one yet, and the size planned for it.
 struct Group<'a> {
@@ -32,25 +34,39 @@ struct Group<'a> {
     /// In the order in which they would leave.
     members: Vec<&'a Machine>,
     leaving: Vec<&'a Machine>,
+    /// Of its last `n` members, how many are marked for replacement, and how many may be serving.
+    /// Sizes change by one at a time, and counting afresh for each would take minutes.
+    last: Vec<Tally>,
 }
 
-pub fn plan(pass: &mut Pass<'_>, progress: &Progress, decisions: &Decisions) {
-    for pool in pass.scope.pools.values() {
-        let mut status = pool.status.clone().unwrap_or_default();
-        status.observed_generation = pool.metadata.generation;
-        status.label_selector = Some(format!("{}={}", keys::POOL_LABEL, pool.name_any()));
-        status.autoscaling = decisions.get(&pool.key(Kind::NodePool)).or(pool.scaling()).cloned();
-        status.desired_replicas = match (&status.autoscaling, &pool.spec.autoscaling) {
-            (Some(scaling), _) => scaling.target,
-            (None, Some(_)) => status.desired_replicas,
-            (None, None) => pool.spec.replicas,
-        };
-        let outcome = step(pass, pool, progress, &mut status);
-        status.provisioned |= outcome.is_ok();
-        pass.conclude(Kind::NodePool, pool, &mut status.conditions, &outcome);
-        if pool.status.as_ref() != Some(&status) {
-            pass.write(Verb::UpdateStatus, NodePool { status: Some(status), ..pool.clone() });
-        }
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    marked: u32,
+    serving: u32,
+}
+
+/// A user has just edited it, and the work that follows is brief.
+pub fn is_small_change(pool: &NodePool) -> bool {
+    let (seen, has) =
+        pool.status.as_ref().map_or((None, 0), |own| (own.observed_generation, own.replicas));
+    seen != pool.metadata.generation && has.max(pool.spec.replicas) <= SMALL
+}
+
+pub fn plan(pass: &mut Pass<'_>, pool: &NodePool, progress: &Progress, decisions: &Decisions) {
+    let mut status = pool.status.clone().unwrap_or_default();
+    status.observed_generation = pool.metadata.generation;
+    status.label_selector = Some(format!("{}={}", keys::POOL_LABEL, pool.name_any()));
+    status.autoscaling = decisions.get(&pool.key(Kind::NodePool)).or(pool.scaling()).cloned();
+    status.desired_replicas = match (&status.autoscaling, &pool.spec.autoscaling) {
+        (Some(scaling), _) => scaling.target,
+        (None, Some(_)) => status.desired_replicas,
+        (None, None) => pool.spec.replicas,
+    };
+    let outcome = step(pass, pool, progress, &mut status);
+    status.provisioned |= outcome.is_ok();
+    pass.conclude(Kind::NodePool, pool, &mut status.conditions, &outcome);
+    if pool.status.as_ref() != Some(&status) {
+        pass.write(Verb::UpdateStatus, NodePool { status: Some(status), ..pool.clone() });
     }
 }
 
@@ -121,9 +137,7 @@ fn step(
         .iter()
         .flat_map(|group| &group.members[..group.members.len() - group.staying().len()])
     {
-        waits.extend(
-            disks::loses(pass.scope, given_up).map(|own| own.on_machine(&given_up.name_any())),
-        );
+        waits.extend(progress.loss(given_up).map(|own| own.on_machine(&given_up.name_any())));
     }
     let is_due =
         |group: &Group<'_>| group.members.iter().any(|m| !group.is_current() || is_marked(m));
@@ -182,10 +196,17 @@ fn empty(pass: &mut Pass<'_>, pool: &NodePool, groups: &mut [Group<'_>]) {
 
 fn existing_groups<'a>(pass: &Pass<'a>, pool: &NodePool, progress: &Progress) -> Vec<Group<'a>> {
     let group = |set: &'a MachineSet| {
-        let owned = pass.scope.machines.values().filter(|machine| machine.is_controlled_by(set));
+        let owned = pass.controlled_by(set).iter().copied();
         let (leaving, mut members): (Vec<_>, Vec<_>) = owned.partition(|m| m.is_deleting());
         departure::sort(&mut members, set.spec.delete_policy, progress);
-        Group { members, leaving, ..Group::new(Some(set)) }
+        let mut sum = Tally::default();
+        let mut last = vec![sum];
+        for machine in members.iter().rev() {
+            sum.marked += u32::from(is_marked(machine));
+            sum.serving += u32::from(progress.may_be_serving(machine));
+            last.push(sum);
+        }
+        Group { members, leaving, last, ..Group::new(Some(set)) }
     };
     pass.scope.sets.values().filter(|set| set.is_controlled_by(pool)).map(group).collect()
 }
@@ -193,7 +214,8 @@ fn existing_groups<'a>(pass: &Pass<'a>, pool: &NodePool, progress: &Progress) ->
 impl<'a> Group<'a> {
     fn new(set: Option<&'a MachineSet>) -> Self {
         let replicas = set.map_or(0, |set| set.spec.replicas);
-        Self { set, placement: None, replicas, share: 0, members: Vec::new(), leaving: Vec::new() }
+        let (members, leaving, last) = Default::default();
+        Self { set, placement: None, replicas, share: 0, members, leaving, last }
     }
 
     fn is_current(&self) -> bool {
@@ -207,6 +229,10 @@ impl<'a> Group<'a> {
     /// The members that the planned size keeps.
     fn staying(&self) -> &[&'a Machine] {
         &self.members[self.members.len().saturating_sub(self.replicas as usize)..]
+    }
+
+    fn tally_of_staying(&self) -> Tally {
+        self.last.get(self.staying().len()).copied().unwrap_or_default()
     }
 
     /// The Machine that would go if the group shrank by one. `None` if it is not even made yet.

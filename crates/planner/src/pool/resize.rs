@@ -78,15 +78,11 @@ fn reprieve(groups: &mut [Group<'_>], least: u32, progress: &Progress) {
         let given_up = group.members.iter().rev().nth(group.replicas as usize);
         given_up.is_some_and(|machine| is_needed(machine, progress))
     };
-    while serving(groups, progress) < least
+    while total(groups, Group::serving) < least
         && let Some(group) = groups.iter_mut().find(is_worth_keeping)
     {
         group.replicas += 1;
     }
-}
-
-fn serving(groups: &[Group<'_>], progress: &Progress) -> u32 {
-    count(groups.iter().flat_map(Group::staying).filter(|m| progress.may_be_serving(m)))
 }
 
 /// Whether losing it counts against the budget. It does not once a user has marked it for deletion.
@@ -176,7 +172,7 @@ fn shrink<'a>(
     least: u32,
     progress: &Progress,
 ) -> bool {
-    let has_spare = serving(groups, progress) > least;
+    let has_spare = total(groups, Group::serving) > least;
     let can_spare = |machine: &Machine| has_spare || !is_needed(machine, progress);
     let loss = |group: &&mut Group<'_>| -> (Option<Standing>, Reverse<u32>) {
         (group.next_to_leave().map(|machine| standing(machine, progress)), Reverse(group.replicas))
@@ -194,7 +190,11 @@ impl Group<'_> {
 
     /// Of a current group's planned Machines, those that a user has asked to replace.
     fn marked(&self) -> u32 {
-        count(self.staying().iter().filter(|machine| self.is_current() && is_marked(machine)))
+        if self.is_current() { self.tally_of_staying().marked } else { 0 }
+    }
+
+    fn serving(&self) -> u32 {
+        self.tally_of_staying().serving
     }
 
     /// The planned Machines that are to be replaced.

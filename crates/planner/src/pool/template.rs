@@ -3,8 +3,8 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use stockman_api::{
-    Digest, Machine, MachineSet, MachineSetSpec, MachineSpec, MachineTemplate, NodePool, Placement,
-    Taint, TemplateMeta, keys,
+    Digest, MachineSet, MachineSetSpec, MachineSpec, MachineTemplate, NodePool, Placement, Taint,
+    TemplateMeta, keys,
 };
 
 use super::Group;
@@ -72,11 +72,19 @@ pub fn apply(pass: &mut Pass<'_>, pool: &NodePool, cluster: &str, group: &Group<
         let deadline = pool.spec.drain_timeout.as_ref().map(|period| period.0.as_str());
         pass.annotate(machine, keys::DRAIN_TIMEOUT, deadline);
     }
+    let [current, outdated] = [false, true].map(|outdated| {
+        let mut model = MachineSpec::default();
+        dress(&mut model, pool, outdated);
+        (model.metadata.map(|own| own.labels), model.taints)
+    });
     for &machine in group.members.iter().filter(|_| !pool.is_deleting()) {
-        let mut spec = machine.spec.clone();
-        dress(&mut spec, pool, !group.is_current() || super::is_marked(machine));
-        if spec != machine.spec {
-            pass.write(Verb::Update, Machine { spec, ..machine.clone() });
+        let is_outdated = !group.is_current() || super::is_marked(machine);
+        let (labels, taints) = if is_outdated { &outdated } else { &current };
+        let own_labels = machine.spec.metadata.as_ref().map(|own| &own.labels);
+        if own_labels != labels.as_ref() || machine.spec.taints != *taints {
+            let mut dressed = machine.clone();
+            dress(&mut dressed.spec, pool, is_outdated);
+            pass.write(Verb::Update, dressed);
         }
     }
 }

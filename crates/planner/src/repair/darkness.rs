@@ -1,7 +1,7 @@
 //! When many machines go silent together, the network is the likelier cause, and they may all be
 //! running their pods. Replacing them would turn an outage into a loss.
 
-use std::collections::BTreeMap;
+use std::{cell::OnceCell, collections::BTreeMap};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -10,14 +10,19 @@ use stockman_api::keys;
 use super::patient::{Patient, Server};
 use crate::{NodeHealth, Waiting, objects::Managed};
 
-pub struct Darkness(BTreeMap<String, Area>);
+pub struct Darkness<'p> {
+    patients: &'p [Patient<'p>],
+    /// Only a machine that is unwell needs them.
+    areas: OnceCell<BTreeMap<String, Area>>,
+}
 
 #[derive(Default)]
 struct Area {
     machines: u32,
     nodes: u32,
     silent: u32,
-    /// When each machine here last came back, by its Node or its agent, and when it was made.
+    /// In order: when each machine here was made, and when it or an older one last came back, by
+    /// its Node or its agent.
     recoveries: Vec<(Timestamp, Timestamp)>,
 }
 
@@ -32,10 +37,18 @@ fn areas(patient: &Patient<'_>) -> impl Iterator<Item = String> {
     [patient.zone(), pool, Some("the cluster".to_owned())].into_iter().flatten()
 }
 
-impl Darkness {
-    pub fn new(patients: &[Patient<'_>]) -> Self {
+impl<'p> Darkness<'p> {
+    pub fn new(patients: &'p [Patient<'p>]) -> Self {
+        Self { patients, areas: OnceCell::new() }
+    }
+
+    fn area(&self, name: &str) -> Option<(&String, &Area)> {
+        self.areas.get_or_init(|| self.survey()).get_key_value(name)
+    }
+
+    fn survey(&self) -> BTreeMap<String, Area> {
         let mut all: BTreeMap<String, Area> = BTreeMap::new();
-        for patient in patients {
+        for patient in self.patients {
             let counts = !patient.machine.is_deleting() && !matches!(patient.server, Server::Down);
             for name in areas(patient) {
                 let area = all.entry(name).or_default();
@@ -49,16 +62,24 @@ impl Darkness {
                     None
                 };
                 let made = patient.machine.creation_timestamp().map(|made| made.0);
-                area.recoveries.extend(ready.max(patient.in_touch_since).zip(made));
+                area.recoveries.extend(made.zip(ready.max(patient.in_touch_since)));
             }
         }
-        Self(all)
+        for area in all.values_mut() {
+            area.recoveries.sort_unstable();
+            let mut latest = Timestamp::MIN;
+            for (_, back) in &mut area.recoveries {
+                latest = latest.max(*back);
+                *back = latest;
+            }
+        }
+        all
     }
 
     fn dark(&self, patient: &Patient<'_>) -> impl Iterator<Item = (&String, &Area)> {
         let excused = matches!(patient.server, Server::Down);
         areas(patient)
-            .filter_map(|name| self.0.get_key_value(&name))
+            .filter_map(|name| self.area(&name))
             .filter(move |(_, area)| area.is_dark() && !excused)
     }
 
@@ -76,7 +97,8 @@ impl Darkness {
     /// When a neighbour last came back from an outage that began around `since`. The network may
     /// be mending, so this machine's time starts again.
     pub fn last_recovery(&self, patient: &Patient<'_>, since: Timestamp) -> Option<Timestamp> {
-        let nearest = self.0.get(&areas(patient).next()?)?;
-        nearest.recoveries.iter().filter(|(_, made)| *made < since).map(|(ready, _)| *ready).max()
+        let recoveries = &self.area(&areas(patient).next()?)?.1.recoveries;
+        let older = recoveries.partition_point(|(made, _)| *made < since);
+        recoveries[..older].last().map(|(_, back)| *back)
     }
 }

@@ -49,7 +49,7 @@ fn examine(
     pass: &mut Pass<'_>,
     check: &MachineHealthCheck,
     patients: &[Patient<'_>],
-    darkness: &Darkness,
+    darkness: &Darkness<'_>,
     status: &mut MachineHealthCheckStatus,
 ) -> Outcome {
     let rules = validation::health_check(check)?;

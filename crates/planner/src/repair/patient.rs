@@ -16,7 +16,7 @@ pub struct Patient<'a> {
 
 pub enum Server<'a> {
     Running {
-        site: String,
+        site: &'a str,
         instance: &'a Instance,
         booted: Timestamp,
     },
@@ -56,14 +56,14 @@ impl<'a> Patient<'a> {
     }
 }
 
-fn server<'a>(pass: &Pass<'a>, machine: &Machine) -> Server<'a> {
+fn server<'a>(pass: &Pass<'a>, machine: &'a Machine) -> Server<'a> {
     let Some(admission) = machine.admission() else { return Server::Unreported };
     let Ok(inventory) = pass.inventory(&admission.site) else { return Server::Unknown };
     let Some(id) = &machine.spec.provider_id else { return Server::Unreported };
     let mut tagged = inventory.instances.get(machine.uid_str()).into_iter().flatten();
     match tagged.find(|instance| instance.provider_id == *id && pass.owns(instance)) {
         Some(instance @ &Instance { power: Power::Running { since }, .. }) => {
-            Server::Running { site: admission.site, instance, booted: since }
+            Server::Running { site: &admission.site, instance, booted: since }
         }
         Some(Instance { power: Power::Unfinished, .. }) => Server::Unknown,
         Some(_) => Server::Down,

@@ -19,7 +19,7 @@ const FRESH_READING: SignedDuration = SignedDuration::from_secs(30);
 pub struct Case<'c, 'a> {
     pub check: &'c MachineHealthCheck,
     pub patient: &'c Patient<'a>,
-    pub darkness: &'c Darkness,
+    pub darkness: &'c Darkness<'c>,
 }
 
 impl Case<'_, '_> {
@@ -45,8 +45,10 @@ impl Case<'_, '_> {
             _ if !self.is_confirmed(pass) => {}
             None => pass.annotate(machine, keys::REPAIRED_BOOT, Some(&booted.to_string())),
             Some(_) => {
-                let reboot =
-                    Task::RebootInstance { site: site.clone(), instance: (*instance).clone() };
+                let reboot = Task::RebootInstance {
+                    site: (*site).to_owned(),
+                    instance: (*instance).clone(),
+                };
                 return pass.wait_for(reboot, "reboot the instance", Waiting::Repairing);
             }
         }

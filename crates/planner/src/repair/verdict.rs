@@ -25,7 +25,7 @@ pub fn judge(
     cluster: &Cluster,
     rules: &HealthRules<'_>,
     patient: &Patient<'_>,
-    darkness: &Darkness,
+    darkness: &Darkness<'_>,
 ) -> Verdict {
     let machine = patient.machine;
     if machine.is_deleting() {
@@ -38,10 +38,10 @@ pub fn judge(
     let outlasted = |since: Timestamp, limit: SignedDuration| {
         let booted =
             if let Server::Running { booted, .. } = patient.server { Some(booted) } else { None };
-        let restarts = [booted, patient.in_touch_since, darkness.last_recovery(patient, since)];
-        let from =
-            restarts.into_iter().flatten().fold(since.max(pass.scope.seen_since), Timestamp::max);
-        pass.now.duration_since(from) > limit
+        let restarts = [booted, patient.in_touch_since].into_iter().flatten();
+        let is_long_ago = |from: Timestamp| pass.now.duration_since(from) > limit;
+        is_long_ago(restarts.fold(since.max(pass.scope.seen_since), Timestamp::max))
+            && darkness.last_recovery(patient, since).is_none_or(is_long_ago)
     };
     let changed = machine.status.as_ref().and_then(|status| status.last_updated.clone());
     let changed = changed.or(machine.creation_timestamp()).map_or(pass.now, |time| time.0);

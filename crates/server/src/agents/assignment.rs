@@ -24,7 +24,7 @@ pub fn current(server: &Server, id: &MachineId) -> Option<Revision> {
     let duty = match admission.seat {
         Some(seat) => Duty::ControlPlane(control_plane(&state, cluster, machine, seat)?),
         None => {
-            let mut duty = worker(&state, cluster, machine, &admission)?;
+            let mut duty = worker(&state, cluster, machine, admission)?;
             let loaded = server.fleet.settings.images.list(&cluster.uid()?).ok()?;
             duty.images = programs
                 .images()
@@ -61,7 +61,7 @@ pub fn current(server: &Server, id: &MachineId) -> Option<Revision> {
         },
         agent: state.agent,
         built_in_network: cluster.has_built_in_network(),
-        firewall: super::firewall::of(&state, scope, machine, &admission),
+        firewall: super::firewall::of(&state, scope, machine, admission),
         files: programs.for_role(admission.role),
         duty,
     };
@@ -114,8 +114,7 @@ fn worker(
         tunnels_pods: provider.is_remote() && provider != ProviderKind::BareMetal,
         runs_proxy: !cluster.is_external() || cluster.has_built_in_network(),
         taints: stockman_planner::first_taints(),
-        marks: marks(state, machine)
-            .filter(|_| !admission.machine_type.devices.is_empty())
+        marks: (admission.machine_type.devices.first().and_then(|_| marks(state, machine)))
             .unwrap_or_default(),
         images: Vec::new(),
         boot: Box::new(machine.spec.provider_spec.boot_settings()),

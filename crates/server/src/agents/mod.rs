@@ -65,8 +65,7 @@ impl FromRequestParts<Arc<Server>> for Agent {
             let mut names = holder.user.split('/').map(str::to_owned);
             let id =
                 MachineId { namespace: names.next()?, name: names.next()?, uid: names.next()? };
-            let admission = stored(server, &id)?.admission()?;
-            let bound = admission.agent_key == Some(holder.key);
+            let bound = stored(server, &id)?.admission()?.agent_key == Some(holder.key);
             let is_agent = holder.group.as_deref() == Some(ManagerCredentials::AGENT_GROUP);
             (bound && is_agent).then_some(Agent { id })
         };
@@ -80,8 +79,10 @@ async fn sync(
     agent: Agent,
     Json(request): Json<SyncRequest>,
 ) -> Reply<SyncResponse> {
-    server.fleet.state().heard(&agent.id, request.report, Timestamp::now());
-    server.fleet.wake(&agent.id.namespace);
+    let is_news = server.fleet.state().heard(&agent.id, request.report, Timestamp::now());
+    if is_news {
+        server.fleet.wake(&agent.id.namespace);
+    }
 
     let (mut changes, mut posted) =
         (server.fleet.assignments.subscribe(), server.fleet.errands.posted.subscribe());

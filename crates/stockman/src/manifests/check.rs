@@ -28,6 +28,7 @@ impl Manifests {
         }
 
         let (mut seen, mut needed) = (BTreeSet::new(), BTreeSet::new());
+        let mut taken: BTreeSet<_> = clusters.iter().map(ResourceExt::namespace).collect();
         // Sites first and pools last, so that a mistake is reported where it was made.
         let mut entries: Vec<_> = self.entries.iter().collect();
         entries.sort_by_key(|entry| entry.document.object.as_ref().map(Object::kind));
@@ -43,6 +44,11 @@ impl Manifests {
                 }
                 None => Ok(None),
             };
+            if let Some(Object::Cluster(cluster)) = &object
+                && taken.insert(cluster.namespace())
+            {
+                validation::room_for_cluster(taken.len() - 1).with_context(|| entry.place())?;
+            }
             needed.extend(result.with_context(|| entry.place())?);
         }
         Ok(needed)

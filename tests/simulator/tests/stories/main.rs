@@ -4,6 +4,7 @@
 mod autoscaling;
 mod control_planes;
 mod detaching;
+mod load;
 mod outside_sets;
 mod pools;
 mod volumes;

@@ -1,22 +1,21 @@
 //! Turns an API server into a Stockman store, or checks one that is.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+mod definitions;
 
-use futures::future::try_join_all;
-use k8s_openapi::{
-    api::core::v1::{ConfigMap, Namespace, Secret},
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
+use std::{collections::BTreeMap, path::PathBuf};
+
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client,
     api::{ObjectMeta, Patch, PatchParams, PostParams},
-    runtime::wait::{Condition, conditions::is_crd_established},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use stockman_api::{Cidr, Kind, Site, StoreIdentity, keys, manifest};
+use stockman_api::{Cidr, Site, StoreIdentity, keys};
 use stockman_backups::Key;
 use stockman_pki::ManagerCredentials;
+
+pub use definitions::ensure_usable;
 
 use crate::{act::write, describe, observe::credentials::secret_files};
 
@@ -84,9 +83,12 @@ pub async fn open(
     first_sites: impl FnOnce(Cidr) -> Vec<Site>,
 ) -> Result<Store, Error> {
     let recorded = records(client).get_opt(RECORD).await?.map(identity).transpose()?;
-    install_definitions(client).await?;
+    let installed = definitions::install(client).await?;
     if recorded.is_none() {
         found(client, own, first_sites).await?;
+    }
+    if let Some(entry) = installed {
+        amend(client, entry).await?;
     }
     Ok(Store {
         identity: identity(records(client).get(RECORD).await?)?,
@@ -189,48 +191,6 @@ fn unless_present<T>(result: kube::Result<T>) -> kube::Result<()> {
         Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
         other => other.map(drop),
     }
-}
-
-/// Refuses a cluster in which another operator has defined one of the kinds.
-pub async fn ensure_usable(client: &Client) -> Result<(), Error> {
-    let api = &Api::<CustomResourceDefinition>::all(client.clone());
-    for name in Kind::ALL
-        .iter()
-        .map(|kind| kind.resource())
-        .map(|kind| format!("{}.{}", kind.plural, kind.group))
-    {
-        if let Some(present) = api.get_metadata_opt(&name).await?
-            && present
-                .labels()
-                .get(keys::MANAGED_BY_LABEL)
-                .is_none_or(|owner| owner != keys::FIELD_MANAGER)
-        {
-            return Err(Error::Foreign(name));
-        }
-    }
-    Ok(())
-}
-
-async fn install_definitions(client: &Client) -> Result<(), Error> {
-    ensure_usable(client).await?;
-    let api = &Api::<CustomResourceDefinition>::all(client.clone());
-    let install = |definition: CustomResourceDefinition| async move {
-        let (name, apply) =
-            (definition.name_any(), PatchParams::apply(keys::FIELD_MANAGER).force());
-        let mut current = api.patch(&name, &apply, &Patch::Apply(definition)).await?;
-        while !is_crd_established().matches_object(Some(&current)) {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-            current = api.get(&name).await?;
-        }
-        Ok::<_, Error>(())
-    };
-    try_join_all(Kind::ALL.iter().map(|kind| install(kind.crd()))).await?;
-    let policies = manifest::read_yaml(include_bytes!("policies.yaml"))
-        .map_err(|_| Error::Damaged("policies"))?;
-    for policy in policies {
-        write::apply(client, &policy, true).await?;
-    }
-    Ok(())
 }
 
 /// Makes the store a new one for whichever manager opens it next. No instance may be left.

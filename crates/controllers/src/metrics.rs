@@ -1,0 +1,173 @@
+//! Prometheus metrics: counts of what the manager does, and the fleet as its snapshot has it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use kube::ResourceExt;
+use prometheus_client::{
+    encoding::text,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+use stockman_api::{Condition, Conditions, Kind, keys};
+use stockman_planner::{Scope, Snapshot, Verb};
+
+use crate::{Fleet, steps::Written};
+
+type Labels = Vec<(&'static str, String)>;
+
+pub struct Metrics {
+    writes: Family<Labels, Counter>,
+    tasks: Family<Labels, Counter>,
+    passes: Histogram,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let passes = Histogram::new(exponential_buckets(0.001, 4.0, 7));
+        Self { writes: Family::default(), tasks: Family::default(), passes }
+    }
+
+    pub fn wrote(&self, verb: Verb, written: Written) {
+        let labels = vec![("verb", format!("{verb:?}")), ("result", format!("{written:?}"))];
+        self.writes.get_or_create(&labels).inc();
+    }
+
+    pub fn attempted(&self, step: &str, worked: bool) {
+        let result = if worked { "Done" } else { "Failed" };
+        self.tasks.get_or_create(&vec![("step", step.into()), ("result", result.into())]).inc();
+    }
+
+    pub fn planned(&self, cost: Duration) {
+        self.passes.observe(cost.as_secs_f64());
+    }
+}
+
+/// Each with its help.
+const GAUGES: [(&str, &str); 11] = [
+    ("stockman_ready", "1 while the object's Ready condition holds"),
+    ("stockman_needs_attention", "1 while the object waits for a person"),
+    ("stockman_machines", "Machines, by pool and phase"),
+    ("stockman_pool_machines", "A pool's desired, ready and updated machines"),
+    ("stockman_etcd_members", "A cluster's etcd voters, by health"),
+    ("stockman_backup_timestamp_seconds", "When the latest backup was taken"),
+    ("stockman_held", "1 while a restore keeps this manager from acting"),
+    ("stockman_runtime_tasks", "Tasks that are alive in the manager"),
+    ("process_resident_memory_bytes", "Resident memory"),
+    ("process_open_fds", "Open file descriptors"),
+    ("process_max_fds", "The most that it may open"),
+];
+
+/// Made afresh for each scrape, so that nothing which is gone leaves a series behind.
+#[derive(Default)]
+struct Gauges(BTreeMap<&'static str, Family<Labels, Gauge>>);
+
+impl Gauges {
+    fn add(&mut self, name: &'static str, labels: &[(&'static str, &str)], by: impl TryInto<i64>) {
+        // The encoder writes values as they are, and some of these are a user's.
+        let escaped = |(key, value): &(&'static str, &str)| {
+            (*key, value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+        };
+        let labels = labels.iter().map(escaped).collect();
+        self.0.entry(name).or_default().get_or_create(&labels).inc_by(by.try_into().unwrap_or(0));
+    }
+
+    fn object(&mut self, kind: Kind, object: &impl ResourceExt, conditions: Option<&Conditions>) {
+        let (kind, name) = (kind.to_string(), object.name_any());
+        let namespace = object.namespace().unwrap_or_default();
+        let labels = [("kind", &*kind), ("namespace", &namespace), ("name", &name)];
+        let ready = conditions.and_then(|conditions| conditions.get(Condition::READY));
+        self.add("stockman_ready", &labels, ready.is_some_and(Condition::holds));
+        let is_stuck = ready.is_some_and(|ready| ready.severity.as_deref() == Some("Error"));
+        self.add("stockman_needs_attention", &labels, is_stuck);
+    }
+
+    fn scope(&mut self, namespace: &str, scope: &Scope) {
+        let place = ("namespace", namespace);
+        for cluster in scope.clusters.values() {
+            self.object(Kind::Cluster, cluster, cluster.status.as_ref().map(|own| &own.conditions));
+        }
+        for (name, pool) in &scope.pools {
+            self.object(Kind::NodePool, pool, pool.status.as_ref().map(|own| &own.conditions));
+            let Some(own) = &pool.status else { continue };
+            let counts = [own.desired_replicas, own.ready_replicas, own.updated_replicas];
+            for (state, count) in ["desired", "ready", "updated"].into_iter().zip(counts) {
+                self.add(
+                    "stockman_pool_machines",
+                    &[place, ("pool", name), ("state", state)],
+                    count,
+                );
+            }
+        }
+        for machine in scope.machines.values() {
+            let pool = machine.labels().get(keys::POOL_LABEL).map_or("", String::as_str);
+            let phase = machine.phase().map_or("Pending".to_owned(), |own| format!("{own:?}"));
+            self.add("stockman_machines", &[place, ("pool", pool), ("phase", &phase)], 1);
+        }
+        for member in scope.roster.iter().flat_map(|read| &read.roster.members) {
+            for (health, is) in [("true", true), ("false", false)] {
+                let counts = !member.learner && member.healthy == is;
+                self.add("stockman_etcd_members", &[place, ("healthy", health)], counts);
+            }
+        }
+    }
+
+    fn fleet(&mut self, snapshot: &Snapshot) {
+        self.add("stockman_held", &[], snapshot.hold().is_some());
+        snapshot.scopes.iter().for_each(|(namespace, scope)| self.scope(namespace, scope));
+        for site in snapshot.sites.values() {
+            self.object(Kind::Site, site, site.status.as_ref().map(|own| &own.conditions));
+        }
+        for (name, policy) in &snapshot.policies {
+            let status = policy.status.as_ref();
+            self.object(Kind::BackupPolicy, policy, status.map(|own| &own.conditions));
+            for (folder, latest) in status.iter().flat_map(|own| &own.latest) {
+                let labels = [("policy", name.as_str()), ("folder", folder)];
+                self.add("stockman_backup_timestamp_seconds", &labels, latest.at.0.as_second());
+            }
+        }
+    }
+
+    fn process(&mut self) -> procfs::ProcResult<()> {
+        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+        self.add("stockman_runtime_tasks", &[], tasks);
+        let own = procfs::process::Process::myself()?;
+        self.add("process_resident_memory_bytes", &[], own.statm()?.resident * procfs::page_size());
+        self.add("process_open_fds", &[], own.fd_count()?);
+        if let procfs::process::LimitValue::Value(most) = own.limits()?.max_open_files.soft_limit {
+            self.add("process_max_fds", &[], most);
+        }
+        Ok(())
+    }
+}
+
+impl Fleet {
+    /// In the OpenMetrics text format.
+    pub fn metrics(&self) -> anyhow::Result<String> {
+        let (mut registry, mut gauges, own) =
+            (Registry::default(), Gauges::default(), &self.metrics);
+        registry.register(
+            "stockman_store_writes",
+            "Planned writes to the store",
+            own.writes.clone(),
+        );
+        registry.register("stockman_tasks", "Steps outside the store", own.tasks.clone());
+        registry.register(
+            "stockman_pass_seconds",
+            "The time of a planning pass",
+            own.passes.clone(),
+        );
+        gauges.fleet(&self.state().snapshot);
+        gauges.process()?;
+        for (name, help) in GAUGES {
+            registry.register(name, help, gauges.0.remove(name).unwrap_or_default());
+        }
+        let mut text = String::new();
+        text::encode(&mut text, &registry)?;
+        Ok(text)
+    }
+}

@@ -1,0 +1,94 @@
+//! A stored object as its text, so that it is parsed once at most.
+
+use std::borrow::Cow;
+
+use kube::{
+    Resource,
+    api::{ApiResource, ObjectMeta},
+    core::DynamicResourceScope,
+};
+use serde::{Deserialize, Deserializer, de::Error};
+use serde_json::value::RawValue;
+use stockman_api::{Kind, Machine, Object, ObjectKey};
+
+#[derive(Clone, Debug)]
+pub struct Raw {
+    /// Only the name, the namespace and the version.
+    metadata: ObjectMeta,
+    text: Box<RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Head {
+    metadata: Identity,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Identity {
+    name: Option<String>,
+    namespace: Option<String>,
+    resource_version: Option<String>,
+}
+
+impl<'de> Deserialize<'de> for Raw {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let text = Box::<RawValue>::deserialize(from)?;
+        let Head { metadata } = serde_json::from_str(text.get()).map_err(D::Error::custom)?;
+        let Identity { name, namespace, resource_version } = metadata;
+        let metadata = ObjectMeta { name, namespace, resource_version, ..ObjectMeta::default() };
+        Ok(Self { metadata, text })
+    }
+}
+
+impl Raw {
+    /// With its version.
+    pub fn identify(&self, kind: Kind) -> (ObjectKey, u64) {
+        let ObjectMeta { name, namespace, resource_version, .. } = &self.metadata;
+        let [name, namespace] = [name, namespace].map(|own| own.clone().unwrap_or_default());
+        let version = resource_version.as_ref().and_then(|version| version.parse().ok());
+        (ObjectKey { kind, namespace, name }, version.unwrap_or_default())
+    }
+
+    pub fn parse(&self, kind: Kind) -> anyhow::Result<Object> {
+        // There are thousands of these. The slower way also names the field that is wrong.
+        let quick =
+            (kind == Kind::Machine).then(|| serde_json::from_str::<Machine>(self.text.get()));
+        let mut object = match quick {
+            Some(Ok(machine)) => machine.into(),
+            _ => kind.parse(&serde_json::from_str(self.text.get())?)?,
+        };
+        object.meta_mut().managed_fields = None;
+        // A copy has no spare room in its lists, and this one is kept.
+        Ok(object.clone())
+    }
+}
+
+impl Resource for Raw {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.kind)
+    }
+
+    fn group(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.group)
+    }
+
+    fn version(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.version)
+    }
+
+    fn plural(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.plural)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}

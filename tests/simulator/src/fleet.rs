@@ -1,0 +1,145 @@
+//! Many clusters on one Site under one manager, each with faults and a checker of its own.
+
+use stockman_api::{Fault, Kind, Object};
+use stockman_controllers::steps::World;
+use stockman_planner::{GLOBAL, Verb};
+
+use crate::{
+    Ailment, Event, Simulation,
+    checker::Checker,
+    manager::{Manager, empty_ledger},
+};
+
+const TURNS_OF_FAULTS: u32 = 12;
+const MOST_TURNS_TO_SETTLE: u32 = 60;
+
+pub struct Fleet {
+    /// The first holds the Site.
+    clusters: Vec<Simulation>,
+    rng: fastrand::Rng,
+    pub faults: usize,
+}
+
+fn misfortune(rng: &mut fastrand::Rng) -> Event {
+    use Event::*;
+    let (machine, on) = (rng.usize(..1000), rng.bool());
+    let events = [
+        PowerOff(machine),
+        Vanish(machine),
+        Sicken(machine, Ailment::Hung),
+        Sicken(machine, Ailment::Broken),
+        Delete(machine),
+        Replace(machine),
+        Duplicate,
+        CutZone(on.then_some("a")),
+        CutCluster(on),
+        Flaky(on),
+        StaleCache(on),
+        LaggingListing(on),
+    ];
+    rng.choice(events).unwrap()
+}
+
+impl Fleet {
+    /// Each cluster has that many machines, one of which is its control plane.
+    pub fn new(clusters: u64, machines: u32) -> Self {
+        let mut first = Simulation::new(0, None, false);
+        let site = first.reality().store.objects.values().find(|o| o.kind() == Kind::Site).cloned();
+        let Some(Object::Site(mut site)) = site else { unreachable!() };
+        let (network, wide) = (&mut site.spec.networks[0], "10.0.0.0/16".parse().unwrap());
+        (network.cidr, network.subnets[0].cidr) = (wide, wide);
+        network.subnets[0].endpoints = "10.0.240.0/20".parse().ok();
+        first.write(Verb::Update, Object::Site(site));
+
+        let mut clusters: Vec<_> = (1..clusters).map(|seed| first.neighbour(seed)).collect();
+        clusters.insert(0, first);
+        clusters.iter_mut().for_each(|cluster| cluster.apply(&Event::Scale(machines - 1)));
+        let mut fleet = Self { clusters, rng: fastrand::Rng::with_seed(0), faults: 0 };
+        fleet.restart_manager();
+        fleet
+    }
+
+    pub fn machines(&self) -> usize {
+        self.clusters.iter().map(|cluster| cluster.reality().store.machines().count()).sum()
+    }
+
+    /// Faults strike while it is built and after. The manager is killed twice, and the Site once
+    /// goes out of sight.
+    pub fn converge(&mut self) -> Result<(), String> {
+        for turn in 0..TURNS_OF_FAULTS {
+            for cluster in &mut self.clusters {
+                if self.rng.u8(..4) == 0 {
+                    cluster.apply(&misfortune(&mut self.rng));
+                    self.faults += 1;
+                }
+            }
+            if turn % 5 == 2 {
+                self.restart_manager();
+            }
+            self.wait(if turn < 6 { 10 } else { 120 }, turn != 9)?;
+        }
+        self.clusters.iter_mut().for_each(Simulation::end_faults);
+        for _ in 0..MOST_TURNS_TO_SETTLE {
+            self.wait(400, true)?;
+            self.clusters.iter_mut().for_each(Simulation::step_in_where_repair_gave_up);
+            if self.clusters.iter().all(|own| Checker::unsettled(&own.reality()).is_none()) {
+                break;
+            }
+        }
+        // Long enough for any doubt about a reboot to be cleared away.
+        self.wait(3600, true)?;
+        let before: Vec<u64> =
+            self.clusters.iter().map(|own| own.reality().store.version).collect();
+        self.wait(3600, true)?;
+        for (cluster, before) in self.clusters.iter().zip(before) {
+            let (reality, mut checker) = (cluster.reality(), cluster.stage.checker.borrow_mut());
+            checker.conclude(Checker::unsettled(&reality), reality.store.version - before);
+        }
+        self.verdict()
+    }
+
+    fn restart_manager(&mut self) {
+        let stage = &self.clusters[0].stage;
+        *stage.ledger.borrow_mut() = empty_ledger(stage.now());
+        for cluster in &mut self.clusters {
+            cluster.manager = Manager::resume(cluster.stage.clone(), None);
+        }
+    }
+
+    fn wait(&mut self, seconds: u32, site_answers: bool) -> Result<(), String> {
+        let mut listing = Vec::new();
+        for cluster in &mut self.clusters {
+            cluster.begin_turn(seconds);
+            cluster.manager.hear();
+            listing.extend(cluster.manager.list());
+        }
+        let listing = site_answers.then_some(listing).ok_or(Fault::transient("no connection"));
+        self.clusters[0].stage.ledger.borrow_mut().listed("site", listing);
+        self.plan_globally();
+        for cluster in &mut self.clusters {
+            cluster.manager.act(false);
+            cluster.end_turn();
+        }
+        self.verdict()
+    }
+
+    fn plan_globally(&mut self) {
+        let stage = self.clusters[0].stage.clone();
+        let plan = stockman_planner::plan(&stage.ledger.borrow().snapshot, GLOBAL, stage.now());
+        stage.ledger.borrow_mut().begin(GLOBAL, &plan, stage.now());
+        plan.writes.into_values().for_each(|write| self.clusters[0].manager.write(write));
+        for task in plan.tasks {
+            let namespace = &task.machine().unwrap().namespace;
+            let owner = self.clusters.iter_mut().find(|own| own.stage.namespace == *namespace);
+            owner.unwrap().manager.attempt(GLOBAL, task);
+        }
+    }
+
+    fn verdict(&self) -> Result<(), String> {
+        self.clusters.iter().try_for_each(|cluster| {
+            let Some(found) = cluster.violation() else { return Ok(()) };
+            let (place, why) = (&cluster.stage.namespace, cluster.why(Kind::Cluster, "demo").chain);
+            Err(format!("{place} breaks invariant {}: {}\n{why:?}", found.invariant, found.what))
+        })
+    }
+}
