@@ -31,6 +31,7 @@ enum Subject {
     Set { rounds: u32 },
     Pool,
     PoolFloor,
+    PoolTenth,
     Neighbours { rounds: u32 },
     Planning { rounds: u32 },
     Soak { minutes: u64 },
@@ -43,6 +44,7 @@ async fn main() -> Result<()> {
     match Subject::parse() {
         Subject::Set { rounds } => set::run(&mut figures, rounds).await?,
         Subject::Pool => pool::product(&mut figures).await?,
+        Subject::PoolTenth => pool::tenth(&mut figures).await?,
         Subject::PoolFloor => pool::floor(&mut figures).await?,
         Subject::Neighbours { rounds } => neighbours::run(&mut figures, rounds).await?,
         Subject::Planning { rounds } => planning(&mut figures, rounds),

@@ -62,7 +62,7 @@ pub fn run(mut subjects: Vec<Subject>, rounds: u32) -> Result<()> {
             |words: &[&str]| (0..rounds).flat_map(|_| words).map(|own| (*own).to_owned()).collect();
         let measurements: Vec<String> = match subject {
             Set => vec![format!("set {rounds}")],
-            Pool => each(&["pool-floor", "pool"]),
+            Pool => each(&["pool-floor", "pool", "pool-tenth"]),
             Neighbours => vec![format!("neighbours {rounds}")],
             // The first fills the page cache for both, and does not count.
             Up => measure("up").map(|_| each(&["up"]))?,

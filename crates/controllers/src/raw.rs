@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{
     Resource,
     api::{ApiResource, ObjectMeta},
@@ -10,6 +11,8 @@ use kube::{
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::value::RawValue;
 use stockman_api::{Kind, Machine, Object, ObjectKey};
+
+use crate::FIELD_MANAGER;
 
 #[derive(Clone, Debug)]
 pub struct Raw {
@@ -58,7 +61,13 @@ impl Raw {
             Some(Ok(machine)) => machine.into(),
             _ => kind.parse(&serde_json::from_str(self.text.get())?)?,
         };
-        object.meta_mut().managed_fields = None;
+        // Tracking who set each field is much of what a write costs the API server. An update with
+        // one empty entry ends that, until somebody applies. Another's entries are never lost so.
+        let tracked = object.meta_mut().managed_fields.take().unwrap_or_default();
+        let is_own = |entry: &ManagedFieldsEntry| entry.manager.as_deref() == Some(FIELD_MANAGER);
+        if kind == Kind::Machine && !tracked.is_empty() && tracked.iter().all(is_own) {
+            object.meta_mut().managed_fields = Some(vec![ManagedFieldsEntry::default()]);
+        }
         // A copy has no spare room in its lists, and this one is kept.
         Ok(object.clone())
     }
@@ -90,5 +99,24 @@ impl Resource for Raw {
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.metadata
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn tracking_is_ended_only_while_no_one_else_owns_a_field() {
+        let ends_tracking = |managers: &[&str]| {
+            let entries: Vec<_> = managers.iter().map(|own| json!({ "manager": own })).collect();
+            let text = json!({ "metadata": { "name": "m", "managedFields": entries }, "spec": {} });
+            let raw: Raw = serde_json::from_str(&text.to_string()).unwrap();
+            json!(raw.parse(Kind::Machine).unwrap())["metadata"]["managedFields"] == json!([{}])
+        };
+        assert!(ends_tracking(&[FIELD_MANAGER, FIELD_MANAGER]));
+        assert!(!ends_tracking(&[FIELD_MANAGER, "a-hook"]));
     }
 }

@@ -51,6 +51,9 @@ pub async fn register(
         ("kubernetes.io/hostname", &*machine.name),
         ("kubernetes.io/os", "linux"),
         ("kubernetes.io/arch", "amd64"),
+        // Kubernetes would add these with a write of its own.
+        ("beta.kubernetes.io/os", "linux"),
+        ("beta.kubernetes.io/arch", "amd64"),
         (keys::SIMULATED_LABEL, "true"),
     ];
     shape.labels.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));

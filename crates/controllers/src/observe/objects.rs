@@ -15,7 +15,8 @@ pub fn follow(fleet: Arc<Fleet>, kind: Kind) -> oneshot::Receiver<()> {
     let api = Api::<Raw>::all_with(fleet.store.clone(), &kind.resource());
     // While listing: the objects that were held before, and that the list has not shown yet.
     let mut unlisted = BTreeSet::new();
-    super::watch(api, Config::default(), move |event| match event {
+    // Few pages are quick, and small ones take little memory.
+    super::watch(api, Config::default().page_size(2_000), move |event| match event {
         Event::Init => unlisted = fleet.state().keys(kind).cloned().collect(),
         Event::InitDone => {
             std::mem::take(&mut unlisted).iter().for_each(|key| gone(&fleet, key, None));

@@ -2,7 +2,8 @@
 
 use kube::ResourceExt;
 use stockman_api::{
-    Admission, Cluster, Digest, Machine, MachineId, ProviderKind, Seat, Source,
+    Admission, Cluster, ControlPlaneSettings, Digest, Machine, MachineId, ProviderKind, Seat,
+    Source,
     agent::{
         Assignment, ControlPlaneDuty, Duty, Origin, Revision, Sensitive, UnlockedReach, WorkerDuty,
     },
@@ -94,10 +95,27 @@ fn control_plane(
         origin,
         serves: !machine.annotations().contains_key(keys::STANDING_DOWN),
         oidc: cluster.spec.oidc.clone().filter(|oidc| validation::oidc(oidc).is_ok()).map(Box::new),
-        settings: Box::new(machine.spec.provider_spec.control_plane_settings()),
+        settings: Box::new(settings(state, cluster, machine)),
         node_grace_seconds: state.snapshot.node_grace_seconds(cluster),
         ..state.credentials(cluster)?.duty(machine.id().member_name(), seat.authority)
     })
+}
+
+/// On `sim`, two parts of Kubernetes are left out that write each of thousands of Nodes again for a
+/// kubelet's sake. The user's own arguments take their place.
+fn settings(state: &State, cluster: &Cluster, machine: &Machine) -> ControlPlaneSettings {
+    let mut settings = machine.spec.provider_spec.control_plane_settings();
+    let site = state.snapshot.sites.get(&cluster.spec.site);
+    if site.is_some_and(|site| site.spec.provider == ProviderKind::Sim) {
+        let args = &mut settings.extra_args;
+        for (own, name, value) in [
+            (&mut args.api_server, "disable-admission-plugins", "TaintNodesByCondition"),
+            (&mut args.controller_manager, "controllers", "*,-ttl"),
+        ] {
+            own.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+        }
+    }
+    settings
 }
 
 fn worker(
