@@ -13,6 +13,13 @@ fn simulated_workers_register_run_pods_and_drain() {
         ["a", "b", "c"].map(|zone| zones.iter().filter(|own| *own == zone).count()),
         [34, 33, 33]
     );
+    // Its lease is due once it has run for a while.
+    let node = cluster.nodes().remove(0);
+    let long_ago = r#"'{"status": {"lastUpdated": "2020-01-01T00:00:00Z"}}'"#;
+    cluster.admin(&format!("patch machine {node} --subresource status --type merge -p {long_ago}"));
+    eventually("its lease is renewed", || {
+        cluster.select("leases -n kube-node-lease", ".spec.holderIdentity").contains(&node)
+    });
     cluster.deploy_hello();
     host.run("stockman scale nodepool workers --replicas 3 --wait --timeout 3m");
     cluster.assert_settled_at(3);

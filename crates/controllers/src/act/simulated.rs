@@ -145,21 +145,30 @@ async fn renew_leases(
     renewals: &mut Renewals,
 ) -> Infallible {
     let leases = &Api::<Lease>::namespaced(client.clone(), "kube-node-lease");
+    // After a restart all are due, and the Nodes are to be listed first.
+    tokio::time::sleep(Duration::from_secs(5)).await;
     loop {
         let (seconds, nodes) = due(fleet, namespace, renewals).unwrap_or_default();
         let renew = |(name, uid): (String, String)| async move {
             let lease = json!({
                 "apiVersion": "coordination.k8s.io/v1",
                 "kind": "Lease",
-                "metadata": { "ownerReferences": [{ "apiVersion": "v1", "kind": "Node", "name": name, "uid": uid }] },
+                "metadata": { "name": name, "ownerReferences": [{ "apiVersion": "v1", "kind": "Node", "name": name, "uid": uid }] },
                 "spec": { "holderIdentity": name, "leaseDurationSeconds": seconds, "renewTime": MicroTime(Timestamp::now()) },
             });
             let params = PatchParams::apply(keys::FIELD_MANAGER).force();
-            leases.patch(&name, &params, &Patch::Apply(lease)).await.is_ok().then_some(name)
+            leases.patch(&name, &params, &Patch::Apply(lease)).await.map(|_| name)
         };
-        let mut renewed = stream::iter(nodes).map(renew).buffer_unordered(16);
-        while let Some(name) = renewed.next().await {
-            renewals.extend(name.map(|name| (name, Timestamp::now())));
+        let (mut renewed, mut failure) =
+            (stream::iter(nodes).map(renew).buffer_unordered(16), None);
+        while let Some(result) = renewed.next().await {
+            match result {
+                Ok(name) => drop(renewals.insert(name, Timestamp::now())),
+                Err(error) => failure = Some(fault(error)),
+            }
+        }
+        if let Some(fault) = failure {
+            tracing::warn!("{namespace}: cannot renew a simulated Node's lease: {fault}");
         }
         tokio::time::sleep(Duration::from_secs((seconds / 20).max(1).into())).await;
     }
