@@ -65,7 +65,7 @@ impl Checker {
         let founders = reality
             .servers
             .iter()
-            .filter_map(|s| reality.store.machine(&s.instance.owner.machine.uid)?.seat());
+            .filter_map(|s| reality.store.machine_of(&s.instance.owner.machine)?.seat());
         self.require(founders.filter(|seat| seat.founder).count() <= 1, 5, || {
             "two machines founded etcd".to_owned()
         });
@@ -119,7 +119,10 @@ impl Checker {
         let Some(set) = sets.iter().find(|set| set.metadata.uid.as_ref() == owner) else { return };
         let made = self.made.entry((set.uid().unwrap(), set.metadata.generation)).or_default();
         made.retain(|name| {
-            reality.store.machines().any(|other| other.name_any() == *name && !is_leaving(other))
+            reality
+                .store
+                .machines()
+                .any(|other| other.metadata.name.as_ref() == Some(name) && !is_leaving(other))
         });
         made.push(machine.name_any());
         let (made, wanted) = (made.len(), set.spec.replicas as usize);
@@ -203,7 +206,7 @@ impl Checker {
     }
 
     pub fn rebooting(&mut self, reality: &Reality, server: &Server, asked: Timestamp) {
-        let machine = reality.store.machine(&server.instance.owner.machine.uid);
+        let machine = reality.store.machine_of(&server.instance.owner.machine);
         let as_repair =
             machine.is_some_and(|m| m.annotations().contains_key("stockman.dev/repaired-boot"));
         let name = &server.instance.owner.machine.name;

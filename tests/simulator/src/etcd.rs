@@ -63,7 +63,7 @@ impl Reality {
     pub fn serves(&self, server: &Server) -> bool {
         let votes = || self.voters().any(|member| member.is_on(server)) && self.has_quorum();
         let stood_down = || {
-            let machine = self.store.machine(&server.instance.owner.machine.uid);
+            let machine = self.store.machine_of(&server.instance.owner.machine);
             machine.is_some_and(|machine| {
                 machine.annotations().contains_key("stockman.dev/standing-down")
             })

@@ -11,7 +11,7 @@ use crate::{
 };
 
 const TURNS_OF_FAULTS: u32 = 12;
-const MOST_TURNS_TO_SETTLE: u32 = 60;
+const MOST_TURNS_TO_SETTLE: u32 = 40;
 
 pub struct Fleet {
     /// The first holds the Site.
@@ -65,7 +65,7 @@ impl Fleet {
 
     /// Faults strike while it is built and after. The manager is killed twice, and the Site once
     /// goes out of sight.
-    pub fn converge(&mut self) -> Result<(), String> {
+    pub fn converge(&mut self, tell: impl Fn(String)) -> Result<(), String> {
         for turn in 0..TURNS_OF_FAULTS {
             for cluster in &mut self.clusters {
                 if self.rng.u8(..4) == 0 {
@@ -77,12 +77,16 @@ impl Fleet {
                 self.restart_manager();
             }
             self.wait(if turn < 6 { 10 } else { 120 }, turn != 9)?;
+            tell(format!("{} machines, {} faults so far", self.machines(), self.faults));
         }
         self.clusters.iter_mut().for_each(Simulation::end_faults);
         for _ in 0..MOST_TURNS_TO_SETTLE {
             self.wait(400, true)?;
             self.clusters.iter_mut().for_each(Simulation::step_in_where_repair_gave_up);
-            if self.clusters.iter().all(|own| Checker::unsettled(&own.reality()).is_none()) {
+            let unsettled =
+                self.clusters.iter().filter_map(|own| Checker::unsettled(&own.reality())).count();
+            tell(format!("{unsettled} clusters have not settled"));
+            if unsettled == 0 {
                 break;
             }
         }

@@ -9,10 +9,10 @@ use std::{
     time::Instant,
 };
 
-fn fleet() -> ExitCode {
-    let (started, clusters) = (Instant::now(), 1_000);
+fn fleet(clusters: u64) -> ExitCode {
+    let started = Instant::now();
     let mut fleet = stockman_simulator::Fleet::new(clusters, 100);
-    if let Err(story) = fleet.converge() {
+    if let Err(story) = fleet.converge(|news| eprintln!("{:.0?}: {news}", started.elapsed())) {
         println!("{story}");
         return ExitCode::FAILURE;
     }
@@ -28,12 +28,12 @@ fn fleet() -> ExitCode {
 }
 
 fn main() -> ExitCode {
-    if std::env::args().nth(1).is_some_and(|word| word == "fleet") {
-        return fleet();
-    }
     let numbers: Vec<u64> = std::env::args().skip(1).filter_map(|word| word.parse().ok()).collect();
+    if std::env::args().nth(1).is_some_and(|word| word == "fleet") {
+        return fleet(numbers.first().copied().unwrap_or(1_000));
+    }
     let [first, count] = numbers[..] else {
-        eprintln!("usage: stockman-simulator FIRST COUNT | fleet");
+        eprintln!("usage: stockman-simulator FIRST COUNT | fleet [CLUSTERS]");
         return ExitCode::from(2);
     };
     let (next, end, started) = (AtomicU64::new(first), first.saturating_add(count), Instant::now());

@@ -176,7 +176,7 @@ impl Reality {
         if server.enrolled || !in_time || !self.is_in_touch(server) {
             return;
         }
-        let Some(machine) = self.store.machine(&server.instance.owner.machine.uid) else { return };
+        let Some(machine) = self.store.machine_of(&server.instance.owner.machine) else { return };
         let Some(admission) = machine.admission() else { return };
         if admission.agent_key.is_none() && machine.metadata.deletion_timestamp.is_none() {
             let mut machine = machine.clone();
@@ -193,7 +193,7 @@ impl Reality {
             (server.instance.owner.machine.name.clone(), Some(server.instance.provider_id.clone()));
         let recorded = self
             .store
-            .machine(&server.instance.owner.machine.uid)
+            .machine_of(&server.instance.owner.machine)
             .is_some_and(|m| m.spec.provider_id == id);
         if server.role != Role::Worker || !server.enrolled || !recorded || !self.cluster_runs() {
             return;

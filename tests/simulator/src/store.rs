@@ -2,13 +2,13 @@
 
 use std::{
     cell::Cell,
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     rc::Rc,
 };
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use stockman_api::{Cluster, Machine, NodePool, Object, ObjectKey};
+use stockman_api::{Cluster, Kind, Machine, MachineId, NodePool, Object, ObjectKey};
 use stockman_planner::{Verb, Write};
 
 #[derive(Default)]
@@ -58,6 +58,17 @@ impl Store {
         self.objects
             .values()
             .filter_map(|object| if let Object::Machine(m) = object { Some(&**m) } else { None })
+    }
+
+    /// As [`Store::machine`], without a search.
+    pub fn machine_of(&self, id: &MachineId) -> Option<&Machine> {
+        let key = ObjectKey {
+            kind: Kind::Machine,
+            namespace: id.namespace.clone(),
+            name: id.name.clone(),
+        };
+        let Object::Machine(machine) = self.objects.get(&key)? else { return None };
+        (machine.metadata.uid.as_ref() == Some(&id.uid)).then_some(machine)
     }
 
     pub fn machine(&self, uid: &str) -> Option<&Machine> {
@@ -130,13 +141,16 @@ impl Store {
     }
 
     pub fn collect_garbage(&mut self, now: Timestamp) {
-        let exists = |uid: &String| {
-            self.objects.values().any(|object| object.meta().uid.as_ref() == Some(uid))
-        };
+        let uids: BTreeSet<_> =
+            self.objects.values().map(|object| object.meta().uid.as_ref()).collect();
         let is_garbage = |object: &&Object| {
             let meta = object.meta();
             meta.deletion_timestamp.is_none()
-                && meta.owner_references.iter().flatten().any(|owner| !exists(&owner.uid))
+                && meta
+                    .owner_references
+                    .iter()
+                    .flatten()
+                    .any(|owner| !uids.contains(&Some(&owner.uid)))
         };
         for object in self.objects.values().filter(is_garbage).cloned().collect::<Vec<_>>() {
             self.write(&Write { verb: Verb::Delete, object }, now);

@@ -11,7 +11,7 @@ use crate::fleet;
 #[test]
 fn a_few_clusters_share_a_manager_through_faults() {
     let mut fleet = Fleet::new(8, 4);
-    assert_eq!(fleet.converge(), Ok(()));
+    assert_eq!(fleet.converge(drop), Ok(()));
     assert_eq!(fleet.machines(), 32);
 }
 
