@@ -48,5 +48,8 @@ fn dead_machines_are_repaired_and_a_zone_that_is_cut_off_loses_none() {
     host.run("stockman up --timeout 3m");
     demo.assert_settled_at(3);
     assert!(far.iter().all(|machine| demo.workers().contains(machine)), "zone a lost a machine");
-    assert_says(&host.run("cat home/logs/manager.log"), &[&format!("{near}: RebootInstance")]);
+    assert_says(
+        &host.run("cat home/logs/manager.log"),
+        &[&format!("RebootInstance machine/{near}")],
+    );
 }

@@ -1,6 +1,7 @@
 //! The project's chores: `cargo xtask --help`.
 
 mod bench;
+mod dist;
 mod fresh;
 mod tools;
 
@@ -15,7 +16,8 @@ use clap::Parser;
 const EVERYTHING: &[&str] = &["--workspace", "--all-targets", "--locked"];
 const OPTIMISED_SCENARIOS: &[&str] = &["--release", "--test=e2e", "--locked"];
 const FETCH: [&str; 4] = ["--home", "/nonexistent", "artifacts", "fetch"];
-const SLOW_SUITES: [&str; 6] = ["apps", "clients", "devices", "drills", "providers", "references"];
+const SLOW_SUITES: [&str; 8] =
+    ["apps", "clients", "console", "devices", "drills", "providers", "references", "release"];
 
 #[derive(Parser)]
 enum Task {
@@ -30,6 +32,12 @@ enum Task {
     Drills { filter: Option<String> },
     /// Run gcloud, generated clients and Schemathesis against the APIs, and grow a pool to 5,000
     Clients { filter: Option<String> },
+    /// Work in the console with a real Chromium, and leave screenshots in target/screenshots
+    Console,
+    /// Make a release in target/dist: a tarball, a Debian package, an image, a chart, an offline bundle
+    Dist,
+    /// Make a release and install it in each way, follow the manual, and open an earlier release's home
+    Release { filter: Option<String> },
     /// Hold the autoscaler against the real scheduler, and ResourceClasses against Kubernetes 1.30
     References { filter: Option<String> },
     /// Measure a release build against plain clients and scripts. Default: all but the soak
@@ -60,7 +68,7 @@ fn main() -> Result<()> {
         }
         Task::Test { filter } => test(EVERYTHING, filter, &[]),
         Task::Apps { filter } => {
-            tools::install_registry()?;
+            tools::unpack("target/registry", "docker-registry", "docker-registry")?;
             slow_suite("apps", EVERYTHING, filter)
         }
         Task::Devices { filter } => slow_suite("devices", EVERYTHING, filter),
@@ -71,6 +79,18 @@ fn main() -> Result<()> {
         Task::Clients { filter } => {
             tools::install_clients()?;
             slow_suite("clients", OPTIMISED_SCENARIOS, filter)
+        }
+        Task::Console => {
+            tools::install_browser()?;
+            slow_suite("console", EVERYTHING, None)
+        }
+        Task::Dist => dist::make(),
+        Task::Release { filter } => {
+            dist::make()?;
+            dist::build_earlier_release()?;
+            tools::unpack("target/promtool", "promtool", "prometheus")?;
+            run(Command::new("tests/peers/install.sh").arg("target/peers"))?;
+            slow_suite("release", EVERYTHING, filter)
         }
         Task::References { filter } => {
             tools::install_old_api_server()?;

@@ -24,8 +24,12 @@ fn is_present(program: &str) -> bool {
 }
 
 pub fn install() -> Result<()> {
+    install_missing(&NEEDED)
+}
+
+fn install_missing(needed: &[(&str, &str)]) -> Result<()> {
     let (programs, packages): (Vec<&str>, Vec<&str>) =
-        NEEDED.into_iter().filter(|(program, _)| !is_present(program)).unzip();
+        needed.iter().copied().filter(|(program, _)| !is_present(program)).unzip();
     if packages.is_empty() {
         return Ok(());
     }
@@ -47,13 +51,19 @@ pub fn install_s3_server() -> Result<()> {
     from_conda_forge("target/s3-server", "weed", &["seaweedfs=4.18"])
 }
 
-/// Unpacked and not installed, which would start it as a service.
-pub fn install_registry() -> Result<()> {
-    if Path::new("target/registry/usr/bin/docker-registry").exists() {
+/// A Debian package is unpacked and not installed, which would start it as a service.
+pub fn unpack(folder: &str, program: &str, package: &str) -> Result<()> {
+    if Path::new(folder).join("usr/bin").join(program).exists() {
         return Ok(());
     }
-    let script = "mkdir -p target/registry && cd target/registry && apt-get download -qq docker-registry && dpkg -x ./*.deb .";
-    run(Command::new("sh").args(["-c", script])).context("these tests get a registry with apt")
+    let script = r#"mkdir -p "$0" && cd "$0" && apt-get download -qq "$1" && dpkg -x ./*.deb ."#;
+    run(Command::new("sh").args(["-c", script, folder, package]))
+        .with_context(|| format!("these tests get {program} with apt"))
+}
+
+pub fn install_browser() -> Result<()> {
+    install_missing(&[("chromium", "chromium")])?;
+    run(Command::new("npm").args(["install", "--silent"]).current_dir("tests/console"))
 }
 
 pub fn install_old_api_server() -> Result<()> {

@@ -5,6 +5,17 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// The reasons that mean something is broken, and not just under way.
+const DEGRADED: [&str; 7] = [
+    "ClusterUnreachable",
+    "SiteUnreachable",
+    "Degraded",
+    "NoQuorum",
+    "MemberDown",
+    "OutOfSight",
+    "AgentSilent",
+];
+
 /// One observed fact about an object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -40,6 +51,15 @@ impl Condition {
             observed_generation: None,
             last_transition_time: Time(now),
         }
+    }
+
+    /// Waiting will not help: a person has to change something.
+    pub fn needs_attention(&self) -> bool {
+        self.severity.as_deref() == Some("Error")
+    }
+
+    pub fn is_a_fault(&self) -> bool {
+        self.needs_attention() || DEGRADED.contains(&self.reason.as_str())
     }
 
     pub fn holds(&self) -> bool {

@@ -13,6 +13,9 @@ use tempfile::NamedTempFile;
 
 use crate::Files;
 
+const RECORDS: &str = "packages";
+const BUNDLED: &str = "bundled";
+
 #[derive(Clone, Debug)]
 pub struct Cache {
     root: PathBuf,
@@ -45,7 +48,7 @@ impl Cache {
     }
 
     fn record_path(&self, key: Digest) -> PathBuf {
-        self.root.join("packages").join(format!("{key}.json"))
+        self.root.join(RECORDS).join(format!("{key}.json"))
     }
 
     /// Keeps other processes from writing until it is dropped.
@@ -86,6 +89,33 @@ impl Cache {
         draft.as_file().set_permissions(Permissions::from_mode(0o555))?;
         disk::keep(draft, &self.path(file.sha256))?;
         Ok(file)
+    }
+
+    /// It was filled from an offline bundle, or is one.
+    pub(crate) fn is_bundled(&self) -> bool {
+        self.root.join(BUNDLED).exists()
+    }
+
+    /// Copies a bundle's packages in. `progress` is told how many are done, and of how many.
+    pub fn import(&self, bundle: &Cache, mut progress: impl FnMut(usize, usize)) -> io::Result<()> {
+        let refuse = |cause: &str| io::Error::other(format!("{} {cause}", bundle.root.display()));
+        if !bundle.is_bundled() {
+            return Err(refuse("is not from an offline bundle; name the `programs` folder of one"));
+        }
+        let (_lock, damaged) = (self.lock()?, || refuse("is damaged; unpack the bundle again"));
+        let records =
+            fs_err::read_dir(bundle.root.join(RECORDS))?.collect::<io::Result<Vec<_>>>()?;
+        for (done, record) in records.iter().enumerate() {
+            progress(done, records.len());
+            let files: Files = disk::read_json(&record.path())?.ok_or_else(damaged)?;
+            for file in files.values() {
+                if self.add(fs_err::File::open(bundle.path(file.sha256))?)? != *file {
+                    return Err(damaged());
+                }
+            }
+            disk::write_json(&self.root.join(RECORDS).join(record.file_name()), &files)?;
+        }
+        disk::write(&self.root.join(BUNDLED), "")
     }
 
     /// Reads every file again, and removes those that no longer match their checksum.

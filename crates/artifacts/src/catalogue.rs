@@ -11,7 +11,7 @@ use stockman_api::{Digest, Version, manifest};
 use url::Url;
 
 use crate::{
-    Error, Result,
+    Cache, Error, Result,
     package::{self, Package, Source, Tool},
 };
 
@@ -81,7 +81,11 @@ impl Archive {
 }
 
 impl Distribution {
-    pub fn of_host() -> Self {
+    /// The offline bundle holds Debian's programs, which run on any distribution.
+    pub fn of(cache: &Cache) -> Self {
+        if cache.is_bundled() {
+            return Self::Debian;
+        }
         let release = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
         if release.lines().any(|line| line == "ID=debian") { Self::Debian } else { Self::Other }
     }

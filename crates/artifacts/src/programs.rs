@@ -45,6 +45,13 @@ impl Programs {
         if full { Err(Error::DiskFull(cache.root().to_owned())) } else { result }
     }
 
+    /// `None` if any would have to be downloaded. It leaves out the built-in images.
+    pub fn cached(cache: &Cache, catalogue: &Catalogue, release: Version) -> Result<Option<Self>> {
+        let packages = catalogue.packages(release)?;
+        let all: Option<Vec<Files>> = packages.iter().map(|own| cache.recall(own.key())).collect();
+        Ok(all.map(|all| Self { files: all.into_iter().flatten().collect() }))
+    }
+
     pub fn for_role(&self, role: Role) -> Files {
         let needed = |path: &str| match path {
             "bin/etcd"

@@ -5,7 +5,7 @@ use std::{
     ops::{Deref, DerefMut},
     path::PathBuf,
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
@@ -24,6 +24,7 @@ use crate::{
     backups::{EmbeddedStore, Staged},
     errands::Errands,
     external::External,
+    journal::Journal,
     lease::Tenure,
     metrics::Metrics,
     observe, passes,
@@ -62,6 +63,7 @@ pub struct Fleet {
     /// Ticks when something changes that an agent's assignment may rest on.
     pub assignments: watch::Sender<()>,
     pub errands: Errands,
+    pub journal: Journal,
     clouds: Clouds,
     pub sites_changed: watch::Sender<()>,
     pub(crate) backup_turns: Semaphore,
@@ -152,6 +154,7 @@ impl Fleet {
             state: Mutex::new(state),
             assignments: watch::Sender::new(()),
             errands: Errands::new(),
+            journal: Journal::default(),
             sites_changed: watch::Sender::new(()),
             backup_turns: Semaphore::new(2),
             traffic: Traffic::new(),
@@ -164,6 +167,8 @@ impl Fleet {
     pub async fn start(self: &Arc<Self>) {
         let fleet = self.clone();
         tokio::task::spawn_blocking(move || {
+            // Agents' updates can wait until the store has been read.
+            std::thread::sleep(Duration::from_secs(2));
             let agent = stockman_disk::measure(&fleet.settings.agent_program).ok();
             fleet.state().agent = agent;
             fleet.assignments.send_replace(());
@@ -210,12 +215,12 @@ impl Fleet {
         namespaces.iter().for_each(|namespace| self.wake(namespace));
     }
 
-    /// A Site and its provider. From any home but its own, nothing is known of a Site's machines.
+    /// A Site and its provider. `local` and `sim` machines are known only in their own home.
     pub fn provider(&self, site: &str) -> Result<(Site, &dyn Provider), Fault> {
         self.settings.tenure.check()?;
         let found = self.state().snapshot.sites.get(site).cloned();
         let site = found.ok_or_else(|| Fault::transient(format!("there is no Site {site}")))?;
-        if site.home() != Some(&self.settings.home_id) {
+        if !site.spec.provider.is_remote() && site.home() != Some(&self.settings.home_id) {
             return Err(Fault::transient("its machines are on another manager's host"));
         }
         let provider: &dyn Provider = match site.spec.provider {

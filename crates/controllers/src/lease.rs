@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use k8s_openapi::{
     api::{
         coordination::v1::{Lease, LeaseSpec},
-        core::v1::ConfigMap,
+        core::v1::{ConfigMap, Pod},
     },
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
@@ -68,6 +68,14 @@ fn holder(lease: &Lease) -> Option<&str> {
 pub async fn leader_url(store: &Client) -> kube::Result<Option<String>> {
     let lease = leases(store).get_opt(LEASE).await?.filter(|lease| holder(lease).is_some());
     Ok(lease.and_then(|lease| lease.annotations().get(URL_ANNOTATION).cloned()))
+}
+
+/// So that a Service can lead to the leader alone.
+pub async fn label_pod(store: &Client, pod: Option<&str>, leads: bool) -> kube::Result<()> {
+    let Some(pod) = pod else { return Ok(()) };
+    let label = json!({ "metadata": { "labels": { "stockman.dev/leader": leads.to_string() } } });
+    let pods = Api::<Pod>::namespaced(store.clone(), keys::SYSTEM_NAMESPACE);
+    pods.patch_metadata(pod, &PatchParams::default(), &Patch::Merge(label)).await.map(drop)
 }
 
 impl Candidate {

@@ -7,6 +7,7 @@ pub mod errands;
 mod external;
 mod fleet;
 mod images;
+pub mod journal;
 pub mod lease;
 mod metrics;
 mod observe;

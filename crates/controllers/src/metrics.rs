@@ -48,9 +48,10 @@ impl Metrics {
 }
 
 /// Each with its help.
-const GAUGES: [(&str, &str); 11] = [
+const GAUGES: [(&str, &str); 12] = [
+    ("stockman_leader", "1 on the manager that acts"),
     ("stockman_ready", "1 while the object's Ready condition holds"),
-    ("stockman_needs_attention", "1 while the object waits for a person"),
+    ("stockman_needs_attention", "1 while the object is broken, and not just changing"),
     ("stockman_machines", "Machines, by pool and phase"),
     ("stockman_pool_machines", "A pool's desired, ready and updated machines"),
     ("stockman_etcd_members", "A cluster's etcd voters, by health"),
@@ -82,8 +83,7 @@ impl Gauges {
         let labels = [("kind", &*kind), ("namespace", &namespace), ("name", &name)];
         let ready = conditions.and_then(|conditions| conditions.get(Condition::READY));
         self.add("stockman_ready", &labels, ready.is_some_and(Condition::holds));
-        let is_stuck = ready.is_some_and(|ready| ready.severity.as_deref() == Some("Error"));
-        self.add("stockman_needs_attention", &labels, is_stuck);
+        self.add("stockman_needs_attention", &labels, ready.is_some_and(Condition::is_a_fault));
     }
 
     fn scope(&mut self, namespace: &str, scope: &Scope) {
@@ -117,6 +117,7 @@ impl Gauges {
     }
 
     fn fleet(&mut self, snapshot: &Snapshot) {
+        self.add("stockman_leader", &[], 1);
         self.add("stockman_held", &[], snapshot.hold().is_some());
         snapshot.scopes.iter().for_each(|(namespace, scope)| self.scope(namespace, scope));
         for site in snapshot.sites.values() {

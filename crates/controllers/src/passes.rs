@@ -131,7 +131,8 @@ async fn write(
         fleet.metrics.wrote(verb, written);
         written
     };
-    let writes: Vec<Write> = writes.into_values().collect();
+    // Machines first, so that their pool does not say Ready long before they do.
+    let writes: Vec<Write> = writes.into_values().rev().collect();
     stream::iter(writes).map(send).buffer_unordered(LANES).collect().await
 }
 
@@ -141,6 +142,7 @@ fn plan(fleet: &Fleet, namespace: &str, first: Option<&ObjectKey>) -> Option<Pas
     if namespace != GLOBAL && state.scope(namespace).is_empty() {
         state.snapshot.scopes.remove(namespace);
         state.stale.remove(namespace);
+        fleet.journal.forget(namespace);
         state.wakers.as_mut()?.remove(namespace);
         return None;
     }

@@ -31,7 +31,10 @@ impl Call<'_> {
 
     /// Those that the tenant may use.
     pub fn sites(&self) -> impl Iterator<Item = (&String, &Site)> {
-        self.offer.sites.iter().filter(|(_, site)| site.spec.admits(self.tenant()))
+        self.offer
+            .sites
+            .iter()
+            .filter(|(_, site)| self.caller.is_operator() || site.spec.admits(self.tenant()))
     }
 
     /// `called` is the API's word for a Site.

@@ -12,9 +12,10 @@ use futures::TryStreamExt;
 use percent_encoding::percent_decode_str;
 
 use crate::{
-    Gateway,
+    Gateway, Guests,
     access::Caller,
     call::Call,
+    console,
     failure::{Cause, Result},
     gkeonprem, seca,
 };
@@ -35,7 +36,10 @@ pub async fn receive(
         let mut caller = None;
         let result = answer(&gateway, &parts, body, &mut caller).await;
         let response = render(&parts, result);
-        gateway.audit.record(remote, caller.as_ref(), &parts, response.status());
+        // An open console reads every second or two.
+        if !(is_console(&parts) && parts.method == Method::GET && response.status().is_success()) {
+            gateway.audit.record(remote, caller.as_ref(), &parts, response.status());
+        }
         response
     });
     answered.await.unwrap_or_else(|_| axum::http::StatusCode::INTERNAL_SERVER_ERROR.into_response())
@@ -43,6 +47,10 @@ pub async fn receive(
 
 fn is_google(parts: &Parts) -> bool {
     parts.uri.path().starts_with("/v1/")
+}
+
+fn is_console(parts: &Parts) -> bool {
+    parts.uri.path().starts_with("/console/api/")
 }
 
 fn render(parts: &Parts, result: Result<Response>) -> Response {
@@ -53,6 +61,7 @@ fn render(parts: &Parts, result: Result<Response>) -> Response {
     };
     let mut response = result.unwrap_or_else(|failure| match is_google(parts) {
         true => gkeonprem::refuse(&failure),
+        false if is_console(parts) => console::refuse(&failure),
         false => seca::refuse(&failure, parts.uri.path()),
     });
     // A reply may hold a kubeconfig.
@@ -80,17 +89,30 @@ async fn answer(
     if seca::is_discovery(&path) && parts.method == Method::GET {
         return Ok(seca::discovery(&base));
     }
+    if is_console(parts) {
+        console::ensure_same_origin(parts, &base)?;
+    }
+    if path == ["console", "api", "sign-in"] && parts.method == Method::POST {
+        return gateway.console.redeem(&read_in_time(body).await?);
+    }
+
     let tenant = if is_google(parts) { gkeonprem::tenant(&path) } else { seca::tenant(&path) };
-    let caller = identified.insert(gateway.identify(&parts.headers, tenant).await?);
+    let tenant = tenant.filter(|_| !is_console(parts));
+    let admits_operators = parts.extensions.get() == Some(&Guests::TenantsAndOperators);
+    let caller = identified.insert(match gateway.identify_operator(&parts.headers) {
+        Some(operator) if is_console(parts) && admits_operators => operator?,
+        _ => gateway.identify(&parts.headers, tenant).await?,
+    });
     gateway.limits.take(&caller.tenant)?;
     if let Some(other) = tenant.filter(|tenant| *tenant != caller.name()) {
         return Err(Cause::Forbidden.with(format!("this token is not for {other:?}")));
     }
-    let body = tokio::time::timeout(BODY_TIME, read(body)).await;
-    let body = body.map_err(|_| Cause::Malformed.with("the body did not arrive in time"))??;
+    let body = read_in_time(body).await?;
     let call = Call { gateway, caller, parts, body, base, offer: gateway.offer() };
     if is_google(parts) {
         gkeonprem::answer(&call, &path).await
+    } else if is_console(parts) {
+        console::answer(&call, &path[2..]).await
     } else {
         seca::answer(&call, &path).await
     }
@@ -101,6 +123,11 @@ fn base_url(parts: &Parts) -> Result<String> {
     let host = parts.headers.get(header::HOST).map(HeaderValue::as_bytes);
     let host = host.and_then(|host| Authority::try_from(host).ok());
     Ok(format!("https://{}", host.ok_or(Cause::Malformed.at("Host", "it names no host"))?))
+}
+
+async fn read_in_time(body: Body) -> Result<Vec<u8>> {
+    let body = tokio::time::timeout(BODY_TIME, read(body)).await;
+    body.map_err(|_| Cause::Malformed.with("the body did not arrive in time"))?
 }
 
 async fn read(body: Body) -> Result<Vec<u8>> {

@@ -1,11 +1,12 @@
-//! The SECA Kubernetes API and the GKE On-Prem API.
+//! The SECA Kubernetes API, the GKE On-Prem API and the console.
 //!
-//! Both translate to Clusters and NodePools. Whatever else a client sends is kept in the store too,
+//! All translate to Clusters and NodePools. Whatever else a client sends is kept in the store too,
 //! so a manager can be killed between any two requests.
 
 mod access;
 mod audit;
 mod call;
+mod console;
 mod failure;
 mod front;
 mod gkeonprem;
@@ -24,15 +25,24 @@ use stockman_controllers::Fleet;
 use tokio::sync::OwnedMutexGuard;
 
 pub use access::tokens::{NewToken, TokenRequest};
+pub use console::Invitation;
 pub use failure::Failure;
 pub use gkeonprem::flat;
 pub use model::Offer;
+
+/// Who may sign in at an address.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Guests {
+    Tenants,
+    TenantsAndOperators,
+}
 
 pub struct Gateway {
     fleet: Arc<Fleet>,
     audit: audit::Log,
     issuers: access::oidc::Issuers,
     limits: access::limits::Limits,
+    console: console::Console,
     /// The tenants that have begun an operation since old ones were last removed.
     operated: Mutex<BTreeSet<String>>,
     turns: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>>,
@@ -45,6 +55,7 @@ impl Gateway {
             audit: audit::Log::new(audit_folder),
             issuers: Default::default(),
             limits: Default::default(),
+            console: Default::default(),
             operated: Mutex::default(),
             turns: Mutex::default(),
         });
@@ -53,8 +64,8 @@ impl Gateway {
     }
 
     /// They answer every path.
-    pub fn routes(self: Arc<Self>) -> axum::Router {
-        axum::Router::new().fallback(front::receive).with_state(self)
+    pub fn routes(self: Arc<Self>, guests: Guests) -> axum::Router {
+        console::pages().fallback(front::receive).layer(axum::Extension(guests)).with_state(self)
     }
 
     /// A tenant's writes take turns, so that quotas and parents cannot change under one. Only the

@@ -40,7 +40,7 @@ pub use machine::first_taints;
 use objects::Managed;
 use pass::Pass;
 pub use plan::*;
-pub use pool::is_small_change;
+pub use pool::{is_small_change, is_up_to_date};
 pub use resource_class::{marks, serves_devices};
 pub use snapshot::*;
 pub use takeover::*;

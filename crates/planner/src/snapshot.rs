@@ -295,6 +295,31 @@ impl Snapshot {
         self.scopes.entry(namespace.to_owned()).or_default()
     }
 
+    /// A copy with only that namespace and its instances.
+    pub fn only(&mut self, namespace: &str) -> Self {
+        let (scopes, inventories) =
+            (std::mem::take(&mut self.scopes), std::mem::take(&mut self.inventories));
+        let mut part = self.clone();
+        (self.scopes, self.inventories) = (scopes, inventories);
+        part.scopes
+            .insert(namespace.to_owned(), self.scopes.get(namespace).cloned().unwrap_or_default());
+        for (site, whole) in &self.inventories {
+            let is_own =
+                |all: &[Instance]| all.iter().any(|own| own.owner.machine.namespace == namespace);
+            let own = whole.instances.iter().filter(|(_, all)| is_own(all));
+            let Inventory { error, account, absent, has_later_epoch, .. } = whole;
+            let inventory = Inventory {
+                instances: own.map(|(uid, all)| (uid.clone(), all.clone())).collect(),
+                error: error.clone(),
+                account: account.clone(),
+                absent: absent.clone(),
+                has_later_epoch: *has_later_epoch,
+            };
+            part.inventories.insert(site.clone(), inventory);
+        }
+        part
+    }
+
     /// Why nothing at all may be done, if that is so.
     pub fn hold(&self) -> Option<Waiting> {
         if self.inventories.values().any(|inventory| inventory.has_later_epoch) {

@@ -1,6 +1,7 @@
 //! The manager's HTTPS interface, for agents, the command line and tenants.
 
 mod agents;
+pub mod images;
 mod listen;
 mod monitoring;
 pub mod operator;
@@ -10,12 +11,12 @@ mod tls;
 
 use std::{io::Write, path::PathBuf, sync::Arc};
 
-use axum::{Router, body::Body, extract::State, http::StatusCode, routing::get};
+use axum::{Router, body::Body, extract::State, http::StatusCode};
 use futures::TryStreamExt;
 use stockman_controllers::Fleet;
-use stockman_gateways::Gateway;
+use stockman_gateways::{Gateway, Guests};
 
-pub use listen::{Audience, serve};
+pub use listen::{Audience, serve, serve_monitoring};
 use refusal::Refusal;
 pub use tls::Tls;
 
@@ -36,41 +37,32 @@ pub struct Routes {
     pub public: Router,
     /// At the port that a cloud's machines call.
     pub agents: Router,
+    /// At the address that the operator has opened to Prometheus and to probes.
+    pub monitoring: Router,
 }
 
 impl Routes {
     pub fn new(fleet: Arc<Fleet>, audit_folder: PathBuf) -> Self {
         let gateway = Gateway::start(fleet.clone(), audit_folder);
         let server = Arc::new(Server { fleet, gateway: gateway.clone() });
-        let ready = async |State(server): Shared| {
-            if server.fleet.is_up_to_date() {
-                StatusCode::OK
-            } else {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
-        };
-        let public = Router::new()
-            .route(READY, get(ready))
-            .with_state(server.clone())
-            .merge(gateway.routes());
-        let agents = agents::routes().with_state(server.clone());
-        let all = operator::routes()
-            .merge(monitoring::on_loopback())
-            .with_state(server)
+        let own = |routes: Router<Arc<Server>>| routes.with_state(server.clone());
+        let (health, agents) = (own(monitoring::health()), own(agents::routes()));
+        let all = own(operator::routes().merge(monitoring::on_loopback()))
             .merge(agents.clone())
-            .merge(public.clone());
-        Self { all, public, agents }
+            .merge(health.clone())
+            .merge(gateway.clone().routes(Guests::TenantsAndOperators));
+        let public = health.clone().merge(gateway.routes(Guests::Tenants));
+        Self { all, public, agents, monitoring: health.merge(own(monitoring::for_anyone())) }
     }
 
     /// For a manager that waits for the Lease. Its answer sends an agent on to the next manager, and
     /// tells a load balancer to send tenants elsewhere.
     pub fn standby(ready: bool) -> Self {
         const ELSEWHERE: &str = "this manager is not the leader";
-        let ready = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+        let monitoring = monitoring::on_standby(ready);
         Self {
-            all: Router::new()
-                .route(READY, get(ready))
-                .fallback((StatusCode::MISDIRECTED_REQUEST, ELSEWHERE)),
+            all: monitoring.clone().fallback((StatusCode::MISDIRECTED_REQUEST, ELSEWHERE)),
+            monitoring,
             public: Router::new().fallback((StatusCode::SERVICE_UNAVAILABLE, ELSEWHERE)),
             agents: Router::new().fallback((StatusCode::MISDIRECTED_REQUEST, ELSEWHERE)),
         }

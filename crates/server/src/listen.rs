@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use axum::{Extension, extract::ConnectInfo};
+use axum::{Extension, Router, extract::ConnectInfo};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
 use stockman_pki::Holder;
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     sync::watch,
 };
@@ -36,10 +37,24 @@ pub async fn serve(
     routes: watch::Receiver<Routes>,
 ) {
     loop {
+        tokio::spawn(connection(accept(&listener).await, tls.clone(), audience, routes.clone()));
+    }
+}
+
+/// In plain HTTP, as Prometheus and the kubelet's probes expect.
+pub async fn serve_monitoring(listener: TcpListener, routes: watch::Receiver<Routes>) {
+    loop {
+        let stream = accept(&listener).await;
+        let mut routes = routes.clone();
+        let router = routes.borrow_and_update().monitoring.clone();
+        tokio::spawn(answer(stream, router, routes));
+    }
+}
+
+async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
         match listener.accept().await {
-            Ok((stream, _)) => {
-                drop(tokio::spawn(connection(stream, tls.clone(), audience, routes.clone())))
-            }
+            Ok((stream, _)) => return stream,
             // Out of file descriptors, most likely. Open connections will end.
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
@@ -63,7 +78,15 @@ async fn connection(
         Audience::Tenants => routes.borrow_and_update().public.clone(),
         Audience::Agents => routes.borrow_and_update().agents.clone(),
     };
-    let service = TowerToHyperService::new(router.layer(Extension(peer)).layer(Extension(remote)));
+    answer(stream, router.layer(Extension(peer)).layer(Extension(remote)), routes).await
+}
+
+async fn answer(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    router: Router,
+    mut routes: watch::Receiver<Routes>,
+) -> Option<()> {
+    let service = TowerToHyperService::new(router);
     let mut http = hyper::server::conn::http1::Builder::new();
     tokio::select! {
         served = http.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service) => served.ok(),

@@ -1,20 +1,43 @@
-//! Metrics. They name every tenant's clusters, so a machine that calls the manager gets none.
+//! Health and metrics.
 
 use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
     Router,
     extract::{ConnectInfo, State},
-    http::header,
+    http::{StatusCode, header},
     response::{IntoResponse, Response},
     routing::get,
 };
 
-use crate::{Server, Shared, refusal::Refusal};
+use crate::{READY, Server, Shared, refusal::Refusal};
 
+const ALIVE: &str = "/healthz";
 const METRICS: &str = "/metrics";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+fn status(is_ready: bool) -> StatusCode {
+    if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+}
+
+pub fn health() -> Router<Arc<Server>> {
+    let ready = async |State(server): Shared| status(server.fleet.is_up_to_date());
+    Router::new().route(READY, get(ready)).route(ALIVE, get(StatusCode::OK))
+}
+
+pub fn on_standby(is_ready: bool) -> Router {
+    let metrics = "# HELP stockman_leader 1 on the manager that acts.\n# TYPE stockman_leader gauge\nstockman_leader 0\n# EOF\n";
+    Router::new()
+        .route(READY, get(status(is_ready)))
+        .route(ALIVE, get(StatusCode::OK))
+        .route(METRICS, get(([(header::CONTENT_TYPE, OPEN_METRICS)], metrics)))
+}
+
+pub fn for_anyone() -> Router<Arc<Server>> {
+    Router::new().route(METRICS, get(metrics))
+}
+
+/// They name every tenant's clusters, so a machine that calls the manager gets none.
 pub fn on_loopback() -> Router<Arc<Server>> {
     let guarded = async |server: Shared, ConnectInfo(remote): ConnectInfo<SocketAddr>| {
         if !remote.ip().is_loopback() {

@@ -1,10 +1,9 @@
 //! What the command line needs that is not in the store. These routes are not a public interface.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
-    body::Body,
     extract::{DefaultBodyLimit, Extension, Path, Query, Request, State},
     middleware::{self, Next},
     response::Response,
@@ -12,28 +11,26 @@ use axum::{
 };
 use jiff::Timestamp;
 use kube::ResourceExt;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stockman_api::{
-    Digest, FaultKind, Instance, Kind, Machine, ObjectKey, Role,
-    agent::{Errand, LogChunk, LogRequest},
+    FaultKind, Instance, Kind, Machine, ObjectKey,
+    agent::{Errand, LogChunk, LogRequest, Sensitive},
     manifest,
 };
-use stockman_controllers::{LoadedImage, addons::Rehearsal, sites::Finding};
-use stockman_gateways::{NewToken, TokenRequest};
+use stockman_controllers::{addons::Rehearsal, sites::Finding};
+use stockman_gateways::{Invitation, NewToken, TokenRequest};
 use stockman_pki::ManagerCredentials;
 use stockman_planner::{Change, Explanation, explain, explain_pod, forecast};
 
 use crate::{
-    Server, Shared,
+    Server, Shared, images,
     listen::Peer,
-    receive, recovery,
+    recovery,
     refusal::{Refusal, Reply},
 };
 
 pub const INSTANCES: &str = "/internal/instances";
 pub const LOGS: &str = "/internal/logs";
-pub const IMAGES: &str = "/internal/images";
 pub const PLAN: &str = "/internal/plan";
 pub const WHY: &str = "/internal/why";
 pub const WHY_POD: &str = "/internal/why-pod";
@@ -41,16 +38,8 @@ pub const SITE_CHECK: &str = "/internal/site-check";
 pub const ADOPTION: &str = "/internal/adoption";
 pub const ADDON_CHECK: &str = "/internal/addon-check";
 pub const TOKENS: &str = "/internal/tokens";
+pub const INVITATIONS: &str = "/internal/invitations";
 pub const REVOCATIONS: &str = "/internal/revocations";
-pub const MAX_IMAGE_BYTES: u64 = 32 << 30;
-
-/// How far a cluster's workers have got with an archive, by Machine.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct ImportProgress {
-    pub done: Vec<String>,
-    pub pending: Vec<String>,
-    pub failed: BTreeMap<String, String>,
-}
 
 pub(crate) fn routes() -> Router<Arc<Server>> {
     Router::new()
@@ -62,13 +51,10 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
         .route(ADOPTION, post(check_adoption))
         .route(ADDON_CHECK, post(check_addon).layer(DefaultBodyLimit::max(manifest::MAX_BYTES)))
         .route(TOKENS, post(create_token))
+        .route(INVITATIONS, post(invite))
         .route(REVOCATIONS, post(revoke_token))
         .route(&format!("{LOGS}/{{namespace}}/{{name}}"), get(logs))
-        .route(&format!("{IMAGES}/{{namespace}}"), post(load_image))
-        .route(
-            &format!("{IMAGES}/{{namespace}}/{{sha256}}"),
-            get(import_progress).delete(withdraw_image),
-        )
+        .merge(images::routes())
         .merge(recovery::routes())
         .route_layer(middleware::from_fn(operators_only))
 }
@@ -166,6 +152,10 @@ async fn create_token(State(server): Shared, Json(asked): Json<TokenRequest>) ->
     server.gateway.create_token(asked).await.map(Json).map_err(Refusal::bad_request)
 }
 
+async fn invite(State(server): Shared, Json(asked): Json<Invitation>) -> Reply<Sensitive> {
+    server.gateway.invite(asked).await.map(Json).map_err(Refusal::bad_request)
+}
+
 async fn revoke_token(State(server): Shared, Json(id): Json<String>) -> Reply<()> {
     server.gateway.revoke_token(&id).await.map(Json).map_err(Refusal::bad_request)
 }
@@ -212,66 +202,4 @@ async fn logs(
     }
     let (site, provider) = server.fleet.provider(&admission.site).map_err(Refusal::unavailable)?;
     provider.console(&site, &instance, &request).await.map(Json).map_err(Refusal::unavailable)
-}
-
-fn cluster_uid(server: &Server, namespace: &str) -> Result<String, Refusal> {
-    let uid = server
-        .fleet
-        .state()
-        .snapshot
-        .scopes
-        .get(namespace)
-        .and_then(|scope| scope.cluster()?.uid());
-    uid.ok_or_else(|| Refusal::not_found(format!("namespace {namespace} has no Cluster")))
-}
-
-async fn withdraw_image(
-    State(server): Shared,
-    Path((namespace, sha256)): Path<(String, Digest)>,
-) -> Reply<()> {
-    let uid = cluster_uid(&server, &namespace)?;
-    server.fleet.settings.images.withdraw(&uid, sha256).map_err(Refusal::unavailable)?;
-    server.fleet.assignments.send_replace(());
-    Ok(Json(()))
-}
-
-async fn load_image(
-    State(server): Shared,
-    Path(namespace): Path<String>,
-    body: Body,
-) -> Reply<LoadedImage> {
-    let uid = cluster_uid(&server, &namespace)?;
-    let mut draft = server.fleet.settings.images.draft(&uid).map_err(Refusal::unavailable)?;
-    receive(body, &mut draft, MAX_IMAGE_BYTES).await?;
-    let fleet = server.fleet.clone();
-    let added = tokio::task::spawn_blocking(move || fleet.settings.images.add(&uid, draft)).await;
-    let loaded = added.map_err(Refusal::unavailable)?.map_err(Refusal::bad_request)?;
-    server.fleet.assignments.send_replace(());
-    Ok(Json(loaded))
-}
-
-async fn import_progress(
-    State(server): Shared,
-    Path((namespace, sha256)): Path<(String, Digest)>,
-) -> Json<ImportProgress> {
-    let mut progress = ImportProgress::default();
-    let state = server.fleet.state();
-    let Some(scope) = state.snapshot.scopes.get(&namespace) else { return Json(progress) };
-    for (name, machine) in &scope.machines {
-        let real_worker =
-            machine.admission().is_some_and(|a| a.role == Role::Worker && !a.simulated);
-        // One that has not joined yet imports every archive before its kubelet starts.
-        if !real_worker
-            || machine.node_name().is_none()
-            || machine.metadata.deletion_timestamp.is_some()
-        {
-            continue;
-        }
-        match machine.uid().and_then(|uid| scope.agents.get(&uid)?.report.images.get(&sha256)) {
-            None => progress.pending.push(name.clone()),
-            Some(None) => progress.done.push(name.clone()),
-            Some(Some(error)) => drop(progress.failed.insert(name.clone(), error.clone())),
-        }
-    }
-    Json(progress)
 }

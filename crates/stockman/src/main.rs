@@ -13,12 +13,12 @@ mod wait;
 
 use std::{io, process::ExitCode};
 
-use clap::Parser;
+use clap::FromArgMatches;
 use stockman_providers::local::Helper;
 use tokio::runtime::Builder;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use cli::{Cli, Command};
+use cli::{Cli, Command, LogFormat};
 
 /// Like `println!`, except that a closed pipe is an error and not a panic.
 #[macro_export]
@@ -33,7 +33,8 @@ fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|command| command == Helper::COMMAND) {
         return Helper::main();
     }
-    let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
+    let cli = Cli::from_arg_matches(&cli::grammar().get_matches()).unwrap_or_else(|e| e.exit());
+    let Err(error) = run(cli) else { return ExitCode::SUCCESS };
     // As when the output goes to `head`.
     if error
         .downcast_ref::<io::Error>()
@@ -46,15 +47,10 @@ fn main() -> ExitCode {
 
 fn run(cli: Cli) -> anyhow::Result<()> {
     stockman_pki::install_tls();
-    if matches!(cli.command, Command::Serve(_) | Command::Agent) {
-        // Libraries log each failed request, and Stockman says what matters about those itself.
-        let own = Targets::new().with_target("stockman", tracing::Level::INFO);
-        tracing_subscriber::fmt()
-            .with_target(false)
-            .with_writer(io::stderr)
-            .finish()
-            .with(own)
-            .init();
+    match &cli.command {
+        Command::Serve(args) => log(args.monitoring.log_format),
+        Command::Agent => log(LogFormat::Text),
+        _ => {}
     }
     let is_manager = matches!(cli.command, Command::Serve(_));
     let is_agent = matches!(cli.command, Command::Agent);
@@ -72,6 +68,16 @@ fn run(cli: Cli) -> anyhow::Result<()> {
     // A download or a wait for a lock must not hold up the exit.
     runtime.shutdown_background();
     result
+}
+
+fn log(format: LogFormat) {
+    // Libraries log each failed request, and Stockman says what matters about those itself.
+    let own = Targets::new().with_target("stockman", tracing::Level::INFO);
+    let lines = tracing_subscriber::fmt().with_target(false).with_writer(io::stderr);
+    match format {
+        LogFormat::Text => lines.finish().with(own).init(),
+        LogFormat::Json => lines.json().flatten_event(true).finish().with(own).init(),
+    }
 }
 
 /// The chain of causes on one line, without repeats or a client library's debugging output.

@@ -90,7 +90,7 @@ impl Session {
 
 pub struct Operator {
     client: reqwest::Client,
-    url: String,
+    pub url: String,
 }
 
 impl Operator {
@@ -108,6 +108,11 @@ impl Operator {
         body: &impl serde::Serialize,
     ) -> Result<T> {
         answer(self.client.post(format!("{}{path}", self.url)).json(body)).await
+    }
+
+    pub async fn text(&self, path: &str) -> Result<String> {
+        let response = self.client.get(format!("{}{path}", self.url)).send().await?;
+        Ok(response.error_for_status()?.text().await?)
     }
 
     pub async fn delete(&self, path: &str) -> Result<()> {

@@ -51,7 +51,7 @@ fn state(object: Option<DynamicObject>, goal: Goal) -> State {
     let deleting = object.metadata.deletion_timestamp.is_some();
     match conditions.get(Condition::READY).filter(|_| current).cloned() {
         _ if goal == Goal::Adopted && conditions.holds(keys::ADOPTED) => State::Reached,
-        Some(ready) if ready.severity.as_deref() == Some("Error") => State::Stuck(ready.message),
+        Some(ready) if ready.needs_attention() => State::Stuck(ready.message),
         Some(ready) if UP_TO_THE_USER.contains(&ready.reason.as_str()) && !deleting => {
             State::UpToTheUser(ready.message)
         }

@@ -2,7 +2,10 @@
 
 mod access;
 mod backups;
+mod control_plane;
+mod existing_cluster;
 mod failures;
+mod isolation;
 mod managers;
 mod upgrades;
 

@@ -27,6 +27,7 @@ use stockman_providers::{Order, Trial};
 
 use crate::{
     Fleet, addons, external, fault,
+    journal::Event,
     steps::{Ledger, Switch, World},
 };
 
@@ -59,6 +60,16 @@ impl World for Arc<Fleet> {
 
     fn ledger<T>(&self, edit: impl FnOnce(&mut Ledger) -> T) -> T {
         edit(&mut self.state())
+    }
+
+    fn report(&self, namespace: &str, event: Event) {
+        let Event { object, step, .. } = &event;
+        let place = if namespace.is_empty() { "fleet" } else { namespace };
+        match &event.fault {
+            None => tracing::info!("{place}: {step} {object}"),
+            Some(fault) => tracing::warn!("{place}: {step} {object}: {fault}"),
+        }
+        self.journal.add(namespace, event);
     }
 
     async fn send(&self, write: &Write) -> Result<Option<Object>, Fault> {

@@ -18,7 +18,8 @@ fn fault(error: Error) -> Fault {
 
 pub async fn fetch(fleet: &Arc<Fleet>, version: Version) -> Result<(), Fault> {
     let catalogue =
-        Catalogue::load(&fleet.settings.catalogue_file, Distribution::of_host()).map_err(fault)?;
+        Catalogue::load(&fleet.settings.catalogue_file, Distribution::of(&fleet.settings.cache))
+            .map_err(fault)?;
     let programs = Programs::fetch(&fleet.settings.cache, &catalogue, version, &|_, _, _| {})
         .await
         .map_err(fault)?;

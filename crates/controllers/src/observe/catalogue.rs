@@ -8,7 +8,8 @@ use crate::Fleet;
 
 pub fn read(fleet: &Arc<Fleet>) {
     // A half-edited file changes nothing here. Commands that read it say what is wrong.
-    let Ok(catalogue) = Catalogue::load(&fleet.settings.catalogue_file, Distribution::of_host())
+    let Ok(catalogue) =
+        Catalogue::load(&fleet.settings.catalogue_file, Distribution::of(&fleet.settings.cache))
     else {
         return;
     };

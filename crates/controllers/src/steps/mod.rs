@@ -13,6 +13,7 @@ use stockman_api::{
 };
 use stockman_planner::{Node, NodeShape, Pod, Task, Write};
 
+use crate::journal::Event;
 pub use ledger::Ledger;
 pub use tasks::{Written, attempt, write};
 
@@ -32,6 +33,9 @@ pub trait World {
     fn now(&self) -> Timestamp;
 
     fn ledger<T>(&self, edit: impl FnOnce(&mut Ledger) -> T) -> T;
+
+    /// For people to read.
+    fn report(&self, _namespace: &str, _: Event) {}
 
     /// The object as stored, or `None` when it had changed, or is gone.
     fn send(&self, write: &Write) -> impl Future<Output = Result<Option<Object>, Fault>>;

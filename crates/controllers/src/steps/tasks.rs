@@ -6,6 +6,7 @@ use stockman_api::{Fault, FaultKind, Instance, MachineId, keys};
 use stockman_planner::{NodeReading, Pod, PodListing, RosterReading, Task, Verb, Workload, Write};
 
 use super::{Switch, World};
+use crate::journal::Event;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Written {
@@ -19,10 +20,15 @@ pub enum Written {
 
 pub async fn write(world: &impl World, write: Write) -> Written {
     let key = write.object.key();
+    let report = |fault: Option<&Fault>| {
+        let (object, step) = (key.to_string(), format!("{:?}", write.verb));
+        let fault = fault.map(ToString::to_string);
+        world.report(&key.namespace, Event { at: world.now(), object, step, fault });
+    };
     match world.send(&write).await {
         Ok(Some(reply)) => {
             if matches!(write.verb, Verb::Create | Verb::Delete) {
-                tracing::info!("{}: {:?} {key}", key.namespace, write.verb);
+                report(None);
             }
             // An unchanged version means that the object is gone, or that nothing was to change.
             let changed = reply.meta().resource_version != write.object.meta().resource_version;
@@ -31,7 +37,7 @@ pub async fn write(world: &impl World, write: Write) -> Written {
         }
         Ok(None) => Written::Overtaken,
         Err(fault) => {
-            tracing::warn!("{}: {:?} {key}: {fault}", key.namespace, write.verb);
+            report(Some(&fault));
             if fault.kind == FaultKind::Throttled { Written::Throttled } else { Written::Failed }
         }
     }
@@ -41,10 +47,11 @@ pub async fn write(world: &impl World, write: Write) -> Written {
 /// True if it worked.
 pub async fn attempt(world: &impl World, namespace: &str, task: Task) -> bool {
     let (subject, step) = (task.subject(), task.step());
-    let about = match &task {
-        Task::ChangeMembers { change, .. } => format!("{namespace}: {change:?}"),
+    let object = match &task {
+        Task::ChangeMembers { change, .. } => format!("etcd: {change:?}"),
         Task::BackUp { folder, .. } => folder.clone(),
-        _ => task.machine().map_or(namespace.to_owned(), ToString::to_string),
+        Task::Evict(pod) => format!("pod/{}/{}", pod.namespace, pod.name),
+        _ => task.machine().map_or("cluster".to_owned(), |own| format!("machine/{}", own.name)),
     };
     let routine = matches!(
         task,
@@ -57,10 +64,10 @@ pub async fn attempt(world: &impl World, namespace: &str, task: Task) -> bool {
     );
     let result = perform(world, namespace, task).await;
     let is_news = world.ledger(|ledger| ledger.finish(namespace, subject, &result, world.now()));
-    match &result {
-        Ok(()) if !routine => tracing::info!("{about}: {step}"),
-        Err(fault) if is_news => tracing::warn!("{about}: {step}: {fault}"),
-        _ => {}
+    let is_worth_telling = if result.is_ok() { !routine } else { is_news };
+    if is_worth_telling {
+        let (step, fault) = (step.to_owned(), result.as_ref().err().map(ToString::to_string));
+        world.report(namespace, Event { at: world.now(), object, step, fault });
     }
     result.is_ok()
 }

@@ -2,6 +2,7 @@
 
 pub mod limits;
 pub mod oidc;
+mod operator;
 pub mod tokens;
 
 use axum::http::{HeaderMap, header};
@@ -26,6 +27,11 @@ impl Caller {
     /// The tenant's.
     pub fn name(&self) -> &str {
         self.tenant.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    /// Of the whole fleet, in the console. No Tenant can have its empty name.
+    pub fn is_operator(&self) -> bool {
+        self.name().is_empty()
     }
 
     /// With no workspace, the role has to hold in all of the tenant.
@@ -53,22 +59,22 @@ impl Gateway {
         headers: &HeaderMap,
         wanted: Option<&str>,
     ) -> Result<Caller> {
-        let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let token = given.and_then(|given| given.split_once(' '));
-        let Some((_, token)) = token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        else {
-            return Err(
-                Cause::Unauthenticated.with("send a token, as `Authorization: Bearer TOKEN`")
-            );
-        };
+        let missing =
+            || Cause::Unauthenticated.with("send a token, as `Authorization: Bearer TOKEN`");
+        let token = bearer(headers).ok_or_else(missing)?;
         // Until the signature is checked, this only says whose key to check it with.
-        let unchecked = insecure_decode::<Value>(token.trim()).map_err(refusal)?;
+        let unchecked = insecure_decode::<Value>(token).map_err(refusal)?;
         if unchecked.claims["iss"] == self.own_issuer() {
-            self.check_own(token.trim())
+            self.check_own(token)
         } else {
-            self.check_foreign(token.trim(), &unchecked, wanted).await
+            self.check_foreign(token, &unchecked, wanted).await
         }
     }
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }
 
 fn strict(mut rules: Validation, issuer: &str, audience: &str) -> Validation {

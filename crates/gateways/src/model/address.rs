@@ -11,13 +11,14 @@ pub const API_LABEL: &str = "stockman.dev/api";
 const NAME: &str = "stockman.dev/name";
 const WORKSPACE: &str = "stockman.dev/workspace";
 
-/// The API that a cluster was ordered through, and the only one that shows it.
+/// How a cluster was ordered. An API shows only its own, and the console shows all.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Door {
     Seca,
     Vmware,
     BareMetal,
+    Console,
 }
 
 impl Door {
@@ -26,6 +27,7 @@ impl Door {
             Door::Seca => "seca",
             Door::Vmware => "vmware",
             Door::BareMetal => "bare-metal",
+            Door::Console => "console",
         }
     }
 }
@@ -75,7 +77,7 @@ impl Address {
     pub fn of(cluster: &Cluster) -> Option<Self> {
         let label = cluster.labels().get(API_LABEL)?;
         let address = Self {
-            door: [Door::Seca, Door::Vmware, Door::BareMetal]
+            door: [Door::Seca, Door::Vmware, Door::BareMetal, Door::Console]
                 .into_iter()
                 .find(|d| d.label() == label)?,
             tenant: cluster.labels().get(keys::TENANT_LABEL)?.clone(),

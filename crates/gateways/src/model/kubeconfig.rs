@@ -11,7 +11,10 @@ impl Call<'_> {
     pub fn kubeconfig(&self, cluster: &Cluster) -> Option<String> {
         let endpoint = cluster.endpoint().filter(|_| cluster.is_initialized())?;
         let credentials = self.gateway.fleet.state().credentials(cluster)?;
-        let user = format!("stockman:tenant:{}", self.caller.subject);
+        let user = match self.caller.is_operator() {
+            true => "stockman:admin".to_owned(),
+            false => format!("stockman:tenant:{}", self.caller.subject),
+        };
         let admin = credentials
             .ca
             .issue(&Profile::client(&user).in_group(ADMIN_GROUP).lasting(DAY))

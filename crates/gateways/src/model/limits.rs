@@ -16,7 +16,7 @@ fn machines(pool: &NodePool) -> u64 {
 
 impl Call<'_> {
     /// A tenant that is over its quota may still change what does not grow.
-    pub(super) async fn check_quota(&self, new_cluster: bool, more_machines: u32) -> Result<()> {
+    pub(crate) async fn check_quota(&self, new_cluster: bool, more_machines: u32) -> Result<()> {
         let Quota { clusters: most_clusters, machines: most } = self.caller.tenant.spec.quota;
         let (most_clusters, most) =
             (most_clusters.filter(|_| new_cluster), most.filter(|_| more_machines > 0));

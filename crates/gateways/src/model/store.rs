@@ -31,7 +31,7 @@ fn params(write: Write) -> PostParams {
 }
 
 impl Gateway {
-    fn api<K: Stored>(&self, namespace: &str) -> Api<K> {
+    pub(crate) fn api<K: Stored>(&self, namespace: &str) -> Api<K> {
         Api::namespaced(self.fleet.store.clone(), namespace)
     }
 
@@ -113,14 +113,15 @@ impl Gateway {
         Err(raced())
     }
 
-    async fn make_namespace(&self, address: &Address) -> Result<()> {
-        let (api, name) = (Api::<Namespace>::all(self.fleet.store.clone()), address.namespace());
+    async fn make_namespace(&self, cluster: &Cluster) -> Result<()> {
+        let api = Api::<Namespace>::all(self.fleet.store.clone());
+        let name = cluster.namespace().unwrap_or_default();
         match api.get_opt(&name).await? {
             Some(old) if old.metadata.deletion_timestamp.is_some() => Err(Cause::WrongState
                 .with("an earlier cluster of this name is being cleared away; try again shortly")),
             Some(_) => Ok(()),
             None => {
-                let labels = Some(address.labels());
+                let labels = Address::of(cluster).as_ref().map(Address::labels);
                 let metadata = ObjectMeta { name: Some(name), labels, ..ObjectMeta::default() };
                 let namespace = Namespace { metadata, ..Namespace::default() };
                 Ok(api.create(&params(Write::Always), &namespace).await.map(drop)?)
@@ -143,11 +144,8 @@ impl Call<'_> {
         if before.is_none() {
             self.check_fleet_has_room()?;
         }
-        if before.is_none()
-            && write != Write::Never
-            && let Some(address) = Address::of(&after)
-        {
-            self.gateway.make_namespace(&address).await?;
+        if before.is_none() && write != Write::Never {
+            self.gateway.make_namespace(&after).await?;
         }
         self.gateway.save(before, after, write).await
     }

@@ -18,17 +18,6 @@ const MODIFIED: &str = "stockman.dev/modified";
 /// Kubernetes allows 256 KiB of annotations.
 const LARGEST_KEPT: usize = 200 << 10;
 
-/// The reasons that mean something is broken, and not just under way.
-const DEGRADED: [&str; 7] = [
-    "ClusterUnreachable",
-    "SiteUnreachable",
-    "Degraded",
-    "NoQuorum",
-    "MemberDown",
-    "OutOfSight",
-    "AgentSilent",
-];
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Standing {
     Pending,
@@ -63,10 +52,10 @@ pub trait Stored:
         match self.ready() {
             _ if self.is_deleting() => Standing::Deleting,
             Some(ready) if ready.holds() => Standing::Active,
-            Some(ready) if ready.severity.as_deref() == Some("Error") => Standing::Failed,
+            Some(ready) if ready.needs_attention() => Standing::Failed,
             None if !self.is_provisioned() => Standing::Pending,
             _ if !self.is_provisioned() => Standing::Creating,
-            Some(ready) if DEGRADED.contains(&ready.reason.as_str()) => Standing::Degraded,
+            Some(ready) if ready.is_a_fault() => Standing::Degraded,
             _ => Standing::Updating,
         }
     }

@@ -6,11 +6,12 @@ mod template;
 
 use kube::ResourceExt;
 use stockman_api::{
-    Kind, Machine, MachineSet, NodePool, NodePoolStatus, Placement, Source, keys, validation,
+    Cluster, Kind, Machine, MachineSet, NodePool, NodePoolStatus, Placement, Source, keys,
+    validation,
 };
 
 use crate::{
-    Outcome, Verb, Waiting,
+    Outcome, Snapshot, Verb, Waiting,
     autoscaler::Decisions,
     departure,
     machine::Progress,
@@ -166,6 +167,22 @@ pub fn are_current(pool: &NodePool, placements: &[Placement], members: &[&Machin
     members
         .iter()
         .all(|own| !is_marked(own) && own.controller().is_some_and(|set| sets.contains(&set.name)))
+}
+
+/// For each of a pool's Machines, whether it is to stay as it is.
+pub fn is_up_to_date(
+    snapshot: &Snapshot,
+    cluster: &Cluster,
+    pool: &NodePool,
+) -> impl Fn(&Machine) -> bool + use<> {
+    let placements = validation::node_pool(pool, cluster, &snapshot.sites).ok();
+    let sets: Option<Vec<String>> =
+        placements.map(|all| all.iter().map(|own| template::set_name(pool, own)).collect());
+    move |machine| {
+        let is_in =
+            |sets: &Vec<String>| machine.controller().is_some_and(|set| sets.contains(&set.name));
+        !is_marked(machine) && sets.as_ref().is_none_or(is_in)
+    }
 }
 
 pub fn is_off_its_list(pool: &NodePool, machine: &Machine) -> bool {

@@ -1,7 +1,11 @@
 //! The command line's grammar.
 
+mod examples;
 mod life_cycle;
+#[cfg(test)]
+mod reference;
 mod tenants;
+mod upkeep;
 
 use std::path::PathBuf;
 
@@ -9,12 +13,14 @@ use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use jiff::SignedDuration;
 use stockman_api::{Cidr, MAX_REPLICAS};
 
+pub use examples::grammar;
 pub use life_cycle::*;
 pub use tenants::*;
+pub use upkeep::*;
 
 /// A managed Kubernetes service for your own infrastructure.
 #[derive(Parser)]
-#[command(name = "stockman", version, after_help = "Start with: stockman up")]
+#[command(name = "stockman", version)]
 pub struct Cli {
     /// Where all state is kept [default: ~/.local/share/stockman]
     #[arg(
@@ -50,12 +56,15 @@ pub enum Command {
     Down(Confirm),
     /// Show the manager, its clusters and their pools
     Status(Status),
+    /// Print a link that signs a browser in to the web console
+    Console(Console),
+    /// Check this host and the fleet, and say what to mend
+    Doctor(Doctor),
     /// Create or update objects from files
     Apply(Apply),
     /// Show what applying files would do to each machine. Exits with 3 if anything would change
     Plan(Plan),
     /// Say what an object is waiting for, down to the root cause, and what to do
-    #[command(after_help = "Examples: stockman why nodepool/workers, stockman why pod/web-0")]
     Why(Why),
     /// Hold back a pool's rollouts and repairs
     Pause(Selection),
@@ -68,19 +77,14 @@ pub enum Command {
     /// Replace a machine, or all of a pool's, within the pool's budget
     Replace(Act),
     /// Take over the servers of Machines that another controller made. Shows a plan, and asks
-    #[command(after_help = "Example: stockman adopt -f exported.yaml")]
     Adopt(Adopt),
     /// Upgrade a cluster's control plane and then its pools, or list what is possible
     Upgrade(Upgrade),
     /// Give a cluster new certificate authorities
     Rotate(Rotate),
     /// Hand a cluster and its keys to its owner. It runs on, and Stockman forgets it
-    #[command(after_help = "Example: stockman detach demo --to demo-keys")]
     Detach(Detach),
     /// On a machine of a detached cluster: renew its certificates for a year
-    #[command(
-        after_help = "Example: ssh MACHINE sudo /opt/stockman/stockman renew < demo-keys/authorities.json"
-    )]
     Renew,
     /// Backups of clusters and of the store
     #[command(subcommand)]
@@ -89,19 +93,16 @@ pub enum Command {
     #[command(subcommand)]
     Restore(Restore),
     /// Print ResourceClasses, claims and pods of resource.k8s.io/v1alpha2 in today's API
-    #[command(after_help = "Example: stockman convert -f old/ > new.yaml")]
     Convert(Convert),
     /// List or print objects
     Get(Get),
     /// Resize a pool, a machine set or a cluster's control plane
-    #[command(after_help = "Example: stockman scale nodepool/workers --replicas 4")]
     Scale(Scale),
     /// Delete objects. Nodes are drained first, unless their cluster goes too
     Delete(Delete),
     /// Print a cluster's kubeconfig, or the store's
     Kubeconfig(Kubeconfig),
     /// Print the log of one of a machine's components
-    #[command(after_help = "Example: stockman logs workers-7f2kq kubelet --follow")]
     Logs(Logs),
     /// Infrastructure accounts
     #[command(subcommand)]
@@ -115,6 +116,10 @@ pub enum Command {
     /// The programs that Stockman runs
     #[command(subcommand)]
     Artifacts(Artifacts),
+    /// Print the script with which a shell completes commands
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Man { folder: PathBuf },
     /// Run on a machine, and keep its components running
     #[command(hide = true)]
     Agent,
@@ -154,8 +159,13 @@ pub struct Serve {
     /// Use this existing cluster as the store
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
+    /// Its own pod in stockman-system, to label while it leads. There are then no Sites at first
+    #[arg(long, value_name = "NAME", requires = "kubeconfig")]
+    pub pod: Option<String>,
     #[arg(long, hide = true)]
     pub detached: bool,
+    #[command(flatten)]
+    pub monitoring: Monitoring,
     #[command(flatten)]
     pub public: Listen,
     #[command(flatten)]
@@ -385,4 +395,9 @@ pub struct ImageLoad {
 pub enum Artifacts {
     /// Download and verify every program in the catalogue. After this, nothing needs a network
     Fetch,
+    /// Verify the programs of an offline bundle, and copy them into the cache
+    Import {
+        /// The bundle's `programs` folder
+        folder: PathBuf,
+    },
 }

@@ -11,7 +11,7 @@ use super::Data;
 #[derive(Args)]
 #[command(next_help_heading = "For tenants on other hosts")]
 pub struct Listen {
-    /// Also serve the SECA and GKE On-Prem APIs, and nothing else, here
+    /// Also serve the SECA and GKE On-Prem APIs and tenants' console here
     #[arg(long, value_name = "ADDRESS:PORT")]
     pub listen: Option<SocketAddr>,
     /// Your certificate for that address, with its chain [default: one from the manager's CA]
@@ -25,7 +25,6 @@ pub struct Listen {
 #[derive(Subcommand)]
 pub enum Token {
     /// Print a new bearer token. It is shown only once
-    #[command(after_help = "Example: stockman token create --tenant acme --role viewer --ttl 24h")]
     Create(TokenCreate),
     /// List the tokens that work
     List {

@@ -1,6 +1,9 @@
-//! `artifacts fetch`.
+//! `artifacts fetch` and `artifacts import`.
+
+use std::path::PathBuf;
 
 use anyhow::Result;
+use stockman_artifacts::Cache;
 
 use crate::{home::Home, progress, say};
 
@@ -15,4 +18,13 @@ pub async fn fetch(home: &Home) -> Result<()> {
         say!("Kubernetes {release} is in {}.", home.cache.root().display())?;
     }
     Ok(())
+}
+
+pub fn import(home: &Home, folder: PathBuf) -> Result<()> {
+    let mut board = progress::Board::new();
+    home.cache.import(&Cache::new(folder), |done, all| {
+        board.show("importing", &format!("package {} of {all}", done + 1));
+    })?;
+    drop(board);
+    Ok(say!("The programs are in {}.", home.cache.root().display())?)
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use kube::ResourceExt;
 use stockman_controllers::LoadedImage;
-use stockman_server::operator::{IMAGES, ImportProgress, MAX_IMAGE_BYTES};
+use stockman_server::images::{IMAGES, ImportProgress, MAX_IMAGE_BYTES};
 
 use crate::{
     cli::{ImageLoad, OneCluster},

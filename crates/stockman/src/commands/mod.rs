@@ -4,15 +4,18 @@ mod adopt;
 mod apply;
 mod artifacts;
 mod backup;
+mod console;
 mod convert;
 mod delete;
 mod detach;
+mod doctor;
 mod down;
 mod get;
 mod image;
 mod kubeconfig;
 mod logs;
 mod machines;
+mod manual;
 mod plan;
 mod restore;
 mod restore_store;
@@ -48,6 +51,10 @@ pub async fn run(cli: Cli) -> Result<()> {
         Command::Stop => stop::stop(&home()?).await,
         Command::Down(args) => down::down(&home()?, args).await,
         Command::Status(args) => status::status(&home()?, args).await,
+        Command::Console(args) => console::console(&home()?, args).await,
+        Command::Doctor(args) => doctor::doctor(&home()?, args).await,
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man { folder } => manual::man(&folder),
         Command::Apply(args) => apply::apply(&home()?, args).await,
         Command::Plan(args) => plan::plan(&home()?, args).await,
         Command::Why(args) => why::why(&home()?, args).await,
@@ -76,6 +83,7 @@ pub async fn run(cli: Cli) -> Result<()> {
         Command::Token(command) => token::token(&home()?, command).await,
         Command::Logs(args) => logs::logs(&home()?, args).await,
         Command::Image(Image::Load(args)) => image::load(&home()?, args).await,
+        Command::Artifacts(Artifacts::Import { folder }) => artifacts::import(&home()?, folder),
         Command::Artifacts(Artifacts::Fetch) => artifacts::fetch(&home()?).await,
     }
 }

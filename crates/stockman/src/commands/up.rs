@@ -114,7 +114,11 @@ async fn summarise(home: &Home, session: &Session, keys: &[ObjectKey]) -> Result
     clusters.retain(|cluster| {
         keys.iter().any(|key| Some(&key.namespace) == cluster.metadata.namespace.as_ref())
     });
+    let pools: Vec<NodePool> = session.list().await?;
     for cluster in &clusters {
+        // A pool's status can land a moment before its cluster's.
+        let own = pools.iter().filter(|pool| pool.namespace() == cluster.namespace());
+        let ready: u32 = own.filter_map(|pool| Some(pool.status.as_ref()?.ready_replicas)).sum();
         let status = cluster.status.clone().unwrap_or_default();
         let version =
             status.foundation.map(|foundation| foundation.version.to_string()).unwrap_or_default();
@@ -122,8 +126,8 @@ async fn summarise(home: &Home, session: &Session, keys: &[ObjectKey]) -> Result
             (cluster.name_any(), status.endpoint.unwrap_or("its own endpoint".to_owned()));
         say!(
             "Cluster {name} is up: Kubernetes {version} at {endpoint}, {} of {} nodes Ready.",
-            status.ready_nodes,
-            status.nodes
+            status.ready_nodes.max(ready),
+            status.nodes.max(ready)
         )?;
     }
     let Some(name) =

@@ -93,7 +93,7 @@ impl Home {
     }
 
     pub fn catalogue(&self) -> Result<Catalogue> {
-        Ok(Catalogue::load(&self.catalogue_file(), Distribution::of_host())?)
+        Ok(Catalogue::load(&self.catalogue_file(), Distribution::of(&self.cache))?)
     }
 
     pub fn admin_kubeconfig(&self, settings: &HomeSettings) -> PathBuf {

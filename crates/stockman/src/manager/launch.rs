@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use stockman_artifacts::Catalogue;
+use stockman_artifacts::{Catalogue, Programs};
 use stockman_disk as disk;
 use stockman_node::supervisor::logs;
 use stockman_providers::local::{Host, LEAST_FREE_BYTES, Local};
@@ -34,16 +34,19 @@ pub async fn launch(home: &Home, asked: &NewHome) -> Result<()> {
         LEAST_FREE_BYTES >> 20
     );
     let programs = progress::fetch(home, &home.catalogue()?, Catalogue::STORE_RELEASE).await?;
+    check_host(home, &settings, &programs).await?;
+    start(home, &home.create(settings)?).await
+}
+
+/// Tries what machines need of the kernel, and leaves nothing behind.
+pub async fn check_host(home: &Home, settings: &HomeSettings, programs: &Programs) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     programs.link(&home.cache, scratch.path())?;
-    let host = Host {
-        binary: "/proc/self/exe".into(),
-        programs: scratch.path().join("bin"),
-        ..home.host(&settings)
-    };
-    Local::new(host).check_host().await?;
-    scratch.close()?;
-    start(home, &home.create(settings)?).await
+    let programs = scratch.path().join("bin");
+    Local::new(Host { binary: "/proc/self/exe".into(), programs, ..home.host(settings) })
+        .check_host()
+        .await?;
+    Ok(scratch.close()?)
 }
 
 /// Returns once a manager is ready, whether this call started it or not.

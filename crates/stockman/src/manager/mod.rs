@@ -19,7 +19,7 @@ use nix::sys::socket::{setsockopt, sockopt::IpFreebind};
 use stockman_artifacts::Catalogue;
 use stockman_controllers::{
     Fleet, ImageStore, Providers, Settings,
-    lease::{Candidate, Tenure},
+    lease::{self, Candidate, Tenure},
     store::{self, MachinesHome, Store},
 };
 use stockman_disk as disk;
@@ -49,6 +49,13 @@ pub async fn serve(home: &Home, args: Serve) -> Result<()> {
     }
     let kubeconfig = args.kubeconfig.map(fs_err::canonicalize).transpose()?;
     let public = Public::open(args.public)?;
+    let routes = watch::Sender::new(Routes::standby(false));
+    if let Some(address) = args.monitoring.metrics_listen {
+        let listener = TcpListener::bind(address)
+            .await
+            .with_context(|| format!("cannot listen on {address}"))?;
+        tokio::spawn(stockman_server::serve_monitoring(listener, routes.subscribe()));
+    }
     let settings = match home.settings()? {
         Some(settings) => settings,
         None => {
@@ -75,7 +82,7 @@ pub async fn serve(home: &Home, args: Serve) -> Result<()> {
     let mut embedded = EmbeddedStore::new(home);
     let candidate = OnceLock::new();
     let ended = tokio::select! {
-        ended = run(home, &settings, public, &mut embedded, &candidate) => ended,
+        ended = run(home, &settings, args.pod.as_deref(), public, routes, &mut embedded, &candidate) => ended,
         _ = terminate.recv() => Ok(End::Stopped),
         _ = interrupt.recv() => Ok(End::Stopped),
     };
@@ -104,13 +111,16 @@ enum End {
 async fn run(
     home: &Home,
     settings: &HomeSettings,
+    pod: Option<&str>,
     public: Option<Public>,
+    routes: watch::Sender<Routes>,
     embedded: &mut EmbeddedStore,
     candidate: &OnceLock<Candidate>,
 ) -> Result<End> {
     ensure_free(settings.port, "wait for it to end")?;
     let on_loopback = listen(Ipv4Addr::LOCALHOST, settings.port)?;
-    let (client, store) = open_store(home, settings, embedded).await?;
+    let (client, store) = open_store(home, settings, pod, embedded).await?;
+    lease::label_pod(&client, pod, false).await?;
     let settings = &home.share_machines(settings, &store.machines)?;
     let host = home.host(settings);
     let machines_side = host.address().addr();
@@ -121,7 +131,6 @@ async fn run(
     let hosts =
         vec!["localhost".to_owned(), Ipv4Addr::LOCALHOST.to_string(), machines_side.to_string()];
     let tls = Tls::own(&store.credentials.ca, hosts).map_err(|error| anyhow!(error))?;
-    let routes = watch::Sender::new(Routes::standby(false));
     for listener in [on_loopback, listen(machines_side, settings.port)?] {
         tokio::spawn(stockman_server::serve(
             listener,
@@ -151,6 +160,7 @@ async fn run(
             let entered =
                 Candidate::enter(client.clone(), identity, settings.url(), &agent_url).await?;
             let tenure = stand_by(candidate.get_or_init(|| entered), &routes).await;
+            lease::label_pod(&client, pod, true).await?;
             Settings { tenure, ..fleet_settings(home, settings, agent_url)? }
         }
     };
@@ -178,6 +188,7 @@ async fn run(
 async fn open_store(
     home: &Home,
     settings: &HomeSettings,
+    pod: Option<&str>,
     embedded: &mut EmbeddedStore,
 ) -> Result<(kube::Client, Store)> {
     let programs = progress::fetch(home, &home.catalogue()?, Catalogue::STORE_RELEASE).await?;
@@ -192,7 +203,9 @@ async fn open_store(
         network: settings.network,
         dir: home.machines_dir(settings),
     };
-    let store = store::open(&client, own, sites::first).await?;
+    // Their machines would end with the pod.
+    let first_sites = |network| if pod.is_some() { Vec::new() } else { sites::first(network) };
+    let store = store::open(&client, own, first_sites).await?;
     if let StoreSettings::Embedded(ports) = settings.store {
         embedded.collect_garbage(ports)?;
     }

@@ -3,6 +3,7 @@
 use crate::harness::*;
 
 #[test]
+#[ignore = "slow: cargo xtask drills"]
 fn two_clusters_run_side_by_side_and_refuse_each_others_credentials() {
     let host = Host::new();
     host.up(&(manifest("old", "local", "1.33", 1, "") + &manifest("new", "local", "1.34", 1, "")));
@@ -56,6 +57,7 @@ fn host_state(host: &Host) -> String {
 }
 
 #[test]
+#[ignore = "slow: cargo xtask drills"]
 fn down_leaves_the_host_as_it_was() {
     let host = Host::new();
     // A host that forwards, and beyond it a network that knows no route to the machines.
@@ -94,6 +96,7 @@ fn down_leaves_the_host_as_it_was() {
 }
 
 #[test]
+#[ignore = "slow: cargo xtask drills"]
 fn a_second_home_runs_beside_the_first_and_can_use_its_cluster_as_a_store() {
     let host = Host::new();
     host.up(&manifest("base", "local", "1.34", 0, ""));

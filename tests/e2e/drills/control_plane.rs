@@ -3,6 +3,7 @@
 use crate::harness::*;
 
 #[test]
+#[ignore = "slow: cargo xtask drills"]
 fn a_control_plane_is_replaced_and_then_restored_from_a_directory() {
     let host = Host::new();
     host.up(&manifest("demo", "local", "1.34", 1, ""));

@@ -25,6 +25,7 @@ setsid mirror/busybox httpd -f -vv -p 127.0.0.1:8000 -h mirror >mirror.log 2>&1 
 "#;
 
 #[test]
+#[ignore = "slow: cargo xtask release"]
 fn makers_archives_and_an_added_release_run_a_pod() {
     let host = Host::new();
     host.run(MIRROR);

@@ -15,6 +15,7 @@ spec: {machineType: small}
 ";
 
 #[test]
+#[ignore = "slow: cargo xtask drills"]
 fn a_pool_joins_an_existing_cluster_and_leaves_it_clean() {
     let host = Host::new();
     host.up(&manifest("base", "local", "1.34", 1, ""));

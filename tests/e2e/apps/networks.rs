@@ -3,6 +3,7 @@
 use crate::harness::*;
 
 #[test]
+#[ignore = "slow: cargo xtask apps"]
 fn pods_and_the_api_server_reach_each_other_across_subnets() {
     let host = Host::new();
     host.run(r#"stockman up --timeout 3m --network 10.184.0.0/20 -f "$REPO/tests/e2e/manifests/two-subnets.yaml""#);
@@ -38,6 +39,7 @@ fn pods_and_the_api_server_reach_each_other_across_subnets() {
 }
 
 #[test]
+#[ignore = "slow: cargo xtask apps"]
 fn a_cluster_can_bring_its_own_cni() {
     let host = Host::new();
     host.write("fleet.yaml", manifest("own", "local", "1.34", 1, "network: {builtIn: false}"));

@@ -1,0 +1,132 @@
+// Changes, each shown as a plan before it is made, and the reasons for a wait.
+
+import { get, path, post } from "./api.js";
+import { h, show } from "./dom.js";
+import { button, capital, counted, muted, number, sum, table } from "./parts.js";
+
+const dialog = document.querySelector("dialog");
+const ACTIONS = { create: "Create", update: "Change in place", replace: "Replace", delete: "Delete" };
+
+/** Returns its body, which is no longer connected once another dialog has taken its place. */
+function open(title) {
+  const body = h("div");
+  dialog.replaceChildren(h("h2", { id: "dialog-title" }, title), body);
+  if (!dialog.open) dialog.showModal();
+  return body;
+}
+
+export const closeDialog = () => dialog.close();
+dialog.onclose = () => dialog.open || dialog.replaceChildren();
+
+const footer = (...buttons) => h("div", { class: "footer" }, buttons);
+const problem = (error) => h("p", { class: "problem", role: "alert" }, capital(error.message));
+const field = (label, control) => h("label", {}, label, control);
+const options = (values) => values.map((value) => h("option", {}, String(value)));
+const size = (value) => h("input", { name: "replicas", type: "number", min: 0, max: 10000, required: true, value });
+
+/** `change` turns the form's values into what the manager is asked for. */
+function propose(title, fields, change) {
+  const note = h("div");
+  const form = h("form", {}, fields, note, footer(button("Cancel", closeDialog), h("button", { class: "primary" }, "Show the plan")));
+  const ask = () => {
+    open(title).append(form);
+    form.querySelector("input, select").focus();
+  };
+  form.onsubmit = async (event) => {
+    event.preventDefault();
+    const wanted = change(Object.fromEntries(new FormData(form)));
+    show(note, h("p", { role: "status" }, muted("Planning…")));
+    try {
+      const plan = await post("plan", { change: wanted });
+      show(note);
+      if (dialog.open && form.isConnected) review(title, wanted, plan, ask);
+    } catch (error) {
+      show(note, problem(error));
+    }
+  };
+  ask();
+}
+
+function review(title, change, { basis, counts, changes }, back) {
+  const [note, due] = [h("div"), counts.filter(([, count]) => count > 0)];
+  const loses = due.some(([action]) => action === "delete" || action === "replace");
+  const confirm = button("Confirm", async () => {
+    confirm.disabled = true;
+    try {
+      const { namespace } = await post("apply", { change, basis });
+      closeDialog();
+      location.hash = `#/${path("clusters", namespace)}`;
+    } catch (error) {
+      show(note, problem(error), error.status === 0 && h("p", {}, "The change may have been made. Look before you try again."));
+    }
+  }, { class: loses ? "danger" : "primary" });
+  const row = (own) => [ACTIONS[own.action], own.machine ?? muted("new"), own.machineType, own.zone, own.held];
+  const hidden = sum(due, ([, count]) => count) - changes.length;
+  const summary = due.map(([action, count]) => `${ACTIONS[action]} ${counted(count, "machine")}.`).join(" ");
+  const returning = button("Back", back);
+  open(title).append(h("div", {},
+    h("p", { class: "summary" }, summary || "No machine changes."),
+    changes.length > 0 && table("Plan", ["Action", "Machine", "Type", "Zone", "Held by"], changes.map(row)),
+    hidden > 0 && h("p", {}, muted(`And ${number(hidden)} more.`)),
+    note,
+    footer(returning, confirm)));
+  // So that a second press of Enter confirms nothing.
+  returning.focus();
+}
+
+export function createCluster({ sites, releases }) {
+  const types = h("select", { name: "machineType" }, options(sites[0]?.machineTypes ?? []));
+  const offer = (event) => types.replaceChildren(...options(sites[event.target.selectedIndex].machineTypes));
+  const fields = h("div", { class: "fields" },
+    field("Name", h("input", { name: "name", required: true, autocomplete: "off" })),
+    field("Site", h("select", { name: "site", required: true, oninput: offer }, options(sites.map((own) => own.name)))),
+    field("Kubernetes version", h("select", { name: "version" }, options(releases.toReversed()))),
+    field("Control-plane machines", h("select", { name: "controlPlane" }, options([1, 3, 5]))),
+    field("Machine type", types),
+    field("Workers", size(2)));
+  propose("Create a cluster", fields, (given) => ({
+    ...given, verb: "create", controlPlane: Number(given.controlPlane), replicas: Number(given.replicas),
+  }));
+}
+
+export function resizePool({ namespace }, pool) {
+  propose(`Resize ${pool.name}`, field("Machines", size(pool.desired)), (given) => ({
+    verb: "resize", namespace, pool: pool.id, replicas: Number(given.replicas),
+  }));
+}
+
+export function upgradeCluster({ name, namespace, upgrades }) {
+  const versions = field("Kubernetes version", h("select", { name: "version" }, options(upgrades.toReversed())));
+  propose(`Upgrade ${name}`, versions, ({ version }) => ({ verb: "upgrade", namespace, version }));
+}
+
+export async function downloadKubeconfig({ name, namespace }) {
+  try {
+    const { kubeconfig } = await post(path("clusters", namespace, "kubeconfig"));
+    const href = URL.createObjectURL(new Blob([kubeconfig], { type: "application/yaml" }));
+    h("a", { href, download: `${name}.conf` }).click();
+    URL.revokeObjectURL(href);
+  } catch (error) {
+    open("No kubeconfig").append(problem(error), footer(button("Close", closeDialog)));
+  }
+}
+
+export async function explain({ namespace }, kind, name) {
+  const [body, answer] = [open(`Why ${kind}/${name} waits`), h("div", { "aria-live": "polite" }, muted("Asking…"))];
+  body.append(answer, footer(button("Close", closeDialog)));
+  body.querySelector("button").focus();
+  while (dialog.open && body.isConnected) {
+    try {
+      const { chain, advice } = await get(path("clusters", namespace, "why", kind, name));
+      const link = (own) => h("li", {}, h("span", { class: "name" }, own.object), h("br"), capital(own.message));
+      show(answer,
+        chain.length > 0 ? h("ol", { class: "chain" }, chain.map(link)) : h("p", {}, "It is waiting for nothing."),
+        advice && h("p", { class: "advice" }, h("strong", {}, "What to do: "), withCode(advice)));
+    } catch (error) {
+      show(answer, problem(error));
+    }
+    await new Promise((resolve) => setTimeout(resolve, 2000));
+  }
+}
+
+const withCode = (text) => text.split("`").map((piece, index) => (index % 2 ? h("code", {}, piece) : piece));

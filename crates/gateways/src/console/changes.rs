@@ -1,0 +1,186 @@
+//! What a user can change from the console. Each change is planned first, and then confirmed.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use stockman_api::{Cluster, ClusterSpec, Digest, NodePool, Object, TenantRole, keys, validation};
+use stockman_planner::{Action, forecast};
+
+use crate::{
+    call::Call,
+    failure::{Cause, Result},
+    model::{Address, Door, Write, new_pool},
+};
+
+const MOST_SHOWN: usize = 100;
+
+#[derive(Deserialize)]
+struct Request {
+    change: Change,
+    /// From the plan that the user saw.
+    basis: Option<Digest>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "verb", rename_all = "camelCase", rename_all_fields = "camelCase")]
+enum Change {
+    Create {
+        name: String,
+        site: String,
+        version: String,
+        control_plane: u32,
+        machine_type: String,
+        replicas: u32,
+    },
+    Resize {
+        namespace: String,
+        pool: String,
+        replicas: u32,
+    },
+    Upgrade {
+        namespace: String,
+        version: String,
+    },
+}
+
+/// An object as it is stored, if it is, and as it is to be.
+type Edit<K> = (Option<K>, K);
+
+struct Edits {
+    cluster: Edit<Cluster>,
+    pool: Option<Edit<NodePool>>,
+}
+
+impl Edits {
+    async fn of(call: &Call<'_>, change: Change) -> Result<Self> {
+        match change {
+            Change::Create { name, site, version, control_plane, machine_type, replicas } => {
+                let mut cluster = new_cluster(call, name, site).await?;
+                (cluster.spec.version, cluster.spec.control_plane.replicas) =
+                    (version, control_plane);
+                let mut pool = new_pool(&cluster, "workers");
+                (pool.spec.machine_type, pool.spec.replicas) = (machine_type, replicas);
+                Ok(Self { cluster: (None, cluster), pool: Some((None, pool)) })
+            }
+            Change::Resize { namespace, pool, replicas } => {
+                let cluster = stored(call, &namespace).await?;
+                let found = call
+                    .gateway
+                    .pools(&cluster)
+                    .await?
+                    .into_iter()
+                    .find(|own| own.name_any() == pool);
+                let before = found.ok_or(Cause::NotFound.with("there is no such pool"))?;
+                if before.spec.autoscaling.is_some() {
+                    return Err(Cause::WrongState.with("the autoscaler sizes this pool"));
+                }
+                let mut after = before.clone();
+                after.spec.replicas = replicas;
+                Ok(Self {
+                    cluster: (Some(cluster.clone()), cluster),
+                    pool: Some((Some(before), after)),
+                })
+            }
+            Change::Upgrade { namespace, version } => {
+                let before = stored(call, &namespace).await?;
+                let mut after = before.clone();
+                after.spec.version = version;
+                Ok(Self { cluster: (Some(before), after), pool: None })
+            }
+        }
+    }
+
+    /// Changes when anyone edits what the plan was made from.
+    fn basis(&self) -> Digest {
+        let (cluster, pool) = (&self.cluster, self.pool.as_ref());
+        let (was, pool_was) = (cluster.0.as_ref(), pool.and_then(|own| own.0.as_ref()));
+        let before =
+            (was.map(|own| (own.uid(), &own.spec)), pool_was.map(|own| (own.uid(), &own.spec)));
+        Digest::of_json(&(before, &cluster.1.spec, pool.map(|own| &own.1.spec)))
+    }
+
+    async fn save(&self, call: &Call<'_>, write: Write) -> Result<()> {
+        let (before, cluster) = &self.cluster;
+        if let (None, Some((_, pool))) = (before, &self.pool) {
+            let machines = pool.spec.replicas.saturating_add(cluster.spec.control_plane.replicas);
+            call.check_quota(true, machines).await?;
+        }
+        if before.as_ref() != Some(cluster) {
+            call.save_cluster(before.as_ref(), cluster.clone(), write).await?;
+        }
+        if let Some((before, pool)) = &self.pool {
+            call.save_pool(cluster, before.as_ref(), pool.clone(), write).await?;
+        }
+        Ok(())
+    }
+}
+
+/// From the store itself, which the snapshot may lag behind.
+async fn stored(call: &Call<'_>, namespace: &str) -> Result<Cluster> {
+    let name = call
+        .cluster_in(&call.gateway.fleet.state().snapshot, namespace, TenantRole::Editor)?
+        .name_any();
+    let cluster = call.gateway.api::<Cluster>(namespace).get_opt(&name).await?;
+    let cluster = cluster.filter(|own| call.may_on(own, TenantRole::Editor));
+    cluster.ok_or(Cause::NotFound.with("there is no such cluster"))
+}
+
+async fn new_cluster(call: &Call<'_>, name: String, site: String) -> Result<Cluster> {
+    call.caller.require(TenantRole::Editor, None)?;
+    call.site("site", &site)?;
+    validation::dns_label("name", &name, 48)?;
+    let cluster = if call.caller.is_operator() {
+        let mut cluster = Cluster::new(&name, ClusterSpec { site, ..ClusterSpec::default() });
+        cluster.metadata.namespace = Some(name);
+        cluster
+    } else {
+        let tenant = call.tenant().to_owned();
+        Address { door: Door::Console, tenant, site, workspace: None, name }.new_cluster()
+    };
+    let namespace = cluster.namespace().unwrap_or_default();
+    let residents =
+        call.gateway.api::<Cluster>(&namespace).list_metadata(&Default::default()).await?;
+    if namespace == keys::SYSTEM_NAMESPACE || !residents.items.is_empty() {
+        return Err(Cause::AlreadyExists.at("name", "it is taken; choose another"));
+    }
+    Ok(cluster)
+}
+
+fn request(call: &Call<'_>) -> Result<Request> {
+    Request::deserialize(call.json()?).map_err(|error| Cause::Malformed.with(error.to_string()))
+}
+
+pub async fn plan(call: &Call<'_>) -> Result<Value> {
+    let edits = Edits::of(call, request(call)?.change).await?;
+    edits.save(call, Write::Never).await?;
+    let (basis, Edits { cluster: (_, cluster), pool }) = (edits.basis(), edits);
+    let namespace = cluster.namespace().unwrap_or_default();
+    let applied = [Object::from(cluster)].into_iter().chain(pool.map(|own| own.1.into())).collect();
+    let changes = call.with_planner(move |fleet| {
+        let snapshot = fleet.state().snapshot.only(&namespace);
+        forecast(&snapshot, applied, Timestamp::now())
+    });
+    let changes = changes.await?.map_err(|waiting| Cause::WrongState.with(waiting.to_string()))?;
+    let counts = [Action::Create, Action::Update, Action::Replace, Action::Delete]
+        .map(|action| (action, changes.iter().filter(|own| own.action == action).count()));
+    Ok(
+        json!({ "basis": basis, "counts": counts, "changes": changes[..changes.len().min(MOST_SHOWN)] }),
+    )
+}
+
+pub async fn apply(call: &Call<'_>) -> Result<Value> {
+    let Request { change, basis } = request(call)?;
+    let _turn = call.gateway.turn(call.tenant()).await?;
+    let edits = Edits::of(call, change).await?;
+    if basis != Some(edits.basis()) {
+        return Err(
+            Cause::Stale.with("it has changed since this plan was made; look at the plan again")
+        );
+    }
+    // So that a cluster is not made when its pool would be refused.
+    edits.save(call, Write::Never).await?;
+    edits.save(call, Write::IfChanged).await?;
+    let cluster = &edits.cluster.1;
+    Ok(json!({ "namespace": cluster.namespace() }))
+}

@@ -1,0 +1,156 @@
+//! The fleet and one cluster, from the manager's snapshot.
+
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use stockman_api::{Cluster, NodePool, Site, TenantRole, keys, validation};
+use stockman_planner::{Scope, Snapshot};
+
+use super::machines::{self, Filter};
+use crate::{
+    call::Call,
+    failure::Result,
+    model::{Stored, outside_name},
+};
+
+/// With the name by which `why` is asked about it.
+fn standing(object: &impl Stored) -> Value {
+    let waiting = object.ready().filter(|ready| !ready.holds()).map(|ready| &ready.message);
+    json!({
+        "name": outside_name(object),
+        "id": object.name_any(),
+        "standing": format!("{:?}", object.standing()),
+        "waiting": waiting,
+    })
+}
+
+fn pool(pool: &NodePool) -> Value {
+    let (mut view, status) = (standing(pool), pool.status.clone().unwrap_or_default());
+    view["machineType"] = json!(pool.spec.machine_type);
+    view["autoscaling"] = json!(pool.spec.autoscaling);
+    view["desired"] = json!(pool.size().unwrap_or(status.desired_replicas));
+    view["ready"] = json!(status.ready_replicas);
+    view
+}
+
+fn summary(call: &Call<'_>, scope: &Scope, cluster: &Cluster) -> Value {
+    let mut view = standing(cluster);
+    view["namespace"] = json!(cluster.namespace());
+    view["tenant"] = json!(cluster.labels().get(keys::TENANT_LABEL));
+    view["site"] = json!(cluster.spec.site);
+    view["version"] = json!(cluster.foundation().map(|own| own.version));
+    view["upgradingTo"] = json!(cluster.upgrade().map(|own| own.to));
+    view["pools"] = scope.pools.values().map(pool).collect();
+    view["mayEdit"] = json!(call.may_on(cluster, TenantRole::Editor));
+    view
+}
+
+/// What every page shows.
+fn frame(call: &Call<'_>, snapshot: &Snapshot) -> Value {
+    json!({
+        "subject": call.caller.subject,
+        "tenant": Some(call.tenant()).filter(|_| !call.caller.is_operator()),
+        "hold": snapshot.hold().map(|hold| hold.to_string()),
+    })
+}
+
+pub fn fleet(call: &Call<'_>) -> Value {
+    let snapshot = &call.gateway.fleet.state().snapshot;
+    let all = snapshot.scopes.values().filter_map(|scope| Some((scope, scope.cluster()?)));
+    let own = all.filter(|(_, cluster)| call.may_on(cluster, TenantRole::Viewer));
+    let site = |(name, site): (&String, &Site)| {
+        let types: Vec<_> = site.spec.machine_types.iter().map(|own| &own.name).collect();
+        json!({ "name": name, "provider": site.spec.provider, "machineTypes": types })
+    };
+    let mut view = frame(call, snapshot);
+    view["clusters"] = own.map(|(scope, cluster)| summary(call, scope, cluster)).collect();
+    view["sites"] = call.sites().map(site).collect();
+    view["releases"] = json!(call.offer.releases);
+    view["mayCreate"] = json!(call.caller.may(TenantRole::Editor, None));
+    view
+}
+
+pub fn cluster(call: &Call<'_>, namespace: &str) -> Result<Value> {
+    let query = call.query(&["part", "search", "state", "from"], str::to_owned)?;
+    let snapshot = &call.gateway.fleet.state().snapshot;
+    let cluster = call.cluster_in(snapshot, namespace, TenantRole::Viewer)?;
+    let (scope, mut view) = (&snapshot.scopes[namespace], frame(call, snapshot));
+    let running = cluster.foundation().map(|own| own.version);
+    let is_next = |to: &&_| {
+        running.is_some_and(|own| **to > own) && validation::upgrade(cluster, **to).is_ok()
+    };
+    view["cluster"] = summary(call, scope, cluster);
+    view["cluster"]["endpoint"] = json!(cluster.endpoint().map(|own| own.url()));
+    view["cluster"]["upgrades"] =
+        json!(call.offer.releases.iter().filter(is_next).collect::<Vec<_>>());
+    view["part"] = match query.text("part") {
+        Some("machines") => {
+            let (search, state) = (query.text("search").unwrap_or_default(), query.text("state"));
+            let filter = Filter { search, state, from: query.number("from")?.unwrap_or(0) };
+            machines::page(snapshot, scope, cluster, &filter)
+        }
+        Some("control-plane") => control_plane(snapshot, scope, cluster),
+        Some("backups") => backups(call, snapshot, cluster),
+        Some("devices") => devices(scope),
+        Some("events") => json!(call.gateway.fleet.journal.of(namespace)),
+        _ => machines::by_pool_and_zone(snapshot, scope, cluster),
+    };
+    Ok(view)
+}
+
+fn control_plane(snapshot: &Snapshot, scope: &Scope, cluster: &Cluster) -> Value {
+    let members = scope.roster.iter().flat_map(|read| {
+        read.roster.members.iter().map(|own| {
+            let role = match own.id == read.roster.leader {
+                true => "leader",
+                false if own.learner => "learner",
+                false => "voter",
+            };
+            json!({ "name": own.name, "address": own.address, "role": role, "healthy": own.healthy, "bytes": own.size })
+        })
+    });
+    json!({
+        "machines": machines::control_plane(snapshot, scope, cluster),
+        "members": members.collect::<Value>(),
+        "readAt": scope.roster.as_ref().map(|read| read.at),
+    })
+}
+
+fn backups(call: &Call<'_>, snapshot: &Snapshot, cluster: &Cluster) -> Value {
+    let (folder, mut all) = (cluster.backup_folder(), Vec::new());
+    for (name, policy) in &snapshot.policies {
+        if stockman_planner::covered(snapshot, policy).contains_key(&folder) {
+            let status = policy.status.clone().unwrap_or_default();
+            // Its message may name the destination, and other tenants' folders.
+            let failing = status
+                .conditions
+                .get("Ready")
+                .filter(|own| !own.holds() && call.caller.is_operator());
+            all.push(json!({
+                "policy": name, "every": policy.spec.every, "keep": policy.spec.keep,
+                "latest": status.latest.get(&folder), "waiting": failing.map(|own| &own.message),
+            }));
+        }
+    }
+    all.into()
+}
+
+fn devices(scope: &Scope) -> Value {
+    let mut groups = std::collections::BTreeMap::new();
+    for size in scope.machines.values().filter_map(|own| Some(&own.admission()?.machine_type)) {
+        for own in &size.devices {
+            groups.entry((&size.name, &own.name, own.count)).or_insert((own, 0)).1 += 1;
+        }
+    }
+    let groups = groups.into_iter().map(|((size, ..), (own, machines))| {
+        json!({
+            "machineType": size, "name": own.name, "driver": own.driver(), "capacity": own.capacity,
+            "each": own.count, "machines": machines,
+        })
+    });
+    let classes = scope.classes.iter().map(|(name, own)| {
+        let ready = own.status.as_ref().and_then(|status| status.conditions.get("Ready"));
+        let waiting = ready.filter(|ready| !ready.holds()).map(|ready| &ready.message);
+        json!({ "name": name, "driver": own.spec.driver_name, "waiting": waiting })
+    });
+    json!({ "groups": groups.collect::<Value>(), "classes": classes.collect::<Value>() })
+}

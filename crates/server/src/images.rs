@@ -1,0 +1,99 @@
+//! `image load`: archives come in here, and workers' reports say how far each has got.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use axum::{
+    Json, Router,
+    body::Body,
+    extract::{Path, State},
+    routing::{get, post},
+};
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+use stockman_api::{Digest, Role};
+use stockman_controllers::LoadedImage;
+
+use crate::{
+    Server, Shared, receive,
+    refusal::{Refusal, Reply},
+};
+
+pub const IMAGES: &str = "/internal/images";
+pub const MAX_IMAGE_BYTES: u64 = 32 << 30;
+
+/// How far a cluster's workers have got with an archive, by Machine.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ImportProgress {
+    pub done: Vec<String>,
+    pub pending: Vec<String>,
+    pub failed: BTreeMap<String, String>,
+}
+
+pub(crate) fn routes() -> Router<Arc<Server>> {
+    Router::new().route(&format!("{IMAGES}/{{namespace}}"), post(load_image)).route(
+        &format!("{IMAGES}/{{namespace}}/{{sha256}}"),
+        get(import_progress).delete(withdraw_image),
+    )
+}
+
+fn cluster_uid(server: &Server, namespace: &str) -> Result<String, Refusal> {
+    let uid = server
+        .fleet
+        .state()
+        .snapshot
+        .scopes
+        .get(namespace)
+        .and_then(|scope| scope.cluster()?.uid());
+    uid.ok_or_else(|| Refusal::not_found(format!("namespace {namespace} has no Cluster")))
+}
+
+async fn withdraw_image(
+    State(server): Shared,
+    Path((namespace, sha256)): Path<(String, Digest)>,
+) -> Reply<()> {
+    let uid = cluster_uid(&server, &namespace)?;
+    server.fleet.settings.images.withdraw(&uid, sha256).map_err(Refusal::unavailable)?;
+    server.fleet.assignments.send_replace(());
+    Ok(Json(()))
+}
+
+async fn load_image(
+    State(server): Shared,
+    Path(namespace): Path<String>,
+    body: Body,
+) -> Reply<LoadedImage> {
+    let uid = cluster_uid(&server, &namespace)?;
+    let mut draft = server.fleet.settings.images.draft(&uid).map_err(Refusal::unavailable)?;
+    receive(body, &mut draft, MAX_IMAGE_BYTES).await?;
+    let fleet = server.fleet.clone();
+    let added = tokio::task::spawn_blocking(move || fleet.settings.images.add(&uid, draft)).await;
+    let loaded = added.map_err(Refusal::unavailable)?.map_err(Refusal::bad_request)?;
+    server.fleet.assignments.send_replace(());
+    Ok(Json(loaded))
+}
+
+async fn import_progress(
+    State(server): Shared,
+    Path((namespace, sha256)): Path<(String, Digest)>,
+) -> Json<ImportProgress> {
+    let mut progress = ImportProgress::default();
+    let state = server.fleet.state();
+    let Some(scope) = state.snapshot.scopes.get(&namespace) else { return Json(progress) };
+    for (name, machine) in &scope.machines {
+        let real_worker =
+            machine.admission().is_some_and(|a| a.role == Role::Worker && !a.simulated);
+        // One that has not joined yet imports every archive before its kubelet starts.
+        if !real_worker
+            || machine.node_name().is_none()
+            || machine.metadata.deletion_timestamp.is_some()
+        {
+            continue;
+        }
+        match machine.uid().and_then(|uid| scope.agents.get(&uid)?.report.images.get(&sha256)) {
+            None => progress.pending.push(name.clone()),
+            Some(None) => progress.done.push(name.clone()),
+            Some(Some(error)) => drop(progress.failed.insert(name.clone(), error.clone())),
+        }
+    }
+    Json(progress)
+}

@@ -1,0 +1,98 @@
+//! The examples that end each command's help.
+
+use clap::{Command, CommandFactory};
+
+use super::Cli;
+
+/// Each belongs to the command that it begins with.
+const EXAMPLES: &[&str] = &[
+    "up",
+    "up -f fleet.yaml",
+    "serve --metrics-listen 127.0.0.1:9464 --log-format json",
+    "serve --listen 0.0.0.0:443 --tls-cert chain.pem --tls-key key.pem",
+    "stop",
+    "down",
+    "status -o json",
+    "console",
+    "console --tenant acme --role viewer",
+    "doctor",
+    "doctor --bundle support.tar.gz",
+    "apply -f fleet.yaml --wait",
+    "plan -f fleet.yaml",
+    "why nodepool/workers",
+    "why pod/web-0",
+    "pause nodepool/workers",
+    "resume nodepool/workers --wait",
+    "undo nodepool/workers",
+    "reboot machine/workers-7f2kq --wait",
+    "replace nodepool/workers",
+    "adopt -f exported.yaml",
+    "upgrade --list",
+    "upgrade demo --to 1.34 --wait",
+    "rotate demo --overlap 24h",
+    "detach demo --to demo-keys",
+    "renew < demo-keys/authorities.json",
+    "backup create demo",
+    "backup list",
+    "backup key > key.txt",
+    "restore cluster demo",
+    "restore store -f policy.yaml --key key.txt",
+    "convert -f old/ > new.yaml",
+    "get machines -o wide",
+    "get cluster/demo -o yaml",
+    "scale nodepool/workers --replicas 4 --wait",
+    "delete machine/workers-7f2kq",
+    "kubeconfig demo > demo.conf",
+    "kubeconfig --admin > admin.conf",
+    "logs workers-7f2kq kubelet --follow",
+    "site check lab",
+    "token create --tenant acme --role viewer --ttl 24h",
+    "token list",
+    "token revoke 3f9c0a7be214",
+    "image load app.tar",
+    "artifacts fetch",
+    "artifacts import programs",
+    "completions bash > ~/.local/share/bash-completion/completions/stockman",
+    "man ~/.local/share/man/man1",
+];
+
+const ENDING: &str = "Start with: stockman up
+
+Exit codes:
+  0  It worked
+  1  It failed, or `doctor` found a fault
+  2  The command line is wrong
+  3  `plan` found changes";
+
+pub fn grammar() -> Command {
+    with_examples(Cli::command(), "").after_help(ENDING)
+}
+
+fn with_examples(command: Command, above: &str) -> Command {
+    command.mut_subcommands(|own| {
+        let words = format!("{above}{} ", own.get_name());
+        let examples = EXAMPLES.iter().filter(|example| format!("{example} ").starts_with(&words));
+        let lines: String = examples.map(|example| format!("\n  stockman {example}")).collect();
+        with_examples(own, &words).after_help(format!("Examples:{lines}"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example_and_every_example_parses() {
+        let top = grammar();
+        let all = top.get_subcommands().flat_map(|own| own.get_subcommands().chain([own]));
+        for command in all.filter(|own| !own.is_hide_set()) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains("stockman "), "{command} has no example");
+        }
+        for example in EXAMPLES {
+            let words = example.split(' ').take_while(|word| !["<", ">"].contains(word));
+            let parsed = grammar().try_get_matches_from(["stockman"].into_iter().chain(words));
+            assert!(parsed.is_ok(), "{example}: {parsed:?}");
+        }
+    }
+}

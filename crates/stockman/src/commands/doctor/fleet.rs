@@ -1,0 +1,95 @@
+//! The manager, and every object that is not Ready.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, ListParams},
+};
+use serde::Deserialize;
+use stockman_api::{Condition, Conditions, Kind};
+use stockman_controllers::{store, store_api};
+
+use super::{Report, Verdict};
+use crate::{
+    home::Home,
+    session::{Session, manager_is_ready},
+};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+/// They speak for their Machines.
+const SUMMARISING: [Kind; 5] =
+    [Kind::Site, Kind::Cluster, Kind::NodePool, Kind::BackupPolicy, Kind::ResourceClass];
+
+#[derive(Default)]
+pub struct Evidence {
+    pub objects: Vec<(Kind, Vec<DynamicObject>)>,
+    pub metrics: String,
+}
+
+pub async fn check(home: &Home, report: &mut Report) -> Evidence {
+    let mut evidence = Evidence::default();
+    if home.settings().is_ok_and(|settings| settings.is_none()) {
+        report.add("manager", Verdict::Note, "this home is new; `stockman up` starts one");
+        return evidence;
+    }
+    let gathered = tokio::time::timeout(PATIENCE, gather(home, &mut evidence)).await;
+    report.check("manager", gathered.context("the store does not answer").flatten());
+    for (kind, all) in evidence.objects.iter().filter(|(kind, _)| SUMMARISING.contains(kind)) {
+        let unready = all.iter().filter(|object| !is_ready(report, *kind, object)).count();
+        if unready < all.len() {
+            report.add(
+                &kind.resource().plural,
+                Verdict::Ok,
+                format!("{} Ready", all.len() - unready),
+            );
+        }
+        if *kind == Kind::BackupPolicy && all.is_empty() {
+            report.add(
+                "backups",
+                Verdict::Note,
+                "there is no BackupPolicy, so nothing is backed up",
+            );
+        }
+    }
+    evidence
+}
+
+async fn gather(home: &Home, evidence: &mut Evidence) -> Result<String> {
+    let session = Session::open(home).await?;
+    for kind in Kind::ALL {
+        let listed = store_api(&session.store, *kind, "").list(&ListParams::default()).await?;
+        evidence.objects.push((*kind, listed.items));
+    }
+    let log = home.manager_log();
+    anyhow::ensure!(
+        manager_is_ready(home, &session.settings).await,
+        "it is not ready; see {}",
+        log.display()
+    );
+    anyhow::ensure!(
+        !store::is_paused(&session.store).await?,
+        "{}; run `stockman restore store`",
+        stockman_planner::Waiting::Unconfirmed
+    );
+    evidence.metrics = session.operator().await?.text("/metrics").await.unwrap_or_default();
+    Ok(format!("ready at {}", session.settings.url()))
+}
+
+/// Reports it if it is not.
+fn is_ready(report: &mut Report, kind: Kind, object: &DynamicObject) -> bool {
+    let conditions =
+        Conditions::deserialize(&object.data["status"]["conditions"]).unwrap_or_default();
+    let ready = conditions.get(Condition::READY);
+    if ready.is_some_and(Condition::holds) {
+        return true;
+    }
+    let verdict =
+        if ready.is_some_and(Condition::is_a_fault) { Verdict::Fail } else { Verdict::Note };
+    let place = object.namespace().map_or(String::new(), |own| format!(" -n {own}"));
+    let subject = format!("{kind}/{}", object.name_any());
+    let message = ready.map_or("the manager has not looked at it yet", |ready| &ready.message);
+    report.add(&subject, verdict, format!("{message}; see `stockman why {subject}{place}`"));
+    false
+}

@@ -1,0 +1,61 @@
+{{- if ne .Release.Namespace "stockman-system" }}
+{{- fail "install it with --namespace stockman-system" }}
+{{- end }}
+{{- $own := list "sites" "clusters" "nodepools" "backuppolicies" "tenants" "resourceclasses" "resourceclassparameters" }}
+{{- $machine := list "machines" "machinesets" "machinehealthchecks" "controlplanemachinesets" }}
+{{- $kinds := dict "stockman.dev" $own "machine.openshift.io" $machine "autoscaling.openshift.io" (list "machineautoscalers") }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: stockman}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: stockman}
+rules:
+  {{- range $group, $plurals := $kinds }}
+  - apiGroups: [{{ $group }}]
+    resources: {{ toJson $plurals }}
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [{{ $group }}]
+    resources: [{{ range $plurals }}{{ . }}/status, {{ . }}/finalizers, {{ end }}]
+    verbs: [update, patch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [{{ range $plurals }}{{ . }}.{{ $group }}, {{ end }}]
+    verbs: [get, create, patch]
+  {{- end }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [control-plane-sets.stockman.dev, machine-hooks.stockman.dev, upgrades.stockman.dev]
+    verbs: [create, patch]
+  # Each cluster's keys, and what its settings name, are in its own namespace.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch]
+  # A tenant's empty namespace is removed.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, create{{ if .Values.tenants.enabled }}, delete{{ end }}]
+  {{- with .Values.extraRules }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: stockman}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, update, patch, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
+  # For the leader's label.
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+{{- range list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ . }}Binding
+metadata: {name: stockman}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ . }}, name: stockman}
+subjects: [{kind: ServiceAccount, name: stockman, namespace: stockman-system}]
+{{- end }}

@@ -1,0 +1,30 @@
+# One leads, and the others stand by.
+replicas: 2
+
+image:
+  repository: localhost/stockman
+  # Default: the chart's appVersion.
+  tag: ""
+  pullSecrets: []
+
+# It leads to the leader.
+service:
+  type: LoadBalancer
+  annotations: {}
+  # Machines call this port. Name it in each Site's managerUrl.
+  agentsPort: 8443
+
+# The SECA and GKE On-Prem APIs and tenants' console, on the Service's port 443.
+tenants:
+  enabled: false
+  # Default: a certificate from the manager's own authority.
+  tlsSecret: ""
+
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+
+nodeSelector: {}
+tolerations: []
+
+# For what the manager may not touch by default, such as an outside controller's remediation requests.
+extraRules: []

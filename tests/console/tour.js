@@ -1,0 +1,184 @@
+// An operator's and two tenants' day in the console. `cargo xtask console` runs it on an empty home.
+
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { browser, misdeeds, photograph, photographAll, press, shell, signIn, visit } from "./browser.js";
+
+const HTML = "<img src=x onerror=alert(1)>";
+const see = (where, text) => where.getByText(text).first().waitFor();
+const replicas = () => JSON.parse(shell("stockman get nodepool/workers -n shop -o json")).spec.replicas;
+
+async function signingIn() {
+  const link = shell("stockman console");
+  const page = await visit(link);
+  await see(page, "No clusters yet");
+  assert.ok(!page.url().includes("sign-in"));
+  await photograph(page, "empty-fleet");
+  const second = await visit(link);
+  await see(second, "the link has been used");
+  await photograph(second, "sign-in");
+  await second.close();
+  return page;
+}
+
+/** With no click, from the top of the page. */
+async function creatingByKeyboard(page) {
+  const keys = async (...all) => {
+    for (const key of all) await page.keyboard.press(key);
+  };
+  await keys("Tab", "Tab", "Tab", "Enter");
+  await page.keyboard.type(HTML);
+  await keys("Enter");
+  await see(page.getByRole("dialog"), HTML);
+  await keys("Control+A");
+  await page.keyboard.type("shop");
+  await keys("Tab", "s");
+  await photograph(page, "create");
+  await keys("Shift+Tab", "Enter");
+  await see(page, "Create 3 machines.");
+  await photograph(page, "plan");
+  assert.equal(shell("stockman get clusters -o name"), "");
+  await keys("Tab", "Enter");
+  await see(page, "2 of 2 ready");
+}
+
+async function resizing(page) {
+  const ask = async (size) => {
+    await press(page, "Resize workers");
+    await page.getByRole("spinbutton").fill(size);
+    await press(page, "Show the plan");
+  };
+  await ask("9");
+  await see(page, "Create 7 machines.");
+  shell("stockman scale nodepool/workers --replicas 3");
+  await press(page, "Confirm");
+  await see(page, "It has changed since this plan was made");
+  assert.equal(replicas(), 3);
+  await page.keyboard.press("Escape");
+  await see(page, "3 of 3 ready");
+  await ask("12");
+  await see(page, "Create 9 machines.");
+  await press(page, "Confirm");
+  await see(page, "12 of 12 ready");
+  await page.locator(".cell.ready").nth(11).waitFor();
+  shell("stockman up --empty");
+}
+
+async function aBlockedDrain(page) {
+  const download = page.waitForEvent("download");
+  await press(page, "Download kubeconfig");
+  await (await download).saveAs("shop.conf");
+  const [kubectl, admin] = ["kubectl --kubeconfig shop.conf", "kubectl --kubeconfig admin.conf -n shop"];
+  shell(`${kubectl} run db --image none; ${kubectl} wait --for=condition=Ready pod/db --timeout 150s
+    ${kubectl} create poddisruptionbudget keep-db --selector run=db --min-available 1`);
+  const machine = shell(`${kubectl} get pod db -o jsonpath='{.spec.nodeName}'`);
+  const hooks = (preDrain) =>
+    shell(`${admin} patch machine ${machine} --type merge -p "$(cat)"`, JSON.stringify({ spec: { lifecycleHooks: { preDrain } } }));
+  hooks([{ name: "backup", owner: HTML }]);
+  shell(`stockman replace machine/${machine}`);
+  await see(page, `${HTML} must remove it`);
+  assert.equal(await page.locator("main img").count(), 0);
+
+  hooks(null);
+  await see(page, "may not be evicted");
+  await press(page, "Why does workers wait?");
+  for (const text of [`machine/${machine}`, "default/db", "keep-db", "What to do"]) await see(page.getByRole("dialog"), text);
+  await photograph(page, "why");
+  await press(page, "Close");
+  await photographAll(page, "small", "shop");
+  await page.emulateMedia({ colorScheme: "dark" });
+  await photograph(page, "dark");
+  await page.emulateMedia({ colorScheme: "light" });
+  shell(`${kubectl} delete poddisruptionbudget keep-db`);
+  await page.getByText("may not be evicted").first().waitFor({ state: "detached" });
+}
+
+async function tenants(operator) {
+  const acme = await signIn("--tenant acme");
+  await see(acme, "No clusters yet");
+  await press(acme, "Create cluster");
+  await acme.getByLabel("Name").fill("own");
+  await acme.getByLabel("Site").selectOption("sim");
+  await acme.getByLabel("Kubernetes version").selectOption("1.33.4");
+  await acme.getByLabel("Workers").fill("0");
+  await press(acme, "Show the plan");
+  await press(acme, "Confirm");
+  await see(acme, "0 of 0 ready");
+  shell("stockman up --empty");
+  await photographAll(acme, "bare", "own");
+  const [own, shop] = [acme.url(), operator.url()];
+  await acme.goto(shop);
+  await see(acme, "There is no such cluster");
+
+  const names = async (page) => {
+    await page.getByRole("link", { name: "Stockman" }).click();
+    await page.getByRole("heading", { name: "Fleet" }).waitFor();
+    return (await page.locator("td a").allTextContents()).sort();
+  };
+  const [viewer, other] = [await visit(own), await signIn("--tenant other")];
+  await viewer.getByLabel("token").fill(shell("stockman token create --tenant acme --role viewer"));
+  await viewer.keyboard.press("Enter");
+  await see(viewer, "0 of 0 ready");
+  assert.equal(await viewer.getByRole("button", { name: /Resize|Upgrade|Download/ }).count(), 0);
+  assert.deepEqual([await names(acme), await names(other), await names(operator)], [["own"], [], ["own", "shop"]]);
+
+  await acme.goto(own);
+  await press(acme, "Upgrade");
+  await press(acme, "Show the plan");
+  await see(acme, "Replace 1 machine.");
+  await press(acme, "Confirm");
+  await see(acme, "1.33.4 → 1.34.3");
+  await Promise.all([acme, viewer, other].map((page) => page.close()));
+}
+
+/** It even has the token, and a plan to confirm. */
+async function anotherOrigin(page) {
+  const [api, token] = [new URL("api", page.url()).href, await page.evaluate(() => localStorage.getItem("stockman-token"))];
+  const send = async ([to, token, body]) => {
+    const reply = await fetch(to, { method: "POST", headers: { authorization: `Bearer ${token}` }, body: JSON.stringify(body) });
+    return reply.json();
+  };
+  const change = { verb: "resize", namespace: "shop", pool: "workers", replicas: 0 };
+  const { basis } = await page.evaluate(send, [`${api}/plan`, token, { change }]);
+  assert.ok(basis);
+  const site = createServer((_, response) => response.end("another site")).listen(0, "127.0.0.1");
+  await once(site, "listening");
+  const stranger = await page.context().newPage();
+  await stranger.goto(`http://127.0.0.1:${site.address().port}`);
+  await assert.rejects(stranger.evaluate(send, [`${api}/apply`, token, { change, basis }]));
+  await stranger.close();
+  site.close();
+  assert.equal(replicas(), 12);
+}
+
+async function losingTouch(page) {
+  const brief = await signIn("--ttl 8s");
+  await see(brief, "the token has expired");
+  assert.equal(await brief.getByText("shop").count(), 0);
+  await brief.close();
+
+  shell("stockman stop");
+  await see(page.getByRole("alert"), "Not connected");
+  assert.equal(await page.locator("main[inert]").count(), 1);
+  await photograph(page, "lost");
+  shell("stockman up --empty");
+  await page.locator("main:not([inert])").waitFor();
+}
+
+shell("stockman kubeconfig --admin > admin.conf");
+const page = await signingIn();
+try {
+  for (const step of [creatingByKeyboard, resizing, aBlockedDrain, tenants, anotherOrigin, losingTouch]) {
+    console.error(step.name);
+    await step(page);
+  }
+  assert.deepEqual(misdeeds, []);
+} catch (error) {
+  const pages = browser.contexts().flatMap((context) => context.pages());
+  for (const own of pages) console.error(await own.locator("body").innerText());
+  console.error(misdeeds);
+  throw error;
+} finally {
+  await browser.close();
+}

@@ -1,0 +1,31 @@
+//! What an earlier release stored, opened by this one.
+
+use super::*;
+
+#[test]
+#[ignore = "needs an earlier build"]
+fn a_home_of_the_earlier_release_opens_and_no_machine_is_replaced() {
+    let host = Host::new();
+    let simulated = manifest("many", "sim", "1.34", 3, "");
+    host.write("fleet.yaml", format!("{simulated}{}", manifest("demo", "local", "1.34", 1, "")));
+    let old = r#""$REPO"/target/earlier/stockman"#;
+    host.run(&format!("{old} up --timeout 4m -f fleet.yaml"));
+    let demo = host.cluster("demo");
+    demo.deploy_hello();
+    let machines = || {
+        demo.admin(
+            "get machines -A -o jsonpath='{.items[*].metadata.uid} {.items[*].spec.providerID}'",
+        )
+    };
+    let pods = || demo.select("pods", ".status.containerStatuses[0].containerID");
+    let before = (machines(), pods());
+
+    host.run(&format!("{old} stop; stockman up --timeout 4m"));
+    eventually("the agents have replaced themselves", || {
+        host.succeeds(r#"for pid in $(pgrep -f 'stockman agent$'); do cmp /proc/$pid/exe "$(command -v stockman)"; done"#)
+    });
+    eventually("the plan is empty", || host.succeeds("stockman up && stockman plan -f fleet.yaml"));
+    assert_eq!(host.run("stockman plan -f fleet.yaml"), "No changes.");
+    assert_eq!((machines(), pods()), before);
+    host.run("stockman scale nodepool/workers -n many --replicas 4 --wait");
+}
