@@ -12,7 +12,8 @@ use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use parking_lot::{Mutex, MutexGuard};
 use stockman_api::{
-    Cluster, Fault, FaultKind, ProviderKind, Site, Source, SourceData, Version, agent::File,
+    Cluster, Endpoint, Fault, FaultKind, ProviderKind, Site, Source, SourceData, Version,
+    agent::File,
 };
 use stockman_artifacts::{Cache, Programs};
 use stockman_pki::{ClusterCredentials, ManagerCredentials};
@@ -120,6 +121,14 @@ impl State {
                 Some((cluster.endpoint()?.url(), own.root(&own.ca, trusted).to_owned()))
             }
         }
+    }
+
+    /// The same for the manager itself, which has a port of its own where clients are restricted.
+    pub(crate) fn managers_server(&self, cluster: &Cluster) -> Option<(String, String)> {
+        let (server, ca) = self.server(cluster, cluster.trusted_authority())?;
+        let restricted = cluster.endpoint().filter(|_| cluster.allowed_clients().is_some());
+        let side = |own: &Endpoint| Endpoint { port: Endpoint::MANAGERS_PORT, ..own.clone() }.url();
+        Some((restricted.map_or(server, side), ca))
     }
 
     pub fn credentials(&self, cluster: &Cluster) -> Option<Arc<ClusterCredentials>> {

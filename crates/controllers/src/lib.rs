@@ -24,7 +24,7 @@ pub use fleet::{Fleet, Providers, Settings, State};
 pub use images::{ImageStore, LoadedImage};
 pub use observe::{
     credentials::{read_credentials, secret_files},
-    workload::summarise,
+    nodes::summarise,
 };
 
 /// A client error without the layers of wrapping that say nothing to a person.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use stockman_api::{Fault, FaultKind, StringMap};
 use stockman_planner::{Node, NodeShape, Pod};
 
-use crate::{fault, gone, observe::workload};
+use crate::{fault, gone, observe::nodes};
 
 /// As a merge patch, in which null removes a key.
 fn difference(from: &StringMap, to: &StringMap) -> Value {
@@ -19,7 +19,7 @@ fn difference(from: &StringMap, to: &StringMap) -> Value {
 
 pub async fn read(client: &Client, name: &str) -> Result<Option<Node>, Fault> {
     let found = Api::<core::Node>::all(client.clone()).get_opt(name).await.map_err(fault)?;
-    Ok(found.map(workload::summarise))
+    Ok(found.map(nodes::summarise))
 }
 
 pub async fn update(
@@ -41,7 +41,7 @@ pub async fn update(
     nodes
         .patch(name, &PatchParams::default(), &Patch::Merge(patch))
         .await
-        .map(workload::summarise)
+        .map(nodes::summarise)
         .map_err(fault)
 }
 

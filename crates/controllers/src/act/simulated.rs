@@ -79,7 +79,7 @@ pub async fn register(
         }
         other => other,
     };
-    let registered = workload::summarise(registered.map_err(fault)?);
+    let registered = crate::observe::nodes::summarise(registered.map_err(fault)?);
     if let Workload::Seen(nodes) = &mut fleet.state().scope(&machine.namespace).workload {
         nodes.entry(machine.name.clone()).or_insert(registered);
     }

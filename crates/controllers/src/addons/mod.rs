@@ -16,7 +16,7 @@ use kube::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use stockman_api::{Addon, Digest, Endpoint, Fault, Version};
+use stockman_api::{Addon, Digest, Fault, Version};
 use stockman_planner::{AddonFinding, AddonReport};
 
 use jail::Jail;
@@ -73,13 +73,7 @@ impl Fleet {
         let known = {
             let state = self.state();
             let cluster = state.snapshot.scopes.get(namespace).and_then(|scope| scope.cluster());
-            cluster.and_then(|cluster| {
-                let (server, ca) = state.server(cluster, cluster.trusted_authority())?;
-                let side = cluster.endpoint().filter(|_| cluster.allowed_clients().is_some());
-                let side =
-                    side.map(|own| Endpoint { port: Endpoint::MANAGERS_PORT, ..own.clone() }.url());
-                Some((side.unwrap_or(server), ca))
-            })
+            cluster.and_then(|cluster| state.managers_server(cluster))
         };
         let (server, ca) = known.context("the Cluster is gone")?;
         let account =

@@ -1,98 +1,61 @@
 //! A cluster's PersistentVolumes, and on `local` its claims and its Services of type LoadBalancer.
 
-use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, stream};
 use kube::{
-    Api, Client,
-    api::{ApiResource, DynamicObject, GroupVersionKind},
-    runtime::watcher::{self, Event, watcher},
+    Client,
+    api::{ApiResource, GroupVersionKind},
+    runtime::watcher::Config,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stockman_api::{NodeSelector, keys};
-use stockman_planner::{Claim, Contents, Service, Volume};
+use stockman_planner::{Claim, Contents, Scope, Service, Volume};
 
-use super::workload::watch_config;
+use super::{
+    mirror::{self, Mirror},
+    workload::watch_config,
+};
 use crate::Fleet;
 
 const VOLUME: &str = "PersistentVolume";
 const CLAIM: &str = "PersistentVolumeClaim";
 const SERVICE: &str = "Service";
 
-/// However the watching ends, what it saw is not left behind to go stale.
-struct Forget<'a>(&'a Fleet, &'a str);
+impl Mirror for Contents {
+    type Kind = &'static str;
 
-impl Drop for Forget<'_> {
-    fn drop(&mut self) {
-        self.0
-            .state()
-            .snapshot
-            .scopes
-            .get_mut(self.1)
-            .into_iter()
-            .for_each(|scope| scope.contents = None);
+    fn place(scope: &mut Scope) -> &mut Option<Self> {
+        &mut scope.contents
+    }
+
+    fn source(kind: &str) -> (ApiResource, Config) {
+        let field_selector = (kind == SERVICE).then(|| "spec.type=LoadBalancer".to_owned());
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", kind));
+        (resource, Config { field_selector, ..watch_config() })
+    }
+
+    fn reflect(&mut self, kind: &str, object: &Value, exists: bool) {
+        see(self, kind, object, exists);
     }
 }
 
 pub async fn follow(fleet: &Arc<Fleet>, namespace: &str, client: &Client) -> Infallible {
+    let mut last = String::new();
     loop {
-        watch(fleet, namespace, client).await.ok();
+        let is_local = {
+            let snapshot = &fleet.state().snapshot;
+            let cluster = snapshot.scopes.get(namespace).and_then(Scope::cluster);
+            cluster.is_some_and(|own| snapshot.is_local(own))
+        };
+        let kinds: &[&str] = if is_local { &[VOLUME, CLAIM, SERVICE] } else { &[VOLUME] };
+        if let Err(error) = mirror::keep::<Contents>(fleet, namespace, client, kinds).await
+            && std::mem::replace(&mut last, error.to_string()) != last
+        {
+            tracing::warn!("{namespace}: cannot watch the cluster's volumes: {last}");
+        }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
-}
-
-async fn watch(fleet: &Arc<Fleet>, namespace: &str, client: &Client) -> Result<(), watcher::Error> {
-    let is_local = {
-        let snapshot = &fleet.state().snapshot;
-        snapshot
-            .scopes
-            .get(namespace)
-            .and_then(|scope| scope.cluster())
-            .is_some_and(|own| snapshot.is_local(own))
-    };
-    let _forget = Forget(fleet, namespace);
-    let mut unlisted: BTreeSet<&str> =
-        if is_local { [VOLUME, CLAIM, SERVICE].into() } else { [VOLUME].into() };
-    let events = |kind: &&'static str| {
-        let (kind, resource) =
-            (*kind, ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", kind)));
-        let config = if kind == SERVICE {
-            watch_config().fields("spec.type=LoadBalancer")
-        } else {
-            watch_config()
-        };
-        watcher(Api::<DynamicObject>::all_with(client.clone(), &resource), config)
-            .map_ok(move |event| (kind, event))
-            .boxed()
-    };
-    let (mut events, mut listing) =
-        (stream::select_all(unlisted.iter().map(events)), Some(Contents::default()));
-    while let Some((kind, event)) = events.try_next().await? {
-        let mut state = fleet.state();
-        let published = &mut state.scope(namespace).contents;
-        let exists = !matches!(event, Event::Delete(_));
-        match event {
-            Event::Init => {}
-            Event::InitDone => {
-                unlisted.remove(kind);
-                listing
-                    .take_if(|_| unlisted.is_empty())
-                    .into_iter()
-                    .for_each(|whole| *published = Some(whole));
-            }
-            Event::InitApply(object) | Event::Apply(object) | Event::Delete(object) => {
-                listing
-                    .as_mut()
-                    .or(published.as_mut())
-                    .into_iter()
-                    .for_each(|own| see(own, kind, &json!(object), exists));
-            }
-        }
-        drop(state);
-        fleet.wake(namespace);
-    }
-    Ok(())
 }
 
 fn see(contents: &mut Contents, kind: &str, object: &Value, exists: bool) {

@@ -5,6 +5,8 @@ pub mod contents;
 pub mod credentials;
 mod demand;
 pub mod inventory;
+mod mirror;
+pub mod nodes;
 pub mod objects;
 pub mod sources;
 pub mod workload;

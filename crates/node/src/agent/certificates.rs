@@ -25,12 +25,16 @@ fn terms(config: &ConfigDir) -> Result<(u32, u64)> {
     Ok(stockman_disk::read_json(&config.path(TERMS))?.unwrap_or_default())
 }
 
+fn asked(assignment: &Assignment) -> (u32, u64) {
+    (assignment.authority, assignment.certificate_seconds)
+}
+
 pub fn authority(config: &ConfigDir) -> Result<u32> {
     Ok(terms(config)?.0)
 }
 
 pub fn are_as_asked(config: &ConfigDir, assignment: &Assignment) -> Result<bool> {
-    Ok(terms(config)? == (assignment.authority, assignment.certificate_seconds))
+    Ok(terms(config)? == asked(assignment))
 }
 
 /// With the cluster's own authorities, where there is no manager.
@@ -59,16 +63,16 @@ pub async fn refresh(
     assignment: &Assignment,
 ) -> Result<Round> {
     let (identities, host) = (assignment.duty.identities(), stockman_pki::Host::of(assignment));
-    let wanted = (assignment.authority, assignment.certificate_seconds);
+    let are_as_asked = are_as_asked(config, assignment)?;
     let is_due = |identity: &Identity| {
         let stored = fs_err::read_to_string(config.certificate(*identity)).unwrap_or_default();
         stockman_pki::is_due_for_renewal(&stored).unwrap_or(true)
     };
     // Its owner renews them now, so they are looked at often.
-    if assignment.detached && terms(config)? == wanted {
+    if assignment.detached && are_as_asked {
         return Ok(Round::Postponed);
     }
-    if terms(config)? == wanted && !identities.iter().any(is_due) {
+    if are_as_asked && !identities.iter().any(is_due) {
         return Ok(Round::Complete);
     }
     let mut requests = PemByIdentity::new();
@@ -80,7 +84,7 @@ pub async fn refresh(
             for (identity, certificate) in signed {
                 stockman_disk::write(&config.certificate(identity), certificate)?;
             }
-            stockman_disk::write_json(&config.path(TERMS), &wanted)?;
+            stockman_disk::write_json(&config.path(TERMS), &asked(assignment))?;
             Ok(Round::Complete)
         }
         Err(error) if identities.iter().all(|identity| config.certificate(*identity).exists()) => {

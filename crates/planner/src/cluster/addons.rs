@@ -18,6 +18,8 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
     if !cluster.foundation().is_some_and(|own| pass.snapshot.fetched.contains(&own.version)) {
         return Err(Waiting::Preparing);
     }
+    let validity: Vec<Outcome> =
+        (0..wanted.len()).map(|index| Ok(validation::addon(wanted, index)?)).collect();
     let mut waits = Vec::new();
     status.addons.clear();
     for own in &stored {
@@ -25,9 +27,7 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
         let mut next = own.clone();
         let outcome = match index {
             // A mistake in the spec removes nothing.
-            Some(index) if validation::addon(wanted, index).is_err() => {
-                validation::addon(wanted, index).map_err(Waiting::from)
-            }
+            Some(index) if validity[index].is_err() => validity[index].clone(),
             Some(index) if wanted[index].namespace() == own.namespace => {
                 keep(pass, &wanted[index], wanted, &stored, &mut next)
             }
@@ -41,9 +41,9 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
         waits.extend(outcome.err().map(|cause| on_addon(&own.name, cause)));
         status.addons.push(next);
     }
-    for (index, addon) in wanted.iter().enumerate() {
-        if let Err(problem) = validation::addon(wanted, index) {
-            waits.push(problem.into());
+    for (addon, validity) in wanted.iter().zip(validity) {
+        if let Err(problem) = validity {
+            waits.push(problem);
         } else if status.addons.iter().all(|own| own.name != addon.name) {
             let (name, namespace) = (addon.name.clone(), addon.namespace().to_owned());
             status.addons.push(AddonStatus { name, namespace, ..AddonStatus::default() });

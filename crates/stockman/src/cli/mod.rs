@@ -2,6 +2,7 @@
 
 mod examples;
 mod life_cycle;
+mod objects;
 #[cfg(test)]
 mod reference;
 mod tenants;
@@ -9,12 +10,13 @@ mod upkeep;
 
 use std::path::PathBuf;
 
-use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::SignedDuration;
-use stockman_api::{Cidr, MAX_REPLICAS};
+use stockman_api::Cidr;
 
 pub use examples::grammar;
 pub use life_cycle::*;
+pub use objects::*;
 pub use tenants::*;
 pub use upkeep::*;
 
@@ -203,129 +205,6 @@ pub struct Status {
 pub enum Data {
     Json,
     Yaml,
-}
-
-#[derive(Args)]
-pub struct Apply {
-    /// A YAML or JSON file, a folder of them, or `-`
-    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
-    pub files: Vec<PathBuf>,
-    /// Wait until the objects are ready
-    #[arg(long)]
-    pub wait: bool,
-    #[command(flatten)]
-    pub namespace: Namespace,
-    #[command(flatten)]
-    pub patience: Patience,
-}
-
-#[derive(Args)]
-pub struct Selection {
-    /// `KIND`, `KIND NAME...` or `KIND/NAME...`
-    #[arg(value_name = "KIND[/NAME]", required_unless_present = "files", conflicts_with = "files")]
-    pub words: Vec<String>,
-    /// The objects in this file, folder or `-`
-    #[arg(short = 'f', long = "filename", value_name = "FILE")]
-    pub files: Vec<PathBuf>,
-    #[command(flatten)]
-    pub namespace: Namespace,
-}
-
-#[derive(Args)]
-pub struct Plan {
-    /// A YAML or JSON file, a folder of them, or `-`
-    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
-    pub files: Vec<PathBuf>,
-    #[arg(short, long)]
-    pub output: Option<Data>,
-    #[command(flatten)]
-    pub namespace: Namespace,
-}
-
-#[derive(Args)]
-pub struct Why {
-    #[command(flatten)]
-    pub selection: Selection,
-    #[arg(short, long)]
-    pub output: Option<Data>,
-}
-
-#[derive(Args)]
-pub struct Act {
-    #[command(flatten)]
-    pub selection: Selection,
-    /// Wait until it is done
-    #[arg(long)]
-    pub wait: bool,
-    #[command(flatten)]
-    pub patience: Patience,
-}
-
-#[derive(Args)]
-pub struct Convert {
-    /// A YAML or JSON file, a folder of them, or `-`
-    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
-    pub files: Vec<PathBuf>,
-}
-
-#[derive(Args)]
-pub struct Adopt {
-    #[command(flatten)]
-    pub selection: Selection,
-    #[command(flatten)]
-    pub confirm: Confirm,
-    #[command(flatten)]
-    pub patience: Patience,
-}
-
-#[derive(Args)]
-pub struct Get {
-    #[command(flatten)]
-    pub selection: Selection,
-    /// Only objects with these labels, such as stockman.dev/pool=workers
-    #[arg(short = 'l', long)]
-    pub selector: Option<String>,
-    #[arg(short, long)]
-    pub output: Option<Output>,
-    /// This is the default, and is accepted out of habit
-    #[arg(short = 'A', long, conflicts_with = "namespace")]
-    pub all_namespaces: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Output {
-    Json,
-    Yaml,
-    Wide,
-    Name,
-    /// A cluster and its pools as one flat Anthos document
-    Anthos,
-}
-
-#[derive(Args)]
-pub struct Scale {
-    #[command(flatten)]
-    pub selection: Selection,
-    #[arg(long, allow_negative_numbers = true, value_parser = clap::value_parser!(u32).range(0..=i64::from(MAX_REPLICAS)))]
-    pub replicas: u32,
-    /// Wait until the new size is reached
-    #[arg(long)]
-    pub wait: bool,
-    #[command(flatten)]
-    pub patience: Patience,
-}
-
-#[derive(Args)]
-pub struct Delete {
-    #[command(flatten)]
-    pub selection: Selection,
-    /// Wait until the objects are gone
-    #[arg(long, default_value_t = true, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    pub wait: bool,
-    #[command(flatten)]
-    pub confirm: Confirm,
-    #[command(flatten)]
-    pub patience: Patience,
 }
 
 #[derive(Args)]

@@ -1,14 +1,20 @@
 //! All that the planner may know, as plain data.
 
+mod node;
+mod readings;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use stockman_api::{
-    BackupPolicy, Cluster, ControlPlaneMachineSet, Digest, Fault, Instance, Kind, LatestBackup,
-    Machine, MachineAutoscaler, MachineHealthCheck, MachineSet, NodePool, Object, ObjectKey,
-    ProviderKind, ResourceClass, ResourceClassParameters, Source, StoreIdentity, StringMap, Taint,
-    Tenant, Version, agent::Report, etcd::Roster, quantity::Resources, validation::Sites,
+    BackupPolicy, Cluster, ControlPlaneMachineSet, Digest, Instance, Kind, LatestBackup, Machine,
+    MachineAutoscaler, MachineHealthCheck, MachineSet, NodePool, Object, ObjectKey, ProviderKind,
+    ResourceClass, ResourceClassParameters, Source, StoreIdentity, Tenant, Version,
+    validation::Sites,
 };
+
+pub use node::*;
+pub use readings::*;
 
 use crate::{Contents, Subject, Waiting, scheduling::Demand};
 
@@ -83,50 +89,6 @@ pub struct Scope {
     pub attempts: BTreeMap<Subject, Attempt>,
 }
 
-/// All but a ConfigMap's or a Secret's values.
-#[derive(Clone, Debug)]
-pub struct SourceOutline {
-    pub digest: Digest,
-    pub keys: BTreeSet<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct AddonReport {
-    pub at: Timestamp,
-    /// What was to be installed. `None` for a removal.
-    pub about: Option<Digest>,
-    pub finding: AddonFinding,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum AddonFinding {
-    Healthy,
-    /// It is installed, and this object of it is not ready.
-    Unhealthy(String),
-    Failed(String),
-    Unreachable(String),
-    Removed,
-}
-
-/// The state of the cluster for which DNS and the like were installed.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Addons {
-    pub lineage: u32,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Signing {
-    pub generation: u32,
-    pub since: Timestamp,
-}
-
-#[derive(Clone, Debug)]
-pub struct RosterReading {
-    pub at: Timestamp,
-    pub lineage: u32,
-    pub roster: Roster,
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
     /// Why the latest listing failed. While it is set, nothing here can be trusted.
@@ -139,115 +101,6 @@ pub struct Inventory {
     pub absent: BTreeSet<String>,
     /// Some instance carries the tags of a restored copy of this store.
     pub has_later_epoch: bool,
-}
-
-/// What the cluster's own API server shows.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Workload {
-    #[default]
-    NotTried,
-    Unreachable(String),
-    Seen(ByName<Node>),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Node {
-    pub uid: String,
-    pub resource_version: String,
-    pub provider_id: Option<String>,
-    pub address: Option<String>,
-    pub conditions: Vec<NodeCondition>,
-    pub attached_volumes: usize,
-    pub has_pod_range: bool,
-    pub allocatable: Resources,
-    pub health: NodeHealth,
-    pub shape: NodeShape,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct NodeCondition {
-    pub type_: String,
-    pub status: String,
-    pub since: Timestamp,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum NodeHealth {
-    Ready {
-        since: Timestamp,
-        heartbeat: Timestamp,
-    },
-    NotReady(String),
-    /// The kubelet has gone silent.
-    Unreachable,
-}
-
-/// The parts of a Node that Stockman edits.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct NodeShape {
-    pub labels: StringMap,
-    pub annotations: StringMap,
-    pub taints: Vec<Taint>,
-    pub cordoned: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Heard {
-    pub at: Timestamp,
-    /// When this unbroken run of calls began.
-    pub since: Timestamp,
-    pub report: Report,
-}
-
-impl Heard {
-    /// An agent calls at least every 20 seconds.
-    pub const SILENCE: SignedDuration = SignedDuration::from_secs(45);
-
-    pub fn is_recent(&self, now: Timestamp) -> bool {
-        now.duration_since(self.at).abs() < Self::SILENCE
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct NodeReading {
-    pub at: Timestamp,
-    /// `None` when there is no such Node.
-    pub conditions: Option<Vec<NodeCondition>>,
-}
-
-#[derive(Clone, Debug)]
-pub struct PodListing {
-    pub at: Timestamp,
-    pub pods: Vec<Pod>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Pod {
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-    /// A DaemonSet's pod or a static one, which would only come back if evicted.
-    pub belongs_to_node: bool,
-    /// How many persistent volumes it claims.
-    pub claims: usize,
-    /// Set once the pod is terminating: when its grace period ends.
-    pub deadline: Option<Timestamp>,
-}
-
-/// The latest task for a subject, while it runs or after it failed.
-#[derive(Clone, Debug)]
-pub struct Attempt {
-    pub step: &'static str,
-    pub running: bool,
-    pub failure: Option<Failure>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Failure {
-    pub fault: Fault,
-    pub at: Timestamp,
-    /// How many times in a row this step has failed.
-    pub count: u32,
 }
 
 impl Scope {

@@ -1,0 +1,75 @@
+//! Several kinds of a cluster's objects, kept together in one field of its scope.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject},
+    runtime::watcher::{self, Config, Event, watcher},
+};
+use serde_json::{Value, json};
+use stockman_planner::Scope;
+
+use crate::Fleet;
+
+pub trait Mirror: Default {
+    type Kind: Copy + Ord + Send + 'static;
+
+    fn place(scope: &mut Scope) -> &mut Option<Self>;
+    fn source(kind: Self::Kind) -> (ApiResource, Config);
+    fn reflect(&mut self, kind: Self::Kind, object: &Value, exists: bool);
+}
+
+/// However the watching ends, what it saw is not left behind to go stale.
+struct Forget<'a, M>(&'a Fleet, &'a str, fn(&mut Scope) -> &mut Option<M>);
+
+impl<M> Drop for Forget<'_, M> {
+    fn drop(&mut self) {
+        if let Some(scope) = self.0.state().snapshot.scopes.get_mut(self.1) {
+            *self.2(scope) = None;
+        }
+    }
+}
+
+/// The planner sees nothing of it until every kind has been listed.
+pub async fn keep<M: Mirror>(
+    fleet: &Arc<Fleet>,
+    namespace: &str,
+    client: &Client,
+    kinds: &[M::Kind],
+) -> Result<(), watcher::Error> {
+    let _forget = Forget(fleet, namespace, M::place);
+    let mut watches = Vec::new();
+    for &kind in kinds {
+        let (resource, config) = M::source(kind);
+        let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
+        watches.push(watcher(api, config).map_ok(move |event| (kind, event)).boxed());
+    }
+    let mut events = stream::select_all(watches);
+    let mut unlisted: BTreeSet<M::Kind> = kinds.iter().copied().collect();
+    let mut listing = Some(M::default());
+    while let Some((kind, event)) = events.try_next().await? {
+        let exists = !matches!(event, Event::Delete(_));
+        match event {
+            Event::Init => continue,
+            Event::InitDone => {
+                unlisted.remove(&kind);
+                if let Some(whole) = listing.take_if(|_| unlisted.is_empty()) {
+                    *M::place(fleet.state().scope(namespace)) = Some(whole);
+                }
+            }
+            Event::InitApply(mut object) | Event::Apply(mut object) | Event::Delete(mut object) => {
+                object.metadata.managed_fields = None;
+                let (object, mut state) = (json!(object), fleet.state());
+                if let Some(own) = listing.as_mut().or(M::place(state.scope(namespace)).as_mut()) {
+                    own.reflect(kind, &object, exists);
+                }
+            }
+        }
+        if listing.is_none() {
+            fleet.wake(namespace);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! A cluster's Nodes, cut down to what the planner needs.
+
+use std::{convert::Infallible, pin::pin, sync::Arc};
+
+use futures::TryStreamExt;
+use k8s_openapi::api::core::v1 as core;
+use kube::{
+    Api, Client, ResourceExt,
+    runtime::watcher::{self, Event},
+};
+use stockman_api::{Taint, quantity};
+use stockman_planner::{ByName, Node, NodeCondition, NodeHealth, NodeShape, Workload};
+
+use super::workload::{record, watch_config};
+use crate::Fleet;
+
+pub async fn follow(
+    fleet: &Arc<Fleet>,
+    namespace: &str,
+    client: &Client,
+) -> Result<Infallible, String> {
+    let mut events = pin!(watcher::watcher(Api::<core::Node>::all(client.clone()), watch_config()));
+    let mut listing = ByName::new();
+    loop {
+        let event = events.try_next().await.map_err(|_| "the watch of Nodes failed")?;
+        match event.ok_or("the watch of Nodes ended")? {
+            Event::Init => listing.clear(),
+            Event::InitApply(node) => drop(listing.insert(node.name_any(), summarise(node))),
+            Event::InitDone => {
+                record(fleet, namespace, Workload::Seen(std::mem::take(&mut listing)))
+            }
+            Event::Apply(node) => {
+                let (name, node) = (node.name_any(), summarise(node));
+                edit(fleet, namespace, |nodes| {
+                    let is_news = nodes.get(&name).is_none_or(|old| says_more(&node, old));
+                    nodes.insert(name, node);
+                    is_news
+                })
+            }
+            Event::Delete(node) => {
+                edit(fleet, namespace, |nodes| nodes.remove(&node.name_any()).is_some())
+            }
+        }
+    }
+}
+
+/// More than that its kubelet lives. A pass that waits for a heartbeat looks again by itself.
+fn says_more(new: &Node, old: &Node) -> bool {
+    let are_ready = [new, old].iter().all(|own| matches!(own.health, NodeHealth::Ready { .. }));
+    let (resource_version, health) = (old.resource_version.clone(), old.health.clone());
+    !are_ready || *old != Node { resource_version, health, ..new.clone() }
+}
+
+/// `change` says whether it brought news.
+fn edit(fleet: &Arc<Fleet>, namespace: &str, change: impl FnOnce(&mut ByName<Node>) -> bool) {
+    let mut state = fleet.state();
+    let scope = state.scope(namespace);
+    let Workload::Seen(nodes) = &mut scope.workload else { return };
+    if !change(nodes) {
+        return;
+    }
+    // The marks on a Node's devices follow its labels.
+    if scope.classes.values().any(|class| class.spec.suitable_nodes.is_some()) {
+        fleet.assignments.send_replace(());
+    }
+    drop(state);
+    fleet.wake(namespace);
+}
+
+pub fn summarise(node: core::Node) -> Node {
+    let (meta, spec) = (node.metadata, node.spec.unwrap_or_default());
+    let status = node.status.unwrap_or_default();
+    let conditions = status.conditions.unwrap_or_default();
+    let ready =
+        conditions.iter().find(|condition| condition.type_ == "Ready").cloned().unwrap_or_default();
+    let condition = |c: &core::NodeCondition| {
+        let (type_, status) = (c.type_.clone(), c.status.clone());
+        Some(NodeCondition { since: c.last_transition_time.as_ref()?.0, type_, status })
+    };
+    let mut addresses = status.addresses.into_iter().flatten();
+    let health =
+        match (ready.status.as_str(), ready.last_transition_time, ready.last_heartbeat_time) {
+            ("True", Some(since), Some(heartbeat)) => {
+                NodeHealth::Ready { since: since.0, heartbeat: heartbeat.0 }
+            }
+            ("Unknown", ..) => NodeHealth::Unreachable,
+            _ => NodeHealth::NotReady(ready.message.unwrap_or_default()),
+        };
+    let taint = |t: core::Taint| Taint {
+        key: t.key,
+        value: t.value,
+        effect: t.effect,
+        time_added: t.time_added,
+    };
+    Node {
+        uid: meta.uid.unwrap_or_default(),
+        resource_version: meta.resource_version.unwrap_or_default(),
+        provider_id: spec.provider_id,
+        has_pod_range: spec.pod_cidr.is_some(),
+        address: addresses
+            .find(|address| address.type_ == "InternalIP")
+            .map(|address| address.address),
+        conditions: conditions.iter().filter_map(condition).collect::<Box<[_]>>().into(),
+        attached_volumes: status.volumes_attached.map_or(0, |volumes| volumes.len()),
+        allocatable: quantity::resources(
+            status.allocatable.iter().flatten().map(|(name, amount)| (name, &amount.0)),
+        ),
+        health,
+        shape: NodeShape {
+            labels: meta.labels.unwrap_or_default(),
+            annotations: meta.annotations.unwrap_or_default(),
+            taints: spec.taints.into_iter().flatten().map(taint).collect(),
+            cordoned: spec.unschedulable.unwrap_or_default(),
+        },
+    }
+}

@@ -1,0 +1,56 @@
+//! A cluster's Nodes, as its API server shows them.
+
+use jiff::Timestamp;
+use stockman_api::{StringMap, Taint, quantity::Resources};
+
+use super::ByName;
+
+/// What the cluster's own API server shows.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Workload {
+    #[default]
+    NotTried,
+    Unreachable(String),
+    Seen(ByName<Node>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub uid: String,
+    pub resource_version: String,
+    pub provider_id: Option<String>,
+    pub address: Option<String>,
+    pub conditions: Vec<NodeCondition>,
+    pub attached_volumes: usize,
+    pub has_pod_range: bool,
+    pub allocatable: Resources,
+    pub health: NodeHealth,
+    pub shape: NodeShape,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeCondition {
+    pub type_: String,
+    pub status: String,
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum NodeHealth {
+    Ready {
+        since: Timestamp,
+        heartbeat: Timestamp,
+    },
+    NotReady(String),
+    /// The kubelet has gone silent.
+    Unreachable,
+}
+
+/// The parts of a Node that Stockman edits.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeShape {
+    pub labels: StringMap,
+    pub annotations: StringMap,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+}

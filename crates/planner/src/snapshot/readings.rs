@@ -1,0 +1,111 @@
+//! What tasks and agents have found out. No store holds it, so a new manager has to ask again.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+use stockman_api::{Digest, Fault, agent::Report, etcd::Roster};
+
+use super::NodeCondition;
+
+/// All but a ConfigMap's or a Secret's values.
+#[derive(Clone, Debug)]
+pub struct SourceOutline {
+    pub digest: Digest,
+    pub keys: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct AddonReport {
+    pub at: Timestamp,
+    /// What was to be installed. `None` for a removal.
+    pub about: Option<Digest>,
+    pub finding: AddonFinding,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum AddonFinding {
+    Healthy,
+    /// It is installed, and this object of it is not ready.
+    Unhealthy(String),
+    Failed(String),
+    Unreachable(String),
+    Removed,
+}
+
+/// The state of the cluster for which DNS and the like were installed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Addons {
+    pub lineage: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Signing {
+    pub generation: u32,
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Debug)]
+pub struct RosterReading {
+    pub at: Timestamp,
+    pub lineage: u32,
+    pub roster: Roster,
+}
+
+#[derive(Clone, Debug)]
+pub struct Heard {
+    pub at: Timestamp,
+    /// When this unbroken run of calls began.
+    pub since: Timestamp,
+    pub report: Report,
+}
+
+impl Heard {
+    /// An agent calls at least every 20 seconds.
+    pub const SILENCE: SignedDuration = SignedDuration::from_secs(45);
+
+    pub fn is_recent(&self, now: Timestamp) -> bool {
+        now.duration_since(self.at).abs() < Self::SILENCE
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeReading {
+    pub at: Timestamp,
+    /// `None` when there is no such Node.
+    pub conditions: Option<Vec<NodeCondition>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PodListing {
+    pub at: Timestamp,
+    pub pods: Vec<Pod>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    /// A DaemonSet's pod or a static one, which would only come back if evicted.
+    pub belongs_to_node: bool,
+    /// How many persistent volumes it claims.
+    pub claims: usize,
+    /// Set once the pod is terminating: when its grace period ends.
+    pub deadline: Option<Timestamp>,
+}
+
+/// The latest task for a subject, while it runs or after it failed.
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    pub step: &'static str,
+    pub running: bool,
+    pub failure: Option<Failure>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub fault: Fault,
+    pub at: Timestamp,
+    /// How many times in a row this step has failed.
+    pub count: u32,
+}
