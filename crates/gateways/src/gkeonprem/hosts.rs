@@ -45,11 +45,17 @@ pub fn absorb_control_plane(plane: &mut ControlPlane, wanted: &Value, is_new: bo
     if is_new || plane.dedicated {
         plane.hosts = addresses(wanted, Flavour::BARE_METAL.control_plane)?;
     }
+    let vip = address(VIP, get(wanted, VIP))?;
     if !is_new {
-        return Ok(());
+        let balancer = plane.endpoint.as_ref().and_then(|own| own.split(':').next()?.parse().ok());
+        return match plane.virtual_address.or(balancer).zip(vip) {
+            Some((own, given)) if own != given => {
+                Err(Cause::Invalid.at(VIP, "it cannot change; make a new cluster instead"))
+            }
+            _ => Ok(()),
+        };
     }
     plane.dedicated = true;
-    let vip = address(VIP, get(wanted, VIP))?;
     if *get(wanted, "loadBalancer.manualLbConfig.enabled") == true {
         let port = get(wanted, "loadBalancer.portConfig.controlPlaneLoadBalancerPort")
             .as_u64()
@@ -69,4 +75,21 @@ pub fn absorb_pool(spec: &mut NodePoolSpec, wanted: &Value, is_new: bool) -> Res
             (Amount::Number(0), Amount::Number(1));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_control_planes_address_cannot_change() {
+        for is_manual in [false, true] {
+            let wanted = |vip| json!({ "loadBalancer": { "vipConfig": { "controlPlaneVip": vip }, "manualLbConfig": { "enabled": is_manual } } });
+            let mut plane = ControlPlane::default();
+            absorb_control_plane(&mut plane, &wanted("10.0.0.1"), true).unwrap();
+            absorb_control_plane(&mut plane, &wanted("10.0.0.1"), false).unwrap();
+            let refusal = absorb_control_plane(&mut plane, &wanted("10.0.0.2"), false).unwrap_err();
+            assert_eq!(refusal.field.as_deref(), Some(VIP));
+        }
+    }
 }
