@@ -1,6 +1,6 @@
 //! Many clusters on one Site under one manager, each with faults and a checker of its own.
 
-use stockman_api::{Fault, Kind, Object};
+use stockman_api::{Fault, Kind, Object, Phase};
 use stockman_controllers::steps::World;
 use stockman_planner::{GLOBAL, Verb};
 
@@ -38,6 +38,18 @@ fn misfortune(rng: &mut fastrand::Rng) -> Event {
         LaggingListing(on),
     ];
     rng.choice(events).unwrap()
+}
+
+/// Repair takes these one at a time, and gives up after five. A zone that was cut off while it was
+/// built leaves fifty, so the operator deletes them, as `why` says to.
+fn delete_what_never_joined(cluster: &mut Simulation) {
+    if cluster.where_repair_gave_up().is_none() {
+        return;
+    }
+    let mut machines: Vec<_> = cluster.reality().store.machines().cloned().collect();
+    machines.retain(|own| own.phase() == Some(Phase::Failed) && own.node_name().is_none());
+    machines.into_iter().for_each(|machine| cluster.write(Verb::Delete, machine.into()));
+    cluster.step_in_where_repair_gave_up();
 }
 
 impl Fleet {
@@ -82,7 +94,7 @@ impl Fleet {
         self.clusters.iter_mut().for_each(Simulation::end_faults);
         for _ in 0..MOST_TURNS_TO_SETTLE {
             self.wait(400, true)?;
-            self.clusters.iter_mut().for_each(Simulation::step_in_where_repair_gave_up);
+            self.clusters.iter_mut().for_each(delete_what_never_joined);
             let unsettled =
                 self.clusters.iter().filter_map(|own| Checker::unsettled(&own.reality())).count();
             tell(format!("{unsettled} clusters have not settled"));

@@ -350,8 +350,8 @@ impl Simulation {
         self.stage.checker.borrow_mut().conclude(unsettled, idle_writes);
     }
 
-    /// As `why` tells the operator to.
-    pub(crate) fn step_in_where_repair_gave_up(&mut self) {
+    /// The health check's message, which names a Machine.
+    pub(crate) fn where_repair_gave_up(&self) -> Option<String> {
         let gave_up = |object: &Object| match object {
             Object::MachineHealthCheck(check) => check
                 .status
@@ -362,11 +362,13 @@ impl Simulation {
                 .cloned(),
             _ => None,
         };
-        let found = self.reality().store.objects.values().find_map(gave_up);
-        if let Some(condition) = found {
-            self.delete_first(|key| {
-                key.kind == Kind::Machine && condition.message.contains(&key.name)
-            });
+        self.reality().store.objects.values().find_map(gave_up).map(|found| found.message)
+    }
+
+    /// As `why` tells the operator to.
+    pub(crate) fn step_in_where_repair_gave_up(&mut self) {
+        if let Some(message) = self.where_repair_gave_up() {
+            self.delete_first(|key| key.kind == Kind::Machine && message.contains(&key.name));
         }
     }
 }
