@@ -88,6 +88,7 @@ fn main() -> Result<()> {
         Task::Release { filter } => {
             dist::make()?;
             dist::build_earlier_release()?;
+            tools::install_guest()?;
             tools::unpack("target/promtool", "promtool", "prometheus")?;
             run(Command::new("tests/peers/install.sh").arg("target/peers"))?;
             slow_suite("release", EVERYTHING, filter)

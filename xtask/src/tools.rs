@@ -66,6 +66,11 @@ pub fn install_browser() -> Result<()> {
     run(Command::new("npm").args(["install", "--silent"]).current_dir("tests/console"))
 }
 
+pub fn install_guest() -> Result<()> {
+    install_missing(&[("mmdebstrap", "mmdebstrap"), ("mke2fs", "e2fsprogs")])?;
+    run(as_root("tests/peers/guest.sh").arg("target/guest"))
+}
+
 pub fn install_old_api_server() -> Result<()> {
     from_conda_forge("target/kubernetes-1.30", "kube-apiserver", &["kubernetes-server=1.30.3"])
 }

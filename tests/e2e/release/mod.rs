@@ -1,6 +1,7 @@
 //! What `cargo xtask dist` made, installed as a stranger would. `cargo xtask release` runs these.
 
 mod chart;
+mod guest;
 mod manual;
 mod monitoring;
 mod old_home;
