@@ -10,10 +10,12 @@ mapfile -t lacking < <(apt-get install --simulate --no-install-recommends qemu-s
 (cd qemu && apt-get download -qq qemu-system-{x86,common,data} seabios "${lacking[@]}")
 for package in qemu/*.deb; do dpkg -x "$package" qemu && rm "$package"; done
 
-[[ -d root ]] || unshare --mount mmdebstrap --mode=root --variant=essential \
+# The packages' scripts run as root, so they see none of the host's processes, /proc, /sys or /dev.
+apart() { unshare --mount --pid --ipc --uts --fork --kill-child "$@"; }
+[[ -d root ]] || apart mmdebstrap --mode=root --skip=chroot/mount --variant=essential \
   --include=systemd-sysv,udev,kmod,linux-image-amd64,tiny-initramfs,iproute2 bookworm root
 echo '/dev/vdb /mnt ext4 defaults 0 0' >root/etc/fstab
-chroot root mktirfs -o /initrd -m no -M no --include-modules=virtio_pci,virtio_blk,crc32c_generic,ext4 "$(ls root/lib/modules)"
+apart chroot root mktirfs -o /initrd -m no -M no --include-modules=virtio_pci,virtio_blk,crc32c_generic,ext4 "$(ls root/lib/modules)"
 cp root/initrd . && cp root/boot/vmlinuz-* kernel
 mke2fs -q -t ext4 -d root draft.img 16G
 mv draft.img disk.img
