@@ -10,13 +10,15 @@ mapfile -t lacking < <(apt-get install --simulate --no-install-recommends qemu-s
 (cd qemu && apt-get download -qq qemu-system-{x86,common,data} seabios "${lacking[@]}")
 for package in qemu/*.deb; do dpkg -x "$package" qemu && rm "$package"; done
 
+rm -rf root && mkdir -p root/etc/tiny-initramfs
+printf '%s\n' AUTO_MODULES=no MICROCODE=no INCLUDE_MODULES=virtio_pci,virtio_blk,crc32c_generic,ext4 \
+  >root/etc/tiny-initramfs/tiny-initramfs.conf
 # The packages' scripts run as root, so they see none of the host's processes, /proc, /sys or /dev.
-apart() { unshare --mount --pid --ipc --uts --fork --kill-child "$@"; }
-[[ -d root ]] || apart mmdebstrap --mode=root --skip=chroot/mount --variant=essential \
+unshare --mount --pid --ipc --uts --fork --kill-child \
+  mmdebstrap --mode=root --skip=chroot/mount,check/empty --variant=essential \
   --include=systemd-sysv,udev,kmod,linux-image-amd64,tiny-initramfs,iproute2 bookworm root
 echo '/dev/vdb /mnt ext4 defaults 0 0' >root/etc/fstab
-apart chroot root mktirfs -o /initrd -m no -M no --include-modules=virtio_pci,virtio_blk,crc32c_generic,ext4 "$(ls root/lib/modules)"
-cp root/initrd . && cp root/boot/vmlinuz-* kernel
+cp root/boot/initrd.img-* initrd && cp root/boot/vmlinuz-* kernel
 mke2fs -q -t ext4 -d root draft.img 16G
 mv draft.img disk.img
 rm -r root
