@@ -13,7 +13,7 @@ use stockman_api::{
 use super::{Survey, shape::Shape};
 use crate::{
     Scope,
-    machine::Progress,
+    machine::{Progress, ready_for},
     objects::{Managed, count},
     pass::Pass,
     pool,
@@ -128,6 +128,11 @@ fn is_new(pass: &Pass<'_>, machine: &Machine) -> bool {
     machine.creation_timestamp().is_none_or(|made| pass.now.duration_since(made.0) < TO_ARRIVE)
 }
 
+/// However long its server took, a Node needs its own time to be linked and to publish its devices.
+fn is_expected(pass: &Pass<'_>, machine: &Machine) -> bool {
+    is_new(pass, machine) || ready_for(pass, machine).is_some_and(|time| time < TO_ARRIVE)
+}
+
 impl<'a> Group<'a> {
     pub fn shape_of(&self, machine: &Machine) -> Option<&Shape> {
         let zone = stockman_api::Placement::parse(&machine.spec.provider_spec)
@@ -163,7 +168,7 @@ impl<'a> Group<'a> {
                         .iter()
                         .all(|name| slot.size.get(name).is_some_and(|amount| *amount > 0))
             });
-            if !has_arrived && is_new(pass, machine) && !progress.has_failed(machine) {
+            if !has_arrived && is_expected(pass, machine) && !progress.has_failed(machine) {
                 let there = real.map(|slot| {
                     slot.is_gone = true;
                     slot.pods.clone()

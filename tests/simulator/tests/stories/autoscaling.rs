@@ -58,3 +58,15 @@ fn pods_get_their_machines_in_another_zone_when_one_is_full() {
     let reality = fleet.reality();
     assert_eq!((reality.healthy_pods(), reality.workers().len()), (4, 2));
 }
+
+#[test]
+fn a_late_machine_is_counted_on_once_its_node_has_joined() {
+    let mut fleet = autoscaled(0);
+    assert_eq!(targets(&after(&mut fleet, &[CutProvider(true), Demand(2)], 10)), ["0 to 1"]);
+    fleet.apply(&CutProvider(false));
+    fleet.wait(60);
+    assert!(fleet.transcript().contains("Create instance"));
+    fleet.wait(300);
+    assert_eq!(targets(&crate::pass(&mut fleet, 5)), [""; 0]);
+    assert_eq!(fleet.reality().healthy_pods(), 2);
+}
