@@ -25,7 +25,7 @@ groups:
       - alert: StockmanRolloutIsSlow
         expr: |
           stockman_pool_machines{state="updated"} < ignoring(state) stockman_pool_machines{state="desired"}
-            and changes(stockman_pool_machines{state="updated"}[6h]) == 0
+            and ignoring(state) changes(stockman_pool_machines{state="updated"}[15m]) == 0
         for: 6h
         labels: {severity: info}
         annotations: {summary: "Pool {{ $labels.namespace }}/{{ $labels.pool }} has replaced no machine for 6 hours."}

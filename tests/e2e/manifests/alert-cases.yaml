@@ -1,10 +1,11 @@
-# For `promtool test rules`.
+# For `promtool test rules`. Each alert fires for one series, and stays quiet for another.
 rule_files: [../../../deploy/monitoring/alerts.yaml]
 tests:
   - name: a standby alone is no leader
+    interval: 1m
     input_series:
-      - {series: 'stockman_leader{instance="a"}', values: 1x10 stale}
-      - {series: 'stockman_leader{instance="b"}', values: 0x30}
+      - {series: 'stockman_leader{instance="a"}', values: 1+0x10 stale}
+      - {series: 'stockman_leader{instance="b"}', values: 0+0x30}
     alert_rule_test:
       - {alertname: StockmanHasNoLeader, eval_time: 10m, exp_alerts: []}
       - alertname: StockmanHasNoLeader
@@ -12,15 +13,74 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "No manager acts. Clusters run on, and nothing is repaired."}
-  - name: only the pool that stays short is reported
+  - name: only what lasts is reported
+    interval: 1m
     input_series:
-      - {series: 'stockman_pool_machines{namespace="a",pool="short",state="desired"}', values: 3x60}
-      - {series: 'stockman_pool_machines{namespace="a",pool="short",state="ready"}', values: 2x60}
-      - {series: 'stockman_pool_machines{namespace="a",pool="growing",state="desired"}', values: 3x60}
-      - {series: 'stockman_pool_machines{namespace="a",pool="growing",state="ready"}', values: 0x10 3x50}
+      - {series: 'stockman_pool_machines{namespace="a",pool="short",state="desired"}', values: 3+0x60}
+      - {series: 'stockman_pool_machines{namespace="a",pool="short",state="ready"}', values: 2+0x60}
+      - {series: 'stockman_pool_machines{namespace="a",pool="growing",state="desired"}', values: 3+0x60}
+      - {series: 'stockman_pool_machines{namespace="a",pool="growing",state="ready"}', values: 0+0x20 3+0x40}
+      - {series: 'stockman_held{instance="a"}', values: 1+0x60}
+      - {series: 'stockman_held{instance="b"}', values: 0+0x40 1+0x20}
+      - {series: 'stockman_needs_attention{kind="cluster",name="a"}', values: 1+0x60}
+      - {series: 'stockman_needs_attention{kind="cluster",name="b"}', values: 0+0x60}
+      - {series: 'stockman_etcd_members{namespace="a",healthy="false"}', values: 1+0x60}
+      - {series: 'stockman_etcd_members{namespace="b",healthy="false"}', values: 0+0x60}
+      - {series: 'stockman_store_writes_total{instance="a",result="Failed"}', values: 0+1x60}
+      - {series: 'stockman_store_writes_total{instance="b",result="Failed"}', values: 7+0x60}
+      - {series: 'process_open_fds{job="stockman",instance="a"}', values: 900+0x60}
+      - {series: 'process_max_fds{job="stockman",instance="a"}', values: 1000+0x60}
+      - {series: 'process_open_fds{job="stockman",instance="b"}', values: 100+0x60}
+      - {series: 'process_max_fds{job="stockman",instance="b"}', values: 1000+0x60}
     alert_rule_test:
       - alertname: StockmanPoolIsShort
         eval_time: 45m
         exp_alerts:
-          - exp_labels: {severity: warning, namespace: a, pool: short, state: ready}
+          - exp_labels: {severity: warning, namespace: a, pool: short}
             exp_annotations: {summary: "Pool a/short lacks ready machines."}
+      - alertname: StockmanIsHeld
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: "A restore of the store keeps this manager from acting."}
+      - alertname: StockmanNeedsAttention
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: cluster, name: a}
+            exp_annotations: {summary: "Run `stockman why cluster/a`."}
+      - alertname: StockmanEtcdMemberIsDown
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a, healthy: "false"}
+            exp_annotations: {summary: "An etcd member of a is down."}
+      - alertname: StockmanStoreRefusesWrites
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "The store keeps refusing writes. The manager's log says why."}
+      - alertname: StockmanIsShortOfFiles
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: stockman, instance: a}
+            exp_annotations: {summary: "The manager is near its limit of open files."}
+  - name: a rollout is slow after six hours without progress, and a backup old after a day
+    interval: 5m
+    input_series:
+      - {series: 'stockman_pool_machines{namespace="a",pool="stuck",state="desired"}', values: 500+0x400}
+      - {series: 'stockman_pool_machines{namespace="a",pool="stuck",state="updated"}', values: 500+0x100 0+0x300}
+      - {series: 'stockman_pool_machines{namespace="a",pool="moving",state="desired"}', values: 500+0x400}
+      - {series: 'stockman_pool_machines{namespace="a",pool="moving",state="updated"}', values: 0+1x400}
+      - {series: 'stockman_backup_timestamp_seconds{policy="p",folder="old"}', values: 0+0x400}
+      - {series: 'stockman_backup_timestamp_seconds{policy="p",folder="new"}', values: 0+300x400}
+    alert_rule_test:
+      - {alertname: StockmanRolloutIsSlow, eval_time: 14h, exp_alerts: []}
+      - alertname: StockmanRolloutIsSlow
+        eval_time: 15h
+        exp_alerts:
+          - exp_labels: {severity: info, namespace: a, pool: stuck}
+            exp_annotations: {summary: "Pool a/stuck has replaced no machine for 6 hours."}
+      - alertname: StockmanBackupIsOld
+        eval_time: 27h
+        exp_alerts:
+          - exp_labels: {severity: warning, policy: p, folder: old}
+            exp_annotations: {summary: "old has had no backup by p for over a day."}
