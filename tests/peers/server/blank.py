@@ -39,7 +39,7 @@ def helper(job, binary, machine=None):
     json.dump({"helper": job, "host": host, "machine": machine}, process.stdin, default=str)
     process.stdin.close()
     said = process.stdout.readline()
-    assert said == "ok\n", said
+    assert said in ("ok\n", "the router runs already\n"), said
 
 
 class Server:
@@ -89,8 +89,7 @@ class Server:
 
 
 if __name__ == "__main__":
-    if subprocess.run(["pgrep", "-f", "^stockman local-helper router"], check=False).returncode:
-        helper("Router", shutil.which("stockman"))
+    helper("Router", shutil.which("stockman"))
     server = Server(*sys.argv[1:])
     server.make()
     shutil.copytree(PEERS / "cloud-init", server.root / "opt/cloud-init", symlinks=True)

@@ -5,7 +5,7 @@
 
 use std::{fs::File, io, os::fd::AsRawFd, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use ipnet::Ipv4Net;
 use nix::sched::{CloneFlags, setns, unshare};
 use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth, packet_route::route::RouteType};
@@ -17,13 +17,16 @@ use crate::{addresses, sim};
 
 const UPLINK: &str = "uplink";
 const HOST_FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
+const RUNS_ALREADY: &str = "the router runs already";
 const MACHINE_SERIES: u8 = 0x4d;
 
 pub fn serve(host: &Host) -> Result<()> {
+    // Connecting would take that one's link away.
+    ensure!(host.router().holder()?.is_none(), RUNS_ALREADY);
     stockman_disk::create_dir(&host.dir, stockman_disk::PRIVATE)?;
     cgroups::join(&host.cgroup().join("router"), None)?;
     helper::block_on(connect(host)).context("cannot set up the machines' network")?;
-    let _alive = host.router().claim()?.context("the router runs already")?;
+    let _alive = host.router().claim()?.context(RUNS_ALREADY)?;
     helper::report_success();
     loop {
         std::thread::park();
