@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs as the guest's only job. /mnt holds the Debian package, a filled cache and hello.yaml.
+# Runs as the guest's only job. /mnt holds the Debian package, a filled cache and two examples.
 set -eux
 export HOME=/root STOCKMAN_HOME=/var/lib/stockman STOCKMAN_CACHE=/var/cache/stockman
 kubectl() { "$STOCKMAN_HOME/programs/bin/kubectl" --kubeconfig /root/demo.conf "$@"; }
@@ -10,7 +10,8 @@ dpkg --install /mnt/stockman_*.deb
 ln -s /mnt/programs "$STOCKMAN_CACHE"
 systemctl enable --now stockman
 until stockman get sites; do sleep 10; done
-stockman up --timeout 30m
+# A second worker is more than two emulated cores can carry.
+sed "s/replicas: 2/replicas: 1/" /mnt/demo.yaml | stockman up --timeout 30m -f -
 stockman kubeconfig demo >/root/demo.conf
 kubectl apply -f /mnt/hello.yaml
 kubectl set resources deployment/hello --limits memory=64Mi

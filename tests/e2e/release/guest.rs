@@ -7,7 +7,7 @@ use super::*;
 fn the_systemd_unit_runs_a_pod_on_a_host_with_only_cgroup_v2() {
     let host = Host::new();
     host.run(&format!(
-        r#"mkdir disk; cp {DIST}/stockman_*.deb "$REPO"/examples/hello.yaml "$REPO"/tests/e2e/manifests/in-guest.sh disk
+        r#"mkdir disk; cp {DIST}/stockman_*.deb "$REPO"/examples/{{demo,hello}}.yaml "$REPO"/tests/e2e/manifests/in-guest.sh disk
         tar xzf {DIST}/stockman-*-offline.tar.gz -C disk --strip-components 1 --wildcards '*/programs'
         mke2fs -q -t ext4 -d disk second.img 4G; rm -r disk
         guest=$REPO/target/guest
