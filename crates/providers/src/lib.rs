@@ -6,7 +6,10 @@ mod bare_metal;
 mod cloud;
 pub mod local;
 mod openstack;
+mod records_folder;
 pub mod sim;
+#[cfg(test)]
+mod testing;
 mod vsphere;
 
 use std::{io, net::Ipv4Addr, sync::Arc};
@@ -17,6 +20,8 @@ use stockman_api::{
     StringMap,
     agent::{LogChunk, LogRequest, UserData},
 };
+
+use records_folder::RecordsFolder;
 
 pub type Result<T> = std::result::Result<T, Fault>;
 
@@ -69,10 +74,12 @@ impl Clouds {
 /// Every call is safe to repeat, and safe to interrupt.
 #[async_trait]
 pub trait Provider: Send + Sync {
-    /// All of the Site's instances, whoever owns them. It may lag behind changes.
+    /// All of the Site's instances, whoever owns them. It may lag behind changes, and may leave out
+    /// one that is out of sight, so that this one does not stop the others.
     async fn list(&self, site: &Site) -> Result<Vec<Instance>>;
 
-    /// The instances that are tagged for this Machine, right now.
+    /// The instances that are tagged for this Machine, right now. An empty answer claims that
+    /// there is none, so a provider that cannot tell must fail.
     async fn look_up(&self, site: &Site, machine: &MachineId) -> Result<Vec<Instance>>;
 
     /// Returns the Machine's instance if it has one already, and carries on with one that is

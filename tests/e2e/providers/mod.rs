@@ -1,8 +1,9 @@
-//! The clouds' providers, each against a peer. `cargo xtask test providers` runs these.
+//! The providers, each cloud's against a peer. `cargo xtask test providers` runs these.
 
 mod aws;
 mod baremetal;
 mod contract;
+mod local;
 mod openstack;
 mod vsphere;
 

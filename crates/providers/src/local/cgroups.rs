@@ -156,6 +156,38 @@ fn limit(hierarchy: &Hierarchy, group: &Path, machine_type: &MachineType) -> Res
     Ok(())
 }
 
+/// Where `group` is in one of the hierarchies that every machine joins.
+pub fn path(group: &Path) -> io::Result<Option<PathBuf>> {
+    let joined = hierarchies()?.into_iter().find(|found| found.is_unified() || found.has("pids"));
+    Ok(joined.map(|hierarchy| hierarchy.path.join(group)))
+}
+
+/// The groups directly below the one at `path`, which need not exist.
+pub fn children(path: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut groups = Vec::new();
+    for entry in disk::optional(fs_err::read_dir(path))?.into_iter().flatten() {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            groups.push(entry.path());
+        }
+    }
+    Ok(groups)
+}
+
+/// Whether a process lives in the group at `path`, or below it.
+pub fn has_processes(path: &Path) -> io::Result<bool> {
+    let pids = disk::optional(fs_err::read(path.join("cgroup.procs")))?;
+    if pids.is_some_and(|pids| !pids.is_empty()) {
+        return Ok(true);
+    }
+    for child in children(path)? {
+        if has_processes(&child)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// Removes `group` and all below it, once their processes have finished ending.
 pub async fn remove(group: &Path) -> io::Result<()> {
     for hierarchy in hierarchies()? {

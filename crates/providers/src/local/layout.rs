@@ -9,7 +9,7 @@ use std::{
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use stockman_api::{
-    Cidr, Fault, FaultKind, Instance, MachineType, StoreIdentity, Subnet,
+    Cidr, Digest, Fault, FaultKind, Instance, MachineId, MachineType, StoreIdentity, Subnet,
     agent::{USER_DATA_FILE, UserData},
 };
 use stockman_disk as disk;
@@ -18,7 +18,16 @@ use stockman_node::{
     supervisor::{Presence, logs},
 };
 
-use super::Volumes;
+use super::{Volumes, leases::Leases};
+use crate::RecordsFolder;
+
+/// Every other child of a home's cgroup is a machine's, and has the name of its folder.
+pub const ROUTER_CGROUP: &str = "router";
+
+/// The name of a Machine's folder and cgroup, and the last part of its provider ID.
+pub fn name_of(machine: &MachineId) -> String {
+    format!("{}-{:.10}", machine.name, Digest::of(&machine.uid).to_string())
+}
 
 /// One home's share of the host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -77,8 +86,19 @@ impl Host {
     }
 
     pub(super) fn machine(&self, instance: &Instance) -> MachineDir {
-        let name = instance.provider_id.rsplit('/').next().unwrap_or_default();
-        MachineDir(self.dir.join("machines").join(name))
+        self.machine_named(instance.provider_id.rsplit('/').next().unwrap_or_default())
+    }
+
+    pub(super) fn machine_named(&self, name: &str) -> MachineDir {
+        MachineDir(self.records_folder().path.join(name))
+    }
+
+    pub(super) fn records_folder(&self) -> RecordsFolder {
+        RecordsFolder::new(&self.dir, self.dir.join("machines"))
+    }
+
+    pub(super) fn leases(&self) -> Leases {
+        Leases(self.records_folder().marker())
     }
 
     pub(super) fn volumes(&self, namespace: &str) -> Volumes {
@@ -90,17 +110,6 @@ impl Host {
         let mut dir = self.dir.parent().unwrap_or(&self.dir).as_os_str().to_owned();
         dir.push(".detached");
         Host { dir: dir.into(), ..self.clone() }
-    }
-
-    /// An unreadable record is an error: leaving it out would report its machine as absent.
-    pub(super) fn machines(&self) -> io::Result<Vec<Record>> {
-        let mut records = Vec::new();
-        for entry in
-            disk::optional(fs_err::read_dir(self.dir.join("machines")))?.into_iter().flatten()
-        {
-            records.extend(MachineDir(entry?.path()).record()?);
-        }
-        Ok(records)
     }
 
     pub(super) fn check_subnet(&self, subnet: &Subnet, machines: &[Record]) -> Result<(), Fault> {
@@ -150,6 +159,11 @@ impl MachineDir {
 
     pub fn record(&self) -> io::Result<Option<Record>> {
         disk::read_json(&self.0.join("instance.json"))
+    }
+
+    /// It has booted, and its removal has not got past its files.
+    pub fn has_a_used_disk(&self) -> bool {
+        self.presence().0.exists() && self.root().exists()
     }
 
     /// The record comes last, and with it the machine exists.

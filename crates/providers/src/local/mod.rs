@@ -9,16 +9,18 @@ mod checks;
 mod helper;
 mod init;
 mod layout;
+mod leases;
 mod root;
 mod router;
+mod survey;
 mod volumes;
 
-use std::{collections::BTreeSet, io, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, io, net::Ipv4Addr, path::PathBuf, time::Duration};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use stockman_api::{
-    Digest, Fault, FaultKind, Instance, MachineId, Power, Site, StoreIdentity,
+    Fault, FaultKind, Instance, MachineId, Power, Site, StoreIdentity, Subnet,
     agent::{LogChunk, LogRequest},
 };
 use stockman_disk as disk;
@@ -28,9 +30,10 @@ use tokio::sync::Mutex;
 pub use helper::Helper;
 pub use layout::Host;
 use layout::{MachineDir, Record};
+use survey::Survey;
 pub use volumes::Volumes;
 
-use crate::{Order, Provider, Result, addresses, io_fault};
+use crate::{Order, Provider, RecordsFolder, Result, addresses, io_fault};
 
 /// Room for a new machine's images and logs, and for etcd's first files.
 pub const LEAST_FREE_BYTES: u64 = 600 << 20;
@@ -58,14 +61,19 @@ impl Local {
     /// Removes the router and its link, unless detached machines still use them, which makes it
     /// return false. All others must be gone already.
     pub async fn dismantle(&self) -> io::Result<bool> {
-        if let Some(left) = self.host.machines()?.first() {
+        let survey = Survey::take(&self.host)?;
+        survey.ensure_all_in_sight()?;
+        if let Some(left) = survey.records.first() {
             return Err(io::Error::other(format!(
                 "machine {} still exists",
                 left.instance.owner.machine
             )));
         }
         let detached = self.host.detached();
-        for record in detached.machines()? {
+        let outside = Survey::of_folder(&detached)?;
+        outside.ensure_all_in_sight()?;
+        RecordsFolder::forget_all(&self.host.dir)?;
+        for record in outside.records {
             let is_here = self.host.range.contains(&record.instance.address);
             if is_here && detached.machine(&record.instance).presence().holder()?.is_some() {
                 return Ok(false);
@@ -75,9 +83,30 @@ impl Local {
         cgroups::remove(&self.host.cgroup()).await.map(|()| true)
     }
 
-    fn observe(&self, records: impl Iterator<Item = Record>) -> io::Result<Vec<Instance>> {
+    /// Fails if that machine is out of sight, so that no step takes it for one that is gone.
+    fn survey_for(&self, machine: &MachineId) -> io::Result<Survey> {
+        let survey = Survey::take(&self.host)?;
+        survey.ensure_in_sight(&layout::name_of(machine))?;
+        Ok(survey)
+    }
+
+    /// Adds the marker and the leases that a home made by an earlier release lacks.
+    fn protect(&self, records: &[Record]) -> io::Result<()> {
+        if !records.is_empty() {
+            self.host.records_folder().mark()?;
+        }
+        for record in records {
+            self.host
+                .leases()
+                .write(&self.host.machine(&record.instance), record.instance.address)?;
+        }
+        Ok(())
+    }
+
+    fn observe(&self, site: &Site, records: Vec<Record>) -> io::Result<Vec<Instance>> {
         // Without the router a machine has no network, and only a restart gives it one.
-        let connected = self.host.router().holder()?.is_some();
+        let connected = router::is_running(&self.host)?;
+        let is_here = |record: &Record| site.metadata.name.as_ref() == Some(&record.site);
         let with_power = |record: Record| {
             let presence = self.host.machine(&record.instance).presence();
             let running = connected && presence.holder()?.is_some();
@@ -85,32 +114,48 @@ impl Local {
                 if running { Power::Running { since: presence.since()? } } else { Power::Stopped };
             Ok(Instance { power, ..record.instance })
         };
-        records.map(with_power).collect()
+        records.into_iter().filter(is_here).map(with_power).collect()
+    }
+
+    fn choose_address(&self, subnet: &Subnet, survey: &Survey) -> Result<Ipv4Addr> {
+        let detached = Survey::of_folder(&self.host.detached()).map_err(io_fault)?;
+        let leases = self.host.leases().all().map_err(io_fault)?;
+        let mut in_use = BTreeSet::new();
+        for machines in [survey, &detached] {
+            in_use.extend(machines.records.iter().map(|record| record.instance.address));
+            for name in machines.out_of_sight.keys() {
+                match leases.get(name) {
+                    Some(address) => in_use.extend([*address]),
+                    // It could have any address.
+                    None => machines.ensure_in_sight(name).map_err(io_fault)?,
+                }
+            }
+        }
+        // A stopped machine whose folder has vanished may return, so its address is the last to go.
+        let leased = leases.into_values().chain(in_use.iter().copied()).collect();
+        addresses::first_free(subnet, &leased).or_else(|_| addresses::first_free(subnet, &in_use))
     }
 
     async fn register(&self, site: &Site, order: Order) -> Result<Instance> {
         let _choosing = self.shared.lock().await;
-        let records = self.host.machines().map_err(io_fault)?;
         let machine = &order.owner.machine;
+        let survey = self.survey_for(machine).map_err(io_fault)?;
+        let records = &survey.records;
         if let Some(existing) =
             records.iter().find(|record| record.instance.owner.machine == *machine)
         {
             return Ok(existing.instance.clone());
         }
         let subnet = addresses::subnet(site, &order.admission.subnet)?;
-        self.host.check_subnet(subnet, &records)?;
+        self.host.check_subnet(subnet, records)?;
         if disk::free_bytes(&self.host.dir).map_err(io_fault)? < LEAST_FREE_BYTES {
             let (dir, least) = (self.host.dir.display(), LEAST_FREE_BYTES >> 20);
             let message = format!("the disk that holds {dir} is full; free at least {least} MiB");
             return Err(Fault::new(FaultKind::NoCapacity, message));
         }
-        let detached = self.host.detached().machines().map_err(io_fault)?;
-        let taken: BTreeSet<_> =
-            records.iter().chain(&detached).map(|record| record.instance.address).collect();
-        let unique = Digest::of(&machine.uid).to_string();
         let instance = Instance {
-            provider_id: format!("stockman-local:///{}-{}", machine.name, &unique[..10]),
-            address: addresses::first_free(subnet, &taken)?,
+            provider_id: format!("stockman-local:///{}", layout::name_of(machine)),
+            address: self.choose_address(subnet, &survey)?,
             owner: order.owner,
             created: Timestamp::now(),
             power: Power::Stopped,
@@ -122,15 +167,20 @@ impl Local {
             machine_type: order.admission.machine_type,
         };
         self.host.machine(&instance).create(&record, &order.user_data).map_err(io_fault)?;
+        self.protect(&[record]).map_err(io_fault)?;
         Ok(instance)
     }
 
     async fn boot(&self, instance: &Instance) -> io::Result<()> {
         {
             let _starting = self.shared.lock().await;
-            if self.host.router().holder()?.is_none() {
-                for record in self.host.machines()? {
-                    self.host.machine(&record.instance).presence().stop(Duration::ZERO).await?;
+            let survey = self.survey_for(&instance.owner.machine)?;
+            if !router::is_running(&self.host)? {
+                let known = survey.records.iter().map(|record| self.host.machine(&record.instance));
+                let others = survey.out_of_sight.keys().map(|name| self.host.machine_named(name));
+                let machines: Vec<MachineDir> = known.chain(others).collect();
+                for machine in machines {
+                    machine.presence().stop(Duration::ZERO).await?;
                 }
                 helper::run(&self.host, Helper::Router, None).await?;
             }
@@ -146,24 +196,25 @@ impl Local {
         };
         machine.presence().stop(Duration::ZERO).await?;
         cgroups::remove(&self.host.cgroup().join(machine.name())).await?;
-        tokio::task::spawn_blocking(move || machine.remove()).await?
+        let leases = self.host.leases();
+        tokio::task::spawn_blocking(move || machine.remove().and_then(|()| leases.remove(&machine)))
+            .await?
     }
 }
 
 #[async_trait]
 impl Provider for Local {
     async fn list(&self, site: &Site) -> Result<Vec<Instance>> {
-        let here = |record: &Record| site.metadata.name.as_ref() == Some(&record.site);
-        self.host
-            .machines()
-            .and_then(|all| self.observe(all.into_iter().filter(here)))
-            .map_err(io_fault)
+        let survey = Survey::take(&self.host).map_err(io_fault)?;
+        // A full disk must not hide the machines, and the next listing tries again.
+        self.protect(&survey.records).ok();
+        self.observe(site, survey.records).map_err(io_fault)
     }
 
     async fn look_up(&self, site: &Site, machine: &MachineId) -> Result<Vec<Instance>> {
-        let mut instances = self.list(site).await?;
-        instances.retain(|instance| instance.owner.machine == *machine);
-        Ok(instances)
+        let mut records = self.survey_for(machine).map_err(io_fault)?.records;
+        records.retain(|record| record.instance.owner.machine == *machine);
+        self.observe(site, records).map_err(io_fault)
     }
 
     async fn create(&self, site: &Site, order: Order) -> Result<Instance> {
@@ -188,21 +239,25 @@ impl Provider for Local {
     }
 
     async fn reboot(&self, site: &Site, instance: &Instance) -> Result<()> {
+        self.survey_for(&instance.owner.machine).map_err(io_fault)?;
         self.host.machine(instance).presence().stop(Duration::ZERO).await.map_err(io_fault)?;
         self.start(site, instance).await
     }
 
     async fn delete(&self, _: &Site, instance: &Instance) -> Result<()> {
+        self.survey_for(&instance.owner.machine).map_err(io_fault)?;
         self.destroy(self.host.machine(instance)).await.map_err(io_fault)
     }
 
     async fn retag(&self, _: &Site, instance: &Instance, store: StoreIdentity) -> Result<()> {
+        self.survey_for(&instance.owner.machine).map_err(io_fault)?;
         self.host.machine(instance).retag(store).map_err(io_fault)
     }
 
     /// Its disk and its cluster's volumes leave the home. Its mounts follow them.
     async fn release(&self, _: &Site, instance: &Instance) -> Result<()> {
         let _choosing = self.shared.lock().await;
+        self.survey_for(&instance.owner.machine).map_err(io_fault)?;
         let (outside, cluster) = (self.host.detached(), &instance.owner.machine.namespace);
         // Its namespace may be used, and detached, again.
         let kept = format!("{cluster}-{}", instance.owner.machine.uid);

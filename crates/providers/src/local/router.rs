@@ -12,7 +12,10 @@ use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth, packet_route::route::RouteType
 use stockman_api::Cidr;
 use stockman_node::network::{self, Netlink, hardware_address};
 
-use super::{Host, cgroups, helper, layout::Record};
+use super::{
+    Host, cgroups, helper,
+    layout::{ROUTER_CGROUP, Record},
+};
 use crate::{addresses, sim};
 
 const UPLINK: &str = "uplink";
@@ -24,13 +27,22 @@ pub fn serve(host: &Host) -> Result<()> {
     // Connecting would take that one's link away.
     ensure!(host.router().holder()?.is_none(), RUNS_ALREADY);
     stockman_disk::create_dir(&host.dir, stockman_disk::PRIVATE)?;
-    cgroups::join(&host.cgroup().join("router"), None)?;
+    cgroups::join(&host.cgroup().join(ROUTER_CGROUP), None)?;
     helper::block_on(connect(host)).context("cannot set up the machines' network")?;
     let _alive = host.router().claim()?.context(RUNS_ALREADY)?;
     helper::report_success();
     loop {
         std::thread::park();
     }
+}
+
+/// A router whose lock file has gone still connects its machines.
+pub fn is_running(host: &Host) -> io::Result<bool> {
+    if host.router().holder()?.is_some() {
+        return Ok(true);
+    }
+    let group = cgroups::path(&host.cgroup().join(ROUTER_CGROUP))?;
+    group.map_or(Ok(false), |group| cgroups::has_processes(&group))
 }
 
 async fn connect(host: &Host) -> Result<()> {
@@ -71,7 +83,9 @@ async fn connect(host: &Host) -> Result<()> {
 
 /// Moves the calling process into a new network namespace that is plugged into the router.
 pub async fn attach(host: &Host, record: &Record) -> Result<()> {
-    let pid = host.router().holder()?.context("the router is not running")?;
+    let lock = host.router();
+    let missing = || format!("no router holds {}", lock.0.display());
+    let pid = lock.holder()?.with_context(missing)?;
     let router_namespace = fs_err::File::open(format!("/proc/{pid}/ns/net"))?;
     setns(&router_namespace, CloneFlags::CLONE_NEWNET)?;
     let router = Netlink::open()?;
