@@ -10,7 +10,7 @@ done"#;
 
 /// Notes how many machines' pods have the volume mounted, whenever that is more than one.
 const WATCH: &str = r#"while sleep 0.1; do
-    holders() { for pid in $(pgrep -f '^stockman local-helper init .*/workers-'); do grep -ls '/pvc-.*/data ' /proc/$pid/mountinfo; done; }
+    holders() { for pid in $(pgrep -f '^stockman local-helper init .*/workers-'); do grep -ls ' /run/stockman-volumes/pvc-' /proc/$pid/mountinfo; done; }
     first=$(holders); both=$(comm -12 <(sort <<< "$first") <(holders | sort) | grep -c proc)
     echo "$both" >> holders
 done"#;
@@ -111,4 +111,67 @@ fn a_volume_on_a_machines_disk_holds_up_its_rollout_until_that_is_waived() {
     larger["spec"]["discardVolumes"] = json!(true);
     host.apply(&[larger], "--wait");
     assert!(!demo.workers().contains(&old));
+}
+
+fn claim(name: &str, size: &str) -> Value {
+    let spec = json!({ "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": size } } });
+    json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": { "name": name }, "spec": spec })
+}
+
+#[test]
+#[ignore = "slow: cargo xtask apps"]
+fn a_pod_cannot_write_past_its_claim_and_no_loop_device_outlives_its_machine() {
+    let host = Host::new();
+    let demo = host.demo_of(&[cluster(json!({})), pool(1, json!({}))]);
+    let node = demo.workers().remove(0);
+    demo.send("create", &[claim("small", "64Mi"), claim("plain", "4Mi"), claim("huge", "1Ei")]);
+    demo.kubectl("wait pvc/small pvc/plain --for=jsonpath={.status.phase}=Bound");
+    let volume =
+        |claim: &str| demo.kubectl(&format!("get pvc/{claim} -o jsonpath={{.spec.volumeName}}"));
+    let (small, plain) = (volume("small"), volume("plain"));
+    // This is a volume as earlier releases made it.
+    host.run(&format!(
+        "cd home/local/volumes/demo/{plain}; rm disk.ext4; mkdir data; echo old > data/note"
+    ));
+    demo.send("create", &[user_of("small", "writer", &node), user_of("plain", "reader", &node)]);
+    demo.kubectl("wait pod/writer pod/reader --for=condition=Ready --timeout 150s");
+    assert_eq!(demo.kubectl("exec reader -- cat /data/note"), "old");
+    assert_says(&demo.kubectl("events --for pvc/huge"), &["has no room", "ask for less"]);
+
+    assert_eq!(demo.kubectl("exec writer -- ls -A /data"), "");
+    demo.kubectl("exec writer -- sh -c 'echo kept > /data/note; sync /data/note'");
+    let taken_mib = || -> u32 {
+        host.run(&format!("du -sm home/local/volumes/demo/{small} | cut -f1")).parse().unwrap()
+    };
+    let before = taken_mib();
+    assert_says(
+        &host.fails(&demo.script("exec writer -- dd if=/dev/zero of=/data/big bs=1M count=200")),
+        &["No space left on device"],
+    );
+    let written: u64 = demo.kubectl("exec writer -- stat -c %s /data/big").parse().unwrap();
+    assert!((48 << 20..64 << 20).contains(&written), "{written}");
+    assert!((64..=65).contains(&before) && taken_mib() == before, "{before} {}", taken_mib());
+
+    let loop_devices = || {
+        host.run(&format!("grep -ls {small} /sys/block/loop*/loop/backing_file || true"))
+            .lines()
+            .count()
+    };
+    assert_eq!(loop_devices(), 1);
+    host.fails(&format!("flock --nonblock home/local/volumes/demo/{small}/disk.ext4 true"));
+    host.fails(&format!("grep {small} /proc/self/mountinfo"));
+    host.run(&format!("stockman stop; kill -KILL {}", host.init_of(&node)));
+    eventually("the killed machine's loop device is free", || loop_devices() == 0);
+    host.run("stockman up --timeout 3m");
+    eventually("the pod has its data again", || {
+        host.succeeds(&demo.script("exec writer -- grep kept /data/note"))
+    });
+
+    demo.kubectl("delete pod/writer");
+    eventually("the unused volume's loop device is free", || loop_devices() == 0);
+    demo.send("create", &[user_of("small", "last", &node)]);
+    demo.kubectl("wait pod/last --for=condition=Ready --timeout 150s");
+    host.run("stockman down --yes");
+    eventually("no loop device is left", || loop_devices() == 0);
+    assert_eq!(host.run("ls -A home"), "");
 }

@@ -1,4 +1,4 @@
-//! `local`'s volumes: a folder on the host, and a PersistentVolume for it.
+//! `local`'s volumes: a file system of the claim's size on the host, and a PersistentVolume for it.
 
 use k8s_openapi::api::{
     core::v1::{Event, PersistentVolume, PersistentVolumeClaim},
@@ -10,7 +10,7 @@ use kube::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use stockman_api::{Fault, keys};
+use stockman_api::{Fault, keys, quantity};
 use stockman_planner::Claim;
 
 use crate::{Fleet, fault, gone, observe::contents};
@@ -34,13 +34,23 @@ fn unsupported(spec: &Value) -> Option<&'static str> {
             modes.any(|mode| mode != "ReadWriteOnce" && mode != "ReadWriteOncePod"),
             "a volume of this class is on one node at a time; ask for ReadWriteOnce",
         ),
-        (spec["volumeMode"] == "Block", "a volume of this class is a folder; remove volumeMode"),
+        (
+            spec["volumeMode"] == "Block",
+            "a volume of this class is a file system; remove volumeMode",
+        ),
         (
             spec["dataSourceRef"].is_object() || spec["selector"].is_object(),
             "a volume of this class starts empty; remove dataSource and selector",
         ),
     ];
     causes.into_iter().find_map(|(applies, cause)| applies.then_some(cause))
+}
+
+/// A size that cannot be read, or is beyond any disk, counts as too large for all of them.
+fn requested_bytes(spec: &Value) -> u64 {
+    let size = spec["resources"]["requests"]["storage"].as_str().and_then(quantity::parse);
+    let bytes = size.map(|thousandths| thousandths.unsigned_abs().div_ceil(1000));
+    bytes.and_then(|bytes| bytes.try_into().ok()).unwrap_or(u64::MAX)
 }
 
 pub async fn provide(fleet: &Fleet, namespace: &str, claim: &Claim) -> Result<(), Fault> {
@@ -51,15 +61,24 @@ pub async fn provide(fleet: &Fleet, namespace: &str, claim: &Claim) -> Result<()
         return Ok(());
     };
     let (spec, reference) = (json!(stored.spec), stored.object_ref(&()));
+    let events = Api::<Event>::namespaced(client.clone(), &claim.namespace);
+    let warning = |cause: &str| json!({ "metadata": { "name": name }, "involvedObject": reference, "type": "Warning", "reason": "ProvisioningFailed", "message": cause });
+    let naming = |cause: &str| format!("claim {}/{}: {cause}", claim.namespace, claim.name);
     if let Some(cause) = unsupported(&spec) {
-        let event = json!({ "metadata": { "name": name }, "involvedObject": reference, "type": "Warning", "reason": "ProvisioningFailed", "message": cause });
-        create(Api::<Event>::namespaced(client, &claim.namespace), event).await?;
-        return Err(Fault::invalid(format!("claim {}/{}: {cause}", claim.namespace, claim.name)));
+        create(events, warning(cause)).await?;
+        return Err(Fault::invalid(naming(cause)));
     }
     let class = spec["storageClassName"].as_str().unwrap_or_default();
     let policy =
         Api::<StorageClass>::all(client.clone()).get(class).await.map_err(fault)?.reclaim_policy;
-    fleet.settings.providers.local.volumes(namespace).create(&name).map_err(Fault::transient)?;
+    let volumes = fleet.settings.providers.local.volumes(namespace);
+    let (handle, bytes) = (name.clone(), requested_bytes(&spec));
+    let made = tokio::task::spawn_blocking(move || volumes.create(&handle, bytes)).await;
+    if let Err(error) = made.map_err(Fault::transient)? {
+        let cause = error.to_string();
+        create(events, warning(&cause)).await?;
+        return Err(Fault::transient(naming(&cause)));
+    }
     let volume = json!({
         "metadata": { "name": name, "annotations": { "pv.kubernetes.io/provisioned-by": keys::VOLUME_DRIVER } },
         "spec": {

@@ -1,5 +1,7 @@
 //! The CSI driver of `local`'s volumes, as the kubelet sees it.
 
+mod image;
+mod loop_device;
 mod shared;
 
 use std::{convert::Infallible, os::unix::fs::MetadataExt, path::Path};
@@ -79,7 +81,7 @@ fn answer(
             let asked = Publish::decode(message)?;
             publish(&shared.take(&asked.volume)?, Path::new(&asked.target), asked.read_only)?;
         }
-        "NodeUnpublishVolume" => unpublish(Path::new(&Unpublish::decode(message)?.target))?,
+        "NodeUnpublishVolume" => unmount(Path::new(&Unpublish::decode(message)?.target))?,
         _ => return Ok(None),
     }
     Ok(Some(Vec::new()))
@@ -99,7 +101,7 @@ fn publish(data: &Path, target: &Path, read_only: bool) -> Result<()> {
     Ok(())
 }
 
-fn unpublish(target: &Path) -> Result<()> {
+fn unmount(target: &Path) -> Result<()> {
     match umount(target) {
         Ok(()) | Err(Errno::EINVAL | Errno::ENOENT) => {}
         Err(error) => return Err(error.into()),

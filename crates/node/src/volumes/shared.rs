@@ -9,6 +9,8 @@ use anyhow::{Context, Result, bail};
 use stockman_api::{agent::BOOTS, validation::dns_label};
 use stockman_disk as disk;
 
+use super::image;
+
 /// The kernel frees process 1's lock a moment before it has ended the other processes.
 const LAST_BREATH: Duration = Duration::from_secs(2);
 
@@ -40,7 +42,7 @@ impl Shared {
         }
     }
 
-    /// Returns the folder of its data.
+    /// Mounts it if it has an image, and returns the folder of its data.
     pub fn take(&self, volume: &str) -> Result<PathBuf> {
         let (folder, _turn) = self.open(volume)?.context("the volume's data has been deleted")?;
         let record = folder.join("holder.json");
@@ -53,11 +55,14 @@ impl Shared {
             std::thread::sleep(LAST_BREATH);
         }
         disk::write_json(&record, &(&self.boot, &self.node))?;
-        Ok(folder.join("data"))
+        image::stage(&folder)
     }
 
     pub fn give_up(&self, volume: &str) -> Result<()> {
-        let Some((folder, _turn)) = self.open(volume)? else { return Ok(()) };
+        let opened = self.open(volume)?;
+        // The image of a deleted volume takes up its space until it is unmounted.
+        image::unstage(&self.folder.join(volume))?;
+        let Some((folder, _turn)) = opened else { return Ok(()) };
         let record = folder.join("holder.json");
         if disk::read_json::<Holder>(&record)?.is_some_and(|(boot, _)| boot == self.boot) {
             disk::remove(&record)?;
