@@ -85,3 +85,19 @@ fn vsphere_takes_openshifts_spec_and_gke_sizes_and_its_user_data_makes_nodes() {
     contract::cloud_init_joins(&cloud);
     contract::adopts(&mut cloud, spec);
 }
+
+#[test]
+#[ignore = "needs the peers"]
+fn vsphere_deletes_a_machine_that_has_a_strangers_disk_and_leaves_its_copy() {
+    let cloud = peer().start();
+    cloud.apply(&[cluster()], "--wait");
+    cloud.apply(&[pool(1)], "");
+    let name = cloud.settled_at(1).remove(0);
+    let original = cloud.server(&name)["id"].take();
+    cloud.shell(&format!("peer meddle {name}"));
+    cloud.host.run("stockman delete nodepool/workers --timeout 2m");
+    // A sweep would follow the next listing.
+    std::thread::sleep(std::time::Duration::from_secs(12));
+    let left = cloud.servers();
+    assert!(left.len() == 1 && left[0]["name"] == name && left[0]["id"] != original, "{left:?}");
+}

@@ -34,7 +34,7 @@ func machines() (all []mo.VirtualMachine) {
 	v, err := view.NewManager(client.Client).CreateContainerView(ctx, client.ServiceContent.RootFolder, kinds, true)
 	must(err)
 	defer v.Destroy(ctx)
-	must(v.Retrieve(ctx, kinds, []string{"name", "config", "runtime", "guest"}, &all))
+	must(v.Retrieve(ctx, kinds, []string{"name", "config", "runtime", "guest", "parent", "datastore"}, &all))
 	return all
 }
 
@@ -69,11 +69,37 @@ func describe(vm mo.VirtualMachine) map[string]any {
 	}
 }
 
+// As a person would: a disk of their own on the machine, and a copy of it in another folder.
+func meddle(vm mo.VirtualMachine) {
+	own := object.NewVirtualMachine(client.Client, vm.Self)
+	parent := object.NewFolder(client.Client, *vm.Parent)
+	folder, err := parent.CreateFolder(ctx, "copies")
+	must(err)
+	settings := &types.VirtualMachineConfigSpec{ExtraConfig: vm.Config.ExtraConfig}
+	// The simulator names a machine's files after it, so the copy gets its name afterwards.
+	task, err := own.Clone(ctx, folder, "copy", types.VirtualMachineCloneSpec{Config: settings})
+	must(err)
+	made, err := task.WaitForResult(ctx, nil)
+	must(err)
+	twin := object.NewVirtualMachine(client.Client, made.Result.(types.ManagedObjectReference))
+	finish(twin.Reconfigure(ctx, types.VirtualMachineConfigSpec{Name: vm.Name}))
+
+	devices, err := own.Device(ctx)
+	must(err)
+	controller, err := devices.FindDiskController("scsi")
+	must(err)
+	disk := devices.CreateDisk(controller, vm.Datastore[0], "[LocalDS_0] theirs.vmdk")
+	disk.CapacityInKB = 1024
+	must(own.AddDevice(ctx, disk))
+}
+
 func answer(w http.ResponseWriter, r *http.Request) {
 	servers := []any{}
 	for _, vm := range machines() {
 		servers = append(servers, describe(vm))
-		if own := object.NewVirtualMachine(client.Client, vm.Self); vm.Name == r.FormValue("name") {
+		if vm.Name == r.FormValue("name") && r.URL.Path == "/meddle" {
+			meddle(vm)
+		} else if own := object.NewVirtualMachine(client.Client, vm.Self); vm.Name == r.FormValue("name") {
 			finish(own.PowerOff(ctx))
 			if r.URL.Path == "/destroy" {
 				finish(own.Destroy(ctx))

@@ -145,8 +145,14 @@ fn kind(device: &Element) -> &str {
     device.attributes.get(SCHEMA_TYPE).map_or("", String::as_str)
 }
 
+pub fn disks(machine: &Object) -> Vec<&Element> {
+    let mut devices = machine.all(DEVICES, "VirtualDevice");
+    devices.retain(|device| kind(device) == "VirtualDisk");
+    devices
+}
+
 fn first_disk(machine: &Object) -> Option<&Element> {
-    machine.all(DEVICES, "VirtualDevice").into_iter().find(|device| kind(device) == "VirtualDisk")
+    disks(machine).first().copied()
 }
 
 fn size(disk: &Element) -> u64 {
@@ -165,7 +171,7 @@ pub fn cards(machine: &Object) -> Vec<&Element> {
         .collect()
 }
 
-fn copy(element: &Element) -> String {
+pub fn copy(element: &Element) -> String {
     let attribute = |(name, value): (&String, &String)| {
         let name = if name == SCHEMA_TYPE { "xsi:type" } else { name };
         format!(r#" {name}="{}""#, escape_str_attribute(value))

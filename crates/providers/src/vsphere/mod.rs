@@ -1,17 +1,23 @@
 //! vSphere. A machine is a clone of a template, and its owner tags are in its advanced settings.
 
 mod clone;
+mod disks;
+mod identity;
 mod soap;
+#[cfg(test)]
+mod tests;
 
-use std::{net::Ipv4Addr, sync::Arc};
+use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
 
 use async_trait::async_trait;
 use base64::prelude::*;
+use parking_lot::Mutex;
 use stockman_api::{
     Fault, Instance, MachineId, OwnerTags, Power, Site, StoreIdentity, StringMap,
     native::vsphere::Spec,
 };
 
+use identity::{Anonymous, PROPERTIES, settings_of};
 use soap::{Managed, Object, Soap};
 
 use crate::{
@@ -26,14 +32,14 @@ use crate::{
 
 /// Set last of all. A guest reports no address while it is off.
 const ADDRESS: &str = "stockman-address";
-const SETTINGS: &str = "config.extraConfig";
 const POWER: &str = "runtime.powerState";
-const PROPERTIES: [&str; 5] = ["name", "config.uuid", "config.instanceUuid", SETTINGS, POWER];
 
 pub struct VSphere {
     soap: Soap,
     account: String,
     tagger: Tagger,
+    /// The last listing, by vCenter's id for each virtual machine.
+    last_seen: Mutex<BTreeMap<String, Instance>>,
 }
 
 fn settings(pairs: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> String {
@@ -44,73 +50,7 @@ fn settings(pairs: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> 
     pairs.into_iter().map(|(key, value)| setting((key.to_string(), value.to_string()))).collect()
 }
 
-fn settings_of(machine: &Object) -> StringMap {
-    machine
-        .all(SETTINGS, "OptionValue")
-        .iter()
-        .map(|own| (own.text("key"), own.text("value")))
-        .collect()
-}
-
 impl VSphere {
-    fn instance(&self, machine: &Object) -> Option<Instance> {
-        let pairs = settings_of(machine);
-        let (address, runs) = (
-            pairs.get(ADDRESS).and_then(|own| own.parse().ok()),
-            machine.text(POWER) != "poweredOff",
-        );
-        let instance = self.tagger.instance(
-            format!("vsphere://{}", machine.text("config.uuid")),
-            &pairs,
-            address,
-            Some(runs),
-        )?;
-        // Somebody's clone of it has the tags, and neither its name nor its uuid.
-        let own = &instance.owner.machine;
-        let is_original = match pairs.get(tags::ADOPTED) {
-            Some(id) => *id == instance.provider_id,
-            None => {
-                machine.text("config.instanceUuid") == own.uid || machine.text("name") == own.name
-            }
-        };
-        is_original.then_some(instance)
-    }
-
-    async fn machines(&self) -> Result<Vec<(Instance, Managed)>> {
-        let all =
-            self.soap.below(&self.soap.part("rootFolder")?, "VirtualMachine", &PROPERTIES).await?;
-        Ok(all
-            .into_iter()
-            .filter_map(|machine| Some((self.instance(&machine)?, machine.id)))
-            .collect())
-    }
-
-    async fn machines_of(&self, machine: &MachineId) -> Result<Vec<(Instance, Managed)>> {
-        let by = leaf("uuid", &machine.uid)
-            + "<vmSearch>true</vmSearch><instanceUuid>true</instanceUuid>";
-        let reply = self.soap.call("FindByUuid", &self.soap.part("searchIndex")?, &by).await?;
-        let mut found = match Managed::at(&reply, "returnval") {
-            Some(id) => Vec::from_iter(
-                self.instance(&self.soap.read(&id, &PROPERTIES).await?).zip(Some(id)),
-            ),
-            None => self.machines().await?,
-        };
-        found.retain(|(own, _)| own.owner.machine == *machine);
-        Ok(found)
-    }
-
-    async fn find(&self, instance: &Instance) -> Result<Option<Managed>> {
-        let is_it = |(now, _): &(Instance, Managed)| {
-            now.provider_id == instance.provider_id && now.owner == instance.owner
-        };
-        let found = match self.machines_of(&instance.owner.machine).await?.into_iter().find(is_it) {
-            // A search by uuid finds only one of several.
-            None => self.machines().await?.into_iter().find(is_it),
-            found => found,
-        };
-        Ok(found.map(|(_, id)| id))
-    }
-
     async fn configure(&self, machine: &Managed, config: &str) -> Result<()> {
         self.soap.run("ReconfigVM", machine, &format!("<spec>{config}</spec>")).await
     }
@@ -126,7 +66,7 @@ impl VSphere {
         let (blueprint, id) = (self.blueprint(spec).await?, &order.owner.machine);
         let own = async || {
             let found = self
-                .machines_of(id)
+                .machines_of(id, Anonymous::Ignore)
                 .await?
                 .into_iter()
                 .find(|(own, _)| tags::is_same(&own.owner, &order.owner));
@@ -154,7 +94,7 @@ impl VSphere {
         let fresh = self.soap.read(&machine, &[POWER, clone::DEVICES]).await?;
         if fresh.text(POWER) == "poweredOff" {
             self.configure(&machine, &clone::hardware(spec, &blueprint, &fresh)).await?;
-            let fitted = self.soap.read(&machine, &[clone::DEVICES]).await?;
+            let fitted = self.soap.read(&machine, &[clone::DEVICES, "config.uuid"]).await?;
             let cards: Vec<String> =
                 clone::cards(&fitted).iter().map(|card| card.text("macAddress")).collect();
             let mut all = StringMap::new();
@@ -167,6 +107,8 @@ impl VSphere {
             }
             // vSphere's CSI driver needs this.
             all.insert("disk.EnableUUID".to_owned(), "TRUE".to_owned());
+            all.insert(identity::BIOS_UUID.to_owned(), fitted.text("config.uuid"));
+            all.insert(disks::OWN_DISKS.to_owned(), disks::fingerprints(&fitted));
             self.configure(&machine, &settings(all)).await?;
             self.soap.run("PowerOnVM", &machine, "").await?;
         }
@@ -200,7 +142,7 @@ impl Cloud for VSphere {
         let soap =
             Soap::login(site.spec.access.endpoint.as_deref().unwrap_or_default(), secret).await?;
         let account = format!("vCenter {}", soap.content.text("about/instanceUuid"));
-        Ok(Self { soap, account, tagger: Tagger::new(site) })
+        Ok(Self { soap, account, tagger: Tagger::new(site), last_seen: Mutex::default() })
     }
 
     fn account(&self) -> &str {
@@ -212,17 +154,18 @@ impl Cloud for VSphere {
     }
 
     async fn list(&self) -> Result<Vec<Instance>> {
-        Ok(self.machines().await?.into_iter().map(|(instance, _)| instance).collect())
+        self.instances().await
     }
 
     async fn look_up(&self, machine: &MachineId) -> Result<Vec<Instance>> {
-        Ok(self.machines_of(machine).await?.into_iter().map(|(instance, _)| instance).collect())
+        let found = self.machines_of(machine, Anonymous::Fail).await?;
+        Ok(found.into_iter().map(|(instance, _)| instance).collect())
     }
 
     async fn create(&self, spec: &Spec, order: &Order) -> Result<Instance> {
         let built = self.build(spec, order).await;
         if built.as_ref().is_err_and(is_lasting) {
-            for own in self.look_up(&order.owner.machine).await? {
+            for (own, _) in self.machines_of(&order.owner.machine, Anonymous::Ignore).await? {
                 if own.power == Power::Unfinished && tags::is_same(&own.owner, &order.owner) {
                     self.delete(&own).await.map_err(Fault::transient)?;
                 }
@@ -241,24 +184,11 @@ impl Cloud for VSphere {
 
     async fn delete(&self, instance: &Instance) -> Result<()> {
         let Some(machine) = self.find(instance).await? else { return Ok(()) };
-        let now = self.soap.read(&machine, &[POWER, clone::DEVICES]).await?;
+        let now = self.soap.read(&machine, &[POWER]).await?;
         if now.text(POWER) != "poweredOff" {
             self.soap.run("PowerOffVM", &machine, "").await?;
         }
-        // Destroying a machine destroys every disk that it has, and these are persistent volumes.
-        let volumes = now
-            .all(clone::DEVICES, "VirtualDevice")
-            .into_iter()
-            .filter(|disk| !disk.all("vDiskId").is_empty());
-        for volume in volumes {
-            self.soap
-                .run(
-                    "DetachDisk",
-                    &machine,
-                    &format!("<diskId>{}</diskId>", leaf("id", volume.text("vDiskId/id"))),
-                )
-                .await?;
-        }
+        self.detach_foreign_disks(&machine).await?;
         self.soap.run("Destroy", &machine, "").await
     }
 
@@ -293,6 +223,7 @@ impl Cloud for VSphere {
         let address = self.address(&Spec::default(), &id).await?.ok_or_else(absent)?;
         let mut all = self.tagger.adopting(provider_id, &settings_of(&machine), owner)?;
         all.insert(ADDRESS.to_owned(), address.to_string());
+        all.insert(identity::ADOPTED_UUID.to_owned(), machine.text(identity::INSTANCE_UUID));
         if trial == Trial::No {
             self.configure(&id, &settings(all)).await?;
         }
