@@ -9,6 +9,7 @@ use stockman_api::{Instance, MachineId, OwnerTags, StringMap};
 use super::{
     OpenStack, SCHEME,
     api::{Query, Service::*, items, query, text},
+    foreign,
 };
 use crate::{Result, cloud::tags};
 
@@ -45,6 +46,9 @@ impl Holdings {
 
 impl OpenStack {
     pub(super) fn instance(&self, server: &Value) -> Option<Instance> {
+        if foreign::is_copy(server) {
+            return None;
+        }
         let metadata = StringMap::deserialize(&server["metadata"]).ok()?;
         let runs = match text(server, "status") {
             "BUILD" => None,
@@ -87,9 +91,11 @@ impl OpenStack {
             self.find(Neutron, "ports", "ports", by).await?.into_iter().filter_map(port).collect();
         let mut volumes = Vec::new();
         if self.url(Cinder).is_some() {
-            // A clone inherits the metadata, and is somebody's copy.
+            // A clone, or a restored backup, inherits the metadata, and is somebody's copy.
             let volume = |own: Value| {
-                let is_copy = !own["source_volid"].is_null() || !own["snapshot_id"].is_null();
+                let is_copy = !own["source_volid"].is_null()
+                    || !own["snapshot_id"].is_null()
+                    || !own["metadata"]["src_backup_id"].is_null();
                 let owner = self.tagger.owner(text(&own["metadata"], tags::OWNER), "")?;
                 (!is_copy && text(&own, "name").starts_with(&owner.machine.name))
                     .then_some((owner, own))

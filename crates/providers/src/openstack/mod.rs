@@ -1,11 +1,15 @@
 //! OpenStack.
 
+mod absence;
 mod adopt;
 mod api;
 mod blueprint;
 mod build;
+mod foreign;
 mod holdings;
 mod login;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -85,7 +89,11 @@ impl OpenStack {
             now.owner == instance.owner
                 && (instance.power != Power::Unfinished || now.power == Power::Unfinished)
         };
-        if present().await?.is_some_and(|now| is_as_seen(&now)) {
+        let reply = self.get(Nova, &path).await?.unwrap_or_default();
+        let server = &reply["server"];
+        if self.instance(server).is_some_and(|now| is_as_seen(&now)) {
+            foreign::ensure_original(instance, server)?;
+            self.detach_foreign_volumes(instance, server).await?;
             self.remove(Nova, &path).await?;
             wait(|| async { Ok(present().await?.is_none().then_some(())) }).await?;
         }
@@ -94,17 +102,13 @@ impl OpenStack {
 
     /// Only those of a Machine that has no server left, and none that any server uses.
     async fn delete_parts(&self, owner: &OwnerTags) -> Result<()> {
-        let Holdings { servers, ports, volumes } = self.holdings_of(owner).await?;
-        if !servers.is_empty() {
+        let held = self.holdings_of(owner).await?;
+        if !held.servers.is_empty() {
             return Ok(());
         }
-        for (_, port) in &ports {
-            let (id, user) = (text(port, "id"), text(port, "device_id"));
-            if !user.is_empty() && self.get(Nova, &format!("servers/{user}")).await?.is_some() {
-                return Err(Fault::transient(format!(
-                    "server {user} uses its port {id}; detach that"
-                )));
-            }
+        self.confirm_absence(&held).await?;
+        for (_, port) in &held.ports {
+            let id = text(port, "id");
             for own in self
                 .list_if_served(Neutron, "floatingips", "floatingips", query([("port_id", id)]))
                 .await?
@@ -124,7 +128,7 @@ impl OpenStack {
             }
             self.remove(Neutron, &format!("ports/{id}")).await?;
         }
-        for (_, volume) in &volumes {
+        for (_, volume) in &held.volumes {
             let path = format!("volumes/{}", text(volume, "id"));
             let is_gone = || async {
                 let Some(now) = self.get(Cinder, &path).await? else { return Ok(Some(())) };
@@ -189,6 +193,9 @@ impl Cloud for OpenStack {
             Holdings { servers, ..Holdings::default() }
         };
         holdings.retain(|owner| owner.machine == *machine);
+        if holdings.servers.is_empty() {
+            self.confirm_absence(&holdings).await?;
+        }
         Ok(holdings.instances())
     }
 
@@ -200,6 +207,11 @@ impl Cloud for OpenStack {
             return Ok(whole.clone());
         }
         let built = self.build(spec, order, &held).await;
+        if let Ok(instance) = &built {
+            // Nova takes no metadata during a build. Without this note, the address tells a copy apart.
+            let id = instance.provider_id.trim_start_matches(SCHEME).to_owned();
+            self.note(instance, (foreign::SERVER_ID, id)).await.ok();
+        }
         if built.as_ref().is_err_and(is_lasting) {
             let clear = async {
                 for (server, _) in self.holdings_of(&order.owner).await?.servers {
