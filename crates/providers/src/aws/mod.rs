@@ -1,10 +1,15 @@
 //! AWS EC2.
 
+mod absence;
 mod api;
 mod credentials;
 mod launch;
+#[cfg(test)]
+mod tests;
+mod volumes;
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
@@ -12,6 +17,7 @@ use std::{
 use async_trait::async_trait;
 use aws_credential_types::Credentials;
 use base64::prelude::*;
+use parking_lot::Mutex;
 use stockman_api::{
     Access, Fault, FaultKind, Instance, MachineId, OwnerTags, Power, Site, StoreIdentity,
     StringMap,
@@ -41,6 +47,8 @@ pub struct Aws {
     opened: Instant,
     account: String,
     tagger: Tagger,
+    /// By instance id.
+    sightings: Mutex<BTreeMap<String, absence::Sighting>>,
 }
 
 fn id_of(instance: &Instance) -> &str {
@@ -99,6 +107,15 @@ impl Aws {
         let is_original = described.text("clientToken").starts_with(&instance.owner.machine.uid)
             || pairs.get(tags::ADOPTED) == Some(&instance.provider_id);
         (is_original && !has_ended(described)).then_some(instance)
+    }
+
+    /// Those that are Machines' and have not ended. Each is noted as seen alive.
+    fn living(&self, described: &[Element]) -> Vec<Instance> {
+        let living: Vec<Instance> = described.iter().filter_map(|one| self.instance(one)).collect();
+        for instance in &living {
+            self.note_sighting(id_of(instance), &instance.owner.machine);
+        }
+        living
     }
 
     async fn note(&self, id: &str, tag: (&str, String)) -> Result<()> {
@@ -163,6 +180,7 @@ impl Cloud for Aws {
             opened: Instant::now(),
             account: String::new(),
             tagger: Tagger::new(site),
+            sightings: Mutex::default(),
         };
         let number = own
             .call("sts", "GetCallerIdentity", Parameters::default())
@@ -185,16 +203,12 @@ impl Cloud for Aws {
     }
 
     async fn list(&self) -> Result<Vec<Instance>> {
-        Ok(self.described(None).await?.iter().filter_map(|own| self.instance(own)).collect())
+        Ok(self.living(&self.described(None).await?))
     }
 
     async fn look_up(&self, machine: &MachineId) -> Result<Vec<Instance>> {
-        Ok(self
-            .described(Some(machine))
-            .await?
-            .iter()
-            .filter_map(|own| self.instance(own))
-            .collect())
+        let found = self.living(&self.described(Some(machine)).await?);
+        if found.is_empty() { self.search_widely(machine).await } else { Ok(found) }
     }
 
     async fn create(&self, spec: &Spec, order: &Order) -> Result<Instance> {
@@ -216,13 +230,17 @@ impl Cloud for Aws {
                 self.run(spec, order, earlier.iter().filter(|own| has_ended(own)).count()).await?
             }
         };
+        self.note_sighting(&id, machine);
         self.await_running(machine, &id).await?;
         for target in &targets {
             self.register(target, &id).await?;
         }
         self.note(&id, tags::now(tags::BOOTED)).await?;
         let is_done = |own: &Instance| id_of(own) == id && own.power != Power::Unfinished;
-        wait(|| async { Ok(self.look_up(machine).await?.into_iter().find(is_done)) }).await
+        wait(|| async {
+            Ok(self.living(&self.described(Some(machine)).await?).into_iter().find(is_done))
+        })
+        .await
     }
 
     async fn start(&self, instance: &Instance) -> Result<()> {
@@ -240,11 +258,14 @@ impl Cloud for Aws {
         let is_it =
             |now: &Instance| now.provider_id == instance.provider_id && now.owner == instance.owner;
         let present = || async {
-            Ok::<_, Fault>(self.look_up(&instance.owner.machine).await?.iter().any(is_it))
+            let found = self.instances_with(&filter("instance-id", id_of(instance))).await?;
+            let is_alive = |one: &Element| self.instance(one).is_some_and(|now| is_it(&now));
+            Ok::<_, Fault>(found.into_iter().find(is_alive))
         };
-        if present().await? {
+        if let Some(described) = present().await? {
+            self.keep_foreign_volumes(&described).await?;
             self.ec2("TerminateInstances", one("InstanceId.1", id_of(instance))).await?;
-            wait(|| async { Ok((!present().await?).then_some(())) }).await?;
+            wait(|| async { Ok(present().await?.is_none().then_some(())) }).await?;
         }
         Ok(())
     }
