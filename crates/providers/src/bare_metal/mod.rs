@@ -4,6 +4,8 @@ mod claim;
 mod redfish;
 mod scripts;
 mod ssh;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::BTreeMap,
@@ -140,6 +142,23 @@ impl BareMetal {
         join_all(each).await.into_iter().flatten().collect()
     }
 
+    /// A claim is lost if the Site's status is overwritten, and its host runs on. A free host that
+    /// does not answer is passed over, since hosts are often kept off until they are claimed.
+    async fn ensure_unmarked(&self, machine: &MachineId, claims: &Claims) -> Result<()> {
+        let unclaimed = self.hosts.iter().filter(|host| !claims.contains_key(&host.name));
+        let each = unclaimed.map(|host| async move {
+            let mark = timeout(TO_ANSWER, self.ssh.run(host, scripts::MARK)).await.ok()?.ok()?;
+            (self.tagger.owner(mark.trim(), "")?.machine == *machine).then_some(host)
+        });
+        match join_all(each).await.into_iter().flatten().next() {
+            Some(host) => Err(Fault::transient(format!(
+                "host {} is marked as this Machine's, but the Site's status has lost its claim; restore the status, or take the host off the Site to give it up as it is",
+                host.name
+            ))),
+            None => Ok(()),
+        }
+    }
+
     async fn examine(&self, host: &Host, claim: Option<&StringMap>) -> Result<String> {
         if let Some(bmc) = self.bmc(host).await?
             && bmc.is_off().await?
@@ -187,7 +206,11 @@ impl Cloud for BareMetal {
 
     async fn look_up(&self, machine: &MachineId) -> Result<Vec<Instance>> {
         let mut claims = self.claims().await?;
-        claims.retain(|_, tags| tags.get(tags::MACHINE) == Some(&machine.uid));
+        let is_its = |tags: &StringMap| tags.get(tags::MACHINE) == Some(&machine.uid);
+        if !claims.values().any(is_its) {
+            self.ensure_unmarked(machine, &claims).await?;
+        }
+        claims.retain(|_, tags| is_its(tags));
         Ok(self.instances(claims).await)
     }
 

@@ -123,4 +123,7 @@ pub fn retag(owner: &str, next: &str) -> Result<String> {
     script(owner, &format!(r#"[ "$(state)" != ours ] || put_mark {}"#, word(next)?))
 }
 
+/// Prints whose the host is, or nothing.
+pub const MARK: &str = "cat /etc/stockman-owner 2> /dev/null || true";
+
 pub const CONSOLE: &str = "tail -c 60000 /var/log/stockman/agent.log";
