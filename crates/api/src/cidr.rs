@@ -56,8 +56,7 @@ impl JsonSchema for Cidr {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        let octet = "(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])";
-        let pattern = format!(r"^({octet}\.){{3}}{octet}/(3[0-2]|[12]?[0-9])$");
+        let pattern = format!("^{}/(3[0-2]|[12]?[0-9])$", crate::schema::ipv4_pattern());
         json_schema!({ "type": "string", "maxLength": 18, "pattern": pattern })
     }
 }

@@ -8,11 +8,11 @@ use kube::{
     core::{ApiResource, ObjectMeta},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     BackupPolicy, Cluster, ControlPlaneMachineSet, Machine, MachineAutoscaler, MachineHealthCheck,
-    MachineSet, NodePool, ResourceClass, ResourceClassParameters, Site, Tenant, keys,
+    MachineSet, NodePool, ResourceClass, ResourceClassParameters, Site, Tenant, keys, schema,
 };
 
 macro_rules! kinds {
@@ -35,7 +35,7 @@ macro_rules! kinds {
                 match self { $(Kind::$kind => $kind::crd()),* }
             }
 
-            pub fn parse(self, value: &Value) -> Result<Object, FieldError> {
+            fn read(self, value: &Value) -> Result<Object, FieldError> {
                 match self {
                     $(Kind::$kind => serde_path_to_error::deserialize(value).map(Object::$kind)),*
                 }
@@ -86,10 +86,35 @@ impl Kind {
         !matches!(self, Kind::Site | Kind::BackupPolicy | Kind::Tenant)
     }
 
+    /// Reads an object as the store holds it.
+    pub fn parse(self, value: &Value) -> Result<Object, FieldError> {
+        self.read(value).or_else(|_| {
+            let mut normal = value.clone();
+            schema::normalise(&mut normal, &self.schema());
+            self.read(&normal)
+        })
+    }
+
+    /// The OpenAPI schema of a whole object.
+    pub fn schema(self) -> Value {
+        json!(self.crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take()
+    }
+
+    pub fn crd_name(self) -> String {
+        let resource = self.resource();
+        format!("{}.{}", resource.plural, resource.group)
+    }
+
     pub fn crd(self) -> CustomResourceDefinition {
         let mut crd = self.derived_crd();
         crd.metadata.labels =
             Some([(keys::MANAGED_BY_LABEL.to_owned(), keys::FIELD_MANAGER.to_owned())].into());
+        for version in &mut crd.spec.versions {
+            let validation = version.schema.as_mut();
+            if let Some(root) = validation.and_then(|rules| rules.open_api_v3_schema.as_mut()) {
+                schema::harden(root);
+            }
+        }
         crd
     }
 }

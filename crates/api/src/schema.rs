@@ -1,6 +1,12 @@
 //! Schema fragments that cannot be derived.
 
+mod harden;
+mod normalise;
+
 use schemars::{Schema, SchemaGenerator, json_schema};
+
+pub use harden::{harden, ipv4_pattern};
+pub use normalise::normalise;
 
 pub fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true })

@@ -59,6 +59,8 @@ fn a_mistake_is_named_with_its_field_and_fix() {
         ("  replicas: '2'", "without quotes"),
         ("  replicas: 2.5", "whole number"),
         ("  labels: {gpu: true}", "spec.labels.gpu: this must be text"),
+        ("  hosts: [010.0.0.1]", "spec.hosts[0]: this must be an IPv4 address with no leading"),
+        ("  taints: [{key: k, effect: e, timeAdded: now}]", "timeAdded: this must be a time like"),
         ("  zones: a", "spec.zones: this must be a list"),
         ("  taints: [{key: k}]", "spec.taints[0].effect: it is missing"),
         ("  machineType: large", "duplicate"),

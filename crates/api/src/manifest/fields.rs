@@ -1,7 +1,8 @@
 //! Holds a document against its kind's schema, for messages that name the field and the fix.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{collections::BTreeMap, net::Ipv4Addr, sync::LazyLock};
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{Kind, validation::Problem};
@@ -10,7 +11,7 @@ static SCHEMAS: LazyLock<BTreeMap<Kind, Value>> =
     LazyLock::new(|| Kind::ALL.iter().map(|kind| (*kind, schema(*kind))).collect());
 
 fn schema(kind: Kind) -> Value {
-    let mut schema = json!(kind.crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
+    let mut schema = kind.schema();
     let text = json!({ "type": "string" });
     let map = json!({ "type": "object", "additionalProperties": text });
     schema["properties"]["apiVersion"] = text.clone();
@@ -70,6 +71,15 @@ fn walk(path: &str, value: &mut Value, schema: &Value) -> Result<(), Problem> {
         (Some("array"), _) => wrong("a list, like [one, two]"),
         (Some("string"), Value::Number(_) | Value::Bool(_)) => Err(unquoted(path)),
         (Some("string"), value) if !value.is_string() => wrong("text"),
+        (Some("string"), Value::String(text)) => match schema["format"].as_str() {
+            Some("ipv4") if text.parse::<Ipv4Addr>().is_err() => {
+                wrong("an IPv4 address with no leading zeros, like 10.0.0.1")
+            }
+            Some("date-time") if text.parse::<Timestamp>().is_err() => {
+                wrong("a time like 2030-01-31T12:00:00Z")
+            }
+            _ => Ok(()),
+        },
         (Some("boolean"), value) if !value.is_boolean() => wrong("true or false, without quotes"),
         (Some("integer"), value) => {
             let least = schema["minimum"].as_f64().unwrap_or(0.0);
