@@ -26,7 +26,7 @@ rules:
   {{- end }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [control-plane-sets.stockman.dev, machine-hooks.stockman.dev, upgrades.stockman.dev]
+    resourceNames: [control-plane-sets.stockman.dev, definitions.stockman.dev, machine-hooks.stockman.dev, upgrades.stockman.dev]
     verbs: [create, patch]
   # Each cluster's keys, and what its settings name, are in its own namespace.
   - apiGroups: [""]

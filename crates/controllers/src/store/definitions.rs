@@ -24,7 +24,7 @@ const ONCE_AT_WORK: Duration = Duration::from_secs(10);
 pub async fn ensure_usable(client: &Client) -> Result<bool, Error> {
     let api = &Api::<Definition>::all(client.clone());
     let is_there = |kind: &Kind| {
-        let name = format!("{}.{}", kind.resource().plural, kind.resource().group);
+        let name = kind.crd_name();
         async move {
             let Some(present) = api.get_metadata_opt(&name).await? else { return Ok(false) };
             match present.labels().get(keys::MANAGED_BY_LABEL) {

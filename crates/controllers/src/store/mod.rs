@@ -1,6 +1,7 @@
 //! Turns an API server into a Stockman store, or checks one that is.
 
 mod definitions;
+mod empty_kinds;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -16,6 +17,7 @@ use stockman_backups::Key;
 use stockman_pki::ManagerCredentials;
 
 pub use definitions::ensure_usable;
+pub use empty_kinds::{follow_empty_kinds, label_empty_kinds};
 
 use crate::{act::write, describe, observe::credentials::secret_files};
 

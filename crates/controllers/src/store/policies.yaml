@@ -78,3 +78,60 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: machine-hooks.stockman.dev}
 spec: {policyName: machine-hooks.stockman.dev, validationActions: [Deny]}
+---
+# Deleting a CRD deletes its objects, and so every server that they stand for. empty_kinds.rs keeps the label.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: definitions.stockman.dev}
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apiextensions.k8s.io]
+        apiVersions: ["*"]
+        operations: [UPDATE, DELETE]
+        resources: [customresourcedefinitions]
+  # These read the object, because a request to delete a collection has no name.
+  matchConditions:
+    - name: is-stockmans
+      expression: >-
+        oldObject.spec.group in ['stockman.dev', 'machine.openshift.io', 'autoscaling.openshift.io'] &&
+        oldObject.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'stockman'
+    - name: may-have-objects
+      expression: oldObject.metadata.?labels[?'stockman.dev/empty'].orValue('') != 'true'
+    - name: is-not-a-manager-installing-its-own
+      expression: request.operation == 'DELETE' || request.?options.?fieldManager.orValue('') != 'stockman'
+  variables:
+    - {name: before, expression: "oldObject.spec.versions.filter(v, v.storage)[0]"}
+    - {name: after, expression: "object.spec.versions.filter(v, v.name == variables.before.name)"}
+  validations:
+    - expression: request.operation != 'DELETE'
+      reason: Forbidden
+      messageExpression: >-
+        'this would delete every ' + oldObject.spec.names.kind + ', and the servers that depend on one; ' +
+        'delete those first (`kubectl get ' + oldObject.metadata.name + ' -A` lists them), or run `stockman down`. ' +
+        'If none is left and no manager runs, run `kubectl label crd ' + oldObject.metadata.name + ' stockman.dev/empty=true`'
+    - expression: >-
+        request.operation == 'DELETE' ||
+        object.spec.?conversion.?strategy.orValue('None') == 'None' &&
+        variables.after.exists(v, v.served && v.storage && v.?subresources.?status.hasValue())
+      reason: Forbidden
+      messageExpression: >-
+        'spec.versions: this would hide every ' + oldObject.spec.names.kind + ' from the manager; keep ' +
+        variables.before.name + ' served and stored, with its status subresource and no conversion'
+    # An API server drops a field that the schema lacks, and a pool without `replicas` has one machine.
+    - expression: >-
+        request.operation == 'DELETE' || variables.after.all(v,
+          v.schema.openAPIV3Schema[?'x-kubernetes-preserve-unknown-fields'].orValue(false) &&
+            !v.schema.openAPIV3Schema.?properties.hasValue() ||
+          ['spec', 'status'].all(part,
+            variables.before.schema.openAPIV3Schema.?properties[?part].?properties.orValue({}).all(field,
+              v.schema.openAPIV3Schema.?properties[?part].?properties[?field].hasValue())))
+      reason: Forbidden
+      messageExpression: >-
+        'spec.versions: this would erase fields of every ' + oldObject.spec.names.kind +
+        '; keep each field of spec and status in the schema'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: definitions.stockman.dev}
+spec: {policyName: definitions.stockman.dev, validationActions: [Deny]}

@@ -51,6 +51,10 @@ pub async fn down(home: &Home, args: Confirm) -> Result<()> {
         delete_all::<Site>(home, &session, |_| true).await?;
     }
     stop::halt(home).await?;
+    if let StoreSettings::Kubeconfig(_) = settings.store {
+        // The manager may have stopped before it saw the last objects go.
+        stockman_controllers::store::label_empty_kinds(&session.store).await?;
+    }
     let host = home.host(&session.settings);
     if !Local::new(host.clone()).dismantle().await? {
         say!(
