@@ -14,6 +14,10 @@ use super::{Known, Manifests};
 impl Manifests {
     /// Returns the releases that their clusters need.
     pub fn check(&self, known: &Known) -> Result<BTreeSet<Version>> {
+        // With a store, the dry run does this.
+        if !known.has_store {
+            self.refuse_exports_for_new_store()?;
+        }
         let (clusters, sites, releases) =
             (&known.clusters, &known.offer.sites, &known.offer.releases);
         let mut residents = BTreeMap::new();

@@ -11,19 +11,22 @@ pub struct Known {
     pub offer: Offer,
     pub clusters: Vec<Cluster>,
     pools: Vec<NodePool>,
+    pub has_store: bool,
 }
 
 impl Known {
     /// For a home that has no store yet.
     pub fn new(sites: Vec<Site>, releases: Vec<Version>) -> Self {
         let sites = sites.into_iter().map(|site| (site.name_any(), site)).collect();
-        Self { offer: Offer { sites, releases }, clusters: Vec::new(), pools: Vec::new() }
+        let offer = Offer { sites, releases };
+        Self { offer, clusters: Vec::new(), pools: Vec::new(), has_store: false }
     }
 
     pub async fn read(session: &Session) -> Result<Self> {
         let (sites, clusters, pools) =
             tokio::try_join!(session.list(), session.list(), session.list())?;
-        Ok(Self { clusters, pools, ..Self::new(sites, session.home.catalogue()?.releases()) })
+        let releases = session.home.catalogue()?.releases();
+        Ok(Self { clusters, pools, has_store: true, ..Self::new(sites, releases) })
     }
 
     pub fn flat(&self) -> flat::Fleet<'_> {

@@ -2,6 +2,7 @@
 
 mod addons;
 mod check;
+mod exports;
 mod known;
 mod send;
 mod shelf;

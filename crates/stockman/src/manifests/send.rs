@@ -23,6 +23,10 @@ fn api(store: &Client, document: &Document) -> Api<DynamicObject> {
     }
 }
 
+pub async fn stored(store: &Client, document: &Document) -> kube::Result<Option<DynamicObject>> {
+    api(store, document).get_opt(document.name()).await
+}
+
 async fn apply(store: &Client, document: &Document, dry_run: bool) -> kube::Result<DynamicObject> {
     let params = PatchParams {
         dry_run,
@@ -61,7 +65,7 @@ async fn rehearse(store: &Client, entry: &Entry, missing: &mut BTreeSet<String>)
             document.set_namespace(keys::SYSTEM_NAMESPACE);
             None
         }
-        _ => api(store, &document).get_opt(document.name()).await?,
+        _ => stored(store, &document).await?,
     };
     let mut after = apply(store, &document, true).await?;
     after.metadata.namespace = namespace.map(str::to_owned);
@@ -82,6 +86,7 @@ async fn exists(store: &Client, namespace: &str) -> Result<bool> {
 impl Manifests {
     /// A dry run: each document's effect, and the namespaces that are missing.
     pub async fn rehearse(&self, store: &Client) -> Result<(Vec<Effect>, BTreeSet<String>)> {
+        self.refuse_exports(store).await?;
         let (mut effects, mut missing) = (Vec::new(), BTreeSet::new());
         for entry in &self.entries {
             effects
