@@ -146,6 +146,41 @@ fn operations_etags_and_masks_follow_googles_rules() {
     assert_eq!(host.run("stockman get clusters,pools,machines -o name"), "");
 }
 
+/// The cluster `b1` has the control-plane address 10.1.0.3, and its pool `n1` has .4 and .5.
+fn no_machine_goes_in_place_of_the_address_that_was_removed(demo: &Tenant) {
+    let cluster = "/v1/projects/demo/locations/us-west1/bareMetalClusters/b1";
+    let pool = &format!("{cluster}/bareMetalNodePools/n1");
+    let nodes = |ends: &[u8]| {
+        let entry = |end: &u8| match end {
+            0 => json!({}),
+            _ => json!({ "nodeIp": format!("10.1.0.{end}") }),
+        };
+        json!({ "nodePoolConfig": { "nodeConfigs": ends.iter().map(entry).collect::<Value>() } })
+    };
+    let plane = |ends| json!({ "controlPlane": { "controlPlaneNodePoolConfig": nodes(ends) } });
+    let refused = |path: &str, body: Value, says: &str| {
+        let before = demo.get(path)["etag"].take();
+        assert_says(&demo.expect(400, "PATCH", path, &body).to_string(), &["nodeConfigs", says]);
+        assert_eq!(demo.get(path)["etag"], before);
+    };
+    let workers = || demo.host.json("stockman get nodepool/n1 -o json")["spec"]["replicas"].take();
+
+    assert_eq!(workers(), 2);
+    refused(pool, nodes(&[4, 6]), "taking out 10.1.0.5");
+    refused(pool, nodes(&[4, 6, 7]), "taking out 10.1.0.5");
+    demo.expect(200, "PATCH", pool, &nodes(&[5, 4, 0]));
+    refused(pool, nodes(&[5, 4]), "cannot choose the machine");
+    demo.expect(200, "PATCH", pool, &nodes(&[0]));
+    assert_eq!(workers(), 1);
+
+    refused(cluster, plane(&[9]), "taking out 10.1.0.3");
+    demo.expect(200, "PATCH", cluster, &plane(&[3, 8, 9]));
+    refused(cluster, plane(&[9]), "cannot choose the machine");
+    demo.expect(200, "PATCH", cluster, &plane(&[0]));
+    let spec = demo.host.json("stockman get cluster/b1 -o json")["spec"].take();
+    assert_eq!(spec["controlPlane"]["replicas"], 1);
+}
+
 #[test]
 fn every_recorded_gcloud_request_is_understood() {
     let Some(specs) = shared("specs/gkeonprem") else { return };
@@ -162,11 +197,20 @@ fn every_recorded_gcloud_request_is_understood() {
         if path.contains("/operations/") {
             path = format!("/v1/{operation}?alt=json");
         }
-        let status = if request["command"] == 10 { 404 } else { 200 };
+        let status = match request["command"].as_u64() {
+            Some(10) => 404,
+            // It takes one of two addresses out of a pool, on a Site that has no hosts.
+            Some(50) if request["method"] == "PATCH" => 400,
+            _ => 200,
+        };
         let reply =
             demo.expect(status, request["method"].as_str().unwrap(), &path, &request["body"]);
         if reply.get("done").is_some() {
             reply["name"].as_str().unwrap().clone_into(&mut operation);
+        }
+        if status == 400 {
+            assert_says(&reply.to_string(), &["FAILED_PRECONDITION", "no nodeIp in any entry"]);
+            no_machine_goes_in_place_of_the_address_that_was_removed(&demo);
         }
         if request["command"] == 28 {
             let pool = host.json("stockman get nodepool/p1 -o json")["spec"].take();

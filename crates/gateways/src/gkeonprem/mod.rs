@@ -6,6 +6,7 @@ pub mod flat;
 mod flavour;
 mod hosts;
 mod locations;
+mod node_configs;
 mod operations;
 mod output;
 mod pools;

@@ -10,7 +10,7 @@ use stockman_api::{
 
 use super::{
     flavour::{Flavour, release, spell},
-    hosts,
+    hosts, node_configs,
     shape::{get, set, take, take_number},
 };
 use crate::{
@@ -91,6 +91,15 @@ impl Flavour {
         offer: &Offer,
     ) -> Result<Cluster> {
         let (is_new, running) = (!is_stored(&cluster), target(&cluster, offer));
+        if !is_new {
+            let (shown, path) = (self.show_cluster(&cluster, offer), self.control_plane);
+            // Even on bare metal, a control plane's hosts are only those that it takes first.
+            node_configs::refuse_shrinking_by_address(&shown, &wanted, path)?;
+            let on_hosts = self.names_hosts(offer.site(&cluster.spec.site)?);
+            if !(on_hosts && cluster.spec.control_plane.dedicated) {
+                node_configs::refuse_replacing_by_address(&shown, &wanted, path)?;
+            }
+        }
         let version = take_version(&mut wanted, self.version, offer, running)?;
         if let Some(version) = version.filter(|version| Some(*version) != running) {
             if !is_new && *get(&wanted, "upgradePolicy.controlPlaneOnly") == true {
@@ -178,8 +187,13 @@ impl Flavour {
         mut wanted: Value,
         offer: &Offer,
     ) -> Result<NodePool> {
-        let (is_new, site, spec) =
-            (!is_stored(&pool), offer.site(&cluster.spec.site)?, &mut pool.spec);
+        let (is_new, site) = (!is_stored(&pool), offer.site(&cluster.spec.site)?);
+        if !is_new && !self.names_hosts(site) {
+            let shown = self.show_pool(cluster, &pool, offer);
+            node_configs::refuse_shrinking_by_address(&shown, &wanted, self.replicas)?;
+            node_configs::refuse_replacing_by_address(&shown, &wanted, self.replicas)?;
+        }
+        let spec = &mut pool.spec;
         if is_new {
             let smallest =
                 site.spec.machine_types.iter().min_by_key(|own| (own.memory_mib, own.cpus));
