@@ -24,4 +24,5 @@ mod repair;
 mod resize;
 mod rollouts;
 mod simulated;
+mod store;
 mod upkeep;
