@@ -54,11 +54,47 @@ pub struct AddonStatus {
     pub after: Vec<String>,
     /// A digest of what was last installed.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<String>")]
     pub installed: Option<Digest>,
     pub healthy: bool,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
+}
+
+/// An object that an add-on has put into the cluster.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AddonObject {
+    /// Empty for Kubernetes' core group.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub group: String,
+    pub kind: String,
+    /// Absent if its kind has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    pub name: String,
+    /// It is a StatefulSet whose claims are deleted with it.
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub owns_claims: bool,
+}
+
+impl AddonObject {
+    /// Only a cluster knows which kinds have namespaces, so an object that was rendered without one
+    /// always names a namespace.
+    pub fn is(&self, other: &AddonObject) -> bool {
+        let namespaces = self.namespace.as_ref().zip(other.namespace.as_ref());
+        (&self.name, &self.kind, &self.group) == (&other.name, &other.kind, &other.group)
+            && namespaces.is_none_or(|(own, others)| own == others)
+    }
+}
+
+/// As `spec.discardAddonObjects` spells it.
+impl fmt::Display for AddonObject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{}/{namespace}/{}", self.kind, self.name),
+            None => write!(f, "{}/{}", self.kind, self.name),
+        }
+    }
 }
 
 /// An object in a Cluster's namespace whose data some setting uses.

@@ -6,12 +6,13 @@ use std::{collections::BTreeMap, fmt, net::Ipv4Addr, time::Duration};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     Balancer, BootSettings, ControlPlaneSettings, Digest, Foundation, IngressRule, MachineId,
-    MachineType, Oidc, Reach, Taint,
+    MachineType, Oidc, Reach, Revision, Taint,
     etcd::{MemberChange, Roster},
+    text,
 };
 
 pub const ENROL: &str = "/agent/v1/enrol";
@@ -66,7 +67,7 @@ pub struct Enrolment {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SyncRequest {
-    /// The revision of the assignment that the agent holds.
+    /// The version of the assignment that the agent holds.
     pub revision: Option<Digest>,
     pub report: Report,
     /// The errands that it has received and not yet answered.
@@ -78,7 +79,7 @@ pub struct SyncRequest {
 #[serde(rename_all = "camelCase")]
 pub struct SyncResponse {
     /// Present when the agent's is out of date.
-    pub update: Option<Revision>,
+    pub update: Option<VersionedAssignment>,
     /// Each an [`Errand`], unparsed, so that an agent can refuse one that is newer than itself.
     pub errands: Vec<(u64, Value)>,
 }
@@ -100,7 +101,7 @@ pub enum Errand {
 pub type ErrandReply = Result<Value, String>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Revision {
+pub struct VersionedAssignment {
     pub id: Digest,
     pub assignment: Assignment,
 }
@@ -119,6 +120,37 @@ pub struct Report {
     /// It has its last certificates, and takes no more orders.
     #[serde(default)]
     pub detached: bool,
+    /// The id of the revision that `health` is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Digest>,
+    /// The failure in `health` is of a program that exits as soon as it starts, again and again.
+    #[serde(default, rename = "crashLoop")]
+    pub crash_loop: bool,
+    /// What it runs, while its assignment lists no programs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub installed: Option<Revision>,
+    /// Its etcd member has raised or heard an alarm.
+    #[serde(default, rename = "etcdAlarm")]
+    pub etcd_alarm: bool,
+}
+
+impl Report {
+    /// Far more images, clients or programs than a machine has.
+    const MOST_ENTRIES: usize = 1000;
+    /// What is installed is stored on the Machine, so it has to be small.
+    const MOST_INSTALLED_BYTES: usize = 16 << 10;
+
+    /// An agent runs on a tenant's machine, so nothing in its report may be large.
+    pub fn bounded(mut self) -> Self {
+        if let Health::Failing(cause) = self.health {
+            self.health = Health::Failing(text::bounded(cause));
+        }
+        let images = self.images.into_iter().take(Self::MOST_ENTRIES);
+        self.images = images.map(|(image, error)| (image, error.map(text::bounded))).collect();
+        self.clients.iter_mut().for_each(|clients| clients.truncate(Self::MOST_ENTRIES));
+        self.installed.take_if(|found| json!(found).to_string().len() > Self::MOST_INSTALLED_BYTES);
+        self
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -149,7 +181,10 @@ pub struct Assignment {
     pub restores: u32,
     /// The URL of every manager of this store.
     pub managers: Vec<String>,
-    /// The manager's own program, which the agent replaces itself with.
+    /// The id of the revision that is pinned on its Machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Digest>,
+    /// The program that the agent replaces itself with. Absent: the one that the machine boots.
     pub agent: Option<File>,
     pub built_in_network: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -157,7 +192,7 @@ pub struct Assignment {
     /// This assignment is the last.
     #[serde(default)]
     pub detached: bool,
-    /// Programs and libraries, by their path under the install folder.
+    /// Programs and libraries, by their path under the install folder. Empty: those that it has.
     pub files: BTreeMap<String, File>,
     pub duty: Duty,
 }
@@ -189,6 +224,9 @@ pub enum Duty {
 pub struct ControlPlaneDuty {
     pub member_name: String,
     pub origin: Origin,
+    /// An etcd that starts from a snapshot counts on from at least this revision.
+    #[serde(default, skip_serializing_if = "crate::schema::is_default")]
+    pub first_etcd_revision: u64,
     /// False once its API server is to stop.
     pub serves: bool,
     pub oidc: Option<Box<Oidc>>,
@@ -318,6 +356,8 @@ pub mod image {
 pub const INSTALL_DIR: &str = "/opt/stockman";
 /// A machine may come with files here, named by checksum. The agent downloads the rest.
 pub const PRELOADED_DIR: &str = "/opt/stockman/preloaded";
+/// The agent that a machine starts when it boots, and again whenever its agent exits.
+pub const BOOT_AGENT: &str = "/opt/stockman/stockman";
 pub const USER_DATA_FILE: &str = "/etc/stockman/user-data.json";
 /// On `local`: a folder that all of a cluster's machines share. It holds a folder for each volume.
 pub const VOLUMES_DIR: &str = "/var/lib/stockman-volumes";

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Addon, AddonStatus, Certificates, Cidr, Conditions, ControlPlaneSettings, Oidc, Period, Range,
-    Version, client_range, keys, schema,
+    Addon, AddonObject, AddonStatus, Certificates, Cidr, Conditions, ControlPlaneSettings, Oidc,
+    Period, Range, RevisionStatus, Version, client_range, keys, schema,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -25,6 +25,12 @@ use crate::{
         name = "Ready",
         type_ = "string",
         json_path = ".status.conditions[?(@.type=='Ready')].status"
+    ),
+    printcolumn(
+        name = "Outdated",
+        type_ = "integer",
+        json_path = ".status.revision.outdated",
+        priority = "1"
     ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(
@@ -67,6 +73,11 @@ pub struct ClusterSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub addons: Vec<Addon>,
+    /// Objects to delete, with their data, once no add-on has them: `Kind/name` or
+    /// `Kind/namespace/name`. Otherwise those that can hold data stay.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000), inner(regex(pattern = "^[A-Z][^/]*(/[^/]+){1,2}$")))]
+    pub discard_addon_objects: Vec<String>,
 }
 
 /// The machines that run etcd and the API server.
@@ -191,6 +202,16 @@ pub struct ClusterStatus {
     pub ready_nodes: u32,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addons: Vec<AddonStatus>,
+    /// Objects that left their add-on, and stay because they can hold data.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kept_objects: Vec<AddonObject>,
+    /// How far the machines are with this manager's agent and programs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<RevisionStatus>,
+    /// The uids of Machines whose instances went missing while volumes lived on their disks. Should
+    /// such an instance return, it is kept.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lost_with_volumes: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub load_balancers: Vec<Balancer>,
     #[serde(skip_serializing_if = "Conditions::is_empty")]
@@ -244,6 +265,9 @@ pub struct Restore {
     pub policy: String,
     pub backup: String,
     pub done: bool,
+    /// The restored etcd counts on from here, so that its revision never goes back.
+    #[serde(default, rename = "etcdRevision", skip_serializing_if = "schema::is_default")]
+    pub etcd_revision: u64,
 }
 
 impl Restore {
@@ -256,7 +280,7 @@ impl Restore {
         let (number, rest) = request.split_once(':')?;
         let (policy, backup) = rest.split_once('/')?;
         let (policy, backup) = (policy.to_owned(), backup.to_owned());
-        Some(Self { number: number.parse().ok()?, policy, backup, done: false })
+        Some(Self { number: number.parse().ok()?, policy, backup, done: false, etcd_revision: 0 })
     }
 }
 

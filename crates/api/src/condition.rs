@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The reasons that mean something is broken, and not just under way.
-const DEGRADED: [&str; 7] = [
+const DEGRADED: [&str; 9] = [
     "ClusterUnreachable",
     "SiteUnreachable",
     "Degraded",
@@ -14,6 +14,8 @@ const DEGRADED: [&str; 7] = [
     "MemberDown",
     "OutOfSight",
     "AgentSilent",
+    "InstanceMissing",
+    "EtcdAlarm",
 ];
 
 /// One observed fact about an object.
@@ -46,7 +48,7 @@ impl Condition {
             type_: type_.to_owned(),
             status: if holds { "True" } else { "False" }.to_owned(),
             reason: reason.to_owned(),
-            message,
+            message: crate::text::bounded(message),
             severity: None,
             observed_generation: None,
             last_transition_time: Time(now),

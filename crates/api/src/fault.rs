@@ -25,7 +25,7 @@ pub enum FaultKind {
 
 impl Fault {
     pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: crate::text::bounded(message.into()) }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {

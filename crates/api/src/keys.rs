@@ -76,3 +76,7 @@ pub const DETACHED_ADDRESSES: &str = "stockman.dev/detached-addresses";
 pub const DISCARD_VOLUMES: &str = "stockman.dev/discard-volumes";
 /// The CSI driver of `local`'s volumes.
 pub const VOLUME_DRIVER: &str = "volumes.stockman.dev";
+/// On a Machine that was rolled back: asks for its revision to be tried again.
+pub const RETRY_REVISION: &str = "stockman.dev/retry-revision";
+/// On a Site: the Machine uids, with commas, of kept instances that may be destroyed.
+pub const DISCARD_INSTANCES: &str = "stockman.dev/discard-instances";

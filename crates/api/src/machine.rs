@@ -228,6 +228,10 @@ impl Machine {
         self.admission()?.seat
     }
 
+    pub fn pool_name(&self) -> Option<&str> {
+        self.metadata.labels.as_ref()?.get(crate::keys::POOL_LABEL).map(String::as_str)
+    }
+
     pub fn node_name(&self) -> Option<&str> {
         self.status.as_ref()?.node_ref.as_ref()?.name.as_deref()
     }

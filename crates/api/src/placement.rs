@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize, de::value::MapDeserializer};
 use serde_json::{Value, json};
 
 use crate::{
-    BootSettings, ControlPlaneSettings, Digest, MachineType, ProviderSpec, RootVolume, Version,
-    schema,
+    BootSettings, ControlPlaneSettings, Digest, MachineType, ProviderSpec, Rejection, Revision,
+    RevisionStep, RootVolume, Version, schema,
 };
 
 /// Where a Machine is asked to run: the content of a `providerSpec` of kind `Placement`.
@@ -132,6 +132,25 @@ pub struct Admission {
     /// The public key that enrolled. No other key can.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent_key: Option<Digest>,
+    /// What its agent is told to run. A simulated or adopted Machine has none, and one that was made
+    /// before revisions were pinned has none until its agent has said what is installed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Box<Revision>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision_step: Option<Box<RevisionStep>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rejected: Option<Box<Rejection>>,
+}
+
+impl Admission {
+    pub fn runs_an_agent(&self) -> bool {
+        !self.simulated && self.adopted_node.is_none()
+    }
+
+    /// Its programs may be restarting for a change of revision.
+    pub fn is_restarting(&self) -> bool {
+        self.revision_step.as_ref().is_some_and(|step| step.stage.restarts())
+    }
 }
 
 /// A control-plane Machine's place in its cluster.

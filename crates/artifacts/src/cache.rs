@@ -11,19 +11,43 @@ use stockman_api::{Digest, agent::File};
 use stockman_disk as disk;
 use tempfile::NamedTempFile;
 
-use crate::Files;
+use crate::{Files, HeldPrograms};
 
 const RECORDS: &str = "packages";
-const BUNDLED: &str = "bundled";
+pub(crate) const BUNDLED: &str = "bundled";
 
 #[derive(Clone, Debug)]
 pub struct Cache {
     root: PathBuf,
+    /// A home's own copies, which are used before anything is downloaded again.
+    spare: Option<PathBuf>,
 }
 
 impl Cache {
     pub fn new(root: PathBuf) -> Self {
-        Self { root }
+        Self { root, spare: None }
+    }
+
+    pub fn with_spare(self, held: &HeldPrograms) -> Self {
+        Self { spare: Some(held.0.root.clone()), ..self }
+    }
+
+    /// Copies a package back in, if the home holds it whole. It needs the lock.
+    pub(crate) fn refill(&self, key: Digest) -> io::Result<Option<Files>> {
+        let spare = self.spare.clone().map(Self::new);
+        let Some((spare, files)) =
+            spare.and_then(|spare| Some((spare.clone(), spare.recall(key)?)))
+        else {
+            return Ok(None);
+        };
+        for file in files.values() {
+            let copy = self.add(fs_err::File::open(spare.path(file.sha256))?)?;
+            if copy != *file {
+                return Ok(None);
+            }
+        }
+        self.record(key, &files)?;
+        Ok(Some(files))
     }
 
     pub fn root(&self) -> &Path {
@@ -93,7 +117,7 @@ impl Cache {
 
     /// It was filled from an offline bundle, or is one.
     pub(crate) fn is_bundled(&self) -> bool {
-        self.root.join(BUNDLED).exists()
+        [&self.root].into_iter().chain(&self.spare).any(|root| root.join(BUNDLED).exists())
     }
 
     /// Copies a bundle's packages in. `progress` is told how many are done, and of how many.

@@ -4,6 +4,7 @@ mod cache;
 mod catalogue;
 mod debian;
 mod download;
+mod held;
 mod images;
 mod package;
 mod programs;
@@ -15,6 +16,7 @@ use stockman_api::Digest;
 
 pub use cache::Cache;
 pub use catalogue::{Catalogue, Distribution};
+pub use held::HeldPrograms;
 pub use images::image_names;
 pub use programs::{Files, Programs};
 

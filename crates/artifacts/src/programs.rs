@@ -19,9 +19,19 @@ pub type Files = BTreeMap<String, File>;
 #[derive(Clone, Debug)]
 pub struct Programs {
     files: Files,
+    /// The same files, by the key of the package that they came from.
+    pub(crate) packages: Vec<(Digest, Files)>,
 }
 
 impl Programs {
+    fn of(packages: Vec<(Digest, Files)>) -> Self {
+        Self { files: packages.iter().flat_map(|(_, files)| files.clone()).collect(), packages }
+    }
+
+    pub fn files(&self) -> &Files {
+        &self.files
+    }
+
     /// From the cache. What it lacks is downloaded, verified and added.
     pub async fn fetch(
         cache: &Cache,
@@ -48,8 +58,8 @@ impl Programs {
     /// `None` if any would have to be downloaded. It leaves out the built-in images.
     pub fn cached(cache: &Cache, catalogue: &Catalogue, release: Version) -> Result<Option<Self>> {
         let packages = catalogue.packages(release)?;
-        let all: Option<Vec<Files>> = packages.iter().map(|own| cache.recall(own.key())).collect();
-        Ok(all.map(|all| Self { files: all.into_iter().flatten().collect() }))
+        let recall = |package: &Package| Some((package.key(), cache.recall(package.key())?));
+        Ok(packages.iter().map(recall).collect::<Option<_>>().map(Self::of))
     }
 
     pub fn for_role(&self, role: Role) -> Files {
@@ -93,13 +103,15 @@ struct Fetch<'a> {
 
 impl Fetch<'_> {
     async fn all(&mut self, packages: &[Package]) -> Result<Programs> {
-        let mut files = Files::new();
+        let mut fetched = Vec::new();
         for package in packages {
-            files.extend(match self.recall(package.key()).await? {
+            let files = match self.recall(package.key()).await? {
                 Some(cached) => cached,
                 None => self.package(package).await?,
-            });
+            };
+            fetched.push((package.key(), files));
         }
+        let files = Programs::of(fetched.clone()).files;
         if let (Some(&busybox), Some(&coredns)) =
             (files.get("bin/busybox"), files.get("bin/coredns"))
         {
@@ -111,23 +123,29 @@ impl Fetch<'_> {
                 cache.record(key, &built)?;
                 Ok(built)
             };
-            files.extend(match cached {
+            let built = match cached {
                 Some(cached) => cached,
                 None => blocking(build).await?,
-            });
+            };
+            fetched.push((key, built));
         }
-        Ok(Programs { files })
+        Ok(Programs::of(fetched))
     }
 
     /// On a miss, this process holds the lock, and no other has fetched the files meanwhile.
     async fn recall(&mut self, key: Digest) -> Result<Option<Files>> {
-        let cached = self.cache.recall(key);
-        if cached.is_some() || self.lock.is_some() {
-            return Ok(cached);
+        if let Some(cached) = self.cache.recall(key) {
+            return Ok(Some(cached));
+        }
+        if self.lock.is_none() {
+            let cache = self.cache.clone();
+            self.lock = Some(blocking(move || Ok(cache.lock()?)).await?);
         }
         let cache = self.cache.clone();
-        self.lock = Some(blocking(move || Ok(cache.lock()?)).await?);
-        Ok(self.cache.recall(key))
+        blocking(move || {
+            Ok(cache.recall(key).map_or_else(|| cache.refill(key), |files| Ok(Some(files)))?)
+        })
+        .await
     }
 
     async fn package(&mut self, package: &Package) -> Result<Files> {

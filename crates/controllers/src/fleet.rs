@@ -5,23 +5,23 @@ use std::{
     ops::{Deref, DerefMut},
     path::PathBuf,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use parking_lot::{Mutex, MutexGuard};
 use stockman_api::{
-    Cluster, Endpoint, Fault, FaultKind, ProviderKind, Site, Source, SourceData, Version,
-    agent::File,
+    Cluster, Digest, Endpoint, Fault, FaultKind, ProviderKind, Rejection, Site, Source, SourceData,
+    Version, agent::File,
 };
-use stockman_artifacts::{Cache, Programs};
+use stockman_artifacts::{Cache, HeldPrograms, Programs};
 use stockman_pki::{ClusterCredentials, ManagerCredentials};
 use stockman_providers::{Clouds, Provider, local::Local};
 use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::{
-    ImageStore,
+    ImageStore, act,
     backups::{EmbeddedStore, Staged},
     errands::Errands,
     external::External,
@@ -32,6 +32,7 @@ use crate::{
     sites::SiteRecords,
     steps::Ledger,
     store::Store,
+    store_health,
     traffic::Traffic,
 };
 
@@ -44,8 +45,12 @@ pub struct Settings {
     pub home_id: String,
     /// The manager's URL, as machines see it.
     pub agent_url: String,
-    /// This program, which agents update themselves to.
-    pub agent_program: PathBuf,
+    /// This program, which is the agent of the newest revisions. It is among the `held`.
+    pub agent: File,
+    pub held: HeldPrograms,
+    /// What the embedded store runs, and the programs with which it did not start.
+    pub store_programs: Vec<Digest>,
+    pub store_rejection: Option<Rejection>,
     pub tenure: Tenure,
     pub embedded: Option<EmbeddedStore>,
     /// For snapshots on their way.
@@ -76,8 +81,8 @@ pub struct Fleet {
 pub struct State {
     ledger: Ledger,
     pub programs: BTreeMap<Version, Arc<Programs>>,
-    /// Once it has been measured.
-    pub agent: Option<File>,
+    /// Why the store takes no write, while it does not.
+    pub(crate) store_trouble: Option<String>,
     /// Every manager's URL, as machines see it.
     pub managers: Vec<String>,
     /// Why the manager cannot listen on a port that a Site names.
@@ -95,6 +100,17 @@ pub struct State {
     pub(crate) wakers: Option<BTreeMap<String, Arc<Notify>>>,
     /// Namespaces whose statuses may still be those of before this manager started.
     pub(crate) stale: BTreeSet<String>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum NotReady {
+    #[error("starting")]
+    Starting,
+    #[error("the store does not work: {0}")]
+    Store(String),
+    #[error("the task that {0} keeps failing")]
+    TaskFails(String),
 }
 
 impl Deref for State {
@@ -141,9 +157,10 @@ impl Fleet {
         let mut ledger = Ledger::new(store.identity, settings.home_id.clone(), Timestamp::now());
         (ledger.snapshot.paused, ledger.snapshot.store_is_embedded) =
             (store.paused, settings.embedded.is_some());
+        ledger.snapshot.store_rejection.clone_from(&settings.store_rejection);
         let state = State {
             ledger,
-            agent: None,
+            store_trouble: None,
             managers: vec![settings.agent_url.clone()],
             closed_ports: BTreeMap::new(),
             staged: BTreeMap::new(),
@@ -174,15 +191,9 @@ impl Fleet {
 
     /// Returns once the store has been listed. Observing and acting then go on in the background.
     pub async fn start(self: &Arc<Self>) {
-        let fleet = self.clone();
-        tokio::task::spawn_blocking(move || {
-            // Agents' updates can wait until the store has been read.
-            std::thread::sleep(Duration::from_secs(2));
-            let agent = stockman_disk::measure(&fleet.settings.agent_program).ok();
-            fleet.state().agent = agent;
-            fleet.assignments.send_replace(());
-        });
         observe::start(self).await;
+        self.keep_running("looks after the store", store_health::follow);
+        self.keep_running("removes unused programs", act::programs::drop_unused);
         let mut state = self.state();
         state.snapshot.started = Timestamp::now();
         state.stale = state.snapshot.scopes.keys().cloned().collect();
@@ -201,10 +212,27 @@ impl Fleet {
         }
     }
 
-    /// Every stored status is this manager's own finding.
-    pub fn is_up_to_date(&self) -> bool {
+    /// For a loop that the whole manager relies on. `name` completes "the task that …".
+    pub fn keep_running<F>(self: &Arc<Self>, name: &'static str, task: fn(Arc<Self>) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let fleet = self.clone();
+        stockman_tasks::supervise_essential(name, move || task(fleet.clone()));
+    }
+
+    /// Why this manager is not doing its job, if it is not.
+    pub fn readiness(&self) -> Result<(), NotReady> {
         let state = self.state();
-        state.wakers.is_some() && state.stale.is_empty()
+        if let Some(task) = stockman_tasks::failing() {
+            return Err(NotReady::TaskFails(task.to_owned()));
+        }
+        if let Some(cause) = &state.store_trouble {
+            return Err(NotReady::Store(cause.clone()));
+        }
+        // Until then, some stored statuses are not this manager's own findings.
+        let has_looked = state.wakers.is_some() && state.stale.is_empty();
+        if has_looked { Ok(()) } else { Err(NotReady::Starting) }
     }
 
     /// Has the namespace planned again soon.
@@ -213,7 +241,9 @@ impl Fleet {
         let Some(wakers) = &mut state.wakers else { return };
         let waker = wakers.entry(namespace.to_owned()).or_insert_with(|| {
             let waker = Arc::new(Notify::new());
-            tokio::spawn(passes::run(self.clone(), namespace.to_owned(), waker.clone()));
+            let (fleet, namespace, woken) = (self.clone(), namespace.to_owned(), waker.clone());
+            let start = move || passes::run(fleet.clone(), namespace.clone(), woken.clone());
+            stockman_tasks::supervise("plans a namespace", start);
             waker
         });
         waker.notify_one();

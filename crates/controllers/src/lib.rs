@@ -16,11 +16,12 @@ mod raw;
 pub mod sites;
 pub mod steps;
 pub mod store;
+mod store_health;
 mod takeover;
 mod traffic;
 
 pub use act::write::{FIELD_MANAGER, create, store_api};
-pub use fleet::{Fleet, Providers, Settings, State};
+pub use fleet::{Fleet, NotReady, Providers, Settings, State};
 pub use images::{ImageStore, LoadedImage};
 pub use observe::{
     credentials::{read_credentials, secret_files},
@@ -35,6 +36,10 @@ pub fn describe(error: &kube::Error) -> String {
     let causes =
         std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
     causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
+fn panicked() -> stockman_api::Fault {
+    stockman_api::Fault::transient("the manager has failed at this; see its log")
 }
 
 fn fault(error: kube::Error) -> stockman_api::Fault {

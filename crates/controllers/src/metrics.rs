@@ -48,13 +48,22 @@ impl Metrics {
 }
 
 /// Each with its help.
-const GAUGES: [(&str, &str); 12] = [
+const GAUGES: [(&str, &str); 15] = [
     ("stockman_leader", "1 on the manager that acts"),
     ("stockman_ready", "1 while the object's Ready condition holds"),
     ("stockman_needs_attention", "1 while the object is broken, and not just changing"),
     ("stockman_machines", "Machines, by pool and phase"),
     ("stockman_pool_machines", "A pool's desired, ready and updated machines"),
     ("stockman_etcd_members", "A cluster's etcd voters, by health"),
+    (
+        "stockman_outdated_machines",
+        "A cluster's machines that do not run this manager's agent and programs",
+    ),
+    (
+        "stockman_revision_rejected",
+        "1 while new programs have been taken back from a cluster or the store",
+    ),
+    ("stockman_unreadable_objects", "Stored objects that the manager cannot read"),
     ("stockman_backup_timestamp_seconds", "When the latest backup was taken"),
     ("stockman_held", "1 while a restore keeps this manager from acting"),
     ("stockman_runtime_tasks", "Tasks that are alive in the manager"),
@@ -88,6 +97,13 @@ impl Gauges {
 
     fn scope(&mut self, namespace: &str, scope: &Scope) {
         let place = ("namespace", namespace);
+        self.add("stockman_unreadable_objects", &[], scope.unreadable.len());
+        if let Some(rollout) =
+            scope.cluster().and_then(|own| own.status.as_ref()?.revision.as_ref())
+        {
+            self.add("stockman_outdated_machines", &[place], rollout.outdated);
+            self.add("stockman_revision_rejected", &[place], rollout.rejected.is_some());
+        }
         for cluster in scope.clusters.values() {
             self.object(Kind::Cluster, cluster, cluster.status.as_ref().map(|own| &own.conditions));
         }
@@ -119,6 +135,8 @@ impl Gauges {
     fn fleet(&mut self, snapshot: &Snapshot) {
         self.add("stockman_leader", &[], 1);
         self.add("stockman_held", &[], snapshot.hold().is_some());
+        let store = [("namespace", keys::SYSTEM_NAMESPACE)];
+        self.add("stockman_revision_rejected", &store, snapshot.store_rejection.is_some());
         snapshot.scopes.iter().for_each(|(namespace, scope)| self.scope(namespace, scope));
         for site in snapshot.sites.values() {
             self.object(Kind::Site, site, site.status.as_ref().map(|own| &own.conditions));
@@ -162,6 +180,9 @@ impl Fleet {
             "The time of a planning pass",
             own.passes.clone(),
         );
+        let panics: Counter = Counter::default();
+        panics.inc_by(stockman_tasks::panics());
+        registry.register("stockman_panics", "Panics, each of which is in the log", panics);
         gauges.fleet(&self.state().snapshot);
         gauges.process()?;
         for (name, help) in GAUGES {

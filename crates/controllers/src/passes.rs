@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -103,9 +104,14 @@ async fn perform(fleet: Arc<Fleet>, namespace: String, task: Task, lanes: Option
         lane = lanes.acquire_owned().await.ok();
         fleet.traffic.until_clear().await;
     }
-    let step = task.step();
+    let (step, subject) = (task.step(), task.subject());
     // Boxed, so that a task which waits for a lane is small.
-    let worked = Box::pin(steps::attempt(&fleet, &namespace, task)).await;
+    let attempt = Box::pin(steps::attempt(&fleet, &namespace, task));
+    let worked = stockman_tasks::catch(attempt).await.unwrap_or_else(|| {
+        // Or its subject would count as busy for ever.
+        fleet.state().finish(&namespace, subject, &Err(crate::panicked()), Timestamp::now());
+        false
+    });
     drop(lane);
     fleet.metrics.attempted(step, worked);
     fleet.wake(&namespace);
@@ -155,10 +161,15 @@ fn plan(fleet: &Fleet, namespace: &str, first: Option<&ObjectKey>) -> Option<Pas
         scope.staged = None;
         state.staged.remove(namespace);
     }
-    let part = first.and_then(|pool| stockman_planner::plan_pool(&state.snapshot, pool, now));
+    let snapshot = AssertUnwindSafe(&state.snapshot);
+    let plan_pool =
+        |pool| catch_unwind(|| stockman_planner::plan_pool(*snapshot, pool, now)).ok()?;
+    let part = first.and_then(plan_pool);
     first.filter(|_| part.is_none()).into_iter().for_each(|pool| fleet.traffic.give_back(pool));
     let is_whole = part.is_none();
-    let plan = part.unwrap_or_else(|| stockman_planner::plan(&state.snapshot, namespace, now));
+    let plan = part
+        .or_else(|| catch_unwind(|| stockman_planner::plan(*snapshot, namespace, now)).ok())
+        .unwrap_or_else(|| stockman_planner::plan_after_panic(*snapshot, namespace, now));
     state.begin(namespace, &plan, now);
     fleet.metrics.planned(began.elapsed());
     Some(Pass { plan, cost: began.elapsed(), is_whole })

@@ -9,8 +9,9 @@ use kube::{
     core::DynamicResourceScope,
 };
 use serde::{Deserialize, Deserializer, de::Error};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 use stockman_api::{Kind, Machine, Object, ObjectKey};
+use stockman_planner::Unreadable;
 
 use crate::FIELD_MANAGER;
 
@@ -51,6 +52,24 @@ impl Raw {
         let [name, namespace] = [name, namespace].map(|own| own.clone().unwrap_or_default());
         let version = resource_version.as_ref().and_then(|version| version.parse().ok());
         (ObjectKey { kind, namespace, name }, version.unwrap_or_default())
+    }
+
+    pub fn unreadable(&self, error: &anyhow::Error) -> Unreadable {
+        let object: Value = serde_json::from_str(self.text.get()).unwrap_or_default();
+        let find = |list: &Value, key: &str, is: Value, wanted: &str| {
+            let found = list.as_array()?.iter().find(|entry| entry[key] == is)?;
+            found[wanted].as_str().map(str::to_owned)
+        };
+        Unreadable {
+            cause: stockman_api::text::bounded(error.to_string()),
+            controller: find(
+                &object["metadata"]["ownerReferences"],
+                "controller",
+                true.into(),
+                "uid",
+            ),
+            says: find(&object["status"]["conditions"], "type", "Ready".into(), "message"),
+        }
     }
 
     pub fn parse(&self, kind: Kind) -> anyhow::Result<Object> {

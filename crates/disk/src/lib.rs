@@ -4,9 +4,10 @@
 //! user's own commands read and remove it.
 
 use std::{
+    collections::BTreeMap,
     fs::{DirBuilder, File},
     io::{self, ErrorKind, Read, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, lchown},
+    os::unix::fs::{DirBuilderExt, MetadataExt, lchown, symlink},
     path::Path,
 };
 
@@ -89,8 +90,10 @@ pub fn link(target: &Path, path: &Path) -> io::Result<()> {
         return Ok(());
     }
     create_dir(parent(path), SHARED)?;
-    optional(fs_err::remove_file(path))?;
-    fs_err::os::unix::fs::symlink(target, path)?;
+    // In one step, so that a program is never missing for a moment.
+    let mut drafts = tempfile::Builder::new();
+    let draft = drafts.prefix(".draft-").make_in(parent(path), |at| symlink(target, at));
+    draft.map_err(naming(path))?.persist(path).map_err(|failed| naming(path)(failed.error))?;
     hand_over(path)
 }
 
@@ -131,4 +134,22 @@ pub fn measure(path: &Path) -> io::Result<agent::File> {
             }
         }
     }
+}
+
+/// The links in `root`'s folders that lead to files named by their checksums, by their paths under
+/// `root`. One that leads nowhere is left out.
+pub fn linked_programs(root: &Path) -> io::Result<BTreeMap<String, agent::File>> {
+    let mut programs = BTreeMap::new();
+    for folder in optional(fs_err::read_dir(root))?.into_iter().flatten() {
+        for link in std::fs::read_dir(folder?.path()).into_iter().flatten() {
+            let link = link?.path();
+            let describe = || {
+                let sha256 = std::fs::read_link(&link).ok()?.file_name()?.to_str()?.parse().ok()?;
+                let file = agent::File { sha256, size: link.metadata().ok()?.len() };
+                Some((link.strip_prefix(root).ok()?.to_str()?.to_owned(), file))
+            };
+            programs.extend(describe());
+        }
+    }
+    Ok(programs)
 }

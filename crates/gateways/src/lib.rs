@@ -59,7 +59,10 @@ impl Gateway {
             operated: Mutex::default(),
             turns: Mutex::default(),
         });
-        tokio::spawn(tidy::run(gateway.clone()));
+        let tidied = gateway.clone();
+        stockman_tasks::supervise_essential("finishes tenants' operations", move || {
+            tidy::run(tidied.clone())
+        });
         gateway
     }
 

@@ -103,6 +103,7 @@ impl ClusterCredentials {
         ControlPlaneDuty {
             member_name,
             origin: Origin::Empty,
+            first_etcd_revision: 0,
             serves: true,
             oidc: None,
             etcd_ca: self.root(&self.etcd_ca, trusted).to_owned(),

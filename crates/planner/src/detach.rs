@@ -22,6 +22,8 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster) {
 
 fn step(pass: &mut Pass<'_>, cluster: &Cluster) -> Outcome {
     let scope = pass.scope;
+    // Its instance would keep this store's tags.
+    pass.unreadable(Kind::Machine).map_or(Ok(()), Err)?;
     reserve_addresses(pass, cluster)?;
     let on_each = |step: fn(&mut Pass<'_>, &Machine) -> Outcome, pass: &mut Pass<'_>| {
         let each =
@@ -96,7 +98,7 @@ fn release(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
                     return Ok(());
                 }
                 Some(_) => return Err(Waiting::Detaching),
-                None if is_busy || !inventory.absent.contains(machine.uid_str()) => {
+                None if is_busy || !inventory.absent.contains_key(machine.uid_str()) => {
                     Task::LookUpInstance { machine: machine.id(), site }
                 }
                 None => {

@@ -48,8 +48,13 @@ pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explan
         };
         let Some(waiting) = plan.waiting.get(&key).or(sites.get(&key)) else {
             // A cluster that is ready itself may still be waiting for a pool.
-            let pool = plan.waiting.keys().find(|key| key.kind == Kind::NodePool);
-            next = pool.filter(|_| key == *asked && key.kind == Kind::Cluster).cloned();
+            let is_unreadable = |waiting: &Waiting| matches!(waiting, Waiting::Unreadable { .. });
+            let mut parts = plan.waiting.iter();
+            let part =
+                parts.find(|(key, waiting)| key.kind == Kind::NodePool || is_unreadable(waiting));
+            next = part
+                .filter(|_| key == *asked && key.kind == Kind::Cluster)
+                .map(|(key, _)| key.clone());
             continue;
         };
         match waiting {
@@ -125,6 +130,18 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
         Waiting::Superseded => "`stockman stop` here, and use the restored home".to_owned(),
         Waiting::NodeTooOld { .. } => "let its pool finish rolling out, or replace the machine".to_owned(),
         Waiting::NoFreeHost(_) => "add a host to the Site; or, to replace a pool's machines on their own hosts, set maxSurge to 0 and maxUnavailable to 1".to_owned(),
+        Waiting::Unreadable { object, .. } => format!("correct that field with `kubectl edit {object}`, or apply the object again"),
+        Waiting::EtcdFull(_) => "delete objects that the cluster does not need; etcd then takes writes again by itself".to_owned(),
+        Waiting::EtcdCorrupt(_) => "`stockman restore cluster NAME`".to_owned(),
+        Waiting::InstanceMissing(_) | Waiting::ManyMissing(_) => format!("check the provider and its storage; if the instance is really gone, `stockman delete {there}`"),
+        Waiting::InstanceKept { uid, .. } => format!(
+            "save what you need from it; `kubectl annotate --overwrite {key} {}={uid}` then destroys it",
+            stockman_api::keys::DISCARD_INSTANCES
+        ),
+        Waiting::RevisionRejected { .. } => format!(
+            "correct catalogue.yaml or install another release, and restart the manager; to try the same programs again, annotate that Machine with {}=true",
+            stockman_api::keys::RETRY_REVISION
+        ),
         Waiting::Paused => format!("`stockman resume {there}`"),
         Waiting::OutsideWindow => "wait, or change spec.rollout.windows".to_owned(),
         Waiting::NoBudget => "raise spec.rollout.maxSurge or maxUnavailable".to_owned(),

@@ -2,6 +2,8 @@
 //!
 //! There is no I/O, clock or async here. The controllers fill the snapshot and carry out the plan.
 
+mod absence;
+mod addon_objects;
 mod autoscaler;
 mod backups;
 mod cluster;
@@ -9,6 +11,7 @@ mod contents;
 mod control_plane;
 mod departure;
 mod detach;
+mod etcd_upkeep;
 mod explain;
 mod forecast;
 mod machine;
@@ -21,19 +24,23 @@ mod pool;
 mod quota;
 mod repair;
 mod resource_class;
+mod revision;
 pub mod scheduling;
 mod site;
 mod snapshot;
 mod takeover;
+mod unreadable;
 mod waiting;
 
 use jiff::Timestamp;
-use stockman_api::{MachineSet, ObjectKey};
+use stockman_api::{Kind, MachineSet, ObjectKey};
 
+pub use addon_objects::{AddonChange, AddonRendering, Fate, forecast_addons};
 pub use autoscaler::{explain_pod, is_in_use as autoscales};
 pub use backups::covered;
 pub use contents::*;
 pub use control_plane::Degradation;
+pub use etcd_upkeep::{DEFAULT_ETCD_QUOTA, EtcdUpkeep, next_upkeep, write_obstacle};
 pub use explain::*;
 pub use forecast::*;
 pub use machine::first_taints;
@@ -42,8 +49,10 @@ use pass::Pass;
 pub use plan::*;
 pub use pool::{is_small_change, is_up_to_date};
 pub use resource_class::{marks, serves_devices};
+pub use revision::{RevisionStanding, programs_in_use};
 pub use snapshot::*;
 pub use takeover::*;
+pub use unreadable::plan_after_panic;
 pub use waiting::*;
 
 /// The scope of what lives in no namespace: Sites, backups, and instances without a Machine.
@@ -55,10 +64,13 @@ pub fn plan(snapshot: &Snapshot, namespace: &str, now: Timestamp) -> Plan {
         return Plan::default();
     }
     let Some(mut pass) = Pass::new(snapshot, namespace, now) else { return Plan::default() };
+    unreadable::report(&mut pass);
     if namespace == GLOBAL {
         site::plan(&mut pass);
         orphans::plan(&mut pass);
         backups::plan(&mut pass);
+    } else if pass.unreadable(Kind::Cluster).is_some() {
+        // Every decision in a namespace follows from its Cluster.
     } else if let Some(cluster) = pass.cluster.filter(|cluster| cluster.is_detaching()) {
         detach::plan(&mut pass, cluster);
     } else if pass.has_observed() {
@@ -87,6 +99,7 @@ pub fn plan_pool(snapshot: &Snapshot, pool: &ObjectKey, now: Timestamp) -> Optio
     let sets: Vec<_> = pass.scope.sets.values().filter(|set| set.is_controlled_by(pool)).collect();
     let is_autoscaled = |set: &&MachineSet| set.status.iter().any(|own| own.autoscaling.is_some());
     let is_held = snapshot.hold().is_some() || pass.live_cluster()?.is_detaching();
+    let is_held = is_held || !pass.scope.unreadable.is_empty();
     if is_held || !pass.has_observed() || sets.iter().any(is_autoscaled) {
         return None;
     }

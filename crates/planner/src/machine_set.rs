@@ -43,6 +43,7 @@ fn resize(
     progress: &Progress,
     status: &mut MachineSetStatus,
 ) -> Outcome {
+    pass.can_size_set(set)?;
     let selector = validation::machine_set(set, &pass.snapshot.sites)?;
     let mut members = claim(pass, set, &selector);
     let stored = set.status.as_ref().and_then(|status| status.autoscaling.as_ref());

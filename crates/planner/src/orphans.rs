@@ -1,25 +1,77 @@
 //! Instances that carry this store's tags, but whose Machine is gone.
+//!
+//! One is swept only when it is known to hold no data. Any other is kept until a person names it.
 
-use crate::{Task, Workload, objects::Managed, pass::Pass};
+use kube::ResourceExt;
+use stockman_api::{Instance, Kind, ProviderKind, Site, keys};
+
+use crate::{
+    Scope, Snapshot, Task, Waiting, Workload, machine::disks::Disks, objects::Managed, pass::Pass,
+};
 
 pub fn plan(pass: &mut Pass<'_>) {
     let snapshot = pass.snapshot;
-    for (site, inventory) in snapshot.inventories.iter().filter(|(_, i)| i.error.is_none()) {
-        for instance in inventory
-            .instances
-            .values()
-            .filter_map(|all| all.iter().find(|i| i.owner.store == snapshot.store))
-        {
-            let id = &instance.owner.machine;
-            let claimed = snapshot.scopes.get(&id.namespace).is_some_and(|scope| {
-                // Until the cluster has been tried, the instance's Node could not go with it.
-                scope.workload == Workload::NotTried && scope.cluster().is_some()
-                    || !scope.unreadable.is_empty()
-                    || scope.machines.get(&id.name).is_some_and(|m| m.uid_str() == id.uid)
-            });
-            if !claimed {
-                pass.start(Task::SweepInstance { site: site.clone(), instance: instance.clone() });
+    for site in snapshot.sites.values() {
+        for instance in orphans(snapshot, &site.name_any()) {
+            if reason_to_keep(snapshot, site, instance).is_none() {
+                pass.start(Task::SweepInstance {
+                    site: site.name_any(),
+                    instance: instance.clone(),
+                });
             }
         }
     }
+}
+
+/// The first of a Site's instances that waits for a person.
+pub fn kept(pass: &Pass<'_>, site: &str) -> Option<Waiting> {
+    let stored = pass.snapshot.sites.get(site)?;
+    orphans(pass.snapshot, site).find_map(|instance| {
+        Some(Waiting::InstanceKept {
+            cause: reason_to_keep(pass.snapshot, stored, instance)?,
+            instance: instance.provider_id.clone(),
+            uid: instance.owner.machine.uid.clone(),
+        })
+    })
+}
+
+fn orphans<'a>(snapshot: &'a Snapshot, site: &str) -> impl Iterator<Item = &'a Instance> + use<'a> {
+    let listed = snapshot.inventory(site).into_iter().flat_map(|found| found.instances.values());
+    let own = listed.filter_map(|all| all.iter().find(|found| found.owner.store == snapshot.store));
+    own.filter(|instance| {
+        let id = &instance.owner.machine;
+        let is_claimed = |scope: &Scope| {
+            scope.machines.get(&id.name).is_some_and(|machine| machine.uid_str() == id.uid)
+                // Until the cluster has been tried, the instance's Node could not go with it.
+                || scope.workload == Workload::NotTried && scope.cluster().is_some()
+                || scope.is_unreadable(Kind::Machine, Some(&id.name))
+        };
+        !snapshot.scopes.get(&id.namespace).is_some_and(is_claimed)
+    })
+}
+
+fn reason_to_keep(snapshot: &Snapshot, site: &Site, instance: &Instance) -> Option<&'static str> {
+    let id = &instance.owner.machine;
+    let discarded = site.annotations().get(keys::DISCARD_INSTANCES);
+    let is_discarded =
+        discarded.is_some_and(|uids| uids.split(',').any(|uid| uid.trim() == id.uid));
+    if is_discarded || site.spec.provider == ProviderKind::Sim {
+        return None;
+    }
+    if is_named_for_a_control_plane(&id.name) {
+        return Some("it may hold etcd's data");
+    }
+    let scope = snapshot.scopes.get(&id.namespace).filter(|scope| scope.contents.is_some());
+    let Some((scope, cluster)) = scope.and_then(|scope| Some((scope, scope.cluster()?))) else {
+        return Some("its cluster cannot say whether a volume lives on its disk");
+    };
+    let held_one = cluster.status.iter().any(|status| status.lost_with_volumes.contains(&id.uid));
+    (held_one || Disks::new(scope).on_node(&id.name).is_some())
+        .then_some("a volume lived on its disk")
+}
+
+/// With its Machine gone, the name in its tags is all that tells its role. A control plane's end in
+/// their index, and a set's in five characters.
+fn is_named_for_a_control_plane(name: &str) -> bool {
+    name.rsplit('-').next().is_some_and(|end| end.len() < 5 && end.parse::<u16>().is_ok())
 }

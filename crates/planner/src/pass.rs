@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use stockman_api::{
-    Cluster, Condition, Conditions, Digest, Fault, FaultKind, Instance, Kind, Machine, Object,
-    Role, Source,
+    Admission, Cluster, Condition, Conditions, Digest, Fault, FaultKind, Instance, Kind, Machine,
+    Object, Role, Source,
 };
 
 use crate::{
@@ -32,7 +32,7 @@ pub struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub fn new(snapshot: &'a Snapshot, namespace: &str, now: Timestamp) -> Option<Self> {
-        let scope = snapshot.scopes.get(namespace).filter(|scope| scope.unreadable.is_empty())?;
+        let scope = snapshot.scopes.get(namespace)?;
         let mut controlled = BTreeMap::<_, Vec<_>>::new();
         for machine in scope.machines.values() {
             controlled.entry(machine.controller_uid()).or_default().push(machine);
@@ -122,12 +122,23 @@ impl<'a> Pass<'a> {
         let object = object.into();
         let key = object.key();
         let is_wanted = match (self.plan.writes.get(&key), &object) {
+            _ if self.scope.unreadable.contains_key(&key) => false,
             (Some(planned), _) => planned.verb < verb,
             (None, Object::Machine(machine)) => self.quota.take_write(machine.controller_uid()),
             (None, _) => true,
         };
         if is_wanted {
             self.plan.writes.insert(key, Write { verb, object });
+        }
+    }
+
+    /// Changes a Machine's admission, on top of the status that this pass has drafted for it.
+    pub fn readmit(&mut self, machine: &Machine, edit: impl FnOnce(&mut Admission)) {
+        self.write(Verb::UpdateStatus, machine.clone());
+        let drafted = self.plan.writes.get_mut(&machine.key(Kind::Machine));
+        if let Some(Write { verb: Verb::UpdateStatus, object: Object::Machine(drafted) }) = drafted
+        {
+            drafted.admission_mut().map(edit);
         }
     }
 

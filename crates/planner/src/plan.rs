@@ -5,11 +5,12 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde_json::Value;
 use stockman_api::{
-    Addon, Admission, Digest, Instance, MachineId, Object, ObjectKey, Restore, Version,
+    Addon, AddonObject, Admission, Condition, Digest, Instance, MachineId, Object, ObjectKey,
+    Restore, Version,
     etcd::{MemberChange, Roster},
 };
 
-use crate::{Addons, Claim, NodeShape, Pod, Waiting};
+use crate::{Addons, Claim, NodeShape, Pod, RevisionStanding, Waiting};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -24,6 +25,8 @@ pub struct Plan {
     pub observing: bool,
     /// Some decision may change with time alone.
     pub look_again: bool,
+    /// For the passes of other namespaces to read. `None` leaves it as it was.
+    pub revisions: Option<RevisionStanding>,
 }
 
 /// A change to the store. Each holds only if the object is still as the planner saw it.
@@ -65,14 +68,34 @@ pub enum Task {
         generation: u32,
     },
     InstallAddons(Addons),
+    /// Lists the objects that a release has, and those that it is to have.
+    SurveyAddon {
+        name: String,
+        namespace: String,
+        /// With its digest. `None` for one that is to go.
+        wanted: Option<(Box<Addon>, Digest)>,
+    },
     /// Installs or upgrades it if need be, undoes drift, and reports its health.
     KeepAddon {
         addon: Box<Addon>,
         about: Digest,
+        /// An upgrade does not delete these, even if the add-on no longer has them.
+        spare: Vec<AddonObject>,
+        /// These are in the cluster already, and become this add-on's.
+        take_over: Vec<AddonObject>,
     },
     RemoveAddon {
         name: String,
         namespace: String,
+        /// These stay.
+        spare: Vec<AddonObject>,
+    },
+    /// Deletes an object that left its add-on, and that the user has named.
+    DiscardAddonObject(AddonObject),
+    /// Sets the Ready condition of an object that cannot be read, and so cannot be written whole.
+    MarkUnreadable {
+        key: ObjectKey,
+        condition: Condition,
     },
     ProvideVolume(Claim),
     DeleteVolume(String),
@@ -176,6 +199,12 @@ pub enum Task {
         machine: MachineId,
         node: String,
     },
+    /// Looks for why an agent has not become the program that it was told to.
+    ReadAgentLog {
+        machine: MachineId,
+        /// Where the last reading ended.
+        offset: Option<u64>,
+    },
     ListPods {
         machine: MachineId,
     },
@@ -205,6 +234,8 @@ pub enum Subject {
     Pod(String),
     Kept(String),
     Addon(String),
+    AddonObject(AddonObject),
+    Unreadable(ObjectKey),
     Volume(String),
     Service(String, String),
     PodRanges,
@@ -236,6 +267,7 @@ impl Task {
             | Task::UpdateNode { machine, .. }
             | Task::ForgetNode { machine, .. }
             | Task::ReadNode { machine, .. }
+            | Task::ReadAgentLog { machine, .. }
             | Task::ListPods { machine }
             | Task::Remediation { machine, .. }
             | Task::ReleaseWithNode { machine } => Some(machine),
@@ -252,7 +284,9 @@ impl Task {
 
     pub fn subject(&self) -> Subject {
         match (self, self.machine()) {
-            (Task::ReadNode { machine, .. }, _) => Subject::Node(machine.uid.clone()),
+            (Task::ReadNode { machine, .. } | Task::ReadAgentLog { machine, .. }, _) => {
+                Subject::Node(machine.uid.clone())
+            }
             (_, Some(machine)) => Subject::Machine(machine.uid.clone()),
             (Task::FetchPrograms(_), _) => Subject::Programs,
             (Task::ReadRoster { .. } | Task::ChangeMembers { .. }, _) => Subject::Etcd,
@@ -263,7 +297,11 @@ impl Task {
             (Task::Keep { uid, .. }, _) => Subject::Kept(uid.clone()),
             (Task::Evict(pod), _) => Subject::Pod(pod.uid.clone()),
             (Task::KeepAddon { addon, .. }, _) => Subject::Addon(addon.name.clone()),
-            (Task::RemoveAddon { name, .. }, _) => Subject::Addon(name.clone()),
+            (Task::SurveyAddon { name, .. } | Task::RemoveAddon { name, .. }, _) => {
+                Subject::Addon(name.clone())
+            }
+            (Task::DiscardAddonObject(object), _) => Subject::AddonObject(object.clone()),
+            (Task::MarkUnreadable { key, .. }, _) => Subject::Unreadable(key.clone()),
             (Task::ProvideVolume(claim), _) => Subject::Volume(claim.volume_name()),
             (Task::DeleteVolume(name), _) => Subject::Volume(name.clone()),
             (Task::PublishAddress { namespace, name, .. }, _) => {

@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use stockman_api::{Kind, Site, keys, validation};
 
-use crate::{Outcome, Verb, Waiting, objects::Managed, pass::Pass};
+use crate::{Outcome, Verb, Waiting, absence, objects::Managed, orphans, pass::Pass};
 
 pub fn plan(pass: &mut Pass<'_>) {
     for site in pass.snapshot.sites.values() {
@@ -26,7 +26,11 @@ fn check(pass: &mut Pass<'_>, site: &Site) -> Outcome {
         pass.write(Verb::Update, site.with_finalizer(keys::FINALIZER));
     }
     validation::site(site, &pass.snapshot.sites)?;
-    pass.inventory(&site.name_any()).map(drop)
+    let name = site.name_any();
+    if absence::are_many(pass.inventory(&name)?) {
+        return Err(Waiting::ManyMissing(name));
+    }
+    orphans::kept(pass, &name).map_or(Ok(()), Err)
 }
 
 fn release(pass: &mut Pass<'_>, site: &Site) -> Outcome {
@@ -44,7 +48,7 @@ fn release(pass: &mut Pass<'_>, site: &Site) -> Outcome {
                 return in_use(Kind::Machine, user);
             }
         }
-        if let Some(unknown) = scope.unreadable.first() {
+        if let Some(unknown) = scope.unreadable.keys().next() {
             return in_use(unknown.kind, &unknown.name);
         }
     }

@@ -24,8 +24,17 @@ pub enum Waiting {
     #[error("{0}; create it in the Cluster's namespace")]
     SourceMissing(String),
 
+    #[error("{object} cannot be read: {cause}")]
+    Unreadable { object: String, cause: String },
+    #[error("the manager fails whenever it plans this cluster, so nothing in it is managed")]
+    PlanningFails,
+
     #[error("installing")]
     Installing,
+    #[error("its objects are still being listed")]
+    SurveyingAddon,
+    #[error("deleting {0}")]
+    Discarding(String),
     #[error("uninstalling")]
     Uninstalling,
     #[error("waiting for add-on {0}")]
@@ -45,7 +54,7 @@ pub enum Waiting {
     Fetching(Version),
     #[error("the cluster's credentials are gone from the store; restore their Secret")]
     CredentialsLost,
-    #[error("every control-plane machine is gone, and a new one would start with no data")]
+    #[error("every control-plane machine is missing, and a new one would start with no data")]
     ControlPlaneLost,
     #[error("the cluster's API server does not answer: {0}")]
     ClusterUnreachable(String),
@@ -97,6 +106,12 @@ pub enum Waiting {
     UnknownMember(String),
     #[error("etcd: {0}")]
     ChangingEtcd(&'static str),
+    #[error("etcd has run out of space and takes no write; it is being compacted and defragmented")]
+    EtcdAlarm,
+    #[error("etcd takes no write, as live data fills its quota of {0} MiB")]
+    EtcdFull(u64),
+    #[error("etcd takes no write, as the data of member {0} is corrupt")]
+    EtcdCorrupt(String),
     #[error("it stays in etcd until the other members can do without it")]
     StillAMember,
     #[error("it is silent after a reboot too, which may be the network's fault, so it stays")]
@@ -118,6 +133,12 @@ pub enum Waiting {
     Provisioning,
     #[error("spec.providerID names none of this Machine's instances")]
     WrongInstance,
+    #[error("its provider does not find the instance, and {0}")]
+    InstanceMissing(Doubt),
+    #[error("Site {0} finds too many instances missing at once, so none is given up")]
+    ManyMissing(String),
+    #[error("instance {instance} has no Machine, and is kept because {cause}")]
+    InstanceKept { instance: String, uid: String, cause: &'static str },
     #[error("starting the instance")]
     Stopped,
     #[error("starting etcd and the API server")]
@@ -148,6 +169,17 @@ pub enum Waiting {
     Rebooting,
     #[error("its reboot waits for that of machine {0}")]
     RebootQueued(String),
+
+    #[error("updating its agent and programs")]
+    Updating,
+    #[error("returning to the programs that it ran before")]
+    RollingBack,
+    #[error("new programs failed on {by}, and were taken back: {cause}")]
+    RevisionRejected { by: String, cause: String },
+    #[error("other clusters are updated first")]
+    OthersUpdateFirst,
+    #[error("it is updated once it and its peers are well and at rest")]
+    UpdatePostponed,
 
     #[error("it is unhealthy, and is repaired if that lasts")]
     Suspect,
@@ -186,6 +218,23 @@ pub enum Waiting {
     WorkersFirst,
     #[error("deleting the instance")]
     Terminating,
+}
+
+/// Why a provider's claim that an instance is gone is not believed.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Doubt {
+    #[error("it is given up if that lasts")]
+    TooRecent,
+    #[error("yet its agent still calls")]
+    AgentCalls,
+    #[error("yet its Node still reports")]
+    NodeReports,
+    #[error("its cluster cannot be seen to confirm that")]
+    ClusterUnseen,
+    #[error("yet its etcd member is healthy")]
+    MemberHealthy,
+    #[error("it may hold the only copy of etcd's data")]
+    NoQuorum,
 }
 
 impl Waiting {
@@ -229,6 +278,13 @@ impl Waiting {
                     | Waiting::AddonFailed(_)
                     | Waiting::HoldsVolume { .. }
                     | Waiting::GaveUp(_)
+                    | Waiting::Unreadable { .. }
+                    | Waiting::PlanningFails
+                    | Waiting::EtcdFull(_)
+                    | Waiting::EtcdCorrupt(_)
+                    | Waiting::ManyMissing(_)
+                    | Waiting::InstanceKept { .. }
+                    | Waiting::RevisionRejected { .. }
             ),
         }
     }
@@ -243,6 +299,7 @@ impl Waiting {
             | Waiting::EvictionRefused { .. }
             | Waiting::NoFreeHost(_)
             | Waiting::NoQuorum(_)
+            | Waiting::EtcdAlarm
             | Waiting::UnknownMember(_)
             | Waiting::OutOfSight
             | Waiting::Dark(_)

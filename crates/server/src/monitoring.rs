@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
-    Router,
+    Extension, Json, Router,
     extract::{ConnectInfo, State},
     http::{StatusCode, header},
     response::{IntoResponse, Response},
@@ -21,7 +21,15 @@ fn status(is_ready: bool) -> StatusCode {
 }
 
 pub fn health() -> Router<Arc<Server>> {
-    let ready = async |State(server): Shared| status(server.fleet.is_up_to_date());
+    // Anyone may ask, so only a caller on the manager's own host is told why.
+    let ready = async |State(server): Shared,
+                       remote: Option<Extension<ConnectInfo<SocketAddr>>>| {
+        let is_near = remote.is_some_and(|remote| remote.ip().is_loopback());
+        match server.fleet.readiness() {
+            Err(cause) if is_near => (status(false), Json(cause)).into_response(),
+            readiness => status(readiness.is_ok()).into_response(),
+        }
+    };
     Router::new().route(READY, get(ready)).route(ALIVE, get(StatusCode::OK))
 }
 

@@ -11,16 +11,20 @@ use axum::{
 };
 use jiff::Timestamp;
 use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stockman_api::{
-    FaultKind, Instance, Kind, Machine, ObjectKey,
+    AddonObject, FaultKind, Instance, Kind, Machine, ObjectKey,
     agent::{Errand, LogChunk, LogRequest, Sensitive},
     manifest,
 };
 use stockman_controllers::{addons::Rehearsal, sites::Finding};
 use stockman_gateways::{Invitation, NewToken, TokenRequest};
 use stockman_pki::ManagerCredentials;
-use stockman_planner::{Change, Explanation, explain, explain_pod, forecast};
+use stockman_planner::{
+    AddonChange, AddonRendering, Change, Explanation, Waiting, explain, explain_pod, forecast,
+    forecast_addons,
+};
 
 use crate::{
     Server, Shared, images,
@@ -74,17 +78,34 @@ async fn instances(State(server): Shared) -> Reply<Vec<Instance>> {
     server.fleet.instances().await.map(Json).map_err(Refusal::unavailable)
 }
 
-async fn plan(
-    State(server): Shared,
-    Json(applied): Json<Vec<(Kind, Value)>>,
-) -> Reply<Vec<Change>> {
+/// What `plan` is to look at.
+#[derive(Serialize, Deserialize)]
+pub struct PlanRequest {
+    /// As the store would hold them.
+    pub applied: Vec<(Kind, Value)>,
+    pub addons: Vec<AddonRendering>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Forecast {
+    pub machines: Vec<Change>,
+    pub addons: Vec<AddonChange>,
+}
+
+async fn plan(State(server): Shared, Json(asked): Json<PlanRequest>) -> Reply<Forecast> {
     let applied: Result<Vec<_>, _> =
-        applied.iter().map(|(kind, object)| kind.parse(object)).collect();
+        asked.applied.iter().map(|(kind, object)| kind.parse(object)).collect();
     let (applied, snapshot) =
         (applied.map_err(Refusal::bad_request)?, server.fleet.state().snapshot.clone());
-    let changes =
-        tokio::task::spawn_blocking(move || forecast(&snapshot, applied, Timestamp::now())).await;
-    changes.map_err(Refusal::unavailable)?.map(Json).map_err(Refusal::unavailable)
+    let look_ahead = move || {
+        let addons = forecast_addons(&snapshot, &applied, &asked.addons)?;
+        Ok::<_, Waiting>(Forecast {
+            addons,
+            machines: forecast(&snapshot, applied, Timestamp::now())?,
+        })
+    };
+    let found = tokio::task::spawn_blocking(look_ahead).await;
+    found.map_err(Refusal::unavailable)?.map(Json).map_err(Refusal::unavailable)
 }
 
 async fn why(State(server): Shared, Query(key): Query<ObjectKey>) -> Json<Explanation> {
@@ -144,7 +165,10 @@ async fn check_adoption(State(server): Shared, Json(machine): Json<Machine>) -> 
     Json(server.fleet.check_adoption(&machine).await)
 }
 
-async fn check_addon(State(server): Shared, Json(asked): Json<Rehearsal>) -> Reply<()> {
+async fn check_addon(
+    State(server): Shared,
+    Json(asked): Json<Rehearsal>,
+) -> Reply<Vec<AddonObject>> {
     server.fleet.rehearse_addon(asked).await.map(Json).map_err(Refusal::bad_request)
 }
 

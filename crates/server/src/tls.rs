@@ -44,12 +44,15 @@ impl Tls {
     /// Follows the files as they are renewed. While they are no pair, the last one stays.
     pub fn from_files(chain: PathBuf, key: PathBuf) -> Outcome<Self> {
         let (renewed, current) = watch::channel(read(&chain, &key)?);
-        tokio::spawn(async move {
-            while !renewed.is_closed() {
-                tokio::time::sleep(REREAD).await;
-                match read(&chain, &key) {
-                    Ok(acceptor) => drop(renewed.send(acceptor)),
-                    Err(error) => tracing::warn!("{error}"),
+        stockman_tasks::supervise_essential("reads the certificate again", move || {
+            let (renewed, chain, key) = (renewed.clone(), chain.clone(), key.clone());
+            async move {
+                while !renewed.is_closed() {
+                    tokio::time::sleep(REREAD).await;
+                    match read(&chain, &key) {
+                        Ok(acceptor) => drop(renewed.send(acceptor)),
+                        Err(error) => tracing::warn!("{error}"),
+                    }
                 }
             }
         });

@@ -73,11 +73,14 @@ fn run(cli: Cli) -> anyhow::Result<()> {
 fn log(format: LogFormat) {
     // Libraries log each failed request, and Stockman says what matters about those itself.
     let own = Targets::new().with_target("stockman", tracing::Level::INFO);
-    let lines = tracing_subscriber::fmt().with_target(false).with_writer(io::stderr);
+    // Otherwise a line that cannot be written, as on a full disk, is a panic in whatever logs it.
+    let lines = tracing_subscriber::fmt().log_internal_errors(false);
+    let lines = lines.with_target(false).with_writer(io::stderr);
     match format {
         LogFormat::Text => lines.finish().with(own).init(),
         LogFormat::Json => lines.json().flatten_event(true).finish().with(own).init(),
     }
+    stockman_tasks::log_panics();
 }
 
 /// The chain of causes on one line, without repeats or a client library's debugging output.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    io::{self, Write},
     sync::Mutex,
     time::{Duration, Instant},
 };
@@ -33,7 +34,9 @@ impl Board {
         });
         if row.message() != line {
             if self.bars.is_hidden() {
-                eprintln!("{:>5.1}s  {line}", self.started.elapsed().as_secs_f32());
+                // In the manager this is its log, which may be on a full disk.
+                writeln!(io::stderr(), "{:>5.1}s  {line}", self.started.elapsed().as_secs_f32())
+                    .ok();
             }
             row.set_message(line);
         }

@@ -3,8 +3,14 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use kube::{Api, Client, Resource, api::ListParams, config::Kubeconfig};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::ListParams,
+    api::{ApiResource, DynamicObject},
+    config::Kubeconfig,
+};
 use serde::de::DeserializeOwned;
+use stockman_controllers::NotReady;
 use stockman_pki::{DAY, ManagerCredentials, Profile};
 
 use crate::home::{Home, HomeSettings};
@@ -33,16 +39,16 @@ fn manager_client(ca: &[u8]) -> Result<reqwest::ClientBuilder> {
 }
 
 /// The manager answers, and the statuses in its store are up to date.
-pub async fn manager_is_ready(home: &Home, settings: &HomeSettings) -> bool {
+pub async fn manager_readiness(home: &Home, settings: &HomeSettings) -> Result<(), NotReady> {
     let ask = async {
         let client = manager_client(&fs_err::read(home.ca_file())?)?
             .timeout(Duration::from_secs(2))
             .build()?;
-        anyhow::Ok(
-            client.get(format!("{}{}", settings.url(), stockman_server::READY)).send().await?,
-        )
+        let answer =
+            client.get(format!("{}{}", settings.url(), stockman_server::READY)).send().await?;
+        anyhow::Ok(if answer.status().is_success() { Ok(()) } else { Err(answer.json().await?) })
     };
-    ask.await.is_ok_and(|answer| answer.status().is_success())
+    ask.await.unwrap_or(Err(NotReady::Starting))
 }
 
 impl Session {
@@ -63,15 +69,25 @@ impl Session {
         })
     }
 
+    /// One that cannot be read is named and left out, so that it stops no command about the others.
     pub async fn list<K>(&self) -> Result<Vec<K>>
     where
         K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
     {
-        Ok(Api::all(self.store.clone())
-            .list(&ListParams::default())
-            .await
-            .context("cannot read the store")?
-            .items)
+        let api = Api::<DynamicObject>::all_with(self.store.clone(), &ApiResource::erase::<K>(&()));
+        let stored = api.list(&ListParams::default()).await.context("cannot read the store")?;
+        let read = |object: DynamicObject| {
+            let (kind, name) = (K::kind(&()).to_lowercase(), object.name_any());
+            let namespace = object.namespace().map(|own| format!(" -n {own}")).unwrap_or_default();
+            let parsed = object.try_parse().ok();
+            if parsed.is_none() {
+                eprintln!(
+                    "warning: {kind}/{name} cannot be read; see `stockman why {kind}/{name}{namespace}`"
+                );
+            }
+            parsed
+        };
+        Ok(stored.into_iter().filter_map(read).collect())
     }
 
     /// Whoever may read the manager's authority from the store is its operator.

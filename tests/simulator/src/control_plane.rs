@@ -2,7 +2,8 @@
 
 use kube::ResourceExt;
 use stockman_api::{ClusterSpec, Machine, Phase, Power, Role, Version, keys, validation};
-use stockman_planner::Verb;
+use stockman_checker::Action;
+use stockman_planner::{DEFAULT_ETCD_QUOTA, Verb};
 
 use crate::{Mishap, Simulation, manager::RELEASES};
 
@@ -18,6 +19,15 @@ impl Simulation {
         if validation::upgrade(&cluster, version.unwrap()).is_ok() {
             self.write(Verb::Update, cluster.into());
         }
+    }
+
+    /// As `restore cluster` asks for it.
+    pub(crate) fn ask_for_restore(&mut self) {
+        let cluster = self.reality().store.cluster().cloned();
+        let Some(mut cluster) = cluster.filter(|cluster| cluster.is_founded()) else { return };
+        let request = format!("{}:policy/backup", cluster.lineage() + 1);
+        cluster.annotations_mut().insert(keys::RESTORE.to_owned(), request);
+        self.write(Verb::Update, cluster.into());
     }
 
     /// Those that are not leaving, oldest first.
@@ -45,6 +55,7 @@ impl Simulation {
             }
             _ => {}
         }
+        self.show(Action::Harm(&machine.id().uid));
         let mut reality = self.reality();
         let Some(at) =
             reality.servers.iter().position(|s| s.instance.owner.machine == machine.id())
@@ -54,9 +65,14 @@ impl Simulation {
         let others_serve = (0..reality.servers.len())
             .any(|other| other != at && reality.serves(&reality.servers[other]));
         let is_bearable = others_serve && reality.has_quorum_without(Some(&reality.servers[at]));
-        self.stage.checker.borrow_mut().last_mishap = reality.now;
         match mishap {
             Mishap::Bloated => reality.servers[at].wasted_bytes = 1 << 30,
+            Mishap::Filled => {
+                (reality.etcd.has_alarm, reality.etcd.has_history) = (true, true);
+                let members = reality.servers.iter_mut().filter(|server| server.has_etcd_data);
+                members.for_each(|server| server.wasted_bytes = DEFAULT_ETCD_QUOTA);
+            }
+            Mishap::Blinks => reality.servers[at].blinks = true,
             Mishap::PoweredOff => reality.servers[at].instance.power = Power::Stopped,
             Mishap::Sick(ailment) if is_bearable => reality.servers[at].ailment = Some(ailment),
             Mishap::Vanished if is_bearable => reality.destroy(at),

@@ -6,15 +6,24 @@ use std::net::Ipv4Addr;
 use kube::ResourceExt;
 use stockman_api::{
     Power, Role,
-    etcd::{Member, MemberChange, MemberId, Roster},
+    etcd::{Alarm, Member, MemberChange, MemberId, Roster},
 };
 
-use crate::{Ailment, Reality, Server};
+use stockman_checker::{Action, Checker};
+use stockman_planner::DEFAULT_ETCD_QUOTA;
+
+use crate::{Ailment, Hiding, Reality, Server};
 
 #[derive(Default)]
 pub struct Etcd {
     pub members: Vec<Seat>,
     pub leader: u64,
+    /// How many restores it has come through.
+    lineage: u32,
+    pub revision: u64,
+    pub has_alarm: bool,
+    /// Until it is compacted, defragmenting frees nothing.
+    pub has_history: bool,
 }
 
 pub struct Seat {
@@ -30,7 +39,8 @@ impl Server {
     /// On a control-plane machine, `Hung` stops all, and `Broken` only the API server.
     pub(crate) fn runs_etcd(&self) -> bool {
         let is_up = self.instance.power != Power::Stopped && self.ailment != Some(Ailment::Hung);
-        self.role == Role::ControlPlane && self.enrolled && is_up
+        let can_run = self.hidden != Some(Hiding::Frozen) && !self.programs_are_down();
+        self.role == Role::ControlPlane && self.enrolled && is_up && can_run
     }
 }
 
@@ -68,7 +78,7 @@ impl Reality {
                 machine.annotations().contains_key("stockman.dev/standing-down")
             })
         };
-        server.runs_etcd() && server.ailment.is_none() && votes() && !stood_down()
+        server.runs_etcd() && server.ailment.is_none() && !server.blinks && votes() && !stood_down()
     }
 
     pub fn cluster_runs(&self) -> bool {
@@ -76,7 +86,8 @@ impl Reality {
     }
 
     /// What the agents do by themselves: found etcd, start as a learner, and elect a leader.
-    pub(crate) fn run_etcd(&mut self) {
+    pub(crate) fn run_etcd(&mut self, checker: &mut Checker) {
+        self.etcd.revision += u64::from(!self.etcd.has_alarm);
         for index in 0..self.servers.len() {
             let server = &self.servers[index];
             if !server.runs_etcd() || server.has_etcd_data {
@@ -85,12 +96,10 @@ impl Reality {
             let (machine, address) =
                 (server.instance.owner.machine.clone(), server.instance.address);
             let (id, own) = (self.counter + 1, Some(server.instance.provider_id.clone()));
-            if self
-                .store
-                .machine(&machine.uid)
-                .and_then(|m| m.seat())
-                .is_some_and(|seat| seat.founder)
-            {
+            let seat = self.store.machine(&machine.uid).and_then(|machine| machine.seat());
+            let lineage = self.store.cluster().map_or(0, |cluster| cluster.lineage());
+            if seat.is_some_and(|seat| seat.founder && seat.lineage == lineage) {
+                self.restore_if_asked(checker);
                 self.fresh_id();
                 self.etcd.members.push(Seat {
                     id,
@@ -108,6 +117,21 @@ impl Reality {
             }
         }
         self.etcd.leader = self.leader().unwrap_or(0);
+    }
+
+    /// As etcdutl does it, from a backup that was taken at the very start.
+    fn restore_if_asked(&mut self, checker: &mut Checker) {
+        let Some(restore) = self.store.cluster().and_then(|cluster| cluster.restore()) else {
+            return;
+        };
+        // The last founder was lost before it had served anyone.
+        if self.etcd.lineage == restore.number {
+            self.etcd.members.clear();
+            return;
+        }
+        let (revision, lineage) = (restore.etcd_revision.max(1_000_000_000), restore.number);
+        self.etcd = Etcd { revision, lineage, ..Etcd::default() };
+        self.show(checker, Action::EtcdRestored);
     }
 
     fn leader(&self) -> Option<u64> {
@@ -129,11 +153,21 @@ impl Reality {
             learner: member.learner,
             healthy: self.host_of(member).is_some(),
             size: self.host_of(member).map_or(0, |server| server.wasted_bytes),
-            used: 0,
+            used: self
+                .host_of(member)
+                .filter(|_| self.etcd.has_history)
+                .map_or(0, |own| own.wasted_bytes),
         };
         Some(Roster {
             leader: MemberId(self.leader()?),
             members: self.etcd.members.iter().map(describe).collect(),
+            revision: self.etcd.revision,
+            alarms: self
+                .etcd
+                .has_alarm
+                .then_some(Alarm::NoSpace(MemberId(self.etcd.leader)))
+                .into_iter()
+                .collect(),
         })
     }
 
@@ -151,6 +185,17 @@ impl Reality {
                 });
                 return format!("AddLearner {address}");
             }
+            MemberChange::Compact(_) => {
+                self.etcd.has_history = false;
+                return "Compact etcd".to_owned();
+            }
+            MemberChange::Disarm => {
+                let mut running = self.voters().filter_map(|member| self.host_of(member));
+                let is_still_full = running.any(|server| server.wasted_bytes >= DEFAULT_ETCD_QUOTA);
+                drop(running);
+                self.etcd.has_alarm = is_still_full;
+                return "Disarm etcd".to_owned();
+            }
             MemberChange::Promote(id)
             | MemberChange::MoveLeader(id)
             | MemberChange::Remove(id)
@@ -163,6 +208,7 @@ impl Reality {
             MemberChange::Promote(_) => member.learner = false,
             MemberChange::MoveLeader(_) => self.etcd.leader = id,
             MemberChange::Remove(_) => _ = self.etcd.members.remove(index),
+            _ if self.etcd.has_history => {}
             _ => {
                 self.servers.iter_mut().filter(|s| member.is_on(s)).for_each(|s| s.wasted_bytes = 0)
             }

@@ -1,6 +1,6 @@
 //! What can happen to a fleet: its users' edits, and faults.
 
-use crate::Ailment;
+use crate::{Ailment, Novelty};
 
 /// A `usize` picks a worker, counting around those that exist at the time.
 #[derive(Clone, Debug)]
@@ -39,7 +39,22 @@ pub enum Event {
     Upgrade(&'static str),
     ControlPlane(usize, Mishap),
     DeleteCluster,
+    /// A manager of a new release starts.
+    NewRelease(Novelty),
+    /// Each as `name@namespace=Kind/name,…`.
+    Addons(&'static [&'static str]),
+    Discard(&'static str),
+    Restore,
+    Rotate,
+    /// A persistent volume is put on that worker's disk.
+    Volume(usize),
+    DeleteVolumes,
+    /// A pool that the manager cannot read is in the store from now on.
+    UnreadablePool,
 
+    /// The provider says that there are no such servers.
+    Hide(Target, Hiding),
+    Reveal,
     PowerOff(usize),
     Sicken(usize, Ailment),
     Vanish(usize),
@@ -62,12 +77,31 @@ pub enum Event {
     },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Target {
+    Worker(usize),
+    ControlPlane(usize),
+    All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hiding {
+    /// It runs on.
+    Running,
+    /// It stands still, as when its storage is away.
+    Frozen,
+}
+
 /// A fault among these happens only where the other members can bear it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mishap {
     Deleted,
     Rebooted,
     Bloated,
+    /// History fills every member's database, and etcd takes no more writes.
+    Filled,
+    /// A component exits once, and its supervisor starts it again.
+    Blinks,
     PoweredOff,
     Sick(Ailment),
     Vanished,
@@ -93,11 +127,83 @@ fn control_plane_event(rng: &mut fastrand::Rng) -> Event {
     }
 }
 
-/// One in four has an autoscaled pool.
+/// One in four has an autoscaled pool, and five in eight have episodes.
 pub fn scenario(seed: u64) -> Vec<Event> {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let events = edits_and_faults(&mut rng);
-    if seed % 4 == 3 { autoscaled(events, &mut rng) } else { events }
+    let mut events = edits_and_faults(&mut rng);
+    if seed % 4 == 3 {
+        events = autoscaled(events, &mut rng);
+    }
+    if seed % 8 < 5 { with_episodes(events, seed / 8, &mut rng) } else { events }
+}
+
+const SHOP: &str = "shop@shop=Namespace/shop,Service/shop/web,PersistentVolumeClaim/shop/data";
+const ADDONS: [&[&str]; 6] = [
+    &[SHOP],
+    &["store@shop=Namespace/shop,Service/shop/web,PersistentVolumeClaim/shop/data"],
+    &["shop@moved=Namespace/shop,Service/shop/web,CustomResourceDefinition/databases"],
+    &["shop@shop=Service/shop/web", "data@shop=Namespace/shop,Database/shop/orders"],
+    &["shop@shop=Namespace/shop", "data@shop=Service/shop/web"],
+    &[],
+];
+const EPISODES: u64 = 8;
+
+/// Events that mean something only together, in this order and with time between them.
+fn episode(which: u64, rng: &mut fastrand::Rng) -> Vec<Event> {
+    use Event::*;
+    let index = rng.usize(..8);
+    let waits =
+        |all: &[u32]| all.iter().map(|seconds| Wait { seconds: *seconds }).collect::<Vec<_>>();
+    let target =
+        rng.choice([Target::Worker(index), Target::ControlPlane(index), Target::All]).unwrap();
+    let outage = waits(&[10, 60, 60, 10, 400, 10][..rng.usize(1..=6).max(rng.usize(1..=6))]);
+    let parts = match which {
+        0 => vec![vec![Hide(target, Hiding::Running)], outage, vec![Reveal]],
+        1 => {
+            let forgets = rng.bool().then_some(DeleteVolumes).into_iter().collect();
+            vec![vec![Volume(index), Hide(target, Hiding::Frozen)], outage, forgets, vec![Reveal]]
+        }
+        2 | 3 => {
+            let broken = [Novelty::BrokenEtcd, Novelty::BrokenKubelet];
+            let novelties = if which == 2 { [Novelty::Agent, Novelty::Shim] } else { broken };
+            vec![
+                vec![NewRelease(rng.choice(novelties).unwrap())],
+                waits(&vec![10; rng.usize(2..16)]),
+            ]
+        }
+        4 => {
+            let mishap = rng.choice([Mishap::Blinks, Mishap::Blinks, Mishap::Filled]).unwrap();
+            vec![waits(&[400]), vec![ControlPlane(index, mishap)], waits(&[10, 10])]
+        }
+        5 => {
+            let change = |_| {
+                [vec![Addons(rng.choice(ADDONS).unwrap())], waits(&[10, 10][rng.usize(..2)..])]
+                    .concat()
+            };
+            let mut changes: Vec<_> = (0..3).map(change).collect();
+            changes.extend(rng.bool().then(|| vec![Discard("PersistentVolumeClaim/shop/data")]));
+            changes
+        }
+        6 => vec![vec![Restore], waits(&[10; 8]), vec![Restore], waits(&[10])],
+        _ => vec![vec![rng.choice([Rotate, Rotate, UnreadablePool]).unwrap()], waits(&[10, 60])],
+    };
+    parts.concat()
+}
+
+/// One or two, on a cluster that has come up, and among the other events.
+fn with_episodes(mut events: Vec<Event>, first: u64, rng: &mut fastrand::Rng) -> Vec<Event> {
+    let mut start =
+        vec![Event::Scale(rng.u32(1..=3)), Event::SizeControlPlane(rng.choice([1, 3, 3]).unwrap())];
+    start.extend(vec![Event::Wait { seconds: 10 }; 9]);
+    let second = rng.bool().then(|| rng.u64(..EPISODES));
+    for which in [first % EPISODES].into_iter().chain(second) {
+        let mut at = if rng.bool() { 0 } else { rng.usize(..=events.len()) };
+        for event in episode(which, rng) {
+            events.insert(at, event);
+            at = (at + 1 + usize::from(rng.u8(..4) == 0)).min(events.len());
+        }
+    }
+    [start, events].concat()
 }
 
 fn autoscaled(events: Vec<Event>, rng: &mut fastrand::Rng) -> Vec<Event> {

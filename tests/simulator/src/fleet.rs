@@ -6,7 +6,6 @@ use stockman_planner::{GLOBAL, Verb};
 
 use crate::{
     Ailment, Event, Simulation,
-    checker::Checker,
     manager::{Manager, empty_ledger},
 };
 
@@ -95,8 +94,8 @@ impl Fleet {
         for _ in 0..MOST_TURNS_TO_SETTLE {
             self.wait(400, true)?;
             self.clusters.iter_mut().for_each(delete_what_never_joined);
-            let unsettled =
-                self.clusters.iter().filter_map(|own| Checker::unsettled(&own.reality())).count();
+            self.clusters.iter_mut().for_each(Simulation::delete_what_is_really_gone);
+            let unsettled = self.clusters.iter().filter_map(Simulation::unsettled).count();
             tell(format!("{unsettled} clusters have not settled"));
             if unsettled == 0 {
                 break;
@@ -108,8 +107,9 @@ impl Fleet {
             self.clusters.iter().map(|own| own.reality().store.version).collect();
         self.wait(3600, true)?;
         for (cluster, before) in self.clusters.iter().zip(before) {
-            let (reality, mut checker) = (cluster.reality(), cluster.stage.checker.borrow_mut());
-            checker.conclude(Checker::unsettled(&reality), reality.store.version - before);
+            let (unsettled, writes) =
+                (cluster.unsettled(), cluster.reality().store.version - before);
+            cluster.stage.checker.borrow_mut().conclude(unsettled, writes);
         }
         self.verdict()
     }

@@ -1,13 +1,16 @@
 //! A deterministic simulator. It runs the real planner and the controllers' real steps against a
-//! simulated store, provider and cluster, while a separate checker holds the eight invariants.
+//! simulated store, provider and cluster, while a separate checker holds the invariants.
 #![allow(clippy::unwrap_used, reason = "this is test code")]
 
-mod checker;
 mod control_plane;
 mod etcd;
 mod event;
+mod facts;
 mod fleet;
+mod helm;
 mod manager;
+mod operator;
+mod programs;
 mod reality;
 mod resting;
 mod sabotage;
@@ -15,13 +18,14 @@ mod simulation;
 mod store;
 mod world;
 
-pub use checker::Violation;
-pub use event::{Event, Mishap, scenario};
+pub use event::{Event, Hiding, Mishap, Target, scenario};
 pub use fleet::Fleet;
+pub use programs::Novelty;
 pub use reality::{Ailment, Reality, Server};
 pub use resting::at_rest;
 pub use sabotage::Sabotage;
 pub use simulation::{NAMESPACE, Simulation};
+pub use stockman_checker::Violation;
 
 /// Plays `events`, ends every fault, and waits for the fleet to settle.
 pub fn play(seed: u64, events: &[Event], sabotage: Option<Sabotage>, narrate: bool) -> Simulation {

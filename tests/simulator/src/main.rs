@@ -60,6 +60,6 @@ fn main() -> ExitCode {
         println!("{story}");
         return ExitCode::FAILURE;
     }
-    println!("{count} seeds from {first} held all eight invariants, in {:.0?}", started.elapsed());
+    println!("{count} seeds from {first} held every invariant, in {:.0?}", started.elapsed());
     ExitCode::SUCCESS
 }

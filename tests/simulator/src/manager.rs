@@ -7,17 +7,14 @@ use std::{
 };
 
 use jiff::Timestamp;
-use stockman_api::{
-    Fault, Instance, Kind, ObjectKey, StoreIdentity,
-    agent::{Health, Report},
-};
+use stockman_api::{Fault, Instance, Kind, ObjectKey};
 use stockman_controllers::steps::{self, Ledger, World};
 use stockman_planner::{
-    GLOBAL, Plan, Task, Verb, Waiting, Workload, Write,
+    GLOBAL, Plan, Task, Unreadable, Workload, Write,
     scheduling::{Budget, Demand, Pod},
 };
 
-use crate::{Reality, Sabotage, checker::OWN_STORE, world::Stage};
+use crate::{Reality, Sabotage, facts::own_store, world::Stage};
 
 pub const RELEASES: [&str; 3] = ["1.33.4", "1.34.3", "1.35.0"];
 
@@ -58,8 +55,7 @@ fn demand(reality: &Reality) -> Demand {
 }
 
 pub fn empty_ledger(now: Timestamp) -> Ledger {
-    let store = StoreIdentity { id: OWN_STORE.to_owned(), epoch: 2 };
-    let mut ledger = Ledger::new(store, "home".to_owned(), now);
+    let mut ledger = Ledger::new(own_store(), "home".to_owned(), now);
     ledger.snapshot.releases = RELEASES.map(|release| release.parse().unwrap()).into();
     ledger
 }
@@ -77,10 +73,9 @@ impl Manager {
             reality.store.log.clear();
             for (key, object) in &reality.store.objects {
                 let version = object.meta().resource_version.as_ref().unwrap().parse().unwrap();
-                ledger.saw(key, version, Some(object.clone()));
+                ledger.saw(key, version, Ok(object.clone()));
             }
-            ledger.scope(&stage.namespace).credentials =
-                reality.credentials.iter().cloned().collect();
+            reality.show_credentials(ledger.scope(&stage.namespace));
         }
         Self { stage, sabotage, writes: Vec::new(), tasks: Vec::new(), last_listing: Vec::new() }
     }
@@ -135,17 +130,15 @@ impl Manager {
                 // Its calls between two turns were unbroken, if it was in touch at the last turn.
                 let heard = ledger.scope(&self.stage.namespace).agents.get_mut(&machine.uid);
                 heard.into_iter().filter(|_| server.was_in_touch).for_each(|heard| heard.at = now);
-                let health =
-                    if reality.serves(server) { Health::Healthy } else { Health::Starting };
-                let detached = reality.store.cluster().is_some_and(|own| own.is_detaching());
-                ledger.heard(machine, Report { health, detached, ..Report::default() }, now);
+                ledger.heard(machine, reality.report_of(server), now);
             }
         }
     }
 
     pub fn list(&mut self) -> Vec<Instance> {
         let reality = self.stage.reality.borrow();
-        let present = reality.servers.iter().map(|server| server.instance.clone()).collect();
+        let shown = reality.servers.iter().filter(|server| server.hidden.is_none());
+        let present = shown.map(|server| server.instance.clone()).collect();
         let earlier = std::mem::replace(&mut self.last_listing, present);
         if reality.faults.lagging_listing { earlier } else { self.last_listing.clone() }
     }
@@ -165,9 +158,15 @@ impl Manager {
                 object if lagging.contains(&key.kind) => {
                     reality.store.log.push_back((key, version, object))
                 }
-                Some(object) => _ = ledger.saw(&key, version, Some(object)),
+                Some(object) => _ = ledger.saw(&key, version, Ok(object)),
                 None => ledger.saw_gone(&key, Some(version)),
             }
+        }
+        if reality.has_unreadable_pool {
+            let (namespace, name) = (self.stage.namespace.clone(), "odd".to_owned());
+            let found =
+                Unreadable { cause: "spec.hosts[0]: invalid".to_owned(), ..Default::default() };
+            ledger.saw(&ObjectKey { kind: Kind::NodePool, namespace, name }, 0, Err(found));
         }
         let workload = &ledger.scope(&self.stage.namespace).workload;
         if reality.faults.cut_cluster || !reality.cluster_runs() {
@@ -215,21 +214,6 @@ impl Manager {
     fn carry_out(&mut self, namespace: &str, plan: Plan) -> bool {
         let mut ledger = self.stage.ledger.borrow_mut();
         ledger.begin(namespace, &plan, self.stage.now());
-        let repairing = plan
-            .repairs
-            .iter()
-            .filter(|(_, waiting)| **waiting == Waiting::Replacing)
-            .map(|(key, _)| key);
-        let deleted = |key: &&ObjectKey| {
-            plan.writes.get(*key).is_some_and(|write| write.verb == Verb::Delete)
-        };
-        if namespace != GLOBAL {
-            *self.stage.repairs.borrow_mut() = repairing.filter(deleted).cloned().collect();
-        }
-        if plan.writes.values().any(|write| write.verb == Verb::Create) {
-            *self.stage.sets.borrow_mut() =
-                ledger.scope(&self.stage.namespace).sets.values().cloned().collect();
-        }
         let asks = !plan.writes.is_empty() || !plan.tasks.is_empty();
         drop(ledger);
         plan.tasks.into_iter().for_each(|task| self.attempt(namespace, task));

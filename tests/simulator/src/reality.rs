@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use stockman_api::{Digest, Instance, Machine, Power, Role, Version};
-use stockman_planner::{Contents, Node, NodeCondition, NodeHealth, NodeShape, Verb, Write};
+use stockman_api::{Digest, Instance, Machine, Power, Revision, Role, Version};
+use stockman_checker::Checker;
+use stockman_planner::{
+    Contents, Node, NodeCondition, NodeHealth, NodeShape, Signing, Verb, Write,
+};
 
-use crate::{etcd::Etcd, store::Store};
+use crate::{Hiding, etcd::Etcd, helm::Helm, programs::Release, store::Store};
 
 /// In an autoscaled pool, where pods ask for 0.9 of a Node's 2 CPUs.
 pub const PODS_PER_NODE: usize = 2;
@@ -32,6 +35,16 @@ pub struct Server {
     pub version: Option<Version>,
     pub has_etcd_data: bool,
     pub wasted_bytes: u64,
+    /// From its provider.
+    pub hidden: Option<Hiding>,
+    pub has_volume: bool,
+    pub programs: Option<Revision>,
+    pub revision_id: Option<Digest>,
+    pub is_restarting: bool,
+    /// A component is down until the end of the next turn.
+    pub blinks: bool,
+    /// The generation of the authorities that signed its certificates.
+    pub authority: Option<u32>,
 }
 
 impl Server {
@@ -48,6 +61,13 @@ impl Server {
             version: None,
             has_etcd_data: false,
             wasted_bytes: 0,
+            hidden: None,
+            has_volume: false,
+            programs: None,
+            revision_id: None,
+            is_restarting: false,
+            blinks: false,
+            authority: None,
         }
     }
 }
@@ -85,6 +105,11 @@ pub struct Reality {
     pub wanted_pods: usize,
     pub keep_pods: usize,
     pub credentials: Vec<String>,
+    /// Once they have been rotated.
+    pub authority: Option<Signing>,
+    pub release: Release,
+    pub helm: Helm,
+    pub has_unreadable_pool: bool,
     pub contents: Contents,
     pub faults: Faults,
     /// The source of ids and versions.
@@ -111,7 +136,7 @@ impl Reality {
             Role::Worker => self.faults.cut_zone == Some(&server.zone),
             Role::ControlPlane => server.ailment == Some(Ailment::Hung),
         };
-        server.instance.power != Power::Stopped && !cut
+        server.instance.power != Power::Stopped && server.hidden != Some(Hiding::Frozen) && !cut
     }
 
     pub fn is_ready(&self, node: &str) -> bool {
@@ -128,13 +153,19 @@ impl Reality {
     }
 
     /// `slow` says whether a given Node takes until the next step to recover.
-    pub fn pass_time(&mut self, seconds: u32, mut slow: impl FnMut() -> bool) {
+    pub fn pass_time(
+        &mut self,
+        checker: &mut Checker,
+        seconds: u32,
+        mut slow: impl FnMut() -> bool,
+    ) {
         self.now += SignedDuration::from_secs(seconds.into());
         self.store.collect_garbage(self.now);
         for index in 0..self.servers.len() {
             self.enrol(index);
         }
-        self.run_etcd();
+        self.run_agents(checker);
+        self.run_etcd(checker);
         // A Node that took minutes to recover with nothing in its way would be a broken one.
         for index in 0..self.servers.len() {
             self.beat(index, slow() && seconds <= 60);
@@ -199,7 +230,8 @@ impl Reality {
             return;
         }
         let is_new_boot = matches!(server.instance.power, Power::Running { since } if since >= server.last_heartbeat);
-        let alive = self.is_in_touch(server) && server.ailment.is_none();
+        let alive =
+            self.is_in_touch(server) && server.ailment.is_none() && !server.has_broken_programs();
         let health = match self.nodes.get(&name).map(|node| &node.health) {
             Some(NodeHealth::Ready { since, .. }) if alive && is_new_boot => {
                 NodeHealth::Ready { since: *since, heartbeat: now }

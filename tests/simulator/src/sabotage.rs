@@ -1,13 +1,14 @@
-//! Deliberately broken planners and controllers: one for each invariant, to show that the checker
-//! can fail.
+//! Deliberately broken planners and controllers, to show that the checker can fail: one for each
+//! invariant, and one for each fault that the product once had.
 
-use jiff::Timestamp;
-use stockman_api::{Amount, Object};
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use stockman_api::{Amount, Condition, Object, StepStage, agent::Health, keys};
 use stockman_planner::{NodeHealth, Plan, Snapshot, Task, Verb, Workload, Write};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sabotage {
-    KeepsDuplicates = 1,
+    KeepsDuplicates,
     IgnoresOwnerTags,
     IgnoresHooks,
     IgnoresTheBudget,
@@ -15,34 +16,52 @@ pub enum Sabotage {
     TakesSilenceForFailure,
     NamesMachinesAtRandom,
     AlwaysWritesStatus,
-    /// The autoscaler oscillates, which breaks the last invariant too.
+    /// The autoscaler oscillates.
     OverlooksRunningPods,
+    BelievesAbsenceAtOnce,
+    SweepsEveryOrphan,
+    PrunesAddonsData,
+    RepairsControlPlanesAtOnce,
+    RestartsEveryMemberAtOnce,
+    NeverRollsBack,
+    IgnoresEtcdAlarms,
+    StopsForOneUnreadableObject,
+    StoresLongText,
+    RestoresToTheSameRevision,
 }
 
 impl Sabotage {
-    pub const ALL: [Sabotage; 9] = {
+    /// Each with the invariant that it breaks.
+    pub const ALL: [(Sabotage, u8); 19] = {
         use Sabotage::*;
         [
-            KeepsDuplicates,
-            IgnoresOwnerTags,
-            IgnoresHooks,
-            IgnoresTheBudget,
-            ForgetsThatEtcdHoldsData,
-            TakesSilenceForFailure,
-            NamesMachinesAtRandom,
-            AlwaysWritesStatus,
-            OverlooksRunningPods,
+            (KeepsDuplicates, 1),
+            (IgnoresOwnerTags, 2),
+            (IgnoresHooks, 3),
+            (IgnoresTheBudget, 4),
+            (ForgetsThatEtcdHoldsData, 5),
+            (TakesSilenceForFailure, 6),
+            (NamesMachinesAtRandom, 7),
+            (AlwaysWritesStatus, 8),
+            (OverlooksRunningPods, 8),
+            (BelievesAbsenceAtOnce, 6),
+            (SweepsEveryOrphan, 9),
+            (PrunesAddonsData, 9),
+            (RepairsControlPlanesAtOnce, 6),
+            (RestartsEveryMemberAtOnce, 5),
+            (NeverRollsBack, 10),
+            (IgnoresEtcdAlarms, 11),
+            (StopsForOneUnreadableObject, 10),
+            (StoresLongText, 10),
+            (RestoresToTheSameRevision, 11),
         ]
     };
-
-    pub fn invariant(self) -> u8 {
-        (self as u8).min(8)
-    }
 
     /// The real planner, blinded to something or with its plan bent.
     pub fn plan(self, snapshot: &Snapshot, namespace: &str, now: Timestamp, nonce: u64) -> Plan {
         let mut blinded = snapshot.clone();
         self.blind(&mut blinded, namespace);
+        self.mislead(&mut blinded, namespace);
         if self == Sabotage::OverlooksRunningPods {
             let demands = blinded.scopes.values_mut().filter_map(|scope| scope.demand.as_mut());
             demands.for_each(|demand| demand.pods.retain(|_, pod| pod.node.is_none()));
@@ -109,6 +128,61 @@ impl Sabotage {
         }
     }
 
+    /// Takes away what the mend of a fault relies on.
+    fn mislead(self, snapshot: &mut Snapshot, namespace: &str) {
+        let Snapshot { scopes, inventories, sites, .. } = snapshot;
+        let (scope, long_ago) = (scopes.get_mut(namespace).unwrap(), Timestamp::UNIX_EPOCH);
+        match self {
+            Sabotage::BelievesAbsenceAtOnce => {
+                for (uid, absence) in inventories.values_mut().flat_map(|own| &mut own.absent) {
+                    (absence.since, absence.is_unexpected) =
+                        (absence.confirmed - SignedDuration::from_hours(1), false);
+                    scope.agents.remove(uid);
+                    let machine =
+                        scope.machines.values().find(|own| own.uid().as_ref() == Some(uid));
+                    if let (Some(machine), Workload::Seen(nodes)) = (machine, &mut scope.workload) {
+                        nodes
+                            .entry(machine.name_any())
+                            .and_modify(|node| node.health = NodeHealth::Unreachable);
+                    }
+                }
+            }
+            Sabotage::SweepsEveryOrphan => {
+                let all: Vec<&str> = inventories
+                    .values()
+                    .flat_map(|own| own.instances.keys())
+                    .map(String::as_str)
+                    .collect();
+                for site in sites.values_mut().filter(|site| !site.finalizers().is_empty()) {
+                    site.annotations_mut()
+                        .insert(keys::DISCARD_INSTANCES.to_owned(), all.join(","));
+                }
+            }
+            // It counts from the Ready condition's last change, even if that was to True.
+            Sabotage::RepairsControlPlanesAtOnce => {
+                for machine in scope.machines.values_mut().filter(|own| own.seat().is_some()) {
+                    let heard =
+                        scope.agents.get_mut(&machine.id().uid).filter(|own| !own.is_healthy());
+                    let Some((heard, status)) = heard.zip(machine.status.as_mut()) else {
+                        continue;
+                    };
+                    heard.health_since = long_ago;
+                    let ready = status.conditions.get(Condition::READY).cloned();
+                    ready.into_iter().for_each(|own| {
+                        status.conditions.set(Condition { status: "False".to_owned(), ..own })
+                    });
+                }
+            }
+            Sabotage::IgnoresEtcdAlarms => {
+                scope.agents.values_mut().for_each(|heard| heard.report.etcd_alarm = false);
+                if let Some(read) = &mut scope.roster {
+                    (read.roster.alarms, read.roster.revision) = (Vec::new(), 0);
+                }
+            }
+            _ => {}
+        }
+    }
+
     fn bend(self, plan: &mut Plan, snapshot: &Snapshot, namespace: &str, nonce: u64) {
         let scope = &snapshot.scopes[namespace];
         match self {
@@ -136,6 +210,64 @@ impl Sabotage {
                             .name
                             .iter_mut()
                             .for_each(|name| name.push_str(&nonce.to_string()));
+                    }
+                }
+            }
+            Sabotage::PrunesAddonsData => {
+                for task in &mut plan.tasks {
+                    if let Task::KeepAddon { spare, .. } | Task::RemoveAddon { spare, .. } = task {
+                        spare.clear();
+                    }
+                }
+            }
+            Sabotage::RestartsEveryMemberAtOnce => {
+                for mut machine in scope.machines.values().cloned() {
+                    let Some(admission) = machine.admission_mut() else { continue };
+                    let release = admission.version.and_then(|own| snapshot.fetched.get(&own));
+                    let wanted =
+                        release.map(|release| Box::new(release.of(admission.role).clone()));
+                    if wanted.is_some()
+                        && admission.revision.is_some()
+                        && admission.revision != wanted
+                    {
+                        admission.revision = wanted;
+                        let object = Object::from(machine);
+                        plan.writes
+                            .insert(object.key(), Write { verb: Verb::UpdateStatus, object });
+                    }
+                }
+            }
+            Sabotage::NeverRollsBack => plan.writes.retain(|_, write| {
+                let Object::Machine(machine) = &write.object else { return true };
+                let step = machine.admission().and_then(|own| own.revision_step.as_ref());
+                step.is_none_or(|step| step.stage != StepStage::RollingBack)
+            }),
+            Sabotage::StopsForOneUnreadableObject if !scope.unreadable.is_empty() => {
+                *plan = Plan::default()
+            }
+            Sabotage::StoresLongText => {
+                for write in plan.writes.values_mut() {
+                    let Object::Machine(machine) = &mut write.object else { continue };
+                    let health = scope.agents.get(&machine.id().uid).map(|own| &own.report.health);
+                    let Some((Health::Failing(cause), status)) =
+                        health.zip(machine.status.as_mut())
+                    else {
+                        continue;
+                    };
+                    // The text that was cut short, at its full length again.
+                    let message =
+                        if cause.ends_with('…') { cause.repeat(5) } else { cause.clone() };
+                    let ready = status.conditions.get(Condition::READY).cloned();
+                    ready.into_iter().for_each(|own| {
+                        status.conditions.set(Condition { message: message.clone(), ..own })
+                    });
+                }
+            }
+            Sabotage::RestoresToTheSameRevision => {
+                for write in plan.writes.values_mut() {
+                    if let Object::Cluster(cluster) = &mut write.object {
+                        let restores = cluster.status.iter_mut().flat_map(|own| &mut own.restore);
+                        restores.for_each(|restore| restore.etcd_revision = 0);
                     }
                 }
             }

@@ -13,12 +13,14 @@ use stockman_api::{
     Amount, Autoscaling, Instance, Kind, LifecycleHook, Machine, MachineId, NodePoolSpec, Object,
     ObjectKey, OwnerTags, Power, Role, StoreIdentity, keys,
 };
+use stockman_checker::{Action, Checker};
 use stockman_controllers::steps::{Ledger, World};
-use stockman_planner::{Change, Explanation, Verb, Write};
+use stockman_planner::{Change, Explanation, Verb, Volume, Write};
 
 use crate::{
-    Event, Reality, Sabotage, Violation,
-    checker::{Checker, OWN_STORE},
+    Event, Hiding, Novelty, Reality, Sabotage, Target, Violation,
+    facts::own_store,
+    helm,
     manager::{Manager, empty_ledger},
     reality::{Faults, Server},
     world::Stage,
@@ -57,7 +59,7 @@ impl Simulation {
     /// store's from an earlier epoch.
     pub fn new(seed: u64, sabotage: Option<Sabotage>, narrate: bool) -> Self {
         let now = Timestamp::from_second(START).unwrap();
-        let servers = vec![stranger("theirs", 2, now), stranger(OWN_STORE, 1, now)];
+        let servers = vec![stranger("theirs", 2, now), stranger(&own_store().id, 1, now)];
         let (reality, ledger) = (Reality { now, servers, ..Reality::default() }, empty_ledger(now));
         let ledger = Rc::new(ledger.into());
         let mut simulation = Self::with(seed, NAMESPACE, reality, ledger, sabotage, narrate);
@@ -96,8 +98,6 @@ impl Simulation {
             ledger,
             hurries: seed % 4 == 1 && sabotage.is_none(),
             rng: fastrand::Rng::with_seed(seed).into(),
-            repairs: Default::default(),
-            sets: Default::default(),
             transcript: narrate.then(Default::default),
         });
         Self { manager: Manager::resume(stage.clone(), sabotage), stage, sabotage }
@@ -121,7 +121,15 @@ impl Simulation {
     pub fn write(&mut self, verb: Verb, object: Object) {
         let now = self.reality().now;
         self.reality().store.write(&Write { verb, object }, now);
-        self.stage.checker.borrow_mut().look(&self.reality());
+        self.show(Action::WorldChanged);
+    }
+
+    pub(crate) fn show(&self, action: Action<'_>) {
+        self.reality().show(&mut self.stage.checker.borrow_mut(), action);
+    }
+
+    pub(crate) fn unsettled(&self) -> Option<Violation> {
+        stockman_checker::unsettled(&self.reality().facts())
     }
 
     pub fn reality(&self) -> RefMut<'_, Reality> {
@@ -175,13 +183,61 @@ impl Simulation {
 
     fn harm(&mut self, index: usize, harm: impl FnOnce(&mut Reality, usize)) {
         let Some(uid) = self.worker(index).and_then(|machine| machine.uid()) else { return };
+        self.show(Action::Harm(&uid));
         let mut reality = self.reality();
         if let Some(server) =
             reality.servers.iter().position(|server| server.instance.owner.machine.uid == uid)
         {
-            self.stage.checker.borrow_mut().harmed.insert(uid);
             harm(&mut reality, server);
         }
+    }
+
+    fn hide(&mut self, target: Target, hiding: Hiding) {
+        let control_plane = self.control_plane();
+        let machines: Vec<Machine> = match target {
+            Target::Worker(index) => self.worker(index).into_iter().collect(),
+            Target::ControlPlane(index) => Vec::from_iter(
+                index.checked_rem(control_plane.len()).map(|at| control_plane[at].clone()),
+            ),
+            Target::All => self.reality().store.machines().cloned().collect(),
+        };
+        for id in machines.iter().map(Machine::id) {
+            if hiding == Hiding::Frozen {
+                self.show(Action::Harm(&id.uid));
+            }
+            let mut reality = self.reality();
+            let own =
+                reality.servers.iter_mut().filter(|server| server.instance.owner.machine == id);
+            own.for_each(|server| server.hidden = Some(hiding));
+        }
+    }
+
+    fn add_volume(&mut self, index: usize) {
+        let Some(machine) = self.worker(index).filter(|own| own.node_name().is_some()) else {
+            return;
+        };
+        let (name, mut reality) = (machine.name_any(), self.reality());
+        let is_its = |server: &Server| {
+            Some(&server.instance.provider_id) == machine.spec.provider_id.as_ref()
+        };
+        let at =
+            reality.servers.iter().position(|server| is_its(server) && server.hidden.is_none());
+        let Some(at) =
+            at.filter(|_| reality.is_ready(&name) && !reality.nodes[&name].shape.cordoned)
+        else {
+            return;
+        };
+        let rule = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [name] });
+        let nodes = serde_json::from_value(
+            json!({ "nodeSelectorTerms": [{ "matchExpressions": [rule] }] }),
+        );
+        let volume = Volume {
+            holds: Some("shop/data".to_owned()),
+            nodes: nodes.unwrap(),
+            ..Volume::default()
+        };
+        reality.contents.volumes.insert(name, volume);
+        reality.servers[at].has_volume = true;
     }
 
     fn delete_first(&mut self, chosen: impl Fn(&ObjectKey) -> bool) {
@@ -202,7 +258,7 @@ impl Simulation {
             move |m: &mut Machine| _ = m.annotations_mut().insert(key.to_owned(), "yes".to_owned())
         };
         if !matches!(event, Event::Wait { .. }) {
-            self.stage.checker.borrow_mut().circumstances_change(now);
+            self.show(Action::Disturbance);
         }
         match *event {
             Event::Wait { seconds } => self.wait(seconds),
@@ -220,7 +276,7 @@ impl Simulation {
             }
             Event::Pause(paused) => self.edit_pool(|pool| pool.paused = paused),
             Event::Delete(index) => {
-                self.stage.checker.borrow_mut().user_deletes_machine();
+                self.show(Action::UserDeletesWorker);
                 self.worker(index)
                     .into_iter()
                     .for_each(|machine| self.write(Verb::Delete, machine.into()));
@@ -271,6 +327,32 @@ impl Simulation {
                     self.delete_first(|key| key.kind == Kind::Cluster);
                 }
             }
+            Event::NewRelease(novelty) => {
+                self.reality().release.advance(novelty);
+                self.manager = Manager::start(self.stage.clone(), self.sabotage);
+            }
+            Event::Addons(all) => self.edit_cluster(|cluster| {
+                cluster.addons = all.iter().map(|own| helm::addon(own)).collect()
+            }),
+            Event::Discard(name) => {
+                self.edit_cluster(|cluster| cluster.discard_addon_objects = vec![name.to_owned()])
+            }
+            Event::Restore => self.ask_for_restore(),
+            Event::Rotate => self.edit_cluster(|cluster| {
+                cluster.certificates.authority += 1;
+                cluster.certificates.overlap = "1m".into();
+            }),
+            Event::Volume(index) => self.add_volume(index),
+            Event::DeleteVolumes => {
+                let mut reality = self.reality();
+                reality.contents.volumes.clear();
+                reality.servers.iter_mut().for_each(|server| server.has_volume = false);
+            }
+            Event::UnreadablePool => self.reality().has_unreadable_pool = true,
+            Event::Hide(target, hiding) => self.hide(target, hiding),
+            Event::Reveal => {
+                self.reality().servers.iter_mut().for_each(|server| server.hidden = None)
+            }
             Event::PowerOff(index) => {
                 self.harm(index, |reality, at| reality.servers[at].instance.power = Power::Stopped)
             }
@@ -299,14 +381,16 @@ impl Simulation {
 
     pub(crate) fn begin_turn(&mut self, seconds: u32) {
         let flaky = self.reality().faults.flaky;
-        self.reality().pass_time(seconds, || flaky && self.stage.rng.borrow_mut().bool());
-        self.stage.checker.borrow_mut().look(&self.reality());
+        let slow = || flaky && self.stage.rng.borrow_mut().bool();
+        self.reality().pass_time(&mut self.stage.checker.borrow_mut(), seconds, slow);
+        self.show(Action::WorldChanged);
     }
 
     pub(crate) fn end_turn(&mut self) {
         let mut reality = self.reality();
         for index in 0..reality.servers.len() {
             reality.servers[index].was_in_touch = reality.is_in_touch(&reality.servers[index]);
+            reality.servers[index].blinks = false;
         }
     }
 
@@ -314,7 +398,28 @@ impl Simulation {
         self.reality().faults = Faults::default();
         self.reality().keep_pods = 0;
         self.edit_pool(|pool| pool.paused = false);
-        self.apply(&Event::ClearHooks);
+        [Event::ClearHooks, Event::Reveal].iter().for_each(|event| self.apply(event));
+    }
+
+    /// Broken programs have to be taken back before anyone mends them.
+    fn mend_release(&mut self) {
+        if self.reality().release.is_broken() {
+            (0..12).for_each(|_| self.wait(10));
+            // One that has only just been given them is taken back in the next turn.
+            for _ in 0..3 {
+                if self.reality().servers.iter().any(Server::has_broken_programs) {
+                    self.wait(10);
+                }
+            }
+            self.show(Action::CalmHasLasted);
+            self.apply(&Event::NewRelease(Novelty::Agent));
+        }
+    }
+
+    fn is_updating(&self) -> bool {
+        let has_step =
+            |machine: &Machine| machine.admission().is_some_and(|own| own.revision_step.is_some());
+        self.reality().store.machines().any(has_step)
     }
 
     /// Ends every fault and every hold, and gives the fleet about a day.
@@ -325,12 +430,21 @@ impl Simulation {
         let now = self.reality().now;
         self.stage.tell(now, || "All faults end".to_owned());
         self.end_faults();
-        let unsettled = |simulation: &Self| Checker::unsettled(&simulation.reality());
-        let mut idle_writes = 0;
+        self.mend_release();
+        let unsettled = Self::unsettled;
+        let (mut idle_writes, mut short_turns) = (0, 0..200);
         for turn in 0..200 {
             self.wait(if turn < 4 { 10 } else { 120 + 10 * turn.min(120) });
-            self.step_in_where_repair_gave_up();
-            self.replace_control_plane_beyond_repair();
+            // Longer turns would make every trial seem to time out.
+            for _ in 0..40 {
+                if self.is_updating() && short_turns.next().is_some() {
+                    self.wait(10);
+                }
+            }
+            if turn == 1 {
+                self.apply(&Event::DeleteVolumes);
+            }
+            self.do_as_why_says();
             if self.violation().is_some() {
                 return;
             }

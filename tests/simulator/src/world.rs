@@ -1,21 +1,19 @@
 //! The controllers' calls, answered by the simulated reality, with faults before and after each.
 
-use std::{
-    cell::RefCell, collections::BTreeSet, fmt::Write as _, net::Ipv4Addr, rc::Rc, task::Poll,
-};
+use std::{cell::RefCell, fmt::Write as _, net::Ipv4Addr, rc::Rc, task::Poll};
 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
-    Admission, Fault, FaultKind, Instance, MachineId, NodePool, Object, ObjectKey, OwnerTags,
-    Power, Role,
+    Admission, Fault, FaultKind, Instance, Machine, MachineId, NodePool, Object, OwnerTags, Power,
+    Role,
     etcd::{MemberChange, Roster},
 };
+use stockman_checker::{Action, Checker};
 use stockman_controllers::steps::{Ledger, Switch, World};
-use stockman_planner::{Node, NodeHealth, NodeShape, Pod, Task, Verb, Write};
+use stockman_planner::{Node, NodeHealth, NodeShape, Pod, Scope, Signing, Task, Verb, Write};
 
 use crate::{
     Ailment,
-    checker::Checker,
     reality::{Reality, Server},
 };
 
@@ -27,10 +25,6 @@ pub struct Stage {
     /// Its pool is also planned by itself, as when it has the right of way.
     pub hurries: bool,
     pub rng: RefCell<fastrand::Rng>,
-    /// The Machines that the latest plan deletes in order to repair them.
-    pub repairs: RefCell<BTreeSet<ObjectKey>>,
-    /// The MachineSets that the latest plan to create something was made from.
-    pub sets: RefCell<Vec<stockman_api::MachineSet>>,
     pub transcript: Option<RefCell<String>>,
 }
 
@@ -46,6 +40,15 @@ impl Stage {
     pub fn tell(&self, now: Timestamp, line: impl FnOnce() -> String) {
         if let Some(transcript) = &self.transcript {
             writeln!(transcript.borrow_mut(), "{}  {}", now.strftime("%H:%M:%S"), line()).unwrap();
+        }
+    }
+
+    fn tell_of_revision(&self, reality: &Reality, written: &Object) {
+        let Object::Machine(machine) = written else { return };
+        let stage = |machine: &Machine| Some(machine.admission()?.revision_step.as_ref()?.stage);
+        let before = reality.store.machine_of(&machine.id()).and_then(stage);
+        if let Some(stage) = stage(machine).filter(|stage| Some(*stage) != before) {
+            self.tell(reality.now, || format!("  {stage:?} {}", machine.id().name));
         }
     }
 
@@ -97,25 +100,24 @@ impl World for Stage {
 
     async fn send(&self, write: &Write) -> Result<Option<Object>, Fault> {
         let effect = |reality: &mut Reality, checker: &mut Checker| {
-            if matches!(write.verb, Verb::Create | Verb::Delete) && reality.store.accepts(write) {
-                let key = write.object.key();
-                self.tell(reality.now, || format!("  {:?} {key}", write.verb));
-                match (write.verb, &write.object) {
-                    (Verb::Create, Object::Machine(machine)) => {
-                        checker.creating(reality, machine, &self.sets.borrow())
-                    }
-                    (_, Object::Machine(machine)) => {
-                        checker.retiring(reality, machine, self.repairs.borrow().contains(&key))
-                    }
-                    _ => {}
+            if reality.store.accepts(write) {
+                if matches!(write.verb, Verb::Create | Verb::Delete) {
+                    self.tell(reality.now, || format!("  {:?} {}", write.verb, write.object.key()));
                 }
+                let action = match write.verb {
+                    Verb::Create => Action::ManagerCreates(&write.object),
+                    Verb::Delete => Action::ManagerDeletes(&write.object),
+                    Verb::Update | Verb::UpdateStatus => Action::ManagerUpdates(&write.object),
+                };
+                reality.show(checker, action);
+                self.tell_of_revision(reality, &write.object);
             }
             let before = reality.store.pool().and_then(NodePool::size);
             let stored = reality.store.write(write, reality.now);
             let after = reality.store.pool().and_then(NodePool::size);
             if let Some((from, to)) = before.zip(after).filter(|(from, to)| from != to) {
                 self.tell(reality.now, || format!("  Target {from} to {to}"));
-                checker.autoscaled(reality, to > from);
+                reality.show(checker, Action::PoolTargetMoved { rose: to > from });
             }
             Ok(stored)
         };
@@ -139,7 +141,8 @@ impl World for Stage {
             machine: machine.clone(),
         };
         let effect = |reality: &mut Reality, checker: &mut Checker| {
-            checker.creating_instance(reality, &machine.uid, &admission);
+            let machine_uid = &machine.uid;
+            reality.show(checker, Action::CreatesInstance { machine_uid, admission: &admission });
             if reality.servers.iter().any(|server| server.instance.owner.machine == *machine) {
                 return Ok(());
             }
@@ -187,6 +190,7 @@ impl World for Stage {
                 .servers
                 .iter()
                 .position(|server| server.instance.provider_id == instance.provider_id);
+            let found = found.filter(|index| reality.servers[*index].hidden.is_none());
             let Some(index) = found else { return Ok(()) };
             self.tell(reality.now, || format!("  {switch:?} instance {}", instance.provider_id));
             match switch {
@@ -204,9 +208,9 @@ impl World for Stage {
                         stockman_api::StoreIdentity::nobody();
                     return Ok(());
                 }
-                Switch::Reboot => checker.rebooting(reality, &reality.servers[index], asked),
+                Switch::Reboot => reality.show(checker, Action::Reboots { server: index, asked }),
                 Switch::Delete => {
-                    checker.deleting_instance(reality, &reality.servers[index]);
+                    reality.show(checker, Action::DeletesInstance(index));
                     reality.destroy(index);
                     return Ok(());
                 }
@@ -226,6 +230,7 @@ impl World for Stage {
             let tagged = reality
                 .servers
                 .iter()
+                .filter(|server| server.hidden.is_none())
                 .map(|server| &server.instance)
                 .filter(|i| i.owner.machine == *machine);
             Ok(tagged.cloned().collect())
@@ -250,7 +255,7 @@ impl World for Stage {
             let roster = reality.roster(&via.uid).filter(|roster| roster.is_like(&expected));
             roster.ok_or_else(|| Fault::transient("the members have changed"))?;
             let told = reality.change_members(change);
-            checker.changed_members(reality, &told);
+            reality.show(checker, Action::EtcdMembersChanged(&told));
             self.tell(reality.now, || format!("  {told}"));
             Ok(())
         };
@@ -337,10 +342,47 @@ impl World for Stage {
     }
 
     async fn provide(&self, _: &str, task: Task) -> Result<(), Fault> {
+        let now = self.now();
+        if let Task::SurveyAddon { .. }
+        | Task::KeepAddon { .. }
+        | Task::RemoveAddon { .. }
+        | Task::DiscardAddonObject(_) = task
+        {
+            let effect = |reality: &mut Reality, checker: &mut Checker| {
+                reality.run_helm(
+                    checker,
+                    self.ledger.borrow_mut().scope(&self.namespace),
+                    &task,
+                    now,
+                );
+                Ok(())
+            };
+            return self.call(Service::Cluster, effect).await;
+        }
         let effect = |reality: &mut Reality, _: &mut Checker| {
             let mut ledger = self.ledger.borrow_mut();
             match &task {
-                Task::FetchPrograms(version) => _ = ledger.snapshot.fetched.insert(*version),
+                Task::FetchPrograms(version) => {
+                    ledger.snapshot.fetched.insert(*version, reality.release.revisions());
+                    ledger.snapshot.programs = reality.release.held();
+                }
+                Task::StageBackup(restore) => {
+                    ledger.scope(&self.namespace).staged = Some(restore.request())
+                }
+                Task::RotateAuthorities { generation, .. } => {
+                    let signing = reality.authority.map_or(1, |own| own.generation);
+                    let planned_from =
+                        ledger.scope(&self.namespace).cluster().map(|own| own.trusted_authority());
+                    if signing < *generation && Some(signing) == planned_from {
+                        reality.authority = Some(Signing { generation: *generation, since: now });
+                    }
+                }
+                Task::MarkUnreadable { key, condition } => {
+                    let unreadable = ledger.scope(&self.namespace).unreadable.get_mut(key);
+                    unreadable
+                        .into_iter()
+                        .for_each(|own| own.says = Some(condition.message.clone()));
+                }
                 Task::InstallAddons(addons) => ledger.scope(&self.namespace).addons = Some(*addons),
                 Task::CreateCredentials { uid, .. } => reality.credentials = vec![uid.clone()],
                 Task::DeleteCredentials { .. } => reality.credentials.clear(),
@@ -352,8 +394,7 @@ impl World for Stage {
                 }
                 _ => return Err(Fault::new(FaultKind::Invalid, "not simulated")),
             }
-            ledger.scope(&self.namespace).credentials =
-                reality.credentials.iter().cloned().collect();
+            reality.show_credentials(ledger.scope(&self.namespace));
             Ok(())
         };
         self.call(Service::Store, effect).await
@@ -361,6 +402,13 @@ impl World for Stage {
 }
 
 impl Reality {
+    pub(crate) fn show_credentials(&self, scope: &mut Scope) {
+        let signing =
+            self.authority.unwrap_or(Signing { generation: 1, since: Timestamp::UNIX_EPOCH });
+        scope.credentials = self.credentials.iter().cloned().collect();
+        scope.authorities = self.credentials.iter().map(|uid| (uid.clone(), signing)).collect();
+    }
+
     pub(crate) fn destroy(&mut self, index: usize) {
         let instance = self.servers.remove(index).instance;
         let (name, id) = (instance.owner.machine.name, Some(instance.provider_id));

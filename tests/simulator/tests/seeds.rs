@@ -2,9 +2,11 @@
 
 use stockman_simulator::{Event, Sabotage, play, run, scenario};
 
+const SEEDS: u64 = 200;
+
 #[test]
 fn the_first_seeds_hold_every_invariant() {
-    for seed in 0..150 {
+    for seed in 0..SEEDS {
         if let Err((_, story)) = run(seed, None) {
             panic!("{story}");
         }
@@ -23,7 +25,8 @@ fn each_broken_planner_is_caught_by_its_own_invariant() {
     // Random scenarios seldom lose a creation's reply behind a stale cache.
     let mut repeats = vec![Event::Flaky(true), Event::StaleCache(true), Event::Scale(4)];
     repeats.extend(vec![Event::Wait { seconds: 1 }; 20]);
-    for sabotage in Sabotage::ALL {
+    let mut unnoticed = Vec::new();
+    for (sabotage, invariant) in Sabotage::ALL {
         let caught = |seed: u64| {
             let events = if sabotage == Sabotage::NamesMachinesAtRandom {
                 repeats.clone()
@@ -31,10 +34,14 @@ fn each_broken_planner_is_caught_by_its_own_invariant() {
                 scenario(seed)
             };
             let violation = play(seed, &events, Some(sabotage), false).violation();
-            violation.is_some_and(|violation| violation.invariant == sabotage.invariant())
+            violation.is_some_and(|violation| violation.invariant == invariant)
         };
-        assert!((0..200).any(caught), "{sabotage:?} went unnoticed");
+        match (0..SEEDS).position(caught) {
+            Some(seed) => println!("{sabotage:?} is found by seed {seed}"),
+            None => unnoticed.push(sabotage),
+        }
     }
+    assert_eq!(unnoticed, []);
     assert!((0..20).all(|seed| play(seed, &repeats, None, false).violation().is_none()));
 }
 

@@ -55,6 +55,9 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Admis
         simulated: site.provider == ProviderKind::Sim,
         adopted_node: None,
         agent_key: None,
+        revision: None,
+        revision_step: None,
+        rejected: None,
         native: None,
     };
     Ok(Admission { native: native::of_placement(site, &admission)?, ..admission })
@@ -83,6 +86,9 @@ pub fn native_machine(machine: &Machine, site: &Site) -> Result<Admission, Probl
         simulated: false,
         adopted_node: None,
         agent_key: None,
+        revision: None,
+        revision_step: None,
+        rejected: None,
         native: Some(value),
     })
 }

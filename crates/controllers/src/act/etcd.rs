@@ -29,7 +29,8 @@ impl Fleet {
         change: MemberChange,
     ) -> Result<(), Fault> {
         self.settings.tenure.check()?;
-        let patience = READING * if let MemberChange::Defragment(_) = change { 60 } else { 3 };
+        let is_slow = matches!(change, MemberChange::Defragment(_) | MemberChange::Compact(_));
+        let patience = READING * if is_slow { 60 } else { 3 };
         self.errands
             .ask(via, Errand::ChangeMembers { expected, change }, None, patience)
             .await

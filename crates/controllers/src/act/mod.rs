@@ -1,6 +1,7 @@
 //! The real world, as the steps reach it. Nothing here decides anything.
 
 mod addresses;
+mod agent_log;
 mod backups;
 mod basics;
 mod credentials;
@@ -229,10 +230,23 @@ impl World for Arc<Fleet> {
                 limited(external::read(self, namespace, &uid, &secret)).await.map(drop)
             }
             Task::InstallAddons(addons) => limited(basics::install(self, namespace, addons)).await,
-            Task::KeepAddon { addon, about } => addons::keep(self, namespace, &addon, about).await,
-            Task::RemoveAddon { name, namespace: inside } => {
-                addons::remove(self, namespace, &name, &inside).await
+            Task::SurveyAddon { name, namespace: inside, wanted } => {
+                let wanted = wanted.as_ref().map(|(addon, about)| (&**addon, *about));
+                addons::survey(self, namespace, &name, &inside, wanted).await
             }
+            Task::KeepAddon { addon, about, spare, take_over } => {
+                addons::keep(self, namespace, &addon, about, &spare, &take_over).await
+            }
+            Task::RemoveAddon { name, namespace: inside, spare } => {
+                addons::remove(self, namespace, &name, &inside, &spare).await
+            }
+            Task::DiscardAddonObject(object) => {
+                limited(addons::discard(&self.cluster_client(namespace)?, &object)).await
+            }
+            Task::MarkUnreadable { key, condition } => {
+                limited(write::set_condition(&self.store, &key, condition)).await
+            }
+            Task::ReadAgentLog { machine, offset } => agent_log::read(self, &machine, offset).await,
             Task::ProvideVolume(claim) => limited(volumes::provide(self, namespace, &claim)).await,
             Task::DeleteVolume(name) => volumes::delete(self, namespace, &name).await,
             Task::PublishAddress { namespace: inside, name, address } => {

@@ -13,10 +13,10 @@ use kube::{
     core::Request,
 };
 use serde_json::{Value, json};
-use stockman_api::{Fault, FaultKind, Kind, Object, keys};
+use stockman_api::{Condition, Fault, FaultKind, Kind, Object, ObjectKey, keys};
 use stockman_planner::{Verb, Write};
 
-use crate::{Fleet, fault, raw::Raw};
+use crate::{Fleet, fault, gone, raw::Raw};
 
 /// Apart from the command line's, so that `apply` never takes over the controllers' fields.
 pub const FIELD_MANAGER: &str = "stockman-manager";
@@ -89,6 +89,17 @@ pub async fn send(fleet: &Fleet, write: &Write) -> Result<Option<Object>, Fault>
         }
         Err(error) => Err(fault(error)),
     }
+}
+
+/// For an object that cannot be read. Its other conditions would say what may no longer be so.
+pub async fn set_condition(
+    store: &Client,
+    key: &ObjectKey,
+    condition: Condition,
+) -> Result<(), Fault> {
+    let status = Patch::Merge(json!({ "status": { "conditions": [condition] } }));
+    let api = store_api(store, key.kind, &key.namespace);
+    gone(api.patch_status(&key.name, &PatchParams::default(), &status).await).map_err(fault)
 }
 
 /// Applies one of the product's own manifests, which may hold any kind.

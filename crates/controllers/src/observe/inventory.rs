@@ -28,7 +28,8 @@ pub async fn follow(fleet: Arc<Fleet>) {
         for (key, every) in wanted {
             let (fleet, site) = (fleet.clone(), key.0.clone());
             loops.entry(key).or_insert_with(|| {
-                AbortOnDropHandle::new(tokio::spawn(keep_listing(fleet, site, every)))
+                let start = move || keep_listing(fleet.clone(), site.clone(), every);
+                AbortOnDropHandle::new(stockman_tasks::supervise("lists a Site", start))
             });
         }
         changes.changed().await.ok();
@@ -37,7 +38,9 @@ pub async fn follow(fleet: Arc<Fleet>) {
 
 async fn keep_listing(fleet: Arc<Fleet>, site: String, every: Duration) {
     loop {
-        let (account, listing) = match list(&fleet, &site).await {
+        // A panic on what a provider answers must not leave the last listing to pass for the present.
+        let listed = stockman_tasks::catch(list(&fleet, &site)).await;
+        let (account, listing) = match listed.unwrap_or_else(|| Err(crate::panicked())) {
             Ok((account, instances)) => (account, Ok(instances)),
             Err(fault) => (None, Err(fault)),
         };

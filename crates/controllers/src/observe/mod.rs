@@ -18,6 +18,7 @@ use kube::{
     Api, Resource,
     runtime::watcher::{self, Event},
 };
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use stockman_api::Kind;
 use tokio::sync::oneshot;
@@ -27,8 +28,8 @@ use crate::Fleet;
 /// Returns once the store has been listed in full.
 pub async fn start(fleet: &Arc<Fleet>) {
     catalogue::read(fleet);
-    tokio::spawn(catalogue::follow(fleet.clone()));
-    tokio::spawn(inventory::follow(fleet.clone()));
+    fleet.keep_running("reads the catalogue", catalogue::follow);
+    fleet.keep_running("follows the Sites", inventory::follow);
     let mut listings: Vec<_> =
         Kind::ALL.iter().map(|kind| objects::follow(fleet.clone(), *kind)).collect();
     listings.push(credentials::follow(fleet.clone()));
@@ -39,28 +40,33 @@ pub async fn start(fleet: &Arc<Fleet>) {
 fn watch<K>(
     api: Api<K>,
     config: watcher::Config,
-    mut observe: impl FnMut(Event<K>) + Send + 'static,
+    observe: impl FnMut(Event<K>) + Clone + Send + 'static,
 ) -> oneshot::Receiver<()>
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let (listed, receiver) = oneshot::channel();
-    let mut listed = Some(listed);
-    tokio::spawn(async move {
-        let (mut events, mut failing) = (pin!(watcher::watcher(api, config)), false);
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(event) => {
-                    let complete = matches!(event, Event::InitDone);
-                    observe(event);
-                    listed.take_if(|_| complete).map(|listed| listed.send(()));
-                    failing = false;
-                }
-                Err(error) => {
-                    if !std::mem::replace(&mut failing, true) {
-                        tracing::warn!("cannot watch the store: {error}");
+    let listed = Arc::new(Mutex::new(Some(listed)));
+    // After a panic it lists everything again, so no change is lost.
+    stockman_tasks::supervise_essential("watches the store", move || {
+        let (events, mut observe, listed) =
+            (watcher::watcher(api.clone(), config.clone()), observe.clone(), listed.clone());
+        async move {
+            let (mut events, mut failing) = (pin!(events), false);
+            while let Some(event) = events.next().await {
+                match event {
+                    Ok(event) => {
+                        let complete = matches!(event, Event::InitDone);
+                        observe(event);
+                        listed.lock().take_if(|_| complete).map(|listed| listed.send(()));
+                        failing = false;
                     }
-                    tokio::time::sleep(Duration::from_millis(250)).await;
+                    Err(error) => {
+                        if !std::mem::replace(&mut failing, true) {
+                            tracing::warn!("cannot watch the store: {error}");
+                        }
+                        tokio::time::sleep(Duration::from_millis(250)).await;
+                    }
                 }
             }
         }

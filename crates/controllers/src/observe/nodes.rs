@@ -8,11 +8,14 @@ use kube::{
     Api, Client, ResourceExt,
     runtime::watcher::{self, Event},
 };
-use stockman_api::{Taint, quantity};
+use stockman_api::{Taint, quantity, text};
 use stockman_planner::{ByName, Node, NodeCondition, NodeHealth, NodeShape, Workload};
 
 use super::workload::{record, watch_config};
 use crate::Fleet;
+
+/// A kubelet has five, and problem detectors add a few.
+const MOST_CONDITIONS: usize = 64;
 
 pub async fn follow(
     fleet: &Arc<Fleet>,
@@ -74,7 +77,7 @@ pub fn summarise(node: core::Node) -> Node {
     let ready =
         conditions.iter().find(|condition| condition.type_ == "Ready").cloned().unwrap_or_default();
     let condition = |c: &core::NodeCondition| {
-        let (type_, status) = (c.type_.clone(), c.status.clone());
+        let (type_, status) = (text::bounded(c.type_.clone()), text::bounded(c.status.clone()));
         Some(NodeCondition { since: c.last_transition_time.as_ref()?.0, type_, status })
     };
     let mut addresses = status.addresses.into_iter().flatten();
@@ -84,7 +87,7 @@ pub fn summarise(node: core::Node) -> Node {
                 NodeHealth::Ready { since: since.0, heartbeat: heartbeat.0 }
             }
             ("Unknown", ..) => NodeHealth::Unreachable,
-            _ => NodeHealth::NotReady(ready.message.unwrap_or_default()),
+            _ => NodeHealth::NotReady(text::bounded(ready.message.unwrap_or_default())),
         };
     let taint = |t: core::Taint| Taint {
         key: t.key,
@@ -100,7 +103,12 @@ pub fn summarise(node: core::Node) -> Node {
         address: addresses
             .find(|address| address.type_ == "InternalIP")
             .map(|address| address.address),
-        conditions: conditions.iter().filter_map(condition).collect::<Box<[_]>>().into(),
+        conditions: conditions
+            .iter()
+            .filter_map(condition)
+            .take(MOST_CONDITIONS)
+            .collect::<Box<[_]>>()
+            .into(),
         attached_volumes: status.volumes_attached.map_or(0, |volumes| volumes.len()),
         allocatable: quantity::resources(
             status.allocatable.iter().flatten().map(|(name, amount)| (name, &amount.0)),

@@ -36,16 +36,16 @@ fn stored(fleet: &Arc<Fleet>, kind: Kind, raw: &Raw) {
     let (key, version) = raw.identify(kind);
     // Most are the manager's own writes, whose replies it has read already.
     let is_news = fleet.state().is_news(&key, version);
-    let object = is_news.then(|| raw.parse(kind)).transpose().unwrap_or_else(|error| {
-        let namespace = &key.namespace;
-        tracing::error!(
-            "cannot read {key}, so nothing in namespace {namespace:?} will change: {error}"
-        );
-        None
-    });
+    let object = is_news.then(|| raw.parse(kind).map_err(|error| raw.unreadable(&error)));
+    if let Some(Err(found)) = &object {
+        tracing::error!("cannot read {key} in namespace {:?}: {}", key.namespace, found.cause);
+    }
     let is_small_change = {
         let mut state = fleet.state();
-        state.saw(&key, version, object);
+        match object {
+            Some(object) => drop(state.saw(&key, version, object)),
+            None => state.advance(kind, version),
+        }
         let pool = state.scope(&key.namespace).pools.get(&key.name);
         kind == Kind::NodePool && pool.is_some_and(stockman_planner::is_small_change)
     };

@@ -25,8 +25,10 @@ impl Observer {
         state.scope(namespace).sources.retain(|source, _| wanted.contains(source));
         state.sources.retain(|(place, source), _| place != namespace || wanted.contains(source));
         for source in wanted {
-            let watch = || tokio::spawn(watch(fleet.clone(), namespace.to_owned(), source.clone()));
-            self.0.entry(source.clone()).or_insert_with(|| AbortOnDropHandle::new(watch()));
+            let (fleet, namespace, watched) = (fleet.clone(), namespace.to_owned(), source.clone());
+            let start = move || watch(fleet.clone(), namespace.clone(), watched.clone());
+            let supervised = || stockman_tasks::supervise("watches a ConfigMap or a Secret", start);
+            self.0.entry(source).or_insert_with(|| AbortOnDropHandle::new(supervised()));
         }
     }
 }

@@ -7,6 +7,7 @@ use kube::{Client, ResourceExt, config::Kubeconfig, runtime::watcher};
 use stockman_api::{Machine, Power, Role};
 use stockman_pki::Profile;
 use stockman_planner::Workload;
+use stockman_tasks::supervise;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -47,14 +48,10 @@ impl Observer {
             Workload::NotTried
         };
         self.0 = target.map(|target| {
-            (
-                target.clone(),
-                AbortOnDropHandle::new(tokio::spawn(observe(
-                    fleet.clone(),
-                    namespace.to_owned(),
-                    target,
-                ))),
-            )
+            let (fleet, namespace, observed) =
+                (fleet.clone(), namespace.to_owned(), target.clone());
+            let start = move || observe(fleet.clone(), namespace.clone(), observed.clone());
+            (target, AbortOnDropHandle::new(supervise("watches a cluster", start)))
         });
     }
 }
@@ -82,6 +79,10 @@ fn target(state: &State, namespace: &str) -> Option<Target> {
 
 async fn observe(fleet: Arc<Fleet>, namespace: String, target: Target) {
     let mut renewals = simulated::Renewals::new();
+    // After a panic, what the last run saw must not pass for the present.
+    if matches!(fleet.state().scope(&namespace).workload, Workload::Seen(_)) {
+        record(&fleet, &namespace, Workload::Unreachable("its watch has failed".to_owned()));
+    }
     loop {
         let client = reach(&fleet, &namespace, &target).await;
         fleet.state().cluster_clients.insert(namespace.clone(), client.clone());
@@ -160,7 +161,7 @@ async fn connect(
     Ok(config.try_into()?)
 }
 
-async fn probe(client: &Client) -> Result<(), String> {
+pub(crate) async fn probe(client: &Client) -> Result<(), String> {
     let request =
         http::Request::get("/readyz").body(Vec::new()).map_err(|error| error.to_string())?;
     match timeout(PROBE_EVERY, client.request_text(request)).await {

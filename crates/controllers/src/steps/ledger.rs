@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
-    Fault, Instance, Kind, MachineId, Object, ObjectKey, StoreIdentity, agent::Report,
+    Fault, Instance, Kind, MachineId, Object, ObjectKey, StoreIdentity,
+    agent::{Health, Report},
 };
 use stockman_planner::{
-    Attempt, ByUid, Failure, GLOBAL, Heard, Inventory, Plan, Scope, Snapshot, Subject, Workload,
+    Absence, Attempt, ByUid, Failure, GLOBAL, Heard, Inventory, Plan, Scope, Snapshot, Subject,
+    Unreadable, Workload,
 };
 
 /// Longer than any back-off, so only failures that nothing asks about any more are dropped.
@@ -31,6 +33,8 @@ impl Ledger {
             started: now,
             releases: Vec::new(),
             fetched: [].into(),
+            programs: [].into(),
+            store_rejection: None,
             sites: [].into(),
             policies: [].into(),
             tenants: [].into(),
@@ -53,15 +57,24 @@ impl Ledger {
         self.held.get(key).is_none_or(|held| *held < version)
     }
 
-    /// A watch's event. `object` is `None` when it did not parse. True when it was news.
-    pub fn saw(&mut self, key: &ObjectKey, version: u64, object: Option<Object>) -> bool {
+    /// A watch's event. True when it was news.
+    pub fn saw(
+        &mut self,
+        key: &ObjectKey,
+        version: u64,
+        object: Result<Object, Unreadable>,
+    ) -> bool {
         self.advance(key.kind, version);
         let is_news = self.is_news(key, version);
         if is_news {
             self.held.insert(key.clone(), version);
             match object {
-                Some(object) => self.snapshot.insert(object),
-                None => drop(self.scope(&key.namespace).unreadable.insert(key.clone())),
+                Ok(object) => self.snapshot.insert(object),
+                // What it said before is no guide to what it says now.
+                Err(found) => {
+                    self.snapshot.remove(key);
+                    self.scope(&key.namespace).unreadable.insert(key.clone(), found);
+                }
             }
         }
         is_news
@@ -76,7 +89,8 @@ impl Ledger {
         }
     }
 
-    fn advance(&mut self, kind: Kind, version: u64) {
+    /// The watch has reached that version.
+    pub fn advance(&mut self, kind: Kind, version: u64) {
         let watched = self.watched.entry(kind).or_default();
         *watched = version.max(*watched);
     }
@@ -135,17 +149,31 @@ impl Ledger {
     }
 
     /// The only way in which an instance comes to count as absent.
-    pub fn looked_up(&mut self, site: &str, machine: &MachineId, found: Vec<Instance>) {
+    pub fn looked_up(
+        &mut self,
+        site: &str,
+        machine: &MachineId,
+        found: Vec<Instance>,
+        now: Timestamp,
+    ) {
         let snapshot = &mut self.snapshot;
         let stored = snapshot
             .scopes
             .get(&machine.namespace)
             .and_then(|scope| scope.machines.get(&machine.name));
-        let asked_about = stored.is_some_and(|stored| stored.id() == *machine);
+        let stored = stored.filter(|stored| stored.id() == *machine);
         let Some(inventory) = snapshot.inventories.get_mut(site) else { return };
-        if asked_about && found.iter().all(|instance| instance.owner.store.id != snapshot.store.id)
-        {
-            inventory.absent.insert(machine.uid.clone());
+        let is_absent = found.iter().all(|instance| instance.owner.store.id != snapshot.store.id);
+        if let Some(stored) = stored.filter(|_| is_absent) {
+            let before = inventory.absent.get(&machine.uid);
+            let absence = Absence {
+                since: before.map_or(now, |before| before.since.min(now)),
+                confirmed: now,
+                is_unexpected: stored.spec.provider_id.is_some()
+                    && stored.metadata.deletion_timestamp.is_none(),
+                follows_deletion: before.is_some_and(|before| before.follows_deletion),
+            };
+            inventory.absent.insert(machine.uid.clone(), absence);
         } else {
             inventory.absent.remove(&machine.uid);
         }
@@ -157,13 +185,28 @@ impl Ledger {
         }
     }
 
+    /// The provider has confirmed the deletion of an instance of that Machine.
+    pub fn deleted(&mut self, site: &str, machine: &MachineId) {
+        let inventory = self.snapshot.inventories.get_mut(site);
+        if let Some(absence) = inventory.and_then(|found| found.absent.get_mut(&machine.uid)) {
+            absence.follows_deletion = true;
+        }
+    }
+
     /// True unless it says what it has been saying.
     pub fn heard(&mut self, machine: &MachineId, report: Report, now: Timestamp) -> bool {
-        let agents = &mut self.scope(&machine.namespace).agents;
+        let (report, agents) = (report.bounded(), &mut self.scope(&machine.namespace).agents);
         let unbroken = agents.get(&machine.uid).filter(|heard| heard.is_recent(now));
         let since = unbroken.map_or(now, |heard| heard.since);
         let is_news = unbroken.is_none_or(|heard| heard.report != report);
-        agents.insert(machine.uid.clone(), Heard { at: now, since, report });
+        // Silence ends a run of health, and not a run of failure.
+        let is_healthy = report.health == Health::Healthy;
+        let last = if is_healthy { unbroken } else { agents.get(&machine.uid) };
+        let same = last.filter(|last| {
+            last.is_healthy() == is_healthy && last.report.revision == report.revision
+        });
+        let health_since = same.map_or(now, |last| last.health_since.min(now));
+        agents.insert(machine.uid.clone(), Heard { at: now, since, health_since, report });
         is_news
     }
 
@@ -177,7 +220,16 @@ impl Ledger {
 
     /// Marks a plan's tasks as running. Nothing may change the snapshot between planning and this.
     pub fn begin(&mut self, namespace: &str, plan: &Plan, now: Timestamp) {
-        let attempts = &mut self.scope(namespace).attempts;
+        let scope = self.scope(namespace);
+        if let Some(standing) = &plan.revisions {
+            scope.revisions = standing.clone();
+        }
+        if !scope.discarded.is_empty() {
+            let status = scope.cluster().and_then(|cluster| cluster.status.as_ref());
+            let listed = status.map(|status| status.kept_objects.clone()).unwrap_or_default();
+            scope.discarded.retain(|object| listed.contains(object));
+        }
+        let attempts = &mut scope.attempts;
         for task in &plan.tasks {
             let before =
                 attempts.remove(&task.subject()).filter(|before| before.step == task.step());

@@ -50,6 +50,8 @@ pub async fn attempt(world: &impl World, namespace: &str, task: Task) -> bool {
     let object = match &task {
         Task::ChangeMembers { change, .. } => format!("etcd: {change:?}"),
         Task::BackUp { folder, .. } => folder.clone(),
+        Task::DiscardAddonObject(object) => object.to_string(),
+        Task::MarkUnreadable { key, .. } => key.to_string(),
         Task::Evict(pod) => format!("pod/{}/{}", pod.namespace, pod.name),
         _ => task.machine().map_or("cluster".to_owned(), |own| format!("machine/{}", own.name)),
     };
@@ -58,6 +60,8 @@ pub async fn attempt(world: &impl World, namespace: &str, task: Task) -> bool {
         Task::ListPods { .. }
             | Task::Keep { .. }
             | Task::KeepAddon { .. }
+            | Task::SurveyAddon { .. }
+            | Task::ReadAgentLog { .. }
             | Task::ReadNode { .. }
             | Task::LookUpInstance { .. }
             | Task::ReadRoster { .. }
@@ -93,7 +97,9 @@ async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), 
         }
         Task::RebootInstance { site, instance } => reboot(world, &site, &instance).await,
         Task::DeleteInstance { site, instance } => {
-            switch(world, &site, &instance, Switch::Delete).await
+            switch(world, &site, &instance, Switch::Delete).await?;
+            world.ledger(|ledger| ledger.deleted(&site, &instance.owner.machine));
+            Ok(())
         }
         Task::AdoptInstance { site, instance } => {
             switch(world, &site, &instance, Switch::Adopt).await
@@ -107,6 +113,10 @@ async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), 
             let before = world.ledger(|ledger| ledger.scope(namespace).roster.take());
             let (first, before) = via.first().zip(before).ok_or_else(no_contact)?;
             let changed = world.change_members(first, expected, change).await;
+            if changed.is_ok() {
+                world
+                    .ledger(|ledger| ledger.scope(namespace).etcd_upkeep.note(change, world.now()));
+            }
             changed.and(read_roster(world, namespace, &via, before.lineage).await)
         }
         Task::ForgetNode { machine, provider_id } => {
@@ -147,6 +157,11 @@ async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), 
             world.ledger(|ledger| ledger.scope(namespace).pods.insert(machine.uid, listing));
             Ok(())
         }
+        Task::DiscardAddonObject(ref object) => {
+            world.provide(namespace, task.clone()).await?;
+            world.ledger(|ledger| ledger.scope(namespace).discarded.insert(object.clone()));
+            Ok(())
+        }
         Task::Evict(pod) => evict(world, namespace, &pod).await,
         Task::ReleaseWithNode { machine } => release(world, &machine).await,
         other => world.provide(namespace, other).await,
@@ -167,7 +182,11 @@ async fn read_roster(
     for agent in via {
         // A late reply describes the past, so its age counts from the question.
         let at = world.now();
-        found = world.read_roster(agent).await.map(|roster| RosterReading { at, lineage, roster });
+        found = world.read_roster(agent).await.map(|roster| RosterReading {
+            at,
+            lineage,
+            roster: roster.bounded(),
+        });
         if found.is_ok() {
             break;
         }
@@ -178,7 +197,7 @@ async fn read_roster(
 
 async fn look_up(world: &impl World, site: &str, machine: &MachineId) -> Result<(), Fault> {
     let found = world.look_up(site, machine).await?;
-    world.ledger(|ledger| ledger.looked_up(site, machine, found));
+    world.ledger(|ledger| ledger.looked_up(site, machine, found, world.now()));
     Ok(())
 }
 
@@ -204,7 +223,7 @@ async fn reboot(world: &impl World, site: &str, instance: &Instance) -> Result<(
     if found.contains(instance) {
         return switch(world, site, instance, Switch::Reboot).await;
     }
-    world.ledger(|ledger| ledger.looked_up(site, &instance.owner.machine, found));
+    world.ledger(|ledger| ledger.looked_up(site, &instance.owner.machine, found, world.now()));
     Ok(())
 }
 
@@ -219,7 +238,7 @@ async fn sweep(world: &impl World, site: &str, instance: &Instance) -> Result<()
         .iter()
         .all(|now| (&now.provider_id, &now.owner) != (&instance.provider_id, &instance.owner))
     {
-        world.ledger(|ledger| ledger.looked_up(site, machine, found));
+        world.ledger(|ledger| ledger.looked_up(site, machine, found, world.now()));
         return Ok(());
     }
     let in_sight = |scope: &stockman_planner::Scope| matches!(scope.workload, Workload::Seen(_));

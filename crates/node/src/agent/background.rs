@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub struct Background(BTreeMap<&'static str, AbortOnDropHandle<()>>);
 
 impl Background {
-    /// Starts the job unless it runs, and again whenever it fails. `name` completes "cannot …".
+    /// Starts the job unless it runs, and again whenever it fails or panics. `name` completes "cannot …".
     pub fn keep<F>(&mut self, name: &'static str, job: impl Fn() -> F + Send + 'static)
     where
         F: Future<Output = anyhow::Result<Infallible>> + Send,
@@ -16,7 +16,8 @@ impl Background {
         let repeat = async move {
             let mut last = String::new();
             loop {
-                let Err(error) = job().await;
+                let ended = stockman_tasks::catch(job()).await;
+                let Err(error) = ended.unwrap_or_else(|| Err(anyhow::anyhow!("it has panicked")));
                 let error = format!("{error:#}");
                 if error != last {
                     tracing::warn!("cannot {name}: {error}");

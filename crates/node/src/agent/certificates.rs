@@ -39,7 +39,7 @@ pub fn are_as_asked(config: &ConfigDir, assignment: &Assignment) -> Result<bool>
 
 /// With the cluster's own authorities, where there is no manager.
 pub fn renew(credentials: &ClusterCredentials) -> Result<()> {
-    let stored = super::sync::stored_revision()?
+    let stored = super::sync::stored_assignment()?
         .context("this is no machine of Stockman's; run it as root on one")?;
     let (config, assignment) = (super::config(), stored.assignment);
     let is_its = credentials.root(&credentials.ca, 0) == assignment.cluster_ca

@@ -40,6 +40,7 @@ impl Machine<'_> {
     ) -> Result<Round> {
         self.config.write(ETCD_CA, &duty.etcd_ca)?;
         let (config, client) = (self.config.clone(), Etcd::open(&self.config, PORTS.etcd)?);
+        self.etcd = Some(client.clone());
         let Some(others) = self.prepare_member(&client, assignment, duty).await? else {
             return Ok(Round::Unfinished);
         };
@@ -60,7 +61,7 @@ impl Machine<'_> {
             return self.stand_down().await;
         }
 
-        timeout(START_UP, PORTS.etcd_listens()).await.ok();
+        self.starts(PORTS.etcd_listens()).await;
         if duty.origin == Origin::Peers && !state_file(HAS_VOTED).exists() {
             // A learner answers no API server.
             if !client.status(Ipv4Addr::LOCALHOST).await.is_ok_and(|status| !status.learner) {
@@ -69,7 +70,7 @@ impl Machine<'_> {
         }
         self.supervisor.run(components.api_server()?)?;
         let probe = Probe::new(&PORTS.local_api(), &assignment.cluster_ca)?;
-        if self.api_server.is_none() && timeout(START_UP, probe.ready()).await.is_err() {
+        if self.api_server.is_none() && !self.starts(probe.ready()).await {
             return Ok(Round::Unfinished);
         }
         disk::write(&state_file(HAS_VOTED), "")?;
@@ -86,6 +87,20 @@ impl Machine<'_> {
         self.api_server = Some(probe);
         self.follow_nodes(&PORTS.local_api())?;
         Ok(Round::Complete)
+    }
+
+    /// False if it takes too long, or a component shows meanwhile that it never will.
+    async fn starts(&self, awaited: impl Future<Output = ()>) -> bool {
+        let gives_up = async {
+            while !self.supervisor.has_crash_loop() {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            started = timeout(START_UP, awaited) => started.is_ok(),
+            () = gives_up => false,
+        }
     }
 
     /// The members to start etcd with. `None` while this one has not been added to them.
@@ -119,6 +134,7 @@ impl Machine<'_> {
                     data,
                     &duty.member_name,
                     &own_url,
+                    duty.first_etcd_revision,
                 )
                 .await?;
                 disk::remove(&snapshot)?;

@@ -2,16 +2,26 @@
 
 use std::{
     convert::Infallible,
+    net::Ipv4Addr,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
-use stockman_api::agent::{Admitted, Assignment, Duty, Health, Identity, Report, Revision};
+use stockman_api::{
+    Revision,
+    agent::{Admitted, Assignment, Duty, Health, Identity, Report, VersionedAssignment},
+};
 use tokio::{sync::watch, time::timeout};
 
-use super::{LOG_DIR, Manager, background::Background, certificates, install, update::Updater};
+use super::{
+    LOG_DIR, Manager,
+    background::Background,
+    certificates, install,
+    update::{Mismatch, Updater},
+};
 use crate::{
     components::{CA, ConfigDir, Probe},
+    etcd::Etcd,
     network::{self, nodes::Peers},
     supervisor::Supervisor,
 };
@@ -33,6 +43,11 @@ pub struct Machine<'a> {
     pub peers: watch::Sender<Peers>,
     /// Set on a control-plane machine while its API server should be up.
     pub api_server: Option<Probe>,
+    /// Set on a control-plane machine: its own member.
+    pub etcd: Option<Etcd>,
+    updater: Updater,
+    /// What was last installed.
+    programs: install::Files,
     reports: watch::Sender<Report>,
 }
 
@@ -47,12 +62,14 @@ pub enum Round {
 
 pub async fn perform(
     manager: &Manager,
-    mut assigned: watch::Receiver<Option<Revision>>,
+    mut assigned: watch::Receiver<Option<VersionedAssignment>>,
     reports: watch::Sender<Report>,
-) -> Infallible {
+    last_words: &str,
+) -> Result<Infallible> {
+    let updater = Updater::new(last_words).await?;
     let first = loop {
-        if let Some(revision) = assigned.borrow_and_update().clone() {
-            break revision.assignment;
+        if let Some(stored) = assigned.borrow_and_update().clone() {
+            break stored.assignment;
         }
         assigned.changed().await.ok();
     };
@@ -64,13 +81,18 @@ pub async fn perform(
         assignment: watch::Sender::new(first),
         peers: watch::Sender::new(None),
         api_server: None,
+        etcd: None,
+        updater,
+        programs: install::Files::new(),
         reports,
     };
-    let (mut due, mut failure, mut updater) = (Instant::now(), None, Updater::default());
+    let (mut due, mut failure) = (Instant::now(), None);
     loop {
         let assignment = machine.assignment.borrow().clone();
-        if Instant::now() >= due {
-            let round = machine.converge(&assignment).await;
+        // First, since the agent decides how the programs are configured.
+        let mismatch = machine.updater.follow(manager, assignment.agent).await.err();
+        if Instant::now() >= due || !install::are_present(&machine.programs) {
+            let round = machine.converge(&assignment, mismatch.as_ref()).await;
             let revisit = REVISIT.min(Duration::from_secs(assignment.certificate_seconds) / 24);
             due = Instant::now()
                 + match round {
@@ -82,15 +104,13 @@ pub async fn perform(
             failure = round.err().map(|error| format!("{error:#}"));
             failure.iter().for_each(|error| tracing::warn!("{error}"));
         }
-        let health = machine.health(&assignment, failure.as_ref()).await;
-        machine.report(|report| report.health = health);
-        updater.follow(manager, assignment.agent).await;
+        machine.report_health(&assignment, failure.as_ref(), mismatch).await;
 
         let pause = RETRY.min(due.saturating_duration_since(Instant::now()));
         if timeout(pause, assigned.changed()).await.is_ok()
-            && let Some(revision) = assigned.borrow_and_update().clone()
+            && let Some(stored) = assigned.borrow_and_update().clone()
         {
-            machine.assignment.send_replace(revision.assignment);
+            machine.assignment.send_replace(stored.assignment);
             due = Instant::now();
         }
     }
@@ -105,22 +125,75 @@ impl Machine<'_> {
         });
     }
 
-    async fn health(&self, assignment: &Assignment, failure: Option<&String>) -> Health {
+    async fn report_health(
+        &self,
+        assignment: &Assignment,
+        failure: Option<&String>,
+        mismatch: Option<Mismatch>,
+    ) {
         let serving = match (&assignment.duty, &self.api_server) {
             (Duty::Worker(_), _) => true,
             (Duty::ControlPlane(_), Some(probe)) => probe.is_ready().await,
             (Duty::ControlPlane(_), None) => false,
         };
-        match failure.cloned().or_else(|| self.supervisor.trouble()) {
+        let etcd_alarm = match &self.etcd {
+            Some(etcd) => {
+                etcd.status(Ipv4Addr::LOCALHOST).await.is_ok_and(|status| status.has_alarm)
+            }
+            None => false,
+        };
+        // An agent that only cannot be fetched is no fault of a machine that works without it.
+        let failed_agent =
+            mismatch.filter(|mismatch| mismatch.is_final).map(|mismatch| mismatch.cause);
+        let crash_loop =
+            failed_agent.is_some() || failure.is_none() && self.supervisor.has_crash_loop();
+        let health = match failed_agent.or(failure.cloned()).or_else(|| self.supervisor.trouble()) {
             Some(cause) => Health::Failing(cause),
             None if serving => Health::Healthy,
             None => Health::Starting,
-        }
+        };
+        self.report(|report| {
+            (report.health, report.crash_loop, report.etcd_alarm) =
+                (health, crash_loop, etcd_alarm);
+        });
     }
 
-    async fn converge(&mut self, assignment: &Assignment) -> Result<Round> {
+    /// New programs wait for their own agent, unless the machine has none at all.
+    async fn install(
+        &mut self,
+        assignment: &Assignment,
+        mismatch: Option<&Mismatch>,
+    ) -> Result<()> {
+        let installed = install::installed()?;
+        let is_known = !assignment.files.is_empty();
+        let advances = is_known && (mismatch.is_none() || installed.is_empty());
+        let programs = if advances { assignment.files.clone() } else { installed };
+        if assignment.detached {
+            install::make_own(programs.values().copied().chain(assignment.agent))?;
+        }
+        install::install(self.manager, &programs).await?;
+        install::prune(&programs, self.updater.in_use())?;
+
+        let found = Revision { agent: self.updater.own(), files: programs.clone(), images: None };
+        let has_been_tried = mismatch.is_none_or(|mismatch| mismatch.is_final);
+        self.report(|report| {
+            report.installed = (!is_known).then_some(found);
+            if has_been_tried && report.revision != assignment.revision {
+                (report.revision, report.health) = (assignment.revision, Health::Starting);
+                report.crash_loop = false;
+            }
+        });
+        self.programs = programs;
+        Ok(())
+    }
+
+    async fn converge(
+        &mut self,
+        assignment: &Assignment,
+        mismatch: Option<&Mismatch>,
+    ) -> Result<Round> {
         self.open_paths(assignment);
-        install::install(self.manager, &assignment.files).await?;
+        self.install(assignment, mismatch).await?;
         self.filter(assignment)?;
         self.config.write(CA, &assignment.cluster_ca)?;
         let renewal = certificates::refresh(self.manager, &self.config, assignment).await?;

@@ -1,6 +1,11 @@
 //! The agent's connection to its manager: enrolment, then mutual TLS.
 
-use std::{collections::VecDeque, path::Path, time::Duration};
+use std::{
+    collections::VecDeque,
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use anyhow::{Result, bail};
 use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, Response, StatusCode};
@@ -23,6 +28,8 @@ pub struct Manager {
     urls: parking_lot::Mutex<VecDeque<String>>,
     /// The certificate in use, and a client that presents it.
     session: Mutex<Option<(String, Client)>>,
+    /// A manager has answered this process.
+    has_answered: AtomicBool,
 }
 
 impl Manager {
@@ -33,6 +40,7 @@ impl Manager {
             urls,
             key: key_at(&state_file("agent.key"))?,
             session: Mutex::default(),
+            has_answered: AtomicBool::new(false),
         };
         manager.learn(&manager.user_data.other_managers);
         Ok(manager)
@@ -46,11 +54,14 @@ impl Manager {
 
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
         let client = self.client().await?;
-        Ok(self
-            .send(path, |url| client.post(url).json(body).timeout(ANSWER_LIMIT))
-            .await?
-            .json()
-            .await?)
+        let response = self.send(path, |url| client.post(url).json(body).timeout(ANSWER_LIMIT));
+        let answer = response.await?.json().await?;
+        self.has_answered.store(true, Relaxed);
+        Ok(answer)
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.has_answered.load(Relaxed)
     }
 
     pub async fn get(&self, path: &str) -> Result<Response> {

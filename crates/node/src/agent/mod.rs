@@ -26,7 +26,7 @@ use stockman_api::{
 use stockman_pki::Profile;
 use tokio::sync::watch;
 
-use crate::components::ConfigDir;
+use crate::{components::ConfigDir, supervisor::logs};
 pub use certificates::renew;
 use manager::Manager;
 
@@ -46,18 +46,20 @@ pub async fn run() -> Result<Infallible> {
         format!("{USER_DATA_FILE} is missing; the agent runs on machines that Stockman made")
     })?;
     stockman_disk::create_dir(Path::new(STATE_DIR), stockman_disk::PRIVATE)?;
+    // Those of the agent before, since this one has logged nothing yet.
+    let last_words = logs::last_words(&logs::path(Path::new(LOG_DIR), "agent"));
     let manager = Arc::new(Manager::new(user_data)?);
-    let (revisions, assigned) = watch::channel(sync::stored_revision()?);
+    let (assignments, assigned) = watch::channel(sync::stored_assignment()?);
     let (reports, reported) = watch::channel(Report::default());
     tokio::select! {
-        never = sync::keep_in_touch(&manager, revisions, reported) => Ok(never),
-        never = duty::perform(&manager, assigned, reports) => Ok(never),
+        never = sync::keep_in_touch(&manager, assignments, reported) => Ok(never),
+        failed = duty::perform(&manager, assigned, reports, &last_words) => failed,
     }
 }
 
 /// For this control-plane machine's own API server. It needs no manager.
 pub fn emergency_kubeconfig(lifetime: Duration) -> Result<serde_json::Value> {
-    let assignment = sync::stored_revision()?.map(|revision| revision.assignment);
+    let assignment = sync::stored_assignment()?.map(|stored| stored.assignment);
     let assignment = assignment
         .filter(|assignment| matches!(assignment.duty, Duty::ControlPlane(_)))
         .context("this is no control-plane machine; run it as root on one")?;

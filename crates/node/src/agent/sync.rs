@@ -3,33 +3,39 @@
 use std::{collections::BTreeMap, convert::Infallible, io, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
-use stockman_api::agent::{self, Report, Revision, SyncRequest, SyncResponse};
+use stockman_api::{
+    Digest,
+    agent::{self, Report, SyncRequest, SyncResponse, VersionedAssignment},
+};
 use tokio::{sync::watch, task::JoinHandle};
 
 use super::{LOG_DIR, Manager, errands, manager::Refused, state_file};
 use crate::supervisor::logs;
 
-const REVISION: &str = "assignment.json";
+const ASSIGNMENT: &str = "assignment.json";
 
-pub fn stored_revision() -> io::Result<Option<Revision>> {
-    stockman_disk::read_json(&state_file(REVISION))
+pub fn stored_assignment() -> io::Result<Option<VersionedAssignment>> {
+    stockman_disk::read_json(&state_file(ASSIGNMENT))
 }
 
 pub async fn keep_in_touch(
     manager: &Arc<Manager>,
-    revisions: watch::Sender<Option<Revision>>,
+    assignments: watch::Sender<Option<VersionedAssignment>>,
     mut reports: watch::Receiver<Report>,
 ) -> Infallible {
     let (mut last_error, mut under_way) = (None, BTreeMap::new());
+    // The assignment on disk may be another agent's, which dropped the fields that it did not know.
+    // So each process asks for it afresh.
+    let mut received = None;
     loop {
-        if revisions.borrow().as_ref().is_some_and(|held| held.assignment.detached) {
+        if assignments.borrow().as_ref().is_some_and(|held| held.assignment.detached) {
             take_leave(manager, &reports).await;
             return std::future::pending().await;
         }
-        if let Some(revision) = &*revisions.borrow() {
-            manager.learn(&revision.assignment.managers);
+        if let Some(held) = &*assignments.borrow() {
+            manager.learn(&held.assignment.managers);
         }
-        let error = exchange(manager, &revisions, &mut reports, &mut under_way)
+        let error = exchange(manager, &assignments, &mut received, &mut reports, &mut under_way)
             .await
             .err()
             .map(|e| format!("{e:#}"));
@@ -64,13 +70,14 @@ async fn take_leave(manager: &Manager, reports: &watch::Receiver<Report>) {
 
 async fn exchange(
     manager: &Arc<Manager>,
-    revisions: &watch::Sender<Option<Revision>>,
+    assignments: &watch::Sender<Option<VersionedAssignment>>,
+    received: &mut Option<Digest>,
     reports: &mut watch::Receiver<Report>,
     under_way: &mut BTreeMap<u64, JoinHandle<()>>,
 ) -> Result<()> {
     under_way.retain(|_, errand| !errand.is_finished());
     let request = SyncRequest {
-        revision: revisions.borrow().as_ref().map(|revision| revision.id),
+        revision: *received,
         report: reports.borrow_and_update().clone(),
         working_on: under_way.keys().copied().collect(),
     };
@@ -83,15 +90,16 @@ async fn exchange(
         under_way
             .insert(id, tokio::spawn(async move { errands::answer(&manager, id, errand).await }));
     }
-    if let Some(revision) = response.update {
+    if let Some(new) = response.update {
         // Its certificates would lock this machine out of the cluster.
-        let held = revisions.borrow().as_ref().map_or(0, |held| held.assignment.authority);
+        let held = assignments.borrow().as_ref().map_or(0, |held| held.assignment.authority);
         ensure!(
-            revision.assignment.authority >= held,
+            new.assignment.authority >= held,
             "the store is from before a rotation; restore a later backup"
         );
-        stockman_disk::write_json(&state_file(REVISION), &revision)?;
-        revisions.send_replace(Some(revision));
+        stockman_disk::write_json(&state_file(ASSIGNMENT), &new)?;
+        *received = Some(new.id);
+        assignments.send_replace(Some(new));
     }
     Ok(())
 }

@@ -12,7 +12,6 @@ use crate::components::control_plane::Ports;
 
 const OWN: Ipv4Addr = Ipv4Addr::LOCALHOST;
 const CHANGE_LIMIT: Duration = Duration::from_secs(8);
-const DEFRAGMENT_LIMIT: Duration = Duration::from_secs(300);
 
 fn listed(member: &Value) -> Option<Member> {
     let peer = reqwest::Url::parse(member["peerURLs"][0].as_str()?).ok()?;
@@ -42,10 +41,11 @@ impl Etcd {
 
     pub async fn roster(&self) -> Result<Roster> {
         let members = join_all(self.members(OWN).await?.into_iter().map(|m| self.examine(m))).await;
-        Ok(Roster {
-            leader: self.status(OWN).await?.leader.context("etcd has no leader")?,
-            members,
-        })
+        let status = self.status(OWN).await?;
+        // Listing them is a write to etcd's log.
+        let alarms = if status.has_alarm { self.alarms().await? } else { Vec::new() };
+        let leader = status.leader.context("etcd has no leader")?;
+        Ok(Roster { leader, members, revision: status.revision, alarms })
     }
 
     async fn examine(&self, member: Member) -> Member {
@@ -79,7 +79,9 @@ impl Etcd {
             MemberChange::Promote(id) => ("promote", json!({ "ID": id.0.to_string() })),
             MemberChange::Remove(id) => ("remove", json!({ "ID": id.0.to_string() })),
             MemberChange::MoveLeader(to) => return self.move_leader(leader, to).await,
-            MemberChange::Defragment(id) => return self.defragment(address(id)?, id).await,
+            MemberChange::Defragment(id) => return self.defragment(address(id)?).await,
+            MemberChange::Compact(revision) => return self.compact(expected, revision).await,
+            MemberChange::Disarm => return self.disarm().await,
         };
         self.call(leader, &format!("/v3/cluster/member/{path}"), body, CHANGE_LIMIT).await.map(drop)
     }
@@ -87,13 +89,5 @@ impl Etcd {
     pub async fn move_leader(&self, leader: Ipv4Addr, to: MemberId) -> Result<()> {
         let body = json!({ "targetID": to.0.to_string() });
         self.call(leader, "/v3/maintenance/transfer-leadership", body, CHANGE_LIMIT).await.map(drop)
-    }
-
-    /// If the member's database was full, writes are allowed again afterwards.
-    pub async fn defragment(&self, member: Ipv4Addr, id: MemberId) -> Result<()> {
-        self.call(member, "/v3/maintenance/defragment", json!({}), DEFRAGMENT_LIMIT).await?;
-        let disarm =
-            json!({ "action": "DEACTIVATE", "alarm": "NOSPACE", "memberID": id.0.to_string() });
-        self.call(member, "/v3/maintenance/alarm", disarm, CHANGE_LIMIT).await.map(drop)
     }
 }

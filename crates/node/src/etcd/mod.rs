@@ -1,5 +1,6 @@
-//! A client of etcd's JSON gateway, for the few calls that concern its members.
+//! A client of etcd's JSON gateway, for the few calls that concern its members and its upkeep.
 
+mod maintenance;
 mod members;
 mod snapshot;
 
@@ -16,6 +17,7 @@ pub use snapshot::restore;
 
 const PROMPTLY: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub struct Etcd {
     client: Client,
     port: u16,
@@ -25,8 +27,18 @@ pub struct Status {
     pub id: MemberId,
     pub leader: Option<MemberId>,
     pub learner: bool,
+    pub has_alarm: bool,
+    revision: u64,
     size: u64,
     used: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Refusal {
+    /// gRPC's.
+    code: u64,
+    message: String,
 }
 
 /// The gateway writes 64-bit numbers as text, and leaves zero out.
@@ -62,7 +74,11 @@ impl Etcd {
             self.client.post(self.url(member, path)).json(&body).timeout(limit).send().await?;
         if !response.status().is_success() {
             let refusal: Value = response.json().await?;
-            bail!("{}", refusal["message"].as_str().unwrap_or("etcd refused the request"));
+            let message = refusal["message"].as_str().unwrap_or("etcd refused the request");
+            bail!(Refusal {
+                code: refusal["code"].as_u64().unwrap_or(0),
+                message: message.to_owned()
+            });
         }
         Ok(response)
     }
@@ -80,7 +96,11 @@ impl Etcd {
     /// What one member believes, whether or not there is a quorum.
     pub async fn status(&self, member: Ipv4Addr) -> Result<Status> {
         let status = self.call(member, "/v3/maintenance/status", json!({}), PROMPTLY).await?;
+        let mut errors =
+            status["errors"].as_array().into_iter().flatten().filter_map(Value::as_str);
         Ok(Status {
+            has_alarm: errors.any(|error| error.contains("alarm:")),
+            revision: number(&status["header"]["revision"]),
             id: MemberId(number(&status["header"]["member_id"])),
             leader: Some(number(&status["leader"])).filter(|id| *id != 0).map(MemberId),
             learner: status["isLearner"] == true,

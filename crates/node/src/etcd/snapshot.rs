@@ -12,9 +12,8 @@ use tokio_util::io::StreamReader;
 use super::Etcd;
 
 const SNAPSHOT_LIMIT: Duration = Duration::from_secs(30 * 60);
-/// Clients have seen revisions that the snapshot lacks. Starting far beyond them, with all before
-/// compacted, makes every cache list again.
-const REVISION_JUMP: u64 = 1_000_000_000;
+/// Even from a snapshot that is ahead of the revision to start from.
+const LEAST_JUMP: u64 = 1_000_000_000;
 
 impl Etcd {
     pub async fn snapshot(&self, file: &mut (impl Write + Send)) -> Result<()> {
@@ -42,26 +41,42 @@ impl Etcd {
 }
 
 /// `data` appears whole or not at all. etcdutl checks the snapshot's own checksum.
+///
+/// It counts on from `first_revision` with all before compacted, which makes every cache list again.
 pub async fn restore(
     programs: &Path,
     snapshot: &Path,
     data: &Path,
     name: &str,
     peer_url: &str,
+    first_revision: u64,
 ) -> Result<()> {
+    let etcdutl = |verb: &str| {
+        let mut etcdutl = Command::new(programs.join("etcdutl"));
+        etcdutl.args(["snapshot", verb]).arg(snapshot).kill_on_drop(true);
+        etcdutl
+    };
+    let status: Value =
+        serde_json::from_slice(&output(etcdutl("status").arg("--write-out=json")).await?)?;
+    let reached = status["revision"].as_u64().context("etcdutl gives the snapshot no revision")?;
     let draft = data.with_extension("restoring");
     stockman_disk::remove(&draft)?;
-    let mut etcdutl = Command::new(programs.join("etcdutl"));
-    etcdutl.args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(&draft).args([
+    let mut restore = etcdutl("restore");
+    restore.arg("--data-dir").arg(&draft).args([
         format!("--name={name}"),
         format!("--initial-cluster={name}={peer_url}"),
         format!("--initial-cluster-token={name}"),
         format!("--initial-advertise-peer-urls={peer_url}"),
-        format!("--bump-revision={REVISION_JUMP}"),
+        format!("--bump-revision={}", first_revision.saturating_sub(reached).max(LEAST_JUMP)),
         "--mark-compacted".to_owned(),
     ]);
-    let output = etcdutl.kill_on_drop(true).output().await.context("cannot run etcdutl")?;
+    output(&mut restore).await?;
+    Ok(fs_err::rename(draft, data)?)
+}
+
+async fn output(etcdutl: &mut Command) -> Result<Vec<u8>> {
+    let output = etcdutl.output().await.context("cannot run etcdutl")?;
     let said = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "etcdutl: {}", said.trim().lines().last().unwrap_or_default());
-    Ok(fs_err::rename(draft, data)?)
+    Ok(output.stdout)
 }

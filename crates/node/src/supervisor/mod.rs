@@ -8,7 +8,9 @@ mod presence;
 mod process;
 
 use std::{
+    cmp::Reverse,
     collections::BTreeMap,
+    ffi::OsStr,
     io,
     path::PathBuf,
     sync::Arc,
@@ -25,6 +27,9 @@ use process::Running;
 /// A program that has run this long is taken to have recovered.
 const STEADY: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// A program that only misses what it depends on waits longer than this before it gives up.
+const AT_ONCE: Duration = Duration::from_secs(5);
+const EXITS_OF_A_CRASH_LOOP: u32 = 3;
 
 #[derive(Clone, Default)]
 pub struct Component {
@@ -43,7 +48,14 @@ struct Folders {
 }
 
 /// By component: how it last ended, until it runs steadily again.
-type Troubles = Arc<Mutex<BTreeMap<&'static str, String>>>;
+type Troubles = Arc<Mutex<BTreeMap<&'static str, Trouble>>>;
+
+#[derive(Clone)]
+struct Trouble {
+    cause: String,
+    /// How many times in a row it has ended at once.
+    quick_exits: u32,
+}
 
 pub struct Supervisor {
     folders: Folders,
@@ -66,16 +78,26 @@ impl Supervisor {
         let program = fs_err::canonicalize(self.folders.programs.join(component.name))?;
         let inputs: io::Result<Vec<_>> = component.reads.iter().map(fs_err::read).collect();
         let inputs: Vec<Digest> = inputs?.iter().map(Digest::of).collect();
-        let settings = Digest::of_json(&(
-            program.to_string_lossy(),
-            &component.args,
-            &component.variables,
-            inputs,
-        ));
-        if self.watched.get(component.name).is_none_or(|(current, _)| *current != settings) {
-            let name = component.name;
-            let keeper = keep(self.folders.clone(), component, settings, self.troubles.clone());
-            self.watched.insert(name, (settings, AbortOnDropHandle::new(tokio::spawn(keeper))));
+        let with = |program: &OsStr| {
+            Digest::of_json(&(
+                program.to_string_lossy(),
+                &component.args,
+                &component.variables,
+                &inputs,
+            ))
+        };
+        // A program's file is named by its checksum, so a copy in another folder needs no restart.
+        let (settings, essence) =
+            (with(program.as_os_str()), with(program.file_name().unwrap_or_default()));
+        if self.watched.get(component.name).is_none_or(|(current, _)| *current != essence) {
+            let (name, folders, troubles) =
+                (component.name, self.folders.clone(), self.troubles.clone());
+            self.watched.remove(name);
+            troubles.lock().remove(name);
+            let start =
+                move || keep(folders.clone(), component.clone(), settings, troubles.clone());
+            let keeper = stockman_tasks::supervise_essential("keeps a program running", start);
+            self.watched.insert(name, (essence, AbortOnDropHandle::new(keeper)));
         }
         Ok(())
     }
@@ -99,13 +121,20 @@ impl Supervisor {
 
     /// What some component said as it died, if one is not running steadily.
     pub fn trouble(&self) -> Option<String> {
-        self.troubles.lock().values().next().cloned()
+        let troubles = self.troubles.lock();
+        let worst = troubles.values().min_by_key(|trouble| Reverse(trouble.quick_exits));
+        worst.map(|trouble| trouble.cause.clone())
+    }
+
+    /// Some component keeps ending as soon as it starts.
+    pub fn has_crash_loop(&self) -> bool {
+        self.troubles.lock().values().any(|trouble| trouble.quick_exits >= EXITS_OF_A_CRASH_LOOP)
     }
 }
 
 async fn keep(folders: Folders, component: Component, settings: Digest, troubles: Troubles) {
     let (name, log) = (component.name, logs::path(&folders.logs, component.name));
-    let mut pause = Duration::ZERO;
+    let (mut pause, mut quick_exits) = (Duration::ZERO, 0);
     loop {
         let started = Instant::now();
         let recovered = async {
@@ -124,7 +153,8 @@ async fn keep(folders: Folders, component: Component, settings: Digest, troubles
             Err(error) => format!("{name} cannot start: {error}"),
         };
         tracing::warn!("{trouble}");
-        troubles.lock().insert(name, trouble);
+        quick_exits = if started.elapsed() < AT_ONCE { quick_exits + 1 } else { 0 };
+        troubles.lock().insert(name, Trouble { cause: trouble, quick_exits });
         pause = if started.elapsed() > STEADY { Duration::ZERO } else { pause * 2 };
         pause = pause.clamp(Duration::from_millis(200), LONGEST_PAUSE);
         tokio::time::sleep(pause).await;

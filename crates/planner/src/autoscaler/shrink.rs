@@ -8,9 +8,10 @@ use stockman_api::Machine;
 
 use super::{Group, Survey};
 use crate::{
-    machine::Progress,
+    machine::{self, Progress},
     objects::{Managed, count},
     pass::Pass,
+    revision,
     scheduling::{Board, Pod, Slot},
 };
 
@@ -64,10 +65,15 @@ fn can_do_without<'a>(survey: &mut Survey<'a>, at: usize) -> bool {
     board.slots[at].is_gone
 }
 
-/// The pods of a node that is leaving will need others, however empty those look now.
+/// The pods of a node that is leaving, or is drained for a restart, will need others, however empty
+/// those look now.
 fn seat_the_displaced<'a>(pass: &Pass<'a>, survey: &mut Survey<'a>, progress: &Progress) {
+    let is_drained = |own: &Machine| {
+        machine::is_to_reboot(own) || revision::step_of(own).is_some_and(|step| step.cordons)
+    };
+    let machines = pass.scope.machines.values();
     let leaving =
-        pass.scope.machines.values().filter(|own| own.is_deleting() || progress.is_dismissed(own));
+        machines.filter(|own| own.is_deleting() || progress.is_dismissed(own) || is_drained(own));
     let places: Vec<usize> =
         leaving.filter_map(|own| survey.nodes.get(own.node_name()?).copied()).collect();
     for at in places {

@@ -1,25 +1,27 @@
 //! Add-ons, each by itself: one that fails holds up only those that are to come after it.
 
 use jiff::SignedDuration;
-use stockman_api::{Addon, AddonStatus, Cluster, ClusterStatus, Digest, validation};
+use stockman_api::{Addon, AddonStatus, Cluster, ClusterStatus, Digest, text, validation};
 
+use super::addon_handover::Handover;
 use crate::{AddonFinding, AddonReport, Outcome, Subject, Task, Waiting, pass::Pass};
 
 /// How long drift can last, and how long a failure rests.
 const AT_REST: SignedDuration = SignedDuration::from_secs(20);
 const WHILE_STARTING: SignedDuration = SignedDuration::from_secs(2);
 
-pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> Outcome {
+pub fn plan<'a>(pass: &mut Pass<'a>, cluster: &'a Cluster, status: &mut ClusterStatus) -> Outcome {
     let (wanted, stored) = (&cluster.spec.addons, status.addons.clone());
-    if wanted.is_empty() && stored.is_empty() {
+    if wanted.is_empty() && stored.is_empty() && status.kept_objects.is_empty() {
         return Ok(());
     }
     pass.nodes()?;
-    if !cluster.foundation().is_some_and(|own| pass.snapshot.fetched.contains(&own.version)) {
+    if !cluster.foundation().is_some_and(|own| pass.snapshot.fetched.contains_key(&own.version)) {
         return Err(Waiting::Preparing);
     }
     let validity: Vec<Outcome> =
         (0..wanted.len()).map(|index| Ok(validation::addon(wanted, index)?)).collect();
+    let mut handover = Handover::new(pass, cluster, &stored, &validity);
     let mut waits = Vec::new();
     status.addons.clear();
     for own in &stored {
@@ -29,15 +31,16 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
             // A mistake in the spec removes nothing.
             Some(index) if validity[index].is_err() => validity[index].clone(),
             Some(index) if wanted[index].namespace() == own.namespace => {
-                keep(pass, &wanted[index], wanted, &stored, &mut next)
+                keep(pass, &mut handover, &wanted[index], wanted, &stored, &mut next)
             }
-            _ => match remove(pass, own, &stored, index.is_some()) {
+            _ => match remove(pass, &mut handover, own, &stored, index.is_some()) {
                 Ok(()) => continue,
                 waiting => waiting,
             },
         };
         next.healthy = outcome.is_ok();
-        next.message = outcome.as_ref().err().map(ToString::to_string).unwrap_or_default();
+        next.message =
+            text::bounded(outcome.as_ref().err().map(ToString::to_string).unwrap_or_default());
         waits.extend(outcome.err().map(|cause| on_addon(&own.name, cause)));
         status.addons.push(next);
     }
@@ -50,6 +53,7 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
             waits.push(on_addon(&addon.name, Waiting::Installing));
         }
     }
+    waits.extend(handover.conclude(pass, &mut status.kept_objects).err());
     Waiting::most_telling(waits)
 }
 
@@ -58,7 +62,7 @@ fn on_addon(name: &str, cause: Waiting) -> Waiting {
 }
 
 /// Of all that its release follows from.
-fn digest(pass: &Pass<'_>, addon: &Addon) -> Result<Digest, Waiting> {
+pub(super) fn digest(pass: &Pass<'_>, addon: &Addon) -> Result<Digest, Waiting> {
     let sources: Result<Vec<_>, _> = addon.sources().map(|own| pass.source(&own, &[])).collect();
     Ok(Digest::of_json(&(Addon { after: Vec::new(), ..addon.clone() }, sources?)))
 }
@@ -85,6 +89,7 @@ fn finding<'a>(
 
 fn keep(
     pass: &mut Pass<'_>,
+    handover: &mut Handover<'_>,
     addon: &Addon,
     wanted: &[Addon],
     stored: &[AddonStatus],
@@ -107,7 +112,12 @@ fn keep(
     {
         return Err(Waiting::AfterAddon(first.clone()));
     }
-    let task = Task::KeepAddon { addon: Box::new(addon.clone()), about };
+    let (spare, take_over) = match handover.before_keeping(pass, own, addon, about) {
+        // A manager that has just started does not know better than the last.
+        Err(_) if own.healthy && own.installed == Some(about) => return Ok(()),
+        objects => objects?,
+    };
+    let task = Task::KeepAddon { addon: Box::new(addon.clone()), about, spare, take_over };
     match finding(pass, &addon.name, Some(about), task) {
         Some(AddonFinding::Healthy) => own.installed = Some(about),
         Some(AddonFinding::Unhealthy(cause)) => {
@@ -115,7 +125,6 @@ fn keep(
             return Err(Waiting::AddonUnhealthy(cause.clone()));
         }
         Some(AddonFinding::Failed(cause)) => return Err(Waiting::AddonFailed(cause.clone())),
-        // A manager that has just started does not know better than the last.
         _ if own.healthy && own.installed == Some(about) => {}
         Some(AddonFinding::Unreachable(cause)) => {
             return Err(Waiting::ClusterUnreachable(cause.clone()));
@@ -128,6 +137,7 @@ fn keep(
 /// `Ok` once it is gone. What came after it goes first, unless it is only moving to another namespace.
 fn remove(
     pass: &mut Pass<'_>,
+    handover: &mut Handover<'_>,
     own: &AddonStatus,
     stored: &[AddonStatus],
     is_moving: bool,
@@ -135,7 +145,9 @@ fn remove(
     if let Some(later) = stored.iter().find(|other| !is_moving && other.after.contains(&own.name)) {
         return Err(Waiting::AfterAddon(later.name.clone()));
     }
-    let task = Task::RemoveAddon { name: own.name.clone(), namespace: own.namespace.clone() };
+    let spare = handover.before_removing(pass, own)?;
+    let (name, namespace) = (own.name.clone(), own.namespace.clone());
+    let task = Task::RemoveAddon { name, namespace, spare };
     match finding(pass, &own.name, None, task) {
         Some(AddonFinding::Removed) if !pass.is_busy(&Subject::Addon(own.name.clone())) => Ok(()),
         Some(AddonFinding::Failed(cause)) => Err(Waiting::AddonFailed(cause.clone())),

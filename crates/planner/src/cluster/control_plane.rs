@@ -5,7 +5,7 @@ use kube::{Resource, ResourceExt};
 use stockman_api::{
     Cluster, ClusterStatus, ControlPlaneMachineSet, ControlPlaneMachineSetSpec,
     ControlPlaneMachineTemplate, ControlPlaneMeta, ControlPlaneState, ControlPlaneStrategy,
-    ControlPlaneTemplate, MachineSpec, Placement, Stamp, TemplateKind, keys,
+    ControlPlaneTemplate, Kind, MachineSpec, Placement, Stamp, TemplateKind, keys,
     validation::{self, Problem},
 };
 
@@ -23,6 +23,7 @@ pub fn plan(
     progress: &Progress,
     status: &mut ClusterStatus,
 ) -> Outcome {
+    pass.unreadable(Kind::ControlPlaneMachineSet).map_or(Ok(()), Err)?;
     let placement = placement(pass, cluster, status);
     let is_supplied = cluster.spec.control_plane.supplied_set;
     let Some(set) = pass.scope.control_planes.get(keys::CONTROL_PLANE_SET_NAME) else {
@@ -35,6 +36,7 @@ pub fn plan(
     if set.is_deleting() {
         return Err(Waiting::Preparing);
     }
+    pass.can_read_children(set)?;
     if is_supplied {
         check_supplied(pass, cluster, set)?;
     }

@@ -1,5 +1,6 @@
 //! A Cluster: its foundation, credentials and programs, then its control plane.
 
+mod addon_handover;
 mod addons;
 mod control_plane;
 mod foundation;
@@ -17,9 +18,12 @@ use crate::{
     machine::{self, Progress},
     objects::{Managed, count},
     pass::Pass,
+    revision,
 };
 
 pub fn plan(pass: &mut Pass<'_>, progress: &Progress) {
+    // A cluster that is going, or not there yet, holds no turn.
+    pass.plan.revisions = Some(Default::default());
     for cluster in pass.scope.clusters.values() {
         let mut status = cluster.status.clone().unwrap_or_default();
         status.observed_generation = cluster.metadata.generation;
@@ -36,9 +40,9 @@ pub fn plan(pass: &mut Pass<'_>, progress: &Progress) {
     teardown::sweep_credentials(pass);
 }
 
-fn step(
-    pass: &mut Pass<'_>,
-    cluster: &Cluster,
+fn step<'a>(
+    pass: &mut Pass<'a>,
+    cluster: &'a Cluster,
     progress: &Progress,
     status: &mut ClusterStatus,
 ) -> Outcome {
@@ -61,7 +65,9 @@ fn step(
         prepared.clone()?;
     }
     let users_addons = addons::plan(pass, cluster, status);
+    machine::disks::record_losses(pass, &mut status.lost_with_volumes);
     if cluster.is_external() {
+        revision::plan(pass, progress, true, status);
         status.initialized |= pass.nodes().is_ok();
         return prepared
             .and(upgrade::follow_external(pass, cluster, status))
@@ -80,6 +86,8 @@ fn step(
         rotation::plan(pass, cluster, status),
         clients_are_limited_as_asked(pass, cluster),
     ];
+    let is_at_rest = steps.iter().all(|step| matches!(step, Ok(()) | Err(Waiting::OnDelete)));
+    revision::plan(pass, progress, is_at_rest, status);
 
     if let Workload::Seen(_) = pass.scope.workload {
         status.initialized = true;
@@ -132,7 +140,7 @@ fn prepare(pass: &mut Pass<'_>, cluster: &Cluster, foundation: &Foundation) -> O
     }
     let in_use = pass.scope.machines.values().filter_map(|machine| machine.admission()?.version);
     let mut needed = [foundation.version].into_iter().chain(in_use);
-    if let Some(version) = needed.find(|version| !pass.snapshot.fetched.contains(version)) {
+    if let Some(version) = needed.find(|version| !pass.snapshot.fetched.contains_key(version)) {
         let task = Task::FetchPrograms(version);
         waits.push(pass.wait_for(task, "fetch the programs", Waiting::Fetching(version)));
     }

@@ -1,7 +1,7 @@
 //! Restoring a cluster's etcd. Nothing changes until the backup has been read and checked in full.
 
 use kube::ResourceExt;
-use stockman_api::{Cluster, ClusterStatus, MachineId, Restore, keys};
+use stockman_api::{Cluster, ClusterStatus, MachineId, Restore, etcd, keys};
 
 use crate::{NodeHealth, Outcome, Task, Verb, Waiting, control_plane, machine, pass::Pass};
 
@@ -11,7 +11,9 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
             Restore::from_request(request).filter(|r| r.number == cluster.lineage() + 1)
         {
             stage(pass, &asked)?;
-            status.restore = Some(asked);
+            let last = cluster.restore().map_or(0, |restore| restore.etcd_revision);
+            let etcd_revision = etcd::first_revision_after_restore(pass.now, last);
+            status.restore = Some(Restore { etcd_revision, ..asked });
             return Err(Waiting::Restoring);
         }
         let mut answered = cluster.clone();

@@ -1,6 +1,6 @@
 //! Deleting a Cluster: workers, then the control plane, then the credentials.
 
-use stockman_api::{Cluster, Machine, MachineSet, Placement, keys};
+use stockman_api::{Cluster, Kind, Machine, MachineSet, Placement, keys};
 
 use crate::{
     Outcome, Subject, Task, Verb, Waiting,
@@ -30,6 +30,8 @@ pub fn teardown(pass: &mut Pass<'_>, cluster: &Cluster, progress: &Progress) -> 
     if !(scope.pools.is_empty() && sets.is_empty() && machines.is_empty()) {
         return Err(Waiting::Removing);
     }
+    // It may have an instance, which needs the cluster's keys to be retired.
+    pass.unreadable(Kind::Machine).map_or(Ok(()), Err)?;
     if let Some(set) = scope.control_planes.values().find(|set| set.is_controlled_by(cluster)) {
         pass.delete(set);
         return Err(Waiting::Removing);
@@ -54,6 +56,7 @@ pub fn sweep_credentials(pass: &mut Pass<'_>) {
         |uid: &&String| scope.clusters.values().all(|cluster| cluster.uid_str() != *uid);
     if let Some(uid) = scope.credentials.iter().find(unclaimed)
         && !scope.machines.values().any(machine::is_ours)
+        && pass.unreadable(Kind::Machine).is_none()
     {
         pass.start(Task::DeleteCredentials { uid: uid.clone(), with_volumes: false });
     }

@@ -22,7 +22,7 @@ pub fn admit(
         return Ok(());
     }
     nodes_allow(pass, to)?;
-    if !pass.snapshot.fetched.contains(&to) {
+    if !pass.snapshot.fetched.contains_key(&to) {
         return Err(pass.wait_for(
             Task::FetchPrograms(to),
             "fetch the programs",

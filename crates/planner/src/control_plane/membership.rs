@@ -15,47 +15,76 @@ use super::{
     quorum::{self, member_of, voters},
     slots::{Occupant, Slot},
 };
-use crate::{Outcome, Task, Waiting, objects::Managed, pass::Pass};
+use crate::{
+    DEFAULT_ETCD_QUOTA, Outcome, Task, Waiting, next_upkeep, objects::Managed, pass::Pass,
+    write_obstacle,
+};
 
 const WHILE_CHANGING: SignedDuration = SignedDuration::from_millis(500);
 const AT_REST: SignedDuration = SignedDuration::from_secs(30);
-/// A smaller database is not worth a pause.
-const WORTH_DEFRAGMENTING: u64 = 64 << 20;
 
 struct Council<'a, 's> {
     roster: &'a Roster,
     slots: &'s [Slot<'s>],
+    quota: u64,
 }
 
 /// `settled` says that every Machine is ready and as it should be.
 pub fn plan(pass: &mut Pass<'_>, slots: &[Slot<'_>], settled: bool) -> Outcome {
+    // An agent says at once that etcd has an alarm, which would otherwise wait for the next reading.
+    let hears_alarm = |machine: &Machine| {
+        pass.scope.agents.get(machine.uid_str()).is_some_and(|heard| heard.report.etcd_alarm)
+    };
+    let has_alarm = super::machines(pass).any(hears_alarm)
+        || quorum::roster(pass).is_some_and(|roster| !roster.alarms.is_empty());
+    let settled = settled && !has_alarm;
     let roster = match quorum::consult(pass, if settled { AT_REST } else { WHILE_CHANGING }) {
         Err(_) if settled => return Ok(()),
         roster => roster?,
     };
-    // Its reboot was allowed for the members as they are now.
-    let mut machines = slots.iter().flat_map(|slot| &slot.members);
-    if machines.any(|occupant| pass.is_rebooting(occupant.machine)) {
-        return Err(Waiting::Rebooting);
-    }
-    let council = Council { roster, slots };
-    let Some(change) = council.next_change(pass)? else { return Ok(()) };
-    let (step, meanwhile) = match change {
-        MemberChange::AddLearner(_) => ("add an etcd member", "adding a learner"),
-        MemberChange::Promote(_) => ("promote an etcd learner", "promoting a learner"),
-        MemberChange::MoveLeader(_) => ("move etcd's leadership", "moving leadership"),
-        MemberChange::Remove(_) => ("remove an etcd member", "removing a member"),
-        MemberChange::Defragment(_) => ("defragment etcd", "defragmenting"),
+    let council = Council { roster, slots, quota: quota(slots) };
+    let changing = council.change(pass, settled);
+    let obstacle = write_obstacle(roster, council.quota, &pass.scope.etcd_upkeep);
+    Waiting::most_telling([obstacle, changing].into_iter().filter_map(Result::err))
+}
+
+/// The least that any member was started with.
+fn quota(slots: &[Slot<'_>]) -> u64 {
+    let of = |occupant: &Occupant<'_>| {
+        let flags = occupant.machine.spec.provider_spec.control_plane_settings().extra_args.etcd;
+        let asked = flags.get("quota-backend-bytes").and_then(|bytes| bytes.parse().ok());
+        asked.filter(|bytes| *bytes > 0).unwrap_or(DEFAULT_ETCD_QUOTA)
     };
-    let task =
-        Task::ChangeMembers { via: quorum::contacts(pass), expected: roster.clone(), change };
-    match pass.wait_for(task, step, Waiting::ChangingEtcd(meanwhile)) {
-        Waiting::ChangingEtcd(_) if settled => Ok(()),
-        waiting => Err(waiting),
-    }
+    slots.iter().flat_map(|slot| &slot.members).map(of).min().unwrap_or(DEFAULT_ETCD_QUOTA)
 }
 
 impl<'a, 's> Council<'a, 's> {
+    fn change(&self, pass: &mut Pass<'_>, settled: bool) -> Outcome {
+        // A restart was allowed for the members as they are now.
+        if self.occupants().any(|(occupant, _)| pass.is_rebooting(occupant.machine)) {
+            return Err(Waiting::Rebooting);
+        }
+        if quorum::restarting(pass).next().is_some() {
+            return if settled { Ok(()) } else { Err(Waiting::Rolling) };
+        }
+        let Some(change) = self.next_change(pass)? else { return Ok(()) };
+        let (step, meanwhile) = match change {
+            MemberChange::AddLearner(_) => ("add an etcd member", "adding a learner"),
+            MemberChange::Promote(_) => ("promote an etcd learner", "promoting a learner"),
+            MemberChange::MoveLeader(_) => ("move etcd's leadership", "moving leadership"),
+            MemberChange::Remove(_) => ("remove an etcd member", "removing a member"),
+            MemberChange::Defragment(_) => ("defragment etcd", "defragmenting"),
+            MemberChange::Compact(_) => ("compact etcd", "compacting"),
+            MemberChange::Disarm => ("end etcd's alarm", "ending an alarm"),
+        };
+        let expected = self.roster.clone();
+        let task = Task::ChangeMembers { via: quorum::contacts(pass), expected, change };
+        match pass.wait_for(task, step, Waiting::ChangingEtcd(meanwhile)) {
+            Waiting::ChangingEtcd(_) if settled => Ok(()),
+            waiting => Err(waiting),
+        }
+    }
+
     fn occupants(&self) -> impl Iterator<Item = (Occupant<'s>, Option<&'a Member>)> + Clone {
         let all = self.slots.iter().flat_map(|slot| slot.members.iter().copied());
         all.map(|occupant| (occupant, member_of(self.roster, occupant.machine)))
@@ -74,6 +103,11 @@ impl<'a, 's> Council<'a, 's> {
     }
 
     fn next_change(&self, pass: &mut Pass<'_>) -> Result<Option<MemberChange>, Waiting> {
+        let upkeep = next_upkeep(self.roster, self.quota, &pass.scope.etcd_upkeep, pass.now);
+        // Under an alarm no API server may be well enough to judge another change by.
+        if upkeep.is_some() && !self.roster.alarms.is_empty() {
+            return Ok(upkeep);
+        }
         let is_unwanted = |member: &Member| self.machine_of(member).is_none_or(is_released);
         let mut members = self.roster.members.iter();
         if let Some(idle) = members.find(|m| (m.learner || !m.healthy) && is_unwanted(m)) {
@@ -99,7 +133,7 @@ impl<'a, 's> Council<'a, 's> {
             let has_started = learner.healthy && !learner.name.is_empty();
             return Ok(has_started.then_some(MemberChange::Promote(learner.id)));
         }
-        Ok(self.next_to_join(pass).or_else(|| self.upkeep()))
+        Ok(self.next_to_join(pass).or_else(|| self.at_leisure(upkeep?)))
     }
 
     fn next_to_join(&self, pass: &Pass<'_>) -> Option<MemberChange> {
@@ -171,14 +205,12 @@ impl<'a, 's> Council<'a, 's> {
         }
     }
 
-    /// Followers first, and only while every Machine serves, since a member stalls meanwhile.
-    fn upkeep(&self) -> Option<MemberChange> {
+    /// Only while every Machine serves, and never on the leader, since a member stalls meanwhile.
+    fn at_leisure(&self, upkeep: MemberChange) -> Option<MemberChange> {
+        let MemberChange::Defragment(id) = upkeep else { return Some(upkeep) };
+        let (_, member) = self.serving().find(|(_, member)| member.id == id)?;
         let all_serve = self.serving().count() == self.occupants().count();
-        let is_bloated =
-            |m: &&Member| all_serve && m.size >= WORTH_DEFRAGMENTING && m.used < m.size / 2;
-        let bloated =
-            voters(self.roster).filter(is_bloated).min_by_key(|m| m.id == self.roster.leader)?;
-        Some(self.heir_of(bloated).unwrap_or(MemberChange::Defragment(bloated.id)))
+        all_serve.then(|| self.heir_of(member).unwrap_or(upkeep))
     }
 }
 

@@ -15,7 +15,7 @@ use stockman_api::{Cluster, ControlPlaneMachineSet, Machine, Phase, StrategyType
 pub use report::Degradation;
 
 use crate::{
-    Outcome, Verb, Waiting,
+    Outcome, Verb, Waiting, absence,
     machine::{self, Progress},
     objects::Managed,
     pass::Pass,
@@ -89,10 +89,10 @@ fn steer(
     waits.extend(repair::plan(pass, cluster, slots));
 
     let may_grow = if cluster.is_founded() {
-        if !machines
-            .clone()
-            .any(|machine| quorum::may_hold_data(machine) && machine.phase() != Some(Phase::Failed))
-        {
+        let may_be_back = |machine: &Machine| {
+            quorum::may_hold_data(machine) && absence::is_uncontradicted(pass, machine).is_err()
+        };
+        if !machines.clone().any(may_be_back) {
             return Err(Waiting::ControlPlaneLost);
         }
         // Before the waits of single machines, which it explains.

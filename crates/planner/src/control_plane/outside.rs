@@ -28,7 +28,7 @@ pub fn plan(pass: &mut Pass<'_>, set: &ControlPlaneMachineSet, progress: &Progre
             let degraded = degradation(pass, set, &slots);
             let outcome = match &degraded {
                 Some(degraded) => Err(Waiting::Degraded(degraded.clone())),
-                None => act(pass, set, &slots),
+                None => pass.can_read_children(set).and_then(|()| act(pass, set, &slots)),
             };
             report::report(pass, set, &slots, degraded.as_ref(), &outcome);
         }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use jiff::SignedDuration;
+use kube::ResourceExt;
 use stockman_api::{
     Machine, MachineId,
     etcd::{Member, MemberId, Roster},
@@ -12,6 +13,7 @@ use crate::{
     Outcome, Task, Waiting, machine,
     objects::{Managed, count},
     pass::Pass,
+    revision,
 };
 
 /// How old a roster may be for a step that does not check it again. Reading it takes two seconds
@@ -79,10 +81,18 @@ pub fn allows_removal(roster: &Roster, leaving: MemberId) -> Outcome {
     holds(roster, leaving, count(voters(roster)).saturating_sub(1))
 }
 
+/// The Machines whose members may go down at any moment, for a change of revision.
+pub fn restarting<'a>(pass: &Pass<'a>) -> impl Iterator<Item = &'a Machine> + use<'a> {
+    super::machines(pass).filter(|machine| revision::step_of(machine).is_some())
+}
+
 /// A voter may go down only while the rest keep the present quorum. An only member has none to keep.
 pub fn allows_reboot(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
     if super::machines(pass).count() == 1 {
         return Ok(());
+    }
+    if let Some(other) = restarting(pass).find(|other| other.uid_str() != machine.uid_str()) {
+        return Err(Waiting::Updating.on_machine(&other.name_any()));
     }
     let roster = consult(pass, FRESH)?;
     if !is_within(pass, FRESH) {

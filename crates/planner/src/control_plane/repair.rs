@@ -8,11 +8,11 @@ use stockman_api::{Cluster, Condition, Kind, Machine, Phase, keys};
 
 use super::{quorum, slots::Slot};
 use crate::{
-    Outcome, Subject, Task, Waiting,
-    machine::is_misconfigured_founder,
+    Heard, Outcome, Subject, Task, Waiting, absence,
+    machine::{self, is_misconfigured_founder},
     objects::Managed,
     pass::Pass,
-    repair::patient::{Patient, Server},
+    repair::patient::{Patient, Server, unready_since},
 };
 
 /// A new machine that is silent for this long has no vote to lose, and holds up the others.
@@ -27,6 +27,8 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
     // It has lost its quorum with the others, and holds the only copy of the data.
     let is_last_survivor =
         slots.iter().filter(|slot| !slot.surplus).count() > 1 && quorum::roster(pass).is_none();
+    // Components that cannot write fail on every machine, and would on a new one.
+    let has_alarm = quorum::roster(pass).is_some_and(|roster| !roster.alarms.is_empty());
     let mut waits = Vec::new();
     for member in members.clone() {
         let (machine, patient) = (member.machine, Patient::new(pass, member.machine));
@@ -35,7 +37,10 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
         let lasted = |since: Option<Timestamp>, limit| {
             since.is_some_and(|at| pass.now.duration_since(at) > limit)
         };
-        let since = last_change.max(booted).max(Some(pass.snapshot.started));
+        // The stored status can miss a recovery, so the agent's own word counts too.
+        let last_healthy = pass.scope.agents.get(machine.uid_str()).map(Heard::last_healthy);
+        let unwell_since = last_healthy.max(Some(unready_since(pass, machine)));
+        let since = last_change.max(booted).max(Some(pass.snapshot.started)).max(unwell_since);
         // Of a lone machine that is silent, nothing is known.
         let has_witness = super::machines(pass).count() > 1
             || patient.in_touch_since.is_some() && !is_last_survivor;
@@ -44,14 +49,16 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
             && lasted(since, SILENT_START)
             && quorum::roster(pass)
                 .is_some_and(|roster| quorum::member_of(roster, machine).is_none_or(|m| m.learner));
-        if has_vanished(machine) || is_stillborn || is_misconfigured_founder(pass, cluster, machine)
-        {
+        let is_lost =
+            machine::was_given_up(machine) && absence::confirms_loss(pass, machine).is_ok();
+        if is_lost || is_stillborn || is_misconfigured_founder(pass, cluster, machine) {
             pass.delete(machine);
         } else if member.ready && lasted(booted, SignedDuration::from_mins(15)) {
             pass.annotate(machine, keys::REPAIRED_BOOT, None);
         } else if !member.ready
             && machine.phase() == Some(Phase::Running)
             && has_witness
+            && !has_alarm
             && lasted(since, limit)
             && let Err(waiting) = treat(pass, &patient)
         {
@@ -64,13 +71,6 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
 
 fn readiness_changed(machine: &Machine) -> Option<Timestamp> {
     Some(machine.status.as_ref()?.conditions.get(Condition::READY)?.last_transition_time.0)
-}
-
-fn has_vanished(machine: &Machine) -> bool {
-    machine
-        .status
-        .as_ref()
-        .is_some_and(|s| s.phase == Some(Phase::Failed) && s.error_reason.is_none())
 }
 
 fn treat(pass: &mut Pass<'_>, patient: &Patient<'_>) -> Outcome {

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use stockman_api::{Kind, Machine, NodePool, Placement, Taint, keys, validation};
 
 use super::{Action, Change};
-use crate::{Scope, Waiting, machine, objects::Managed};
+use crate::{Scope, Snapshot, Waiting, machine, objects::Managed, pass::Pass, revision};
 
 const VERSION: &str = "spec.version";
 
@@ -63,6 +63,26 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
         changes.push(describe(Action::Create, None, new, asked, vec![field]));
     }
     changes
+}
+
+/// Each Machine that stays, and whose agent or programs are still to be updated.
+pub fn add_revisions(asked: &Snapshot, namespace: &str, now: Timestamp, changes: &mut Vec<Change>) {
+    let Some(pass) = Pass::new(asked, namespace, now) else { return };
+    let Some(cluster) = pass.live_cluster() else { return };
+    for (candidate, held) in revision::pending(&pass) {
+        let (machine, name) = (candidate.machine, Some(candidate.machine.name_any()));
+        let drain = if candidate.needs_drain() { ", after a drain" } else { "" };
+        let field = format!("revision ({}{drain})", candidate.changes().join(", "));
+        match changes.iter_mut().find(|change| change.machine == name) {
+            Some(change) if change.action == Action::Update => change.fields.push(field),
+            Some(_) => {}
+            None => changes.push(Change {
+                cause: cluster.key(Kind::Cluster).to_string(),
+                held: held.map(|held| held.to_string()),
+                ..describe(Action::Update, Some(machine), machine, pass.scope, vec![&field])
+            }),
+        }
+    }
 }
 
 fn pool_of<'a>(scope: &'a Scope, machine: &Machine) -> Option<&'a NodePool> {

@@ -29,7 +29,7 @@ fn seated(scope: &Scope) -> impl Iterator<Item = &Machine> {
 /// Every control-plane machine that there is now counts as a member.
 pub fn first_roster(scope: &Scope) -> Roster {
     let members = seated(scope).zip(0..).filter_map(|(machine, id)| member(machine, id));
-    Roster { leader: MemberId(0), members: members.collect() }
+    Roster { leader: MemberId(0), members: members.collect(), revision: 0, alarms: Vec::new() }
 }
 
 pub fn change(scope: &Scope, roster: &mut Roster, change: MemberChange) {
@@ -41,6 +41,9 @@ pub fn change(scope: &Scope, roster: &mut Roster, change: MemberChange) {
         }
         MemberChange::MoveLeader(id) => roster.leader = id,
         MemberChange::Remove(id) => roster.members.retain(|member| member.id != id),
-        MemberChange::Promote(_) | MemberChange::Defragment(_) => {}
+        MemberChange::Promote(_)
+        | MemberChange::Defragment(_)
+        | MemberChange::Compact(_)
+        | MemberChange::Disarm => {}
     }
 }

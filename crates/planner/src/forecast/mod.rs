@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use stockman_api::Object;
 
 use crate::{GLOBAL, Snapshot, Waiting, Workload};
-use compare::compare;
+use compare::{add_revisions, compare};
 use world::World;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -67,7 +67,9 @@ pub fn forecast(
         }
         world.settle(&namespace);
         let asked = wanted.scopes.get(&namespace).unwrap_or(&before);
-        changes.extend(compare(&before, asked, world.snapshot.scope(&namespace), now));
+        let mut own = compare(&before, asked, world.snapshot.scope(&namespace), now);
+        add_revisions(&wanted, &namespace, now, &mut own);
+        changes.extend(own);
     }
     changes.sort();
     Ok(changes)

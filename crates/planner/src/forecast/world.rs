@@ -6,15 +6,15 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use stockman_api::{
-    Amount, Condition, Digest, Instance, Object, OwnerTags, Power, Role,
-    agent::{Health, Report},
+    Amount, Condition, Digest, Instance, Object, OwnerTags, Power, Revision, Role,
+    agent::{File, Health, Report},
     keys,
 };
 
 use super::etcd;
 use crate::{
-    Heard, Node, NodeHealth, NodeShape, PodListing, RosterReading, Signing, Snapshot, Task, Verb,
-    Workload, Write,
+    Absence, Heard, Node, NodeHealth, NodeShape, PodListing, Release, RosterReading, Signing,
+    Snapshot, Task, Verb, Workload, Write,
 };
 
 /// Far more than the largest pool needs.
@@ -42,7 +42,10 @@ impl World {
         scope.contents = Some(Default::default());
         for cluster in scope.clusters.values_mut() {
             cluster.spec.addons.clear();
-            cluster.status.iter_mut().for_each(|status| status.addons.clear());
+            cluster
+                .status
+                .iter_mut()
+                .for_each(|status| (status.addons, status.kept_objects) = Default::default());
             cluster.spec.certificates.overlap = "0".into();
             cluster.spec.control_plane.unhealthy_after = "87600h".into();
         }
@@ -57,6 +60,11 @@ impl World {
         }
         for machine in scope.machines.values_mut() {
             machine.spec.lifecycle_hooks = None;
+            // No time passes here, so no step of a revision would end. They are listed apart.
+            machine
+                .admission_mut()
+                .into_iter()
+                .for_each(|admission| admission.revision_step = None);
             machine.annotations_mut().remove(keys::REBOOT);
             if let Some(status) = &mut machine.status {
                 status.conditions.set(Condition::new(
@@ -115,7 +123,12 @@ impl World {
         let scope = self.snapshot.scopes.entry(namespace.to_owned()).or_default();
         let inventories = &mut self.snapshot.inventories;
         match task {
-            Task::FetchPrograms(version) => drop(self.snapshot.fetched.insert(version)),
+            Task::FetchPrograms(version) => {
+                let agent = File { sha256: Digest::of("not fetched yet"), size: 0 };
+                let revision = Revision { agent, files: [].into(), images: None };
+                let release = Release { control_plane: revision.clone(), worker: revision };
+                self.snapshot.fetched.insert(version, release);
+            }
             Task::CreateCredentials { uid, .. } | Task::ReadKubeconfig { uid, .. } => {
                 scope.credentials.insert(uid);
             }
@@ -187,7 +200,13 @@ impl World {
                 tagged.or_default().retain(|other| *other != instance);
             }
             Task::LookUpInstance { machine, site } => {
-                inventories.entry(site).or_default().absent.insert(machine.uid);
+                let absence = Absence {
+                    since: now,
+                    confirmed: now,
+                    is_unexpected: false,
+                    follows_deletion: true,
+                };
+                inventories.entry(site).or_default().absent.insert(machine.uid, absence);
             }
             Task::ListPods { machine } => {
                 drop(scope.pods.insert(machine.uid, PodListing { at: now, pods: Vec::new() }))
@@ -207,13 +226,22 @@ impl World {
             }
             Task::ReleaseWithNode { machine } => drop(scope.machines.remove(&machine.name)),
             Task::Evict(pod) => scope.pods.retain(|_, listing| !listing.pods.contains(&pod)),
+            Task::MarkUnreadable { key, condition } => {
+                scope
+                    .unreadable
+                    .entry(key)
+                    .and_modify(|found| found.says = Some(condition.message));
+            }
             Task::RebootInstance { .. }
             | Task::TakeOverServer { .. }
             | Task::ReadNode { .. }
             | Task::SweepInstance { .. }
             | Task::Remediation { .. }
             | Task::KeepAddon { .. }
+            | Task::SurveyAddon { .. }
             | Task::RemoveAddon { .. }
+            | Task::DiscardAddonObject(_)
+            | Task::ReadAgentLog { .. }
             | Task::ProvideVolume(_)
             | Task::DeleteVolume(_)
             | Task::PublishAddress { .. }
@@ -238,7 +266,9 @@ impl World {
             let health = if serves { Health::Healthy } else { Health::Starting };
             let report =
                 Report { health, authority, clients: clients.clone(), ..Report::default() };
-            scope.agents.insert(id.uid.clone(), Heard { at: now, since: now, report });
+            scope
+                .agents
+                .insert(id.uid.clone(), Heard { at: now, since: now, health_since: now, report });
             if let Some(seated) = machine.admission_mut().filter(|own| own.seat.is_some()) {
                 seated.agent_key.get_or_insert(Digest::of(&id.uid));
             }

@@ -7,7 +7,7 @@ use stockman_api::{
 };
 
 use super::{adopt, fail, is_control_plane, native_site};
-use crate::{Waiting, control_plane, objects::Managed, pass::Pass};
+use crate::{Waiting, control_plane, objects::Managed, pass::Pass, revision};
 
 pub fn admit(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -> Waiting {
     let Some(cluster) = pass.live_cluster() else { return Waiting::NoCluster };
@@ -44,6 +44,7 @@ pub fn admit(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -> 
     if site.is_some_and(Site::was_never_reached) {
         return pass.inventory(&admission.site).err().unwrap_or(Waiting::Provisioning);
     }
+    admission.revision = revision::first(pass, &admission).cloned().map(Box::new);
     status.phase = Some(Phase::Provisioning);
     status.provider_status = Some(admission.into());
     let absent =

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 use stockman_api::{Machine, NodeTerm, keys};
 
-use crate::{Outcome, Scope, Volume, Waiting, Workload, objects::Managed, pass::Pass};
+use crate::{Outcome, Scope, Volume, Waiting, Workload, absence, objects::Managed, pass::Pass};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
+/// Most lost instances never return, so the oldest records make way.
+const MOST_RECORDED: usize = 1000;
 
 type Named<'a> = (&'a String, &'a Volume);
 
@@ -41,16 +43,21 @@ impl<'a> Disks<'a> {
 
     /// A volume that would go with it.
     pub fn loses(&self, machine: &Machine) -> Option<Waiting> {
+        let (volume, found) = self.on_node(machine.node_name()?)?;
+        let (volume, claim) = (volume.clone(), found.holds.clone()?);
+        (!is_waived(self.scope, machine)).then_some(Waiting::HoldsVolume { volume, claim })
+    }
+
+    pub fn on_node(&self, name: &str) -> Option<Named<'a>> {
         let Workload::Seen(nodes) = &self.scope.workload else { return None };
-        let is_empty = self.by_value.is_empty() && self.roaming.is_empty();
-        let name = machine.node_name().filter(|_| !is_empty)?;
+        if self.by_value.is_empty() && self.roaming.is_empty() {
+            return None;
+        }
         let labels = nodes.get(name).map(|node| &node.shape.labels);
         let by_hostname = || self.by_value.get(labels?.get(HOSTNAME)?.as_str());
         let matches = |(_, own): &&Named<'_>| labels.is_some_and(|it| own.nodes.matches(name, it));
-        let (volume, found) = (self.by_value.get(name).or_else(by_hostname))
-            .or_else(|| self.roaming.iter().find(matches))?;
-        let (volume, claim) = ((*volume).clone(), found.holds.clone()?);
-        (!is_waived(self.scope, machine)).then_some(Waiting::HoldsVolume { volume, claim })
+        let named = self.by_value.get(name).or_else(by_hostname);
+        named.or_else(|| self.roaming.iter().find(matches)).copied()
     }
 }
 
@@ -62,15 +69,40 @@ fn is_waived(scope: &Scope, machine: &Machine) -> bool {
 
 /// Asked before a Machine is deleted, since that cannot be taken back, and again before its instance is.
 pub fn may_go(pass: &Pass<'_>, machine: &Machine) -> Outcome {
-    let Some(admission) = machine.admission().filter(|_| machine.node_name().is_some()) else {
-        return Ok(());
-    };
-    let is_lost =
-        pass.inventory(&admission.site).is_ok_and(|own| own.absent.contains(machine.uid_str()));
-    if is_lost || pass.live_cluster().is_none() || is_waived(pass.scope, machine) {
+    let has_node = machine.admission().is_some() && machine.node_name().is_some();
+    if !has_node || pass.live_cluster().is_none() || is_waived(pass.scope, machine) {
         return Ok(());
     }
     pass.nodes()?;
     pass.scope.contents.as_ref().ok_or(Waiting::ListingVolumes)?;
+    // Its disk went with its instance, and is on record in case that returns.
+    if is_lost(pass, machine) && is_on_record(pass, machine) {
+        return Ok(());
+    }
     pass.disks.loses(machine).map_or(Ok(()), Err)
+}
+
+fn is_lost(pass: &Pass<'_>, machine: &Machine) -> bool {
+    absence::is_uncontradicted(pass, machine).is_ok()
+}
+
+pub fn is_on_record(pass: &Pass<'_>, machine: &Machine) -> bool {
+    let status = pass.cluster.and_then(|cluster| cluster.status.as_ref());
+    status.is_some_and(|status| status.lost_with_volumes.iter().any(|uid| uid == machine.uid_str()))
+}
+
+/// Notes each Machine whose instance is missing with a volume on its disk. The volume's object may
+/// be deleted before the instance returns, and the sweep would then know nothing of it.
+pub fn record_losses(pass: &Pass<'_>, recorded: &mut Vec<String>) {
+    for machine in pass.scope.machines.values() {
+        let uid = machine.uid_str();
+        if absence::of(pass, machine).is_some() {
+            if pass.disks.loses(machine).is_some() && !recorded.iter().any(|known| known == uid) {
+                recorded.push(uid.to_owned());
+            }
+        } else if !recorded.is_empty() && !machine.is_deleting() && super::is_ready(machine) {
+            recorded.retain(|known| known != uid);
+        }
+    }
+    recorded.drain(..recorded.len().saturating_sub(MOST_RECORDED));
 }

@@ -8,8 +8,9 @@ use stockman_api::{
 
 use super::{Life, fail};
 use crate::{
-    Outcome, Task, Verb, Waiting,
+    Outcome, Task, Verb, Waiting, absence,
     objects::{Managed, string_map},
+    revision,
 };
 
 impl<'a> Life<'a, '_> {
@@ -28,16 +29,8 @@ impl<'a> Life<'a, '_> {
     /// The running instance, and when it booted.
     pub(super) fn launch(&mut self) -> Result<(&'a Instance, Timestamp), Waiting> {
         self.inherit()?;
-        let instances = self.instances().inspect_err(|_| {
-            let unknown = Condition::new(
-                "InstanceExists",
-                false,
-                "ErrorCheckingProvider",
-                String::new(),
-                self.pass.now,
-            );
-            self.status.conditions.set(Condition { status: "Unknown".to_owned(), ..unknown });
-        })?;
+        let instances =
+            self.instances().inspect_err(|_| self.doubt_instance("ErrorCheckingProvider"))?;
         let recorded = self.machine.spec.provider_id.as_ref();
         let mut whole = instances.iter().filter(|instance| instance.power != Power::Unfinished);
         let chosen = match recorded {
@@ -86,8 +79,15 @@ impl<'a> Life<'a, '_> {
         let Some(cluster) = self.pass.live_cluster() else { return Waiting::NoCluster };
         // A machine that is created now has to find all that it needs to join.
         let fetched =
-            self.admission.version.is_some_and(|v| self.pass.snapshot.fetched.contains(&v));
+            self.admission.version.is_some_and(|v| self.pass.snapshot.fetched.contains_key(&v));
         if !(fetched && self.pass.scope.credentials.contains(cluster.uid_str())) {
+            return Waiting::Provisioning;
+        }
+        // So that its agent never finds it without one.
+        if self.admission.runs_an_agent() && self.admission.revision.is_none() {
+            let first = revision::first(self.pass, &self.admission).cloned().map(Box::new);
+            self.admission.to_mut().revision = first;
+            self.status.provider_status = Some(self.admission.clone().into_owned().into());
             return Waiting::Provisioning;
         }
         let admission = match self.with_candidates() {
@@ -109,20 +109,47 @@ impl<'a> Life<'a, '_> {
 
     /// What a vanished instance left. A provider deletes no part that a server still uses.
     fn clear(&mut self, remains: &Instance) -> Waiting {
+        if let Some(doubt) = absence::sign_of_life(self.pass, self.machine) {
+            return Waiting::InstanceMissing(doubt);
+        }
         let task =
             Task::DeleteInstance { site: self.admission.site.clone(), instance: remains.clone() };
         self.pass.wait_for(task, "remove what is left of the instance", Waiting::Provisioning)
     }
 
-    /// Listings lag, so only a direct look-up shows that an instance is gone.
     fn confirm_loss(&mut self) -> Waiting {
-        if !self.is_confirmed_absent() {
-            let site = self.admission.site.clone();
-            let task = Task::LookUpInstance { machine: self.machine.id(), site };
-            return self.pass.wait_for(task, "look up the instance", Waiting::Provisioning);
+        if let Err(failing) = absence::keep_looking(self.pass, self.machine, &self.admission.site) {
+            return failing;
+        }
+        if absence::of(self.pass, self.machine).is_none() {
+            return Waiting::Provisioning;
+        }
+        if let Err(doubt) = absence::confirms_loss(self.pass, self.machine) {
+            self.doubt_instance("InstanceMissing");
+            return doubt;
         }
         self.note("InstanceExists", false, "InstanceMissing");
         fail(self.status, None, "the instance no longer exists; delete this Machine".to_owned())
+    }
+
+    fn doubt_instance(&mut self, reason: &str) {
+        let unknown = Condition::new("InstanceExists", false, reason, String::new(), self.pass.now);
+        self.status.conditions.set(Condition { status: "Unknown".to_owned(), ..unknown });
+    }
+
+    /// A Machine that was given up for lost is taken back if its instance returns. True if it has.
+    pub(super) fn take_back(&mut self) -> Result<bool, Waiting> {
+        let recorded = self.machine.spec.provider_id.as_ref();
+        let is_back = |instance: &&Instance| {
+            Some(&instance.provider_id) == recorded && instance.power != Power::Unfinished
+        };
+        if !self.instances()?.iter().any(is_back) {
+            // Whatever deletes it needs a fresh look-up.
+            absence::keep_looking(self.pass, self.machine, &self.admission.site)?;
+            return Ok(false);
+        }
+        (self.status.phase, self.status.error_message) = (Some(Phase::Provisioned), None);
+        Ok(true)
     }
 
     fn record(&mut self, instance: &Instance) {

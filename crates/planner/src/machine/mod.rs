@@ -26,8 +26,10 @@ use stockman_api::{
     MachineStatus, Phase, Placement, Role, Site, Stamp, keys,
 };
 
-pub use link_node::{first_taints, shape as node_shape};
-pub use readiness::{is_misconfigured_founder, is_serving, ready_for};
+pub use drain::{drain, drain_limit};
+pub use link_node::{first_taints, reshape, shape as node_shape};
+pub use readiness::{is_misconfigured_founder, is_ready_since, is_serving, ready_for};
+pub use reboot::is_to_reboot;
 
 use crate::{Outcome, Verb, Waiting, objects::Managed, pass::Pass};
 
@@ -46,6 +48,10 @@ pub struct Progress {
 impl Progress {
     fn of(&self, machine: &Machine) -> Option<&Outcome> {
         self.outcomes.get(machine.metadata.name.as_ref()?)
+    }
+
+    pub fn outcome(&self, machine: &Machine) -> Outcome {
+        self.of(machine).cloned().unwrap_or(Ok(()))
     }
 
     pub fn is_ready(&self, machine: &Machine) -> bool {
@@ -203,6 +209,12 @@ fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatu
         return Err(Waiting::Provisioning);
     }
     if status.phase == Some(Phase::Failed) {
+        if let Some(admission) = machine.admission().filter(|_| was_given_up(machine))
+            && (Life { pass, machine, admission: Cow::Borrowed(admission), status }).take_back()
+                == Ok(true)
+        {
+            return Err(Waiting::Provisioning);
+        }
         pass.annotate(machine, keys::INSTANCE_STATE, Some("Unknown"));
         return Err(Waiting::Failed(status.error_message.clone().unwrap_or_default()));
     }
@@ -232,10 +244,22 @@ fn note_hooks(pass: &Pass<'_>, status: &mut MachineStatus, type_: &str, hooks: &
     });
 }
 
-/// Failed is left only by deletion.
+/// Its instance was missing for so long that it was marked as failed.
+pub fn was_given_up(machine: &Machine) -> bool {
+    let status = machine.status.as_ref();
+    status.is_some_and(|status| status.error_message.is_some() && status.error_reason.is_none())
+}
+
+/// As its stored status says, which may be a pass behind.
+pub fn is_ready(machine: &Machine) -> bool {
+    machine.status.as_ref().is_some_and(|status| status.conditions.holds(Condition::READY))
+}
+
+/// Failed is left only by deletion, or by the return of a missing instance.
 fn fail(status: &mut MachineStatus, reason: Option<&str>, message: String) -> Waiting {
     status.phase = Some(Phase::Failed);
     status.error_reason = reason.map(str::to_owned);
+    let message = stockman_api::text::bounded(message);
     status.error_message = Some(message.clone());
     Waiting::Failed(message)
 }
@@ -245,11 +269,6 @@ impl<'a> Life<'a, '_> {
         let tagged =
             self.pass.inventory(&self.admission.site)?.instances.get(self.machine.uid_str());
         Ok(tagged.into_iter().flatten().filter(|instance| self.pass.owns(instance)).collect())
-    }
-
-    fn is_confirmed_absent(&self) -> bool {
-        let inventory = self.pass.inventory(&self.admission.site);
-        inventory.is_ok_and(|inventory| inventory.absent.contains(self.machine.uid_str()))
     }
 
     fn note(&mut self, type_: &str, holds: bool, reason: &str) {

@@ -48,7 +48,7 @@ fn agent_health<'a>(pass: &Pass<'a>, machine: &Machine, booted: Timestamp) -> Op
 }
 
 /// After a reboot, the Node goes on saying what the last boot's kubelet said.
-fn is_ready_since(node: &Node, booted: Timestamp) -> bool {
+pub fn is_ready_since(node: &Node, booted: Timestamp) -> bool {
     matches!(node.health, NodeHealth::Ready { heartbeat, .. } if heartbeat.as_second() >= booted.as_second())
 }
 

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use stockman_api::{Condition, Instance, Machine, Role, keys};
 
 use super::Life;
-use crate::{NodeShape, Outcome, Task, Waiting, control_plane::quorum, objects::Managed};
+use crate::{NodeShape, Outcome, Task, Waiting, control_plane::quorum, objects::Managed, revision};
 
 /// Its message names the boot that is to end, so a crash cannot cause a second reboot.
 const REBOOTING: &str = "Rebooting";
@@ -13,6 +13,10 @@ const WAS_CORDONED: &str = "WasCordoned";
 
 fn is_rebooting(machine: &Machine) -> bool {
     !machine.is_deleting() && machine.status.as_ref().is_some_and(|s| s.conditions.holds(REBOOTING))
+}
+
+pub fn is_to_reboot(machine: &Machine) -> bool {
+    is_rebooting(machine) || machine.annotations().contains_key(keys::REBOOT)
 }
 
 impl Life<'_, '_> {
@@ -65,6 +69,11 @@ impl Life<'_, '_> {
     /// The next goes once the last is back in service.
     fn await_turn(&self) -> Outcome {
         let own = self.machine.name_any();
+        // A change of revision is a restart too, and may have cordoned its Node.
+        let mut machines = self.pass.scope.machines.iter();
+        if let Some((name, _)) = machines.find(|(_, other)| revision::step_of(other).is_some()) {
+            return Err(Waiting::RebootQueued(name.clone()));
+        }
         let ahead = |(name, other): &(&String, &Machine)| {
             let conditions = other.status.as_ref().map(|status| &status.conditions);
             let returning = conditions.is_some_and(|conditions| {

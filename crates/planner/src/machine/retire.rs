@@ -1,11 +1,14 @@
 //! The order in which a deleted Machine goes: hooks, drain, hooks, instance, Node, finalizer.
 
 use kube::ResourceExt;
-use stockman_api::{Cluster, LifecycleHook, Machine, Period, Phase, Role, keys};
+use stockman_api::{Cluster, LifecycleHook, Machine, Phase, Power, Role, keys};
 
-use super::{Life, disks, is_control_plane, is_misconfigured_founder, is_ours};
+use super::{
+    Life, disks, drain_limit, is_control_plane, is_misconfigured_founder, is_ours, was_given_up,
+};
 use crate::{
-    Outcome, Subject, Task, Verb, Waiting, control_plane::quorum, objects::Managed, pass::Pass,
+    Outcome, Subject, Task, Verb, Waiting, absence, control_plane::quorum, objects::Managed,
+    pass::Pass,
 };
 
 const DRAINED: &str = "Drained";
@@ -28,6 +31,10 @@ impl Life<'_, '_> {
     pub(super) fn retire(&mut self) -> Outcome {
         self.inherit()?;
         self.take_over()?;
+        if self.has_lived() && self.instances().is_ok_and(|instances| instances.is_empty()) {
+            // A failure shows again where the answer is needed.
+            absence::keep_looking(self.pass, self.machine, &self.admission.site).ok();
+        }
         if self.admission.role == Role::ControlPlane {
             self.may_end_control_plane()?;
         }
@@ -75,11 +82,14 @@ impl Life<'_, '_> {
         let roster = quorum::roster(self.pass);
         let has_left =
             roster.is_some_and(|roster| quorum::member_of(roster, self.machine).is_none());
+        // Until the cluster is founded, its etcd holds nothing.
+        let is_lost_founder =
+            !cluster.is_founded() && absence::is_uncontradicted(self.pass, self.machine).is_ok();
         if superseded
+            || is_lost_founder
             || has_left
             || is_misconfigured_founder(self.pass, cluster, self.machine)
             || self.admission.agent_key.is_none()
-            || self.is_confirmed_absent()
         {
             return Ok(());
         }
@@ -106,7 +116,7 @@ impl Life<'_, '_> {
         }
         let Some(node) = self.node()? else { return Ok(()) };
         // Its pods ended with its instance.
-        if self.is_confirmed_absent() {
+        if absence::is_uncontradicted(self.pass, self.machine).is_ok() {
             return Ok(());
         }
         let reason = match self.drain(node) {
@@ -124,28 +134,39 @@ impl Life<'_, '_> {
 
     /// Counted from the start of the drain, so that time spent on a hook does not use it up.
     fn is_past_deadline(&self) -> Result<bool, Waiting> {
-        let Some(limit) = self.machine.annotations().get(keys::DRAIN_TIMEOUT) else {
-            return Ok(false);
-        };
-        let limit = Period(limit.clone()).length(&format!("annotation {}", keys::DRAIN_TIMEOUT))?;
         let began =
             self.status.conditions.get(DRAINED).map(|drained| drained.last_transition_time.0);
-        Ok(!limit.is_zero()
-            && began.is_some_and(|began| self.pass.now.duration_since(began) > limit))
+        let deadline = began.zip(drain_limit(self.machine)?);
+        Ok(deadline.is_some_and(|(began, limit)| self.pass.now.duration_since(began) > limit))
     }
 
     fn delete_instances(&mut self) -> Outcome {
         let site = self.admission.site.clone();
         if let Some(&instance) = self.instances()?.first() {
+            if self.has_returned_with_data() && instance.power != Power::Unfinished {
+                // Without a Machine it is an orphan, and the sweep leaves it to a person.
+                return Ok(());
+            }
             let delete = Task::DeleteInstance { site, instance: instance.clone() };
             return Err(self.pass.wait_for(delete, "delete the instance", Waiting::Terminating));
         }
         // A creation that is still under way could land after the look-up.
         let busy = self.pass.is_busy(&Subject::Machine(self.machine.uid_str().to_owned()));
-        if busy || !self.is_confirmed_absent() {
+        let Some(absence) = absence::of(self.pass, self.machine).filter(|_| !busy) else {
             let look_up = Task::LookUpInstance { machine: self.machine.id(), site };
             return Err(self.pass.wait_for(look_up, "look up the instance", Waiting::Terminating));
+        };
+        // Letting go of an instance that is only out of sight would leave it running.
+        if absence.follows_deletion || !self.has_lived() {
+            return Ok(());
         }
-        Ok(())
+        absence::is_uncontradicted(self.pass, self.machine).map_err(Waiting::InstanceMissing)
+    }
+
+    /// It was deleted because it seemed lost, and no person asked for its data to go.
+    fn has_returned_with_data(&self) -> bool {
+        let held_etcd = self.admission.role == Role::ControlPlane && self.has_lived();
+        let held_data = held_etcd || disks::is_on_record(self.pass, self.machine);
+        held_data && was_given_up(self.machine) && self.pass.live_cluster().is_some()
     }
 }

@@ -77,6 +77,7 @@ fn step(
     progress: &Progress,
     status: &mut NodePoolStatus,
 ) -> Outcome {
+    pass.can_size_pool(pool)?;
     let mut groups = existing_groups(pass, pool, progress);
     let members = groups.iter().flat_map(|group| &group.members);
     status.ready_replicas = count(members.filter(|machine| progress.is_ready(machine)));

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use stockman_api::{Instance, Machine, Placement, Power, keys};
+use stockman_api::{Condition, Instance, Machine, Placement, Power, keys};
 
 use crate::{Node, NodeHealth, objects::Managed, pass::Pass};
 
@@ -20,11 +20,11 @@ pub enum Server<'a> {
         instance: &'a Instance,
         booted: Timestamp,
     },
-    /// The provider says that it is stopped or gone.
+    /// The provider says that it is stopped, or it has been given up for lost.
     Down,
     /// Not made yet, or another controller's.
     Unreported,
-    /// Its Site cannot be seen, or a listing has missed it.
+    /// Its Site cannot be seen, or its provider does not find it.
     Unknown,
 }
 
@@ -67,13 +67,15 @@ fn server<'a>(pass: &Pass<'a>, machine: &'a Machine) -> Server<'a> {
         }
         Some(Instance { power: Power::Unfinished, .. }) => Server::Unknown,
         Some(_) => Server::Down,
-        None if inventory.absent.contains(machine.uid_str())
-            || machine.phase() == Some(stockman_api::Phase::Failed) =>
-        {
-            Server::Down
-        }
+        None if machine.phase() == Some(stockman_api::Phase::Failed) => Server::Down,
         // It has only a duplicate left, which can never take its place.
         None if inventory.instances.contains_key(machine.uid_str()) => Server::Unreported,
         None => Server::Unknown,
     }
+}
+
+/// When it stopped being ready. In the first pass to notice, its stored status does not say so yet.
+pub fn unready_since(pass: &Pass<'_>, machine: &Machine) -> Timestamp {
+    let ready = machine.status.as_ref().and_then(|status| status.conditions.get(Condition::READY));
+    ready.filter(|ready| !ready.holds()).map_or(pass.now, |ready| ready.last_transition_time.0)
 }

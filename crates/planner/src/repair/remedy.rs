@@ -9,7 +9,9 @@ use super::{
     darkness::Darkness,
     patient::{Patient, Server},
 };
-use crate::{Outcome, Subject, Task, Waiting, machine::disks, objects::Managed, pass::Pass};
+use crate::{
+    Outcome, Subject, Task, Waiting, absence, machine::disks, objects::Managed, pass::Pass,
+};
 
 const MOST_FAILED_STARTS: u32 = 5;
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(15);
@@ -106,6 +108,12 @@ impl Case<'_, '_> {
         let stopped = matches!(patient.server, Server::Down) && !failed;
         if stopped && attempt.is_none_or(|attempt| attempt.failure.is_none()) {
             return Waiting::Repairing;
+        }
+        // Its instance may have returned since.
+        if crate::machine::was_given_up(machine)
+            && absence::is_uncontradicted(pass, machine).is_err()
+        {
+            return Waiting::Suspect;
         }
         if machine.controller().is_none() {
             return Waiting::NoController;

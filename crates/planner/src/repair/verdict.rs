@@ -6,7 +6,7 @@ use stockman_api::{Cluster, Phase, keys, validation::HealthRules};
 
 use super::{
     darkness::Darkness,
-    patient::{Patient, Server},
+    patient::{Patient, Server, unready_since},
 };
 use crate::{NodeHealth, objects::Managed, pass::Pass};
 
@@ -50,7 +50,8 @@ pub fn judge(
         // A Node that was deleted gets the chance to register again, which a reboot gives it.
         let lost_node = machine.node_name().is_some();
         let limit = if lost_node { Some(SignedDuration::from_secs(60)) } else { rules.startup };
-        return match (limit.is_some_and(|limit| outlasted(changed, limit)), lost_node) {
+        let since = if lost_node { unready_since(pass, machine).max(changed) } else { changed };
+        return match (limit.is_some_and(|limit| outlasted(since, limit)), lost_node) {
             (true, _) => Verdict::Unhealthy,
             (false, true) => Verdict::Suspect,
             (false, false) => Verdict::InTransit,

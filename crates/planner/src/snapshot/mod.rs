@@ -7,16 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use stockman_api::{
-    BackupPolicy, Cluster, ControlPlaneMachineSet, Digest, Instance, Kind, LatestBackup, Machine,
-    MachineAutoscaler, MachineHealthCheck, MachineSet, NodePool, Object, ObjectKey, ProviderKind,
-    ResourceClass, ResourceClassParameters, Source, StoreIdentity, Tenant, Version,
-    validation::Sites,
+    AddonObject, BackupPolicy, Cluster, ControlPlaneMachineSet, Digest, Instance, Kind,
+    LatestBackup, Machine, MachineAutoscaler, MachineHealthCheck, MachineSet, NodePool, Object,
+    ObjectKey, ProviderKind, Rejection, ResourceClass, ResourceClassParameters, Revision, Role,
+    Source, StoreIdentity, Tenant, Version, validation::Sites,
 };
 
 pub use node::*;
 pub use readings::*;
 
-use crate::{Contents, Subject, Waiting, scheduling::Demand};
+use crate::{Contents, EtcdUpkeep, RevisionStanding, Subject, Waiting, scheduling::Demand};
 
 pub type ByName<T> = BTreeMap<String, T>;
 pub type ByUid<T> = BTreeMap<String, T>;
@@ -32,8 +32,12 @@ pub struct Snapshot {
     /// When the manager began to observe.
     pub started: Timestamp,
     pub releases: Vec<Version>,
-    /// The releases whose programs are in the cache.
-    pub fetched: BTreeSet<Version>,
+    /// The releases whose programs this manager has, and what their machines should run.
+    pub fetched: BTreeMap<Version, Release>,
+    /// Every program that this manager can hand to a machine, those of earlier revisions too.
+    pub programs: BTreeSet<Digest>,
+    /// Programs with which the embedded store did not start.
+    pub store_rejection: Option<Rejection>,
     pub sites: Sites,
     pub policies: ByName<BackupPolicy>,
     pub tenants: ByName<Tenant>,
@@ -43,6 +47,21 @@ pub struct Snapshot {
     pub inventories: ByName<Inventory>,
     /// By namespace.
     pub scopes: ByName<Scope>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Release {
+    pub control_plane: Revision,
+    pub worker: Revision,
+}
+
+impl Release {
+    pub fn of(&self, role: Role) -> &Revision {
+        match role {
+            Role::ControlPlane => &self.control_plane,
+            Role::Worker => &self.worker,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -63,10 +82,15 @@ pub struct Scope {
     /// Those that have been looked for, with `None` for one that does not exist.
     pub sources: BTreeMap<Source, Option<SourceOutline>>,
     pub addon_reports: ByName<AddonReport>,
+    pub addon_surveys: ByName<AddonSurvey>,
+    /// Objects that [`crate::Task::DiscardAddonObject`] has deleted, while the status lists them.
+    pub discarded: BTreeSet<AddonObject>,
+    pub revisions: RevisionStanding,
+    pub etcd_upkeep: EtcdUpkeep,
     /// For whom [`crate::Task::Keep`] last worked, from what, and when.
     pub kept: ByUid<(Digest, Timestamp)>,
-    /// Stored objects that did not parse. What they say is unknown, so nothing here may move.
-    pub unreadable: BTreeSet<ObjectKey>,
+    /// Stored objects that did not parse. They are in none of the maps above.
+    pub unreadable: BTreeMap<ObjectKey, Unreadable>,
     /// The uids of the Clusters whose credentials are stored.
     pub credentials: BTreeSet<String>,
     pub workload: Workload,
@@ -84,6 +108,8 @@ pub struct Scope {
     pub agents: ByUid<Heard>,
     /// By Machine, for those that are about to be repaired.
     pub node_readings: ByUid<NodeReading>,
+    /// By Machine, for those whose agent is slow to take up a revision.
+    pub agent_logs: ByUid<AgentLogReading>,
     /// The pods on each draining Machine.
     pub pods: ByUid<PodListing>,
     pub attempts: BTreeMap<Subject, Attempt>,
@@ -98,7 +124,7 @@ pub struct Inventory {
     /// By the Machine uid in their tags.
     pub instances: ByUid<Vec<Instance>>,
     /// Machines for which a direct look-up found nothing. A listing alone proves no absence.
-    pub absent: BTreeSet<String>,
+    pub absent: ByUid<Absence>,
     /// Some instance carries the tags of a restored copy of this store.
     pub has_later_epoch: bool,
 }
@@ -125,6 +151,10 @@ impl Scope {
             .map(Source::Secret)
             .chain(addons.flat_map(|addon| addon.sources()))
             .collect()
+    }
+
+    pub fn is_unreadable(&self, kind: Kind, name: Option<&str>) -> bool {
+        self.unreadable.keys().any(|key| key.kind == kind && Some(key.name.as_str()) == name)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -246,6 +276,8 @@ impl Snapshot {
             Kind::Cluster => {
                 scope.clusters.remove(name);
                 scope.addon_reports.clear();
+                scope.addon_surveys.clear();
+                scope.revisions = RevisionStanding::default();
                 (scope.roster, scope.staged) = (None, None);
             }
             Kind::NodePool => drop(scope.pools.remove(name)),
@@ -262,6 +294,7 @@ impl Snapshot {
                     return;
                 };
                 scope.agents.remove(&uid);
+                scope.agent_logs.remove(&uid);
                 scope.pods.remove(&uid);
                 scope.kept.remove(&uid);
                 scope.node_readings.remove(&uid);

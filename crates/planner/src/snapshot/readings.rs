@@ -3,7 +3,11 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
-use stockman_api::{Digest, Fault, agent::Report, etcd::Roster};
+use stockman_api::{
+    AddonObject, Digest, Fault,
+    agent::{Health, Report},
+    etcd::Roster,
+};
 
 use super::NodeCondition;
 
@@ -32,6 +36,40 @@ pub enum AddonFinding {
     Removed,
 }
 
+/// The objects of one release of an add-on.
+#[derive(Clone, Debug, Default)]
+pub struct AddonSurvey {
+    pub namespace: String,
+    /// What `rendered` follows from. `None` for a release that is to go.
+    pub about: Option<Digest>,
+    /// All that Helm would delete with the release.
+    pub installed: Vec<AddonObject>,
+    /// `None` if it does not render without its cluster, which need not keep it from installing.
+    pub rendered: Option<Vec<AddonObject>>,
+}
+
+/// What can be told of a stored object that does not parse.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Unreadable {
+    pub cause: String,
+    /// The uid of the object that controls it.
+    pub controller: Option<String>,
+    /// The message of its Ready condition.
+    pub says: Option<String>,
+}
+
+/// A provider's claim that a Machine has no instance, unbroken by any sight of one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Absence {
+    pub since: Timestamp,
+    /// The latest look-up.
+    pub confirmed: Timestamp,
+    /// The Machine has had an instance, and is not being deleted.
+    pub is_unexpected: bool,
+    /// This manager has just deleted the instance.
+    pub follows_deletion: bool,
+}
+
 /// The state of the cluster for which DNS and the like were installed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Addons {
@@ -56,6 +94,8 @@ pub struct Heard {
     pub at: Timestamp,
     /// When this unbroken run of calls began.
     pub since: Timestamp,
+    /// Since when it has been saying of this revision that it is healthy, or that it is not.
+    pub health_since: Timestamp,
     pub report: Report,
 }
 
@@ -66,6 +106,15 @@ impl Heard {
     pub fn is_recent(&self, now: Timestamp) -> bool {
         now.duration_since(self.at).abs() < Self::SILENCE
     }
+
+    pub fn is_healthy(&self) -> bool {
+        self.report.health == Health::Healthy
+    }
+
+    /// The last moment at which the machine may have been well.
+    pub fn last_healthy(&self) -> Timestamp {
+        if self.is_healthy() { self.at } else { self.health_since }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -73,6 +122,14 @@ pub struct NodeReading {
     pub at: Timestamp,
     /// `None` when there is no such Node.
     pub conditions: Option<Vec<NodeCondition>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct AgentLogReading {
+    pub at: Timestamp,
+    pub end: u64,
+    /// What the new agent said as it failed to start, since the reading before.
+    pub failure: Option<String>,
 }
 
 #[derive(Clone, Debug)]

@@ -1,11 +1,12 @@
-//! What a machine is told to run, gathered from its Machine, its Cluster and the catalogue.
+//! What a machine is told to run, gathered from its Machine and its Cluster.
 
 use kube::ResourceExt;
 use stockman_api::{
-    Admission, Cluster, ControlPlaneSettings, Digest, Machine, MachineId, ProviderKind, Seat,
-    Source,
+    Admission, Cluster, ControlPlaneSettings, Digest, Kind, Machine, MachineId, ProviderKind,
+    Revision, Seat, Source,
     agent::{
-        Assignment, ControlPlaneDuty, Duty, Origin, Revision, Sensitive, UnlockedReach, WorkerDuty,
+        Assignment, ControlPlaneDuty, Duty, Origin, Sensitive, UnlockedReach, VersionedAssignment,
+        WorkerDuty,
     },
     keys, validation,
 };
@@ -14,12 +15,20 @@ use stockman_controllers::State;
 use crate::Server;
 
 /// `None` until every part is known.
-pub fn current(server: &Server, id: &MachineId) -> Option<Revision> {
+pub fn current(server: &Server, id: &MachineId) -> Option<VersionedAssignment> {
     let state = server.fleet.state();
     let scope = state.snapshot.scopes.get(&id.namespace).filter(|_| !state.snapshot.paused)?;
     let machine = scope.machines.get(&id.name).filter(|machine| machine.id() == *id)?;
     let (cluster, admission) = (scope.cluster()?, machine.admission()?);
-    let programs = state.programs.get(&admission.version?)?;
+    // Settings that cannot be read would pass for settings that were removed.
+    let sites = state.snapshot.scopes.get(stockman_planner::GLOBAL)?;
+    let is_unreadable = |site: &String| sites.is_unreadable(Kind::Site, Some(site));
+    if scope.is_unreadable(Kind::NodePool, machine.pool_name())
+        || [&admission.site, &cluster.spec.site].into_iter().any(is_unreadable)
+    {
+        return None;
+    }
+    let revision = admission.revision.as_deref();
     let trusted = admission.seat.map_or(cluster.trusted_authority(), |seat| seat.authority);
     let (endpoint, cluster_ca) = state.server(cluster, trusted)?;
     let duty = match admission.seat {
@@ -27,8 +36,7 @@ pub fn current(server: &Server, id: &MachineId) -> Option<Revision> {
         None => {
             let mut duty = worker(&state, cluster, machine, admission)?;
             let loaded = server.fleet.settings.images.list(&cluster.uid()?).ok()?;
-            duty.images = programs
-                .images()
+            duty.images = (revision.and_then(|revision| revision.images))
                 .into_iter()
                 .chain(loaded.iter().map(|image| image.archive))
                 .collect();
@@ -60,13 +68,14 @@ pub fn current(server: &Server, id: &MachineId) -> Option<Revision> {
             ),
             _ => state.managers.clone(),
         },
-        agent: state.agent,
+        revision: revision.map(Revision::id),
+        agent: revision.map(|revision| revision.agent),
         built_in_network: cluster.has_built_in_network(),
         firewall: super::firewall::of(&state, scope, machine, admission),
-        files: programs.for_role(admission.role),
+        files: revision.map(|revision| revision.files.clone()).unwrap_or_default(),
         duty,
     };
-    Some(Revision { id: Digest::of_json(&assignment), assignment })
+    Some(VersionedAssignment { id: Digest::of_json(&assignment), assignment })
 }
 
 fn control_plane(
@@ -93,6 +102,10 @@ fn control_plane(
     };
     Some(ControlPlaneDuty {
         origin,
+        first_etcd_revision: cluster
+            .restore()
+            .filter(|_| founds)
+            .map_or(0, |own| own.etcd_revision),
         serves: !machine.annotations().contains_key(keys::STANDING_DOWN),
         oidc: cluster.spec.oidc.clone().filter(|oidc| validation::oidc(oidc).is_ok()).map(Box::new),
         settings: Box::new(settings(state, cluster, machine)),

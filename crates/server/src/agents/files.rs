@@ -28,12 +28,12 @@ pub async fn download(
 }
 
 pub async fn program(State(server): Shared) -> Result<Body, Refusal> {
-    stream(server.fleet.settings.agent_program.clone()).await
+    let settings = &server.fleet.settings;
+    stream(settings.held.path(settings.agent.sha256)).await
 }
 
 async fn stream(path: PathBuf) -> Result<Body, Refusal> {
-    let lost =
-        |_| Refusal::unavailable("the file is gone from the cache; run `stockman artifacts fetch`");
+    let lost = |_| Refusal::unavailable("this manager does not have that file");
     Ok(Body::from_stream(ReaderStream::with_capacity(
         tokio::fs::File::open(path).await.map_err(lost)?,
         1 << 18,
@@ -46,12 +46,12 @@ fn locate(server: &Server, machine: &MachineId, sha256: Digest) -> Option<PathBu
     let is_it = |file: &File| file.sha256 == sha256;
     let mut state = server.fleet.state();
     match &assignment.duty {
-        _ if assignment.agent.as_ref().is_some_and(is_it) => Some(settings.agent_program.clone()),
-        _ if assignment.files.values().any(is_it) => Some(settings.cache.path(sha256)),
+        _ if assignment.agent.as_ref().is_some_and(is_it) => Some(settings.held.path(sha256)),
+        _ if assignment.files.values().any(is_it) => Some(settings.held.path(sha256)),
         Duty::Worker(duty) if duty.images.iter().any(is_it) => {
             let loaded =
                 settings.images.path(&state.scope(&machine.namespace).cluster()?.uid()?, sha256);
-            Some(if loaded.exists() { loaded } else { settings.cache.path(sha256) })
+            Some(if loaded.exists() { loaded } else { settings.held.path(sha256) })
         }
         Duty::ControlPlane(duty) if matches!(&duty.origin, Origin::Snapshot(file) if is_it(file)) => {
             Some(state.staged.get(&machine.namespace)?.snapshot.path().to_owned())

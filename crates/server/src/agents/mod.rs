@@ -16,7 +16,7 @@ use axum::{
 };
 use jiff::Timestamp;
 use stockman_api::{
-    Machine, MachineId,
+    Admission, Machine, MachineId,
     agent::{self, PemByIdentity, SyncRequest, SyncResponse},
 };
 use stockman_pki::{Host, ManagerCredentials, ProvenKey};
@@ -26,6 +26,8 @@ use crate::{
     listen::Peer,
     refusal::{Refusal, Reply},
 };
+
+const HOLD_DURING_A_STEP: Duration = Duration::from_secs(1);
 
 pub fn routes() -> Router<Arc<Server>> {
     Router::new()
@@ -86,10 +88,14 @@ async fn sync(
 
     let (mut changes, mut posted) =
         (server.fleet.assignments.subscribe(), server.fleet.errands.posted.subscribe());
-    let deadline = tokio::time::Instant::now() + agent::SYNC_HOLD;
+    // Only a call shows that the agent still lives, and a step of its revision waits for that.
+    let is_restarting = stored(&server, &agent.id)
+        .is_some_and(|machine| machine.admission().is_some_and(Admission::is_restarting));
+    let hold = if is_restarting { HOLD_DURING_A_STEP } else { agent::SYNC_HOLD };
+    let deadline = tokio::time::Instant::now() + hold;
     let news = || {
         assignment::current(&server, &agent.id)
-            .filter(|revision| Some(revision.id) != request.revision)
+            .filter(|current| Some(current.id) != request.revision)
     };
     let mut update = news();
     loop {

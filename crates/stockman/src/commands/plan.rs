@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use serde_json::json;
-use stockman_planner::{Action, Change};
-use stockman_server::operator::PLAN;
+use stockman_planner::{Action, AddonChange, Change, Fate};
+use stockman_server::operator::{Forecast, PLAN, PlanRequest};
 
 use super::print_data;
 use crate::{
     cli::Plan,
     home::Home,
-    manifests::{Effect, Manifests},
+    manifests::{Effect, Known, Manifests},
     say,
 };
 
@@ -20,16 +20,19 @@ pub async fn plan(home: &Home, args: Plan) -> Result<()> {
     let (manifests, session) =
         Manifests::checked(home, &args.files, args.namespace.name.as_deref()).await?;
     let (mut effects, _) = manifests.rehearse(&session.store).await?;
-    let applied: Vec<_> = effects.iter().filter_map(|effect| effect.result.as_ref()).collect();
-    let machines: Vec<Change> = session.operator().await?.post(PLAN, &applied).await?;
+    let results = effects.iter().filter_map(|effect| effect.result.as_ref());
+    let applied = results.map(|(kind, object)| (*kind, json!(object))).collect();
+    let addons = manifests.render_addons(&session, &Known::read(&session).await?).await?;
+    let asked = PlanRequest { applied, addons };
+    let Forecast { machines, addons } = session.operator().await?.post(PLAN, &asked).await?;
     effects.retain(|effect| effect.verb != Effect::UNCHANGED);
-    let pending = !(effects.is_empty() && machines.is_empty());
+    let pending = !(effects.is_empty() && machines.is_empty() && addons.is_empty());
 
     if let Some(format) = args.output {
         let object = |effect: &Effect| json!({ "object": effect.title, "namespace": effect.namespace, "change": effect.verb });
         let objects: Vec<_> = effects.iter().map(object).collect();
         print_data(
-            &json!({ "changesPending": pending, "objects": objects, "machines": machines }),
+            &json!({ "changesPending": pending, "objects": objects, "machines": machines, "addonObjects": addons }),
             format,
         )?;
     } else if pending {
@@ -41,11 +44,34 @@ pub async fn plan(home: &Home, args: Plan) -> Result<()> {
         say!(
             "Machines: {create} to create, {update} to change in place, {replace} to replace, {delete} to delete."
         )?;
+        print_addon_objects(&addons)?;
     } else {
         say!("No changes.")?;
     }
     if pending {
         std::process::exit(CHANGES_PENDING);
+    }
+    Ok(())
+}
+
+fn print_addon_objects(changes: &[AddonChange]) -> Result<()> {
+    let (mut delete, mut keep, mut hand_over) = (0, 0, 0);
+    for AddonChange { namespace, addon, object, fate } in changes {
+        let from = addon.as_ref().map(|name| format!(" of add-on {name}")).unwrap_or_default();
+        let object = format!("{}{from} in {namespace}", object.replace(char::is_control, " "));
+        let (count, line) = match fate {
+            Fate::Delete => (&mut delete, format!("- delete   {object}")),
+            Fate::Keep => (
+                &mut keep,
+                format!("= keep     {object}, unless spec.discardAddonObjects names it"),
+            ),
+            Fate::HandOver(to) => (&mut hand_over, format!("> hand on  {object}, to add-on {to}")),
+        };
+        *count += 1;
+        say!("  {line}")?;
+    }
+    if !changes.is_empty() {
+        say!("Add-ons' objects: {delete} to delete, {keep} to keep, {hand_over} to hand on.")?;
     }
     Ok(())
 }

@@ -24,8 +24,13 @@ pub async fn cluster(home: &Home, args: RestoreCluster) -> Result<()> {
             latest.with_context(|| format!("backuppolicy/{policy} holds no backup of {key}"))?
         }
     };
-    let restore =
-        Restore { number: cluster.lineage() + 1, policy, backup: backup.to_string(), done: false };
+    let restore = Restore {
+        number: cluster.lineage() + 1,
+        policy,
+        backup: backup.to_string(),
+        done: false,
+        etcd_revision: 0,
+    };
     session.operator().await?.post::<()>(&format!("{STAGE}/{}", key.namespace), &restore).await?;
 
     say!(

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use stockman_api::{Cluster, Condition, Conditions, Kind, NodePool};
+use stockman_api::{Cluster, Condition, Conditions, Kind, NodePool, Rejection};
+use stockman_controllers::NotReady;
 
 use super::{
     get::{Query, print_tables},
@@ -12,16 +13,21 @@ use super::{
 use crate::{
     cli::Status,
     home::Home,
+    manager::store_revision,
     say,
-    session::{Session, manager_is_ready},
+    session::{Session, manager_readiness},
 };
 
 pub async fn status(home: &Home, args: Status) -> Result<()> {
     let (settings, pid) = (home.settings()?, home.manager().holder()?);
-    let ready = match &settings {
-        Some(settings) if pid.is_some() => manager_is_ready(home, settings).await,
-        _ => false,
+    let readiness = match &settings {
+        Some(settings) if pid.is_some() => manager_readiness(home, settings).await,
+        _ => Err(NotReady::Starting),
     };
+    let ready = readiness.is_ok();
+    let cause = readiness.err().filter(|_| pid.is_some()).map(|cause| cause.to_string());
+    let rejected: Option<Rejection> =
+        stockman_disk::read_json(&store_revision::rejection_file(home))?;
     let session = if ready { Some(Session::open(home).await?) } else { None };
     let url = settings.as_ref().map(|settings| settings.url());
 
@@ -31,7 +37,7 @@ pub async fn status(home: &Home, args: Status) -> Result<()> {
             None => None,
         };
         let ca_file = Some(home.ca_file()).filter(|file| file.exists());
-        let manager = json!({ "running": pid.is_some(), "ready": ready, "pid": pid, "url": url, "caFile": ca_file });
+        let manager = json!({ "running": pid.is_some(), "ready": ready, "waiting": cause, "storeRejected": rejected, "pid": pid, "url": url, "caFile": ca_file });
         return print_data(
             &json!({ "home": home.dir(), "manager": manager, "clusters": clusters }),
             format,
@@ -41,14 +47,36 @@ pub async fn status(home: &Home, args: Status) -> Result<()> {
     match (pid, &session) {
         (None, _) => Ok(say!("Manager:  not running; `stockman up` starts it")?),
         (Some(pid), None) => {
-            Ok(say!("Manager:  starting, pid {pid}; its log is {}", home.manager_log().display())?)
+            let (cause, log) = (cause.unwrap_or_default(), home.manager_log());
+            Ok(say!("Manager:  {cause}, pid {pid}; its log is {}", log.display())?)
         }
         (Some(pid), Some(session)) => {
             say!("Manager:  running at {}, pid {pid}\n", url.unwrap_or_default())?;
             print_tables(session, &[Query::all(Kind::Cluster), Query::all(Kind::NodePool)], true)
-                .await
+                .await?;
+            print_revisions(session, rejected).await
         }
     }
+}
+
+/// Says nothing of what is up to date.
+async fn print_revisions(session: &Session, of_store: Option<Rejection>) -> Result<()> {
+    if let Some(Rejection { cause, .. }) = of_store {
+        say!("\nThe store runs its earlier programs, since the catalogue's failed: {cause}")?;
+    }
+    for cluster in session.list::<Cluster>().await? {
+        let rollout = cluster.status.as_ref().and_then(|status| status.revision.as_ref());
+        if let Some(rollout) = rollout.filter(|rollout| rollout.outdated > 0) {
+            let (name, all) =
+                (cluster.name_any(), rollout.updated.saturating_add(rollout.outdated));
+            let message = rollout.message.replace(char::is_control, " ");
+            say!(
+                "\ncluster/{name}: {} of {all} machines run the newest revision; {message}",
+                rollout.updated
+            )?;
+        }
+    }
+    Ok(())
 }
 
 fn message(conditions: &Conditions) -> Option<&str> {
@@ -79,6 +107,7 @@ async fn clusters(session: &Session) -> Result<Vec<Value>> {
             "endpoint": status.endpoint,
             "ready": status.conditions.holds(Condition::READY),
             "waiting": message(&status.conditions),
+            "revision": status.revision,
             "pools": pools.iter().filter(|pool| pool.namespace() == cluster.namespace()).map(pool).collect::<Vec<_>>(),
         })
     };

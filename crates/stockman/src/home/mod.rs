@@ -5,7 +5,7 @@ mod settings;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use stockman_artifacts::{Cache, Catalogue, Distribution};
+use stockman_artifacts::{Cache, Catalogue, Distribution, HeldPrograms};
 use stockman_controllers::store::MachinesHome;
 use stockman_disk as disk;
 use stockman_node::supervisor::Presence;
@@ -32,6 +32,7 @@ const ENTRIES: [&str; 10] = [
 pub struct Home {
     dir: PathBuf,
     pub cache: Cache,
+    pub held: HeldPrograms,
 }
 
 fn folder(given: Option<PathBuf>, variable: &str, default: &str) -> Result<PathBuf> {
@@ -58,10 +59,10 @@ fn folder(given: Option<PathBuf>, variable: &str, default: &str) -> Result<PathB
 
 impl Home {
     pub fn locate(home: Option<PathBuf>, cache: Option<PathBuf>) -> Result<Self> {
-        Ok(Self {
-            dir: folder(home, "XDG_DATA_HOME", ".local/share")?,
-            cache: Cache::new(folder(cache, "XDG_CACHE_HOME", ".cache")?),
-        })
+        let dir = folder(home, "XDG_DATA_HOME", ".local/share")?;
+        let held = HeldPrograms::new(dir.join("programs"));
+        let cache = Cache::new(folder(cache, "XDG_CACHE_HOME", ".cache")?).with_spare(&held);
+        Ok(Self { dir, cache, held })
     }
 
     pub fn dir(&self) -> &Path {
@@ -130,7 +131,7 @@ impl Home {
             dir: self.machines_dir(settings).join("local"),
             range: settings.network,
             binary: self.path("programs/stockman"),
-            preloaded: self.cache.files_dir(),
+            preloaded: self.held.files_dir(),
             programs: self.programs(),
         }
     }

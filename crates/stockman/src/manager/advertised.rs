@@ -11,13 +11,14 @@ use anyhow::{Result, anyhow};
 use stockman_controllers::Fleet;
 use stockman_server::{Audience, Routes, Tls};
 use tokio::{sync::watch, task::JoinHandle};
+use tokio_util::task::AbortOnDropHandle;
 
 /// For a port that was taken.
 const RETRY: Duration = Duration::from_secs(5);
 
 pub async fn follow(fleet: Arc<Fleet>, routes: watch::Receiver<Routes>) {
     let mut changes = fleet.sites_changed.subscribe();
-    let mut open: BTreeMap<u16, (BTreeSet<String>, JoinHandle<()>)> = BTreeMap::new();
+    let mut open: BTreeMap<u16, (BTreeSet<String>, AbortOnDropHandle<()>)> = BTreeMap::new();
     loop {
         let mut wanted: BTreeMap<u16, BTreeSet<String>> = BTreeMap::new();
         for site in
@@ -37,7 +38,7 @@ pub async fn follow(fleet: Arc<Fleet>, routes: watch::Receiver<Routes>) {
         wanted.retain(|port, _| !open.contains_key(port));
         for (port, hosts) in wanted {
             match serve(&fleet, port, &hosts, routes.clone()) {
-                Ok(listener) => drop(open.insert(port, (hosts, listener))),
+                Ok(listener) => drop(open.insert(port, (hosts, AbortOnDropHandle::new(listener)))),
                 Err(error) => drop(faults.insert(port, format!("{error:#}"))),
             }
         }

@@ -7,7 +7,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use stockman_api::agent::{ControlPlaneDuty, Identity};
+use stockman_api::{
+    agent::{ControlPlaneDuty, Identity},
+    etcd,
+};
 use stockman_backups::Origin;
 use stockman_controllers::{backups, store};
 use stockman_disk as disk;
@@ -76,7 +79,9 @@ impl EmbeddedStore {
         disk::write_json(&dir.join(CREDENTIALS), credentials)?;
         disk::write(&dir.join(RESTORED), "")?;
         let own_url = ports.peer_url(Ipv4Addr::LOCALHOST);
-        stockman_node::etcd::restore(programs, snapshot, &dir.join("etcd"), NAME, &own_url).await
+        let first = etcd::first_revision_after_restore(jiff::Timestamp::now(), 0);
+        stockman_node::etcd::restore(programs, snapshot, &dir.join("etcd"), NAME, &own_url, first)
+            .await
     }
 
     pub async fn begin_epoch_if_restored(&self, client: &kube::Client) -> Result<()> {

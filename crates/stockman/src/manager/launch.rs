@@ -2,11 +2,12 @@
 
 use std::{
     process::{Child, Stdio},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, bail, ensure};
 use stockman_artifacts::{Catalogue, Programs};
+use stockman_controllers::NotReady;
 use stockman_disk as disk;
 use stockman_node::supervisor::logs;
 use stockman_providers::local::{Host, LEAST_FREE_BYTES, Local};
@@ -15,11 +16,13 @@ use crate::{
     cli::NewHome,
     home::{Home, HomeSettings},
     progress::{self, Board},
-    session::manager_is_ready,
+    session::manager_readiness,
     sudo,
 };
 
 const POLL: Duration = Duration::from_millis(40);
+/// Long enough for a running manager to start its store again.
+const RECOVERY: Duration = Duration::from_secs(60);
 
 /// Needs root. A host that cannot run machines is refused before the home is made.
 pub async fn launch(home: &Home, asked: &NewHome) -> Result<()> {
@@ -53,13 +56,24 @@ pub async fn check_host(home: &Home, settings: &HomeSettings, programs: &Program
 pub async fn start(home: &Home, settings: &HomeSettings) -> Result<()> {
     let log = home.manager_log();
     let mut own: Option<Child> = None;
-    let (mut board, mut offset) = (Board::new(), 0);
+    let (mut board, mut offset, mut troubled_since) = (Board::new(), 0, None);
     loop {
         let running = home.manager().holder()?.is_some();
-        if running && manager_is_ready(home, settings).await {
-            return Ok(());
+        let readiness =
+            if running { manager_readiness(home, settings).await } else { Err(NotReady::Starting) };
+        match readiness {
+            Ok(()) => return Ok(()),
+            Err(NotReady::Starting) => board.show("manager", "starting the store"),
+            Err(cause) => {
+                board.show("manager", &cause.to_string());
+                let since = *troubled_since.get_or_insert_with(Instant::now);
+                ensure!(
+                    since.elapsed() < RECOVERY,
+                    "the manager is not ready: {cause}; see {}",
+                    log.display()
+                );
+            }
         }
-        board.show("manager", "starting the store");
         // While any manager runs, there is only waiting to do: another `up` may have won a race.
         if !running && own.is_none() {
             let output = logs::open(&log)?;

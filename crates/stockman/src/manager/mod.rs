@@ -5,6 +5,7 @@ pub mod embedded_store;
 pub mod launch;
 mod public;
 pub mod sites;
+pub mod store_revision;
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -16,7 +17,6 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::socket::{setsockopt, sockopt::IpFreebind};
-use stockman_artifacts::Catalogue;
 use stockman_controllers::{
     Fleet, ImageStore, Providers, Settings,
     lease::{self, Candidate, Tenure},
@@ -34,11 +34,11 @@ use tokio::{
 
 use embedded_store::EmbeddedStore;
 use public::Public;
+use store_revision::StoreRevision;
 
 use crate::{
     cli::Serve,
     home::{Home, HomeSettings, StoreSettings, ensure_free},
-    progress,
     session::store_client,
 };
 
@@ -119,7 +119,7 @@ async fn run(
 ) -> Result<End> {
     ensure_free(settings.port, "wait for it to end")?;
     let on_loopback = listen(Ipv4Addr::LOCALHOST, settings.port)?;
-    let (client, store) = open_store(home, settings, pod, embedded).await?;
+    let (client, store, revision) = open_store(home, settings, pod, embedded).await?;
     lease::label_pod(&client, pod, false).await?;
     let settings = &home.share_machines(settings, &store.machines)?;
     let host = home.host(settings);
@@ -141,10 +141,13 @@ async fn run(
     }
     public.map(|public| public.serve(&store.credentials.ca, routes.subscribe())).transpose()?;
     let log = home.manager_log();
-    tokio::spawn(async move {
-        loop {
-            tokio::time::sleep(Duration::from_secs(60)).await;
-            logs::rotate(&log);
+    stockman_tasks::supervise("rotates the log", move || {
+        let log = log.clone();
+        async move {
+            loop {
+                tokio::time::sleep(Duration::from_secs(60)).await;
+                logs::rotate(&log);
+            }
         }
     });
 
@@ -153,7 +156,7 @@ async fn run(
             let mut recorded = settings.clone();
             recorded.machines = Some(home.machines_dir(settings));
             let embedded = Some(embedded.for_backups(ports, serde_json::json!(recorded))?);
-            Settings { embedded, ..fleet_settings(home, settings, agent_url)? }
+            Settings { embedded, ..fleet_settings(home, settings, agent_url, revision)? }
         }
         StoreSettings::Kubeconfig(_) => {
             let identity = format!("{}-{}", settings.id, settings.port);
@@ -161,14 +164,20 @@ async fn run(
                 Candidate::enter(client.clone(), identity, settings.url(), &agent_url).await?;
             let tenure = stand_by(candidate.get_or_init(|| entered), &routes).await;
             lease::label_pod(&client, pod, true).await?;
-            Settings { tenure, ..fleet_settings(home, settings, agent_url)? }
+            Settings { tenure, ..fleet_settings(home, settings, agent_url, revision)? }
         }
     };
+    let for_labels = client.clone();
+    stockman_tasks::supervise("labels of empty kinds", move || {
+        store::follow_empty_kinds(for_labels.clone())
+    });
     let fleet = Fleet::new(client, store, fleet_settings);
     let lead = async {
         fleet.start().await;
         routes.send(Routes::new(fleet.clone(), home.path("logs/audit"))).ok();
-        tokio::spawn(advertised::follow(fleet.clone(), routes.subscribe()));
+        let (for_sites, served) = (fleet.clone(), routes.subscribe());
+        let listen = move || advertised::follow(for_sites.clone(), served.clone());
+        stockman_tasks::supervise_essential("listens for clouds' machines", listen);
         tracing::info!("serving at {}", settings.url());
         let Some(candidate) = candidate.get() else { return std::future::pending().await };
         loop {
@@ -190,12 +199,12 @@ async fn open_store(
     settings: &HomeSettings,
     pod: Option<&str>,
     embedded: &mut EmbeddedStore,
-) -> Result<(kube::Client, Store)> {
-    let programs = progress::fetch(home, &home.catalogue()?, Catalogue::STORE_RELEASE).await?;
-    programs.link(&home.cache, &home.path("programs"))?;
-    if let StoreSettings::Embedded(ports) = settings.store {
-        embedded.start(ports).await?;
-    }
+) -> Result<(kube::Client, Store, StoreRevision)> {
+    let ports = match settings.store {
+        StoreSettings::Embedded(ports) => Some(ports),
+        StoreSettings::Kubeconfig(_) => None,
+    };
+    let revision = store_revision::start(home, embedded, ports).await?;
     let client = store_client(&home.admin_kubeconfig(settings)).await?;
     embedded.begin_epoch_if_restored(&client).await?;
     let own = MachinesHome {
@@ -206,10 +215,10 @@ async fn open_store(
     // Their machines would end with the pod.
     let first_sites = |network| if pod.is_some() { Vec::new() } else { sites::first(network) };
     let store = store::open(&client, own, first_sites).await?;
-    if let StoreSettings::Embedded(ports) = settings.store {
+    if let Some(ports) = ports {
         embedded.collect_garbage(ports)?;
     }
-    Ok((client, store))
+    Ok((client, store, revision))
 }
 
 /// A manager that has to wait for the Lease counts as ready, since another is acting.
@@ -224,7 +233,12 @@ async fn stand_by(candidate: &Candidate, routes: &watch::Sender<Routes>) -> Tenu
 }
 
 /// Only for the leader, since the providers read their machines as they are opened.
-fn fleet_settings(home: &Home, settings: &HomeSettings, agent_url: String) -> Result<Settings> {
+fn fleet_settings(
+    home: &Home,
+    settings: &HomeSettings,
+    agent_url: String,
+    store: StoreRevision,
+) -> Result<Settings> {
     let (host, machines, scratch) =
         (home.host(settings), home.machines_dir(settings), home.path("scratch"));
     disk::remove(&scratch)?;
@@ -232,7 +246,10 @@ fn fleet_settings(home: &Home, settings: &HomeSettings, agent_url: String) -> Re
     Ok(Settings {
         home_id: settings.id.clone(),
         agent_url,
-        agent_program: host.binary.clone(),
+        agent: home.held.hold_file(&host.binary)?,
+        held: home.held.clone(),
+        store_programs: store.programs.values().map(|file| file.sha256).collect(),
+        store_rejection: store.rejection,
         tenure: Tenure::default(),
         embedded: None,
         scratch,

@@ -4,13 +4,19 @@ use anyhow::{Context, Result};
 use kube::ResourceExt;
 use stockman_api::{Source, validation};
 use stockman_controllers::addons::{Material, Rehearsal};
+use stockman_planner::AddonRendering;
 use stockman_server::operator::ADDON_CHECK;
 
 use super::{Known, Manifests};
 use crate::session::Session;
 
 impl Manifests {
-    pub async fn render_addons(&self, session: &Session, known: &Known) -> Result<()> {
+    pub async fn render_addons(
+        &self,
+        session: &Session,
+        known: &Known,
+    ) -> Result<Vec<AddonRendering>> {
+        let mut renderings = Vec::new();
         let is_replaced = |stored: &&_| {
             self.clusters().any(|own| own.namespace() == ResourceExt::namespace(*stored))
         };
@@ -41,16 +47,18 @@ impl Manifests {
                     version: validation::version(cluster, &known.offer.releases)?,
                     material: Material { addon: addon.clone(), sources: sources.collect() },
                 };
-                let rendered = session.operator().await?.post::<()>(ADDON_CHECK, &asked).await;
-                rendered.with_context(|| {
+                let rendered = session.operator().await?.post(ADDON_CHECK, &asked).await;
+                let objects = rendered.with_context(|| {
                     format!(
                         "{}: spec.addons[{index}] ({}) does not render",
                         cause.place(),
                         addon.name
                     )
                 })?;
+                let (namespace, addon) = (namespace.clone(), addon.name.clone());
+                renderings.push(AddonRendering { namespace, addon, objects });
             }
         }
-        Ok(())
+        Ok(renderings)
     }
 }

@@ -5,16 +5,9 @@ use stockman_api::{Kind, Power, keys};
 use stockman_planner::Action;
 use stockman_simulator::{Ailment, Event::*, Mishap::*, Simulation};
 
-use crate::{after, fleet, pass, verbs};
+use crate::{after, fleet, pass, three, verbs};
 
 const JOIN: [&str; 4] = ["Create machine", "Create instance", "AddLearner", "Promote"];
-
-fn three(workers: u32) -> Simulation {
-    let mut fleet = fleet(workers);
-    after(&mut fleet, &[SizeControlPlane(3)], 3);
-    assert_eq!(fleet.reality().voters().count(), 3);
-    fleet
-}
 
 fn why(fleet: &Simulation) -> String {
     format!("{:?}", fleet.why(Kind::Cluster, "demo"))
@@ -63,11 +56,26 @@ fn a_sick_member_is_rebooted_and_then_replaced() {
 }
 
 #[test]
+fn a_component_that_exits_now_and_then_causes_no_repair() {
+    let mut fleet = fleet(0);
+    for _ in 0..3 {
+        assert_eq!(after(&mut fleet, &[Wait { seconds: 600 }, ControlPlane(0, Blinks)], 1), "");
+    }
+}
+
+#[test]
+fn a_full_etcd_is_compacted_defragmented_member_by_member_and_disarmed() {
+    let story = verbs(&after(&mut three(0), &[ControlPlane(0, Filled)], 3));
+    let defragmented = story.iter().filter(|verb| *verb == "Defragment").count();
+    assert_eq!((&*story[0], defragmented, &*story[story.len() - 1]), ("Compact", 3, "Disarm"));
+}
+
+#[test]
 fn without_a_quorum_nothing_is_made_removed_or_rebooted() {
     let mut fleet = three(0);
     let lost: Vec<_> = fleet.control_plane()[1..].iter().map(|machine| machine.id()).collect();
     fleet.reality().servers.retain(|server| !lost.contains(&server.instance.owner.machine));
-    assert_eq!(verbs(&pass(&mut fleet, 30)), ["Delete machine"; 2]);
+    assert_eq!(pass(&mut fleet, 30), "");
     assert!(
         why(&fleet).contains("no quorum") && why(&fleet).contains("stockman restore"),
         "{}",

@@ -1,12 +1,14 @@
 //! Rules, each as a short simulated story.
 #![allow(clippy::unwrap_used)]
 
+mod absences;
 mod autoscaling;
 mod control_planes;
 mod detaching;
 mod load;
 mod outside_sets;
 mod pools;
+mod revisions;
 mod volumes;
 
 use stockman_simulator::{Event::*, Simulation};
@@ -17,6 +19,14 @@ pub fn fleet(size: u32) -> Simulation {
     fleet.apply(&Scale(size));
     pass(&mut fleet, 2);
     assert_eq!(fleet.reality().nodes.len(), size as usize);
+    fleet
+}
+
+/// The same, with three control-plane machines.
+pub fn three(workers: u32) -> Simulation {
+    let mut fleet = fleet(workers);
+    after(&mut fleet, &[SizeControlPlane(3)], 3);
+    assert_eq!(fleet.reality().voters().count(), 3);
     fleet
 }
 

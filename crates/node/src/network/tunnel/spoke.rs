@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, convert::Infallible, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
+use futures::FutureExt;
 use rustls::{ServerConfig, server::WebPkiClientVerifier};
 use stockman_api::agent::{Assignment, Identity};
 use stockman_pki::{API_SERVER_USER, Holder};
@@ -29,8 +30,10 @@ pub async fn serve(
         let assignment = assigned.borrow_and_update().clone();
         offers.retain(|hub, _| assignment.control_plane.contains(hub));
         for &hub in &assignment.control_plane {
-            let offer = keep_offering(config.clone(), assignment.address, hub);
-            offers.entry(hub).or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(offer)));
+            let (config, address) = (config.clone(), assignment.address);
+            let start = move || keep_offering(config.clone(), address, hub).map(drop);
+            let supervised = || stockman_tasks::supervise("offers a tunnel", start);
+            offers.entry(hub).or_insert_with(|| AbortOnDropHandle::new(supervised()));
         }
         assigned.changed().await?;
     }

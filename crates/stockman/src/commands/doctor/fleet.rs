@@ -14,7 +14,7 @@ use stockman_controllers::{store, store_api};
 use super::{Report, Verdict};
 use crate::{
     home::Home,
-    session::{Session, manager_is_ready},
+    session::{Session, manager_readiness},
 };
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -63,11 +63,9 @@ async fn gather(home: &Home, evidence: &mut Evidence) -> Result<String> {
         evidence.objects.push((*kind, listed.items));
     }
     let log = home.manager_log();
-    anyhow::ensure!(
-        manager_is_ready(home, &session.settings).await,
-        "it is not ready; see {}",
-        log.display()
-    );
+    if let Err(cause) = manager_readiness(home, &session.settings).await {
+        anyhow::bail!("it is not ready: {cause}; see {}", log.display());
+    }
     anyhow::ensure!(
         !store::is_paused(&session.store).await?,
         "{}; run `stockman restore store`",

@@ -1,0 +1,49 @@
+//! Looks after the embedded store's etcd, and notes whether any store can take a write.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use stockman_node::etcd::Etcd;
+use stockman_planner::{DEFAULT_ETCD_QUOTA, EtcdUpkeep, next_upkeep, write_obstacle};
+
+use crate::{Fleet, backups::EmbeddedStore, observe::workload::probe};
+
+const EVERY: Duration = Duration::from_secs(2);
+/// A busy store misses one answer now and then.
+const FAILURES_BEFORE_UNREADY: u32 = 2;
+
+pub async fn follow(fleet: Arc<Fleet>) {
+    let (mut upkeep, mut failures) = (EtcdUpkeep::default(), 0);
+    loop {
+        tokio::time::sleep(EVERY).await;
+        let mut found =
+            probe(&fleet.store).await.map_err(|cause| format!("its API server: {cause}"));
+        if let Some(store) = &fleet.settings.embedded {
+            found = tend(store, &mut upkeep).await.map_err(|error| format!("{error:#}")).and(found);
+        }
+        failures = if found.is_ok() { 0 } else { failures + 1 };
+        let trouble = found.err().filter(|_| failures >= FAILURES_BEFORE_UNREADY);
+        if std::mem::replace(&mut fleet.state().store_trouble, trouble.clone()) != trouble {
+            match trouble {
+                Some(cause) => tracing::warn!("the store does not work: {cause}"),
+                None => tracing::info!("the store works again"),
+            }
+        }
+    }
+}
+
+/// Takes the next step that its etcd needs, if any. An error says why it takes no write.
+async fn tend(store: &EmbeddedStore, upkeep: &mut EtcdUpkeep) -> anyhow::Result<()> {
+    let etcd = Etcd::open(&store.config, store.etcd_port)?;
+    let roster = etcd.roster().await?;
+    if let Some(step) = next_upkeep(&roster, DEFAULT_ETCD_QUOTA, upkeep, Timestamp::now()) {
+        match etcd.change(&roster, step).await {
+            Ok(()) => {
+                tracing::info!("the store's etcd: {step:?}");
+                upkeep.note(step, Timestamp::now());
+            }
+            Err(error) => tracing::warn!("the store's etcd: {step:?}: {error:#}"),
+        }
+    }
+    Ok(write_obstacle(&roster, DEFAULT_ETCD_QUOTA, upkeep)?)
+}

@@ -1,0 +1,109 @@
+//! When a provider's claim that an instance is gone is believed.
+//!
+//! A provider that has lost sight of its storage says "no such server" of one that runs. So the claim
+//! has to last, and nothing else may be hearing from the machine.
+
+use jiff::SignedDuration;
+use stockman_api::{Machine, Role};
+
+use crate::{
+    Absence, Doubt, Inventory, NodeHealth, Outcome, Task, Waiting, control_plane::quorum,
+    objects::Managed, pass::Pass,
+};
+
+/// Longer than a Node takes to be reported silent, and than a remount or a failover of storage.
+const MUST_LAST: SignedDuration = SignedDuration::from_secs(60);
+const LOOK_UP_EVERY: SignedDuration = SignedDuration::from_secs(20);
+
+pub fn of<'a>(pass: &Pass<'a>, machine: &Machine) -> Option<&'a Absence> {
+    pass.inventory(&machine.admission()?.site).ok()?.absent.get(machine.uid_str())
+}
+
+/// Listings lag, so only direct look-ups show that an instance is gone. This asks for the next one.
+pub fn keep_looking(pass: &mut Pass<'_>, machine: &Machine, site: &str) -> Outcome {
+    let is_recent =
+        |absence: &Absence| pass.now.duration_since(absence.confirmed).abs() < LOOK_UP_EVERY;
+    if of(pass, machine).is_some_and(is_recent) {
+        return Ok(());
+    }
+    let look_up = Task::LookUpInstance { machine: machine.id(), site: site.to_owned() };
+    match pass.start(look_up) {
+        Some(fault) => {
+            Err(Waiting::StepFailed { step: "look up the instance", fault: fault.clone() })
+        }
+        None => Ok(()),
+    }
+}
+
+/// What shows that the machine runs, whatever its provider says.
+pub fn sign_of_life(pass: &Pass<'_>, machine: &Machine) -> Option<Doubt> {
+    let heard = pass.scope.agents.get(machine.uid_str());
+    if heard.is_some_and(|heard| pass.now.duration_since(heard.at).abs() < MUST_LAST) {
+        return Some(Doubt::AgentCalls);
+    }
+    // The manager itself keeps a simulated Node alive.
+    let is_real = machine.admission().is_some_and(|admission| !admission.simulated);
+    let node = pass.nodes().ok()?.get(machine.node_name().filter(|_| is_real)?)?;
+    (node.health != NodeHealth::Unreachable).then_some(Doubt::NodeReports)
+}
+
+/// The claim has lasted, is fresh, and nothing is heard from the machine.
+pub fn is_uncontradicted(pass: &Pass<'_>, machine: &Machine) -> Result<(), Doubt> {
+    let has_lasted = |absence: &Absence| {
+        absence.confirmed.duration_since(absence.since) >= MUST_LAST
+            && pass.now.duration_since(absence.confirmed).abs() < 2 * LOOK_UP_EVERY
+    };
+    if !of(pass, machine).is_some_and(has_lasted) {
+        return Err(Doubt::TooRecent);
+    }
+    sign_of_life(pass, machine).map_or(Ok(()), Err)
+}
+
+/// `Ok` once the Machine may be given up with no word from a person.
+pub fn confirms_loss(pass: &Pass<'_>, machine: &Machine) -> Outcome {
+    let Some(admission) = machine.admission() else { return Ok(()) };
+    is_uncontradicted(pass, machine).map_err(Waiting::InstanceMissing)?;
+    let inventory = pass.inventory(&admission.site)?;
+    if are_many(inventory) || are_many_in_cluster(pass, &admission.site, inventory) {
+        return Err(Waiting::ManyMissing(admission.site.clone()));
+    }
+    let doubt = match admission.role {
+        Role::Worker if machine.node_name().is_none() => None,
+        Role::Worker => pass.nodes().err().map(|_| Doubt::ClusterUnseen),
+        Role::ControlPlane => doubt_of_etcd(pass, machine),
+    };
+    doubt.map_or(Ok(()), |doubt| Err(Waiting::InstanceMissing(doubt)))
+}
+
+/// A control-plane machine has no Node, so its peers are the witnesses.
+fn doubt_of_etcd(pass: &Pass<'_>, machine: &Machine) -> Option<Doubt> {
+    // Until the API server has answered once, etcd holds nothing.
+    if !quorum::may_hold_data(machine) || pass.cluster.is_some_and(|own| !own.is_founded()) {
+        return None;
+    }
+    let Some(roster) = quorum::roster(pass) else { return Some(Doubt::NoQuorum) };
+    quorum::member_of(roster, machine).filter(|member| member.healthy).map(|_| Doubt::MemberHealthy)
+}
+
+/// Servers fail one by one. When most go together, it is the Site that has failed.
+fn is_most(missing: usize, present: usize) -> bool {
+    missing >= 2 && missing > present
+}
+
+pub fn are_many(inventory: &Inventory) -> bool {
+    let missing = inventory.absent.values().filter(|absence| absence.is_unexpected).count();
+    is_most(missing, inventory.instances.len())
+}
+
+/// A cluster's machines may share a datastore that the Site's other clusters do not use.
+fn are_many_in_cluster(pass: &Pass<'_>, site: &str, inventory: &Inventory) -> bool {
+    let (mut missing, mut present) = (0, 0);
+    for machine in pass.scope.machines.values() {
+        if machine.admission().is_some_and(|admission| admission.site == site) {
+            let absence = inventory.absent.get(machine.uid_str());
+            missing += usize::from(absence.is_some_and(|absence| absence.is_unexpected));
+            present += usize::from(inventory.instances.contains_key(machine.uid_str()));
+        }
+    }
+    is_most(missing, present)
+}

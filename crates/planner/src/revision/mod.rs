@@ -1,0 +1,254 @@
+//! Brings each machine to the agent and the programs that this manager has for it.
+//!
+//! What a machine runs is pinned on its Machine, so a new release or a changed catalogue restarts
+//! nothing by itself. `next` chooses whose pin moves, `step` sees one move through or takes it back,
+//! and `turns` keeps the fleet to a few clusters at a time.
+
+mod next;
+mod step;
+mod turns;
+
+use std::collections::BTreeSet;
+
+use kube::ResourceExt;
+use stockman_api::{
+    Admission, ClusterStatus, Digest, Kind, Machine, Object, Phase, Rejection, Revision,
+    RevisionStatus, RevisionStep, Role, keys,
+};
+
+pub use turns::RevisionStanding;
+
+use crate::{
+    Outcome, Snapshot, Waiting,
+    machine::{self, Progress},
+    objects::{Managed, count},
+    pass::Pass,
+    waiting,
+};
+
+/// The Cluster's condition. Ready does not depend on it, since a cluster works on either revision.
+const UP_TO_DATE: &str = "UpToDate";
+/// Each pod runs under its own copy of this, so a new one is in use only once the pods are new.
+const SHIM: &str = "containerd-shim-runc-v2";
+
+/// A Machine that runs an agent, with what it should run.
+#[derive(Clone, Copy)]
+pub struct Candidate<'a> {
+    pub machine: &'a Machine,
+    admission: &'a Admission,
+    wanted: &'a Revision,
+}
+
+impl<'a> Candidate<'a> {
+    fn pinned(&self) -> Option<&'a Revision> {
+        self.admission.revision.as_deref()
+    }
+
+    fn is_outdated(&self) -> bool {
+        self.pinned() != Some(self.wanted)
+    }
+
+    /// The agent of a Machine with no pin does not say what is installed, so there would be nothing
+    /// to go back to. It gets the new agent alone, which does say.
+    fn target(&self) -> Revision {
+        match self.pinned() {
+            Some(_) => self.wanted.clone(),
+            None => Revision { agent: self.wanted.agent, files: Default::default(), images: None },
+        }
+    }
+
+    /// The names of the programs that its next step changes.
+    pub fn changes(&self) -> Vec<String> {
+        self.target().new_since(self.pinned()).map(|(name, _)| name.to_owned()).collect()
+    }
+
+    /// No other program's restart stops a pod.
+    pub fn needs_drain(&self) -> bool {
+        self.machine.node_name().is_some() && self.changes().iter().any(|name| name == SHIM)
+    }
+
+    fn own_rejection(&self) -> Option<&'a Rejection> {
+        self.admission.rejected.as_deref().filter(|rejected| rejected.applies_to(self.wanted))
+    }
+}
+
+fn wanted<'a>(pass: &Pass<'a>, admission: &Admission) -> Option<&'a Revision> {
+    let release = pass.snapshot.fetched.get(&admission.version?)?;
+    admission.runs_an_agent().then(|| release.of(admission.role))
+}
+
+/// In the order of their names. A worker that is leaving stays as it is.
+fn candidates<'a>(pass: &Pass<'a>) -> Vec<Candidate<'a>> {
+    let candidate = |machine: &'a Machine| {
+        let admission = machine.admission()?;
+        let is_leaving = machine.is_deleting() || machine.phase() == Some(Phase::Failed);
+        let counts = !is_leaving || step_of(machine).is_some();
+        Some(Candidate { machine, admission, wanted: wanted(pass, admission).filter(|_| counts)? })
+    };
+    pass.scope.machines.values().filter_map(candidate).collect()
+}
+
+/// A control-plane machine has a vote until it has gone, so its step counts until then.
+pub fn step_of(machine: &Machine) -> Option<&RevisionStep> {
+    let admission = machine.admission()?;
+    let step = admission.revision_step.as_deref()?;
+    (admission.role == Role::ControlPlane || !machine.is_deleting()).then_some(step)
+}
+
+/// What a new Machine starts with: what its peers run, until the newest has worked on one of them.
+pub fn first<'a>(pass: &Pass<'a>, admission: &Admission) -> Option<&'a Revision> {
+    let wanted = wanted(pass, admission)?;
+    let is_at_hand = |revision: &Revision| {
+        !revision.files.is_empty()
+            && revision.programs().all(|(_, file)| pass.snapshot.programs.contains(&file.sha256))
+    };
+    let mut fallback = None;
+    for peer in pass.scope.machines.values() {
+        let Some(theirs) = peer.admission() else { continue };
+        let has_worked = matches!(peer.phase(), Some(Phase::Running | Phase::Deleting));
+        if !has_worked || (theirs.role, theirs.version) != (admission.role, admission.version) {
+            continue;
+        }
+        let settled = match &theirs.revision_step {
+            Some(step) if step.stage.restarts() => step.from.as_ref(),
+            _ => theirs.revision.as_deref(),
+        };
+        if settled == Some(wanted) {
+            return Some(wanted);
+        }
+        fallback = fallback.or_else(|| settled.filter(|revision| is_at_hand(revision)));
+    }
+    fallback.or(Some(wanted))
+}
+
+/// Every program that a Machine runs or may go back to. `None` while that is not known of them all.
+pub fn programs_in_use(snapshot: &Snapshot) -> Option<BTreeSet<Digest>> {
+    let mut in_use = BTreeSet::new();
+    for scope in snapshot.scopes.values() {
+        scope.unreadable.is_empty().then_some(())?;
+        let admissions = scope.machines.values().filter_map(Machine::admission);
+        for admission in admissions.filter(|admission| admission.runs_an_agent()) {
+            snapshot.fetched.get(&admission.version?)?;
+            let pinned = admission.revision.as_deref().filter(|pinned| !pinned.files.is_empty())?;
+            let before = admission.revision_step.as_ref().and_then(|step| step.from.as_ref());
+            let programs = [pinned].into_iter().chain(before).flat_map(Revision::programs);
+            in_use.extend(programs.map(|(_, file)| file.sha256));
+        }
+    }
+    Some(in_use)
+}
+
+/// The machines that are still to be updated, each with what holds it back, for `plan`.
+pub fn pending<'a>(pass: &Pass<'a>) -> Vec<(Candidate<'a>, Option<Waiting>)> {
+    let all = candidates(pass);
+    let outdated = all.iter().filter(|candidate| candidate.is_outdated());
+    outdated.map(|candidate| (*candidate, next::hold(pass, &all, candidate).err())).collect()
+}
+
+/// `control_plane_rests` says that nothing else is changing the control plane.
+pub fn plan(
+    pass: &mut Pass<'_>,
+    progress: &Progress,
+    control_plane_rests: bool,
+    status: &mut ClusterStatus,
+) {
+    let all = candidates(pass);
+    let has_programs = |machine: &Machine| {
+        let version = machine.admission().and_then(|admission| admission.version);
+        version.is_none_or(|version| pass.snapshot.fetched.contains_key(&version))
+    };
+    let knows_all = pass.scope.machines.values().all(has_programs);
+    let mut standing = RevisionStanding::of(pass, &all);
+    let mut waits = Vec::new();
+    for candidate in &all {
+        let outcome = match step_of(candidate.machine) {
+            Some(step) => step::advance(pass, candidate, step, progress),
+            None => keep_records(pass, candidate),
+        };
+        if let Err(waiting) = outcome {
+            pass.plan
+                .waiting
+                .entry(candidate.machine.key(Kind::Machine))
+                .or_insert(waiting.clone());
+            waits.push(waiting.on_machine(&candidate.machine.name_any()));
+        }
+    }
+    // A drain that has just ended has taken its turn.
+    standing.holds_turn |= pass.plan.writes.values().any(|write| {
+        matches!(&write.object, Object::Machine(machine) if !machine.is_deleting() && machine.admission().is_some_and(Admission::is_restarting))
+    });
+    if knows_all {
+        let context = next::Context { all: &all, progress, control_plane_rests };
+        waits.extend(next::begin(pass, &context, &mut standing).err());
+        report(pass, &all, &Waiting::most_telling(waits), status);
+    }
+    pass.plan.revisions = Some(standing);
+}
+
+/// Changes of the Machine's records that restart nothing.
+fn keep_records(pass: &mut Pass<'_>, candidate: &Candidate<'_>) -> Outcome {
+    let Candidate { machine, admission, wanted } = *candidate;
+    let wants_retry = machine.annotations().contains_key(keys::RETRY_REVISION);
+    if admission.rejected.is_some() && (wants_retry || candidate.own_rejection().is_none()) {
+        pass.readmit(machine, |admission| admission.rejected = None);
+    } else if wants_retry {
+        pass.annotate(machine, keys::RETRY_REVISION, None);
+    }
+    if candidate.pinned().is_none() && admission.agent_key.is_none() {
+        // It has never been told to run anything.
+        let first = first(pass, admission).cloned().map(Box::new);
+        pass.readmit(machine, |admission| admission.revision = first);
+    } else if let Some(mut installed) = newly_reported(pass, candidate).cloned() {
+        installed.files.retain(|path, _| wanted.files.contains_key(path));
+        installed.images = wanted.images;
+        pass.readmit(machine, |admission| admission.revision = Some(Box::new(installed)));
+    }
+    candidate.own_rejection().map_or(Ok(()), |rejected| Err(rejected.into()))
+}
+
+/// What its agent says is installed, while the pin does not say.
+fn newly_reported<'a>(pass: &Pass<'a>, candidate: &Candidate<'_>) -> Option<&'a Revision> {
+    let pinned = candidate.pinned();
+    let report = &pass.scope.agents.get(candidate.machine.uid_str())?.report;
+    let is_unknown = pinned.is_none_or(|pinned| pinned.files.is_empty());
+    let installed = report.installed.as_ref().filter(|_| is_unknown)?;
+    let is_usable = installed.files.keys().any(|path| candidate.wanted.files.contains_key(path));
+    (is_usable && report.revision == pinned.map(Revision::id)).then_some(installed)
+}
+
+fn report(
+    pass: &mut Pass<'_>,
+    all: &[Candidate<'_>],
+    outcome: &Outcome,
+    status: &mut ClusterStatus,
+) {
+    let is_done = |candidate: &&Candidate<'_>| {
+        !candidate.is_outdated() && step_of(candidate.machine).is_none()
+    };
+    let updated = count(all.iter().filter(is_done));
+    let condition = waiting::condition(UP_TO_DATE, outcome, pass.now);
+    status.revision = Some(RevisionStatus {
+        updated,
+        outdated: count(all) - updated,
+        message: condition.message.clone(),
+        rejected: all.iter().find_map(Candidate::own_rejection).cloned(),
+    });
+    status.conditions.set(condition);
+    if let Some((cluster, waiting)) = pass.cluster.zip(outcome.clone().err()) {
+        // For `why`. Whatever keeps the Cluster from being Ready takes its place.
+        pass.plan.waiting.insert(cluster.key(Kind::Cluster), waiting);
+        pass.plan.look_again |= !outcome.as_ref().is_err_and(Waiting::needs_attention);
+    }
+}
+
+impl From<&Rejection> for Waiting {
+    fn from(rejection: &Rejection) -> Self {
+        Waiting::RevisionRejected { by: rejection.by.clone(), cause: rejection.cause.clone() }
+    }
+}
+
+fn is_settled(candidate: &Candidate<'_>) -> bool {
+    !candidate.is_outdated()
+        && step_of(candidate.machine).is_none()
+        && machine::is_ready(candidate.machine)
+}

@@ -1,0 +1,291 @@
+//! Which machine takes the next step: the control plane's one by one, and then the workers.
+
+use jiff::SignedDuration;
+use kube::ResourceExt;
+use stockman_api::{
+    Kind, NodePool, Phase, Role, StepStage, agent::Health, etcd::MemberChange, validation,
+};
+
+use super::{
+    Candidate, RevisionStanding, newly_reported,
+    step::{self, SETTLE},
+    step_of, turns,
+};
+use crate::{
+    Outcome, Subject, Task, Verb, Waiting,
+    control_plane::{self, quorum},
+    machine::{self, Progress},
+    objects::{Managed, count},
+    pass::Pass,
+    pool,
+};
+
+/// Longer than the supervisor needs to get over a single crash.
+const RESCUE_AFTER: SignedDuration = SignedDuration::from_secs(45);
+
+pub struct Context<'c, 'a> {
+    pub all: &'c [Candidate<'a>],
+    pub progress: &'c Progress,
+    pub control_plane_rests: bool,
+}
+
+pub fn begin(
+    pass: &mut Pass<'_>,
+    context: &Context<'_, '_>,
+    standing: &mut RevisionStanding,
+) -> Outcome {
+    let waits_for_a_step = |candidate: &&Candidate<'_>| {
+        candidate.is_outdated()
+            && step_of(candidate.machine).is_none()
+            && (standing.unconfirmed.iter()).all(|(name, _)| *name == candidate.machine.name_any())
+    };
+    let mut queue: Vec<&Candidate<'_>> = context.all.iter().filter(waits_for_a_step).collect();
+    queue.sort_by_key(|candidate| candidate.admission.role != Role::ControlPlane);
+    if queue.is_empty() {
+        return Ok(());
+    }
+    // A reboot is a restart too, and a person has asked for it.
+    let awaits_reboot = pass.scope.machines.values().any(machine::is_to_reboot);
+    let stepping: Vec<&Candidate<'_>> =
+        context.all.iter().filter(|other| step_of(other.machine).is_some()).collect();
+    let mut waits = Vec::new();
+    for candidate in queue {
+        // No reboot, and no worker's step, can end while the control plane is down.
+        let jumps_the_queue = candidate.admission.role == Role::ControlPlane
+            && stepping.iter().all(|other| other.admission.role == Role::Worker)
+            && needs_rescue(pass, context, candidate);
+        if !jumps_the_queue && awaits_reboot {
+            waits = vec![Waiting::UpdatePostponed];
+            continue;
+        }
+        if !jumps_the_queue && !has_room(pass, &stepping, candidate, standing) {
+            continue;
+        }
+        match first_stage(pass, context, candidate) {
+            Ok(stage) => {
+                step::begin(pass, candidate, stage);
+                let name = candidate.machine.name_any();
+                standing.holds_turn |= stage.restarts();
+                standing.unconfirmed = Some((name.clone(), candidate.machine.resource_version()));
+                return Err(Waiting::Updating.on_machine(&name));
+            }
+            // It holds for all the rest too.
+            Err(waiting @ (Waiting::OthersUpdateFirst | Waiting::RevisionRejected { .. })) => {
+                return Err(waiting);
+            }
+            Err(waiting) => waits.push(waiting.on_machine(&candidate.machine.name_any())),
+        }
+    }
+    Waiting::most_telling(waits)
+}
+
+/// What only a person, or a maintenance window, can lift.
+pub fn hold(pass: &Pass<'_>, all: &[Candidate<'_>], candidate: &Candidate<'_>) -> Outcome {
+    let rejections = all.iter().filter_map(Candidate::own_rejection);
+    let mut rejections = rejections.filter(|rejection| rejection.applies_to(candidate.wanted));
+    let rejection = rejections.next().or_else(|| turns::rejected_elsewhere(pass, candidate.wanted));
+    rejection.map_or(Ok(()), |rejection| Err(Waiting::from(rejection)))?;
+    pool_allows(pass, candidate)
+}
+
+fn pool_of<'a>(pass: &Pass<'a>, candidate: &Candidate<'_>) -> Option<&'a NodePool> {
+    pass.scope.pools.get(candidate.machine.pool_name()?)
+}
+
+fn pool_allows(pass: &Pass<'_>, candidate: &Candidate<'_>) -> Outcome {
+    if pass.has_unreadable_pool(candidate.machine) {
+        return Err(Waiting::UpdatePostponed);
+    }
+    let Some(pool) = pool_of(pass, candidate) else { return Ok(()) };
+    let held = pool::hold_on_replacements(pool, &validation::budget(pool)?, pass.now);
+    // A step in place needs no surge, and takes one machine whatever the budget.
+    held.filter(|held| *held != Waiting::NoBudget).map_or(Ok(()), Err)
+}
+
+/// Restarting a member takes away its vote, and a control plane of three can spare one.
+fn has_room(
+    pass: &Pass<'_>,
+    stepping: &[&Candidate<'_>],
+    candidate: &Candidate<'_>,
+    standing: &RevisionStanding,
+) -> bool {
+    let is_worker = |candidate: &Candidate<'_>| candidate.admission.role == Role::Worker;
+    stepping.is_empty()
+        || is_worker(candidate)
+            && stepping.iter().all(|other| is_worker(other))
+            && count(stepping) < workers_at_once(pass, candidate, standing)
+}
+
+fn first_stage(
+    pass: &mut Pass<'_>,
+    context: &Context<'_, '_>,
+    candidate: &Candidate<'_>,
+) -> Result<StepStage, Waiting> {
+    let (machine, role) = (candidate.machine, candidate.admission.role);
+    // One write to a Machine is all that a pass has.
+    let drafted = pass.plan.writes.get(&machine.key(Kind::Machine));
+    let is_taken = drafted.is_some_and(|write| write.verb != Verb::UpdateStatus);
+    if is_taken || newly_reported(pass, candidate).is_some() {
+        return Err(Waiting::UpdatePostponed);
+    }
+    hold(pass, context.all, candidate)?;
+    let stage = if needs_rescue(pass, context, candidate) {
+        StepStage::Rescuing
+    } else if !is_steady(pass, context.progress, candidate) {
+        return Err(Waiting::UpdatePostponed);
+    } else if role == Role::Worker {
+        worker_may_begin(pass, context, candidate)?
+    } else {
+        control_plane_may_begin(pass, context, candidate)?;
+        StepStage::Trying
+    };
+    turns::is_free(pass, candidate)?;
+    if role == Role::ControlPlane {
+        etcd_can_spare(pass, candidate, stage)?;
+    }
+    Ok(stage)
+}
+
+/// A pool's budget counts once the programs have worked on one of this cluster's machines.
+fn workers_at_once(pass: &Pass<'_>, candidate: &Candidate<'_>, standing: &RevisionStanding) -> u32 {
+    let budget = pool_of(pass, candidate).and_then(|pool| validation::budget(pool).ok());
+    let allowed = budget.map_or(0, |budget| budget.unavailable);
+    if allowed > 1 && standing.has_proven(candidate) { allowed } else { 1 }
+}
+
+/// Only a machine that is well can show whether a revision works.
+fn is_steady(pass: &Pass<'_>, progress: &Progress, candidate: &Candidate<'_>) -> bool {
+    let heard = pass.scope.agents.get(candidate.machine.uid_str());
+    progress.has_joined(candidate.machine)
+        && heard.is_some_and(|heard| {
+            heard.is_recent(pass.now)
+                && heard.is_healthy()
+                && pass.now.duration_since(heard.health_since) >= SETTLE
+        })
+}
+
+/// It keeps failing, and its revision is the likely cause: it never worked here, or a program
+/// of it cannot start and it works nowhere.
+fn needs_rescue(pass: &Pass<'_>, context: &Context<'_, '_>, candidate: &Candidate<'_>) -> bool {
+    let keeps_failing = pass.scope.agents.get(candidate.machine.uid_str()).is_some_and(|heard| {
+        heard.is_recent(pass.now)
+            && matches!(heard.report.health, Health::Failing(_))
+            && pass.now.duration_since(heard.health_since) >= RESCUE_AFTER
+    });
+    let works_elsewhere = |other: &Candidate<'_>| {
+        other.admission.role == candidate.admission.role
+            && other.pinned() == candidate.pinned()
+            && context.progress.has_joined(other.machine)
+            && pass
+                .scope
+                .agents
+                .get(other.machine.uid_str())
+                .is_some_and(|heard| heard.is_healthy())
+    };
+    let has_worked = candidate.machine.phase() == Some(Phase::Running);
+    // Under an alarm every machine fails, on any revision.
+    let has_alarm = quorum::roster(pass).is_some_and(|roster| !roster.alarms.is_empty());
+    let crash_loops = pass
+        .scope
+        .agents
+        .get(candidate.machine.uid_str())
+        .is_some_and(|heard| heard.report.crash_loop);
+    let is_to_blame = !has_worked || crash_loops && !context.all.iter().any(works_elsewhere);
+    keeps_failing && is_to_blame && !has_alarm
+}
+
+fn worker_may_begin(
+    pass: &Pass<'_>,
+    context: &Context<'_, '_>,
+    candidate: &Candidate<'_>,
+) -> Result<StepStage, Waiting> {
+    let goes_first =
+        |other: &Candidate<'_>| other.admission.role == Role::ControlPlane && other.is_outdated();
+    // During a restore there is no member to go first, and none to show whether a worker works.
+    let has_control_plane = context.control_plane_rests
+        || context.all.iter().any(|other| other.admission.role == Role::ControlPlane);
+    if context.all.iter().any(goes_first) || !has_control_plane {
+        return Err(Waiting::ControlPlaneFirst);
+    }
+    if !candidate.needs_drain() {
+        return Ok(StepStage::Trying);
+    }
+    if pool_can_spare(pass, context.progress, candidate) {
+        Ok(StepStage::Draining)
+    } else {
+        Err(Waiting::UpdatePostponed)
+    }
+}
+
+/// A drain takes the machine out of service, so none of its pool may be missing, or about to go.
+pub fn pool_can_spare(pass: &Pass<'_>, progress: &Progress, candidate: &Candidate<'_>) -> bool {
+    let pool = candidate.machine.pool_name();
+    let workers = pass.scope.machines.values().filter(|other| !machine::is_control_plane(other));
+    let mut peers = workers.filter(|other| other.pool_name() == pool);
+    peers.all(|peer| {
+        let is_stepping = step_of(peer).is_some_and(|step| step.stage != StepStage::Draining);
+        !peer.is_deleting()
+            && !machine::is_to_reboot(peer)
+            && (progress.has_joined(peer) || is_stepping)
+    })
+}
+
+fn control_plane_may_begin(
+    pass: &Pass<'_>,
+    context: &Context<'_, '_>,
+    candidate: &Candidate<'_>,
+) -> Outcome {
+    let mut members = context.all.iter().filter(|other| other.admission.role == Role::ControlPlane);
+    let all_steady = members.clone().all(|member| is_steady(pass, context.progress, member));
+    // The order rests on nothing that changes, so a pass that repeats another chooses the same one.
+    let is_first = members
+        .find(|member| member.is_outdated())
+        .is_some_and(|first| std::ptr::eq(first.machine, candidate.machine));
+    if context.control_plane_rests && all_steady && is_first {
+        Ok(())
+    } else {
+        Err(Waiting::UpdatePostponed)
+    }
+}
+
+/// The leader holds the endpoint, so it hands both on before it restarts.
+fn etcd_can_spare(pass: &mut Pass<'_>, candidate: &Candidate<'_>, stage: StepStage) -> Outcome {
+    let machine = candidate.machine;
+    let change = "ChangeMembers";
+    let attempt = pass.scope.attempts.get(&Subject::Etcd);
+    if attempt.is_some_and(|attempt| attempt.running && attempt.step == change)
+        || pass.plan.tasks.iter().any(|task| task.step() == change)
+        || control_plane::machines(pass).any(|member| pass.is_rebooting(member))
+    {
+        return Err(Waiting::UpdatePostponed);
+    }
+    let allowed = quorum::allows_reboot(pass, machine);
+    if stage == StepStage::Rescuing {
+        let has_quorum_to_lose = !matches!(allowed, Err(Waiting::NoQuorum(_)))
+            && pass.cluster.is_some_and(|cluster| cluster.is_founded());
+        return if has_quorum_to_lose { allowed } else { Ok(()) };
+    }
+    allowed?;
+    let Some(roster) = quorum::roster(pass) else { return Err(Waiting::AskingEtcd) };
+    if !roster.members.iter().all(|member| member.healthy && !member.learner) {
+        return Err(Waiting::UpdatePostponed);
+    }
+    let leads = quorum::member_of(roster, machine).is_some_and(|member| member.id == roster.leader);
+    // The first by name has been updated already, unless this is the first.
+    let others = control_plane::machines(pass).filter(|other| other.uid_str() != machine.uid_str());
+    match others.filter_map(|other| quorum::member_of(roster, other)).next().filter(|_| leads) {
+        Some(next_leader) => {
+            let task = Task::ChangeMembers {
+                via: quorum::contacts(pass),
+                expected: roster.clone(),
+                change: MemberChange::MoveLeader(next_leader.id),
+            };
+            Err(pass.wait_for(
+                task,
+                "move etcd's leadership",
+                Waiting::ChangingEtcd("moving leadership"),
+            ))
+        }
+        None => Ok(()),
+    }
+}

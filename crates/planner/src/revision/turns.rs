@@ -1,0 +1,85 @@
+//! A few clusters at a time, and only one until new programs have worked somewhere.
+//!
+//! Passes take turns at the snapshot, so two clusters cannot both take the last place.
+
+use std::collections::BTreeSet;
+
+use kube::ResourceExt;
+use stockman_api::{Digest, Rejection, Revision, Role};
+
+use super::{Candidate, is_settled, step_of};
+use crate::{Outcome, Scope, Waiting, pass::Pass};
+
+/// Enough to get through a fleet in hours, and few enough to notice a fault that trials miss.
+const CLUSTERS_AT_ONCE: usize = 3;
+
+/// A cluster's part in the fleet's rollout. Each of its passes works it out afresh.
+#[derive(Clone, Debug, Default)]
+pub struct RevisionStanding {
+    pub(super) holds_turn: bool,
+    /// The programs that its ready machines run, of those that are up to date.
+    proven: BTreeSet<Digest>,
+    /// The Machine whose step was last asked for, and its version then. Until that version changes,
+    /// the write may have landed unseen, and no other Machine may begin.
+    pub(super) unconfirmed: Option<(String, Option<String>)>,
+}
+
+impl RevisionStanding {
+    pub(super) fn of(pass: &Pass<'_>, all: &[Candidate<'_>]) -> Self {
+        let mut working: Vec<&Revision> = Vec::new();
+        for candidate in all.iter().filter(|candidate| is_settled(candidate)) {
+            if !working.iter().any(|known| std::ptr::eq(*known, candidate.wanted)) {
+                working.push(candidate.wanted);
+            }
+        }
+        let programs = working.into_iter().flat_map(Revision::programs);
+        let is_unchanged = |(name, version): &(String, Option<String>)| {
+            let mut same = all.iter().filter(|candidate| candidate.is_outdated());
+            same.any(|own| {
+                own.machine.name_any() == *name && own.machine.resource_version() == *version
+            })
+        };
+        Self {
+            // A drain can wait for days, and so can a worker's trial in a cluster that is out of sight.
+            holds_turn: all.iter().any(|candidate| {
+                step_of(candidate.machine).is_some()
+                    && candidate.admission.is_restarting()
+                    && (candidate.admission.role == Role::ControlPlane || pass.nodes().is_ok())
+            }),
+            proven: programs.map(|(_, file)| file.sha256).collect(),
+            unconfirmed: pass.scope.revisions.unconfirmed.clone().filter(is_unchanged),
+        }
+    }
+
+    pub(super) fn has_proven(&self, candidate: &Candidate<'_>) -> bool {
+        let target = candidate.target();
+        target.new_since(candidate.pinned()).all(|(_, file)| self.proven.contains(&file.sha256))
+    }
+}
+
+fn others<'a>(pass: &Pass<'a>) -> impl Iterator<Item = &'a Scope> + Clone + use<'a> {
+    let own = pass.scope;
+    pass.snapshot.scopes.values().filter(move |scope| !std::ptr::eq(*scope, own))
+}
+
+pub(super) fn is_free(pass: &Pass<'_>, candidate: &Candidate<'_>) -> Outcome {
+    let mut standings = pass.snapshot.scopes.values().map(|scope| &scope.revisions);
+    let busy = others(pass).filter(|scope| scope.revisions.holds_turn).count();
+    let has_room = busy == 0
+        || busy < CLUSTERS_AT_ONCE && standings.any(|standing| standing.has_proven(candidate));
+    if has_room { Ok(()) } else { Err(Waiting::OthersUpdateFirst) }
+}
+
+/// A failure in the store or in another cluster stops this one too, unless the same programs have
+/// worked somewhere, which shows that the fault lies elsewhere.
+pub(super) fn rejected_elsewhere<'a>(pass: &Pass<'a>, wanted: &Revision) -> Option<&'a Rejection> {
+    let of_cluster =
+        |scope: &'a Scope| scope.cluster()?.status.as_ref()?.revision.as_ref()?.rejected.as_ref();
+    let is_refuted = |rejection: &Rejection| {
+        let mut standings = pass.snapshot.scopes.values().map(|scope| &scope.revisions);
+        standings.any(|standing| rejection.programs.iter().all(|own| standing.proven.contains(own)))
+    };
+    let mut rejections =
+        pass.snapshot.store_rejection.iter().chain(others(pass).filter_map(of_cluster));
+    rejections.find(|rejection| rejection.applies_to(wanted) && !is_refuted(rejection))
+}

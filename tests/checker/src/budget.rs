@@ -1,0 +1,69 @@
+//! A pool keeps the machines that its budget promises, and its autoscaler does not oscillate.
+
+use jiff::Timestamp;
+use stockman_api::Amount;
+
+use crate::{Facts, Verdict, require};
+
+#[derive(Default)]
+pub struct Budget {
+    /// The user has at some time allowed a drain to be cut short.
+    pub had_deadline: bool,
+    /// Since the pool was last whole: the fewest Machines that it was ever allowed.
+    floor: Option<i64>,
+    /// Since then, too: joined Machines that it lost other than by its own choice.
+    losses: i64,
+    /// When the user or a fault last gave the autoscaler cause to think again.
+    last_cause: Timestamp,
+    /// Since then it has given up a working machine.
+    has_shrunk: bool,
+}
+
+impl Budget {
+    pub fn look(&mut self, facts: &Facts<'_>) {
+        let Some(pool) = facts.pool() else { return };
+        self.had_deadline |= pool.spec.drain_timeout.is_some();
+        let spare =
+            if let Amount::Number(spare) = pool.spec.rollout.max_unavailable { spare } else { 0 };
+        let (wanted, joined) = (pool.size().unwrap_or(0), facts.joined());
+        let allowed = (i64::from(wanted) - spare).min(joined + self.losses);
+        let status =
+            pool.status.as_ref().filter(|own| own.observed_generation == pool.metadata.generation);
+        let is_whole = status.is_some_and(|status| status.conditions.holds("Ready"))
+            && joined == i64::from(wanted)
+            && facts.workers().count() == wanted as usize;
+        if is_whole {
+            (self.floor, self.losses) = (None, 0);
+        }
+        self.floor = Some(self.floor.map_or(allowed, |floor| floor.min(allowed)));
+    }
+
+    pub fn note_cause(&mut self, now: Timestamp) {
+        (self.last_cause, self.has_shrunk) = (now, false);
+    }
+
+    pub fn note_loss(&mut self) {
+        self.losses += 1;
+    }
+
+    pub fn gives_up(&self, facts: &Facts<'_>, name: &str) -> Verdict {
+        let (left, floor) = (facts.joined() - 1 + self.losses, self.floor.unwrap_or(0));
+        require(left >= floor, 4, || {
+            format!("deleting {name} leaves {left} machines, and the budget keeps {floor}")
+        })
+    }
+
+    pub fn target_moved(&mut self, facts: &Facts<'_>, rose: bool) -> Verdict {
+        self.look(facts);
+        require(!(rose && self.has_shrunk), 8, || {
+            "the pool oscillates: it grew after it had shrunk, with nothing changed".to_owned()
+        })?;
+        let leaving =
+            facts.pool().and_then(|pool| pool.scaling()).map_or(&[][..], |own| &own.leaving);
+        // A Node looks well for a minute after it has failed, and a stale cache may hide any change.
+        let could_know = facts.now.duration_since(self.last_cause).as_secs() > 60
+            && !facts.hindrances.caches_lag;
+        self.has_shrunk = !rose && could_know && leaving.iter().any(|name| facts.is_ready(name));
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! What a fleet has to look like once its faults have stopped.
+
+use kube::ResourceExt;
+use stockman_api::{Cluster, Kind, Machine, NodePool, Role};
+
+use crate::{Facts, Server, Verdict, Violation, require, trace::is_leaving};
+
+/// What is still wrong.
+pub fn unsettled(facts: &Facts<'_>) -> Option<Violation> {
+    let mut found = check(facts).err()?;
+    if facts.has_unreadable_object && found.invariant == 8 {
+        found.invariant = 10;
+        found.what.push_str(", beside an object that cannot be read");
+    }
+    Some(found)
+}
+
+fn check(facts: &Facts<'_>) -> Verdict {
+    let ours: Vec<&Server<'_>> =
+        facts.servers.iter().filter(|server| server.instance.owner.store == facts.store).collect();
+    let is_claimed = |server: &&Server<'_>| {
+        facts
+            .machine_of(server)
+            .is_some_and(|own| own.spec.provider_id.as_ref() == Some(&server.instance.provider_id))
+    };
+    require(ours.iter().all(is_claimed), 1, || {
+        "a duplicate or an orphan was never removed".to_owned()
+    })?;
+    let Some((cluster, pool)) = facts.living_cluster().zip(facts.pool()) else {
+        let remains =
+            facts.objects.keys().any(|key| key.kind != Kind::Site) || facts.has_credentials;
+        return require(!remains, 8, || "the deleted cluster left something behind".to_owned());
+    };
+    control_plane(facts, cluster, &ours)?;
+    require(
+        ours.iter().all(|server| server.runs_newest_programs && !server.programs_are_down),
+        8,
+        || "a machine never got the newest programs".to_owned(),
+    )?;
+    require(facts.missing_addon_objects == 0, 8, || "an add-on was never installed".to_owned())?;
+    workers(facts, pool)
+}
+
+fn control_plane(facts: &Facts<'_>, cluster: &Cluster, ours: &[&Server<'_>]) -> Verdict {
+    let says_ready = cluster.status.as_ref().is_some_and(|status| status.conditions.holds("Ready"));
+    require(!(says_ready && facts.etcd.has_alarm), 11, || {
+        "the cluster takes no write, and says that it is Ready".to_owned()
+    })?;
+    let sizes = [
+        ours.iter().filter(|server| server.serves_the_api).count(),
+        ours.iter().filter(|server| server.role == Role::ControlPlane).count(),
+        facts.etcd.members,
+    ];
+    let has_version =
+        |server: &&Server<'_>| cluster.spec.version == format!("1.{}", server.minor_version);
+    let is_as_asked = sizes == [cluster.spec.control_plane.replicas as usize; 3]
+        && ours.iter().all(has_version)
+        && cluster.trusted_authority() == cluster.spec.certificates.authority
+        && !cluster.annotations().contains_key("stockman.dev/restore");
+    require(is_as_asked && says_ready, 8, || {
+        "the control plane or the version never became what was asked for".to_owned()
+    })
+}
+
+fn workers(facts: &Facts<'_>, pool: &NodePool) -> Verdict {
+    let is_as_asked = |machine: &Machine| {
+        let node = facts.nodes.get(&*machine.name_any());
+        let requests = ["stockman.dev/replace", "stockman.dev/reboot"];
+        !is_leaving(machine)
+            && node.is_some_and(|node| {
+                node.is_ready
+                    && node.is_open
+                    && node.labels.get("team") == pool.spec.labels.get("team")
+            })
+            && machine
+                .admission()
+                .is_some_and(|own| own.machine_type.name == pool.spec.machine_type)
+            && !requests.iter().any(|key| machine.annotations().contains_key(*key))
+    };
+    let scaling = pool.spec.autoscaling.as_ref();
+    let wanted = scaling
+        .map_or(pool.spec.replicas, |own| facts.nodes_needed.clamp(own.min, own.max))
+        as usize;
+    let says_ready = pool.status.as_ref().is_some_and(|status| status.conditions.holds("Ready"));
+    let is_whole = facts.workers().count() == wanted
+        && facts.nodes.len() == wanted
+        && facts.workers().all(is_as_asked);
+    require(is_whole && says_ready, 8, || "the pool never became what was asked for".to_owned())
+}

@@ -1,0 +1,201 @@
+//! What the checker is shown: each thing that happens, with what is really so at that moment.
+//!
+//! Nothing here says why the manager did something. The checker works that out.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use stockman_api::{
+    AddonObject, Admission, Cluster, Instance, Machine, MachineSet, NodePool, Object, ObjectKey,
+    Revision, Role, StoreIdentity,
+};
+
+/// An action is shown before it takes effect, unless it says otherwise.
+pub enum Action<'a> {
+    /// Afterwards: time has passed, or a user has written to the store.
+    WorldChanged,
+    /// A user's wish or a fault has changed.
+    Disturbance,
+    /// Something has really happened to the server of the Machine with that uid.
+    Harm(&'a str),
+    UserDeletesWorker,
+
+    ManagerCreates(&'a Object),
+    ManagerUpdates(&'a Object),
+    ManagerDeletes(&'a Object),
+    /// Afterwards.
+    PoolTargetMoved {
+        rose: bool,
+    },
+    CreatesInstance {
+        machine_uid: &'a str,
+        admission: &'a Admission,
+    },
+    /// These name a server by its place among the facts.
+    DeletesInstance(usize),
+    Reboots {
+        server: usize,
+        asked: Timestamp,
+    },
+    /// Its agent restarts its programs as that revision.
+    TakesUp {
+        server: usize,
+        revision: &'a Revision,
+        works: bool,
+    },
+    /// Afterwards.
+    EtcdMembersChanged(&'a str),
+    /// Afterwards.
+    EtcdRestored,
+    DeletesFromCluster(&'a AddonObject),
+    /// No fault has been in force for long enough that any rollback has ended.
+    CalmHasLasted,
+}
+
+pub struct Facts<'a> {
+    pub now: Timestamp,
+    pub store: StoreIdentity,
+    pub objects: &'a BTreeMap<ObjectKey, Object>,
+    pub has_unreadable_object: bool,
+    pub has_credentials: bool,
+    pub servers: Vec<Server<'a>>,
+    pub nodes: BTreeMap<&'a str, Node<'a>>,
+    /// How many Nodes the application's pods need.
+    pub nodes_needed: u32,
+    pub etcd: Etcd,
+    /// The add-ons' objects that their specs list and the cluster lacks.
+    pub missing_addon_objects: usize,
+    pub hindrances: Hindrances,
+}
+
+/// What keeps even a flawless manager from knowing the present.
+#[derive(Clone, Copy, Default)]
+pub struct Hindrances {
+    pub calls_hang: bool,
+    pub caches_lag: bool,
+    pub clock_is_off: bool,
+}
+
+pub struct Server<'a> {
+    pub instance: &'a Instance,
+    pub role: Role,
+    pub minor_version: u16,
+    /// Its provider says that there is no such server.
+    pub is_hidden: bool,
+    /// Its programs are starting, or cannot.
+    pub programs_are_down: bool,
+    pub programs: Option<&'a Revision>,
+    pub runs_newest_programs: bool,
+    pub has_volume: bool,
+    pub has_etcd_data: bool,
+    pub votes: bool,
+    pub etcd_is_up: bool,
+    pub serves_the_api: bool,
+    /// The generation of the authorities that signed its certificates, once it has any.
+    pub authority: Option<u32>,
+}
+
+pub struct Node<'a> {
+    pub is_ready: bool,
+    /// It is neither cordoned nor tainted.
+    pub is_open: bool,
+    pub has_running_pods: bool,
+    pub labels: &'a BTreeMap<String, String>,
+}
+
+pub struct Etcd {
+    pub members: usize,
+    pub voters: usize,
+    pub voters_up: usize,
+    pub has_alarm: bool,
+    pub revision: u64,
+}
+
+impl Etcd {
+    pub fn has_quorum_without(&self, lost: usize) -> bool {
+        self.voters_up.saturating_sub(lost) * 2 > self.voters
+    }
+}
+
+pub(crate) fn is_leaving(object: &impl ResourceExt) -> bool {
+    object.meta().deletion_timestamp.is_some()
+}
+
+macro_rules! of_kind {
+    ($facts:expr, $kind:ident) => {
+        $facts.objects.values().filter_map(|object| match object {
+            Object::$kind(found) => Some(&**found),
+            _ => None,
+        })
+    };
+}
+
+impl<'a> Facts<'a> {
+    pub(crate) fn machines(&self) -> impl Iterator<Item = &'a Machine> + use<'a> {
+        of_kind!(self, Machine)
+    }
+
+    pub(crate) fn sets(&self) -> impl Iterator<Item = &'a MachineSet> + use<'a> {
+        of_kind!(self, MachineSet)
+    }
+
+    pub(crate) fn pool(&self) -> Option<&'a NodePool> {
+        of_kind!(self, NodePool).next()
+    }
+
+    pub(crate) fn living_cluster(&self) -> Option<&'a Cluster> {
+        of_kind!(self, Cluster).find(|cluster| !is_leaving(*cluster))
+    }
+
+    /// A person has named the instance on its Site.
+    pub(crate) fn is_discarded(&self, server: &Server<'_>) -> bool {
+        let mut lists = of_kind!(self, Site)
+            .filter_map(|site| site.annotations().get("stockman.dev/discard-instances"));
+        lists.any(|uids| uids.split(',').any(|uid| uid == server.instance.owner.machine.uid))
+    }
+
+    pub(crate) fn workers(&self) -> impl Iterator<Item = &'a Machine> + use<'a> {
+        self.machines().filter(|machine| machine.labels().values().any(|value| value == "worker"))
+    }
+
+    pub(crate) fn machine_of(&self, server: &Server<'_>) -> Option<&'a Machine> {
+        let id = &server.instance.owner.machine;
+        let key = ObjectKey {
+            kind: stockman_api::Kind::Machine,
+            namespace: id.namespace.clone(),
+            name: id.name.clone(),
+        };
+        let Object::Machine(machine) = self.objects.get(&key)? else { return None };
+        (machine.metadata.uid.as_ref() == Some(&id.uid)).then_some(machine)
+    }
+
+    pub(crate) fn server_of(&self, machine: &Machine) -> Option<&Server<'a>> {
+        let is_its = |server: &&Server<'_>| {
+            machine.spec.provider_id.as_ref() == Some(&server.instance.provider_id)
+        };
+        self.servers.iter().find(is_its)
+    }
+
+    pub(crate) fn node_of(&self, server: &Server<'_>) -> Option<&Node<'a>> {
+        self.nodes.get(server.instance.owner.machine.name.as_str())
+    }
+
+    pub(crate) fn is_ready(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(|node| node.is_ready)
+    }
+
+    /// A person has asked for a restore, which replaces the etcd that this Machine belongs to.
+    pub(crate) fn is_superseded(&self, machine: &Machine) -> bool {
+        let lineages = machine.seat().zip(self.living_cluster());
+        lineages.is_some_and(|(seat, cluster)| seat.lineage < cluster.lineage())
+    }
+
+    /// Workers that stay, and have a Node.
+    pub(crate) fn joined(&self) -> i64 {
+        let has_joined = |machine: &&Machine| {
+            !is_leaving(*machine) && self.nodes.contains_key(&*machine.name_any())
+        };
+        self.workers().filter(has_joined).map(|_| 1).sum()
+    }
+}

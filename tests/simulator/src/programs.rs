@@ -1,0 +1,143 @@
+//! Simulated releases of Stockman, and the agents that take up whatever is pinned for them.
+
+use std::collections::BTreeSet;
+
+use stockman_api::{
+    Digest, Revision, Role,
+    agent::{File, Health, Report},
+};
+use stockman_checker::{Action, Checker};
+
+use crate::{Reality, Server};
+
+/// The size of every file that works. One that does not has none.
+const WORKING: u64 = 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Novelty {
+    /// Only the agent is new.
+    #[default]
+    Agent,
+    /// Pods have to stop for it.
+    Shim,
+    BrokenEtcd,
+    BrokenKubelet,
+}
+
+#[derive(Default)]
+pub struct Release {
+    number: u32,
+    shim: u32,
+    novelty: Novelty,
+    /// Those of earlier releases, which the manager still holds.
+    earlier: BTreeSet<Digest>,
+}
+
+fn file(name: String, size: u64) -> File {
+    File { sha256: Digest::of(name), size }
+}
+
+impl Release {
+    pub fn advance(&mut self, novelty: Novelty) {
+        self.earlier = self.held();
+        self.number += 1;
+        self.shim += u32::from(novelty == Novelty::Shim);
+        self.novelty = novelty;
+    }
+
+    pub fn is_broken(&self) -> bool {
+        matches!(self.novelty, Novelty::BrokenEtcd | Novelty::BrokenKubelet)
+    }
+
+    pub fn agent(&self) -> File {
+        File { sha256: Digest::of(self.number.to_be_bytes()), size: WORKING }
+    }
+
+    pub fn revisions(&self) -> stockman_planner::Release {
+        let program = |name: &str, breaks: Novelty| {
+            let own = if self.novelty == breaks {
+                file(format!("{name} {}", self.number), 0)
+            } else {
+                file(name.to_owned(), WORKING)
+            };
+            (format!("bin/{name}"), own)
+        };
+        let shim = (
+            "bin/containerd-shim-runc-v2".to_owned(),
+            file(format!("shim {}", self.shim), WORKING),
+        );
+        let of = |files| Revision { agent: self.agent(), files, images: None };
+        stockman_planner::Release {
+            control_plane: of([program("etcd", Novelty::BrokenEtcd)].into()),
+            worker: of([program("kubelet", Novelty::BrokenKubelet), shim].into()),
+        }
+    }
+
+    pub fn held(&self) -> BTreeSet<Digest> {
+        let stockman_planner::Release { control_plane, worker } = self.revisions();
+        let own = control_plane.programs().chain(worker.programs()).map(|(_, file)| file.sha256);
+        own.chain(self.earlier.iter().copied()).collect()
+    }
+}
+
+fn works(revision: &Revision) -> bool {
+    revision.files.values().all(|file| file.size == WORKING)
+}
+
+impl Server {
+    pub(crate) fn has_broken_programs(&self) -> bool {
+        self.programs.as_ref().is_some_and(|programs| !works(programs))
+    }
+
+    pub(crate) fn programs_are_down(&self) -> bool {
+        self.is_restarting || self.has_broken_programs()
+    }
+}
+
+impl Reality {
+    /// A restart lasts for one turn.
+    pub(crate) fn run_agents(&mut self, checker: &mut Checker) {
+        self.servers.iter_mut().for_each(|server| server.is_restarting = false);
+        for index in 0..self.servers.len() {
+            let server = &self.servers[index];
+            let machine = self.store.machine_of(&server.instance.owner.machine);
+            let Some(machine) = machine.filter(|_| server.enrolled && self.is_in_touch(server))
+            else {
+                continue;
+            };
+            let pinned = machine.admission().and_then(|admission| admission.revision.as_deref());
+            let new = pinned.filter(|pinned| Some(*pinned) != server.programs.as_ref()).cloned();
+            self.servers[index].authority = Some(self.authority.map_or(1, |own| own.generation));
+            let Some(revision) = new else { continue };
+            self.show(
+                checker,
+                Action::TakesUp { server: index, revision: &revision, works: works(&revision) },
+            );
+            let server = &mut self.servers[index];
+            server.revision_id = Some(revision.id());
+            server.is_restarting = server.programs.replace(revision).is_some();
+        }
+    }
+
+    pub(crate) fn report_of(&self, server: &Server) -> Report {
+        let is_well = server.role == Role::Worker && !server.is_restarting || self.serves(server);
+        let health = if server.has_broken_programs() {
+            Health::Failing("a program exited: it is broken".to_owned())
+        } else if server.blinks {
+            Health::Failing("kube-scheduler exited: ".repeat(200))
+        } else if is_well {
+            Health::Healthy
+        } else {
+            Health::Starting
+        };
+        Report {
+            health,
+            crash_loop: server.has_broken_programs(),
+            revision: server.revision_id,
+            authority: server.authority.unwrap_or(0),
+            etcd_alarm: self.etcd.has_alarm && server.runs_etcd(),
+            detached: self.store.cluster().is_some_and(|own| own.is_detaching()),
+            ..Report::default()
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! New agents and programs.
+
+use stockman_api::{Kind, Machine};
+use stockman_planner::Action;
+use stockman_simulator::{Event::*, Novelty, Simulation};
+
+use crate::{after, pass, three, verbs};
+
+fn stepping(fleet: &Simulation) -> Vec<String> {
+    let has_step = |machine: &&Machine| machine.admission().unwrap().revision_step.is_some();
+    fleet.reality().store.machines().filter(has_step).map(|machine| machine.id().name).collect()
+}
+
+/// The Machines that take a step in the next five minutes, in order. No two may overlap.
+fn turns(fleet: &mut Simulation) -> Vec<String> {
+    let mut order = Vec::new();
+    for _ in 0..150 {
+        fleet.wait(2);
+        assert!(stepping(fleet).len() <= 1, "{:?}", stepping(fleet));
+        order.extend(stepping(fleet));
+    }
+    order.dedup();
+    order
+}
+
+#[test]
+fn a_release_reaches_the_control_plane_and_then_each_worker_as_plan_says() {
+    let mut fleet = three(2);
+    after(&mut fleet, &[NewRelease(Novelty::Agent), Wait { seconds: 1 }], 0);
+    let changes = fleet.forecast();
+    assert_eq!(changes.iter().filter(|change| change.action == Action::Update).count(), 5);
+    let roles: Vec<bool> = turns(&mut fleet).iter().map(|name| name.contains("master")).collect();
+    assert_eq!(roles, [true, true, true, false, false]);
+    assert!(
+        verbs(&pass(&mut fleet, 0)).iter().all(|verb| verb == "MoveLeader" || verb == "Trying")
+    );
+    assert_eq!(fleet.forecast().len(), 0);
+}
+
+#[test]
+fn a_worker_is_drained_only_if_its_pods_would_stop() {
+    let pods =
+        |fleet: &Simulation| fleet.reality().pods.iter().map(|pod| pod.id).collect::<Vec<_>>();
+    for (novelty, pods_stay) in [(Novelty::Agent, true), (Novelty::Shim, false)] {
+        let mut fleet = three(2);
+        let before = pods(&fleet);
+        after(&mut fleet, &[NewRelease(novelty)], 10);
+        assert_eq!((pods(&fleet) == before, fleet.forecast().len()), (pods_stay, 0));
+        assert!(fleet.reality().nodes.values().all(|node| !node.shape.cordoned));
+    }
+}
+
+#[test]
+fn a_broken_program_stops_at_the_first_machine_that_runs_it_and_why_has_its_error() {
+    for (novelty, steps) in [(Novelty::BrokenEtcd, 1), (Novelty::BrokenKubelet, 4)] {
+        let mut fleet = three(2);
+        fleet.apply(&NewRelease(novelty));
+        assert_eq!(turns(&mut fleet).len(), steps);
+        // A restarted manager does not try again.
+        fleet.apply(&Crash);
+        assert_eq!(turns(&mut fleet).len(), 0);
+        let why = format!("{:?}", fleet.why(Kind::Cluster, "demo"));
+        assert!(why.contains("taken back: a program exited: it is broken"), "{why}");
+        after(&mut fleet, &[NewRelease(Novelty::Agent)], 5);
+        assert_eq!(fleet.forecast().len(), 0);
+    }
+}
+
+#[test]
+fn a_paused_pool_keeps_its_revision() {
+    let mut fleet = three(2);
+    after(&mut fleet, &[Pause(true), NewRelease(Novelty::Agent)], 0);
+    assert_eq!(turns(&mut fleet).len(), 3);
+    fleet.apply(&Pause(false));
+    assert_eq!(turns(&mut fleet).len(), 2);
+}
