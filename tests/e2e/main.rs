@@ -8,6 +8,7 @@ mod autoscaling;
 mod bad_input;
 mod clients;
 mod console;
+mod containment;
 mod conversion;
 mod devices;
 mod drills;

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use crate::{cargo, run};
 
-/// The oldest commit whose homes are tested to open.
-const EARLIER: &str = "5322132";
+/// The release that wrote the oldest formats of the home, the store and backups.
+const EARLIER: &str = "9a556a4";
 
 pub fn make() -> Result<()> {
     // Only the last step differs from an ordinary release build, so all else is shared with it.
@@ -19,12 +19,14 @@ pub fn make() -> Result<()> {
 }
 
 pub fn build_earlier_release() -> Result<()> {
-    if Path::new("target/earlier/stockman").exists() {
+    let built = Path::new("target/earlier/commit");
+    if std::fs::read_to_string(built).is_ok_and(|commit| commit == EARLIER) {
         return Ok(());
     }
-    let script =
-        r#"mkdir -p target/earlier/source && git archive "$0" | tar -xC target/earlier/source"#;
+    let script = r#"rm -rf target/earlier && mkdir -p target/earlier/source &&
+        git archive "$0" | tar -xC target/earlier/source"#;
     run(Command::new("sh").args(["-c", script, EARLIER]))?;
     run(cargo().args(["build", "--locked"]).current_dir("target/earlier/source"))?;
-    Ok(std::fs::rename("target/earlier/source/target/debug/stockman", "target/earlier/stockman")?)
+    std::fs::rename("target/earlier/source/target/debug/stockman", "target/earlier/stockman")?;
+    Ok(std::fs::write(built, EARLIER)?)
 }

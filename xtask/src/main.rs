@@ -74,6 +74,7 @@ fn main() -> Result<()> {
         Task::Devices { filter } => slow_suite("devices", EVERYTHING, filter),
         Task::Drills { filter } => {
             tools::install_s3_server()?;
+            dist::build_earlier_release()?;
             slow_suite("drills", EVERYTHING, filter)
         }
         Task::Clients { filter } => {

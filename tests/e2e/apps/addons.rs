@@ -110,3 +110,83 @@ fn a_chart_is_installed_upgraded_repaired_and_removed() {
         host.succeeds(&demo.script("get --raw /apis/example.test/v1 | grep APIResourceList"))
     });
 }
+
+#[test]
+#[ignore = "slow: cargo xtask apps"]
+fn an_add_on_that_is_renamed_moved_or_removed_keeps_what_holds_data() {
+    const MANIFESTS: &str = "
+{apiVersion: v1, kind: Namespace, metadata: {name: orders}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: settings, namespace: orders}}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data, namespace: orders}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 16Mi}}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: orders.shop.test}
+spec:
+  group: shop.test
+  names: {kind: Order, plural: orders}
+  scope: Namespaced
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+";
+    let addon = |name: &str, namespace: &str, manifests: &str| {
+        with_addons(&[json!({ "name": name, "namespace": namespace, "manifests": manifests })])
+    };
+    let host = Host::new();
+    let demo = host.demo_of(&addon("shop", "default", MANIFESTS));
+    host.write("order.yaml", "{apiVersion: shop.test/v1, kind: Order, metadata: {name: first}}");
+    eventually("a user's object is stored", || {
+        host.succeeds(&demo.script("-n orders create -f order.yaml"))
+    });
+    demo.kubectl("-n orders create secret generic the-users-own");
+    let uids = |objects: &str| {
+        let path = "{.items[*].metadata.uid} {.items[*].metadata.deletionTimestamp}";
+        demo.kubectl(&format!("-n orders get {objects} -o jsonpath='{path}'"))
+    };
+    let data = "namespace/orders crd/orders.shop.test pvc/data order/first secret/the-users-own";
+    let everything = format!("{data} configmap/settings");
+    let (kept, all) = (uids(data), uids(&everything));
+    let releases =
+        || host.run("helm --kubeconfig demo.conf list -A --no-headers | awk '{print $1, $2}'");
+
+    let renamed = addon("store", "default", MANIFESTS);
+    assert_says(
+        &host.plan(&renamed),
+        &["Namespace/orders", "0 to delete, 0 to keep, 4 to hand on"],
+    );
+    host.apply(&renamed, "--wait");
+    eventually("only the new name is left", || releases() == "store default");
+    assert_eq!(uids(&everything), all);
+
+    host.apply(&addon("store", "elsewhere", MANIFESTS), "--wait");
+    eventually("only the new place is left", || releases() == "store elsewhere");
+    assert_eq!(uids(&everything), all);
+
+    // A new version that drops an object is a removal too.
+    let without_claim: Vec<_> =
+        MANIFESTS.split("---").filter(|own| !own.contains("Claim")).collect();
+    let smaller = addon("store", "elsewhere", &without_claim.join("---"));
+    assert_says(&host.plan(&smaller), &["= keep     PersistentVolumeClaim/orders/data"]);
+    host.apply(&smaller, "--wait");
+    assert_eq!(uids(&everything), all);
+
+    assert_says(
+        &host.plan(&with_addons(&[])),
+        &["- delete   ConfigMap/orders/settings", "= keep     Namespace/orders", "1 to delete"],
+    );
+    host.apply(&with_addons(&[]), "--wait");
+    eventually("the release has gone", || releases().is_empty());
+    assert_says(&host.fails(&demo.script("-n orders get configmap settings")), &["not found"]);
+    assert_eq!(uids(data), kept);
+
+    let discard =
+        [cluster(json!({ "discardAddonObjects": ["PersistentVolumeClaim/orders/data"] }))];
+    assert_says(&host.plan(&discard), &["- delete   PersistentVolumeClaim/orders/data"]);
+    host.apply(&discard, "--wait");
+    eventually("the claim has gone", || demo.select("-n orders pvc", ".metadata.name").is_empty());
+    demo.kubectl("-n orders get order/first secret/the-users-own");
+}

@@ -54,8 +54,20 @@ fn a_control_plane_is_replaced_and_then_restored_from_a_directory() {
     demo.pod_on(&demo.workers()[0], "later", "echo hello; sleep 1d");
     assert_eq!(demo.kubectl("logs later"), "hello");
 
-    // A cluster that runs can be taken back too.
-    host.run(&restore(&backup));
-    assert_says(&host.fails(&demo.script("get pod later")), &["not found"]);
-    demo.await_control_plane_of(1);
+    // A cluster that runs can be taken back too, and no watch sees its revision fall.
+    let revision = || {
+        let list = host.json(&demo.script("get --raw /api/v1/namespaces"));
+        list["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap()
+    };
+    for _ in 0..2 {
+        host.run(&format!("for i in $(seq 20); do {}; done", demo.script("create configmap c$i")));
+        let last_seen = revision();
+        host.run(&restore(&backup));
+        assert_says(&host.fails(&demo.script("get pod later")), &["not found"]);
+        demo.await_control_plane_of(1);
+        assert!(revision() > last_seen + 1_000_000);
+        let watch =
+            format!("'/api/v1/configmaps?watch=1&timeoutSeconds=5&resourceVersion={last_seen}'");
+        assert_says(&demo.kubectl(&format!("get --raw {watch}")), &["too old resource version"]);
+    }
 }

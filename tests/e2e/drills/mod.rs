@@ -7,6 +7,8 @@ mod existing_cluster;
 mod failures;
 mod isolation;
 mod managers;
+mod revisions;
+mod storage;
 mod upgrades;
 
 use crate::harness::*;

@@ -34,14 +34,12 @@ fn a_cluster_grows_is_replaced_upgrades_and_shrinks_under_a_writer() {
     assert!(writer.assert_nothing_lost() <= LONGEST_GAP);
 }
 
-/// Releases whose programs only fail, and a cache of this test's own to hold them.
+/// Releases whose programs only fail.
 const BROKEN_RELEASES: &str = r#"
-mkdir cache mirror; cp -al "$STOCKMAN_CACHE"/{packages,files} cache/ 2>/dev/null || cp -r "$STOCKMAN_CACHE"/{packages,files} cache/
 stockman --cache cache up --timeout 3m -f fleet.yaml
 for name in kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl; do
     printf '#!/bin/sh\necho this %s is broken; exit 1\n' $name > mirror/$name
 done
-setsid busybox httpd -f -p 127.0.0.1:8000 -h mirror >/dev/null 2>&1 &
 { echo kubernetes:; for release in 1.35.0 1.36.0; do echo "  $release:"; for file in mirror/*; do
     echo "    - {url: 'http://127.0.0.1:8000/${file#*/}', sha256: '$(sha256sum "$file" | cut -c-64)'}"
 done; done; } > home/catalogue.yaml
@@ -52,6 +50,8 @@ done; done; } > home/catalogue.yaml
 fn a_bad_release_stops_its_upgrade_and_a_new_manager_replaces_no_machine() {
     let host = Host::new();
     host.write("fleet.yaml", manifest("demo", "local", "1.34", 1, ""));
+    host.copy_cache();
+    host.start_mirror();
     host.run(BROKEN_RELEASES);
     let demo = host.cluster("demo");
     let (writer, master, worker) = (demo.start_writing(), demo.masters(), demo.workers());
@@ -70,10 +70,7 @@ fn a_bad_release_stops_its_upgrade_and_a_new_manager_replaces_no_machine() {
     let components = "pgrep -f '^/opt/stockman/bin/(etcd|kube)'";
     let before = host.run(components);
     host.run("cp $(which stockman) newer; echo more >> newer; stockman stop; ./newer --cache cache up --timeout 3m");
-    let newer = host.run("sha256sum < newer");
-    eventually("both agents are the new program", || {
-        host.run("for pid in $(pgrep -f '^/opt/stockman/stockman agent'); do sha256sum < /proc/$pid/exe; done") == format!("{newer}\n{newer}")
-    });
+    demo.await_newest_revision("newer");
     demo.pod_on(&worker[0], "later", "echo hello; sleep 1d");
     assert_eq!(demo.kubectl("logs later"), "hello");
     assert_eq!(

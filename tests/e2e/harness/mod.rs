@@ -5,6 +5,7 @@ mod checker;
 mod cluster;
 mod control_plane;
 mod host;
+mod programs;
 mod scaling;
 mod tenant;
 mod writer;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 pub use cluster::*;
 pub use host::*;
+pub use programs::*;
 pub use scaling::*;
 pub use tenant::*;
 

@@ -8,8 +8,7 @@ fn a_home_of_the_earlier_release_opens_and_no_machine_is_replaced() {
     let host = Host::new();
     let simulated = manifest("many", "sim", "1.34", 3, "");
     host.write("fleet.yaml", format!("{simulated}{}", manifest("demo", "local", "1.34", 1, "")));
-    let old = r#""$REPO"/target/earlier/stockman"#;
-    host.run(&format!("{old} up --timeout 4m -f fleet.yaml"));
+    host.run(&format!("{EARLIER} up --timeout 4m -f fleet.yaml"));
     let demo = host.cluster("demo");
     demo.deploy_hello();
     let machines = || {
@@ -20,7 +19,7 @@ fn a_home_of_the_earlier_release_opens_and_no_machine_is_replaced() {
     let pods = || demo.select("pods", ".status.containerStatuses[0].containerID");
     let before = (machines(), pods());
 
-    host.run(&format!("{old} stop; stockman up --timeout 4m"));
+    host.run(&format!("{EARLIER} stop; stockman up --timeout 4m"));
     eventually("the agents have replaced themselves", || {
         host.succeeds(r#"for pid in $(pgrep -f 'stockman agent$'); do cmp /proc/$pid/exe "$(command -v stockman)"; done"#)
     });
