@@ -43,6 +43,18 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "The store keeps refusing writes. The manager's log says why."}
+      - alert: StockmanRevisionWasRejected
+        expr: stockman_revision_rejected == 1
+        labels: {severity: warning}
+        annotations: {summary: "New programs failed in {{ $labels.namespace }}. Run `stockman status`."}
+      - alert: StockmanCannotReadAnObject
+        expr: stockman_unreadable_objects > 0
+        labels: {severity: warning}
+        annotations: {summary: "A stored object is not managed. The manager's log names it."}
+      - alert: StockmanPanics
+        expr: increase(stockman_panics_total[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "A task of the manager has panicked. Its log says where."}
       - alert: StockmanIsShortOfFiles
         expr: process_open_fds{job="stockman"} / process_max_fds > 0.8
         for: 5m

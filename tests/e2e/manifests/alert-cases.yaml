@@ -28,6 +28,12 @@ tests:
       - {series: 'stockman_etcd_members{namespace="b",healthy="false"}', values: 0+0x60}
       - {series: 'stockman_store_writes_total{instance="a",result="Failed"}', values: 0+1x60}
       - {series: 'stockman_store_writes_total{instance="b",result="Failed"}', values: 7+0x60}
+      - {series: 'stockman_revision_rejected{namespace="a"}', values: 1+0x60}
+      - {series: 'stockman_revision_rejected{namespace="b"}', values: 0+0x60}
+      - {series: 'stockman_unreadable_objects{instance="a"}', values: 1+0x60}
+      - {series: 'stockman_unreadable_objects{instance="b"}', values: 0+0x60}
+      - {series: 'stockman_panics_total{instance="a"}', values: 0+0x40 1+0x20}
+      - {series: 'stockman_panics_total{instance="b"}', values: 7+0x60}
       - {series: 'process_open_fds{job="stockman",instance="a"}', values: 900+0x60}
       - {series: 'process_max_fds{job="stockman",instance="a"}', values: 1000+0x60}
       - {series: 'process_open_fds{job="stockman",instance="b"}', values: 100+0x60}
@@ -38,6 +44,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: a, pool: short}
             exp_annotations: {summary: "Pool a/short lacks ready machines."}
+      - alertname: StockmanRevisionWasRejected
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a}
+            exp_annotations: {summary: "New programs failed in a. Run `stockman status`."}
+      - alertname: StockmanCannotReadAnObject
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "A stored object is not managed. The manager's log names it."}
+      - alertname: StockmanPanics
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "A task of the manager has panicked. Its log says where."}
       - alertname: StockmanIsHeld
         eval_time: 45m
         exp_alerts:
