@@ -26,7 +26,7 @@ digest() { sha256sum "$@" | cut -d' ' -f1; }
 tarball() {
   local top=$work/$name shell
   install -D "$binary" "$top/stockman"
-  cp -r LICENSE README.md CONTRIBUTING.md docs examples deploy/{stockman.service,monitoring} "$top"
+  cp -r LICENSE README.md CHANGELOG.md CONTRIBUTING.md docs examples deploy/{stockman.service,monitoring} "$top"
   "$binary" man "$top/man"
   mkdir "$top/completions"
   for shell in bash zsh fish; do "$binary" completions "$shell" >"$top/completions/$shell"; done
@@ -42,7 +42,7 @@ debian() {
   install -Dm644 "$top/completions/zsh" "$root/usr/share/zsh/vendor-completions/_stockman"
   install -Dm644 "$top/completions/fish" "$root/usr/share/fish/vendor_completions.d/stockman.fish"
   install -Dm644 LICENSE "$root/usr/share/doc/stockman/copyright"
-  cp -r "$top"/{README.md,docs,examples,monitoring} "$root/usr/share/doc/stockman"
+  cp -r "$top"/{README.md,CHANGELOG.md,docs,examples,monitoring} "$root/usr/share/doc/stockman"
   install -Dm644 /dev/stdin "$root/DEBIAN/control" <<END
 Package: stockman
 Version: $version
