@@ -81,6 +81,12 @@ impl Checker {
                 self.sets.look(facts, self.was_hindered());
                 self.budget.look(facts);
                 self.data.look(facts);
+                // When its provider and its Node both say so, nobody can tell it from a lost one.
+                let seems_lost = |server: &&Server<'_>| {
+                    server.is_hidden && facts.node_of(server).is_some_and(|node| !node.is_ready)
+                };
+                let lost = facts.servers.iter().filter(seems_lost);
+                self.harmed.extend(lost.map(|server| server.instance.owner.machine.uid.clone()));
                 return self.control_plane.look(facts, self.turns.1);
             }
             Action::Disturbance => self.budget.note_cause(facts.now),

@@ -83,8 +83,10 @@ impl Life<'_, '_> {
         let has_left =
             roster.is_some_and(|roster| quorum::member_of(roster, self.machine).is_none());
         // Until the cluster is founded, its etcd holds nothing.
-        let is_lost_founder =
-            !cluster.is_founded() && absence::is_uncontradicted(self.pass, self.machine).is_ok();
+        let heard = self.pass.scope.agents.get(self.machine.uid_str());
+        let is_lost_founder = !cluster.is_founded()
+            && (absence::is_uncontradicted(self.pass, self.machine).is_ok()
+                || heard.is_some_and(|heard| heard.report.crash_loop));
         if superseded
             || is_lost_founder
             || has_left

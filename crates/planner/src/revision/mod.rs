@@ -109,16 +109,26 @@ pub fn first<'a>(pass: &Pass<'a>, admission: &Admission) -> Option<&'a Revision>
         if !has_worked || (theirs.role, theirs.version) != (admission.role, admission.version) {
             continue;
         }
-        let settled = match &theirs.revision_step {
-            Some(step) if step.stage.restarts() => step.from.as_ref(),
-            _ => theirs.revision.as_deref(),
-        };
+        let settled = last_settled(theirs);
         if settled == Some(wanted) {
             return Some(wanted);
         }
         fallback = fallback.or_else(|| settled.filter(|revision| is_at_hand(revision)));
     }
-    fallback.or(Some(wanted))
+    let remembered =
+        pass.scope.revisions.last_control_plane.as_ref().filter(|(version, revision)| {
+            (admission.role, admission.version) == (Role::ControlPlane, Some(*version))
+                && is_at_hand(revision)
+        });
+    fallback.or(remembered.map(|(_, revision)| revision)).or(Some(wanted))
+}
+
+/// Its pin, or the one before while that is on trial.
+fn last_settled(admission: &Admission) -> Option<&Revision> {
+    match &admission.revision_step {
+        Some(step) if step.stage.restarts() => step.from.as_ref(),
+        _ => admission.revision.as_deref(),
+    }
 }
 
 /// Every program that a Machine runs or may go back to. `None` while that is not known of them all.

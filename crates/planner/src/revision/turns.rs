@@ -5,10 +5,10 @@
 use std::collections::BTreeSet;
 
 use kube::ResourceExt;
-use stockman_api::{Digest, Rejection, Revision, Role};
+use stockman_api::{Digest, Rejection, Revision, Role, Version};
 
-use super::{Candidate, is_settled, step_of};
-use crate::{Outcome, Scope, Waiting, pass::Pass};
+use super::{Candidate, is_settled, last_settled, step_of};
+use crate::{Outcome, Scope, Waiting, machine, pass::Pass};
 
 /// Enough to get through a fleet in hours, and few enough to notice a fault that trials miss.
 const CLUSTERS_AT_ONCE: usize = 3;
@@ -19,6 +19,8 @@ pub struct RevisionStanding {
     pub(super) holds_turn: bool,
     /// The programs that its ready machines run, of those that are up to date.
     proven: BTreeSet<Digest>,
+    /// What its control plane last ran well. A restore deletes every Machine that could say so.
+    pub(super) last_control_plane: Option<(Version, Revision)>,
     /// The Machine whose step was last asked for, and its version then. Until that version changes,
     /// the write may have landed unseen, and no other Machine may begin.
     pub(super) unconfirmed: Option<(String, Option<String>)>,
@@ -39,7 +41,15 @@ impl RevisionStanding {
                 own.machine.name_any() == *name && own.machine.resource_version() == *version
             })
         };
+        let has_run_well = |candidate: &Candidate<'_>| {
+            let is_well = candidate.admission.role == Role::ControlPlane
+                && machine::is_ready(candidate.machine);
+            let revision = last_settled(candidate.admission).filter(|_| is_well)?;
+            Some((candidate.admission.version?, revision.clone()))
+        };
+        let remembered = || pass.scope.revisions.last_control_plane.clone();
         Self {
+            last_control_plane: all.iter().find_map(has_run_well).or_else(remembered),
             // A drain can wait for days, and so can a worker's trial in a cluster that is out of sight.
             holds_turn: all.iter().any(|candidate| {
                 step_of(candidate.machine).is_some()

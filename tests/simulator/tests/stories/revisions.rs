@@ -67,6 +67,15 @@ fn a_broken_program_stops_at_the_first_machine_that_runs_it_and_why_has_its_erro
 }
 
 #[test]
+fn a_restore_does_not_start_from_programs_that_were_taken_back() {
+    let mut fleet = three(1);
+    after(&mut fleet, &[NewRelease(Novelty::BrokenEtcd)], 3);
+    after(&mut fleet, &[Restore], 5);
+    assert_eq!(fleet.reality().voters().count(), 3);
+    assert!(fleet.reality().cluster_runs());
+}
+
+#[test]
 fn a_paused_pool_keeps_its_revision() {
     let mut fleet = three(2);
     after(&mut fleet, &[Pause(true), NewRelease(Novelty::Agent)], 0);
