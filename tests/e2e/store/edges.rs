@@ -10,7 +10,7 @@ const MIXTURES: usize = 15;
 /// For each form of text: an ordinary value, and then those at its edges. A field has the first
 /// form whose ordinary value its schema allows.
 #[rustfmt::skip]
-const TEXTS: [&[&str]; 7] = [
+const TEXTS: [&[&str]; 8] = [
     &["abc"],
     &["10.0.0.1", "010.0.0.1", "10.0.0.01", "256.0.0.1", "10.0.1", "::ffff:10.0.0.1", "10.0.0.1\n", "255.255.255.255"],
     &["10.0.0.0/24", "010.0.0.0/8", "10.0.0.0/08", "10.0.0.1/0", "10.0.0.0/33", "FD00::/128", "fd00:00000::/56",
@@ -22,6 +22,7 @@ const TEXTS: [&[&str]; 7] = [
       "2030-01-31T12:00:00x1Z", "2030-01-31T12:00:00,1Z", "2030-01-31T12:00:00+99:99", "2030-01-31T12:00:00Zt"],
     &["0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef", "0123456789abcdef",
       "0123456789ABCDEF0123456789ABCDEF0123456789ABCDEF0123456789ABCDEF"],
+    &["Namespace/shop", "Secret/shop/a\nb", "Secret/a/b/c", "secret/shop/a"],
 ];
 
 pub struct Case {
