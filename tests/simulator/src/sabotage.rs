@@ -78,11 +78,10 @@ impl Sabotage {
                 let real = snapshot.get(&write.object.key());
                 match (&mut write.object, real) {
                     (Object::Machine(seen), Some(Object::Machine(real))) => {
-                        seen.spec.lifecycle_hooks = real.spec.lifecycle_hooks;
-                        if let (Some(seen), Some(real)) = (&mut seen.status, real.status) {
-                            seen.provider_status =
-                                real.provider_status.or(seen.provider_status.take());
+                        if let Some((seen, real)) = seen.admission_mut().zip(real.admission()) {
+                            seen.agent_key = real.agent_key;
                         }
+                        seen.spec.lifecycle_hooks = real.spec.lifecycle_hooks;
                     }
                     (Object::NodePool(seen), Some(Object::NodePool(real))) => seen.spec = real.spec,
                     _ => {}
