@@ -69,3 +69,8 @@ fn an_autoscaler_that_oscillates_is_caught() {
 fn the_last_empty_node_stays_for_a_pod_whose_own_is_leaving() {
     assert_eq!(run(4135, None).err().map(|(_, story)| story), None);
 }
+
+#[test]
+fn a_machine_that_was_given_up_before_its_instance_was_recorded_is_taken_back() {
+    assert_eq!(run(17352, None).err().map(|(_, story)| story), None);
+}

@@ -139,9 +139,11 @@ impl<'a> Life<'a, '_> {
 
     /// A Machine that was given up for lost is taken back if its instance returns. True if it has.
     pub(super) fn take_back(&mut self) -> Result<bool, Waiting> {
+        // An agent can enrol before its instance has been recorded.
         let recorded = self.machine.spec.provider_id.as_ref();
         let is_back = |instance: &&Instance| {
-            Some(&instance.provider_id) == recorded && instance.power != Power::Unfinished
+            recorded.is_none_or(|id| *id == instance.provider_id)
+                && instance.power != Power::Unfinished
         };
         if !self.instances()?.iter().any(is_back) {
             // Whatever deletes it needs a fresh look-up.
