@@ -85,6 +85,15 @@ fn works(revision: &Revision) -> bool {
 }
 
 impl Server {
+    /// What its pin asks for, unless it runs that. A pin without files leaves those as they are.
+    fn new_programs(&self) -> Option<Revision> {
+        let mut revision = self.pin.clone()?;
+        if revision.files.is_empty() {
+            revision.files.clone_from(&self.programs.as_ref()?.files);
+        }
+        (Some(&revision) != self.programs.as_ref()).then_some(revision)
+    }
+
     pub(crate) fn has_broken_programs(&self) -> bool {
         self.programs.as_ref().is_some_and(|programs| !works(programs))
     }
@@ -106,15 +115,19 @@ impl Reality {
                 continue;
             };
             let pinned = machine.admission().and_then(|admission| admission.revision.as_deref());
-            let new = pinned.filter(|pinned| Some(*pinned) != server.programs.as_ref()).cloned();
-            self.servers[index].authority = Some(self.authority.map_or(1, |own| own.generation));
-            let Some(revision) = new else { continue };
+            let has_news = pinned != server.pin.as_ref();
+            let server = &mut self.servers[index];
+            server.authority = Some(self.authority.map_or(1, |own| own.generation));
+            if !has_news {
+                continue;
+            }
+            (server.pin, server.revision_id) = (pinned.cloned(), pinned.map(Revision::id));
+            let Some(revision) = server.new_programs() else { continue };
             self.show(
                 checker,
                 Action::TakesUp { server: index, revision: &revision, works: works(&revision) },
             );
             let server = &mut self.servers[index];
-            server.revision_id = Some(revision.id());
             server.is_restarting = server.programs.replace(revision).is_some();
         }
     }
@@ -130,10 +143,12 @@ impl Reality {
         } else {
             Health::Starting
         };
+        let is_asked_what_it_has = server.pin.as_ref().is_some_and(|pin| pin.files.is_empty());
         Report {
             health,
             crash_loop: server.has_broken_programs(),
             revision: server.revision_id,
+            installed: server.programs.as_ref().filter(|_| is_asked_what_it_has).cloned(),
             authority: server.authority.unwrap_or(0),
             etcd_alarm: self.etcd.has_alarm && server.runs_etcd(),
             detached: self.store.cluster().is_some_and(|own| own.is_detaching()),

@@ -39,6 +39,8 @@ pub struct Server {
     pub hidden: Option<Hiding>,
     pub has_volume: bool,
     pub programs: Option<Revision>,
+    /// What its agent was last told to run.
+    pub pin: Option<Revision>,
     pub revision_id: Option<Digest>,
     pub is_restarting: bool,
     /// A component is down until the end of the next turn.
@@ -64,6 +66,7 @@ impl Server {
             hidden: None,
             has_volume: false,
             programs: None,
+            pin: None,
             revision_id: None,
             is_restarting: false,
             blinks: false,

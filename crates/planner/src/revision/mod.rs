@@ -12,8 +12,8 @@ use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 use stockman_api::{
-    Admission, ClusterStatus, Digest, Kind, Machine, Object, Phase, Rejection, Revision,
-    RevisionStatus, RevisionStep, Role, keys,
+    Admission, ClusterStatus, Digest, Kind, Machine, Phase, Rejection, Revision, RevisionStatus,
+    RevisionStep, Role, keys,
 };
 
 pub use turns::RevisionStanding;
@@ -183,21 +183,18 @@ pub fn plan(
             waits.push(waiting.on_machine(&candidate.machine.name_any()));
         }
     }
-    // A drain that has just ended has taken its turn.
-    standing.holds_turn |= pass.plan.writes.values().any(|write| {
-        matches!(&write.object, Object::Machine(machine) if !machine.is_deleting() && machine.admission().is_some_and(Admission::is_restarting))
-    });
     if knows_all {
         let context = next::Context { all: &all, progress, control_plane_rests };
         waits.extend(next::begin(pass, &context, &mut standing).err());
         report(pass, &all, &Waiting::most_telling(waits), status);
     }
+    standing.holds_turn = turns::holds_turn(pass, &all);
     pass.plan.revisions = Some(standing);
 }
 
 /// Changes of the Machine's records that restart nothing.
 fn keep_records(pass: &mut Pass<'_>, candidate: &Candidate<'_>) -> Outcome {
-    let Candidate { machine, admission, wanted } = *candidate;
+    let Candidate { machine, admission, .. } = *candidate;
     let wants_retry = machine.annotations().contains_key(keys::RETRY_REVISION);
     if admission.rejected.is_some() && (wants_retry || candidate.own_rejection().is_none()) {
         pass.readmit(machine, |admission| admission.rejected = None);
@@ -208,12 +205,16 @@ fn keep_records(pass: &mut Pass<'_>, candidate: &Candidate<'_>) -> Outcome {
         // It has never been told to run anything.
         let first = first(pass, admission).cloned().map(Box::new);
         pass.readmit(machine, |admission| admission.revision = first);
-    } else if let Some(mut installed) = newly_reported(pass, candidate).cloned() {
-        installed.files.retain(|path, _| wanted.files.contains_key(path));
-        installed.images = wanted.images;
-        pass.readmit(machine, |admission| admission.revision = Some(Box::new(installed)));
+    } else if let Some(installed) = newly_reported(pass, candidate) {
+        pin_installed(pass, candidate, installed);
     }
     candidate.own_rejection().map_or(Ok(()), |rejected| Err(rejected.into()))
+}
+
+fn pin_installed(pass: &mut Pass<'_>, candidate: &Candidate<'_>, installed: &Revision) {
+    let mut pin = Revision { images: candidate.wanted.images, ..installed.clone() };
+    pin.files.retain(|path, _| candidate.wanted.files.contains_key(path));
+    pass.readmit(candidate.machine, |admission| admission.revision = Some(Box::new(pin)));
 }
 
 /// What its agent says is installed, while the pin does not say.

@@ -65,7 +65,6 @@ pub fn begin(
             Ok(stage) => {
                 step::begin(pass, candidate, stage);
                 let name = candidate.machine.name_any();
-                standing.holds_turn |= stage.restarts();
                 standing.unconfirmed = Some((name.clone(), candidate.machine.resource_version()));
                 return Err(Waiting::Updating.on_machine(&name));
             }

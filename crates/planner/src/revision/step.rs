@@ -2,9 +2,13 @@
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use stockman_api::{Rejection, Revision, RevisionStep, Role, StepStage, agent::Health, text};
+use stockman_api::{
+    Rejection, Revision, RevisionStep, Role, StepStage,
+    agent::{File, Health},
+    text,
+};
 
-use super::{Candidate, next, turns};
+use super::{Candidate, newly_reported, next, pin_installed, turns};
 use crate::{
     Heard, Node, NodeShape, Outcome, Task, Waiting,
     machine::{self, Progress},
@@ -50,6 +54,13 @@ pub fn advance(
     progress: &Progress,
 ) -> Outcome {
     pass.plan.look_again = true;
+    // A changed pin has to settle, so it is completed now and not after the trial.
+    if let Some(installed) = newly_reported(pass, candidate)
+        && step.stage == StepStage::Trying
+    {
+        pin_installed(pass, candidate, installed);
+        return Err(Waiting::Updating);
+    }
     match step.stage {
         StepStage::Draining => drain(pass, candidate, step, progress)?,
         StepStage::Uncordoning => uncordon(pass, candidate)?,
@@ -129,6 +140,17 @@ fn report<'a>(pass: &Pass<'a>, candidate: &Candidate<'_>) -> Option<&'a Heard> {
     (heard.is_recent(pass.now) && is_current).then_some(heard)
 }
 
+/// The programs that the step brought. For a Machine that had no pin, that is the agent alone.
+fn on_trial<'a>(
+    candidate: &Candidate<'a>,
+    step: &'a RevisionStep,
+) -> impl Iterator<Item = (&'a str, File)> {
+    candidate.pinned().into_iter().flat_map(|pinned| {
+        let new = pinned.new_since(step.from.as_ref());
+        new.filter(|(_, file)| step.from.is_some() || *file == pinned.agent)
+    })
+}
+
 fn works(
     pass: &Pass<'_>,
     candidate: &Candidate<'_>,
@@ -146,9 +168,7 @@ fn works(
         return is_steady;
     }
     // A Node goes on saying for a while what the old kubelet said.
-    let has_new_kubelet = candidate.pinned().is_some_and(|pinned| {
-        pinned.new_since(step.from.as_ref()).any(|(name, _)| name == "kubelet")
-    });
+    let has_new_kubelet = on_trial(candidate, step).any(|(name, _)| name == "kubelet");
     let has_reported = node(pass, candidate)
         .is_some_and(|(_, node)| !has_new_kubelet || machine::is_ready_since(node, step.since));
     is_steady
@@ -202,10 +222,9 @@ fn logged_failure(
 }
 
 fn roll_back(pass: &mut Pass<'_>, candidate: &Candidate<'_>, step: &RevisionStep, cause: String) {
-    let new = candidate.pinned().into_iter().flat_map(|tried| tried.new_since(step.from.as_ref()));
     let rejection = Rejection {
         by: format!("machine {}", candidate.machine.name_any()),
-        programs: new.map(|(_, file)| file.sha256).collect(),
+        programs: on_trial(candidate, step).map(|(_, file)| file.sha256).collect(),
         cause: text::bounded(cause),
     };
     let back = RevisionStep { stage: StepStage::RollingBack, since: pass.now, ..step.clone() };

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use kube::ResourceExt;
-use stockman_api::{Digest, Rejection, Revision, Role, Version};
+use stockman_api::{Digest, Object, Rejection, Revision, Role, Version};
 
 use super::{Candidate, is_settled, last_settled, step_of};
 use crate::{Outcome, Scope, Waiting, machine, pass::Pass};
@@ -50,14 +50,10 @@ impl RevisionStanding {
         let remembered = || pass.scope.revisions.last_control_plane.clone();
         Self {
             last_control_plane: all.iter().find_map(has_run_well).or_else(remembered),
-            // A drain can wait for days, and so can a worker's trial in a cluster that is out of sight.
-            holds_turn: all.iter().any(|candidate| {
-                step_of(candidate.machine).is_some()
-                    && candidate.admission.is_restarting()
-                    && (candidate.admission.role == Role::ControlPlane || pass.nodes().is_ok())
-            }),
             proven: programs.map(|(_, file)| file.sha256).collect(),
             unconfirmed: pass.scope.revisions.unconfirmed.clone().filter(is_unchanged),
+            // That depends on what the pass goes on to do.
+            holds_turn: false,
         }
     }
 
@@ -65,6 +61,19 @@ impl RevisionStanding {
         let target = candidate.target();
         target.new_since(candidate.pinned()).all(|(_, file)| self.proven.contains(&file.sha256))
     }
+}
+
+/// Whether the cluster is restarting a machine, or has just asked to. A drain takes no turn, since it
+/// can wait for days, and so can a worker's trial in a cluster that is out of sight.
+pub(super) fn holds_turn(pass: &Pass<'_>, all: &[Candidate<'_>]) -> bool {
+    let drafted = pass.plan.writes.values().filter_map(|write| match &write.object {
+        Object::Machine(machine) => Some(&**machine),
+        _ => None,
+    });
+    all.iter().map(|candidate| candidate.machine).chain(drafted).any(|machine| {
+        step_of(machine).is_some_and(|step| step.stage.restarts())
+            && (machine::is_control_plane(machine) || pass.nodes().is_ok())
+    })
 }
 
 fn others<'a>(pass: &Pass<'a>) -> impl Iterator<Item = &'a Scope> + Clone + use<'a> {

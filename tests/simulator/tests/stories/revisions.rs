@@ -1,7 +1,7 @@
 //! New agents and programs.
 
 use stockman_api::{Kind, Machine};
-use stockman_planner::Action;
+use stockman_planner::{Action, Verb};
 use stockman_simulator::{Event::*, Novelty, Simulation};
 
 use crate::{after, pass, three, verbs};
@@ -35,6 +35,32 @@ fn a_release_reaches_the_control_plane_and_then_each_worker_as_plan_says() {
         verbs(&pass(&mut fleet, 0)).iter().all(|verb| verb == "MoveLeader" || verb == "Trying")
     );
     assert_eq!(fleet.forecast().len(), 0);
+}
+
+#[test]
+fn machines_without_a_pin_are_taken_over_in_one_step_each() {
+    let mut fleet = three(1);
+    let machines: Vec<Machine> = fleet.reality().store.machines().cloned().collect();
+    for mut machine in machines {
+        let mut admission = machine.admission().unwrap().clone();
+        admission.revision = None;
+        machine.status.as_mut().unwrap().provider_status = Some(admission.into());
+        fleet.write(Verb::UpdateStatus, machine.into());
+    }
+    fleet.apply(&NewRelease(Novelty::Agent));
+    let mut order = Vec::new();
+    for _ in 0..60 {
+        fleet.wait(2);
+        order.extend(stepping(&fleet));
+        // A pin that is completed after its step has to settle a second time.
+        for admission in fleet.reality().store.machines().filter_map(Machine::admission) {
+            let is_partial = admission.revision.as_ref().is_some_and(|pin| pin.files.is_empty());
+            assert!(!is_partial || admission.revision_step.is_some());
+        }
+    }
+    order.dedup();
+    assert_eq!((order.len(), fleet.forecast().len()), (4, 0), "{order:?}");
+    assert!(fleet.violation().is_none(), "{:?}", fleet.violation());
 }
 
 #[test]
