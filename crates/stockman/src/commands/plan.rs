@@ -9,7 +9,7 @@ use super::print_data;
 use crate::{
     cli::Plan,
     home::Home,
-    manifests::{Effect, Known, Manifests},
+    manifests::{Effect, Manifests},
     say,
 };
 
@@ -22,8 +22,7 @@ pub async fn plan(home: &Home, args: Plan) -> Result<()> {
     let (mut effects, _) = manifests.rehearse(&session.store).await?;
     let results = effects.iter().filter_map(|effect| effect.result.as_ref());
     let applied = results.map(|(kind, object)| (*kind, json!(object))).collect();
-    let addons = manifests.render_addons(&session, &Known::read(&session).await?).await?;
-    let asked = PlanRequest { applied, addons };
+    let asked = PlanRequest { applied, addons: manifests.renderings };
     let Forecast { machines, addons } = session.operator().await?.post(PLAN, &asked).await?;
     effects.retain(|effect| effect.verb != Effect::UNCHANGED);
     let pending = !(effects.is_empty() && machines.is_empty() && addons.is_empty());

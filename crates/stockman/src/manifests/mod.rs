@@ -20,6 +20,7 @@ use stockman_api::{
     manifest::{self, Document},
 };
 use stockman_gateways::flat;
+use stockman_planner::AddonRendering;
 
 use crate::{home::Home, session::Session};
 pub use known::Known;
@@ -30,6 +31,8 @@ pub struct Manifests {
     entries: Vec<Entry>,
     /// Flat Anthos documents, with their files. What they mean depends on what is stored.
     flat: Vec<(String, Value)>,
+    /// The objects of the add-ons that would change, once `checked` has rendered them.
+    pub renderings: Vec<AddonRendering>,
 }
 
 #[derive(Clone)]
@@ -113,14 +116,14 @@ impl Manifests {
         let mut known = Known::read(&session).await?;
         manifests.place(namespace, &mut known)?;
         manifests.check(&known)?;
-        manifests.render_addons(&session, &known).await?;
+        manifests.renderings = manifests.render_addons(&session, &known).await?;
         Ok((manifests, session))
     }
 
     fn of(values: Vec<(String, Value)>) -> Result<Self> {
         let (flat, own): (Vec<_>, Vec<_>) =
             values.into_iter().partition(|(_, value)| flat::is_flat(value));
-        let mut manifests = Self { entries: Vec::new(), flat };
+        let mut manifests = Self { flat, ..Self::default() };
         for of_file in own.chunk_by(|one, other| one.0 == other.0) {
             manifests
                 .extend(&of_file[0].0, of_file.iter().map(|(_, value)| value.clone()).collect())?;
@@ -191,7 +194,7 @@ impl Manifests {
     pub fn machines_apart(self) -> (Self, Self) {
         let (machines, rest) =
             self.entries.into_iter().partition(|entry| entry.document.kind() == "Machine");
-        (Self { entries: machines, flat: Vec::new() }, Self { entries: rest, flat: Vec::new() })
+        (Self { entries: machines, ..Self::default() }, Self { entries: rest, ..Self::default() })
     }
 
     /// Gives every document its namespace: its own, `chosen`, a Cluster's name, or that of the
