@@ -26,6 +26,8 @@ fn a_detached_cluster_outlives_its_managers_home_and_a_restart_of_every_componen
     assert_eq!(host.run("stockman get all -o name | grep -v '^site' || true"), "");
     assert_says(&host.run("stockman get site/local -o yaml"), &[&address]);
     assert_eq!(host.run("stat -c %a keys keys/pki/ca.key"), "700\n600");
+    // The harness finds the machines' cgroups by their home's id.
+    host.run("mkdir former; cp home/home.json former");
     assert_says(
         &host.run("mkdir bin; cp -L home/programs/bin/kubectl bin; stockman down --yes"),
         &["home.detached run on"],
