@@ -1,6 +1,6 @@
 //! How many Machines each MachineSet may make, and which it may delete for being too many.
 //!
-//! A manager that is hindered acts on any size that the set has had since it last was not.
+//! A manager that is hindered acts on any spec that the set has had since it last was not.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +15,8 @@ pub struct Sets(BTreeMap<String, History>);
 #[derive(Default)]
 struct History {
     size: usize,
-    /// The most members that those sizes can account for.
+    generation: Option<i64>,
+    /// The most members that those specs can account for.
     allowance: usize,
     /// Its members while it had too many, or was made smaller.
     surplus: BTreeSet<String>,
@@ -45,12 +46,19 @@ impl Sets {
     pub fn writes(&mut self, facts: &Facts<'_>, set: &MachineSet) {
         let Some(uid) = set.uid() else { return };
         let (size, members) = (size(set), members(facts, &set.metadata.uid).collect::<Vec<_>>());
-        let first = || History { size, allowance: size.max(members.len()), ..History::default() };
+        let generation = set.metadata.generation;
+        let first = || History {
+            size,
+            generation,
+            allowance: size.max(members.len()),
+            ..History::default()
+        };
         let history = self.0.entry(uid).or_insert_with(first);
         if size < history.size || size < members.len() {
             history.surplus.extend(members.iter().filter_map(|member| member.uid()));
         }
-        if std::mem::replace(&mut history.size, size) != size {
+        if (history.size, history.generation) != (size, generation) {
+            (history.size, history.generation) = (size, generation);
             history.allowance += size;
         }
     }
