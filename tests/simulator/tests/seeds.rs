@@ -74,3 +74,10 @@ fn the_last_empty_node_stays_for_a_pod_whose_own_is_leaving() {
 fn a_machine_that_was_given_up_before_its_instance_was_recorded_is_taken_back() {
     assert_eq!(run(17352, None).err().map(|(_, story)| story), None);
 }
+
+#[test]
+fn a_node_whose_link_is_not_stored_yet_is_neither_updated_under_pods_nor_rebooted() {
+    for seed in [27955, 34691] {
+        assert_eq!(run(seed, None).err().map(|(_, story)| story), None);
+    }
+}

@@ -38,7 +38,9 @@ impl<'a> Life<'a, '_> {
         self.status.phase = Some(Phase::Running);
         self.status.node_ref = Some(reference(self.node_name(), node));
         let wanted = Wanted::new(self.machine, Some(&self.admission));
-        wanted.is_met_by(&node.shape) || self.reshape(node, wanted.put_on(&node.shape))
+        // Drains and the guard of volumes go by the stored link, so no pod may come before it.
+        let is_linked = self.machine.node_name().is_some();
+        wanted.is_met_by(&node.shape) || is_linked && self.reshape(node, wanted.put_on(&node.shape))
     }
 
     pub(super) fn reshape(&mut self, node: &Node, to: NodeShape) -> bool {

@@ -30,12 +30,11 @@ pub enum Server<'a> {
 
 impl<'a> Patient<'a> {
     pub fn new(pass: &Pass<'a>, machine: &'a Machine) -> Self {
-        let node = machine.node_name().and_then(|name| pass.nodes().ok()?.get(name));
         let heard =
             pass.scope.agents.get(machine.uid_str()).filter(|heard| heard.is_recent(pass.now));
         Self {
             machine,
-            node,
+            node: node(pass, machine),
             server: server(pass, machine),
             in_touch_since: heard.map(|heard| heard.since),
         }
@@ -54,6 +53,17 @@ impl<'a> Patient<'a> {
         let zone = self.machine.labels().get(keys::ZONE_LABEL).cloned().or_else(placed)?;
         Some(format!("zone {zone}"))
     }
+}
+
+/// A Node that is about to be linked counts, or its Machine would seem never to have joined.
+fn node<'a>(pass: &Pass<'a>, machine: &Machine) -> Option<&'a Node> {
+    let nodes = pass.nodes().ok()?;
+    if let Some(name) = machine.node_name() {
+        return nodes.get(name);
+    }
+    let is_its =
+        |node: &&Node| node.provider_id.is_some() && node.provider_id == machine.spec.provider_id;
+    nodes.get(machine.metadata.name.as_ref()?).filter(is_its)
 }
 
 fn server<'a>(pass: &Pass<'a>, machine: &'a Machine) -> Server<'a> {

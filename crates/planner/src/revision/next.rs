@@ -206,6 +206,9 @@ fn worker_may_begin(
     if context.all.iter().any(goes_first) || !has_control_plane {
         return Err(Waiting::ControlPlaneFirst);
     }
+    if candidate.machine.node_name().is_none() {
+        return Err(Waiting::UpdatePostponed);
+    }
     if !candidate.needs_drain() {
         return Ok(StepStage::Trying);
     }
