@@ -89,6 +89,8 @@ pub struct Faults {
     pub cut_provider: bool,
     pub flaky: bool,
     pub stale_cache: bool,
+    /// Reading its members takes a second.
+    pub slow_etcd: bool,
     pub lagging_listing: bool,
     pub duplicate: bool,
     pub bad_image: bool,

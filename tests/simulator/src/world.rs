@@ -240,6 +240,7 @@ impl World for Stage {
 
     async fn read_roster(&self, via: &MachineId) -> Result<Roster, Fault> {
         let read = |reality: &mut Reality, _: &mut Checker| {
+            reality.now += SignedDuration::from_secs(reality.faults.slow_etcd.into());
             reality.roster(&via.uid).ok_or_else(|| Fault::transient("no quorum"))
         };
         self.call(Service::Agent, read).await

@@ -38,12 +38,16 @@ pub fn plan(pass: &mut Pass<'_>, slots: &[Slot<'_>], settled: bool) -> Outcome {
     let has_alarm = super::machines(pass).any(hears_alarm)
         || quorum::roster(pass).is_some_and(|roster| !roster.alarms.is_empty());
     let settled = settled && !has_alarm;
-    let roster = match quorum::consult(pass, if settled { AT_REST } else { WHILE_CHANGING }) {
+    let roster = match quorum::consult(pass, if settled { AT_REST } else { quorum::FRESH }) {
         Err(_) if settled => return Ok(()),
         roster => roster?,
     };
     let council = Council { roster, slots, quota: quota(slots) };
     let changing = council.change(pass, settled);
+    if !settled {
+        // It comes second, or an etcd that is slow to read would be read for ever and never changed.
+        quorum::consult(pass, WHILE_CHANGING).ok();
+    }
     let obstacle = write_obstacle(roster, council.quota, &pass.scope.etcd_upkeep);
     Waiting::most_telling([obstacle, changing].into_iter().filter_map(Result::err))
 }

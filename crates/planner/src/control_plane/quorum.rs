@@ -18,7 +18,7 @@ use crate::{
 
 /// How old a roster may be for a step that does not check it again. Reading it takes two seconds
 /// when a member is silent.
-const FRESH: SignedDuration = SignedDuration::from_secs(5);
+pub const FRESH: SignedDuration = SignedDuration::from_secs(5);
 
 /// Only an agent that has enrolled is ever told to run etcd.
 pub fn may_hold_data(machine: &Machine) -> bool {

@@ -157,3 +157,11 @@ fn instances_of_an_earlier_epoch_are_adopted_and_one_of_a_later_epoch_stops_ever
     assert_eq!(after(&mut fleet, &[Scale(0)], 20), "");
     assert!(why(&fleet).contains("restored copy"));
 }
+
+#[test]
+fn members_are_changed_though_etcd_is_slow_to_answer() {
+    let mut fleet = fleet(1);
+    fleet.reality().faults.slow_etcd = true;
+    after(&mut fleet, &[SizeControlPlane(3)], 5);
+    assert_eq!(fleet.reality().voters().count(), 3);
+}
