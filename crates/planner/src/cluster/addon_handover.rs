@@ -189,13 +189,19 @@ impl<'a> Handover<'a> {
         let mut waits = Vec::new();
         self.kept.retain(|object| !pass.scope.discarded.contains(object));
         if !self.is_removing && self.wanted.iter().all(is_settled) {
-            let installed = self.wanted.iter().filter_map(|own| own.survey);
+            // After an edit that was undone halfway, a release has objects that are still to leave it.
+            let surveys = self.wanted.iter().filter_map(|own| own.survey);
             self.kept.retain(|object| {
-                installed.clone().all(|survey| !contains(&survey.installed, object))
+                let mut holders = surveys.clone().filter(|own| contains(&own.installed, object));
+                let lets_go = |own: &AddonSurvey| {
+                    own.rendered.as_ref().is_some_and(|all| !contains(all, object))
+                };
+                holders.clone().next().is_none() || holders.any(lets_go)
             });
             // What was to be handed over and holds nothing is left over if its new add-on never came.
             let goes = |object: &&AddonObject| {
-                is_discarded(self.cluster, object) || !can_hold_data(object)
+                (is_discarded(self.cluster, object) || !can_hold_data(object))
+                    && surveys.clone().all(|survey| !contains(&survey.installed, object))
             };
             for object in self.kept.iter().filter(goes) {
                 let (task, meanwhile) = (
