@@ -1,5 +1,7 @@
 //! A pool keeps the machines that its budget promises, and its autoscaler does not oscillate.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use stockman_api::Amount;
 
@@ -17,10 +19,14 @@ pub struct Budget {
     last_cause: Timestamp,
     /// Since then it has given up a working machine.
     has_shrunk: bool,
+    /// By name: when a Node was last not Ready.
+    last_down: BTreeMap<String, Timestamp>,
 }
 
 impl Budget {
     pub fn look(&mut self, facts: &Facts<'_>) {
+        let down = facts.nodes.iter().filter(|(_, node)| !node.is_ready);
+        self.last_down.extend(down.map(|(name, _)| ((*name).to_owned(), facts.now)));
         let Some(pool) = facts.pool() else { return };
         self.had_deadline |= pool.spec.drain_timeout.is_some();
         let spare =
@@ -46,6 +52,10 @@ impl Budget {
         self.losses += 1;
     }
 
+    pub fn was_down_since(&self, name: &str, since: Timestamp) -> bool {
+        self.last_down.get(name).is_some_and(|at| *at >= since)
+    }
+
     pub fn gives_up(&self, facts: &Facts<'_>, name: &str) -> Verdict {
         let (left, floor) = (facts.joined() - 1 + self.losses, self.floor.unwrap_or(0));
         require(left >= floor, 4, || {
@@ -60,9 +70,11 @@ impl Budget {
         })?;
         let leaving =
             facts.pool().and_then(|pool| pool.scaling()).map_or(&[][..], |own| &own.leaving);
-        // A Node looks well for a minute after it has failed, and a stale cache may hide any change.
+        // A Node looks well for a minute after it has failed, and a stale cache or a hanging write
+        // may hide any change.
         let could_know = facts.now.duration_since(self.last_cause).as_secs() > 60
-            && !facts.hindrances.caches_lag;
+            && !facts.hindrances.caches_lag
+            && !facts.hindrances.calls_hang;
         self.has_shrunk = !rose && could_know && leaving.iter().any(|name| facts.is_ready(name));
         Ok(())
     }

@@ -117,6 +117,10 @@ impl Checker {
                 return self.reboots(facts, &facts.servers[server], asked);
             }
             Action::TakesUp { server, revision, works } => {
+                // Pods that a broken Node turns out are a new demand.
+                if !works {
+                    self.budget.note_cause(facts.now);
+                }
                 let server = &facts.servers[server];
                 return self.revisions.takes_up(
                     facts,
@@ -189,7 +193,10 @@ impl Checker {
                 format!("{name} was replaced, though it was only out of sight")
             })?;
         }
-        if is_repair || is_harmed || !facts.is_ready(&name) || !has_joined {
+        // A deletion that hangs can land after the Node has come back.
+        let was_down = !facts.is_ready(&name)
+            || self.was_hindered() && self.budget.was_down_since(&name, self.turns.1);
+        if is_repair || is_harmed || was_down || !has_joined {
             self.budget.note_loss();
             return Ok(());
         }

@@ -92,10 +92,9 @@ impl Revisions {
         let was_broken = |server: &Server<'_>| {
             self.left.get(&server.instance.provider_id).is_some_and(|left| left.is_broken)
         };
-        let stuck = facts
-            .servers
-            .iter()
-            .find(|server| was_broken(server) && self.is_disrupted(facts, server));
+        let stuck = facts.servers.iter().find(|server| {
+            server.is_in_touch && was_broken(server) && self.is_disrupted(facts, server)
+        });
         require(stuck.is_none(), 10, || {
             "a machine was left on programs that do not work".to_owned()
         })

@@ -83,6 +83,8 @@ pub struct Server<'a> {
     pub minor_version: u16,
     /// Its provider says that there is no such server.
     pub is_hidden: bool,
+    /// Its agent can be told what to run.
+    pub is_in_touch: bool,
     /// Its programs are starting, or cannot.
     pub programs_are_down: bool,
     pub programs: Option<&'a Revision>,

@@ -69,6 +69,8 @@ impl Simulation {
             Mishap::Bloated => reality.servers[at].wasted_bytes = 1 << 30,
             Mishap::Filled => {
                 (reality.etcd.has_alarm, reality.etcd.has_history) = (true, true);
+                // It takes writes to fill it.
+                reality.etcd.revision += 1;
                 let members = reality.servers.iter_mut().filter(|server| server.has_etcd_data);
                 members.for_each(|server| server.wasted_bytes = DEFAULT_ETCD_QUOTA);
             }

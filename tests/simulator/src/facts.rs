@@ -64,6 +64,7 @@ impl Reality {
             role: server.role,
             minor_version: server.version.map_or(0, |version| version.minor),
             is_hidden: server.hidden.is_some(),
+            is_in_touch: self.is_in_touch(server),
             programs_are_down: server.programs_are_down(),
             programs: server.programs.as_ref(),
             runs_newest_programs: server
