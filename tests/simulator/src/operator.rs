@@ -59,11 +59,15 @@ impl Simulation {
 
     /// A fault during its trial makes working programs look broken.
     fn retry_revisions(&mut self) {
-        let is_rejected =
-            |machine: &&Machine| machine.admission().is_some_and(|own| own.rejected.is_some());
-        let rejected: Vec<Machine> =
-            self.reality().store.machines().filter(is_rejected).cloned().collect();
-        for mut machine in rejected {
+        let reality = self.reality();
+        let status = reality.store.cluster().and_then(|cluster| cluster.status.as_ref());
+        let rejection = status.and_then(|status| status.revision.as_ref()?.rejected.as_ref());
+        let mut staying =
+            reality.store.machines().filter(|own| own.metadata.deletion_timestamp.is_none());
+        let any: Option<Machine> = rejection.and(staying.next()).cloned();
+        drop(staying);
+        drop(reality);
+        if let Some(mut machine) = any {
             machine.annotations_mut().insert(keys::RETRY_REVISION.to_owned(), "true".to_owned());
             self.write(Verb::Update, machine.into());
         }

@@ -66,18 +66,16 @@ fn an_autoscaler_that_oscillates_is_caught() {
 }
 
 #[test]
-fn the_last_empty_node_stays_for_a_pod_whose_own_is_leaving() {
-    assert_eq!(run(4135, None).err().map(|(_, story)| story), None);
-}
-
-#[test]
-fn a_machine_that_was_given_up_before_its_instance_was_recorded_is_taken_back() {
-    assert_eq!(run(17352, None).err().map(|(_, story)| story), None);
-}
-
-#[test]
-fn a_node_whose_link_is_not_stored_yet_is_neither_updated_under_pods_nor_rebooted() {
-    for seed in [27955, 34691] {
-        assert_eq!(run(seed, None).err().map(|(_, story)| story), None);
+fn seeds_that_tell_of_a_rare_fault_pass() {
+    for (seed, rule) in [
+        (4135, "the last empty Node stays for a pod whose own is leaving"),
+        (17352, "a Machine is taken back though its instance was never recorded"),
+        (27955, "no pod is placed on a Node before its link is stored"),
+        (34691, "a Node that is about to be linked is not rebooted"),
+        (44376, "no health check replaces a machine during its rollback"),
+        (59922, "a step whose write was lost does not hold up the others"),
+        (69289, "add-ons settle after an edit that was undone halfway"),
+    ] {
+        assert_eq!(run(seed, None).err().map(|(_, story)| story), None, "{rule}");
     }
 }

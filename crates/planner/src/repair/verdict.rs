@@ -8,12 +8,12 @@ use super::{
     darkness::Darkness,
     patient::{Patient, Server, unready_since},
 };
-use crate::{NodeHealth, objects::Managed, pass::Pass};
+use crate::{NodeHealth, objects::Managed, pass::Pass, revision};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Verdict {
     Healthy,
-    /// Joining or leaving.
+    /// Joining, leaving or changing its revision.
     InTransit,
     /// Unhealthy, but not yet for long enough.
     Suspect,
@@ -33,6 +33,10 @@ pub fn judge(
     }
     if machine.phase() == Some(Phase::Failed) {
         return Verdict::Unhealthy;
+    }
+    // The step has limits of its own, and a rollback is the repair that fits.
+    if revision::step_of(machine).is_some_and(|step| step.stage.restarts()) {
+        return Verdict::InTransit;
     }
     // Only time in which the machine could have recovered, and been seen to, counts against it.
     let outlasted = |since: Timestamp, limit: SignedDuration| {

@@ -2,9 +2,10 @@
 //!
 //! What a machine runs is pinned on its Machine, so a new release or a changed catalogue restarts
 //! nothing by itself. `next` chooses whose pin moves, `step` sees one move through or takes it back,
-//! and `turns` keeps the fleet to a few clusters at a time.
+//! `rejections` remembers what failed, and `turns` keeps the fleet to a few clusters at a time.
 
 mod next;
+mod rejections;
 mod step;
 mod turns;
 
@@ -13,7 +14,7 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 use stockman_api::{
     Admission, ClusterStatus, Digest, Kind, Machine, Phase, Rejection, Revision, RevisionStatus,
-    RevisionStep, Role, keys,
+    RevisionStep, Role,
 };
 
 pub use turns::RevisionStanding;
@@ -173,7 +174,7 @@ pub fn plan(
     for candidate in &all {
         let outcome = match step_of(candidate.machine) {
             Some(step) => step::advance(pass, candidate, step, progress),
-            None => keep_records(pass, candidate),
+            None => keep_records(pass, &all, candidate),
         };
         if let Err(waiting) = outcome {
             pass.plan
@@ -186,6 +187,7 @@ pub fn plan(
     if knows_all {
         let context = next::Context { all: &all, progress, control_plane_rests };
         waits.extend(next::begin(pass, &context, &mut standing).err());
+        next::settle_doubt(pass, &standing);
         report(pass, &all, &Waiting::most_telling(waits), status);
     }
     standing.holds_turn = turns::holds_turn(pass, &all);
@@ -193,14 +195,9 @@ pub fn plan(
 }
 
 /// Changes of the Machine's records that restart nothing.
-fn keep_records(pass: &mut Pass<'_>, candidate: &Candidate<'_>) -> Outcome {
+fn keep_records(pass: &mut Pass<'_>, all: &[Candidate<'_>], candidate: &Candidate<'_>) -> Outcome {
     let Candidate { machine, admission, .. } = *candidate;
-    let wants_retry = machine.annotations().contains_key(keys::RETRY_REVISION);
-    if admission.rejected.is_some() && (wants_retry || candidate.own_rejection().is_none()) {
-        pass.readmit(machine, |admission| admission.rejected = None);
-    } else if wants_retry {
-        pass.annotate(machine, keys::RETRY_REVISION, None);
-    }
+    rejections::forget_if_due(pass, all, candidate);
     if candidate.pinned().is_none() && admission.agent_key.is_none() {
         // It has never been told to run anything.
         let first = first(pass, admission).cloned().map(Box::new);
@@ -242,7 +239,7 @@ fn report(
         updated,
         outdated: count(all) - updated,
         message: condition.message.clone(),
-        rejected: all.iter().find_map(Candidate::own_rejection).cloned(),
+        rejected: rejections::in_force(pass, all).first().copied().cloned(),
     });
     status.conditions.set(condition);
     if let Some((cluster, waiting)) = pass.cluster.zip(outcome.clone().err()) {

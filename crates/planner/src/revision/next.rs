@@ -1,13 +1,14 @@
 //! Which machine takes the next step: the control plane's one by one, and then the workers.
 
 use jiff::SignedDuration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use stockman_api::{
     Kind, NodePool, Phase, Role, StepStage, agent::Health, etcd::MemberChange, validation,
 };
 
 use super::{
-    Candidate, RevisionStanding, newly_reported,
+    Candidate, RevisionStanding, newly_reported, rejections,
     step::{self, SETTLE},
     step_of, turns,
 };
@@ -78,11 +79,23 @@ pub fn begin(
     Waiting::most_telling(waits)
 }
 
+/// A Machine whose step may have begun unseen holds up all others. If it is no longer the one to go
+/// next, any write to it ends that doubt, since the store takes only one of the two.
+pub fn settle_doubt(pass: &mut Pass<'_>, standing: &RevisionStanding) {
+    let doubted = standing.unconfirmed.as_ref().and_then(|(name, _)| pass.scope.machines.get(name));
+    if let Some(machine) = doubted.filter(|own| !pass.is_writing(Kind::Machine, *own)) {
+        let mut touched = machine.clone();
+        touched.status.get_or_insert_default().last_updated = Some(Time(pass.now));
+        pass.write(Verb::UpdateStatus, touched);
+    }
+}
+
 /// What only a person, or a maintenance window, can lift.
 pub fn hold(pass: &Pass<'_>, all: &[Candidate<'_>], candidate: &Candidate<'_>) -> Outcome {
-    let rejections = all.iter().filter_map(Candidate::own_rejection);
-    let mut rejections = rejections.filter(|rejection| rejection.applies_to(candidate.wanted));
-    let rejection = rejections.next().or_else(|| turns::rejected_elsewhere(pass, candidate.wanted));
+    let mut own = rejections::in_force(pass, all).into_iter();
+    let rejection = own
+        .find(|rejection| rejection.applies_to(candidate.wanted))
+        .or_else(|| turns::rejected_elsewhere(pass, candidate.wanted));
     rejection.map_or(Ok(()), |rejection| Err(Waiting::from(rejection)))?;
     pool_allows(pass, candidate)
 }

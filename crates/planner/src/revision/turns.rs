@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 use stockman_api::{Digest, Object, Rejection, Revision, Role, Version};
 
-use super::{Candidate, is_settled, last_settled, step_of};
+use super::{Candidate, is_settled, last_settled, rejections, step_of};
 use crate::{Outcome, Scope, Waiting, machine, pass::Pass};
 
 /// Enough to get through a fleet in hours, and few enough to notice a fault that trials miss.
@@ -89,16 +89,15 @@ pub(super) fn is_free(pass: &Pass<'_>, candidate: &Candidate<'_>) -> Outcome {
     if has_room { Ok(()) } else { Err(Waiting::OthersUpdateFirst) }
 }
 
-/// A failure in the store or in another cluster stops this one too, unless the same programs have
-/// worked somewhere, which shows that the fault lies elsewhere.
+/// The same programs have worked somewhere, which shows that the fault lay elsewhere.
+pub(super) fn is_refuted(pass: &Pass<'_>, rejection: &Rejection) -> bool {
+    let mut standings = pass.snapshot.scopes.values().map(|scope| &scope.revisions);
+    standings.any(|standing| rejection.programs.iter().all(|own| standing.proven.contains(own)))
+}
+
+/// A failure in the store or in another cluster stops this one too.
 pub(super) fn rejected_elsewhere<'a>(pass: &Pass<'a>, wanted: &Revision) -> Option<&'a Rejection> {
-    let of_cluster =
-        |scope: &'a Scope| scope.cluster()?.status.as_ref()?.revision.as_ref()?.rejected.as_ref();
-    let is_refuted = |rejection: &Rejection| {
-        let mut standings = pass.snapshot.scopes.values().map(|scope| &scope.revisions);
-        standings.any(|standing| rejection.programs.iter().all(|own| standing.proven.contains(own)))
-    };
-    let mut rejections =
-        pass.snapshot.store_rejection.iter().chain(others(pass).filter_map(of_cluster));
-    rejections.find(|rejection| rejection.applies_to(wanted) && !is_refuted(rejection))
+    let of_clusters = others(pass).filter_map(rejections::stored);
+    let mut all = pass.snapshot.store_rejection.iter().chain(of_clusters);
+    all.find(|rejection| rejection.applies_to(wanted) && !is_refuted(pass, rejection))
 }

@@ -1,6 +1,7 @@
 //! New agents and programs.
 
-use stockman_api::{Kind, Machine};
+use kube::ResourceExt;
+use stockman_api::{Kind, Machine, keys};
 use stockman_planner::{Action, Verb};
 use stockman_simulator::{Event::*, Novelty, Simulation};
 
@@ -90,6 +91,23 @@ fn a_broken_program_stops_at_the_first_machine_that_runs_it_and_why_has_its_erro
         after(&mut fleet, &[NewRelease(Novelty::Agent)], 5);
         assert_eq!(fleet.forecast().len(), 0);
     }
+}
+
+#[test]
+fn a_broken_program_stays_rejected_when_its_machine_goes_until_a_person_retries_it() {
+    let mut fleet = three(2);
+    after(&mut fleet, &[NewRelease(Novelty::BrokenKubelet)], 5);
+    let has_failed = |machine: &&Machine| machine.admission().unwrap().rejected.is_some();
+    let failed = fleet.reality().store.machines().find(has_failed).unwrap().clone();
+    fleet.write(Verb::Delete, failed.into());
+    assert_eq!(turns(&mut fleet).len(), 0);
+    assert!(format!("{:?}", fleet.why(Kind::Cluster, "demo")).contains("it is broken"));
+
+    fleet.edit_worker(0, |machine| {
+        machine.annotations_mut().insert(keys::RETRY_REVISION.to_owned(), "true".to_owned());
+    });
+    assert_eq!(turns(&mut fleet).len(), 1);
+    assert_eq!(turns(&mut fleet).len(), 0);
 }
 
 #[test]

@@ -1,0 +1,54 @@
+//! Programs that were taken back are not tried again in that cluster until a person asks.
+//!
+//! The Machine that tried them records that with its rollback. The Cluster's status keeps a copy,
+//! since that Machine may be replaced or scaled away.
+
+use kube::ResourceExt;
+use stockman_api::{Machine, Rejection, keys};
+
+use super::{Candidate, turns};
+use crate::{Scope, pass::Pass};
+
+pub fn stored(scope: &Scope) -> Option<&Rejection> {
+    scope.cluster()?.status.as_ref()?.revision.as_ref()?.rejected.as_ref()
+}
+
+fn asks_for_retry(machine: &Machine) -> bool {
+    machine.annotations().contains_key(keys::RETRY_REVISION)
+}
+
+fn is_retry_asked(pass: &Pass<'_>) -> bool {
+    pass.scope.machines.values().any(asks_for_retry)
+}
+
+/// Those that hold this cluster back, its own Machines' first.
+pub fn in_force<'a>(pass: &Pass<'a>, all: &[Candidate<'a>]) -> Vec<&'a Rejection> {
+    let still_matters = |rejection: &&Rejection| {
+        // A restore leaves no control-plane Machine for a while, so both roles' programs count.
+        let mut releases =
+            all.iter().filter_map(|own| pass.snapshot.fetched.get(&own.admission.version?));
+        let is_wanted = all.is_empty()
+            || releases.any(|release| {
+                rejection.applies_to(&release.control_plane)
+                    || rejection.applies_to(&release.worker)
+            });
+        is_wanted && !turns::is_refuted(pass, rejection) && !is_retry_asked(pass)
+    };
+    let of_machines = all.iter().filter_map(Candidate::own_rejection);
+    of_machines.chain(stored(pass.scope).filter(still_matters)).collect()
+}
+
+/// The request to retry goes last, so that no record outlives it.
+pub fn forget_if_due(pass: &mut Pass<'_>, all: &[Candidate<'_>], candidate: &Candidate<'_>) {
+    let Candidate { machine, admission, .. } = *candidate;
+    if admission.rejected.is_some() {
+        if candidate.own_rejection().is_none() || is_retry_asked(pass) {
+            pass.readmit(machine, |admission| admission.rejected = None);
+        }
+    } else if asks_for_retry(machine)
+        && stored(pass.scope).is_none()
+        && all.iter().all(|other| other.admission.rejected.is_none())
+    {
+        pass.annotate(machine, keys::RETRY_REVISION, None);
+    }
+}
