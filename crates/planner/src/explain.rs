@@ -139,7 +139,7 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
             stockman_api::keys::DISCARD_INSTANCES
         ),
         Waiting::RevisionRejected { .. } => format!(
-            "correct catalogue.yaml or install another release, and restart the manager; to try the same programs again, annotate any of that cluster's Machines with {}=true",
+            "correct catalogue.yaml or install another release, and restart the manager; to try the same programs again, annotate any running Machine of that cluster with {}=true",
             stockman_api::keys::RETRY_REVISION
         ),
         Waiting::Paused => format!("`stockman resume {there}`"),

@@ -1,7 +1,7 @@
 //! What a person does, as `why` tells them to, where Stockman rightly does nothing by itself.
 
 use kube::ResourceExt;
-use stockman_api::{Condition, Machine, Object, keys};
+use stockman_api::{Condition, Machine, Object, Phase, keys};
 use stockman_planner::Verb;
 
 use crate::Simulation;
@@ -62,10 +62,8 @@ impl Simulation {
         let reality = self.reality();
         let status = reality.store.cluster().and_then(|cluster| cluster.status.as_ref());
         let rejection = status.and_then(|status| status.revision.as_ref()?.rejected.as_ref());
-        let mut staying =
-            reality.store.machines().filter(|own| own.metadata.deletion_timestamp.is_none());
-        let any: Option<Machine> = rejection.and(staying.next()).cloned();
-        drop(staying);
+        let works = |machine: &&Machine| machine.phase() == Some(Phase::Running);
+        let any = rejection.and(reality.store.machines().find(works)).cloned();
         drop(reality);
         if let Some(mut machine) = any {
             machine.annotations_mut().insert(keys::RETRY_REVISION.to_owned(), "true".to_owned());

@@ -45,6 +45,9 @@ pub fn begin(
     if queue.is_empty() {
         return Ok(());
     }
+    if rejections::is_retry_asked(context.all) {
+        return Err(Waiting::UpdatePostponed);
+    }
     // A reboot is a restart too, and a person has asked for it.
     let awaits_reboot = pass.scope.machines.values().any(machine::is_to_reboot);
     let stepping: Vec<&Candidate<'_>> =

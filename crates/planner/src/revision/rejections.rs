@@ -17,8 +17,9 @@ fn asks_for_retry(machine: &Machine) -> bool {
     machine.annotations().contains_key(keys::RETRY_REVISION)
 }
 
-fn is_retry_asked(pass: &Pass<'_>) -> bool {
-    pass.scope.machines.values().any(asks_for_retry)
+/// No step may begin meanwhile, or one request would be good for try after try.
+pub fn is_retry_asked(all: &[Candidate<'_>]) -> bool {
+    all.iter().any(|candidate| asks_for_retry(candidate.machine))
 }
 
 /// Those that hold this cluster back, its own Machines' first.
@@ -32,7 +33,7 @@ pub fn in_force<'a>(pass: &Pass<'a>, all: &[Candidate<'a>]) -> Vec<&'a Rejection
                 rejection.applies_to(&release.control_plane)
                     || rejection.applies_to(&release.worker)
             });
-        is_wanted && !turns::is_refuted(pass, rejection) && !is_retry_asked(pass)
+        is_wanted && !turns::is_refuted(pass, rejection) && !is_retry_asked(all)
     };
     let of_machines = all.iter().filter_map(Candidate::own_rejection);
     of_machines.chain(stored(pass.scope).filter(still_matters)).collect()
@@ -42,7 +43,7 @@ pub fn in_force<'a>(pass: &Pass<'a>, all: &[Candidate<'a>]) -> Vec<&'a Rejection
 pub fn forget_if_due(pass: &mut Pass<'_>, all: &[Candidate<'_>], candidate: &Candidate<'_>) {
     let Candidate { machine, admission, .. } = *candidate;
     if admission.rejected.is_some() {
-        if candidate.own_rejection().is_none() || is_retry_asked(pass) {
+        if candidate.own_rejection().is_none() || is_retry_asked(all) {
             pass.readmit(machine, |admission| admission.rejected = None);
         }
     } else if asks_for_retry(machine)

@@ -103,11 +103,12 @@ fn a_broken_program_stays_rejected_when_its_machine_goes_until_a_person_retries_
     assert_eq!(turns(&mut fleet).len(), 0);
     assert!(format!("{:?}", fleet.why(Kind::Cluster, "demo")).contains("it is broken"));
 
-    fleet.edit_worker(0, |machine| {
-        machine.annotations_mut().insert(keys::RETRY_REVISION.to_owned(), "true".to_owned());
-    });
-    assert_eq!(turns(&mut fleet).len(), 1);
-    assert_eq!(turns(&mut fleet).len(), 0);
+    for worker in 0..2 {
+        fleet.edit_worker(worker, |machine| {
+            machine.annotations_mut().insert(keys::RETRY_REVISION.to_owned(), "true".to_owned());
+        });
+        assert_eq!(pass(&mut fleet, 10).matches("Trying").count(), 1);
+    }
 }
 
 #[test]
