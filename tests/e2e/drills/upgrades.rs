@@ -36,7 +36,6 @@ fn a_cluster_grows_is_replaced_upgrades_and_shrinks_under_a_writer() {
 
 /// Releases whose programs only fail.
 const BROKEN_RELEASES: &str = r#"
-stockman --cache cache up --timeout 3m -f fleet.yaml
 for name in kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl; do
     printf '#!/bin/sh\necho this %s is broken; exit 1\n' $name > mirror/$name
 done
@@ -51,6 +50,7 @@ fn a_bad_release_stops_its_upgrade_and_a_new_manager_replaces_no_machine() {
     let host = Host::new();
     host.write("fleet.yaml", manifest("demo", "local", "1.34", 1, ""));
     host.copy_cache();
+    host.run("stockman --cache cache up --timeout 3m -f fleet.yaml");
     host.start_mirror();
     host.run(BROKEN_RELEASES);
     let demo = host.cluster("demo");

@@ -11,9 +11,9 @@ impl Host {
         self.run(r#"mkdir cache; cp -al "$STOCKMAN_CACHE"/{packages,files} cache/ 2>/dev/null || cp -r "$STOCKMAN_CACHE"/{packages,files} cache/"#);
     }
 
-    /// Serves the folder `mirror`.
+    /// Serves the folder `mirror`, with the BusyBox of a home that is up.
     pub fn start_mirror(&self) {
-        self.run("mkdir -p mirror; setsid busybox httpd -f -p 127.0.0.1:8000 -h mirror >/dev/null 2>&1 &");
+        self.run("mkdir -p mirror; busybox httpd -p 127.0.0.1:8000 -h mirror");
     }
 
     /// Makes the files in `mirror/FOLDER` the catalogue's only entry, for that tool.
