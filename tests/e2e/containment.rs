@@ -42,3 +42,28 @@ fn an_unreadable_object_stops_only_itself_and_long_text_is_cut_short() {
     let stored = demo.admin("get stockman,events -o json");
     assert!(!stored.contains(&"x".repeat(1024)), "the store holds {} bytes", stored.len());
 }
+
+#[test]
+fn an_object_that_nests_too_deeply_stops_no_command_about_the_others() {
+    let host = Host::new();
+    host.up(&manifest("demo", "sim", "1.34", 1, ""));
+    let demo = host.cluster("demo");
+    let values = format!("{}1{}", r#"{"a":"#.repeat(200), "}".repeat(200));
+    let addon = json!({ "name": "deep", "configMap": "deep", "values": "VALUES" });
+    let spec = json!({ "site": "sim", "version": "1.34", "addons": [addon] });
+    let cluster = json!({ "apiVersion": "stockman.dev/v1alpha1", "kind": "Cluster", "metadata": { "name": "deep" }, "spec": spec });
+    host.write("deep.json", cluster.to_string().replace(r#""VALUES""#, &values));
+    demo.admin("create namespace deep");
+    host.run("kubectl --kubeconfig admin.conf -n deep create -f deep.json");
+
+    host.why_says("cluster/deep", &["cannot be read"]);
+    assert_says(&host.run("stockman status"), &["demo", "deep"]);
+    assert_says(
+        &host.run("stockman get clusters -o name 2>&1"),
+        &["cluster/demo", "cluster/deep cannot be read"],
+    );
+    assert_eq!(host.json("stockman get cluster demo -o json")["metadata"]["name"], "demo");
+    assert_eq!(host.run("stockman plan -f fleet.yaml"), "No changes.");
+    host.run("stockman scale nodepool/workers --replicas 2 --wait --timeout 2m");
+    assert_says(&host.fails("stockman doctor 1>&2"), &["cluster/deep", "it cannot be read"]);
+}

@@ -27,6 +27,7 @@ pub use observe::{
     credentials::{read_credentials, secret_files},
     nodes::summarise,
 };
+pub use raw::Raw;
 
 /// A client error without the layers of wrapping that say nothing to a person.
 pub fn describe(error: &kube::Error) -> String {

@@ -1,4 +1,5 @@
-//! A stored object as its text, so that it is parsed once at most.
+//! A stored object as its text, so that it is parsed once at most, and apart from the others in
+//! its list. One that nests too deeply would otherwise fail them all.
 
 use std::borrow::Cow;
 
@@ -8,7 +9,10 @@ use kube::{
     api::{ApiResource, ObjectMeta},
     core::DynamicResourceScope,
 };
-use serde::{Deserialize, Deserializer, de::Error};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, Error},
+};
 use serde_json::{Value, value::RawValue};
 use stockman_api::{Kind, Machine, Object, ObjectKey};
 use stockman_planner::Unreadable;
@@ -54,8 +58,12 @@ impl Raw {
         (ObjectKey { kind, namespace, name }, version.unwrap_or_default())
     }
 
+    pub fn read<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_str(self.text.get())
+    }
+
     pub fn unreadable(&self, error: &anyhow::Error) -> Unreadable {
-        let object: Value = serde_json::from_str(self.text.get()).unwrap_or_default();
+        let object: Value = self.read().unwrap_or_default();
         let find = |list: &Value, key: &str, is: Value, wanted: &str| {
             let found = list.as_array()?.iter().find(|entry| entry[key] == is)?;
             found[wanted].as_str().map(str::to_owned)
@@ -74,11 +82,10 @@ impl Raw {
 
     pub fn parse(&self, kind: Kind) -> anyhow::Result<Object> {
         // There are thousands of these. The slower way also names the field that is wrong.
-        let quick =
-            (kind == Kind::Machine).then(|| serde_json::from_str::<Machine>(self.text.get()));
+        let quick = (kind == Kind::Machine).then(|| self.read::<Machine>());
         let mut object = match quick {
             Some(Ok(machine)) => machine.into(),
-            _ => kind.parse(&serde_json::from_str(self.text.get())?)?,
+            _ => kind.parse(&self.read()?)?,
         };
         // Tracking who set each field is much of what a write costs the API server. An update with
         // one empty entry ends that, until somebody applies. Another's entries are never lost so.

@@ -5,12 +5,11 @@ use std::{path::Path, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::ListParams,
-    api::{ApiResource, DynamicObject},
+    api::{ApiResource, ListParams},
     config::Kubeconfig,
 };
 use serde::de::DeserializeOwned;
-use stockman_controllers::NotReady;
+use stockman_controllers::{NotReady, Raw};
 use stockman_pki::{DAY, ManagerCredentials, Profile};
 
 use crate::home::{Home, HomeSettings};
@@ -69,17 +68,34 @@ impl Session {
         })
     }
 
-    /// One that cannot be read is named and left out, so that it stops no command about the others.
+    /// An empty namespace means all of them.
+    pub fn api(&self, resource: &ApiResource, namespace: &str) -> Api<Raw> {
+        match namespace {
+            "" => Api::all_with(self.store.clone(), resource),
+            _ => Api::namespaced_with(self.store.clone(), namespace, resource),
+        }
+    }
+
     pub async fn list<K>(&self) -> Result<Vec<K>>
     where
-        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
+        K: Resource<DynamicType = ()> + DeserializeOwned,
     {
-        let api = Api::<DynamicObject>::all_with(self.store.clone(), &ApiResource::erase::<K>(&()));
-        let stored = api.list(&ListParams::default()).await.context("cannot read the store")?;
-        let read = |object: DynamicObject| {
-            let (kind, name) = (K::kind(&()).to_lowercase(), object.name_any());
+        self.select(&ApiResource::erase::<K>(&()), "", &ListParams::default()).await
+    }
+
+    /// One that cannot be read is named and left out, so that it stops no command about the others.
+    pub async fn select<K: DeserializeOwned>(
+        &self,
+        resource: &ApiResource,
+        namespace: &str,
+        params: &ListParams,
+    ) -> Result<Vec<K>> {
+        let stored =
+            self.api(resource, namespace).list(params).await.context("cannot read the store")?;
+        let read = |object: Raw| {
+            let (kind, name) = (resource.kind.to_lowercase(), object.name_any());
             let namespace = object.namespace().map(|own| format!(" -n {own}")).unwrap_or_default();
-            let parsed = object.try_parse().ok();
+            let parsed = object.read().ok();
             if parsed.is_none() {
                 eprintln!(
                     "warning: {kind}/{name} cannot be read; see `stockman why {kind}/{name}{namespace}`"

@@ -2,11 +2,12 @@
 
 use anyhow::{Context, Result, bail};
 use kube::{
-    ResourceExt,
-    api::{DynamicObject, ListParams, Patch, PatchParams},
+    Resource, ResourceExt,
+    api::{DynamicObject, ListParams, ObjectList, Patch, PatchParams},
+    core::Request,
 };
 use stockman_api::{Cluster, Kind, ObjectKey, validation::suggest};
-use stockman_controllers::store_api;
+use stockman_controllers::{Raw, store_api};
 
 use crate::{
     cli::{OneCluster, Selection},
@@ -82,11 +83,11 @@ pub async fn find(
     name: &str,
     namespace: Option<&str>,
 ) -> Result<ObjectKey> {
-    let all = store_api(&session.store, kind, "").list_metadata(&ListParams::default()).await?;
-    let in_scope = |object: &&kube::core::PartialObjectMeta<DynamicObject>| {
-        !kind.is_namespaced()
-            || namespace.is_none()
-            || object.metadata.namespace.as_deref() == namespace
+    let names =
+        Request::new(Raw::url_path(&kind.resource(), None)).list_metadata(&ListParams::default())?;
+    let all: ObjectList<Raw> = session.store.request(names).await?;
+    let in_scope = |object: &&Raw| {
+        !kind.is_namespaced() || namespace.is_none() || object.namespace().as_deref() == namespace
     };
     let candidates = all.items.iter().filter(in_scope);
     let homes: Vec<String> = candidates

@@ -4,12 +4,13 @@ use std::io::Write;
 
 use anyhow::{Context, Result, bail};
 use kube::{
-    Resource,
+    Resource, ResourceExt,
     api::{DynamicObject, ListParams},
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 use stockman_api::{Cluster, Kind, ObjectKey};
-use stockman_controllers::store_api;
+use stockman_controllers::Raw;
 
 use super::print_data;
 use crate::{
@@ -34,13 +35,37 @@ impl Query {
         Self { kind, namespace: String::new(), params: ListParams::default(), only: None }
     }
 
-    fn includes(&self, metadata: &Value) -> bool {
+    /// Empty for all of them, and for a kind that has none.
+    fn namespace(&self) -> &str {
+        if self.kind.is_namespaced() { &self.namespace } else { "" }
+    }
+
+    fn includes(&self, object: &impl Resource) -> bool {
         let is = |key: &ObjectKey| {
-            metadata["name"] == *key.name
-                && metadata["namespace"].as_str().unwrap_or_default() == key.namespace
+            object.name_any() == key.name && object.namespace().unwrap_or_default() == key.namespace
         };
         self.only.as_ref().is_none_or(|keys| keys.iter().any(is))
     }
+
+    async fn objects(&self, session: &Session) -> Result<Vec<DynamicObject>> {
+        let mut objects: Vec<DynamicObject> =
+            session.select(&self.kind.resource(), self.namespace(), &self.params).await?;
+        objects.retain(|object| self.includes(object));
+        Ok(objects)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Table {
+    column_definitions: Option<Vec<Value>>,
+    rows: Option<Vec<Row>>,
+}
+
+#[derive(Deserialize)]
+struct Row {
+    cells: Vec<Value>,
+    object: Raw,
 }
 
 pub async fn get(home: &Home, args: Get) -> Result<()> {
@@ -82,14 +107,9 @@ pub async fn get(home: &Home, args: Get) -> Result<()> {
     };
     let mut items = Vec::new();
     for query in &queries {
-        for mut object in
-            store_api(&session.store, query.kind, &query.namespace).list(&query.params).await?
-        {
+        for mut object in query.objects(&session).await? {
             object.metadata.managed_fields = None;
-            items.extend(
-                Some((query.kind, json!(object)))
-                    .filter(|(_, object)| query.includes(&object["metadata"])),
-            );
+            items.push((query.kind, json!(object)));
         }
     }
     match (format, &items[..]) {
@@ -111,13 +131,9 @@ async fn print_flat(session: &Session, queries: &[Query], single: bool) -> Resul
             "-o anthos prints clusters, with their pools; try `stockman get cluster NAME -o anthos`"
         );
     };
-    let chosen =
-        store_api(&session.store, query.kind, &query.namespace).list(&query.params).await?;
+    let chosen = query.objects(session).await?;
     let known = Known::read(session).await?;
-    let is_chosen = |cluster: &&Cluster| {
-        query.includes(&json!(cluster.metadata))
-            && chosen.iter().any(|own| own.metadata.uid == cluster.metadata.uid)
-    };
+    let is_chosen = |cluster: &&Cluster| chosen.iter().any(|own| own.uid() == cluster.uid());
     let documents: Vec<Value> =
         known.clusters.iter().filter(is_chosen).map(|own| known.flat().show(own)).collect();
     match &documents[..] {
@@ -153,16 +169,14 @@ async fn table(
     wide: bool,
     with_kind: bool,
 ) -> Result<Option<String>> {
-    let namespace = Some(query.namespace.as_str())
-        .filter(|namespace| !namespace.is_empty() && query.kind.is_namespaced());
+    let namespace = Some(query.namespace()).filter(|namespace| !namespace.is_empty());
     let mut request =
         kube::core::Request::new(DynamicObject::url_path(&query.kind.resource(), namespace))
             .list(&query.params)?;
     request.headers_mut().insert("accept", "application/json;as=Table;g=meta.k8s.io;v=v1".parse()?);
-    let table: Value = session.store.request(request).await?;
+    let table: Table = session.store.request(request).await?;
 
-    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
-    let columns = list(&table["columnDefinitions"]);
+    let columns = table.column_definitions.unwrap_or_default();
     let shown: Vec<usize> =
         (0..columns.len()).filter(|&index| wide || columns[index]["priority"] == 0).collect();
     let with_namespace = query.kind.is_namespaced() && namespace.is_none();
@@ -173,14 +187,13 @@ async fn table(
         "NAMESPACE".to_owned(),
         shown.iter().map(|&i| cell(&columns[i]["name"]).to_uppercase()).collect(),
     )];
-    for row in list(&table["rows"]).iter().filter(|row| query.includes(&row["object"]["metadata"]))
-    {
-        let named = |&index: &usize| match cell(&row["cells"][index]) {
+    for row in table.rows.iter().flatten().filter(|row| query.includes(&row.object)) {
+        let named = |&index: &usize| match row.cells.get(index).map(cell).unwrap_or_default() {
             name if index == 0 && with_kind => format!("{}/{name}", query.kind),
             other => other,
         };
         lines.push(line(
-            cell(&row["object"]["metadata"]["namespace"]),
+            row.object.namespace().unwrap_or_default(),
             shown.iter().map(named).collect(),
         ));
     }

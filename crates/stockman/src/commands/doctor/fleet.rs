@@ -8,8 +8,8 @@ use kube::{
     api::{DynamicObject, ListParams},
 };
 use serde::Deserialize;
-use stockman_api::{Condition, Conditions, Kind};
-use stockman_controllers::{store, store_api};
+use stockman_api::{Condition, Conditions, Kind, ObjectKey};
+use stockman_controllers::store;
 
 use super::{Report, Verdict};
 use crate::{
@@ -25,6 +25,7 @@ const SUMMARISING: [Kind; 5] =
 #[derive(Default)]
 pub struct Evidence {
     pub objects: Vec<(Kind, Vec<DynamicObject>)>,
+    unreadable: Vec<(ObjectKey, serde_json::Error)>,
     pub metrics: String,
 }
 
@@ -36,6 +37,12 @@ pub async fn check(home: &Home, report: &mut Report) -> Evidence {
     }
     let gathered = tokio::time::timeout(PATIENCE, gather(home, &mut evidence)).await;
     report.check("manager", gathered.context("the store does not answer").flatten());
+    for (key, error) in &evidence.unreadable {
+        let place =
+            if key.kind.is_namespaced() { format!(" -n {}", key.namespace) } else { String::new() };
+        let advice = format!("it cannot be read: {error}; see `stockman why {key}{place}`");
+        report.add(&key.to_string(), Verdict::Fail, advice);
+    }
     for (kind, all) in evidence.objects.iter().filter(|(kind, _)| SUMMARISING.contains(kind)) {
         let unready = all.iter().filter(|object| !is_ready(report, *kind, object)).count();
         if unready < all.len() {
@@ -59,8 +66,14 @@ pub async fn check(home: &Home, report: &mut Report) -> Evidence {
 async fn gather(home: &Home, evidence: &mut Evidence) -> Result<String> {
     let session = Session::open(home).await?;
     for kind in Kind::ALL {
-        let listed = store_api(&session.store, *kind, "").list(&ListParams::default()).await?;
-        evidence.objects.push((*kind, listed.items));
+        let mut objects = Vec::new();
+        for stored in session.api(&kind.resource(), "").list(&ListParams::default()).await? {
+            match stored.read() {
+                Ok(object) => objects.push(object),
+                Err(error) => evidence.unreadable.push((stored.identify(*kind).0, error)),
+            }
+        }
+        evidence.objects.push((*kind, objects));
     }
     let log = home.manager_log();
     if let Err(cause) = manager_readiness(home, &session.settings).await {
