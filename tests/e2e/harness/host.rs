@@ -163,7 +163,7 @@ impl Host {
             let settings = std::fs::read(home.path().join("home.json")).unwrap_or_default();
             let settings: Value = serde_json::from_slice(&settings).unwrap_or_default();
             let Some(id) = settings["id"].as_str() else { continue };
-            let remove = "find /sys/fs/cgroup/{,*/}stockman-$0 -depth -type d -delete";
+            let remove = "find /sys/fs/cgroup/{,*/}stockman-$0{,-servers} -depth -type d -delete";
             Command::new("bash").args(["-c", remove, id]).output().unwrap();
         }
     }

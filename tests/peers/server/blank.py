@@ -26,8 +26,11 @@ system_info: {distro: debian}
 
 def helper(job, binary, machine=None):
     """The `local` provider's own, so that the server is on the network of the manager's home."""
+    home_id = json.loads((HOME / "home.json").read_text())["id"]
     host = {
-        "id": json.loads((HOME / "home.json").read_text())["id"],
+        # The id names a server's cgroup. In the home's own, it would count as a machine of that
+        # home whose record is missing.
+        "id": f"{home_id}-servers" if machine else home_id,
         "dir": HOME / "local",
         "range": "10.184.0.0/20",
         "binary": binary,
