@@ -122,6 +122,8 @@ fn aws_keeps_the_servers_of_a_detached_cluster() {
     let name = cloud.settled_at(1).remove(0);
     cloud.boot(&name);
     cloud.apply(&[cluster(), pool(1)], "--wait");
+    // The harness finds the machines' cgroups by their home's id.
+    cloud.host.run("mkdir former; cp home/home.json former");
     cloud.host.run("stockman detach --to keys --yes --timeout 3m; cp -L home/programs/bin/kubectl .; stockman down --yes");
     let server = cloud.server(&name);
     assert!(
