@@ -21,7 +21,7 @@ use procfs::process::Process;
 use serde_json::{Value, json};
 use stockman_api::Kind;
 
-const PATIENCE: Duration = Duration::from_mins(10);
+const TIMEOUT: Duration = Duration::from_mins(10);
 
 pub struct Lab {
     pub store: Client,
@@ -123,7 +123,7 @@ impl Lab {
             let status = object.map_or(&Value::Null, |object| &object.data["status"]);
             status["observedGeneration"].as_i64() >= generation && holds(status)
         };
-        let waited = tokio::time::timeout(PATIENCE, await_condition(self.api(kind), name, holds));
+        let waited = tokio::time::timeout(TIMEOUT, await_condition(self.api(kind), name, holds));
         waited.await.with_context(|| format!("gave up on {kind}/{name}"))??;
         Ok(())
     }

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use crate::{
     Balancer, BootSettings, ControlPlaneSettings, Digest, Foundation, IngressRule, MachineId,
-    MachineType, Oidc, Reach, Revision, Taint,
-    etcd::{MemberChange, Roster},
+    MachineType, Oidc, ProxyAndRegistries, Revision, Taint,
+    etcd::{MemberChange, MemberList},
     text,
 };
 
@@ -21,7 +21,7 @@ pub const CERTIFICATES: &str = "/agent/v1/certificates";
 /// The agent itself, for a new machine. It needs no certificate.
 pub const PROGRAM: &str = "/agent/v1/program";
 pub const FILES: &str = "/agent/v1/files";
-pub const ERRANDS: &str = "/agent/v1/errands";
+pub const COMMANDS: &str = "/agent/v1/errands";
 pub const UPLOADS: &str = "/agent/v1/uploads";
 
 pub const TOKEN_LIFETIME: Duration = Duration::from_secs(15 * 60);
@@ -67,10 +67,10 @@ pub struct Enrolment {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SyncRequest {
-    /// The version of the assignment that the agent holds.
+    /// The version of the node configuration that the agent holds.
     pub revision: Option<Digest>,
     pub report: Report,
-    /// The errands that it has received and not yet answered.
+    /// The commands that it has received and not yet answered.
     #[serde(default)]
     pub working_on: Vec<u64>,
 }
@@ -79,31 +79,34 @@ pub struct SyncRequest {
 #[serde(rename_all = "camelCase")]
 pub struct SyncResponse {
     /// Present when the agent's is out of date.
-    pub update: Option<VersionedAssignment>,
-    /// Each an [`Errand`], unparsed, so that an agent can refuse one that is newer than itself.
-    pub errands: Vec<(u64, Value)>,
+    pub update: Option<VersionedNodeConfig>,
+    /// Each an [`AgentCommand`], unparsed, so that an agent can refuse one that is newer than itself.
+    #[serde(rename = "errands")]
+    pub commands: Vec<(u64, Value)>,
 }
 
 /// A question or a single step, whose answer the manager waits for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Errand {
+pub enum AgentCommand {
     /// Answered with a [`LogChunk`].
     ReadLog(LogRequest),
-    /// Answered with a [`Roster`].
-    ReadRoster,
+    /// Answered with a [`MemberList`].
+    #[serde(rename = "readRoster")]
+    ReadMemberList,
     /// Refused unless the members are still as expected.
-    ChangeMembers { expected: Roster, change: MemberChange },
-    /// A snapshot of etcd is uploaded under the errand's id before the answer.
+    ChangeMembers { expected: MemberList, change: MemberChange },
+    /// A snapshot of etcd is uploaded under the command's id before the answer.
     UploadSnapshot,
 }
 
-pub type ErrandReply = Result<Value, String>;
+pub type CommandReply = Result<Value, String>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct VersionedAssignment {
+pub struct VersionedNodeConfig {
     pub id: Digest,
-    pub assignment: Assignment,
+    #[serde(rename = "assignment")]
+    pub node_config: NodeConfig,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -126,7 +129,7 @@ pub struct Report {
     /// The failure in `health` is of a program that exits as soon as it starts, again and again.
     #[serde(default, rename = "crashLoop")]
     pub crash_loop: bool,
-    /// What it runs, while its assignment lists no programs.
+    /// What it runs, while its node configuration lists no programs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub installed: Option<Revision>,
     /// Its etcd member has raised or heard an alarm.
@@ -165,7 +168,7 @@ pub enum Health {
 /// What a machine is to run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Assignment {
+pub struct NodeConfig {
     pub name: String,
     pub address: Ipv4Addr,
     pub cluster: Foundation,
@@ -189,12 +192,13 @@ pub struct Assignment {
     pub built_in_network: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub firewall: Option<Firewall>,
-    /// This assignment is the last.
+    /// This node configuration is the last.
     #[serde(default)]
     pub detached: bool,
     /// Programs and libraries, by their path under the install folder. Empty: those that it has.
     pub files: BTreeMap<String, File>,
-    pub duty: Duty,
+    #[serde(rename = "duty")]
+    pub role_config: RoleConfig,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -214,14 +218,14 @@ pub enum Admitted {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Duty {
-    ControlPlane(ControlPlaneDuty),
-    Worker(WorkerDuty),
+pub enum RoleConfig {
+    ControlPlane(ControlPlaneConfig),
+    Worker(WorkerConfig),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct ControlPlaneDuty {
+pub struct ControlPlaneConfig {
     pub member_name: String,
     pub origin: Origin,
     /// An etcd that starts from a snapshot counts on from at least this revision.
@@ -252,7 +256,7 @@ pub enum Origin {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct WorkerDuty {
+pub struct WorkerConfig {
     pub provider_id: String,
     pub machine_type: MachineType,
     /// The kernel and disk are shared with other machines, so the kubelet sees more than it has.
@@ -272,15 +276,15 @@ pub struct WorkerDuty {
     #[serde(default)]
     pub boot: Box<BootSettings>,
     /// Absent while it is invalid or a Secret is missing, and the machine then keeps what it has.
-    #[serde(default)]
-    pub reach: Option<Box<UnlockedReach>>,
+    #[serde(default, rename = "reach")]
+    pub proxy_and_registries: Option<Box<ResolvedProxyAndRegistries>>,
     #[serde(default)]
     pub balancers: Vec<Balancer>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct UnlockedReach {
-    pub settings: Reach,
+pub struct ResolvedProxyAndRegistries {
+    pub settings: ProxyAndRegistries,
     /// By Secret: its user and password.
     pub logins: BTreeMap<String, (String, Sensitive)>,
 }
@@ -307,14 +311,16 @@ pub enum Identity {
     KubeProxy,
 }
 
-impl Duty {
+impl RoleConfig {
     pub fn identities(&self) -> &'static [Identity] {
         use Identity::*;
         match self {
-            Duty::Worker(duty) if duty.runs_proxy => &[KubeletClient, KubeletServer, KubeProxy],
-            Duty::Worker(_) => &[KubeletClient, KubeletServer],
+            RoleConfig::Worker(role_config) if role_config.runs_proxy => {
+                &[KubeletClient, KubeletServer, KubeProxy]
+            }
+            RoleConfig::Worker(_) => &[KubeletClient, KubeletServer],
             // It reads the Nodes as kube-proxy, to learn which tunnel leads to which pods.
-            Duty::ControlPlane(_) => &[
+            RoleConfig::ControlPlane(_) => &[
                 Etcd,
                 EtcdClient,
                 ApiServer,
@@ -352,12 +358,14 @@ pub mod image {
     pub const BUSYBOX: &str = "localhost/stockman/busybox:builtin";
 }
 
-/// Where every machine keeps the programs of its [`Assignment`].
+/// Where every machine keeps the programs of its [`NodeConfig`].
 pub const INSTALL_DIR: &str = "/opt/stockman";
 /// A machine may come with files here, named by checksum. The agent downloads the rest.
 pub const PRELOADED_DIR: &str = "/opt/stockman/preloaded";
 /// The agent that a machine starts when it boots, and again whenever its agent exits.
 pub const BOOT_AGENT: &str = "/opt/stockman/stockman";
+/// Where a machine keeps one log for each of its programs.
+pub const LOG_DIR: &str = "/var/log/stockman";
 pub const USER_DATA_FILE: &str = "/etc/stockman/user-data.json";
 /// On `local`: a folder that all of a cluster's machines share. It holds a folder for each volume.
 pub const VOLUMES_DIR: &str = "/var/lib/stockman-volumes";

@@ -374,7 +374,7 @@ impl Cluster {
     }
 
     /// How many restores have begun. Each starts a new etcd, which the old members are no part of.
-    pub fn lineage(&self) -> u32 {
+    pub fn restore_generation(&self) -> u32 {
         self.restore().map_or(0, |restore| restore.number)
     }
 

@@ -9,7 +9,7 @@ use crate::MachineId;
 
 /// Read through a quorum, so having one shows that etcd had a quorum.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Roster {
+pub struct MemberList {
     pub leader: MemberId,
     /// In the order of their ids.
     pub members: Vec<Member>,
@@ -71,7 +71,7 @@ pub fn first_revision_after_restore(now: Timestamp, last: u64) -> u64 {
     clock.max(last.saturating_add(MORE_WRITES_THAN_ANY_CLUSTER_TAKES))
 }
 
-impl Roster {
+impl MemberList {
     /// Far more than a control plane has, with a replacement for each.
     const MOST_MEMBERS: usize = 32;
 
@@ -86,7 +86,7 @@ impl Roster {
     }
 
     /// A change that was safe for one is safe for the other.
-    pub fn is_like(&self, other: &Roster) -> bool {
+    pub fn is_like(&self, other: &MemberList) -> bool {
         let standing = |member: &Member| (member.id, member.learner, member.healthy);
         self.leader == other.leader
             && self.members.iter().map(standing).eq(other.members.iter().map(standing))

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Admission, Conditions, Seat, StringMap, Taint,
+    Conditions, EtcdMembership, ResolvedSpec, StringMap, Taint,
     schema::{self, is_default},
 };
 
@@ -160,17 +160,17 @@ pub struct MachineStatus {
     pub conditions: Conditions,
 }
 
-/// Read once, since every pass asks each Machine for its admission many times.
+/// Read once, since every pass asks each Machine for its resolved spec many times.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum ProviderStatus {
-    Own(Box<Admission>),
+    Own(Box<ResolvedSpec>),
     Foreign(Value),
 }
 
-impl From<Admission> for ProviderStatus {
-    fn from(admission: Admission) -> Self {
-        Self::Own(Box::new(admission))
+impl From<ResolvedSpec> for ProviderStatus {
+    fn from(resolved_spec: ResolvedSpec) -> Self {
+        Self::Own(Box::new(resolved_spec))
     }
 }
 
@@ -210,22 +210,22 @@ impl Machine {
         self.status.as_ref()?.phase
     }
 
-    pub fn admission(&self) -> Option<&Admission> {
+    pub fn resolved_spec(&self) -> Option<&ResolvedSpec> {
         match self.status.as_ref()?.provider_status.as_ref()? {
-            ProviderStatus::Own(admission) => Some(admission),
+            ProviderStatus::Own(resolved_spec) => Some(resolved_spec),
             ProviderStatus::Foreign(_) => None,
         }
     }
 
-    pub fn admission_mut(&mut self) -> Option<&mut Admission> {
+    pub fn resolved_spec_mut(&mut self) -> Option<&mut ResolvedSpec> {
         match self.status.as_mut()?.provider_status.as_mut()? {
-            ProviderStatus::Own(admission) => Some(admission),
+            ProviderStatus::Own(resolved_spec) => Some(resolved_spec),
             ProviderStatus::Foreign(_) => None,
         }
     }
 
-    pub fn seat(&self) -> Option<Seat> {
-        self.admission()?.seat
+    pub fn etcd_membership(&self) -> Option<EtcdMembership> {
+        self.resolved_spec()?.etcd_membership
     }
 
     pub fn pool_name(&self) -> Option<&str> {

@@ -11,7 +11,7 @@ pub struct NodeSettings {
     #[serde(flatten)]
     pub boot: BootSettings,
     #[serde(flatten)]
-    pub reach: Reach,
+    pub proxy_and_registries: ProxyAndRegistries,
 }
 
 /// What a machine keeps for life. A change replaces machines, so a mistake stops at the first.
@@ -53,7 +53,7 @@ impl BootFile {
 /// What a machine can reach, and who can reach it. It changes in place.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Reach {
+pub struct ProxyAndRegistries {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub registries: Vec<Registry>,
     /// PEM certificates that image pulls trust, besides the machine's own.
@@ -91,7 +91,7 @@ pub struct Proxy {
     pub secret: Option<String>,
 }
 
-impl Reach {
+impl ProxyAndRegistries {
     pub fn secrets(&self) -> impl Iterator<Item = &String> {
         let of_proxy = self.proxy.iter().map(|proxy| &proxy.secret);
         self.registries.iter().map(|registry| &registry.secret).chain(of_proxy).flatten()

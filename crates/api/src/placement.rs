@@ -105,7 +105,7 @@ pub enum Role {
 /// created, so that no later edit of the spec or the Site can lose track of that instance.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", tag = "kind", rename = "Admission")]
-pub struct Admission {
+pub struct ResolvedSpec {
     pub role: Role,
     pub site: String,
     /// The cloud's, where the Site names it.
@@ -122,8 +122,8 @@ pub struct Admission {
     /// Set as it is admitted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<Version>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub seat: Option<Seat>,
+    #[serde(default, rename = "seat", skip_serializing_if = "Option::is_none")]
+    pub etcd_membership: Option<EtcdMembership>,
     #[serde(default, skip_serializing_if = "crate::schema::is_default")]
     pub simulated: bool,
     /// Set if another controller made its server, which therefore runs no agent: its Node's name.
@@ -142,7 +142,7 @@ pub struct Admission {
     pub rejected: Option<Box<Rejection>>,
 }
 
-impl Admission {
+impl ResolvedSpec {
     pub fn runs_an_agent(&self) -> bool {
         !self.simulated && self.adopted_node.is_none()
     }
@@ -155,9 +155,11 @@ impl Admission {
 
 /// A control-plane Machine's place in its cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Seat {
+pub struct EtcdMembership {
     /// It starts etcd, empty or from a backup. Every other machine joins.
-    pub founder: bool,
-    pub lineage: u32,
+    #[serde(rename = "founder")]
+    pub bootstrap_member: bool,
+    #[serde(rename = "lineage")]
+    pub restore_generation: u32,
     pub authority: u32,
 }

@@ -12,7 +12,7 @@ use stockman_disk as disk;
 
 use crate::{Cache, Error, Progress, Result, blocking, catalogue::Archive};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn download(cache: &Cache, archive: &Archive, progress: Progress<'_>) -> Result<PathBuf> {
     let path = cache.downloads_dir().join(archive.sha256.to_string());
@@ -56,7 +56,7 @@ async fn transfer(archive: &Archive, path: &Path, progress: Progress<'_>) -> Res
         let host = archive.url.host_str().unwrap_or_default();
         Error::Download { name: format!("{name} from {host}"), cause }
     };
-    let client = reqwest::Client::builder().connect_timeout(PATIENCE).read_timeout(PATIENCE);
+    let client = reqwest::Client::builder().connect_timeout(TIMEOUT).read_timeout(TIMEOUT);
     let mut request = client.build().map_err(failed)?.get(archive.url.clone());
     let had = length(path);
     if had > 0 {

@@ -3,10 +3,10 @@
 mod archive;
 mod key;
 mod name;
+mod repository;
 mod s3;
-mod shelf;
 
 pub use archive::{Origin, open, seal};
 pub use key::Key;
 pub use name::BackupName;
-pub use shelf::Shelf;
+pub use repository::Repository;

@@ -3,7 +3,7 @@
 
 use serde_json::json;
 use stockman_api::BackupPolicy;
-use stockman_backups::{BackupName, Key, Origin, Shelf, open, seal};
+use stockman_backups::{BackupName, Key, Origin, Repository, open, seal};
 
 fn sealed(key: &Key, data: &[u8]) -> Vec<u8> {
     let (snapshot, mut sealed) = (tempfile::NamedTempFile::new().unwrap(), Vec::new());
@@ -56,18 +56,18 @@ fn a_name_cannot_leave_its_shelf() {
 async fn retention_removes_only_the_oldest_backups_of_one_folder() {
     let dir = tempfile::tempdir().unwrap();
     let spec = serde_json::from_value(json!({ "directory": dir.path() })).unwrap();
-    let shelf = Shelf::of(&BackupPolicy::new("own", spec), None).unwrap();
+    let repository = Repository::of(&BackupPolicy::new("own", spec), None).unwrap();
     let name =
         |folder: &str, day: u8| format!("{folder}/2026010{day}T000000.000Z.age").parse().unwrap();
     let notes = dir.path().join("shop.1/notes.age");
     stockman_disk::write(&notes, "mine").unwrap();
-    shelf.add(&name("shop.12", 1), &notes, 2).await.unwrap();
+    repository.add(&name("shop.12", 1), &notes, 2).await.unwrap();
     // The last is taken after the clock was set back, and is still the one to keep.
     for day in [3, 4, 5, 2] {
-        shelf.add(&name("shop.1", day), &notes, 2).await.unwrap();
+        repository.add(&name("shop.1", day), &notes, 2).await.unwrap();
     }
     assert_eq!(
-        shelf.list("").await.unwrap(),
+        repository.list("").await.unwrap(),
         [name("shop.12", 1), name("shop.1", 2), name("shop.1", 5)]
     );
     assert!(notes.exists());

@@ -8,12 +8,12 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 use stockman_api::{
     BackupPolicy, Cluster, Restore,
-    agent::{Errand, File},
+    agent::{AgentCommand, File},
     keys,
 };
-use stockman_backups::{BackupName, Origin, Shelf};
+use stockman_backups::{BackupName, Origin, Repository};
 use stockman_disk as disk;
-use stockman_node::{components::ConfigDir, etcd::Etcd};
+use stockman_etcd::{ClientFiles, Etcd};
 use tempfile::NamedTempFile;
 
 use crate::{Fleet, secret_files, store};
@@ -22,12 +22,12 @@ const SNAPSHOT_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// What it takes to back up the embedded store.
 pub struct EmbeddedStore {
-    pub config: ConfigDir,
+    pub client_files: ClientFiles,
     pub etcd_port: u16,
     pub origin: Origin,
 }
 
-/// A checked snapshot, which the founder of the restored etcd downloads.
+/// A checked snapshot, which the bootstrap member of the restored etcd downloads.
 pub struct Staged {
     pub file: File,
     pub snapshot: NamedTempFile,
@@ -45,13 +45,13 @@ impl Fleet {
         cluster.with_context(|| format!("namespace {namespace} has no Cluster"))
     }
 
-    pub async fn shelf(&self, policy: &BackupPolicy) -> Result<Shelf> {
+    pub async fn repository(&self, policy: &BackupPolicy) -> Result<Repository> {
         let secrets = Api::<Secret>::namespaced(self.store.clone(), keys::SYSTEM_NAMESPACE);
         let secret = match &policy.spec.s3 {
             Some(bucket) => secrets.get_opt(&bucket.secret).await?,
             None => None,
         };
-        Shelf::of(policy, secret.as_ref().map(secret_files).as_ref())
+        Repository::of(policy, secret.as_ref().map(secret_files).as_ref())
     }
 
     /// Of the namespace's cluster, or else of the store.
@@ -61,9 +61,10 @@ impl Fleet {
         folder: String,
         namespace: Option<&str>,
     ) -> Result<BackupName> {
-        let (shelf, key) = (self.shelf(policy).await?, store::backup_key(&self.store).await?);
-        // A shelf that cannot be reached should cost etcd nothing.
-        shelf.list(&format!("{folder}/")).await?;
+        let (repository, key) =
+            (self.repository(policy).await?, store::backup_key(&self.store).await?);
+        // A repository that cannot be reached should cost etcd nothing.
+        repository.list(&format!("{folder}/")).await?;
         let _turn = self.backup_turns.acquire().await?;
         let name = BackupName { taken: Timestamp::now(), folder };
         let (mut snapshot, sealed) =
@@ -71,7 +72,7 @@ impl Fleet {
         let origin = match (namespace, &self.settings.embedded) {
             (Some(namespace), _) => self.snapshot_cluster(namespace, &snapshot).await?,
             (None, Some(store)) => {
-                Etcd::open(&store.config, store.etcd_port)?.snapshot(&mut snapshot).await?;
+                Etcd::open(&store.client_files, store.etcd_port)?.snapshot(&mut snapshot).await?;
                 store.origin.clone()
             }
             (None, None) => bail!("the store is in another cluster, whose own backups cover it"),
@@ -81,8 +82,8 @@ impl Fleet {
                 .map(|()| sealed)
         };
         let sealed = tokio::task::spawn_blocking(seal).await??;
-        self.settings.tenure.check()?;
-        shelf.add(&name, sealed.path(), policy.spec.keep as usize).await?;
+        self.settings.leadership.check()?;
+        repository.add(&name, sealed.path(), policy.spec.keep as usize).await?;
         Ok(name)
     }
 
@@ -98,9 +99,14 @@ impl Fleet {
         for machine in contacts {
             // An agent that has hung would hold the backup up for the whole of its limit.
             let taken = async {
-                self.ask_roster(&machine).await?;
-                self.errands
-                    .ask(&machine, Errand::UploadSnapshot, Some(file.path().into()), SNAPSHOT_LIMIT)
+                self.ask_member_list(&machine).await?;
+                self.commands
+                    .ask(
+                        &machine,
+                        AgentCommand::UploadSnapshot,
+                        Some(file.path().into()),
+                        SNAPSHOT_LIMIT,
+                    )
                     .await
             };
             match taken.await {
@@ -120,11 +126,11 @@ impl Fleet {
     /// Reads the whole backup, and refuses one that is damaged or is not this cluster's.
     pub async fn stage(self: &Arc<Self>, namespace: &str, restore: &Restore) -> Result<()> {
         let (cluster, name) = (self.cluster(namespace)?, restore.backup.parse::<BackupName>()?);
-        let (shelf, key) = (
-            self.shelf(&self.policy(&restore.policy)?).await?,
+        let (repository, key) = (
+            self.repository(&self.policy(&restore.policy)?).await?,
             store::backup_key(&self.store).await?,
         );
-        let opened = shelf.open(&name, &key, &self.settings.scratch).await;
+        let opened = repository.open(&name, &key, &self.settings.scratch).await;
         let snapshot =
             opened.and_then(|(origin, snapshot)| suits(&origin, &cluster).map(|()| snapshot));
         let snapshot = snapshot.with_context(|| name.to_string())?;
@@ -133,7 +139,7 @@ impl Fleet {
         let mut state = self.state();
         state.staged.insert(namespace.to_owned(), staged);
         state.scope(namespace).staged = Some(restore.request());
-        self.assignments.send_replace(());
+        self.node_configs.send_replace(());
         Ok(())
     }
 }

@@ -90,7 +90,7 @@ pub async fn read(
     let mut state = fleet.state();
     state.externals.insert((namespace.to_owned(), uid.to_owned()), external.clone());
     state.scope(namespace).credentials.insert(uid.to_owned());
-    fleet.assignments.send_replace(());
+    fleet.node_configs.send_replace(());
     Ok(external)
 }
 

@@ -23,10 +23,10 @@ use tokio::sync::{Notify, Semaphore, watch};
 use crate::{
     ImageStore, act,
     backups::{EmbeddedStore, Staged},
-    errands::Errands,
+    commands::AgentCommands,
     external::External,
     journal::Journal,
-    lease::Tenure,
+    lease::LeadershipGuard,
     metrics::Metrics,
     observe, passes,
     sites::SiteRecords,
@@ -51,7 +51,7 @@ pub struct Settings {
     /// What the embedded store runs, and the programs with which it did not start.
     pub store_programs: Vec<Digest>,
     pub store_rejection: Option<Rejection>,
-    pub tenure: Tenure,
+    pub leadership: LeadershipGuard,
     pub embedded: Option<EmbeddedStore>,
     /// For snapshots on their way.
     pub scratch: PathBuf,
@@ -66,9 +66,9 @@ pub struct Fleet {
     pub credentials: ManagerCredentials,
     pub settings: Settings,
     state: Mutex<State>,
-    /// Ticks when something changes that an agent's assignment may rest on.
-    pub assignments: watch::Sender<()>,
-    pub errands: Errands,
+    /// Ticks when something changes that an agent's node configuration may rest on.
+    pub node_configs: watch::Sender<()>,
+    pub commands: AgentCommands,
     pub journal: Journal,
     clouds: Clouds,
     pub sites_changed: watch::Sender<()>,
@@ -178,8 +178,8 @@ impl Fleet {
             credentials: store.credentials,
             settings,
             state: Mutex::new(state),
-            assignments: watch::Sender::new(()),
-            errands: Errands::new(),
+            node_configs: watch::Sender::new(()),
+            commands: AgentCommands::new(),
             journal: Journal::default(),
             sites_changed: watch::Sender::new(()),
             backup_turns: Semaphore::new(2),
@@ -208,7 +208,7 @@ impl Fleet {
 
     pub fn set_managers(&self, urls: Vec<String>) {
         if std::mem::replace(&mut self.state().managers, urls.clone()) != urls {
-            self.assignments.send_replace(());
+            self.node_configs.send_replace(());
         }
     }
 
@@ -256,7 +256,7 @@ impl Fleet {
 
     /// A Site and its provider. `local` and `sim` machines are known only in their own home.
     pub fn provider(&self, site: &str) -> Result<(Site, &dyn Provider), Fault> {
-        self.settings.tenure.check()?;
+        self.settings.leadership.check()?;
         let found = self.state().snapshot.sites.get(site).cloned();
         let site = found.ok_or_else(|| Fault::transient(format!("there is no Site {site}")))?;
         if !site.spec.provider.is_remote() && site.home() != Some(&self.settings.home_id) {
@@ -284,7 +284,7 @@ impl Fleet {
     }
 
     pub(crate) fn cluster_client(&self, namespace: &str) -> Result<Client, Fault> {
-        self.settings.tenure.check()?;
+        self.settings.leadership.check()?;
         let client = self.state().cluster_clients.get(namespace).cloned();
         client.ok_or_else(|| Fault::transient("the cluster's API server does not answer"))
     }

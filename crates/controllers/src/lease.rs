@@ -35,9 +35,9 @@ const EVERY: Duration = Duration::from_secs(2);
 
 /// The right to act. The default never ends, for a store that has only one manager.
 #[derive(Clone, Default)]
-pub struct Tenure(Option<Arc<Mutex<Instant>>>);
+pub struct LeadershipGuard(Option<Arc<Mutex<Instant>>>);
 
-impl Tenure {
+impl LeadershipGuard {
     /// Asked before every step, so that a manager which wakes from a freeze does nothing.
     pub fn check(&self) -> Result<(), Fault> {
         match &self.0 {
@@ -96,7 +96,7 @@ impl Candidate {
         Ok(roll.get(ROLL).await?.data.unwrap_or_default().into_values().collect())
     }
 
-    pub async fn win(&self) -> Tenure {
+    pub async fn win(&self) -> LeadershipGuard {
         let mut seen = (None, Instant::now());
         loop {
             if let Ok(Ok(lease)) = timeout(EVERY, leases(&self.store).get_opt(LEASE)).await {
@@ -108,7 +108,7 @@ impl Candidate {
                     lease.as_ref().and_then(holder).is_some_and(|holder| holder != self.identity);
                 let is_free = !others || seen.1.elapsed() > DURATION;
                 if is_free && self.take(lease.unwrap_or_default()).await {
-                    return Tenure(Some(self.end.clone()));
+                    return LeadershipGuard(Some(self.end.clone()));
                 }
             }
             sleep(EVERY / 2).await;

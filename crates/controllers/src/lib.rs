@@ -3,7 +3,7 @@
 mod act;
 pub mod addons;
 pub mod backups;
-pub mod errands;
+pub mod commands;
 mod external;
 mod fleet;
 mod images;

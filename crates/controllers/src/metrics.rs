@@ -124,7 +124,7 @@ impl Gauges {
             let phase = machine.phase().map_or("Pending".to_owned(), |own| format!("{own:?}"));
             self.add("stockman_machines", &[place, ("pool", pool), ("phase", &phase)], 1);
         }
-        for member in scope.roster.iter().flat_map(|read| &read.roster.members) {
+        for member in scope.member_list.iter().flat_map(|read| &read.member_list.members) {
             for (health, is) in [("true", true), ("false", false)] {
                 let counts = !member.learner && member.healthy == is;
                 self.add("stockman_etcd_members", &[place, ("healthy", health)], counts);

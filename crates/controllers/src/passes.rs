@@ -84,13 +84,13 @@ pub async fn run(fleet: Arc<Fleet>, namespace: String, waker: Arc<Notify>) {
             sleep(AFTER_A_FAILED_WRITE).await;
         } else if !results.contains(&Written::Done) {
             let soon = look_again || observing || !results.is_empty() || !is_whole;
-            timeout(patience(cost, soon), waker.notified()).await.ok();
+            timeout(idle_time(cost, soon), waker.notified()).await.ok();
         }
     }
 }
 
 /// How long to wait for a change before looking anyway. It grows with the cost of a look.
-fn patience(cost: Duration, soon: bool) -> Duration {
+fn idle_time(cost: Duration, soon: bool) -> Duration {
     if soon {
         (cost * 40).clamp(Duration::from_millis(250), Duration::from_secs(5))
     } else {

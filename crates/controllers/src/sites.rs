@@ -116,33 +116,33 @@ impl Fleet {
         findings
             .extend(hosts.into_iter().map(|(name, state)| finding(format!("host {name}"), state)));
         for (subject, placement) in samples(&site) {
-            let rehearse = async {
-                let admission =
+            let dry_run = async {
+                let resolved_spec =
                     validation::placement("spec", &placement, &sites).map_err(invalid)?;
-                provider.rehearse(&site, &admission).await.map(|()| String::new())
+                provider.dry_run(&site, &resolved_spec).await.map(|()| String::new())
             };
-            findings.push(finding(subject, rehearse.await));
+            findings.push(finding(subject, dry_run.await));
         }
         Ok(findings)
     }
 
     /// What adopting it would take over. Changes nothing.
     pub async fn check_adoption(&self, machine: &Machine) -> Finding {
-        let rehearse = async {
-            let (admission, store) = {
+        let dry_run = async {
+            let (resolved_spec, store) = {
                 let snapshot = &self.state().snapshot;
                 (
                     stockman_planner::adoption(snapshot, machine, Timestamp::now()),
                     snapshot.store.clone(),
                 )
             };
-            let admission = admission.map_err(Fault::transient)?;
-            let (site, provider) = self.provider(&admission.site)?;
+            let resolved_spec = resolved_spec.map_err(Fault::transient)?;
+            let (site, provider) = self.provider(&resolved_spec.site)?;
             let owner = OwnerTags { store, cluster: String::new(), machine: machine.id() };
             let id = machine.spec.provider_id.as_deref().unwrap_or_default();
             let server = provider.take_over(&site, id, &owner, Trial::Yes).await?;
-            Ok(format!("{server}, and Node {}", admission.adopted_node.unwrap_or_default()))
+            Ok(format!("{server}, and Node {}", resolved_spec.adopted_node.unwrap_or_default()))
         };
-        finding(format!("machine/{}", machine.name_any()), rehearse.await)
+        finding(format!("machine/{}", machine.name_any()), dry_run.await)
     }
 }

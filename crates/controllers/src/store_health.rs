@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use stockman_node::etcd::Etcd;
+use stockman_etcd::Etcd;
 use stockman_planner::{DEFAULT_ETCD_QUOTA, EtcdUpkeep, next_upkeep, write_obstacle};
 
 use crate::{Fleet, backups::EmbeddedStore, observe::workload::probe};
@@ -34,10 +34,10 @@ pub async fn follow(fleet: Arc<Fleet>) {
 
 /// Takes the next step that its etcd needs, if any. An error says why it takes no write.
 async fn tend(store: &EmbeddedStore, upkeep: &mut EtcdUpkeep) -> anyhow::Result<()> {
-    let etcd = Etcd::open(&store.config, store.etcd_port)?;
-    let roster = etcd.roster().await?;
-    if let Some(step) = next_upkeep(&roster, DEFAULT_ETCD_QUOTA, upkeep, Timestamp::now()) {
-        match etcd.change(&roster, step).await {
+    let etcd = Etcd::open(&store.client_files, store.etcd_port)?;
+    let member_list = etcd.member_list().await?;
+    if let Some(step) = next_upkeep(&member_list, DEFAULT_ETCD_QUOTA, upkeep, Timestamp::now()) {
+        match etcd.change(&member_list, step).await {
             Ok(()) => {
                 tracing::info!("the store's etcd: {step:?}");
                 upkeep.note(step, Timestamp::now());
@@ -45,5 +45,5 @@ async fn tend(store: &EmbeddedStore, upkeep: &mut EtcdUpkeep) -> anyhow::Result<
             Err(error) => tracing::warn!("the store's etcd: {step:?}: {error:#}"),
         }
     }
-    Ok(write_obstacle(&roster, DEFAULT_ETCD_QUOTA, upkeep)?)
+    Ok(write_obstacle(&member_list, DEFAULT_ETCD_QUOTA, upkeep)?)
 }

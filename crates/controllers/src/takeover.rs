@@ -15,7 +15,7 @@ impl Fleet {
     pub async fn confirm_takeover(self: &Arc<Self>) -> Result<(), Fault> {
         store::unpause(&self.store).await.map_err(Fault::transient)?;
         self.state().snapshot.paused = false;
-        self.assignments.send_replace(());
+        self.node_configs.send_replace(());
         self.wake_all();
         Ok(())
     }

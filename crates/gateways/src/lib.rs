@@ -77,7 +77,7 @@ impl Gateway {
         let lock = self.turns.lock().entry(tenant.to_owned()).or_default().clone();
         let turn = lock.lock_owned().await;
         let unavailable = |cause: String| failure::Cause::Unavailable.with(cause);
-        self.fleet.settings.tenure.check().map_err(|fault| unavailable(fault.to_string()))?;
+        self.fleet.settings.leadership.check().map_err(|fault| unavailable(fault.to_string()))?;
         let hold = self.fleet.state().snapshot.hold();
         hold.map_or(Ok(turn), |hold| Err(unavailable(hold.to_string())))
     }

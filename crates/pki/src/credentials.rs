@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
-use stockman_api::agent::{Assignment, ControlPlaneDuty, Duty, Identity, Origin, Sensitive};
+use stockman_api::agent::{
+    ControlPlaneConfig, Identity, NodeConfig, Origin, RoleConfig, Sensitive,
+};
 
 use crate::{Authority, Credential, Error, Profile, Result, new_key, new_secret};
 
@@ -99,8 +101,8 @@ impl ClusterCredentials {
     }
 
     /// What a lone control-plane machine is given. No authority's key is among it.
-    pub fn duty(&self, member_name: String, trusted: u32) -> ControlPlaneDuty {
-        ControlPlaneDuty {
+    pub fn role_config(&self, member_name: String, trusted: u32) -> ControlPlaneConfig {
+        ControlPlaneConfig {
             member_name,
             origin: Origin::Empty,
             first_etcd_revision: 0,
@@ -125,14 +127,14 @@ impl ClusterCredentials {
 }
 
 impl Host {
-    pub fn of(assignment: &Assignment) -> Self {
-        let endpoint = assignment.cluster.endpoint.as_ref().map(|endpoint| endpoint.host.clone());
-        let api_hosts = endpoint.into_iter().chain([assignment.cluster.api_service().to_string()]);
-        let more = match &assignment.duty {
-            Duty::ControlPlane(duty) => duty.settings.certificate_names.clone(),
-            Duty::Worker(_) => Vec::new(),
+    pub fn of(node_config: &NodeConfig) -> Self {
+        let endpoint = node_config.cluster.endpoint.as_ref().map(|endpoint| endpoint.host.clone());
+        let api_hosts = endpoint.into_iter().chain([node_config.cluster.api_service().to_string()]);
+        let more = match &node_config.role_config {
+            RoleConfig::ControlPlane(role_config) => role_config.settings.certificate_names.clone(),
+            RoleConfig::Worker(_) => Vec::new(),
         };
-        let (name, address) = (assignment.name.clone(), assignment.address);
+        let (name, address) = (node_config.name.clone(), node_config.address);
         Self { name, address, api_hosts: api_hosts.chain(more).collect() }
     }
 

@@ -16,7 +16,7 @@ const MUST_LAST: SignedDuration = SignedDuration::from_secs(60);
 const LOOK_UP_EVERY: SignedDuration = SignedDuration::from_secs(20);
 
 pub fn of<'a>(pass: &Pass<'a>, machine: &Machine) -> Option<&'a Absence> {
-    pass.inventory(&machine.admission()?.site).ok()?.absent.get(machine.uid_str())
+    pass.inventory(&machine.resolved_spec()?.site).ok()?.absent.get(machine.uid_str())
 }
 
 /// Listings lag, so only direct look-ups show that an instance is gone. This asks for the next one.
@@ -42,7 +42,7 @@ pub fn sign_of_life(pass: &Pass<'_>, machine: &Machine) -> Option<Doubt> {
         return Some(Doubt::AgentCalls);
     }
     // The manager itself keeps a simulated Node alive.
-    let is_real = machine.admission().is_some_and(|admission| !admission.simulated);
+    let is_real = machine.resolved_spec().is_some_and(|resolved_spec| !resolved_spec.simulated);
     let node = pass.nodes().ok()?.get(machine.node_name().filter(|_| is_real)?)?;
     (node.health != NodeHealth::Unreachable).then_some(Doubt::NodeReports)
 }
@@ -61,13 +61,13 @@ pub fn is_uncontradicted(pass: &Pass<'_>, machine: &Machine) -> Result<(), Doubt
 
 /// `Ok` once the Machine may be given up with no word from a person.
 pub fn confirms_loss(pass: &Pass<'_>, machine: &Machine) -> Outcome {
-    let Some(admission) = machine.admission() else { return Ok(()) };
+    let Some(resolved_spec) = machine.resolved_spec() else { return Ok(()) };
     is_uncontradicted(pass, machine).map_err(Waiting::InstanceMissing)?;
-    let inventory = pass.inventory(&admission.site)?;
-    if are_many(inventory) || are_many_in_cluster(pass, &admission.site, inventory) {
-        return Err(Waiting::ManyMissing(admission.site.clone()));
+    let inventory = pass.inventory(&resolved_spec.site)?;
+    if are_many(inventory) || are_many_in_cluster(pass, &resolved_spec.site, inventory) {
+        return Err(Waiting::ManyMissing(resolved_spec.site.clone()));
     }
-    let doubt = match admission.role {
+    let doubt = match resolved_spec.role {
         Role::Worker if machine.node_name().is_none() => None,
         Role::Worker => pass.nodes().err().map(|_| Doubt::ClusterUnseen),
         Role::ControlPlane => doubt_of_etcd(pass, machine),
@@ -81,8 +81,10 @@ fn doubt_of_etcd(pass: &Pass<'_>, machine: &Machine) -> Option<Doubt> {
     if !quorum::may_hold_data(machine) || pass.cluster.is_some_and(|own| !own.is_founded()) {
         return None;
     }
-    let Some(roster) = quorum::roster(pass) else { return Some(Doubt::NoQuorum) };
-    quorum::member_of(roster, machine).filter(|member| member.healthy).map(|_| Doubt::MemberHealthy)
+    let Some(member_list) = quorum::member_list(pass) else { return Some(Doubt::NoQuorum) };
+    quorum::member_of(member_list, machine)
+        .filter(|member| member.healthy)
+        .map(|_| Doubt::MemberHealthy)
 }
 
 /// Servers fail one by one. When most go together, it is the Site that has failed.
@@ -99,7 +101,7 @@ pub fn are_many(inventory: &Inventory) -> bool {
 fn are_many_in_cluster(pass: &Pass<'_>, site: &str, inventory: &Inventory) -> bool {
     let (mut missing, mut present) = (0, 0);
     for machine in pass.scope.machines.values() {
-        if machine.admission().is_some_and(|admission| admission.site == site) {
+        if machine.resolved_spec().is_some_and(|resolved_spec| resolved_spec.site == site) {
             let absence = inventory.absent.get(machine.uid_str());
             missing += usize::from(absence.is_some_and(|absence| absence.is_unexpected));
             present += usize::from(inventory.instances.contains_key(machine.uid_str()));

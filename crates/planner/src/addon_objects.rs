@@ -148,11 +148,15 @@ fn leaving(
             changes.push(change(Some(&release.name), object, fate(object, wanted.iter().copied())));
         }
     }
-    let is_doomed = |object: &&AddonObject| {
+    let is_marked_for_deletion = |object: &&AddonObject| {
         is_discarded(cluster, object) && fate(object, wanted.iter().copied()) == Fate::Keep
     };
     changes.extend(
-        status.kept_objects.iter().filter(is_doomed).map(|own| change(None, own, Fate::Keep)),
+        status
+            .kept_objects
+            .iter()
+            .filter(is_marked_for_deletion)
+            .map(|own| change(None, own, Fate::Keep)),
     );
     Ok(changes)
 }

@@ -8,12 +8,12 @@ use crate::machine::Progress;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     /// Failed, marked for deletion, or given up by the autoscaler.
-    Doomed,
+    MarkedForDeletion,
     Nodeless,
     NotReady,
     Ready,
     /// A volume lives on its disk.
-    Laden,
+    HasLocalVolumes,
 }
 
 pub fn standing(machine: &Machine, progress: &Progress) -> Standing {
@@ -23,9 +23,9 @@ pub fn standing(machine: &Machine, progress: &Progress) -> Standing {
     let failed = (machine.status.as_ref())
         .is_some_and(|status| status.error_reason.is_some() || status.error_message.is_some());
     if marked || failed || progress.is_dismissed(machine) {
-        Standing::Doomed
+        Standing::MarkedForDeletion
     } else if progress.holds_a_volume(machine) {
-        Standing::Laden
+        Standing::HasLocalVolumes
     } else if machine.node_name().is_none() {
         Standing::Nodeless
     } else if progress.is_ready(machine) {
@@ -39,11 +39,12 @@ pub fn standing(machine: &Machine, progress: &Progress) -> Standing {
 pub fn sort(machines: &mut [&Machine], policy: Option<DeletePolicy>, progress: &Progress) {
     machines.sort_by_cached_key(|&machine| {
         let standing = standing(machine, progress);
-        let by_age_alone = if matches!(standing, Standing::Doomed | Standing::Laden) {
-            standing
-        } else {
-            Standing::Ready
-        };
+        let by_age_alone =
+            if matches!(standing, Standing::MarkedForDeletion | Standing::HasLocalVolumes) {
+                standing
+            } else {
+                Standing::Ready
+            };
         let created = machine.creation_timestamp().map_or(0, |time| time.0.as_second());
         let rank = match policy {
             None | Some(DeletePolicy::Random) => (standing, -created),

@@ -30,7 +30,7 @@ fn step(pass: &mut Pass<'_>, cluster: &Cluster) -> Outcome {
             |(name, machine): (&String, _)| Some(step(pass, machine).err()?.on_machine(name));
         Waiting::most_telling(scope.machines.iter().filter_map(each).collect::<Vec<_>>())
     };
-    // All of them before any Machine goes, which would change the others' assignments.
+    // All of them before any Machine goes, which would change the others' node configurations.
     on_each(has_taken_leave, pass)?;
     on_each(release, pass)?;
 
@@ -80,7 +80,7 @@ fn has_taken_leave(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
 }
 
 fn release(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
-    let Some(site) = machine.admission().map(|own| own.site.clone()) else { return Ok(()) };
+    let Some(site) = machine.resolved_spec().map(|own| own.site.clone()) else { return Ok(()) };
     let inventory = pass.inventory(&site)?;
     let tagged = inventory.instances.get(machine.uid_str()).into_iter().flatten();
     let task = match tagged.into_iter().find(|own| own.owner.store.id == pass.snapshot.store.id) {

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
-use stockman_api::etcd::{Alarm, Member, MemberChange, MemberId, Roster};
+use stockman_api::etcd::{Alarm, Member, MemberChange, MemberId, MemberList};
 
 use crate::{Outcome, Waiting};
 
@@ -40,38 +40,40 @@ impl EtcdUpkeep {
         }
     }
 
-    fn may_compact(&self, roster: &Roster, every: SignedDuration, now: Timestamp) -> bool {
-        let is_stale =
-            |(revision, at)| revision < roster.revision && now.duration_since(at).abs() >= every;
-        roster.revision > 0 && self.compacted.is_none_or(is_stale)
+    fn may_compact(&self, member_list: &MemberList, every: SignedDuration, now: Timestamp) -> bool {
+        let is_stale = |(revision, at)| {
+            revision < member_list.revision && now.duration_since(at).abs() >= every
+        };
+        member_list.revision > 0 && self.compacted.is_none_or(is_stale)
     }
 }
 
 /// The members that can be worked on, with the leader last.
-fn reachable(roster: &Roster) -> Vec<&Member> {
-    let mut members: Vec<&Member> = roster.members.iter().filter(|member| member.healthy).collect();
-    members.sort_by_key(|member| member.id == roster.leader);
+fn reachable(member_list: &MemberList) -> Vec<&Member> {
+    let mut members: Vec<&Member> =
+        member_list.members.iter().filter(|member| member.healthy).collect();
+    members.sort_by_key(|member| member.id == member_list.leader);
     members
 }
 
 /// The next step, for one member at most.
 pub fn next_upkeep(
-    roster: &Roster,
+    member_list: &MemberList,
     quota: u64,
     done: &EtcdUpkeep,
     now: Timestamp,
 ) -> Option<MemberChange> {
-    if roster.alarms.iter().any(|alarm| matches!(alarm, Alarm::Corrupt(_))) {
+    if member_list.alarms.iter().any(|alarm| matches!(alarm, Alarm::Corrupt(_))) {
         return None;
     }
-    if !roster.alarms.is_empty() {
-        return make_room(roster, quota, done, now);
+    if !member_list.alarms.is_empty() {
+        return make_room(member_list, quota, done, now);
     }
-    let (members, near_quota) = (reachable(roster), quota / 4 * 3);
+    let (members, near_quota) = (reachable(member_list), quota / 4 * 3);
     if members.iter().any(|member| member.used > near_quota)
-        && done.may_compact(roster, COMPACT_EVERY, now)
+        && done.may_compact(member_list, COMPACT_EVERY, now)
     {
-        return Some(MemberChange::Compact(roster.revision));
+        return Some(MemberChange::Compact(member_list.revision));
     }
     let is_bloated = |member: &&Member| {
         let wasted = member.size.saturating_sub(member.used);
@@ -87,12 +89,12 @@ fn is_crowded(member: &Member, quota: u64) -> bool {
 }
 
 fn make_room(
-    roster: &Roster,
+    member_list: &MemberList,
     quota: u64,
     done: &EtcdUpkeep,
     now: Timestamp,
 ) -> Option<MemberChange> {
-    let members = reachable(roster);
+    let members = reachable(member_list);
     // etcd counts freed pages only at its next write, so `used` says nothing here.
     let is_due =
         |member: &&&Member| member.size > quota / 2 && !done.defragmented.contains(&member.id);
@@ -101,7 +103,7 @@ fn make_room(
         let step = if has_compacted {
             MemberChange::Defragment(member.id)
         } else {
-            MemberChange::Compact(roster.revision)
+            MemberChange::Compact(member_list.revision)
         };
         return Some(step);
     }
@@ -109,27 +111,27 @@ fn make_room(
         return Some(MemberChange::Disarm);
     }
     // Deletions are still taken, and what they free is found by another round.
-    done.may_compact(roster, COMPACT_UNDER_ALARM_EVERY, now)
-        .then_some(MemberChange::Compact(roster.revision))
+    done.may_compact(member_list, COMPACT_UNDER_ALARM_EVERY, now)
+        .then_some(MemberChange::Compact(member_list.revision))
 }
 
 /// Why etcd takes no write, if it does not.
-pub fn write_obstacle(roster: &Roster, quota: u64, done: &EtcdUpkeep) -> Outcome {
-    for alarm in &roster.alarms {
+pub fn write_obstacle(member_list: &MemberList, quota: u64, done: &EtcdUpkeep) -> Outcome {
+    for alarm in &member_list.alarms {
         if let Alarm::Corrupt(id) = alarm {
-            let member = roster.members.iter().find(|member| member.id == *id);
+            let member = member_list.members.iter().find(|member| member.id == *id);
             return Err(Waiting::EtcdCorrupt(member.map_or(id.0.to_string(), |m| m.name.clone())));
         }
     }
-    if roster.alarms.is_empty() {
+    if member_list.alarms.is_empty() {
         return Ok(());
     }
     let stays_full = |member: &Member| {
         is_crowded(member, quota)
             && done.defragmented.contains(&member.id)
-            && done.compacted.is_some_and(|(revision, _)| revision >= roster.revision)
+            && done.compacted.is_some_and(|(revision, _)| revision >= member_list.revision)
     };
-    let is_full = roster.members.iter().any(stays_full);
+    let is_full = member_list.members.iter().any(stays_full);
     Err(if is_full { Waiting::EtcdFull(quota >> 20) } else { Waiting::EtcdAlarm })
 }
 
@@ -143,7 +145,7 @@ mod tests {
 
     const QUOTA: u64 = 100 << 20;
 
-    fn roster(mib: u64, used_mib: u64, alarms: &[Alarm]) -> Roster {
+    fn member_list(mib: u64, used_mib: u64, alarms: &[Alarm]) -> MemberList {
         let member = |id| Member {
             id: MemberId(id),
             name: format!("m{id}"),
@@ -154,24 +156,26 @@ mod tests {
             used: used_mib << 20,
         };
         let members = [1, 2, 3].map(member).into();
-        Roster { leader: MemberId(1), members, revision: 7, alarms: alarms.to_vec() }
+        MemberList { leader: MemberId(1), members, revision: 7, alarms: alarms.to_vec() }
     }
 
     /// Every step until none is left, on an etcd with that much live data.
     fn steps(
-        roster: &mut Roster,
+        member_list: &mut MemberList,
         done: &mut EtcdUpkeep,
         live_mib: u64,
         second: i64,
     ) -> Vec<MemberChange> {
         let now = Timestamp::from_second(second).unwrap();
         let next = || {
-            let step = next_upkeep(roster, QUOTA, done, now)?;
+            let step = next_upkeep(member_list, QUOTA, done, now)?;
             done.note(step, now);
-            for member in roster.members.iter_mut().filter(|member| step == Defragment(member.id)) {
+            for member in
+                member_list.members.iter_mut().filter(|member| step == Defragment(member.id))
+            {
                 (member.size, member.used) = (live_mib << 20, live_mib << 20);
             }
-            roster.alarms.retain(|_| step != Disarm);
+            member_list.alarms.retain(|_| step != Disarm);
             Some(step)
         };
         std::iter::from_fn(next).take(20).collect()
@@ -179,7 +183,7 @@ mod tests {
 
     #[test]
     fn an_alarm_is_met_by_compacting_defragmenting_the_leader_last_and_disarming() {
-        let mut full = roster(100, 100, &[Alarm::NoSpace(MemberId(2))]);
+        let mut full = member_list(100, 100, &[Alarm::NoSpace(MemberId(2))]);
         assert_eq!(write_obstacle(&full, QUOTA, &EtcdUpkeep::default()), Err(Waiting::EtcdAlarm));
         let [first, second, third] = [2, 3, 1].map(|id| Defragment(MemberId(id)));
         assert_eq!(
@@ -191,7 +195,7 @@ mod tests {
     #[test]
     fn live_data_that_fills_it_is_named_and_deleting_some_ends_the_alarm() {
         let (mut full, mut done) =
-            (roster(100, 100, &[Alarm::NoSpace(MemberId(1))]), Default::default());
+            (member_list(100, 100, &[Alarm::NoSpace(MemberId(1))]), Default::default());
         assert!(!steps(&mut full, &mut done, 99, 0).contains(&Disarm));
         assert_eq!(write_obstacle(&full, QUOTA, &done), Err(Waiting::EtcdFull(100)));
         assert_eq!(steps(&mut full, &mut done, 99, 600), []);
@@ -201,14 +205,17 @@ mod tests {
 
     #[test]
     fn history_is_dropped_before_the_quota_is_reached() {
-        assert_eq!(steps(&mut roster(80, 80, &[]), &mut Default::default(), 2, 0), [Compact(7)]);
-        assert_eq!(steps(&mut roster(50, 10, &[]), &mut Default::default(), 10, 0), []);
+        assert_eq!(
+            steps(&mut member_list(80, 80, &[]), &mut Default::default(), 2, 0),
+            [Compact(7)]
+        );
+        assert_eq!(steps(&mut member_list(50, 10, &[]), &mut Default::default(), 10, 0), []);
     }
 
     #[test]
     fn corruption_is_named_and_left_to_a_person() {
         let mut corrupt =
-            roster(100, 1, &[Alarm::NoSpace(MemberId(1)), Alarm::Corrupt(MemberId(3))]);
+            member_list(100, 1, &[Alarm::NoSpace(MemberId(1)), Alarm::Corrupt(MemberId(3))]);
         assert_eq!(steps(&mut corrupt, &mut Default::default(), 1, 0), []);
         let obstacle = write_obstacle(&corrupt, QUOTA, &Default::default());
         assert_eq!(obstacle, Err(Waiting::EtcdCorrupt("m3".to_owned())));

@@ -145,7 +145,7 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
         Waiting::Paused => format!("`stockman resume {there}`"),
         Waiting::OutsideWindow => "wait, or change spec.rollout.windows".to_owned(),
         Waiting::NoBudget => "raise spec.rollout.maxSurge or maxUnavailable".to_owned(),
-        Waiting::Dark(_) | Waiting::OutOfSight => format!("check the network; if the machine is really lost, `stockman replace {there}`"),
+        Waiting::SuspectedPartition(_) | Waiting::OutOfSight => format!("check the network; if the machine is really lost, `stockman replace {there}`"),
         Waiting::TooManyUnhealthy { .. } => "find what they have in common, or raise maxUnhealthy".to_owned(),
         Waiting::NoPodNetwork => "install a CNI plugin in the cluster".to_owned(),
         Waiting::NodeNotReady(_) => logs("kubelet"),

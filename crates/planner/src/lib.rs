@@ -117,9 +117,9 @@ pub fn adoption(
     snapshot: &Snapshot,
     machine: &stockman_api::Machine,
     now: Timestamp,
-) -> Result<stockman_api::Admission, Waiting> {
+) -> Result<stockman_api::ResolvedSpec, Waiting> {
     let namespace = machine.metadata.namespace.as_deref().unwrap_or_default();
-    machine::adopt::admission(
+    machine::adopt::resolved_spec(
         &Pass::new(snapshot, namespace, now).ok_or(Waiting::NoCluster)?,
         machine,
     )

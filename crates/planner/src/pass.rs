@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use stockman_api::{
-    Admission, Cluster, Condition, Conditions, Digest, Fault, FaultKind, Instance, Kind, Machine,
-    Object, Role, Source,
+    Cluster, Condition, Conditions, Digest, Fault, FaultKind, Instance, Kind, Machine, Object,
+    ResolvedSpec, Role, Source,
 };
 
 use crate::{
@@ -58,9 +58,9 @@ impl<'a> Pass<'a> {
         let untried = self.scope.workload == Workload::NotTried;
         let answers = matches!(self.scope.workload, Workload::Seen(_));
         let unheard = |machine: &Machine| {
-            machine.admission().is_some_and(|admission| {
-                let awaited = answers && admission.role == Role::ControlPlane;
-                !self.snapshot.inventories.contains_key(&admission.site)
+            machine.resolved_spec().is_some_and(|resolved_spec| {
+                let awaited = answers && resolved_spec.role == Role::ControlPlane;
+                !self.snapshot.inventories.contains_key(&resolved_spec.site)
                     || awaited && !self.scope.agents.contains_key(machine.uid_str())
             })
         };
@@ -132,13 +132,17 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Changes a Machine's admission, on top of the status that this pass has drafted for it.
-    pub fn readmit(&mut self, machine: &Machine, edit: impl FnOnce(&mut Admission)) {
+    /// Changes a Machine's resolved spec, on top of the status that this pass has drafted for it.
+    pub fn update_resolved_spec(
+        &mut self,
+        machine: &Machine,
+        edit: impl FnOnce(&mut ResolvedSpec),
+    ) {
         self.write(Verb::UpdateStatus, machine.clone());
         let drafted = self.plan.writes.get_mut(&machine.key(Kind::Machine));
         if let Some(Write { verb: Verb::UpdateStatus, object: Object::Machine(drafted) }) = drafted
         {
-            drafted.admission_mut().map(edit);
+            drafted.resolved_spec_mut().map(edit);
         }
     }
 

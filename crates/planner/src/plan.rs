@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde_json::Value;
 use stockman_api::{
-    Addon, AddonObject, Admission, Condition, Digest, Instance, MachineId, Object, ObjectKey,
+    Addon, AddonObject, Condition, Digest, Instance, MachineId, Object, ObjectKey, ResolvedSpec,
     Restore, Version,
-    etcd::{MemberChange, Roster},
+    etcd::{MemberChange, MemberList},
 };
 
-use crate::{Addons, Claim, NodeShape, Pod, RevisionStanding, Waiting};
+use crate::{Addons, Claim, ManagedNodeFields, Pod, RevisionStanding, Waiting};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -112,14 +112,14 @@ pub enum Task {
         instance: Instance,
     },
     /// Asks these agents in turn, until one answers.
-    ReadRoster {
+    ReadMemberList {
         via: Vec<MachineId>,
-        lineage: u32,
+        restore_generation: u32,
     },
     /// Like a write, it holds only if the members are still as the planner saw them.
     ChangeMembers {
         via: Vec<MachineId>,
-        expected: Roster,
+        expected: MemberList,
         change: MemberChange,
     },
     /// Of a namespace's cluster, or else of the store.
@@ -159,7 +159,7 @@ pub enum Task {
     CreateInstance {
         machine: MachineId,
         cluster: String,
-        admission: Admission,
+        resolved_spec: ResolvedSpec,
     },
     LookUpInstance {
         machine: MachineId,
@@ -184,15 +184,15 @@ pub enum Task {
     },
     RegisterSimulatedNode {
         instance: Instance,
-        admission: Admission,
-        shape: NodeShape,
+        resolved_spec: ResolvedSpec,
+        shape: ManagedNodeFields,
     },
     UpdateNode {
         machine: MachineId,
         node: String,
         resource_version: String,
-        from: NodeShape,
-        to: NodeShape,
+        from: ManagedNodeFields,
+        to: ManagedNodeFields,
     },
     /// Asks the cluster itself, and no cache.
     ReadNode {
@@ -249,7 +249,7 @@ impl Task {
     /// It is a request or two to the cluster, and waits for no provider.
     pub fn is_brief(&self) -> bool {
         match self {
-            Task::CreateInstance { admission, .. } => admission.simulated,
+            Task::CreateInstance { resolved_spec, .. } => resolved_spec.simulated,
             Task::RegisterSimulatedNode { .. }
             | Task::UpdateNode { .. }
             | Task::ListPods { .. }
@@ -289,7 +289,7 @@ impl Task {
             }
             (_, Some(machine)) => Subject::Machine(machine.uid.clone()),
             (Task::FetchPrograms(_), _) => Subject::Programs,
-            (Task::ReadRoster { .. } | Task::ChangeMembers { .. }, _) => Subject::Etcd,
+            (Task::ReadMemberList { .. } | Task::ChangeMembers { .. }, _) => Subject::Etcd,
             (Task::BackUp { policy, folder, .. }, _) => {
                 Subject::Backup(format!("{policy}/{folder}"))
             }

@@ -44,7 +44,7 @@ fn release(pass: &mut Pass<'_>, site: &Site) -> Outcome {
             }
         }
         for (user, machine) in &scope.machines {
-            if machine.admission().is_some_and(|admission| admission.site == name) {
+            if machine.resolved_spec().is_some_and(|resolved_spec| resolved_spec.site == name) {
                 return in_use(Kind::Machine, user);
             }
         }

@@ -192,7 +192,7 @@ pub enum Waiting {
     #[error("{unhealthy} machines are unhealthy and maxUnhealthy is {limit}, so none is repaired")]
     TooManyUnhealthy { unhealthy: u32, limit: u32 },
     #[error("most nodes of {0} went silent, which looks like a network fault, so none is replaced")]
-    Dark(String),
+    SuspectedPartition(String),
     #[error("new machines keep failing, so each replacement waits longer")]
     BackingOff,
     #[error("{0} new machines in a row failed to join, so no more are tried")]
@@ -302,7 +302,7 @@ impl Waiting {
             | Waiting::EtcdAlarm
             | Waiting::UnknownMember(_)
             | Waiting::OutOfSight
-            | Waiting::Dark(_)
+            | Waiting::SuspectedPartition(_)
             | Waiting::TooManyUnhealthy { .. } => 1,
             Waiting::Creating
             | Waiting::Removing

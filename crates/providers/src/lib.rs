@@ -16,7 +16,7 @@ use std::{io, net::Ipv4Addr, sync::Arc};
 
 use async_trait::async_trait;
 use stockman_api::{
-    Admission, Claims, Fault, FaultKind, Instance, MachineId, OwnerTags, Site, StoreIdentity,
+    Claims, Fault, FaultKind, Instance, MachineId, OwnerTags, ResolvedSpec, Site, StoreIdentity,
     StringMap,
     agent::{LogChunk, LogRequest, UserData},
 };
@@ -27,7 +27,7 @@ pub type Result<T> = std::result::Result<T, Fault>;
 
 pub struct Order {
     pub owner: OwnerTags,
-    pub admission: Admission,
+    pub resolved_spec: ResolvedSpec,
     pub user_data: UserData,
     /// The cluster's virtual address, if this machine may come to hold it.
     pub endpoint: Option<Ipv4Addr>,
@@ -115,7 +115,7 @@ pub trait Provider: Send + Sync {
     }
 
     /// Fails as making such a machine would, and makes nothing.
-    async fn rehearse(&self, _: &Site, _: &Admission) -> Result<()> {
+    async fn dry_run(&self, _: &Site, _: &ResolvedSpec) -> Result<()> {
         Ok(())
     }
 

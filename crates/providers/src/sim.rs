@@ -127,8 +127,10 @@ impl Provider for Sim {
         self.folder.mark().map_err(io_fault)?;
         let address = {
             let mut taken = self.taken.lock();
-            let address =
-                addresses::first_free(addresses::subnet(site, &order.admission.subnet)?, &taken)?;
+            let address = addresses::first_free(
+                addresses::subnet(site, &order.resolved_spec.subnet)?,
+                &taken,
+            )?;
             taken.insert(address);
             address
         };

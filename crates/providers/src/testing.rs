@@ -32,7 +32,7 @@ pub fn owner(name: &str) -> OwnerTags {
 }
 
 pub fn order(name: &str) -> Order {
-    let admission = json!({
+    let resolved_spec = json!({
         "kind": "Admission", "role": stockman_api::Role::Worker, "site": "site", "zone": "a",
         "subnet": "default", "machineType": { "name": "small", "cpus": 1, "memoryMiB": 2048 },
     });
@@ -45,7 +45,7 @@ pub fn order(name: &str) -> Order {
     };
     Order {
         owner: owner(name),
-        admission: from_value(admission).unwrap(),
+        resolved_spec: from_value(resolved_spec).unwrap(),
         user_data,
         endpoint: None,
     }

@@ -53,7 +53,7 @@ async fn withdraw_image(
 ) -> Reply<()> {
     let uid = cluster_uid(&server, &namespace)?;
     server.fleet.settings.images.withdraw(&uid, sha256).map_err(Refusal::unavailable)?;
-    server.fleet.assignments.send_replace(());
+    server.fleet.node_configs.send_replace(());
     Ok(Json(()))
 }
 
@@ -68,7 +68,7 @@ async fn load_image(
     let fleet = server.fleet.clone();
     let added = tokio::task::spawn_blocking(move || fleet.settings.images.add(&uid, draft)).await;
     let loaded = added.map_err(Refusal::unavailable)?.map_err(Refusal::bad_request)?;
-    server.fleet.assignments.send_replace(());
+    server.fleet.node_configs.send_replace(());
     Ok(Json(loaded))
 }
 
@@ -81,7 +81,7 @@ async fn import_progress(
     let Some(scope) = state.snapshot.scopes.get(&namespace) else { return Json(progress) };
     for (name, machine) in &scope.machines {
         let real_worker =
-            machine.admission().is_some_and(|a| a.role == Role::Worker && !a.simulated);
+            machine.resolved_spec().is_some_and(|a| a.role == Role::Worker && !a.simulated);
         // One that has not joined yet imports every archive before its kubelet starts.
         if !real_worker
             || machine.node_name().is_none()

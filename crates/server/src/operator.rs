@@ -15,10 +15,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stockman_api::{
     AddonObject, FaultKind, Instance, Kind, Machine, ObjectKey,
-    agent::{Errand, LogChunk, LogRequest, Sensitive},
+    agent::{AgentCommand, LogChunk, LogRequest, Sensitive},
     manifest,
 };
-use stockman_controllers::{addons::Rehearsal, sites::Finding};
+use stockman_controllers::{addons::DryRun, sites::Finding};
 use stockman_gateways::{Invitation, NewToken, TokenRequest};
 use stockman_pki::ManagerCredentials;
 use stockman_planner::{
@@ -165,11 +165,8 @@ async fn check_adoption(State(server): Shared, Json(machine): Json<Machine>) -> 
     Json(server.fleet.check_adoption(&machine).await)
 }
 
-async fn check_addon(
-    State(server): Shared,
-    Json(asked): Json<Rehearsal>,
-) -> Reply<Vec<AddonObject>> {
-    server.fleet.rehearse_addon(asked).await.map(Json).map_err(Refusal::bad_request)
+async fn check_addon(State(server): Shared, Json(asked): Json<DryRun>) -> Reply<Vec<AddonObject>> {
+    server.fleet.dry_run_addon(asked).await.map(Json).map_err(Refusal::bad_request)
 }
 
 async fn create_token(State(server): Shared, Json(asked): Json<TokenRequest>) -> Reply<NewToken> {
@@ -189,41 +186,42 @@ async fn logs(
     Path((namespace, name)): Path<(String, String)>,
     Query(request): Query<LogRequest>,
 ) -> Reply<LogChunk> {
-    let (instance, admission) = {
+    let (instance, resolved_spec) = {
         let snapshot = &server.fleet.state().snapshot;
         let find = || {
             let machine = snapshot.scopes.get(&namespace)?.machines.get(&name)?;
-            let admission = machine.admission()?.clone();
+            let resolved_spec = machine.resolved_spec()?.clone();
             Some((
                 snapshot
                     .inventories
-                    .get(&admission.site)?
+                    .get(&resolved_spec.site)?
                     .instances
                     .get(&machine.uid()?)?
                     .first()?
                     .clone(),
-                admission,
+                resolved_spec,
             ))
         };
         find().ok_or_else(|| Refusal::not_found(format!("machine {name} has no instance")))?
     };
-    if admission.agent_key.is_some() {
-        let errand = Errand::ReadLog(request.clone());
+    if resolved_spec.agent_key.is_some() {
+        let command = AgentCommand::ReadLog(request.clone());
         match server
             .fleet
-            .errands
-            .ask(&instance.owner.machine, errand, None, Duration::from_secs(3))
+            .commands
+            .ask(&instance.owner.machine, command, None, Duration::from_secs(3))
             .await
         {
             Err(silence) if silence.kind == FaultKind::Transient => {}
             reply => return reply.map(Json).map_err(Refusal::not_found),
         }
     }
-    if request.component != "agent" && !admission.simulated {
+    if request.component != "agent" && !resolved_spec.simulated {
         return Err(Refusal::unavailable(format!(
             "the agent does not answer; see `stockman logs {name} agent`"
         )));
     }
-    let (site, provider) = server.fleet.provider(&admission.site).map_err(Refusal::unavailable)?;
+    let (site, provider) =
+        server.fleet.provider(&resolved_spec.site).map_err(Refusal::unavailable)?;
     provider.console(&site, &instance, &request).await.map(Json).map_err(Refusal::unavailable)
 }

@@ -31,7 +31,8 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
 }
 
 async fn list(State(server): Shared, Path(policy): Path<String>) -> Reply<Vec<BackupName>> {
-    let list = async { server.fleet.shelf(&server.fleet.policy(&policy)?).await?.list("").await };
+    let list =
+        async { server.fleet.repository(&server.fleet.policy(&policy)?).await?.list("").await };
     list.await.map(Json).map_err(Refusal::unavailable)
 }
 

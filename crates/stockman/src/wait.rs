@@ -10,7 +10,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde::Deserialize;
 use stockman_api::{Condition, Conditions, NodePool, Object, ObjectKey, keys};
 
-use crate::{cli::Patience, home::Home, progress::Board, session::Session, target};
+use crate::{cli::WaitLimit, home::Home, progress::Board, session::Session, target};
 
 const POLL: Duration = Duration::from_millis(100);
 /// An error has to last this long, since objects that are applied together arrive one by one.
@@ -69,11 +69,11 @@ pub async fn for_cluster(
     home: &Home,
     session: &Session,
     cluster: ObjectKey,
-    patience: Patience,
+    wait_limit: WaitLimit,
 ) -> Result<()> {
     let pools = session.list::<NodePool>().await?.into_iter().map(|pool| Object::from(pool).key());
     let pools: Vec<ObjectKey> = pools.filter(|pool| pool.namespace == cluster.namespace).collect();
-    until(home, session, Goal::Ready, &[vec![cluster], pools].concat(), patience).await
+    until(home, session, Goal::Ready, &[vec![cluster], pools].concat(), wait_limit).await
 }
 
 pub async fn until(
@@ -81,7 +81,7 @@ pub async fn until(
     session: &Session,
     goal: Goal,
     keys: &[ObjectKey],
-    patience: Patience,
+    wait_limit: WaitLimit,
 ) -> Result<()> {
     let (mut board, started) = (Board::new(), Instant::now());
     let title = |key: &ObjectKey| match keys.iter().all(|other| other.namespace == key.namespace) {
@@ -137,11 +137,11 @@ pub async fn until(
             notes.iter().for_each(|note| eprintln!("{note}"));
             return Ok(());
         };
-        if started.elapsed() > patience.timeout.unsigned_abs() {
+        if started.elapsed() > wait_limit.timeout.unsigned_abs() {
             bail!(
                 "{} is still waiting after {:#}, and the manager keeps trying: {message}",
                 title(key),
-                patience.timeout
+                wait_limit.timeout
             );
         }
         if home.manager().holder()?.is_none() {

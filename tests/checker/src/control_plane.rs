@@ -29,12 +29,14 @@ impl ControlPlane {
             } else if !self.last_served.contains_key(id) {
                 self.last_served.insert(id.clone(), last_turn);
             }
-            let seat = facts.machine_of(server).and_then(Machine::seat);
-            if let Some(seat) = seat.filter(|seat| seat.founder) {
-                require(!founded.contains(&seat.lineage), 5, || {
+            let etcd_membership = facts.machine_of(server).and_then(Machine::etcd_membership);
+            if let Some(etcd_membership) =
+                etcd_membership.filter(|etcd_membership| etcd_membership.bootstrap_member)
+            {
+                require(!founded.contains(&etcd_membership.restore_generation), 5, || {
                     "two machines founded etcd".to_owned()
                 })?;
-                founded.push(seat.lineage);
+                founded.push(etcd_membership.restore_generation);
             }
         }
         Ok(())
@@ -67,7 +69,7 @@ impl ControlPlane {
                 > 1
             || facts.server_of(machine).is_some_and(|server| !server.votes)
             || sizes.min().is_none_or(|size| facts.machines().filter(is_member).count() > size)
-            || facts.machines().any(|other| other.seat().is_some() && is_leaving(other))
+            || facts.machines().any(|other| other.etcd_membership().is_some() && is_leaving(other))
     }
 
     /// A machine whose provider has lost it too need only be silent.

@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use stockman_api::{Admission, Machine, Object, Role};
+use stockman_api::{Machine, Object, ResolvedSpec, Role};
 
 pub use settled::unsettled;
 pub use trace::{Action, Etcd, Facts, Hindrances, Node, Server};
@@ -106,8 +106,8 @@ impl Checker {
             }
             Action::ManagerDeletes(_) => {}
             Action::PoolTargetMoved { rose } => return self.budget.target_moved(facts, rose),
-            Action::CreatesInstance { machine_uid, admission } => {
-                return creates_instance(facts, machine_uid, admission);
+            Action::CreatesInstance { machine_uid, resolved_spec } => {
+                return creates_instance(facts, machine_uid, resolved_spec);
             }
             Action::DeletesInstance(server) => {
                 let server = &facts.servers[server];
@@ -148,7 +148,7 @@ impl Checker {
             Object::Cluster(cluster) => control_plane::drops_authorities(facts, cluster)?,
             Object::Machine(machine) => {
                 // Pods that a drain turns out are a new demand.
-                let step = machine.admission().and_then(|own| own.revision_step.as_ref());
+                let step = machine.resolved_spec().and_then(|own| own.revision_step.as_ref());
                 if step.is_some_and(|step| step.cordons) {
                     self.budget.note_cause(facts.now);
                 }
@@ -172,7 +172,7 @@ impl Checker {
         if facts.living_cluster().is_none() || is_detached {
             return Ok(());
         }
-        if machine.seat().is_some() {
+        if machine.etcd_membership().is_some() {
             if self.control_plane.may_be_surplus(facts, machine) {
                 return Ok(());
             }
@@ -230,9 +230,9 @@ impl Checker {
     }
 }
 
-fn creates_instance(facts: &Facts<'_>, machine_uid: &str, admission: &Admission) -> Verdict {
-    let own = admission.version.map_or(0, |version| i32::from(version.minor));
-    let allowed = if admission.role == Role::Worker { -3..=0 } else { -1..=1 };
+fn creates_instance(facts: &Facts<'_>, machine_uid: &str, resolved_spec: &ResolvedSpec) -> Verdict {
+    let own = resolved_spec.version.map_or(0, |version| i32::from(version.minor));
+    let allowed = if resolved_spec.role == Role::Worker { -3..=0 } else { -1..=1 };
     for server in facts.servers.iter().filter(|server| server.serves_the_api) {
         let skew = own - i32::from(server.minor_version);
         require(allowed.contains(&skew), 4, || {
@@ -241,7 +241,7 @@ fn creates_instance(facts: &Facts<'_>, machine_uid: &str, admission: &Admission)
     }
     let stored =
         facts.machines().find(|machine| machine.metadata.uid.as_deref() == Some(machine_uid));
-    require(stored.is_none_or(|machine| machine.admission().is_some()), 1, || {
+    require(stored.is_none_or(|machine| machine.resolved_spec().is_some()), 1, || {
         "an instance was created before its identity was stored".to_owned()
     })
 }

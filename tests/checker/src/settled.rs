@@ -73,7 +73,7 @@ fn workers(facts: &Facts<'_>, pool: &NodePool) -> Verdict {
                     && node.labels.get("team") == pool.spec.labels.get("team")
             })
             && machine
-                .admission()
+                .resolved_spec()
                 .is_some_and(|own| own.machine_type.name == pool.spec.machine_type)
             && !requests.iter().any(|key| machine.annotations().contains_key(*key))
     };

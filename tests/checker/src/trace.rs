@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{
-    AddonObject, Admission, Cluster, Instance, Machine, MachineSet, NodePool, Object, ObjectKey,
+    AddonObject, Cluster, Instance, Machine, MachineSet, NodePool, Object, ObjectKey, ResolvedSpec,
     Revision, Role, StoreIdentity,
 };
 
@@ -30,7 +30,7 @@ pub enum Action<'a> {
     },
     CreatesInstance {
         machine_uid: &'a str,
-        admission: &'a Admission,
+        resolved_spec: &'a ResolvedSpec,
     },
     /// These name a server by its place among the facts.
     DeletesInstance(usize),
@@ -189,8 +189,10 @@ impl<'a> Facts<'a> {
 
     /// A person has asked for a restore, which replaces the etcd that this Machine belongs to.
     pub(crate) fn is_superseded(&self, machine: &Machine) -> bool {
-        let lineages = machine.seat().zip(self.living_cluster());
-        lineages.is_some_and(|(seat, cluster)| seat.lineage < cluster.lineage())
+        let restore_generations = machine.etcd_membership().zip(self.living_cluster());
+        restore_generations.is_some_and(|(etcd_membership, cluster)| {
+            etcd_membership.restore_generation < cluster.restore_generation()
+        })
     }
 
     /// Workers that stay, and have a Node.

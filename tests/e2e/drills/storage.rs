@@ -20,8 +20,8 @@ fn rewrite(kubectl: &str, times: u32) -> String {
 fn three_machines_outlast_a_folder_that_is_away_a_cleared_cache_and_a_component_that_blinks() {
     let host = Host::new();
     host.copy_cache();
-    let patience = "controlPlane: {replicas: 3, unhealthyAfter: 30s}";
-    host.write("fleet.yaml", manifest("demo", "local", "1.34", 1, patience));
+    let settings = "controlPlane: {replicas: 3, unhealthyAfter: 30s}";
+    host.write("fleet.yaml", manifest("demo", "local", "1.34", 1, settings));
     host.run("stockman --cache cache up --timeout 3m -f fleet.yaml");
     let demo = host.cluster("demo");
     let writer = demo.start_writing();

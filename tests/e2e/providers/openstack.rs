@@ -409,17 +409,21 @@ fn openstack_runs_a_published_control_plane_set_in_its_failure_domains() {
 
     found(set("no-zones").unwrap());
     delete();
-    let founder = found(set("root-volume-zones").unwrap());
-    assert_eq!(cloud.server(&founder)["OS-EXT-AZ:availability_zone"], "az2");
+    let bootstrap_member = found(set("root-volume-zones").unwrap());
+    assert_eq!(cloud.server(&bootstrap_member)["OS-EXT-AZ:availability_zone"], "az2");
     assert_holds(
-        &cloud.part("volumes", &format!("{founder}-root")),
+        &cloud.part("volumes", &format!("{bootstrap_member}-root")),
         json!({ "/availability_zone": "az1", "/volume_type": "fast" }),
     );
     delete();
 
-    let founder = found(three_zones);
-    cloud.boot(&founder);
-    cloud.settled_at(3).iter().filter(|name| **name != founder).for_each(|name| cloud.boot(name));
+    let bootstrap_member = found(three_zones);
+    cloud.boot(&bootstrap_member);
+    cloud
+        .settled_at(3)
+        .iter()
+        .filter(|name| **name != bootstrap_member)
+        .for_each(|name| cloud.boot(name));
     cloud.apply(&[own], "--wait");
     assert_eq!(cloud.host.cluster("demo").kubectl("get --raw /readyz"), "ok");
     let mut zones: Vec<String> = cloud
@@ -431,7 +435,7 @@ fn openstack_runs_a_published_control_plane_set_in_its_failure_domains() {
     assert_eq!(zones, ["az0", "az1", "az2"]);
     let endpoint = cloud.host.json("stockman get cluster/demo -o json")["status"]["foundation"]["endpoint"]["host"].take();
     assert_holds(
-        &cloud.part("ports", &format!("{founder}-0")),
+        &cloud.part("ports", &format!("{bootstrap_member}-0")),
         json!({ "/allowed_address_pairs/0/ip_address": endpoint }),
     );
     delete();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use stockman_devices::text;
-use stockman_planner::scheduling::{Board, Demand, Source};
+use stockman_planner::scheduling::{Demand, SchedulingSimulation, Source};
 
 use super::cases::{Case, classes};
 use crate::harness::*;
@@ -55,7 +55,7 @@ fn a_pod_fits_exactly_where_the_scheduler_would_let_it_run() {
         )
     };
     let nodes = server.all("nodes").into_iter().map(node).collect();
-    let board = Board::new(&demand, &nodes, BTreeMap::new());
+    let board = SchedulingSimulation::new(&demand, &nodes, BTreeMap::new());
 
     server.start_scheduler();
     eventually("the scheduler has tried every pod", || {

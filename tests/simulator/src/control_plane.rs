@@ -25,7 +25,7 @@ impl Simulation {
     pub(crate) fn ask_for_restore(&mut self) {
         let cluster = self.reality().store.cluster().cloned();
         let Some(mut cluster) = cluster.filter(|cluster| cluster.is_founded()) else { return };
-        let request = format!("{}:policy/backup", cluster.lineage() + 1);
+        let request = format!("{}:policy/backup", cluster.restore_generation() + 1);
         cluster.annotations_mut().insert(keys::RESTORE.to_owned(), request);
         self.write(Verb::Update, cluster.into());
     }
@@ -34,7 +34,7 @@ impl Simulation {
     pub fn control_plane(&self) -> Vec<Machine> {
         let reality = self.reality();
         let stays = |machine: &&Machine| {
-            machine.seat().is_some() && machine.metadata.deletion_timestamp.is_none()
+            machine.etcd_membership().is_some() && machine.metadata.deletion_timestamp.is_none()
         };
         let mut machines: Vec<Machine> = reality.store.machines().filter(stays).cloned().collect();
         machines.sort_by_key(ResourceExt::creation_timestamp);

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use kube::ResourceExt;
 use stockman_api::{
     Power, Role,
-    etcd::{Alarm, Member, MemberChange, MemberId, Roster},
+    etcd::{Alarm, Member, MemberChange, MemberId, MemberList},
 };
 
 use stockman_checker::{Action, Checker};
@@ -16,17 +16,17 @@ use crate::{Ailment, Hiding, Reality, Server};
 
 #[derive(Default)]
 pub struct Etcd {
-    pub members: Vec<Seat>,
+    pub members: Vec<SimulatedMember>,
     pub leader: u64,
     /// How many restores it has come through.
-    lineage: u32,
+    restore_generation: u32,
     pub revision: u64,
     pub has_alarm: bool,
     /// Until it is compacted, defragmenting frees nothing.
     pub has_history: bool,
 }
 
-pub struct Seat {
+pub struct SimulatedMember {
     pub id: u64,
     pub address: Ipv4Addr,
     /// The provider ID of the server that holds its data, once it has started.
@@ -44,18 +44,18 @@ impl Server {
     }
 }
 
-impl Seat {
+impl SimulatedMember {
     pub fn is_on(&self, server: &Server) -> bool {
         self.server.as_ref() == Some(&server.instance.provider_id)
     }
 }
 
 impl Reality {
-    pub fn voters(&self) -> impl Iterator<Item = &Seat> {
+    pub fn voters(&self) -> impl Iterator<Item = &SimulatedMember> {
         self.etcd.members.iter().filter(|member| !member.learner)
     }
 
-    fn host_of(&self, member: &Seat) -> Option<&Server> {
+    fn host_of(&self, member: &SimulatedMember) -> Option<&Server> {
         self.servers.iter().find(|server| member.is_on(server) && server.runs_etcd())
     }
 
@@ -64,7 +64,7 @@ impl Reality {
     }
 
     pub fn has_quorum_without(&self, lost: Option<&Server>) -> bool {
-        let stays = |member: &&Seat| {
+        let stays = |member: &&SimulatedMember| {
             self.host_of(member).is_some() && lost.is_none_or(|lost| !member.is_on(lost))
         };
         self.voters().filter(stays).count() * 2 > self.voters().count()
@@ -96,12 +96,17 @@ impl Reality {
             let (machine, address) =
                 (server.instance.owner.machine.clone(), server.instance.address);
             let (id, own) = (self.counter + 1, Some(server.instance.provider_id.clone()));
-            let seat = self.store.machine(&machine.uid).and_then(|machine| machine.seat());
-            let lineage = self.store.cluster().map_or(0, |cluster| cluster.lineage());
-            if seat.is_some_and(|seat| seat.founder && seat.lineage == lineage) {
+            let etcd_membership =
+                self.store.machine(&machine.uid).and_then(|machine| machine.etcd_membership());
+            let restore_generation =
+                self.store.cluster().map_or(0, |cluster| cluster.restore_generation());
+            if etcd_membership.is_some_and(|etcd_membership| {
+                etcd_membership.bootstrap_member
+                    && etcd_membership.restore_generation == restore_generation
+            }) {
                 self.restore_if_asked(checker);
                 self.fresh_id();
-                self.etcd.members.push(Seat {
+                self.etcd.members.push(SimulatedMember {
                     id,
                     address,
                     server: None,
@@ -124,13 +129,14 @@ impl Reality {
         let Some(restore) = self.store.cluster().and_then(|cluster| cluster.restore()) else {
             return;
         };
-        // The last founder was lost before it had served anyone.
-        if self.etcd.lineage == restore.number {
+        // The last bootstrap member was lost before it had served anyone.
+        if self.etcd.restore_generation == restore.number {
             self.etcd.members.clear();
             return;
         }
-        let (revision, lineage) = (restore.etcd_revision.max(1_000_000_000), restore.number);
-        self.etcd = Etcd { revision, lineage, ..Etcd::default() };
+        let (revision, restore_generation) =
+            (restore.etcd_revision.max(1_000_000_000), restore.number);
+        self.etcd = Etcd { revision, restore_generation, ..Etcd::default() };
         self.show(checker, Action::EtcdRestored);
     }
 
@@ -142,11 +148,11 @@ impl Reality {
     }
 
     /// As the agent of that Machine finds it.
-    pub(crate) fn roster(&self, machine_uid: &str) -> Option<Roster> {
+    pub(crate) fn member_list(&self, machine_uid: &str) -> Option<MemberList> {
         self.voters()
             .filter_map(|m| self.host_of(m))
             .find(|s| s.instance.owner.machine.uid == machine_uid)?;
-        let describe = |member: &Seat| Member {
+        let describe = |member: &SimulatedMember| Member {
             id: MemberId(member.id),
             name: member.name.clone(),
             address: member.address,
@@ -158,7 +164,7 @@ impl Reality {
                 .filter(|_| self.etcd.has_history)
                 .map_or(0, |own| own.wasted_bytes),
         };
-        Some(Roster {
+        Some(MemberList {
             leader: MemberId(self.leader()?),
             members: self.etcd.members.iter().map(describe).collect(),
             revision: self.etcd.revision,
@@ -176,7 +182,7 @@ impl Reality {
         let id = match change {
             MemberChange::AddLearner(address) => {
                 let id = self.fresh_id();
-                self.etcd.members.push(Seat {
+                self.etcd.members.push(SimulatedMember {
                     id,
                     address,
                     server: None,

@@ -114,7 +114,8 @@ impl Reality {
             else {
                 continue;
             };
-            let pinned = machine.admission().and_then(|admission| admission.revision.as_deref());
+            let pinned =
+                machine.resolved_spec().and_then(|resolved_spec| resolved_spec.revision.as_deref());
             let has_news = pinned != server.pin.as_ref();
             let server = &mut self.servers[index];
             server.authority = Some(self.authority.map_or(1, |own| own.generation));

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use stockman_api::{Digest, Instance, Machine, Power, Revision, Role, Version};
 use stockman_checker::Checker;
 use stockman_planner::{
-    Contents, Node, NodeCondition, NodeHealth, NodeShape, Signing, Verb, Write,
+    Contents, ManagedNodeFields, Node, NodeCondition, NodeHealth, Signing, Verb, Write,
 };
 
 use crate::{Hiding, etcd::Etcd, helm::Helm, programs::Release, store::Store};
@@ -213,10 +213,10 @@ impl Reality {
             return;
         }
         let Some(machine) = self.store.machine_of(&server.instance.owner.machine) else { return };
-        let Some(admission) = machine.admission() else { return };
-        if admission.agent_key.is_none() && machine.metadata.deletion_timestamp.is_none() {
+        let Some(resolved_spec) = machine.resolved_spec() else { return };
+        if resolved_spec.agent_key.is_none() && machine.metadata.deletion_timestamp.is_none() {
             let mut machine = machine.clone();
-            machine.admission_mut().unwrap().agent_key =
+            machine.resolved_spec_mut().unwrap().agent_key =
                 Some(Digest::of(&server.instance.provider_id));
             self.store.write(&Write { verb: Verb::UpdateStatus, object: machine.into() }, self.now);
             self.servers[index].enrolled = true;
@@ -282,7 +282,7 @@ impl Reality {
             has_pod_range: true,
             allocatable: [("cpu".to_owned(), 2000), ("pods".to_owned(), 110_000)].into(),
             health: health.clone(),
-            shape: NodeShape::default(),
+            shape: ManagedNodeFields::default(),
         });
         node.conditions =
             vec![NodeCondition { type_: "Ready".to_owned(), status: status.to_owned(), since }];

@@ -78,7 +78,9 @@ impl Sabotage {
                 let real = snapshot.get(&write.object.key());
                 match (&mut write.object, real) {
                     (Object::Machine(seen), Some(Object::Machine(real))) => {
-                        if let Some((seen, real)) = seen.admission_mut().zip(real.admission()) {
+                        if let Some((seen, real)) =
+                            seen.resolved_spec_mut().zip(real.resolved_spec())
+                        {
                             seen.agent_key = real.agent_key;
                         }
                         seen.spec.lifecycle_hooks = real.spec.lifecycle_hooks;
@@ -114,8 +116,9 @@ impl Sabotage {
                 let leaving = scope.machines.iter_mut().filter(|(name, m)| {
                     name.contains("master") && m.metadata.deletion_timestamp.is_some()
                 });
-                for admission in leaving.filter_map(|(_, machine)| machine.admission_mut()) {
-                    admission.agent_key = None;
+                for resolved_spec in leaving.filter_map(|(_, machine)| machine.resolved_spec_mut())
+                {
+                    resolved_spec.agent_key = None;
                 }
             }
             (Sabotage::TakesSilenceForFailure, Workload::Seen(nodes)) => {
@@ -159,7 +162,9 @@ impl Sabotage {
             }
             // It counts from the Ready condition's last change, even if that was to True.
             Sabotage::RepairsControlPlanesAtOnce => {
-                for machine in scope.machines.values_mut().filter(|own| own.seat().is_some()) {
+                for machine in
+                    scope.machines.values_mut().filter(|own| own.etcd_membership().is_some())
+                {
                     let heard =
                         scope.agents.get_mut(&machine.id().uid).filter(|own| !own.is_healthy());
                     let Some((heard, status)) = heard.zip(machine.status.as_mut()) else {
@@ -174,8 +179,8 @@ impl Sabotage {
             }
             Sabotage::IgnoresEtcdAlarms => {
                 scope.agents.values_mut().for_each(|heard| heard.report.etcd_alarm = false);
-                if let Some(read) = &mut scope.roster {
-                    (read.roster.alarms, read.roster.revision) = (Vec::new(), 0);
+                if let Some(read) = &mut scope.member_list {
+                    (read.member_list.alarms, read.member_list.revision) = (Vec::new(), 0);
                 }
             }
             _ => {}
@@ -221,15 +226,15 @@ impl Sabotage {
             }
             Sabotage::RestartsEveryMemberAtOnce => {
                 for mut machine in scope.machines.values().cloned() {
-                    let Some(admission) = machine.admission_mut() else { continue };
-                    let release = admission.version.and_then(|own| snapshot.fetched.get(&own));
+                    let Some(resolved_spec) = machine.resolved_spec_mut() else { continue };
+                    let release = resolved_spec.version.and_then(|own| snapshot.fetched.get(&own));
                     let wanted =
-                        release.map(|release| Box::new(release.of(admission.role).clone()));
+                        release.map(|release| Box::new(release.of(resolved_spec.role).clone()));
                     if wanted.is_some()
-                        && admission.revision.is_some()
-                        && admission.revision != wanted
+                        && resolved_spec.revision.is_some()
+                        && resolved_spec.revision != wanted
                     {
-                        admission.revision = wanted;
+                        resolved_spec.revision = wanted;
                         let object = Object::from(machine);
                         plan.writes
                             .insert(object.key(), Write { verb: Verb::UpdateStatus, object });
@@ -238,7 +243,7 @@ impl Sabotage {
             }
             Sabotage::NeverRollsBack => plan.writes.retain(|_, write| {
                 let Object::Machine(machine) = &write.object else { return true };
-                let step = machine.admission().and_then(|own| own.revision_step.as_ref());
+                let step = machine.resolved_spec().and_then(|own| own.revision_step.as_ref());
                 step.is_none_or(|step| step.stage != StepStage::RollingBack)
             }),
             Sabotage::StopsForOneUnreadableObject if !scope.unreadable.is_empty() => {

@@ -417,8 +417,9 @@ impl Simulation {
     }
 
     fn is_updating(&self) -> bool {
-        let has_step =
-            |machine: &Machine| machine.admission().is_some_and(|own| own.revision_step.is_some());
+        let has_step = |machine: &Machine| {
+            machine.resolved_spec().is_some_and(|own| own.revision_step.is_some())
+        };
         self.reality().store.machines().any(has_step)
     }
 

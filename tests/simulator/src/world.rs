@@ -4,13 +4,15 @@ use std::{cell::RefCell, fmt::Write as _, net::Ipv4Addr, rc::Rc, task::Poll};
 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
-    Admission, Fault, FaultKind, Instance, Machine, MachineId, NodePool, Object, OwnerTags, Power,
-    Role,
-    etcd::{MemberChange, Roster},
+    Fault, FaultKind, Instance, Machine, MachineId, NodePool, Object, OwnerTags, Power,
+    ResolvedSpec, Role,
+    etcd::{MemberChange, MemberList},
 };
 use stockman_checker::{Action, Checker};
 use stockman_controllers::steps::{Ledger, Switch, World};
-use stockman_planner::{Node, NodeHealth, NodeShape, Pod, Scope, Signing, Task, Verb, Write};
+use stockman_planner::{
+    ManagedNodeFields, Node, NodeHealth, Pod, Scope, Signing, Task, Verb, Write,
+};
 
 use crate::{
     Ailment,
@@ -45,7 +47,8 @@ impl Stage {
 
     fn tell_of_revision(&self, reality: &Reality, written: &Object) {
         let Object::Machine(machine) = written else { return };
-        let stage = |machine: &Machine| Some(machine.admission()?.revision_step.as_ref()?.stage);
+        let stage =
+            |machine: &Machine| Some(machine.resolved_spec()?.revision_step.as_ref()?.stage);
         let before = reality.store.machine_of(&machine.id()).and_then(stage);
         if let Some(stage) = stage(machine).filter(|stage| Some(*stage) != before) {
             self.tell(reality.now, || format!("  {stage:?} {}", machine.id().name));
@@ -133,7 +136,7 @@ impl World for Stage {
         &self,
         machine: &MachineId,
         cluster: String,
-        admission: Admission,
+        resolved_spec: ResolvedSpec,
     ) -> Result<(), Fault> {
         let owner = OwnerTags {
             store: self.ledger.borrow().snapshot.store.clone(),
@@ -142,7 +145,10 @@ impl World for Stage {
         };
         let effect = |reality: &mut Reality, checker: &mut Checker| {
             let machine_uid = &machine.uid;
-            reality.show(checker, Action::CreatesInstance { machine_uid, admission: &admission });
+            reality.show(
+                checker,
+                Action::CreatesInstance { machine_uid, resolved_spec: &resolved_spec },
+            );
             if reality.servers.iter().any(|server| server.instance.owner.machine == *machine) {
                 return Ok(());
             }
@@ -150,16 +156,16 @@ impl World for Stage {
                 refused.push(machine.name.clone());
                 return Err(Fault::new(FaultKind::Throttled, "too many requests"));
             }
-            if reality.faults.full_zone == Some(&admission.zone) {
+            if reality.faults.full_zone == Some(&resolved_spec.zone) {
                 return Err(Fault::new(FaultKind::ZoneFull, "no server is free"));
             }
-            let is_worker = admission.role == Role::Worker;
+            let is_worker = resolved_spec.role == Role::Worker;
             let twice = is_worker && std::mem::take(&mut reality.faults.duplicate);
             for _ in 0..=u8::from(twice) {
                 let (now, provider_id) =
                     (reality.now, format!("{}#{}", machine.name, reality.fresh_id()));
                 self.tell(now, || {
-                    format!("  Create instance {provider_id} in zone {}", admission.zone)
+                    format!("  Create instance {provider_id} in zone {}", resolved_spec.zone)
                 });
                 // As on `local`, an address is used again as soon as it is free.
                 let is_free = |address: &Ipv4Addr| {
@@ -170,12 +176,14 @@ impl World for Stage {
                 let power = Power::Running { since: now };
                 let instance =
                     Instance { provider_id, owner: owner.clone(), address, created: now, power };
-                let is_bad =
-                    reality.faults.bad_image && admission.seat.is_none_or(|seat| !seat.founder);
+                let is_bad = reality.faults.bad_image
+                    && resolved_spec
+                        .etcd_membership
+                        .is_none_or(|etcd_membership| !etcd_membership.bootstrap_member);
                 reality.servers.push(Server {
                     ailment: is_bad.then_some(Ailment::Broken),
-                    version: admission.version,
-                    ..Server::new(instance, admission.role, admission.zone.clone())
+                    version: resolved_spec.version,
+                    ..Server::new(instance, resolved_spec.role, resolved_spec.zone.clone())
                 });
             }
             Ok(())
@@ -238,10 +246,10 @@ impl World for Stage {
         self.call(Service::Provider, effect).await
     }
 
-    async fn read_roster(&self, via: &MachineId) -> Result<Roster, Fault> {
+    async fn read_member_list(&self, via: &MachineId) -> Result<MemberList, Fault> {
         let read = |reality: &mut Reality, _: &mut Checker| {
             reality.now += SignedDuration::from_secs(reality.faults.slow_etcd.into());
-            reality.roster(&via.uid).ok_or_else(|| Fault::transient("no quorum"))
+            reality.member_list(&via.uid).ok_or_else(|| Fault::transient("no quorum"))
         };
         self.call(Service::Agent, read).await
     }
@@ -249,12 +257,13 @@ impl World for Stage {
     async fn change_members(
         &self,
         via: &MachineId,
-        expected: Roster,
+        expected: MemberList,
         change: MemberChange,
     ) -> Result<(), Fault> {
         let effect = |reality: &mut Reality, checker: &mut Checker| {
-            let roster = reality.roster(&via.uid).filter(|roster| roster.is_like(&expected));
-            roster.ok_or_else(|| Fault::transient("the members have changed"))?;
+            let member_list =
+                reality.member_list(&via.uid).filter(|member_list| member_list.is_like(&expected));
+            member_list.ok_or_else(|| Fault::transient("the members have changed"))?;
             let told = reality.change_members(change);
             reality.show(checker, Action::EtcdMembersChanged(&told));
             self.tell(reality.now, || format!("  {told}"));
@@ -272,8 +281,8 @@ impl World for Stage {
         _: &str,
         name: &str,
         version: &str,
-        _: &NodeShape,
-        to: &NodeShape,
+        _: &ManagedNodeFields,
+        to: &ManagedNodeFields,
     ) -> Result<Node, Fault> {
         let effect = |reality: &mut Reality, _: &mut Checker| {
             let (next, now) = (reality.fresh_id().to_string(), reality.now);

@@ -41,7 +41,7 @@ specs! {
 impl Spec {
     pub(super) fn choose(mut self, choices: &Choices<'_>) -> Self {
         self.instance_type = choices.machine_type.to_owned();
-        self.placement.availability_zone.clone_from(&choices.admission.zone);
+        self.placement.availability_zone.clone_from(&choices.resolved_spec.zone);
         // A subnet lies in one zone, so a Site's stands for all that have its name.
         let name = if choices.subnet.starts_with("subnet-") { "subnet-id" } else { "tag:Name" };
         let filter = Filter {

@@ -9,11 +9,11 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{Admission, ProviderKind, ProviderSpec, SiteSpec, validation::Problem};
+use crate::{ProviderKind, ProviderSpec, ResolvedSpec, SiteSpec, validation::Problem};
 
 /// What a Placement settles, in the cloud's own names.
 pub(crate) struct Choices<'a> {
-    admission: &'a Admission,
+    resolved_spec: &'a ResolvedSpec,
     machine_type: &'a str,
     subnet: &'a str,
     /// With its size in GB.
@@ -61,19 +61,19 @@ fn respell(value: &Value, schema: &Value) -> Value {
 /// The Site's template, with what a Placement chose. `None` off the clouds.
 pub(crate) fn of_placement(
     site: &SiteSpec,
-    admission: &Admission,
+    resolved_spec: &ResolvedSpec,
 ) -> Result<Option<Value>, Problem> {
     const AT: &str = "the Site's spec.template";
     let volume_type = |name: Option<&String>| {
         let found = site.volume_types.iter().find(|own| name.is_none_or(|name| own.name == *name));
         found.map(|own| own.id.as_deref().unwrap_or(&own.name))
     };
-    let (size, subnet) = (&admission.machine_type, site.subnet(Some(&admission.subnet)));
+    let (size, subnet) = (&resolved_spec.machine_type, site.subnet(Some(&resolved_spec.subnet)));
     let choices = Choices {
-        admission,
+        resolved_spec,
         machine_type: size.id.as_ref().unwrap_or(&size.name),
-        subnet: subnet.and_then(|subnet| subnet.id.as_ref()).unwrap_or(&admission.subnet),
-        root_volume: admission
+        subnet: subnet.and_then(|subnet| subnet.id.as_ref()).unwrap_or(&resolved_spec.subnet),
+        root_volume: resolved_spec
             .root_volume
             .as_ref()
             .map(|own| (volume_type(own.type_.as_ref()), own.size_gb)),

@@ -77,7 +77,7 @@ pub fn is_uuid(text: &str) -> bool {
 impl Spec {
     pub(super) fn choose(mut self, choices: &Choices<'_>) -> Self {
         self.flavor = choices.machine_type.to_owned();
-        self.availability_zone.clone_from(&choices.admission.zone);
+        self.availability_zone.clone_from(&choices.resolved_spec.zone);
         let key = if is_uuid(choices.subnet) { "id" } else { "name" };
         let subnet = Subnet {
             filter: [(key.to_owned(), json!(choices.subnet))].into(),

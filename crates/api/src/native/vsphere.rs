@@ -22,7 +22,7 @@ specs! {
 
 impl Spec {
     pub(super) fn choose(mut self, choices: &Choices<'_>) -> Self {
-        let size = &choices.admission.machine_type;
+        let size = &choices.resolved_spec.machine_type;
         (self.num_cpus, self.memory_mib) = (size.cpus, size.memory_mib);
         self.network
             .devices
@@ -33,7 +33,7 @@ impl Spec {
         }
         let Workspace { folder, datastore, resource_pool, .. } = &mut self.workspace;
         for path in [folder, datastore, resource_pool] {
-            *path = path.replace("{zone}", &choices.admission.zone);
+            *path = path.replace("{zone}", &choices.resolved_spec.zone);
         }
         self
     }

@@ -7,15 +7,15 @@ use kube::{
 
 use super::{Problem, Sites, known_site, names, settings, site::known_hosts};
 use crate::{
-    Admission, Cluster, MAX_REPLICAS, Machine, MachineSet, MachineSpec, MachineType, NodePool,
-    Placement, ProviderKind, Role, RootVolume, Site, Stamp, native,
+    Cluster, MAX_REPLICAS, Machine, MachineSet, MachineSpec, MachineType, NodePool, Placement,
+    ProviderKind, ResolvedSpec, Role, RootVolume, Site, Stamp, native,
 };
 
 /// Leaves room for `-xxxxx` in a host name.
 const LONGEST_PREFIX: usize = 57;
 
 /// What a worker with this placement would be admitted as. `at` is the placement's own path.
-pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Admission, Problem> {
+pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<ResolvedSpec, Problem> {
     let field = |name: &str| format!("{at}.{name}");
     let site = &known_site(&field("site"), &placement.site, sites)?.spec;
     let machine_type = site.machine_type(&placement.machine_type).ok_or_else(|| {
@@ -42,7 +42,7 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Admis
         return Err(Problem::unknown(&field("rootVolume.type"), "volume type", name, volume_types));
     }
     settings::boot(&field("node"), &placement.node, site.provider)?;
-    let admission = Admission {
+    let resolved_spec = ResolvedSpec {
         role: Role::Worker,
         site: placement.site.clone(),
         region: site.access.region.clone(),
@@ -51,7 +51,7 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Admis
         machine_type,
         root_volume: placement.root_volume.clone(),
         version: placement.version,
-        seat: None,
+        etcd_membership: None,
         simulated: site.provider == ProviderKind::Sim,
         adopted_node: None,
         agent_key: None,
@@ -60,16 +60,16 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Admis
         rejected: None,
         native: None,
     };
-    Ok(Admission { native: native::of_placement(site, &admission)?, ..admission })
+    Ok(ResolvedSpec { native: native::of_placement(site, &resolved_spec)?, ..resolved_spec })
 }
 
 /// What a Machine is admitted as whose `providerSpec` is that Site's cloud's own.
-pub fn native_machine(machine: &Machine, site: &Site) -> Result<Admission, Problem> {
+pub fn native_machine(machine: &Machine, site: &Site) -> Result<ResolvedSpec, Problem> {
     names::dns_label("metadata.name", &machine.name_any(), 63)?;
     node_settings("spec", &machine.spec)?;
     let value = machine.spec.provider_spec.value.clone().unwrap_or_default();
     let [id, zone] = native::summarise(site.spec.provider, "spec.providerSpec.value", &value)?;
-    Ok(Admission {
+    Ok(ResolvedSpec {
         role: Role::Worker,
         site: site.name_any(),
         region: site.spec.access.region.clone(),
@@ -82,7 +82,7 @@ pub fn native_machine(machine: &Machine, site: &Site) -> Result<Admission, Probl
         },
         root_volume: None,
         version: Stamp::of(&machine.spec.provider_spec).map(|stamp| stamp.version),
-        seat: None,
+        etcd_membership: None,
         simulated: false,
         adopted_node: None,
         agent_key: None,
@@ -165,15 +165,19 @@ pub fn machine_set(set: &MachineSet, sites: &Sites) -> Result<Selector, Problem>
 }
 
 /// What the Machine would be admitted as, or `None` when it is another controller's.
-pub fn machine(machine: &Machine, sites: &Sites) -> Result<Option<Admission>, Problem> {
-    let admission = machine_spec("spec", &machine.spec, sites)?;
-    if admission.is_some() {
+pub fn machine(machine: &Machine, sites: &Sites) -> Result<Option<ResolvedSpec>, Problem> {
+    let resolved_spec = machine_spec("spec", &machine.spec, sites)?;
+    if resolved_spec.is_some() {
         names::dns_label("metadata.name", &machine.name_any(), 63)?;
     }
-    Ok(admission)
+    Ok(resolved_spec)
 }
 
-fn machine_spec(at: &str, spec: &MachineSpec, sites: &Sites) -> Result<Option<Admission>, Problem> {
+fn machine_spec(
+    at: &str,
+    spec: &MachineSpec,
+    sites: &Sites,
+) -> Result<Option<ResolvedSpec>, Problem> {
     let Some(parsed) = Placement::parse(&spec.provider_spec) else { return Ok(None) };
     node_settings(at, spec)?;
     let at = format!("{at}.providerSpec.value");

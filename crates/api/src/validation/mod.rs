@@ -31,7 +31,7 @@ pub use devices::{class_parameters, is_identifier, resource_class};
 pub use machine::{machine, machine_set, native_machine, node_pool, placement};
 pub use names::{dns_label, label, subdomain};
 pub use policy::{Budget, HealthRules, budget, health_check};
-pub use settings::reach;
+pub use settings::proxy_and_registries;
 pub use site::site;
 pub use upgrade::{upgrade, version};
 

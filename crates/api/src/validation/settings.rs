@@ -6,9 +6,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Problem, kubelet::kubelet, names, plain_url};
-use crate::{BootSettings, ControlPlaneSettings, ProviderKind, Reach};
+use crate::{BootSettings, ControlPlaneSettings, ProviderKind, ProxyAndRegistries};
 
-/// Every Machine, or every assignment, holds a copy.
+/// Every Machine, or every node configuration, holds a copy.
 const MOST_BYTES: usize = 64 << 10;
 
 /// Flags that start so are the cluster's identity and wiring.
@@ -58,7 +58,7 @@ pub fn boot(at: &str, settings: &BootSettings, provider: ProviderKind) -> Result
     Ok(())
 }
 
-pub fn reach(at: &str, settings: &Reach) -> Result<(), Problem> {
+pub fn proxy_and_registries(at: &str, settings: &ProxyAndRegistries) -> Result<(), Problem> {
     size(at, settings)?;
     let mut hosts = BTreeSet::new();
     for (index, registry) in settings.registries.iter().enumerate() {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stockman_api::{
     Fault, MachineId,
-    agent::{Errand, LogChunk, LogRequest},
+    agent::{AgentCommand, LogChunk, LogRequest},
     text,
 };
 use stockman_planner::AgentLogReading;
@@ -17,7 +17,8 @@ use crate::Fleet;
 
 pub async fn read(fleet: &Fleet, machine: &MachineId, offset: Option<u64>) -> Result<(), Fault> {
     let request = LogRequest { component: "agent".to_owned(), offset, lines: 0 };
-    let asked = fleet.errands.ask(machine, Errand::ReadLog(request), None, Duration::from_secs(5));
+    let asked =
+        fleet.commands.ask(machine, AgentCommand::ReadLog(request), None, Duration::from_secs(5));
     let LogChunk { text, end } = asked.await?;
     let reading = AgentLogReading { at: Timestamp::now(), end, failure: failure(&text) };
     let mut state = fleet.state();

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use stockman_api::{
     Fault, MachineId,
-    agent::Errand,
-    etcd::{MemberChange, Roster},
+    agent::AgentCommand,
+    etcd::{MemberChange, MemberList},
 };
 
 use crate::Fleet;
@@ -18,21 +18,21 @@ fn passing(fault: Fault) -> Fault {
 }
 
 impl Fleet {
-    pub(crate) async fn ask_roster(&self, via: &MachineId) -> Result<Roster, Fault> {
-        self.errands.ask(via, Errand::ReadRoster, None, READING).await.map_err(passing)
+    pub(crate) async fn ask_member_list(&self, via: &MachineId) -> Result<MemberList, Fault> {
+        self.commands.ask(via, AgentCommand::ReadMemberList, None, READING).await.map_err(passing)
     }
 
     pub(crate) async fn ask_change(
         &self,
         via: &MachineId,
-        expected: Roster,
+        expected: MemberList,
         change: MemberChange,
     ) -> Result<(), Fault> {
-        self.settings.tenure.check()?;
+        self.settings.leadership.check()?;
         let is_slow = matches!(change, MemberChange::Defragment(_) | MemberChange::Compact(_));
-        let patience = READING * if is_slow { 60 } else { 3 };
-        self.errands
-            .ask(via, Errand::ChangeMembers { expected, change }, None, patience)
+        let timeout = READING * if is_slow { 60 } else { 3 };
+        self.commands
+            .ask(via, AgentCommand::ChangeMembers { expected, change }, None, timeout)
             .await
             .map_err(passing)
     }

@@ -3,7 +3,7 @@
 mod addresses;
 mod agent_log;
 mod backups;
-mod basics;
+mod core_addons;
 mod credentials;
 mod etcd;
 mod keep;
@@ -19,11 +19,11 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use kube::Api;
 use stockman_api::{
-    Admission, Fault, FaultKind, Instance, Machine, MachineId, Object, OwnerTags,
+    Fault, FaultKind, Instance, Machine, MachineId, Object, OwnerTags, ResolvedSpec,
     agent::{TOKEN_LIFETIME, UserData},
-    etcd::{MemberChange, Roster},
+    etcd::{MemberChange, MemberList},
 };
-use stockman_planner::{Node, NodeShape, Pod, Task, Write};
+use stockman_planner::{ManagedNodeFields, Node, Pod, Task, Write};
 use stockman_providers::{Order, Trial};
 
 use crate::{
@@ -32,11 +32,11 @@ use crate::{
     steps::{Ledger, Switch, World},
 };
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// For a request to a cluster or the store, which would otherwise hold its subject for minutes.
 async fn limited<T>(request: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-    let answer = tokio::time::timeout(PATIENCE, request).await;
+    let answer = tokio::time::timeout(TIMEOUT, request).await;
     answer.map_err(|_| Fault::transient("the request timed out"))?
 }
 
@@ -49,7 +49,7 @@ impl Fleet {
             .get(&machine.namespace)
             .and_then(|scope| scope.machines.get(&machine.name));
         stored
-            .and_then(|stored| stored.admission()?.adopted_node.clone())
+            .and_then(|stored| stored.resolved_spec()?.adopted_node.clone())
             .unwrap_or_else(|| machine.name.clone())
     }
 }
@@ -74,8 +74,8 @@ impl World for Arc<Fleet> {
     }
 
     async fn send(&self, write: &Write) -> Result<Option<Object>, Fault> {
-        self.settings.tenure.check()?;
-        let sent = tokio::time::timeout(PATIENCE, write::send(self, write)).await;
+        self.settings.leadership.check()?;
+        let sent = tokio::time::timeout(TIMEOUT, write::send(self, write)).await;
         sent.map_err(|_| Fault::new(FaultKind::Throttled, "the store does not answer in time"))?
     }
 
@@ -89,9 +89,9 @@ impl World for Arc<Fleet> {
         &self,
         machine: &MachineId,
         cluster: String,
-        admission: Admission,
+        resolved_spec: ResolvedSpec,
     ) -> Result<(), Fault> {
-        let (site, provider) = self.provider(&admission.site)?;
+        let (site, provider) = self.provider(&resolved_spec.site)?;
         let expiry = Timestamp::now().as_second().saturating_add_unsigned(TOKEN_LIFETIME.as_secs());
         self.can_be_called_from(&site)?;
         let advertised = site.spec.manager_address().filter(|_| site.spec.provider.is_remote());
@@ -104,7 +104,7 @@ impl World for Arc<Fleet> {
             let cluster =
                 state.snapshot.scopes.get(&machine.namespace).and_then(|scope| scope.cluster());
             cluster
-                .filter(|_| admission.seat.is_some())
+                .filter(|_| resolved_spec.etcd_membership.is_some())
                 .and_then(|own| own.endpoint()?.virtual_address())
         };
         let user_data = UserData {
@@ -119,7 +119,7 @@ impl World for Arc<Fleet> {
             cluster,
             machine: machine.clone(),
         };
-        provider.create(&site, Order { owner, admission, user_data, endpoint }).await.map(drop)
+        provider.create(&site, Order { owner, resolved_spec, user_data, endpoint }).await.map(drop)
     }
 
     async fn switch(&self, site: &str, instance: &Instance, switch: Switch) -> Result<(), Fault> {
@@ -136,14 +136,14 @@ impl World for Arc<Fleet> {
         }
     }
 
-    async fn read_roster(&self, via: &MachineId) -> Result<Roster, Fault> {
-        self.ask_roster(via).await
+    async fn read_member_list(&self, via: &MachineId) -> Result<MemberList, Fault> {
+        self.ask_member_list(via).await
     }
 
     async fn change_members(
         &self,
         via: &MachineId,
-        expected: Roster,
+        expected: MemberList,
         change: MemberChange,
     ) -> Result<(), Fault> {
         self.ask_change(via, expected, change).await
@@ -163,8 +163,8 @@ impl World for Arc<Fleet> {
         namespace: &str,
         name: &str,
         version: &str,
-        from: &NodeShape,
-        to: &NodeShape,
+        from: &ManagedNodeFields,
+        to: &ManagedNodeFields,
     ) -> Result<Node, Fault> {
         limited(nodes::update(&self.cluster_client(namespace)?, name, version, from, to)).await
     }
@@ -192,7 +192,7 @@ impl World for Arc<Fleet> {
     }
 
     async fn provide(&self, namespace: &str, task: Task) -> Result<(), Fault> {
-        self.settings.tenure.check()?;
+        self.settings.leadership.check()?;
         match task {
             Task::BackUp { policy, folder, namespace, fingerprint } => {
                 backups::take(self, &policy, folder, namespace, fingerprint).await
@@ -229,7 +229,9 @@ impl World for Arc<Fleet> {
             Task::ReadKubeconfig { uid, secret } => {
                 limited(external::read(self, namespace, &uid, &secret)).await.map(drop)
             }
-            Task::InstallAddons(addons) => limited(basics::install(self, namespace, addons)).await,
+            Task::InstallAddons(addons) => {
+                limited(core_addons::install(self, namespace, addons)).await
+            }
             Task::SurveyAddon { name, namespace: inside, wanted } => {
                 let wanted = wanted.as_ref().map(|(addon, about)| (&**addon, *about));
                 addons::survey(self, namespace, &name, &inside, wanted).await
@@ -259,8 +261,8 @@ impl World for Arc<Fleet> {
                 .await
             }
             Task::AssignPodRanges => limited(addresses::assign_pod_ranges(self, namespace)).await,
-            Task::RegisterSimulatedNode { instance, admission, shape } => {
-                limited(simulated::register(self, &instance, &admission, shape)).await
+            Task::RegisterSimulatedNode { instance, resolved_spec, shape } => {
+                limited(simulated::register(self, &instance, &resolved_spec, shape)).await
             }
             Task::Remediation { machine, template, wanted } => {
                 limited(remediation::set(self, &machine, &template, wanted)).await

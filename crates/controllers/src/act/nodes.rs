@@ -7,7 +7,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use stockman_api::{Fault, FaultKind, StringMap};
-use stockman_planner::{Node, NodeShape, Pod};
+use stockman_planner::{ManagedNodeFields, Node, Pod};
 
 use crate::{fault, gone, observe::nodes};
 
@@ -26,8 +26,8 @@ pub async fn update(
     client: &Client,
     name: &str,
     resource_version: &str,
-    from: &NodeShape,
-    to: &NodeShape,
+    from: &ManagedNodeFields,
+    to: &ManagedNodeFields,
 ) -> Result<Node, Fault> {
     let patch = json!({
         "metadata": {

@@ -17,23 +17,23 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 use serde_json::json;
-use stockman_api::{Admission, Fault, Instance, Machine, keys};
-use stockman_planner::{NodeShape, Workload};
+use stockman_api::{Fault, Instance, Machine, ResolvedSpec, keys};
+use stockman_planner::{ManagedNodeFields, Workload};
 
 use crate::{Fleet, fault, gone, observe::workload};
 
 pub async fn register(
     fleet: &Fleet,
     instance: &Instance,
-    admission: &Admission,
-    mut shape: NodeShape,
+    resolved_spec: &ResolvedSpec,
+    mut shape: ManagedNodeFields,
 ) -> Result<(), Fault> {
     let machine = &instance.owner.machine;
-    let version = admission.version;
-    let size = &admission.machine_type;
+    let version = resolved_spec.version;
+    let size = &resolved_spec.machine_type;
     let mut capacity = json!({ "cpu": size.cpus.to_string(), "memory": format!("{}Mi", size.memory_mib), "pods": "110" });
     size.resources.iter().for_each(|(name, amount)| capacity[name] = json!(amount));
-    if let Some(volume) = &admission.root_volume {
+    if let Some(volume) = &resolved_spec.root_volume {
         capacity["ephemeral-storage"] = json!(format!("{}G", volume.size_gb));
     }
     let now = Time(Timestamp::now());
@@ -87,7 +87,7 @@ pub async fn register(
 }
 
 fn is_simulated(machine: &Machine) -> bool {
-    machine.admission().is_some_and(|admission| admission.simulated)
+    machine.resolved_spec().is_some_and(|resolved_spec| resolved_spec.simulated)
 }
 
 /// When each Node's lease was last renewed. It outlasts a connection, so that no Node is starved.

@@ -29,7 +29,7 @@ const ACCOUNT: &str = "stockman-addons";
 
 /// An add-on to try before it is applied. Sources that it lacks are read from the store.
 #[derive(Serialize, Deserialize)]
-pub struct Rehearsal {
+pub struct DryRun {
     pub namespace: String,
     pub version: Version,
     pub material: Material,
@@ -37,11 +37,11 @@ pub struct Rehearsal {
 
 impl Fleet {
     /// Renders it with no cluster, and returns its objects. The error is for a person.
-    pub async fn rehearse_addon(
+    pub async fn dry_run_addon(
         self: &Arc<Self>,
-        asked: Rehearsal,
+        asked: DryRun,
     ) -> Result<Vec<AddonObject>, String> {
-        let Rehearsal { namespace, version, mut material } = asked;
+        let DryRun { namespace, version, mut material } = asked;
         for source in material.addon.sources() {
             let stored = sources::api(self, &namespace, &source).get_opt(source.parts().1).await;
             let data =

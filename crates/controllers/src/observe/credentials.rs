@@ -76,7 +76,7 @@ pub fn stored(fleet: &Arc<Fleet>, secret: &Secret) {
     scope.authorities.insert(uid.clone(), Signing { generation: credentials.generation, since });
     state.cluster_credentials.insert((namespace.clone(), uid), Arc::new(credentials));
     drop(state);
-    fleet.assignments.send_replace(());
+    fleet.node_configs.send_replace(());
     fleet.wake(&namespace);
 }
 

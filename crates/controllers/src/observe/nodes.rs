@@ -9,7 +9,7 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use stockman_api::{Taint, quantity, text};
-use stockman_planner::{ByName, Node, NodeCondition, NodeHealth, NodeShape, Workload};
+use stockman_planner::{ByName, ManagedNodeFields, Node, NodeCondition, NodeHealth, Workload};
 
 use super::workload::{record, watch_config};
 use crate::Fleet;
@@ -64,7 +64,7 @@ fn edit(fleet: &Arc<Fleet>, namespace: &str, change: impl FnOnce(&mut ByName<Nod
     }
     // The marks on a Node's devices follow its labels.
     if scope.classes.values().any(|class| class.spec.suitable_nodes.is_some()) {
-        fleet.assignments.send_replace(());
+        fleet.node_configs.send_replace(());
     }
     drop(state);
     fleet.wake(namespace);
@@ -114,7 +114,7 @@ pub fn summarise(node: core::Node) -> Node {
             status.allocatable.iter().flatten().map(|(name, amount)| (name, &amount.0)),
         ),
         health,
-        shape: NodeShape {
+        shape: ManagedNodeFields {
             labels: meta.labels.unwrap_or_default(),
             annotations: meta.annotations.unwrap_or_default(),
             taints: spec.taints.into_iter().flatten().map(taint).collect(),

@@ -61,7 +61,7 @@ fn gone(fleet: &Arc<Fleet>, key: &ObjectKey, version: Option<u64>) {
     announce(fleet, key, concerned);
 }
 
-/// Some agent's assignment may rest on it. Of thousands of Machines, only the real ones count.
+/// Some agent's node configuration may rest on it. Of thousands of Machines, only the real ones count.
 fn concerns_agents(fleet: &Fleet, key: &ObjectKey) -> bool {
     if key.kind != Kind::Machine {
         return matches!(
@@ -71,13 +71,13 @@ fn concerns_agents(fleet: &Fleet, key: &ObjectKey) -> bool {
     }
     let state = fleet.state();
     let scope = state.snapshot.scopes.get(&key.namespace);
-    let admission = scope.and_then(|scope| scope.machines.get(&key.name)?.admission());
-    admission.is_some_and(|admission| !admission.simulated)
+    let resolved_spec = scope.and_then(|scope| scope.machines.get(&key.name)?.resolved_spec());
+    resolved_spec.is_some_and(|resolved_spec| !resolved_spec.simulated)
 }
 
 fn announce(fleet: &Arc<Fleet>, key: &ObjectKey, to_agents: bool) {
     if to_agents {
-        fleet.assignments.send_replace(());
+        fleet.node_configs.send_replace(());
     }
     if key.kind == Kind::Site {
         fleet.sites_changed.send_replace(());

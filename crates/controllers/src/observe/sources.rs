@@ -66,6 +66,6 @@ fn record(fleet: &Arc<Fleet>, namespace: &str, source: &Source, data: Option<Sou
     state.sources.remove(&key);
     state.sources.extend(data.map(|data| (key, Arc::new(data))));
     drop(state);
-    fleet.assignments.send_replace(());
+    fleet.node_configs.send_replace(());
     fleet.wake(namespace);
 }

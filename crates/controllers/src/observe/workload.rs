@@ -70,7 +70,7 @@ fn target(state: &State, namespace: &str) -> Option<Target> {
     let Some(endpoint) = cluster.endpoint() else { return Some(target) };
     let instances = &state.snapshot.inventories.get(&endpoint.site)?.instances;
     let serves =
-        |machine: &&Machine| machine.admission().is_some_and(|a| a.role == Role::ControlPlane);
+        |machine: &&Machine| machine.resolved_spec().is_some_and(|a| a.role == Role::ControlPlane);
     let mut instances =
         scope.machines.values().filter(serves).filter_map(|m| instances.get(&m.uid()?)).flatten();
     instances.find(|instance| matches!(instance.power, Power::Running { .. }))?;
@@ -176,7 +176,7 @@ pub fn record(fleet: &Arc<Fleet>, namespace: &str, workload: Workload) {
     let is_seen = matches!(workload, Workload::Seen(_));
     fleet.state().observed(namespace, workload, Timestamp::now());
     if is_seen {
-        fleet.assignments.send_replace(());
+        fleet.node_configs.send_replace(());
     }
     fleet.wake(namespace);
 }

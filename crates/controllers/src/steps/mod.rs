@@ -8,10 +8,10 @@ mod tasks;
 
 use jiff::Timestamp;
 use stockman_api::{
-    Admission, Fault, Instance, MachineId, Object,
-    etcd::{MemberChange, Roster},
+    Fault, Instance, MachineId, Object, ResolvedSpec,
+    etcd::{MemberChange, MemberList},
 };
-use stockman_planner::{Node, NodeShape, Pod, Task, Write};
+use stockman_planner::{ManagedNodeFields, Node, Pod, Task, Write};
 
 use crate::journal::Event;
 pub use ledger::Ledger;
@@ -47,7 +47,7 @@ pub trait World {
         &self,
         machine: &MachineId,
         cluster: String,
-        admission: Admission,
+        resolved_spec: ResolvedSpec,
     ) -> impl Future<Output = Result<(), Fault>>;
 
     fn switch(
@@ -63,13 +63,13 @@ pub trait World {
         machine: &MachineId,
     ) -> impl Future<Output = Result<Vec<Instance>, Fault>>;
 
-    fn read_roster(&self, via: &MachineId) -> impl Future<Output = Result<Roster, Fault>>;
+    fn read_member_list(&self, via: &MachineId) -> impl Future<Output = Result<MemberList, Fault>>;
 
     /// Refused unless the members are as `expected`.
     fn change_members(
         &self,
         via: &MachineId,
-        expected: Roster,
+        expected: MemberList,
         change: MemberChange,
     ) -> impl Future<Output = Result<(), Fault>>;
 
@@ -84,8 +84,8 @@ pub trait World {
         namespace: &str,
         name: &str,
         version: &str,
-        from: &NodeShape,
-        to: &NodeShape,
+        from: &ManagedNodeFields,
+        to: &ManagedNodeFields,
     ) -> impl Future<Output = Result<Node, Fault>>;
 
     /// With the pods that are bound to it. Leaves a Node of that name that is another server's.

@@ -3,7 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use stockman_api::{Fault, FaultKind, Instance, MachineId, keys};
-use stockman_planner::{NodeReading, Pod, PodListing, RosterReading, Task, Verb, Workload, Write};
+use stockman_planner::{
+    MemberListReading, NodeReading, Pod, PodListing, Task, Verb, Workload, Write,
+};
 
 use super::{Switch, World};
 use crate::journal::Event;
@@ -64,7 +66,7 @@ pub async fn attempt(world: &impl World, namespace: &str, task: Task) -> bool {
             | Task::ReadAgentLog { .. }
             | Task::ReadNode { .. }
             | Task::LookUpInstance { .. }
-            | Task::ReadRoster { .. }
+            | Task::ReadMemberList { .. }
     );
     let result = perform(world, namespace, task).await;
     let is_news = world.ledger(|ledger| ledger.finish(namespace, subject, &result, world.now()));
@@ -78,13 +80,13 @@ pub async fn attempt(world: &impl World, namespace: &str, task: Task) -> bool {
 
 async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), Fault> {
     match task {
-        Task::CreateInstance { machine, cluster, admission } => {
-            let site = admission.site.clone();
+        Task::CreateInstance { machine, cluster, resolved_spec } => {
+            let site = resolved_spec.site.clone();
             // Should the reply be lost, what was known before says nothing any more.
             world.ledger(|ledger| {
                 ledger.snapshot.inventories.get_mut(&site).map(|i| i.absent.remove(&machine.uid))
             });
-            let created = world.create_instance(&machine, cluster, admission).await;
+            let created = world.create_instance(&machine, cluster, resolved_spec).await;
             created.and(look_up(world, &site, &machine).await)
         }
         Task::TakeOverServer { ref machine, ref site, .. } => {
@@ -107,17 +109,19 @@ async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), 
         Task::ReleaseInstance { site, instance } => {
             switch(world, &site, &instance, Switch::Release).await
         }
-        Task::ReadRoster { via, lineage } => read_roster(world, namespace, &via, lineage).await,
+        Task::ReadMemberList { via, restore_generation } => {
+            read_member_list(world, namespace, &via, restore_generation).await
+        }
         Task::ChangeMembers { via, expected, change } => {
             // Whether or not a reply comes, what was known before says nothing any more.
-            let before = world.ledger(|ledger| ledger.scope(namespace).roster.take());
+            let before = world.ledger(|ledger| ledger.scope(namespace).member_list.take());
             let (first, before) = via.first().zip(before).ok_or_else(no_contact)?;
             let changed = world.change_members(first, expected, change).await;
             if changed.is_ok() {
                 world
                     .ledger(|ledger| ledger.scope(namespace).etcd_upkeep.note(change, world.now()));
             }
-            changed.and(read_roster(world, namespace, &via, before.lineage).await)
+            changed.and(read_member_list(world, namespace, &via, before.restore_generation).await)
         }
         Task::ForgetNode { machine, provider_id } => {
             world.delete_node(&machine, provider_id.as_ref()).await
@@ -172,26 +176,26 @@ fn no_contact() -> Fault {
     Fault::transient("no control-plane machine is in touch")
 }
 
-async fn read_roster(
+async fn read_member_list(
     world: &impl World,
     namespace: &str,
     via: &[MachineId],
-    lineage: u32,
+    restore_generation: u32,
 ) -> Result<(), Fault> {
     let mut found = Err(no_contact());
     for agent in via {
         // A late reply describes the past, so its age counts from the question.
         let at = world.now();
-        found = world.read_roster(agent).await.map(|roster| RosterReading {
+        found = world.read_member_list(agent).await.map(|member_list| MemberListReading {
             at,
-            lineage,
-            roster: roster.bounded(),
+            restore_generation,
+            member_list: member_list.bounded(),
         });
         if found.is_ok() {
             break;
         }
     }
-    world.ledger(|ledger| ledger.scope(namespace).roster = found.as_ref().ok().cloned());
+    world.ledger(|ledger| ledger.scope(namespace).member_list = found.as_ref().ok().cloned());
     found.map(drop)
 }
 

@@ -58,18 +58,24 @@ fn rows<'a>(
             Some(Phase::Running) => "ready",
             _ => "starting",
         };
-        Row { name, machine, pool, zone: machine.admission().map_or("", |own| &own.zone), state }
+        Row {
+            name,
+            machine,
+            pool,
+            zone: machine.resolved_spec().map_or("", |own| &own.zone),
+            state,
+        }
     })
 }
 
 fn show(row: Row<'_>) -> Value {
     let Row { name, machine, pool, zone, state } = row;
-    let admission = machine.admission();
+    let resolved_spec = machine.resolved_spec();
     json!({
         "name": name, "pool": pool, "zone": zone, "state": state,
-        "machineType": admission.map(|own| &own.machine_type.name),
-        "version": admission.and_then(|own| own.version),
-        "simulated": admission.is_some_and(|own| own.simulated),
+        "machineType": resolved_spec.map(|own| &own.machine_type.name),
+        "version": resolved_spec.and_then(|own| own.version),
+        "simulated": resolved_spec.is_some_and(|own| own.simulated),
         "address": machine.internal_address(),
         "created": machine.metadata.creation_timestamp,
         "waiting": ready(machine).filter(|own| !own.holds()).map(|own| &own.message),
@@ -89,7 +95,10 @@ pub fn page(snapshot: &Snapshot, scope: &Scope, cluster: &Cluster, filter: &Filt
 }
 
 pub fn control_plane(snapshot: &Snapshot, scope: &Scope, cluster: &Cluster) -> Value {
-    rows(snapshot, scope, cluster).filter(|row| row.machine.seat().is_some()).map(show).collect()
+    rows(snapshot, scope, cluster)
+        .filter(|row| row.machine.etcd_membership().is_some())
+        .map(show)
+        .collect()
 }
 
 pub fn by_pool_and_zone(snapshot: &Snapshot, scope: &Scope, cluster: &Cluster) -> Value {

@@ -98,9 +98,9 @@ pub fn cluster(call: &Call<'_>, namespace: &str) -> Result<Value> {
 }
 
 fn control_plane(snapshot: &Snapshot, scope: &Scope, cluster: &Cluster) -> Value {
-    let members = scope.roster.iter().flat_map(|read| {
-        read.roster.members.iter().map(|own| {
-            let role = match own.id == read.roster.leader {
+    let members = scope.member_list.iter().flat_map(|read| {
+        read.member_list.members.iter().map(|own| {
+            let role = match own.id == read.member_list.leader {
                 true => "leader",
                 false if own.learner => "learner",
                 false => "voter",
@@ -111,7 +111,7 @@ fn control_plane(snapshot: &Snapshot, scope: &Scope, cluster: &Cluster) -> Value
     json!({
         "machines": machines::control_plane(snapshot, scope, cluster),
         "members": members.collect::<Value>(),
-        "readAt": scope.roster.as_ref().map(|read| read.at),
+        "readAt": scope.member_list.as_ref().map(|read| read.at),
     })
 }
 
@@ -136,7 +136,7 @@ fn backups(call: &Call<'_>, snapshot: &Snapshot, cluster: &Cluster) -> Value {
 
 fn devices(scope: &Scope) -> Value {
     let mut groups = std::collections::BTreeMap::new();
-    for size in scope.machines.values().filter_map(|own| Some(&own.admission()?.machine_type)) {
+    for size in scope.machines.values().filter_map(|own| Some(&own.resolved_spec()?.machine_type)) {
         for own in &size.devices {
             groups.entry((&size.name, &own.name, own.count)).or_insert((own, 0)).1 += 1;
         }

@@ -10,7 +10,7 @@ use stockman_api::{
     validation::{self, Problem},
 };
 
-use super::{Survey, shape::Shape};
+use super::{Survey, shape::NodeTemplate};
 use crate::{
     Scope,
     machine::{Progress, ready_for},
@@ -28,7 +28,7 @@ pub struct Group<'a> {
     pub bounds: Autoscaling,
     pub next: Scaling,
     /// One for each zone.
-    pub shapes: Vec<Shape>,
+    pub shapes: Vec<NodeTemplate>,
     /// Without those that are being deleted.
     pub members: Vec<&'a Machine>,
     /// None of its machines is to be replaced.
@@ -78,7 +78,7 @@ pub fn all<'a>(pass: &Pass<'a>) -> Vec<Group<'a>> {
         let is_current = pool::are_current(own, &placements, &members);
         let shapes = placements
             .iter()
-            .map(|placement| Shape::new(pass, pool::machine_spec(own, placement), None))
+            .map(|placement| NodeTemplate::new(pass, pool::machine_spec(own, placement), None))
             .collect();
         // A new pool starts at its minimum, and any other at the size that it had.
         let had = own.status.as_ref().map_or(0, |own| own.desired_replicas.max(own.replicas));
@@ -100,7 +100,7 @@ pub fn all<'a>(pass: &Pass<'a>) -> Vec<Group<'a>> {
             &bounds,
             set.spec.replicas,
         );
-        let shapes = vec![Shape::new(pass, set.spec.template.spec.clone(), Some(set))];
+        let shapes = vec![NodeTemplate::new(pass, set.spec.template.spec.clone(), Some(set))];
         groups.push(Group {
             key: set.key(Kind::MachineSet),
             bounds,
@@ -134,7 +134,7 @@ fn is_expected(pass: &Pass<'_>, machine: &Machine) -> bool {
 }
 
 impl<'a> Group<'a> {
-    pub fn shape_of(&self, machine: &Machine) -> Option<&Shape> {
+    pub fn shape_of(&self, machine: &Machine) -> Option<&NodeTemplate> {
         let zone = stockman_api::Placement::parse(&machine.spec.provider_spec)
             .and_then(|own| own.ok()?.zone);
         self.shapes.iter().find(|own| Some(&own.zone) == zone.as_ref()).or(self.shapes.first())
@@ -155,7 +155,7 @@ impl<'a> Group<'a> {
         for (machine, shape) in staying.iter().filter_map(|own| Some((own, self.shape_of(own)?))) {
             *layout.entry(shape.zone.clone()).or_default() += 1;
             let name = machine.node_name().map_or_else(|| machine.name_any(), str::to_owned);
-            let real = survey.nodes.get(name.as_str()).map(|at| &mut survey.board.slots[*at]);
+            let real = survey.nodes.get(name.as_str()).map(|at| &mut survey.simulation.slots[*at]);
             // Its driver may need minutes yet, which is no reason for another machine.
             let has_arrived = real.as_ref().is_some_and(|slot| {
                 progress.is_ready(machine)
@@ -173,12 +173,12 @@ impl<'a> Group<'a> {
                     slot.is_gone = true;
                     slot.pods.clone()
                 });
-                let at = survey.board.imagine(shape.slot(name));
+                let at = survey.simulation.imagine(shape.slot(name));
                 there
                     .into_iter()
                     .flatten()
                     .filter(|pod| !pod.belongs_to_node)
-                    .for_each(|pod| survey.board.put(at, pod));
+                    .for_each(|pod| survey.simulation.put(at, pod));
             }
         }
         for ordered in count(&staying)..self.next.target {
@@ -189,7 +189,7 @@ impl<'a> Group<'a> {
                 break;
             };
             *layout.entry(shape.zone.clone()).or_default() += 1;
-            survey.board.imagine(shape.slot(format!("{}/{ordered}", self.key)));
+            survey.simulation.imagine(shape.slot(format!("{}/{ordered}", self.key)));
         }
         self.layout = layout;
     }

@@ -1,7 +1,7 @@
 //! Packs the pending pods onto the nodes that there are or will be, and orders machines for the rest.
 
 use super::{Group, Survey, shape::worth};
-use crate::scheduling::{Board, Pod};
+use crate::scheduling::{Pod, SchedulingSimulation};
 
 /// Orders in one pass. The next pass carries on.
 const BURST: usize = 256;
@@ -9,8 +9,8 @@ const BURST: usize = 256;
 const ANY_POD: f64 = 0.05;
 
 pub fn plan<'a>(survey: &mut Survey<'a>, groups: &mut [Group<'a>]) {
-    let mut pending = seat_pending(survey);
-    let board = &mut survey.board;
+    let mut pending = schedule_pending(survey);
+    let simulation = &mut survey.simulation;
     for _ in 0..BURST {
         let mut best: Option<((f64, u32), usize, usize)> = None;
         for (g, group) in groups
@@ -24,13 +24,13 @@ pub fn plan<'a>(survey: &mut Survey<'a>, groups: &mut [Group<'a>]) {
                 .enumerate()
                 .filter(|(_, own)| !group.next.failed.contains_key(&own.zone))
             {
-                let before = board.moment();
-                let at = board.imagine(shape.slot(format!("new/{}", board.slots.len())));
-                let work: f64 = fill(board, at, &pending)
+                let before = simulation.moment();
+                let at = simulation.imagine(shape.slot(format!("new/{}", simulation.slots.len())));
+                let work: f64 = fill(simulation, at, &pending)
                     .into_iter()
                     .map(|index| ANY_POD + worth(&pending[index].requests))
                     .sum();
-                board.rewind(before);
+                simulation.rewind(before);
                 let rank = (shape.price / work, *group.layout.get(&shape.zone).unwrap_or(&0));
                 if work > 0.0 && best.is_none_or(|(other, ..)| rank < other) {
                     best = Some((rank, g, s));
@@ -38,27 +38,32 @@ pub fn plan<'a>(survey: &mut Survey<'a>, groups: &mut [Group<'a>]) {
             }
         }
         let Some((_, g, s)) = best else { return };
-        let at = board.imagine(groups[g].shapes[s].slot(format!("new/{}", board.slots.len())));
-        take(board, at, &mut pending);
+        let at =
+            simulation.imagine(groups[g].shapes[s].slot(format!("new/{}", simulation.slots.len())));
+        take(simulation, at, &mut pending);
         let zone = groups[g].shapes[s].zone.clone();
         groups[g].order(zone);
     }
 }
 
 /// Returns the pods that are left.
-pub fn seat_pending<'a>(survey: &mut Survey<'a>) -> Vec<&'a Pod> {
+pub fn schedule_pending<'a>(survey: &mut Survey<'a>) -> Vec<&'a Pod> {
     let mut pending: Vec<&Pod> =
-        survey.board.demand.pods.values().filter(|pod| pod.is_pending()).collect();
-    for at in 0..survey.board.slots.len() {
-        if take(&mut survey.board, at, &mut pending) {
+        survey.simulation.demand.pods.values().filter(|pod| pod.is_pending()).collect();
+    for at in 0..survey.simulation.slots.len() {
+        if take(&mut survey.simulation, at, &mut pending) {
             survey.awaited.insert(at);
         }
     }
     pending
 }
 
-fn take<'a>(board: &mut Board<'a>, at: usize, pending: &mut Vec<&'a Pod>) -> bool {
-    let mut placed = fill(board, at, pending);
+fn take<'a>(
+    simulation: &mut SchedulingSimulation<'a>,
+    at: usize,
+    pending: &mut Vec<&'a Pod>,
+) -> bool {
+    let mut placed = fill(simulation, at, pending);
     placed.sort_unstable();
     placed.iter().rev().for_each(|index| _ = pending.remove(*index));
     !placed.is_empty()
@@ -66,9 +71,13 @@ fn take<'a>(board: &mut Board<'a>, at: usize, pending: &mut Vec<&'a Pod>) -> boo
 
 /// Each time, the pod that best matches what is left of the node, so that neither its CPUs nor its
 /// memory are stranded. Returns the places of those that it took.
-fn fill<'a>(board: &mut Board<'a>, at: usize, pending: &[&'a Pod]) -> Vec<usize> {
+fn fill<'a>(
+    simulation: &mut SchedulingSimulation<'a>,
+    at: usize,
+    pending: &[&'a Pod],
+) -> Vec<usize> {
     const WEIGHED: [&str; 2] = ["cpu", "memory"];
-    let slot = &board.slots[at];
+    let slot = &simulation.slots[at];
     let size = WEIGHED.map(|name| slot.size.get(name).map_or(1.0, |own| (*own).max(1) as f64));
     let asks = |pod: &Pod| WEIGHED.map(|name| pod.requests.get(name).copied().unwrap_or(0));
     let is_hopeful = |pod: &Pod| !slot.is_closed && !slot.is_gone && slot.lacks(pod).is_none();
@@ -80,7 +89,7 @@ fn fill<'a>(board: &mut Board<'a>, at: usize, pending: &[&'a Pod]) -> Vec<usize>
         .collect();
     let mut placed = Vec::new();
     loop {
-        let free = WEIGHED.map(|name| board.slots[at].free(name));
+        let free = WEIGHED.map(|name| simulation.slots[at].free(name));
         let weights = [0, 1].map(|part| free[part] as f64 / (size[part] * size[part]));
         let score = |asked: &[i64; 2]| asked[0] as f64 * weights[0] + asked[1] as f64 * weights[1];
         open.retain(|(_, asked)| asked[0] <= free[0].max(0) && asked[1] <= free[1].max(0));
@@ -88,7 +97,7 @@ fn fill<'a>(board: &mut Board<'a>, at: usize, pending: &[&'a Pod]) -> Vec<usize>
             score(&other.1).total_cmp(&score(&one.1)).then(one.0.cmp(&other.0))
         });
         let Some(first) =
-            open.iter().position(|(index, _)| board.place(pending[*index], at).is_ok())
+            open.iter().position(|(index, _)| simulation.place(pending[*index], at).is_ok())
         else {
             return placed;
         };

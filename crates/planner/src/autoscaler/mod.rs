@@ -18,7 +18,8 @@ pub use group::{bounds_of, is_in_use};
 pub use pending::explain_pod;
 
 use crate::{
-    NodeHealth, machine::Progress, objects::Managed, pass::Pass, resource_class, scheduling::Board,
+    NodeHealth, machine::Progress, objects::Managed, pass::Pass, resource_class,
+    scheduling::SchedulingSimulation,
 };
 use group::Group;
 
@@ -39,7 +40,7 @@ pub fn plan(pass: &Pass<'_>, progress: &Progress) -> Decisions {
 
 /// The cluster as it will be once every machine that was ordered has come.
 struct Survey<'a> {
-    board: Board<'a>,
+    simulation: SchedulingSimulation<'a>,
     /// By name. The slots after these are imagined.
     nodes: BTreeMap<&'a str, usize>,
     /// The slots that pending pods are counted on.
@@ -51,10 +52,13 @@ impl<'a> Survey<'a> {
     fn new(pass: &Pass<'a>, groups: &mut [Group<'a>], progress: &Progress) -> Option<Self> {
         let (demand, nodes) =
             (pass.scope.demand.as_ref().filter(|_| !groups.is_empty())?, pass.nodes().ok()?);
-        let mut board =
-            Board::new(demand, nodes, resource_class::suitable_nodes(pass.scope).collect());
+        let mut simulation = SchedulingSimulation::new(
+            demand,
+            nodes,
+            resource_class::suitable_nodes(pass.scope).collect(),
+        );
         let places: BTreeMap<&str, usize> = nodes.keys().map(String::as_str).zip(0..).collect();
-        for (slot, node) in board.slots.iter_mut().zip(nodes.values()) {
+        for (slot, node) in simulation.slots.iter_mut().zip(nodes.values()) {
             slot.is_closed |= !matches!(node.health, NodeHealth::Ready { .. });
         }
         for machine in pass
@@ -67,9 +71,9 @@ impl<'a> Survey<'a> {
                 .node_name()
                 .and_then(|name| places.get(name))
                 .into_iter()
-                .for_each(|at| board.slots[*at].is_closed = true);
+                .for_each(|at| simulation.slots[*at].is_closed = true);
         }
-        let mut survey = Self { board, nodes: places, awaited: BTreeSet::new() };
+        let mut survey = Self { simulation, nodes: places, awaited: BTreeSet::new() };
         groups.iter_mut().for_each(|group| group.enter(pass, &mut survey, progress));
         Some(survey)
     }

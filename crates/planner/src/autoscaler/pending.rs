@@ -23,7 +23,7 @@ pub fn explain_pod(
     let progress = machine::plan(&mut pass, machines);
     let mut groups = group::all(&pass);
     let mut survey = Survey::new(&pass, &mut groups, &progress)?;
-    let pod = survey.board.demand.pods.get(key)?;
+    let pod = survey.simulation.demand.pods.get(key)?;
     let title = format!("pod/{}", pod.name);
     let alone = |reason, message: &str| {
         Some(Explanation { chain: vec![link(&title, reason, message)], advice: None })
@@ -44,9 +44,9 @@ pub fn explain_pod(
         }
         _ => {}
     }
-    grow::seat_pending(&mut survey);
+    grow::schedule_pending(&mut survey);
     match survey
-        .board
+        .simulation
         .slots
         .iter()
         .position(|slot| slot.pods.iter().any(|own| std::ptr::eq(*own, pod)))
@@ -59,7 +59,7 @@ pub fn explain_pod(
                 "Fits",
                 &format!(
                     "node {} seems to have room, so it starts no machine; see `kubectl describe`",
-                    survey.board.slots[at].name
+                    survey.simulation.slots[at].name
                 ),
             );
         }
@@ -86,15 +86,15 @@ pub fn explain_pod(
 }
 
 fn verdict<'a>(survey: &mut Survey<'a>, group: &Group<'a>, pod: &'a Pod) -> Link {
-    let (board, mut causes, mut fitting) = (&mut survey.board, Vec::new(), Vec::new());
+    let (simulation, mut causes, mut fitting) = (&mut survey.simulation, Vec::new(), Vec::new());
     for shape in &group.shapes {
-        let before = board.moment();
-        let at = board.imagine(shape.slot("new".to_owned()));
-        match board.fits(pod, at) {
+        let before = simulation.moment();
+        let at = simulation.imagine(shape.slot("new".to_owned()));
+        match simulation.fits(pod, at) {
             Ok(()) => fitting.push(&shape.zone),
-            Err(misfit) => causes.push(misfit.to_string()),
+            Err(failed_predicate) => causes.push(failed_predicate.to_string()),
         }
-        board.rewind(before);
+        simulation.rewind(before);
     }
     causes.dedup();
     if fitting.is_empty() {

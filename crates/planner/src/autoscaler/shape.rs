@@ -4,18 +4,18 @@ use std::{borrow::Cow, sync::Arc};
 
 use kube::ResourceExt;
 use stockman_api::{
-    Admission, Digest, Machine, MachineSet, MachineSpec, MachineType, StringMap, Taint, keys,
+    Digest, Machine, MachineSet, MachineSpec, MachineType, ResolvedSpec, StringMap, Taint, keys,
     quantity::{self, Resources},
     slices, validation,
 };
 use stockman_devices::Device;
 
-use crate::{NodeShape, machine, pass::Pass, resource_class, scheduling::Slot};
+use crate::{ManagedNodeFields, machine, pass::Pass, resource_class, scheduling::Slot};
 
 const CAPACITY: &str = "capacity.cluster-autoscaler.kubernetes.io";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
-pub struct Shape {
+pub struct NodeTemplate {
     pub zone: String,
     /// Differs when its machines would.
     pub origin: String,
@@ -48,7 +48,7 @@ fn annotated(set: &MachineSet) -> StringMap {
     all.into_iter().filter_map(|(name, amount)| Some((name.to_owned(), amount?))).collect()
 }
 
-fn admission(pass: &Pass<'_>, spec: &MachineSpec) -> Option<Admission> {
+fn resolved_spec(pass: &Pass<'_>, spec: &MachineSpec) -> Option<ResolvedSpec> {
     let mut machine = Machine::new("new", spec.clone());
     machine.spec.taints.clear();
     let Some(site) = machine::native_site(pass, spec) else {
@@ -71,18 +71,18 @@ fn admission(pass: &Pass<'_>, spec: &MachineSpec) -> Option<Admission> {
     Some(own)
 }
 
-impl Shape {
+impl NodeTemplate {
     pub fn new(pass: &Pass<'_>, spec: MachineSpec, set: Option<&MachineSet>) -> Self {
-        let admission = admission(pass, &spec);
-        let kind = admission.as_ref().map(|own| own.machine_type.clone()).unwrap_or_default();
-        let site = admission.as_ref().and_then(|own| pass.snapshot.sites.get(&own.site));
+        let resolved_spec = resolved_spec(pass, &spec);
+        let kind = resolved_spec.as_ref().map(|own| own.machine_type.clone()).unwrap_or_default();
+        let site = resolved_spec.as_ref().and_then(|own| pass.snapshot.sites.get(&own.site));
         // A server's kernel and kubelet keep some. Its first Node shows how much.
         let kept = if site.is_some_and(|site| site.spec.provider.is_remote()) {
             100 + kind.memory_mib / 16
         } else {
             0
         };
-        let disk = admission
+        let disk = resolved_spec
             .as_ref()
             .and_then(|own| own.root_volume.as_ref())
             .map_or(10, |own| own.size_gb);
@@ -99,16 +99,16 @@ impl Shape {
         );
         let size = quantity::resources(&amounts);
 
-        let NodeShape { mut labels, taints, .. } = machine::node_shape(
+        let ManagedNodeFields { mut labels, taints, .. } = machine::node_shape(
             &Machine::new("new", spec),
-            admission.as_ref(),
-            &NodeShape::default(),
+            resolved_spec.as_ref(),
+            &ManagedNodeFields::default(),
         );
         let listed = set
             .and_then(|set| set.annotations().get(&format!("{CAPACITY}/labels")))
             .map_or("", String::as_str);
         let usual = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")];
-        let simulated = admission
+        let simulated = resolved_spec
             .as_ref()
             .is_some_and(|own| own.simulated)
             .then_some((keys::SIMULATED_LABEL, "true"));
@@ -132,7 +132,7 @@ impl Shape {
         let extras = devices.len() as f64
             + promised.iter().map(|name| size[name] as f64 / 1000.0).sum::<f64>();
         Self {
-            zone: admission.map(|own| own.zone).unwrap_or_default(),
+            zone: resolved_spec.map(|own| own.zone).unwrap_or_default(),
             origin: Digest::of_json(&(&kind.name, &amounts)).suffix(),
             price: kind.price.map_or(worth(&size) + 30.0 * extras, f64::from),
             size,

@@ -12,7 +12,7 @@ use crate::{
     objects::{Managed, count},
     pass::Pass,
     revision,
-    scheduling::{Board, Pod, Slot},
+    scheduling::{Pod, SchedulingSimulation, Slot},
 };
 
 const DISABLED: [&str; 2] =
@@ -31,8 +31,8 @@ fn load(slot: &Slot<'_>) -> f64 {
     slot.size.iter().map(share).fold(0.0, f64::max)
 }
 
-fn budgets_allow(board: &Board<'_>, pods: &[&Pod]) -> bool {
-    board.demand.budgets.values().all(|budget| {
+fn budgets_allow(simulation: &SchedulingSimulation<'_>, pods: &[&Pod]) -> bool {
+    simulation.demand.budgets.values().all(|budget| {
         budget.allows > 0
             || !pods
                 .iter()
@@ -42,32 +42,33 @@ fn budgets_allow(board: &Board<'_>, pods: &[&Pod]) -> bool {
 
 /// Imagines the node away if its pods fit on others, which are then needed.
 fn can_do_without<'a>(survey: &mut Survey<'a>, at: usize) -> bool {
-    let board = &mut survey.board;
+    let simulation = &mut survey.simulation;
     let pods: Vec<&'a Pod> =
-        board.slots[at].pods.iter().copied().filter(|pod| pod.must_move()).collect();
+        simulation.slots[at].pods.iter().copied().filter(|pod| pod.must_move()).collect();
     if survey.awaited.contains(&at)
         || pods.iter().any(|pod| pod.is_pinned)
-        || !budgets_allow(board, &pods)
+        || !budgets_allow(simulation, &pods)
     {
         return false;
     }
-    let before = board.moment();
-    board.slots[at].is_gone = true;
-    let homes =
-        pods.iter().map(|pod| (0..survey.nodes.len()).find(|to| board.place(pod, *to).is_ok()));
+    let before = simulation.moment();
+    simulation.slots[at].is_gone = true;
+    let homes = pods
+        .iter()
+        .map(|pod| (0..survey.nodes.len()).find(|to| simulation.place(pod, *to).is_ok()));
     match homes.collect::<Option<Vec<usize>>>() {
         Some(homes) => survey.awaited.extend(homes),
         None => {
-            board.rewind(before);
-            board.slots[at].is_gone = false;
+            simulation.rewind(before);
+            simulation.slots[at].is_gone = false;
         }
     }
-    board.slots[at].is_gone
+    simulation.slots[at].is_gone
 }
 
 /// The pods of a node that is leaving, or is drained for a restart, will need others, however empty
 /// those look now.
-fn seat_the_displaced<'a>(pass: &Pass<'a>, survey: &mut Survey<'a>, progress: &Progress) {
+fn schedule_displaced<'a>(pass: &Pass<'a>, survey: &mut Survey<'a>, progress: &Progress) {
     let is_drained = |own: &Machine| {
         machine::is_to_reboot(own) || revision::step_of(own).is_some_and(|step| step.cordons)
     };
@@ -77,11 +78,13 @@ fn seat_the_displaced<'a>(pass: &Pass<'a>, survey: &mut Survey<'a>, progress: &P
     let places: Vec<usize> =
         leaving.filter_map(|own| survey.nodes.get(own.node_name()?).copied()).collect();
     for at in places {
-        survey.board.slots[at].is_gone = true;
-        for pod in survey.board.slots[at].pods.clone().into_iter().filter(|pod| pod.must_move()) {
-            survey
-                .awaited
-                .extend((0..survey.nodes.len()).find(|to| survey.board.place(pod, *to).is_ok()));
+        survey.simulation.slots[at].is_gone = true;
+        for pod in
+            survey.simulation.slots[at].pods.clone().into_iter().filter(|pod| pod.must_move())
+        {
+            survey.awaited.extend(
+                (0..survey.nodes.len()).find(|to| survey.simulation.place(pod, *to).is_ok()),
+            );
         }
     }
 }
@@ -92,7 +95,7 @@ pub fn plan<'a>(
     groups: &mut [Group<'a>],
     progress: &Progress,
 ) {
-    seat_the_displaced(pass, survey, progress);
+    schedule_displaced(pass, survey, progress);
     let mut candidates: Vec<(f64, usize, &Machine, usize)> = Vec::new();
     for (g, group) in groups.iter().enumerate() {
         for machine in group.members.iter().filter(|own| progress.is_ready(own)) {
@@ -106,7 +109,7 @@ pub fn plan<'a>(
                 || DISABLED
                     .iter()
                     .any(|key| node.shape.annotations.get(*key).is_some_and(|own| own == "true"));
-            let (slot, load) = (&survey.board.slots[at], load(&survey.board.slots[at]));
+            let (slot, load) = (&survey.simulation.slots[at], load(&survey.simulation.slots[at]));
             candidates.extend(
                 (load < UNDERUSED && !is_kept && !slot.is_gone).then_some((load, g, *machine, at)),
             );
@@ -136,12 +139,11 @@ pub fn plan<'a>(
             && count(&group.members) == group.next.target
             && group.members.iter().all(|own| progress.is_ready(own));
         let (before, mut since) = (std::mem::take(&mut group.next.unneeded), BTreeMap::new());
-        let patience =
-            group.bounds.scale_down_after.length("").unwrap_or(jiff::SignedDuration::MAX);
+        let delay = group.bounds.scale_down_after.length("").unwrap_or(jiff::SignedDuration::MAX);
         for (machine, is_empty) in unneeded {
             let from = before.get(&machine.name_any()).map_or(pass.now, |own| own.0.min(pass.now));
             // What happened while the cluster was out of sight is not known.
-            let is_due = pass.now.duration_since(from.max(pass.scope.seen_since)) >= patience;
+            let is_due = pass.now.duration_since(from.max(pass.scope.seen_since)) >= delay;
             if is_settled && is_due && (is_empty || !std::mem::replace(&mut is_draining, true)) {
                 group.dismiss(machine);
             } else {

@@ -93,11 +93,11 @@ fn step<'a>(
         status.initialized = true;
     }
     Waiting::most_telling(steps.into_iter().filter_map(Result::err))?;
-    has_its_basics(pass, cluster, status).and(users_addons)
+    has_its_core_addons(pass, cluster, status).and(users_addons)
 }
 
-fn has_its_basics(pass: &mut Pass<'_>, cluster: &Cluster, status: &ClusterStatus) -> Outcome {
-    let addons = Addons { lineage: cluster.lineage() };
+fn has_its_core_addons(pass: &mut Pass<'_>, cluster: &Cluster, status: &ClusterStatus) -> Outcome {
+    let addons = Addons { restore_generation: cluster.restore_generation() };
     match &pass.scope.workload {
         Workload::Seen(_) if pass.scope.addons == Some(addons) => Ok(()),
         Workload::Seen(_) => {
@@ -138,7 +138,8 @@ fn prepare(pass: &mut Pass<'_>, cluster: &Cluster, foundation: &Foundation) -> O
         };
         waits.push(pass.wait_for(task, "store the credentials", Waiting::Preparing));
     }
-    let in_use = pass.scope.machines.values().filter_map(|machine| machine.admission()?.version);
+    let in_use =
+        pass.scope.machines.values().filter_map(|machine| machine.resolved_spec()?.version);
     let mut needed = [foundation.version].into_iter().chain(in_use);
     if let Some(version) = needed.find(|version| !pass.snapshot.fetched.contains_key(version)) {
         let task = Task::FetchPrograms(version);

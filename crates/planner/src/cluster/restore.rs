@@ -8,7 +8,7 @@ use crate::{NodeHealth, Outcome, Task, Verb, Waiting, control_plane, machine, pa
 pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> Outcome {
     if let Some(request) = cluster.annotations().get(keys::RESTORE) {
         if let Some(asked) =
-            Restore::from_request(request).filter(|r| r.number == cluster.lineage() + 1)
+            Restore::from_request(request).filter(|r| r.number == cluster.restore_generation() + 1)
         {
             stage(pass, &asked)?;
             let last = cluster.restore().map_or(0, |restore| restore.etcd_revision);
@@ -25,9 +25,9 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
         forget_departed_nodes(pass, cluster);
         return Ok(());
     }
-    let mut founders = control_plane::machines(pass)
-        .filter(|m| m.seat().is_some_and(|s| s.lineage == restore.number));
-    if founders.any(|founder| machine::is_serving(pass, founder)) {
+    let mut bootstrap_members = control_plane::machines(pass)
+        .filter(|m| m.etcd_membership().is_some_and(|s| s.restore_generation == restore.number));
+    if bootstrap_members.any(|bootstrap_member| machine::is_serving(pass, bootstrap_member)) {
         status.restore = Some(Restore { done: true, ..restore.clone() });
     } else {
         // Again, if this is not the manager that began.

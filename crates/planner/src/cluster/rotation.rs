@@ -40,8 +40,10 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
 
 /// Only one earlier generation is kept, so no machine may still rest on the one before.
 fn begin(pass: &mut Pass<'_>, cluster: &Cluster) -> Outcome {
-    let is_current =
-        |m: &Machine| m.seat().is_some_and(|seat| seat.authority == cluster.trusted_authority());
+    let is_current = |m: &Machine| {
+        m.etcd_membership()
+            .is_some_and(|etcd_membership| etcd_membership.authority == cluster.trusted_authority())
+    };
     if !(cluster.is_founded() && control_plane::machines(pass).all(is_current)) {
         return Err(Waiting::Rolling);
     }

@@ -6,7 +6,7 @@ use stockman_api::{Cluster, ClusterStatus, Machine, Upgrade, Version, validation
 use crate::{Outcome, Task, Waiting, control_plane, machine, pass::Pass};
 
 fn version_of(machine: &Machine) -> Option<Version> {
-    machine.admission()?.version
+    machine.resolved_spec()?.version
 }
 
 /// `Ok` once control-plane machines of that version may be made.
@@ -30,7 +30,7 @@ pub fn admit(
         ));
     }
     let mut machines =
-        control_plane::machines(pass).filter(|machine| machine.admission().is_some());
+        control_plane::machines(pass).filter(|machine| machine.resolved_spec().is_some());
     let has_served =
         machines.clone().any(|m| version_of(m) == Some(to) && machine::is_serving(pass, m));
     if cluster.is_external()

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use kube::ResourceExt;
 use stockman_api::{
     Machine, Phase,
-    etcd::{Member, MemberChange, Roster},
+    etcd::{Member, MemberChange, MemberList},
     keys,
 };
 
@@ -23,8 +23,8 @@ use crate::{
 const WHILE_CHANGING: SignedDuration = SignedDuration::from_millis(500);
 const AT_REST: SignedDuration = SignedDuration::from_secs(30);
 
-struct Council<'a, 's> {
-    roster: &'a Roster,
+struct MembershipPlanner<'a, 's> {
+    member_list: &'a MemberList,
     slots: &'s [Slot<'s>],
     quota: u64,
 }
@@ -36,19 +36,19 @@ pub fn plan(pass: &mut Pass<'_>, slots: &[Slot<'_>], settled: bool) -> Outcome {
         pass.scope.agents.get(machine.uid_str()).is_some_and(|heard| heard.report.etcd_alarm)
     };
     let has_alarm = super::machines(pass).any(hears_alarm)
-        || quorum::roster(pass).is_some_and(|roster| !roster.alarms.is_empty());
+        || quorum::member_list(pass).is_some_and(|member_list| !member_list.alarms.is_empty());
     let settled = settled && !has_alarm;
-    let roster = match quorum::consult(pass, if settled { AT_REST } else { quorum::FRESH }) {
+    let member_list = match quorum::consult(pass, if settled { AT_REST } else { quorum::FRESH }) {
         Err(_) if settled => return Ok(()),
-        roster => roster?,
+        member_list => member_list?,
     };
-    let council = Council { roster, slots, quota: quota(slots) };
-    let changing = council.change(pass, settled);
+    let membership_planner = MembershipPlanner { member_list, slots, quota: quota(slots) };
+    let changing = membership_planner.change(pass, settled);
     if !settled {
         // It comes second, or an etcd that is slow to read would be read for ever and never changed.
         quorum::consult(pass, WHILE_CHANGING).ok();
     }
-    let obstacle = write_obstacle(roster, council.quota, &pass.scope.etcd_upkeep);
+    let obstacle = write_obstacle(member_list, membership_planner.quota, &pass.scope.etcd_upkeep);
     Waiting::most_telling([obstacle, changing].into_iter().filter_map(Result::err))
 }
 
@@ -62,7 +62,7 @@ fn quota(slots: &[Slot<'_>]) -> u64 {
     slots.iter().flat_map(|slot| &slot.members).map(of).min().unwrap_or(DEFAULT_ETCD_QUOTA)
 }
 
-impl<'a, 's> Council<'a, 's> {
+impl<'a, 's> MembershipPlanner<'a, 's> {
     fn change(&self, pass: &mut Pass<'_>, settled: bool) -> Outcome {
         // A restart was allowed for the members as they are now.
         if self.occupants().any(|(occupant, _)| pass.is_rebooting(occupant.machine)) {
@@ -81,7 +81,7 @@ impl<'a, 's> Council<'a, 's> {
             MemberChange::Compact(_) => ("compact etcd", "compacting"),
             MemberChange::Disarm => ("end etcd's alarm", "ending an alarm"),
         };
-        let expected = self.roster.clone();
+        let expected = self.member_list.clone();
         let task = Task::ChangeMembers { via: quorum::contacts(pass), expected, change };
         match pass.wait_for(task, step, Waiting::ChangingEtcd(meanwhile)) {
             Waiting::ChangingEtcd(_) if settled => Ok(()),
@@ -91,7 +91,7 @@ impl<'a, 's> Council<'a, 's> {
 
     fn occupants(&self) -> impl Iterator<Item = (Occupant<'s>, Option<&'a Member>)> + Clone {
         let all = self.slots.iter().flat_map(|slot| slot.members.iter().copied());
-        all.map(|occupant| (occupant, member_of(self.roster, occupant.machine)))
+        all.map(|occupant| (occupant, member_of(self.member_list, occupant.machine)))
     }
 
     fn machine_of(&self, member: &Member) -> Option<&'s Machine> {
@@ -107,33 +107,34 @@ impl<'a, 's> Council<'a, 's> {
     }
 
     fn next_change(&self, pass: &mut Pass<'_>) -> Result<Option<MemberChange>, Waiting> {
-        let upkeep = next_upkeep(self.roster, self.quota, &pass.scope.etcd_upkeep, pass.now);
+        let upkeep = next_upkeep(self.member_list, self.quota, &pass.scope.etcd_upkeep, pass.now);
         // Under an alarm no API server may be well enough to judge another change by.
-        if upkeep.is_some() && !self.roster.alarms.is_empty() {
+        if upkeep.is_some() && !self.member_list.alarms.is_empty() {
             return Ok(upkeep);
         }
         let is_unwanted = |member: &Member| self.machine_of(member).is_none_or(is_released);
-        let mut members = self.roster.members.iter();
+        let mut members = self.member_list.members.iter();
         if let Some(idle) = members.find(|m| (m.learner || !m.healthy) && is_unwanted(m)) {
             if !idle.learner {
-                quorum::allows_removal(self.roster, idle.id)?;
+                quorum::allows_removal(self.member_list, idle.id)?;
             }
             return Ok(Some(MemberChange::Remove(idle.id)));
         }
         self.recall_if_needed(pass);
         // Such as one that joined after the backup from which this store was restored.
-        if let Some(stranger) = voters(self.roster).find(|member| self.machine_of(member).is_none())
+        if let Some(stranger) =
+            voters(self.member_list).find(|member| self.machine_of(member).is_none())
         {
             return Err(Waiting::UnknownMember(stranger.name.clone()));
         }
-        if let Some(down) = voters(self.roster).find(|member| !member.healthy) {
+        if let Some(down) = voters(self.member_list).find(|member| !member.healthy) {
             let name = self.machine_of(down).map(ResourceExt::name_any).unwrap_or_default();
             return Err(Waiting::MemberDown(name));
         }
         if let Some((machine, member)) = self.next_to_leave() {
             return self.depart(pass, machine, member).map(Some);
         }
-        if let Some(learner) = self.roster.members.iter().find(|member| member.learner) {
+        if let Some(learner) = self.member_list.members.iter().find(|member| member.learner) {
             let has_started = learner.healthy && !learner.name.is_empty();
             return Ok(has_started.then_some(MemberChange::Promote(learner.id)));
         }
@@ -160,7 +161,7 @@ impl<'a, 's> Council<'a, 's> {
                 slot.surplus || slot.members.iter().filter(|occupant| occupant.ready).count() > 1;
             let mut released = slot.members.iter().filter(|occupant| is_released(occupant.machine));
             released.find_map(|occupant| {
-                let member = member_of(self.roster, occupant.machine)?;
+                let member = member_of(self.member_list, occupant.machine)?;
                 let may_go =
                     !occupant.ready && self.serving().count() > 0 || is_covered && can_be_spared;
                 may_go.then_some((occupant.ready, occupant.machine, member))
@@ -180,9 +181,9 @@ impl<'a, 's> Council<'a, 's> {
         machine: &Machine,
         member: &Member,
     ) -> Result<MemberChange, Waiting> {
-        quorum::allows_removal(self.roster, member.id)?;
-        if let Some(heir) = self.heir_of(member) {
-            return Ok(heir);
+        quorum::allows_removal(self.member_list, member.id)?;
+        if let Some(next_leader) = self.next_leader_of(member) {
+            return Ok(next_leader);
         }
         // While it is a member, its API server can still take itself out of the `kubernetes` Service.
         if self.serving().any(|(_, serving)| serving == member) {
@@ -193,12 +194,13 @@ impl<'a, 's> Council<'a, 's> {
     }
 
     /// Leadership goes to the Machine that will stay longest.
-    fn heir_of(&self, member: &Member) -> Option<MemberChange> {
-        let others =
-            self.serving().filter(|(_, other)| *other != member && member.id == self.roster.leader);
-        let heir = others
+    fn next_leader_of(&self, member: &Member) -> Option<MemberChange> {
+        let others = self
+            .serving()
+            .filter(|(_, other)| *other != member && member.id == self.member_list.leader);
+        let next_leader = others
             .max_by_key(|(machine, _)| (!machine.is_deleting(), machine.creation_timestamp()));
-        heir.map(|(_, heir)| MemberChange::MoveLeader(heir.id))
+        next_leader.map(|(_, next_leader)| MemberChange::MoveLeader(next_leader.id))
     }
 
     fn recall_if_needed(&self, pass: &mut Pass<'_>) {
@@ -214,7 +216,7 @@ impl<'a, 's> Council<'a, 's> {
         let MemberChange::Defragment(id) = upkeep else { return Some(upkeep) };
         let (_, member) = self.serving().find(|(_, member)| member.id == id)?;
         let all_serve = self.serving().count() == self.occupants().count();
-        all_serve.then(|| self.heir_of(member).unwrap_or(upkeep))
+        all_serve.then(|| self.next_leader_of(member).unwrap_or(upkeep))
     }
 }
 

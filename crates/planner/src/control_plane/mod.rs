@@ -36,7 +36,7 @@ pub fn plan_others(pass: &mut Pass<'_>, progress: &Progress) {
     }
 }
 
-/// The Cluster's control-plane Machines, whatever their lineage.
+/// The Cluster's control-plane Machines, whatever their restore generation.
 pub fn machines<'a>(pass: &Pass<'a>) -> impl Iterator<Item = &'a Machine> + Clone + use<'a> {
     pass.scope.machines.values().filter(|m| machine::is_control_plane(m) && machine::is_ours(m))
 }
@@ -50,8 +50,11 @@ pub fn plan_own(
     let (Some(template), Some(endpoint)) = (&set.spec.template.machine, cluster.endpoint()) else {
         return Err(Waiting::Preparing);
     };
-    let (machines, superseded): (Vec<&Machine>, Vec<&Machine>) =
-        machines(pass).partition(|m| m.seat().is_none_or(|seat| seat.lineage == cluster.lineage()));
+    let (machines, superseded): (Vec<&Machine>, Vec<&Machine>) = machines(pass).partition(|m| {
+        m.etcd_membership().is_none_or(|etcd_membership| {
+            etcd_membership.restore_generation == cluster.restore_generation()
+        })
+    });
     let zones =
         pass.snapshot.sites.get(&endpoint.site).into_iter().flat_map(|site| &site.spec.zones);
     let domains: Vec<Domain> = if cluster.spec.control_plane.supplied_set {
@@ -97,7 +100,7 @@ fn steer(
         }
         // Before the waits of single machines, which it explains.
         waits.splice(..0, membership::plan(pass, slots, settled).err());
-        quorum::roster(pass).is_some()
+        quorum::member_list(pass).is_some()
     } else {
         machines.count() == 0
     };

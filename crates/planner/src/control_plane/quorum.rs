@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use kube::ResourceExt;
 use stockman_api::{
     Machine, MachineId,
-    etcd::{Member, MemberId, Roster},
+    etcd::{Member, MemberId, MemberList},
 };
 
 use crate::{
@@ -16,29 +16,33 @@ use crate::{
     revision,
 };
 
-/// How old a roster may be for a step that does not check it again. Reading it takes two seconds
+/// How old a member list may be for a step that does not check it again. Reading it takes two seconds
 /// when a member is silent.
 pub const FRESH: SignedDuration = SignedDuration::from_secs(5);
 
 /// Only an agent that has enrolled is ever told to run etcd.
 pub fn may_hold_data(machine: &Machine) -> bool {
-    machine.admission().is_some_and(|admission| admission.agent_key.is_some())
+    machine.resolved_spec().is_some_and(|resolved_spec| resolved_spec.agent_key.is_some())
 }
 
-pub fn roster<'a>(pass: &Pass<'a>) -> Option<&'a Roster> {
-    let read = pass.scope.roster.as_ref()?;
-    (read.lineage == pass.cluster?.lineage()).then_some(&read.roster)
+pub fn member_list<'a>(pass: &Pass<'a>) -> Option<&'a MemberList> {
+    let read = pass.scope.member_list.as_ref()?;
+    (read.restore_generation == pass.cluster?.restore_generation()).then_some(&read.member_list)
 }
 
 fn is_within(pass: &Pass<'_>, age: SignedDuration) -> bool {
     let recent = |at| pass.now.duration_since(at).abs() < age;
-    roster(pass).is_some() && pass.scope.roster.as_ref().is_some_and(|read| recent(read.at))
+    member_list(pass).is_some()
+        && pass.scope.member_list.as_ref().is_some_and(|read| recent(read.at))
 }
 
 /// The agents to ask about etcd, the likeliest to answer first.
 pub fn contacts(pass: &Pass<'_>) -> Vec<MachineId> {
-    let lineage = pass.cluster.map(|cluster| cluster.lineage());
-    let current = super::machines(pass).filter(|m| m.seat().map(|seat| seat.lineage) == lineage);
+    let restore_generation = pass.cluster.map(|cluster| cluster.restore_generation());
+    let current = super::machines(pass).filter(|m| {
+        m.etcd_membership().map(|etcd_membership| etcd_membership.restore_generation)
+            == restore_generation
+    });
     let heard = |m| {
         Some((m, pass.scope.agents.get(Managed::uid_str(m)).filter(|h| h.is_recent(pass.now))?.at))
     };
@@ -47,38 +51,39 @@ pub fn contacts(pass: &Pass<'_>) -> Vec<MachineId> {
     contacts.into_iter().map(|(machine, _)| machine.id()).collect()
 }
 
-/// The roster, which is read again once it is that old.
-pub fn consult<'a>(pass: &mut Pass<'a>, age: SignedDuration) -> Result<&'a Roster, Waiting> {
+/// The member list, which is read again once it is that old.
+pub fn consult<'a>(pass: &mut Pass<'a>, age: SignedDuration) -> Result<&'a MemberList, Waiting> {
     let mut failure = None;
     if !is_within(pass, age) {
-        let lineage = pass.cluster.map_or(0, |cluster| cluster.lineage());
-        failure = pass.start(Task::ReadRoster { via: contacts(pass), lineage });
+        let restore_generation = pass.cluster.map_or(0, |cluster| cluster.restore_generation());
+        failure = pass.start(Task::ReadMemberList { via: contacts(pass), restore_generation });
     }
-    roster(pass).ok_or_else(|| {
+    member_list(pass).ok_or_else(|| {
         failure.map_or(Waiting::AskingEtcd, |fault| Waiting::NoQuorum(fault.message.clone()))
     })
 }
 
 /// A member that has not started has no name yet.
-pub fn member_of<'r>(roster: &'r Roster, machine: &Machine) -> Option<&'r Member> {
+pub fn member_of<'r>(member_list: &'r MemberList, machine: &Machine) -> Option<&'r Member> {
     let name = machine.id().member_name();
     let at_its_address = |member: &Member| Some(member.address) == machine.internal_address();
-    roster.members.iter().find(|m| m.name == name || m.name.is_empty() && at_its_address(m))
+    member_list.members.iter().find(|m| m.name == name || m.name.is_empty() && at_its_address(m))
 }
 
-pub fn voters(roster: &Roster) -> impl Iterator<Item = &Member> + Clone {
-    roster.members.iter().filter(|member| !member.learner)
+pub fn voters(member_list: &MemberList) -> impl Iterator<Item = &Member> + Clone {
+    member_list.members.iter().filter(|member| !member.learner)
 }
 
-fn holds(roster: &Roster, without: MemberId, voters_then: u32) -> Outcome {
-    let healthy = count(voters(roster).filter(|member| member.healthy && member.id != without));
+fn holds(member_list: &MemberList, without: MemberId, voters_then: u32) -> Outcome {
+    let healthy =
+        count(voters(member_list).filter(|member| member.healthy && member.id != without));
     let needed = voters_then / 2 + 1;
     if healthy < needed { Err(Waiting::Quorum { healthy, needed }) } else { Ok(()) }
 }
 
 /// A voter may leave only while the rest can form a quorum of their own.
-pub fn allows_removal(roster: &Roster, leaving: MemberId) -> Outcome {
-    holds(roster, leaving, count(voters(roster)).saturating_sub(1))
+pub fn allows_removal(member_list: &MemberList, leaving: MemberId) -> Outcome {
+    holds(member_list, leaving, count(voters(member_list)).saturating_sub(1))
 }
 
 /// The Machines whose members may go down at any moment, for a change of revision.
@@ -94,12 +99,12 @@ pub fn allows_reboot(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
     if let Some(other) = restarting(pass).find(|other| other.uid_str() != machine.uid_str()) {
         return Err(Waiting::Updating.on_machine(&other.name_any()));
     }
-    let roster = consult(pass, FRESH)?;
+    let member_list = consult(pass, FRESH)?;
     if !is_within(pass, FRESH) {
         return Err(Waiting::AskingEtcd);
     }
-    match member_of(roster, machine).filter(|member| !member.learner) {
-        Some(voter) => holds(roster, voter.id, count(voters(roster))),
+    match member_of(member_list, machine).filter(|member| !member.learner) {
+        Some(voter) => holds(member_list, voter.id, count(voters(member_list))),
         None => Ok(()),
     }
 }

@@ -9,10 +9,10 @@ use stockman_api::{Cluster, Condition, Kind, Machine, Phase, keys};
 use super::{quorum, slots::Slot};
 use crate::{
     Heard, Outcome, Subject, Task, Waiting, absence,
-    machine::{self, is_misconfigured_founder},
+    machine::{self, is_misconfigured_bootstrap_member},
     objects::Managed,
     pass::Pass,
-    repair::patient::{Patient, Server, unready_since},
+    repair::target::{RemediationTarget, Server, unready_since},
 };
 
 /// A new machine that is silent for this long has no vote to lose, and holds up the others.
@@ -25,15 +25,16 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
     // When quorum returns, the machines recover one after another.
     let last_change = members.clone().filter_map(|member| readiness_changed(member.machine)).max();
     // It has lost its quorum with the others, and holds the only copy of the data.
-    let is_last_survivor =
-        slots.iter().filter(|slot| !slot.surplus).count() > 1 && quorum::roster(pass).is_none();
+    let is_last_survivor = slots.iter().filter(|slot| !slot.surplus).count() > 1
+        && quorum::member_list(pass).is_none();
     // Components that cannot write fail on every machine, and would on a new one.
-    let has_alarm = quorum::roster(pass).is_some_and(|roster| !roster.alarms.is_empty());
+    let has_alarm =
+        quorum::member_list(pass).is_some_and(|member_list| !member_list.alarms.is_empty());
     let mut waits = Vec::new();
     for member in members.clone() {
-        let (machine, patient) = (member.machine, Patient::new(pass, member.machine));
+        let (machine, target) = (member.machine, RemediationTarget::new(pass, member.machine));
         let booted =
-            if let Server::Running { booted, .. } = patient.server { Some(booted) } else { None };
+            if let Server::Running { booted, .. } = target.server { Some(booted) } else { None };
         let lasted = |since: Option<Timestamp>, limit| {
             since.is_some_and(|at| pass.now.duration_since(at) > limit)
         };
@@ -43,15 +44,17 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
         let since = last_change.max(booted).max(Some(pass.snapshot.started)).max(unwell_since);
         // Of a lone machine that is silent, nothing is known.
         let has_witness = super::machines(pass).count() > 1
-            || patient.in_touch_since.is_some() && !is_last_survivor;
-        let is_stillborn = machine.phase() == Some(Phase::Provisioned)
-            && patient.in_touch_since.is_none()
+            || target.in_touch_since.is_some() && !is_last_survivor;
+        let has_never_joined = machine.phase() == Some(Phase::Provisioned)
+            && target.in_touch_since.is_none()
             && lasted(since, SILENT_START)
-            && quorum::roster(pass)
-                .is_some_and(|roster| quorum::member_of(roster, machine).is_none_or(|m| m.learner));
+            && quorum::member_list(pass).is_some_and(|member_list| {
+                quorum::member_of(member_list, machine).is_none_or(|m| m.learner)
+            });
         let is_lost =
             machine::was_given_up(machine) && absence::confirms_loss(pass, machine).is_ok();
-        if is_lost || is_stillborn || is_misconfigured_founder(pass, cluster, machine) {
+        if is_lost || has_never_joined || is_misconfigured_bootstrap_member(pass, cluster, machine)
+        {
             pass.delete(machine);
         } else if member.ready && lasted(booted, SignedDuration::from_mins(15)) {
             pass.annotate(machine, keys::REPAIRED_BOOT, None);
@@ -60,7 +63,7 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
             && has_witness
             && !has_alarm
             && lasted(since, limit)
-            && let Err(waiting) = treat(pass, &patient)
+            && let Err(waiting) = remediate(pass, &target)
         {
             pass.plan.repairs.insert(machine.key(Kind::Machine), waiting.clone());
             waits.push(waiting.on_machine(&machine.name_any()));
@@ -73,17 +76,17 @@ fn readiness_changed(machine: &Machine) -> Option<Timestamp> {
     Some(machine.status.as_ref()?.conditions.get(Condition::READY)?.last_transition_time.0)
 }
 
-fn treat(pass: &mut Pass<'_>, patient: &Patient<'_>) -> Outcome {
-    let machine = patient.machine;
+fn remediate(pass: &mut Pass<'_>, target: &RemediationTarget<'_>) -> Outcome {
+    let machine = target.machine;
     match quorum::allows_reboot(pass, machine) {
         // Its member cannot be spared for a reboot, and stays until its replacement has joined.
-        Err(Waiting::Quorum { .. }) if patient.in_touch_since.is_some() => {
+        Err(Waiting::Quorum { .. }) if target.in_touch_since.is_some() => {
             return replace(pass, machine);
         }
         allowed => allowed?,
     }
     let attempt = pass.scope.attempts.get(&Subject::Machine(machine.uid_str().to_owned()));
-    match (&patient.server, machine.annotations().get(keys::REPAIRED_BOOT)) {
+    match (&target.server, machine.annotations().get(keys::REPAIRED_BOOT)) {
         (Server::Running { booted, .. }, None) => {
             pass.annotate(machine, keys::REPAIRED_BOOT, Some(&booted.to_string()));
             return Err(Waiting::Repairing);
@@ -95,7 +98,7 @@ fn treat(pass: &mut Pass<'_>, patient: &Patient<'_>) -> Outcome {
                 Task::RebootInstance { site: (*site).to_owned(), instance: (*instance).clone() };
             return Err(pass.wait_for(reboot, "reboot the instance", Waiting::Repairing));
         }
-        (Server::Running { .. }, _) if patient.in_touch_since.is_none() => {
+        (Server::Running { .. }, _) if target.in_touch_since.is_none() => {
             return Err(Waiting::OutOfSight);
         }
         (Server::Running { .. }, _) => {}

@@ -63,8 +63,9 @@ pub fn create(
     let prefix = set.spec.machine_name_prefix.clone().unwrap_or(format!("{cluster}-master"));
     let present = slots.iter().flat_map(|slot| &slot.members).map(|member| member.machine);
     let newest = present.max_by_key(|machine| (machine.creation_timestamp(), machine.uid_str()));
-    let lineage = pass.cluster.map_or(0, |cluster| cluster.lineage());
-    let seed = format!("{}/{lineage}/{}", set.uid_str(), newest.map_or("", Managed::uid_str));
+    let restore_generation = pass.cluster.map_or(0, |cluster| cluster.restore_generation());
+    let seed =
+        format!("{}/{restore_generation}/{}", set.uid_str(), newest.map_or("", Managed::uid_str));
 
     let name = |salt: u32| {
         format!("{prefix}-{}-{}", Digest::of(format!("{seed}/{salt}")).suffix(), slot.index)

@@ -109,13 +109,16 @@ fn describe(
         (.., Some(owner)) => format!("{}/{}", owner.kind.to_lowercase(), owner.name),
         _ => result.key(Kind::Machine).to_string(),
     };
-    let admission = result.admission();
+    let resolved_spec = result.resolved_spec();
     Change {
         namespace: result.namespace().unwrap_or_default(),
         action,
         machine: old.map(ResourceExt::name_any),
-        machine_type: admission.as_ref().map(|a| a.machine_type.name.clone()).unwrap_or_default(),
-        zone: admission.map(|admission| admission.zone.clone()).unwrap_or_default(),
+        machine_type: resolved_spec
+            .as_ref()
+            .map(|a| a.machine_type.name.clone())
+            .unwrap_or_default(),
+        zone: resolved_spec.map(|resolved_spec| resolved_spec.zone.clone()).unwrap_or_default(),
         cause,
         fields: fields.into_iter().map(str::to_owned).collect(),
         held: None,
@@ -146,7 +149,8 @@ fn changed_in_place(old: &Machine, new: &Machine, pooled: bool) -> Vec<&'static 
 
 /// What its agent takes from its pool.
 fn followed_in_place((old, new): (&NodePool, &NodePool)) -> Vec<&'static str> {
-    let (before, after) = (&old.spec.node.reach, &new.spec.node.reach);
+    let (before, after) =
+        (&old.spec.node.proxy_and_registries, &new.spec.node.proxy_and_registries);
     let differences = [
         (old.spec.security_group != new.spec.security_group, "spec.securityGroup"),
         (before.registries != after.registries, "spec.node.registries"),

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use stockman_api::{
     Machine,
-    etcd::{Member, MemberChange, MemberId, Roster},
+    etcd::{Member, MemberChange, MemberId, MemberList},
 };
 
 use crate::Scope;
@@ -22,25 +22,26 @@ fn member(machine: &Machine, id: u64) -> Option<Member> {
     })
 }
 
-fn seated(scope: &Scope) -> impl Iterator<Item = &Machine> {
-    scope.machines.values().filter(|machine| machine.seat().is_some())
+fn etcd_members(scope: &Scope) -> impl Iterator<Item = &Machine> {
+    scope.machines.values().filter(|machine| machine.etcd_membership().is_some())
 }
 
 /// Every control-plane machine that there is now counts as a member.
-pub fn first_roster(scope: &Scope) -> Roster {
-    let members = seated(scope).zip(0..).filter_map(|(machine, id)| member(machine, id));
-    Roster { leader: MemberId(0), members: members.collect(), revision: 0, alarms: Vec::new() }
+pub fn first_member_list(scope: &Scope) -> MemberList {
+    let members = etcd_members(scope).zip(0..).filter_map(|(machine, id)| member(machine, id));
+    MemberList { leader: MemberId(0), members: members.collect(), revision: 0, alarms: Vec::new() }
 }
 
-pub fn change(scope: &Scope, roster: &mut Roster, change: MemberChange) {
-    let at = |address: Ipv4Addr| seated(scope).find(|m| m.internal_address() == Some(address));
+pub fn change(scope: &Scope, member_list: &mut MemberList, change: MemberChange) {
+    let at =
+        |address: Ipv4Addr| etcd_members(scope).find(|m| m.internal_address() == Some(address));
     match change {
         MemberChange::AddLearner(address) => {
-            let id = roster.members.iter().map(|member| member.id.0 + 1).max().unwrap_or(0);
-            roster.members.extend(at(address).and_then(|machine| member(machine, id)));
+            let id = member_list.members.iter().map(|member| member.id.0 + 1).max().unwrap_or(0);
+            member_list.members.extend(at(address).and_then(|machine| member(machine, id)));
         }
-        MemberChange::MoveLeader(id) => roster.leader = id,
-        MemberChange::Remove(id) => roster.members.retain(|member| member.id != id),
+        MemberChange::MoveLeader(id) => member_list.leader = id,
+        MemberChange::Remove(id) => member_list.members.retain(|member| member.id != id),
         MemberChange::Promote(_)
         | MemberChange::Defragment(_)
         | MemberChange::Compact(_)

@@ -13,8 +13,8 @@ use stockman_api::{
 
 use super::etcd;
 use crate::{
-    Absence, Heard, Node, NodeHealth, NodeShape, PodListing, Release, RosterReading, Signing,
-    Snapshot, Task, Verb, Workload, Write,
+    Absence, Heard, ManagedNodeFields, MemberListReading, Node, NodeHealth, PodListing, Release,
+    Signing, Snapshot, Task, Verb, Workload, Write,
 };
 
 /// Far more than the largest pool needs.
@@ -36,7 +36,7 @@ impl World {
         let scope = self.snapshot.scope(namespace);
         scope.attempts.clear();
         scope.checks.clear();
-        scope.roster = None;
+        scope.member_list = None;
         // What the pods will ask of the autoscaler is not known.
         scope.demand = None;
         scope.contents = Some(Default::default());
@@ -62,9 +62,9 @@ impl World {
             machine.spec.lifecycle_hooks = None;
             // No time passes here, so no step of a revision would end. They are listed apart.
             machine
-                .admission_mut()
+                .resolved_spec_mut()
                 .into_iter()
-                .for_each(|admission| admission.revision_step = None);
+                .for_each(|resolved_spec| resolved_spec.revision_step = None);
             machine.annotations_mut().remove(keys::REBOOT);
             if let Some(status) = &mut machine.status {
                 status.conditions.set(Condition::new(
@@ -139,14 +139,19 @@ impl World {
             }
             Task::Keep { uid, source, .. } => drop(scope.kept.insert(uid, (source, now))),
             Task::StageBackup(restore) => scope.staged = Some(restore.request()),
-            Task::ReadRoster { lineage, .. } => {
-                scope.roster =
-                    Some(RosterReading { at: now, lineage, roster: etcd::first_roster(scope) });
+            Task::ReadMemberList { restore_generation, .. } => {
+                scope.member_list = Some(MemberListReading {
+                    at: now,
+                    restore_generation,
+                    member_list: etcd::first_member_list(scope),
+                });
             }
             Task::ChangeMembers { mut expected, change, .. } => {
                 etcd::change(scope, &mut expected, change);
-                scope.roster =
-                    scope.roster.take().map(|read| RosterReading { roster: expected, ..read });
+                scope.member_list = scope
+                    .member_list
+                    .take()
+                    .map(|read| MemberListReading { member_list: expected, ..read });
             }
             Task::AdoptInstance { site, instance } => {
                 let tagged = inventories
@@ -164,7 +169,7 @@ impl World {
                     nodes.remove(&machine.name);
                 }
             }
-            Task::CreateInstance { machine, cluster, admission } => {
+            Task::CreateInstance { machine, cluster, resolved_spec } => {
                 let uid = machine.uid.clone();
                 self.made += 1;
                 let (owner, power) =
@@ -177,7 +182,7 @@ impl World {
                     power,
                 };
                 inventories
-                    .entry(admission.site)
+                    .entry(resolved_spec.site)
                     .or_default()
                     .instances
                     .insert(uid, vec![instance]);
@@ -256,12 +261,14 @@ impl World {
         let authority = scope.authority().map_or(1, |signing| signing.generation);
         let clients = scope.cluster().and_then(|cluster| cluster.allowed_clients());
         for machine in scope.machines.values_mut().filter(|m| m.spec.provider_id.is_some()) {
-            let (Some(admission), id) = (machine.admission(), machine.id()) else { continue };
-            let is_member = |read: &RosterReading| {
-                read.roster.members.iter().any(|m| m.name == id.member_name())
+            let (Some(resolved_spec), id) = (machine.resolved_spec(), machine.id()) else {
+                continue;
             };
-            let serves = admission.seat.is_none()
-                || scope.roster.as_ref().is_none_or(is_member)
+            let is_member = |read: &MemberListReading| {
+                read.member_list.members.iter().any(|m| m.name == id.member_name())
+            };
+            let serves = resolved_spec.etcd_membership.is_none()
+                || scope.member_list.as_ref().is_none_or(is_member)
                     && !machine.annotations().contains_key(keys::STANDING_DOWN);
             let health = if serves { Health::Healthy } else { Health::Starting };
             let report =
@@ -269,8 +276,10 @@ impl World {
             scope
                 .agents
                 .insert(id.uid.clone(), Heard { at: now, since: now, health_since: now, report });
-            if let Some(seated) = machine.admission_mut().filter(|own| own.seat.is_some()) {
-                seated.agent_key.get_or_insert(Digest::of(&id.uid));
+            if let Some(etcd_members) =
+                machine.resolved_spec_mut().filter(|own| own.etcd_membership.is_some())
+            {
+                etcd_members.agent_key.get_or_insert(Digest::of(&id.uid));
             }
         }
     }
@@ -283,7 +292,9 @@ impl World {
             scope.machines.iter().filter(|(_, machine)| machine.node_name().is_none())
         {
             if let Some(id) = machine.spec.provider_id.clone()
-                && machine.admission().is_some_and(|admission| admission.role == Role::Worker)
+                && machine
+                    .resolved_spec()
+                    .is_some_and(|resolved_spec| resolved_spec.role == Role::Worker)
             {
                 nodes.entry(name.clone()).or_insert_with(|| ready_node(id, now));
             }
@@ -302,6 +313,6 @@ fn ready_node(provider_id: String, now: Timestamp) -> Node {
         has_pod_range: true,
         allocatable: [].into(),
         health: NodeHealth::Ready { since: now, heartbeat: now },
-        shape: NodeShape::default(),
+        shape: ManagedNodeFields::default(),
     }
 }

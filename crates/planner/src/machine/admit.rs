@@ -2,8 +2,8 @@
 
 use kube::ResourceExt;
 use stockman_api::{
-    Cluster, Condition, Machine, MachineStatus, Phase, Placement, Role, Seat, Site, Stamp, keys,
-    validation,
+    Cluster, Condition, EtcdMembership, Machine, MachineStatus, Phase, Placement, Role, Site,
+    Stamp, keys, validation,
 };
 
 use super::{adopt, fail, is_control_plane, native_site};
@@ -13,23 +13,23 @@ pub fn admit(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -> 
     let Some(cluster) = pass.live_cluster() else { return Waiting::NoCluster };
     let mut invalid = |message: String| fail(status, Some("InvalidConfiguration"), message);
     let checked = match native_site(pass, &machine.spec) {
-        _ if adopt::is_asked(machine) => Ok(adopt::admission(pass, machine).ok()),
+        _ if adopt::is_asked(machine) => Ok(adopt::resolved_spec(pass, machine).ok()),
         Some(site) => validation::native_machine(machine, site).map(Some),
         None => validation::machine(machine, &pass.snapshot.sites),
     };
-    let mut admission = match checked {
-        Ok(Some(admission)) => admission,
+    let mut resolved_spec = match checked {
+        Ok(Some(resolved_spec)) => resolved_spec,
         Ok(None) => return Waiting::Provisioning,
         Err(problem) => return invalid(problem.to_string()),
     };
     let Some(current) = cluster.foundation().map(|own| own.version) else {
         return Waiting::Provisioning;
     };
-    let version = *admission.version.get_or_insert(current);
+    let version = *resolved_spec.version.get_or_insert(current);
     if is_control_plane(machine) {
-        admission.role = Role::ControlPlane;
-        admission.seat = seat(pass, cluster, machine);
-        if admission.seat.is_none() {
+        resolved_spec.role = Role::ControlPlane;
+        resolved_spec.etcd_membership = etcd_membership(pass, cluster, machine);
+        if resolved_spec.etcd_membership.is_none() {
             return Waiting::Provisioning;
         }
     } else if !current.supports_node(version) {
@@ -37,16 +37,16 @@ pub fn admit(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -> 
     } else if machine.labels().get(keys::ROLE_LABEL).is_some_and(|role| role == "master") {
         return invalid("only a Cluster's ControlPlaneMachineSet makes such machines".to_owned());
     }
-    let site = pass.snapshot.sites.get(&admission.site);
+    let site = pass.snapshot.sites.get(&resolved_spec.site);
     if site.is_some_and(Managed::is_deleting) {
-        return invalid(format!("Site {} is being deleted", admission.site));
+        return invalid(format!("Site {} is being deleted", resolved_spec.site));
     }
     if site.is_some_and(Site::was_never_reached) {
-        return pass.inventory(&admission.site).err().unwrap_or(Waiting::Provisioning);
+        return pass.inventory(&resolved_spec.site).err().unwrap_or(Waiting::Provisioning);
     }
-    admission.revision = revision::first(pass, &admission).cloned().map(Box::new);
+    resolved_spec.revision = revision::first(pass, &resolved_spec).cloned().map(Box::new);
     status.phase = Some(Phase::Provisioning);
-    status.provider_status = Some(admission.into());
+    status.provider_status = Some(resolved_spec.into());
     let absent =
         Condition::new("InstanceExists", false, "InstanceNotCreated", String::new(), pass.now);
     status.conditions.set(absent);
@@ -55,10 +55,14 @@ pub fn admit(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -> 
 
 /// A second etcd would take over the endpoint and hide the cluster's data, so only one machine
 /// ever founds it, and the others wait until it has.
-fn seat(pass: &Pass<'_>, cluster: &Cluster, machine: &Machine) -> Option<Seat> {
-    let rank = |m: &Machine| (m.admission().is_none(), m.name_any());
-    let founder = !cluster.is_founded();
-    if founder && control_plane::machines(pass).any(|other| rank(other) < rank(machine)) {
+fn etcd_membership(
+    pass: &Pass<'_>,
+    cluster: &Cluster,
+    machine: &Machine,
+) -> Option<EtcdMembership> {
+    let rank = |m: &Machine| (m.resolved_spec().is_none(), m.name_any());
+    let bootstrap_member = !cluster.is_founded();
+    if bootstrap_member && control_plane::machines(pass).any(|other| rank(other) < rank(machine)) {
         return None;
     }
     let spec = &machine.spec.provider_spec;
@@ -67,5 +71,9 @@ fn seat(pass: &Pass<'_>, cluster: &Cluster, machine: &Machine) -> Option<Seat> {
         None => Placement::parse(spec)?.ok()?.authority,
     };
     let authority = asked.unwrap_or(cluster.trusted_authority());
-    Some(Seat { founder, lineage: cluster.lineage(), authority })
+    Some(EtcdMembership {
+        bootstrap_member,
+        restore_generation: cluster.restore_generation(),
+        authority,
+    })
 }

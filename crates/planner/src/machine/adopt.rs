@@ -1,7 +1,7 @@
 //! Takes over a Machine that another controller made, with its server and its Node as they are.
 
 use kube::ResourceExt;
-use stockman_api::{Admission, FaultKind, Machine, keys, validation};
+use stockman_api::{FaultKind, Machine, ResolvedSpec, keys, validation};
 
 use super::{Life, is_control_plane, native_site};
 use crate::{Outcome, Task, Waiting, objects::Managed, pass::Pass};
@@ -11,7 +11,7 @@ pub fn is_asked(machine: &Machine) -> bool {
 }
 
 /// What it would be admitted as. Only a Node in the cluster shows that the server is this cluster's.
-pub fn admission(pass: &Pass<'_>, machine: &Machine) -> Result<Admission, Waiting> {
+pub fn resolved_spec(pass: &Pass<'_>, machine: &Machine) -> Result<ResolvedSpec, Waiting> {
     let refuse = |cause: &str| Waiting::NotAdoptable(cause.to_owned());
     pass.live_cluster().ok_or(Waiting::NoCluster)?;
     let site = native_site(pass, &machine.spec)
@@ -34,13 +34,17 @@ pub fn admission(pass: &Pass<'_>, machine: &Machine) -> Result<Admission, Waitin
     let mut found = pass.nodes()?.iter().filter(|(_, node)| node.provider_id.as_ref() == Some(id));
     let found = found.next().filter(|_| found.next().is_none());
     let (node, _) = found.ok_or(refuse("no one Node of the cluster has its providerID"))?;
-    Ok(Admission { adopted_node: Some(node.clone()), ..validation::native_machine(machine, site)? })
+    Ok(ResolvedSpec {
+        adopted_node: Some(node.clone()),
+        ..validation::native_machine(machine, site)?
+    })
 }
 
 impl Life<'_, '_> {
     /// Until its server carries this store's tags.
     pub(super) fn take_over(&mut self) -> Outcome {
-        if self.admission.adopted_node.is_none() || self.status.conditions.holds(keys::ADOPTED) {
+        if self.resolved_spec.adopted_node.is_none() || self.status.conditions.holds(keys::ADOPTED)
+        {
             return Ok(());
         }
         let Some(provider_id) = self.machine.spec.provider_id.clone() else { return Ok(()) };
@@ -51,7 +55,7 @@ impl Life<'_, '_> {
         let task = Task::TakeOverServer {
             machine: self.machine.id(),
             cluster: self.pass.cluster.map(ResourceExt::name_any).unwrap_or_default(),
-            site: self.admission.site.clone(),
+            site: self.resolved_spec.site.clone(),
             provider_id,
         };
         match self.pass.wait_for(task, "take over the server", Waiting::Adopting) {
@@ -66,6 +70,6 @@ impl Life<'_, '_> {
     }
 
     pub(super) fn node_name(&self) -> String {
-        self.admission.adopted_node.clone().unwrap_or_else(|| self.machine.name_any())
+        self.resolved_spec.adopted_node.clone().unwrap_or_else(|| self.machine.name_any())
     }
 }

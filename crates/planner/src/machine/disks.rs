@@ -69,7 +69,7 @@ fn is_waived(scope: &Scope, machine: &Machine) -> bool {
 
 /// Asked before a Machine is deleted, since that cannot be taken back, and again before its instance is.
 pub fn may_go(pass: &Pass<'_>, machine: &Machine) -> Outcome {
-    let has_node = machine.admission().is_some() && machine.node_name().is_some();
+    let has_node = machine.resolved_spec().is_some() && machine.node_name().is_some();
     if !has_node || pass.live_cluster().is_none() || is_waived(pass.scope, machine) {
         return Ok(());
     }

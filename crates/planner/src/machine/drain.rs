@@ -6,7 +6,7 @@ use stockman_api::{Machine, Period, keys};
 
 use super::{Life, reshape};
 use crate::{
-    Node, NodeHealth, NodeShape, Outcome, Pod, Task, Waiting, objects::Managed, pass::Pass,
+    ManagedNodeFields, Node, NodeHealth, Outcome, Pod, Task, Waiting, objects::Managed, pass::Pass,
 };
 
 const RELIST: SignedDuration = SignedDuration::from_millis(400);
@@ -29,7 +29,13 @@ pub fn drain_limit(machine: &Machine) -> Result<Option<SignedDuration>, Waiting>
 
 pub fn drain(pass: &mut Pass<'_>, machine: &Machine, name: &str, node: &Node) -> Outcome {
     // Only a listing made after the cordon can show that the Node is empty for good.
-    if !reshape(pass, machine, name, node, NodeShape { cordoned: true, ..node.shape.clone() }) {
+    if !reshape(
+        pass,
+        machine,
+        name,
+        node,
+        ManagedNodeFields { cordoned: true, ..node.shape.clone() },
+    ) {
         return Err(Waiting::Draining);
     }
     let now = pass.now;

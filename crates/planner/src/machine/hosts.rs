@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use kube::ResourceExt;
 use serde_json::json;
-use stockman_api::{Admission, Host, Instance, ProviderKind, Role, Site, keys, native::Candidates};
+use stockman_api::{
+    Host, Instance, ProviderKind, ResolvedSpec, Role, Site, keys, native::Candidates,
+};
 
 use super::Life;
 use crate::{Snapshot, Waiting, objects::Managed};
@@ -23,7 +25,7 @@ fn reserved(snapshot: &Snapshot, site: &str) -> BTreeSet<Ipv4Addr> {
 
 impl<'a> Life<'a, '_> {
     fn rack(&self) -> Option<&'a Site> {
-        let site = self.pass.snapshot.sites.get(&self.admission.site);
+        let site = self.pass.snapshot.sites.get(&self.resolved_spec.site);
         site.filter(|site| site.spec.provider == ProviderKind::BareMetal)
     }
 
@@ -33,20 +35,20 @@ impl<'a> Life<'a, '_> {
             .labels()
             .get(keys::POOL_LABEL)
             .and_then(|own| self.pass.scope.pools.get(own));
-        match (self.admission.role, self.pass.cluster) {
+        match (self.resolved_spec.role, self.pass.cluster) {
             (Role::ControlPlane, Some(cluster)) => &cluster.spec.control_plane.hosts,
             _ => pool.map_or(&[], |pool| &pool.spec.hosts),
         }
     }
 
-    /// Its admission, with the hosts that are free for it right now.
-    pub(super) fn with_candidates(&self) -> Result<Admission, Waiting> {
-        let Some(site) = self.rack() else { return Ok(Admission::clone(&self.admission)) };
+    /// Its resolved spec, with the hosts that are free for it right now.
+    pub(super) fn with_candidates(&self) -> Result<ResolvedSpec, Waiting> {
+        let Some(site) = self.rack() else { return Ok(ResolvedSpec::clone(&self.resolved_spec)) };
         let (listed, reserved) =
-            (self.listed_hosts(), reserved(self.pass.snapshot, &self.admission.site));
+            (self.listed_hosts(), reserved(self.pass.snapshot, &self.resolved_spec.site));
         // A control plane grows before it shrinks, so it needs a host besides its own.
-        let takes_others = listed.is_empty() || self.admission.role == Role::ControlPlane;
-        let wanted = &self.admission.machine_type.name;
+        let takes_others = listed.is_empty() || self.resolved_spec.role == Role::ControlPlane;
+        let wanted = &self.resolved_spec.machine_type.name;
         let suits = |host: &Host| {
             listed.contains(&host.address)
                 || takes_others
@@ -70,12 +72,15 @@ impl<'a> Life<'a, '_> {
             return Err(Waiting::NoFreeHost(whose));
         }
         free.sort_by_key(|host| {
-            (!listed.contains(&host.address), site.spec.zone_of(host) != Some(&self.admission.zone))
+            (
+                !listed.contains(&host.address),
+                site.spec.zone_of(host) != Some(&self.resolved_spec.zone),
+            )
         });
         let hosts = free.into_iter().map(|host| host.name.clone()).collect();
-        Ok(Admission {
+        Ok(ResolvedSpec {
             native: Some(json!(Candidates { hosts })),
-            ..Admission::clone(&self.admission)
+            ..ResolvedSpec::clone(&self.resolved_spec)
         })
     }
 
@@ -88,9 +93,9 @@ impl<'a> Life<'a, '_> {
         };
         let size = site.type_of(host).and_then(|name| site.machine_type(name));
         if let Some((zone, size)) = site.zone_of(host).zip(size) {
-            let admission = self.admission.to_mut();
-            (admission.zone, admission.machine_type) = (zone.clone(), size);
-            self.status.provider_status = Some(admission.clone().into());
+            let resolved_spec = self.resolved_spec.to_mut();
+            (resolved_spec.zone, resolved_spec.machine_type) = (zone.clone(), size);
+            self.status.provider_status = Some(resolved_spec.clone().into());
         }
     }
 }

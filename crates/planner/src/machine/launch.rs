@@ -16,7 +16,7 @@ use crate::{
 impl<'a> Life<'a, '_> {
     /// After the store was restored, its Machines' instances still carry the epoch before.
     pub(super) fn inherit(&mut self) -> Outcome {
-        let (site, store) = (&self.admission.site, &self.pass.snapshot.store);
+        let (site, store) = (&self.resolved_spec.site, &self.pass.snapshot.store);
         let tagged =
             self.pass.inventory(site).ok().and_then(|i| i.instances.get(self.machine.uid_str()));
         let is_inherited = |i: &&Instance| store.succeeds(&i.owner.store);
@@ -43,7 +43,7 @@ impl<'a> Life<'a, '_> {
         }
         let Some(&instance) = chosen else {
             return Err(match (instances.first(), recorded) {
-                (Some(&remains), Some(id)) if remains.provider_id != *id => self.clear(remains),
+                (Some(&leaked), Some(id)) if leaked.provider_id != *id => self.clear(leaked),
                 (Some(_), Some(_)) => Waiting::Provisioning,
                 (Some(_), None) => self.create(),
                 (None, None) if !self.has_lived() => self.create(),
@@ -51,7 +51,7 @@ impl<'a> Life<'a, '_> {
             });
         };
         self.record(instance);
-        let site = self.admission.site.clone();
+        let site = self.resolved_spec.site.clone();
         if let Some(duplicate) =
             instances.iter().find(|other| other.provider_id != instance.provider_id)
             && recorded.is_some()
@@ -72,32 +72,32 @@ impl<'a> Life<'a, '_> {
 
     /// It has had a server that may have been a Node.
     pub(super) fn has_lived(&self) -> bool {
-        self.admission.agent_key.is_some() || self.admission.adopted_node.is_some()
+        self.resolved_spec.agent_key.is_some() || self.resolved_spec.adopted_node.is_some()
     }
 
     fn create(&mut self) -> Waiting {
         let Some(cluster) = self.pass.live_cluster() else { return Waiting::NoCluster };
         // A machine that is created now has to find all that it needs to join.
         let fetched =
-            self.admission.version.is_some_and(|v| self.pass.snapshot.fetched.contains_key(&v));
+            self.resolved_spec.version.is_some_and(|v| self.pass.snapshot.fetched.contains_key(&v));
         if !(fetched && self.pass.scope.credentials.contains(cluster.uid_str())) {
             return Waiting::Provisioning;
         }
         // So that its agent never finds it without one.
-        if self.admission.runs_an_agent() && self.admission.revision.is_none() {
-            let first = revision::first(self.pass, &self.admission).cloned().map(Box::new);
-            self.admission.to_mut().revision = first;
-            self.status.provider_status = Some(self.admission.clone().into_owned().into());
+        if self.resolved_spec.runs_an_agent() && self.resolved_spec.revision.is_none() {
+            let first = revision::first(self.pass, &self.resolved_spec).cloned().map(Box::new);
+            self.resolved_spec.to_mut().revision = first;
+            self.status.provider_status = Some(self.resolved_spec.clone().into_owned().into());
             return Waiting::Provisioning;
         }
-        let admission = match self.with_candidates() {
-            Ok(admission) => admission,
+        let resolved_spec = match self.with_candidates() {
+            Ok(resolved_spec) => resolved_spec,
             Err(waiting) => return waiting,
         };
         let task = Task::CreateInstance {
             machine: self.machine.id(),
             cluster: cluster.name_any(),
-            admission,
+            resolved_spec,
         };
         match self.pass.wait_for(task, "create the instance", Waiting::Provisioning) {
             Waiting::StepFailed { fault, .. } if fault.kind == FaultKind::Invalid => {
@@ -108,17 +108,21 @@ impl<'a> Life<'a, '_> {
     }
 
     /// What a vanished instance left. A provider deletes no part that a server still uses.
-    fn clear(&mut self, remains: &Instance) -> Waiting {
+    fn clear(&mut self, leaked: &Instance) -> Waiting {
         if let Some(doubt) = absence::sign_of_life(self.pass, self.machine) {
             return Waiting::InstanceMissing(doubt);
         }
-        let task =
-            Task::DeleteInstance { site: self.admission.site.clone(), instance: remains.clone() };
+        let task = Task::DeleteInstance {
+            site: self.resolved_spec.site.clone(),
+            instance: leaked.clone(),
+        };
         self.pass.wait_for(task, "remove what is left of the instance", Waiting::Provisioning)
     }
 
     fn confirm_loss(&mut self) -> Waiting {
-        if let Err(failing) = absence::keep_looking(self.pass, self.machine, &self.admission.site) {
+        if let Err(failing) =
+            absence::keep_looking(self.pass, self.machine, &self.resolved_spec.site)
+        {
             return failing;
         }
         if absence::of(self.pass, self.machine).is_none() {
@@ -147,7 +151,7 @@ impl<'a> Life<'a, '_> {
         };
         if !self.instances()?.iter().any(is_back) {
             // Whatever deletes it needs a fresh look-up.
-            absence::keep_looking(self.pass, self.machine, &self.admission.site)?;
+            absence::keep_looking(self.pass, self.machine, &self.resolved_spec.site)?;
             return Ok(false);
         }
         (self.status.phase, self.status.error_message) = (Some(Phase::Provisioned), None);
@@ -168,9 +172,12 @@ impl<'a> Life<'a, '_> {
 
         let state = if instance.power == Power::Stopped { "stopped" } else { "running" };
         let labels = [
-            (keys::REGION_LABEL, self.admission.region.as_ref().unwrap_or(&self.admission.site)),
-            (keys::ZONE_LABEL, &self.admission.zone),
-            (keys::INSTANCE_TYPE_LABEL, &self.admission.machine_type.name),
+            (
+                keys::REGION_LABEL,
+                self.resolved_spec.region.as_ref().unwrap_or(&self.resolved_spec.site),
+            ),
+            (keys::ZONE_LABEL, &self.resolved_spec.zone),
+            (keys::INSTANCE_TYPE_LABEL, &self.resolved_spec.machine_type.name),
         ];
         let machine = self.machine;
         if machine.spec.provider_id.is_none()
@@ -189,10 +196,10 @@ impl<'a> Life<'a, '_> {
     fn give_up_on_expired_token(&mut self, instance: &Instance) -> Result<(), Waiting> {
         let expired =
             instance.created.checked_add(TOKEN_LIFETIME).is_ok_and(|end| self.pass.now > end);
-        if !expired || self.admission.simulated || self.has_lived() {
+        if !expired || self.resolved_spec.simulated || self.has_lived() {
             return Ok(());
         }
-        if self.admission.role == Role::ControlPlane {
+        if self.resolved_spec.role == Role::ControlPlane {
             self.pass.delete(self.machine);
             return Err(Waiting::Terminating);
         }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde::{Deserialize, Serialize};
-use stockman_api::{Admission, Machine, Phase, StringMap, Taint, keys};
+use stockman_api::{Machine, Phase, ResolvedSpec, StringMap, Taint, keys};
 
 use super::Life;
-use crate::{Node, NodeShape, Task, Waiting, pass::Pass};
+use crate::{ManagedNodeFields, Node, Task, Waiting, pass::Pass};
 
 const JOINING_TAINT: &str = "stockman.dev/joining";
 
@@ -37,13 +37,13 @@ impl<'a> Life<'a, '_> {
     pub(super) fn link(&mut self, node: &Node) -> bool {
         self.status.phase = Some(Phase::Running);
         self.status.node_ref = Some(reference(self.node_name(), node));
-        let wanted = Wanted::new(self.machine, Some(&self.admission));
+        let wanted = Wanted::new(self.machine, Some(&self.resolved_spec));
         // Drains and the guard of volumes go by the stored link, so no pod may come before it.
         let is_linked = self.machine.node_name().is_some();
         wanted.is_met_by(&node.shape) || is_linked && self.reshape(node, wanted.put_on(&node.shape))
     }
 
-    pub(super) fn reshape(&mut self, node: &Node, to: NodeShape) -> bool {
+    pub(super) fn reshape(&mut self, node: &Node, to: ManagedNodeFields) -> bool {
         reshape(self.pass, self.machine, &self.node_name(), node, to)
     }
 }
@@ -59,7 +59,7 @@ pub fn reshape(
     machine: &Machine,
     name: &str,
     node: &Node,
-    to: NodeShape,
+    to: ManagedNodeFields,
 ) -> bool {
     let done = node.shape == to;
     if !done {
@@ -74,8 +74,12 @@ pub fn reshape(
     done
 }
 
-pub fn shape(machine: &Machine, admission: Option<&Admission>, current: &NodeShape) -> NodeShape {
-    Wanted::new(machine, admission).put_on(current)
+pub fn shape(
+    machine: &Machine,
+    resolved_spec: Option<&ResolvedSpec>,
+    current: &ManagedNodeFields,
+) -> ManagedNodeFields {
+    Wanted::new(machine, resolved_spec).put_on(current)
 }
 
 struct Wanted<'a> {
@@ -100,10 +104,12 @@ fn value_of(taint: &Taint) -> Option<&String> {
 }
 
 impl<'a> Wanted<'a> {
-    fn new(machine: &'a Machine, admission: Option<&'a Admission>) -> Self {
+    fn new(machine: &'a Machine, resolved_spec: Option<&'a ResolvedSpec>) -> Self {
         let (mut labels, mut annotations) = (BTreeMap::new(), BTreeMap::new());
         // An adopted Node has these from its cloud.
-        if let Some(own) = admission.filter(|admission| admission.adopted_node.is_none()) {
+        if let Some(own) =
+            resolved_spec.filter(|resolved_spec| resolved_spec.adopted_node.is_none())
+        {
             labels.extend([
                 ("topology.kubernetes.io/region", own.region.as_deref().unwrap_or(&own.site)),
                 ("topology.kubernetes.io/zone", &own.zone),
@@ -134,7 +140,7 @@ impl<'a> Wanted<'a> {
     }
 
     /// The usual case, told without building anything. With the same record, nothing is to be removed.
-    fn is_met_by(&self, shape: &NodeShape) -> bool {
+    fn is_met_by(&self, shape: &ManagedNodeFields) -> bool {
         let has =
             |map: &StringMap, key: &str, value: &str| map.get(key).is_some_and(|v| v == value);
         let has_taint = |taint: &Taint| {
@@ -147,7 +153,7 @@ impl<'a> Wanted<'a> {
     }
 
     /// What Stockman set before is replaced by what it wants now. What others set stays.
-    fn put_on(&self, current: &NodeShape) -> NodeShape {
+    fn put_on(&self, current: &ManagedNodeFields) -> ManagedNodeFields {
         let record = current.annotations.get(keys::NODE_MANAGED);
         let before: Record<String> =
             record.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();

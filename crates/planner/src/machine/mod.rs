@@ -22,13 +22,13 @@ use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use stockman_api::{
-    Admission, Condition, FaultKind, Instance, Kind, LifecycleHook, Machine, MachineSpec,
-    MachineStatus, Phase, Placement, Role, Site, Stamp, keys,
+    Condition, FaultKind, Instance, Kind, LifecycleHook, Machine, MachineSpec, MachineStatus,
+    Phase, Placement, ResolvedSpec, Role, Site, Stamp, keys,
 };
 
 pub use drain::{drain, drain_limit};
 pub use link_node::{first_taints, reshape, shape as node_shape};
-pub use readiness::{is_misconfigured_founder, is_ready_since, is_serving, ready_for};
+pub use readiness::{is_misconfigured_bootstrap_member, is_ready_since, is_serving, ready_for};
 pub use reboot::is_to_reboot;
 
 use crate::{Outcome, Verb, Waiting, objects::Managed, pass::Pass};
@@ -42,7 +42,7 @@ pub struct Progress {
     /// Those that the autoscaler has given up.
     dismissed: BTreeSet<String>,
     /// Those with a volume on their disk.
-    laden: BTreeMap<String, Waiting>,
+    has_local_volumes: BTreeMap<String, Waiting>,
 }
 
 impl Progress {
@@ -83,7 +83,7 @@ impl Progress {
 
     /// A volume that would go with it.
     pub fn loss(&self, machine: &Machine) -> Option<&Waiting> {
-        self.laden.get(machine.metadata.name.as_ref()?)
+        self.has_local_volumes.get(machine.metadata.name.as_ref()?)
     }
 
     /// It will get no server for a while, if ever.
@@ -113,13 +113,13 @@ impl Progress {
 struct Life<'a, 'p> {
     pass: &'p mut Pass<'a>,
     machine: &'a Machine,
-    admission: Cow<'a, Admission>,
+    resolved_spec: Cow<'a, ResolvedSpec>,
     status: &'p mut MachineStatus,
 }
 
 pub fn is_ours(machine: &Machine) -> bool {
     let spec = &machine.spec.provider_spec;
-    machine.admission().is_some() || Placement::is_kind_of(spec) || Stamp::of(spec).is_some()
+    machine.resolved_spec().is_some() || Placement::is_kind_of(spec) || Stamp::of(spec).is_some()
 }
 
 /// The cluster's Site, if this is its cloud's own `providerSpec`.
@@ -143,14 +143,15 @@ pub fn with_own_finalizer(machine: Machine) -> Machine {
 }
 
 pub fn is_control_plane(machine: &Machine) -> bool {
-    match machine.admission() {
-        Some(admission) => admission.role == Role::ControlPlane,
+    match machine.resolved_spec() {
+        Some(resolved_spec) => resolved_spec.role == Role::ControlPlane,
         None => machine.controller().is_some_and(|owner| owner.kind == "ControlPlaneMachineSet"),
     }
 }
 
 pub fn plan<'a>(pass: &mut Pass<'a>, machines: impl IntoIterator<Item = &'a Machine>) -> Progress {
-    let (machines, mut laden, mut nodes) = (machines.into_iter(), BTreeMap::new(), None);
+    let (machines, mut has_local_volumes, mut nodes) =
+        (machines.into_iter(), BTreeMap::new(), None);
     let mut outcomes = HashMap::with_capacity(machines.size_hint().0);
     for machine in machines {
         let outcome = if is_ours_to_run(pass, machine) {
@@ -160,12 +161,16 @@ pub fn plan<'a>(pass: &mut Pass<'a>, machines: impl IntoIterator<Item = &'a Mach
             foreign::link(pass, machine, nodes)
         };
         outcomes.insert(machine.name_any(), outcome);
-        laden.extend(pass.disks.loses(machine).map(|loss| (machine.name_any(), loss)));
+        has_local_volumes.extend(pass.disks.loses(machine).map(|loss| (machine.name_any(), loss)));
     }
     let of_sets =
         pass.scope.sets.values().filter_map(|set| set.status.as_ref()?.autoscaling.as_ref());
     let scalings = pass.scope.pools.values().filter_map(|pool| pool.scaling()).chain(of_sets);
-    Progress { outcomes, dismissed: scalings.flat_map(|own| own.leaving.clone()).collect(), laden }
+    Progress {
+        outcomes,
+        dismissed: scalings.flat_map(|own| own.leaving.clone()).collect(),
+        has_local_volumes,
+    }
 }
 
 fn run<'a>(pass: &mut Pass<'a>, machine: &'a Machine) -> Outcome {
@@ -187,7 +192,7 @@ fn run<'a>(pass: &mut Pass<'a>, machine: &'a Machine) -> Outcome {
 /// No agent waits for its address, and it will be Running at once.
 fn is_new_and_simulated(pass: &Pass<'_>, machine: &Machine) -> bool {
     let admitted = machine.status.as_ref().and_then(|status| status.last_updated.as_ref());
-    machine.admission().is_some_and(|admission| admission.simulated)
+    machine.resolved_spec().is_some_and(|resolved_spec| resolved_spec.simulated)
         && machine.phase() == Some(Phase::Provisioning)
         && admitted.is_some_and(|at| pass.now.duration_since(at.0).abs() < MOMENT)
 }
@@ -195,22 +200,23 @@ fn is_new_and_simulated(pass: &Pass<'_>, machine: &Machine) -> bool {
 fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatus) -> Outcome {
     if machine.is_deleting() {
         status.phase = Some(Phase::Deleting);
-        return match machine.admission().map(Cow::Borrowed) {
+        return match machine.resolved_spec().map(Cow::Borrowed) {
             _ if !machine.has_finalizer(keys::MACHINE_FINALIZER) => Err(Waiting::Terminating),
-            Some(admission) => Life { pass, machine, admission, status }.retire(),
+            Some(resolved_spec) => Life { pass, machine, resolved_spec, status }.retire(),
             None => retire::never_admitted(pass, machine),
         };
     }
-    if adopt::is_asked(machine) && machine.admission().is_none() {
-        adopt::admission(pass, machine)?;
+    if adopt::is_asked(machine) && machine.resolved_spec().is_none() {
+        adopt::resolved_spec(pass, machine)?;
     }
     if !machine.has_finalizer(keys::MACHINE_FINALIZER) {
         pass.write(Verb::Update, machine.with_finalizer(keys::MACHINE_FINALIZER));
         return Err(Waiting::Provisioning);
     }
     if status.phase == Some(Phase::Failed) {
-        if let Some(admission) = machine.admission().filter(|_| was_given_up(machine))
-            && (Life { pass, machine, admission: Cow::Borrowed(admission), status }).take_back()
+        if let Some(resolved_spec) = machine.resolved_spec().filter(|_| was_given_up(machine))
+            && (Life { pass, machine, resolved_spec: Cow::Borrowed(resolved_spec), status })
+                .take_back()
                 == Ok(true)
         {
             return Err(Waiting::Provisioning);
@@ -218,14 +224,14 @@ fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatu
         pass.annotate(machine, keys::INSTANCE_STATE, Some("Unknown"));
         return Err(Waiting::Failed(status.error_message.clone().unwrap_or_default()));
     }
-    let Some(admission) = machine.admission().map(Cow::Borrowed) else {
+    let Some(resolved_spec) = machine.resolved_spec().map(Cow::Borrowed) else {
         return Err(admit::admit(pass, machine, status));
     };
-    let mut life = Life { pass, machine, admission, status };
+    let mut life = Life { pass, machine, resolved_spec, status };
     life.take_over()?;
     let (instance, booted) = life.launch()?;
     life.reboot_if_asked(instance, booted)?;
-    match life.admission.role {
+    match life.resolved_spec.role {
         Role::ControlPlane => life.control_plane_readiness(booted),
         Role::Worker => life.worker_readiness(instance, booted),
     }
@@ -267,7 +273,7 @@ fn fail(status: &mut MachineStatus, reason: Option<&str>, message: String) -> Wa
 impl<'a> Life<'a, '_> {
     fn instances(&self) -> Result<Vec<&'a Instance>, Waiting> {
         let tagged =
-            self.pass.inventory(&self.admission.site)?.instances.get(self.machine.uid_str());
+            self.pass.inventory(&self.resolved_spec.site)?.instances.get(self.machine.uid_str());
         Ok(tagged.into_iter().flatten().filter(|instance| self.pass.owns(instance)).collect())
     }
 

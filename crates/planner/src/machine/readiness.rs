@@ -5,10 +5,10 @@ use stockman_api::{Cluster, Digest, Instance, Machine, Phase, agent::Health, sli
 
 use super::{Life, link_node};
 use crate::{
-    Heard, Node, NodeHealth, NodeShape, Outcome, Task, Waiting,
+    Heard, ManagedNodeFields, Node, NodeHealth, Outcome, Task, Waiting,
     objects::Managed,
     pass::Pass,
-    repair::patient::{Patient, Server},
+    repair::target::{RemediationTarget, Server},
     resource_class,
 };
 
@@ -25,13 +25,19 @@ pub fn ready_for(pass: &Pass<'_>, machine: &Machine) -> Option<SignedDuration> {
 
 /// A control-plane machine's API server is ready, even if its Machine is leaving.
 pub fn is_serving(pass: &Pass<'_>, machine: &Machine) -> bool {
-    let Server::Running { booted, .. } = Patient::new(pass, machine).server else { return false };
+    let Server::Running { booted, .. } = RemediationTarget::new(pass, machine).server else {
+        return false;
+    };
     agent_health(pass, machine, booted) == Some(&Health::Healthy)
 }
 
 /// It was to start a cluster, cannot with its settings, and those have been changed since. Its API
 /// server has never answered, so it holds nothing.
-pub fn is_misconfigured_founder(pass: &Pass<'_>, cluster: &Cluster, machine: &Machine) -> bool {
+pub fn is_misconfigured_bootstrap_member(
+    pass: &Pass<'_>,
+    cluster: &Cluster,
+    machine: &Machine,
+) -> bool {
     let has_failed = |heard: &Heard| matches!(heard.report.health, Health::Failing(_));
     let mut templates =
         pass.scope.control_planes.values().filter_map(|set| set.spec.template.machine.as_ref());
@@ -70,7 +76,7 @@ impl Life<'_, '_> {
 
     /// A simulated machine has no agent to do so.
     fn publish_devices(&mut self, node: &Node) -> Outcome {
-        let devices = &self.admission.machine_type.devices;
+        let devices = &self.resolved_spec.machine_type.devices;
         if devices.is_empty() || !self.pass.cluster.is_some_and(resource_class::serves_devices) {
             return Ok(());
         }
@@ -97,11 +103,15 @@ impl Life<'_, '_> {
             Err(_) if self.machine.node_name().is_none() => return Err(joining),
             seen => seen?,
         };
-        if self.admission.simulated && !node.is_some_and(|node| is_ready_since(node, booted)) {
+        if self.resolved_spec.simulated && !node.is_some_and(|node| is_ready_since(node, booted)) {
             let task = Task::RegisterSimulatedNode {
                 instance: instance.clone(),
-                admission: self.admission.clone().into_owned(),
-                shape: link_node::shape(self.machine, Some(&self.admission), &NodeShape::default()),
+                resolved_spec: self.resolved_spec.clone().into_owned(),
+                shape: link_node::shape(
+                    self.machine,
+                    Some(&self.resolved_spec),
+                    &ManagedNodeFields::default(),
+                ),
             };
             return Err(self.pass.wait_for(task, "register the simulated node", joining));
         }
@@ -111,7 +121,7 @@ impl Life<'_, '_> {
         {
             return Err(joining);
         }
-        if self.admission.simulated {
+        if self.resolved_spec.simulated {
             self.publish_devices(node)?;
         }
         let own_network = self.pass.cluster.is_some_and(|cluster| !cluster.has_built_in_network());

@@ -5,7 +5,9 @@ use kube::ResourceExt;
 use stockman_api::{Condition, Instance, Machine, Role, keys};
 
 use super::Life;
-use crate::{NodeShape, Outcome, Task, Waiting, control_plane::quorum, objects::Managed, revision};
+use crate::{
+    ManagedNodeFields, Outcome, Task, Waiting, control_plane::quorum, objects::Managed, revision,
+};
 
 /// Its message names the boot that is to end, so a crash cannot cause a second reboot.
 const REBOOTING: &str = "Rebooting";
@@ -26,7 +28,7 @@ impl Life<'_, '_> {
         if !asked && under_way.is_none() {
             return Ok(());
         }
-        let node = if self.admission.role == Role::Worker { self.node()? } else { None };
+        let node = if self.resolved_spec.role == Role::Worker { self.node()? } else { None };
         let Some(under_way) = under_way else {
             self.await_turn()?;
             let reason = if node.is_some_and(|node| node.shape.cordoned) {
@@ -46,11 +48,11 @@ impl Life<'_, '_> {
 
         if asked && under_way.message == booted.to_string() {
             node.map_or(Ok(()), |node| self.drain(node))?;
-            if self.admission.role == Role::ControlPlane {
+            if self.resolved_spec.role == Role::ControlPlane {
                 quorum::allows_reboot(self.pass, self.machine)?;
             }
             let reboot = Task::RebootInstance {
-                site: self.admission.site.clone(),
+                site: self.resolved_spec.site.clone(),
                 instance: instance.clone(),
             };
             return Err(self.pass.wait_for(reboot, "reboot the instance", Waiting::Rebooting));
@@ -58,8 +60,9 @@ impl Life<'_, '_> {
         // The reboot is over, or was called off.
         self.pass.annotate(self.machine, keys::REBOOT, None);
         let cordoned = under_way.reason == WAS_CORDONED;
-        if node.is_none_or(|node| self.reshape(node, NodeShape { cordoned, ..node.shape.clone() }))
-            && !asked
+        if node.is_none_or(|node| {
+            self.reshape(node, ManagedNodeFields { cordoned, ..node.shape.clone() })
+        }) && !asked
         {
             self.note(REBOOTING, false, "Done");
         }

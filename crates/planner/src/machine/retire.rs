@@ -4,7 +4,8 @@ use kube::ResourceExt;
 use stockman_api::{Cluster, LifecycleHook, Machine, Phase, Power, Role, keys};
 
 use super::{
-    Life, disks, drain_limit, is_control_plane, is_misconfigured_founder, is_ours, was_given_up,
+    Life, disks, drain_limit, is_control_plane, is_misconfigured_bootstrap_member, is_ours,
+    was_given_up,
 };
 use crate::{
     Outcome, Subject, Task, Verb, Waiting, absence, control_plane::quorum, objects::Managed,
@@ -33,9 +34,9 @@ impl Life<'_, '_> {
         self.take_over()?;
         if self.has_lived() && self.instances().is_ok_and(|instances| instances.is_empty()) {
             // A failure shows again where the answer is needed.
-            absence::keep_looking(self.pass, self.machine, &self.admission.site).ok();
+            absence::keep_looking(self.pass, self.machine, &self.resolved_spec.site).ok();
         }
-        if self.admission.role == Role::ControlPlane {
+        if self.resolved_spec.role == Role::ControlPlane {
             self.may_end_control_plane()?;
         }
         cleared("preDrain", self.machine.pre_drain_hooks())?;
@@ -78,20 +79,22 @@ impl Life<'_, '_> {
     }
 
     fn has_left_etcd(&mut self, cluster: &Cluster) -> Outcome {
-        let superseded = self.admission.seat.is_some_and(|seat| seat.lineage < cluster.lineage());
-        let roster = quorum::roster(self.pass);
-        let has_left =
-            roster.is_some_and(|roster| quorum::member_of(roster, self.machine).is_none());
+        let superseded = self.resolved_spec.etcd_membership.is_some_and(|etcd_membership| {
+            etcd_membership.restore_generation < cluster.restore_generation()
+        });
+        let member_list = quorum::member_list(self.pass);
+        let has_left = member_list
+            .is_some_and(|member_list| quorum::member_of(member_list, self.machine).is_none());
         // Until the cluster is founded, its etcd holds nothing.
         let heard = self.pass.scope.agents.get(self.machine.uid_str());
-        let is_lost_founder = !cluster.is_founded()
+        let is_lost_bootstrap_member = !cluster.is_founded()
             && (absence::is_uncontradicted(self.pass, self.machine).is_ok()
                 || heard.is_some_and(|heard| heard.report.crash_loop));
         if superseded
-            || is_lost_founder
+            || is_lost_bootstrap_member
             || has_left
-            || is_misconfigured_founder(self.pass, cluster, self.machine)
-            || self.admission.agent_key.is_none()
+            || is_misconfigured_bootstrap_member(self.pass, cluster, self.machine)
+            || self.resolved_spec.agent_key.is_none()
         {
             return Ok(());
         }
@@ -106,9 +109,9 @@ impl Life<'_, '_> {
     fn may_have_node(&self) -> bool {
         // A real node can join a cluster that the manager has never seen.
         let joinable = |cluster: &Cluster| {
-            self.has_lived() || self.admission.simulated && cluster.is_initialized()
+            self.has_lived() || self.resolved_spec.simulated && cluster.is_initialized()
         };
-        self.admission.role == Role::Worker && self.pass.live_cluster().is_some_and(joinable)
+        self.resolved_spec.role == Role::Worker && self.pass.live_cluster().is_some_and(joinable)
     }
 
     fn drain_unless_waived(&mut self) -> Outcome {
@@ -143,7 +146,7 @@ impl Life<'_, '_> {
     }
 
     fn delete_instances(&mut self) -> Outcome {
-        let site = self.admission.site.clone();
+        let site = self.resolved_spec.site.clone();
         if let Some(&instance) = self.instances()?.first() {
             if self.has_returned_with_data() && instance.power != Power::Unfinished {
                 // Without a Machine it is an orphan, and the sweep leaves it to a person.
@@ -167,7 +170,7 @@ impl Life<'_, '_> {
 
     /// It was deleted because it seemed lost, and no person asked for its data to go.
     fn has_returned_with_data(&self) -> bool {
-        let held_etcd = self.admission.role == Role::ControlPlane && self.has_lived();
+        let held_etcd = self.resolved_spec.role == Role::ControlPlane && self.has_lived();
         let held_data = held_etcd || disks::is_on_record(self.pass, self.machine);
         held_data && was_given_up(self.machine) && self.pass.live_cluster().is_some()
     }

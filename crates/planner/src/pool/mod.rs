@@ -155,11 +155,11 @@ fn step(
 
 /// Until it is, the machines keep what they have, and the pool works on.
 fn reach_is_usable(pass: &Pass<'_>, pool: &NodePool) -> Outcome {
-    let reach = &pool.spec.node.reach;
-    validation::reach("spec.node", reach)?;
+    let proxy_and_registries = &pool.spec.node.proxy_and_registries;
+    validation::proxy_and_registries("spec.node", proxy_and_registries)?;
     let has_login =
         |name: &String| pass.source(&Source::Secret(name.clone()), &["username", "password"]);
-    reach.secrets().try_for_each(|name| has_login(name).map(drop))
+    proxy_and_registries.secrets().try_for_each(|name| has_login(name).map(drop))
 }
 
 /// None of these members is to be replaced.

@@ -34,7 +34,7 @@ pub fn resize(
     if spill(groups, progress, pass.now) {
         return Ok(held);
     }
-    reprieve(groups, wanted.saturating_sub(budget.unavailable), progress);
+    cancel_deletion(groups, wanted.saturating_sub(budget.unavailable), progress);
     if held.is_some() {
         hold(wanted, &budget, groups, progress);
     } else {
@@ -73,7 +73,7 @@ fn spill(groups: &mut [Group<'_>], progress: &Progress, now: Timestamp) -> bool 
 }
 
 /// A Machine that was given up while it was down can be back before its set has deleted it.
-fn reprieve(groups: &mut [Group<'_>], least: u32, progress: &Progress) {
+fn cancel_deletion(groups: &mut [Group<'_>], least: u32, progress: &Progress) {
     let is_worth_keeping = |group: &&mut Group<'_>| {
         let given_up = group.members.iter().rev().nth(group.replicas as usize);
         given_up.is_some_and(|machine| is_needed(machine, progress))
@@ -87,8 +87,9 @@ fn reprieve(groups: &mut [Group<'_>], least: u32, progress: &Progress) {
 
 /// Whether losing it counts against the budget. It does not once a user has marked it for deletion.
 fn is_needed(machine: &Machine, progress: &Progress) -> bool {
-    let doomed = !is_marked(machine) && standing(machine, progress) == Standing::Doomed;
-    progress.may_be_serving(machine) && !doomed
+    let marked_for_deletion =
+        !is_marked(machine) && standing(machine, progress) == Standing::MarkedForDeletion;
+    progress.may_be_serving(machine) && !marked_for_deletion
 }
 
 /// The pool follows its size, and replaces nothing. A surge that is under way stays.

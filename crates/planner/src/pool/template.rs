@@ -61,7 +61,7 @@ pub fn apply(pass: &mut Pass<'_>, pool: &NodePool, cluster: &str, group: &Group<
         (Some(set), _) => {
             let mut updated = set.clone();
             updated.spec.replicas = group.replicas;
-            dress(&mut updated.spec.template.spec, pool, false);
+            apply_labels_and_taints(&mut updated.spec.template.spec, pool, false);
             if updated.spec != set.spec {
                 pass.write(Verb::Update, updated);
             }
@@ -74,7 +74,7 @@ pub fn apply(pass: &mut Pass<'_>, pool: &NodePool, cluster: &str, group: &Group<
     }
     let [current, outdated] = [false, true].map(|outdated| {
         let mut model = MachineSpec::default();
-        dress(&mut model, pool, outdated);
+        apply_labels_and_taints(&mut model, pool, outdated);
         (model.metadata.map(|own| own.labels), model.taints)
     });
     for &machine in group.members.iter().filter(|_| !pool.is_deleting()) {
@@ -82,15 +82,15 @@ pub fn apply(pass: &mut Pass<'_>, pool: &NodePool, cluster: &str, group: &Group<
         let (labels, taints) = if is_outdated { &outdated } else { &current };
         let own_labels = machine.spec.metadata.as_ref().map(|own| &own.labels);
         if own_labels != labels.as_ref() || machine.spec.taints != *taints {
-            let mut dressed = machine.clone();
-            dress(&mut dressed.spec, pool, is_outdated);
-            pass.write(Verb::Update, dressed);
+            let mut labelled = machine.clone();
+            apply_labels_and_taints(&mut labelled.spec, pool, is_outdated);
+            pass.write(Verb::Update, labelled);
         }
     }
 }
 
 /// The parts of a Machine that follow its pool in place.
-fn dress(spec: &mut MachineSpec, pool: &NodePool, outdated: bool) {
+fn apply_labels_and_taints(spec: &mut MachineSpec, pool: &NodePool, outdated: bool) {
     let mut labels = string_map([("node-role.kubernetes.io/worker", "")]);
     labels.extend(pool.spec.labels.clone());
     labels.insert(keys::POOL_LABEL.to_owned(), pool.name_any());
@@ -108,7 +108,7 @@ fn dress(spec: &mut MachineSpec, pool: &NodePool, outdated: bool) {
 pub fn machine_spec(pool: &NodePool, placement: &Placement) -> MachineSpec {
     let mut spec =
         MachineSpec { provider_spec: placement.to_provider_spec(), ..MachineSpec::default() };
-    dress(&mut spec, pool, false);
+    apply_labels_and_taints(&mut spec, pool, false);
     spec
 }
 

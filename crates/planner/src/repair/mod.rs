@@ -1,8 +1,8 @@
 //! MachineHealthChecks: find the unhealthy, decide whether repair is safe, then repair.
 
-mod darkness;
-pub mod patient;
+mod partitions;
 mod remedy;
+pub mod target;
 mod verdict;
 
 use kube::{ResourceExt, core::SelectorExt};
@@ -15,9 +15,9 @@ use crate::{
     objects::{Managed, count},
     pass::Pass,
 };
-use darkness::Darkness;
-use patient::Patient;
+use partitions::SuspectedPartitions;
 use remedy::Case;
+use target::RemediationTarget;
 use verdict::Verdict;
 
 pub fn plan(pass: &mut Pass<'_>) {
@@ -30,11 +30,12 @@ pub fn plan(pass: &mut Pass<'_>) {
     }
     // Control-plane machines are repaired where etcd's quorum is known.
     let workers = pass.scope.machines.values().filter(|m| !machine::is_control_plane(m));
-    let patients: Vec<Patient<'_>> = workers.map(|machine| Patient::new(pass, machine)).collect();
-    let darkness = Darkness::new(&patients);
+    let targets: Vec<RemediationTarget<'_>> =
+        workers.map(|machine| RemediationTarget::new(pass, machine)).collect();
+    let partitions = SuspectedPartitions::new(&targets);
     for check in checks {
         let mut status = check.status.clone().unwrap_or_default();
-        let outcome = examine(pass, check, &patients, &darkness, &mut status);
+        let outcome = examine(pass, check, &targets, &partitions, &mut status);
         pass.conclude(Kind::MachineHealthCheck, check, &mut status.conditions, &outcome);
         if check.status.as_ref() != Some(&status) {
             pass.write(
@@ -48,17 +49,16 @@ pub fn plan(pass: &mut Pass<'_>) {
 fn examine(
     pass: &mut Pass<'_>,
     check: &MachineHealthCheck,
-    patients: &[Patient<'_>],
-    darkness: &Darkness<'_>,
+    targets: &[RemediationTarget<'_>],
+    partitions: &SuspectedPartitions<'_>,
     status: &mut MachineHealthCheckStatus,
 ) -> Outcome {
     let rules = validation::health_check(check)?;
     let cluster = pass.live_cluster().ok_or(Waiting::NoCluster)?;
     pass.nodes()?;
-    let targets =
-        patients.iter().filter(|patient| rules.selector.matches(patient.machine.labels()));
-    let judge = |patient| (patient, verdict::judge(pass, cluster, &rules, patient, darkness));
-    let verdicts: Vec<(&Patient<'_>, Verdict)> = targets.map(judge).collect();
+    let targets = targets.iter().filter(|target| rules.selector.matches(target.machine.labels()));
+    let judge = |target| (target, verdict::judge(pass, cluster, &rules, target, partitions));
+    let verdicts: Vec<(&RemediationTarget<'_>, Verdict)> = targets.map(judge).collect();
 
     status.expected_machines = count(&verdicts);
     status.current_healthy =
@@ -82,19 +82,21 @@ fn examine(
     ));
 
     let mut waits = Vec::new();
-    for (patient, verdict) in verdicts {
+    for (target, verdict) in verdicts {
         let wait = match (verdict, &too_many) {
             (Verdict::Healthy, _) => {
-                remedy::discharge(pass, check, patient, status);
+                remedy::discharge(pass, check, target, status);
                 continue;
             }
             (Verdict::InTransit, _) => continue,
-            (Verdict::Suspect, _) => darkness.around(patient).unwrap_or(Waiting::Suspect),
+            (Verdict::Suspect, _) => partitions.around(target).unwrap_or(Waiting::Suspect),
             (Verdict::Unhealthy, Some(too_many)) => too_many.clone(),
-            (Verdict::Unhealthy, None) => Case { check, patient, darkness }.treat(pass, status),
+            (Verdict::Unhealthy, None) => {
+                Case { check, target, partitions }.remediate(pass, status)
+            }
         };
-        pass.plan.repairs.insert(patient.machine.key(Kind::Machine), wait.clone());
-        waits.push(wait.on_machine(&patient.machine.name_any()));
+        pass.plan.repairs.insert(target.machine.key(Kind::Machine), wait.clone());
+        waits.push(wait.on_machine(&target.machine.name_any()));
     }
     Waiting::most_telling(waits)
 }

@@ -6,8 +6,8 @@ use kube::ResourceExt;
 use stockman_api::{FailedStarts, MachineHealthCheck, MachineHealthCheckStatus, Phase, keys};
 
 use super::{
-    darkness::Darkness,
-    patient::{Patient, Server},
+    partitions::SuspectedPartitions,
+    target::{RemediationTarget, Server},
 };
 use crate::{
     Outcome, Subject, Task, Waiting, absence, machine::disks, objects::Managed, pass::Pass,
@@ -20,25 +20,25 @@ const FRESH_READING: SignedDuration = SignedDuration::from_secs(30);
 /// An unhealthy Machine, under the check that found it so.
 pub struct Case<'c, 'a> {
     pub check: &'c MachineHealthCheck,
-    pub patient: &'c Patient<'a>,
-    pub darkness: &'c Darkness<'c>,
+    pub target: &'c RemediationTarget<'a>,
+    pub partitions: &'c SuspectedPartitions<'c>,
 }
 
 impl Case<'_, '_> {
-    pub fn treat(&self, pass: &mut Pass<'_>, status: &mut MachineHealthCheckStatus) -> Waiting {
-        let Self { check, patient, darkness } = self;
-        let machine = patient.machine;
+    pub fn remediate(&self, pass: &mut Pass<'_>, status: &mut MachineHealthCheckStatus) -> Waiting {
+        let Self { check, target, partitions } = self;
+        let machine = target.machine;
         let failed = machine.phase() == Some(Phase::Failed);
         let strategy = check.annotations().get(keys::REMEDIATION_STRATEGY);
         let by_annotation =
             !failed && strategy.is_some_and(|strategy| strategy == "external-baremetal");
         if by_annotation || check.spec.remediation_template.is_some() {
-            return darkness.around(patient).unwrap_or_else(|| self.refer(pass));
+            return partitions.around(target).unwrap_or_else(|| self.refer(pass));
         }
-        let Server::Running { site, instance, booted } = &patient.server else {
+        let Server::Running { site, instance, booted } = &target.server else {
             return self.replace(pass, status);
         };
-        if failed || !darkness.allows_reboot(patient) {
+        if failed || !partitions.allows_reboot(target) {
             return self.replace(pass, status);
         }
         // The boot is noted first, so that after a crash it is neither skipped nor ended twice.
@@ -59,7 +59,7 @@ impl Case<'_, '_> {
 
     /// The watch of Nodes may lag, so a direct reading has to agree with it before any harm is done.
     fn is_confirmed(&self, pass: &mut Pass<'_>) -> bool {
-        let machine = self.patient.machine;
+        let machine = self.target.machine;
         let node = machine.node_name().map_or_else(|| machine.name_any(), str::to_owned);
         let watched = pass.nodes().ok().and_then(|nodes| nodes.get(&node));
         let reading = pass.scope.node_readings.get(machine.uid_str());
@@ -75,7 +75,7 @@ impl Case<'_, '_> {
 
     /// To an outside controller.
     fn refer(&self, pass: &mut Pass<'_>) -> Waiting {
-        let (machine, template) = (self.patient.machine, &self.check.spec.remediation_template);
+        let (machine, template) = (self.target.machine, &self.check.spec.remediation_template);
         let (key, value) = match template {
             None => (keys::BARE_METAL_REMEDIATION, String::new()),
             Some(_) => (keys::REMEDIATING, self.check.name_any()),
@@ -94,18 +94,18 @@ impl Case<'_, '_> {
     }
 
     fn replace(&self, pass: &mut Pass<'_>, status: &mut MachineHealthCheckStatus) -> Waiting {
-        let Self { check, patient, darkness } = self;
-        let machine = patient.machine;
-        if let Some(dark) = darkness.around(patient) {
-            return dark;
+        let Self { check, target, partitions } = self;
+        let machine = target.machine;
+        if let Some(partitioned) = partitions.around(target) {
+            return partitioned;
         }
-        if matches!(patient.server, Server::Unknown) {
+        if matches!(target.server, Server::Unknown) {
             return Waiting::Suspect;
         }
         // A stopped instance may be halfway through a reboot. It goes only if it cannot be started.
         let attempt = pass.scope.attempts.get(&Subject::Machine(machine.uid_str().to_owned()));
         let failed = machine.phase() == Some(Phase::Failed);
-        let stopped = matches!(patient.server, Server::Down) && !failed;
+        let stopped = matches!(target.server, Server::Down) && !failed;
         if stopped && attempt.is_none_or(|attempt| attempt.failure.is_none()) {
             return Waiting::Repairing;
         }
@@ -119,7 +119,7 @@ impl Case<'_, '_> {
             return Waiting::NoController;
         }
         if machine.node_name().is_none()
-            && let Err(waiting) = count_failed_start(pass, check, patient, status)
+            && let Err(waiting) = count_failed_start(pass, check, target, status)
         {
             return waiting;
         }
@@ -138,10 +138,10 @@ impl Case<'_, '_> {
 fn count_failed_start(
     pass: &Pass<'_>,
     check: &MachineHealthCheck,
-    patient: &Patient<'_>,
+    target: &RemediationTarget<'_>,
     status: &mut MachineHealthCheckStatus,
 ) -> Outcome {
-    let uid = patient.machine.uid_str();
+    let uid = target.machine.uid_str();
     let stored = check.status.as_ref().and_then(|status| status.failed_starts.as_ref());
     if stored.is_some_and(|stored| stored.latest == uid) {
         return Ok(());
@@ -165,16 +165,16 @@ fn count_failed_start(
 pub fn discharge(
     pass: &mut Pass<'_>,
     check: &MachineHealthCheck,
-    patient: &Patient<'_>,
+    target: &RemediationTarget<'_>,
     status: &mut MachineHealthCheckStatus,
 ) {
-    let machine = patient.machine;
+    let machine = target.machine;
     let joined = machine.status.as_ref().and_then(|status| status.last_updated.as_ref());
     status.failed_starts.take_if(|failed| joined.is_some_and(|joined| *joined > failed.at));
 
     // Just after a reboot, the Node may only seem healthy.
     let settled = |booted| pass.now.duration_since(booted).abs() > SignedDuration::from_mins(15);
-    if matches!(patient.server, Server::Running { booted, .. } if settled(booted)) {
+    if matches!(target.server, Server::Running { booted, .. } if settled(booted)) {
         pass.annotate(machine, keys::REPAIRED_BOOT, None);
     }
     if let Some(template) = &check.spec.remediation_template

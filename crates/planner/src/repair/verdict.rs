@@ -5,8 +5,8 @@ use kube::ResourceExt;
 use stockman_api::{Cluster, Phase, keys, validation::HealthRules};
 
 use super::{
-    darkness::Darkness,
-    patient::{Patient, Server, unready_since},
+    partitions::SuspectedPartitions,
+    target::{RemediationTarget, Server, unready_since},
 };
 use crate::{NodeHealth, objects::Managed, pass::Pass, revision};
 
@@ -24,10 +24,10 @@ pub fn judge(
     pass: &Pass<'_>,
     cluster: &Cluster,
     rules: &HealthRules<'_>,
-    patient: &Patient<'_>,
-    darkness: &Darkness<'_>,
+    target: &RemediationTarget<'_>,
+    partitions: &SuspectedPartitions<'_>,
 ) -> Verdict {
-    let machine = patient.machine;
+    let machine = target.machine;
     if machine.is_deleting() {
         return Verdict::InTransit;
     }
@@ -41,16 +41,16 @@ pub fn judge(
     // Only time in which the machine could have recovered, and been seen to, counts against it.
     let outlasted = |since: Timestamp, limit: SignedDuration| {
         let booted =
-            if let Server::Running { booted, .. } = patient.server { Some(booted) } else { None };
-        let restarts = [booted, patient.in_touch_since].into_iter().flatten();
+            if let Server::Running { booted, .. } = target.server { Some(booted) } else { None };
+        let restarts = [booted, target.in_touch_since].into_iter().flatten();
         let is_long_ago = |from: Timestamp| pass.now.duration_since(from) > limit;
         is_long_ago(restarts.fold(since.max(pass.scope.seen_since), Timestamp::max))
-            && darkness.last_recovery(patient, since).is_none_or(is_long_ago)
+            && partitions.last_recovery(target, since).is_none_or(is_long_ago)
     };
     let changed = machine.status.as_ref().and_then(|status| status.last_updated.clone());
     let changed = changed.or(machine.creation_timestamp()).map_or(pass.now, |time| time.0);
 
-    let Some(node) = patient.node else {
+    let Some(node) = target.node else {
         // A Node that was deleted gets the chance to register again, which a reboot gives it.
         let lost_node = machine.node_name().is_some();
         let limit = if lost_node { Some(SignedDuration::from_secs(60)) } else { rules.startup };

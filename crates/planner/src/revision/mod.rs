@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 use stockman_api::{
-    Admission, ClusterStatus, Digest, Kind, Machine, Phase, Rejection, Revision, RevisionStatus,
+    ClusterStatus, Digest, Kind, Machine, Phase, Rejection, ResolvedSpec, Revision, RevisionStatus,
     RevisionStep, Role,
 };
 
@@ -36,13 +36,13 @@ const SHIM: &str = "containerd-shim-runc-v2";
 #[derive(Clone, Copy)]
 pub struct Candidate<'a> {
     pub machine: &'a Machine,
-    admission: &'a Admission,
+    resolved_spec: &'a ResolvedSpec,
     wanted: &'a Revision,
 }
 
 impl<'a> Candidate<'a> {
     fn pinned(&self) -> Option<&'a Revision> {
-        self.admission.revision.as_deref()
+        self.resolved_spec.revision.as_deref()
     }
 
     fn is_outdated(&self) -> bool {
@@ -69,45 +69,51 @@ impl<'a> Candidate<'a> {
     }
 
     fn own_rejection(&self) -> Option<&'a Rejection> {
-        self.admission.rejected.as_deref().filter(|rejected| rejected.applies_to(self.wanted))
+        self.resolved_spec.rejected.as_deref().filter(|rejected| rejected.applies_to(self.wanted))
     }
 }
 
-fn wanted<'a>(pass: &Pass<'a>, admission: &Admission) -> Option<&'a Revision> {
-    let release = pass.snapshot.fetched.get(&admission.version?)?;
-    admission.runs_an_agent().then(|| release.of(admission.role))
+fn wanted<'a>(pass: &Pass<'a>, resolved_spec: &ResolvedSpec) -> Option<&'a Revision> {
+    let release = pass.snapshot.fetched.get(&resolved_spec.version?)?;
+    resolved_spec.runs_an_agent().then(|| release.of(resolved_spec.role))
 }
 
 /// In the order of their names. A worker that is leaving stays as it is.
 fn candidates<'a>(pass: &Pass<'a>) -> Vec<Candidate<'a>> {
     let candidate = |machine: &'a Machine| {
-        let admission = machine.admission()?;
+        let resolved_spec = machine.resolved_spec()?;
         let is_leaving = machine.is_deleting() || machine.phase() == Some(Phase::Failed);
         let counts = !is_leaving || step_of(machine).is_some();
-        Some(Candidate { machine, admission, wanted: wanted(pass, admission).filter(|_| counts)? })
+        Some(Candidate {
+            machine,
+            resolved_spec,
+            wanted: wanted(pass, resolved_spec).filter(|_| counts)?,
+        })
     };
     pass.scope.machines.values().filter_map(candidate).collect()
 }
 
 /// A control-plane machine has a vote until it has gone, so its step counts until then.
 pub fn step_of(machine: &Machine) -> Option<&RevisionStep> {
-    let admission = machine.admission()?;
-    let step = admission.revision_step.as_deref()?;
-    (admission.role == Role::ControlPlane || !machine.is_deleting()).then_some(step)
+    let resolved_spec = machine.resolved_spec()?;
+    let step = resolved_spec.revision_step.as_deref()?;
+    (resolved_spec.role == Role::ControlPlane || !machine.is_deleting()).then_some(step)
 }
 
 /// What a new Machine starts with: what its peers run, until the newest has worked on one of them.
-pub fn first<'a>(pass: &Pass<'a>, admission: &Admission) -> Option<&'a Revision> {
-    let wanted = wanted(pass, admission)?;
+pub fn first<'a>(pass: &Pass<'a>, resolved_spec: &ResolvedSpec) -> Option<&'a Revision> {
+    let wanted = wanted(pass, resolved_spec)?;
     let is_at_hand = |revision: &Revision| {
         !revision.files.is_empty()
             && revision.programs().all(|(_, file)| pass.snapshot.programs.contains(&file.sha256))
     };
     let mut fallback = None;
     for peer in pass.scope.machines.values() {
-        let Some(theirs) = peer.admission() else { continue };
+        let Some(theirs) = peer.resolved_spec() else { continue };
         let has_worked = matches!(peer.phase(), Some(Phase::Running | Phase::Deleting));
-        if !has_worked || (theirs.role, theirs.version) != (admission.role, admission.version) {
+        if !has_worked
+            || (theirs.role, theirs.version) != (resolved_spec.role, resolved_spec.version)
+        {
             continue;
         }
         let settled = last_settled(theirs);
@@ -118,17 +124,17 @@ pub fn first<'a>(pass: &Pass<'a>, admission: &Admission) -> Option<&'a Revision>
     }
     let remembered =
         pass.scope.revisions.last_control_plane.as_ref().filter(|(version, revision)| {
-            (admission.role, admission.version) == (Role::ControlPlane, Some(*version))
+            (resolved_spec.role, resolved_spec.version) == (Role::ControlPlane, Some(*version))
                 && is_at_hand(revision)
         });
     fallback.or(remembered.map(|(_, revision)| revision)).or(Some(wanted))
 }
 
 /// Its pin, or the one before while that is on trial.
-fn last_settled(admission: &Admission) -> Option<&Revision> {
-    match &admission.revision_step {
+fn last_settled(resolved_spec: &ResolvedSpec) -> Option<&Revision> {
+    match &resolved_spec.revision_step {
         Some(step) if step.stage.restarts() => step.from.as_ref(),
-        _ => admission.revision.as_deref(),
+        _ => resolved_spec.revision.as_deref(),
     }
 }
 
@@ -137,11 +143,12 @@ pub fn programs_in_use(snapshot: &Snapshot) -> Option<BTreeSet<Digest>> {
     let mut in_use = BTreeSet::new();
     for scope in snapshot.scopes.values() {
         scope.unreadable.is_empty().then_some(())?;
-        let admissions = scope.machines.values().filter_map(Machine::admission);
-        for admission in admissions.filter(|admission| admission.runs_an_agent()) {
-            snapshot.fetched.get(&admission.version?)?;
-            let pinned = admission.revision.as_deref().filter(|pinned| !pinned.files.is_empty())?;
-            let before = admission.revision_step.as_ref().and_then(|step| step.from.as_ref());
+        let resolved_specs = scope.machines.values().filter_map(Machine::resolved_spec);
+        for resolved_spec in resolved_specs.filter(|resolved_spec| resolved_spec.runs_an_agent()) {
+            snapshot.fetched.get(&resolved_spec.version?)?;
+            let pinned =
+                resolved_spec.revision.as_deref().filter(|pinned| !pinned.files.is_empty())?;
+            let before = resolved_spec.revision_step.as_ref().and_then(|step| step.from.as_ref());
             let programs = [pinned].into_iter().chain(before).flat_map(Revision::programs);
             in_use.extend(programs.map(|(_, file)| file.sha256));
         }
@@ -165,7 +172,7 @@ pub fn plan(
 ) {
     let all = candidates(pass);
     let has_programs = |machine: &Machine| {
-        let version = machine.admission().and_then(|admission| admission.version);
+        let version = machine.resolved_spec().and_then(|resolved_spec| resolved_spec.version);
         version.is_none_or(|version| pass.snapshot.fetched.contains_key(&version))
     };
     let knows_all = pass.scope.machines.values().all(has_programs);
@@ -196,12 +203,12 @@ pub fn plan(
 
 /// Changes of the Machine's records that restart nothing.
 fn keep_records(pass: &mut Pass<'_>, all: &[Candidate<'_>], candidate: &Candidate<'_>) -> Outcome {
-    let Candidate { machine, admission, .. } = *candidate;
+    let Candidate { machine, resolved_spec, .. } = *candidate;
     rejections::forget_if_due(pass, all, candidate);
-    if candidate.pinned().is_none() && admission.agent_key.is_none() {
+    if candidate.pinned().is_none() && resolved_spec.agent_key.is_none() {
         // It has never been told to run anything.
-        let first = first(pass, admission).cloned().map(Box::new);
-        pass.readmit(machine, |admission| admission.revision = first);
+        let first = first(pass, resolved_spec).cloned().map(Box::new);
+        pass.update_resolved_spec(machine, |resolved_spec| resolved_spec.revision = first);
     } else if let Some(installed) = newly_reported(pass, candidate) {
         pin_installed(pass, candidate, installed);
     }
@@ -211,7 +218,9 @@ fn keep_records(pass: &mut Pass<'_>, all: &[Candidate<'_>], candidate: &Candidat
 fn pin_installed(pass: &mut Pass<'_>, candidate: &Candidate<'_>, installed: &Revision) {
     let mut pin = Revision { images: candidate.wanted.images, ..installed.clone() };
     pin.files.retain(|path, _| candidate.wanted.files.contains_key(path));
-    pass.readmit(candidate.machine, |admission| admission.revision = Some(Box::new(pin)));
+    pass.update_resolved_spec(candidate.machine, |resolved_spec| {
+        resolved_spec.revision = Some(Box::new(pin))
+    });
 }
 
 /// What its agent says is installed, while the pin does not say.

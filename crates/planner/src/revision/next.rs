@@ -41,7 +41,7 @@ pub fn begin(
             && (standing.unconfirmed.iter()).all(|(name, _)| *name == candidate.machine.name_any())
     };
     let mut queue: Vec<&Candidate<'_>> = context.all.iter().filter(waits_for_a_step).collect();
-    queue.sort_by_key(|candidate| candidate.admission.role != Role::ControlPlane);
+    queue.sort_by_key(|candidate| candidate.resolved_spec.role != Role::ControlPlane);
     if queue.is_empty() {
         return Ok(());
     }
@@ -55,8 +55,8 @@ pub fn begin(
     let mut waits = Vec::new();
     for candidate in queue {
         // No reboot, and no worker's step, can end while the control plane is down.
-        let jumps_the_queue = candidate.admission.role == Role::ControlPlane
-            && stepping.iter().all(|other| other.admission.role == Role::Worker)
+        let jumps_the_queue = candidate.resolved_spec.role == Role::ControlPlane
+            && stepping.iter().all(|other| other.resolved_spec.role == Role::Worker)
             && needs_rescue(pass, context, candidate);
         if !jumps_the_queue && awaits_reboot {
             waits = vec![Waiting::UpdatePostponed];
@@ -124,7 +124,7 @@ fn has_room(
     candidate: &Candidate<'_>,
     standing: &RevisionStanding,
 ) -> bool {
-    let is_worker = |candidate: &Candidate<'_>| candidate.admission.role == Role::Worker;
+    let is_worker = |candidate: &Candidate<'_>| candidate.resolved_spec.role == Role::Worker;
     stepping.is_empty()
         || is_worker(candidate)
             && stepping.iter().all(|other| is_worker(other))
@@ -136,7 +136,7 @@ fn first_stage(
     context: &Context<'_, '_>,
     candidate: &Candidate<'_>,
 ) -> Result<StepStage, Waiting> {
-    let (machine, role) = (candidate.machine, candidate.admission.role);
+    let (machine, role) = (candidate.machine, candidate.resolved_spec.role);
     // One write to a Machine is all that a pass has.
     let drafted = pass.plan.writes.get(&machine.key(Kind::Machine));
     let is_taken = drafted.is_some_and(|write| write.verb != Verb::UpdateStatus);
@@ -188,7 +188,7 @@ fn needs_rescue(pass: &Pass<'_>, context: &Context<'_, '_>, candidate: &Candidat
             && pass.now.duration_since(heard.health_since) >= RESCUE_AFTER
     });
     let works_elsewhere = |other: &Candidate<'_>| {
-        other.admission.role == candidate.admission.role
+        other.resolved_spec.role == candidate.resolved_spec.role
             && other.pinned() == candidate.pinned()
             && context.progress.has_joined(other.machine)
             && pass
@@ -199,7 +199,8 @@ fn needs_rescue(pass: &Pass<'_>, context: &Context<'_, '_>, candidate: &Candidat
     };
     let has_worked = candidate.machine.phase() == Some(Phase::Running);
     // Under an alarm every machine fails, on any revision.
-    let has_alarm = quorum::roster(pass).is_some_and(|roster| !roster.alarms.is_empty());
+    let has_alarm =
+        quorum::member_list(pass).is_some_and(|member_list| !member_list.alarms.is_empty());
     let crash_loops = pass
         .scope
         .agents
@@ -214,11 +215,12 @@ fn worker_may_begin(
     context: &Context<'_, '_>,
     candidate: &Candidate<'_>,
 ) -> Result<StepStage, Waiting> {
-    let goes_first =
-        |other: &Candidate<'_>| other.admission.role == Role::ControlPlane && other.is_outdated();
+    let goes_first = |other: &Candidate<'_>| {
+        other.resolved_spec.role == Role::ControlPlane && other.is_outdated()
+    };
     // During a restore there is no member to go first, and none to show whether a worker works.
     let has_control_plane = context.control_plane_rests
-        || context.all.iter().any(|other| other.admission.role == Role::ControlPlane);
+        || context.all.iter().any(|other| other.resolved_spec.role == Role::ControlPlane);
     if context.all.iter().any(goes_first) || !has_control_plane {
         return Err(Waiting::ControlPlaneFirst);
     }
@@ -253,7 +255,8 @@ fn control_plane_may_begin(
     context: &Context<'_, '_>,
     candidate: &Candidate<'_>,
 ) -> Outcome {
-    let mut members = context.all.iter().filter(|other| other.admission.role == Role::ControlPlane);
+    let mut members =
+        context.all.iter().filter(|other| other.resolved_spec.role == Role::ControlPlane);
     let all_steady = members.clone().all(|member| is_steady(pass, context.progress, member));
     // The order rests on nothing that changes, so a pass that repeats another chooses the same one.
     let is_first = members
@@ -284,18 +287,20 @@ fn etcd_can_spare(pass: &mut Pass<'_>, candidate: &Candidate<'_>, stage: StepSta
         return if has_quorum_to_lose { allowed } else { Ok(()) };
     }
     allowed?;
-    let Some(roster) = quorum::roster(pass) else { return Err(Waiting::AskingEtcd) };
-    if !roster.members.iter().all(|member| member.healthy && !member.learner) {
+    let Some(member_list) = quorum::member_list(pass) else { return Err(Waiting::AskingEtcd) };
+    if !member_list.members.iter().all(|member| member.healthy && !member.learner) {
         return Err(Waiting::UpdatePostponed);
     }
-    let leads = quorum::member_of(roster, machine).is_some_and(|member| member.id == roster.leader);
+    let leads = quorum::member_of(member_list, machine)
+        .is_some_and(|member| member.id == member_list.leader);
     // The first by name has been updated already, unless this is the first.
     let others = control_plane::machines(pass).filter(|other| other.uid_str() != machine.uid_str());
-    match others.filter_map(|other| quorum::member_of(roster, other)).next().filter(|_| leads) {
+    match others.filter_map(|other| quorum::member_of(member_list, other)).next().filter(|_| leads)
+    {
         Some(next_leader) => {
             let task = Task::ChangeMembers {
                 via: quorum::contacts(pass),
-                expected: roster.clone(),
+                expected: member_list.clone(),
                 change: MemberChange::MoveLeader(next_leader.id),
             };
             Err(pass.wait_for(

@@ -27,7 +27,7 @@ pub fn in_force<'a>(pass: &Pass<'a>, all: &[Candidate<'a>]) -> Vec<&'a Rejection
     let still_matters = |rejection: &&Rejection| {
         // A restore leaves no control-plane Machine for a while, so both roles' programs count.
         let mut releases =
-            all.iter().filter_map(|own| pass.snapshot.fetched.get(&own.admission.version?));
+            all.iter().filter_map(|own| pass.snapshot.fetched.get(&own.resolved_spec.version?));
         let is_wanted = all.is_empty()
             || releases.any(|release| {
                 rejection.applies_to(&release.control_plane)
@@ -41,14 +41,14 @@ pub fn in_force<'a>(pass: &Pass<'a>, all: &[Candidate<'a>]) -> Vec<&'a Rejection
 
 /// The request to retry goes last, so that no record outlives it.
 pub fn forget_if_due(pass: &mut Pass<'_>, all: &[Candidate<'_>], candidate: &Candidate<'_>) {
-    let Candidate { machine, admission, .. } = *candidate;
-    if admission.rejected.is_some() {
+    let Candidate { machine, resolved_spec, .. } = *candidate;
+    if resolved_spec.rejected.is_some() {
         if candidate.own_rejection().is_none() || is_retry_asked(all) {
-            pass.readmit(machine, |admission| admission.rejected = None);
+            pass.update_resolved_spec(machine, |resolved_spec| resolved_spec.rejected = None);
         }
     } else if asks_for_retry(machine)
         && stored(pass.scope).is_none()
-        && all.iter().all(|other| other.admission.rejected.is_none())
+        && all.iter().all(|other| other.resolved_spec.rejected.is_none())
     {
         pass.annotate(machine, keys::RETRY_REVISION, None);
     }

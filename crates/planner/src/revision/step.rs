@@ -10,7 +10,7 @@ use stockman_api::{
 
 use super::{Candidate, newly_reported, next, pin_installed, turns};
 use crate::{
-    Heard, Node, NodeShape, Outcome, Task, Waiting,
+    Heard, ManagedNodeFields, Node, Outcome, Task, Waiting,
     machine::{self, Progress},
     objects::Managed,
     pass::Pass,
@@ -34,11 +34,11 @@ pub fn begin(pass: &mut Pass<'_>, candidate: &Candidate<'_>, stage: StepStage) {
 fn enter(pass: &mut Pass<'_>, candidate: &Candidate<'_>, stage: StepStage, cordons: bool) {
     let step = RevisionStep { stage, since: pass.now, from: candidate.pinned().cloned(), cordons };
     let target = candidate.target();
-    pass.readmit(candidate.machine, |admission| {
+    pass.update_resolved_spec(candidate.machine, |resolved_spec| {
         if stage.restarts() {
-            admission.revision = Some(Box::new(target));
+            resolved_spec.revision = Some(Box::new(target));
         }
-        admission.revision_step = Some(Box::new(step));
+        resolved_spec.revision_step = Some(Box::new(step));
     });
 }
 
@@ -118,17 +118,21 @@ fn finish(pass: &mut Pass<'_>, candidate: &Candidate<'_>, step: &RevisionStep) {
     let rest = step.cordons.then(|| {
         Box::new(RevisionStep { stage: StepStage::Uncordoning, from: None, ..step.clone() })
     });
-    pass.readmit(candidate.machine, |admission| admission.revision_step = rest);
+    pass.update_resolved_spec(candidate.machine, |resolved_spec| {
+        resolved_spec.revision_step = rest
+    });
 }
 
 fn uncordon(pass: &mut Pass<'_>, candidate: &Candidate<'_>) -> Outcome {
     pass.nodes()?;
     let is_done = node(pass, candidate).is_none_or(|(name, node)| {
-        let open = NodeShape { cordoned: false, ..node.shape.clone() };
+        let open = ManagedNodeFields { cordoned: false, ..node.shape.clone() };
         machine::reshape(pass, candidate.machine, name, node, open)
     });
     if is_done {
-        pass.readmit(candidate.machine, |admission| admission.revision_step = None);
+        pass.update_resolved_spec(candidate.machine, |resolved_spec| {
+            resolved_spec.revision_step = None
+        });
     }
     Ok(())
 }
@@ -164,7 +168,7 @@ fn works(
             && heard.at.duration_since(heard.health_since) >= SETTLE
             && heard.at.duration_since(began).abs() >= SETTLE
     });
-    if candidate.admission.role == Role::ControlPlane {
+    if candidate.resolved_spec.role == Role::ControlPlane {
         return is_steady;
     }
     // A Node goes on saying for a while what the old kubelet said.
@@ -178,7 +182,7 @@ fn works(
 
 /// Why the new revision is given up, once it is.
 fn failure(pass: &mut Pass<'_>, candidate: &Candidate<'_>, step: &RevisionStep) -> Option<String> {
-    let is_worker = candidate.admission.role == Role::Worker;
+    let is_worker = candidate.resolved_spec.role == Role::Worker;
     let Some(heard) = report(pass, candidate) else {
         let is_late = watched_for(pass, step.since) > LONGEST_STAGE;
         let heard = pass.scope.agents.get(candidate.machine.uid_str());
@@ -228,9 +232,9 @@ fn roll_back(pass: &mut Pass<'_>, candidate: &Candidate<'_>, step: &RevisionStep
         cause: text::bounded(cause),
     };
     let back = RevisionStep { stage: StepStage::RollingBack, since: pass.now, ..step.clone() };
-    pass.readmit(candidate.machine, |admission| {
-        admission.revision = step.from.clone().map(Box::new);
-        admission.rejected = Some(Box::new(rejection));
-        admission.revision_step = Some(Box::new(back));
+    pass.update_resolved_spec(candidate.machine, |resolved_spec| {
+        resolved_spec.revision = step.from.clone().map(Box::new);
+        resolved_spec.rejected = Some(Box::new(rejection));
+        resolved_spec.revision_step = Some(Box::new(back));
     });
 }

@@ -42,10 +42,10 @@ impl RevisionStanding {
             })
         };
         let has_run_well = |candidate: &Candidate<'_>| {
-            let is_well = candidate.admission.role == Role::ControlPlane
+            let is_well = candidate.resolved_spec.role == Role::ControlPlane
                 && machine::is_ready(candidate.machine);
-            let revision = last_settled(candidate.admission).filter(|_| is_well)?;
-            Some((candidate.admission.version?, revision.clone()))
+            let revision = last_settled(candidate.resolved_spec).filter(|_| is_well)?;
+            Some((candidate.resolved_spec.version?, revision.clone()))
         };
         let remembered = || pass.scope.revisions.last_control_plane.clone();
         Self {

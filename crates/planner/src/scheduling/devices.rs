@@ -6,10 +6,10 @@ use serde_json::Value;
 use stockman_api::NodeSelector;
 use stockman_devices::{Device, Selector, items, text};
 
-use super::{Board, Misfit, Pod, Slot, pod::read};
+use super::{FailedPredicate, Pod, SchedulingSimulation, Slot, pod::read};
 
 /// Choices of one device. Claims that need more to settle are taken not to fit.
-const PATIENCE: u32 = 10_000;
+const MOST_SEARCH_STEPS: u32 = 10_000;
 
 /// By a selector's text and a device's address. It keeps the device, so no other can get that address.
 pub type Memo<'a> = HashMap<(&'a str, usize), (Arc<Device>, Result<bool, String>)>;
@@ -102,7 +102,7 @@ struct Search<'s, 'a> {
     slot: &'s Slot<'a>,
     needs: &'s [Need<'a>],
     chosen: Vec<(&'a Claim, &'a Request, usize)>,
-    patience: u32,
+    steps_left: u32,
     /// The last need that was reached.
     furthest: usize,
 }
@@ -125,8 +125,8 @@ impl<'a> Search<'_, 'a> {
         for (index, &device) in
             among.iter().enumerate().take((among.len() + 1).saturating_sub(count))
         {
-            self.patience = self.patience.saturating_sub(1);
-            if self.patience > 0 && self.allows(claim, request, device) {
+            self.steps_left = self.steps_left.saturating_sub(1);
+            if self.steps_left > 0 && self.allows(claim, request, device) {
                 self.chosen.push((claim, request, device));
                 if self.pick(at, request, &among[index + 1..], count - 1) {
                     return true;
@@ -152,7 +152,7 @@ impl<'a> Search<'_, 'a> {
     }
 }
 
-impl<'a> Board<'a> {
+impl<'a> SchedulingSimulation<'a> {
     fn selects(&self, selectors: &'a [Selector], device: &Arc<Device>) -> Result<bool, String> {
         let mut memo = self.memo.borrow_mut();
         for selector in selectors {
@@ -173,20 +173,20 @@ impl<'a> Board<'a> {
         claim: &str,
         request: &'a Request,
         slot: &Slot<'_>,
-    ) -> Result<Vec<usize>, Misfit> {
+    ) -> Result<Vec<usize>, FailedPredicate> {
         let class = self.demand.classes.get(&request.class);
-        let class =
-            class.ok_or_else(|| Misfit::Missing(format!("device class {}", request.class)))?;
+        let class = class
+            .ok_or_else(|| FailedPredicate::Missing(format!("device class {}", request.class)))?;
         let mut found = Vec::new();
         for (at, device) in
             slot.devices.iter().enumerate().filter(|_| self.is_suitable(&request.class, slot))
         {
-            if self
-                .selects(class, device)
-                .map_err(|cause| Misfit::Cel { of: format!("class {}", request.class), cause })?
-                && self
-                    .selects(&request.selectors, device)
-                    .map_err(|cause| Misfit::Cel { of: format!("claim {claim}"), cause })?
+            if self.selects(class, device).map_err(|cause| FailedPredicate::Cel {
+                of: format!("class {}", request.class),
+                cause,
+            })? && self
+                .selects(&request.selectors, device)
+                .map_err(|cause| FailedPredicate::Cel { of: format!("claim {claim}"), cause })?
             {
                 found.push(at);
             }
@@ -194,7 +194,7 @@ impl<'a> Board<'a> {
         Ok(found)
     }
 
-    pub(super) fn allocate(&self, pod: &'a Pod, at: usize) -> Result<Grant<'a>, Misfit> {
+    pub(super) fn allocate(&self, pod: &'a Pod, at: usize) -> Result<Grant<'a>, FailedPredicate> {
         let (slot, mut grant, mut needs, mut names) =
             (&self.slots[at], Grant::default(), Vec::new(), Vec::new());
         for name in &pod.device_claims {
@@ -202,7 +202,7 @@ impl<'a> Board<'a> {
                 .demand
                 .claims
                 .get(name)
-                .ok_or_else(|| Misfit::Missing(format!("claim {name}")))?;
+                .ok_or_else(|| FailedPredicate::Missing(format!("claim {name}")))?;
             let is_usable = match (&claim.allocation, self.granted.get(name.as_str())) {
                 (Some(nodes), _) => {
                     nodes.as_ref().is_none_or(|own| own.matches(&slot.name, &slot.labels))
@@ -216,7 +216,7 @@ impl<'a> Board<'a> {
                             .map(|request| Ok((request, self.matching(name, request, slot)?)));
                         needs.push(Need {
                             claim,
-                            alternatives: each.collect::<Result<_, Misfit>>()?,
+                            alternatives: each.collect::<Result<_, FailedPredicate>>()?,
                         });
                         names.push(name);
                     }
@@ -225,11 +225,16 @@ impl<'a> Board<'a> {
                 }
             };
             if !is_usable {
-                return Err(Misfit::Allocated(name.clone()));
+                return Err(FailedPredicate::Allocated(name.clone()));
             }
         }
-        let mut search =
-            Search { slot, needs: &needs, chosen: Vec::new(), patience: PATIENCE, furthest: 0 };
+        let mut search = Search {
+            slot,
+            needs: &needs,
+            chosen: Vec::new(),
+            steps_left: MOST_SEARCH_STEPS,
+            furthest: 0,
+        };
         if search.meet(0) {
             grant.devices.extend(
                 search
@@ -246,8 +251,8 @@ impl<'a> Board<'a> {
             .map(|(request, _)| request.class.clone())
             .unwrap_or_default();
         Err(match self.is_suitable(&class, slot) {
-            true => Misfit::Devices { claim: names[search.furthest].clone(), class },
-            false => Misfit::Unsuitable(class),
+            true => FailedPredicate::Devices { claim: names[search.furthest].clone(), class },
+            false => FailedPredicate::Unsuitable(class),
         })
     }
 }

@@ -1,13 +1,13 @@
 //! Where kube-scheduler would let a pod run. docs/autoscaling.md lists the rules that are left out.
 
-mod board;
 mod demand;
 mod devices;
-mod misfit;
+mod failed_predicate;
 mod pod;
+mod simulation;
 mod topology;
 
-pub use board::{Board, Slot};
 pub use demand::{Budget, Demand, Source};
-pub use misfit::Misfit;
+pub use failed_predicate::FailedPredicate;
 pub use pod::{Pod, Toleration};
+pub use simulation::{SchedulingSimulation, Slot};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Board, Misfit, Pod, Slot,
+    FailedPredicate, Pod, SchedulingSimulation, Slot,
     pod::{Spread, Term},
 };
 
@@ -11,7 +11,7 @@ fn is_near(one: &Slot<'_>, other: &Slot<'_>, key: &str) -> bool {
     one.labels.get(key).is_some_and(|own| other.labels.get(key) == Some(own))
 }
 
-impl<'a> Board<'a> {
+impl<'a> SchedulingSimulation<'a> {
     fn present(&self) -> impl Iterator<Item = &Slot<'a>> + Clone {
         self.slots.iter().filter(|slot| !slot.is_gone)
     }
@@ -20,7 +20,11 @@ impl<'a> Board<'a> {
         term.matches(pod, self.demand.namespaces.get(&pod.namespace))
     }
 
-    pub(super) fn check_neighbours(&self, pod: &Pod, slot: &Slot<'_>) -> Result<(), Misfit> {
+    pub(super) fn check_neighbours(
+        &self,
+        pod: &Pod,
+        slot: &Slot<'_>,
+    ) -> Result<(), FailedPredicate> {
         let repels = |term: &Term| {
             let mut near = self
                 .present()
@@ -37,13 +41,13 @@ impl<'a> Board<'a> {
                     .any(|term| is_near(slot, theirs, &term.key) && self.is_meant(term, pod))
         };
         if pod.anti_affinity.iter().any(repels) || self.repellers.iter().any(is_repelled_by) {
-            return Err(Misfit::AntiAffinity);
+            return Err(FailedPredicate::AntiAffinity);
         }
         if !pod.affinity.is_empty() && !self.has_company(pod, slot) {
-            return Err(Misfit::Affinity);
+            return Err(FailedPredicate::Affinity);
         }
         match pod.spread.iter().find(|own| !self.stays_even(pod, own, slot)) {
-            Some(broken) => Err(Misfit::Spread(broken.term.key.clone())),
+            Some(broken) => Err(FailedPredicate::Spread(broken.term.key.clone())),
             None => Ok(()),
         }
     }

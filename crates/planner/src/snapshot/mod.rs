@@ -100,7 +100,7 @@ pub struct Scope {
     /// By Cluster.
     pub authorities: ByUid<Signing>,
     /// Absent from the moment a change of members is tried, until they have been read again.
-    pub roster: Option<RosterReading>,
+    pub member_list: Option<MemberListReading>,
     /// The request for a restore whose backup has been checked and is at hand.
     pub staged: Option<String>,
     /// By Machine: whether its outside remediation request was last created or deleted.
@@ -144,7 +144,8 @@ impl Scope {
 
     /// The ConfigMaps and Secrets that its settings name.
     pub fn wanted_sources(&self) -> BTreeSet<Source> {
-        let of_pools = self.pools.values().flat_map(|pool| pool.spec.node.reach.secrets());
+        let of_pools =
+            self.pools.values().flat_map(|pool| pool.spec.node.proxy_and_registries.secrets());
         let addons = self.cluster().into_iter().flat_map(|cluster| &cluster.spec.addons);
         of_pools
             .cloned()
@@ -278,7 +279,7 @@ impl Snapshot {
                 scope.addon_reports.clear();
                 scope.addon_surveys.clear();
                 scope.revisions = RevisionStanding::default();
-                (scope.roster, scope.staged) = (None, None);
+                (scope.member_list, scope.staged) = (None, None);
             }
             Kind::NodePool => drop(scope.pools.remove(name)),
             Kind::ControlPlaneMachineSet => drop(scope.control_planes.remove(name)),

@@ -25,7 +25,7 @@ pub struct Node {
     pub has_pod_range: bool,
     pub allocatable: Resources,
     pub health: NodeHealth,
-    pub shape: NodeShape,
+    pub shape: ManagedNodeFields,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,7 +48,7 @@ pub enum NodeHealth {
 
 /// The parts of a Node that Stockman edits.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct NodeShape {
+pub struct ManagedNodeFields {
     pub labels: StringMap,
     pub annotations: StringMap,
     pub taints: Vec<Taint>,

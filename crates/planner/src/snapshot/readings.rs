@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
     AddonObject, Digest, Fault,
     agent::{Health, Report},
-    etcd::Roster,
+    etcd::MemberList,
 };
 
 use super::NodeCondition;
@@ -73,7 +73,7 @@ pub struct Absence {
 /// The state of the cluster for which DNS and the like were installed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Addons {
-    pub lineage: u32,
+    pub restore_generation: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -83,10 +83,10 @@ pub struct Signing {
 }
 
 #[derive(Clone, Debug)]
-pub struct RosterReading {
+pub struct MemberListReading {
     pub at: Timestamp,
-    pub lineage: u32,
-    pub roster: Roster,
+    pub restore_generation: u32,
+    pub member_list: MemberList,
 }
 
 #[derive(Clone, Debug)]

@@ -284,7 +284,7 @@ impl Cloud for Aws {
         .into_owned())
     }
 
-    async fn rehearse(&self, spec: &Spec) -> Result<()> {
+    async fn dry_run(&self, spec: &Spec) -> Result<()> {
         self.targets(spec).await?;
         self.ec2("RunInstances", self.launch_parameters(spec).await?.with("DryRun", true))
             .await

@@ -260,7 +260,7 @@ impl Cloud for BareMetal {
         self.ssh.run(self.host_of(instance).await?, scripts::CONSOLE).await
     }
 
-    async fn rehearse(&self, _: &Candidates) -> Result<()> {
+    async fn dry_run(&self, _: &Candidates) -> Result<()> {
         Ok(())
     }
 

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use stockman_api::{
-    Admission, Digest, Fault, FaultKind, Instance, MachineId, OwnerTags, Site, StoreIdentity,
+    Digest, Fault, FaultKind, Instance, MachineId, OwnerTags, ResolvedSpec, Site, StoreIdentity,
     StringMap,
     agent::{LogChunk, LogRequest},
     native,
@@ -48,7 +48,7 @@ pub trait Cloud: Sized + Send + Sync {
     async fn delete(&self, instance: &Instance) -> Result<()>;
     async fn retag(&self, instance: &Instance, store: StoreIdentity) -> Result<()>;
     async fn console(&self, instance: &Instance) -> Result<String>;
-    async fn rehearse(&self, spec: &Self::Spec) -> Result<()>;
+    async fn dry_run(&self, spec: &Self::Spec) -> Result<()>;
     async fn headroom(&self) -> Result<String>;
     async fn take_over(&self, provider_id: &str, owner: &OwnerTags, trial: Trial)
     -> Result<String>;
@@ -118,9 +118,11 @@ impl<C: Cloud> Remote<C> {
     }
 }
 
-fn spec<C: Cloud>(admission: &Admission) -> Result<C::Spec> {
-    let value =
-        admission.native.as_ref().ok_or(Fault::invalid("it has no providerSpec for this cloud"))?;
+fn spec<C: Cloud>(resolved_spec: &ResolvedSpec) -> Result<C::Spec> {
+    let value = resolved_spec
+        .native
+        .as_ref()
+        .ok_or(Fault::invalid("it has no providerSpec for this cloud"))?;
     native::read("providerSpec", value).map_err(|problem| Fault::invalid(problem.to_string()))
 }
 
@@ -141,7 +143,7 @@ impl<C: Cloud> Provider for Remote<C> {
     }
 
     async fn create(&self, site: &Site, order: Order) -> Result<Instance> {
-        limited(self.session(site).await?.create(&spec::<C>(&order.admission)?, &order)).await
+        limited(self.session(site).await?.create(&spec::<C>(&order.resolved_spec)?, &order)).await
     }
 
     async fn start(&self, site: &Site, instance: &Instance) -> Result<()> {
@@ -180,8 +182,8 @@ impl<C: Cloud> Provider for Remote<C> {
         Ok(Some(self.session(site).await?.account().to_owned()))
     }
 
-    async fn rehearse(&self, site: &Site, admission: &Admission) -> Result<()> {
-        limited(self.session(site).await?.rehearse(&spec::<C>(admission)?)).await
+    async fn dry_run(&self, site: &Site, resolved_spec: &ResolvedSpec) -> Result<()> {
+        limited(self.session(site).await?.dry_run(&spec::<C>(resolved_spec)?)).await
     }
 
     async fn take_over(

@@ -6,7 +6,7 @@ use nix::{
     sched::{CloneFlags, unshare},
 };
 use rtnetlink::{LinkBridge, LinkVeth};
-use stockman_node::network::{self, Netlink};
+use stockman_netlink::{self as network, Netlink};
 
 use super::{Host, cgroups, helper, root};
 

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use nix::{sys::wait::wait, unistd::Pid};
-use stockman_node::supervisor::logs;
+use stockman_supervisor::logs;
 
 use super::{Host, helper, layout::MachineDir, root};
 

@@ -8,15 +8,13 @@ use std::{
 
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
+use stockman_api::agent::LOG_DIR;
 use stockman_api::{
     Cidr, Digest, Fault, FaultKind, Instance, MachineId, MachineType, StoreIdentity, Subnet,
     agent::{USER_DATA_FILE, UserData},
 };
 use stockman_disk as disk;
-use stockman_node::{
-    agent::LOG_DIR,
-    supervisor::{Presence, logs},
-};
+use stockman_supervisor::{Presence, logs};
 
 use super::{Volumes, leases::Leases};
 use crate::RecordsFolder;

@@ -24,7 +24,7 @@ use stockman_api::{
     agent::{LogChunk, LogRequest},
 };
 use stockman_disk as disk;
-use stockman_node::supervisor::logs;
+use stockman_supervisor::logs;
 use tokio::sync::Mutex;
 
 pub use helper::Helper;
@@ -146,7 +146,7 @@ impl Local {
         {
             return Ok(existing.instance.clone());
         }
-        let subnet = addresses::subnet(site, &order.admission.subnet)?;
+        let subnet = addresses::subnet(site, &order.resolved_spec.subnet)?;
         self.host.check_subnet(subnet, records)?;
         if disk::free_bytes(&self.host.dir).map_err(io_fault)? < LEAST_FREE_BYTES {
             let (dir, least) = (self.host.dir.display(), LEAST_FREE_BYTES >> 20);
@@ -164,7 +164,7 @@ impl Local {
             site: site.metadata.name.clone().unwrap_or_default(),
             instance: instance.clone(),
             subnet: subnet.cidr,
-            machine_type: order.admission.machine_type,
+            machine_type: order.resolved_spec.machine_type,
         };
         self.host.machine(&instance).create(&record, &order.user_data).map_err(io_fault)?;
         self.protect(&[record]).map_err(io_fault)?;

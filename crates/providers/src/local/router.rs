@@ -10,7 +10,7 @@ use ipnet::Ipv4Net;
 use nix::sched::{CloneFlags, setns, unshare};
 use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth, packet_route::route::RouteType};
 use stockman_api::Cidr;
-use stockman_node::network::{self, Netlink, hardware_address};
+use stockman_netlink::{self as network, Netlink, hardware_address};
 
 use super::{
     Host, cgroups, helper,

@@ -6,13 +6,13 @@ use stockman_api::Fault;
 use super::{
     OpenStack,
     api::{Service::Nova, items, text},
-    holdings::Holdings,
+    owned_resources::OwnedResources,
 };
 use crate::Result;
 
 impl OpenStack {
     /// `held` is what is left of one Machine, with no server among it.
-    pub(super) async fn confirm_absence(&self, held: &Holdings) -> Result<()> {
+    pub(super) async fn confirm_absence(&self, held: &OwnedResources) -> Result<()> {
         // Nova leaves a cell that is down out of any listing that has a filter or a page size. Only
         // the plain one shows its servers, and with nothing that says whose they are.
         let plain = self.get(Nova, "servers").await?.unwrap_or_default();

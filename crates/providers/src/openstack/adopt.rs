@@ -9,7 +9,7 @@ use stockman_api::{OwnerTags, StringMap, native::openstack::is_uuid};
 use super::{
     OpenStack, SCHEME,
     api::{Service::*, items, query, text},
-    holdings::{ADDRESS, machine_tag},
+    owned_resources::{ADDRESS, machine_tag},
 };
 use crate::{Result, Trial, cloud::tags};
 

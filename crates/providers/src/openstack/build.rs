@@ -10,7 +10,7 @@ use super::{
     OpenStack,
     api::{Service::*, items, query, text},
     blueprint::{Blueprint, PlannedPort},
-    holdings::{ADDRESS, Holdings, machine_tag},
+    owned_resources::{ADDRESS, OwnedResources, machine_tag},
 };
 use crate::{
     Order, Result,
@@ -22,7 +22,7 @@ impl OpenStack {
         &self,
         spec: &Spec,
         order: &Order,
-        held: &Holdings,
+        held: &OwnedResources,
     ) -> Result<Instance> {
         if let Some((_, server)) = held.servers.first() {
             return self.await_server(text(server, "id")).await;
@@ -109,7 +109,12 @@ impl OpenStack {
         ))
     }
 
-    async fn port(&self, planned: &PlannedPort, order: &Order, held: &Holdings) -> Result<Value> {
+    async fn port(
+        &self,
+        planned: &PlannedPort,
+        order: &Order,
+        held: &OwnedResources,
+    ) -> Result<Value> {
         let (name, owner) = (
             format!("{}-{}", order.owner.machine.name, planned.suffix),
             self.tagger.text(&order.owner),
@@ -188,7 +193,7 @@ impl OpenStack {
         spec: &Spec,
         blueprint: &Blueprint,
         order: &Order,
-        held: &Holdings,
+        held: &OwnedResources,
     ) -> Result<Value> {
         let volume = async |name: &str, size: u32, kind: &str, zone: &str, image: &str| {
             let zone = if zone.is_empty() { &spec.availability_zone } else { zone };
@@ -241,7 +246,7 @@ impl OpenStack {
     }
 
     /// Its id, once it can be attached.
-    async fn volume(&self, body: Value, held: &Holdings) -> Result<String> {
+    async fn volume(&self, body: Value, held: &OwnedResources) -> Result<String> {
         let id = match held
             .volumes
             .iter()

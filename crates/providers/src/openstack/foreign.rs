@@ -54,7 +54,7 @@ impl OpenStack {
         if server["metadata"][tags::ADOPTED].is_string() || !attached.any(goes_with_server) {
             return Ok(());
         }
-        let own = self.holdings_of(&instance.owner).await?.volumes;
+        let own = self.owned_resources_of(&instance.owner).await?.volumes;
         let path = format!("servers/{}/os-volume_attachments", text(server, "id"));
         let attachments = self.get(Nova, &path).await?.unwrap_or_default();
         for attachment in items(&attachments["volumeAttachments"]) {

@@ -6,8 +6,8 @@ mod api;
 mod blueprint;
 mod build;
 mod foreign;
-mod holdings;
 mod login;
+mod owned_resources;
 #[cfg(test)]
 mod tests;
 
@@ -23,8 +23,8 @@ use stockman_api::{
 };
 
 use api::{Service::*, items, query, text};
-use holdings::Holdings;
 use login::{Login, login};
+use owned_resources::OwnedResources;
 
 use crate::{
     Order, Records, Result, Trial,
@@ -102,7 +102,7 @@ impl OpenStack {
 
     /// Only those of a Machine that has no server left, and none that any server uses.
     async fn delete_parts(&self, owner: &OwnerTags) -> Result<()> {
-        let held = self.holdings_of(owner).await?;
+        let held = self.owned_resources_of(owner).await?;
         if !held.servers.is_empty() {
             return Ok(());
         }
@@ -186,21 +186,21 @@ impl Cloud for OpenStack {
 
     async fn look_up(&self, machine: &MachineId) -> Result<Vec<Instance>> {
         let servers = self.servers(Some(machine)).await?;
-        let mut holdings = if servers.is_empty() {
+        let mut owned_resources = if servers.is_empty() {
             // Someone may have removed the tag that it is looked for by.
             self.with_parts(self.servers(None).await?).await?
         } else {
-            Holdings { servers, ..Holdings::default() }
+            OwnedResources { servers, ..OwnedResources::default() }
         };
-        holdings.retain(|owner| owner.machine == *machine);
-        if holdings.servers.is_empty() {
-            self.confirm_absence(&holdings).await?;
+        owned_resources.retain(|owner| owner.machine == *machine);
+        if owned_resources.servers.is_empty() {
+            self.confirm_absence(&owned_resources).await?;
         }
-        Ok(holdings.instances())
+        Ok(owned_resources.instances())
     }
 
     async fn create(&self, spec: &Spec, order: &Order) -> Result<Instance> {
-        let held = self.holdings_of(&order.owner).await?;
+        let held = self.owned_resources_of(&order.owner).await?;
         if let Some((whole, _)) =
             held.servers.iter().find(|(own, _)| own.power != Power::Unfinished)
         {
@@ -214,7 +214,7 @@ impl Cloud for OpenStack {
         }
         if built.as_ref().is_err_and(is_lasting) {
             let clear = async {
-                for (server, _) in self.holdings_of(&order.owner).await?.servers {
+                for (server, _) in self.owned_resources_of(&order.owner).await?.servers {
                     if server.power == Power::Unfinished {
                         self.delete_server(&server).await?;
                     }
@@ -241,7 +241,7 @@ impl Cloud for OpenStack {
     }
 
     async fn retag(&self, instance: &Instance, store: StoreIdentity) -> Result<()> {
-        let held = self.holdings_of(&instance.owner).await?;
+        let held = self.owned_resources_of(&instance.owner).await?;
         let owner = self.tagger.text(&OwnerTags { store, ..instance.owner.clone() });
         for (_, port) in &held.ports {
             let others = items(&port["tags"])
@@ -263,7 +263,7 @@ impl Cloud for OpenStack {
             .to_owned())
     }
 
-    async fn rehearse(&self, spec: &Spec) -> Result<()> {
+    async fn dry_run(&self, spec: &Spec) -> Result<()> {
         self.blueprint(spec).await.map(drop)
     }
 

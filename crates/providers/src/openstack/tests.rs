@@ -20,7 +20,7 @@ fn owner_tag() -> String {
 fn server(id: &str, address: &str) -> Value {
     json!({
         "id": id, "status": "ACTIVE", "addresses": { "nodes": [{ "addr": address }] },
-        "metadata": { tags::OWNER: owner_tag(), holdings::ADDRESS: "10.9.0.2" },
+        "metadata": { tags::OWNER: owner_tag(), owned_resources::ADDRESS: "10.9.0.2" },
     })
 }
 

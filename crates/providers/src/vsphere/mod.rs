@@ -204,7 +204,7 @@ impl Cloud for VSphere {
         ))
     }
 
-    async fn rehearse(&self, spec: &Spec) -> Result<()> {
+    async fn dry_run(&self, spec: &Spec) -> Result<()> {
         self.blueprint(spec).await.map(drop)
     }
 

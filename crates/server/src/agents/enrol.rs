@@ -29,9 +29,9 @@ fn refused() -> Refusal {
 pub async fn enrol(State(server): Shared, Json(request): Json<EnrolRequest>) -> Reply<Enrolment> {
     let key = ProvenKey::from_request(&request.csr).map_err(Refusal::bad_request)?;
     let bound =
-        || stored(&server, &request.machine).and_then(|machine| machine.admission()?.agent_key);
+        || stored(&server, &request.machine).and_then(|machine| machine.resolved_spec()?.agent_key);
     if bound() != Some(key.fingerprint()) {
-        let mut changes = server.fleet.assignments.subscribe();
+        let mut changes = server.fleet.node_configs.subscribe();
         bind(&server, &request, key.fingerprint()).await?;
         // The agent's next request is checked against the cache.
         while bound().is_none()
@@ -51,7 +51,7 @@ async fn bind(server: &Server, request: &EnrolRequest, key: Digest) -> Result<()
     if !server.fleet.credentials.accepts(&request.token, id, Timestamp::now().as_second()) {
         return Err(refused());
     }
-    server.fleet.settings.tenure.check().map_err(Refusal::unavailable)?;
+    server.fleet.settings.leadership.check().map_err(Refusal::unavailable)?;
     let machines = Api::<Machine>::namespaced(server.fleet.store.clone(), &id.namespace);
     let unavailable = |error: kube::Error| Refusal::unavailable(describe(&error));
     loop {
@@ -61,7 +61,7 @@ async fn bind(server: &Server, request: &EnrolRequest, key: Digest) -> Result<()
             .map_err(unavailable)?
             .filter(|m| m.id() == *id)
             .ok_or_else(refused)?;
-        match machine.admission().ok_or_else(refused)?.agent_key {
+        match machine.resolved_spec().ok_or_else(refused)?.agent_key {
             Some(bound) if bound == key => return Ok(()),
             // A leaving Machine that never enrolled is not drained, so it must not get a Node.
             None if machine.metadata.deletion_timestamp.is_none() => {}

@@ -1,4 +1,4 @@
-//! Only the files that an agent's assignment names, since an image or a snapshot is one tenant's.
+//! Only the files that an agent's node configuration names, since an image or a snapshot is one tenant's.
 
 use std::path::PathBuf;
 
@@ -9,11 +9,11 @@ use axum::{
 use kube::ResourceExt;
 use stockman_api::{
     Digest, MachineId,
-    agent::{Duty, File, Origin},
+    agent::{File, Origin, RoleConfig},
 };
 use tokio_util::io::ReaderStream;
 
-use super::{Agent, assignment};
+use super::{Agent, node_config};
 use crate::{Server, Shared, refusal::Refusal};
 
 pub async fn download(
@@ -41,19 +41,19 @@ async fn stream(path: PathBuf) -> Result<Body, Refusal> {
 }
 
 fn locate(server: &Server, machine: &MachineId, sha256: Digest) -> Option<PathBuf> {
-    let (assignment, settings) =
-        (assignment::current(server, machine)?.assignment, &server.fleet.settings);
+    let (node_config, settings) =
+        (node_config::current(server, machine)?.node_config, &server.fleet.settings);
     let is_it = |file: &File| file.sha256 == sha256;
     let mut state = server.fleet.state();
-    match &assignment.duty {
-        _ if assignment.agent.as_ref().is_some_and(is_it) => Some(settings.held.path(sha256)),
-        _ if assignment.files.values().any(is_it) => Some(settings.held.path(sha256)),
-        Duty::Worker(duty) if duty.images.iter().any(is_it) => {
+    match &node_config.role_config {
+        _ if node_config.agent.as_ref().is_some_and(is_it) => Some(settings.held.path(sha256)),
+        _ if node_config.files.values().any(is_it) => Some(settings.held.path(sha256)),
+        RoleConfig::Worker(role_config) if role_config.images.iter().any(is_it) => {
             let loaded =
                 settings.images.path(&state.scope(&machine.namespace).cluster()?.uid()?, sha256);
             Some(if loaded.exists() { loaded } else { settings.held.path(sha256) })
         }
-        Duty::ControlPlane(duty) if matches!(&duty.origin, Origin::Snapshot(file) if is_it(file)) => {
+        RoleConfig::ControlPlane(role_config) if matches!(&role_config.origin, Origin::Snapshot(file) if is_it(file)) => {
             Some(state.staged.get(&machine.namespace)?.snapshot.path().to_owned())
         }
         _ => None,

@@ -1,10 +1,10 @@
 //! The agents' side of the manager. An agent can reach only what belongs to its own Machine.
 
-mod assignment;
+mod commands;
 mod enrol;
-mod errands;
 mod files;
 mod firewall;
+mod node_config;
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +16,7 @@ use axum::{
 };
 use jiff::Timestamp;
 use stockman_api::{
-    Admission, Machine, MachineId,
+    Machine, MachineId, ResolvedSpec,
     agent::{self, PemByIdentity, SyncRequest, SyncResponse},
 };
 use stockman_pki::{Host, ManagerCredentials, ProvenKey};
@@ -37,10 +37,10 @@ pub fn routes() -> Router<Arc<Server>> {
         .route(agent::CERTIFICATES, post(certificates))
         .route(&format!("{}/{{sha256}}", agent::FILES), get(files::download))
         .route(
-            &format!("{}/{{id}}", agent::ERRANDS),
-            post(errands::answer).layer(DefaultBodyLimit::max(8 << 20)),
+            &format!("{}/{{id}}", agent::COMMANDS),
+            post(commands::answer).layer(DefaultBodyLimit::max(8 << 20)),
         )
-        .route(&format!("{}/{{id}}", agent::UPLOADS), put(errands::upload))
+        .route(&format!("{}/{{id}}", agent::UPLOADS), put(commands::upload))
 }
 
 /// The caller, which holds the key that its Machine is bound to. Deleting the Machine revokes it.
@@ -67,7 +67,7 @@ impl FromRequestParts<Arc<Server>> for Agent {
             let mut names = holder.user.split('/').map(str::to_owned);
             let id =
                 MachineId { namespace: names.next()?, name: names.next()?, uid: names.next()? };
-            let bound = stored(server, &id)?.admission()?.agent_key == Some(holder.key);
+            let bound = stored(server, &id)?.resolved_spec()?.agent_key == Some(holder.key);
             let is_agent = holder.group.as_deref() == Some(ManagerCredentials::AGENT_GROUP);
             (bound && is_agent).then_some(Agent { id })
         };
@@ -87,22 +87,22 @@ async fn sync(
     }
 
     let (mut changes, mut posted) =
-        (server.fleet.assignments.subscribe(), server.fleet.errands.posted.subscribe());
+        (server.fleet.node_configs.subscribe(), server.fleet.commands.posted.subscribe());
     // Only a call shows that the agent still lives, and a step of its revision waits for that.
     let is_restarting = stored(&server, &agent.id)
-        .is_some_and(|machine| machine.admission().is_some_and(Admission::is_restarting));
+        .is_some_and(|machine| machine.resolved_spec().is_some_and(ResolvedSpec::is_restarting));
     let hold = if is_restarting { HOLD_DURING_A_STEP } else { agent::SYNC_HOLD };
     let deadline = tokio::time::Instant::now() + hold;
     let news = || {
-        assignment::current(&server, &agent.id)
+        node_config::current(&server, &agent.id)
             .filter(|current| Some(current.id) != request.revision)
     };
     let mut update = news();
     loop {
-        server.fleet.settings.tenure.check().map_err(Refusal::unavailable)?;
-        let errands = server.fleet.errands.pending(&agent.id, &request.working_on);
-        if update.is_some() || !errands.is_empty() {
-            return Ok(Json(SyncResponse { update, errands }));
+        server.fleet.settings.leadership.check().map_err(Refusal::unavailable)?;
+        let commands = server.fleet.commands.pending(&agent.id, &request.working_on);
+        if update.is_some() || !commands.is_empty() {
+            return Ok(Json(SyncResponse { update, commands }));
         }
         tokio::select! {
             _ = changes.changed() => {
@@ -124,22 +124,22 @@ async fn certificates(
     Json(requests): Json<PemByIdentity>,
 ) -> Reply<PemByIdentity> {
     let not_yet = || Refusal::unavailable("the machine has no assignment yet");
-    let assignment = assignment::current(&server, &agent.id).ok_or_else(not_yet)?.assignment;
+    let node_config = node_config::current(&server, &agent.id).ok_or_else(not_yet)?.node_config;
     let credentials = {
         let state = server.fleet.state();
         let cluster =
             state.snapshot.scopes.get(&agent.id.namespace).and_then(|scope| scope.cluster());
         state.credentials(cluster.ok_or_else(not_yet)?)
     };
-    let (host, mut signed) = (Host::of(&assignment), PemByIdentity::new());
+    let (host, mut signed) = (Host::of(&node_config), PemByIdentity::new());
     for (identity, request) in requests {
         let (profile, key) = (
-            host.profile(identity).lasting(Duration::from_secs(assignment.certificate_seconds)),
+            host.profile(identity).lasting(Duration::from_secs(node_config.certificate_seconds)),
             ProvenKey::from_request(&request).map_err(Refusal::bad_request)?,
         );
         let refused = || Refusal::forbidden(format!("this machine may not be that {identity:?}"));
         let certificate = match &credentials {
-            _ if !assignment.duty.identities().contains(&identity) => return Err(refused()),
+            _ if !node_config.role_config.identities().contains(&identity) => return Err(refused()),
             Some(own) => own.signer(identity).sign(&profile, &key).map_err(Refusal::unavailable)?,
             None if !profile.matches(&request).map_err(Refusal::unavailable)? => {
                 return Err(refused());

@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 use jiff::SignedDuration;
 use stockman_backups::BackupName;
 
-use super::{Confirm, Data, Namespace, Patience};
+use super::{Confirm, Data, Namespace, WaitLimit};
 
 #[derive(Args)]
 pub struct OneCluster {
@@ -33,7 +33,7 @@ pub struct Upgrade {
     #[arg(long)]
     pub wait: bool,
     #[command(flatten)]
-    pub patience: Patience,
+    pub wait_limit: WaitLimit,
 }
 
 #[derive(Args)]
@@ -47,7 +47,7 @@ pub struct Rotate {
     #[arg(long)]
     pub wait: bool,
     #[command(flatten)]
-    pub patience: Patience,
+    pub wait_limit: WaitLimit,
 }
 
 #[derive(Subcommand)]
@@ -96,7 +96,7 @@ pub struct RestoreCluster {
     #[command(flatten)]
     pub confirm: Confirm,
     #[command(flatten)]
-    pub patience: Patience,
+    pub wait_limit: WaitLimit,
 }
 
 #[derive(Args)]
@@ -127,5 +127,5 @@ pub struct Detach {
     #[command(flatten)]
     pub confirm: Confirm,
     #[command(flatten)]
-    pub patience: Patience,
+    pub wait_limit: WaitLimit,
 }

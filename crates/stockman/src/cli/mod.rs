@@ -151,7 +151,7 @@ pub struct Up {
     #[arg(long, conflicts_with = "files")]
     pub empty: bool,
     #[command(flatten)]
-    pub patience: Patience,
+    pub wait_limit: WaitLimit,
     #[command(flatten)]
     pub new_home: NewHome,
 }
@@ -182,7 +182,7 @@ pub struct Confirm {
 }
 
 #[derive(Args, Clone, Copy)]
-pub struct Patience {
+pub struct WaitLimit {
     /// How long to wait. The work itself goes on after that
     #[arg(long, default_value = "10m", value_name = "DURATION")]
     pub timeout: SignedDuration,
@@ -267,7 +267,7 @@ pub struct ImageLoad {
     #[command(flatten)]
     pub namespace: Namespace,
     #[command(flatten)]
-    pub patience: Patience,
+    pub wait_limit: WaitLimit,
 }
 
 #[derive(Subcommand)]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{ArgAction, Args, ValueEnum};
 use stockman_api::MAX_REPLICAS;
 
-use super::{Confirm, Data, Namespace, Patience};
+use super::{Confirm, Data, Namespace, WaitLimit};
 
 #[derive(Args)]
 pub struct Apply {
@@ -18,7 +18,7 @@ pub struct Apply {
     #[command(flatten)]
     pub namespace: Namespace,
     #[command(flatten)]
-    pub patience: Patience,
+    pub wait_limit: WaitLimit,
 }
 
 #[derive(Args)]
@@ -60,7 +60,7 @@ pub struct Act {
     #[arg(long)]
     pub wait: bool,
     #[command(flatten)]
-    pub patience: Patience,
+    pub wait_limit: WaitLimit,
 }
 
 #[derive(Args)]
@@ -77,7 +77,7 @@ pub struct Adopt {
     #[command(flatten)]
     pub confirm: Confirm,
     #[command(flatten)]
-    pub patience: Patience,
+    pub wait_limit: WaitLimit,
 }
 
 #[derive(Args)]
@@ -114,7 +114,7 @@ pub struct Scale {
     #[arg(long)]
     pub wait: bool,
     #[command(flatten)]
-    pub patience: Patience,
+    pub wait_limit: WaitLimit,
 }
 
 #[derive(Args)]
@@ -127,5 +127,5 @@ pub struct Delete {
     #[command(flatten)]
     pub confirm: Confirm,
     #[command(flatten)]
-    pub patience: Patience,
+    pub wait_limit: WaitLimit,
 }

@@ -27,7 +27,7 @@ pub async fn adopt(home: &Home, args: Adopt) -> Result<()> {
         exported.machines()
     };
     ensure!(!machines.is_empty(), "that names no Machine; name some, or a file that holds them");
-    others.rehearse(&session.store).await?;
+    others.dry_run(&session.store).await?;
 
     let (operator, mut findings) = (session.operator().await?, Vec::new());
     for machine in &machines {
@@ -54,7 +54,7 @@ pub async fn adopt(home: &Home, args: Adopt) -> Result<()> {
         )
         .await?;
     }
-    wait::until(home, &session, Goal::Adopted, &named, args.patience).await?;
+    wait::until(home, &session, Goal::Adopted, &named, args.wait_limit).await?;
     // Only now, or a MachineSet would make new machines for those that it lacks.
     others.send(&session.store).await
 }

@@ -35,7 +35,7 @@ pub async fn delete(home: &Home, args: Delete) -> Result<()> {
     }
     request(&session, &keys).await?;
     if args.wait {
-        wait::until(home, &session, Goal::Gone, &keys, args.patience).await?;
+        wait::until(home, &session, Goal::Gone, &keys, args.wait_limit).await?;
     }
     Ok(keys.iter().try_for_each(|key| say!("{key} deleted"))?)
 }

@@ -58,7 +58,7 @@ pub async fn detach(home: &Home, args: Detach) -> Result<()> {
     asked.with_context(|| {
         format!("{} is kept; see `stockman status`, and try again with another", folder.display())
     })?;
-    wait::until(home, &session, Goal::Gone, std::slice::from_ref(&key), args.patience).await?;
+    wait::until(home, &session, Goal::Gone, std::slice::from_ref(&key), args.wait_limit).await?;
     Ok(say!(
         "{key} is detached. Renew each machine's certificates within a year, with `stockman renew` on it."
     )?)
@@ -85,7 +85,7 @@ async fn check(session: &Session, cluster: &Cluster, machines: &[Machine]) -> Re
             machine.name_any()
         );
         let site = machine
-            .admission()
+            .resolved_spec()
             .and_then(|own| sites.iter().find(|site| site.name_any() == own.site));
         match site.map(|site| site.spec.provider) {
             Some(ProviderKind::Sim) => {
@@ -149,7 +149,7 @@ fn hand_over(
 pub fn renew() -> Result<()> {
     let wrong = "standard input is not the authorities.json that `detach` wrote";
     let files: Files = serde_json::from_reader(std::io::stdin()).ok().context(wrong)?;
-    stockman_node::agent::renew(&ClusterCredentials::from_files(&files).context(wrong)?)?;
+    stockman_agent::agent::renew(&ClusterCredentials::from_files(&files).context(wrong)?)?;
     Ok(say!(
         "This machine's certificates now last for a year. Its components take them up within a minute."
     )?)

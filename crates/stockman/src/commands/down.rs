@@ -11,7 +11,7 @@ use stockman_server::operator::INSTANCES;
 
 use super::{confirm, delete, stop};
 use crate::{
-    cli::{Confirm, Patience},
+    cli::{Confirm, WaitLimit},
     home::{Home, StoreSettings},
     manager::launch,
     say,
@@ -19,7 +19,7 @@ use crate::{
     sudo,
 };
 
-const PATIENCE: Patience = Patience { timeout: SignedDuration::from_mins(10) };
+const WAIT_LIMIT: WaitLimit = WaitLimit { timeout: SignedDuration::from_mins(10) };
 
 pub async fn down(home: &Home, args: Confirm) -> Result<()> {
     let Some(settings) = home.settings()? else {
@@ -99,7 +99,7 @@ async fn empty(home: &Home, session: &Session) -> Result<()> {
         Placement::is_kind_of(&set.spec.template.spec.provider_spec)
     })
     .await?;
-    delete_all::<Machine>(home, session, |machine| machine.admission().is_some()).await?;
+    delete_all::<Machine>(home, session, |machine| machine.resolved_spec().is_some()).await?;
     session.operator().await?.post::<()>(stockman_server::recovery::CLAIM, &()).await?;
     let started = Instant::now();
     while let Some(left) = instances(session).await?.first() {
@@ -129,5 +129,5 @@ where
         .map(|object| object.into().key())
         .collect();
     delete::request(session, &keys).await?;
-    crate::wait::until(home, session, crate::wait::Goal::Gone, &keys, PATIENCE).await
+    crate::wait::until(home, session, crate::wait::Goal::Gone, &keys, WAIT_LIMIT).await
 }

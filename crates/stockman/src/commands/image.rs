@@ -45,7 +45,7 @@ pub async fn load(home: &Home, args: ImageLoad) -> Result<()> {
         }
         let Some(next) = progress.pending.first() else { break progress.done.len() };
         ensure!(
-            started.elapsed() < args.patience.timeout.unsigned_abs(),
+            started.elapsed() < args.wait_limit.timeout.unsigned_abs(),
             "{next} has not imported {file} yet, and will when it can"
         );
         board.show(&file, &format!("importing on {}", progress.pending.join(", ")));

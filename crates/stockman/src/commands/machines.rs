@@ -54,7 +54,7 @@ pub async fn reboot(home: &Home, args: Act) -> Result<()> {
     let session = Session::open(home).await?;
     let chosen = chosen(&session, &args).await?;
     for (key, machine) in &chosen {
-        let is_live = machine.admission().is_some() && machine.phase() != Some(Phase::Failed);
+        let is_live = machine.resolved_spec().is_some() && machine.phase() != Some(Phase::Failed);
         ensure!(is_live, "{key} has no instance that Stockman runs; see `stockman why {key}`");
     }
     let keys: Vec<ObjectKey> = chosen.into_iter().map(|(key, _)| key).collect();
@@ -63,7 +63,7 @@ pub async fn reboot(home: &Home, args: Act) -> Result<()> {
         say!("{key} will be rebooted")?;
     }
     if args.wait {
-        wait::until(home, &session, Goal::Ready, &keys, args.patience).await?;
+        wait::until(home, &session, Goal::Ready, &keys, args.wait_limit).await?;
     }
     Ok(())
 }
@@ -73,7 +73,7 @@ pub async fn replace(home: &Home, args: Act) -> Result<()> {
     let chosen = chosen(&session, &args).await?;
     let mut owners = Vec::new();
     for (key, machine) in &chosen {
-        if machine.seat().is_some() {
+        if machine.etcd_membership().is_some() {
             let name = keys::CONTROL_PLANE_SET_NAME.to_owned();
             owners.push(ObjectKey { kind: Kind::ControlPlaneMachineSet, name, ..key.clone() });
             continue;
@@ -101,8 +101,8 @@ pub async fn replace(home: &Home, args: Act) -> Result<()> {
     if args.wait {
         owners.sort();
         owners.dedup();
-        wait::until(home, &session, Goal::Gone, &keys, args.patience).await?;
-        wait::until(home, &session, Goal::Ready, &owners, args.patience).await?;
+        wait::until(home, &session, Goal::Gone, &keys, args.wait_limit).await?;
+        wait::until(home, &session, Goal::Ready, &owners, args.wait_limit).await?;
     }
     Ok(())
 }

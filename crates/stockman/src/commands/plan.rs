@@ -19,7 +19,7 @@ const CHANGES_PENDING: i32 = 3;
 pub async fn plan(home: &Home, args: Plan) -> Result<()> {
     let (manifests, session) =
         Manifests::checked(home, &args.files, args.namespace.name.as_deref()).await?;
-    let (mut effects, _) = manifests.rehearse(&session.store).await?;
+    let (mut effects, _) = manifests.dry_run(&session.store).await?;
     let results = effects.iter().filter_map(|effect| effect.result.as_ref());
     let applied = results.map(|(kind, object)| (*kind, json!(object))).collect();
     let asked = PlanRequest { applied, addons: manifests.renderings };

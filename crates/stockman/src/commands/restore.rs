@@ -25,7 +25,7 @@ pub async fn cluster(home: &Home, args: RestoreCluster) -> Result<()> {
         }
     };
     let restore = Restore {
-        number: cluster.lineage() + 1,
+        number: cluster.restore_generation() + 1,
         policy,
         backup: backup.to_string(),
         done: false,
@@ -53,11 +53,11 @@ pub async fn cluster(home: &Home, args: RestoreCluster) -> Result<()> {
         .is_some_and(|stored| stored.annotations().contains_key(keys::RESTORE))
     {
         ensure!(
-            asked.elapsed() < args.patience.timeout.unsigned_abs(),
+            asked.elapsed() < args.wait_limit.timeout.unsigned_abs(),
             "the restore has not begun; see `stockman why {key}`"
         );
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    wait::for_cluster(home, &session, key.clone(), args.patience).await?;
+    wait::for_cluster(home, &session, key.clone(), args.wait_limit).await?;
     Ok(say!("{key} is restored from {backup}")?)
 }

@@ -73,10 +73,10 @@ async fn fill(home: &Home, key_file: &Path, args: &RestoreStore) -> Result<HomeS
         .map_err(Into::into)
         .and_then(|_| Key::parse(&text));
     let key = key.with_context(|| key_file.display().to_string())?;
-    let shelf = Manifests::read(&args.files)?.shelf()?;
+    let repository = Manifests::read(&args.files)?.repository()?;
     let name = match args.backup.clone() {
         Some(named) => named,
-        None => shelf
+        None => repository
             .list(StoreIdentity::BACKUP_PREFIX)
             .await?
             .pop()
@@ -86,7 +86,7 @@ async fn fill(home: &Home, key_file: &Path, args: &RestoreStore) -> Result<HomeS
         home.dir().ancestors().find(|folder| folder.exists()).unwrap_or(home.dir()),
     )?;
     let (origin, snapshot) =
-        shelf.open(&name, &key, scratch.path()).await.with_context(|| name.to_string())?;
+        repository.open(&name, &key, scratch.path()).await.with_context(|| name.to_string())?;
     let Origin::Store { credentials, home: old } = origin else {
         bail!("{name}: it is a cluster's backup; name one under {}", StoreIdentity::BACKUP_PREFIX)
     };

@@ -58,7 +58,7 @@ async fn edit_and_wait(
     let session = Session::open(home).await?;
     let keys = edit(&session, &args.selection, done, spec).await?;
     if args.wait {
-        wait::until(home, &session, Goal::Ready, &keys, args.patience).await?;
+        wait::until(home, &session, Goal::Ready, &keys, args.wait_limit).await?;
     }
     Ok(())
 }

@@ -27,7 +27,7 @@ pub async fn rotate(home: &Home, args: Rotate) -> Result<()> {
         "{key} is rotating. Earlier kubeconfigs stop working {overlap} after the rotation began."
     )?;
     if args.wait {
-        wait::for_cluster(home, &session, key, args.patience).await?;
+        wait::for_cluster(home, &session, key, args.wait_limit).await?;
     }
     Ok(())
 }

@@ -41,7 +41,7 @@ pub async fn scale(home: &Home, args: Scale) -> Result<()> {
         say!("{key} scaled")?;
     }
     if args.wait {
-        wait::until(home, &session, Goal::Ready, &keys, args.patience).await?;
+        wait::until(home, &session, Goal::Ready, &keys, args.wait_limit).await?;
     }
     Ok(())
 }

@@ -25,7 +25,7 @@ pub async fn up(home: &Home, args: Up) -> Result<()> {
     let mut manifests = if wants_demo { Manifests::demo()? } else { Manifests::read(&args.files)? };
     let settings = match home.settings()? {
         Some(settings) => settings,
-        None => rehearse(home, &catalogue, &args.new_home, manifests.clone()).await?,
+        None => dry_run(home, &catalogue, &args.new_home, manifests.clone()).await?,
     };
     settings.ensure_matches(&args.new_home)?;
     start_manager(home, &catalogue, &settings).await?;
@@ -57,12 +57,12 @@ pub async fn up(home: &Home, args: Up) -> Result<()> {
         inhabited.contains(&key.namespace)
             && (touched.is_empty() || touched.contains(&key.namespace))
     });
-    wait::until(home, &session, Goal::Ready, &keys, args.patience).await?;
+    wait::until(home, &session, Goal::Ready, &keys, args.wait_limit).await?;
     summarise(home, &session, &keys).await
 }
 
 /// For a new home, all that can be found wrong or can fail to download does so before it is made.
-async fn rehearse(
+async fn dry_run(
     home: &Home,
     catalogue: &Catalogue,
     asked: &NewHome,

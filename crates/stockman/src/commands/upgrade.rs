@@ -44,7 +44,7 @@ pub async fn upgrade(home: &Home, args: Upgrade) -> Result<()> {
     target::merge(&session, &key, json!({ "spec": { "version": to } })).await?;
     say!("{key} goes to {version}")?;
     if args.wait {
-        wait::for_cluster(home, &session, key, args.patience).await?;
+        wait::for_cluster(home, &session, key, args.wait_limit).await?;
     }
     Ok(())
 }

@@ -9,8 +9,9 @@ use anyhow::{Context, Result, bail, ensure};
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use stockman_agent::components::control_plane::Ports;
 use stockman_api::{Cidr, Digest};
-use stockman_node::{components::control_plane::Ports, network::Netlink};
+use stockman_netlink::Netlink;
 
 use crate::cli::NewHome;
 

@@ -7,21 +7,19 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use stockman_agent::components::{
+    CA, ConfigDir, Probe,
+    control_plane::{API_SERVER, CONTROLLER_MANAGER, ControlPlane, ETCD, Ports},
+};
 use stockman_api::{
-    agent::{ControlPlaneDuty, Identity},
+    agent::{ControlPlaneConfig, Identity},
     etcd,
 };
 use stockman_backups::Origin;
 use stockman_controllers::{backups, store};
 use stockman_disk as disk;
-use stockman_node::{
-    components::{
-        CA, ConfigDir, Probe,
-        control_plane::{API_SERVER, CONTROLLER_MANAGER, ControlPlane, ETCD, Ports},
-    },
-    supervisor::Supervisor,
-};
 use stockman_pki::{ClusterCredentials, DECADE, Files, Host, Profile, kubeconfig};
+use stockman_supervisor::Supervisor;
 
 use crate::home::{Home, HomeSettings, StoreSettings, ensure_free};
 
@@ -54,8 +52,8 @@ impl EmbeddedStore {
         }
         let credentials = self.credentials()?;
         self.issue_certificates(&credentials, ports)?;
-        let duty = credentials.duty(NAME.to_owned(), 1);
-        let components = self.components(ports, &duty);
+        let role_config = credentials.role_config(NAME.to_owned(), 1);
+        let components = self.components(ports, &role_config);
         let (etcd, api_server) = (components.etcd(&[])?, components.api_server()?);
 
         self.supervisor.run(etcd)?;
@@ -80,8 +78,7 @@ impl EmbeddedStore {
         disk::write(&dir.join(RESTORED), "")?;
         let own_url = ports.peer_url(Ipv4Addr::LOCALHOST);
         let first = etcd::first_revision_after_restore(jiff::Timestamp::now(), 0);
-        stockman_node::etcd::restore(programs, snapshot, &dir.join("etcd"), NAME, &own_url, first)
-            .await
+        stockman_etcd::restore(programs, snapshot, &dir.join("etcd"), NAME, &own_url, first).await
     }
 
     pub async fn begin_epoch_if_restored(&self, client: &kube::Client) -> Result<()> {
@@ -97,13 +94,17 @@ impl EmbeddedStore {
         home: serde_json::Value,
     ) -> Result<backups::EmbeddedStore> {
         let origin = Origin::Store { credentials: self.credentials()?.to_files(), home };
-        Ok(backups::EmbeddedStore { config: self.config.clone(), etcd_port: ports.etcd, origin })
+        Ok(backups::EmbeddedStore {
+            client_files: self.config.etcd_client(),
+            etcd_port: ports.etcd,
+            origin,
+        })
     }
 
     /// Started after the CRDs exist, since it looks for new kinds only every 30 seconds.
     pub fn collect_garbage(&mut self, ports: Ports) -> Result<()> {
         let component = self
-            .components(ports, &self.credentials()?.duty(NAME.to_owned(), 1))
+            .components(ports, &self.credentials()?.role_config(NAME.to_owned(), 1))
             .controller_manager()?;
         Ok(self.supervisor.run(component)?)
     }
@@ -115,9 +116,20 @@ impl EmbeddedStore {
         Ok(self.supervisor.stop(ETCD, Duration::from_secs(10)).await?)
     }
 
-    fn components<'a>(&'a self, ports: Ports, duty: &'a ControlPlaneDuty) -> ControlPlane<'a> {
+    fn components<'a>(
+        &'a self,
+        ports: Ports,
+        role_config: &'a ControlPlaneConfig,
+    ) -> ControlPlane<'a> {
         let (config, data) = (&self.config, self.dir.join("etcd"));
-        ControlPlane { config, data, address: Ipv4Addr::LOCALHOST, ports, duty, cluster: None }
+        ControlPlane {
+            config,
+            data,
+            address: Ipv4Addr::LOCALHOST,
+            ports,
+            role_config,
+            cluster: None,
+        }
     }
 
     async fn until(&self, done: impl Future<Output = ()>) -> Result<()> {

@@ -9,8 +9,8 @@ use anyhow::{Result, bail, ensure};
 use stockman_artifacts::{Catalogue, Programs};
 use stockman_controllers::NotReady;
 use stockman_disk as disk;
-use stockman_node::supervisor::logs;
 use stockman_providers::local::{Host, LEAST_FREE_BYTES, Local};
+use stockman_supervisor::logs;
 
 use crate::{
     cli::NewHome,

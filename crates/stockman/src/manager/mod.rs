@@ -19,13 +19,13 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::socket::{setsockopt, sockopt::IpFreebind};
 use stockman_controllers::{
     Fleet, ImageStore, Providers, Settings,
-    lease::{self, Candidate, Tenure},
+    lease::{self, Candidate, LeadershipGuard},
     store::{self, MachinesHome, Store},
 };
 use stockman_disk as disk;
-use stockman_node::supervisor::logs;
 use stockman_providers::{local::Local, sim::Sim};
 use stockman_server::{Audience, Routes, Tls};
+use stockman_supervisor::logs;
 use tokio::{
     net::{TcpListener, TcpSocket},
     signal::unix::{SignalKind, signal},
@@ -162,9 +162,9 @@ async fn run(
             let identity = format!("{}-{}", settings.id, settings.port);
             let entered =
                 Candidate::enter(client.clone(), identity, settings.url(), &agent_url).await?;
-            let tenure = stand_by(candidate.get_or_init(|| entered), &routes).await;
+            let leadership = stand_by(candidate.get_or_init(|| entered), &routes).await;
             lease::label_pod(&client, pod, true).await?;
-            Settings { tenure, ..fleet_settings(home, settings, agent_url, revision)? }
+            Settings { leadership, ..fleet_settings(home, settings, agent_url, revision)? }
         }
     };
     let for_labels = client.clone();
@@ -222,10 +222,10 @@ async fn open_store(
 }
 
 /// A manager that has to wait for the Lease counts as ready, since another is acting.
-async fn stand_by(candidate: &Candidate, routes: &watch::Sender<Routes>) -> Tenure {
+async fn stand_by(candidate: &Candidate, routes: &watch::Sender<Routes>) -> LeadershipGuard {
     let mut won = std::pin::pin!(candidate.win());
-    if let Ok(tenure) = tokio::time::timeout(Duration::from_secs(1), &mut won).await {
-        return tenure;
+    if let Ok(leadership) = tokio::time::timeout(Duration::from_secs(1), &mut won).await {
+        return leadership;
     }
     tracing::info!("another manager has the Lease, so standing by");
     routes.send(Routes::standby(true)).ok();
@@ -250,7 +250,7 @@ fn fleet_settings(
         held: home.held.clone(),
         store_programs: store.programs.values().map(|file| file.sha256).collect(),
         store_rejection: store.rejection,
-        tenure: Tenure::default(),
+        leadership: LeadershipGuard::default(),
         embedded: None,
         scratch,
         catalogue_file: home.catalogue_file(),

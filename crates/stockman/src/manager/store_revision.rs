@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use stockman_agent::components::control_plane::{API_SERVER, CONTROLLER_MANAGER, ETCD, Ports};
 use stockman_api::{Rejection, text};
 use stockman_artifacts::{Catalogue, Files};
 use stockman_disk as disk;
-use stockman_node::components::control_plane::{API_SERVER, CONTROLLER_MANAGER, ETCD, Ports};
 
 use super::embedded_store::EmbeddedStore;
 use crate::{home::Home, progress};

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use kube::ResourceExt;
 use stockman_api::{Source, validation};
-use stockman_controllers::addons::{Material, Rehearsal};
+use stockman_controllers::addons::{DryRun, Material};
 use stockman_planner::AddonRendering;
 use stockman_server::operator::ADDON_CHECK;
 
@@ -42,7 +42,7 @@ impl Manifests {
                 let sources = given
                     .iter()
                     .map(|(source, found)| (source.clone(), source.data(&found.document.value)));
-                let asked = Rehearsal {
+                let asked = DryRun {
                     namespace: namespace.clone(),
                     version: validation::version(cluster, &known.offer.releases)?,
                     material: Material { addon: addon.clone(), sources: sources.collect() },

@@ -112,7 +112,7 @@ fn check(
                 ))
             };
             validation::node_pool(pool, resident.ok_or_else(homeless)?, sites)?;
-            validation::reach("spec.node", &pool.spec.node.reach)?;
+            validation::proxy_and_registries("spec.node", &pool.spec.node.proxy_and_registries)?;
         }
         Object::MachineSet(set) => drop(validation::machine_set(set, sites)?),
         Object::Machine(machine) => drop(validation::machine(machine, sites)?),

@@ -4,8 +4,8 @@ mod addons;
 mod check;
 mod exports;
 mod known;
+mod repository;
 mod send;
-mod shelf;
 
 use std::{
     io::Read,

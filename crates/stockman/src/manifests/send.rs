@@ -55,7 +55,7 @@ fn essence(object: &DynamicObject) -> impl PartialEq + use<> {
     (data, object.labels().clone(), object.annotations().clone())
 }
 
-async fn rehearse(store: &Client, entry: &Entry, missing: &mut BTreeSet<String>) -> Result<Effect> {
+async fn dry_run(store: &Client, entry: &Entry, missing: &mut BTreeSet<String>) -> Result<Effect> {
     let mut document = entry.document.clone();
     let namespace = entry.document.namespace().filter(|_| document.is_namespaced());
     let before = match namespace {
@@ -85,18 +85,17 @@ async fn exists(store: &Client, namespace: &str) -> Result<bool> {
 
 impl Manifests {
     /// A dry run: each document's effect, and the namespaces that are missing.
-    pub async fn rehearse(&self, store: &Client) -> Result<(Vec<Effect>, BTreeSet<String>)> {
+    pub async fn dry_run(&self, store: &Client) -> Result<(Vec<Effect>, BTreeSet<String>)> {
         self.refuse_exports(store).await?;
         let (mut effects, mut missing) = (Vec::new(), BTreeSet::new());
         for entry in &self.entries {
-            effects
-                .push(rehearse(store, entry, &mut missing).await.with_context(|| entry.place())?);
+            effects.push(dry_run(store, entry, &mut missing).await.with_context(|| entry.place())?);
         }
         Ok((effects, missing))
     }
 
     pub async fn send(&self, store: &Client) -> Result<()> {
-        let (effects, missing) = self.rehearse(store).await?;
+        let (effects, missing) = self.dry_run(store).await?;
         for name in missing {
             let namespace =
                 json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } });

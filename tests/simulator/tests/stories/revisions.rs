@@ -8,7 +8,7 @@ use stockman_simulator::{Event::*, Novelty, Simulation};
 use crate::{after, pass, three, verbs};
 
 fn stepping(fleet: &Simulation) -> Vec<String> {
-    let has_step = |machine: &&Machine| machine.admission().unwrap().revision_step.is_some();
+    let has_step = |machine: &&Machine| machine.resolved_spec().unwrap().revision_step.is_some();
     fleet.reality().store.machines().filter(has_step).map(|machine| machine.id().name).collect()
 }
 
@@ -43,9 +43,9 @@ fn machines_without_a_pin_are_taken_over_in_one_step_each() {
     let mut fleet = three(1);
     let machines: Vec<Machine> = fleet.reality().store.machines().cloned().collect();
     for mut machine in machines {
-        let mut admission = machine.admission().unwrap().clone();
-        admission.revision = None;
-        machine.status.as_mut().unwrap().provider_status = Some(admission.into());
+        let mut resolved_spec = machine.resolved_spec().unwrap().clone();
+        resolved_spec.revision = None;
+        machine.status.as_mut().unwrap().provider_status = Some(resolved_spec.into());
         fleet.write(Verb::UpdateStatus, machine.into());
     }
     fleet.apply(&NewRelease(Novelty::Agent));
@@ -54,9 +54,10 @@ fn machines_without_a_pin_are_taken_over_in_one_step_each() {
         fleet.wait(2);
         order.extend(stepping(&fleet));
         // A pin that is completed after its step has to settle a second time.
-        for admission in fleet.reality().store.machines().filter_map(Machine::admission) {
-            let is_partial = admission.revision.as_ref().is_some_and(|pin| pin.files.is_empty());
-            assert!(!is_partial || admission.revision_step.is_some());
+        for resolved_spec in fleet.reality().store.machines().filter_map(Machine::resolved_spec) {
+            let is_partial =
+                resolved_spec.revision.as_ref().is_some_and(|pin| pin.files.is_empty());
+            assert!(!is_partial || resolved_spec.revision_step.is_some());
         }
     }
     order.dedup();
@@ -97,7 +98,7 @@ fn a_broken_program_stops_at_the_first_machine_that_runs_it_and_why_has_its_erro
 fn a_broken_program_stays_rejected_when_its_machine_goes_until_a_person_retries_it() {
     let mut fleet = three(2);
     after(&mut fleet, &[NewRelease(Novelty::BrokenKubelet)], 5);
-    let has_failed = |machine: &&Machine| machine.admission().unwrap().rejected.is_some();
+    let has_failed = |machine: &&Machine| machine.resolved_spec().unwrap().rejected.is_some();
     let failed = fleet.reality().store.machines().find(has_failed).unwrap().clone();
     fleet.write(Verb::Delete, failed.into());
     assert_eq!(turns(&mut fleet).len(), 0);

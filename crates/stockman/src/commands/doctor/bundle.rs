@@ -6,7 +6,7 @@ use anyhow::Result;
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 use stockman_disk as disk;
-use stockman_node::supervisor::logs;
+use stockman_supervisor::logs;
 
 use super::{Report, fleet::Evidence};
 use crate::home::Home;

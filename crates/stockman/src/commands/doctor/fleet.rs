@@ -17,7 +17,7 @@ use crate::{
     session::{Session, manager_readiness},
 };
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// They speak for their Machines.
 const SUMMARISING: [Kind; 5] =
     [Kind::Site, Kind::Cluster, Kind::NodePool, Kind::BackupPolicy, Kind::ResourceClass];
@@ -35,7 +35,7 @@ pub async fn check(home: &Home, report: &mut Report) -> Evidence {
         report.add("manager", Verdict::Note, "this home is new; `stockman up` starts one");
         return evidence;
     }
-    let gathered = tokio::time::timeout(PATIENCE, gather(home, &mut evidence)).await;
+    let gathered = tokio::time::timeout(TIMEOUT, gather(home, &mut evidence)).await;
     report.check("manager", gathered.context("the store does not answer").flatten());
     for (key, error) in &evidence.unreadable {
         let place =

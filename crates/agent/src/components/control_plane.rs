@@ -1,0 +1,291 @@
+//! etcd, the API server, the controller manager and the scheduler.
+
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+use stockman_api::{
+    Endpoint, Foundation, StringMap,
+    agent::{ControlPlaneConfig, Identity, LOG_DIR},
+    first_of_each,
+};
+
+use super::{CA, ConfigDir, ETCD_CA, flag, in_a_flag};
+use crate::{
+    network::tunnel,
+    supervisor::{Component, logs},
+};
+
+pub const ETCD: &str = "etcd";
+pub const API_SERVER: &str = "kube-apiserver";
+pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
+pub const SCHEDULER: &str = "kube-scheduler";
+
+const SERVICE_ACCOUNT_KEY: &str = "service-account.key";
+
+pub struct ControlPlane<'a> {
+    pub config: &'a ConfigDir,
+    pub data: PathBuf,
+    pub address: Ipv4Addr,
+    pub ports: Ports,
+    pub role_config: &'a ControlPlaneConfig,
+    /// `None` for the store, which keeps documents and has no nodes.
+    pub cluster: Option<&'a Foundation>,
+}
+
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ports {
+    pub api: u16,
+    pub etcd: u16,
+    pub etcd_peer: u16,
+}
+
+impl Ports {
+    pub const STANDARD: Ports = Ports {
+        api: Endpoint::PORT,
+        etcd: stockman_etcd::CLIENT_PORT,
+        etcd_peer: stockman_etcd::PEER_PORT,
+    };
+
+    pub fn local_api(&self) -> String {
+        format!("https://127.0.0.1:{}", self.api)
+    }
+
+    pub fn peer_url(&self, member: Ipv4Addr) -> String {
+        format!("https://{member}:{}", self.etcd_peer)
+    }
+
+    /// An API server that finds etcd's port closed waits a full second before it tries again.
+    pub async fn etcd_listens(&self) {
+        let etcd = SocketAddr::from((Ipv4Addr::LOCALHOST, self.etcd));
+        while tokio::net::TcpStream::connect(etcd).await.is_err() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+}
+
+impl ControlPlane<'_> {
+    /// `others` are the members that it joins, as `name=url`. etcd reads them only on its first start.
+    pub fn etcd(&self, others: &[String]) -> io::Result<Component> {
+        let ca = self.config.write(ETCD_CA, &self.role_config.etcd_ca)?;
+        let (certificate, key) =
+            (self.config.certificate(Identity::Etcd), self.config.key(Identity::Etcd));
+        let mut clients = vec![Ipv4Addr::LOCALHOST, self.address];
+        clients.dedup();
+        let clients: Vec<String> =
+            clients.iter().map(|at| format!("https://{at}:{}", self.ports.etcd)).collect();
+        let (name, peers) = (&self.role_config.member_name, self.ports.peer_url(self.address));
+        let members = [others, &[format!("{name}={peers}")]].concat();
+        let mut args = vec![
+            format!("--name={name}"),
+            flag("data-dir", &self.data),
+            format!("--listen-client-urls={}", clients.join(",")),
+            format!("--advertise-client-urls=https://{}:{}", self.address, self.ports.etcd),
+            format!("--listen-peer-urls={peers}"),
+            format!("--initial-advertise-peer-urls={peers}"),
+            format!("--initial-cluster={}", members.join(",")),
+            format!(
+                "--initial-cluster-state={}",
+                if others.is_empty() { "new" } else { "existing" }
+            ),
+            format!("--initial-cluster-token={name}"),
+            "--snapshot-count=10000".to_owned(),
+            "--log-level=warn".to_owned(),
+        ];
+        for side in ["", "peer-"] {
+            args.extend([
+                flag(&format!("{side}cert-file"), &certificate),
+                flag(&format!("{side}key-file"), &key),
+                flag(&format!("{side}trusted-ca-file"), &ca),
+                format!("--{side}client-cert-auth"),
+            ]);
+        }
+        // etcd reads its certificate again for each connection.
+        args.extend(flags(&self.role_config.settings.extra_args.etcd));
+        Ok(Component { name: ETCD, args, reads: vec![ca], ..Component::default() })
+    }
+
+    pub fn api_server(&self) -> io::Result<Component> {
+        let config = self.config;
+        let secretbox =
+            json!({ "keys": [{ "name": "first", "secret": self.role_config.encryption_key }] });
+        let encryption = json!({
+            "apiVersion": "apiserver.config.k8s.io/v1",
+            "kind": "EncryptionConfiguration",
+            "resources": [{ "resources": ["secrets"], "providers": [{ "secretbox": secretbox }] }],
+        });
+        let encryption = config.write("encryption.json", encryption.to_string())?;
+        let public_key = stockman_pki::public_key(&self.role_config.service_account_key)
+            .map_err(io::Error::other)?;
+        let signing_key =
+            config.write(SERVICE_ACCOUNT_KEY, &self.role_config.service_account_key.0)?;
+        let mut args = vec![
+            format!("--secure-port={}", self.ports.api),
+            format!("--advertise-address={}", self.address),
+            flag("tls-cert-file", config.certificate(Identity::ApiServer)),
+            flag("tls-private-key-file", config.key(Identity::ApiServer)),
+            format!("--etcd-servers=https://127.0.0.1:{}", self.ports.etcd),
+            flag("etcd-cafile", config.path(ETCD_CA)),
+            flag("etcd-certfile", config.certificate(Identity::EtcdClient)),
+            flag("etcd-keyfile", config.key(Identity::EtcdClient)),
+            flag("encryption-provider-config", &encryption),
+            flag("service-account-key-file", config.write("service-account.pub", public_key)?),
+            flag("service-account-signing-key-file", &signing_key),
+            "--service-account-issuer=https://kubernetes.default.svc.cluster.local".to_owned(),
+            "--profiling=false".to_owned(),
+        ];
+        let Some(cluster) = self.cluster else {
+            args.push(flag("client-ca-file", config.path(CA)));
+            args.extend(
+                [
+                    "--bind-address=127.0.0.1",
+                    "--authorization-mode=RBAC",
+                    "--endpoint-reconciler-type=none",
+                    "--service-cluster-ip-range=10.96.0.0/24",
+                    // A workload that is applied here by mistake is refused, and not left idle.
+                    "--runtime-config=apps/v1=false,batch/v1=false,autoscaling/v1=false,autoscaling/v2=false",
+                ]
+                .map(String::from),
+            );
+            return Ok(Component {
+                name: API_SERVER,
+                args,
+                reads: vec![encryption],
+                ..Component::default()
+            });
+        };
+        let egress = json!({
+            "apiVersion": "apiserver.k8s.io/v1beta1",
+            "kind": "EgressSelectorConfiguration",
+            "egressSelections": [{ "name": "cluster", "connection": {
+                "proxyProtocol": "HTTPConnect", "transport": { "uds": { "udsName": tunnel::SOCKET } },
+            }}],
+        });
+        args.extend([
+            flag("egress-selector-config-file", config.write("egress.json", egress.to_string())?),
+            flag("client-ca-file", config.client_authorities()?),
+            flag("authentication-config", config.token_issuers(self.role_config.oidc.as_deref())?),
+            format!("--service-cluster-ip-range={}", in_a_flag(&cluster.service_ranges())),
+            "--authorization-mode=Node,RBAC".to_owned(),
+            "--enable-admission-plugins=NodeRestriction".to_owned(),
+            "--allow-privileged".to_owned(),
+            // A running kubelet shows a renewed certificate only to clients that ask for it by name.
+            "--kubelet-preferred-address-types=Hostname,InternalIP".to_owned(),
+            flag("kubelet-certificate-authority", config.path(CA)),
+            flag("kubelet-client-certificate", config.certificate(Identity::ApiServerClient)),
+            flag("kubelet-client-key", config.key(Identity::ApiServerClient)),
+            // Dialled at their pods, aggregated APIs and webhooks get the tunnel of the pod's own node.
+            "--enable-aggregator-routing".to_owned(),
+            flag("proxy-client-cert-file", config.certificate(Identity::FrontProxyClient)),
+            flag("proxy-client-key-file", config.key(Identity::FrontProxyClient)),
+            flag(
+                "requestheader-client-ca-file",
+                config.write("front-proxy-ca.crt", &self.role_config.front_proxy_ca)?,
+            ),
+            format!("--requestheader-allowed-names={}", stockman_pki::FRONT_PROXY_USER),
+            "--requestheader-username-headers=X-Remote-User".to_owned(),
+            "--requestheader-group-headers=X-Remote-Group".to_owned(),
+            "--requestheader-extra-headers-prefix=X-Remote-Extra-".to_owned(),
+        ]);
+        args.extend(self.policies()?);
+        args.extend(self.asked(&self.role_config.settings.extra_args.api_server));
+        // It reads renewed certificates by itself.
+        Ok(Component { name: API_SERVER, args, reads: vec![encryption], ..Component::default() })
+    }
+
+    pub fn controller_manager(&self) -> io::Result<Component> {
+        let mut component = self.controller(CONTROLLER_MANAGER, Identity::ControllerManager)?;
+        component.args.push("--use-service-account-credentials".to_owned());
+        component.args.extend(match self.cluster {
+            None => {
+                vec!["--controllers=garbagecollector,namespace,clusterrole-aggregation".to_owned()]
+            }
+            Some(cluster) => vec![
+                flag("root-ca-file", self.config.path(CA)),
+                flag("service-account-private-key-file", self.config.path(SERVICE_ACCOUNT_KEY)),
+                format!("--allocate-node-cidrs={}", !cluster.has_several_pod_ranges()),
+                format!("--cluster-cidr={}", in_a_flag(&cluster.pod_ranges())),
+                format!("--service-cluster-ip-range={}", in_a_flag(&cluster.service_ranges())),
+                format!("--node-monitor-grace-period={}s", self.role_config.node_grace_seconds),
+                // A new Node keeps its not-ready taint until the next of these rounds.
+                format!(
+                    "--node-monitor-period={}s",
+                    self.role_config.node_grace_seconds.div_ceil(50)
+                ),
+            ],
+        });
+        for range in self.cluster.iter().flat_map(|cluster| first_of_each(&cluster.pod_ranges())) {
+            let family = if range.is_ipv6() { 6 } else { 4 };
+            component
+                .args
+                .push(format!("--node-cidr-mask-size-ipv{family}={}", range.node_prefix()));
+        }
+        component.args.extend(self.asked(&self.role_config.settings.extra_args.controller_manager));
+        Ok(component)
+    }
+
+    pub fn scheduler(&self) -> io::Result<Component> {
+        let mut component = self.controller(SCHEDULER, Identity::Scheduler)?;
+        component.args.extend(self.asked(&self.role_config.settings.extra_args.scheduler));
+        Ok(component)
+    }
+
+    /// They come last, since the last of a repeated flag counts.
+    fn asked(&self, extra: &StringMap) -> Vec<String> {
+        let gates = self.role_config.settings.feature_gates.iter();
+        gates
+            .map(|(name, is_on)| format!("--feature-gates={name}={is_on}"))
+            .chain(flags(extra))
+            .collect()
+    }
+
+    fn policies(&self) -> io::Result<Vec<String>> {
+        let (settings, mut args) = (&self.role_config.settings, Vec::new());
+        let file = |group: &str, kind: &str, given: &Value| {
+            let mut document = json!({ "apiVersion": format!("{group}.k8s.io/v1"), "kind": kind });
+            given
+                .as_object()
+                .into_iter()
+                .flatten()
+                .for_each(|(name, value)| document[name] = value.clone());
+            self.config.write(&format!("{kind}.json"), document.to_string())
+        };
+        if let Some(policy) = &settings.audit_policy {
+            args.push(flag("audit-policy-file", file("audit", "Policy", policy)?));
+            args.push(flag("audit-log-path", logs::path(LOG_DIR.as_ref(), "audit")));
+            args.extend(["--audit-log-maxsize=100", "--audit-log-maxbackup=2"].map(String::from));
+        }
+        if let Some(plugins) = &settings.admission_configuration {
+            args.push(flag(
+                "admission-control-config-file",
+                file("apiserver.config", "AdmissionConfiguration", plugins)?,
+            ));
+        }
+        Ok(args)
+    }
+
+    fn controller(&self, name: &'static str, identity: Identity) -> io::Result<Component> {
+        let kubeconfig = self.config.kubeconfig(identity, &self.ports.local_api())?;
+        let mut args = vec![flag("kubeconfig", &kubeconfig)];
+        // The store has only one of each, and waiting out its own old lease would slow every start.
+        args.push(format!("--leader-elect={}", self.cluster.is_some()));
+        // The default rate limit would delay the default ServiceAccount by seconds.
+        let common = ["--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"];
+        args.extend(common.map(String::from));
+        Ok(Component {
+            name,
+            args,
+            reads: vec![kubeconfig, self.config.certificate(identity)],
+            ..Component::default()
+        })
+    }
+}
+
+fn flags(asked: &StringMap) -> impl Iterator<Item = String> {
+    asked.iter().map(|(name, value)| format!("--{name}={value}"))
+}

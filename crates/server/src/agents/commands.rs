@@ -1,0 +1,39 @@
+//! Agents' answers to their commands.
+
+use axum::{
+    Json,
+    body::Body,
+    extract::{Path, State},
+};
+use stockman_api::agent::CommandReply;
+
+use super::Agent;
+use crate::{
+    Shared, receive,
+    refusal::{Refusal, Reply},
+};
+
+/// Twice what etcd's makers recommend at most.
+const LARGEST_SNAPSHOT: u64 = 16 << 30;
+
+pub async fn answer(
+    State(server): Shared,
+    agent: Agent,
+    Path(id): Path<u64>,
+    Json(reply): Json<CommandReply>,
+) -> Json<()> {
+    server.fleet.commands.answer(&agent.id, id, reply);
+    Json(())
+}
+
+pub async fn upload(
+    State(server): Shared,
+    agent: Agent,
+    Path(id): Path<u64>,
+    body: Body,
+) -> Reply<()> {
+    let path = server.fleet.commands.upload_path(&agent.id, id);
+    let path = path.ok_or_else(|| Refusal::not_found("no such upload is awaited"))?;
+    let file = std::fs::OpenOptions::new().write(true).truncate(true).open(path);
+    receive(body, &mut file.map_err(Refusal::unavailable)?, LARGEST_SNAPSHOT).await.map(Json)
+}
