@@ -93,7 +93,7 @@ impl Lab {
     }
 
     pub fn api(&self, kind: Kind) -> Api<DynamicObject> {
-        stockman_controllers::store_api(&self.store, kind, &self.namespace)
+        stockman_store::store_api(&self.store, kind, &self.namespace)
     }
 
     pub fn machines_path(&self) -> String {

@@ -10,20 +10,15 @@ use kube::{
 };
 use serde_json::{Value, json};
 use stockman_api::{Fault, FaultKind, agent::Identity, manifest};
+use stockman_state::ExternalCluster;
+use stockman_store::{request_fault, secret_files};
 
-use crate::{Fleet, fault, observe::credentials::secret_files};
+use crate::context::Context;
 
 const SIGNING_LIMIT: Duration = Duration::from_secs(5);
 
-pub struct External {
-    pub server: String,
-    pub ca: String,
-    /// Rebuilt from the fields that are allowed, so nothing else in the user's can take effect.
-    pub(crate) kubeconfig: Value,
-}
-
 /// Whoever writes the Secret may be a tenant, and the manager runs as root.
-fn check(text: &str) -> Result<External, String> {
+fn check(text: &str) -> Result<ExternalCluster, String> {
     const USER_FIELDS: [&str; 3] = ["client-certificate-data", "client-key-data", "token"];
     let documents: Vec<Value> =
         manifest::read_yaml(text.as_bytes()).map_err(|_| "it is not YAML or JSON")?;
@@ -63,7 +58,7 @@ fn check(text: &str) -> Result<External, String> {
         "clusters": [{ "name": "only", "cluster": { "server": server, "certificate-authority-data": encoded_ca } }],
         "users": [{ "name": "only", "user": user }],
     });
-    Ok(External {
+    Ok(ExternalCluster {
         server: server.to_owned(),
         ca: ca.ok_or("its certificate-authority-data is not base64")?,
         kubeconfig,
@@ -71,78 +66,72 @@ fn check(text: &str) -> Result<External, String> {
 }
 
 pub async fn read(
-    fleet: &Fleet,
+    context: &Context,
     namespace: &str,
     uid: &str,
     secret: &str,
-) -> Result<Arc<External>, Fault> {
+) -> Result<Arc<ExternalCluster>, Fault> {
     let invalid = |cause: &str| Fault::new(FaultKind::Invalid, format!("Secret {secret}: {cause}"));
-    let stored = Api::<Secret>::namespaced(fleet.store.clone(), namespace)
+    let stored = Api::<Secret>::namespaced(context.store.clone(), namespace)
         .get_opt(secret)
         .await
-        .map_err(fault)?;
+        .map_err(request_fault)?;
     let files = secret_files(
         &stored
             .ok_or_else(|| invalid("it does not exist; create it in the Cluster's namespace"))?,
     );
     let text = files.get("kubeconfig").ok_or_else(|| invalid("it has no key `kubeconfig`"))?;
     let external = Arc::new(check(text).map_err(|cause| invalid(&cause))?);
-    let mut state = fleet.state();
-    state.externals.insert((namespace.to_owned(), uid.to_owned()), external.clone());
-    state.scope(namespace).credentials.insert(uid.to_owned());
-    fleet.node_configs.send_replace(());
+    context.state.set_external(namespace, uid, external.clone());
     Ok(external)
 }
 
-impl Fleet {
-    /// Submits and approves a signing request. The caller has checked what it asks for.
-    pub async fn sign_in_cluster(
-        &self,
-        namespace: &str,
-        identity: Identity,
-        request: &str,
-    ) -> Result<String, Fault> {
-        let (signer, usage) = match identity {
-            Identity::KubeletClient => {
-                ("kubernetes.io/kube-apiserver-client-kubelet", "client auth")
-            }
-            Identity::KubeletServer => ("kubernetes.io/kubelet-serving", "server auth"),
-            _ => ("kubernetes.io/kube-apiserver-client", "client auth"),
-        };
-        let requests = Api::<CertificateSigningRequest>::all(self.cluster_client(namespace)?);
-        let asked = json!({
-            "metadata": { "generateName": "stockman-" },
-            "spec": { "request": BASE64_STANDARD.encode(request), "signerName": signer, "usages": ["digital signature", usage] },
-        });
-        let asked = serde_json::from_value(asked).map_err(Fault::transient)?;
-        let name = requests.create(&PostParams::default(), &asked).await.map_err(fault)?.name_any();
-        let approval = json!({ "status": { "conditions": [{ "type": "Approved", "status": "True", "reason": "StockmanMachine" }] } });
-        let signed = async {
-            requests
-                .patch_approval(&name, &PatchParams::default(), &Patch::Merge(approval))
+/// Submits and approves a signing request. The caller has checked what it asks for.
+pub async fn sign_in_cluster(
+    context: &Context,
+    namespace: &str,
+    identity: Identity,
+    request: &str,
+) -> Result<String, Fault> {
+    let (signer, usage) = match identity {
+        Identity::KubeletClient => ("kubernetes.io/kube-apiserver-client-kubelet", "client auth"),
+        Identity::KubeletServer => ("kubernetes.io/kubelet-serving", "server auth"),
+        _ => ("kubernetes.io/kube-apiserver-client", "client auth"),
+    };
+    let requests = Api::<CertificateSigningRequest>::all(context.cluster_client(namespace)?);
+    let asked = json!({
+        "metadata": { "generateName": "stockman-" },
+        "spec": { "request": BASE64_STANDARD.encode(request), "signerName": signer, "usages": ["digital signature", usage] },
+    });
+    let asked = serde_json::from_value(asked).map_err(Fault::transient)?;
+    let name =
+        requests.create(&PostParams::default(), &asked).await.map_err(request_fault)?.name_any();
+    let approval = json!({ "status": { "conditions": [{ "type": "Approved", "status": "True", "reason": "StockmanMachine" }] } });
+    let signed = async {
+        requests
+            .patch_approval(&name, &PatchParams::default(), &Patch::Merge(approval))
+            .await
+            .map_err(request_fault)?;
+        loop {
+            if let Some(certificate) = requests
+                .get(&name)
                 .await
-                .map_err(fault)?;
-            loop {
-                if let Some(certificate) = requests
-                    .get(&name)
-                    .await
-                    .map_err(fault)?
-                    .status
-                    .and_then(|status| status.certificate)
-                {
-                    return String::from_utf8(certificate.0).map_err(Fault::transient);
-                }
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                .map_err(request_fault)?
+                .status
+                .and_then(|status| status.certificate)
+            {
+                return String::from_utf8(certificate.0).map_err(Fault::transient);
             }
-        };
-        let signed = tokio::time::timeout(SIGNING_LIMIT, signed).await;
-        requests.delete(&name, &DeleteParams::default()).await.ok();
-        signed.map_err(|_| {
-            Fault::transient(format!(
-                "the cluster's signer {signer} did not sign; enable it in its controller manager"
-            ))
-        })?
-    }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    let signed = tokio::time::timeout(SIGNING_LIMIT, signed).await;
+    requests.delete(&name, &DeleteParams::default()).await.ok();
+    signed.map_err(|_| {
+        Fault::transient(format!(
+            "the cluster's signer {signer} did not sign; enable it in its controller manager"
+        ))
+    })?
 }
 
 #[cfg(test)]

@@ -13,10 +13,10 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use stockman_api::{Condition, Conditions, Kind, keys};
+use stockman_api::{Condition, Conditions, Fault, Kind, keys};
 use stockman_planner::{Scope, Snapshot, Verb};
 
-use crate::{Fleet, steps::Written};
+use crate::reconcile::Written;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -164,32 +164,32 @@ impl Gauges {
     }
 }
 
-impl Fleet {
+impl Metrics {
     /// In the OpenMetrics text format.
-    pub fn metrics(&self) -> anyhow::Result<String> {
-        let (mut registry, mut gauges, own) =
-            (Registry::default(), Gauges::default(), &self.metrics);
+    pub fn encode(&self, snapshot: &Snapshot) -> Result<String, Fault> {
+        let mut registry = Registry::default();
+        let mut gauges = Gauges::default();
         registry.register(
             "stockman_store_writes",
             "Planned writes to the store",
-            own.writes.clone(),
+            self.writes.clone(),
         );
-        registry.register("stockman_tasks", "Steps outside the store", own.tasks.clone());
+        registry.register("stockman_tasks", "Steps outside the store", self.tasks.clone());
         registry.register(
             "stockman_pass_seconds",
             "The time of a planning pass",
-            own.passes.clone(),
+            self.passes.clone(),
         );
         let panics: Counter = Counter::default();
         panics.inc_by(stockman_tasks::panics());
         registry.register("stockman_panics", "Panics, each of which is in the log", panics);
-        gauges.fleet(&self.state().snapshot);
-        gauges.process()?;
+        gauges.fleet(snapshot);
+        gauges.process().map_err(Fault::transient)?;
         for (name, help) in GAUGES {
             registry.register(name, help, gauges.0.remove(name).unwrap_or_default());
         }
         let mut text = String::new();
-        text::encode(&mut text, &registry)?;
+        text::encode(&mut text, &registry).map_err(Fault::transient)?;
         Ok(text)
     }
 }

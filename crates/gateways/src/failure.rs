@@ -91,10 +91,7 @@ impl From<kube::Error> for Failure {
             kube::Error::Api(status) if status.code == 422 => Cause::Invalid.with(&status.message),
             kube::Error::Api(status) if status.code == 409 => raced(),
             _ => {
-                tracing::warn!(
-                    "a tenant's request failed: {}",
-                    stockman_controllers::describe(&error)
-                );
+                tracing::warn!("a tenant's request failed: {}", stockman_store::describe(&error));
                 Cause::Unavailable.with("the manager's store does not answer; try again")
             }
         }

@@ -21,7 +21,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use stockman_controllers::Fleet;
+use stockman_state::View;
 use tokio::sync::OwnedMutexGuard;
 
 pub use access::tokens::{NewToken, TokenRequest};
@@ -38,7 +38,7 @@ pub enum Guests {
 }
 
 pub struct Gateway {
-    fleet: Arc<Fleet>,
+    view: View,
     audit: audit::Log,
     issuers: access::oidc::Issuers,
     limits: access::limits::Limits,
@@ -49,9 +49,9 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn start(fleet: Arc<Fleet>, audit_folder: PathBuf) -> Arc<Self> {
+    pub fn start(view: View, audit_folder: PathBuf) -> Arc<Self> {
         let gateway = Arc::new(Self {
-            fleet,
+            view,
             audit: audit::Log::new(audit_folder),
             issuers: Default::default(),
             limits: Default::default(),
@@ -77,8 +77,8 @@ impl Gateway {
         let lock = self.turns.lock().entry(tenant.to_owned()).or_default().clone();
         let turn = lock.lock_owned().await;
         let unavailable = |cause: String| failure::Cause::Unavailable.with(cause);
-        self.fleet.settings.leadership.check().map_err(|fault| unavailable(fault.to_string()))?;
-        let hold = self.fleet.state().snapshot.hold();
+        self.view.leadership.check().map_err(|fault| unavailable(fault.to_string()))?;
+        let hold = self.view.unscoped().hold();
         hold.map_or(Ok(turn), |hold| Err(unavailable(hold.to_string())))
     }
 }

@@ -34,12 +34,12 @@ async fn remove_namespaces(
     gateway: &Gateway,
     empty_since: &mut BTreeMap<String, Instant>,
 ) -> Result<()> {
-    let store = &gateway.fleet.store;
+    let store = &gateway.view.store;
     let (namespaces, before) = (Api::<Namespace>::all(store.clone()), std::mem::take(empty_since));
     for namespace in namespaces.list_metadata(&ListParams::default().labels(API_LABEL)).await? {
         let name = namespace.name_any();
         let Some(tenant) = namespace.labels().get(keys::TENANT_LABEL) else { continue };
-        if gateway.fleet.state().snapshot.scopes.contains_key(&name) {
+        if gateway.view.scope(&name).is_some() {
             continue;
         }
         let since = before.get(&name).copied().unwrap_or_else(Instant::now);

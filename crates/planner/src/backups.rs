@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 use stockman_api::{
-    BackupPolicy, BackupPolicyStatus, Cluster, Digest, Kind, LatestBackup, Phase, validation,
+    BackupPolicy, BackupPolicyStatus, Cluster, Digest, Kind, LatestBackup, Phase, Version,
+    validation,
 };
 
 use crate::{Outcome, Snapshot, Task, Verb, Waiting, machine, objects::Managed, pass::Pass};
@@ -22,6 +23,52 @@ pub fn covered(snapshot: &Snapshot, policy: &BackupPolicy) -> BTreeMap<String, O
     });
     let store = snapshot.store_is_embedded.then(|| (snapshot.store.backup_folder(), None));
     clusters.chain(store).collect()
+}
+
+/// Returns the backups of one folder that go now that `newest` is stored, given all of them in the
+/// order of their times. The new one always stays, even if a clock that was set back makes it look old.
+pub fn expired<'a, Name: PartialEq>(
+    policy: &BackupPolicy,
+    stored: &'a [Name],
+    newest: &Name,
+) -> Vec<&'a Name> {
+    // If the listing lacks it, the others may be all that there is.
+    if !stored.contains(newest) {
+        return Vec::new();
+    }
+    let others = stored.iter().rev().filter(|name| *name != newest);
+    others.skip((policy.spec.keep as usize).saturating_sub(1)).collect()
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Unrestorable {
+    #[error("it is a backup of another cluster, named {0}, whose keys this one lacks")]
+    OtherCluster(String),
+    #[error("the cluster has never run")]
+    NeverRan,
+    #[error("it is from Kubernetes {backup}, whose data {cluster} may not read")]
+    Version { backup: Version, cluster: Version },
+}
+
+/// Checks that a backup, taken of the cluster of that name and uid at that version, suits `cluster`.
+pub fn check_restore(
+    cluster: &Cluster,
+    name: &str,
+    uid: &str,
+    backup: Version,
+) -> Result<(), Unrestorable> {
+    if cluster.metadata.uid.as_deref() != Some(uid) {
+        return Err(Unrestorable::OtherCluster(name.to_owned()));
+    }
+    let upgrading_to = cluster.upgrade().map(|upgrade| upgrade.to);
+    let runs = upgrading_to.or(cluster.foundation().map(|foundation| foundation.version));
+    let runs = runs.ok_or(Unrestorable::NeverRan)?;
+    // An API server reads what its own minor and the one before have stored.
+    if (backup.minor..=backup.minor.saturating_add(1)).contains(&runs.minor) {
+        Ok(())
+    } else {
+        Err(Unrestorable::Version { backup, cluster: runs })
+    }
 }
 
 pub fn plan(pass: &mut Pass<'_>) {
@@ -71,4 +118,33 @@ fn essentials(snapshot: &Snapshot) -> (Vec<String>, bool) {
         .filter_map(|scope| Some(scope.authority()?.generation.to_string()));
     let settled = machines.clone().all(|machine| machine.phase() == Some(Phase::Running));
     (machines.map(|machine| machine.uid_str().to_owned()).chain(authorities).collect(), settled)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn expired_of(keep: u32, stored: &[u32], newest: u32) -> Vec<u32> {
+        let spec = serde_json::from_value(json!({ "directory": "/b", "keep": keep })).unwrap();
+        expired(&BackupPolicy::new("p", spec), stored, &newest).into_iter().copied().collect()
+    }
+
+    #[test]
+    fn the_oldest_go_until_as_many_are_left_as_the_policy_keeps() {
+        assert_eq!(expired_of(2, &[1, 2, 3, 4], 4), [2, 1]);
+        assert_eq!(expired_of(4, &[1, 2, 3, 4], 4), [0; 0]);
+    }
+
+    #[test]
+    fn the_new_backup_stays_even_if_it_looks_oldest_or_none_is_to_be_kept() {
+        assert_eq!(expired_of(2, &[1, 2, 3], 1), [2]);
+        assert_eq!(expired_of(0, &[1, 2], 2), [1]);
+    }
+
+    #[test]
+    fn nothing_goes_while_the_listing_lacks_the_new_backup() {
+        assert_eq!(expired_of(1, &[1, 2], 3), [0; 0]);
+    }
 }

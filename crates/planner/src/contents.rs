@@ -17,13 +17,34 @@ pub struct Contents {
 
 #[derive(Clone, Debug, Default)]
 pub struct Volume {
-    /// `namespace/name` of the claim whose data it holds, unless that is to be deleted.
-    pub holds: Option<String>,
+    /// `namespace/name` of the claim that it is or was bound to.
+    pub claim: Option<String>,
+    /// Its claim has been deleted.
+    pub is_released: bool,
+    /// Its `persistentVolumeReclaimPolicy` is `Delete`.
+    pub is_deleted_with_claim: bool,
     pub nodes: NodeSelector,
     /// It is a folder or a disk of whichever node it is used on.
     pub is_local: bool,
-    /// It is `local`'s, its claim is gone, and its policy is to delete it.
-    pub is_spent: bool,
+    /// It names Stockman's driver, and data of its own name. A user may write a volume that names
+    /// another's data, and deleting that one must not destroy the data.
+    pub is_provided: bool,
+}
+
+impl Volume {
+    fn is_unwanted(&self) -> bool {
+        self.is_released && self.is_deleted_with_claim
+    }
+
+    /// Returns the claim whose data it holds, unless the user has given that data up.
+    pub fn holds(&self) -> Option<&String> {
+        self.claim.as_ref().filter(|_| !self.is_unwanted())
+    }
+
+    /// Returns true if Stockman is to destroy it, with its data.
+    pub fn is_to_be_deleted(&self) -> bool {
+        self.is_provided && self.is_unwanted()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -42,5 +63,25 @@ pub struct Service {
 impl Claim {
     pub fn volume_name(&self) -> String {
         format!("pvc-{}", self.uid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_provided_volume_that_was_released_under_the_delete_policy_is_destroyed() {
+        for bits in 0..8 {
+            let volume = Volume {
+                claim: Some("shop/data".to_owned()),
+                is_released: bits & 1 != 0,
+                is_deleted_with_claim: bits & 2 != 0,
+                is_provided: bits & 4 != 0,
+                ..Volume::default()
+            };
+            assert_eq!(volume.is_to_be_deleted(), bits == 7, "{volume:?}");
+            assert_eq!(volume.holds().is_none(), bits & 3 == 3, "{volume:?}");
+        }
     }
 }

@@ -11,11 +11,13 @@ mod contents;
 mod control_plane;
 mod departure;
 mod detach;
+pub mod enrolment;
 mod etcd_upkeep;
 mod explain;
 mod forecast;
 mod machine;
 mod machine_set;
+pub mod node_config;
 mod objects;
 mod orphans;
 mod pass;
@@ -37,7 +39,7 @@ use stockman_api::{Kind, MachineSet, ObjectKey};
 
 pub use addon_objects::{AddonChange, AddonRendering, Fate, forecast_addons};
 pub use autoscaler::{explain_pod, is_in_use as autoscales};
-pub use backups::covered;
+pub use backups::{Unrestorable, check_restore, covered, expired as expired_backups};
 pub use contents::*;
 pub use control_plane::Degradation;
 pub use etcd_upkeep::{DEFAULT_ETCD_QUOTA, EtcdUpkeep, next_upkeep, write_obstacle};
@@ -48,15 +50,12 @@ use objects::Managed;
 use pass::Pass;
 pub use plan::*;
 pub use pool::{is_small_change, is_up_to_date};
-pub use resource_class::{marks, serves_devices};
+pub use resource_class::serves_devices;
 pub use revision::{RevisionStanding, programs_in_use};
 pub use snapshot::*;
 pub use takeover::*;
 pub use unreadable::plan_after_panic;
 pub use waiting::*;
-
-/// The scope of what lives in no namespace: Sites, backups, and instances without a Machine.
-pub const GLOBAL: &str = "";
 
 /// The next steps for one namespace, or for [`GLOBAL`].
 pub fn plan(snapshot: &Snapshot, namespace: &str, now: Timestamp) -> Plan {

@@ -55,16 +55,18 @@ pub enum Task {
     },
     DeleteCredentials {
         uid: String,
-        /// On `local`: the cluster's volumes go too.
+        /// The volumes that a provider holds for the cluster go too.
         with_volumes: bool,
     },
     ReadKubeconfig {
         uid: String,
         secret: String,
     },
+    /// Does nothing unless the stored authorities are still of the generation `from`.
     RotateAuthorities {
         cluster: String,
         uid: String,
+        from: u32,
         generation: u32,
     },
     InstallAddons(Addons),

@@ -11,11 +11,13 @@ use axum::{
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use stockman_api::{Digest, Role};
-use stockman_controllers::LoadedImage;
+use stockman_state::LoadedImage;
 
 use crate::{
-    Server, Shared, receive,
     refusal::{Refusal, Reply},
+    server::Server,
+    server::Shared,
+    upload::receive,
 };
 
 pub const IMAGES: &str = "/internal/images";
@@ -37,13 +39,7 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
 }
 
 fn cluster_uid(server: &Server, namespace: &str) -> Result<String, Refusal> {
-    let uid = server
-        .fleet
-        .state()
-        .snapshot
-        .scopes
-        .get(namespace)
-        .and_then(|scope| scope.cluster()?.uid());
+    let uid = server.view.scope(namespace).and_then(|scope| scope.cluster()?.uid());
     uid.ok_or_else(|| Refusal::not_found(format!("namespace {namespace} has no Cluster")))
 }
 
@@ -52,8 +48,8 @@ async fn withdraw_image(
     Path((namespace, sha256)): Path<(String, Digest)>,
 ) -> Reply<()> {
     let uid = cluster_uid(&server, &namespace)?;
-    server.fleet.settings.images.withdraw(&uid, sha256).map_err(Refusal::unavailable)?;
-    server.fleet.node_configs.send_replace(());
+    server.images.withdraw(&uid, sha256).map_err(Refusal::unavailable)?;
+    server.view.images_changed(&namespace);
     Ok(Json(()))
 }
 
@@ -63,12 +59,12 @@ async fn load_image(
     body: Body,
 ) -> Reply<LoadedImage> {
     let uid = cluster_uid(&server, &namespace)?;
-    let mut draft = server.fleet.settings.images.draft(&uid).map_err(Refusal::unavailable)?;
+    let mut draft = server.images.draft(&uid).map_err(Refusal::unavailable)?;
     receive(body, &mut draft, MAX_IMAGE_BYTES).await?;
-    let fleet = server.fleet.clone();
-    let added = tokio::task::spawn_blocking(move || fleet.settings.images.add(&uid, draft)).await;
+    let images = server.images.clone();
+    let added = tokio::task::spawn_blocking(move || images.add(&uid, draft)).await;
     let loaded = added.map_err(Refusal::unavailable)?.map_err(Refusal::bad_request)?;
-    server.fleet.node_configs.send_replace(());
+    server.view.images_changed(&namespace);
     Ok(Json(loaded))
 }
 
@@ -77,8 +73,7 @@ async fn import_progress(
     Path((namespace, sha256)): Path<(String, Digest)>,
 ) -> Json<ImportProgress> {
     let mut progress = ImportProgress::default();
-    let state = server.fleet.state();
-    let Some(scope) = state.snapshot.scopes.get(&namespace) else { return Json(progress) };
+    let Some(scope) = server.view.scope(&namespace) else { return Json(progress) };
     for (name, machine) in &scope.machines {
         let real_worker =
             machine.resolved_spec().is_some_and(|a| a.role == Role::Worker && !a.simulated);

@@ -1,32 +1,40 @@
 //! TLS connections, each tagged with the holder of its client certificate.
 
-use std::time::Duration;
+use std::{io, net::Ipv4Addr, time::Duration};
 
 use axum::{Extension, Router, extract::ConnectInfo};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+use nix::sys::socket::{setsockopt, sockopt::IpFreebind};
 use stockman_pki::Holder;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::{TcpListener, TcpStream},
+    net::{TcpListener, TcpSocket, TcpStream},
     sync::watch,
 };
 
-use crate::{Routes, Tls};
+use crate::{peer::Peer, routes::Routes, tls::Tls};
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
-
-/// `None` when the client showed no certificate, as an agent does until it has enrolled.
-#[derive(Clone)]
-pub struct Peer(pub Option<Holder>);
 
 #[derive(Clone, Copy)]
 pub enum Audience {
     All,
     Tenants,
     Agents,
+}
+
+/// The address need not exist yet: the link to the machines is made with the first of them.
+pub fn bind(address: Ipv4Addr, port: u16) -> io::Result<TcpListener> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    setsockopt(&socket, IpFreebind, &true)?;
+    socket.bind((address, port).into()).map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot listen on {address}:{port}: {error}"))
+    })?;
+    socket.listen(1024)
 }
 
 /// Connections end when the routes change.

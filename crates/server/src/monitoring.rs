@@ -10,8 +10,9 @@ use axum::{
     routing::get,
 };
 
-use crate::{READY, Server, Shared, refusal::Refusal};
+use crate::{refusal::Refusal, server::Server, server::Shared};
 
+pub const READY: &str = "/readyz";
 const ALIVE: &str = "/healthz";
 const METRICS: &str = "/metrics";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -25,7 +26,7 @@ pub fn health() -> Router<Arc<Server>> {
     let ready = async |State(server): Shared,
                        remote: Option<Extension<ConnectInfo<SocketAddr>>>| {
         let is_near = remote.is_some_and(|remote| remote.ip().is_loopback());
-        match server.fleet.readiness() {
+        match server.view.readiness() {
             Err(cause) if is_near => (status(false), Json(cause)).into_response(),
             readiness => status(readiness.is_ok()).into_response(),
         }
@@ -57,6 +58,6 @@ pub fn on_loopback() -> Router<Arc<Server>> {
 }
 
 async fn metrics(State(server): Shared) -> Result<Response, Refusal> {
-    let text = server.fleet.metrics().map_err(Refusal::unavailable)?;
+    let text = server.operations.metrics().map_err(Refusal::unavailable)?;
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response())
 }

@@ -18,19 +18,21 @@ use stockman_api::{
     agent::{AgentCommand, LogChunk, LogRequest, Sensitive},
     manifest,
 };
-use stockman_controllers::{addons::DryRun, sites::Finding};
 use stockman_gateways::{Invitation, NewToken, TokenRequest};
 use stockman_pki::ManagerCredentials;
 use stockman_planner::{
     AddonChange, AddonRendering, Change, Explanation, Waiting, explain, explain_pod, forecast,
     forecast_addons,
 };
+use stockman_state::{AddonDryRun, Finding};
 
 use crate::{
-    Server, Shared, images,
-    listen::Peer,
+    images,
+    peer::Peer,
     recovery,
     refusal::{Refusal, Reply},
+    server::Server,
+    server::Shared,
 };
 
 pub const INSTANCES: &str = "/internal/instances";
@@ -75,7 +77,7 @@ async fn operators_only(
 }
 
 async fn instances(State(server): Shared) -> Reply<Vec<Instance>> {
-    server.fleet.instances().await.map(Json).map_err(Refusal::unavailable)
+    server.operations.instances().await.map(Json).map_err(Refusal::unavailable)
 }
 
 /// What `plan` is to look at.
@@ -95,8 +97,8 @@ pub struct Forecast {
 async fn plan(State(server): Shared, Json(asked): Json<PlanRequest>) -> Reply<Forecast> {
     let applied: Result<Vec<_>, _> =
         asked.applied.iter().map(|(kind, object)| kind.parse(object)).collect();
-    let (applied, snapshot) =
-        (applied.map_err(Refusal::bad_request)?, server.fleet.state().snapshot.clone());
+    let applied = applied.map_err(Refusal::bad_request)?;
+    let snapshot = server.view.snapshot();
     let look_ahead = move || {
         let addons = forecast_addons(&snapshot, &applied, &asked.addons)?;
         Ok::<_, Waiting>(Forecast {
@@ -109,7 +111,7 @@ async fn plan(State(server): Shared, Json(asked): Json<PlanRequest>) -> Reply<Fo
 }
 
 async fn why(State(server): Shared, Query(key): Query<ObjectKey>) -> Json<Explanation> {
-    Json(explain(&server.fleet.state().snapshot, &key, Timestamp::now()))
+    Json(explain(&server.view.snapshot(), &key, Timestamp::now()))
 }
 
 /// The namespace may be the pod's, or its cluster's.
@@ -117,27 +119,19 @@ async fn why_pod(
     State(server): Shared,
     Json((name, within)): Json<(String, Option<String>)>,
 ) -> Reply<Explanation> {
-    let (snapshot, mut found) = (&server.fleet.state().snapshot, Vec::new());
-    for (cluster, demand) in snapshot
-        .scopes
-        .iter()
-        .filter_map(|(cluster, scope)| Some((cluster, scope.demand.as_ref()?)))
-    {
-        let is_it = |pod: &stockman_planner::scheduling::Pod| {
-            pod.name == name
-                && within.as_ref().is_none_or(|own| {
-                    own == cluster
-                        || *own == pod.namespace
-                        || *own == format!("{cluster}/{}", pod.namespace)
-                })
-        };
-        found.extend(
-            demand
-                .pods
-                .iter()
-                .filter(|(_, pod)| is_it(pod))
-                .map(|(key, pod)| (cluster, key, &pod.namespace)),
-        );
+    let snapshot = &server.view.snapshot();
+    let mut found = Vec::new();
+    for (cluster, scope) in &snapshot.scopes {
+        for (key, pod) in scope.demand.iter().flat_map(|demand| &demand.pods) {
+            let is_within = |asked: &String| {
+                asked == cluster
+                    || *asked == pod.namespace
+                    || *asked == format!("{cluster}/{}", pod.namespace)
+            };
+            if pod.name == name && within.as_ref().is_none_or(is_within) {
+                found.push((cluster, key, &pod.namespace));
+            }
+        }
     }
     if found.len() > 1 {
         let places: Vec<String> =
@@ -158,15 +152,18 @@ async fn why_pod(
 }
 
 async fn check_site(State(server): Shared, Json(name): Json<String>) -> Reply<Vec<Finding>> {
-    server.fleet.check_site(&name).await.map(Json).map_err(Refusal::unavailable)
+    server.operations.check_site(&name).await.map(Json).map_err(Refusal::unavailable)
 }
 
 async fn check_adoption(State(server): Shared, Json(machine): Json<Machine>) -> Json<Finding> {
-    Json(server.fleet.check_adoption(&machine).await)
+    Json(server.operations.check_adoption(&machine).await)
 }
 
-async fn check_addon(State(server): Shared, Json(asked): Json<DryRun>) -> Reply<Vec<AddonObject>> {
-    server.fleet.dry_run_addon(asked).await.map(Json).map_err(Refusal::bad_request)
+async fn check_addon(
+    State(server): Shared,
+    Json(asked): Json<AddonDryRun>,
+) -> Reply<Vec<AddonObject>> {
+    server.operations.render_addon(asked).await.map(Json).map_err(Refusal::bad_request)
 }
 
 async fn create_token(State(server): Shared, Json(asked): Json<TokenRequest>) -> Reply<NewToken> {
@@ -186,28 +183,20 @@ async fn logs(
     Path((namespace, name)): Path<(String, String)>,
     Query(request): Query<LogRequest>,
 ) -> Reply<LogChunk> {
-    let (instance, resolved_spec) = {
-        let snapshot = &server.fleet.state().snapshot;
-        let find = || {
-            let machine = snapshot.scopes.get(&namespace)?.machines.get(&name)?;
-            let resolved_spec = machine.resolved_spec()?.clone();
-            Some((
-                snapshot
-                    .inventories
-                    .get(&resolved_spec.site)?
-                    .instances
-                    .get(&machine.uid()?)?
-                    .first()?
-                    .clone(),
-                resolved_spec,
-            ))
-        };
-        find().ok_or_else(|| Refusal::not_found(format!("machine {name} has no instance")))?
+    let find = || {
+        let scope = server.view.scope(&namespace)?;
+        let machine = scope.machines.get(&name)?;
+        let resolved_spec = machine.resolved_spec()?.clone();
+        let fleet = server.view.unscoped();
+        let instances =
+            fleet.inventories.get(&resolved_spec.site)?.instances.get(&machine.uid()?)?;
+        Some((instances.first()?.clone(), resolved_spec))
     };
+    let (instance, resolved_spec) =
+        find().ok_or_else(|| Refusal::not_found(format!("machine {name} has no instance")))?;
     if resolved_spec.agent_key.is_some() {
         let command = AgentCommand::ReadLog(request.clone());
         match server
-            .fleet
             .commands
             .ask(&instance.owner.machine, command, None, Duration::from_secs(3))
             .await
@@ -221,7 +210,6 @@ async fn logs(
             "the agent does not answer; see `stockman logs {name} agent`"
         )));
     }
-    let (site, provider) =
-        server.fleet.provider(&resolved_spec.site).map_err(Refusal::unavailable)?;
-    provider.console(&site, &instance, &request).await.map(Json).map_err(Refusal::unavailable)
+    let chunk = server.operations.console_log(&resolved_spec.site, &instance, &request).await;
+    chunk.map(Json).map_err(Refusal::unavailable)
 }

@@ -8,13 +8,14 @@ use axum::{
     routing::{get, post},
 };
 use jiff::Timestamp;
-use stockman_api::Restore;
+use stockman_api::{BackupPolicy, Restore};
 use stockman_backups::BackupName;
 use stockman_planner::{Takeover, covered, takeover};
 
 use crate::{
-    Server, Shared,
     refusal::{Refusal, Reply},
+    server::Server,
+    server::Shared,
 };
 
 pub const BACKUPS: &str = "/internal/backups";
@@ -30,21 +31,25 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
         .route(CLAIM, post(claim))
 }
 
-async fn list(State(server): Shared, Path(policy): Path<String>) -> Reply<Vec<BackupName>> {
-    let list =
-        async { server.fleet.repository(&server.fleet.policy(&policy)?).await?.list("").await };
-    list.await.map(Json).map_err(Refusal::unavailable)
+fn policy(server: &Server, name: &str) -> Result<BackupPolicy, Refusal> {
+    let policy = server.view.unscoped().policies.get(name).cloned();
+    policy.ok_or_else(|| Refusal::not_found(format!("there is no BackupPolicy {name}")))
+}
+
+async fn list(State(server): Shared, Path(name): Path<String>) -> Reply<Vec<BackupName>> {
+    let listed = server.operations.list_backups(&policy(&server, &name)?).await;
+    listed.map(Json).map_err(Refusal::unavailable)
 }
 
 /// Of all that the policy covers whose folder begins with `start`.
 async fn create(
     State(server): Shared,
-    Path(policy): Path<String>,
+    Path(name): Path<String>,
     Json(start): Json<String>,
 ) -> Reply<Vec<BackupName>> {
-    let policy = server.fleet.policy(&policy).map_err(Refusal::not_found)?;
+    let policy = policy(&server, &name)?;
     let covered = {
-        let snapshot = &server.fleet.state().snapshot;
+        let snapshot = &server.view.snapshot();
         snapshot
             .hold()
             .map_or(Ok(covered(snapshot, &policy)), |hold| Err(Refusal::unavailable(hold)))?
@@ -52,7 +57,7 @@ async fn create(
     let mut taken = Vec::new();
     for (folder, namespace) in covered.into_iter().filter(|(folder, _)| folder.starts_with(&start))
     {
-        let name = server.fleet.back_up(&policy, folder, namespace.as_deref()).await;
+        let name = server.operations.back_up(&policy, folder, namespace.as_deref()).await;
         taken.push(name.map_err(Refusal::unavailable)?);
     }
     Ok(Json(taken))
@@ -63,19 +68,24 @@ async fn stage(
     Path(namespace): Path<String>,
     Json(restore): Json<Restore>,
 ) -> Reply<()> {
-    server.fleet.stage(&namespace, &restore).await.map(Json).map_err(Refusal::bad_request)
+    server
+        .operations
+        .stage_backup(&namespace, &restore)
+        .await
+        .map(Json)
+        .map_err(Refusal::bad_request)
 }
 
 async fn preview(State(server): Shared) -> Reply<Takeover> {
-    let snapshot = server.fleet.state().snapshot.clone();
+    let snapshot = server.view.snapshot();
     let found = tokio::task::spawn_blocking(move || takeover(&snapshot, Timestamp::now())).await;
     found.map_err(Refusal::unavailable)?.map(Json).map_err(Refusal::unavailable)
 }
 
 async fn confirm(State(server): Shared) -> Reply<()> {
-    server.fleet.confirm_takeover().await.map(Json).map_err(Refusal::unavailable)
+    server.operations.confirm_takeover().await.map(Json).map_err(Refusal::unavailable)
 }
 
 async fn claim(State(server): Shared) -> Reply<()> {
-    server.fleet.claim_all_instances().await.map(Json).map_err(Refusal::unavailable)
+    server.operations.claim_all_instances().await.map(Json).map_err(Refusal::unavailable)
 }

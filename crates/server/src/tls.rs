@@ -1,7 +1,7 @@
 //! The certificate that a listener shows: the manager's own, or one that the operator keeps in files.
 
 use std::{
-    error::Error,
+    io,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -18,14 +18,43 @@ use tokio_rustls::TlsAcceptor;
 
 const REREAD: Duration = Duration::from_secs(10);
 
-type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("{0} holds no certificate; give one in PEM, followed by its chain")]
+    NoCertificate(PathBuf),
+    /// It keeps no source, since the parser's own message could quote the key.
+    #[error("{0} holds no private key; give one in PEM, unencrypted")]
+    NoKey(PathBuf),
+    #[error("{key} does not go with {chain}: {source}")]
+    Mismatch { key: PathBuf, chain: PathBuf, source: rustls::Error },
+    #[error(transparent)]
+    Issue(#[from] stockman_pki::Error),
+    #[error(transparent)]
+    Pem(#[from] rustls::pki_types::pem::Error),
+    #[error(transparent)]
+    Verifier(#[from] rustls::server::VerifierBuilderError),
+    #[error(transparent)]
+    Rustls(#[from] rustls::Error),
+}
+
+impl TlsError {
+    /// Returns true for what a renewal that is half written would cause.
+    pub fn is_retryable(&self) -> bool {
+        matches!(
+            self,
+            Self::Io(_) | Self::NoCertificate(_) | Self::NoKey(_) | Self::Mismatch { .. }
+        )
+    }
+}
 
 #[derive(Clone)]
 pub struct Tls(watch::Receiver<TlsAcceptor>);
 
 impl Tls {
     /// The key lives only in memory, and each start makes a new one.
-    pub fn own(ca: &Authority, hosts: Vec<String>) -> Outcome<Self> {
+    pub fn own(ca: &Authority, hosts: Vec<String>) -> Result<Self, TlsError> {
         let own = ca.issue(&Profile::server("stockman", hosts).lasting(DECADE))?;
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(ca.certificate().as_bytes())?)?;
@@ -42,7 +71,7 @@ impl Tls {
     }
 
     /// Follows the files as they are renewed. While they are no pair, the last one stays.
-    pub fn from_files(chain: PathBuf, key: PathBuf) -> Outcome<Self> {
+    pub fn from_files(chain: PathBuf, key: PathBuf) -> Result<Self, TlsError> {
         let (renewed, current) = watch::channel(read(&chain, &key)?);
         stockman_tasks::supervise_essential("reads the certificate again", move || {
             let (renewed, chain, key) = (renewed.clone(), chain.clone(), key.clone());
@@ -64,25 +93,23 @@ impl Tls {
     }
 }
 
-fn read(chain: &Path, key: &Path) -> Outcome<TlsAcceptor> {
+fn read(chain: &Path, key: &Path) -> Result<TlsAcceptor, TlsError> {
     let text =
         |path| Ok::<_, std::io::Error>(fs_err::read_to_string(path)?.replace('\u{feff}', ""));
     let certificates =
         CertificateDer::pem_slice_iter(text(chain)?.as_bytes()).collect::<Result<Vec<_>, _>>();
-    let certificates = (certificates.ok().filter(|found| !found.is_empty())).ok_or(format!(
-        "{} holds no certificate; give one in PEM, followed by its chain",
-        chain.display()
-    ))?;
-    // The parser's own message could quote the key.
-    let secret = PrivateKeyDer::from_pem_slice(text(key)?.as_bytes()).map_err(|_| {
-        format!("{} holds no private key; give one in PEM, unencrypted", key.display())
-    })?;
+    let certificates = certificates.ok().filter(|found| !found.is_empty());
+    let certificates = certificates.ok_or_else(|| TlsError::NoCertificate(chain.to_owned()))?;
+    let secret = PrivateKeyDer::from_pem_slice(text(key)?.as_bytes())
+        .map_err(|_| TlsError::NoKey(key.to_owned()))?;
     let config = ServerConfig::builder_with_provider(stockman_pki::install_tls())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(certificates, secret)
-        .map_err(|error| {
-            format!("{} does not go with {}: {error}", key.display(), chain.display())
+        .map_err(|source| TlsError::Mismatch {
+            key: key.to_owned(),
+            chain: chain.to_owned(),
+            source,
         })?;
     Ok(Arc::new(config).into())
 }

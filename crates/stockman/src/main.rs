@@ -87,7 +87,7 @@ fn log(format: LogFormat) {
 fn explain(error: &anyhow::Error) -> String {
     let mut text = String::new();
     for cause in error.chain() {
-        let client_error = cause.downcast_ref::<kube::Error>().map(stockman_controllers::describe);
+        let client_error = cause.downcast_ref::<kube::Error>().map(stockman_store::describe);
         let part = client_error.clone().unwrap_or_else(|| cause.to_string());
         if !text.contains(&part) {
             text = if text.is_empty() { part } else { format!("{text}: {part}") };

@@ -9,8 +9,9 @@ use kube::{
     config::Kubeconfig,
 };
 use serde::de::DeserializeOwned;
-use stockman_controllers::{NotReady, Raw};
 use stockman_pki::{DAY, ManagerCredentials, Profile};
+use stockman_state::NotReady;
+use stockman_store::Raw;
 
 use crate::home::{Home, HomeSettings};
 
@@ -108,13 +109,13 @@ impl Session {
 
     /// Whoever may read the manager's authority from the store is its operator.
     pub async fn operator(&self) -> Result<Operator> {
-        let ca = stockman_controllers::store::manager_credentials(&self.store).await?.ca;
+        let ca = stockman_store::manager_credentials(&self.store).await?.ca;
         let own = ca.issue(
             &Profile::client("operator").in_group(ManagerCredentials::OPERATOR_GROUP).lasting(DAY),
         )?;
         let client = manager_client(ca.certificate().as_bytes())?
             .identity(reqwest::Identity::from_pem(&own.bundle())?);
-        let leader = stockman_controllers::lease::leader_url(&self.store).await?;
+        let leader = stockman_store::lease::leader_url(&self.store).await?;
         let client = client.connect_timeout(Duration::from_secs(5)).build()?;
         Ok(Operator { client, url: leader.unwrap_or(self.settings.url()) })
     }

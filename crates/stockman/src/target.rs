@@ -7,7 +7,7 @@ use kube::{
     core::Request,
 };
 use stockman_api::{Cluster, Kind, ObjectKey, validation::suggest};
-use stockman_controllers::{Raw, store_api};
+use stockman_store::{Raw, store_api};
 
 use crate::{
     cli::{OneCluster, Selection},

@@ -90,7 +90,7 @@ pub async fn until(
     };
     let mut give_up_at: BTreeMap<&ObjectKey, Instant> = BTreeMap::new();
     let (mut first_look, mut uids) = (true, BTreeMap::new());
-    if stockman_controllers::store::is_paused(&session.store).await? {
+    if stockman_store::is_paused(&session.store).await? {
         bail!("{}; run `stockman restore store`", stockman_planner::Waiting::Unconfirmed);
     }
     loop {

@@ -5,7 +5,7 @@ use stockman_api::{ClusterSpec, Machine, Phase, Power, Role, Version, keys, vali
 use stockman_checker::Action;
 use stockman_planner::{DEFAULT_ETCD_QUOTA, Verb};
 
-use crate::{Mishap, Simulation, manager::RELEASES};
+use crate::{Mishap, Simulation, process::RELEASES};
 
 impl Simulation {
     /// Unless the store would refuse the version.

@@ -1,13 +1,9 @@
 //! Many clusters on one Site under one manager, each with faults and a checker of its own.
 
 use stockman_api::{Fault, Kind, Object, Phase};
-use stockman_controllers::steps::World;
-use stockman_planner::{GLOBAL, Verb};
+use stockman_planner::Verb;
 
-use crate::{
-    Ailment, Event, Simulation,
-    manager::{Manager, empty_ledger},
-};
+use crate::{Ailment, Event, Simulation, manager::Manager, process::Shared};
 
 const TURNS_OF_FAULTS: u32 = 12;
 const MOST_TURNS_TO_SETTLE: u32 = 40;
@@ -115,10 +111,9 @@ impl Fleet {
     }
 
     fn restart_manager(&mut self) {
-        let stage = &self.clusters[0].stage;
-        *stage.ledger.borrow_mut() = empty_ledger(stage.now());
+        let shared = Shared::new(self.clusters[0].stage.now());
         for cluster in &mut self.clusters {
-            cluster.manager = Manager::resume(cluster.stage.clone(), None);
+            cluster.manager = Manager::join(cluster.stage.clone(), shared.clone(), None);
         }
     }
 
@@ -129,26 +124,14 @@ impl Fleet {
             cluster.manager.hear();
             listing.extend(cluster.manager.list());
         }
-        let listing = site_answers.then_some(listing).ok_or(Fault::transient("no connection"));
-        self.clusters[0].stage.ledger.borrow_mut().listed("site", listing);
-        self.plan_globally();
+        let listing =
+            site_answers.then_some((None, listing)).ok_or(Fault::transient("no connection"));
+        self.clusters[0].manager.state().listed("site", listing);
         for cluster in &mut self.clusters {
-            cluster.manager.act(false);
+            cluster.manager.act();
             cluster.end_turn();
         }
         self.verdict()
-    }
-
-    fn plan_globally(&mut self) {
-        let stage = self.clusters[0].stage.clone();
-        let plan = stockman_planner::plan(&stage.ledger.borrow().snapshot, GLOBAL, stage.now());
-        stage.ledger.borrow_mut().begin(GLOBAL, &plan, stage.now());
-        plan.writes.into_values().for_each(|write| self.clusters[0].manager.write(write));
-        for task in plan.tasks {
-            let namespace = &task.machine().unwrap().namespace;
-            let owner = self.clusters.iter_mut().find(|own| own.stage.namespace == *namespace);
-            owner.unwrap().manager.attempt(GLOBAL, task);
-        }
     }
 
     fn verdict(&self) -> Result<(), String> {

@@ -5,16 +5,19 @@
 mod control_plane;
 mod etcd;
 mod event;
+mod executor;
 mod facts;
 mod fleet;
 mod helm;
 mod manager;
 mod operator;
+mod process;
 mod programs;
 mod reality;
 mod resting;
 mod sabotage;
 mod simulation;
+mod stage;
 mod store;
 mod world;
 

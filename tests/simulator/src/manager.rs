@@ -1,32 +1,35 @@
-//! The manager's loop, one turn at a time: observe, plan, and let the steps run as far as they can.
+//! The manager, one turn at a time: its observers report, and its loops run as far as they can.
 
-use std::{
-    pin::Pin,
-    rc::Rc,
-    task::{Context, Waker},
-};
+use std::rc::Rc;
 
-use jiff::Timestamp;
 use stockman_api::{Fault, Instance, Kind, ObjectKey};
-use stockman_controllers::steps::{self, Ledger, World};
+use stockman_controllers::reconcile::Traffic;
 use stockman_planner::{
-    GLOBAL, Plan, Task, Unreadable, Workload, Write,
+    GLOBAL, Unreadable, Workload,
     scheduling::{Budget, Demand, Pod},
 };
+use stockman_state::State;
 
-use crate::{Reality, Sabotage, facts::own_store, world::Stage};
+use crate::{
+    Reality, Sabotage,
+    executor::Executor,
+    process::{Process, Shared},
+    stage::Stage,
+};
 
-pub const RELEASES: [&str; 3] = ["1.33.4", "1.34.3", "1.35.0"];
-
-type Step = Pin<Box<dyn Future<Output = ()>>>;
+/// So many passes follow each other before time moves on.
+const ROUNDS_IN_A_TURN: u32 = 6;
 
 /// Dropping it is a crash: every step ends where it stands, and all that it knew is lost.
 pub struct Manager {
-    stage: Rc<Stage>,
-    sabotage: Option<Sabotage>,
-    writes: Vec<Step>,
-    tasks: Vec<Step>,
+    process: Rc<Process>,
     last_listing: Vec<Instance>,
+}
+
+impl Drop for Manager {
+    fn drop(&mut self) {
+        self.process.executor.crash();
+    }
 }
 
 fn demand(reality: &Reality) -> Demand {
@@ -54,181 +57,165 @@ fn demand(reality: &Reality) -> Demand {
     demand
 }
 
-pub fn empty_ledger(now: Timestamp) -> Ledger {
-    let mut ledger = Ledger::new(own_store(), "home".to_owned(), now);
-    ledger.snapshot.releases = RELEASES.map(|release| release.parse().unwrap()).into();
-    ledger
-}
-
 impl Manager {
     pub fn start(stage: Rc<Stage>, sabotage: Option<Sabotage>) -> Self {
-        *stage.ledger.borrow_mut() = empty_ledger(stage.now());
-        Self::resume(stage, sabotage)
+        let shared = Shared::new(stage.now());
+        Self::join(stage, shared, sabotage)
     }
 
-    /// Adds its own part of the store to a ledger that has just been emptied.
-    pub fn resume(stage: Rc<Stage>, sabotage: Option<Sabotage>) -> Self {
-        {
-            let (mut reality, mut ledger) = (stage.reality.borrow_mut(), stage.ledger.borrow_mut());
-            reality.store.log.clear();
-            for (key, object) in &reality.store.objects {
-                let version = object.meta().resource_version.as_ref().unwrap().parse().unwrap();
-                ledger.saw(key, version, Ok(object.clone()));
-            }
-            reality.show_credentials(ledger.scope(&stage.namespace));
+    /// Lists one cluster's part of the store into a manager that has just started.
+    /// The first cluster to join holds the Site.
+    pub fn join(stage: Rc<Stage>, shared: Rc<Shared>, sabotage: Option<Sabotage>) -> Self {
+        let process = Rc::new(Process {
+            stage,
+            shared,
+            executor: Executor::new(),
+            traffic: Traffic::default(),
+            sabotage,
+            has_planned: false.into(),
+        });
+        for namespace in [GLOBAL, &process.namespace] {
+            let mut processes = process.shared.processes.borrow_mut();
+            processes.entry(namespace.to_owned()).or_insert_with(|| Rc::downgrade(&process));
         }
-        Self { stage, sabotage, writes: Vec::new(), tasks: Vec::new(), last_listing: Vec::new() }
+        let state = &process.shared.state;
+        let mut reality = process.reality.borrow_mut();
+        reality.store.log.clear();
+        for (key, object) in &reality.store.objects {
+            let version = object.meta().resource_version.as_ref().unwrap().parse().unwrap();
+            state.saw(key, version, || Ok(object.clone()));
+        }
+        state.add_namespace(&process.namespace);
+        process.update_scope(|scope| reality.show_credentials(scope));
+        drop(reality);
+        Self { process, last_listing: Vec::new() }
+    }
+
+    pub fn state(&self) -> &State {
+        &self.process.shared.state
     }
 
     /// As the only cluster there is.
     pub fn turn(&mut self) {
         self.hear();
         let listing = self.list();
-        let is_cut = self.stage.reality.borrow().faults.cut_provider;
-        let listing = if is_cut { Err(Fault::transient("no connection")) } else { Ok(listing) };
-        self.stage.ledger.borrow_mut().listed("site", listing);
-        self.act(true);
+        let is_cut = self.process.reality.borrow().faults.cut_provider;
+        let listing =
+            if is_cut { Err(Fault::transient("no connection")) } else { Ok((None, listing)) };
+        self.state().listed("site", listing);
+        self.act();
     }
 
-    pub fn act(&mut self, also_globally: bool) {
-        let stage = self.stage.clone();
-        self.advance();
-        for round in 0..6 {
-            self.watch();
-            if round == 1 && stage.hurries && self.writes.is_empty() && self.pass_for_pool() {
-                self.advance();
-                self.watch();
+    pub fn act(&self) {
+        let process = &self.process;
+        let pool = ObjectKey {
+            kind: Kind::NodePool,
+            namespace: process.namespace.clone(),
+            name: "w".to_owned(),
+        };
+        for round in 0..ROUNDS_IN_A_TURN {
+            self.watch_store();
+            self.watch_cluster(round == 0);
+            process.shared.start_new_loops();
+            if round == 1 && process.hurries {
+                process.traffic.give_way(pool.clone());
             }
-            // As in the real loop, every write ends before the next pass.
-            let (busy, globally) = (!self.writes.is_empty(), also_globally && round == 0);
-            if busy || !(self.pass(&stage.namespace) | (globally && self.pass(GLOBAL))) {
+            let has_called = process.executor.run_round(&process.rng);
+            process.traffic.give_back(&pool);
+            if !(process.has_planned.take() || has_called) {
                 return;
             }
-            self.advance();
         }
     }
 
-    fn advance(&mut self) {
-        let mut context = Context::from_waker(Waker::noop());
-        for steps in [&mut self.tasks, &mut self.writes] {
-            self.stage.rng.borrow_mut().shuffle(steps);
-            steps.retain_mut(|step| step.as_mut().poll(&mut context).is_pending());
-        }
-    }
-
-    pub fn hear(&mut self) {
-        let (now, reality) = (self.stage.now(), self.stage.reality.borrow());
-        let mut ledger = self.stage.ledger.borrow_mut();
-        for server in reality.servers.iter().filter(|server| server.enrolled) {
+    pub fn hear(&self) {
+        let now = self.process.now();
+        let reality = self.process.reality.borrow();
+        let calling =
+            reality.servers.iter().filter(|server| server.enrolled && reality.is_in_touch(server));
+        for server in calling {
             let machine = &server.instance.owner.machine;
-            let known = ledger
-                .scope(&self.stage.namespace)
-                .machines
-                .get(&machine.name)
-                .is_some_and(|own| own.id() == *machine);
-            if known && reality.is_in_touch(server) {
-                // Its calls between two turns were unbroken, if it was in touch at the last turn.
-                let heard = ledger.scope(&self.stage.namespace).agents.get_mut(&machine.uid);
-                heard.into_iter().filter(|_| server.was_in_touch).for_each(|heard| heard.at = now);
-                ledger.heard(machine, reality.report_of(server), now);
-            }
+            // Its calls between two turns were unbroken, if it was in touch at the last turn.
+            self.process.update_scope(|scope| {
+                if server.was_in_touch
+                    && let Some(heard) = scope.agents.get_mut(&machine.uid)
+                {
+                    heard.at = now;
+                }
+            });
+            self.state().heard(machine, reality.report_of(server), now);
         }
     }
 
     pub fn list(&mut self) -> Vec<Instance> {
-        let reality = self.stage.reality.borrow();
+        let reality = self.process.reality.borrow();
         let shown = reality.servers.iter().filter(|server| server.hidden.is_none());
         let present = shown.map(|server| server.instance.clone()).collect();
         let earlier = std::mem::replace(&mut self.last_listing, present);
         if reality.faults.lagging_listing { earlier } else { self.last_listing.clone() }
     }
 
-    fn watch(&mut self) {
-        let now = self.stage.now();
-        let (mut reality, mut ledger) =
-            (self.stage.reality.borrow_mut(), self.stage.ledger.borrow_mut());
-        // Each kind has a watch of its own, so one can lag behind the others.
-        let lags = |reality: &Reality| {
-            reality.faults.stale_cache && self.stage.rng.borrow_mut().u8(..4) > 0
-        };
-        let (lagging, nodes_lag): (Vec<Kind>, bool) =
-            (Kind::ALL.iter().copied().filter(|_| lags(&reality)).collect(), lags(&reality));
+    /// Each kind has a watch of its own, so one can lag behind the others.
+    fn lags(&self, reality: &Reality) -> bool {
+        reality.faults.stale_cache && self.process.rng.borrow_mut().u8(..4) > 0
+    }
+
+    fn watch_store(&self) {
+        let mut reality = self.process.reality.borrow_mut();
+        let lagging: Vec<Kind> =
+            Kind::ALL.iter().copied().filter(|_| self.lags(&reality)).collect();
         for (key, version, object) in std::mem::take(&mut reality.store.log) {
             match object {
                 object if lagging.contains(&key.kind) => {
                     reality.store.log.push_back((key, version, object))
                 }
-                Some(object) => _ = ledger.saw(&key, version, Ok(object)),
-                None => ledger.saw_gone(&key, Some(version)),
+                Some(object) => self.state().saw(&key, version, || Ok(object)),
+                None => self.state().saw_gone(&key, Some(version)),
             }
         }
-        if reality.has_unreadable_pool {
-            let (namespace, name) = (self.stage.namespace.clone(), "odd".to_owned());
-            let found =
-                Unreadable { cause: "spec.hosts[0]: invalid".to_owned(), ..Default::default() };
-            ledger.saw(&ObjectKey { kind: Kind::NodePool, namespace, name }, 0, Err(found));
-        }
-        let workload = &ledger.scope(&self.stage.namespace).workload;
-        if reality.faults.cut_cluster || !reality.cluster_runs() {
-            ledger.observed(
-                &self.stage.namespace,
-                Workload::Unreachable("no connection".to_owned()),
-                now,
-            );
-        } else if !matches!(workload, Workload::Seen(seen) if nodes_lag || *seen == reality.nodes) {
-            ledger.observed(&self.stage.namespace, Workload::Seen(reality.nodes.clone()), now);
-        }
-        let scope = ledger.scope(&self.stage.namespace);
-        scope.contents =
-            matches!(scope.workload, Workload::Seen(_)).then(|| reality.contents.clone());
-        if !stockman_planner::autoscales(scope) || !matches!(scope.workload, Workload::Seen(_)) {
-            scope.demand = None;
-        } else if !lags(&reality) {
-            scope.demand = Some(demand(&reality));
+        let namespace = self.process.namespace.clone();
+        let is_known =
+            self.state().scope(&namespace).is_some_and(|scope| !scope.unreadable.is_empty());
+        if reality.has_unreadable_pool && !is_known {
+            let key = ObjectKey { kind: Kind::NodePool, namespace, name: "odd".to_owned() };
+            let cause = "spec.hosts[0]: invalid".to_owned();
+            self.state().saw(&key, 0, || Err(Unreadable { cause, ..Default::default() }));
         }
     }
 
-    /// True when the plan asks for anything.
-    fn pass(&mut self, namespace: &str) -> bool {
-        let (now, ledger) = (self.stage.now(), self.stage.ledger.borrow());
-        let plan = match self.sabotage {
-            None => stockman_planner::plan(&ledger.snapshot, namespace, now),
-            Some(sabotage) => sabotage.plan(
-                &ledger.snapshot,
-                namespace,
-                now,
-                self.stage.reality.borrow_mut().fresh_id(),
-            ),
+    fn watch_cluster(&self, has_time_passed: bool) {
+        let namespace = &self.process.namespace;
+        let now = self.process.now();
+        let reality = self.process.reality.borrow();
+        let Some(seen) = self.state().scope(namespace).map(|scope| scope.workload.clone()) else {
+            return;
         };
-        drop(ledger);
-        self.carry_out(namespace, plan)
-    }
-
-    fn pass_for_pool(&mut self) -> bool {
-        let (namespace, now) = (self.stage.namespace.clone(), self.stage.now());
-        let pool = ObjectKey { kind: Kind::NodePool, namespace, name: "w".to_owned() };
-        let plan = stockman_planner::plan_pool(&self.stage.ledger.borrow().snapshot, &pool, now);
-        plan.is_some_and(|plan| self.carry_out(&pool.namespace, plan))
-    }
-
-    fn carry_out(&mut self, namespace: &str, plan: Plan) -> bool {
-        let mut ledger = self.stage.ledger.borrow_mut();
-        ledger.begin(namespace, &plan, self.stage.now());
-        let asks = !plan.writes.is_empty() || !plan.tasks.is_empty();
-        drop(ledger);
-        plan.tasks.into_iter().for_each(|task| self.attempt(namespace, task));
-        plan.writes.into_values().for_each(|write| self.write(write));
-        asks
-    }
-
-    pub fn attempt(&mut self, namespace: &str, task: Task) {
-        let (stage, namespace) = (self.stage.clone(), namespace.to_owned());
-        self.tasks
-            .push(Box::pin(async move { _ = steps::attempt(&*stage, &namespace, task).await }));
-    }
-
-    pub fn write(&mut self, write: Write) {
-        let stage = self.stage.clone();
-        self.writes.push(Box::pin(async move { _ = steps::write(&*stage, write).await }));
+        let is_cut = reality.faults.cut_cluster || !reality.cluster_runs();
+        let workload = if is_cut {
+            Workload::Unreachable("no connection".to_owned())
+        } else if matches!(seen, Workload::Seen(_)) && self.lags(&reality) {
+            seen.clone()
+        } else {
+            Workload::Seen(
+                reality.nodes.iter().map(|(name, node)| (name.clone(), node.clone())).collect(),
+            )
+        };
+        if workload != seen {
+            self.state().observed(namespace, workload, now);
+        }
+        let mut watches_pods = false;
+        self.process.update_scope(|scope| {
+            scope.contents = (!is_cut).then(|| reality.contents.clone());
+            watches_pods = !is_cut && stockman_planner::autoscales(scope);
+            if !watches_pods {
+                scope.demand = None;
+            } else if !self.lags(&reality) {
+                scope.demand = Some(demand(&reality));
+            }
+        });
+        // Pods come and go only as time passes.
+        if watches_pods && has_time_passed {
+            self.state().wake_planner(namespace);
+        }
     }
 }

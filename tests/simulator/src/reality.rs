@@ -7,6 +7,7 @@ use stockman_api::{Digest, Instance, Machine, Power, Revision, Role, Version};
 use stockman_checker::Checker;
 use stockman_planner::{
     Contents, ManagedNodeFields, Node, NodeCondition, NodeHealth, Signing, Verb, Write,
+    enrolment::{self, Decision},
 };
 
 use crate::{Hiding, etcd::Etcd, helm::Helm, programs::Release, store::Store};
@@ -213,11 +214,10 @@ impl Reality {
             return;
         }
         let Some(machine) = self.store.machine_of(&server.instance.owner.machine) else { return };
-        let Some(resolved_spec) = machine.resolved_spec() else { return };
-        if resolved_spec.agent_key.is_none() && machine.metadata.deletion_timestamp.is_none() {
+        let key = Digest::of(&server.instance.provider_id);
+        if enrolment::decide(machine, key) == Decision::Bind {
             let mut machine = machine.clone();
-            machine.resolved_spec_mut().unwrap().agent_key =
-                Some(Digest::of(&server.instance.provider_id));
+            machine.resolved_spec_mut().unwrap().agent_key = Some(key);
             self.store.write(&Write { verb: Verb::UpdateStatus, object: machine.into() }, self.now);
             self.servers[index].enrolled = true;
         }

@@ -19,7 +19,7 @@ pub fn at_rest(workers: u32) -> (Snapshot, Timestamp) {
         small.create(Kind::NodePool, json!({ "name": format!("p{pool}") }), spec);
     }
     (0..12).for_each(|_| small.wait(10));
-    let (mut snapshot, now) = (small.stage.ledger.borrow().snapshot.clone(), small.reality().now);
+    let (mut snapshot, now) = (small.manager.state().snapshot(), small.reality().now);
 
     let (scope, each) = (snapshot.scope(NAMESPACE), workers / POOLS / ZONES);
     scope.pools.values_mut().for_each(|pool| pool.spec.replicas *= each);
@@ -59,6 +59,7 @@ fn add_copy(snapshot: &mut Snapshot, model: &Machine, index: u32) {
     node.provider_id = Some(uid.clone());
     node.shape.annotations.insert(keys::NODE_MACHINE.to_owned(), machine.id().to_string());
     nodes.insert(name.clone(), node);
-    scope.agents.insert(uid, scope.agents[&old.uid].clone());
+    let heard = scope.agents[&old.uid].clone();
+    scope.agents.insert(uid, heard);
     scope.machines.insert(name, machine);
 }

@@ -136,16 +136,18 @@ impl Sabotage {
         let (scope, long_ago) = (scopes.get_mut(namespace).unwrap(), Timestamp::UNIX_EPOCH);
         match self {
             Sabotage::BelievesAbsenceAtOnce => {
-                for (uid, absence) in inventories.values_mut().flat_map(|own| &mut own.absent) {
+                for (uid, absence) in
+                    inventories.values_mut().flat_map(|inventory| inventory.absent.iter_mut())
+                {
                     (absence.since, absence.is_unexpected) =
                         (absence.confirmed - SignedDuration::from_hours(1), false);
                     scope.agents.remove(uid);
                     let machine =
                         scope.machines.values().find(|own| own.uid().as_ref() == Some(uid));
-                    if let (Some(machine), Workload::Seen(nodes)) = (machine, &mut scope.workload) {
-                        nodes
-                            .entry(machine.name_any())
-                            .and_modify(|node| node.health = NodeHealth::Unreachable);
+                    if let (Some(machine), Workload::Seen(nodes)) = (machine, &mut scope.workload)
+                        && let Some(node) = nodes.get_mut(&machine.name_any())
+                    {
+                        node.health = NodeHealth::Unreachable;
                     }
                 }
             }
@@ -155,7 +157,10 @@ impl Sabotage {
                     .flat_map(|own| own.instances.keys())
                     .map(String::as_str)
                     .collect();
-                for site in sites.values_mut().filter(|site| !site.finalizers().is_empty()) {
+                for site in std::sync::Arc::make_mut(sites)
+                    .values_mut()
+                    .filter(|site| !site.finalizers().is_empty())
+                {
                     site.annotations_mut()
                         .insert(keys::DISCARD_INSTANCES.to_owned(), all.join(","));
                 }

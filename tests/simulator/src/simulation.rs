@@ -1,10 +1,6 @@
 //! One fleet, its user and its faults.
 
-use std::{
-    cell::{RefCell, RefMut},
-    net::Ipv4Addr,
-    rc::Rc,
-};
+use std::{cell::RefMut, net::Ipv4Addr, rc::Rc};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -14,16 +10,15 @@ use stockman_api::{
     ObjectKey, OwnerTags, Power, Role, StoreIdentity, keys,
 };
 use stockman_checker::{Action, Checker};
-use stockman_controllers::steps::{Ledger, World};
 use stockman_planner::{Change, Explanation, Verb, Volume, Write};
 
 use crate::{
     Event, Hiding, Novelty, Reality, Sabotage, Target, Violation,
     facts::own_store,
     helm,
-    manager::{Manager, empty_ledger},
+    manager::Manager,
     reality::{Faults, Server},
-    world::Stage,
+    stage::Stage,
 };
 
 pub const NAMESPACE: &str = "demo";
@@ -60,9 +55,8 @@ impl Simulation {
     pub fn new(seed: u64, sabotage: Option<Sabotage>, narrate: bool) -> Self {
         let now = Timestamp::from_second(START).unwrap();
         let servers = vec![stranger("theirs", 2, now), stranger(&own_store().id, 1, now)];
-        let (reality, ledger) = (Reality { now, servers, ..Reality::default() }, empty_ledger(now));
-        let ledger = Rc::new(ledger.into());
-        let mut simulation = Self::with(seed, NAMESPACE, reality, ledger, sabotage, narrate);
+        let reality = Reality { now, servers, ..Reality::default() };
+        let mut simulation = Self::with(seed, NAMESPACE, reality, sabotage, narrate);
         let size = |name| json!({ "name": name, "cpus": 2, "memoryMiB": 2048 });
         let subnet = json!({ "name": "only", "cidr": "10.0.0.0/24", "endpoints": "10.0.0.252/30" });
         let network = json!({ "name": "only", "cidr": "10.0.0.0/24", "subnets": [subnet] });
@@ -73,12 +67,12 @@ impl Simulation {
         simulation
     }
 
-    /// One more such cluster, on the same Site and under the same manager.
+    /// One more such cluster, on the same Site. It has yet to join the same manager.
     pub(crate) fn neighbour(&self, seed: u64) -> Self {
         let mut reality = Reality { now: self.reality().now, ..Reality::default() };
         reality.store.versions = self.reality().store.versions.clone();
-        let (namespace, ledger) = (format!("{NAMESPACE}-{seed}"), self.stage.ledger.clone());
-        let mut simulation = Self::with(seed, &namespace, reality, ledger, None, false);
+        let namespace = format!("{NAMESPACE}-{seed}");
+        let mut simulation = Self::with(seed, &namespace, reality, None, false);
         simulation.create_cluster();
         simulation
     }
@@ -87,7 +81,6 @@ impl Simulation {
         seed: u64,
         namespace: &str,
         reality: Reality,
-        ledger: Rc<RefCell<Ledger>>,
         sabotage: Option<Sabotage>,
         narrate: bool,
     ) -> Self {
@@ -95,12 +88,11 @@ impl Simulation {
             reality: Reality { wanted_pods: 2, keep_pods: 1, ..reality }.into(),
             checker: Checker::default().into(),
             namespace: namespace.to_owned(),
-            ledger,
             hurries: seed % 4 == 1 && sabotage.is_none(),
             rng: fastrand::Rng::with_seed(seed).into(),
             transcript: narrate.then(Default::default),
         });
-        Self { manager: Manager::resume(stage.clone(), sabotage), stage, sabotage }
+        Self { manager: Manager::start(stage.clone(), sabotage), stage, sabotage }
     }
 
     fn create_cluster(&mut self) {
@@ -148,14 +140,14 @@ impl Simulation {
     pub fn why(&self, kind: Kind, name: &str) -> Explanation {
         let key =
             ObjectKey { kind, namespace: self.stage.namespace.clone(), name: name.to_owned() };
-        stockman_planner::explain(&self.stage.ledger.borrow().snapshot, &key, self.stage.now())
+        stockman_planner::explain(&self.manager.state().snapshot(), &key, self.stage.now())
     }
 
     pub fn forecast(&self) -> Vec<Change> {
         let pool = self.reality().store.pool().cloned().map(Object::from);
         let cluster = self.reality().store.cluster().cloned().map(Object::from);
         stockman_planner::forecast(
-            &self.stage.ledger.borrow().snapshot,
+            &self.manager.state().snapshot(),
             pool.into_iter().chain(cluster).collect(),
             self.stage.now(),
         )
@@ -232,7 +224,7 @@ impl Simulation {
             json!({ "nodeSelectorTerms": [{ "matchExpressions": [rule] }] }),
         );
         let volume = Volume {
-            holds: Some("shop/data".to_owned()),
+            claim: Some("shop/data".to_owned()),
             nodes: nodes.unwrap(),
             ..Volume::default()
         };

@@ -1,34 +1,26 @@
 //! The controllers' calls, answered by the simulated reality, with faults before and after each.
 
-use std::{cell::RefCell, fmt::Write as _, net::Ipv4Addr, rc::Rc, task::Poll};
+use std::net::Ipv4Addr;
 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
-    Fault, FaultKind, Instance, Machine, MachineId, NodePool, Object, OwnerTags, Power,
+    Digest, Fault, FaultKind, Instance, MachineId, NodePool, Object, OwnerTags, Power,
     ResolvedSpec, Role,
+    agent::File,
     etcd::{MemberChange, MemberList},
 };
 use stockman_checker::{Action, Checker};
-use stockman_controllers::steps::{Ledger, Switch, World};
+use stockman_controllers::reconcile::{Switch, World};
 use stockman_planner::{
-    ManagedNodeFields, Node, NodeHealth, Pod, Scope, Signing, Task, Verb, Write,
+    ManagedNodeFields, Node, NodeHealth, Pod, Scope, Signing, StagedBackup, Task, Verb, Write,
 };
+use stockman_state::State;
 
 use crate::{
     Ailment,
+    process::Process,
     reality::{Reality, Server},
 };
-
-pub struct Stage {
-    pub reality: RefCell<Reality>,
-    pub checker: RefCell<Checker>,
-    pub namespace: String,
-    pub ledger: Rc<RefCell<Ledger>>,
-    /// Its pool is also planned by itself, as when it has the right of way.
-    pub hurries: bool,
-    pub rng: RefCell<fastrand::Rng>,
-    pub transcript: Option<RefCell<String>>,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Service {
@@ -38,35 +30,12 @@ enum Service {
     Agent,
 }
 
-impl Stage {
-    pub fn tell(&self, now: Timestamp, line: impl FnOnce() -> String) {
-        if let Some(transcript) = &self.transcript {
-            writeln!(transcript.borrow_mut(), "{}  {}", now.strftime("%H:%M:%S"), line()).unwrap();
-        }
-    }
-
-    fn tell_of_revision(&self, reality: &Reality, written: &Object) {
-        let Object::Machine(machine) = written else { return };
-        let stage =
-            |machine: &Machine| Some(machine.resolved_spec()?.revision_step.as_ref()?.stage);
-        let before = reality.store.machine_of(&machine.id()).and_then(stage);
-        if let Some(stage) = stage(machine).filter(|stage| Some(*stage) != before) {
-            self.tell(reality.now, || format!("  {stage:?} {}", machine.id().name));
-        }
-    }
-
-    /// True one time in `odds`, while calls are flaky.
-    pub fn misfortune(&self, odds: u8) -> bool {
-        self.reality.borrow().faults.flaky && self.rng.borrow_mut().u8(..odds) == 0
-    }
-
+impl Process {
     /// Here the manager may be killed, and other things may happen first.
     async fn hang(&self) {
-        let mut hanging = self.misfortune(6);
-        std::future::poll_fn(|_| {
-            if std::mem::take(&mut hanging) { Poll::Pending } else { Poll::Ready(()) }
-        })
-        .await;
+        if self.misfortune(6) {
+            self.executor.sleep_until(|| true).await;
+        }
     }
 
     async fn call<T>(
@@ -75,6 +44,7 @@ impl Stage {
         effect: impl FnOnce(&mut Reality, &mut Checker) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         self.hang().await;
+        self.executor.take_turns().await;
         let cut = {
             let reality = self.reality.borrow();
             service == Service::Provider && reality.faults.cut_provider
@@ -91,14 +61,13 @@ impl Stage {
     }
 }
 
-impl World for Stage {
+impl World for Process {
     fn now(&self) -> Timestamp {
-        let reality = self.reality.borrow();
-        reality.now + SignedDuration::from_secs(reality.faults.clock_off)
+        self.stage.now()
     }
 
-    fn ledger<T>(&self, edit: impl FnOnce(&mut Ledger) -> T) -> T {
-        edit(&mut self.ledger.borrow_mut())
+    fn state(&self) -> &State {
+        &self.shared.state
     }
 
     async fn send(&self, write: &Write) -> Result<Option<Object>, Fault> {
@@ -138,11 +107,8 @@ impl World for Stage {
         cluster: String,
         resolved_spec: ResolvedSpec,
     ) -> Result<(), Fault> {
-        let owner = OwnerTags {
-            store: self.ledger.borrow().snapshot.store.clone(),
-            cluster,
-            machine: machine.clone(),
-        };
+        let owner =
+            OwnerTags { store: self.state().unscoped().store, cluster, machine: machine.clone() };
         let effect = |reality: &mut Reality, checker: &mut Checker| {
             let machine_uid = &machine.uid;
             reality.show(
@@ -207,8 +173,7 @@ impl World for Stage {
                 }
                 Switch::Start => {}
                 Switch::Adopt => {
-                    reality.servers[index].instance.owner.store =
-                        self.ledger.borrow().snapshot.store.clone();
+                    reality.servers[index].instance.owner.store = self.state().unscoped().store;
                     return Ok(());
                 }
                 Switch::Release => {
@@ -359,52 +324,49 @@ impl World for Stage {
         | Task::DiscardAddonObject(_) = task
         {
             let effect = |reality: &mut Reality, checker: &mut Checker| {
-                reality.run_helm(
-                    checker,
-                    self.ledger.borrow_mut().scope(&self.namespace),
-                    &task,
-                    now,
-                );
+                self.update_scope(|scope| reality.run_helm(checker, scope, &task, now));
                 Ok(())
             };
             return self.call(Service::Cluster, effect).await;
         }
         let effect = |reality: &mut Reality, _: &mut Checker| {
-            let mut ledger = self.ledger.borrow_mut();
             match &task {
-                Task::FetchPrograms(version) => {
-                    ledger.snapshot.fetched.insert(*version, reality.release.revisions());
-                    ledger.snapshot.programs = reality.release.held();
-                }
+                Task::FetchPrograms(version) => self.state().update_unscoped(|fleet| {
+                    fleet.fetched.insert(*version, reality.release.revisions());
+                    fleet.programs = reality.release.held().into();
+                }),
                 Task::StageBackup(restore) => {
-                    ledger.scope(&self.namespace).staged = Some(restore.request())
+                    let snapshot = File { sha256: Digest::of(&restore.backup), size: 0 };
+                    let staged = StagedBackup { request: restore.request(), snapshot };
+                    self.update_scope(|scope| scope.staged = Some(staged));
                 }
-                Task::RotateAuthorities { generation, .. } => {
-                    let signing = reality.authority.map_or(1, |own| own.generation);
-                    let planned_from =
-                        ledger.scope(&self.namespace).cluster().map(|own| own.trusted_authority());
-                    if signing < *generation && Some(signing) == planned_from {
+                Task::RotateAuthorities { from, generation, .. } => {
+                    let signing = reality.authority.map_or(1, |authority| authority.generation);
+                    if signing < *generation && signing == *from {
                         reality.authority = Some(Signing { generation: *generation, since: now });
                     }
                 }
-                Task::MarkUnreadable { key, condition } => {
-                    let unreadable = ledger.scope(&self.namespace).unreadable.get_mut(key);
-                    unreadable
-                        .into_iter()
-                        .for_each(|own| own.says = Some(condition.message.clone()));
+                Task::MarkUnreadable { key, condition } => self.update_scope(|scope| {
+                    if let Some(unreadable) = scope.unreadable.get_mut(key) {
+                        unreadable.says = Some(condition.message.clone());
+                    }
+                }),
+                Task::InstallAddons(addons) => {
+                    self.update_scope(|scope| scope.addons = Some(*addons))
                 }
-                Task::InstallAddons(addons) => ledger.scope(&self.namespace).addons = Some(*addons),
                 Task::CreateCredentials { uid, .. } => reality.credentials = vec![uid.clone()],
                 Task::DeleteCredentials { .. } => reality.credentials.clear(),
                 Task::Remediation { machine, wanted, .. } => {
                     self.tell(reality.now, || {
                         format!("  Remediation of {} is {wanted}", machine.name)
                     });
-                    ledger.scope(&self.namespace).remediations.insert(machine.uid.clone(), *wanted);
+                    self.update_scope(|scope| {
+                        scope.remediations.insert(machine.uid.clone(), *wanted)
+                    });
                 }
                 _ => return Err(Fault::new(FaultKind::Invalid, "not simulated")),
             }
-            reality.show_credentials(ledger.scope(&self.namespace));
+            self.update_scope(|scope| reality.show_credentials(scope));
             Ok(())
         };
         self.call(Service::Store, effect).await

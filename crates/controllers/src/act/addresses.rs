@@ -13,8 +13,9 @@ use kube::{
 };
 use serde_json::json;
 use stockman_api::{Fault, FaultKind};
+use stockman_store::{ignore_not_found, request_fault};
 
-use crate::{Fleet, fault, gone};
+use crate::context::Context;
 
 pub async fn publish(
     client: Client,
@@ -24,8 +25,10 @@ pub async fn publish(
 ) -> Result<(), Fault> {
     let status = json!({ "status": { "loadBalancer": { "ingress": [{ "ip": address }] } } });
     let services = Api::<Service>::namespaced(client, namespace);
-    gone(services.patch_status(name, &PatchParams::default(), &Patch::Merge(status)).await)
-        .map_err(fault)
+    ignore_not_found(
+        services.patch_status(name, &PatchParams::default(), &Patch::Merge(status)).await,
+    )
+    .map_err(request_fault)
 }
 
 fn ranges_of(node: &Node) -> &[String] {
@@ -33,12 +36,11 @@ fn ranges_of(node: &Node) -> &[String] {
 }
 
 /// The oldest first, so that a try which follows a lost reply gives the same Node the same range.
-pub async fn assign_pod_ranges(fleet: &Fleet, namespace: &str) -> Result<(), Fault> {
-    let foundation =
-        fleet.state().scope(namespace).cluster().and_then(|own| own.foundation().cloned());
-    let foundation = foundation.ok_or_else(|| Fault::transient("the Cluster is gone"))?;
-    let api = Api::<Node>::all(fleet.cluster_client(namespace)?);
-    let mut nodes = api.list(&ListParams::default()).await.map_err(fault)?.items;
+pub async fn assign_pod_ranges(context: &Context, namespace: &str) -> Result<(), Fault> {
+    let cluster = context.cluster(namespace)?;
+    let foundation = cluster.foundation().ok_or_else(|| Fault::transient("the Cluster is gone"))?;
+    let api = Api::<Node>::all(context.cluster_client(namespace)?);
+    let mut nodes = api.list(&ListParams::default()).await.map_err(request_fault)?.items;
     nodes.sort_by_key(ResourceExt::creation_timestamp);
     let parts = nodes.iter().flat_map(ranges_of).filter_map(|own| own.parse::<IpNet>().ok());
     let mut taken: BTreeSet<IpAddr> = parts.map(|own| own.network()).collect();
@@ -52,8 +54,10 @@ pub async fn assign_pod_ranges(fleet: &Fleet, namespace: &str) -> Result<(), Fau
         let free = foundation.free_pod_ranges(&taken).ok_or_else(full)?;
         taken.extend(free.iter().map(IpNet::network));
         let patch = json!({ "spec": { "podCIDR": free.first(), "podCIDRs": free } });
-        gone(api.patch(&node.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await)
-            .map_err(fault)?;
+        ignore_not_found(
+            api.patch(&node.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await,
+        )
+        .map_err(request_fault)?;
     }
     Ok(())
 }

@@ -13,19 +13,23 @@ use stockman_api::{
 };
 use stockman_planner::AgentLogReading;
 
-use crate::Fleet;
+use crate::context::Context;
 
-pub async fn read(fleet: &Fleet, machine: &MachineId, offset: Option<u64>) -> Result<(), Fault> {
+pub async fn read(
+    context: &Context,
+    machine: &MachineId,
+    offset: Option<u64>,
+) -> Result<(), Fault> {
     let request = LogRequest { component: "agent".to_owned(), offset, lines: 0 };
     let asked =
-        fleet.commands.ask(machine, AgentCommand::ReadLog(request), None, Duration::from_secs(5));
+        context.commands.ask(machine, AgentCommand::ReadLog(request), None, Duration::from_secs(5));
     let LogChunk { text, end } = asked.await?;
     let reading = AgentLogReading { at: Timestamp::now(), end, failure: failure(&text) };
-    let mut state = fleet.state();
-    let scope = state.scope(&machine.namespace);
-    if scope.machines.contains_key(&machine.name) {
-        scope.agent_logs.insert(machine.uid.clone(), reading);
-    }
+    context.state.update_scope(&machine.namespace, |scope| {
+        if scope.machine(machine).is_some() {
+            scope.agent_logs.insert(machine.uid.clone(), reading);
+        }
+    });
     Ok(())
 }
 

@@ -4,23 +4,20 @@ use kube::api::DynamicObject;
 use serde_json::json;
 use stockman_api::{Fault, agent::image, first_of_each, keys, manifest};
 use stockman_planner::Addons;
+use stockman_store::request_fault;
 
-use crate::{Fleet, fault};
+use crate::context::Context;
 
-pub async fn install(fleet: &Fleet, namespace: &str, addons: Addons) -> Result<(), Fault> {
-    let client = fleet.cluster_client(namespace)?;
-    let known = {
-        let snapshot = &fleet.state().snapshot;
-        let cluster = snapshot.scopes.get(namespace).and_then(|scope| scope.cluster());
-        cluster.and_then(|own| Some((own.foundation()?.clone(), snapshot.is_local(own))))
-    };
-    let (foundation, is_local) = known.ok_or_else(|| Fault::transient("the Cluster is gone"))?;
+pub async fn install(context: &Context, namespace: &str, addons: Addons) -> Result<(), Fault> {
+    let client = context.cluster_client(namespace)?;
+    let cluster = context.cluster(namespace)?;
+    let foundation = cluster.foundation().ok_or_else(|| Fault::transient("the Cluster is gone"))?;
     let mut text = include_str!("core_addons.yaml")
         .replace("$DNS_ADDRESS", &foundation.dns_service().to_string())
         .replace("$DNS_IMAGE", image::COREDNS)
         .replace("$ADMIN_GROUP", stockman_pki::ADMIN_GROUP)
         .replace("$API_SERVER_USER", stockman_pki::API_SERVER_USER);
-    if is_local {
+    if context.state.unscoped().is_local(&cluster) {
         text += &include_str!("storage.yaml").replace("$DRIVER", keys::VOLUME_DRIVER);
     }
     let in_flags = first_of_each(&foundation.service_ranges());
@@ -37,8 +34,8 @@ pub async fn install(fleet: &Fleet, namespace: &str, addons: Addons) -> Result<(
             .types
             .as_ref()
             .is_none_or(|types| !["ConfigMap", "StorageClass"].contains(&&*types.kind));
-        super::write::apply(&client, &object, overwrite).await.map_err(fault)?;
+        stockman_store::apply(&client, &object, overwrite).await.map_err(request_fault)?;
     }
-    fleet.state().scope(namespace).addons = Some(addons);
+    context.state.update_scope(namespace, |scope| scope.addons = Some(addons));
     Ok(())
 }

@@ -8,32 +8,34 @@ use stockman_api::{
     etcd::{MemberChange, MemberList},
 };
 
-use crate::Fleet;
+use crate::context::Context;
 
-const READING: Duration = Duration::from_secs(6);
+const READING_TIMEOUT: Duration = Duration::from_secs(6);
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(18);
+/// Compacting and defragmenting rewrite the whole database.
+const UPKEEP_TIMEOUT: Duration = Duration::from_secs(6 * 60);
 
 /// Whatever etcd refuses now, it may allow in a moment.
-fn passing(fault: Fault) -> Fault {
+fn as_transient(fault: Fault) -> Fault {
     Fault::transient(fault.message)
 }
 
-impl Fleet {
-    pub(crate) async fn ask_member_list(&self, via: &MachineId) -> Result<MemberList, Fault> {
-        self.commands.ask(via, AgentCommand::ReadMemberList, None, READING).await.map_err(passing)
-    }
+pub async fn read_members(context: &Context, via: &MachineId) -> Result<MemberList, Fault> {
+    let answer = context.commands.ask(via, AgentCommand::ReadMemberList, None, READING_TIMEOUT);
+    answer.await.map_err(as_transient)
+}
 
-    pub(crate) async fn ask_change(
-        &self,
-        via: &MachineId,
-        expected: MemberList,
-        change: MemberChange,
-    ) -> Result<(), Fault> {
-        self.settings.leadership.check()?;
-        let is_slow = matches!(change, MemberChange::Defragment(_) | MemberChange::Compact(_));
-        let timeout = READING * if is_slow { 60 } else { 3 };
-        self.commands
-            .ask(via, AgentCommand::ChangeMembers { expected, change }, None, timeout)
-            .await
-            .map_err(passing)
-    }
+pub async fn change_members(
+    context: &Context,
+    via: &MachineId,
+    expected: MemberList,
+    change: MemberChange,
+) -> Result<(), Fault> {
+    context.settings.leadership.check()?;
+    let timeout = match change {
+        MemberChange::Defragment(_) | MemberChange::Compact(_) => UPKEEP_TIMEOUT,
+        _ => CHANGE_TIMEOUT,
+    };
+    let command = AgentCommand::ChangeMembers { expected, change };
+    context.commands.ask(via, command, None, timeout).await.map_err(as_transient)
 }

@@ -8,8 +8,9 @@ use kube::{
 use serde_json::{Value, json};
 use stockman_api::{Fault, FaultKind, StringMap};
 use stockman_planner::{ManagedNodeFields, Node, Pod};
+use stockman_store::{ignore_not_found, request_fault};
 
-use crate::{fault, gone, observe::nodes};
+use crate::observe::nodes;
 
 /// As a merge patch, in which null removes a key.
 fn difference(from: &StringMap, to: &StringMap) -> Value {
@@ -18,7 +19,8 @@ fn difference(from: &StringMap, to: &StringMap) -> Value {
 }
 
 pub async fn read(client: &Client, name: &str) -> Result<Option<Node>, Fault> {
-    let found = Api::<core::Node>::all(client.clone()).get_opt(name).await.map_err(fault)?;
+    let found =
+        Api::<core::Node>::all(client.clone()).get_opt(name).await.map_err(request_fault)?;
     Ok(found.map(nodes::summarise))
 }
 
@@ -42,12 +44,13 @@ pub async fn update(
         .patch(name, &PatchParams::default(), &Patch::Merge(patch))
         .await
         .map(nodes::summarise)
-        .map_err(fault)
+        .map_err(request_fault)
 }
 
 pub async fn pods_on(client: &Client, node: &str) -> Result<Vec<Pod>, Fault> {
     let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-    let listed = Api::<core::Pod>::all(client.clone()).list(&on_node).await.map_err(fault)?;
+    let listed =
+        Api::<core::Pod>::all(client.clone()).list(&on_node).await.map_err(request_fault)?;
     let summarise = |pod: core::Pod| Pod {
         claims: (pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()))
             .filter(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some())
@@ -82,7 +85,7 @@ pub async fn evict(client: &Client, pod: &Pod) -> Result<(), Fault> {
                 cause.map_or(status.message, |cause| cause.message),
             ))
         }
-        result => gone(result).map_err(fault),
+        result => ignore_not_found(result).map_err(request_fault),
     }
 }
 
@@ -93,16 +96,18 @@ pub async fn delete(
     provider_id: Option<&String>,
 ) -> Result<(), Fault> {
     let nodes = Api::<core::Node>::all(client.clone());
-    if let Some(node) = nodes.get_opt(name).await.map_err(fault)? {
+    if let Some(node) = nodes.get_opt(name).await.map_err(request_fault)? {
         if node.spec.and_then(|spec| spec.provider_id).as_ref() != provider_id {
             return Ok(());
         }
-        gone(nodes.delete(name, &DeleteParams::default()).await).map_err(fault)?;
+        ignore_not_found(nodes.delete(name, &DeleteParams::default()).await)
+            .map_err(request_fault)?;
     }
     // Their machine is destroyed, and Kubernetes would list them as running for another minute.
     for pod in pods_on(client, name).await? {
         let pods = Api::<core::Pod>::namespaced(client.clone(), &pod.namespace);
-        gone(pods.delete(&pod.name, &only(&pod).grace_period(0)).await).map_err(fault)?;
+        ignore_not_found(pods.delete(&pod.name, &only(&pod).grace_period(0)).await)
+            .map_err(request_fault)?;
     }
     Ok(())
 }

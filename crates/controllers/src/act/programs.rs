@@ -9,7 +9,7 @@ use stockman_api::{Fault, FaultKind, Revision, Role, Version};
 use stockman_artifacts::{Catalogue, Distribution, Error, Programs};
 use stockman_planner::Release;
 
-use crate::{Fleet, Settings};
+use crate::context::{Context, Settings};
 
 fn fault(error: Error) -> Fault {
     let kind = match error {
@@ -20,14 +20,16 @@ fn fault(error: Error) -> Fault {
     Fault::new(kind, error.to_string())
 }
 
-pub async fn fetch(fleet: &Arc<Fleet>, version: Version) -> Result<(), Fault> {
-    let catalogue =
-        Catalogue::load(&fleet.settings.catalogue_file, Distribution::of(&fleet.settings.cache))
-            .map_err(fault)?;
-    let programs = Programs::fetch(&fleet.settings.cache, &catalogue, version, &|_, _, _| {})
+pub async fn fetch(context: &Arc<Context>, version: Version) -> Result<(), Fault> {
+    let catalogue = Catalogue::load(
+        &context.settings.catalogue_file,
+        Distribution::of(&context.settings.cache),
+    )
+    .map_err(fault)?;
+    let programs = Programs::fetch(&context.settings.cache, &catalogue, version, &|_, _, _| {})
         .await
         .map_err(fault)?;
-    let (settings, fetched) = (fleet.clone(), programs.clone());
+    let (settings, fetched) = (context.clone(), programs.clone());
     let hold = move || {
         let Settings { cache, held, .. } = &settings.settings;
         held.hold(cache, &fetched).and_then(|()| held.list())
@@ -35,33 +37,38 @@ pub async fn fetch(fleet: &Arc<Fleet>, version: Version) -> Result<(), Fault> {
     let held = tokio::task::spawn_blocking(hold).await.map_err(Fault::transient)?;
     let held = held.map_err(|error| fault(error.into()))?;
     let revision = |role| Revision {
-        agent: fleet.settings.agent,
+        agent: context.settings.agent,
         files: programs.for_role(role),
         images: programs.images().filter(|_| role == Role::Worker),
     };
     let release =
         Release { control_plane: revision(Role::ControlPlane), worker: revision(Role::Worker) };
-    {
-        let mut state = fleet.state();
-        state.snapshot.fetched.insert(version, release);
-        state.snapshot.programs.extend(held);
-        state.programs.insert(version, Arc::new(programs));
-    }
-    fleet.wake_all();
+    context.programs.lock().insert(version, Arc::new(programs));
+    context.state.update_unscoped(|fleet| {
+        fleet.fetched.insert(version, release);
+        Arc::make_mut(&mut fleet.programs).extend(held);
+    });
+    context.state.wake_all();
     Ok(())
 }
 
 /// Each new release would otherwise leave its agent and its programs in the home for good.
-pub async fn drop_unused(fleet: Arc<Fleet>) {
+pub async fn drop_unused(context: Arc<Context>) {
     loop {
         tokio::time::sleep(Duration::from_secs(10 * 60)).await;
-        let (settings, mut state) = (&fleet.settings, fleet.state());
-        let Some(mut in_use) = stockman_planner::programs_in_use(&state.snapshot) else { continue };
-        let wanted = state.programs.values().flat_map(|programs| programs.files().values());
-        in_use.extend(wanted.chain([&settings.agent]).map(|file| file.sha256));
+        let settings = &context.settings;
+        let Some(mut in_use) = stockman_planner::programs_in_use(&context.state.snapshot()) else {
+            continue;
+        };
+        in_use.insert(settings.agent.sha256);
         in_use.extend(&settings.store_programs);
-        state.snapshot.programs.retain(|program| in_use.contains(program));
-        drop(state);
+        context.state.update_unscoped(|fleet| {
+            // They are read under the lock, so that a release which was just fetched is not forgotten.
+            for release in context.programs.lock().values() {
+                in_use.extend(release.files().values().map(|file| file.sha256));
+            }
+            Arc::make_mut(&mut fleet.programs).retain(|program| in_use.contains(program));
+        });
         if let Err(error) = settings.held.keep_only(&in_use, SystemTime::now()) {
             tracing::warn!("cannot remove unused programs: {error}");
         }

@@ -8,11 +8,12 @@ use kube::{
 };
 use serde_json::json;
 use stockman_api::{Fault, Kind, MachineId};
+use stockman_store::{ignore_not_found, request_fault};
 
-use crate::{Fleet, fault, gone};
+use crate::context::Context;
 
 pub async fn set(
-    fleet: &Fleet,
+    context: &Context,
     machine: &MachineId,
     template: &ObjectReference,
     wanted: bool,
@@ -23,18 +24,18 @@ pub async fn set(
     let group: GroupVersion = api_version.parse().map_err(Fault::transient)?;
     let api = async |kind: &str| {
         let found = kube::discovery::pinned_kind(
-            &fleet.store,
+            &context.store,
             &GroupVersionKind::gvk(&group.group, &group.version, kind),
         )
         .await;
         let missing = |error| {
             Fault::transient(format!(
                 "the store does not serve {kind}: {}",
-                crate::describe(&error)
+                stockman_store::describe(&error)
             ))
         };
         Ok::<Api<DynamicObject>, Fault>(Api::namespaced_with(
-            fleet.store.clone(),
+            context.store.clone(),
             &machine.namespace,
             &found.map_err(missing)?.0,
         ))
@@ -42,9 +43,10 @@ pub async fn set(
     let kind = template_kind.strip_suffix("Template").unwrap_or(&template_kind);
     let requests = api(kind).await?;
     if !wanted {
-        gone(requests.delete(&machine.name, &DeleteParams::default()).await).map_err(fault)?;
-    } else if requests.get_opt(&machine.name).await.map_err(fault)?.is_none() {
-        let template = api(&template_kind).await?.get(&name).await.map_err(fault)?;
+        ignore_not_found(requests.delete(&machine.name, &DeleteParams::default()).await)
+            .map_err(request_fault)?;
+    } else if requests.get_opt(&machine.name).await.map_err(request_fault)?.is_none() {
+        let template = api(&template_kind).await?.get(&name).await.map_err(request_fault)?;
         let request = json!({
             "apiVersion": api_version,
             "kind": kind,
@@ -66,8 +68,10 @@ pub async fn set(
                 &serde_json::from_value(request).map_err(Fault::transient)?,
             )
             .await
-            .map_err(fault)?;
+            .map_err(request_fault)?;
     }
-    fleet.state().scope(&machine.namespace).remediations.insert(machine.uid.clone(), wanted);
+    context.state.update_scope(&machine.namespace, |scope| {
+        scope.remediations.insert(machine.uid.clone(), wanted)
+    });
     Ok(())
 }

@@ -12,8 +12,9 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use stockman_api::{Fault, keys, quantity};
 use stockman_planner::Claim;
+use stockman_store::{ignore_not_found, request_fault};
 
-use crate::{Fleet, fault, gone, observe::contents};
+use crate::{context::Context, observe::contents};
 
 /// One that exists already is left as it is.
 async fn create<K>(api: Api<K>, object: Value) -> Result<(), Fault>
@@ -23,7 +24,7 @@ where
     let object = serde_json::from_value(object).map_err(Fault::transient)?;
     match api.create(&PostParams::default(), &object).await {
         Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
-        created => created.map(drop).map_err(fault),
+        created => created.map(drop).map_err(request_fault),
     }
 }
 
@@ -53,10 +54,10 @@ fn requested_bytes(spec: &Value) -> u64 {
     bytes.and_then(|bytes| bytes.try_into().ok()).unwrap_or(u64::MAX)
 }
 
-pub async fn provide(fleet: &Fleet, namespace: &str, claim: &Claim) -> Result<(), Fault> {
-    let (client, name): (Client, _) = (fleet.cluster_client(namespace)?, claim.volume_name());
+pub async fn provide(context: &Context, namespace: &str, claim: &Claim) -> Result<(), Fault> {
+    let (client, name): (Client, _) = (context.cluster_client(namespace)?, claim.volume_name());
     let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &claim.namespace);
-    let stored = claims.get_opt(&claim.name).await.map_err(fault)?;
+    let stored = claims.get_opt(&claim.name).await.map_err(request_fault)?;
     let Some(stored) = stored.filter(|own| own.metadata.uid.as_ref() == Some(&claim.uid)) else {
         return Ok(());
     };
@@ -69,9 +70,12 @@ pub async fn provide(fleet: &Fleet, namespace: &str, claim: &Claim) -> Result<()
         return Err(Fault::invalid(naming(cause)));
     }
     let class = spec["storageClassName"].as_str().unwrap_or_default();
-    let policy =
-        Api::<StorageClass>::all(client.clone()).get(class).await.map_err(fault)?.reclaim_policy;
-    let volumes = fleet.settings.providers.local.volumes(namespace);
+    let policy = Api::<StorageClass>::all(client.clone())
+        .get(class)
+        .await
+        .map_err(request_fault)?
+        .reclaim_policy;
+    let volumes = context.settings.providers.local.volumes(namespace);
     let (handle, bytes) = (name.clone(), requested_bytes(&spec));
     let made = tokio::task::spawn_blocking(move || volumes.create(&handle, bytes)).await;
     if let Err(error) = made.map_err(Fault::transient)? {
@@ -94,17 +98,24 @@ pub async fn provide(fleet: &Fleet, namespace: &str, claim: &Claim) -> Result<()
 }
 
 /// It asks the cluster again, since a watch may lag behind a user who has just saved the volume.
-pub async fn delete(fleet: &Fleet, namespace: &str, name: &str) -> Result<(), Fault> {
-    let volumes = Api::<PersistentVolume>::all(fleet.cluster_client(namespace)?);
-    let stored = volumes.get_opt(name).await.map_err(fault)?;
-    let Some(stored) = stored.filter(|own| contents::volume(&json!(own)).is_spent) else {
+pub async fn delete(context: &Context, namespace: &str, name: &str) -> Result<(), Fault> {
+    let volumes = Api::<PersistentVolume>::all(context.cluster_client(namespace)?);
+    let stored = volumes.get_opt(name).await.map_err(request_fault)?;
+    let Some(stored) = stored.filter(|own| contents::volume(&json!(own)).is_to_be_deleted()) else {
         return Ok(());
     };
-    let folders = fleet.settings.providers.local.volumes(namespace);
+    let folders = context.settings.providers.local.volumes(namespace);
     let own = name.to_owned();
     let removed = tokio::task::spawn_blocking(move || folders.remove(&own)).await;
     removed.map_err(Fault::transient)?.map_err(Fault::transient)?;
     let only = DeleteParams::default()
         .preconditions(Preconditions { uid: stored.metadata.uid, resource_version: None });
-    gone(volumes.delete(name, &only).await).map_err(fault)
+    ignore_not_found(volumes.delete(name, &only).await).map_err(request_fault)
+}
+
+/// Destroys the data of all the cluster's volumes.
+pub async fn delete_all(context: &Context, namespace: &str) -> Result<(), Fault> {
+    let volumes = context.settings.providers.local.volumes(namespace);
+    let removed = tokio::task::spawn_blocking(move || volumes.remove_all()).await;
+    removed.map_err(Fault::transient)?.map_err(Fault::transient)
 }

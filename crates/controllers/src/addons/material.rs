@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::*;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stockman_api::{Addon, Source, SourceData, manifest};
 
@@ -12,7 +11,6 @@ use super::jail::Jail;
 const WRAPPER: &str = "{{ range $path, $_ := .Files.Glob \"manifests/*\" }}\n---\n{{ $.Files.Get $path }}\n{{ end }}\n";
 const LONGEST_MESSAGE: usize = 600;
 
-#[derive(Serialize, Deserialize)]
 pub struct Material {
     pub addon: Addon,
     pub sources: Vec<(Source, SourceData)>,

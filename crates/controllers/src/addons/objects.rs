@@ -11,8 +11,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use stockman_api::{AddonObject, manifest};
-
-use crate::gone;
+use stockman_store::ignore_not_found;
 
 /// Helm does not delete an object that leaves a release while this says `keep` on it.
 const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
@@ -96,7 +95,7 @@ impl<'a> Objects<'a> {
     async fn annotate(&mut self, object: &AddonObject, annotations: Value) -> kube::Result<()> {
         let Some(api) = self.api(object).await? else { return Ok(()) };
         let patch = Patch::Merge(json!({ "metadata": { "annotations": annotations } }));
-        gone(api.patch_metadata(&object.name, &PatchParams::default(), &patch).await)
+        ignore_not_found(api.patch_metadata(&object.name, &PatchParams::default(), &patch).await)
     }
 
     /// Tells Helm to keep it. False if it says so already, or is not there.
@@ -128,6 +127,6 @@ impl<'a> Objects<'a> {
 
     pub async fn delete(&mut self, object: &AddonObject) -> kube::Result<()> {
         let Some(api) = self.api(object).await? else { return Ok(()) };
-        gone(api.delete(&object.name, &DeleteParams::background()).await)
+        ignore_not_found(api.delete(&object.name, &DeleteParams::background()).await)
     }
 }

@@ -4,28 +4,33 @@ use std::{sync::Arc, time::Duration};
 
 use stockman_artifacts::{Catalogue, Distribution};
 
-use crate::Fleet;
+use crate::context::Context;
 
-pub fn read(fleet: &Arc<Fleet>) {
+pub fn read(context: &Arc<Context>) {
     // A half-edited file changes nothing here. Commands that read it say what is wrong.
-    let Ok(catalogue) =
-        Catalogue::load(&fleet.settings.catalogue_file, Distribution::of(&fleet.settings.cache))
-    else {
+    let Ok(catalogue) = Catalogue::load(
+        &context.settings.catalogue_file,
+        Distribution::of(&context.settings.cache),
+    ) else {
         return;
     };
     let releases = catalogue.releases();
-    if std::mem::replace(&mut fleet.state().snapshot.releases, releases.clone()) != releases {
-        fleet.wake_all();
+    if context
+        .state
+        .update_unscoped(|fleet| std::mem::replace(&mut fleet.releases, releases.clone()))
+        != releases
+    {
+        context.state.wake_all();
     }
 }
 
-pub async fn follow(fleet: Arc<Fleet>) {
+pub async fn follow(context: Arc<Context>) {
     let mut seen = None;
     loop {
         let modified =
-            fleet.settings.catalogue_file.metadata().and_then(|file| file.modified()).ok();
+            context.settings.catalogue_file.metadata().and_then(|file| file.modified()).ok();
         if std::mem::replace(&mut seen, modified) != modified {
-            read(&fleet);
+            read(&context);
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }

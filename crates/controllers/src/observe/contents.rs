@@ -14,9 +14,9 @@ use stockman_planner::{Claim, Contents, Scope, Service, Volume};
 
 use super::{
     mirror::{self, Mirror},
-    workload::watch_config,
+    watch::cluster_watch_config,
 };
-use crate::Fleet;
+use crate::context::Context;
 
 const VOLUME: &str = "PersistentVolume";
 const CLAIM: &str = "PersistentVolumeClaim";
@@ -32,7 +32,7 @@ impl Mirror for Contents {
     fn source(kind: &str) -> (ApiResource, Config) {
         let field_selector = (kind == SERVICE).then(|| "spec.type=LoadBalancer".to_owned());
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", kind));
-        (resource, Config { field_selector, ..watch_config() })
+        (resource, Config { field_selector, ..cluster_watch_config() })
     }
 
     fn reflect(&mut self, kind: &str, object: &Value, exists: bool) {
@@ -40,16 +40,14 @@ impl Mirror for Contents {
     }
 }
 
-pub async fn follow(fleet: &Arc<Fleet>, namespace: &str, client: &Client) -> Infallible {
+pub async fn follow(context: &Arc<Context>, namespace: &str, client: &Client) -> Infallible {
     let mut last = String::new();
     loop {
-        let is_local = {
-            let snapshot = &fleet.state().snapshot;
-            let cluster = snapshot.scopes.get(namespace).and_then(Scope::cluster);
-            cluster.is_some_and(|own| snapshot.is_local(own))
-        };
+        let is_local = context
+            .cluster(namespace)
+            .is_ok_and(|cluster| context.state.unscoped().is_local(&cluster));
         let kinds: &[&str] = if is_local { &[VOLUME, CLAIM, SERVICE] } else { &[VOLUME] };
-        if let Err(error) = mirror::keep::<Contents>(fleet, namespace, client, kinds).await
+        if let Err(error) = mirror::keep::<Contents>(context, namespace, client, kinds).await
             && std::mem::replace(&mut last, error.to_string()) != last
         {
             tracing::warn!("{namespace}: cannot watch the cluster's volumes: {last}");
@@ -65,7 +63,9 @@ fn see(contents: &mut Contents, kind: &str, object: &Value, exists: bool) {
     match kind {
         VOLUME => {
             contents.volumes.remove(&name);
-            contents.volumes.extend(exists.then(|| (name, volume(object))));
+            if exists {
+                contents.volumes.insert(name, volume(object));
+            }
         }
         CLAIM => {
             let waits = object["metadata"]["annotations"]["volume.kubernetes.io/storage-provisioner"]
@@ -73,9 +73,9 @@ fn see(contents: &mut Contents, kind: &str, object: &Value, exists: bool) {
                 && object["metadata"]["deletionTimestamp"].is_null()
                 && spec["volumeName"].is_null();
             contents.claims.remove(&uid);
-            contents
-                .claims
-                .extend((exists && waits).then(|| (uid.clone(), Claim { namespace, name, uid })));
+            if exists && waits {
+                contents.claims.insert(uid.clone(), Claim { namespace, name, uid });
+            }
         }
         _ => {
             let has_ipv4 =
@@ -93,16 +93,15 @@ fn see(contents: &mut Contents, kind: &str, object: &Value, exists: bool) {
 }
 
 pub fn volume(object: &Value) -> Volume {
-    let (spec, claim) = (&object["spec"], &object["spec"]["claimRef"]);
-    let is_unwanted = object["status"]["phase"] == "Released"
-        && spec["persistentVolumeReclaimPolicy"] == "Delete";
-    let holds = claim["namespace"].as_str().zip(claim["name"].as_str()).filter(|_| !is_unwanted);
+    let spec = &object["spec"];
+    let claim = spec["claimRef"]["namespace"].as_str().zip(spec["claimRef"]["name"].as_str());
     Volume {
-        holds: holds.map(|(namespace, name)| format!("{namespace}/{name}")),
+        claim: claim.map(|(namespace, name)| format!("{namespace}/{name}")),
+        is_released: object["status"]["phase"] == "Released",
+        is_deleted_with_claim: spec["persistentVolumeReclaimPolicy"] == "Delete",
         nodes: NodeSelector::deserialize(&spec["nodeAffinity"]["required"]).unwrap_or_default(),
         is_local: spec["local"].is_object() || spec["hostPath"].is_object(),
-        is_spent: is_unwanted
-            && spec["csi"]["driver"] == keys::VOLUME_DRIVER
+        is_provided: spec["csi"]["driver"] == keys::VOLUME_DRIVER
             && spec["csi"]["volumeHandle"] == object["metadata"]["name"],
     }
 }

@@ -16,9 +16,9 @@ use tokio::time::sleep;
 
 use super::{
     mirror::{self, Mirror},
-    workload::watch_config,
+    watch::cluster_watch_config,
 };
-use crate::Fleet;
+use crate::context::Context;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
@@ -32,7 +32,7 @@ impl Mirror for Demand {
     fn source(source: Source) -> (ApiResource, Config) {
         let (group, plural) = source.resource();
         let kind = GroupVersionKind::gvk(group, "v1", &format!("{source:?}"));
-        (ApiResource::from_gvk_with_plural(&kind, plural), watch_config())
+        (ApiResource::from_gvk_with_plural(&kind, plural), cluster_watch_config())
     }
 
     fn reflect(&mut self, source: Source, object: &Value, exists: bool) {
@@ -49,8 +49,8 @@ fn sources(scope: &Scope) -> Vec<Source> {
     Source::ALL.iter().copied().filter(is_needed).collect()
 }
 
-pub async fn follow(fleet: &Arc<Fleet>, namespace: &str, client: &Client) -> Infallible {
-    let wanted = || fleet.state().snapshot.scopes.get(namespace).map(sources).unwrap_or_default();
+pub async fn follow(context: &Arc<Context>, namespace: &str, client: &Client) -> Infallible {
+    let wanted = || context.state.scope(namespace).as_deref().map(sources).unwrap_or_default();
     let mut last = String::new();
     loop {
         let watched = wanted();
@@ -61,7 +61,7 @@ pub async fn follow(fleet: &Arc<Fleet>, namespace: &str, client: &Client) -> Inf
         };
         tokio::select! {
             () = changed => {}
-            Err(error) = mirror::keep::<Demand>(fleet, namespace, client, &watched) => {
+            Err(error) = mirror::keep::<Demand>(context, namespace, client, &watched) => {
                 if std::mem::replace(&mut last, error.to_string()) != last {
                     tracing::warn!("{namespace}: the autoscaler cannot watch the cluster: {last}");
                 }

@@ -11,7 +11,7 @@ use kube::{
 use serde_json::{Value, json};
 use stockman_planner::Scope;
 
-use crate::Fleet;
+use crate::context::Context;
 
 pub trait Mirror: Default {
     type Kind: Copy + Ord + Send + 'static;
@@ -22,24 +22,22 @@ pub trait Mirror: Default {
 }
 
 /// However the watching ends, what it saw is not left behind to go stale.
-struct Forget<'a, M>(&'a Fleet, &'a str, fn(&mut Scope) -> &mut Option<M>);
+struct Forget<'a, M>(&'a Context, &'a str, fn(&mut Scope) -> &mut Option<M>);
 
 impl<M> Drop for Forget<'_, M> {
     fn drop(&mut self) {
-        if let Some(scope) = self.0.state().snapshot.scopes.get_mut(self.1) {
-            *self.2(scope) = None;
-        }
+        self.0.state.update_scope(self.1, |scope| *self.2(scope) = None);
     }
 }
 
 /// The planner sees nothing of it until every kind has been listed.
 pub async fn keep<M: Mirror>(
-    fleet: &Arc<Fleet>,
+    context: &Arc<Context>,
     namespace: &str,
     client: &Client,
     kinds: &[M::Kind],
 ) -> Result<(), watcher::Error> {
-    let _forget = Forget(fleet, namespace, M::place);
+    let _forget = Forget(context, namespace, M::place);
     let mut watches = Vec::new();
     for &kind in kinds {
         let (resource, config) = M::source(kind);
@@ -56,19 +54,25 @@ pub async fn keep<M: Mirror>(
             Event::InitDone => {
                 unlisted.remove(&kind);
                 if let Some(whole) = listing.take_if(|_| unlisted.is_empty()) {
-                    *M::place(fleet.state().scope(namespace)) = Some(whole);
+                    context.state.update_scope(namespace, |scope| *M::place(scope) = Some(whole));
                 }
             }
             Event::InitApply(mut object) | Event::Apply(mut object) | Event::Delete(mut object) => {
                 object.metadata.managed_fields = None;
-                let (object, mut state) = (json!(object), fleet.state());
-                if let Some(own) = listing.as_mut().or(M::place(state.scope(namespace)).as_mut()) {
-                    own.reflect(kind, &object, exists);
+                let object = json!(object);
+                if let Some(listing) = &mut listing {
+                    listing.reflect(kind, &object, exists);
+                } else {
+                    context.state.update_scope(namespace, |scope| {
+                        if let Some(mirror) = M::place(scope) {
+                            mirror.reflect(kind, &object, exists);
+                        }
+                    });
                 }
             }
         }
         if listing.is_none() {
-            fleet.wake(namespace);
+            context.state.wake_planner(namespace);
         }
     }
     Ok(())

@@ -3,45 +3,50 @@
 use std::{convert::Infallible, pin::pin, sync::Arc};
 
 use futures::TryStreamExt;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::{
     Api, Client, ResourceExt,
     runtime::watcher::{self, Event},
 };
-use stockman_api::{Taint, quantity, text};
+use stockman_api::{Fault, Taint, quantity, text};
 use stockman_planner::{ByName, ManagedNodeFields, Node, NodeCondition, NodeHealth, Workload};
 
-use super::workload::{record, watch_config};
-use crate::Fleet;
+use super::watch::cluster_watch_config;
+use crate::context::Context;
 
 /// A kubelet has five, and problem detectors add a few.
 const MOST_CONDITIONS: usize = 64;
 
 pub async fn follow(
-    fleet: &Arc<Fleet>,
+    context: &Arc<Context>,
     namespace: &str,
     client: &Client,
-) -> Result<Infallible, String> {
-    let mut events = pin!(watcher::watcher(Api::<core::Node>::all(client.clone()), watch_config()));
+) -> Result<Infallible, Fault> {
+    let mut events =
+        pin!(watcher::watcher(Api::<core::Node>::all(client.clone()), cluster_watch_config()));
     let mut listing = ByName::new();
     loop {
-        let event = events.try_next().await.map_err(|_| "the watch of Nodes failed")?;
-        match event.ok_or("the watch of Nodes ended")? {
+        let event =
+            events.try_next().await.map_err(|_| Fault::transient("the watch of Nodes failed"))?;
+        match event.ok_or_else(|| Fault::transient("the watch of Nodes ended"))? {
             Event::Init => listing.clear(),
-            Event::InitApply(node) => drop(listing.insert(node.name_any(), summarise(node))),
-            Event::InitDone => {
-                record(fleet, namespace, Workload::Seen(std::mem::take(&mut listing)))
-            }
+            Event::InitApply(node) => listing.insert(node.name_any(), summarise(node)),
+            Event::InitDone => context.state.observed(
+                namespace,
+                Workload::Seen(std::mem::take(&mut listing)),
+                Timestamp::now(),
+            ),
             Event::Apply(node) => {
                 let (name, node) = (node.name_any(), summarise(node));
-                edit(fleet, namespace, |nodes| {
+                edit(context, namespace, |nodes| {
                     let is_news = nodes.get(&name).is_none_or(|old| says_more(&node, old));
                     nodes.insert(name, node);
                     is_news
                 })
             }
             Event::Delete(node) => {
-                edit(fleet, namespace, |nodes| nodes.remove(&node.name_any()).is_some())
+                edit(context, namespace, |nodes| nodes.remove(&node.name_any()).is_some())
             }
         }
     }
@@ -55,19 +60,19 @@ fn says_more(new: &Node, old: &Node) -> bool {
 }
 
 /// `change` says whether it brought news.
-fn edit(fleet: &Arc<Fleet>, namespace: &str, change: impl FnOnce(&mut ByName<Node>) -> bool) {
-    let mut state = fleet.state();
-    let scope = state.scope(namespace);
-    let Workload::Seen(nodes) = &mut scope.workload else { return };
-    if !change(nodes) {
-        return;
+fn edit(context: &Arc<Context>, namespace: &str, change: impl FnOnce(&mut ByName<Node>) -> bool) {
+    let news = context.state.update_scope(namespace, |scope| {
+        let Workload::Seen(nodes) = &mut scope.workload else { return None };
+        // The marks on a Node's devices follow its labels.
+        change(nodes)
+            .then(|| scope.classes.values().any(|class| class.spec.suitable_nodes.is_some()))
+    });
+    if let Some(concerns_agents) = news.flatten() {
+        context.state.wake_planner(namespace);
+        if concerns_agents {
+            context.state.wake_agents(namespace);
+        }
     }
-    // The marks on a Node's devices follow its labels.
-    if scope.classes.values().any(|class| class.spec.suitable_nodes.is_some()) {
-        fleet.node_configs.send_replace(());
-    }
-    drop(state);
-    fleet.wake(namespace);
 }
 
 pub fn summarise(node: core::Node) -> Node {

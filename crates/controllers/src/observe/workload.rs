@@ -3,15 +3,16 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kube::{Client, ResourceExt, config::Kubeconfig, runtime::watcher};
-use stockman_api::{Machine, Power, Role};
+use kube::{Client, ResourceExt, config::Kubeconfig};
+use stockman_api::{Fault, Machine, Power, Role};
 use stockman_pki::Profile;
 use stockman_planner::Workload;
 use stockman_tasks::supervise;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Fleet, act::simulated, describe, external, fleet::State};
+use super::{contents, demand, nodes, watch::probe};
+use crate::{context::Context, external, simulated_kubelet};
 
 const PROBE_EVERY: Duration = Duration::from_secs(5);
 /// The client's certificate is made anew with each connection, long before it could expire.
@@ -31,26 +32,26 @@ struct Target {
 
 impl Observer {
     /// Starts or stops observing, to match the namespace as it now is.
-    pub fn follow(&mut self, fleet: &Arc<Fleet>, namespace: &str) {
-        let mut state = fleet.state();
-        let target = target(&state, namespace);
+    pub fn follow(&mut self, context: &Arc<Context>, namespace: &str) {
+        let target = target(context, namespace);
         if target.is_some() && target.as_ref() == self.0.as_ref().map(|(observed, _)| observed) {
             return;
         }
-        state.cluster_clients.remove(namespace);
-        let listed =
-            state.snapshot.sites.keys().all(|site| state.snapshot.inventories.contains_key(site));
-        let scope = state.scope(namespace);
-        scope.addons = None;
-        scope.workload = if target.is_none() && listed {
-            Workload::Unreachable("its control-plane machine is not running".to_owned())
-        } else {
-            Workload::NotTried
-        };
+        context.cluster_clients.lock().remove(namespace);
+        let fleet = context.state.unscoped();
+        let are_sites_listed = fleet.sites.keys().all(|site| fleet.inventories.contains_key(site));
+        context.state.update_scope(namespace, |scope| {
+            scope.addons = None;
+            scope.workload = if target.is_none() && are_sites_listed {
+                Workload::Unreachable("its control-plane machine is not running".to_owned())
+            } else {
+                Workload::NotTried
+            };
+        });
         self.0 = target.map(|target| {
-            let (fleet, namespace, observed) =
-                (fleet.clone(), namespace.to_owned(), target.clone());
-            let start = move || observe(fleet.clone(), namespace.clone(), observed.clone());
+            let (context, namespace, observed) =
+                (context.clone(), namespace.to_owned(), target.clone());
+            let start = move || observe(context.clone(), namespace.clone(), observed.clone());
             (target, AbortOnDropHandle::new(supervise("watches a cluster", start)))
         });
     }
@@ -58,17 +59,18 @@ impl Observer {
 
 /// Only while a control-plane machine runs. Before that, the host may have no route to the
 /// endpoint, and would send the requests to its default gateway.
-fn target(state: &State, namespace: &str) -> Option<Target> {
-    let scope = state.snapshot.scopes.get(namespace)?;
+fn target(context: &Context, namespace: &str) -> Option<Target> {
+    let (snapshot, secrets) = context.state.cluster(namespace)?;
+    let scope = snapshot.scopes.get(namespace)?;
     let cluster = scope.cluster()?;
     let target = Target {
         uid: cluster.uid()?,
         secret: cluster.spec.kubeconfig_secret.clone(),
         restricted: cluster.allowed_clients().is_some(),
     };
-    state.server(cluster, cluster.trusted_authority())?;
+    secrets.api_server(cluster, cluster.trusted_authority())?;
     let Some(endpoint) = cluster.endpoint() else { return Some(target) };
-    let instances = &state.snapshot.inventories.get(&endpoint.site)?.instances;
+    let instances = &snapshot.inventories.get(&endpoint.site)?.instances;
     let serves =
         |machine: &&Machine| machine.resolved_spec().is_some_and(|a| a.role == Role::ControlPlane);
     let mut instances =
@@ -77,111 +79,89 @@ fn target(state: &State, namespace: &str) -> Option<Target> {
     Some(target)
 }
 
-async fn observe(fleet: Arc<Fleet>, namespace: String, target: Target) {
-    let mut renewals = simulated::Renewals::new();
+async fn observe(context: Arc<Context>, namespace: String, target: Target) {
+    let mut renewals = simulated_kubelet::Renewals::new();
     // After a panic, what the last run saw must not pass for the present.
-    if matches!(fleet.state().scope(&namespace).workload, Workload::Seen(_)) {
-        record(&fleet, &namespace, Workload::Unreachable("its watch has failed".to_owned()));
+    if context
+        .state
+        .scope(&namespace)
+        .is_some_and(|scope| matches!(scope.workload, Workload::Seen(_)))
+    {
+        record_unreachable(&context, &namespace, Fault::transient("its watch has failed"));
     }
     loop {
-        let client = reach(&fleet, &namespace, &target).await;
-        fleet.state().cluster_clients.insert(namespace.clone(), client.clone());
+        let client = connect_when_ready(&context, &namespace, &target).await;
+        context.cluster_clients.lock().insert(namespace.clone(), client.clone());
         let answering = async {
             loop {
                 sleep(PROBE_EVERY).await;
                 probe(&client).await?;
             }
         };
-        let Err(cause): Result<Infallible, String> = tokio::select! {
+        let Err(cause): Result<Infallible, Fault> = tokio::select! {
             failed = answering => failed,
-            failed = super::nodes::follow(&fleet, &namespace, &client) => failed,
-            never = simulated::keep_alive(&fleet, &namespace, &client, &mut renewals) => Ok(never),
-            never = super::demand::follow(&fleet, &namespace, &client) => Ok(never),
-            never = super::contents::follow(&fleet, &namespace, &client) => Ok(never),
+            failed = nodes::follow(&context, &namespace, &client) => failed,
+            never = simulated_kubelet::keep_alive(&context, &namespace, &client, &mut renewals) => Ok(never),
+            never = demand::follow(&context, &namespace, &client) => Ok(never),
+            never = contents::follow(&context, &namespace, &client) => Ok(never),
             () = sleep(RECONNECT_AFTER) => continue,
         };
         if probe(&client).await.is_err() {
-            fleet.state().cluster_clients.remove(&namespace);
-            record(&fleet, &namespace, Workload::Unreachable(cause));
+            context.cluster_clients.lock().remove(&namespace);
+            record_unreachable(&context, &namespace, cause);
         }
         sleep(Duration::from_millis(200)).await;
     }
 }
 
-async fn reach(fleet: &Arc<Fleet>, namespace: &str, target: &Target) -> Client {
+async fn connect_when_ready(context: &Arc<Context>, namespace: &str, target: &Target) -> Client {
     let began = Instant::now();
     loop {
         // With credentials made or read afresh, since they may be what is wrong.
         let tried = Instant::now();
-        let cause = match connect(fleet, namespace, target).await {
+        let cause = match connect(context, namespace, target).await {
             Ok(client) => match probe(&client).await {
                 Ok(()) => return client,
                 Err(cause) => cause,
             },
-            Err(cause) => cause.to_string(),
+            Err(cause) => cause,
         };
-        record(fleet, namespace, Workload::Unreachable(cause));
+        record_unreachable(context, namespace, cause);
         // Eager while the cluster is likely to be starting, unless asking is what slows it down.
         let pause = (began.elapsed() / 50).max(tried.elapsed().min(Duration::from_millis(200)) * 2);
         sleep(pause.clamp(Duration::from_millis(100), PROBE_EVERY)).await;
     }
 }
 
-async fn connect(
-    fleet: &Fleet,
-    namespace: &str,
-    target: &Target,
-) -> Result<Client, Box<dyn std::error::Error + Send + Sync>> {
-    let kubeconfig = if let Some(secret) = &target.secret {
-        external::read(fleet, namespace, &target.uid, secret).await?.kubeconfig.clone()
-    } else {
-        let state = fleet.state();
-        let cluster = state.snapshot.scopes.get(namespace).and_then(|scope| scope.cluster());
-        let known = cluster.and_then(|cluster| {
-            let trusted = cluster.trusted_authority();
-            Some((state.managers_server(cluster)?.0, state.credentials(cluster)?, trusted))
-        });
-        let (server, credentials, trusted) = known.ok_or("its credentials are gone")?;
-        let user = credentials
-            .ca
-            .issue(&Profile::client("stockman:manager").in_group("system:masters"))?;
-        stockman_pki::kubeconfig::new(
-            "cluster",
-            &server,
-            &credentials.roots_for_clients(trusted),
-            &user,
-        )
+async fn connect(context: &Context, namespace: &str, target: &Target) -> Result<Client, Fault> {
+    let kubeconfig = match &target.secret {
+        Some(secret) => {
+            external::read(context, namespace, &target.uid, secret).await?.kubeconfig.clone()
+        }
+        None => managers_kubeconfig(context, namespace)?,
     };
-    let kubeconfig: Kubeconfig = serde_json::from_value(kubeconfig)?;
-    let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
+    let kubeconfig: Kubeconfig = serde_json::from_value(kubeconfig).map_err(Fault::transient)?;
+    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await;
+    let mut config = config.map_err(Fault::transient)?;
     config.proxy_url = None;
     config.connect_timeout = Some(Duration::from_secs(1));
     // A refused eviction is an answer, and the planner decides when to ask again.
     config.default_retry = false;
-    Ok(config.try_into()?)
+    Client::try_from(config).map_err(Fault::transient)
 }
 
-pub(crate) async fn probe(client: &Client) -> Result<(), String> {
-    let request =
-        http::Request::get("/readyz").body(Vec::new()).map_err(|error| error.to_string())?;
-    match timeout(PROBE_EVERY, client.request_text(request)).await {
-        Ok(Ok(_)) => Ok(()),
-        Ok(Err(kube::Error::Api(_))) => Err("it is not ready".to_owned()),
-        Ok(Err(error)) => Err(describe(&error)),
-        Err(_) => Err("the request timed out".to_owned()),
-    }
+fn managers_kubeconfig(context: &Context, namespace: &str) -> Result<serde_json::Value, Fault> {
+    let gone = || Fault::transient("its credentials are gone");
+    let cluster = context.cluster(namespace)?;
+    let secrets = context.state.secrets(namespace).ok_or_else(gone)?;
+    let api_server = secrets.api_server_for_manager(&cluster).ok_or_else(gone)?;
+    let credentials = secrets.credentials(&cluster).ok_or_else(gone)?;
+    let profile = Profile::client("stockman:manager").in_group("system:masters");
+    let user = credentials.ca.issue(&profile).map_err(Fault::transient)?;
+    let roots = credentials.roots_for_clients(cluster.trusted_authority());
+    Ok(stockman_pki::kubeconfig::new("cluster", &api_server.url, &roots, &user))
 }
 
-pub fn record(fleet: &Arc<Fleet>, namespace: &str, workload: Workload) {
-    let is_seen = matches!(workload, Workload::Seen(_));
-    fleet.state().observed(namespace, workload, Timestamp::now());
-    if is_seen {
-        fleet.node_configs.send_replace(());
-    }
-    fleet.wake(namespace);
-}
-
-/// When the endpoint moves, an idle watch falls silent and no error says so. Short ones bound that.
-pub fn watch_config() -> watcher::Config {
-    watcher::Config::default().timeout(8)
+fn record_unreachable(context: &Context, namespace: &str, cause: Fault) {
+    context.state.observed(namespace, Workload::Unreachable(cause.message), Timestamp::now());
 }

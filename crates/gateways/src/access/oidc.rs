@@ -57,8 +57,7 @@ impl Gateway {
                 tenant.spec.oidc.iter().any(|own| holds(&claims["aud"], &own.client_id));
             (is_addressed, !grants(tenant, claims).is_empty(), wanted == Some(&tenant.name_any()))
         };
-        let tenant =
-            self.fleet.state().snapshot.tenants.values().filter(trusts).max_by_key(fit).cloned();
+        let tenant = self.view.unscoped().tenants.values().filter(trusts).max_by_key(fit).cloned();
         let usable = tenant.filter(|tenant| validation::tenant(tenant).is_ok());
         let Some((provider, tenant)) = usable.and_then(|t| Some((t.spec.oidc.clone()?, t))) else {
             return Err(Cause::Unauthenticated.with("no tenant trusts the token's issuer"));

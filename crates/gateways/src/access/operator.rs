@@ -17,7 +17,7 @@ const SUBJECT: &str = "operator";
 impl Gateway {
     /// Apart from the key of tenants' tokens, so that neither kind can pass for the other.
     fn operators_key(&self) -> String {
-        Digest::of(format!("console/{}", self.fleet.credentials.token_key.0)).to_string()
+        Digest::of(format!("console/{}", self.view.credentials.token_key.0)).to_string()
     }
 
     pub(crate) fn operators_token(&self, expires: Timestamp) -> Result<Sensitive> {

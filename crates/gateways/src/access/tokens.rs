@@ -42,12 +42,12 @@ struct Claims {
 
 impl Gateway {
     pub(super) fn own_issuer(&self) -> String {
-        format!("stockman:{}", self.fleet.state().snapshot.store.id)
+        format!("stockman:{}", self.view.unscoped().store.id)
     }
 
     /// Apart from the key of enrolment tokens, so that neither kind can pass for the other.
     fn key(&self) -> String {
-        Digest::of(format!("tenants/{}", self.fleet.credentials.token_key.0)).to_string()
+        Digest::of(format!("tenants/{}", self.view.credentials.token_key.0)).to_string()
     }
 
     pub(super) fn check_own(&self, token: &str) -> Result<Caller> {
@@ -56,7 +56,7 @@ impl Gateway {
         let key = DecodingKey::from_secret(self.key().as_bytes()).map_err(refusal)?;
         let claims = jsonwebtoken::decode::<Claims>(token, &key, &rules).map_err(refusal)?.claims;
         let revoked = || Cause::Unauthenticated.with("the token has been revoked");
-        let tenant = self.fleet.state().snapshot.tenants.get(&claims.tenant).cloned();
+        let tenant = self.view.unscoped().tenants.get(&claims.tenant).cloned();
         let tenant = tenant.ok_or_else(revoked)?;
         let issued = tenant.tokens().iter().find(|issued| issued.id == claims.jti).cloned();
         let IssuedToken { id, subject, grant, .. } = issued.ok_or_else(revoked)?;
@@ -82,10 +82,10 @@ impl Gateway {
         let token = jsonwebtoken::encode(&Header::default(), &claims, &key).map_err(refusal)?;
 
         let _turn = self.turn(&asked.tenant).await?;
-        let tenants = Api::<Tenant>::all(self.fleet.store.clone());
+        let tenants = Api::<Tenant>::all(self.view.store.clone());
         if tenants.get_opt(&asked.tenant).await?.is_none() {
             let tenant = Tenant::new(&asked.tenant, TenantSpec::default());
-            stockman_controllers::create(&self.fleet.store, &tenant.into()).await?;
+            stockman_store::create(&self.view.store, &tenant.into()).await?;
         }
         let issued = IssuedToken {
             id: id.clone(),
@@ -99,7 +99,7 @@ impl Gateway {
 
     pub async fn revoke_token(&self, id: &str) -> Result<()> {
         let holds = |tenant: &&Tenant| tenant.tokens().iter().any(|issued| issued.id == id);
-        let holder = self.fleet.state().snapshot.tenants.values().find(holds).map(Tenant::name_any);
+        let holder = self.view.unscoped().tenants.values().find(holds).map(Tenant::name_any);
         // What was typed is not repeated, since it may be a token itself.
         let holder = holder.ok_or(
             Cause::NotFound.with("no token has that id; `stockman token list` shows them"),
@@ -114,7 +114,7 @@ impl Gateway {
         name: &str,
         edit: impl FnOnce(&mut Vec<IssuedToken>),
     ) -> Result<()> {
-        let tenants = Api::<Tenant>::all(self.fleet.store.clone());
+        let tenants = Api::<Tenant>::all(self.view.store.clone());
         let tenant = tenants.get(name).await?;
         let mut tokens = tenant.tokens().to_vec();
         tokens.retain(|issued| issued.expires.0 > Timestamp::now());
@@ -125,7 +125,7 @@ impl Gateway {
         }
         let tenant = Tenant { status: Some(TenantStatus { tokens }), ..tenant };
         let stored = tenants.replace_status(name, &PostParams::default(), &tenant).await?;
-        self.fleet.state().wrote(stored.into());
+        self.view.wrote(stored.into());
         Ok(())
     }
 }

@@ -118,9 +118,8 @@ impl Edits {
 
 /// From the store itself, which the snapshot may lag behind.
 async fn stored(call: &Call<'_>, namespace: &str) -> Result<Cluster> {
-    let name = call
-        .cluster_in(&call.gateway.fleet.state().snapshot, namespace, TenantRole::Editor)?
-        .name_any();
+    let name =
+        call.cluster_in(&call.gateway.view.snapshot(), namespace, TenantRole::Editor)?.name_any();
     let cluster = call.gateway.api::<Cluster>(namespace).get_opt(&name).await?;
     let cluster = cluster.filter(|own| call.may_on(own, TenantRole::Editor));
     cluster.ok_or(Cause::NotFound.with("there is no such cluster"))
@@ -157,8 +156,8 @@ pub async fn plan(call: &Call<'_>) -> Result<Value> {
     let (basis, Edits { cluster: (_, cluster), pool }) = (edits.basis(), edits);
     let namespace = cluster.namespace().unwrap_or_default();
     let applied = [Object::from(cluster)].into_iter().chain(pool.map(|own| own.1.into())).collect();
-    let changes = call.with_planner(move |fleet| {
-        let snapshot = fleet.state().snapshot.only(&namespace);
+    let changes = call.with_planner(move |view| {
+        let snapshot = view.snapshot().only(&namespace);
         forecast(&snapshot, applied, Timestamp::now())
     });
     let changes = changes.await?.map_err(|waiting| Cause::WrongState.with(waiting.to_string()))?;

@@ -149,13 +149,13 @@ impl Call<'_> {
     /// For work that runs the planner. All consoles together get a quarter of a core for that.
     async fn with_planner<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&stockman_controllers::Fleet) -> T + Send + 'static,
+        work: impl FnOnce(&stockman_state::View) -> T + Send + 'static,
     ) -> Result<T> {
         let turn = self.gateway.console.planning.clone().lock_owned();
         let turn = tokio::time::timeout(LONGEST_QUEUE, turn).await;
         let turn = turn.map_err(|_| Cause::Throttled.with("the planner is busy; try again"))?;
-        let (fleet, began) = (self.gateway.fleet.clone(), Instant::now());
-        let done = tokio::task::spawn_blocking(move || work(&fleet)).await;
+        let (view, began) = (self.gateway.view.clone(), Instant::now());
+        let done = tokio::task::spawn_blocking(move || work(&view)).await;
         tokio::spawn(async move {
             tokio::time::sleep(began.elapsed() * 3).await;
             drop(turn);
@@ -165,20 +165,19 @@ impl Call<'_> {
 }
 
 async fn why(call: &Call<'_>, namespace: &str, kind: &str, name: &str) -> Result<Value> {
-    call.cluster_in(&call.gateway.fleet.state().snapshot, namespace, TenantRole::Viewer)?;
+    call.cluster_in(&call.gateway.view.snapshot(), namespace, TenantRole::Viewer)?;
     let kind = Kind::ALL.iter().find(|own| own.is_namespaced() && own.to_string() == kind);
     let kind = *kind.ok_or(Cause::NotFound.with("there is no such kind"))?;
     let key = ObjectKey { kind, namespace: namespace.to_owned(), name: name.to_owned() };
-    call.with_planner(move |fleet| {
-        json!(stockman_planner::explain(&fleet.state().snapshot, &key, Timestamp::now()))
+    call.with_planner(move |view| {
+        json!(stockman_planner::explain(&view.snapshot(), &key, Timestamp::now()))
     })
     .await
 }
 
 fn kubeconfig(call: &Call<'_>, namespace: &str) -> Result<Value> {
-    let cluster = call
-        .cluster_in(&call.gateway.fleet.state().snapshot, namespace, TenantRole::Editor)?
-        .clone();
+    let cluster =
+        call.cluster_in(&call.gateway.view.snapshot(), namespace, TenantRole::Editor)?.clone();
     let none =
         Cause::WrongState.with("its API server has not answered yet, or is not Stockman's own");
     Ok(json!({ "kubeconfig": call.kubeconfig(&cluster).ok_or(none)? }))

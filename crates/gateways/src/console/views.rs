@@ -54,7 +54,7 @@ fn frame(call: &Call<'_>, snapshot: &Snapshot) -> Value {
 }
 
 pub fn fleet(call: &Call<'_>) -> Value {
-    let snapshot = &call.gateway.fleet.state().snapshot;
+    let snapshot = &call.gateway.view.snapshot();
     let all = snapshot.scopes.values().filter_map(|scope| Some((scope, scope.cluster()?)));
     let own = all.filter(|(_, cluster)| call.may_on(cluster, TenantRole::Viewer));
     let site = |(name, site): (&String, &Site)| {
@@ -71,7 +71,7 @@ pub fn fleet(call: &Call<'_>) -> Value {
 
 pub fn cluster(call: &Call<'_>, namespace: &str) -> Result<Value> {
     let query = call.query(&["part", "search", "state", "from"], str::to_owned)?;
-    let snapshot = &call.gateway.fleet.state().snapshot;
+    let snapshot = &call.gateway.view.snapshot();
     let cluster = call.cluster_in(snapshot, namespace, TenantRole::Viewer)?;
     let (scope, mut view) = (&snapshot.scopes[namespace], frame(call, snapshot));
     let running = cluster.foundation().map(|own| own.version);
@@ -91,7 +91,7 @@ pub fn cluster(call: &Call<'_>, namespace: &str) -> Result<Value> {
         Some("control-plane") => control_plane(snapshot, scope, cluster),
         Some("backups") => backups(call, snapshot, cluster),
         Some("devices") => devices(scope),
-        Some("events") => json!(call.gateway.fleet.journal.of(namespace)),
+        Some("events") => json!(call.gateway.view.events(namespace)),
         _ => machines::by_pool_and_zone(snapshot, scope, cluster),
     };
     Ok(view)

@@ -145,7 +145,7 @@ impl Operation {
         let Some(Awaited { namespace, name, uid }) = &self.awaited else {
             return Ok(Progress::Done);
         };
-        let store = gateway.fleet.store.clone();
+        let store = gateway.view.store.clone();
         if self.message.ends_with("NodePool") {
             let pool = Api::<NodePool>::namespaced(store, namespace).get_opt(name).await?;
             return Ok(progress(self.action, pool.as_ref().filter(|pool| pool.uid() == *uid)));

@@ -10,7 +10,7 @@ impl Call<'_> {
     /// A new one each time, in the caller's name. `None` until the API server has answered.
     pub fn kubeconfig(&self, cluster: &Cluster) -> Option<String> {
         let endpoint = cluster.endpoint().filter(|_| cluster.is_initialized())?;
-        let credentials = self.gateway.fleet.state().credentials(cluster)?;
+        let credentials = self.gateway.view.cluster_credentials(cluster)?;
         let user = match self.caller.is_operator() {
             true => "stockman:admin".to_owned(),
             false => format!("stockman:tenant:{}", self.caller.subject),

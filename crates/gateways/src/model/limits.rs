@@ -44,8 +44,8 @@ impl Call<'_> {
     }
 
     pub(super) fn check_fleet_has_room(&self) -> Result<()> {
-        let state = self.gateway.fleet.state();
-        let clusters = state.snapshot.scopes.values().map(|scope| scope.clusters.len()).sum();
+        let snapshot = self.gateway.view.snapshot();
+        let clusters = snapshot.scopes.values().map(|scope| scope.clusters.len()).sum();
         validation::room_for_cluster(clusters).map_err(|full| Cause::OverQuota.with(full.message))
     }
 

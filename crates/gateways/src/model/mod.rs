@@ -36,7 +36,7 @@ impl Offer {
 
 impl Gateway {
     pub(crate) fn offer(&self) -> Offer {
-        let snapshot = &self.fleet.state().snapshot;
-        Offer { sites: snapshot.sites.clone(), releases: snapshot.releases.clone() }
+        let snapshot = &self.view.unscoped();
+        Offer { sites: snapshot.sites.as_ref().clone(), releases: snapshot.releases.clone() }
     }
 }

@@ -63,7 +63,7 @@ fn parse<R: Record>(stored: ConfigMap) -> Option<R> {
 
 impl Gateway {
     fn config_maps(&self) -> Api<ConfigMap> {
-        Api::namespaced(self.fleet.store.clone(), keys::SYSTEM_NAMESPACE)
+        Api::namespaced(self.view.store.clone(), keys::SYSTEM_NAMESPACE)
     }
 
     pub(crate) async fn record<R: Record>(&self, tenant: &str, id: &str) -> Result<Option<R>> {

@@ -32,13 +32,13 @@ fn params(write: Write) -> PostParams {
 
 impl Gateway {
     pub(crate) fn api<K: Stored>(&self, namespace: &str) -> Api<K> {
-        Api::namespaced(self.fleet.store.clone(), namespace)
+        Api::namespaced(self.view.store.clone(), namespace)
     }
 
     /// By Site and then by name.
     pub(crate) async fn clusters(&self, tenant: &str) -> Result<Vec<(Address, Cluster)>> {
         let own = ListParams::default().labels(&format!("{}={tenant}", keys::TENANT_LABEL));
-        let listed = Api::<Cluster>::all(self.fleet.store.clone()).list(&own).await?;
+        let listed = Api::<Cluster>::all(self.view.store.clone()).list(&own).await?;
         let mut found: Vec<_> =
             listed.into_iter().filter_map(|c| Some((Address::of(&c)?, c))).collect();
         found.sort_by_key(|(address, _)| (address.site.clone(), address.name.clone()));
@@ -114,7 +114,7 @@ impl Gateway {
     }
 
     async fn make_namespace(&self, cluster: &Cluster) -> Result<()> {
-        let api = Api::<Namespace>::all(self.fleet.store.clone());
+        let api = Api::<Namespace>::all(self.view.store.clone());
         let name = cluster.namespace().unwrap_or_default();
         match api.get_opt(&name).await? {
             Some(old) if old.metadata.deletion_timestamp.is_some() => Err(Cause::WrongState

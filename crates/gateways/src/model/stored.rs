@@ -65,7 +65,7 @@ pub trait Stored:
         let created = self.creation_timestamp().map_or_else(Timestamp::now, |time| time.0);
         let by_users = self.managed_fields().iter().filter(|entry| {
             entry.subresource.as_deref() != Some("status")
-                && entry.manager.as_deref() != Some(stockman_controllers::FIELD_MANAGER)
+                && entry.manager.as_deref() != Some(stockman_store::FIELD_MANAGER)
         });
         let noted = self.annotations().get(MODIFIED).and_then(|time| time.parse().ok());
         let changes = by_users.filter_map(|entry| Some(entry.time.as_ref()?.0)).chain(noted);

@@ -240,8 +240,8 @@ fn view(place: &Place<'_>, cluster: &Cluster, pool: &NodePool) -> Value {
 }
 
 fn nodes(place: &Place<'_>, pool: &NodePool) -> Value {
-    let state = place.call.gateway.fleet.state();
-    let scope = pool.namespace().and_then(|namespace| state.snapshot.scopes.get(&namespace));
+    let snapshot = place.call.gateway.view.snapshot();
+    let scope = pool.namespace().and_then(|namespace| snapshot.scopes.get(&namespace));
     let machines = scope.iter().flat_map(|scope| scope.machines.values());
     let own = machines.filter(|m| m.labels().get(keys::POOL_LABEL) == pool.metadata.name.as_ref());
     let reference = |name| json!({ "provider": Provider::Compute.id(), "resource": format!("instances/{name}") });

@@ -37,7 +37,7 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
 }
 
 fn stage(pass: &mut Pass<'_>, restore: &Restore) -> Outcome {
-    if pass.scope.staged.as_ref() == Some(&restore.request()) {
+    if pass.scope.staged.as_ref().is_some_and(|staged| staged.request == restore.request()) {
         return Ok(());
     }
     Err(pass.wait_for(Task::StageBackup(restore.clone()), "use the backup", Waiting::Restoring))

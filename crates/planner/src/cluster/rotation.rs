@@ -50,6 +50,7 @@ fn begin(pass: &mut Pass<'_>, cluster: &Cluster) -> Outcome {
     let task = Task::RotateAuthorities {
         cluster: cluster.name_any(),
         uid: cluster.uid_str().to_owned(),
+        from: cluster.trusted_authority(),
         generation: cluster.spec.certificates.authority,
     };
     Err(pass.wait_for(task, "make new authorities", Waiting::Rotating))

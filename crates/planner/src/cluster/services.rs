@@ -18,7 +18,7 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
     };
     let lacking =
         contents.claims.values().filter(|own| !contents.volumes.contains_key(&own.volume_name()));
-    let spent = contents.volumes.iter().filter(|(_, volume)| volume.is_spent);
+    let spent = contents.volumes.iter().filter(|(_, volume)| volume.is_to_be_deleted());
     let tasks = lacking
         .cloned()
         .map(Task::ProvideVolume)

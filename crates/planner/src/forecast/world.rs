@@ -14,7 +14,7 @@ use stockman_api::{
 use super::etcd;
 use crate::{
     Absence, Heard, ManagedNodeFields, MemberListReading, Node, NodeHealth, PodListing, Release,
-    Signing, Snapshot, Task, Verb, Workload, Write,
+    Signing, Snapshot, StagedBackup, Task, Verb, Workload, Write,
 };
 
 /// Far more than the largest pool needs.
@@ -30,7 +30,7 @@ pub struct World {
 impl World {
     pub fn settle(&mut self, namespace: &str) {
         for site in self.snapshot.sites.keys() {
-            self.snapshot.inventories.entry(site.clone()).or_default();
+            self.snapshot.inventories.get_or_default(site.clone());
         }
         // These decide when a change happens, and never whether.
         let scope = self.snapshot.scope(namespace);
@@ -51,7 +51,7 @@ impl World {
         }
         match &mut scope.workload {
             Workload::Seen(nodes) => nodes.values_mut().for_each(|node| node.has_pod_range = true),
-            unseen => *unseen = Workload::Seen([].into()),
+            unseen => *unseen = Workload::Seen(Default::default()),
         }
         for pool in scope.pools.values_mut() {
             (pool.spec.paused, pool.spec.repair.enabled) = (false, false);
@@ -120,7 +120,7 @@ impl World {
 
     fn perform(&mut self, namespace: &str, task: Task) {
         let (now, store) = (self.now, self.snapshot.store.clone());
-        let scope = self.snapshot.scopes.entry(namespace.to_owned()).or_default();
+        let scope = self.snapshot.scopes.get_or_default(namespace.to_owned());
         let inventories = &mut self.snapshot.inventories;
         match task {
             Task::FetchPrograms(version) => {
@@ -137,8 +137,11 @@ impl World {
             Task::RotateAuthorities { uid, generation, .. } => {
                 scope.authorities.insert(uid, Signing { generation, since: now });
             }
-            Task::Keep { uid, source, .. } => drop(scope.kept.insert(uid, (source, now))),
-            Task::StageBackup(restore) => scope.staged = Some(restore.request()),
+            Task::Keep { uid, source, .. } => scope.kept.insert(uid, (source, now)),
+            Task::StageBackup(restore) => {
+                let snapshot = File { sha256: Digest::of("not staged yet"), size: 0 };
+                scope.staged = Some(StagedBackup { request: restore.request(), snapshot });
+            }
             Task::ReadMemberList { restore_generation, .. } => {
                 scope.member_list = Some(MemberListReading {
                     at: now,
@@ -155,14 +158,10 @@ impl World {
             }
             Task::AdoptInstance { site, instance } => {
                 let tagged = inventories
-                    .entry(site)
-                    .or_default()
+                    .get_or_default(site)
                     .instances
-                    .entry(instance.owner.machine.uid);
-                tagged
-                    .or_default()
-                    .iter_mut()
-                    .for_each(|instance| instance.owner.store = store.clone());
+                    .get_or_default(instance.owner.machine.uid);
+                tagged.iter_mut().for_each(|instance| instance.owner.store = store.clone());
             }
             Task::ForgetNode { machine, .. } => {
                 if let Workload::Seen(nodes) = &mut scope.workload {
@@ -182,8 +181,7 @@ impl World {
                     power,
                 };
                 inventories
-                    .entry(resolved_spec.site)
-                    .or_default()
+                    .get_or_default(resolved_spec.site)
                     .instances
                     .insert(uid, vec![instance]);
             }
@@ -191,18 +189,16 @@ impl World {
                 let running =
                     Instance { power: Power::Running { since: instance.created }, ..instance };
                 inventories
-                    .entry(site)
-                    .or_default()
+                    .get_or_default(site)
                     .instances
                     .insert(running.owner.machine.uid.clone(), vec![running]);
             }
             Task::DeleteInstance { site, instance } | Task::ReleaseInstance { site, instance } => {
                 let tagged = inventories
-                    .entry(site)
-                    .or_default()
+                    .get_or_default(site)
                     .instances
-                    .entry(instance.owner.machine.uid.clone());
-                tagged.or_default().retain(|other| *other != instance);
+                    .get_or_default(instance.owner.machine.uid.clone());
+                tagged.retain(|other| *other != instance);
             }
             Task::LookUpInstance { machine, site } => {
                 let absence = Absence {
@@ -211,16 +207,17 @@ impl World {
                     is_unexpected: false,
                     follows_deletion: true,
                 };
-                inventories.entry(site).or_default().absent.insert(machine.uid, absence);
+                inventories.get_or_default(site).absent.insert(machine.uid, absence);
             }
             Task::ListPods { machine } => {
-                drop(scope.pods.insert(machine.uid, PodListing { at: now, pods: Vec::new() }))
+                scope.pods.insert(machine.uid, PodListing { at: now, pods: Vec::new() })
             }
             Task::UpdateNode { node, to, .. } => {
-                if let Workload::Seen(nodes) = &mut scope.workload {
-                    nodes
-                        .entry(node)
-                        .and_modify(|node| (node.shape, node.attached_volumes) = (to, 0));
+                if let Workload::Seen(nodes) = &mut scope.workload
+                    && let Some(node) = nodes.get_mut(&node)
+                {
+                    node.shape = to;
+                    node.attached_volumes = 0;
                 }
             }
             Task::RegisterSimulatedNode { instance, .. } => {
@@ -295,8 +292,9 @@ impl World {
                 && machine
                     .resolved_spec()
                     .is_some_and(|resolved_spec| resolved_spec.role == Role::Worker)
+                && !nodes.contains_key(name)
             {
-                nodes.entry(name.clone()).or_insert_with(|| ready_node(id, now));
+                nodes.insert(name.clone(), ready_node(id, now));
             }
         }
     }

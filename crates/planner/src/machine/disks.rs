@@ -30,7 +30,7 @@ impl<'a> Disks<'a> {
             rules.filter(|rule| rule.operator == "In")
         };
         let volumes = scope.contents.iter().flat_map(|contents| &contents.volumes);
-        for (name, volume) in volumes.filter(|(_, volume)| volume.holds.is_some()) {
+        for (name, volume) in volumes.filter(|(_, volume)| volume.holds().is_some()) {
             let mut terms = volume.nodes.node_selector_terms.iter();
             for value in terms.clone().flat_map(named).flat_map(|rule| &rule.values) {
                 disks.by_value.entry(value).or_insert((name, volume));
@@ -44,7 +44,7 @@ impl<'a> Disks<'a> {
     /// A volume that would go with it.
     pub fn loses(&self, machine: &Machine) -> Option<Waiting> {
         let (volume, found) = self.on_node(machine.node_name()?)?;
-        let (volume, claim) = (volume.clone(), found.holds.clone()?);
+        let (volume, claim) = (volume.clone(), found.holds()?.clone());
         (!is_waived(self.scope, machine)).then_some(Waiting::HoldsVolume { volume, claim })
     }
 

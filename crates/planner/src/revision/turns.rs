@@ -1,6 +1,7 @@
 //! A few clusters at a time, and only one until new programs have worked somewhere.
 //!
-//! Passes take turns at the snapshot, so two clusters cannot both take the last place.
+//! Clusters are planned side by side. So that two cannot both take the last place, the state drops a
+//! plan that takes a turn if another cluster has taken one since its snapshot.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +17,7 @@ const CLUSTERS_AT_ONCE: usize = 3;
 /// A cluster's part in the fleet's rollout. Each of its passes works it out afresh.
 #[derive(Clone, Debug, Default)]
 pub struct RevisionStanding {
-    pub(super) holds_turn: bool,
+    pub holds_turn: bool,
     /// The programs that its ready machines run, of those that are up to date.
     proven: BTreeSet<Digest>,
     /// What its control plane last ran well. A restore deletes every Machine that could say so.

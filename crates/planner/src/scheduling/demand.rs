@@ -104,11 +104,11 @@ impl Demand {
         let (namespace, name) = (text(&meta["namespace"]), text(&meta["name"]));
         let key =
             if namespace.is_empty() { name.to_owned() } else { format!("{namespace}/{name}") };
-        fn keep<T>(all: &mut ByName<T>, key: String, value: Option<T>) {
+        fn keep<T: Clone>(all: &mut ByName<T>, key: String, value: Option<T>) {
             match value {
                 Some(value) => all.insert(key, value),
-                None => all.remove(&key),
-            };
+                None => drop(all.remove(&key)),
+            }
         }
         match source {
             Source::Pod => {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
     AddonObject, Digest, Fault,
-    agent::{Health, Report},
+    agent::{File, Health, Report},
     etcd::MemberList,
 };
 
@@ -74,6 +74,14 @@ pub struct Absence {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Addons {
     pub restore_generation: u32,
+}
+
+/// A backup that has been checked, and whose snapshot is at hand for a restore.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StagedBackup {
+    /// From [`stockman_api::Restore::request`].
+    pub request: String,
+    pub snapshot: File,
 }
 
 #[derive(Clone, Copy, Debug)]

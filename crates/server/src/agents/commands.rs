@@ -7,10 +7,11 @@ use axum::{
 };
 use stockman_api::agent::CommandReply;
 
-use super::Agent;
+use super::caller::Agent;
 use crate::{
-    Shared, receive,
     refusal::{Refusal, Reply},
+    server::Shared,
+    upload::receive,
 };
 
 /// Twice what etcd's makers recommend at most.
@@ -22,7 +23,7 @@ pub async fn answer(
     Path(id): Path<u64>,
     Json(reply): Json<CommandReply>,
 ) -> Json<()> {
-    server.fleet.commands.answer(&agent.id, id, reply);
+    server.commands.answer(&agent.id, id, reply);
     Json(())
 }
 
@@ -32,7 +33,7 @@ pub async fn upload(
     Path(id): Path<u64>,
     body: Body,
 ) -> Reply<()> {
-    let path = server.fleet.commands.upload_path(&agent.id, id);
+    let path = server.commands.upload_path(&agent.id, id);
     let path = path.ok_or_else(|| Refusal::not_found("no such upload is awaited"))?;
     let file = std::fs::OpenOptions::new().write(true).truncate(true).open(path);
     receive(body, &mut file.map_err(Refusal::unavailable)?, LARGEST_SNAPSHOT).await.map(Json)

@@ -1,5 +1,6 @@
-//! Enrolment. A token binds its Machine to the first key that uses it: a retry by the same
-//! instance succeeds, and a second instance fails.
+//! Trades a new instance's token for an agent's certificate.
+
+use std::time::Duration;
 
 use axum::{Json, extract::State};
 use jiff::Timestamp;
@@ -12,14 +13,18 @@ use stockman_api::{
     Digest, Machine,
     agent::{EnrolRequest, Enrolment},
 };
-use stockman_controllers::describe;
 use stockman_pki::{DAY, ManagerCredentials, Profile, ProvenKey};
+use stockman_planner::enrolment::{self, Decision};
+use stockman_store::describe;
 
-use super::{stored, user_name};
+use super::caller::user_name;
 use crate::{
-    Server, Shared,
     refusal::{Refusal, Reply},
+    server::{Server, Shared},
 };
+
+/// It renews with the key alone, so no outage is too long for it.
+const CERTIFICATE_LIFETIME: Duration = DAY.saturating_mul(30);
 
 /// One answer for every cause, so that it tells a stranger nothing.
 fn refused() -> Refusal {
@@ -28,44 +33,37 @@ fn refused() -> Refusal {
 
 pub async fn enrol(State(server): Shared, Json(request): Json<EnrolRequest>) -> Reply<Enrolment> {
     let key = ProvenKey::from_request(&request.csr).map_err(Refusal::bad_request)?;
-    let bound =
-        || stored(&server, &request.machine).and_then(|machine| machine.resolved_spec()?.agent_key);
-    if bound() != Some(key.fingerprint()) {
-        let mut changes = server.fleet.node_configs.subscribe();
-        bind(&server, &request, key.fingerprint()).await?;
-        // The agent's next request is checked against the cache.
-        while bound().is_none()
-            && tokio::time::timeout(std::time::Duration::from_secs(2), changes.changed())
-                .await
-                .is_ok()
-        {}
+    let known = server.view.machine(&request.machine);
+    if known.is_none_or(|machine| enrolment::decide(&machine, key.fingerprint()) != Decision::Bound)
+    {
+        let mut bound = bind(&server, &request, key.fingerprint()).await?;
+        // The state keeps no list of who set each field, which would double a Machine's size.
+        bound.metadata.managed_fields = None;
+        // The agent's next request is checked against the view, and the watch may lag.
+        server.view.wrote(bound.into());
     }
     let profile =
         Profile::client(&user_name(&request.machine)).in_group(ManagerCredentials::AGENT_GROUP);
-    let certificate = server.fleet.credentials.ca.sign(&profile.lasting(30 * DAY), &key);
+    let certificate = server.view.credentials.ca.sign(&profile.lasting(CERTIFICATE_LIFETIME), &key);
     Ok(Json(Enrolment { certificate: certificate.map_err(Refusal::unavailable)? }))
 }
 
-async fn bind(server: &Server, request: &EnrolRequest, key: Digest) -> Result<(), Refusal> {
+/// Returns the Machine as it is stored, with that key on it.
+async fn bind(server: &Server, request: &EnrolRequest, key: Digest) -> Result<Machine, Refusal> {
     let id = &request.machine;
-    if !server.fleet.credentials.accepts(&request.token, id, Timestamp::now().as_second()) {
+    if !server.view.credentials.accepts(&request.token, id, Timestamp::now().as_second()) {
         return Err(refused());
     }
-    server.fleet.settings.leadership.check().map_err(Refusal::unavailable)?;
-    let machines = Api::<Machine>::namespaced(server.fleet.store.clone(), &id.namespace);
+    server.view.leadership.check().map_err(Refusal::unavailable)?;
+    let machines = Api::<Machine>::namespaced(server.view.store.clone(), &id.namespace);
     let unavailable = |error: kube::Error| Refusal::unavailable(describe(&error));
     loop {
-        let machine = machines
-            .get_opt(&id.name)
-            .await
-            .map_err(unavailable)?
-            .filter(|m| m.id() == *id)
-            .ok_or_else(refused)?;
-        match machine.resolved_spec().ok_or_else(refused)?.agent_key {
-            Some(bound) if bound == key => return Ok(()),
-            // A leaving Machine that never enrolled is not drained, so it must not get a Node.
-            None if machine.metadata.deletion_timestamp.is_none() => {}
-            _ => return Err(refused()),
+        let stored = machines.get_opt(&id.name).await.map_err(unavailable)?;
+        let machine = stored.filter(|machine| machine.id() == *id).ok_or_else(refused)?;
+        match enrolment::decide(&machine, key) {
+            Decision::Bound => return Ok(machine),
+            Decision::Refused => return Err(refused()),
+            Decision::Bind => {}
         }
         // The version makes this a compare-and-swap, so of two instances only one can win.
         let patch = json!({
@@ -74,7 +72,7 @@ async fn bind(server: &Server, request: &EnrolRequest, key: Digest) -> Result<()
         });
         match machines.patch_status(&id.name, &PatchParams::default(), &Patch::Merge(patch)).await {
             Err(kube::Error::Api(status)) if status.is_conflict() => {}
-            result => return result.map(drop).map_err(unavailable),
+            result => return result.map_err(unavailable),
         }
     }
 }

@@ -13,8 +13,8 @@ use stockman_api::{
 };
 use tokio_util::io::ReaderStream;
 
-use super::{Agent, node_config};
-use crate::{Server, Shared, refusal::Refusal};
+use super::caller::Agent;
+use crate::{refusal::Refusal, server::Server, server::Shared};
 
 pub async fn download(
     State(server): Shared,
@@ -22,14 +22,13 @@ pub async fn download(
     Path(sha256): Path<Digest>,
 ) -> Result<Body, Refusal> {
     let path = locate(&server, &agent.id, sha256);
-    let path =
-        path.ok_or_else(|| Refusal::not_found("the machine's assignment names no such file"))?;
+    let path = path
+        .ok_or_else(|| Refusal::not_found("the machine's node configuration names no such file"))?;
     stream(path).await
 }
 
 pub async fn program(State(server): Shared) -> Result<Body, Refusal> {
-    let settings = &server.fleet.settings;
-    stream(settings.held.path(settings.agent.sha256)).await
+    stream(server.programs.path(server.agent.sha256)).await
 }
 
 async fn stream(path: PathBuf) -> Result<Body, Refusal> {
@@ -41,21 +40,23 @@ async fn stream(path: PathBuf) -> Result<Body, Refusal> {
 }
 
 fn locate(server: &Server, machine: &MachineId, sha256: Digest) -> Option<PathBuf> {
-    let (node_config, settings) =
-        (node_config::current(server, machine)?.node_config, &server.fleet.settings);
+    let node_config = server.view.node_config(machine, &server.images)?.node_config;
     let is_it = |file: &File| file.sha256 == sha256;
-    let mut state = server.fleet.state();
+    if node_config.agent.iter().chain(node_config.files.values()).any(is_it) {
+        return Some(server.programs.path(sha256));
+    }
     match &node_config.role_config {
-        _ if node_config.agent.as_ref().is_some_and(is_it) => Some(settings.held.path(sha256)),
-        _ if node_config.files.values().any(is_it) => Some(settings.held.path(sha256)),
-        RoleConfig::Worker(role_config) if role_config.images.iter().any(is_it) => {
-            let loaded =
-                settings.images.path(&state.scope(&machine.namespace).cluster()?.uid()?, sha256);
-            Some(if loaded.exists() { loaded } else { settings.held.path(sha256) })
+        RoleConfig::Worker(worker) if worker.images.iter().any(is_it) => {
+            let cluster_uid = server.view.scope(&machine.namespace)?.cluster()?.uid()?;
+            let loaded = server.images.path(&cluster_uid, sha256);
+            Some(if loaded.exists() { loaded } else { server.programs.path(sha256) })
         }
-        RoleConfig::ControlPlane(role_config) if matches!(&role_config.origin, Origin::Snapshot(file) if is_it(file)) => {
-            Some(state.staged.get(&machine.namespace)?.snapshot.path().to_owned())
-        }
-        _ => None,
+        RoleConfig::Worker(_) => None,
+        RoleConfig::ControlPlane(control_plane) => match &control_plane.origin {
+            Origin::Snapshot(file) if is_it(file) => {
+                server.view.staged_snapshot(&machine.namespace)
+            }
+            Origin::Snapshot(_) | Origin::Empty | Origin::Peers => None,
+        },
     }
 }

@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 use stockman_api::{Machine, Object, ObjectKey, keys};
-use stockman_controllers::sites::Finding;
 use stockman_server::operator::ADOPTION;
+use stockman_state::Finding;
 
 use super::{confirm, site::print_findings};
 use crate::{

@@ -5,8 +5,8 @@ use kube::ResourceExt;
 use serde_json::json;
 use stockman_api::{BackupPolicy, Kind, StoreIdentity};
 use stockman_backups::BackupName;
-use stockman_controllers::store;
 use stockman_server::recovery::BACKUPS;
+use stockman_store as store;
 
 use super::print_data;
 use crate::{

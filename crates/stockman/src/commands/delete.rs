@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use anyhow::{Result, ensure};
 use kube::api::DeleteParams;
 use stockman_api::{Cluster, Kind, Object, ObjectKey};
-use stockman_controllers::store_api;
+use stockman_store::store_api;
 
 use super::confirm;
 use crate::{

@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use serde_json::json;
 use stockman_api::{Cluster, Condition, Machine, NodePool, Object, ProviderKind, Site, keys};
-use stockman_controllers::read_credentials;
 use stockman_disk as disk;
 use stockman_pki::{ADMIN_GROUP, ClusterCredentials, Files, Profile, YEAR};
+use stockman_store::read_credentials;
 
 use super::confirm;
 use crate::{

@@ -47,13 +47,13 @@ pub async fn down(home: &Home, args: Confirm) -> Result<()> {
         .context("the store is kept, so `stockman down` can be run again")?;
     if let StoreSettings::Kubeconfig(_) = settings.store {
         // The cluster lives on, and another home may then use it.
-        stockman_controllers::store::close(&session.store).await?;
+        stockman_store::close(&session.store).await?;
         delete_all::<Site>(home, &session, |_| true).await?;
     }
     stop::halt(home).await?;
     if let StoreSettings::Kubeconfig(_) = settings.store {
         // The manager may have stopped before it saw the last objects go.
-        stockman_controllers::store::label_empty_kinds(&session.store).await?;
+        stockman_store::label_empty_kinds(&session.store).await?;
     }
     let host = home.host(&session.settings);
     if !Local::new(host.clone()).dismantle().await? {

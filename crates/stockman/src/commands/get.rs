@@ -10,7 +10,7 @@ use kube::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stockman_api::{Cluster, Kind, ObjectKey};
-use stockman_controllers::Raw;
+use stockman_store::Raw;
 
 use super::print_data;
 use crate::{

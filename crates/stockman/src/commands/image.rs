@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use kube::ResourceExt;
-use stockman_controllers::LoadedImage;
 use stockman_server::images::{IMAGES, ImportProgress, MAX_IMAGE_BYTES};
+use stockman_state::LoadedImage;
 
 use crate::{
     cli::{ImageLoad, OneCluster},

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use kube::Api;
 use stockman_api::{Cluster, Kind};
-use stockman_controllers::read_credentials;
 use stockman_pki::{ADMIN_GROUP, Profile};
+use stockman_store::read_credentials;
 
 use super::print_data;
 use crate::{

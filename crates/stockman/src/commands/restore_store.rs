@@ -6,9 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use stockman_api::{MachineId, StoreIdentity};
 use stockman_artifacts::Catalogue;
 use stockman_backups::{Key, Origin};
-use stockman_controllers::store;
 use stockman_planner::Takeover;
 use stockman_server::recovery::{CLAIM, TAKEOVER};
+use stockman_store as store;
 
 use super::{confirm, plan, up};
 use crate::{

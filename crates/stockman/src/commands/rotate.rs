@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use stockman_api::Object;
-use stockman_controllers::read_credentials;
+use stockman_store::read_credentials;
 
 use crate::{cli::Rotate, home::Home, say, session::Session, target, wait};
 

@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 use stockman_api::Kind;
-use stockman_controllers::sites::Finding;
 use stockman_server::operator::SITE_CHECK;
+use stockman_state::Finding;
 
 use super::print_data;
 use crate::{cli::Data, home::Home, say, session::Session, target};

@@ -4,7 +4,7 @@ use anyhow::Result;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use stockman_api::{Cluster, Condition, Conditions, Kind, NodePool, Rejection};
-use stockman_controllers::NotReady;
+use stockman_state::NotReady;
 
 use super::{
     get::{Query, print_tables},

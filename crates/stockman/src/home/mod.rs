@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use stockman_artifacts::{Cache, Catalogue, Distribution, HeldPrograms};
-use stockman_controllers::store::MachinesHome;
 use stockman_disk as disk;
 use stockman_providers::local::Host;
+use stockman_store::MachinesHome;
 use stockman_supervisor::Presence;
 
 pub use settings::{HomeSettings, StoreSettings, ensure_free};

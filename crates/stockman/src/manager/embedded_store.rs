@@ -16,9 +16,9 @@ use stockman_api::{
     etcd,
 };
 use stockman_backups::Origin;
-use stockman_controllers::{backups, store};
 use stockman_disk as disk;
 use stockman_pki::{ClusterCredentials, DECADE, Files, Host, Profile, kubeconfig};
+use stockman_store as store;
 use stockman_supervisor::Supervisor;
 
 use crate::home::{Home, HomeSettings, StoreSettings, ensure_free};
@@ -92,9 +92,9 @@ impl EmbeddedStore {
         &self,
         ports: Ports,
         home: serde_json::Value,
-    ) -> Result<backups::EmbeddedStore> {
+    ) -> Result<stockman_controllers::EmbeddedStore> {
         let origin = Origin::Store { credentials: self.credentials()?.to_files(), home };
-        Ok(backups::EmbeddedStore {
+        Ok(stockman_controllers::EmbeddedStore {
             client_files: self.config.etcd_client(),
             etcd_port: ports.etcd,
             origin,

@@ -7,9 +7,9 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use stockman_artifacts::{Catalogue, Programs};
-use stockman_controllers::NotReady;
 use stockman_disk as disk;
 use stockman_providers::local::{Host, LEAST_FREE_BYTES, Local};
+use stockman_state::NotReady;
 use stockman_supervisor::logs;
 
 use crate::{

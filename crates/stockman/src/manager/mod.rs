@@ -1,6 +1,5 @@
 //! The manager's process: its store, its controllers and its HTTPS interface.
 
-mod advertised;
 pub mod embedded_store;
 pub mod launch;
 mod public;
@@ -8,26 +7,26 @@ pub mod sites;
 pub mod store_revision;
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
+    net::Ipv4Addr,
     os::unix::{fs::MetadataExt, process::CommandExt},
     process::Command,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
-use nix::sys::socket::{setsockopt, sockopt::IpFreebind};
-use stockman_controllers::{
-    Fleet, ImageStore, Providers, Settings,
-    lease::{self, Candidate, LeadershipGuard},
-    store::{self, MachinesHome, Store},
-};
+use anyhow::{Context, Result, ensure};
+use stockman_controllers::{Controllers, Providers, Settings};
 use stockman_disk as disk;
 use stockman_providers::{local::Local, sim::Sim};
-use stockman_server::{Audience, Routes, Tls};
+use stockman_server::{Audience, Backend, Routes, Tls, advertised, bind};
+use stockman_state::ImageStore;
+use stockman_store::{
+    self as store, MachinesHome, Store,
+    lease::{self, Candidate, LeadershipGuard},
+};
 use stockman_supervisor::logs;
 use tokio::{
-    net::{TcpListener, TcpSocket},
+    net::TcpListener,
     signal::unix::{SignalKind, signal},
     sync::watch,
 };
@@ -118,7 +117,7 @@ async fn run(
     candidate: &OnceLock<Candidate>,
 ) -> Result<End> {
     ensure_free(settings.port, "wait for it to end")?;
-    let on_loopback = listen(Ipv4Addr::LOCALHOST, settings.port)?;
+    let on_loopback = bind(Ipv4Addr::LOCALHOST, settings.port)?;
     let (client, store, revision) = open_store(home, settings, pod, embedded).await?;
     lease::label_pod(&client, pod, false).await?;
     let settings = &home.share_machines(settings, &store.machines)?;
@@ -130,8 +129,8 @@ async fn run(
 
     let hosts =
         vec!["localhost".to_owned(), Ipv4Addr::LOCALHOST.to_string(), machines_side.to_string()];
-    let tls = Tls::own(&store.credentials.ca, hosts).map_err(|error| anyhow!(error))?;
-    for listener in [on_loopback, listen(machines_side, settings.port)?] {
+    let tls = Tls::own(&store.credentials.ca, hosts)?;
+    for listener in [on_loopback, bind(machines_side, settings.port)?] {
         tokio::spawn(stockman_server::serve(
             listener,
             tls.clone(),
@@ -171,17 +170,21 @@ async fn run(
     stockman_tasks::supervise("labels of empty kinds", move || {
         store::follow_empty_kinds(for_labels.clone())
     });
-    let fleet = Fleet::new(client, store, fleet_settings);
     let lead = async {
-        fleet.start().await;
-        routes.send(Routes::new(fleet.clone(), home.path("logs/audit"))).ok();
-        let (for_sites, served) = (fleet.clone(), routes.subscribe());
-        let listen = move || advertised::follow(for_sites.clone(), served.clone());
+        let images = fleet_settings.images.clone();
+        let programs = fleet_settings.held.clone();
+        let agent = fleet_settings.agent;
+        let Controllers { state, view, operations, commands } =
+            stockman_controllers::start(client, store, fleet_settings).await;
+        let backend = Backend { view: view.clone(), operations, commands, images, programs, agent };
+        routes.send(Routes::new(backend, home.path("logs/audit"))).ok();
+        let served = routes.subscribe();
+        let listen = move || advertised::follow(view.clone(), served.clone());
         stockman_tasks::supervise_essential("listens for clouds' machines", listen);
         tracing::info!("serving at {}", settings.url());
         let Some(candidate) = candidate.get() else { return std::future::pending().await };
         loop {
-            candidate.agent_urls().await.map(|urls| fleet.set_managers(urls)).ok();
+            candidate.agent_urls().await.map(|urls| state.set_managers(urls)).ok();
             tokio::time::sleep(Duration::from_secs(2)).await;
         }
     };
@@ -255,23 +258,12 @@ fn fleet_settings(
         scratch,
         catalogue_file: home.catalogue_file(),
         cache: home.cache.clone(),
-        images: ImageStore::new(machines.join("images")),
+        images: Arc::new(ImageStore::new(machines.join("images"))),
         providers: Providers {
             local: Arc::new(Local::new(host)),
             sim: Arc::new(Sim::open(machines.join("sim"))?),
         },
     })
-}
-
-/// The address need not exist yet: the link to the machines is made with the first of them.
-fn listen(address: Ipv4Addr, port: u16) -> Result<TcpListener> {
-    let socket = TcpSocket::new_v4()?;
-    socket.set_reuseaddr(true)?;
-    setsockopt(&socket, IpFreebind, &true)?;
-    socket
-        .bind(SocketAddr::from((address, port)))
-        .with_context(|| format!("cannot listen on {address}:{port}"))?;
-    Ok(socket.listen(1024)?)
 }
 
 /// Machines boot from this copy, so they do not depend on where the binary was run from.

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use stockman_pki::Authority;
 use stockman_server::{Audience, Routes, Tls};
 use tokio::sync::watch;
@@ -20,7 +20,7 @@ impl Public {
         let Some(address) = asked.listen else { return Ok(None) };
         let given =
             asked.tls_cert.zip(asked.tls_key).map(|(chain, key)| Tls::from_files(chain, key));
-        let given = given.transpose().map_err(|error| anyhow!(error))?;
+        let given = given.transpose()?;
         let listener =
             TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
         listener.set_nonblocking(true)?;
@@ -32,8 +32,7 @@ impl Public {
         let name = nix::unistd::gethostname()?.into_string().ok().filter(|name| name.is_ascii());
         let hosts =
             [address.ip().to_string(), "localhost".to_owned()].into_iter().chain(name).collect();
-        let tls =
-            self.given.map_or_else(|| Tls::own(ca, hosts), Ok).map_err(|error| anyhow!(error))?;
+        let tls = self.given.map_or_else(|| Tls::own(ca, hosts), Ok)?;
         let listener = tokio::net::TcpListener::from_std(self.listener)?;
         tokio::spawn(stockman_server::serve(listener, tls, Audience::Tenants, routes));
         tracing::info!("serving tenants at https://{address}");

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result};
 use kube::ResourceExt;
 use stockman_api::{Source, validation};
-use stockman_controllers::addons::{DryRun, Material};
 use stockman_planner::AddonRendering;
 use stockman_server::operator::ADDON_CHECK;
+use stockman_state::AddonDryRun;
 
 use super::{Known, Manifests};
 use crate::session::Session;
@@ -42,10 +42,11 @@ impl Manifests {
                 let sources = given
                     .iter()
                     .map(|(source, found)| (source.clone(), source.data(&found.document.value)));
-                let asked = DryRun {
+                let asked = AddonDryRun {
                     namespace: namespace.clone(),
                     version: validation::version(cluster, &known.offer.releases)?,
-                    material: Material { addon: addon.clone(), sources: sources.collect() },
+                    addon: addon.clone(),
+                    sources: sources.collect(),
                 };
                 let rendered = session.operator().await?.post(ADDON_CHECK, &asked).await;
                 let objects = rendered.with_context(|| {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use k8s_openapi::api::core::v1::Secret;
 use stockman_api::Object;
 use stockman_backups::Repository;
-use stockman_controllers::secret_files;
+use stockman_store::secret_files;
 
 use super::Manifests;
 

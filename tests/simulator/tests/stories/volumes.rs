@@ -16,7 +16,7 @@ fn laden(index: usize) -> (Simulation, String) {
     let nodes =
         serde_json::from_value(json!({ "nodeSelectorTerms": [{ "matchExpressions": [rule] }] }))
             .unwrap();
-    let volume = Volume { holds: Some("shop/orders".to_owned()), nodes, ..Volume::default() };
+    let volume = Volume { claim: Some("shop/orders".to_owned()), nodes, ..Volume::default() };
     fleet.reality().contents.volumes.insert("disk".to_owned(), volume);
     (fleet, name)
 }

@@ -9,7 +9,7 @@ use kube::{
 };
 use serde::Deserialize;
 use stockman_api::{Condition, Conditions, Kind, ObjectKey};
-use stockman_controllers::store;
+use stockman_store as store;
 
 use super::{Report, Verdict};
 use crate::{

@@ -1,0 +1,97 @@
+//! Hands each task that touches no machine to the code that carries it out.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use stockman_api::{Fault, OwnerTags};
+use stockman_planner::Task;
+
+use super::{
+    addresses, agent_log, backups, core_addons, credentials, instances, managed_objects, programs,
+    remediation, volumes,
+};
+use crate::{addons, context::Context, external, simulated_kubelet};
+
+/// A request to a cluster or the store would otherwise hold its subject for minutes.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub async fn limited<T>(request: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    let answer = tokio::time::timeout(REQUEST_TIMEOUT, request).await;
+    answer.map_err(|_| Fault::transient("the request timed out"))?
+}
+
+pub async fn perform(context: &Arc<Context>, namespace: &str, task: Task) -> Result<(), Fault> {
+    context.settings.leadership.check()?;
+    match task {
+        Task::BackUp { policy, folder, namespace, fingerprint } => {
+            backups::take_scheduled(context, &policy, folder, namespace, fingerprint).await
+        }
+        Task::TakeOverServer { machine, cluster, site, provider_id } => {
+            let owner = OwnerTags { store: context.identity.clone(), cluster, machine };
+            instances::take_over(context, &site, &provider_id, &owner).await
+        }
+        Task::StageBackup(restore) => backups::stage(context, namespace, &restore).await,
+        Task::RotateAuthorities { cluster, uid, from, generation } => {
+            limited(credentials::rotate(context, namespace, &cluster, &uid, from, generation)).await
+        }
+        Task::Keep { uid, source, wanted, unwanted } => {
+            limited(managed_objects::reconcile(
+                &context.cluster_client(namespace)?,
+                wanted,
+                unwanted,
+            ))
+            .await?;
+            context.state.update_scope(namespace, |scope| {
+                scope.kept.insert(uid, (source, Timestamp::now()))
+            });
+            Ok(())
+        }
+        Task::FetchPrograms(version) => programs::fetch(context, version).await,
+        Task::CreateCredentials { cluster, uid } => {
+            limited(credentials::create(context, namespace, &cluster, &uid)).await
+        }
+        Task::DeleteCredentials { uid, with_volumes } => {
+            if with_volumes {
+                volumes::delete_all(context, namespace).await?;
+            }
+            limited(credentials::delete(context, namespace, &uid)).await
+        }
+        Task::ReadKubeconfig { uid, secret } => {
+            limited(external::read(context, namespace, &uid, &secret)).await.map(drop)
+        }
+        Task::InstallAddons(addons) => {
+            limited(core_addons::install(context, namespace, addons)).await
+        }
+        Task::SurveyAddon { name, namespace: inside, wanted } => {
+            let wanted = wanted.as_ref().map(|(addon, about)| (&**addon, *about));
+            addons::survey(context, namespace, &name, &inside, wanted).await
+        }
+        Task::KeepAddon { addon, about, spare, take_over } => {
+            addons::keep(context, namespace, &addon, about, &spare, &take_over).await
+        }
+        Task::RemoveAddon { name, namespace: inside, spare } => {
+            addons::remove(context, namespace, &name, &inside, &spare).await
+        }
+        Task::DiscardAddonObject(object) => {
+            limited(addons::discard(&context.cluster_client(namespace)?, &object)).await
+        }
+        Task::MarkUnreadable { key, condition } => {
+            limited(stockman_store::set_condition(&context.store, &key, condition)).await
+        }
+        Task::ReadAgentLog { machine, offset } => agent_log::read(context, &machine, offset).await,
+        Task::ProvideVolume(claim) => limited(volumes::provide(context, namespace, &claim)).await,
+        Task::DeleteVolume(name) => volumes::delete(context, namespace, &name).await,
+        Task::PublishAddress { namespace: inside, name, address } => {
+            limited(addresses::publish(context.cluster_client(namespace)?, &inside, &name, address))
+                .await
+        }
+        Task::AssignPodRanges => limited(addresses::assign_pod_ranges(context, namespace)).await,
+        Task::RegisterSimulatedNode { instance, resolved_spec, shape } => {
+            limited(simulated_kubelet::register(context, &instance, &resolved_spec, shape)).await
+        }
+        Task::Remediation { machine, template, wanted } => {
+            limited(remediation::set(context, &machine, &template, wanted)).await
+        }
+        other => Err(Fault::transient(format!("{} is not something to provide", other.step()))),
+    }
+}

@@ -1,0 +1,154 @@
+//! What the observers, the loops and the operations share.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Instant};
+
+use kube::Client;
+use parking_lot::Mutex;
+use stockman_api::{
+    Cluster, Digest, Fault, FaultKind, ProviderKind, Rejection, Site, StoreIdentity, Version,
+    agent::File,
+};
+use stockman_artifacts::{Cache, HeldPrograms, Programs};
+use stockman_backups::Origin;
+use stockman_etcd::ClientFiles;
+use stockman_pki::ManagerCredentials;
+use stockman_providers::{Clouds, Provider, local::Local};
+use stockman_state::{AgentCommands, ImageStore, State};
+use stockman_store::lease::LeadershipGuard;
+use tokio::sync::Semaphore;
+
+use crate::{metrics::Metrics, reconcile::Traffic, site_records::SiteRecords};
+
+/// Each one reads a whole etcd and compresses it, which more at once would only slow down.
+const CONCURRENT_BACKUPS: usize = 2;
+
+pub struct Providers {
+    pub local: Arc<Local>,
+    pub sim: Arc<dyn Provider>,
+}
+
+/// What it takes to look after the embedded store, and to back it up.
+pub struct EmbeddedStore {
+    pub client_files: ClientFiles,
+    pub etcd_port: u16,
+    pub origin: Origin,
+}
+
+pub struct Settings {
+    pub home_id: String,
+    /// The manager's URL, as machines see it.
+    pub agent_url: String,
+    /// This program, which is the agent of the newest revisions. It is among the `held`.
+    pub agent: File,
+    pub held: HeldPrograms,
+    /// What the embedded store runs, and the programs with which it did not start.
+    pub store_programs: Vec<Digest>,
+    pub store_rejection: Option<Rejection>,
+    pub leadership: LeadershipGuard,
+    pub embedded: Option<EmbeddedStore>,
+    /// For snapshots on their way.
+    pub scratch: PathBuf,
+    pub catalogue_file: PathBuf,
+    pub cache: Cache,
+    pub images: Arc<ImageStore>,
+    pub providers: Providers,
+}
+
+pub struct Context {
+    pub state: Arc<State>,
+    pub store: Client,
+    pub identity: StoreIdentity,
+    pub credentials: Arc<ManagerCredentials>,
+    pub settings: Settings,
+    pub commands: Arc<AgentCommands>,
+    /// The releases that have been fetched.
+    pub programs: Mutex<BTreeMap<Version, Arc<Programs>>>,
+    /// By namespace, while the cluster answers.
+    pub cluster_clients: Mutex<BTreeMap<String, Client>>,
+    pub backup_turns: Semaphore,
+    pub traffic: Traffic,
+    pub metrics: Metrics,
+    /// When the store's definitions were installed.
+    pub opened: Instant,
+    clouds: Clouds,
+}
+
+impl Context {
+    pub fn new(
+        state: State,
+        store: Client,
+        credentials: ManagerCredentials,
+        settings: Settings,
+    ) -> Self {
+        Self {
+            clouds: Clouds::new(Arc::new(SiteRecords(store.clone()))),
+            identity: state.unscoped().store,
+            state: Arc::new(state),
+            store,
+            credentials: Arc::new(credentials),
+            settings,
+            commands: Arc::default(),
+            programs: Mutex::default(),
+            cluster_clients: Mutex::default(),
+            backup_turns: Semaphore::new(CONCURRENT_BACKUPS),
+            traffic: Traffic::default(),
+            metrics: Metrics::new(),
+            opened: Instant::now(),
+        }
+    }
+
+    /// For a loop that the whole manager relies on. `name` completes "the task that …".
+    pub fn keep_running<F>(self: &Arc<Self>, name: &'static str, task: fn(Arc<Self>) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let context = self.clone();
+        stockman_tasks::supervise_essential(name, move || task(context.clone()));
+    }
+
+    /// A Site and its provider. `local` and `sim` machines are known only in their own home.
+    pub fn provider(&self, site: &str) -> Result<(Site, &dyn Provider), Fault> {
+        self.settings.leadership.check()?;
+        let found = self.state.unscoped().sites.get(site).cloned();
+        let site = found.ok_or_else(|| Fault::transient(format!("there is no Site {site}")))?;
+        if !site.spec.provider.is_remote() && site.home() != Some(&self.settings.home_id) {
+            return Err(Fault::transient("its machines are on another manager's host"));
+        }
+        let provider: &dyn Provider = match site.spec.provider {
+            ProviderKind::Local => self.settings.providers.local.as_ref(),
+            ProviderKind::Sim => self.settings.providers.sim.as_ref(),
+            ProviderKind::OpenStack => &self.clouds.openstack,
+            ProviderKind::Aws => &self.clouds.aws,
+            ProviderKind::VSphere => &self.clouds.vsphere,
+            ProviderKind::BareMetal => &self.clouds.bare_metal,
+        };
+        Ok((site, provider))
+    }
+
+    /// Fails if a machine that is made on that Site could not call the manager.
+    pub fn ensure_callable_from(&self, site: &Site) -> Result<(), Fault> {
+        if let Some((_, port)) = site.spec.manager_address()
+            && let Some(cause) = self.state.why_port_is_closed(port)
+        {
+            let message = format!("{cause}; give the Site's managerUrl a free port");
+            return Err(Fault::new(FaultKind::NoCapacity, message));
+        }
+        Ok(())
+    }
+
+    pub fn cluster(&self, namespace: &str) -> Result<Cluster, Fault> {
+        let cluster = self.state.scope(namespace).and_then(|scope| scope.cluster().cloned());
+        cluster.ok_or_else(|| Fault::transient(format!("namespace {namespace} has no Cluster")))
+    }
+
+    pub fn cluster_client(&self, namespace: &str) -> Result<Client, Fault> {
+        self.settings.leadership.check()?;
+        let client = self.cluster_clients.lock().get(namespace).cloned();
+        client.ok_or_else(|| Fault::transient("the cluster's API server does not answer"))
+    }
+}
+
+/// What a task or a listing that panicked is said to have failed with.
+pub fn panicked() -> Fault {
+    Fault::transient("the manager has failed at this; see its log")
+}

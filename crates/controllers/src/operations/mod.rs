@@ -1,0 +1,7 @@
+//! Answers the requests that a person or an agent waits for.
+
+mod dispatch;
+mod sites;
+mod takeover;
+
+pub use dispatch::ControllerOperations;

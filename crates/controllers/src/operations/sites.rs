@@ -1,0 +1,97 @@
+//! `site check`, and the plan of `adopt`.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use stockman_api::{Fault, Machine, OwnerTags, Placement, RootVolume, Site, validation};
+use stockman_providers::Trial;
+use stockman_state::Finding;
+
+use crate::context::Context;
+
+fn finding(subject: impl Into<String>, result: Result<String, Fault>) -> Finding {
+    Finding {
+        subject: subject.into(),
+        ok: result.is_ok(),
+        message: result.unwrap_or_else(|fault| fault.message),
+    }
+}
+
+/// One machine for each thing that the Site offers, with the first of all else.
+fn samples(site: &Site) -> Vec<(String, Placement)> {
+    let spec = &site.spec;
+    let machine_type = spec.machine_types.first().map(|own| own.name.clone()).unwrap_or_default();
+    let first = || Placement {
+        site: site.name_any(),
+        machine_type: machine_type.clone(),
+        ..Placement::default()
+    };
+    let types = spec.machine_types.iter().map(|own| {
+        (
+            format!("machine type {}", own.name),
+            Placement { machine_type: own.name.clone(), ..first() },
+        )
+    });
+    let zones = spec
+        .zones
+        .iter()
+        .map(|own| (format!("zone {own}"), Placement { zone: Some(own.clone()), ..first() }));
+    let subnets = spec.subnets().map(|own| {
+        (format!("subnet {}", own.name), Placement { subnet: Some(own.name.clone()), ..first() })
+    });
+    let volumes = spec.volume_types.iter().map(|own| {
+        let root_volume = Some(RootVolume { type_: Some(own.name.clone()), size_gb: 100 });
+        (format!("volume type {}", own.name), Placement { root_volume, ..first() })
+    });
+    types.chain(zones).chain(subnets).chain(volumes).collect()
+}
+
+pub async fn check(context: &Context, name: &str) -> Result<Vec<Finding>, Fault> {
+    let (site, provider) = context.provider(name)?;
+    let sites = context.state.unscoped().sites;
+    let invalid = |problem: validation::Problem| Fault::invalid(problem.to_string());
+    let access = async {
+        validation::site(&site, &sites).map_err(invalid)?;
+        provider.list(&site).await?;
+        Ok(provider.account(&site).await?.unwrap_or("this host".to_owned()))
+    };
+    let mut findings = vec![finding("access", access.await)];
+    if findings.iter().any(|finding| !finding.ok) || !site.spec.provider.is_remote() {
+        return Ok(findings);
+    }
+    let url = site.spec.manager_url.clone().unwrap_or_default();
+    findings.push(finding(
+        "manager",
+        context.ensure_callable_from(&site).map(|()| format!("machines must reach {url}")),
+    ));
+    findings.push(finding("quota", provider.headroom(&site).await));
+    let hosts = provider.inspect(&site).await?;
+    findings.extend(hosts.into_iter().map(|(name, state)| finding(format!("host {name}"), state)));
+    for (subject, placement) in samples(&site) {
+        let dry_run = async {
+            let resolved_spec =
+                validation::placement("spec", &placement, &sites).map_err(invalid)?;
+            provider.dry_run(&site, &resolved_spec).await.map(|()| String::new())
+        };
+        findings.push(finding(subject, dry_run.await));
+    }
+    Ok(findings)
+}
+
+pub async fn check_adoption(context: &Context, machine: &Machine) -> Finding {
+    let dry_run = async {
+        let adoption =
+            stockman_planner::adoption(&context.state.snapshot(), machine, Timestamp::now());
+        let resolved_spec = adoption.map_err(Fault::transient)?;
+        let (site, provider) = context.provider(&resolved_spec.site)?;
+        // A dry run writes no tag, so the cluster's name plays no part.
+        let owner = OwnerTags {
+            store: context.identity.clone(),
+            cluster: String::new(),
+            machine: machine.id(),
+        };
+        let id = machine.spec.provider_id.as_deref().unwrap_or_default();
+        let server = provider.take_over(&site, id, &owner, Trial::Yes).await?;
+        Ok(format!("{server}, and Node {}", resolved_spec.adopted_node.unwrap_or_default()))
+    };
+    finding(format!("machine/{}", machine.name_any()), dry_run.await)
+}

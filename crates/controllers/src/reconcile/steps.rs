@@ -1,0 +1,274 @@
+//! The calls that make up each write and task, in order, and what each leaves in the snapshot.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use stockman_api::{Fault, FaultKind, Instance, MachineId, keys};
+use stockman_planner::{
+    MemberListReading, NodeReading, Pod, PodListing, Scope, Task, Verb, Workload, Write,
+};
+use stockman_state::Event;
+
+use super::{
+    runtime::Written,
+    world::{Switch, World},
+};
+
+/// What made a reboot safe, such as etcd's quorum, is not relied on for longer than this.
+const REBOOT_DECISION_LASTS: SignedDuration = SignedDuration::from_secs(5);
+
+pub async fn write(world: &impl World, write: Write) -> Written {
+    let key = write.object.key();
+    let report = |fault: Option<&Fault>| {
+        let (object, step) = (key.to_string(), format!("{:?}", write.verb));
+        let fault = fault.map(ToString::to_string);
+        world.report(&key.namespace, Event { at: world.now(), object, step, fault });
+    };
+    match world.send(&write).await {
+        Ok(Some(reply)) => {
+            if matches!(write.verb, Verb::Create | Verb::Delete) {
+                report(None);
+            }
+            // An unchanged version means that the object is gone, or that nothing was to change.
+            let changed = reply.meta().resource_version != write.object.meta().resource_version;
+            world.state().wrote(reply);
+            if changed { Written::Done } else { Written::Overtaken }
+        }
+        Ok(None) => Written::Overtaken,
+        Err(fault) => {
+            report(Some(&fault));
+            if fault.kind == FaultKind::Throttled { Written::Throttled } else { Written::Failed }
+        }
+    }
+}
+
+/// Performs a task that [`stockman_state::State::begin`] has marked, and records how it went.
+/// True if it worked.
+pub async fn attempt(world: &impl World, namespace: &str, task: Task) -> bool {
+    let (subject, step) = (task.subject(), task.step());
+    let object = match &task {
+        Task::ChangeMembers { change, .. } => format!("etcd: {change:?}"),
+        Task::BackUp { folder, .. } => folder.clone(),
+        Task::DiscardAddonObject(object) => object.to_string(),
+        Task::MarkUnreadable { key, .. } => key.to_string(),
+        Task::Evict(pod) => format!("pod/{}/{}", pod.namespace, pod.name),
+        _ => task.machine().map_or("cluster".to_owned(), |own| format!("machine/{}", own.name)),
+    };
+    let routine = matches!(
+        task,
+        Task::ListPods { .. }
+            | Task::Keep { .. }
+            | Task::KeepAddon { .. }
+            | Task::SurveyAddon { .. }
+            | Task::ReadAgentLog { .. }
+            | Task::ReadNode { .. }
+            | Task::LookUpInstance { .. }
+            | Task::ReadMemberList { .. }
+    );
+    let result = perform(world, namespace, task).await;
+    let is_news = world.state().finish(namespace, subject, &result, world.now());
+    let is_worth_telling = if result.is_ok() { !routine } else { is_news };
+    if is_worth_telling {
+        let (step, fault) = (step.to_owned(), result.as_ref().err().map(ToString::to_string));
+        world.report(namespace, Event { at: world.now(), object, step, fault });
+    }
+    result.is_ok()
+}
+
+async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), Fault> {
+    match task {
+        Task::CreateInstance { machine, cluster, resolved_spec } => {
+            let site = resolved_spec.site.clone();
+            // Should the reply be lost, what was known before says nothing any more.
+            world.state().update_unscoped(|fleet| fleet.forget_absence(&machine.uid));
+            let created = world.create_instance(&machine, cluster, resolved_spec).await;
+            created.and(look_up(world, &site, &machine).await)
+        }
+        Task::TakeOverServer { ref machine, ref site, .. } => {
+            let taken = world.provide(namespace, task.clone()).await;
+            taken.and(look_up(world, site, machine).await)
+        }
+        Task::LookUpInstance { machine, site } => look_up(world, &site, &machine).await,
+        Task::StartInstance { site, instance } => {
+            switch(world, &site, &instance, Switch::Start).await
+        }
+        Task::RebootInstance { site, instance } => reboot(world, &site, &instance).await,
+        Task::DeleteInstance { site, instance } => {
+            switch(world, &site, &instance, Switch::Delete).await?;
+            world.state().deleted(&site, &instance.owner.machine);
+            Ok(())
+        }
+        Task::AdoptInstance { site, instance } => {
+            switch(world, &site, &instance, Switch::Adopt).await
+        }
+        Task::ReleaseInstance { site, instance } => {
+            switch(world, &site, &instance, Switch::Release).await
+        }
+        Task::ReadMemberList { via, restore_generation } => {
+            read_member_list(world, namespace, &via, restore_generation).await
+        }
+        Task::ChangeMembers { via, expected, change } => {
+            // Whether or not a reply comes, what was known before says nothing any more.
+            let before =
+                world.state().update_scope(namespace, |scope| scope.member_list.take()).flatten();
+            let (first, before) = via.first().zip(before).ok_or_else(no_contact)?;
+            let changed = world.change_members(first, expected, change).await;
+            if changed.is_ok() {
+                world
+                    .state()
+                    .update_scope(namespace, |scope| scope.etcd_upkeep.note(change, world.now()));
+            }
+            changed.and(read_member_list(world, namespace, &via, before.restore_generation).await)
+        }
+        Task::ForgetNode { machine, provider_id } => {
+            world.delete_node(&machine, provider_id.as_ref()).await
+        }
+        Task::SweepInstance { site, instance } => sweep(world, &site, &instance).await,
+        Task::UpdateNode { machine, node, resource_version, from, to } => {
+            // A listing from before a cordon cannot show that the Node is empty.
+            if from.cordoned != to.cordoned {
+                world.state().update_scope(namespace, |scope| scope.pods.remove(&machine.uid));
+            }
+            let updated =
+                world.update_node(namespace, &node, &resource_version, &from, &to).await?;
+            world.state().update_scope(namespace, |scope| {
+                if let Workload::Seen(nodes) = &mut scope.workload
+                    && let Some(held) = nodes
+                        .get_mut(&node)
+                        .filter(|held| held.resource_version == resource_version)
+                {
+                    *held = updated;
+                }
+            });
+            Ok(())
+        }
+        Task::ReadNode { machine, node } => {
+            let at = world.now();
+            let conditions = world.read_node(namespace, &node).await?.map(|node| node.conditions);
+            world.state().update_scope(namespace, |scope| {
+                if scope.machines.contains_key(&machine.name) {
+                    scope.node_readings.insert(machine.uid, NodeReading { at, conditions });
+                }
+            });
+            Ok(())
+        }
+        Task::ListPods { machine } => {
+            let listing = PodListing { pods: world.list_pods(&machine).await?, at: world.now() };
+            world.state().update_scope(namespace, |scope| scope.pods.insert(machine.uid, listing));
+            Ok(())
+        }
+        Task::DiscardAddonObject(ref object) => {
+            world.provide(namespace, task.clone()).await?;
+            world.state().update_scope(namespace, |scope| scope.discarded.insert(object.clone()));
+            Ok(())
+        }
+        Task::Evict(pod) => evict(world, namespace, &pod).await,
+        Task::ReleaseWithNode { machine } => release(world, &machine).await,
+        other => world.provide(namespace, other).await,
+    }
+}
+
+fn no_contact() -> Fault {
+    Fault::transient("no control-plane machine is in touch")
+}
+
+async fn read_member_list(
+    world: &impl World,
+    namespace: &str,
+    via: &[MachineId],
+    restore_generation: u32,
+) -> Result<(), Fault> {
+    let mut found = Err(no_contact());
+    for agent in via {
+        // A late reply describes the past, so its age counts from the question.
+        let at = world.now();
+        found = world.read_member_list(agent).await.map(|member_list| MemberListReading {
+            at,
+            restore_generation,
+            member_list: member_list.bounded(),
+        });
+        if found.is_ok() {
+            break;
+        }
+    }
+    world.state().update_scope(namespace, |scope| scope.member_list = found.as_ref().ok().cloned());
+    found.map(drop)
+}
+
+async fn look_up(world: &impl World, site: &str, machine: &MachineId) -> Result<(), Fault> {
+    let found = world.look_up(site, machine).await?;
+    world.state().looked_up(site, machine, found, world.now());
+    Ok(())
+}
+
+/// Ends with a look-up, so that the next pass sees what really happened.
+async fn switch(
+    world: &impl World,
+    site: &str,
+    instance: &Instance,
+    switch: Switch,
+) -> Result<(), Fault> {
+    let switched = world.switch(site, instance, switch).await;
+    switched.and(look_up(world, site, &instance.owner.machine).await)
+}
+
+/// A lagging listing may still show the boot that an earlier reboot has ended.
+async fn reboot(world: &impl World, site: &str, instance: &Instance) -> Result<(), Fault> {
+    let decided = world.now();
+    let found = world.look_up(site, &instance.owner.machine).await?;
+    if world.now().duration_since(decided).abs() > REBOOT_DECISION_LASTS {
+        return Err(Fault::transient("the provider took too long to answer"));
+    }
+    if found.contains(instance) {
+        return switch(world, site, instance, Switch::Reboot).await;
+    }
+    world.state().looked_up(site, &instance.owner.machine, found, world.now());
+    Ok(())
+}
+
+async fn sweep(world: &impl World, site: &str, instance: &Instance) -> Result<(), Fault> {
+    let machine = &instance.owner.machine;
+    if world.machine_exists(machine).await? {
+        return Err(Fault::transient("its Machine exists after all"));
+    }
+    // It may have been given up since it was listed.
+    let found = world.look_up(site, machine).await?;
+    if found
+        .iter()
+        .all(|now| (&now.provider_id, &now.owner) != (&instance.provider_id, &instance.owner))
+    {
+        world.state().looked_up(site, machine, found, world.now());
+        return Ok(());
+    }
+    let is_in_sight = |scope: Arc<Scope>| matches!(scope.workload, Workload::Seen(_));
+    if world.state().scope(&machine.namespace).is_some_and(is_in_sight) {
+        world.delete_node(machine, Some(&instance.provider_id)).await?;
+    }
+    switch(world, site, instance, Switch::Delete).await
+}
+
+async fn evict(world: &impl World, namespace: &str, pod: &Pod) -> Result<(), Fault> {
+    world.evict(namespace, pod).await?;
+    // The next listing says when its grace period ends. Until then it is not asked to leave again.
+    world.state().update_scope(namespace, |scope| {
+        let listed = scope.pods.values_mut().flat_map(|listing| &mut listing.pods);
+        listed
+            .filter(|listed| listed.uid == pod.uid)
+            .for_each(|listed| listed.deadline = Some(Timestamp::MAX));
+    });
+    Ok(())
+}
+
+async fn release(world: &impl World, machine: &MachineId) -> Result<(), Fault> {
+    let read = || world.state().scope(&machine.namespace)?.machine(machine).cloned();
+    let Some(stored) = read() else { return Ok(()) };
+    world.delete_node(machine, stored.spec.provider_id.as_ref()).await?;
+    // It is read again, since its status may have been written meanwhile.
+    let mut released = read().unwrap_or(stored);
+    released.finalizers_mut().retain(|finalizer| finalizer != keys::MACHINE_FINALIZER);
+    match write(world, Write { verb: Verb::Update, object: released.into() }).await {
+        Written::Done | Written::Overtaken => Ok(()),
+        Written::Failed | Written::Throttled => Err(Fault::transient("the store does not answer")),
+    }
+}

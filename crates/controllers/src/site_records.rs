@@ -1,0 +1,42 @@
+//! What providers read from the store and keep in it.
+
+use async_trait::async_trait;
+use kube::{Api, Client, api::PostParams};
+use stockman_api::{Claims, Fault, FaultKind, Site, StringMap, keys};
+use stockman_providers::Records;
+use stockman_store::{request_fault, secret_files, system_secrets};
+
+pub(crate) struct SiteRecords(pub Client);
+
+#[async_trait]
+impl Records for SiteRecords {
+    async fn secret(&self, name: &str) -> Result<StringMap, Fault> {
+        let secrets = system_secrets(&self.0);
+        let absent =
+            || format!("there is no Secret {name} in {}; create it", keys::SYSTEM_NAMESPACE);
+        let found = secrets.get_opt(name).await.map_err(request_fault)?;
+        found.as_ref().map(secret_files).ok_or_else(|| Fault::new(FaultKind::Denied, absent()))
+    }
+
+    async fn claims(
+        &self,
+        site: &str,
+        edit: &(dyn for<'c> Fn(&'c mut Claims) + Sync),
+    ) -> Result<Claims, Fault> {
+        let sites = Api::<Site>::all(self.0.clone());
+        loop {
+            let mut stored = sites.get(site).await.map_err(Fault::transient)?;
+            let claims = &mut stored.status.get_or_insert_default().claims;
+            let before = claims.clone();
+            edit(claims);
+            let after = claims.clone();
+            if after == before {
+                return Ok(after);
+            }
+            match sites.replace_status(site, &PostParams::default(), &stored).await {
+                Err(kube::Error::Api(status)) if status.code == 409 => {}
+                written => return written.map(|_| after).map_err(Fault::transient),
+            }
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! The whole fleet: what lives in no namespace, and each namespace's scope.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use stockman_api::{
+    BackupPolicy, Cluster, Digest, Instance, Kind, LatestBackup, Machine, MachineId, Object,
+    ObjectKey, ProviderKind, Rejection, Revision, Role, StoreIdentity, Tenant, Version,
+    validation::Sites,
+};
+
+use super::{
+    readings::Absence,
+    scope::Scope,
+    shared_map::{ByName, ByUid, SharedMap},
+};
+use crate::Waiting;
+
+/// The scope of what lives in no namespace: Sites, backups, and instances without a Machine.
+pub const GLOBAL: &str = "";
+
+/// A copy is cheap, since it shares all that is large.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub store: StoreIdentity,
+    pub store_is_embedded: bool,
+    /// The store was restored from a backup, and nobody has confirmed its plan yet.
+    pub paused: bool,
+    /// The id of the home that holds the machines which this manager can reach.
+    pub home: String,
+    /// When the manager began to observe.
+    pub started: Timestamp,
+    /// The URL of every manager of this store, as machines see it.
+    pub managers: Vec<String>,
+    pub releases: Vec<Version>,
+    /// The releases whose programs this manager has, and what their machines should run.
+    pub fetched: SharedMap<Version, Release>,
+    /// Every program that this manager can hand to a machine, those of earlier revisions too.
+    pub programs: Arc<BTreeSet<Digest>>,
+    /// Programs with which the embedded store did not start.
+    pub store_rejection: Option<Rejection>,
+    pub sites: Arc<Sites>,
+    pub policies: ByName<BackupPolicy>,
+    pub tenants: ByName<Tenant>,
+    /// What this manager has backed up, by policy and folder.
+    pub backups: ByUid<BTreeMap<String, LatestBackup>>,
+    /// By Site. One that is missing has not been listed yet.
+    pub inventories: ByName<Inventory>,
+    /// By namespace.
+    pub scopes: ByName<Scope>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Release {
+    pub control_plane: Revision,
+    pub worker: Revision,
+}
+
+impl Release {
+    pub fn of(&self, role: Role) -> &Revision {
+        match role {
+            Role::ControlPlane => &self.control_plane,
+            Role::Worker => &self.worker,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Inventory {
+    /// Why the latest listing failed. While it is set, nothing here can be trusted.
+    pub error: Option<String>,
+    /// The cloud account that was listed.
+    pub account: Option<String>,
+    /// By the Machine uid in their tags.
+    pub instances: ByUid<Vec<Instance>>,
+    /// Machines for which a direct look-up found nothing. A listing alone proves no absence.
+    pub absent: ByUid<Absence>,
+    /// Some instance carries the tags of a restored copy of this store.
+    pub has_later_epoch: bool,
+}
+
+impl Snapshot {
+    /// What a manager knows before it has looked at anything.
+    pub fn new(store: StoreIdentity, home: String, started: Timestamp) -> Self {
+        Self {
+            store,
+            store_is_embedded: false,
+            paused: false,
+            home,
+            started,
+            managers: Vec::new(),
+            releases: Vec::new(),
+            fetched: SharedMap::new(),
+            programs: Arc::default(),
+            store_rejection: None,
+            sites: Arc::default(),
+            policies: ByName::new(),
+            tenants: ByName::new(),
+            backups: ByUid::new(),
+            inventories: ByName::new(),
+            scopes: ByName::from_iter([(GLOBAL.to_owned(), Scope::default())]),
+        }
+    }
+
+    pub fn scope(&mut self, namespace: &str) -> &mut Scope {
+        self.scopes.get_or_default(namespace.to_owned())
+    }
+
+    pub fn cluster(&self, namespace: &str) -> Option<&Cluster> {
+        self.scopes.get(namespace)?.cluster()
+    }
+
+    pub fn machine(&self, id: &MachineId) -> Option<&Machine> {
+        self.scopes.get(&id.namespace)?.machine(id)
+    }
+
+    /// A copy with only that namespace and its instances.
+    pub fn only(&self, namespace: &str) -> Self {
+        let mut part = self.clone();
+        part.scopes.retain(|name, _| name == namespace);
+        part.scope(namespace);
+        for inventory in part.inventories.values_mut() {
+            inventory.instances.retain(|_, instances| {
+                instances.iter().any(|instance| instance.owner.machine.namespace == namespace)
+            });
+        }
+        part
+    }
+
+    /// Why nothing at all may be done, if that is so.
+    pub fn hold(&self) -> Option<Waiting> {
+        if self.inventories.values().any(|inventory| inventory.has_later_epoch) {
+            return Some(Waiting::Superseded);
+        }
+        self.paused.then_some(Waiting::Unconfirmed)
+    }
+
+    pub fn inventory(&self, site: &str) -> Result<&Inventory, Waiting> {
+        let unreachable = |cause: &str| Waiting::SiteUnreachable {
+            site: site.to_owned(),
+            cause: cause.to_owned(),
+        };
+        match self.inventories.get(site) {
+            None => Err(unreachable("it has not been listed yet")),
+            Some(Inventory { error: Some(cause), .. }) => Err(unreachable(cause)),
+            Some(inventory) => Ok(inventory),
+        }
+    }
+
+    pub fn get(&self, key: &ObjectKey) -> Option<Object> {
+        let (scope, name) = (self.scopes.get(&key.namespace)?, &key.name);
+        Some(match key.kind {
+            Kind::Site => self.sites.get(name)?.clone().into(),
+            Kind::BackupPolicy => self.policies.get(name)?.clone().into(),
+            Kind::Tenant => self.tenants.get(name)?.clone().into(),
+            Kind::Cluster => scope.clusters.get(name)?.clone().into(),
+            Kind::NodePool => scope.pools.get(name)?.clone().into(),
+            Kind::ControlPlaneMachineSet => scope.control_planes.get(name)?.clone().into(),
+            Kind::MachineSet => scope.sets.get(name)?.clone().into(),
+            Kind::Machine => scope.machines.get(name)?.clone().into(),
+            Kind::MachineHealthCheck => scope.checks.get(name)?.clone().into(),
+            Kind::MachineAutoscaler => scope.autoscalers.get(name)?.clone().into(),
+            Kind::ResourceClass => scope.classes.get(name)?.clone().into(),
+            Kind::ResourceClassParameters => scope.class_parameters.get(name)?.clone().into(),
+        })
+    }
+
+    pub fn insert(&mut self, object: Object) {
+        self.insert_unscoped(&object);
+        self.scope(&object.key().namespace).insert(object);
+    }
+
+    /// Removes an object with all that was known about it.
+    pub fn remove(&mut self, key: &ObjectKey) {
+        self.remove_unscoped(key);
+        if let Some(machine_uid) = self.scope(&key.namespace).remove(key) {
+            self.forget_absence(&machine_uid);
+        }
+    }
+
+    /// The part of [`Self::insert`] that touches no scope.
+    pub fn insert_unscoped(&mut self, object: &Object) {
+        let name = || object.key().name;
+        match object {
+            Object::Site(site) => {
+                Arc::make_mut(&mut self.sites).insert(name(), site.as_ref().clone());
+            }
+            Object::BackupPolicy(policy) => self.policies.insert(name(), policy.as_ref().clone()),
+            Object::Tenant(tenant) => self.tenants.insert(name(), tenant.as_ref().clone()),
+            _ => {}
+        }
+    }
+
+    /// The part of [`Self::remove`] that touches no scope.
+    pub fn remove_unscoped(&mut self, key: &ObjectKey) {
+        match key.kind {
+            Kind::Site => {
+                Arc::make_mut(&mut self.sites).remove(&key.name);
+                self.inventories.remove(&key.name);
+            }
+            Kind::BackupPolicy => drop(self.policies.remove(&key.name)),
+            Kind::Tenant => drop(self.tenants.remove(&key.name)),
+            _ => {}
+        }
+    }
+
+    pub fn forget_absence(&mut self, machine_uid: &str) {
+        for inventory in self.inventories.values_mut() {
+            inventory.absent.remove(machine_uid);
+        }
+    }
+
+    /// Stockman stands in for its cloud, with volumes and load balancers.
+    pub fn is_local(&self, cluster: &Cluster) -> bool {
+        let site = self.sites.get(&cluster.spec.site);
+        !cluster.is_external() && site.is_some_and(|site| site.spec.provider == ProviderKind::Local)
+    }
+
+    /// How long a silent Node still counts as Ready. Simulated ones report rarely, so that
+    /// thousands of them cost little.
+    pub fn node_grace_seconds(&self, cluster: &Cluster) -> u32 {
+        match self.sites.get(&cluster.spec.site).map(|site| site.spec.provider) {
+            Some(ProviderKind::Sim) => 300,
+            _ => 50,
+        }
+    }
+}

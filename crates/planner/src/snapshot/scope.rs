@@ -1,0 +1,185 @@
+//! All that is known of one namespace.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use stockman_api::{
+    AddonObject, Cluster, ControlPlaneMachineSet, Digest, Kind, Machine, MachineAutoscaler,
+    MachineHealthCheck, MachineId, MachineSet, NodePool, Object, ObjectKey, ResourceClass,
+    ResourceClassParameters, Source,
+};
+
+use super::{
+    node::Workload,
+    readings::*,
+    shared_map::{ByName, ByUid, SharedMap},
+};
+use crate::{Contents, EtcdUpkeep, RevisionStanding, Subject, scheduling::Demand};
+
+/// One namespace, which holds at most one cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub clusters: ByName<Cluster>,
+    pub pools: ByName<NodePool>,
+    pub control_planes: ByName<ControlPlaneMachineSet>,
+    pub sets: ByName<MachineSet>,
+    pub machines: ByName<Machine>,
+    pub checks: ByName<MachineHealthCheck>,
+    pub autoscalers: ByName<MachineAutoscaler>,
+    pub classes: ByName<ResourceClass>,
+    pub class_parameters: ByName<ResourceClassParameters>,
+    /// Present while something autoscales, and the cluster has been listed in full.
+    pub demand: Option<Demand>,
+    /// Present while the cluster is in sight, once it has been listed in full.
+    pub contents: Option<Contents>,
+    /// Those that have been looked for, with `None` for one that does not exist.
+    pub sources: BTreeMap<Source, Option<SourceOutline>>,
+    pub addon_reports: ByName<AddonReport>,
+    pub addon_surveys: ByName<AddonSurvey>,
+    /// Objects that [`crate::Task::DiscardAddonObject`] has deleted, while the status lists them.
+    pub discarded: BTreeSet<AddonObject>,
+    pub revisions: RevisionStanding,
+    pub etcd_upkeep: EtcdUpkeep,
+    /// For whom [`crate::Task::Keep`] last worked, from what, and when.
+    pub kept: ByUid<(Digest, Timestamp)>,
+    /// Stored objects that did not parse. They are in none of the maps above.
+    pub unreadable: BTreeMap<ObjectKey, Unreadable>,
+    /// The uids of the Clusters whose credentials are stored.
+    pub credentials: BTreeSet<String>,
+    pub workload: Workload,
+    /// Since when the cluster has been in sight without a break.
+    pub seen_since: Timestamp,
+    pub addons: Option<Addons>,
+    /// By Cluster.
+    pub authorities: ByUid<Signing>,
+    /// Absent from the moment a change of members is tried, until they have been read again.
+    pub member_list: Option<MemberListReading>,
+    pub staged: Option<StagedBackup>,
+    /// By Machine: whether its outside remediation request was last created or deleted.
+    pub remediations: ByUid<bool>,
+    pub agents: ByUid<Heard>,
+    /// By Machine, for those that are about to be repaired.
+    pub node_readings: ByUid<NodeReading>,
+    /// By Machine, for those whose agent is slow to take up a revision.
+    pub agent_logs: ByUid<AgentLogReading>,
+    /// The pods on each draining Machine.
+    pub pods: ByUid<PodListing>,
+    pub attempts: SharedMap<Subject, Attempt>,
+}
+
+impl Scope {
+    /// The namespace's one Cluster. Should there be several, the first keeps its place.
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.clusters.values().min_by_key(|cluster| {
+            (cluster.foundation().is_none(), &cluster.metadata.creation_timestamp)
+        })
+    }
+
+    /// The authorities that sign for that Cluster.
+    pub fn authority(&self) -> Option<Signing> {
+        self.authorities.get(self.cluster()?.metadata.uid.as_ref()?).copied()
+    }
+
+    /// The ConfigMaps and Secrets that its settings name.
+    pub fn wanted_sources(&self) -> BTreeSet<Source> {
+        let of_pools =
+            self.pools.values().flat_map(|pool| pool.spec.node.proxy_and_registries.secrets());
+        let addons = self.cluster().into_iter().flat_map(|cluster| &cluster.spec.addons);
+        of_pools
+            .cloned()
+            .map(Source::Secret)
+            .chain(addons.flat_map(|addon| addon.sources()))
+            .collect()
+    }
+
+    pub fn is_unreadable(&self, kind: Kind, name: Option<&str>) -> bool {
+        self.unreadable.keys().any(|key| key.kind == kind && Some(key.name.as_str()) == name)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.clusters.is_empty()
+            && self.pools.is_empty()
+            && self.control_planes.is_empty()
+            && self.sets.is_empty()
+            && self.checks.is_empty()
+            && self.autoscalers.is_empty()
+            && self.classes.is_empty()
+            && self.class_parameters.is_empty()
+            && self.machines.is_empty()
+            && self.unreadable.is_empty()
+            && self.credentials.is_empty()
+            && self.attempts.values().all(|attempt| !attempt.running)
+    }
+
+    /// Once it has been restored, a staged snapshot is only a plain copy of the cluster's data.
+    pub fn needs_staged_backup(&self) -> bool {
+        let Some(staged) = &self.staged else { return false };
+        let restore = self.cluster().and_then(Cluster::restore);
+        !restore.is_some_and(|restore| restore.done && restore.request() == staged.request)
+    }
+
+    /// Returns `None` if the Machine of that name is a later one.
+    pub fn machine(&self, id: &MachineId) -> Option<&Machine> {
+        let machine = self.machines.get(&id.name)?;
+        (machine.metadata.uid.as_ref() == Some(&id.uid)).then_some(machine)
+    }
+
+    /// Of an object that has no namespace, this only notes that it can be read.
+    pub fn insert(&mut self, object: Object) {
+        let key = object.key();
+        self.unreadable.remove(&key);
+        let name = key.name;
+        match object {
+            Object::Site(_) | Object::BackupPolicy(_) | Object::Tenant(_) => {}
+            Object::Cluster(cluster) => self.clusters.insert(name, *cluster),
+            Object::NodePool(pool) => self.pools.insert(name, *pool),
+            Object::ControlPlaneMachineSet(set) => self.control_planes.insert(name, *set),
+            Object::MachineSet(set) => self.sets.insert(name, *set),
+            Object::Machine(machine) => self.machines.insert(name, *machine),
+            Object::MachineHealthCheck(check) => self.checks.insert(name, *check),
+            Object::MachineAutoscaler(autoscaler) => self.autoscalers.insert(name, *autoscaler),
+            Object::ResourceClass(class) => self.classes.insert(name, *class),
+            Object::ResourceClassParameters(parameters) => {
+                self.class_parameters.insert(name, *parameters);
+            }
+        }
+    }
+
+    /// Removes an object with all that was known about it. For a Machine, returns its uid.
+    pub fn remove(&mut self, key: &ObjectKey) -> Option<String> {
+        let name = &key.name;
+        self.unreadable.remove(key);
+        match key.kind {
+            Kind::Site | Kind::BackupPolicy | Kind::Tenant => {}
+            Kind::Cluster => {
+                self.clusters.remove(name);
+                self.addon_reports.clear();
+                self.addon_surveys.clear();
+                self.revisions = RevisionStanding::default();
+                self.member_list = None;
+                self.staged = None;
+            }
+            Kind::NodePool => drop(self.pools.remove(name)),
+            Kind::ControlPlaneMachineSet => drop(self.control_planes.remove(name)),
+            Kind::MachineSet => drop(self.sets.remove(name)),
+            Kind::MachineHealthCheck => drop(self.checks.remove(name)),
+            Kind::MachineAutoscaler => drop(self.autoscalers.remove(name)),
+            Kind::ResourceClassParameters => drop(self.class_parameters.remove(name)),
+            Kind::ResourceClass => {
+                let class = self.classes.remove(name)?;
+                self.kept.remove(class.metadata.uid.as_ref()?);
+            }
+            Kind::Machine => {
+                let uid = self.machines.remove(name)?.metadata.uid.clone()?;
+                self.agents.remove(&uid);
+                self.agent_logs.remove(&uid);
+                self.pods.remove(&uid);
+                self.kept.remove(&uid);
+                self.node_readings.remove(&uid);
+                self.remediations.remove(&uid);
+                return Some(uid);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,57 @@
+//! Which routes are served at which address.
+
+use std::{path::PathBuf, sync::Arc};
+
+use axum::{Router, http::StatusCode};
+use stockman_gateways::{Gateway, Guests};
+
+use crate::{
+    agents, monitoring, operator,
+    server::{Backend, Server},
+};
+
+#[derive(Clone)]
+pub struct Routes {
+    /// At the manager's own URL.
+    pub all: Router,
+    /// At the address that the operator has opened to tenants.
+    pub public: Router,
+    /// At the port that a cloud's machines call.
+    pub agents: Router,
+    /// At the address that the operator has opened to Prometheus and to probes.
+    pub monitoring: Router,
+}
+
+impl Routes {
+    pub fn new(backend: Backend, audit_folder: PathBuf) -> Self {
+        let gateway = Gateway::start(backend.view.clone(), audit_folder);
+        let server = Arc::new(Server { backend, gateway: gateway.clone() });
+        let with_server = |routes: Router<Arc<Server>>| routes.with_state(server.clone());
+        let health = with_server(monitoring::health());
+        let agents = with_server(agents::routes());
+        let all = with_server(operator::routes().merge(monitoring::on_loopback()))
+            .merge(agents.clone())
+            .merge(health.clone())
+            .merge(gateway.clone().routes(Guests::TenantsAndOperators));
+        let public = health.clone().merge(gateway.routes(Guests::Tenants));
+        Self {
+            all,
+            public,
+            agents,
+            monitoring: health.merge(with_server(monitoring::for_anyone())),
+        }
+    }
+
+    /// For a manager that waits for the Lease. Its answer sends an agent on to the next manager, and
+    /// tells a load balancer to send tenants elsewhere.
+    pub fn standby(ready: bool) -> Self {
+        const ELSEWHERE: &str = "this manager is not the leader";
+        let monitoring = monitoring::on_standby(ready);
+        Self {
+            all: monitoring.clone().fallback((StatusCode::MISDIRECTED_REQUEST, ELSEWHERE)),
+            monitoring,
+            public: Router::new().fallback((StatusCode::SERVICE_UNAVAILABLE, ELSEWHERE)),
+            agents: Router::new().fallback((StatusCode::MISDIRECTED_REQUEST, ELSEWHERE)),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! What every handler is given.
+
+use std::{ops::Deref, sync::Arc};
+
+use axum::extract::State;
+use stockman_api::agent::File;
+use stockman_artifacts::HeldPrograms;
+use stockman_gateways::Gateway;
+use stockman_state::{AgentCommands, ImageStore, Operations, View};
+
+/// All that the server has of the rest of the manager.
+pub struct Backend {
+    pub view: View,
+    pub operations: Arc<dyn Operations>,
+    pub commands: Arc<AgentCommands>,
+    pub images: Arc<ImageStore>,
+    pub programs: HeldPrograms,
+    /// The agent that a new machine boots. It is among the `programs`.
+    pub agent: File,
+}
+
+pub struct Server {
+    pub backend: Backend,
+    pub gateway: Arc<Gateway>,
+}
+
+impl Deref for Server {
+    type Target = Backend;
+
+    fn deref(&self) -> &Backend {
+        &self.backend
+    }
+}
+
+pub type Shared = State<Arc<Server>>;

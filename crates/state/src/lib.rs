@@ -1,0 +1,31 @@
+//! What the manager knows of the fleet.
+//!
+//! The controllers fill a [`State`] and plan from its snapshots. The server, the gateways and the
+//! console get a [`View`] of it, and ask for anything else through [`Operations`].
+
+mod agents;
+mod cluster;
+mod commands;
+mod events;
+mod images;
+mod inventory;
+mod objects;
+mod operations;
+mod passes;
+mod readiness;
+mod secret_changes;
+mod secrets;
+mod state;
+#[cfg(test)]
+mod testing;
+mod view;
+
+pub use cluster::Changes;
+pub use commands::AgentCommands;
+pub use events::Event;
+pub use images::{ImageStore, LoadedImage};
+pub use operations::{AddonDryRun, Finding, Operations};
+pub use readiness::NotReady;
+pub use secrets::{ClusterSecrets, ExternalCluster};
+pub use state::State;
+pub use view::View;

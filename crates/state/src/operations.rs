@@ -1,0 +1,83 @@
+//! What the server may ask of the controllers, which it does not link.
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use stockman_api::{
+    Addon, AddonObject, BackupPolicy, Fault, Instance, Machine, Restore, Source, SourceData,
+    Version,
+    agent::{Identity, LogChunk, LogRequest},
+};
+use stockman_backups::BackupName;
+
+/// One line of `site check`, or of the plan of `adopt`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Finding {
+    pub subject: String,
+    pub ok: bool,
+    pub message: String,
+}
+
+/// An add-on to try before it is applied.
+#[derive(Serialize, Deserialize)]
+pub struct AddonDryRun {
+    pub namespace: String,
+    pub version: Version,
+    pub addon: Addon,
+    /// Those that are applied with it. Any other is read from the store.
+    pub sources: Vec<(Source, SourceData)>,
+}
+
+/// Requests whose answer a person or an agent waits for, and that need more than the state.
+#[async_trait]
+pub trait Operations: Send + Sync {
+    /// Returns this store's instances on every Site, from fresh listings.
+    async fn instances(&self) -> Result<Vec<Instance>, Fault>;
+
+    /// Asks the provider what a machine has logged, for when its agent cannot say.
+    async fn console_log(
+        &self,
+        site: &str,
+        instance: &Instance,
+        request: &LogRequest,
+    ) -> Result<LogChunk, Fault>;
+
+    /// Tries all that the Site offers, and makes nothing.
+    async fn check_site(&self, name: &str) -> Result<Vec<Finding>, Fault>;
+
+    /// Says what adopting the Machine would take over, and changes nothing.
+    async fn check_adoption(&self, machine: &Machine) -> Finding;
+
+    /// Renders an add-on with no cluster, and returns its objects.
+    async fn render_addon(&self, dry_run: AddonDryRun) -> Result<Vec<AddonObject>, Fault>;
+
+    async fn list_backups(&self, policy: &BackupPolicy) -> Result<Vec<BackupName>, Fault>;
+
+    /// Backs up the namespace's cluster, or else the store.
+    async fn back_up(
+        &self,
+        policy: &BackupPolicy,
+        folder: String,
+        namespace: Option<&str>,
+    ) -> Result<BackupName, Fault>;
+
+    /// Reads the whole backup, and refuses one that is damaged or is not this cluster's.
+    async fn stage_backup(&self, namespace: &str, restore: &Restore) -> Result<(), Fault>;
+
+    /// Lets a restored store act.
+    async fn confirm_takeover(&self) -> Result<(), Fault>;
+
+    /// For `down` and `--delete-unknown`, by which a person asks for every instance that has no
+    /// Machine to be destroyed, whatever it holds.
+    async fn claim_all_instances(&self) -> Result<(), Fault>;
+
+    /// Has a cluster that somebody else runs sign a request, which the caller has checked.
+    async fn sign_in_cluster(
+        &self,
+        namespace: &str,
+        identity: Identity,
+        request: &str,
+    ) -> Result<String, Fault>;
+
+    /// In the OpenMetrics text format.
+    fn metrics(&self) -> Result<String, Fault>;
+}

@@ -1,0 +1,96 @@
+//! Changes a namespace's secrets together with what the planner is told of them.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use jiff::Timestamp;
+use stockman_api::{Digest, Source, SourceData};
+use stockman_pki::ClusterCredentials;
+use stockman_planner::{Signing, SourceOutline, StagedBackup};
+use tempfile::NamedTempFile;
+
+use crate::{secrets::ExternalCluster, state::State};
+
+impl State {
+    /// Ignores an earlier generation, since the reply to a rotation can overtake the watch.
+    pub fn set_credentials(&self, namespace: &str, uid: &str, credentials: ClusterCredentials) {
+        self.with_new_or_known_cluster(namespace, |cluster| {
+            let held = cluster.secrets.credentials.get(uid);
+            if held.is_some_and(|held| held.generation > credentials.generation) {
+                return;
+            }
+            let since = Timestamp::from_second(credentials.rotated).unwrap_or_default();
+            let scope = cluster.scope_mut();
+            scope.credentials.insert(uid.to_owned());
+            scope
+                .authorities
+                .insert(uid.to_owned(), Signing { generation: credentials.generation, since });
+            cluster.secrets_mut().credentials.insert(uid.to_owned(), Arc::new(credentials));
+        });
+        self.wake_agents(namespace);
+        self.wake_planner(namespace);
+    }
+
+    pub fn set_external(&self, namespace: &str, uid: &str, external: Arc<ExternalCluster>) {
+        self.with_cluster(namespace, |cluster| {
+            cluster.scope_mut().credentials.insert(uid.to_owned());
+            cluster.secrets_mut().external.insert(uid.to_owned(), external);
+        });
+        self.wake_agents(namespace);
+    }
+
+    pub fn remove_credentials(&self, namespace: &str, uid: &str) {
+        self.with_cluster(namespace, |cluster| {
+            cluster.scope_mut().credentials.remove(uid);
+            cluster.scope_mut().authorities.remove(uid);
+            cluster.secrets_mut().credentials.remove(uid);
+            cluster.secrets_mut().external.remove(uid);
+        });
+        self.wake_planner(namespace);
+    }
+
+    /// A user can label a Secret with any uid, including that of another namespace's Cluster.
+    pub fn has_credentials_elsewhere(&self, namespace: &str, uid: &str) -> bool {
+        let fleet = self.fleet.read();
+        let mut others = fleet.clusters.iter().filter(|(other, _)| *other != namespace);
+        others.any(|(_, cell)| cell.state.lock().secrets.credentials.contains_key(uid))
+    }
+
+    /// `data` is `None` for a ConfigMap or Secret that does not exist.
+    pub fn set_source(&self, namespace: &str, source: &Source, data: Option<SourceData>) {
+        let outline = data.as_ref().map(|data| SourceOutline {
+            digest: Digest::of_json(data),
+            keys: data.keys().cloned().collect(),
+        });
+        self.with_cluster(namespace, |cluster| {
+            cluster.scope_mut().sources.insert(source.clone(), outline);
+            match data {
+                Some(data) => cluster.secrets_mut().sources.insert(source.clone(), Arc::new(data)),
+                None => cluster.secrets_mut().sources.remove(source),
+            }
+        });
+        self.wake_agents(namespace);
+        self.wake_planner(namespace);
+    }
+
+    /// Forgets the ConfigMaps and Secrets that no setting names any more, and returns those that one does.
+    pub fn retain_wanted_sources(&self, namespace: &str) -> BTreeSet<Source> {
+        let wanted = self.with_cluster(namespace, |cluster| {
+            let wanted = cluster.scope.wanted_sources();
+            if !cluster.scope.sources.keys().all(|source| wanted.contains(source)) {
+                cluster.scope_mut().sources.retain(|source, _| wanted.contains(source));
+                cluster.secrets_mut().sources.retain(|source, _| wanted.contains(source));
+            }
+            wanted
+        });
+        wanted.unwrap_or_default()
+    }
+
+    /// Holds a backup's snapshot for the machine that will start from it, until it has.
+    pub fn stage_backup(&self, namespace: &str, staged: StagedBackup, snapshot: NamedTempFile) {
+        self.with_cluster(namespace, |cluster| {
+            cluster.scope_mut().staged = Some(staged);
+            cluster.secrets_mut().staged_snapshot = Some(Arc::new(snapshot));
+        });
+        self.wake_agents(namespace);
+    }
+}

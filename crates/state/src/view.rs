@@ -1,0 +1,142 @@
+//! All that the server, the gateways and the console may know of the fleet.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use jiff::Timestamp;
+use kube::{Client, ResourceExt};
+use stockman_api::{
+    Cluster, Machine, MachineId, Object, Source, SourceData,
+    agent::{File, Report, VersionedNodeConfig},
+};
+use stockman_pki::{ClusterCredentials, ManagerCredentials};
+use stockman_planner::{
+    Scope, Snapshot,
+    node_config::{self, ApiServer, ControlPlaneKeys, Inputs},
+};
+use stockman_store::lease::LeadershipGuard;
+use tokio::sync::watch;
+
+use crate::{
+    events::Event, images::ImageStore, readiness::NotReady, secrets::ClusterSecrets, state::State,
+};
+
+/// Each read returns a copy, so no caller holds a lock. To change anything, write to the store.
+#[derive(Clone)]
+pub struct View {
+    state: Arc<State>,
+    pub store: Client,
+    pub credentials: Arc<ManagerCredentials>,
+    pub leadership: LeadershipGuard,
+}
+
+impl View {
+    pub fn new(
+        state: Arc<State>,
+        store: Client,
+        credentials: Arc<ManagerCredentials>,
+        leadership: LeadershipGuard,
+    ) -> Self {
+        Self { state, store, credentials, leadership }
+    }
+
+    /// The whole fleet. Its cost grows with the number of clusters, and not with their size.
+    pub fn snapshot(&self) -> Snapshot {
+        self.state.snapshot()
+    }
+
+    /// The Sites, tenants, policies and inventories, with no scope.
+    pub fn unscoped(&self) -> Snapshot {
+        self.state.unscoped()
+    }
+
+    /// Returns `None` if the namespace holds nothing of Stockman's.
+    pub fn scope(&self, namespace: &str) -> Option<Arc<Scope>> {
+        self.state.scope(namespace)
+    }
+
+    pub fn machine(&self, id: &MachineId) -> Option<Machine> {
+        self.scope(&id.namespace)?.machine(id).cloned()
+    }
+
+    pub fn cluster_credentials(&self, cluster: &Cluster) -> Option<Arc<ClusterCredentials>> {
+        self.state.secrets(&cluster.namespace()?)?.credentials(cluster)
+    }
+
+    /// What the planner wants that machine to run. Returns `None` until every part is known.
+    pub fn node_config(&self, id: &MachineId, images: &ImageStore) -> Option<VersionedNodeConfig> {
+        let (snapshot, secrets) = self.state.cluster(&id.namespace)?;
+        node_config::desired(&snapshot, &NodeConfigInputs { secrets: &secrets, images }, id)
+    }
+
+    /// The receiver ticks when a node configuration of that namespace may have changed.
+    pub fn subscribe_to_node_configs(&self, namespace: &str) -> Option<watch::Receiver<()>> {
+        Some(self.state.changes(namespace)?.subscribe_agent())
+    }
+
+    pub fn subscribe_to_sites(&self) -> watch::Receiver<()> {
+        self.state.subscribe_to_sites()
+    }
+
+    pub fn staged_snapshot(&self, namespace: &str) -> Option<PathBuf> {
+        Some(self.state.secrets(namespace)?.staged_snapshot.as_ref()?.path().to_owned())
+    }
+
+    /// What the manager has lately done in the namespace, the latest first.
+    pub fn events(&self, namespace: &str) -> Vec<Event> {
+        self.state
+            .with_cluster(namespace, |cluster| cluster.events.latest_first())
+            .unwrap_or_default()
+    }
+
+    pub fn readiness(&self) -> Result<(), NotReady> {
+        self.state.readiness()
+    }
+
+    pub fn agent_reported(&self, machine: &MachineId, report: Report) {
+        self.state.heard(machine, report, Timestamp::now());
+    }
+
+    /// Takes in the store's reply to a write, so that the caller's next request is checked against it.
+    pub fn wrote(&self, object: Object) {
+        self.state.wrote(object);
+    }
+
+    pub fn images_changed(&self, namespace: &str) {
+        self.state.wake_agents(namespace);
+    }
+
+    /// Notes why the manager cannot listen on ports that Sites name.
+    pub fn ports_closed(&self, causes: BTreeMap<u16, String>) {
+        self.state.set_closed_ports(causes);
+    }
+}
+
+struct NodeConfigInputs<'a> {
+    secrets: &'a ClusterSecrets,
+    images: &'a ImageStore,
+}
+
+impl Inputs for NodeConfigInputs<'_> {
+    fn api_server(&self, cluster: &Cluster, trusted: u32) -> Option<ApiServer> {
+        self.secrets.api_server(cluster, trusted)
+    }
+
+    fn control_plane_keys(&self, cluster: &Cluster, trusted: u32) -> Option<ControlPlaneKeys> {
+        let credentials = self.secrets.credentials(cluster)?;
+        Some(ControlPlaneKeys {
+            etcd_ca: credentials.root(&credentials.etcd_ca, trusted).to_owned(),
+            front_proxy_ca: credentials.root(&credentials.front_proxy_ca, trusted).to_owned(),
+            service_account_key: credentials.service_account_key.clone(),
+            encryption_key: credentials.encryption_key.clone(),
+        })
+    }
+
+    fn secret(&self, name: &str) -> Option<&SourceData> {
+        self.secrets.source(&Source::Secret(name.to_owned()))
+    }
+
+    fn loaded_images(&self, cluster: &Cluster) -> Option<Vec<File>> {
+        let loaded = self.images.list(&cluster.uid()?).ok()?;
+        Some(loaded.iter().map(|image| image.archive).collect())
+    }
+}

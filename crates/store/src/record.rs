@@ -1,0 +1,57 @@
+//! The store's own record: its format, its id, its epoch, and whether it is paused.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+};
+use serde_json::json;
+use stockman_api::{StoreIdentity, keys};
+
+use crate::error::{Error, FORMAT};
+
+pub(crate) const RECORD: &str = "store";
+
+pub(crate) fn records(client: &Client) -> Api<ConfigMap> {
+    Api::namespaced(client.clone(), keys::SYSTEM_NAMESPACE)
+}
+
+/// For a store that has just been restored. The epoch follows the clock, so that of two copies of
+/// one backup the later wins.
+pub async fn begin_epoch(client: &Client) -> Result<(), Error> {
+    let last = identity(records(client).get(RECORD).await?)?.epoch;
+    let epoch = jiff::Timestamp::now().as_second().unsigned_abs().max(last + 1);
+    amend(client, json!({ "epoch": epoch.to_string(), "paused": "true" })).await
+}
+
+pub async fn is_paused(client: &Client) -> Result<bool, Error> {
+    let record = records(client).get_opt(RECORD).await?;
+    Ok(record.and_then(|record| record.data).is_some_and(|data| data.contains_key("paused")))
+}
+
+pub async fn unpause(client: &Client) -> Result<(), Error> {
+    amend(client, json!({ "paused": null })).await
+}
+
+pub(crate) async fn amend(client: &Client, data: serde_json::Value) -> Result<(), Error> {
+    records(client)
+        .patch(RECORD, &PatchParams::default(), &Patch::Merge(json!({ "data": data })))
+        .await?;
+    Ok(())
+}
+
+pub(crate) fn identity(record: ConfigMap) -> Result<StoreIdentity, Error> {
+    let data: BTreeMap<String, String> = record.data.unwrap_or_default();
+    let damaged = || Error::Damaged("ConfigMap stockman-system/store");
+    let number =
+        |key: &str| data.get(key).and_then(|text| text.parse::<u64>().ok()).ok_or_else(damaged);
+    match number("format")? {
+        format if format > FORMAT.into() => Err(Error::Newer(format)),
+        _ => Ok(StoreIdentity {
+            id: data.get("id").ok_or_else(damaged)?.clone(),
+            epoch: number("epoch")?,
+        }),
+    }
+}
