@@ -1,0 +1,5 @@
+mod deletion;
+mod faults;
+mod fixtures;
+mod reads;
+mod writes;
