@@ -6,17 +6,17 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stockman_api::Version;
 use stockman_pki::Files;
 
-use crate::Key;
+use crate::{Error, Key, Result};
 
 const FORMAT: u64 = 1;
 const ORIGIN: &str = "origin.json";
 const SNAPSHOT: &str = "snapshot.db";
+/// These two bound what a small file can expand to, in memory and on disk.
 const LARGEST_ORIGIN: u64 = 1 << 20;
 const LARGEST_SNAPSHOT: u64 = 16 << 30;
 
@@ -29,7 +29,7 @@ pub enum Origin {
         uid: String,
         version: Version,
     },
-    /// With the keys that decrypt its Secrets, and the settings of its home.
+    /// The store's backup has the keys that decrypt its Secrets, and the settings of its home.
     Store {
         credentials: Files,
         home: Value,
@@ -52,24 +52,28 @@ pub fn seal(key: &Key, origin: &Origin, snapshot: &Path, sealed: impl Write) -> 
 
 /// Succeeds only once every byte has been read and found genuine.
 pub fn open(key: &Key, sealed: impl Read, snapshot: &mut impl Write) -> Result<Origin> {
-    let damaged =
-        |cause: &dyn std::fmt::Display| anyhow!("it is damaged ({cause}); use an earlier backup");
     let decrypted =
         age::Decryptor::new(sealed).and_then(|sealed| sealed.decrypt(iter::once(&key.0 as _)));
     let decrypted = decrypted.map_err(|error| match error {
-        age::DecryptError::NoMatchingKeys => anyhow!("it was made with another store's key"),
-        other => damaged(&other),
+        age::DecryptError::NoMatchingKeys => Error::WrongKey,
+        age::DecryptError::Io(error) => classify(error),
+        other => Error::Damaged(other.into()),
     })?;
-    let described = unpack(decrypted, snapshot).map_err(|error| match error.kind() {
-        io::ErrorKind::StorageFull => error.into(),
-        _ => damaged(&error),
-    })?;
+    let described = unpack(decrypted, snapshot).map_err(classify)?;
     let format = described["format"].as_u64().unwrap_or_default();
-    ensure!(
-        format <= FORMAT,
-        "it has format {format}, and this stockman reads format {FORMAT}; use a newer stockman"
-    );
-    Origin::deserialize(&described["origin"]).ok().context("it does not say what it holds")
+    if format > FORMAT {
+        return Err(Error::NewerFormat { found: format, known: FORMAT });
+    }
+    Origin::deserialize(&described["origin"]).map_err(Error::NoOrigin)
+}
+
+/// A failure of this host's disk says nothing about the backup, so it is not called damage.
+fn classify(error: io::Error) -> Error {
+    if error.raw_os_error().is_some() || error.kind() == io::ErrorKind::StorageFull {
+        Error::Io(error)
+    } else {
+        Error::Damaged(error.into())
+    }
 }
 
 fn unpack(decrypted: impl Read, snapshot: &mut impl Write) -> io::Result<Value> {
@@ -83,6 +87,81 @@ fn unpack(decrypted: impl Read, snapshot: &mut impl Write) -> io::Result<Value> 
     };
     let described = serde_json::from_reader(next(ORIGIN, LARGEST_ORIGIN)?)?;
     io::copy(&mut next(SNAPSHOT, LARGEST_SNAPSHOT)?, snapshot)?;
+    // Reading to the end makes age authenticate the last chunk.
     io::copy(&mut archive.into_inner().take(LARGEST_ORIGIN), &mut io::sink())?;
     Ok(described)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sealed(key: &Key, data: &[u8]) -> Vec<u8> {
+        let snapshot = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&snapshot, data).unwrap();
+        let version = "1.34.3".parse().unwrap();
+        let origin = Origin::Cluster { name: "shop".into(), uid: "1".into(), version };
+        let mut sealed = Vec::new();
+        seal(key, &origin, snapshot.path(), &mut sealed).unwrap();
+        sealed
+    }
+
+    fn refusal(key: &Key, sealed: &[u8]) -> String {
+        let error = open(key, sealed, &mut Vec::new()).err().unwrap();
+        assert!(!error.is_retryable(), "{error}");
+        error.to_string()
+    }
+
+    #[test]
+    fn a_backup_opens_whole_and_with_its_own_key_or_not_at_all() {
+        let key = Key::generate();
+        let data = b"rows".repeat(500_000);
+        let whole = sealed(&key, &data);
+        let mut opened = Vec::new();
+        let origin = json!(open(&key, &whole[..], &mut opened).unwrap());
+        assert_eq!(
+            origin,
+            json!({ "cluster": { "name": "shop", "uid": "1", "version": "1.34.3" } })
+        );
+        assert!(opened == data);
+
+        assert!(refusal(&Key::generate(), &whole).contains("another store's key"));
+        for at in [0, whole.len() - 100, whole.len() - 1] {
+            let mut flipped = whole.clone();
+            flipped[at] ^= 1;
+            for damaged in [&flipped, &whole[..at]] {
+                assert!(refusal(&key, damaged).contains("is damaged"), "at {at}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_disk_that_fails_is_not_taken_for_a_damaged_backup() {
+        let key = Key::generate();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut read_only = std::fs::File::open(&file).unwrap();
+        let error = open(&key, &sealed(&key, b"rows")[..], &mut read_only).err().unwrap();
+        assert!(matches!(error, Error::Io(_)) && error.is_retryable(), "{error}");
+    }
+
+    #[test]
+    fn a_genuine_archive_with_other_content_is_refused() {
+        let key = Key::generate();
+        for (entries, cause) in [
+            ([(ORIGIN, r#"{"format": 2}"#), (SNAPSHOT, "")], "has format 2"),
+            ([(ORIGIN, r#"{"format": 1}"#), (SNAPSHOT, "")], "does not say what it holds"),
+            ([(ORIGIN, "{}"), ("other.db", "")], "lacks snapshot.db"),
+            ([(ORIGIN, &" ".repeat(LARGEST_ORIGIN as usize + 1)), (SNAPSHOT, "")], "lacks origin"),
+        ] {
+            let mut archive = tar::Builder::new(Vec::new());
+            for (name, content) in entries {
+                let mut header = tar::Header::new_gnu();
+                header.set_size(content.len() as u64);
+                archive.append_data(&mut header, name, content.as_bytes()).unwrap();
+            }
+            let compressed = zstd::encode_all(&archive.into_inner().unwrap()[..], 1).unwrap();
+            let said = refusal(&key, &age::encrypt(&key.0.to_public(), &compressed).unwrap());
+            assert!(said.contains(cause), "{said}");
+        }
+    }
 }

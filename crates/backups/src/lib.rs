@@ -1,12 +1,14 @@
-//! Encrypted backups, and the places where they are kept.
+//! Encrypted backups, and the repositories that hold them.
 
 mod archive;
+mod error;
 mod key;
 mod name;
 mod repository;
 mod s3;
 
 pub use archive::{Origin, open, seal};
+pub use error::{Error, Result, S3Refusal};
 pub use key::Key;
 pub use name::BackupName;
 pub use repository::Repository;

@@ -5,6 +5,8 @@ use std::{fmt, str::FromStr};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 
+use crate::{Error, Result};
+
 const TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
 
 /// Only what Stockman would have written parses, so no other file is listed or ever deleted.
@@ -22,9 +24,9 @@ impl fmt::Display for BackupName {
 }
 
 impl FromStr for BackupName {
-    type Err = anyhow::Error;
+    type Err = Error;
 
-    fn from_str(text: &str) -> anyhow::Result<Self> {
+    fn from_str(text: &str) -> Result<Self> {
         let parse = || {
             let (folder, file) = text.split_once('/')?;
             let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
@@ -35,16 +37,14 @@ impl FromStr for BackupName {
                 folder.chars().all(is_plain) && folder.contains('.') && !folder.starts_with('.');
             (is_folder && name.to_string() == text).then_some(name)
         };
-        parse().ok_or_else(|| {
-            anyhow::anyhow!("{text:?} is no backup's name; see `stockman backup list`")
-        })
+        parse().ok_or_else(|| Error::Name(text.to_owned()))
     }
 }
 
 impl TryFrom<String> for BackupName {
-    type Error = anyhow::Error;
+    type Error = Error;
 
-    fn try_from(text: String) -> anyhow::Result<Self> {
+    fn try_from(text: String) -> Result<Self> {
         text.parse()
     }
 }
@@ -52,5 +52,29 @@ impl TryFrom<String> for BackupName {
 impl From<BackupName> for String {
     fn from(name: BackupName) -> String {
         name.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_its_folder_and_its_time() {
+        let text = "my-shop_1.a/20260102T030405.678Z.age";
+        let name: BackupName = serde_json::from_value(text.into()).unwrap();
+        assert_eq!(name.folder, "my-shop_1.a");
+        assert_eq!(name.taken.to_string(), "2026-01-02T03:04:05.678Z");
+        assert_eq!(serde_json::json!(name), text);
+    }
+
+    #[test]
+    fn a_name_cannot_leave_its_repository_or_be_another_file() {
+        let folders = ["..", "/a.b", "a.b/..", "plain", "a b.c"];
+        let names = folders.map(|folder| format!("{folder}/20260101T000000.000Z.age"));
+        let files = ["a.b/notes.age", "a.b/20260101T000000Z.age", "a.b/20260101T000000.000Z"];
+        for name in names.iter().map(String::as_str).chain(files) {
+            assert!(matches!(name.parse::<BackupName>(), Err(Error::Name(_))), "{name}");
+        }
     }
 }

@@ -1,20 +1,22 @@
 //! Where a policy keeps its backups: a directory, or a bucket.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
-use anyhow::{Context, Result};
 use stockman_api::{BackupPolicy, validation};
 use stockman_disk as disk;
 use stockman_pki::Files;
 use tempfile::NamedTempFile;
 
-use crate::{BackupName, Key, Origin, s3::S3};
+use crate::{BackupName, Error, Key, Origin, Result, archive, s3::Bucket};
 
-pub struct Repository(Place);
+pub struct Repository(Backend);
 
-enum Place {
+enum Backend {
     Directory(PathBuf),
-    Bucket(Box<S3>),
+    Bucket(Box<Bucket>),
 }
 
 impl Repository {
@@ -22,21 +24,19 @@ impl Repository {
     pub fn of(policy: &BackupPolicy, secret: Option<&Files>) -> Result<Self> {
         validation::backup_policy(policy)?;
         let Some(bucket) = &policy.spec.s3 else {
-            return Ok(Self(Place::Directory(
+            return Ok(Self(Backend::Directory(
                 policy.spec.directory.clone().unwrap_or_default().into(),
             )));
         };
-        let secret = secret.with_context(|| {
-            format!("there is no Secret {} in stockman-system; add it", bucket.secret)
-        })?;
-        Ok(Self(Place::Bucket(Box::new(S3::new(bucket, secret)?))))
+        let secret = secret.ok_or_else(|| Error::NoSecret(bucket.secret.clone()))?;
+        Ok(Self(Backend::Bucket(Box::new(Bucket::new(bucket, secret)?))))
     }
 
     /// The backups whose names begin with `start`, oldest first.
     pub async fn list(&self, start: &str) -> Result<Vec<BackupName>> {
         let names = match &self.0 {
-            Place::Directory(directory) => files_in(directory)?,
-            Place::Bucket(bucket) => bucket.list(start).await?,
+            Backend::Directory(directory) => files_in(directory)?,
+            Backend::Bucket(bucket) => bucket.list(start).await?,
         };
         let mut names: Vec<BackupName> = names
             .iter()
@@ -47,27 +47,27 @@ impl Repository {
         Ok(names)
     }
 
-    /// Only once the new backup is stored do the oldest of its folder go, down to `keep`.
-    pub async fn add(&self, name: &BackupName, sealed: &Path, keep: usize) -> Result<()> {
+    /// Stores the file `sealed`, whole or not at all. It removes no other backup.
+    pub async fn add(&self, name: &BackupName, sealed: &Path) -> Result<()> {
         match &self.0 {
-            Place::Directory(directory) => {
+            Backend::Directory(directory) => {
                 let folder = directory.join(&name.folder);
                 disk::create_dir(&folder, disk::PRIVATE)?;
                 let draft = disk::draft(&folder)?;
                 tokio::fs::copy(sealed, draft.path()).await?;
                 disk::keep(draft, &directory.join(name.to_string()))?;
             }
-            Place::Bucket(bucket) => bucket.put(&name.to_string(), sealed).await?,
-        }
-        let mut others = self.list(&format!("{}/", name.folder)).await?;
-        others.retain(|other| other.to_string() != name.to_string());
-        for old in others.iter().rev().skip(keep.saturating_sub(1)).map(BackupName::to_string) {
-            match &self.0 {
-                Place::Directory(directory) => disk::remove(&directory.join(old))?,
-                Place::Bucket(bucket) => bucket.delete(&old).await?,
-            }
+            Backend::Bucket(bucket) => bucket.put(&name.to_string(), sealed).await?,
         }
         Ok(())
+    }
+
+    /// Succeeds if the backup is already gone, so it is safe to repeat.
+    pub async fn remove(&self, name: &BackupName) -> Result<()> {
+        match &self.0 {
+            Backend::Directory(directory) => Ok(disk::remove(&directory.join(name.to_string()))?),
+            Backend::Bucket(bucket) => bucket.delete(&name.to_string()).await,
+        }
     }
 
     /// What the backup holds, and its snapshot as a file in `scratch`.
@@ -78,22 +78,29 @@ impl Repository {
         scratch: &Path,
     ) -> Result<(Origin, NamedTempFile)> {
         let sealed = match &self.0 {
-            Place::Directory(directory) => {
-                fs_err::File::open(directory.join(name.to_string()))?.into()
+            Backend::Directory(directory) => {
+                match fs_err::File::open(directory.join(name.to_string())) {
+                    Ok(file) => file.into(),
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                        return Err(Error::Absent(error));
+                    }
+                    Err(error) => return Err(Error::Io(error)),
+                }
             }
-            Place::Bucket(bucket) => {
+            Backend::Bucket(bucket) => {
                 let mut copy = disk::draft(scratch)?;
                 bucket.get(&name.to_string(), &mut copy).await?;
                 copy.reopen()?
             }
         };
-        let (key, mut snapshot) = (key.clone(), disk::draft(scratch)?);
-        let open = move || Ok((crate::open(&key, sealed, &mut snapshot)?, snapshot));
-        tokio::task::spawn_blocking(open).await?
+        let key = key.clone();
+        let mut snapshot = disk::draft(scratch)?;
+        let open = move || Ok((archive::open(&key, sealed, &mut snapshot)?, snapshot));
+        tokio::task::spawn_blocking(open).await.map_err(io::Error::other)?
     }
 }
 
-/// As `folder/file`.
+/// Lists the files that are one folder deep, each as `folder/file`.
 fn files_in(directory: &Path) -> Result<Vec<String>> {
     let mut names = Vec::new();
     for folder in disk::optional(fs_err::read_dir(directory))?.into_iter().flatten() {
@@ -104,4 +111,67 @@ fn files_in(directory: &Path) -> Result<Vec<String>> {
         }
     }
     Ok(names)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn repository(spec: Value) -> Result<Repository> {
+        Repository::of(&BackupPolicy::new("away", serde_json::from_value(spec).unwrap()), None)
+    }
+
+    fn name(folder: &str, day: u8) -> BackupName {
+        format!("{folder}/2026010{day}T000000.000Z.age").parse().unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_directory_lists_its_backups_oldest_first_and_removes_only_the_one_named() {
+        let dir = tempfile::tempdir().unwrap();
+        let directory = dir.path().join("backups");
+        let repository = repository(json!({ "directory": directory, "keep": 1 })).unwrap();
+        assert_eq!(repository.list("").await.unwrap(), []);
+
+        let notes = directory.join("shop.1/notes.age");
+        disk::write(&notes, "mine").unwrap();
+        let all = [name("shop.1", 1), name("shop.12", 2), name("shop.1", 3)];
+        for name in all.iter().rev() {
+            repository.add(name, &notes).await.unwrap();
+        }
+        assert_eq!(repository.list("").await.unwrap(), all);
+        for _ in 0..2 {
+            repository.remove(&all[0]).await.unwrap();
+        }
+        assert_eq!(repository.list("shop.1/").await.unwrap(), [name("shop.1", 3)]);
+        assert!(notes.exists());
+    }
+
+    #[tokio::test]
+    async fn a_stored_backup_opens_and_a_missing_one_is_not_worth_a_retry() {
+        let dir = tempfile::tempdir().unwrap();
+        let repository = repository(json!({ "directory": dir.path() })).unwrap();
+        let key = Key::generate();
+        let snapshot = dir.path().join("snapshot");
+        disk::write(&snapshot, "rows").unwrap();
+        let sealed = disk::draft(dir.path()).unwrap();
+        let origin = Origin::Store { credentials: Files::new(), home: json!(7) };
+        archive::seal(&key, &origin, &snapshot, sealed.as_file()).unwrap();
+        repository.add(&name("store.1", 1), sealed.path()).await.unwrap();
+
+        let (found, file) = repository.open(&name("store.1", 1), &key, dir.path()).await.unwrap();
+        assert_eq!(json!(found), json!(origin));
+        assert_eq!(std::fs::read(file).unwrap(), b"rows");
+        let error = repository.open(&name("store.1", 2), &key, dir.path()).await.err().unwrap();
+        assert!(error.to_string().contains("20260102") && !error.is_retryable(), "{error}");
+    }
+
+    #[test]
+    fn a_policy_that_is_invalid_or_lacks_its_secret_has_no_repository() {
+        assert!(matches!(repository(json!({ "directory": "relative" })), Err(Error::Policy(_))));
+        let s3 = json!({ "endpoint": "https://s3.test", "bucket": "backups", "secret": "keys" });
+        let error = repository(json!({ "s3": s3 })).err().unwrap();
+        assert_eq!(error.to_string(), "there is no Secret keys in stockman-system; add it");
+    }
 }
