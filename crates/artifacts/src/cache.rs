@@ -1,6 +1,7 @@
 //! The cache on disk: files named by their checksum, and a record of which package gave which.
 
 use std::{
+    collections::BTreeMap,
     fs::Permissions,
     io::{self, Read},
     os::unix::fs::PermissionsExt,
@@ -11,7 +12,8 @@ use stockman_api::{Digest, agent::File};
 use stockman_disk as disk;
 use tempfile::NamedTempFile;
 
-use crate::{Files, HeldPrograms};
+/// Files by their install paths, such as `bin/kubelet`.
+pub type Files = BTreeMap<String, File>;
 
 const RECORDS: &str = "packages";
 pub(crate) const BUNDLED: &str = "bundled";
@@ -20,7 +22,7 @@ pub(crate) const BUNDLED: &str = "bundled";
 pub struct Cache {
     root: PathBuf,
     /// A home's own copies, which are used before anything is downloaded again.
-    spare: Option<PathBuf>,
+    pub(crate) spare: Option<PathBuf>,
 }
 
 impl Cache {
@@ -28,18 +30,10 @@ impl Cache {
         Self { root, spare: None }
     }
 
-    pub fn with_spare(self, held: &HeldPrograms) -> Self {
-        Self { spare: Some(held.0.root.clone()), ..self }
-    }
-
     /// Copies a package back in, if the home holds it whole. It needs the lock.
     pub(crate) fn refill(&self, key: Digest) -> io::Result<Option<Files>> {
-        let spare = self.spare.clone().map(Self::new);
-        let Some((spare, files)) =
-            spare.and_then(|spare| Some((spare.clone(), spare.recall(key)?)))
-        else {
-            return Ok(None);
-        };
+        let Some(spare) = self.spare.clone().map(Self::new) else { return Ok(None) };
+        let Some(files) = spare.recall(key) else { return Ok(None) };
         for file in files.values() {
             let copy = self.add(fs_err::File::open(spare.path(file.sha256))?)?;
             if copy != *file {
@@ -89,8 +83,9 @@ impl Cache {
     /// A package's files, if every one of them is here.
     pub(crate) fn recall(&self, key: Digest) -> Option<Files> {
         let files: Files = disk::read_json(&self.record_path(key)).ok()??;
-        let present =
-            |file: &File| self.path(file.sha256).metadata().is_ok_and(|m| m.len() == file.size);
+        let present = |file: &File| {
+            self.path(file.sha256).metadata().is_ok_and(|found| found.len() == file.size)
+        };
         files.values().all(present).then_some(files)
     }
 
@@ -115,7 +110,7 @@ impl Cache {
         Ok(file)
     }
 
-    /// It was filled from an offline bundle, or is one.
+    /// Whether this cache was filled from an offline bundle, or is one.
     pub(crate) fn is_bundled(&self) -> bool {
         [&self.root].into_iter().chain(&self.spare).any(|root| root.join(BUNDLED).exists())
     }
@@ -126,7 +121,8 @@ impl Cache {
         if !bundle.is_bundled() {
             return Err(refuse("is not from an offline bundle; name the `programs` folder of one"));
         }
-        let (_lock, damaged) = (self.lock()?, || refuse("is damaged; unpack the bundle again"));
+        let _lock = self.lock()?;
+        let damaged = || refuse("is damaged; unpack the bundle again");
         let records =
             fs_err::read_dir(bundle.root.join(RECORDS))?.collect::<io::Result<Vec<_>>>()?;
         for (done, record) in records.iter().enumerate() {

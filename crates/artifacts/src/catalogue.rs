@@ -1,17 +1,13 @@
 //! Where each program comes from: the built-in list, with the user's own entries over it.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, path::Path};
 
-use rattler_conda_types::{Channel, ChannelConfig};
-use serde::{Deserialize, Serialize};
-use stockman_api::{Digest, Version, manifest};
-use url::Url;
+use serde::Deserialize;
+use stockman_api::{Version, manifest};
 
 use crate::{
     Cache, Error, Result,
+    archive::Archive,
     package::{self, Package, Source, Tool},
 };
 
@@ -34,52 +30,6 @@ struct Entries {
     tools: Option<BTreeMap<Tool, Vec<Archive>>>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "ArchiveEntry")]
-pub struct Archive {
-    /// The checksum says what the archive is, so another mirror finds the same cache entry.
-    #[serde(skip)]
-    pub url: Url,
-    pub sha256: Digest,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct ArchiveEntry {
-    url: Option<Url>,
-    /// A file of the conda-forge channel.
-    conda: Option<String>,
-    sha256: Digest,
-}
-
-impl TryFrom<ArchiveEntry> for Archive {
-    type Error = String;
-
-    fn try_from(entry: ArchiveEntry) -> std::result::Result<Self, String> {
-        let url = match (entry.url, entry.conda) {
-            (Some(url), None) if matches!(url.scheme(), "http" | "https") => url,
-            (None, Some(file)) => {
-                let config = ChannelConfig::default_with_root_dir(PathBuf::from("/"));
-                let channel = Channel::from_name("conda-forge", &config).base_url;
-                channel.url().join(&format!("linux-64/{file}")).map_err(|e| e.to_string())?
-            }
-            _ => {
-                return Err(
-                    "give the archive one `url` that starts with https:// or http://".into()
-                );
-            }
-        };
-        Ok(Self { url, sha256: entry.sha256 })
-    }
-}
-
-impl Archive {
-    /// Messages show this and never the URL, which may hold a password.
-    pub fn file_name(&self) -> &str {
-        self.url.path().rsplit('/').next().unwrap_or_default()
-    }
-}
-
 impl Distribution {
     /// The offline bundle holds Debian's programs, which run on any distribution.
     pub fn of(cache: &Cache) -> Self {
@@ -95,7 +45,7 @@ impl Catalogue {
     /// The release that the embedded store runs, whatever the user adds.
     pub const STORE_RELEASE: Version = Version { major: 1, minor: 34, patch: 3 };
 
-    /// `user_file` need not exist.
+    /// The built-in catalogue, with the entries of `user_file` over it if that exists.
     pub fn load(user_file: &Path, host: Distribution) -> Result<Self> {
         let mut catalogue = Self { kubernetes: BTreeMap::new(), tools: BTreeMap::new() };
         catalogue.add(Path::new("the built-in catalogue"), include_bytes!("../catalogue.yaml"))?;
@@ -110,10 +60,8 @@ impl Catalogue {
     }
 
     fn add(&mut self, file: &Path, bytes: &[u8]) -> Result<()> {
-        let invalid = |error: manifest::Error| Error::Catalogue {
-            file: file.into(),
-            cause: error.to_string(),
-        };
+        let invalid =
+            |error: manifest::Error| Error::Catalogue { file: file.into(), source: error.into() };
         for entries in manifest::read_yaml::<Entries>(bytes).map_err(invalid)? {
             self.kubernetes.extend(entries.kubernetes.into_iter().flatten());
             let tools = entries.tools.into_iter().flatten();
@@ -126,7 +74,7 @@ impl Catalogue {
         self.kubernetes.keys().copied().collect()
     }
 
-    /// Where it does not, machines use the host's own nft.
+    /// Where the catalogue has no nftables, machines use the host's own nft.
     pub fn has_nft(&self) -> bool {
         self.tools.contains_key(&Tool::Nftables)
     }
@@ -144,5 +92,65 @@ impl Catalogue {
             wanted: tool.wanted(),
         });
         Ok([kubernetes].into_iter().chain(tools).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stockman_api::Digest;
+
+    use super::*;
+
+    fn load(text: &str, host: Distribution) -> Result<Catalogue> {
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("catalogue.yaml");
+        std::fs::write(&file, text).unwrap();
+        Catalogue::load(&file, host)
+    }
+
+    fn etcd(catalogue: &Catalogue) -> Package {
+        let packages = catalogue.packages(Catalogue::STORE_RELEASE).unwrap();
+        packages.into_iter().find(|package| package.name == "etcd").unwrap()
+    }
+
+    #[test]
+    fn debian_has_its_own_packages_and_the_users_entries_win_over_them() {
+        let built_in = |host| Catalogue::load(Path::new("/nonexistent"), host).unwrap();
+        assert!(
+            built_in(Distribution::Debian).has_nft() && !built_in(Distribution::Other).has_nft()
+        );
+        assert!(matches!(etcd(&built_in(Distribution::Debian)).source, Source::Debian(_)));
+
+        // The key names a package's entry in every existing cache, and ignores its mirror.
+        let sha256 = Digest::of("etcd");
+        let text = format!("tools: {{etcd: [{{url: 'https://a.test/e', sha256: '{sha256}'}}]}}");
+        let key = format!(
+            r#"{{"source":{{"Archives":[{{"sha256":"{sha256}"}}]}},"wanted":["bin/etcd","bin/etcdutl"]}}"#
+        );
+        assert_eq!(etcd(&load(&text, Distribution::Debian).unwrap()).key(), Digest::of(key));
+    }
+
+    #[test]
+    fn a_release_has_to_be_listed() {
+        let catalogue = load("kubernetes: {1.99.0: []}", Distribution::Other).unwrap();
+        assert_eq!(catalogue.releases().last().unwrap().to_string(), "1.99.0");
+        let error = catalogue.packages("1.98.0".parse().unwrap()).unwrap_err();
+        assert!(matches!(error, Error::UnknownRelease(_)) && !error.is_retryable());
+    }
+
+    #[test]
+    fn a_mistake_in_the_catalogue_names_its_file_and_line() {
+        let archive = |fields: &str| format!("kubernetes:\n  1.35.0:\n    - {{{fields}}}");
+        let local = format!("url: 'file:///k', sha256: '{}'", Digest::of(""));
+        for (text, expected) in [
+            (&*archive("url: 'https://example.test/k', sha256: abc"), "64 hex digits"),
+            (&archive(&local), "starts with https://"),
+            ("kubernetes:\n  '1.35': []", "all three numbers"),
+            ("tools:\n  etdc: []", "etcd"),
+        ] {
+            let error = load(text, Distribution::Debian).unwrap_err().to_string();
+            let parts = ["catalogue.yaml", "line", expected];
+            assert!(parts.iter().all(|part| error.contains(part)), "{error}");
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Debian 13's packages, through apt with a private sources list. Nothing is installed on the host.
 
 use std::{
+    ffi::OsString,
     io,
     path::{Path, PathBuf},
     process::Stdio,
@@ -9,13 +10,18 @@ use std::{
 
 use tokio::process::Command;
 
-use crate::{Cache, Error, Files, Progress, Result, blocking, package::Debian, unpack};
+use crate::{Cache, Error, Files, Progress, Result, error::blocking, package::Debian, unpack};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+/// apt's exit status does not tell a full disk from other failures. Debian's index alone takes about
+/// this much, so with less the disk is to blame.
+const LEAST_FREE_BYTES: u64 = 128 << 20;
 
 /// An apt that sees only Debian 13, at the host's own mirror.
 pub struct Apt {
     dir: PathBuf,
+    /// It replaces `PATH`, by which apt-get and dpkg are found.
+    search_path: Option<OsString>,
 }
 
 async fn run(command: &mut Command) -> io::Result<String> {
@@ -25,22 +31,30 @@ async fn run(command: &mut Command) -> io::Result<String> {
         return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
     }
     let errors = String::from_utf8_lossy(&output.stderr);
-    let full = errors.contains("No space left") || errors.contains("enough free space");
     let first = errors.lines().find(|line| line.starts_with("E:")).unwrap_or(errors.trim());
-    let kind = if full { io::ErrorKind::StorageFull } else { io::ErrorKind::Other };
-    Err(io::Error::new(kind, first.to_owned()))
+    Err(io::Error::other(first.to_owned()))
 }
 
-pub fn blame(package: &str) -> impl Fn(io::Error) -> Error {
-    move |error| match error.kind() {
-        io::ErrorKind::StorageFull => Error::Io(error),
-        _ => Error::Debian { package: package.to_owned(), cause: error.to_string() },
+pub fn blame(cache: &Cache, package: &str) -> impl Fn(io::Error) -> Error {
+    move |error| classify(error, package, stockman_disk::free_bytes(cache.root()).ok())
+}
+
+fn classify(source: io::Error, package: &str, free_bytes: Option<u64>) -> Error {
+    if source.kind() == io::ErrorKind::StorageFull
+        || free_bytes.is_some_and(|free| free < LEAST_FREE_BYTES)
+    {
+        return Error::Io(io::Error::new(io::ErrorKind::StorageFull, source));
     }
+    Error::Debian { package: package.to_owned(), source }
 }
 
 impl Apt {
-    pub async fn open(cache: &Cache, progress: Progress<'_>) -> io::Result<Self> {
-        let apt = Self { dir: cache.scratch_dir().join("apt") };
+    pub async fn open(
+        cache: &Cache,
+        search_path: Option<OsString>,
+        progress: Progress<'_>,
+    ) -> io::Result<Self> {
+        let apt = Self { dir: cache.scratch_dir().join("apt"), search_path };
         for folder in ["lists/partial", "cache/archives/partial", "empty"] {
             fs_err::create_dir_all(apt.dir.join(folder))?;
         }
@@ -53,7 +67,7 @@ impl Apt {
         )?;
         let format =
             ["indextargets", "--no-release-info", "--format", "$(REPO_URI)", "Component: main"];
-        let listed = run(Command::new("apt-get").args(format)).await?;
+        let listed = run(apt.program("apt-get").args(format)).await?;
         let mut mirrors: Vec<&str> =
             listed.lines().filter(|uri| !uri.contains("security")).collect();
         mirrors.sort_by_key(|uri| (!uri.ends_with("/debian/"), *uri));
@@ -76,8 +90,16 @@ impl Apt {
         Err(first_error.unwrap_or_else(|| io::Error::other("apt has no Debian mirror")))
     }
 
+    fn program(&self, name: &str) -> Command {
+        let mut command = Command::new(name);
+        if let Some(search_path) = &self.search_path {
+            command.env("PATH", search_path);
+        }
+        command
+    }
+
     fn command(&self) -> Command {
-        let mut command = Command::new("apt-get");
+        let mut command = self.program("apt-get");
         command.arg("-c").arg(self.dir.join("apt.conf"));
         for (option, path) in [
             ("Dir::Etc::SourceList", "sources.list"),
@@ -112,15 +134,31 @@ impl Apt {
         fs_err::create_dir_all(&folder)?;
         let mut download = self.command();
         download.arg("download").args(source.packages).current_dir(&folder);
-        watch(name, &folder, download, progress).await.map_err(blame(name))?;
+        watch(name, &folder, download, progress).await.map_err(blame(cache, name))?;
 
         let mut files = Files::new();
         for entry in fs_err::read_dir(&folder)? {
-            let (deb, cache) = (entry?.path(), cache.clone());
-            check_version(&deb, source).await.map_err(blame(name))?;
-            files.extend(blocking(move || Ok(unpack_deb(&cache, &deb, wanted)?)).await?);
+            let deb = entry?.path();
+            self.check_version(&deb, source).await.map_err(blame(cache, name))?;
+            let cache = cache.clone();
+            let dpkg = self.program("dpkg-deb").into_std();
+            files.extend(blocking(move || unpack_deb(dpkg, &cache, &deb, wanted)).await?);
         }
         Ok(files)
+    }
+
+    async fn check_version(&self, deb: &Path, source: Debian) -> io::Result<()> {
+        let fields = run(self.program("dpkg-deb").arg("--show").arg(deb)).await?;
+        let (package, version) = fields.trim().split_once('\t').unwrap_or_default();
+        if source.packages.first() != Some(&package) {
+            return Ok(());
+        }
+        let compare =
+            run(self.program("dpkg").args(["--compare-versions", version, "ge", source.at_least]))
+                .await;
+        compare
+            .map(drop)
+            .map_err(|_| io::Error::other(format!("{version} is older than {}", source.at_least)))
     }
 }
 
@@ -134,33 +172,74 @@ async fn watch(
     let mut running = std::pin::pin!(run(&mut apt));
     loop {
         let files = std::fs::read_dir(folder).into_iter().flatten().flatten();
-        progress(name, files.filter_map(|file| file.metadata().ok()).map(|m| m.len()).sum(), None);
+        progress(
+            name,
+            files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum(),
+            None,
+        );
         if let Ok(result) = tokio::time::timeout(Duration::from_millis(200), &mut running).await {
             return result.map(drop);
         }
     }
 }
 
-async fn check_version(deb: &Path, source: Debian) -> io::Result<()> {
-    let fields = run(Command::new("dpkg-deb").arg("--show").arg(deb)).await?;
-    let (package, version) = fields.trim().split_once('\t').unwrap_or_default();
-    if source.packages.first() != Some(&package) {
-        return Ok(());
-    }
-    let compare =
-        run(Command::new("dpkg").args(["--compare-versions", version, "ge", source.at_least]))
-            .await;
-    compare
-        .map(drop)
-        .map_err(|_| io::Error::other(format!("{version} is older than {}", source.at_least)))
-}
-
-fn unpack_deb(cache: &Cache, deb: &Path, wanted: &[&str]) -> io::Result<Files> {
-    let mut dpkg = std::process::Command::new("dpkg-deb");
+fn unpack_deb(
+    mut dpkg: std::process::Command,
+    cache: &Cache,
+    deb: &Path,
+    wanted: &[&str],
+) -> io::Result<Files> {
     let mut dpkg =
         dpkg.arg("--fsys-tarfile").arg(deb).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let files =
         dpkg.stdout.take().map_or(Ok(Files::new()), |tar| unpack::tarball(cache, tar, wanted));
     dpkg.wait()?;
     files
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_package_comes_from_the_first_mirror_that_works_if_it_is_new_enough() {
+        let dir = tempfile::tempdir().unwrap();
+        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/simulated-apt.sh");
+        for program in ["apt-get", "dpkg", "dpkg-deb"] {
+            stockman_disk::link(&script, &dir.path().join(program)).unwrap();
+        }
+        let search_path = format!("{}:/usr/bin:/bin", dir.path().display());
+        let cache = Cache::new(dir.path().join("cache"));
+        let _lock = cache.lock().unwrap();
+        let apt = Apt::open(&cache, Some(search_path.into()), &|_, _, _| {}).await.unwrap();
+        let tried = std::fs::read_to_string(apt.dir.join("tried")).unwrap();
+        assert_eq!(tried, "http://broken.test/debian/\nhttp://working.test/other/\n");
+
+        let fetch = |packages, at_least| {
+            apt.fetch(&cache, "etcd", Debian { packages, at_least }, &["bin/etcd"], &|_, _, _| {})
+        };
+        let files = fetch(&["etcd-server"], "5").await.unwrap();
+        assert_eq!(std::fs::read(cache.path(files["bin/etcd"].sha256)).unwrap(), b"simulated\n");
+        let error = fetch(&["etcd-server"], "6").await.unwrap_err().to_string();
+        assert!(error.contains("5 is older than 6"), "{error}");
+        let error = fetch(&["absent"], "1").await.unwrap_err().to_string();
+        assert!(
+            error.starts_with("cannot get etcd from Debian 13: E: Unable to locate"),
+            "{error}"
+        );
+    }
+
+    #[test]
+    fn a_failure_on_a_disk_without_room_is_blamed_on_the_disk() {
+        use io::ErrorKind::{Other, StorageFull};
+        for (kind, free_bytes, expected) in [
+            (Other, Some(LEAST_FREE_BYTES - 1), true),
+            (Other, Some(LEAST_FREE_BYTES), false),
+            (Other, None, false),
+            (StorageFull, None, true),
+        ] {
+            let error = classify(kind.into(), "etcd", free_bytes);
+            assert_eq!(matches!(error, Error::Io(full) if full.kind() == StorageFull), expected);
+        }
+    }
 }

@@ -1,7 +1,6 @@
 //! Downloads an archive, resuming where an earlier try stopped, and checks it.
 
 use std::{
-    error::Error as _,
     io::Write,
     path::{Path, PathBuf},
     time::Duration,
@@ -10,7 +9,10 @@ use std::{
 use reqwest::{StatusCode, header::RANGE};
 use stockman_disk as disk;
 
-use crate::{Cache, Error, Progress, Result, blocking, catalogue::Archive};
+use crate::{Cache, Error, Result, archive::Archive, error::blocking};
+
+/// It is told what is being fetched, how many bytes have arrived, and how many there are if known.
+pub type Progress<'a> = &'a (dyn Fn(&str, u64, Option<u64>) + Sync);
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -35,7 +37,7 @@ async fn complete(archive: &Archive, path: &Path, progress: Progress<'_>) -> Res
         }
     }
     let downloaded = path.to_owned();
-    let found = blocking(move || Ok(disk::measure(&downloaded)?)).await?.sha256;
+    let found = blocking(move || disk::measure(&downloaded)).await?.sha256;
     if found == archive.sha256 {
         return Ok(());
     }
@@ -50,11 +52,8 @@ fn length(path: &Path) -> u64 {
 async fn transfer(archive: &Archive, path: &Path, progress: Progress<'_>) -> Result<()> {
     let name = archive.file_name();
     let failed = |error: reqwest::Error| {
-        let error = error.without_url();
-        let innermost = std::iter::successors(error.source(), |&cause| cause.source()).last();
-        let cause = innermost.map_or_else(|| error.to_string(), ToString::to_string);
         let host = archive.url.host_str().unwrap_or_default();
-        Error::Download { name: format!("{name} from {host}"), cause }
+        Error::Download { name: format!("{name} from {host}"), source: error.without_url() }
     };
     let client = reqwest::Client::builder().connect_timeout(TIMEOUT).read_timeout(TIMEOUT);
     let mut request = client.build().map_err(failed)?.get(archive.url.clone());

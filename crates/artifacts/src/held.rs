@@ -20,7 +20,15 @@ use crate::{Cache, Files, Programs, cache::BUNDLED};
 const GRACE: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Debug)]
-pub struct HeldPrograms(pub(crate) Cache);
+pub struct HeldPrograms(Cache);
+
+impl Cache {
+    /// Has this cache refill itself from a home's programs before it downloads anything.
+    pub fn with_spare(mut self, held: &HeldPrograms) -> Self {
+        self.spare = Some(held.0.root().to_owned());
+        self
+    }
+}
 
 impl HeldPrograms {
     pub fn new(root: PathBuf) -> Self {
@@ -48,7 +56,7 @@ impl HeldPrograms {
         Ok(())
     }
 
-    /// Any file, under its checksum. It is copied, since its owner may overwrite it in place.
+    /// Holds any file under its checksum. It is copied, since its owner may overwrite it in place.
     pub fn hold_file(&self, source: &Path) -> io::Result<File> {
         let file = disk::measure(source)?;
         if !self.path(file.sha256).exists() {
@@ -65,8 +73,9 @@ impl HeldPrograms {
     }
 
     pub fn hold_as(&self, source: &Path, sha256: Digest) -> io::Result<()> {
-        let (path, fetched) = (self.path(sha256), fs_err::metadata(source)?.modified()?);
-        // A newer one was fetched again, perhaps because this one is damaged.
+        let path = self.path(sha256);
+        let fetched = fs_err::metadata(source)?.modified()?;
+        // A source that is newer was fetched again, perhaps because the held file is damaged.
         if path.metadata().and_then(|held| held.modified()).is_ok_and(|held| held >= fetched) {
             return Ok(());
         }
@@ -94,7 +103,7 @@ impl HeldPrograms {
         Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
     }
 
-    /// Removes all others, unless they came lately.
+    /// Removes the files that are not in use, unless they arrived within the last hour.
     pub fn keep_only(&self, in_use: &BTreeSet<Digest>, now: SystemTime) -> io::Result<()> {
         for unused in self.list()?.difference(in_use) {
             // Making a link changes this time, and no other.

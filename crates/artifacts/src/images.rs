@@ -20,10 +20,9 @@ pub const RECIPE: u32 = 1;
 const MAX_INDEX_BYTES: u64 = 4 << 20;
 
 pub fn build(cache: &Cache, busybox: File, coredns: File) -> io::Result<Files> {
-    let (busybox, coredns) = (cache.path(busybox.sha256), cache.path(coredns.sha256));
-    let shell = shell_layer(&busybox)?;
+    let shell = shell_layer(&cache.path(busybox.sha256))?;
     let mut dns = Builder::new(Vec::new());
-    append(&mut dns, "coredns", 0o755, &fs_err::read(coredns)?)?;
+    append(&mut dns, "coredns", 0o755, &fs_err::read(cache.path(coredns.sha256))?)?;
     let dns = dns.into_inner()?;
 
     // As process 1 of a pod, the shell reaps orphans while it waits.
@@ -80,7 +79,7 @@ fn shell_layer(busybox: &Path) -> io::Result<Vec<u8>> {
     layer.into_inner()
 }
 
-/// With no owner or time, so that the same programs give the same image.
+/// The header has no owner or time, so that the same programs give the same image.
 fn header(kind: EntryType, mode: u32, size: usize) -> Header {
     let mut header = Header::new_gnu();
     header.set_entry_type(kind);
@@ -112,7 +111,8 @@ pub fn image_names(path: &Path) -> io::Result<Vec<String>> {
             "it is not an uncompressed OCI archive; make one with `docker save` or `podman save`",
         )
     };
-    let (mut oci, mut docker) = (None, None);
+    let mut oci = None;
+    let mut docker = None;
     let mut archive = tar::Archive::new(fs_err::File::open(path)?);
     for entry in archive.entries_with_seek()? {
         let entry = entry.map_err(not_an_archive)?;
@@ -129,11 +129,11 @@ pub fn image_names(path: &Path) -> io::Result<Vec<String>> {
     let text = |value: &Value| value.as_str().map(str::to_owned);
     let names: Vec<String> = match (oci, docker) {
         (Some(index), _) => (list(&index["manifests"]).iter().map(|entry| &entry["annotations"]))
-            .filter_map(|notes| {
+            .filter_map(|annotations| {
                 // In many archives this second name is a bare tag, which no pod could ask for.
-                let full = text(&notes["org.opencontainers.image.ref.name"])
+                let full = text(&annotations["org.opencontainers.image.ref.name"])
                     .filter(|name| name.contains('/'));
-                text(&notes["io.containerd.image.name"]).or(full)
+                text(&annotations["io.containerd.image.name"]).or(full)
             })
             .collect(),
         (None, Some(manifest)) => list(&manifest)
@@ -149,4 +149,40 @@ pub fn image_names(path: &Path) -> io::Result<Vec<String>> {
         ));
     }
     Ok(names)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(entries: &[(&str, Value)]) -> io::Result<Vec<String>> {
+        let mut archive = Builder::new(tempfile::NamedTempFile::new().unwrap());
+        for (path, content) in entries {
+            append(&mut archive, path, 0o644, content.to_string().as_bytes()).unwrap();
+        }
+        image_names(archive.into_inner().unwrap().path())
+    }
+
+    fn index(name: &str) -> (&'static str, Value) {
+        let annotations = json!({ "org.opencontainers.image.ref.name": name });
+        ("index.json", json!({ "manifests": [{ "annotations": annotations }] }))
+    }
+
+    #[test]
+    fn an_archives_names_come_from_its_oci_index_or_else_from_dockers_manifest() {
+        let docker = ("manifest.json", json!([{ "RepoTags": ["a:1", "a:2"] }]));
+        assert_eq!(names(&[docker.clone(), index("a.test/b:1")]).unwrap(), ["a.test/b:1"]);
+        assert_eq!(names(&[docker]).unwrap(), ["a:1", "a:2"]);
+    }
+
+    #[test]
+    fn an_archive_that_no_pod_could_use_is_refused() {
+        for (entry, cause) in
+            [(index("latest"), "no full names"), (("other", json!({})), "not an uncompressed OCI")]
+        {
+            let error = names(&[entry]).unwrap_err();
+            assert!(error.to_string().contains(cause), "{error}");
+            assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+        }
+    }
 }

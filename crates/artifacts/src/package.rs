@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use stockman_api::Digest;
 
-use crate::catalogue::Archive;
+use crate::archive::Archive;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -1,20 +1,21 @@
 //! Everything that one Kubernetes release needs, fetched once.
 
-use std::{collections::BTreeMap, io, path::Path};
+#[cfg(test)]
+mod tests;
+
+use std::{io, path::Path};
 
 use stockman_api::{Digest, Role, Version, agent::File};
 
 use crate::{
-    Cache, Catalogue, Error, Progress, Result, blocking,
+    Cache, Catalogue, Error, Files, Progress, Result,
     debian::{self, Apt},
     download::download,
+    error::blocking,
     images,
     package::{NFT_LAUNCHER, Package, Source},
     unpack,
 };
-
-/// By install path.
-pub type Files = BTreeMap<String, File>;
 
 #[derive(Clone, Debug)]
 pub struct Programs {
@@ -32,7 +33,7 @@ impl Programs {
         &self.files
     }
 
-    /// From the cache. What it lacks is downloaded, verified and added.
+    /// Takes the programs from the cache. What it lacks is downloaded, verified and added.
     pub async fn fetch(
         cache: &Cache,
         catalogue: &Catalogue,
@@ -55,7 +56,7 @@ impl Programs {
         if full { Err(Error::DiskFull(cache.root().to_owned())) } else { result }
     }
 
-    /// `None` if any would have to be downloaded. It leaves out the built-in images.
+    /// Returns `None` if any would have to be downloaded. It leaves out the built-in images.
     pub fn cached(cache: &Cache, catalogue: &Catalogue, release: Version) -> Result<Option<Self>> {
         let packages = catalogue.packages(release)?;
         let recall = |package: &Package| Some((package.key(), cache.recall(package.key())?));
@@ -73,7 +74,11 @@ impl Programs {
             _ if path == "bin/nft" || path.starts_with("nft/") => true,
             _ => role == Role::Worker,
         };
-        self.files.iter().filter(|(path, _)| needed(path)).map(|(p, f)| (p.clone(), *f)).collect()
+        self.files
+            .iter()
+            .filter(|(path, _)| needed(path))
+            .map(|(path, file)| (path.clone(), *file))
+            .collect()
     }
 
     pub fn helm(&self) -> Option<File> {
@@ -139,11 +144,12 @@ impl Fetch<'_> {
         }
         if self.lock.is_none() {
             let cache = self.cache.clone();
-            self.lock = Some(blocking(move || Ok(cache.lock()?)).await?);
+            self.lock = Some(blocking(move || cache.lock()).await?);
         }
         let cache = self.cache.clone();
-        blocking(move || {
-            Ok(cache.recall(key).map_or_else(|| cache.refill(key), |files| Ok(Some(files)))?)
+        blocking(move || match cache.recall(key) {
+            Some(files) => Ok(Some(files)),
+            None => cache.refill(key),
         })
         .await
     }
@@ -157,20 +163,20 @@ impl Fetch<'_> {
                 for archive in archives {
                     let path = download(self.cache, archive, self.progress).await?;
                     downloads.push(path.clone());
-                    let (cache, name, wanted) =
-                        (self.cache.clone(), archive.file_name().to_owned(), *wanted);
+                    let cache = self.cache.clone();
+                    let name = archive.file_name().to_owned();
+                    let wanted = *wanted;
                     files.extend(
-                        blocking(move || Ok(unpack::archive(&cache, &path, &name, wanted)?))
-                            .await?,
+                        blocking(move || unpack::archive(&cache, &path, &name, wanted)).await?,
                     );
                 }
             }
             Source::Debian(source) => {
                 let apt = match self.apt.take() {
                     Some(apt) => apt,
-                    None => {
-                        Apt::open(self.cache, self.progress).await.map_err(debian::blame(name))?
-                    }
+                    None => Apt::open(self.cache, None, self.progress)
+                        .await
+                        .map_err(debian::blame(self.cache, name))?,
                 };
                 files = self
                     .apt

@@ -82,3 +82,73 @@ fn library_path(program: &[u8]) -> Option<(u64, usize)> {
     let path = elf.section_data_as_strtab(&strings).ok()?.get_raw(index.try_into().ok()?).ok()?;
     Some((strings.sh_offset + index, path.len()))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    const WANTED: &[&str] = &["bin/etcd", "lib/libc.so.6"];
+
+    /// Each file's content is its own path.
+    fn tar() -> Vec<u8> {
+        let mut tar = tar::Builder::new(Vec::new());
+        for (path, mode, kind) in [
+            ("usr/etcd", 0o755, tar::EntryType::Regular),
+            ("libc.so.6.1", 0o644, tar::EntryType::Regular),
+            ("completions/etcd", 0o644, tar::EntryType::Regular),
+            ("libc.so.60", 0o755, tar::EntryType::Regular),
+            ("libc.so.6", 0o777, tar::EntryType::Symlink),
+        ] {
+            let mut header = tar::Header::new_gnu();
+            header.set_entry_type(kind);
+            header.set_mode(mode);
+            header.set_size(path.len() as u64);
+            tar.append_data(&mut header, path, path.as_bytes()).unwrap();
+        }
+        tar.into_inner().unwrap()
+    }
+
+    fn unpacked(name: &str, content: &[u8], wanted: &[&str]) -> io::Result<Vec<String>> {
+        let dir = tempfile::tempdir().unwrap();
+        let cache = Cache::new(dir.path().to_owned());
+        let _lock = cache.lock().unwrap();
+        let path = dir.path().join("download");
+        std::fs::write(&path, content).unwrap();
+        let describe = |(path, file): (String, File)| {
+            format!("{path}={}", std::fs::read_to_string(cache.path(file.sha256)).unwrap())
+        };
+        Ok(archive(&cache, &path, name, wanted)?.into_iter().map(describe).collect())
+    }
+
+    #[test]
+    fn each_format_gives_the_wanted_files_and_not_their_namesakes() {
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(&tar()).unwrap();
+        let mut bzip = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
+        bzip.write_all(&tar()).unwrap();
+        let mut conda = zip::ZipWriter::new(io::Cursor::new(Vec::new()));
+        let stored = zip::write::SimpleFileOptions::default()
+            .compression_method(zip::CompressionMethod::Stored);
+        conda.start_file("pkg-a.tar.zst", stored).unwrap();
+        conda.write_all(&zstd::encode_all(&tar()[..], 1).unwrap()).unwrap();
+        for (name, content) in [
+            ("a.tgz", gzip.finish().unwrap()),
+            ("a.tar.bz2", bzip.finish().unwrap()),
+            ("a.conda", conda.finish().unwrap().into_inner()),
+        ] {
+            let expected = ["bin/etcd=usr/etcd", "lib/libc.so.6=libc.so.6.1"];
+            assert_eq!(unpacked(name, &content, WANTED).unwrap(), expected, "{name}");
+        }
+        let error = unpacked("a.tar.gz", b"this is not compressed", WANTED).unwrap_err();
+        assert!(error.to_string().starts_with("cannot unpack a.tar.gz"), "{error}");
+    }
+
+    #[test]
+    fn a_bare_program_is_taken_by_its_name_or_as_the_only_one_wanted() {
+        assert_eq!(unpacked("runc.amd64", b"x", &["bin/runc"]).unwrap(), ["bin/runc=x"]);
+        assert_eq!(unpacked("ctr", b"x", &["bin/etcd", "bin/ctr"]).unwrap(), ["bin/ctr=x"]);
+        assert_eq!(unpacked("other", b"x", WANTED).unwrap(), [""; 0]);
+    }
+}

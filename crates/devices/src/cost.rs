@@ -5,6 +5,7 @@ use cel::{
     common::ast::{EntryExpr, Expr, LiteralValue},
 };
 
+/// The most steps that one selector may take for one device.
 pub const LIMIT: u64 = 100_000;
 /// A device has no more attributes than this, and none is longer than twice this.
 const OF_A_DEVICE: u64 = 32;
@@ -15,19 +16,19 @@ const COMPILING_A_PATTERN: u64 = 1000;
 #[derive(Clone, Copy)]
 struct Bound {
     steps: u64,
-    /// Of its value: the items of a list or map, or the bytes of a text.
+    /// The size of its value: the items of a list or map, or the bytes of a text.
     size: u64,
 }
 
-fn children(own: &Expr) -> Vec<&IdedExpr> {
-    match own {
+fn children(node: &Expr) -> Vec<&IdedExpr> {
+    match node {
         Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
         Expr::List(list) => list.elements.iter().collect(),
         Expr::Select(select) => vec![&select.operand],
         Expr::Map(map) => (map.entries.iter())
             .flat_map(|entry| match &entry.expr {
-                EntryExpr::MapEntry(own) => vec![&own.key, &own.value],
-                EntryExpr::StructField(own) => vec![&own.value],
+                EntryExpr::MapEntry(pair) => vec![&pair.key, &pair.value],
+                EntryExpr::StructField(field) => vec![&field.value],
             })
             .collect(),
         _ => Vec::new(),
@@ -35,8 +36,8 @@ fn children(own: &Expr) -> Vec<&IdedExpr> {
 }
 
 /// `names` has the size of each variable that is in scope, the innermost last.
-fn bound(own: &IdedExpr, names: &[(&str, u64)]) -> Bound {
-    match &own.expr {
+fn bound(node: &IdedExpr, names: &[(&str, u64)]) -> Bound {
+    match &node.expr {
         Expr::Literal(LiteralValue::String(text)) => {
             Bound { steps: 1, size: text.len() as u64 + 1 }
         }
@@ -44,11 +45,12 @@ fn bound(own: &IdedExpr, names: &[(&str, u64)]) -> Bound {
             Bound { steps: 1, size: bytes.len() as u64 + 1 }
         }
         Expr::Ident(name) => {
-            let known = names.iter().rev().find(|(own, _)| own == name);
+            let known = names.iter().rev().find(|(variable, _)| variable == name);
             Bound { steps: 1, size: known.map_or(2 * OF_A_DEVICE, |(_, size)| *size) }
         }
         Expr::Comprehension(each) => {
-            let (range, first) = (bound(&each.iter_range, names), bound(&each.accu_init, names));
+            let range = bound(&each.iter_range, names);
+            let first = bound(&each.accu_init, names);
             let rounds = if let Expr::List(list) = &each.iter_range.expr {
                 list.elements.len() as u64
             } else {
@@ -65,11 +67,8 @@ fn bound(own: &IdedExpr, names: &[(&str, u64)]) -> Bound {
         other => {
             let parts: Vec<Bound> =
                 children(other).into_iter().map(|child| bound(child, names)).collect();
-            let sizes = parts.iter().map(|part| part.size);
-            let (sum, name) = (
-                sizes.clone().fold(1, u64::saturating_add),
-                if let Expr::Call(call) = other { &*call.func_name } else { "" },
-            );
+            let sum = parts.iter().map(|part| part.size).fold(1, u64::saturating_add);
+            let name = if let Expr::Call(call) = other { &*call.func_name } else { "" };
             let (work, size) = match name {
                 name if MULTIPLYING.contains(&name) => {
                     (sum.saturating_mul(sum), sum.saturating_mul(sum))
@@ -95,11 +94,11 @@ pub fn estimate(expression: &IdedExpr) -> u64 {
     bound(expression, &[]).steps
 }
 
-/// No deeper than `limit`, without itself recursing.
+/// Whether the expression is no deeper than `limit`. This does not itself recurse.
 pub fn is_shallow(expression: &IdedExpr, limit: usize) -> bool {
     let mut open = vec![(expression, 0)];
-    while let Some((own, depth)) = open.pop().filter(|(_, depth)| *depth <= limit) {
-        let below = match &own.expr {
+    while let Some((node, depth)) = open.pop().filter(|(_, depth)| *depth <= limit) {
+        let below = match &node.expr {
             Expr::Comprehension(each) => {
                 vec![&each.iter_range, &each.accu_init, &each.loop_step, &each.result]
             }

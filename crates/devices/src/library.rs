@@ -15,11 +15,11 @@ use cel::{
 };
 use stockman_api::quantity;
 
-type Outcome<T> = Result<T, ExecutionError>;
+type CelResult<T> = Result<T, ExecutionError>;
 
 #[derive(Debug, PartialEq, Eq)]
 enum Ordered {
-    /// In thousandths.
+    /// The amount is in thousandths.
     Quantity(i128),
     Version(semver::Version),
 }
@@ -43,14 +43,14 @@ pub fn version(text: &str) -> Option<Value> {
 }
 
 fn ordered(value: &Value) -> Option<&Ordered> {
-    if let Value::Opaque(own) = value { own.downcast_ref() } else { None }
+    if let Value::Opaque(opaque) = value { opaque.downcast_ref() } else { None }
 }
 
 fn wrong(function: &str) -> ExecutionError {
     ExecutionError::function_error(function, "it does not take such a value")
 }
 
-fn compare(one: &Value, other: &Value) -> Outcome<Ordering> {
+fn compare(one: &Value, other: &Value) -> CelResult<Ordering> {
     match (ordered(one), ordered(other)) {
         (Some(Ordered::Quantity(one)), Some(Ordered::Quantity(other))) => Ok(one.cmp(other)),
         (Some(Ordered::Version(one)), Some(Ordered::Version(other))) => Ok(one.cmp(other)),
@@ -58,15 +58,15 @@ fn compare(one: &Value, other: &Value) -> Outcome<Ordering> {
     }
 }
 
-fn part(name: &str, of: &Value) -> Outcome<i64> {
+fn part(name: &str, of: &Value) -> CelResult<i64> {
     let number = match (name, ordered(of)) {
-        ("major", Some(Ordered::Version(own))) => Some(own.major.into()),
-        ("minor", Some(Ordered::Version(own))) => Some(own.minor.into()),
-        ("patch", Some(Ordered::Version(own))) => Some(own.patch.into()),
-        ("asInteger", Some(Ordered::Quantity(own))) if own % 1000 == 0 => Some(own / 1000),
+        ("major", Some(Ordered::Version(version))) => Some(version.major.into()),
+        ("minor", Some(Ordered::Version(version))) => Some(version.minor.into()),
+        ("patch", Some(Ordered::Version(version))) => Some(version.patch.into()),
+        ("asInteger", Some(Ordered::Quantity(milli))) if milli % 1000 == 0 => Some(milli / 1000),
         _ => None,
     };
-    number.and_then(|own: i128| own.try_into().ok()).ok_or_else(|| wrong(name))
+    number.and_then(|number: i128| number.try_into().ok()).ok_or_else(|| wrong(name))
 }
 
 /// `cel.bind(name, value, result)`: a loop over nothing, whose accumulator is the name.
@@ -105,29 +105,33 @@ pub static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
 });
 
 pub fn context() -> Context<'static, 'static> {
-    let mut own = Context::with_env(ENV.clone());
-    own.add_function("quantity", |text: Arc<String>| -> Outcome<Value> {
-        quantity(&text).ok_or_else(|| wrong("quantity"))
-    })
-    .ok();
-    own.add_function("semver", |text: Arc<String>| -> Outcome<Value> {
-        version(&text).ok_or_else(|| wrong("semver"))
-    })
-    .ok();
-    own.add_function("isQuantity", |text: Arc<String>| quantity(&text).is_some()).ok();
-    own.add_function("isSemver", |text: Arc<String>| version(&text).is_some()).ok();
-    own.add_function("compareTo", |This(one): This<Value>, other: Value| {
-        compare(&one, &other).map(|order| order as i64)
-    })
-    .ok();
-    for (name, wanted) in [("isGreaterThan", Ordering::Greater), ("isLessThan", Ordering::Less)] {
-        own.add_function(name, move |This(one): This<Value>, other: Value| {
-            compare(&one, &other).map(|order| order == wanted)
+    let mut context = Context::with_env(ENV.clone());
+    context
+        .add_function("quantity", |text: Arc<String>| -> CelResult<Value> {
+            quantity(&text).ok_or_else(|| wrong("quantity"))
         })
         .ok();
+    context
+        .add_function("semver", |text: Arc<String>| -> CelResult<Value> {
+            version(&text).ok_or_else(|| wrong("semver"))
+        })
+        .ok();
+    context.add_function("isQuantity", |text: Arc<String>| quantity(&text).is_some()).ok();
+    context.add_function("isSemver", |text: Arc<String>| version(&text).is_some()).ok();
+    context
+        .add_function("compareTo", |This(one): This<Value>, other: Value| {
+            compare(&one, &other).map(|order| order as i64)
+        })
+        .ok();
+    for (name, wanted) in [("isGreaterThan", Ordering::Greater), ("isLessThan", Ordering::Less)] {
+        context
+            .add_function(name, move |This(one): This<Value>, other: Value| {
+                compare(&one, &other).map(|order| order == wanted)
+            })
+            .ok();
     }
     for name in ["major", "minor", "patch", "asInteger"] {
-        own.add_function(name, move |This(of): This<Value>| part(name, &of)).ok();
+        context.add_function(name, move |This(of): This<Value>| part(name, &of)).ok();
     }
-    own
+    context
 }

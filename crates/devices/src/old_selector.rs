@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::LazyLock};
 
 use regex::Regex;
 
-use crate::{Selector, vendors};
+use crate::{ConvertError, Device, Selector, vendors};
 
 /// A look-up, a test for one, any other text in quotes, or any other use of `attributes`.
 static PARTS: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
@@ -17,29 +17,25 @@ static PARTS: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
     )
 });
 
-/// `driver` is its present name.
-pub fn translate(old: &str, driver: &str) -> Result<String, String> {
+/// `driver` is the driver's present name.
+pub fn translate(old: &str, driver: &str) -> Result<String, ConvertError> {
     Selector::new(old).check()?;
-    let (mut new, mut copied, mut read, mut tested) =
-        (String::new(), 0, BTreeSet::new(), BTreeSet::new());
-    for part in PARTS.as_ref().map_err(ToString::to_string)?.captures_iter(old) {
-        let text = |name: &str| part.name(name).map(|own| own.as_str());
+    let mut new = String::new();
+    let mut copied = 0;
+    let mut read = BTreeSet::new();
+    let mut tested = BTreeSet::new();
+    for part in PARTS.as_ref().map_err(Clone::clone)?.captures_iter(old) {
+        let text = |name: &str| part.name(name).map(|group| group.as_str());
         if text("other").is_some() {
-            return Err("write each attribute as attributes.TYPE[\"NAME\"]".to_owned());
+            return Err(ConvertError::IndirectAttribute);
         }
         let named = text("name").or(text("field")).or(text("tested"));
         let (Some(kind), Some(name)) = (text("kind").or(text("among")), named) else { continue };
         let map = match kind {
             "int" | "bool" | "string" | "version" => format!("device.attributes[{driver:?}]"),
             "quantity" => format!("device.capacity[{driver:?}]"),
-            "intslice" | "stringslice" => {
-                return Err(format!("{name:?} is a list, and attributes no longer are"));
-            }
-            _ => {
-                return Err(format!(
-                    "there is no attributes.{kind}; use int, bool, string, version or quantity"
-                ));
-            }
+            "intslice" | "stringslice" => return Err(ConvertError::ListAttribute(name.to_owned())),
+            _ => return Err(ConvertError::AttributeType(kind.to_owned())),
         };
         let name = vendors::attribute(driver, name)?;
         let test = format!("{name:?} in {map}");
@@ -63,9 +59,11 @@ pub fn translate(old: &str, driver: &str) -> Result<String, String> {
     };
     let selector = Selector::new(new);
     selector.check()?;
-    // With nothing to look up, this finds unknown names and results that are no truth.
-    let blank = crate::Device::all_of(&serde_json::json!({ "spec": { "devices": [{}] } }));
-    blank.iter().try_for_each(|device| selector.matches(device).map(drop)).map(|()| selector.text)
+    // A device with nothing to look up finds unknown names, and results that are not booleans.
+    for blank in Device::all_of(&serde_json::json!({ "spec": { "devices": [{}] } })) {
+        selector.matches(&blank)?;
+    }
+    Ok(selector.text)
 }
 
 #[cfg(test)]
@@ -91,8 +89,14 @@ mod tests {
             ("1 in attributes.intslice['a']", "a list"),
             ("attributes.int['index'] == 0", "no longer"),
             ("nothing", "nothing"),
+            ("size(attributes) > 0", "write each attribute as"),
+            ("attributes.float.a > 0", "there is no attributes.float"),
+            ("attributes.int['1a'] > 0", "no name for an attribute"),
         ] {
-            assert!(translate(old, "gpu.nvidia.com").unwrap_err().contains(cause), "{old}");
+            assert!(
+                translate(old, "gpu.nvidia.com").unwrap_err().to_string().contains(cause),
+                "{old}"
+            );
         }
     }
 }

@@ -1,9 +1,9 @@
 //! What the vendors' drivers have renamed, and what their claim parameters now come to.
 
 use serde_json::{Value, json};
-use stockman_api::validation::is_identifier;
+use stockman_api::validation::{Problem, is_identifier};
 
-use crate::{items, text};
+use crate::{ConvertError, items, text};
 
 pub const NVIDIA: &str = "gpu.nvidia.com";
 const INTEL: &str = "gpu.intel.com";
@@ -20,26 +20,20 @@ pub fn driver(old: &str) -> String {
 }
 
 /// Names are now C identifiers, so `product-name` is `productName`.
-pub fn attribute(driver: &str, old: &str) -> Result<String, String> {
+pub fn attribute(driver: &str, old: &str) -> Result<String, ConvertError> {
     let mut words = old.split(['-', '.']);
-    let first = words.next().unwrap_or_default().to_owned();
-    let name = words.fold(first, |name, word| {
+    let mut name = words.next().unwrap_or_default().to_owned();
+    for word in words {
         let mut letters = word.chars();
-        name + &letters
-            .next()
-            .map(|first| first.to_ascii_uppercase())
-            .into_iter()
-            .chain(letters)
-            .collect::<String>()
-    });
+        name.extend(letters.next().map(|first| first.to_ascii_uppercase()));
+        name.extend(letters);
+    }
     match (driver, name.as_str()) {
         (NVIDIA, "index" | "migEnabled") | (INTEL, "uid") => {
-            Err(format!("{driver} no longer has the attribute {old:?}"))
+            Err(ConvertError::RemovedAttribute { driver: driver.to_owned(), name: old.to_owned() })
         }
         _ if is_identifier(&name) => Ok(name),
-        _ => Err(format!(
-            "{old:?} is no name for an attribute now; use at most 32 letters, digits and '_'"
-        )),
+        _ => Err(ConvertError::AttributeName(old.to_owned())),
     }
 }
 
@@ -49,24 +43,24 @@ pub struct Request {
     pub class: Option<&'static str>,
     pub count: Option<u64>,
     pub selectors: Vec<String>,
-    /// For its driver.
+    /// A driver's name, and the configuration to pass to it.
     pub config: Option<(&'static str, Value)>,
     pub notes: Vec<String>,
 }
 
-pub fn request(parameters: &Value) -> Result<Request, String> {
-    let (group, kind) = (
-        text(&parameters["apiVersion"]).split('/').next().unwrap_or_default(),
-        text(&parameters["kind"]),
-    );
-    let (driver, mut own) = (driver(group), Request::default());
+pub fn request(parameters: &Value) -> Result<Request, ConvertError> {
+    let group = text(&parameters["apiVersion"]).split('/').next().unwrap_or_default();
+    let kind = text(&parameters["kind"]);
+    let driver = driver(group);
+    let mut request = Request::default();
     if driver == group
         || !["GpuClaimParameters", "GaudiClaimParameters", "MigDeviceClaimParameters"]
             .contains(&kind)
     {
-        return Err(format!(
-            "{kind} of {group} has no equivalent; write the claim's requests by hand"
-        ));
+        return Err(ConvertError::UnknownParameters {
+            kind: kind.to_owned(),
+            group: group.to_owned(),
+        });
     }
     for (field, value) in parameters["spec"].as_object().into_iter().flatten() {
         let at_least = |name: &str, unit: &str| {
@@ -74,65 +68,71 @@ pub fn request(parameters: &Value) -> Result<Request, String> {
         };
         match (driver.as_str(), field.as_str()) {
             (_, "count") => {
-                own.count = Some(
-                    value
-                        .as_u64()
-                        .filter(|count| *count > 0)
-                        .ok_or("spec.count must be at least 1")?,
-                )
+                request.count =
+                    Some(value.as_u64().filter(|count| *count > 0).ok_or(ConvertError::Count)?)
             }
-            (NVIDIA, "selector") => own.selectors.extend(nvidia_selector(value, &mut own.notes)?),
+            (NVIDIA, "selector") => {
+                request.selectors.extend(nvidia_selector(value, &mut request.notes)?)
+            }
             (NVIDIA, "profile") => {
-                own.class = Some("mig.nvidia.com");
-                own.selectors.push(format!("device.attributes[{NVIDIA:?}].profile == {value}"));
-                own.notes
+                request.class = Some("mig.nvidia.com");
+                request.selectors.push(format!("device.attributes[{NVIDIA:?}].profile == {value}"));
+                request
+                    .notes
                     .push("a MIG device is now of the driver's class mig.nvidia.com".to_owned());
             }
             (NVIDIA, "sharing") if value.is_object() => {
                 let mut sharing = value.clone();
                 if let Some(slicing) =
                     sharing.get_mut("timeSlicingConfig").and_then(Value::as_object_mut)
+                    && let Some(length) = slicing.remove("timeSlice")
                 {
-                    slicing
-                        .remove("timeSlice")
-                        .map(|length| slicing.insert("interval".to_owned(), length));
+                    slicing.insert("interval".to_owned(), length);
                 }
                 let kind =
                     if kind == "GpuClaimParameters" { "GpuConfig" } else { "MigDeviceConfig" };
-                own.config = Some((
+                request.config = Some((
                     NVIDIA,
                     json!({ "apiVersion": "resource.nvidia.com/v1beta1", "kind": kind, "sharing": sharing }),
                 ));
             }
             (INTEL, "type") if value == "gpu" => {}
             (INTEL, "memory" | "millicores") if value.is_u64() => {
-                own.selectors.push(at_least(field, if field == "memory" { "Mi" } else { "" }));
-                own.notes.push(format!(
+                request.selectors.push(at_least(field, if field == "memory" { "Mi" } else { "" }));
+                request.notes.push(format!(
                     "spec.{field} was a share of a GPU, and is now the least that a whole one has"
                 ));
             }
-            _ => own
+            _ => request
                 .notes
                 .push(format!("spec.{field} of its {kind} has no equivalent, and is left out")),
         }
     }
-    Ok(own)
+    Ok(request)
 }
 
-/// `None` when it allows any GPU.
-fn nvidia_selector(selector: &Value, notes: &mut Vec<String>) -> Result<Option<String>, String> {
+/// Returns `None` when the selector allows any GPU.
+fn nvidia_selector(
+    selector: &Value,
+    notes: &mut Vec<String>,
+) -> Result<Option<String>, ConvertError> {
     let mut all = Vec::new();
-    for (name, value) in selector.as_object().ok_or("spec.selector must be a map")? {
-        let mut each =
-            || items(value).map(|own| nvidia_selector(own, notes)).collect::<Result<Vec<_>, _>>();
+    for (name, value) in selector.as_object().ok_or(ConvertError::SelectorNotMap)? {
+        let mut each = || {
+            items(value)
+                .map(|operand| nvidia_selector(operand, notes))
+                .collect::<Result<Vec<_>, _>>()
+        };
         let attribute = format!("device.attributes[{NVIDIA:?}].{name}");
         let written =
             value["value"].as_str().map_or_else(|| value["value"].to_string(), str::to_owned);
         match name.as_str() {
             "andExpression" => all.extend(each()?.into_iter().flatten()),
             "orExpression" => {
-                let choices = each()?.into_iter().collect::<Option<Vec<_>>>().filter(|own| !own.is_empty());
-                all.extend(choices.map(|own| format!("({})", own.join(" || "))));
+                let choices = each()?.into_iter().collect::<Option<Vec<_>>>().filter(|choices| !choices.is_empty());
+                if let Some(choices) = choices {
+                    all.push(format!("({})", choices.join(" || ")));
+                }
             }
             "uuid" => all.push(format!("{attribute} == {value}")),
             "productName" | "brand" | "architecture" => {
@@ -142,8 +142,8 @@ fn nvidia_selector(selector: &Value, notes: &mut Vec<String>) -> Result<Option<S
             "memory" => all.push(format!("device.capacity[{NVIDIA:?}].memory.compareTo(quantity({written:?})) {} 0", relation(value)?)),
             "cudaComputeCapability" | "driverVersion" | "cudaDriverVersion" => {
                 let parts = written.trim_start_matches('v').split('.').chain(["0"; 2]).take(3);
-                let parts: Result<Vec<String>, _> = parts.map(|own| own.parse::<u32>().map(|own| own.to_string())).collect();
-                let version = parts.map_err(|_| format!("{name}: {written:?} is no version"))?.join(".");
+                let parts: Result<Vec<String>, _> = parts.map(|part| part.parse::<u32>().map(|number| number.to_string())).collect();
+                let version = parts.map_err(|_| Problem::new(name, format!("{written:?} is no version")))?.join(".");
                 all.push(format!("{attribute}.compareTo(semver({version:?})) {} 0", relation(value)?));
             }
             _ => notes.push(format!("{NVIDIA} no longer has the attribute {name:?}, so its selector allows more GPUs than it did")),
@@ -152,13 +152,13 @@ fn nvidia_selector(selector: &Value, notes: &mut Vec<String>) -> Result<Option<S
     Ok((!all.is_empty()).then(|| all.join(" && ")))
 }
 
-fn relation(comparison: &Value) -> Result<&'static str, String> {
+fn relation(comparison: &Value) -> Result<&'static str, ConvertError> {
     Ok(match text(&comparison["operator"]) {
         "Equals" => "==",
         "LessThan" => "<",
         "LessThanOrEqualTo" => "<=",
         "GreaterThan" => ">",
         "GreaterThanOrEqualTo" => ">=",
-        other => return Err(format!("{other:?} is no operator of NVIDIA's selectors")),
+        other => return Err(ConvertError::UnknownOperator(other.to_owned())),
     })
 }

@@ -2,13 +2,19 @@
 //!
 //! The manager runs as root inside a user's home and cache. Handing over what it writes lets that
 //! user's own commands read and remove it.
+//!
+//! Every error names its file. Its `io::ErrorKind` is that of its source, and tells a full disk or
+//! a damaged file from other failures.
+
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::BTreeMap,
     fs::{DirBuilder, File},
     io::{self, ErrorKind, Read, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, lchown, symlink},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use serde::{Serialize, de::DeserializeOwned};
@@ -19,24 +25,48 @@ use tempfile::NamedTempFile;
 pub const PRIVATE: u32 = 0o700;
 pub const SHARED: u32 = 0o755;
 
+#[derive(Debug, thiserror::Error)]
+enum FileError {
+    #[error("cannot write {}: {source}", path.display())]
+    Write { path: PathBuf, source: io::Error },
+    #[error("cannot write {}: {source}; free some space there", path.display())]
+    DiskFull { path: PathBuf, source: io::Error },
+    #[error("{} is damaged: {source}", path.display())]
+    Damaged { path: PathBuf, source: serde_json::Error },
+}
+
+/// The folder that holds `path`. For a bare name, that is the current one.
 fn parent(path: &Path) -> &Path {
-    path.parent().unwrap_or(path)
+    match path.parent() {
+        Some(folder) if folder.as_os_str().is_empty() => Path::new("."),
+        Some(folder) => folder,
+        None => path,
+    }
 }
 
 fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
-    move |error| {
-        let fix =
-            if error.kind() == ErrorKind::StorageFull { "; free some space there" } else { "" };
-        io::Error::new(error.kind(), format!("cannot write {}: {error}{fix}", path.display()))
+    move |source| {
+        let path = path.to_owned();
+        match source.kind() {
+            kind @ ErrorKind::StorageFull => {
+                io::Error::new(kind, FileError::DiskFull { path, source })
+            }
+            kind => io::Error::new(kind, FileError::Write { path, source }),
+        }
     }
 }
 
+/// Gives `path` to the owner of its folder, if root made it in the folder of another user.
 pub fn hand_over(path: &Path) -> io::Result<()> {
     let folder = fs_err::metadata(parent(path))?;
-    if nix::unistd::geteuid().is_root() && folder.uid() != 0 {
+    if needs_handing_over(nix::unistd::geteuid().as_raw(), folder.uid()) {
         lchown(path, Some(folder.uid()), Some(folder.gid())).map_err(naming(path))?;
     }
     Ok(())
+}
+
+fn needs_handing_over(writer: u32, folder_owner: u32) -> bool {
+    writer == 0 && folder_owner != 0
 }
 
 /// Creates missing parents too, as [`SHARED`].
@@ -44,7 +74,9 @@ pub fn create_dir(path: &Path, mode: u32) -> io::Result<()> {
     if path.is_dir() {
         return Ok(());
     }
-    create_dir(parent(path), SHARED)?;
+    if parent(path) != path {
+        create_dir(parent(path), SHARED)?;
+    }
     DirBuilder::new().recursive(true).mode(mode).create(path).map_err(naming(path))?;
     hand_over(path)
 }
@@ -54,6 +86,7 @@ pub fn draft(folder: &Path) -> io::Result<NamedTempFile> {
     tempfile::Builder::new().prefix(".draft-").tempfile_in(folder).map_err(naming(folder))
 }
 
+/// Moves a draft to `path`. Once this returns, the file survives a loss of power.
 pub fn keep(draft: NamedTempFile, path: &Path) -> io::Result<()> {
     hand_over(draft.path())?;
     draft.as_file().sync_all().map_err(naming(path))?;
@@ -61,7 +94,7 @@ pub fn keep(draft: NamedTempFile, path: &Path) -> io::Result<()> {
     File::open(parent(path))?.sync_all()
 }
 
-/// Readable by its owner alone. A file that has this content already is left untouched.
+/// Writes a file that only its owner can read. A file that has this content already is left untouched.
 pub fn write(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
     if std::fs::read(path).is_ok_and(|old| old == content.as_ref()) {
         return Ok(());
@@ -76,11 +109,11 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
     write(path, serde_json::to_vec_pretty(value)?)
 }
 
-/// `None` when there is no such file.
+/// Returns `None` when there is no such file.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
     let Some(bytes) = optional(fs_err::read(path))? else { return Ok(None) };
-    serde_json::from_slice(&bytes).map_err(|error| {
-        io::Error::new(ErrorKind::InvalidData, format!("{} is damaged: {error}", path.display()))
+    serde_json::from_slice(&bytes).map_err(|source| {
+        io::Error::new(ErrorKind::InvalidData, FileError::Damaged { path: path.to_owned(), source })
     })
 }
 
@@ -90,7 +123,7 @@ pub fn link(target: &Path, path: &Path) -> io::Result<()> {
         return Ok(());
     }
     create_dir(parent(path), SHARED)?;
-    // In one step, so that a program is never missing for a moment.
+    // The link is replaced in one step, so that a program is never missing for a moment.
     let mut drafts = tempfile::Builder::new();
     let draft = drafts.prefix(".draft-").make_in(parent(path), |at| symlink(target, at));
     draft.map_err(naming(path))?.persist(path).map_err(|failed| naming(path)(failed.error))?;
@@ -114,16 +147,18 @@ pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// For a folder that need not exist yet.
+/// The free space on the disk of a folder, which need not exist yet.
 pub fn free_bytes(path: &Path) -> io::Result<u64> {
-    let existing = path.ancestors().find(|folder| folder.exists()).unwrap_or(path);
+    let existing = path.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
     let disk = nix::sys::statvfs::statvfs(existing)?;
     Ok(disk.blocks_available() * disk.fragment_size())
 }
 
 /// A file's checksum and size.
 pub fn measure(path: &Path) -> io::Result<agent::File> {
-    let (mut input, mut hasher, mut size) = (fs_err::File::open(path)?, Sha256::new(), 0);
+    let mut input = fs_err::File::open(path)?;
+    let mut hasher = Sha256::new();
+    let mut size = 0;
     let mut buffer = vec![0; 1 << 18];
     loop {
         match input.read(&mut buffer)? {

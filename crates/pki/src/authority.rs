@@ -18,11 +18,12 @@ pub const DECADE: Duration = YEAR.saturating_mul(10);
 /// Certificates are dated back by up to this much, for machines whose clocks are behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
 
+/// Every handshake carries the bridges, so only those of the latest rotations are kept.
 const MOST_BRIDGES: usize = 10;
 
 #[derive(Clone, Debug)]
 pub struct Authority {
-    pub(crate) own: Credential,
+    pub(crate) credential: Credential,
     /// For each rotation, the new authority's certificate, signed by the one before. They go out with
     /// all that this one signs, so a program that read its authority long ago accepts that too.
     pub(crate) bridge: Option<String>,
@@ -38,8 +39,8 @@ pub struct Credential {
 /// What a certificate says.
 #[derive(Clone, Debug)]
 pub struct Profile {
-    user: String,
-    group: Option<String>,
+    pub(crate) user: String,
+    pub(crate) group: Option<String>,
     pub(crate) hosts: Vec<String>,
     usages: Vec<ExtendedKeyUsagePurpose>,
     lifetime: Duration,
@@ -122,13 +123,13 @@ impl Authority {
     pub fn generate(name: &str) -> Result<Self> {
         let key = new_key()?;
         let certificate = authority_params(name)?.self_signed(&KeyPair::from_pem(&key.0)?)?.pem();
-        Ok(Self { own: Credential { certificate, key }, bridge: None, previous: None })
+        Ok(Self { credential: Credential { certificate, key }, bridge: None, previous: None })
     }
 
-    /// `name` must differ from this one's.
+    /// The authority that takes this one's place. Its `name` must differ from this one's.
     pub fn successor(&self, name: &str) -> Result<Self> {
         let next = Self::generate(name)?;
-        let key = KeyPair::from_pem(&next.own.key.0)?;
+        let key = KeyPair::from_pem(&next.credential.key.0)?;
         let bridge = authority_params(name)?.signed_by(&key, &self.issuer()?)?.pem();
         let earlier =
             self.bridge.iter().flat_map(|all| all.split_inclusive("-----END CERTIFICATE-----\n"));
@@ -136,21 +137,24 @@ impl Authority {
         Ok(Self { bridge: Some(bridge), previous: Some(self.certificate().to_owned()), ..next })
     }
 
-    /// From the texts that [`Self::credential`] gave.
-    pub fn from_credential(own: Credential) -> Self {
-        Self { own, bridge: None, previous: None }
+    /// Rebuilds an authority from the texts that [`Self::credential`] gave.
+    pub fn from_credential(credential: Credential) -> Self {
+        Self { credential, bridge: None, previous: None }
     }
 
     pub fn credential(&self) -> &Credential {
-        &self.own
+        &self.credential
     }
 
     pub fn certificate(&self) -> &str {
-        &self.own.certificate
+        &self.credential.certificate
     }
 
     fn issuer(&self) -> Result<Issuer<'static, KeyPair>> {
-        Ok(Issuer::from_ca_cert_pem(self.certificate(), KeyPair::from_pem(&self.own.key.0)?)?)
+        Ok(Issuer::from_ca_cert_pem(
+            self.certificate(),
+            KeyPair::from_pem(&self.credential.key.0)?,
+        )?)
     }
 
     pub fn sign(&self, profile: &Profile, key: &ProvenKey) -> Result<String> {
@@ -178,22 +182,121 @@ impl Credential {
 
 #[cfg(test)]
 mod tests {
+    use rustls::{
+        RootCertStore,
+        client::{WebPkiServerVerifier, danger::ServerCertVerifier},
+        pki_types::{CertificateDer, UnixTime, pem::PemObject},
+        server::WebPkiClientVerifier,
+    };
+
     use super::*;
+    use crate::{Holder, install_tls, is_due_for_renewal, public_key, time_left};
+
+    fn chain(pem: &str) -> Vec<CertificateDer<'static>> {
+        CertificateDer::pem_slice_iter(pem.as_bytes()).map(|part| part.unwrap()).collect()
+    }
+
+    /// Whether TLS would take the certificate from a client, and from a server named `a.test`, when
+    /// its clock is that many seconds off.
+    fn is_accepted(root: &Authority, certificate: &str, offset: i64) -> [bool; 2] {
+        let mut roots = RootCertStore::empty();
+        roots.add(chain(root.certificate()).remove(0)).unwrap();
+        let seconds = UnixTime::now().as_secs().saturating_add_signed(offset);
+        let now = UnixTime::since_unix_epoch(Duration::from_secs(seconds));
+        let chain = chain(certificate);
+        let of_clients =
+            WebPkiClientVerifier::builder_with_provider(roots.clone().into(), install_tls())
+                .build()
+                .unwrap();
+        let of_servers = WebPkiServerVerifier::builder_with_provider(roots.into(), install_tls())
+            .build()
+            .unwrap();
+        let name = "a.test".try_into().unwrap();
+        [
+            of_clients.verify_client_cert(&chain[0], &chain[1..], now).is_ok(),
+            of_servers.verify_server_cert(&chain[0], &chain[1..], &name, &[], now).is_ok(),
+        ]
+    }
+
+    #[test]
+    fn a_certificate_serves_only_its_purpose_and_its_names() {
+        let authority = Authority::generate("ca").unwrap();
+        for (profile, expected) in [
+            (Profile::client("a.test"), [true, false]),
+            (Profile::server("a", vec!["a.test".into()]), [false, true]),
+            (Profile::peer("a", vec!["a.test".into()]), [true, true]),
+            (Profile::peer("a", vec!["b.test".into()]), [true, false]),
+        ] {
+            let certificate = authority.issue(&profile).unwrap().certificate;
+            assert_eq!(is_accepted(&authority, &certificate, 0), expected, "{profile:?}");
+        }
+    }
+
+    #[test]
+    fn a_certificate_allows_for_a_slow_clock_and_ends_with_its_lifetime() {
+        let authority = Authority::generate("ca").unwrap();
+        let lasting = |lifetime| authority.issue(&Profile::client("a").lasting(lifetime)).unwrap();
+        let certificate = lasting(DAY).certificate;
+        let offsets = [-360, -240, 86_300, 86_500];
+        let accepted = offsets.map(|offset| is_accepted(&authority, &certificate, offset)[0]);
+        assert_eq!(accepted, [false, true, true, false]);
+        assert!((86_300..=86_400).contains(&time_left(&certificate).unwrap().as_secs()));
+        assert!(!is_due_for_renewal(&certificate).unwrap());
+        assert!(!is_due_for_renewal(&lasting(Duration::from_secs(100)).certificate).unwrap());
+
+        let expired = lasting(Duration::ZERO).certificate;
+        assert!(is_due_for_renewal(&expired).unwrap() && time_left(&expired).unwrap().is_zero());
+        assert!(time_left("junk").unwrap_err().to_string().contains("cannot be read"));
+    }
+
+    #[test]
+    fn an_old_root_accepts_what_its_successors_sign_but_not_the_reverse() {
+        let first = Authority::generate("ca-1").unwrap();
+        let mut latest = first.successor("ca-2").unwrap().successor("ca-3").unwrap();
+        let signed_by = |ca: &Authority| ca.issue(&Profile::client("a")).unwrap().certificate;
+        assert!(is_accepted(&first, &signed_by(&latest), 0)[0]);
+        assert!(is_accepted(&latest, &signed_by(&latest), 0)[0]);
+        assert!(!is_accepted(&latest, &signed_by(&first), 0)[0]);
+
+        for generation in 4..=13 {
+            latest = latest.successor(&format!("ca-{generation}")).unwrap();
+        }
+        assert_eq!(chain(&signed_by(&latest)).len(), 1 + MOST_BRIDGES);
+    }
+
+    #[test]
+    fn an_authority_certifies_a_requests_key_and_ignores_its_names() {
+        let authority = Authority::generate("ca").unwrap();
+        let authority = Authority::from_credential(authority.credential().clone());
+        let key = new_key().unwrap();
+        let request = Profile::client("admin").in_group("system:masters").request(&key).unwrap();
+        let proven = ProvenKey::from_request(&request).unwrap();
+        let certificate = authority.sign(&Profile::client("a").in_group("b"), &proven).unwrap();
+        let holder = Holder::from_der(&chain(&certificate)[0]).unwrap();
+        assert_eq!((&*holder.user, holder.group.as_deref()), ("a", Some("b")));
+        assert_eq!(holder.key, proven.fingerprint());
+        assert!(ProvenKey::from_request(&certificate).is_err() && Holder::from_der(b"").is_none());
+        assert!(public_key(&key).unwrap().starts_with("-----BEGIN PUBLIC KEY"));
+
+        let expected = format!("{certificate}{}", key.0);
+        assert_eq!(Credential { certificate, key }.bundle(), expected.as_bytes());
+    }
 
     #[test]
     fn a_request_matches_only_the_profile_that_it_was_made_from() {
         let node = |name: &str, host: &str| {
             Profile::server(name, vec![host.to_owned()]).in_group("system:nodes")
         };
-        let (own, key) = (node("system:node:a", "10.0.0.2"), new_key().unwrap());
-        assert!(own.matches(&own.request(&key).unwrap()).unwrap());
+        let profile = node("system:node:a", "10.0.0.2");
+        let key = new_key().unwrap();
+        assert!(profile.matches(&profile.request(&key).unwrap()).unwrap());
         for other in [
             node("system:node:b", "10.0.0.2"),
             node("system:node:a", "10.0.0.3"),
-            own.clone().in_group("system:masters"),
+            profile.clone().in_group("system:masters"),
         ] {
-            assert!(!own.matches(&other.request(&key).unwrap()).unwrap());
+            assert!(!profile.matches(&other.request(&key).unwrap()).unwrap());
         }
-        assert!(!own.matches("junk").unwrap());
+        assert!(!profile.matches("junk").unwrap());
     }
 }

@@ -1,20 +1,16 @@
 //! The long-lived secrets of a cluster and of a manager, and how each is laid out as files.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{collections::BTreeMap, num::ParseIntError, str::FromStr};
 
-use stockman_api::agent::{
-    ControlPlaneConfig, Identity, NodeConfig, Origin, RoleConfig, Sensitive,
-};
+use stockman_api::agent::{ControlPlaneConfig, Identity, Origin, Sensitive};
 
-use crate::{Authority, Credential, Error, Profile, Result, new_key, new_secret};
+use crate::{Authority, Credential, Error, Result, new_key, new_secret};
 
-/// By file name, as a Secret holds them.
+/// Texts by their file names, as a Secret holds them.
 pub type Files = BTreeMap<String, String>;
 
 /// Bound to `cluster-admin` in every cluster. Unlike `system:masters`, it can be unbound.
 pub const ADMIN_GROUP: &str = "stockman:admins";
-pub const API_SERVER_USER: &str = "kube-apiserver";
-pub const FRONT_PROXY_USER: &str = "front-proxy-client";
 
 #[derive(Clone, Debug)]
 pub struct ClusterCredentials {
@@ -23,18 +19,10 @@ pub struct ClusterCredentials {
     pub front_proxy_ca: Authority,
     pub service_account_key: Sensitive,
     pub encryption_key: Sensitive,
-    /// Of the three authorities, which rotate together.
+    /// The three authorities rotate together, and this counts their generations.
     pub generation: u32,
-    /// When they last did, in Unix seconds.
+    /// When the authorities last rotated, in Unix seconds.
     pub rotated: i64,
-}
-
-/// The names and addresses that the manager has on record for a machine.
-pub struct Host {
-    pub name: String,
-    pub address: Ipv4Addr,
-    /// The further names and addresses at which its API server answers.
-    pub api_hosts: Vec<String>,
 }
 
 impl ClusterCredentials {
@@ -68,7 +56,7 @@ impl ClusterCredentials {
         previous.unwrap_or(authority.certificate())
     }
 
-    /// For a client, which may outlast a rotation that is under way.
+    /// The roots that a client should trust. It gets both while a rotation is under way.
     pub fn roots_for_clients(&self, trusted: u32) -> String {
         let mut roots = vec![self.ca.certificate(), self.root(&self.ca, trusted)];
         roots.dedup();
@@ -126,56 +114,6 @@ impl ClusterCredentials {
     }
 }
 
-impl Host {
-    pub fn of(node_config: &NodeConfig) -> Self {
-        let endpoint = node_config.cluster.endpoint.as_ref().map(|endpoint| endpoint.host.clone());
-        let api_hosts = endpoint.into_iter().chain([node_config.cluster.api_service().to_string()]);
-        let more = match &node_config.role_config {
-            RoleConfig::ControlPlane(role_config) => role_config.settings.certificate_names.clone(),
-            RoleConfig::Worker(_) => Vec::new(),
-        };
-        let (name, address) = (node_config.name.clone(), node_config.address);
-        Self { name, address, api_hosts: api_hosts.chain(more).collect() }
-    }
-
-    /// What the certificate of one of this machine's components says.
-    pub fn profile(&self, identity: Identity) -> Profile {
-        let own = vec![self.name.clone(), self.address.to_string(), "127.0.0.1".to_owned()];
-        let node = format!("system:node:{}", self.name);
-        match identity {
-            Identity::Etcd => Profile::peer("etcd", own),
-            Identity::EtcdClient | Identity::ApiServerClient => Profile::client(API_SERVER_USER),
-            Identity::FrontProxyClient => Profile::client(FRONT_PROXY_USER),
-            Identity::ApiServer => {
-                Profile::server(API_SERVER_USER, own.into_iter().chain(self.api_names()).collect())
-            }
-            Identity::ControllerManager => Profile::client("system:kube-controller-manager"),
-            Identity::Scheduler => Profile::client("system:kube-scheduler"),
-            Identity::KubeProxy => Profile::client("system:kube-proxy"),
-            Identity::KubeletClient => Profile::client(&node).in_group("system:nodes"),
-            Identity::KubeletServer => {
-                // A Machine could be named `kubernetes`, and pose as the API server.
-                let poses = self.name.parse::<std::net::IpAddr>().is_ok()
-                    || self.api_names().any(|name| name.eq_ignore_ascii_case(&self.name));
-                let name = (!poses).then(|| self.name.clone());
-                let hosts = name.into_iter().chain([self.address.to_string()]).collect();
-                Profile::server(&node, hosts).in_group("system:nodes")
-            }
-        }
-    }
-
-    fn api_names(&self) -> impl Iterator<Item = String> {
-        let standard = [
-            "localhost",
-            "kubernetes",
-            "kubernetes.default",
-            "kubernetes.default.svc",
-            "kubernetes.default.svc.cluster.local",
-        ];
-        standard.map(String::from).into_iter().chain(self.api_hosts.iter().cloned())
-    }
-}
-
 #[derive(Clone, Debug)]
 pub struct ManagerCredentials {
     pub ca: Authority,
@@ -205,14 +143,14 @@ fn file(files: &Files, name: &str) -> Result<Sensitive> {
     files.get(name).cloned().map(Sensitive).ok_or_else(|| Error::Missing(name.to_owned()))
 }
 
-fn number<T: std::str::FromStr>(files: &Files, name: &str) -> Result<T> {
-    file(files, name)?.0.parse().map_err(|_| Error::Missing(name.to_owned()))
+fn number<T: FromStr<Err = ParseIntError>>(files: &Files, name: &str) -> Result<T> {
+    file(files, name)?.0.parse().map_err(|source| Error::NoNumber { file: name.to_owned(), source })
 }
 
 fn authority(files: &Files, name: &str) -> Result<Authority> {
     let certificate = file(files, &format!("{name}.crt"))?.0;
     Ok(Authority {
-        own: Credential { certificate, key: file(files, &format!("{name}.key"))? },
+        credential: Credential { certificate, key: file(files, &format!("{name}.key"))? },
         bridge: files.get(&format!("{name}-bridge.crt")).cloned(),
         previous: files.get(&format!("{name}-previous.crt")).cloned(),
     })
@@ -220,31 +158,83 @@ fn authority(files: &Files, name: &str) -> Result<Authority> {
 
 fn put_authority(files: &mut Files, name: &str, authority: &Authority) {
     let parts = [
-        (".crt", Some(&authority.own.certificate)),
-        (".key", Some(&authority.own.key.0)),
+        (".crt", Some(&authority.credential.certificate)),
+        (".key", Some(&authority.credential.key.0)),
         ("-bridge.crt", authority.bridge.as_ref()),
         ("-previous.crt", authority.previous.as_ref()),
     ];
-    files.extend(
-        parts.iter().filter_map(|(end, text)| Some((format!("{name}{end}"), (*text)?.clone()))),
-    );
+    for (ending, text) in parts {
+        if let Some(text) = text {
+            files.insert(format!("{name}{ending}"), text.clone());
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn rotated() -> (ClusterCredentials, ClusterCredentials) {
+        let first = ClusterCredentials::generate("shop").unwrap();
+        let second = first.rotate("shop", 2, 1000).unwrap();
+        (first, second)
+    }
+
     #[test]
-    fn a_kubelet_is_certified_under_its_name_unless_that_could_be_an_api_server() {
-        let hosts = |name: &str| {
-            let (address, api_hosts) = ([10, 0, 0, 9].into(), vec!["Balancer".to_owned()]);
-            Host { name: name.to_owned(), address, api_hosts }
-                .profile(Identity::KubeletServer)
-                .hosts
-        };
-        assert_eq!(hosts("workers-abcde"), ["workers-abcde", "10.0.0.9"]);
-        for name in ["kubernetes", "kubernetes.default.svc", "balancer", "10.0.0.2"] {
-            assert_eq!(hosts(name), ["10.0.0.9"]);
+    fn a_machine_keeps_the_old_roots_until_it_trusts_the_new_generation() {
+        let (old, new) = rotated();
+        assert_eq!((old.generation, new.generation, new.rotated), (1, 2, 1000));
+        assert_eq!(new.service_account_key, old.service_account_key);
+        assert_eq!(new.encryption_key, old.encryption_key);
+        for (trusted, roots) in [(1, &old), (2, &new)] {
+            let config = new.role_config("a".to_owned(), trusted);
+            assert_eq!(config.etcd_ca, roots.etcd_ca.certificate());
+            assert_eq!(config.front_proxy_ca, roots.front_proxy_ca.certificate());
         }
+        assert_eq!(new.roots_for_clients(1), [new.ca.certificate(), old.ca.certificate()].concat());
+        assert_eq!(new.roots_for_clients(2), new.ca.certificate());
+    }
+
+    #[test]
+    fn etcd_and_the_front_proxy_have_authorities_of_their_own() {
+        let cluster = ClusterCredentials::generate("shop").unwrap();
+        for (identity, authority) in [
+            (Identity::Etcd, &cluster.etcd_ca),
+            (Identity::EtcdClient, &cluster.etcd_ca),
+            (Identity::FrontProxyClient, &cluster.front_proxy_ca),
+            (Identity::KubeletClient, &cluster.ca),
+        ] {
+            assert_eq!(cluster.signer(identity).certificate(), authority.certificate());
+        }
+    }
+
+    #[test]
+    fn the_files_keep_their_names_and_come_back_unchanged() {
+        let (old, new) = rotated();
+        let names = |files: &Files| Vec::from_iter(files.keys().cloned()).join(" ");
+        assert_eq!(
+            names(&old.to_files()),
+            "ca.crt ca.key encryption.key etcd-ca.crt etcd-ca.key front-proxy-ca.crt \
+             front-proxy-ca.key generation rotated service-account.key"
+        );
+        let files = new.to_files();
+        assert_eq!(files["ca-previous.crt"], old.ca.certificate());
+        assert!(files.contains_key("etcd-ca-bridge.crt"));
+        assert_eq!(ClusterCredentials::from_files(&files).unwrap().to_files(), files);
+
+        let files = ManagerCredentials::generate().unwrap().to_files();
+        assert_eq!(names(&files), "ca.crt ca.key token.key");
+        assert_eq!(ManagerCredentials::from_files(&files).unwrap().to_files(), files);
+    }
+
+    #[test]
+    fn a_file_that_is_missing_or_wrong_is_named() {
+        let mut files = ClusterCredentials::generate("shop").unwrap().to_files();
+        files.insert("generation".to_owned(), "one".to_owned());
+        let error = ClusterCredentials::from_files(&files).unwrap_err();
+        assert!(error.to_string().contains("generation is no number") && !error.is_retryable());
+        files.remove("etcd-ca.key");
+        let error = ClusterCredentials::from_files(&files).unwrap_err();
+        assert_eq!(error.to_string(), "the stored credentials lack etcd-ca.key");
     }
 }

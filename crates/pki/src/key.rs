@@ -50,15 +50,20 @@ impl Holder {
         let subject = certificate.subject();
         Some(Self {
             user: subject.iter_common_name().next()?.as_str().ok()?.to_owned(),
-            group: subject.iter_organization().find_map(|o| o.as_str().ok()).map(str::to_owned),
+            group: subject
+                .iter_organization()
+                .find_map(|name| name.as_str().ok())
+                .map(str::to_owned),
             key: Digest::of(&certificate.public_key().subject_public_key.data),
         })
     }
 }
 
 fn validity(certificate: &str) -> Result<(OffsetDateTime, OffsetDateTime)> {
-    let (_, pem) = parse_x509_pem(certificate.as_bytes()).map_err(|_| Error::Certificate)?;
-    let validity = pem.parse_x509().map_err(|_| Error::Certificate)?.validity().clone();
+    let (_, pem) =
+        parse_x509_pem(certificate.as_bytes()).map_err(|error| Error::Certificate(error.into()))?;
+    let validity =
+        pem.parse_x509().map_err(|error| Error::Certificate(error.into()))?.validity().clone();
     Ok((validity.not_before.to_datetime(), validity.not_after.to_datetime()))
 }
 
@@ -66,12 +71,12 @@ pub fn is_due_for_renewal(certificate: &str) -> Result<bool> {
     Ok(OffsetDateTime::now_utc() > renewal_time(certificate)?)
 }
 
-/// Between half and two thirds of the certificate's life. The moment differs for each, so that
-/// machines which were made together do not restart their components together.
+/// A certificate is renewed between half and two thirds of its life. The moment differs for each,
+/// so that machines which were made together do not restart their components together.
 fn renewal_time(certificate: &str) -> Result<OffsetDateTime> {
     let (start, end) = validity(certificate)?;
-    let lot = f64::from(certificate.bytes().fold(0, u8::wrapping_add)) / 256.0;
-    Ok(start + (end - start) * (0.5 + lot / 6.0))
+    let fraction = f64::from(certificate.bytes().fold(0, u8::wrapping_add)) / 256.0;
+    Ok(start + (end - start) * (0.5 + fraction / 6.0))
 }
 
 pub fn time_left(certificate: &str) -> Result<std::time::Duration> {
@@ -85,7 +90,7 @@ mod tests {
     #[test]
     fn renewals_are_spread_between_half_and_two_thirds_of_a_life() {
         let share = |_| {
-            let certificate = crate::Authority::generate("any").unwrap().own.certificate;
+            let certificate = crate::Authority::generate("any").unwrap().credential.certificate;
             let (start, end) = validity(&certificate).unwrap();
             (renewal_time(&certificate).unwrap() - start) / (end - start)
         };

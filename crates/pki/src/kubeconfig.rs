@@ -25,3 +25,22 @@ pub fn of(name: &str, cluster: Value, user: Value) -> Value {
         "users": [{ "name": name, "user": user }],
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use stockman_api::agent::Sensitive;
+
+    use super::*;
+
+    #[test]
+    fn the_current_context_joins_the_server_and_the_credential() {
+        let user = Credential { certificate: "crt".into(), key: Sensitive("key".into()) };
+        let config = new("shop", "https://a.test", "ca!", &user);
+        assert_eq!(config["current-context"], config["contexts"][0]["name"]);
+        assert_eq!(config["contexts"][0]["context"], json!({ "cluster": "shop", "user": "shop" }));
+        let cluster = json!({ "server": "https://a.test", "certificate-authority-data": "Y2Eh" });
+        assert_eq!(config["clusters"], json!([{ "name": "shop", "cluster": cluster }]));
+        let user = json!({ "client-certificate-data": "Y3J0", "client-key-data": "a2V5" });
+        assert_eq!(config["users"], json!([{ "name": "shop", "user": user }]));
+    }
+}

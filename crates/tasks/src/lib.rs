@@ -7,16 +7,21 @@ use std::{
     collections::BTreeMap,
     panic::AssertUnwindSafe,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::task::JoinHandle;
+use tokio::{task::JoinHandle, time::Instant};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// Longer than the longest pause, so a task that keeps panicking never seems well in between.
+/// Jitter adds up to as much again, so the longest pause before a restart is 10 seconds.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(5))
+    .with_jitter()
+    .without_max_times();
+/// This exceeds the longest pause, so a task that keeps panicking never seems well in between.
 const RECOVERED_AFTER: Duration = Duration::from_secs(15);
 
 static PANICS: AtomicU64 = AtomicU64::new(0);
@@ -41,7 +46,7 @@ pub fn failing() -> Option<&'static str> {
     LAST_PANICS.lock().iter().find(|(_, at)| at.elapsed() < RECOVERED_AFTER).map(|(name, _)| *name)
 }
 
-/// `None` if it panicked.
+/// Runs `work`, and returns `None` if it panicked.
 pub async fn catch<T>(work: impl Future<Output = T>) -> Option<T> {
     AssertUnwindSafe(work).catch_unwind().await.ok()
 }
@@ -54,7 +59,7 @@ where
     tokio::spawn(repeat(name, false, start))
 }
 
-/// The same for a task without which the whole process is not ready.
+/// Does what [`supervise`] does, for a task without which the whole process is not ready.
 pub fn supervise_essential<F>(
     name: &'static str,
     start: impl FnMut() -> F + Send + 'static,
@@ -69,7 +74,7 @@ async fn repeat<F>(name: &'static str, is_essential: bool, mut start: impl FnMut
 where
     F: Future<Output = ()>,
 {
-    let mut pause = FIRST_PAUSE;
+    let mut pauses = BACKOFF.build();
     loop {
         let began = Instant::now();
         if catch(async { start().await }).await.is_some() {
@@ -79,11 +84,10 @@ where
             LAST_PANICS.lock().insert(name, Instant::now());
         }
         if began.elapsed() > RECOVERED_AFTER {
-            pause = FIRST_PAUSE;
+            pauses = BACKOFF.build();
         }
         tracing::error!("the task that {name} has panicked, and starts again");
-        tokio::time::sleep(pause).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        tokio::time::sleep(pauses.next().unwrap_or_default()).await;
     }
 }
 
@@ -93,24 +97,51 @@ mod tests {
 
     use super::*;
 
-    fn panics_twice(starts: &Arc<AtomicU64>) -> impl FnMut() -> futures::future::Ready<()> + use<> {
+    type Starts = Arc<Mutex<Vec<Instant>>>;
+
+    /// Each run panics after the next of these numbers of seconds. The run after the last ends well.
+    fn panics_after(
+        seconds: &'static [u64],
+        starts: &Starts,
+    ) -> impl FnMut() -> futures::future::BoxFuture<'static, ()> + use<> {
         let starts = starts.clone();
         move || {
-            assert!(starts.fetch_add(1, Relaxed) >= 2, "on purpose");
-            futures::future::ready(())
+            let lifetime = seconds.get(starts.lock().len());
+            starts.lock().push(Instant::now());
+            Box::pin(async move {
+                if let Some(&lifetime) = lifetime {
+                    tokio::time::sleep(Duration::from_secs(lifetime)).await;
+                    panic!("on purpose");
+                }
+            })
         }
     }
 
-    #[tokio::test]
-    async fn a_panic_is_counted_and_restarted_and_only_an_essential_task_makes_the_process_unready()
-    {
+    /// This is one test because the hook and the counters belong to the whole process.
+    #[tokio::test(start_paused = true)]
+    async fn a_task_that_panics_is_counted_and_restarted_after_a_growing_pause() {
+        const LIFETIMES: &[u64] = &[0, 0, 0, 0, 0, 0, 0, 14, 16];
         log_panics();
-        let starts = Arc::default();
-        supervise("serves one cluster", panics_twice(&starts)).await.unwrap();
-        let after_one = (starts.load(Relaxed), panics(), failing());
-        supervise_essential("watches the store", panics_twice(&Arc::default())).await.unwrap();
+        let starts = Starts::default();
+        supervise("serves one cluster", panics_after(LIFETIMES, &starts)).await.unwrap();
+        let after_ordinary = (panics(), failing());
+        let essential = panics_after(&[0], &Starts::default());
+        supervise_essential("watches the store", essential).await.unwrap();
         drop(std::panic::take_hook());
-        assert_eq!(after_one, (3, 2, None));
-        assert_eq!((panics(), failing()), (4, Some("watches the store")));
+
+        assert_eq!(after_ordinary, (9, None));
+        let starts = starts.lock().clone();
+        // Only the run of 16 seconds counts as a recovery, after which the pauses start again.
+        for (run, least) in
+            [100, 200, 400, 800, 1600, 3200, 5000, 5000, 100].into_iter().enumerate()
+        {
+            let pause = starts[run + 1] - starts[run] - Duration::from_secs(LIFETIMES[run]);
+            assert!((least..=2 * least + 2).contains(&pause.as_millis()), "{run}: {pause:?}");
+        }
+
+        tokio::time::sleep(Duration::from_secs(14)).await;
+        assert_eq!((panics(), failing()), (10, Some("watches the store")));
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        assert_eq!(failing(), None);
     }
 }

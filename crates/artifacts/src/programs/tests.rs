@@ -1,5 +1,4 @@
-//! Fetching from a loopback mirror that misbehaves. The archives here hold stand-in files.
-#![allow(clippy::unwrap_used)]
+//! Fetching from a loopback mirror that misbehaves. The archives here hold simulated programs.
 
 use std::{
     io::{BufRead, BufReader, Write},
@@ -8,8 +7,9 @@ use std::{
 };
 
 use stockman_api::{Digest, Role, Version};
-use stockman_artifacts::{Cache, Catalogue, Distribution, Error, Programs};
 use tempfile::TempDir;
+
+use crate::{Cache, Catalogue, Distribution, Error, HeldPrograms, Programs};
 
 const FILES: &str = "kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl etcd etcdutl \
     containerd containerd-shim-runc-v2 ctr runc libseccomp.so.2.6.0 bridge host-local loopback portmap ptp coredns busybox helm";
@@ -33,6 +33,8 @@ struct Behaviour {
     /// How many more bytes are sent before every connection is cut.
     allowance: Option<usize>,
     ignores_ranges: bool,
+    /// Every request is answered with this status.
+    refusal: Option<u16>,
     /// The first byte that each request asked for.
     asked: Vec<usize>,
 }
@@ -77,14 +79,15 @@ impl Mirror {
                 let rest = &body[start.unwrap_or(0)..];
                 let sent = behaviour.allowance.map_or(rest.len(), |left| left.min(rest.len()));
                 behaviour.allowance = behaviour.allowance.map(|left| left - sent);
-                let status = if start.is_some() { 206 } else { 200 };
+                let status = behaviour.refusal.unwrap_or(if start.is_some() { 206 } else { 200 });
                 write!(
                     stream,
                     "HTTP/1.1 {status} OK\r\nconnection: close\r\ncontent-length: {}\r\n\r\n",
                     rest.len()
                 )
                 .unwrap();
-                stream.write_all(&rest[..sent]).unwrap();
+                // A client that was refused does not wait for the body.
+                stream.write_all(&rest[..sent]).ok();
             }
         });
         mirror
@@ -98,10 +101,16 @@ impl Mirror {
         Cache::new(self.dir.path().join("cache"))
     }
 
+    fn catalogue(&self) -> Catalogue {
+        Catalogue::load(&self.dir.path().join("catalogue.yaml"), Distribution::Other).unwrap()
+    }
+
     async fn fetch(&self) -> Result<Programs, Error> {
-        let catalogue =
-            Catalogue::load(&self.dir.path().join("catalogue.yaml"), Distribution::Other)?;
-        Programs::fetch(&self.cache(), &catalogue, RELEASE, &|_, _, _| {}).await
+        self.fetch_into(&self.cache()).await
+    }
+
+    async fn fetch_into(&self, cache: &Cache) -> Result<Programs, Error> {
+        Programs::fetch(cache, &self.catalogue(), RELEASE, &|_, _, _| {}).await
     }
 
     fn kubelet(&self, programs: &Programs) -> std::path::PathBuf {
@@ -166,23 +175,86 @@ async fn a_damaged_file_is_fetched_again() {
     assert_eq!(std::fs::read_to_string(&kubelet).unwrap(), good);
 }
 
-#[test]
-fn a_mistake_in_the_catalogue_names_its_file_and_line() {
-    let dir = TempDir::new().unwrap();
-    let file = dir.path().join("catalogue.yaml");
-    for (text, expected) in [
-        (
-            "kubernetes:\n  1.35.0:\n    - {url: 'https://example.test/k', sha256: abc}",
-            "64 hex digits",
-        ),
-        ("kubernetes:\n  '1.35': []", "all three numbers"),
-        ("tools:\n  etdc: []", "etcd"),
-    ] {
-        std::fs::write(&file, text).unwrap();
-        let error = Catalogue::load(&file, Distribution::Debian).unwrap_err().to_string();
-        assert!(
-            error.contains("catalogue.yaml") && error.contains("line") && error.contains(expected),
-            "{error}"
-        );
+#[tokio::test]
+async fn a_retry_can_help_a_busy_mirror_but_not_a_wrong_address() {
+    let mirror = Mirror::serving(FILES);
+    for (status, is_retryable) in [(404, false), (429, true), (503, true)] {
+        mirror.behaviour.lock().unwrap().refusal = Some(status);
+        let error = mirror.fetch().await.unwrap_err();
+        assert!(error.to_string().contains(&status.to_string()), "{error}");
+        assert_eq!((error.is_retryable(), mirror.asked().len()), (is_retryable, 1));
     }
+}
+
+#[tokio::test]
+async fn a_download_that_was_resumed_from_a_bad_part_starts_again() {
+    let mirror = Mirror::serving(FILES);
+    let part = mirror.cache().downloads_dir().join(Digest::of(archive(FILES)).to_string());
+    stockman_disk::write(&part, "junk").unwrap();
+    mirror.fetch().await.unwrap();
+    assert_eq!(mirror.asked()[..2], [4, 0]);
+    assert!(!part.exists() && !mirror.cache().scratch_dir().exists());
+}
+
+#[tokio::test]
+async fn each_role_gets_only_its_programs_and_the_images_have_their_names() {
+    use stockman_api::agent::image::{BUSYBOX, COREDNS, PAUSE};
+    let mirror = Mirror::serving(FILES);
+    let cached = || Programs::cached(&mirror.cache(), &mirror.catalogue(), RELEASE).unwrap();
+    assert!(cached().is_none());
+    let programs = mirror.fetch().await.unwrap();
+    assert_eq!(cached().unwrap().helm().unwrap().sha256, Digest::of("#!/bin/sh\necho helm\n"));
+
+    let paths = |role| Vec::from_iter(programs.for_role(role).into_keys()).join(" ");
+    assert_eq!(
+        paths(Role::ControlPlane),
+        "bin/etcd bin/etcdutl bin/kube-apiserver bin/kube-controller-manager bin/kube-scheduler"
+    );
+    assert_eq!(
+        paths(Role::Worker),
+        "bin/containerd bin/containerd-shim-runc-v2 bin/ctr bin/kube-proxy bin/kubelet bin/runc \
+         cni/bridge cni/host-local cni/loopback cni/portmap cni/ptp lib/libseccomp.so.2"
+    );
+    let images = mirror.cache().path(programs.images().unwrap().sha256);
+    assert_eq!(crate::image_names(&images).unwrap(), [PAUSE, BUSYBOX, COREDNS]);
+
+    let folder = mirror.dir.path().join("links");
+    programs.link(&mirror.cache(), &folder).unwrap();
+    assert_eq!(folder.join("bin/kubelet").read_link().unwrap(), mirror.kubelet(&programs));
+}
+
+#[tokio::test]
+async fn a_cleared_cache_is_refilled_from_the_home_and_downloads_only_what_is_damaged_there() {
+    let mirror = Mirror::serving(FILES);
+    let programs = mirror.fetch().await.unwrap();
+    let held = HeldPrograms::new(mirror.dir.path().join("held"));
+    held.hold(&mirror.cache(), &programs).unwrap();
+    stockman_disk::remove(mirror.cache().root()).unwrap();
+    let folder = mirror.dir.path().join("links");
+    held.link(programs.files(), &folder).unwrap();
+    let helm = std::fs::read_to_string(folder.join("bin/helm")).unwrap();
+    stockman_disk::write(&held.path(programs.helm().unwrap().sha256), helm.to_uppercase()).unwrap();
+
+    mirror.asked();
+    let again = mirror.fetch_into(&mirror.cache().with_spare(&held)).await.unwrap();
+    assert_eq!((again.files(), mirror.asked().len()), (programs.files(), 1));
+}
+
+#[tokio::test]
+async fn an_offline_bundle_fills_a_cache_unless_it_is_damaged_or_is_none() {
+    let mirror = Mirror::serving(FILES);
+    let programs = mirror.fetch().await.unwrap();
+    let bundle = mirror.cache();
+    let cache = Cache::new(mirror.dir.path().join("offline"));
+    let refusal = || cache.import(&bundle, |_, _| {}).unwrap_err().to_string();
+    assert!(refusal().contains("is not from an offline bundle"));
+
+    stockman_disk::write(&bundle.root().join("bundled"), "").unwrap();
+    cache.import(&bundle, |_, _| {}).unwrap();
+    mirror.asked();
+    assert_eq!(mirror.fetch_into(&cache).await.unwrap().files(), programs.files());
+    assert!(mirror.asked().is_empty() && cache.is_bundled());
+
+    stockman_disk::write(&mirror.kubelet(&programs), "other").unwrap();
+    assert!(refusal().contains("is damaged"));
 }
