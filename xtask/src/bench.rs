@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, process::Stdio};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::{as_root, cache, release, tools};
+use crate::{
+    process::{self, FETCH, as_root, built, cache, release},
+    tools,
+};
 
 const JSON: &str = "target/bench.json";
 
@@ -55,11 +58,12 @@ pub fn run(mut subjects: Vec<Subject>, rounds: u32) -> Result<()> {
         subjects = vec![Set, Pool, Neighbours, Up, Planning, Autoscaler];
     }
     tools::install()?;
-    crate::run(std::process::Command::new(release("stockman")?).args(crate::FETCH))?;
+    process::run(std::process::Command::new(release("stockman")?).args(FETCH))?;
     let mut figures = Figures::new();
     for subject in subjects {
-        let each =
-            |words: &[&str]| (0..rounds).flat_map(|_| words).map(|own| (*own).to_owned()).collect();
+        let each = |words: &[&str]| {
+            (0..rounds).flat_map(|_| words).map(|word| (*word).to_owned()).collect()
+        };
         let measurements: Vec<String> = match subject {
             Set => vec![format!("set {rounds}")],
             Pool => each(&["pool-floor", "pool", "pool-tenth"]),
@@ -82,7 +86,7 @@ pub fn run(mut subjects: Vec<Subject>, rounds: u32) -> Result<()> {
 fn measure(words: &str) -> Result<Figures> {
     eprintln!("{words}");
     let mut round = as_root("bash");
-    let binary = std::env::current_exe()?.with_file_name("../release/stockman");
+    let binary = built("../release/stockman")?;
     round.arg("bench/round.sh").arg(binary).arg(cache()?).args(words.split(' '));
     let output = round.stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "the measurement failed");
@@ -102,11 +106,12 @@ fn report(figures: &Figures) -> Result<()> {
     for &(work, figure, floor, target) in ROWS {
         let Some(samples) = figures.get(figure) else { continue };
         let floors = figures.get(floor);
-        let over = |(round, own): (usize, &f64)| own / floors.map_or(1.0, |all| all[round]);
+        let over = |(round, sample): (usize, &f64)| sample / floors.map_or(1.0, |all| all[round]);
         let [least, median, most] = spread(samples.iter().enumerate().map(over).collect());
         let (met, range) = (median <= target, format!("{least:.2} to {most:.2}"));
-        let parts = floors.map(|all| [samples, all].map(|own| spread(own.clone())[1]));
-        let parts = parts.map_or(String::new(), |[own, floor]| format!("{own:.3} over {floor:.3}"));
+        let parts = floors.map(|all| [samples, all].map(|series| spread(series.clone())[1]));
+        let parts =
+            parts.map_or(String::new(), |[work, floor]| format!("{work:.3} over {floor:.3}"));
         let verdict = if met { "met" } else { "MISSED" };
         println!("{work:<42} {median:>7.2} {range:>16} {target:>7}  {verdict:<6}  {parts}");
         let work = work.trim();

@@ -4,7 +4,7 @@ use std::{path::Path, process::Command};
 
 use anyhow::Result;
 
-use crate::{cargo, run};
+use crate::process::{built, cargo, run};
 
 /// The release that wrote the oldest formats of the home, the store and backups.
 const EARLIER: &str = "9a556a4";
@@ -14,13 +14,13 @@ pub fn make() -> Result<()> {
     let mut build = cargo();
     build.args(["rustc", "--release", "--locked", "--package=stockman", "--bin=stockman"]);
     run(build.args(["--", "-C", "target-feature=+crt-static"]))?;
-    let binary = std::env::current_exe()?.with_file_name("../release/stockman");
+    let binary = built("../release/stockman")?;
     run(Command::new("deploy/dist.sh").arg(binary).args(["target/dist-cache", "target/dist"]))
 }
 
 pub fn build_earlier_release() -> Result<()> {
-    let built = Path::new("target/earlier/commit");
-    if std::fs::read_to_string(built).is_ok_and(|commit| commit == EARLIER) {
+    let marker = Path::new("target/earlier/commit");
+    if std::fs::read_to_string(marker).is_ok_and(|commit| commit == EARLIER) {
         return Ok(());
     }
     let script = r#"rm -rf target/earlier && mkdir -p target/earlier/source &&
@@ -28,5 +28,5 @@ pub fn build_earlier_release() -> Result<()> {
     run(Command::new("sh").args(["-c", script, EARLIER]))?;
     run(cargo().args(["build", "--locked"]).current_dir("target/earlier/source"))?;
     std::fs::rename("target/earlier/source/target/debug/stockman", "target/earlier/stockman")?;
-    Ok(std::fs::write(built, EARLIER)?)
+    Ok(std::fs::write(marker, EARLIER)?)
 }

@@ -4,12 +4,14 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
+use crate::process;
+
 const COMMANDS: [&str; 2] = ["cargo run --release -- up", "cargo xtask test"];
 
 pub fn run() -> Result<()> {
     let dir = tempfile::Builder::new().prefix("stockman-fresh.").tempdir_in("/var/tmp")?;
     let clone = dir.path().join("clone");
-    crate::run(Command::new("git").args(["clone", "--quiet", "."]).arg(&clone))?;
+    process::run(Command::new("git").args(["clone", "--quiet", "."]).arg(&clone))?;
     let readme = std::fs::read_to_string(clone.join("README.md"))?;
     ensure!(
         COMMANDS.iter().all(|command| readme.contains(command)),
@@ -19,7 +21,7 @@ pub fn run() -> Result<()> {
     let in_clone = |script: &str| {
         let mut shell = Command::new("sh");
         shell.args(["-c", script]).current_dir(&clone).env_remove("CARGO_TARGET_DIR");
-        crate::run(
+        process::run(
             shell
                 .env("STOCKMAN_HOME", dir.path().join("home"))
                 .env("STOCKMAN_CACHE", dir.path().join("cache")),

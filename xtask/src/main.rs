@@ -1,45 +1,89 @@
 //! The project's chores: `cargo xtask --help`.
 
 mod bench;
+mod check;
+mod coverage;
 mod dist;
+mod e2e;
 mod fresh;
+mod layout;
+mod linters;
+mod process;
+mod quick;
+mod results;
 mod tools;
+mod workspace;
 
 use std::{
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, ExitCode},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Parser;
 
-const EVERYTHING: &[&str] = &["--workspace", "--all-targets", "--locked"];
-const OPTIMISED_SCENARIOS: &[&str] = &["--release", "--test=e2e", "--locked"];
-const FETCH: [&str; 4] = ["--home", "/nonexistent", "artifacts", "fetch"];
-const SLOW_SUITES: [&str; 8] =
-    ["apps", "clients", "console", "devices", "drills", "providers", "references", "release"];
+use crate::{
+    e2e::{Selection, SlowSuite},
+    process::{release, run},
+};
 
 #[derive(Parser)]
 enum Task {
-    /// Install what the tests need, then run them all, or those whose names hold FILTER.
-    /// `providers` runs the clouds' slow ones instead, against peers
-    Test { filter: Option<String> },
+    /// Run this before a commit: rustfmt, the layout, Clippy and the quick tests. It needs no root
+    Check {
+        /// Run every other suite too. Run it again to resume: what has passed on this very
+        /// working tree is not repeated
+        #[arg(long)]
+        all: bool,
+        /// Forget what has passed, and start from the beginning
+        #[arg(long, requires = "all")]
+        fresh: bool,
+    },
+    /// What CI runs: `check`, `lint`, and `scenarios --samples`
+    Ci,
+    /// Check the dependencies between crates, and that no modules import each other in a circle
+    Layout {
+        /// The workspace's folder. Default: this repository
+        workspace: Option<PathBuf>,
+    },
+    /// Run ShellCheck, Ruff and ESLint
+    Lint,
+    /// Run the quick tests, or those whose names hold FILTER. They need no root and no downloads
+    Quick { filter: Option<String> },
+    /// Report the share of each product crate's lines that the quick tests run
+    Coverage {
+        /// For example `planner`. Default: all
+        crates: Vec<String>,
+    },
+    /// Run the quick tests and the ordinary end-to-end scenarios, after installing what they need.
+    /// A FILTER that starts with `providers` runs the clouds' slow suite instead, against peers
+    Test(Selection),
+    /// Run only the ordinary end-to-end scenarios
+    Scenarios {
+        #[command(flatten)]
+        selection: Selection,
+        /// Beside them, run CI's samples of the slow suites
+        #[arg(long)]
+        samples: bool,
+    },
     /// Run real applications: volumes, load balancers, add-ons, settings, IPv6 and `detach`
-    Apps { filter: Option<String> },
+    Apps(Selection),
     /// Grow pools for pods that claim devices, on real nodes and under ResourceClasses
-    Devices { filter: Option<String> },
+    Devices(Selection),
     /// Take real control planes through failures, upgrades and restores
-    Drills { filter: Option<String> },
+    Drills(Selection),
     /// Run gcloud, generated clients and Schemathesis against the APIs, and grow a pool to 5,000
-    Clients { filter: Option<String> },
+    Clients(Selection),
     /// Work in the console with a real Chromium, and leave screenshots in target/screenshots
-    Console,
+    Console(Selection),
+    /// Hold each provider to the contract, against emulators of the clouds
+    Providers(Selection),
     /// Make a release in target/dist: a tarball, a Debian package, an image, a chart, an offline bundle
     Dist,
     /// Make a release and install it in each way, follow the manual, and open an earlier release's home
-    Release { filter: Option<String> },
+    Release(Selection),
     /// Hold the autoscaler against the real scheduler, and ResourceClasses against Kubernetes 1.30
-    References { filter: Option<String> },
+    References(Selection),
     /// Measure a release build against plain clients and scripts. Default: all but the soak
     Bench {
         #[arg(value_enum)]
@@ -59,45 +103,36 @@ enum Task {
     Fresh,
 }
 
-fn main() -> Result<()> {
-    std::env::set_current_dir(repository())?;
-    match Task::parse() {
-        Task::Test { filter: Some(filter) } if filter.starts_with("providers") => {
-            run(Command::new("tests/peers/install.sh").arg("target/peers"))?;
-            slow_suite("providers", EVERYTHING, Some(filter))
-        }
-        Task::Test { filter } => test(EVERYTHING, filter, &[]),
-        Task::Apps { filter } => {
-            tools::unpack("target/registry", "docker-registry", "docker-registry")?;
-            slow_suite("apps", EVERYTHING, filter)
-        }
-        Task::Devices { filter } => slow_suite("devices", EVERYTHING, filter),
-        Task::Drills { filter } => {
-            tools::install_s3_server()?;
-            dist::build_earlier_release()?;
-            slow_suite("drills", EVERYTHING, filter)
-        }
-        Task::Clients { filter } => {
-            tools::install_clients()?;
-            slow_suite("clients", OPTIMISED_SCENARIOS, filter)
-        }
-        Task::Console => {
-            tools::install_browser()?;
-            slow_suite("console", EVERYTHING, None)
-        }
+fn main() -> ExitCode {
+    let Err(error) = perform(Task::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn perform(task: Task) -> Result<()> {
+    std::env::set_current_dir(match &task {
+        Task::Layout { workspace: Some(folder) } => folder.clone(),
+        _ => Path::new(env!("CARGO_MANIFEST_DIR")).join(".."),
+    })?;
+    match task {
+        Task::Check { all: false, .. } => check::before_commit(),
+        Task::Check { all: true, fresh } => check::all(fresh),
+        Task::Ci => check::ci(),
+        Task::Layout { .. } => layout::check(),
+        Task::Lint => linters::run_all(),
+        Task::Quick { filter } => quick::run_all(filter.as_deref()),
+        Task::Coverage { crates } => coverage::report(&crates),
+        Task::Test(selection) => test(&selection),
+        Task::Scenarios { selection, samples } => e2e::run_ordinary(&selection, samples),
+        Task::Apps(selection) => SlowSuite::Apps.run(&selection),
+        Task::Devices(selection) => SlowSuite::Devices.run(&selection),
+        Task::Drills(selection) => SlowSuite::Drills.run(&selection),
+        Task::Clients(selection) => SlowSuite::Clients.run(&selection),
+        Task::Console(selection) => SlowSuite::Console.run(&selection),
+        Task::Providers(selection) => SlowSuite::Providers.run(&selection),
+        Task::Release(selection) => SlowSuite::Release.run(&selection),
+        Task::References(selection) => SlowSuite::References.run(&selection),
         Task::Dist => dist::make(),
-        Task::Release { filter } => {
-            dist::make()?;
-            dist::build_earlier_release()?;
-            tools::install_guest()?;
-            tools::unpack("target/promtool", "promtool", "prometheus")?;
-            run(Command::new("tests/peers/install.sh").arg("target/peers"))?;
-            slow_suite("release", EVERYTHING, filter)
-        }
-        Task::References { filter } => {
-            tools::install_old_api_server()?;
-            slow_suite("references", EVERYTHING, filter)
-        }
         Task::Bench { subjects, rounds } => bench::run(subjects, rounds),
         Task::Simulate { seeds, from } => {
             let simulator = release("stockman-simulator")?;
@@ -108,78 +143,24 @@ fn main() -> Result<()> {
     }
 }
 
-/// Builds every program, so that they share one build of their dependencies, and finds that one.
-fn release(program: &str) -> Result<PathBuf> {
-    let packages =
-        ["stockman", "stockman-bench", "stockman-simulator"].map(|own| format!("-p={own}"));
-    run(cargo().args(["build", "--release", "--locked", "--bins"]).args(packages))?;
-    Ok(std::env::current_exe()?.with_file_name("../release").join(program))
+fn test(selection: &Selection) -> Result<()> {
+    let filter = selection.filter.as_deref();
+    if filter.is_some_and(|filter| filter.starts_with("providers")) {
+        return SlowSuite::Providers.run(selection);
+    }
+    let quick = quick::run_all(filter);
+    e2e::run_ordinary(selection, false).and(quick)
 }
 
-fn repository() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn is_root() -> bool {
-    nix::unistd::geteuid().is_root()
-}
-
-fn cargo() -> Command {
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    // These describe this program. Build scripts watch them, and would rebuild all that rests on them.
-    for (name, _) in std::env::vars_os() {
-        let is_own = |start: &str| name.as_encoded_bytes().starts_with(start.as_bytes());
-        if is_own("CARGO_PKG_") || is_own("CARGO_MANIFEST_") {
-            cargo.env_remove(name);
+    #[test]
+    fn every_suite_of_check_all_is_a_task() {
+        for suite in SlowSuite::ALL {
+            assert!(Task::try_parse_from(["xtask", suite.name(), "--resume"]).is_ok());
         }
+        assert!(Task::try_parse_from(["xtask", "check", "--fresh"]).is_err());
     }
-    cargo
-}
-
-fn as_root(program: &str) -> Command {
-    let mut command = Command::new(if is_root() { program } else { "sudo" });
-    command.args((!is_root()).then_some(program));
-    command
-}
-
-fn run(command: &mut Command) -> Result<()> {
-    let status =
-        command.status().with_context(|| format!("cannot run {:?}", command.get_program()))?;
-    ensure!(status.success(), "{command:?} ended with {status}");
-    Ok(())
-}
-
-/// Named outright, because root's idea of the user's cache is another folder.
-fn cache() -> Result<PathBuf> {
-    let variable = |name| std::env::var_os(name).map(PathBuf::from);
-    let base = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    variable("STOCKMAN_CACHE").or(base.map(|base| base.join("stockman"))).context("HOME is not set")
-}
-
-fn slow_suite(name: &str, targets: &[&str], filter: Option<String>) -> Result<()> {
-    let others =
-        SLOW_SUITES.iter().filter(|own| **own != name).map(|own| format!("--skip={own}::"));
-    let options = ["--ignored", "--test-threads=1", "--nocapture"].map(String::from);
-    test(targets, filter, &options.into_iter().chain(others).collect::<Vec<_>>())
-}
-
-fn test(targets: &[&str], filter: Option<String>, options: &[String]) -> Result<()> {
-    tools::install()?;
-    run(cargo().arg("build").args(targets))?;
-    let cache = cache()?;
-    let binary = if targets.contains(&"--release") { "../release/stockman" } else { "stockman" };
-    let binary = std::env::current_exe()?.with_file_name(binary);
-    run(Command::new(binary).args(FETCH).arg("--cache").arg(&cache))?;
-
-    let mut tests = cargo();
-    tests.args(["test", "--no-fail-fast"]).args(targets).env("STOCKMAN_CACHE", &cache);
-    if !is_root() {
-        // The build stays the user's, and only the finished tests run as root.
-        let runner =
-            ["sudo".to_owned(), "env".to_owned(), format!("STOCKMAN_CACHE={}", cache.display())];
-        tests
-            .arg("--config")
-            .arg(format!("target.'cfg(unix)'.runner = {}", serde_json::json!(runner)));
-    }
-    run(tests.args(filter).arg("--").args(options))
 }

@@ -1,10 +1,12 @@
-//! The ordinary programs that the end-to-end tests and the benchmark call.
+//! The ordinary programs that the linters, the end-to-end tests and the benchmark need.
 
 use std::{path::Path, process::Command};
 
 use anyhow::{Context, Result, bail};
 
-use crate::{as_root, run};
+use crate::process::{as_root, run};
+
+pub const RUFF: &str = "target/ruff/bin/ruff";
 
 /// Each with its Debian package.
 const NEEDED: [(&str, &str); 7] = [
@@ -16,6 +18,9 @@ const NEEDED: [(&str, &str); 7] = [
     ("nft", "nftables"),
     ("gzip", "gzip"),
 ];
+
+/// The providers' tests run their proxy with `/usr/bin/python3`.
+const SYSTEM_PYTHON: (&str, &str) = ("python3", "python3");
 
 fn is_present(program: &str) -> bool {
     ["/usr/sbin", "/usr/bin", "/sbin", "/bin"]
@@ -63,7 +68,38 @@ pub fn unpack(folder: &str, program: &str, package: &str) -> Result<()> {
 
 pub fn install_browser() -> Result<()> {
     install_missing(&[("chromium", "chromium")])?;
+    install_node_modules()
+}
+
+fn install_node_modules() -> Result<()> {
     run(Command::new("npm").args(["install", "--silent"]).current_dir("tests/console"))
+}
+
+pub fn install_linters() -> Result<()> {
+    install_missing(&[("shellcheck", "shellcheck")])?;
+    if !Path::new(RUFF).exists() {
+        let pip = ["-m", "pip", "install", "--quiet", "--target", "target/ruff", "ruff==0.17.8"];
+        run(Command::new("python3").args(pip))?;
+    }
+    install_node_modules()
+}
+
+pub fn install_peers() -> Result<()> {
+    install_missing(&[SYSTEM_PYTHON])?;
+    run(Command::new("tests/peers/install.sh").arg("target/peers"))
+}
+
+/// Installs the one peer that the AWS tests need, where `install_peers` would put it.
+pub fn install_moto() -> Result<()> {
+    install_missing(&[SYSTEM_PYTHON])?;
+    let requirements = std::fs::read_to_string("tests/peers/requirements.txt")?;
+    let moto = requirements.lines().find(|line| line.starts_with("moto"));
+    let moto = moto.context("tests/peers/requirements.txt no longer names moto")?;
+    let pip = Path::new("target/peers/tools/bin/pip");
+    if !pip.exists() {
+        run(Command::new("python3.11").args(["-m", "venv", "target/peers/tools"]))?;
+    }
+    run(Command::new(pip).args(["install", "--quiet", moto]))
 }
 
 pub fn install_guest() -> Result<()> {

@@ -1,0 +1,74 @@
+//! The three sets of suites: for a commit, for CI, and all of them.
+
+mod runner;
+
+use std::{path::Path, process::Command};
+
+use anyhow::Result;
+use runner::Suite;
+
+use crate::{
+    e2e::{self, SlowSuite},
+    process::{built, cargo},
+    results::Results,
+};
+
+fn cargo_suite(name: &'static str, arguments: &str) -> Suite {
+    let mut command = cargo();
+    command.args(arguments.split(' '));
+    Suite { name, command }
+}
+
+/// A task of this program. It is a process of its own, so that all its output can go to a log.
+fn task(name: &'static str, flags: &[&str]) -> Result<Suite> {
+    let mut command = Command::new(built("xtask")?);
+    command.arg(name).args(flags);
+    Ok(Suite { name, command })
+}
+
+fn suites_before_commit() -> Result<Vec<Suite>> {
+    Ok(vec![
+        cargo_suite("fmt", "fmt --all --check"),
+        task("layout", &[])?,
+        cargo_suite("clippy", "clippy --workspace --all-targets --locked -- -D warnings"),
+        task("quick", &[])?,
+    ])
+}
+
+pub fn before_commit() -> Result<()> {
+    let rows = runner::run_plainly(suites_before_commit()?);
+    print!("{}", runner::table(&rows));
+    runner::ensure_passed(&rows)
+}
+
+pub fn ci() -> Result<()> {
+    let mut suites = suites_before_commit()?;
+    suites.push(task("lint", &[])?);
+    suites.push(task("scenarios", &["--samples"])?);
+    let rows = runner::run_plainly(suites);
+    let left_out = e2e::left_out_of_ci();
+    print!("{}", runner::table(&rows));
+    if let Ok(tests) = &left_out {
+        println!("\nCI left out `cargo xtask simulate` and these {} tests.", tests.len());
+        println!("`cargo xtask check --all` runs them.\n  {}", tests.join("\n  "));
+    }
+    runner::ensure_passed(&rows).and(left_out.map(drop))
+}
+
+pub fn all(fresh: bool) -> Result<()> {
+    let mut suites = suites_before_commit()?;
+    suites.push(task("lint", &[])?);
+    suites.push(task("scenarios", &["--resume"])?);
+    for suite in SlowSuite::ALL {
+        suites.push(task(suite.name(), &["--resume"])?);
+    }
+    suites.push(task("simulate", &[])?);
+
+    let results = Results::open(Path::new("."))?;
+    if fresh {
+        results.clear()?;
+    }
+    let rows = runner::run_resuming(suites, &results)?;
+    print!("{}", runner::table(&rows));
+    runner::ensure_passed(&rows)
+}
