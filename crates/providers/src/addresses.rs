@@ -6,6 +6,10 @@ use stockman_api::{Cidr, Fault, FaultKind, Site, Subnet};
 
 use crate::Result;
 
+/// The addresses of simulated machines, which are set aside for benchmarks by RFC 2544. No packet for them leaves a cluster.
+pub const SIMULATED_RANGE: Cidr =
+    Cidr(ipnet::Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15));
+
 pub fn gateway(subnet: Cidr) -> Ipv4Addr {
     Ipv4Addr::from_bits(subnet.network().to_bits() | 1)
 }
@@ -23,7 +27,7 @@ pub fn first_free(subnet: &Subnet, taken: &BTreeSet<Ipv4Addr>) -> Result<Ipv4Add
     // Both are in order, which spares a search for each of thousands.
     let mut taken = taken.range(subnet.cidr.network()..).peekable();
     let mut is_taken = |address: &Ipv4Addr| {
-        while taken.next_if(|own| *own < address).is_some() {}
+        while taken.next_if(|other| *other < address).is_some() {}
         taken.peek() == Some(&address)
     };
     subnet.cidr.hosts().find(|address| !is_taken(address) && !reserved(address)).ok_or_else(|| {

@@ -1,6 +1,9 @@
 //! What the providers' own tests share.
 
-use std::sync::Arc;
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use axum::{Router, extract::Request, response::Response};
@@ -8,10 +11,10 @@ use parking_lot::Mutex;
 use serde_json::{from_value, json};
 use stockman_api::{
     Claims, MachineId, OwnerTags, Site, StoreIdentity, StringMap,
-    agent::{Sensitive, UserData},
+    agent::{LogRequest, Sensitive, UserData},
 };
 
-use crate::{Order, Records, Result};
+use crate::{Order, Result, SiteStore, local::Host};
 
 pub fn site(provider: &str) -> Site {
     let subnet = json!({ "name": "default", "cidr": "10.9.0.0/24" });
@@ -55,13 +58,33 @@ pub fn strings<const N: usize>(pairs: [(&str, &str); N]) -> StringMap {
     pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 
+pub fn log_request(offset: Option<u64>, lines: usize) -> LogRequest {
+    from_value(json!({ "component": "agent", "offset": offset, "lines": lines })).unwrap()
+}
+
+/// A home below `dir`, whose id no real home shares.
+pub fn host(dir: &Path) -> Host {
+    Host {
+        id: uuid::Uuid::new_v4().to_string(),
+        dir: dir.join("home/local"),
+        range: "10.9.0.0/20".parse().unwrap(),
+        binary: "/nonexistent".into(),
+        preloaded: PathBuf::new(),
+        programs: PathBuf::new(),
+    }
+}
+
+/// Has one Site, and gives the same Secret under every name.
 #[derive(Default)]
-struct Store(Mutex<Claims>);
+pub struct MemoryStore {
+    pub secret: Mutex<StringMap>,
+    pub claims: Mutex<Claims>,
+}
 
 #[async_trait]
-impl Records for Store {
+impl SiteStore for MemoryStore {
     async fn secret(&self, _: &str) -> Result<StringMap> {
-        Ok(StringMap::new())
+        Ok(self.secret.lock().clone())
     }
 
     async fn claims(
@@ -69,14 +92,14 @@ impl Records for Store {
         _: &str,
         edit: &(dyn for<'c> Fn(&'c mut Claims) + Sync),
     ) -> Result<Claims> {
-        let mut claims = self.0.lock();
+        let mut claims = self.claims.lock();
         edit(&mut claims);
         Ok(claims.clone())
     }
 }
 
-pub fn records() -> Arc<dyn Records> {
-    Arc::new(Store::default())
+pub fn store() -> Arc<dyn SiteStore> {
+    Arc::new(MemoryStore::default())
 }
 
 /// A request to a mock cloud.

@@ -19,18 +19,20 @@ use aws_credential_types::Credentials;
 use base64::prelude::*;
 use parking_lot::Mutex;
 use stockman_api::{
-    Access, Fault, FaultKind, Instance, MachineId, OwnerTags, Power, Site, StoreIdentity,
-    StringMap,
+    Access, Fault, FaultKind, Instance, MachineId, OwnerTags, Power, ResolvedSpec, Site,
+    StoreIdentity, StringMap,
+    agent::{LogChunk, LogRequest},
     native::aws::{Filter, Spec},
 };
 
 use api::{Parameters, filter, one};
 
 use crate::{
-    Order, Records, Result, Trial,
+    Order, Provider, Result, RunMode, SiteStore,
     cloud::{
-        Cloud, boot,
+        Connect, boot,
         http::{Http, quote},
+        log_chunk, provider_spec,
         tags::{self, Tagger},
         wait,
         xml::{Element, Paths},
@@ -166,10 +168,8 @@ impl Aws {
 }
 
 #[async_trait]
-impl Cloud for Aws {
-    type Spec = Spec;
-
-    async fn connect(site: &Site, secret: &StringMap, _: &Arc<dyn Records>) -> Result<Self> {
+impl Connect for Aws {
+    async fn connect(site: &Site, secret: &StringMap, _: &Arc<dyn SiteStore>) -> Result<Self> {
         let (http, access) =
             (Http::new(secret.get("ca.crt"), api::is_throttled)?, site.spec.access.clone());
         let credentials = credentials::find(&http, &access, secret).await?;
@@ -192,14 +192,17 @@ impl Cloud for Aws {
         Ok(Self { account: format!("account {number} in region {}", own.region()), ..own })
     }
 
-    fn account(&self) -> &str {
-        &self.account
-    }
-
     fn has_expired(&self) -> bool {
         let soon = SystemTime::now() + Duration::from_secs(240);
         self.opened.elapsed() > LONGEST_SESSION
             || self.credentials.expiry().is_some_and(|end| end < soon)
+    }
+}
+
+#[async_trait]
+impl Provider for Aws {
+    fn account(&self) -> Option<&str> {
+        Some(&self.account)
     }
 
     async fn list(&self) -> Result<Vec<Instance>> {
@@ -211,7 +214,9 @@ impl Cloud for Aws {
         if found.is_empty() { self.search_widely(machine).await } else { Ok(found) }
     }
 
-    async fn create(&self, spec: &Spec, order: &Order) -> Result<Instance> {
+    async fn create(&self, order: Order) -> Result<Instance> {
+        let order = &order;
+        let spec: &Spec = &provider_spec(&order.resolved_spec)?;
         let machine = &order.owner.machine;
         let earlier = self.described(Some(machine)).await?;
         let alive = earlier
@@ -275,16 +280,15 @@ impl Cloud for Aws {
         self.note(id_of(instance), (tags::OWNER, owner)).await
     }
 
-    async fn console(&self, instance: &Instance) -> Result<String> {
+    async fn console(&self, instance: &Instance, request: &LogRequest) -> Result<LogChunk> {
         let encoded =
             self.ec2("GetConsoleOutput", one("InstanceId", id_of(instance))).await?.text("output");
-        Ok(String::from_utf8_lossy(
-            &BASE64_STANDARD.decode(encoded.trim()).map_err(Fault::transient)?,
-        )
-        .into_owned())
+        let output = BASE64_STANDARD.decode(encoded.trim()).map_err(Fault::transient)?;
+        Ok(log_chunk(&String::from_utf8_lossy(&output), request))
     }
 
-    async fn dry_run(&self, spec: &Spec) -> Result<()> {
+    async fn dry_run(&self, resolved_spec: &ResolvedSpec) -> Result<()> {
+        let spec: &Spec = &provider_spec(resolved_spec)?;
         self.targets(spec).await?;
         self.ec2("RunInstances", self.launch_parameters(spec).await?.with("DryRun", true))
             .await
@@ -295,20 +299,22 @@ impl Cloud for Aws {
         &self,
         provider_id: &str,
         owner: &OwnerTags,
-        trial: Trial,
+        mode: RunMode,
     ) -> Result<String> {
         let id = provider_id.rsplit('/').next().unwrap_or_default();
         let found = self.instances_with(&filter("instance-id", id)).await?;
         let found = found.iter().find(|own| provider_id_of(own) == provider_id && !has_ended(own));
         let found = found.ok_or_else(|| tags::no_such_server(provider_id))?;
         let all = self.tagger.adopting(provider_id, &tags_of(found), owner)?;
-        if trial == Trial::No {
+        if mode == RunMode::Apply {
             self.ec2("CreateTags", one("ResourceId.1", id).tagged("", all)).await?;
         }
         Ok(format!("instance {id} at {}", found.text("privateIpAddress")))
     }
 
-    async fn headroom(&self) -> Result<String> {
-        Ok("not known, since EC2 tells of its quotas only as it refuses an instance".to_owned())
+    async fn headroom(&self) -> Result<Option<String>> {
+        Ok(Some(
+            "not known, since EC2 tells of its quotas only as it refuses an instance".to_owned(),
+        ))
     }
 }

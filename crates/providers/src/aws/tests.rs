@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     cloud::xml::leaf,
-    testing::{Call, machine_id, owner, records, serve, site, strings},
+    testing::{Call, machine_id, owner, serve, site, store, strings},
 };
 
 /// One instance, which is always on the second page.
@@ -84,7 +84,7 @@ async fn start() -> (Arc<Mutex<Ec2>>, Aws) {
     site.spec.access.region = Some("test".to_owned());
     site.spec.access.secret = Some("cloud".to_owned());
     let secret = strings([("aws_access_key_id", "id"), ("aws_secret_access_key", "key")]);
-    (ec2, Aws::connect(&site, &secret, &records()).await.unwrap())
+    (ec2, Aws::connect(&site, &secret, &store()).await.unwrap())
 }
 
 #[tokio::test]

@@ -6,7 +6,8 @@ use stockman_api::{Fault, FaultKind, Host, Instance, OwnerTags, StringMap};
 use super::{ADDRESS, BareMetal, scripts};
 use crate::{
     Order, Result,
-    cloud::{is_lasting, tags, wait},
+    cloud::{tags, wait},
+    faults::is_lasting,
 };
 
 const STAGE: &str = "stockman-stage";
@@ -38,7 +39,7 @@ impl BareMetal {
             let take = |claims: &mut stockman_api::Claims| {
                 claims.entry(name.clone()).or_insert_with(|| self.tagger.pairs(owner));
             };
-            let claims = self.records.claims(&self.site, &take).await?;
+            let claims = self.store.claims(&self.site, &take).await?;
             let Some(held) = claims.get(name).filter(|tags| self.is_of(tags, owner)) else {
                 continue;
             };
@@ -123,7 +124,7 @@ impl BareMetal {
         Ok(said)
     }
 
-    pub(super) async fn release(&self, owner: &OwnerTags) -> Result<()> {
+    pub(super) async fn release_claim(&self, owner: &OwnerTags) -> Result<()> {
         let Some((name, held)) = self.claim_of(owner).await? else { return Ok(()) };
         // Taking a host off its Site is how one that will never answer again is given up.
         if let Some(host) = self.host(&name).filter(|_| !stage(&held).is_empty()) {

@@ -18,7 +18,9 @@ use futures::future::join_all;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use stockman_api::{
-    Claims, Fault, FaultKind, Host, Instance, MachineId, OwnerTags, Site, StoreIdentity, StringMap,
+    Claims, Fault, FaultKind, Host, Instance, MachineId, OwnerTags, ResolvedSpec, Site,
+    StoreIdentity, StringMap,
+    agent::{LogChunk, LogRequest},
     native::Candidates,
 };
 use tokio::time::timeout;
@@ -27,9 +29,9 @@ use redfish::Redfish;
 use ssh::Ssh;
 
 use crate::{
-    Order, Records, Result, Trial,
+    HostCheck, Order, Provider, Result, SiteStore,
     cloud::{
-        Cloud,
+        Connect, log_chunk, provider_spec,
         tags::{self, Tagger},
     },
 };
@@ -45,7 +47,7 @@ pub struct BareMetal {
     site: String,
     hosts: Vec<Host>,
     secret: StringMap,
-    records: Arc<dyn Records>,
+    store: Arc<dyn SiteStore>,
     ssh: Ssh,
     tagger: Tagger,
     /// By host: whether it was on, and until when that stands.
@@ -60,14 +62,14 @@ impl BareMetal {
     async fn bmc(&self, host: &Host) -> Result<Option<Redfish>> {
         let Some(bmc) = &host.bmc else { return Ok(None) };
         match &bmc.secret {
-            Some(name) => Redfish::new(bmc, &self.records.secret(name).await?),
+            Some(name) => Redfish::new(bmc, &self.store.secret(name).await?),
             None => Redfish::new(bmc, &self.secret),
         }
         .map(Some)
     }
 
     async fn claims(&self) -> Result<Claims> {
-        self.records.claims(&self.site, &|_| {}).await
+        self.store.claims(&self.site, &|_| {}).await
     }
 
     fn is_of(&self, tags: &StringMap, owner: &OwnerTags) -> bool {
@@ -95,14 +97,14 @@ impl BareMetal {
                 tags.extend(pairs.iter().map(|(key, value)| ((*key).to_owned(), value.clone())));
             }
         };
-        self.records.claims(&self.site, &edit).await.map(drop)
+        self.store.claims(&self.site, &edit).await.map(drop)
     }
 
     async fn forget(&self, host: &str, owner: &OwnerTags) -> Result<()> {
         let edit = |claims: &mut Claims| {
             claims.retain(|name, tags| name != host || !self.is_of(tags, owner))
         };
-        self.records.claims(&self.site, &edit).await.map(drop)
+        self.store.claims(&self.site, &edit).await.map(drop)
     }
 
     fn instance(&self, host: &str, tags: &StringMap, runs: bool) -> Option<Instance> {
@@ -175,27 +177,28 @@ impl BareMetal {
 }
 
 #[async_trait]
-impl Cloud for BareMetal {
-    type Spec = Candidates;
-
-    async fn connect(site: &Site, secret: &StringMap, records: &Arc<dyn Records>) -> Result<Self> {
+impl Connect for BareMetal {
+    async fn connect(site: &Site, secret: &StringMap, store: &Arc<dyn SiteStore>) -> Result<Self> {
         Ok(Self {
             site: site.name_any(),
             hosts: site.spec.hosts.clone(),
             secret: secret.clone(),
-            records: records.clone(),
+            store: store.clone(),
             ssh: Ssh::new(secret)?,
             tagger: Tagger::new(site),
             power: Mutex::default(),
         })
     }
 
-    fn account(&self) -> &str {
-        "its listed hosts"
-    }
-
     fn has_expired(&self) -> bool {
         false
+    }
+}
+
+#[async_trait]
+impl Provider for BareMetal {
+    fn account(&self) -> Option<&str> {
+        Some("its listed hosts")
     }
 
     async fn list(&self) -> Result<Vec<Instance>> {
@@ -214,7 +217,9 @@ impl Cloud for BareMetal {
         Ok(self.instances(claims).await)
     }
 
-    async fn create(&self, spec: &Candidates, order: &Order) -> Result<Instance> {
+    async fn create(&self, order: Order) -> Result<Instance> {
+        let order = &order;
+        let spec: &Candidates = &provider_spec(&order.resolved_spec)?;
         self.claim(&spec.hosts, order).await
     }
 
@@ -238,7 +243,7 @@ impl Cloud for BareMetal {
     }
 
     async fn delete(&self, instance: &Instance) -> Result<()> {
-        self.release(&instance.owner).await
+        self.release_claim(&instance.owner).await
     }
 
     async fn retag(&self, instance: &Instance, store: StoreIdentity) -> Result<()> {
@@ -256,31 +261,29 @@ impl Cloud for BareMetal {
         self.note(&name, &instance.owner, [(tags::OWNER, next)]).await
     }
 
-    async fn console(&self, instance: &Instance) -> Result<String> {
-        self.ssh.run(self.host_of(instance).await?, scripts::CONSOLE).await
+    async fn console(&self, instance: &Instance, request: &LogRequest) -> Result<LogChunk> {
+        let log = self.ssh.run(self.host_of(instance).await?, scripts::CONSOLE).await?;
+        Ok(log_chunk(&log, request))
     }
 
-    async fn dry_run(&self, _: &Candidates) -> Result<()> {
-        Ok(())
+    async fn dry_run(&self, resolved_spec: &ResolvedSpec) -> Result<()> {
+        provider_spec::<Candidates>(resolved_spec).map(drop)
     }
 
-    async fn take_over(&self, _: &str, _: &OwnerTags, _: Trial) -> Result<String> {
-        Err(Fault::invalid("only a cloud's servers can be adopted"))
-    }
-
-    async fn inspect(&self) -> Result<Vec<(String, Result<String>)>> {
+    async fn check_hosts(&self) -> Result<Vec<HostCheck>> {
         let claims = &self.claims().await?;
-        let each = self.hosts.iter().map(|host| async move {
-            (host.name.clone(), self.examine(host, claims.get(&host.name)).await)
+        let checks = self.hosts.iter().map(|host| async move {
+            let state = self.examine(host, claims.get(&host.name)).await;
+            HostCheck { name: host.name.clone(), state }
         });
-        Ok(join_all(each).await)
+        Ok(join_all(checks).await)
     }
 
-    async fn headroom(&self) -> Result<String> {
+    async fn headroom(&self) -> Result<Option<String>> {
         let claims = self.claims().await?;
         match self.hosts.iter().filter(|host| !claims.contains_key(&host.name)).count() {
             0 => Err(Fault::new(FaultKind::Quota, "every host is claimed; list another")),
-            free => Ok(format!("{free} of {} hosts are not claimed", self.hosts.len())),
+            free => Ok(Some(format!("{free} of {} hosts are not claimed", self.hosts.len()))),
         }
     }
 }

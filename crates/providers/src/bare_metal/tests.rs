@@ -13,15 +13,17 @@ use stockman_api::Power;
 use tokio::net::TcpListener;
 
 use super::*;
-use crate::testing::{machine_id, owner, records, site, strings};
+use crate::testing::{machine_id, owner, site, store, strings};
+
+type SshResult<T> = std::result::Result<T, russh::Error>;
 
 /// An SSH server that runs nothing, and answers every script with this text.
 struct Says(String);
 
 impl server::Handler for Says {
-    type Error = anyhow::Error;
+    type Error = russh::Error;
 
-    async fn auth_publickey(&mut self, _: &str, _: VerifiedPublicKey<'_>) -> anyhow::Result<Auth> {
+    async fn auth_publickey(&mut self, _: &str, _: VerifiedPublicKey<'_>) -> SshResult<Auth> {
         Ok(Auth::Accept)
     }
 
@@ -30,15 +32,15 @@ impl server::Handler for Says {
         _: Channel<Msg>,
         reply: ChannelOpenHandle,
         _: &mut Session,
-    ) -> anyhow::Result<()> {
+    ) -> SshResult<()> {
         reply.accept().await;
         Ok(())
     }
 
-    async fn channel_eof(&mut self, id: ChannelId, session: &mut Session) -> anyhow::Result<()> {
+    async fn channel_eof(&mut self, id: ChannelId, session: &mut Session) -> SshResult<()> {
         session.data(id, self.0.clone().into_bytes())?;
         session.exit_status_request(id, 0)?;
-        Ok(session.close(id)?)
+        session.close(id)
     }
 }
 
@@ -63,7 +65,7 @@ async fn start(mark: Option<String>) -> BareMetal {
     });
     let mut site = site("baremetal");
     site.spec.hosts.push(serde_json::from_value(host).unwrap());
-    BareMetal::connect(&site, &secret, &records()).await.unwrap()
+    BareMetal::connect(&site, &secret, &store()).await.unwrap()
 }
 
 #[tokio::test]
@@ -73,7 +75,7 @@ async fn a_host_that_does_not_answer_keeps_its_claim_and_counts_as_running() {
     let mut claim = cloud.tagger.pairs(&owner("a"));
     claim.extend(strings([(ADDRESS, "127.0.0.1"), ("stockman-stage", "marked")]));
     let add = |claims: &mut Claims| drop(claims.insert("r1".to_owned(), claim.clone()));
-    cloud.records.claims("site", &add).await.unwrap();
+    cloud.store.claims("site", &add).await.unwrap();
 
     let instance = cloud.list().await.unwrap().remove(0);
     assert!(matches!(instance.power, Power::Running { .. }));

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
 use reqwest::{Client, ClientBuilder, RequestBuilder, StatusCode, header::HeaderMap};
 use stockman_api::{Fault, FaultKind};
@@ -10,10 +11,18 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::Result;
+use crate::{Result, faults::root_cause};
 
-const AT_ONCE: usize = 8;
-const TRIES: u32 = 4;
+/// More than this at once would get a large pool's creation throttled.
+const CONCURRENT_REQUESTS: usize = 8;
+/// The pauses between the four tries of a request. Longer outages are for the controllers to retry.
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(150))
+    .with_max_times(3)
+    .with_jitter();
+/// Takes the place of a pause after the fourth try, so that the Site's next request waits too.
+const LAST_PAUSE: Duration = Duration::from_millis(1600);
+/// No `Retry-After` keeps a Site out of sight for longer.
 const LONGEST_QUIET: Duration = Duration::from_secs(60);
 
 pub struct Http {
@@ -67,61 +76,63 @@ impl Http {
         let client = builder.build().map_err(Fault::transient)?;
         Ok(Self {
             client,
-            turns: Semaphore::new(AT_ONCE),
+            turns: Semaphore::new(CONCURRENT_REQUESTS),
             quiet_until: Mutex::new(Instant::now()),
             is_throttled,
         })
     }
 
+    /// Returns the last reply whatever its status, unless the cloud was still throttling.
     pub async fn send(&self, request: RequestBuilder, repeat: Repeat) -> Result<Reply> {
         let _turn = self.turns.acquire().await;
-        let mut tries = 0;
+        let mut pauses = PAUSES.build();
         loop {
             let quiet_until = *self.quiet_until.lock();
             sleep_until(quiet_until).await;
-            let reply = exchange(
-                request
-                    .try_clone()
-                    .ok_or(Fault::invalid("the cloud's URL or a credential is malformed"))?,
-            )
-            .await;
-            tries += 1;
-            let pause = Duration::from_millis(100 << tries);
-            match &reply {
-                Ok(own)
-                    if own.status == StatusCode::TOO_MANY_REQUESTS || (self.is_throttled)(own) =>
-                {
-                    let asked = own
-                        .headers
-                        .get("retry-after")
-                        .and_then(|value| value.to_str().ok()?.parse().ok());
-                    *self.quiet_until.lock() = Instant::now()
-                        + asked.map_or(2 * pause, Duration::from_secs).min(LONGEST_QUIET);
-                    if tries == TRIES {
-                        return Err(Fault::new(
-                            FaultKind::Throttled,
-                            "the cloud limits the rate of requests",
-                        ));
+            let Some(attempt) = request.try_clone() else {
+                return Err(Fault::invalid("the cloud's URL or a credential is malformed"));
+            };
+            let outcome = exchange(attempt).await;
+            let pause = pauses.next();
+            match (&outcome, pause) {
+                // A throttled request was not carried out, so any kind may be sent again.
+                (Ok(reply), _) if self.asks_for_quiet(reply) => {
+                    self.keep_quiet(reply, pause.unwrap_or(LAST_PAUSE));
+                    if pause.is_none() {
+                        let message = "the cloud limits the rate of requests";
+                        return Err(Fault::new(FaultKind::Throttled, message));
                     }
                 }
-                Ok(own) if !own.status.is_server_error() => return reply,
-                _ if repeat == Repeat::Never || tries == TRIES => return reply,
-                _ => tokio::time::sleep(pause).await,
+                (Ok(reply), _) if !reply.status.is_server_error() => return outcome,
+                (_, Some(pause)) if repeat == Repeat::Freely => tokio::time::sleep(pause).await,
+                _ => return outcome,
             }
         }
+    }
+
+    fn asks_for_quiet(&self, reply: &Reply) -> bool {
+        reply.status == StatusCode::TOO_MANY_REQUESTS || (self.is_throttled)(reply)
+    }
+
+    /// Holds back all of the Site's requests, for as long as the reply asks or else for twice `pause`.
+    fn keep_quiet(&self, reply: &Reply, pause: Duration) {
+        let header = reply.headers.get("retry-after");
+        let seconds = header.and_then(|value| value.to_str().ok()?.parse().ok());
+        let quiet = seconds.map_or(2 * pause, Duration::from_secs).min(LONGEST_QUIET);
+        let mut quiet_until = self.quiet_until.lock();
+        // Replies overlap, and a short pause must not cut short a longer one that was asked for.
+        *quiet_until = (Instant::now() + quiet).max(*quiet_until);
     }
 }
 
 async fn exchange(request: RequestBuilder) -> Result<Reply> {
     let silent = |error: reqwest::Error| {
         let host = error.url().and_then(|url| url.host_str()).unwrap_or("the cloud").to_owned();
-        Fault::transient(format!(
-            "{host} does not answer: {}",
-            anyhow::anyhow!(error.without_url()).root_cause()
-        ))
+        Fault::transient(format!("{host} does not answer: {}", root_cause(&error.without_url())))
     };
     let response = request.send().await.map_err(silent)?;
-    let (status, headers) = (response.status(), response.headers().clone());
+    let status = response.status();
+    let headers = response.headers().clone();
     Ok(Reply { status, headers, body: response.text().await.map_err(silent)? })
 }
 

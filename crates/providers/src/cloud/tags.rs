@@ -110,8 +110,8 @@ pub fn now(key: &'static str) -> (&'static str, String) {
     (key, Timestamp::now().to_string())
 }
 
-/// Stands for the parts of a Machine that has no server.
-pub fn remains(owner: OwnerTags) -> Instance {
+/// Stands for the ports and volumes of a Machine that has no server, so that they get deleted.
+pub fn leaked_resources(owner: OwnerTags) -> Instance {
     let provider_id = format!("stockman-remains:///{}", owner.machine.uid);
     Instance {
         provider_id,

@@ -1,13 +1,18 @@
 //! Powers a machine on: cgroups, network and namespaces, then its process 1.
 
-use anyhow::{Context, Result};
 use nix::sched::{CloneFlags, unshare};
 
-use super::{Helper, Host, cgroups, helper, layout::MachineDir, router};
+use super::{
+    Helper, Host, cgroups,
+    error::{HelperError, Result},
+    helper,
+    layout::MachineDir,
+    router,
+};
 
 pub fn boot(host: &Host, machine: &MachineDir) -> Result<()> {
     let _exclusive = machine.lock()?;
-    let record = machine.record()?.context("the machine was deleted")?;
+    let record = machine.record()?.ok_or(HelperError::MachineDeleted)?;
     if machine.presence().holder()?.is_some() {
         return Ok(());
     }
@@ -16,7 +21,7 @@ pub fn boot(host: &Host, machine: &MachineDir) -> Result<()> {
         // What the last boot left would stop the kubelet from making its own groups.
         cgroups::remove(&group).await?;
         cgroups::join(&group, Some(&record.machine_type))?;
-        router::attach(host, &record).await.context("cannot connect the machine")
+        router::attach(host, &record).await.map_err(|error| HelperError::Connect(error.into()))
     })?;
     // The cgroup namespace is rooted where its maker is, so it comes after the cgroups are joined.
     unshare(

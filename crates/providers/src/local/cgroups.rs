@@ -7,7 +7,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
+use backon::{ConstantBuilder, Retryable};
+use nix::unistd::{AccessFlags, access};
 use stockman_api::MachineType;
 use stockman_disk as disk;
 
@@ -15,6 +16,9 @@ pub const MOUNT_POINT: &str = "/sys/fs/cgroup";
 const NEEDED: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
 /// For the agent and the node's own components, on top of what the machine type gives to pods.
 const OVERHEAD_MIB: u64 = 384;
+/// A group stays busy until the kernel has reaped its killed processes, for which ten seconds are plenty.
+const WHILE_BUSY: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(20)).with_max_times(500);
 
 #[derive(Clone, Debug)]
 pub struct Hierarchy {
@@ -36,7 +40,7 @@ impl Hierarchy {
 
 pub fn hierarchies() -> io::Result<Vec<Hierarchy>> {
     let mounts = procfs::process::Process::myself()
-        .and_then(|own| own.mountinfo())
+        .and_then(|process| process.mountinfo())
         .map_err(io::Error::other)?;
     let mut found: Vec<Hierarchy> = Vec::new();
     for mount in mounts.into_iter().filter(|mount| mount.mount_point.starts_with(MOUNT_POINT)) {
@@ -59,37 +63,49 @@ pub fn hierarchies() -> io::Result<Vec<Hierarchy>> {
     Ok(found)
 }
 
-pub fn check(hierarchies: &[Hierarchy]) -> Result<()> {
-    ensure!(
-        !hierarchies.is_empty(),
-        "no cgroups are mounted; run `mount -t cgroup2 none {MOUNT_POINT}`"
-    );
-    let offered = match hierarchies.iter().find(|hierarchy| hierarchy.is_unified()) {
-        Some(unified) => fs_err::read_to_string(unified.path.join("cgroup.controllers"))?,
-        None => hierarchies
-            .iter()
-            .flat_map(|h| h.controllers.iter().flatten())
-            .map(|c| format!("{c} "))
-            .collect(),
+/// Why the host's cgroups cannot hold a machine. No retry helps until its owner acts.
+#[derive(Debug, thiserror::Error)]
+pub enum Unusable {
+    #[error("no cgroups are mounted; run `mount -t cgroup2 none {MOUNT_POINT}`")]
+    NotMounted,
+    #[error("the {0} cgroup controller is off; mount it, or boot with cgroup_enable={0}")]
+    ControllerOff(&'static str),
+    #[error("{MOUNT_POINT} is read-only; in a container, run it privileged")]
+    ReadOnly,
+    #[error(transparent)]
+    Unreadable(#[from] io::Error),
+}
+
+pub fn check(hierarchies: &[Hierarchy]) -> Result<(), Unusable> {
+    if hierarchies.is_empty() {
+        return Err(Unusable::NotMounted);
+    }
+    let in_version_2 = match hierarchies.iter().find(|hierarchy| hierarchy.is_unified()) {
+        Some(unified) => Some(fs_err::read_to_string(unified.path.join("cgroup.controllers"))?),
+        None => None,
     };
     for controller in NEEDED {
-        ensure!(
-            offered.split_whitespace().any(|name| name == controller),
-            "the {controller} cgroup controller is off; mount it, or boot with cgroup_enable={controller}"
-        );
+        let is_on = match &in_version_2 {
+            Some(offered) => offered.split_whitespace().any(|name| name == controller),
+            None => hierarchies.iter().any(|hierarchy| hierarchy.has(controller)),
+        };
+        if !is_on {
+            return Err(Unusable::ControllerOff(controller));
+        }
     }
-    let writable =
-        |h: &Hierarchy| nix::unistd::access(&h.path, nix::unistd::AccessFlags::W_OK).is_ok();
-    ensure!(
-        hierarchies.iter().all(writable),
-        "{MOUNT_POINT} is read-only; in a container, run it privileged"
-    );
+    if hierarchies.iter().any(|hierarchy| access(&hierarchy.path, AccessFlags::W_OK).is_err()) {
+        return Err(Unusable::ReadOnly);
+    }
     Ok(())
 }
 
 /// Moves the calling process into `group`.
-pub fn join(group: &Path, size: Option<&MachineType>) -> Result<()> {
-    for hierarchy in hierarchies()? {
+pub fn join(group: &Path, size: Option<&MachineType>) -> io::Result<()> {
+    join_in(&hierarchies()?, group, size)
+}
+
+fn join_in(hierarchies: &[Hierarchy], group: &Path, size: Option<&MachineType>) -> io::Result<()> {
+    for hierarchy in hierarchies {
         let mut path = hierarchy.path.clone();
         for part in group {
             let parent = path.clone();
@@ -106,7 +122,7 @@ pub fn join(group: &Path, size: Option<&MachineType>) -> Result<()> {
             }
         }
         if let Some(machine_type) = size {
-            limit(&hierarchy, &path, machine_type)?;
+            limit(hierarchy, &path, machine_type)?;
         }
         fs_err::write(path.join("cgroup.procs"), "0")?;
     }
@@ -137,7 +153,7 @@ fn delegate(group: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn limit(hierarchy: &Hierarchy, group: &Path, machine_type: &MachineType) -> Result<()> {
+fn limit(hierarchy: &Hierarchy, group: &Path, machine_type: &MachineType) -> io::Result<()> {
     let bytes = ((u64::from(machine_type.memory_mib) + OVERHEAD_MIB) << 20).to_string();
     if hierarchy.is_unified() {
         fs_err::write(group.join("memory.max"), &bytes)?;
@@ -191,14 +207,12 @@ pub fn has_processes(path: &Path) -> io::Result<bool> {
 /// Removes `group` and all below it, once their processes have finished ending.
 pub async fn remove(group: &Path) -> io::Result<()> {
     for hierarchy in hierarchies()? {
-        let mut tries = 0;
-        while let Err(error) = disk::optional(remove_tree(&hierarchy.path.join(group))) {
-            tries += 1;
-            if error.kind() != io::ErrorKind::ResourceBusy || tries > 500 {
-                return Err(error);
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
+        let path = hierarchy.path.join(group);
+        let try_once = || std::future::ready(disk::optional(remove_tree(&path)));
+        try_once
+            .retry(WHILE_BUSY)
+            .when(|error| error.kind() == io::ErrorKind::ResourceBusy)
+            .await?;
     }
     Ok(())
 }

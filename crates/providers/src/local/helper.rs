@@ -8,10 +8,12 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
-use super::{Host, boot, checks, init, layout::MachineDir, router};
+use super::{
+    error::Result,
+    layout::{Host, MachineDir},
+};
 
 const OK: &str = "ok";
 
@@ -24,42 +26,15 @@ pub enum Helper {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Job {
-    helper: Helper,
-    host: Host,
-    machine: Option<std::path::PathBuf>,
+pub struct Job {
+    pub helper: Helper,
+    pub host: Host,
+    pub machine: Option<std::path::PathBuf>,
 }
 
 impl Helper {
     /// The binary's hidden command that calls [`Helper::main`].
     pub const COMMAND: &str = "local-helper";
-
-    /// Must be called while the process has only one thread.
-    pub fn main() -> std::process::ExitCode {
-        match serve() {
-            Ok(()) => std::process::ExitCode::SUCCESS,
-            Err(error) => {
-                writeln!(io::stdout(), "{error:#}").ok();
-                std::process::ExitCode::FAILURE
-            }
-        }
-    }
-}
-
-fn serve() -> anyhow::Result<()> {
-    let Job { helper, host, machine } = serde_json::from_reader(io::stdin())?;
-    nix::unistd::setsid().ok();
-    // Whatever the manager was started with, a machine's files are as a fresh system's.
-    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-    let machine = machine.map(MachineDir).context("no machine was named");
-    match helper {
-        Helper::Check => checks::check(&host)?,
-        Helper::Router => router::serve(&host)?,
-        Helper::Boot => boot::boot(&host, &machine?)?,
-        Helper::Init => init::serve(&host, &machine?)?,
-    }
-    report_success();
-    Ok(())
 }
 
 /// The caller may have been killed meanwhile, which is no reason to stop.
@@ -68,7 +43,8 @@ pub fn report_success() {
 }
 
 pub async fn run(host: &Host, helper: Helper, machine: Option<&MachineDir>) -> io::Result<()> {
-    let (host, machine) = (host.clone(), machine.cloned());
+    let host = host.clone();
+    let machine = machine.cloned();
     let mut child =
         tokio::task::spawn_blocking(move || start(&host, helper, machine.as_ref())).await??;
     std::thread::spawn(move || child.wait());
@@ -103,6 +79,6 @@ pub fn start(
 }
 
 /// Runs netlink calls without starting a thread, which would bar later changes of namespace.
-pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }

@@ -5,18 +5,23 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
 use nix::{sys::wait::wait, unistd::Pid};
 use stockman_supervisor::logs;
 
-use super::{Host, helper, layout::MachineDir, root};
+use super::{
+    Host,
+    error::{HelperError, Result},
+    helper,
+    layout::MachineDir,
+    root,
+};
 
 pub fn serve(host: &Host, machine: &MachineDir) -> Result<()> {
-    let record = machine.record()?.context("the machine was deleted")?;
+    let record = machine.record()?.ok_or(HelperError::MachineDeleted)?;
     let console = logs::open(&machine.console())?;
-    let _alive = machine.presence().claim()?.context("the machine runs already")?;
+    let _alive = machine.presence().claim()?.ok_or(HelperError::MachineRunning)?;
     let _sign_of_life =
-        root::enter(host, machine, &record).context("cannot prepare the machine's files")?;
+        root::enter(host, machine, &record).map_err(|error| HelperError::Files(error.into()))?;
     helper::report_success();
     loop {
         let mut agent = Command::new(root::BINARY);

@@ -16,8 +16,8 @@ use stockman_api::{
 use stockman_disk as disk;
 use stockman_supervisor::{Presence, logs};
 
-use super::{Volumes, leases::Leases};
-use crate::RecordsFolder;
+use super::{leases::Leases, volumes::Volumes};
+use crate::records_folder::RecordsFolder;
 
 /// Every other child of a home's cgroup is a machine's, and has the name of its folder.
 pub const ROUTER_CGROUP: &str = "router";
@@ -45,7 +45,7 @@ pub struct Host {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct MachineRecord {
     pub site: String,
     /// Its `power` is never read from here.
     pub instance: Instance,
@@ -110,7 +110,11 @@ impl Host {
         Host { dir: dir.into(), ..self.clone() }
     }
 
-    pub(super) fn check_subnet(&self, subnet: &Subnet, machines: &[Record]) -> Result<(), Fault> {
+    pub(super) fn check_subnet(
+        &self,
+        subnet: &Subnet,
+        machines: &[MachineRecord],
+    ) -> Result<(), Fault> {
         let invalid = |cause: String| {
             Err(Fault::new(
                 FaultKind::Invalid,
@@ -124,7 +128,10 @@ impl Host {
                 self.range
             ));
         }
-        match machines.iter().find(|m| m.subnet != subnet.cidr && m.subnet.overlaps(&subnet.cidr)) {
+        match machines
+            .iter()
+            .find(|machine| machine.subnet != subnet.cidr && machine.subnet.overlaps(&subnet.cidr))
+        {
             Some(other) => {
                 invalid(format!("overlaps {}, which is in use; choose another range", other.subnet))
             }
@@ -155,7 +162,7 @@ impl MachineDir {
         Presence(self.0.join("running.lock"))
     }
 
-    pub fn record(&self) -> io::Result<Option<Record>> {
+    pub fn record(&self) -> io::Result<Option<MachineRecord>> {
         disk::read_json(&self.0.join("instance.json"))
     }
 
@@ -165,7 +172,7 @@ impl MachineDir {
     }
 
     /// The record comes last, and with it the machine exists.
-    pub fn create(&self, record: &Record, user_data: &UserData) -> io::Result<()> {
+    pub fn create(&self, record: &MachineRecord, user_data: &UserData) -> io::Result<()> {
         let write = || {
             disk::create_dir(&self.0, disk::PRIVATE)?;
             // Made directly, so that the machine's files are root's and not the home owner's.

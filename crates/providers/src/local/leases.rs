@@ -1,11 +1,14 @@
 //! A copy of each machine's address outside its own folder, so that the address is not handed out
 //! again while that folder is away.
 
-use std::{collections::BTreeMap, io, net::Ipv4Addr, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    io,
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+};
 
 use stockman_disk as disk;
-
-use super::layout::MachineDir;
 
 /// The folder that holds a file for each machine.
 pub struct Leases(pub PathBuf);
@@ -25,8 +28,9 @@ impl Leases {
     }
 
     /// Fails if the folder is away, where `disk::write` would make it afresh.
-    pub fn write(&self, machine: &MachineDir, address: Ipv4Addr) -> io::Result<()> {
-        let (path, text) = (self.0.join(machine.name()), address.to_string());
+    pub fn write(&self, machine_name: &Path, address: Ipv4Addr) -> io::Result<()> {
+        let path = self.0.join(machine_name);
+        let text = address.to_string();
         if fs_err::read_to_string(&path).is_ok_and(|old| old == text) {
             return Ok(());
         }
@@ -34,7 +38,7 @@ impl Leases {
         disk::hand_over(&path)
     }
 
-    pub fn remove(&self, machine: &MachineDir) -> io::Result<()> {
-        disk::remove(&self.0.join(machine.name()))
+    pub fn remove(&self, machine_name: &Path) -> io::Result<()> {
+        disk::remove(&self.0.join(machine_name))
     }
 }

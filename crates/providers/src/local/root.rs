@@ -8,7 +8,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
 use nix::{
     mount::{MntFlags, MsFlags, umount2},
     sched::{CloneFlags, unshare},
@@ -19,7 +18,8 @@ use stockman_disk as disk;
 
 use super::{
     Host, cgroups,
-    layout::{MachineDir, Record},
+    error::{HelperError, Result},
+    layout::{MachineDir, MachineRecord},
 };
 use crate::addresses;
 
@@ -60,16 +60,17 @@ const DEVICES: [(&str, u64, u64); 7] = [
     ("net/tun", 10, 200),
 ];
 
-pub fn mount(
+fn mount(
     source: impl AsRef<Path>,
     target: &Path,
     kind: Option<&str>,
     flags: MsFlags,
     options: &str,
 ) -> Result<()> {
-    nix::mount::mount(Some(source.as_ref()), target, kind, flags, Some(options)).with_context(
-        || format!("cannot mount {} on {}", source.as_ref().display(), target.display()),
-    )
+    let from = source.as_ref();
+    nix::mount::mount(Some(from), target, kind, flags, Some(options)).map_err(|source| {
+        HelperError::Mount { from: from.to_owned(), on: target.to_owned(), source }
+    })
 }
 
 /// No mount that the calling process makes from now on reaches the host.
@@ -102,7 +103,7 @@ fn share(source: &Path, target: &Path) -> Result<()> {
 }
 
 /// Returns a file that has to stay open for as long as the machine runs.
-pub fn enter(host: &Host, machine: &MachineDir, record: &Record) -> Result<fs_err::File> {
+pub fn enter(host: &Host, machine: &MachineDir, record: &MachineRecord) -> Result<fs_err::File> {
     let hierarchies = cgroups::hierarchies()?;
     leave_host_mounts()?;
     let root = machine.root();
@@ -145,7 +146,7 @@ pub fn enter(host: &Host, machine: &MachineDir, record: &Record) -> Result<fs_er
 fn share_volumes(
     host: &Host,
     machine: &MachineDir,
-    record: &Record,
+    record: &MachineRecord,
     boot_id: &str,
 ) -> Result<fs_err::File> {
     let shared = host.volumes(&record.instance.owner.machine.namespace).0;
@@ -157,8 +158,9 @@ fn share_volumes(
     Ok(sign_of_life)
 }
 
-fn write_etc(machine: &MachineDir, record: &Record) -> io::Result<()> {
-    let (id, address) = (&record.instance.owner.machine, record.instance.address);
+fn write_etc(machine: &MachineDir, record: &MachineRecord) -> io::Result<()> {
+    let id = &record.instance.owner.machine;
+    let address = record.instance.address;
     let mut name_servers: Vec<Ipv4Addr> = host_name_servers();
     if name_servers.is_empty() {
         // Nothing listens there, so look-ups fail at once. CoreDNS does not start with none.
@@ -188,7 +190,7 @@ fn host_name_servers() -> Vec<Ipv4Addr> {
     let text: String = files
         .iter()
         .filter_map(|file| std::fs::read_to_string(file).ok())
-        .map(|t| t + "\n")
+        .map(|text| text + "\n")
         .collect();
     let servers =
         text.lines().filter_map(|line| line.strip_prefix("nameserver")?.trim().parse().ok());
@@ -215,23 +217,24 @@ fn mount_dev(dev: &Path) -> Result<()> {
 }
 
 /// Copies of the host's own device files.
-fn pass_devices(machine: &MachineDir, record: &Record) -> Result<()> {
+fn pass_devices(machine: &MachineDir, record: &MachineRecord) -> Result<()> {
     for path in record
         .machine_type
         .own_devices()
         .flat_map(|group| group.members())
         .flat_map(|(_, paths)| paths)
     {
-        let (own, copy) = (fs_err::metadata(&path)?, machine.inside(&path));
+        let original = fs_err::metadata(&path)?;
+        let copy = machine.inside(&path);
         if !copy.exists() {
             fs_err::create_dir_all(copy.parent().unwrap_or(&copy))?;
             mknod(
                 &copy,
-                SFlag::from_bits_truncate(own.mode()) & SFlag::S_IFMT,
+                SFlag::from_bits_truncate(original.mode()) & SFlag::S_IFMT,
                 Mode::empty(),
-                own.rdev(),
+                original.rdev(),
             )?;
-            fs_err::set_permissions(&copy, own.permissions())?;
+            fs_err::set_permissions(&copy, original.permissions())?;
         }
     }
     Ok(())

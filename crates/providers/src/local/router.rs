@@ -5,7 +5,6 @@
 
 use std::{fs::File, io, os::fd::AsRawFd, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
 use ipnet::Ipv4Net;
 use nix::sched::{CloneFlags, setns, unshare};
 use rtnetlink::{LinkBridge, LinkUnspec, LinkVeth, packet_route::route::RouteType};
@@ -13,23 +12,26 @@ use stockman_api::Cidr;
 use stockman_netlink::{self as network, Netlink, hardware_address};
 
 use super::{
-    Host, cgroups, helper,
-    layout::{ROUTER_CGROUP, Record},
+    Host, cgroups,
+    error::{HelperError, Result},
+    helper,
+    layout::{MachineRecord, ROUTER_CGROUP},
 };
-use crate::{addresses, sim};
+use crate::addresses;
 
 const UPLINK: &str = "uplink";
 const HOST_FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
-const RUNS_ALREADY: &str = "the router runs already";
 const MACHINE_SERIES: u8 = 0x4d;
 
 pub fn serve(host: &Host) -> Result<()> {
     // Connecting would take that one's link away.
-    ensure!(host.router().holder()?.is_none(), RUNS_ALREADY);
+    if host.router().holder()?.is_some() {
+        return Err(HelperError::RouterRunning);
+    }
     stockman_disk::create_dir(&host.dir, stockman_disk::PRIVATE)?;
     cgroups::join(&host.cgroup().join(ROUTER_CGROUP), None)?;
-    helper::block_on(connect(host)).context("cannot set up the machines' network")?;
-    let _alive = host.router().claim()?.context(RUNS_ALREADY)?;
+    helper::block_on(connect(host)).map_err(|error| HelperError::Network(error.into()))?;
+    let _alive = host.router().claim()?.ok_or(HelperError::RouterRunning)?;
     helper::report_success();
     loop {
         std::thread::park();
@@ -46,14 +48,12 @@ pub fn is_running(host: &Host) -> io::Result<bool> {
 }
 
 async fn connect(host: &Host) -> Result<()> {
-    let (outside, name) = (Netlink::open()?, host.link_name());
+    let outside = Netlink::open()?;
+    let name = host.link_name();
     outside.remove_link(&name).await?;
     for (range, _) in outside.routes().await? {
         if host.range.contains(&range) {
-            bail!(
-                "the host has a route to {range}, inside this home's range {}; remove that route",
-                host.range
-            );
+            return Err(HelperError::RouteInRange { route: range, range: host.range });
         }
     }
     // Machines get out only if the host's owner has chosen to forward.
@@ -75,21 +75,22 @@ async fn connect(host: &Host) -> Result<()> {
     inside.configure(UPLINK, host.router_address()).await?;
     outside.add_route(Netlink::route_to(*host.range).gateway(host.router_address().addr())).await?;
     inside.add_route(Netlink::route_to(Ipv4Net::default()).gateway(host.address().addr())).await?;
-    for nowhere in [host.range, sim::RANGE] {
+    for nowhere in [host.range, addresses::SIMULATED_RANGE] {
         inside.add_route(Netlink::route_to(*nowhere).kind(RouteType::Unreachable)).await?;
     }
     Ok(())
 }
 
 /// Moves the calling process into a new network namespace that is plugged into the router.
-pub async fn attach(host: &Host, record: &Record) -> Result<()> {
+pub async fn attach(host: &Host, record: &MachineRecord) -> Result<()> {
     let lock = host.router();
-    let missing = || format!("no router holds {}", lock.0.display());
-    let pid = lock.holder()?.with_context(missing)?;
+
+    let pid = lock.holder()?.ok_or_else(|| HelperError::NoRouter(lock.0.clone()))?;
     let router_namespace = fs_err::File::open(format!("/proc/{pid}/ns/net"))?;
     setns(&router_namespace, CloneFlags::CLONE_NEWNET)?;
     let router = Netlink::open()?;
-    let (address, prefix) = (record.instance.address, record.subnet.prefix_len());
+    let address = record.instance.address;
+    let prefix = record.subnet.prefix_len();
     let gateway = addresses::gateway(record.subnet);
     let bridge = bridge_name(record.subnet);
     router

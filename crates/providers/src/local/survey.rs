@@ -7,12 +7,12 @@ use stockman_disk as disk;
 
 use super::{
     Host, cgroups,
-    layout::{MachineDir, ROUTER_CGROUP, Record},
+    layout::{MachineDir, MachineRecord, ROUTER_CGROUP},
 };
 
 #[derive(Default)]
 pub struct Survey {
-    pub records: Vec<Record>,
+    pub records: Vec<MachineRecord>,
     /// Machines that exist and have no record that can be read: their folders' names, and why.
     pub out_of_sight: BTreeMap<String, String>,
 }
@@ -77,7 +77,8 @@ impl Survey {
     }
 
     fn has(&self, host: &Host, name: &str) -> bool {
-        let is_it = |record: &Record| host.machine(&record.instance).name() == Path::new(name);
+        let is_it =
+            |record: &MachineRecord| host.machine(&record.instance).name() == Path::new(name);
         self.out_of_sight.contains_key(name) || self.records.iter().any(is_it)
     }
 
@@ -95,38 +96,34 @@ impl Survey {
 
 #[cfg(test)]
 mod tests {
-    use std::{fs, path::PathBuf};
+    use std::{fs, path::PathBuf, sync::Arc};
 
     use stockman_api::Instance;
 
     use super::*;
     use crate::{
         Provider,
-        local::Local,
-        testing::{machine_id, order, site},
+        local::{Local, provider::LocalSite},
+        records_folder::RecordsFolder,
+        testing::{host, machine_id, order, site},
     };
 
     /// A home with two machines that are not booted, and plain folders in place of their cgroups.
     struct Home {
         dir: tempfile::TempDir,
-        local: Local,
+        local: Arc<Local>,
+        provider: LocalSite,
         machines: [Instance; 2],
     }
 
     impl Home {
         async fn new() -> Self {
             let dir = tempfile::tempdir().unwrap();
-            let local = Local::new(Host {
-                id: uuid::Uuid::new_v4().to_string(),
-                dir: dir.path().join("home/local"),
-                range: "10.9.0.0/20".parse().unwrap(),
-                binary: "/nonexistent".into(),
-                preloaded: PathBuf::new(),
-                programs: PathBuf::new(),
-            });
+            let local = Arc::new(Local::new(host(dir.path())));
+            let provider = LocalSite { local: local.clone(), site: site("local") };
             let first = local.register(&site("local"), order("a")).await.unwrap();
             let second = local.register(&site("local"), order("b")).await.unwrap();
-            Self { dir, local, machines: [first, second] }
+            Self { dir, local, provider, machines: [first, second] }
         }
 
         fn folder(&self, index: usize) -> PathBuf {
@@ -149,22 +146,24 @@ mod tests {
         for (moved, leaves_a_mount_point) in
             [("local/machines", false), ("local/machines", true), ("local", false), ("local", true)]
         {
-            let (home, site) = (Home::new().await, site("local"));
-            let (path, away) =
-                (home.dir.path().join("home").join(moved), home.dir.path().join("away"));
+            let home = Home::new().await;
+            let site = site("local");
+            let path = home.dir.path().join("home").join(moved);
+            let away = home.dir.path().join("away");
             fs::rename(&path, &away).unwrap();
             if leaves_a_mount_point {
                 fs::create_dir(&path).unwrap();
             }
-            let (local, first) = (&home.local, &home.machines[0]);
+            let local = &home.local;
+            let first = &home.machines[0];
             let faults = [
-                local.list(&site).await.unwrap_err(),
-                local.look_up(&site, &machine_id("a")).await.unwrap_err(),
+                home.provider.list().await.unwrap_err(),
+                home.provider.look_up(&machine_id("a")).await.unwrap_err(),
                 local.register(&site, order("c")).await.unwrap_err(),
-                local.start(&site, first).await.unwrap_err(),
-                local.delete(&site, first).await.unwrap_err(),
-                local.release(&site, first).await.unwrap_err(),
-                local.retag(&site, first, first.owner.store.clone()).await.unwrap_err(),
+                home.provider.start(first).await.unwrap_err(),
+                home.provider.delete(first).await.unwrap_err(),
+                home.provider.release(first).await.unwrap_err(),
+                home.provider.retag(first, first.owner.store.clone()).await.unwrap_err(),
             ];
             for fault in faults {
                 assert!(fault.message.contains("put it back"), "{moved}: {fault}");
@@ -173,7 +172,7 @@ mod tests {
             assert_eq!(made, leaves_a_mount_point.then_some(0), "{moved}");
 
             fs::rename(&away, &path).unwrap();
-            assert_eq!(local.list(&site).await.unwrap().len(), 2);
+            assert_eq!(home.provider.list().await.unwrap().len(), 2);
         }
     }
 
@@ -183,10 +182,10 @@ mod tests {
         let folder = home.local.host.records_folder();
         let unmark = || {
             disk::remove(&folder.marker()).unwrap();
-            crate::RecordsFolder::forget_all(&home.local.host.dir).unwrap();
+            RecordsFolder::forget_all(&home.local.host.dir).unwrap();
         };
         unmark();
-        assert_eq!(home.local.list(&site("local")).await.unwrap().len(), 2);
+        assert_eq!(home.provider.list().await.unwrap().len(), 2);
         assert!(folder.marker().exists());
 
         unmark();
@@ -212,19 +211,21 @@ mod tests {
     #[tokio::test]
     async fn a_damaged_or_missing_record_stops_only_its_own_machine() {
         for is_missing in [false, true] {
-            let (home, site) = (Home::new().await, site("local"));
-            let (local, record) = (&home.local, home.folder(0).join("instance.json"));
+            let home = Home::new().await;
+            let site = site("local");
+            let local = &home.local;
+            let record = home.folder(0).join("instance.json");
             fs::write(home.folder(0).join("running.lock"), "").unwrap();
             fs::write(&record, "{").unwrap();
             if is_missing {
                 fs::remove_file(&record).unwrap();
             }
-            local.look_up(&site, &machine_id("a")).await.unwrap_err();
+            home.provider.look_up(&machine_id("a")).await.unwrap_err();
             local.register(&site, order("a")).await.unwrap_err();
-            local.delete(&site, &home.machines[0]).await.unwrap_err();
+            home.provider.delete(&home.machines[0]).await.unwrap_err();
             assert!(home.folder(0).join("root").exists());
 
-            assert_eq!(local.list(&site).await.unwrap(), home.machines[1..]);
+            assert_eq!(home.provider.list().await.unwrap(), home.machines[1..]);
             let next = local.register(&site, order("c")).await.unwrap();
             assert!(home.machines.iter().all(|machine| machine.address != next.address));
         }

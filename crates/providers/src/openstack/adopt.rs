@@ -11,14 +11,14 @@ use super::{
     api::{Service::*, items, query, text},
     owned_resources::{ADDRESS, machine_tag},
 };
-use crate::{Result, Trial, cloud::tags};
+use crate::{Result, RunMode, cloud::tags};
 
 impl OpenStack {
     pub(super) async fn adopt(
         &self,
         provider_id: &str,
         owner: &OwnerTags,
-        trial: Trial,
+        mode: RunMode,
     ) -> Result<String> {
         let absent = || tags::no_such_server(provider_id);
         let id = provider_id.strip_prefix(SCHEME).filter(|id| is_uuid(id)).ok_or_else(absent)?;
@@ -36,7 +36,7 @@ impl OpenStack {
         // Any other was attached by hand, and outlives the server.
         ports.retain(|port| text(port, "name").starts_with(&format!("{}-", owner.machine.name)));
 
-        if trial == Trial::No {
+        if mode == RunMode::Apply {
             let with = |tags: &Value, own: String| {
                 let others = items(tags).filter(|other| **other != own).cloned();
                 json!({ "tags": others.chain([json!(own)]).collect::<Value>() })

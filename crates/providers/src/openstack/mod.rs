@@ -18,8 +18,10 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use stockman_api::{
-    Access, Fault, FaultKind, Instance, MachineId, OwnerTags, Power, Site, StoreIdentity,
-    StringMap, native::openstack::Spec,
+    Access, Fault, FaultKind, Instance, MachineId, OwnerTags, Power, ResolvedSpec, Site,
+    StoreIdentity, StringMap,
+    agent::{LogChunk, LogRequest},
+    native::openstack::Spec,
 };
 
 use api::{Service::*, items, query, text};
@@ -27,14 +29,15 @@ use login::{Login, login};
 use owned_resources::OwnedResources;
 
 use crate::{
-    Order, Records, Result, Trial,
+    Order, Provider, Result, RunMode, SiteStore,
     cloud::{
-        Cloud,
+        Connect,
         http::Http,
-        is_lasting,
+        log_chunk, provider_spec,
         tags::{self, Tagger},
         wait,
     },
+    faults::is_lasting,
 };
 
 const SCHEME: &str = "openstack:///";
@@ -148,10 +151,8 @@ impl OpenStack {
 }
 
 #[async_trait]
-impl Cloud for OpenStack {
-    type Spec = Spec;
-
-    async fn connect(site: &Site, secret: &StringMap, _: &Arc<dyn Records>) -> Result<Self> {
+impl Connect for OpenStack {
+    async fn connect(site: &Site, secret: &StringMap, _: &Arc<dyn SiteStore>) -> Result<Self> {
         let (http, access) =
             (Http::new(secret.get("cacert"), |_| false)?, site.spec.access.clone());
         let login = login(&http, &access, secret).await?;
@@ -172,12 +173,15 @@ impl Cloud for OpenStack {
         })
     }
 
-    fn account(&self) -> &str {
-        &self.account
-    }
-
     fn has_expired(&self) -> bool {
         self.login.lock().expires.duration_since(Timestamp::now()) < SignedDuration::from_mins(1)
+    }
+}
+
+#[async_trait]
+impl Provider for OpenStack {
+    fn account(&self) -> Option<&str> {
+        Some(&self.account)
     }
 
     async fn list(&self) -> Result<Vec<Instance>> {
@@ -199,7 +203,9 @@ impl Cloud for OpenStack {
         Ok(owned_resources.instances())
     }
 
-    async fn create(&self, spec: &Spec, order: &Order) -> Result<Instance> {
+    async fn create(&self, order: Order) -> Result<Instance> {
+        let order = &order;
+        let spec: &Spec = &provider_spec(&order.resolved_spec)?;
         let held = self.owned_resources_of(&order.owner).await?;
         if let Some((whole, _)) =
             held.servers.iter().find(|(own, _)| own.power != Power::Unfinished)
@@ -258,12 +264,15 @@ impl Cloud for OpenStack {
         self.note(instance, (tags::OWNER, owner)).await
     }
 
-    async fn console(&self, instance: &Instance) -> Result<String> {
-        Ok(text(&self.act(instance, json!({ "os-getConsoleOutput": {} })).await?, "output")
-            .to_owned())
+    async fn console(&self, instance: &Instance, request: &LogRequest) -> Result<LogChunk> {
+        Ok(log_chunk(
+            text(&self.act(instance, json!({ "os-getConsoleOutput": {} })).await?, "output"),
+            request,
+        ))
     }
 
-    async fn dry_run(&self, spec: &Spec) -> Result<()> {
+    async fn dry_run(&self, resolved_spec: &ResolvedSpec) -> Result<()> {
+        let spec: &Spec = &provider_spec(resolved_spec)?;
         self.blueprint(spec).await.map(drop)
     }
 
@@ -271,12 +280,12 @@ impl Cloud for OpenStack {
         &self,
         provider_id: &str,
         owner: &OwnerTags,
-        trial: Trial,
+        mode: RunMode,
     ) -> Result<String> {
-        self.adopt(provider_id, owner, trial).await
+        self.adopt(provider_id, owner, mode).await
     }
 
-    async fn headroom(&self) -> Result<String> {
+    async fn headroom(&self) -> Result<Option<String>> {
         let nova = self.get(Nova, "limits").await?.unwrap_or_default()["limits"]["absolute"].take();
         let project = self.login.lock().project.clone();
         let neutron =
@@ -301,10 +310,10 @@ impl Cloud for OpenStack {
                 None => {}
             }
         }
-        Ok(if left.is_empty() {
+        Ok(Some(if left.is_empty() {
             "no limit".to_owned()
         } else {
             format!("room for {}", left.join(", "))
-        })
+        }))
     }
 }

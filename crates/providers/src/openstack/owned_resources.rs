@@ -33,7 +33,7 @@ impl OwnedResources {
         let key = |owner: &OwnerTags| (owner.store.id.clone(), owner.machine.uid.clone());
         let mut seen: BTreeSet<_> = self.servers.iter().map(|(own, _)| key(&own.owner)).collect();
         let parts = self.ports.into_iter().chain(self.volumes).map(|(owner, _)| owner);
-        let remains = parts.filter(|owner| seen.insert(key(owner))).map(tags::remains);
+        let remains = parts.filter(|owner| seen.insert(key(owner))).map(tags::leaked_resources);
         self.servers.into_iter().map(|(instance, _)| instance).chain(remains).collect()
     }
 

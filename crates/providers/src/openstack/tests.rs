@@ -1,7 +1,7 @@
 //! What a mock cloud can show and a healthy one cannot. It answers only what these tests ask.
 
 use super::*;
-use crate::testing::{Call, machine_id, owner, records, serve, site, strings};
+use crate::testing::{Call, machine_id, owner, serve, site, store, strings};
 
 #[derive(Default)]
 struct Project {
@@ -80,7 +80,7 @@ async fn start(project: Project) -> (Arc<Mutex<Project>>, OpenStack) {
     let auth = json!({ "auth_url": url, "application_credential_id": "id", "application_credential_secret": "secret" });
     let clouds = json!({ "clouds": { "ours": { "auth": auth } } }).to_string();
     let secret = strings([("clouds.yaml", clouds.as_str())]);
-    (project, OpenStack::connect(&site("openstack"), &secret, &records()).await.unwrap())
+    (project, OpenStack::connect(&site("openstack"), &secret, &store()).await.unwrap())
 }
 
 #[tokio::test]
@@ -92,7 +92,7 @@ async fn a_server_in_a_cell_that_is_down_is_not_absent_and_keeps_its_ports() {
         project.lock().is_cell_down = true;
         assert!(cloud.look_up(&machine_id("a")).await.unwrap_err().message.contains("cells"));
         cloud.delete(&instance).await.unwrap_err();
-        cloud.delete(&tags::remains(owner("a"))).await.unwrap_err();
+        cloud.delete(&tags::leaked_resources(owner("a"))).await.unwrap_err();
         assert!(project.lock().deleted.is_empty());
         project.lock().is_cell_down = false;
         assert_eq!(cloud.look_up(&machine_id("a")).await.unwrap(), [instance]);
@@ -105,11 +105,11 @@ async fn a_server_that_lost_its_metadata_is_known_by_its_port() {
     let ports = vec![port("spare", ""), port("first", "s1")];
     let (project, cloud) = start(Project { servers, ports, ..Project::default() }).await;
     cloud.look_up(&machine_id("a")).await.unwrap_err();
-    cloud.delete(&tags::remains(owner("a"))).await.unwrap_err();
+    cloud.delete(&tags::leaked_resources(owner("a"))).await.unwrap_err();
     assert!(project.lock().deleted.is_empty());
 
     project.lock().servers.clear();
-    cloud.delete(&tags::remains(owner("a"))).await.unwrap();
+    cloud.delete(&tags::leaked_resources(owner("a"))).await.unwrap();
     assert_eq!(project.lock().deleted, ["spare", "first"]);
 }
 

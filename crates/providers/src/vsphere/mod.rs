@@ -13,7 +13,8 @@ use async_trait::async_trait;
 use base64::prelude::*;
 use parking_lot::Mutex;
 use stockman_api::{
-    Fault, Instance, MachineId, OwnerTags, Power, Site, StoreIdentity, StringMap,
+    Fault, Instance, MachineId, OwnerTags, Power, ResolvedSpec, Site, StoreIdentity, StringMap,
+    agent::{LogChunk, LogRequest},
     native::vsphere::Spec,
 };
 
@@ -21,13 +22,14 @@ use identity::{Anonymous, PROPERTIES, settings_of};
 use soap::{Managed, Object, Soap};
 
 use crate::{
-    Order, Records, Result, Trial,
+    Order, Provider, Result, RunMode, SiteStore,
     cloud::{
-        Cloud, boot, is_lasting,
+        Connect, boot, provider_spec,
         tags::{self, Tagger},
         wait,
         xml::{Paths, leaf},
     },
+    faults::is_lasting,
 };
 
 /// Set last of all. A guest reports no address while it is off.
@@ -135,22 +137,23 @@ impl VSphere {
 }
 
 #[async_trait]
-impl Cloud for VSphere {
-    type Spec = Spec;
-
-    async fn connect(site: &Site, secret: &StringMap, _: &Arc<dyn Records>) -> Result<Self> {
+impl Connect for VSphere {
+    async fn connect(site: &Site, secret: &StringMap, _: &Arc<dyn SiteStore>) -> Result<Self> {
         let soap =
             Soap::login(site.spec.access.endpoint.as_deref().unwrap_or_default(), secret).await?;
         let account = format!("vCenter {}", soap.content.text("about/instanceUuid"));
         Ok(Self { soap, account, tagger: Tagger::new(site), last_seen: Mutex::default() })
     }
 
-    fn account(&self) -> &str {
-        &self.account
-    }
-
     fn has_expired(&self) -> bool {
         self.soap.has_ended()
+    }
+}
+
+#[async_trait]
+impl Provider for VSphere {
+    fn account(&self) -> Option<&str> {
+        Some(&self.account)
     }
 
     async fn list(&self) -> Result<Vec<Instance>> {
@@ -162,7 +165,9 @@ impl Cloud for VSphere {
         Ok(found.into_iter().map(|(instance, _)| instance).collect())
     }
 
-    async fn create(&self, spec: &Spec, order: &Order) -> Result<Instance> {
+    async fn create(&self, order: Order) -> Result<Instance> {
+        let order = &order;
+        let spec: &Spec = &provider_spec(&order.resolved_spec)?;
         let built = self.build(spec, order).await;
         if built.as_ref().is_err_and(is_lasting) {
             for (own, _) in self.machines_of(&order.owner.machine, Anonymous::Ignore).await? {
@@ -198,13 +203,14 @@ impl Cloud for VSphere {
         self.configure(&machine, &settings([(tags::OWNER, owner)])).await
     }
 
-    async fn console(&self, _: &Instance) -> Result<String> {
+    async fn console(&self, _: &Instance, _: &LogRequest) -> Result<LogChunk> {
         Err(Fault::invalid(
             "its agent does not answer, and vSphere keeps no console log; open its console there",
         ))
     }
 
-    async fn dry_run(&self, spec: &Spec) -> Result<()> {
+    async fn dry_run(&self, resolved_spec: &ResolvedSpec) -> Result<()> {
+        let spec: &Spec = &provider_spec(resolved_spec)?;
         self.blueprint(spec).await.map(drop)
     }
 
@@ -212,7 +218,7 @@ impl Cloud for VSphere {
         &self,
         provider_id: &str,
         owner: &OwnerTags,
-        trial: Trial,
+        mode: RunMode,
     ) -> Result<String> {
         let absent = || tags::no_such_server(provider_id);
         let by = leaf("uuid", provider_id.strip_prefix("vsphere://").ok_or_else(absent)?)
@@ -224,13 +230,13 @@ impl Cloud for VSphere {
         let mut all = self.tagger.adopting(provider_id, &settings_of(&machine), owner)?;
         all.insert(ADDRESS.to_owned(), address.to_string());
         all.insert(identity::ADOPTED_UUID.to_owned(), machine.text(identity::INSTANCE_UUID));
-        if trial == Trial::No {
+        if mode == RunMode::Apply {
             self.configure(&id, &settings(all)).await?;
         }
         Ok(format!("virtual machine {} at {address}", machine.text("name")))
     }
 
-    async fn headroom(&self) -> Result<String> {
+    async fn headroom(&self) -> Result<Option<String>> {
         let stores = self
             .soap
             .below(&self.soap.part("rootFolder")?, "Datastore", &["name", "summary.freeSpace"])
@@ -242,6 +248,7 @@ impl Cloud for VSphere {
                 own.text("name")
             )
         };
-        Ok(stores.iter().take(8).map(free).collect::<Vec<_>>().join(", "))
+        let described: Vec<String> = stores.iter().take(8).map(free).collect();
+        Ok((!described.is_empty()).then(|| described.join(", ")))
     }
 }

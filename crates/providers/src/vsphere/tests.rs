@@ -5,7 +5,7 @@ use stockman_api::Instance;
 use super::*;
 use crate::{
     cloud::xml::parse,
-    testing::{Call, machine_id, owner, records, serve, site, strings},
+    testing::{Call, machine_id, owner, serve, site, store, strings},
 };
 
 #[derive(Clone)]
@@ -131,7 +131,7 @@ async fn start(machines: Vec<Vm>) -> (Arc<Mutex<VCenter>>, VSphere) {
     let mut site = site("vsphere");
     site.spec.access.endpoint = Some(serve(&vcenter, answer).await);
     let secret = strings([("username", "user"), ("password", "password")]);
-    (vcenter, VSphere::connect(&site, &secret, &records()).await.unwrap())
+    (vcenter, VSphere::connect(&site, &secret, &store()).await.unwrap())
 }
 
 async fn only_instance(cloud: &VSphere) -> Instance {

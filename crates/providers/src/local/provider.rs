@@ -1,0 +1,139 @@
+//! The provider's contract, for one Site of a home.
+
+use std::{io, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use stockman_api::{
+    Fault, FaultKind, Instance, MachineId, Site, StoreIdentity,
+    agent::{LogChunk, LogRequest},
+};
+use stockman_supervisor::logs;
+
+use super::{layout::Host, machines::Local, survey::Survey};
+use crate::{Order, Provider, Result, VolumeStore, faults::io_fault, provider::Factory};
+
+#[async_trait]
+impl Factory for Local {
+    async fn open(self: Arc<Self>, site: &Site) -> Result<Arc<dyn Provider>> {
+        Ok(Arc::new(LocalSite { local: self, site: site.clone() }))
+    }
+
+    fn volumes(&self) -> Option<Arc<dyn VolumeStore>> {
+        Some(Arc::new(HomeVolumes(self.host.clone())))
+    }
+}
+
+pub struct LocalSite {
+    pub local: Arc<Local>,
+    pub site: Site,
+}
+
+impl LocalSite {
+    pub async fn register_and_boot(&self, order: Order) -> Result<Instance> {
+        let machine = order.owner.machine.clone();
+        let existed = !self.look_up(&machine).await?.is_empty();
+        let instance = self.local.register(&self.site, order).await?;
+        if let Err(error) = self.local.boot(&instance).await {
+            // One that existed before may hold data.
+            if !existed {
+                self.delete(&instance).await?;
+            }
+            return Err(io_fault(error));
+        }
+        Ok(self.look_up(&machine).await?.pop().unwrap_or(instance))
+    }
+
+    fn ensure_in_sight(&self, instance: &Instance) -> Result<()> {
+        self.local.survey_for(&instance.owner.machine).map(drop).map_err(io_fault)
+    }
+}
+
+#[async_trait]
+impl Provider for LocalSite {
+    async fn list(&self) -> Result<Vec<Instance>> {
+        let survey = Survey::take(&self.local.host).map_err(io_fault)?;
+        // A full disk must not hide the machines, and the next listing tries again.
+        self.local.protect(&survey.records).ok();
+        self.local.observe(&self.site, survey.records).map_err(io_fault)
+    }
+
+    async fn look_up(&self, machine: &MachineId) -> Result<Vec<Instance>> {
+        let mut records = self.local.survey_for(machine).map_err(io_fault)?.records;
+        records.retain(|record| record.instance.owner.machine == *machine);
+        self.local.observe(&self.site, records).map_err(io_fault)
+    }
+
+    async fn create(&self, order: Order) -> Result<Instance> {
+        if !nix::unistd::geteuid().is_root() {
+            let message = "local machines need root; run `stockman stop`, then `stockman up`";
+            return Err(Fault::new(FaultKind::NoCapacity, message));
+        }
+        self.register_and_boot(order).await
+    }
+
+    async fn start(&self, instance: &Instance) -> Result<()> {
+        self.local.boot(instance).await.map_err(io_fault)
+    }
+
+    async fn reboot(&self, instance: &Instance) -> Result<()> {
+        self.ensure_in_sight(instance)?;
+        self.local
+            .host
+            .machine(instance)
+            .presence()
+            .stop(Duration::ZERO)
+            .await
+            .map_err(io_fault)?;
+        self.start(instance).await
+    }
+
+    async fn delete(&self, instance: &Instance) -> Result<()> {
+        self.ensure_in_sight(instance)?;
+        self.local.destroy(self.local.host.machine(instance)).await.map_err(io_fault)
+    }
+
+    async fn retag(&self, instance: &Instance, store: StoreIdentity) -> Result<()> {
+        self.ensure_in_sight(instance)?;
+        self.local.host.machine(instance).retag(store).map_err(io_fault)
+    }
+
+    async fn release(&self, instance: &Instance) -> Result<()> {
+        self.local.detach(instance).await.map_err(io_fault)
+    }
+
+    async fn console(&self, instance: &Instance, request: &LogRequest) -> Result<LogChunk> {
+        let log = self.local.host.machine(instance).console();
+        logs::read(&log, request.offset, request.lines).map_err(io_fault)
+    }
+
+    fn volumes(&self) -> Option<Arc<dyn VolumeStore>> {
+        self.local.volumes()
+    }
+}
+
+struct HomeVolumes(Host);
+
+/// Making or removing a large image can take seconds, which must not hold up other tasks.
+async fn blocking(work: impl FnOnce() -> io::Result<()> + Send + 'static) -> Result<()> {
+    tokio::task::spawn_blocking(work).await.map_err(Fault::transient)?.map_err(io_fault)
+}
+
+#[async_trait]
+impl VolumeStore for HomeVolumes {
+    async fn create(&self, namespace: &str, name: &str, bytes: u64) -> Result<()> {
+        let volumes = self.0.volumes(namespace);
+        let name = name.to_owned();
+        blocking(move || volumes.create(&name, bytes)).await
+    }
+
+    async fn remove(&self, namespace: &str, name: &str) -> Result<()> {
+        let volumes = self.0.volumes(namespace);
+        let name = name.to_owned();
+        blocking(move || volumes.remove(&name)).await
+    }
+
+    async fn remove_all(&self, namespace: &str) -> Result<()> {
+        let volumes = self.0.volumes(namespace);
+        blocking(move || volumes.remove_all()).await
+    }
+}

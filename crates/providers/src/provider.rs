@@ -1,0 +1,142 @@
+//! The contract between the controllers and every provider.
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use async_trait::async_trait;
+use stockman_api::{
+    Fault, Instance, MachineId, OwnerTags, ResolvedSpec, Site, StoreIdentity,
+    agent::{LogChunk, LogRequest, UserData},
+};
+
+use crate::Result;
+
+/// Everything that is needed to create one Machine's instance.
+pub struct Order {
+    pub owner: OwnerTags,
+    pub resolved_spec: ResolvedSpec,
+    pub user_data: UserData,
+    /// The cluster's virtual address, if this machine may come to hold it.
+    pub endpoint: Option<Ipv4Addr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RunMode {
+    /// The call makes all of its checks, says what it would do, and changes nothing.
+    DryRun,
+    Apply,
+}
+
+/// What `site check` shows for one of the hosts that a Site lists.
+#[derive(Debug, PartialEq)]
+pub struct HostCheck {
+    pub name: String,
+    /// Its state in words, or why it cannot be used.
+    pub state: Result<String>,
+}
+
+/// The instances of one Site.
+///
+/// Get one from the [`Registry`](crate::Registry) for each task, and do not keep it: it holds the
+/// Site's settings and credentials as they were at that time.
+///
+/// Every provider keeps these rules.
+///
+/// - A call is safe to repeat, and safe to interrupt at any point.
+/// - Not knowing is not absence. A provider that cannot tell whether an instance exists fails.
+/// - It deletes only what it made or adopted: no copy of a server, and no disk that somebody attached.
+/// - A [`Fault`]'s kind is deliberate, and its message holds no secret. `Invalid` from `create`
+///   fails the Machine, so a mistake in the Site's credentials is `Denied`.
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// All of the Site's instances, whichever store owns them. It may lag behind changes, and may
+    /// leave out an instance that is out of sight, so that this one does not stop the others.
+    async fn list(&self) -> Result<Vec<Instance>>;
+
+    /// The instances that are tagged for this Machine, right now. An empty answer claims that
+    /// there is none, so a provider that cannot tell must fail.
+    async fn look_up(&self, machine: &MachineId) -> Result<Vec<Instance>>;
+
+    /// Returns the Machine's instance if it has one already, and carries on with one that is
+    /// unfinished. A lasting failure leaves nothing behind.
+    async fn create(&self, order: Order) -> Result<Instance>;
+
+    /// Powers on an instance that is stopped.
+    async fn start(&self, instance: &Instance) -> Result<()>;
+
+    /// A power cycle, which works on a machine that has hung.
+    async fn reboot(&self, instance: &Instance) -> Result<()>;
+
+    /// Succeeds once the instance and all that was made for it are gone, or if they were already.
+    async fn delete(&self, instance: &Instance) -> Result<()>;
+
+    /// Changes the store in the instance's owner tags.
+    async fn retag(&self, instance: &Instance, store: StoreIdentity) -> Result<()>;
+
+    /// Gives the instance up, and leaves it running.
+    async fn release(&self, instance: &Instance) -> Result<()> {
+        self.retag(instance, StoreIdentity::nobody()).await
+    }
+
+    /// What the agent has logged, for when the agent itself does not answer.
+    async fn console(&self, instance: &Instance, request: &LogRequest) -> Result<LogChunk>;
+
+    /// Tags a server that another controller made, and says in words what it is.
+    /// Fails if the server has another owner.
+    async fn take_over(
+        &self,
+        _provider_id: &str,
+        _owner: &OwnerTags,
+        _mode: RunMode,
+    ) -> Result<String> {
+        Err(Fault::invalid("only a cloud's servers can be adopted"))
+    }
+
+    /// Which account the Site's credentials lead to. `None` if the provider needs no credentials.
+    fn account(&self) -> Option<&str> {
+        None
+    }
+
+    /// `None` if the provider's machines share no disk on which it can make volumes.
+    fn volumes(&self) -> Option<Arc<dyn VolumeStore>> {
+        None
+    }
+
+    /// For `site check`: fails as creating such a machine would, and makes nothing.
+    async fn dry_run(&self, _resolved_spec: &ResolvedSpec) -> Result<()> {
+        Ok(())
+    }
+
+    /// For `site check`: what the account's quotas leave, in words, or `None` if the provider has
+    /// no quotas. Fails if they leave room for no machine.
+    async fn headroom(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// For `site check`: the state of each host that the Site lists.
+    async fn check_hosts(&self) -> Result<Vec<HostCheck>> {
+        Ok(Vec::new())
+    }
+}
+
+/// Persistent volumes that every machine of a cluster can mount. `namespace` is the Cluster's.
+/// Every call is safe to repeat.
+#[async_trait]
+pub trait VolumeStore: Send + Sync {
+    /// A volume that exists already keeps its data. Fails with `NoCapacity` if it does not fit.
+    async fn create(&self, namespace: &str, name: &str, bytes: u64) -> Result<()>;
+
+    async fn remove(&self, namespace: &str, name: &str) -> Result<()>;
+
+    async fn remove_all(&self, namespace: &str) -> Result<()>;
+}
+
+/// What the registry holds for each kind of provider, for as long as the manager runs.
+#[async_trait]
+pub trait Factory: Send + Sync {
+    async fn open(self: Arc<Self>, site: &Site) -> Result<Arc<dyn Provider>>;
+
+    /// The store that this factory's providers give, for a cluster whose Site may be gone.
+    fn volumes(&self) -> Option<Arc<dyn VolumeStore>> {
+        None
+    }
+}
