@@ -3,18 +3,19 @@
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use async_trait::async_trait;
-use axum::{Router, extract::Request, response::Response};
+use axum::{Router, extract::Request, http::HeaderMap, response::Response};
 use parking_lot::Mutex;
-use serde_json::{from_value, json};
+use serde_json::{Value, from_value, json};
 use stockman_api::{
     Claims, MachineId, OwnerTags, Site, StoreIdentity, StringMap,
     agent::{LogRequest, Sensitive, UserData},
 };
 
-use crate::{Order, Result, SiteStore, local::Host};
+use crate::{Order, Result, SiteStore, cloud::http::Reply, local::Host};
 
 pub fn site(provider: &str) -> Site {
     let subnet = json!({ "name": "default", "cidr": "10.9.0.0/24" });
@@ -52,6 +53,18 @@ pub fn order(name: &str) -> Order {
         user_data,
         endpoint: None,
     }
+}
+
+/// An order for Machine `a`, whose providerSpec is `spec` with the fields of `changes` replaced.
+pub fn order_with(mut spec: Value, changes: Value) -> Order {
+    spec.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    let mut order = order("a");
+    order.resolved_spec.native = Some(spec);
+    order
+}
+
+pub fn reply(status: u16, body: &str) -> Reply {
+    Reply { status: status.try_into().unwrap(), headers: HeaderMap::new(), body: body.to_owned() }
 }
 
 pub fn strings<const N: usize>(pairs: [(&str, &str); N]) -> StringMap {
@@ -110,6 +123,13 @@ pub struct Call {
     pub body: String,
     /// The mock's own.
     pub url: String,
+    headers: HeaderMap,
+}
+
+impl Call {
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
 }
 
 /// Serves a mock cloud on loopback until the test ends, and returns its URL.
@@ -120,7 +140,8 @@ pub async fn serve<S: Send + 'static>(
     stockman_pki::install_tls();
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    let (state, own_url) = (state.clone(), url.clone());
+    let state = state.clone();
+    let own_url = url.clone();
     let handle = move |request: Request| async move {
         let (head, body) = request.into_parts();
         let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
@@ -129,11 +150,22 @@ pub async fn serve<S: Send + 'static>(
             path: head.uri.to_string(),
             body: String::from_utf8_lossy(&body).into_owned(),
             url: own_url,
+            headers: head.headers,
         };
         let (status, body) = answer(&mut state.lock(), call);
-        let response = Response::builder().status(status).header("x-subject-token", "token");
+        let response = Response::builder()
+            .status(status)
+            .header("x-subject-token", "token")
+            .header("set-cookie", "session=1; Path=/");
         response.body(axum::body::Body::from(body)).unwrap()
     };
+    // A paused clock jumps to the next timer whenever every task waits, which would fire a request's
+    // timeout while its reply is on the way. A timer for each millisecond keeps those jumps short.
+    tokio::spawn(async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    });
     tokio::spawn(axum::serve(listener, Router::new().fallback(handle)).into_future());
     url
 }

@@ -2,203 +2,198 @@
 
 use std::time::SystemTime;
 
+use aws_credential_types::Credentials;
 use aws_sigv4::{
     http_request::{SignableBody, SignableRequest, SigningSettings, sign},
     sign::v4::SigningParams,
 };
-use stockman_api::{Access, Fault, FaultKind, native::aws::Filter};
+use quick_xml::{Reader, events::Event};
+use reqwest::RequestBuilder;
+use serde::de::DeserializeOwned;
+use stockman_api::{Fault, FaultKind, native::aws::Filter};
 
-use super::Aws;
+use super::{
+    messages::{Done, ErrorDetail, Failure, Page},
+    parameters::Parameters,
+};
 use crate::{
     Result,
-    cloud::{
-        http::{Repeat, Reply, quote},
-        xml::{self, Element, Paths},
-    },
+    cloud::http::{Http, Repeat, Reply, quote},
 };
 
-pub const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
-const BALANCERS: &str = "elasticloadbalancing";
-/// The older of two APIs that share a name.
-pub const CLASSIC_BALANCERS: &str = "classic";
+const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
+const PAGE_SIZE: usize = 500;
 
-#[derive(Clone, Default)]
-pub struct Parameters(pub Vec<(String, String)>);
+#[derive(Clone, Copy)]
+pub enum Service {
+    Ec2,
+    Sts,
+    Balancers,
+    /// The older of two APIs that share a name.
+    ClassicBalancers,
+}
 
-impl Parameters {
-    /// An empty value, or a zero, is left out.
-    pub fn with(mut self, name: impl Into<String>, value: impl ToString) -> Self {
-        let value = Some(value.to_string()).filter(|value| !value.is_empty() && value != "0");
-        self.0.extend(value.map(|value| (name.into(), value)));
-        self
-    }
-
-    pub fn filtered<'f>(self, filters: impl IntoIterator<Item = &'f Filter>) -> Self {
-        filters.into_iter().zip(1..).fold(self, |mut own, (filter, n)| {
-            own.0.push((format!("Filter.{n}.Name"), filter.name.clone()));
-            own.0.extend(
-                filter
-                    .values
-                    .iter()
-                    .zip(1..)
-                    .map(|(value, m)| (format!("Filter.{n}.Value.{m}"), value.clone())),
-            );
-            own
-        })
-    }
-
-    pub fn tagged(
-        mut self,
-        prefix: &str,
-        tags: impl IntoIterator<Item = (impl ToString, impl ToString)>,
-    ) -> Self {
-        for ((key, value), n) in tags.into_iter().zip(1..) {
-            self.0.push((format!("{prefix}Tag.{n}.Key"), key.to_string()));
-            self.0.push((format!("{prefix}Tag.{n}.Value"), value.to_string()));
+impl Service {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Ec2 => "ec2",
+            Self::Sts => "sts",
+            Self::Balancers | Self::ClassicBalancers => "elasticloadbalancing",
         }
-        self
+    }
+
+    fn version(self) -> &'static str {
+        match self {
+            Self::Ec2 => "2016-11-15",
+            Self::Sts => "2011-06-15",
+            Self::Balancers => "2015-12-01",
+            Self::ClassicBalancers => "2012-06-01",
+        }
+    }
+
+    fn public_url(self, region: &str) -> String {
+        let country = if region.starts_with("cn-") { ".cn" } else { "" };
+        format!("https://{}.{region}.amazonaws.com{country}/", self.name())
     }
 }
 
-pub fn one(name: &str, value: impl ToString) -> Parameters {
-    Parameters::default().with(name, value)
+pub struct Api {
+    pub http: Http,
+    pub region: String,
+    /// Takes the place of AWS's own URL for every service.
+    pub endpoint: Option<String>,
+    pub credentials: Credentials,
 }
 
-pub fn filter(name: &str, value: &str) -> Filter {
-    Filter { name: name.to_owned(), values: vec![value.to_owned()] }
-}
-
-pub fn endpoint(access: &Access, service: &str) -> String {
-    let region = access.region.as_deref().unwrap_or_default();
-    let country = if region.starts_with("cn-") { ".cn" } else { "" };
-    access
-        .endpoint
-        .clone()
-        .unwrap_or_else(|| format!("https://{service}.{region}.amazonaws.com{country}/"))
-}
-
-pub fn form(
-    service: &str,
-    action: &str,
-    parameters: impl IntoIterator<Item = (String, String)>,
-) -> String {
-    let version = match service {
-        "sts" => "2011-06-15",
-        BALANCERS => "2015-12-01",
-        CLASSIC_BALANCERS => "2012-06-01",
-        _ => "2016-11-15",
-    };
-    let mut form = url::form_urlencoded::Serializer::new(String::new());
-    form.append_pair("Action", action)
-        .append_pair("Version", version)
-        .extend_pairs(parameters)
-        .finish()
-}
-
-pub fn is_throttled(reply: &Reply) -> bool {
-    !reply.status.is_success()
-        && ["<Code>RequestLimitExceeded<", "<Code>Throttling<"]
-            .iter()
-            .any(|code| reply.body.contains(code))
-}
-
-impl Aws {
-    pub(super) async fn ec2(&self, action: &str, parameters: Parameters) -> Result<Element> {
-        self.call("ec2", action, parameters).await
-    }
-
-    pub(super) async fn balancers(&self, action: &str, parameters: Parameters) -> Result<Element> {
-        self.call(BALANCERS, action, parameters).await
-    }
-
-    pub(super) async fn call(
-        &self,
-        api: &str,
-        action: &str,
-        parameters: Parameters,
-    ) -> Result<Element> {
-        let service = if api == CLASSIC_BALANCERS { BALANCERS } else { api };
-        let (url, body) = (endpoint(&self.access, service), form(api, action, parameters.0));
+impl Api {
+    fn signed(&self, service: Service, body: String) -> Result<RequestBuilder> {
+        let url = self.endpoint.clone().unwrap_or_else(|| service.public_url(&self.region));
         let identity = self.credentials.clone().into();
-        let signing =
-            SigningParams::builder().identity(&identity).region(self.region()).name(service);
-        let signing = signing
+        let signing = SigningParams::builder()
+            .identity(&identity)
+            .region(&self.region)
+            .name(service.name())
             .time(SystemTime::now())
             .settings(SigningSettings::default())
             .build()
             .map_err(Fault::transient)?;
-        let request = SignableRequest::new(
-            "POST",
-            &url,
-            [("content-type", FORM)].into_iter(),
-            SignableBody::Bytes(body.as_bytes()),
-        );
-        let signed =
-            sign(request.map_err(Fault::transient)?, &signing.into()).map_err(Fault::transient)?;
-        let request = self.http.client.post(&url).header("content-type", FORM).body(body.clone());
-        let request = signed
-            .output()
-            .headers()
-            .fold(request, |request, (name, value)| request.header(name, value));
-        // EC2 itself would know a repeated launch by its token. What only resembles EC2 may not.
-        let repeat = if ["RunInstances", "RebootInstances"].contains(&action) {
-            Repeat::Never
-        } else {
-            Repeat::Freely
-        };
-        let reply = self.http.send(request, repeat).await?;
-        if reply.status.is_success() { xml::parse(&reply.body) } else { refusal(action, &reply) }
+        let headers = [("content-type", FORM)].into_iter();
+        let signable =
+            SignableRequest::new("POST", &url, headers, SignableBody::Bytes(body.as_bytes()))
+                .map_err(Fault::transient)?;
+        let signature = sign(signable, &signing.into()).map_err(Fault::transient)?;
+        let mut request = self.http.client.post(&url).header("content-type", FORM);
+        for (name, value) in signature.output().headers() {
+            request = request.header(name, value);
+        }
+        Ok(request.body(body))
     }
 
-    /// The elements at `path` on every page.
-    pub(super) async fn describe(
+    /// Returns the body of a reply that tells of success.
+    async fn send(&self, service: Service, action: &str, parameters: Parameters) -> Result<String> {
+        let request = self.signed(service, parameters.into_form(action, service.version()))?;
+        // EC2 itself would know a repeated launch by its token. What only resembles EC2 may not.
+        let repeat = match action {
+            "RunInstances" | "RebootInstances" => Repeat::Never,
+            _ => Repeat::Freely,
+        };
+        let reply = self.http.send(request, repeat).await?;
+        // EC2 tells of a dry run's success with an error.
+        if reply.status.is_success() || has_code(&reply, &["DryRunOperation"]) {
+            return Ok(reply.body);
+        }
+        Err(refusal(action, &reply))
+    }
+
+    pub async fn call<T: DeserializeOwned>(
         &self,
+        service: Service,
         action: &str,
         parameters: Parameters,
-        path: &str,
-    ) -> Result<Vec<Element>> {
-        let (mut all, mut token) = (Vec::new(), String::new());
+    ) -> Result<T> {
+        read(&self.send(service, action, parameters).await?)
+    }
+
+    /// A call whose reply says nothing but that it worked.
+    pub async fn act(&self, service: Service, action: &str, parameters: Parameters) -> Result<()> {
+        self.call::<Done>(service, action, parameters).await.map(drop)
+    }
+
+    /// What EC2 has that passes all of `filters`, from every page.
+    pub async fn describe<T: DeserializeOwned>(
+        &self,
+        action: &str,
+        filters: &[Filter],
+    ) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        let mut token = None;
         loop {
-            let page = self
-                .ec2(action, parameters.clone().with("MaxResults", 500).with("NextToken", &token))
-                .await?;
-            if page.name != format!("{action}Response") {
+            let parameters = Parameters::filtered(filters)
+                .with("MaxResults", PAGE_SIZE)
+                .with_some("NextToken", token);
+            let body = self.send(Service::Ec2, action, parameters).await?;
+            // Any other document, such as a proxy's page, would read as an empty list.
+            if !has_root(&body, &format!("{action}Response")) {
                 return Err(Fault::transient("the reply is not EC2's"));
             }
-            all.extend(page.all(path).into_iter().cloned());
-            token = page.text("nextToken");
-            if token.is_empty() {
+            let page: Page<T> = read(&body)?;
+            all.extend(page.found.items);
+            token = page.next_token;
+            if token.is_none() {
                 return Ok(all);
             }
         }
     }
 }
 
-fn refusal(action: &str, reply: &Reply) -> Result<Element> {
-    let body = xml::parse(&reply.body).unwrap_or_else(|_| Element::new(""));
-    let part = |name: &str| {
-        body.text(&format!("Errors/Error/{name}")) + &body.text(&format!("Error/{name}"))
+fn read<T: DeserializeOwned>(body: &str) -> Result<T> {
+    quick_xml::de::from_str(body).map_err(|error| {
+        Fault::transient(format!("the cloud's reply is not XML as AWS writes it: {error}"))
+    })
+}
+
+fn has_root(body: &str, name: &str) -> bool {
+    let mut reader = Reader::from_str(body);
+    loop {
+        match reader.read_event() {
+            Ok(Event::Start(root) | Event::Empty(root)) => {
+                return root.local_name().into_inner() == name;
+            }
+            Ok(Event::Eof) | Err(_) => return false,
+            Ok(_) => {}
+        }
+    }
+}
+
+fn error_in(reply: &Reply) -> Option<ErrorDetail> {
+    read::<Failure>(&reply.body).ok()?.first()
+}
+
+fn has_code(reply: &Reply, codes: &[&str]) -> bool {
+    error_in(reply).and_then(|error| error.code).is_some_and(|code| codes.contains(&code.as_str()))
+}
+
+pub fn is_throttled(reply: &Reply) -> bool {
+    !reply.status.is_success() && has_code(reply, &["RequestLimitExceeded", "Throttling"])
+}
+
+fn refusal(action: &str, reply: &Reply) -> Fault {
+    let Some(ErrorDetail { code: Some(code), message }) = error_in(reply) else {
+        return Fault::transient(format!("AWS answers {}", reply.status));
     };
-    let code = part("Code");
     let kind = match code.as_str() {
-        "DryRunOperation" => return Ok(body),
-        "" => return Err(Fault::transient(format!("AWS answers {}", reply.status))),
         // Their messages can hold the key's id and the signed request.
         "AuthFailure"
         | "InvalidClientTokenId"
         | "SignatureDoesNotMatch"
         | "ExpiredToken"
         | "RequestExpired" => {
-            return Err(Fault::new(
-                FaultKind::Denied,
-                format!("AWS refuses the credentials ({code}); correct them"),
-            ));
+            let message = format!("AWS refuses the credentials ({code}); correct them");
+            return Fault::new(FaultKind::Denied, message);
         }
         "UnauthorizedOperation" | "AccessDenied" => {
-            return Err(Fault::new(
-                FaultKind::Denied,
-                format!("the credentials may not call {action}; allow it"),
-            ));
+            let message = format!("the credentials may not call {action}; allow it");
+            return Fault::new(FaultKind::Denied, message);
         }
         "OptInRequired" | "PendingVerification" | "Blocked" => FaultKind::Denied,
         "Unsupported"
@@ -215,39 +210,56 @@ fn refusal(action: &str, reply: &Reply) -> Result<Element> {
         _ if reply.status.is_server_error() => FaultKind::Transient,
         _ => FaultKind::Invalid,
     };
-    Err(Fault::new(kind, format!("{code}: {}", quote(&part("Message")))))
+    Fault::new(kind, format!("{code}: {}", quote(&message)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::reply;
+
+    /// As EC2 writes the error, and as the other services do.
+    fn replies(status: u16, code: &str) -> [Reply; 2] {
+        let error = format!("<Error><Code>{code}</Code><Message>AKIA</Message></Error>");
+        [
+            reply(status, &format!("<Response><Errors>{error}</Errors></Response>")),
+            reply(status, &format!("<ErrorResponse>{error}<RequestId/></ErrorResponse>")),
+        ]
+    }
 
     #[test]
     fn errors_are_told_apart_by_their_codes() {
         let cases = [
             (500, "InsufficientInstanceCapacity", FaultKind::ZoneFull),
             (400, "InsufficientFreeAddressesInSubnet", FaultKind::ZoneFull),
+            (400, "ReservationCapacityExceeded", FaultKind::ZoneFull),
             (400, "VcpuLimitExceeded", FaultKind::Quota),
             (400, "InvalidAMIID.NotFound", FaultKind::Invalid),
             (400, "IdempotentParameterMismatch", FaultKind::Transient),
+            (400, "IncorrectInstanceState", FaultKind::Transient),
             (500, "InternalError", FaultKind::Transient),
             (401, "AuthFailure", FaultKind::Denied),
+            (403, "UnauthorizedOperation", FaultKind::Denied),
         ];
         for (status, code, kind) in cases {
-            let body = format!(
-                "<Response><Errors><Error><Code>{code}</Code><Message>AKIA</Message></Error></Errors></Response>"
-            );
-            let reply = Reply {
-                status: reqwest::StatusCode::from_u16(status).unwrap(),
-                headers: Default::default(),
-                body,
-            };
-            let fault = refusal("RunInstances", &reply).unwrap_err();
-            assert_eq!(
-                (fault.kind, fault.message.contains("AKIA")),
-                (kind, kind != FaultKind::Denied),
-                "{code}"
-            );
+            for reply in replies(status, code) {
+                let fault = refusal("RunInstances", &reply);
+                assert_eq!(fault.kind, kind, "{code}");
+                assert_eq!(fault.message.contains("AKIA"), kind != FaultKind::Denied, "{code}");
+                assert!(!is_throttled(&reply));
+            }
         }
+        assert!(replies(503, "RequestLimitExceeded").iter().all(is_throttled));
+        let from_a_proxy = refusal("RunInstances", &reply(400, "<html><br>no"));
+        assert_eq!(from_a_proxy, Fault::transient("AWS answers 400 Bad Request"));
+    }
+
+    #[test]
+    fn china_has_a_domain_of_its_own() {
+        assert_eq!(Service::Ec2.public_url("us-east-2"), "https://ec2.us-east-2.amazonaws.com/");
+        assert_eq!(
+            Service::Sts.public_url("cn-north-1"),
+            "https://sts.cn-north-1.amazonaws.com.cn/"
+        );
     }
 }

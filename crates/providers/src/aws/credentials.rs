@@ -1,185 +1,236 @@
 //! Where the keys come from: the Site's Secret, the manager's surroundings, or its instance's role.
+//!
+//! `aws-config` reads each source. Its default chain is not used, because that ends by asking the
+//! instance metadata service, and no Site may get the manager's own role without saying so.
 
-use std::time::SystemTime;
+use std::{error::Error, iter::successors, time::Duration};
 
-use aws_credential_types::Credentials;
-use ini::Ini;
-use jiff::Timestamp;
-use reqwest::RequestBuilder;
-use serde_json::Value;
-use stockman_api::{Access, Fault, StringMap};
-
-use super::api::{endpoint, form};
-use crate::{
-    Result,
-    cloud::{
-        http::{Http, Repeat},
-        xml::{self, Paths},
-    },
+#[expect(
+    deprecated,
+    reason = "the successors are in a crate that aws-config does not re-export"
+)]
+use aws_config::profile::profile_file::{ProfileFileKind, ProfileFiles};
+use aws_config::{
+    ecs::EcsCredentialsProvider,
+    environment::EnvironmentVariableCredentialsProvider,
+    imds::credentials::ImdsCredentialsProvider,
+    profile::{self, ProfileFileCredentialsProvider},
+    provider_config::ProviderConfig,
+    web_identity_token::WebIdentityTokenCredentialsProvider,
 };
+use aws_credential_types::{
+    Credentials,
+    credential_fn::provide_credentials_fn,
+    provider::{self, ProvideCredentials, error::CredentialsError},
+};
+use aws_smithy_types::error::ErrorMetadata;
+use ini::Ini;
+use stockman_api::{Access, Fault, FaultKind, StringMap};
 
-const METADATA: &str = "http://169.254.169.254";
-const CONTAINER: &str = "http://169.254.170.2";
+use super::sdk_http;
+use crate::{Result, cloud::http::quote, faults::root_cause};
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
+/// All of the Site's tasks wait for its keys, and a `credential_process` can hang.
+const SOURCE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// All that a Secret's `credentials` file may set. The other settings run a program or read a file
+/// on the manager's host, or use its role, which writing a Secret must not allow.
+const SECRET_SETTINGS: [&str; 7] = [
+    "aws_access_key_id",
+    "aws_secret_access_key",
+    "aws_session_token",
+    "role_arn",
+    "source_profile",
+    "external_id",
+    "role_session_name",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Source {
+    InstanceRole,
+    Environment,
+    SharedFiles,
+    WebIdentity,
+    Container,
 }
 
-fn keys(get: impl Fn(&str) -> Option<String>) -> Option<Credentials> {
-    let get = |name| get(name).map(|value| value.trim().to_owned());
-    Some(Credentials::new(
-        get("aws_access_key_id")?,
-        get("aws_secret_access_key")?,
-        get("aws_session_token"),
-        None,
-        "keys",
-    ))
-}
-
-fn from_profile(text: &str, profile: &str) -> Option<Credentials> {
-    let file = Ini::load_from_str_noescape(text.trim_start_matches('\u{feff}')).ok()?;
-    keys(|name| file.get_from(Some(profile), name).map(str::to_owned))
-}
-
-pub async fn find(http: &Http, access: &Access, secret: &StringMap) -> Result<Credentials> {
-    let profile = access.profile.clone();
-    if let Some(name) = &access.secret {
-        let in_file =
-            || from_profile(secret.get("credentials")?, profile.as_deref().unwrap_or("default"));
-        let fix = "give it aws_access_key_id and aws_secret_access_key, or a `credentials` file with that profile";
-        return keys(|key| secret.get(key).cloned())
-            .or_else(in_file)
-            .ok_or(Fault::invalid(format!("Secret {name} holds no keys; {fix}")));
-    }
+/// Where to look, in this order, for a Site that names no Secret.
+fn sources(access: &Access) -> &'static [Source] {
     if access.instance_metadata {
-        return from_instance().await;
+        &[Source::InstanceRole]
+    } else if access.profile.is_some() {
+        &[Source::SharedFiles]
+    } else {
+        &[Source::Environment, Source::SharedFiles, Source::WebIdentity, Source::Container]
     }
-    if let Some(found) = keys(|name| variable(&name.to_uppercase())).filter(|_| profile.is_none()) {
-        return Ok(found);
-    }
-    let usual = || Some(std::env::home_dir()?.join(".aws/credentials"));
-    let file = variable("AWS_SHARED_CREDENTIALS_FILE").map(Into::into).or_else(usual);
-    let profile = profile.or_else(|| variable("AWS_PROFILE")).unwrap_or("default".to_owned());
-    if let Some(found) =
-        file.and_then(|file| from_profile(&std::fs::read_to_string(file).ok()?, &profile))
-    {
-        return Ok(found);
-    }
-    let none = || {
-        Fault::invalid(
-            "no AWS credentials were found; set spec.access.secret, or instanceMetadata on an EC2 instance",
-        )
-    };
-    if access.profile.is_some() {
-        return Err(none());
-    }
-    if let Some((file, role)) =
-        variable("AWS_WEB_IDENTITY_TOKEN_FILE").zip(variable("AWS_ROLE_ARN"))
-    {
-        return from_web_identity(http, access, &read(&file)?, &role).await;
-    }
-    let relative = || {
-        variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI").map(|path| format!("{CONTAINER}{path}"))
-    };
-    let mut request = direct()?
-        .get(variable("AWS_CONTAINER_CREDENTIALS_FULL_URI").or_else(relative).ok_or_else(none)?);
-    let in_file =
-        variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE").map(|file| read(&file)).transpose()?;
-    if let Some(token) = in_file.or_else(|| variable("AWS_CONTAINER_AUTHORIZATION_TOKEN")) {
-        request = request.header("authorization", token);
-    }
-    from_json(&ask(request).await?)
 }
 
-fn read(file: &str) -> Result<String> {
-    fs_err::read_to_string(file).map(|text| text.trim().to_owned()).map_err(Fault::transient)
-}
-
-/// For services on the manager's own host, which no proxy may see.
-fn direct() -> Result<reqwest::Client> {
-    reqwest::Client::builder()
-        .no_proxy()
-        .timeout(std::time::Duration::from_secs(5))
-        .build()
-        .map_err(Fault::transient)
-}
-
-async fn ask(request: RequestBuilder) -> Result<String> {
-    let answer = async { request.send().await?.error_for_status()?.text().await };
-    answer.await.map_err(|error| {
-        Fault::transient(format!("cannot get the role's keys: {}", error.without_url()))
-    })
-}
-
-async fn from_instance() -> Result<Credentials> {
-    let (client, base) =
-        (direct()?, variable("AWS_EC2_METADATA_SERVICE_ENDPOINT").unwrap_or(METADATA.to_owned()));
-    let base = base.trim_end_matches('/');
-    let token = ask(client
-        .put(format!("{base}/latest/api/token"))
-        .header("x-aws-ec2-metadata-token-ttl-seconds", "60"))
-    .await?;
-    let get = |role: &str| {
-        let url = format!("{base}/latest/meta-data/iam/security-credentials/{role}");
-        ask(client.get(url).header("x-aws-ec2-metadata-token", &token))
-    };
-    from_json(&get(get("").await?.trim()).await?)
-}
-
-async fn from_web_identity(
-    http: &Http,
+pub async fn find(
+    client: &reqwest::Client,
     access: &Access,
-    token: &str,
-    role: &str,
+    secret: &StringMap,
 ) -> Result<Credentials> {
-    let parameters =
-        [("RoleArn", role), ("RoleSessionName", "stockman"), ("WebIdentityToken", token)];
-    let body = form(
-        "sts",
-        "AssumeRoleWithWebIdentity",
-        parameters.map(|(name, value)| (name.to_owned(), value.to_owned())),
-    );
-    let request = http
-        .client
-        .post(endpoint(access, "sts"))
-        .header("content-type", super::api::FORM)
-        .body(body);
-    let reply = xml::parse(&http.send(request, Repeat::Freely).await?.body)?;
-    let part =
-        |name: &str| reply.text(&format!("AssumeRoleWithWebIdentityResult/Credentials/{name}"));
-    let refused = || {
-        Fault::invalid(format!("STS does not give the role {role}: {}", reply.text("Error/Code")))
+    let direct = reqwest::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .timeout(Duration::from_secs(5))
+        .build()
+        .map_err(Fault::transient)?;
+    let finder = Finder {
+        access,
+        remote: sdk_http::config(client, access),
+        direct: sdk_http::config(&direct, access),
     };
-    temporary(["AccessKeyId", "SecretAccessKey", "SessionToken", "Expiration"].map(part))
-        .ok_or_else(refused)
+    match &access.secret {
+        Some(name) => finder.in_secret(name, secret).await,
+        None => finder.in_surroundings().await,
+    }
 }
 
-fn from_json(text: &str) -> Result<Credentials> {
-    let reply: Value = serde_json::from_str(text).unwrap_or_default();
-    let part = |name: &str| reply[name].as_str().unwrap_or_default().to_owned();
-    temporary(["AccessKeyId", "SecretAccessKey", "Token", "Expiration"].map(part))
-        .ok_or(Fault::transient("the role's keys cannot be read"))
+struct Finder<'a> {
+    access: &'a Access,
+    /// For STS and SSO, which are reached as EC2 is.
+    remote: ProviderConfig,
+    /// For services on the manager's own host, which no proxy may see.
+    direct: ProviderConfig,
 }
 
-fn temporary([id, secret, token, expiry]: [String; 4]) -> Option<Credentials> {
-    Some(Credentials::new(
-        id,
-        secret,
-        Some(token),
-        Some(SystemTime::from(expiry.parse::<Timestamp>().ok()?)),
-        "role",
-    ))
+impl Finder<'_> {
+    async fn in_secret(&self, name: &str, secret: &StringMap) -> Result<Credentials> {
+        if let Some(found) = static_keys(|key| secret.get(key).map(String::as_str)) {
+            return Ok(found);
+        }
+        let no_keys = || {
+            Fault::invalid(format!(
+                "Secret {name} holds no keys; give it aws_access_key_id and aws_secret_access_key, or a `credentials` file with that profile"
+            ))
+        };
+        let text = secret.get("credentials").ok_or_else(no_keys)?.trim_start_matches('\u{feff}');
+        // The parser's own message could quote a key.
+        let file = Ini::load_from_str_noescape(text).map_err(|_| no_keys())?;
+        let profile = self.access.profile.as_deref().unwrap_or("default");
+        let section = file.section(Some(profile)).ok_or_else(no_keys)?;
+        if !section.contains_key("role_arn") {
+            return static_keys(|key| section.get(key)).ok_or_else(no_keys);
+        }
+        let provider = self.profiles().profile_name(profile);
+        let provider = with_only_file(provider, allowed_settings(&file));
+        ask(provider.build()).await.map_err(|error| fault(&error))
+    }
+
+    async fn in_surroundings(&self) -> Result<Credentials> {
+        for &source in sources(self.access) {
+            match self.ask_source(source).await {
+                // A metadata service that does not answer reads as "not loaded", but may come back.
+                Err(CredentialsError::CredentialsNotLoaded(_))
+                    if source != Source::InstanceRole => {}
+                answer => return answer.map_err(|error| fault(&error)),
+            }
+        }
+        Err(Fault::invalid(
+            "no AWS credentials were found; set spec.access.secret, or instanceMetadata on an EC2 instance",
+        ))
+    }
+
+    async fn ask_source(&self, source: Source) -> provider::Result {
+        match source {
+            Source::InstanceRole => {
+                ask(ImdsCredentialsProvider::builder().configure(&self.direct).build()).await
+            }
+            Source::Environment => ask(EnvironmentVariableCredentialsProvider::new()).await,
+            Source::SharedFiles => ask(self.profiles().build()).await,
+            Source::WebIdentity => {
+                ask(WebIdentityTokenCredentialsProvider::builder().configure(&self.remote).build())
+                    .await
+            }
+            Source::Container => ask(self.container()).await,
+        }
+    }
+
+    fn container(&self) -> EcsCredentialsProvider {
+        EcsCredentialsProvider::builder().configure(&self.direct).build()
+    }
+
+    /// Reads profiles. One that names the instance's role as its `credential_source` is refused.
+    fn profiles(&self) -> profile::credentials::Builder {
+        let refuse = provide_credentials_fn(|| async {
+            Err(CredentialsError::invalid_configuration(
+                "the profile uses the instance's role, which only spec.access.instanceMetadata may do",
+            ))
+        });
+        let builder = ProfileFileCredentialsProvider::builder()
+            .configure(&self.remote)
+            .with_custom_provider("Ec2InstanceMetadata", refuse)
+            .with_custom_provider("EcsContainer", self.container());
+        match &self.access.profile {
+            Some(name) => builder.profile_name(name),
+            None => builder,
+        }
+    }
+}
+
+#[expect(deprecated, reason = "the successors are in a crate that aws-config does not re-export")]
+fn with_only_file(
+    builder: profile::credentials::Builder,
+    text: String,
+) -> profile::credentials::Builder {
+    let files = ProfileFiles::builder().with_contents(ProfileFileKind::Credentials, text);
+    builder.profile_files(files.build())
+}
+
+async fn ask(source: impl ProvideCredentials) -> provider::Result {
+    let answer = tokio::time::timeout(SOURCE_TIMEOUT, source.provide_credentials()).await;
+    answer.unwrap_or(Err(CredentialsError::provider_timed_out(SOURCE_TIMEOUT)))
+}
+
+fn static_keys<'t>(get: impl Fn(&str) -> Option<&'t str>) -> Option<Credentials> {
+    let get = |name| get(name).map(|value| value.trim().to_owned());
+    let id = get("aws_access_key_id")?;
+    let key = get("aws_secret_access_key")?;
+    Some(Credentials::new(id, key, get("aws_session_token"), None, "Secret"))
+}
+
+/// The file again, with nothing but [`SECRET_SETTINGS`].
+fn allowed_settings(file: &Ini) -> String {
+    // A quoted value can span lines, and so could carry any other setting.
+    let is_one_line = |text: &str| !text.contains(char::is_control);
+    let mut text = String::new();
+    for (name, section) in file {
+        let Some(name) = name.filter(|name| is_one_line(name)) else { continue };
+        text += &format!("[{name}]\n");
+        for (key, value) in section {
+            if SECRET_SETTINGS.contains(&key) && is_one_line(value) {
+                text += &format!("{key} = {value}\n");
+            }
+        }
+    }
+    text
+}
+
+fn fault(error: &CredentialsError) -> Fault {
+    let outermost: &(dyn Error + 'static) = error;
+    let needs_a_person = successors(Some(outermost), |&error| error.source()).any(|error| {
+        matches!(
+            error.downcast_ref(),
+            Some(
+                CredentialsError::InvalidConfiguration(_)
+                    | CredentialsError::NonRecoverable(_)
+                    | CredentialsError::SourceExpired(_)
+            )
+        )
+    });
+    let root = root_cause(error);
+    let cause = match root.downcast_ref::<ErrorMetadata>() {
+        // The rest can hold the key's id and the signed request, and an id that differs each time.
+        Some(answer) => format!("AWS answers {}", answer.code().unwrap_or("with an error")),
+        None => root.to_string(),
+    };
+    // What a `credential_process` printed follows this word, and may hold a key.
+    let cause = cause.split(" Stderr:").next().unwrap_or_default();
+    let kind = if needs_a_person { FaultKind::Denied } else { FaultKind::Transient };
+    Fault::new(kind, format!("cannot get the role's keys: {}", quote(cause)))
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_credentials_file_reads_however_it_was_saved() {
-        let file = "\u{feff}# ours\r\n[default]\r\naws_access_key_id=A\r\n[ci]\r\naws_access_key_id = B \r\naws_secret_access_key = x/+y\r\n";
-        let found = from_profile(file, "ci").unwrap();
-        assert_eq!((found.access_key_id(), found.secret_access_key()), ("B", "x/+y"));
-        assert!(from_profile(file, "default").is_none());
-    }
-}
+#[path = "credentials_tests.rs"]
+mod tests;

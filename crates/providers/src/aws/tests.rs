@@ -1,63 +1,155 @@
-//! What a mock EC2 can show and moto cannot. It answers only what these tests ask.
+//! The provider against a mock EC2, which answers only what these tests ask.
 
-use super::*;
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use stockman_api::{FaultKind, Power, StoreIdentity, StringMap};
+
+use super::Aws;
 use crate::{
-    cloud::xml::leaf,
-    testing::{Call, machine_id, owner, serve, site, store, strings},
+    Order, Provider, RunMode,
+    cloud::{
+        Connect,
+        tags::{self, Tagger},
+        xml::leaf,
+    },
+    testing::{Call, log_request, machine_id, order_with, owner, serve, site, store, strings},
 };
 
-/// One instance, which is always on the second page.
+/// It holds at most one instance, which is always on the second page.
+#[derive(Default)]
 struct Ec2 {
-    state: &'static str,
+    /// `None` before the launch.
+    state: Option<&'static str>,
+    token: String,
     tags: StringMap,
     /// Each one's device, when it was attached, and whether it is deleted on termination.
     volumes: Vec<(&'static str, &'static str, bool)>,
     is_lagging: bool,
+    /// The reason with which the next instance ends as it starts.
+    early_end: Option<&'static str>,
+    /// Takes the place of every listing of instances.
+    listing: Option<&'static str>,
+    /// Every request that is no `Describe`.
+    changes: Vec<StringMap>,
 }
 
-fn describe(ec2: &Ec2) -> String {
-    let tag = |(key, value): (&String, &String)| {
-        format!("<item>{}{}</item>", leaf("key", key), leaf("value", value))
-    };
-    let volume = |(device, time, goes): &(&str, &str, bool)| {
-        let ebs = leaf("attachTime", time) + &leaf("deleteOnTermination", goes);
-        format!("<item>{}<ebs>{ebs}</ebs></item>", leaf("deviceName", device))
-    };
-    let fields = [
-        leaf("instanceId", "i-1"),
-        leaf("clientToken", "uid-a-0"),
-        leaf("privateIpAddress", "10.9.0.2"),
-        leaf("rootDeviceName", "root"),
-        format!("<instanceState>{}</instanceState>", leaf("name", ec2.state)),
-        format!("<tagSet>{}</tagSet>", ec2.tags.iter().map(tag).collect::<String>()),
-        format!(
-            "<blockDeviceMapping>{}</blockDeviceMapping>",
-            ec2.volumes.iter().map(volume).collect::<String>()
-        ),
-    ];
-    format!("<item><instancesSet><item>{}</item></instancesSet></item>", fields.concat())
+impl Ec2 {
+    fn running() -> Self {
+        let tags = Tagger::new(&site("aws")).pairs(&owner("a"));
+        Self { state: Some("running"), token: "uid-a-0".to_owned(), tags, ..Self::default() }
+    }
+
+    fn sent(&self, action: &str) -> Vec<&StringMap> {
+        self.changes.iter().filter(|form| form["Action"] == action).collect()
+    }
+
+    fn add_tags(&mut self, form: &StringMap, prefix: &str) {
+        for n in 1.. {
+            let Some(key) = form.get(&format!("{prefix}Tag.{n}.Key")) else { break };
+            self.tags.insert(key.clone(), form[&format!("{prefix}Tag.{n}.Value")].clone());
+        }
+    }
+
+    fn describe(&self, state: &str) -> String {
+        let tag = |(key, value): (&String, &String)| leaf("key", key) + &leaf("value", value);
+        let volume = |(device, time, goes): &(&str, &str, bool)| {
+            let ebs = leaf("attachTime", time) + &leaf("deleteOnTermination", goes);
+            leaf("deviceName", device) + &wrap("ebs", ebs)
+        };
+        let reason = self.early_end.unwrap_or_default();
+        let fields = [
+            leaf("instanceId", "i-1"),
+            leaf("clientToken", &self.token),
+            leaf("privateIpAddress", "10.9.0.2"),
+            leaf("rootDeviceName", "root"),
+            "\n  <unknown><item/></unknown>\n".to_owned(),
+            wrap("placement", leaf("availabilityZone", "a")),
+            wrap("instanceState", leaf("name", state)),
+            wrap("stateReason", leaf("code", reason) + &leaf("message", reason)),
+            set("tagSet", self.tags.iter().map(tag)),
+            set("blockDeviceMapping", self.volumes.iter().map(volume)),
+        ];
+        set("instancesSet", [fields.concat()])
+    }
+
+    fn list(&mut self, form: &StringMap) -> String {
+        let value = &form["Filter.1.Value.1"];
+        let matches = match form["Filter.1.Name"].as_str() {
+            "instance-id" => true,
+            "instance-state-name" => self.state == Some("running"),
+            "tag-key" => self.tags.contains_key(value),
+            by_tag => self.tags.get(by_tag.trim_start_matches("tag:")) == Some(value),
+        };
+        let shown = self.state.filter(|_| matches && !self.is_lagging);
+        let reply = set("reservationSet", shown.map(|state| self.describe(state)));
+        if self.state == Some("pending") {
+            self.state = Some(if self.early_end.is_some() { "terminated" } else { "running" });
+        }
+        reply + "<nextToken/>"
+    }
+}
+
+fn wrap(name: &str, content: String) -> String {
+    format!("<{name}>{content}</{name}>")
+}
+
+fn set(name: &str, items: impl IntoIterator<Item = String>) -> String {
+    wrap(name, items.into_iter().map(|item| wrap("item", item)).collect())
 }
 
 fn answer(ec2: &mut Ec2, call: Call) -> (u16, String) {
+    assert!(call.header("authorization").starts_with("AWS4-HMAC-SHA256 Credential=id/"));
     let form: StringMap = url::form_urlencoded::parse(call.body.as_bytes()).into_owned().collect();
     let action = form["Action"].as_str();
+    if !action.starts_with("Describe") {
+        ec2.changes.push(form.clone());
+    }
+    let result = |content: String| wrap(&format!("{action}Result"), content);
+    let image = |id: &str, date: &str| {
+        leaf("imageId", id) + &leaf("creationDate", date) + &leaf("rootDeviceName", "root")
+    };
     let reply = match action {
-        "GetCallerIdentity" => {
-            "<GetCallerIdentityResult><Account>1</Account></GetCallerIdentityResult>".to_owned()
+        _ if form.values().any(|value| value == "missing") => String::new(),
+        "GetCallerIdentity" => result(leaf("Account", 1)),
+        "DescribeInstances" if let Some(listing) = ec2.listing => return (200, listing.to_owned()),
+        "DescribeInstances" if form.contains_key("NextToken") => ec2.list(&form),
+        "DescribeInstances" => "<reservationSet/><nextToken>more</nextToken>".to_owned(),
+        "DescribeInstanceTypeOfferings" => set("instanceTypeOfferingSet", [leaf("location", "a")]),
+        "DescribeImages" => set("imagesSet", [image("ami-new", "2026"), image("ami-old", "2025")]),
+        "DescribeSubnets" => {
+            assert_eq!(form["Filter.2.Value.1"], "a");
+            set("subnetSet", [leaf("subnetId", "subnet-1") + &leaf("vpcId", "vpc-1")])
         }
-        "DescribeInstances" if !form.contains_key("NextToken") => {
-            "<reservationSet/><nextToken>more</nextToken>".to_owned()
+        "DescribeSecurityGroups" => {
+            assert_eq!(form["Filter.2.Value.1"], "vpc-1");
+            set("securityGroupInfo", [leaf("groupId", &form["Filter.1.Value.1"])])
         }
-        "DescribeInstances" => {
-            let (filter, value) = (form["Filter.1.Name"].as_str(), &form["Filter.1.Value.1"]);
-            let matches = match filter {
-                "instance-id" => true,
-                "instance-state-name" => ec2.state == "running",
-                "tag-key" => ec2.tags.contains_key(value),
-                _ => ec2.tags.get(filter.trim_start_matches("tag:")) == Some(value),
-            };
-            let shown = if matches && !ec2.is_lagging { describe(ec2) } else { String::new() };
-            format!("<reservationSet>{shown}</reservationSet>")
+        "DescribeLoadBalancers" => {
+            let arn =
+                leaf("LoadBalancerArn", form.get("Names.member.1").map_or("", String::as_str));
+            result(wrap("LoadBalancers", wrap("member", arn)))
+        }
+        "DescribeTargetGroups" => {
+            // A balancer's name here is the type of its one target group.
+            let group =
+                leaf("TargetGroupArn", "group") + &leaf("TargetType", &form["LoadBalancerArn"]);
+            result(wrap("TargetGroups", wrap("member", group)))
+        }
+        "RunInstances" if form.contains_key("DryRun") => {
+            let error = wrap("Error", leaf("Code", "DryRunOperation"));
+            return (412, wrap("Response", wrap("Errors", error)));
+        }
+        "RunInstances" => {
+            ec2.state = Some("pending");
+            ec2.token = form["ClientToken"].clone();
+            ec2.add_tags(&form, "TagSpecification.1.");
+            ec2.describe("pending")
+        }
+        "CreateTags" => {
+            ec2.add_tags(&form, "");
+            String::new()
         }
         "ModifyInstanceAttribute" => {
             let device = &form["BlockDeviceMapping.1.DeviceName"];
@@ -65,44 +157,228 @@ fn answer(ec2: &mut Ec2, call: Call) -> (u16, String) {
             volume.2 = form["BlockDeviceMapping.1.Ebs.DeleteOnTermination"].parse().unwrap();
             String::new()
         }
+        "StartInstances" => {
+            ec2.state = Some("running");
+            String::new()
+        }
         "TerminateInstances" => {
-            ec2.state = "terminated";
+            ec2.state = Some("terminated");
             ec2.volumes.retain(|(.., goes)| !goes);
             String::new()
         }
-        other => panic!("{other}"),
+        "GetConsoleOutput" => leaf("output", "b25lCnR3bwo=\n"),
+        _ => String::new(),
     };
-    (200, format!("<{action}Response>{reply}</{action}Response>"))
+    (
+        200,
+        format!(
+            "<?xml version=\"1.0\"?>\n<{action}Response xmlns=\"urn:ec2\">{reply}</{action}Response>"
+        ),
+    )
 }
 
-async fn start() -> (Arc<Mutex<Ec2>>, Aws) {
+async fn connect(ec2: &Arc<Mutex<Ec2>>) -> Aws {
     let mut site = site("aws");
-    let tags = Tagger::new(&site).pairs(&owner("a"));
-    let ec2 = Ec2 { state: "running", tags, volumes: Vec::new(), is_lagging: false };
-    let ec2 = Arc::new(Mutex::new(ec2));
-    site.spec.access.endpoint = Some(serve(&ec2, answer).await);
+    site.spec.access.endpoint = Some(serve(ec2, answer).await);
     site.spec.access.region = Some("test".to_owned());
     site.spec.access.secret = Some("cloud".to_owned());
     let secret = strings([("aws_access_key_id", "id"), ("aws_secret_access_key", "key")]);
-    (ec2, Aws::connect(&site, &secret, &store()).await.unwrap())
+    Aws::connect(&site, &secret, &store()).await.unwrap()
 }
 
-#[tokio::test]
+async fn start(ec2: Ec2) -> (Arc<Mutex<Ec2>>, Aws) {
+    let ec2 = Arc::new(Mutex::new(ec2));
+    let cloud = connect(&ec2).await;
+    (ec2, cloud)
+}
+
+fn order(changes: Value) -> Order {
+    let spec = json!({
+        "ami": { "id": "ami" }, "instanceType": "t3.small", "subnet": { "id": "subnet-1" },
+        "placement": { "availabilityZone": "a" },
+    });
+    order_with(spec, changes)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_launch_carries_the_whole_spec_and_happens_once() {
+    let (ec2, cloud) = start(Ec2::default()).await;
+    let spec = json!({
+        "securityGroups": [{ "arn": "arn:aws:ec2:group/sg-2" }, { "id": "sg-1" }, { "id": "sg-1" }],
+        "tags": [{ "name": "team", "value": "R&D" }, { "name": tags::OWNER, "value": "forged" }],
+        "publicIp": false, "networkInterfaceType": "EFA", "spotMarketOptions": { "maxPrice": "0.1" },
+        "metadataServiceOptions": { "authentication": "Required" },
+        "blockDevices": [
+            { "ebs": { "volumeSize": 20, "kmsKey": { "arn": "kms" } } },
+            { "deviceName": "/dev/sdb", "noDevice": "yes" },
+        ],
+        "loadBalancers": [{ "name": "instance", "type": "network" }, { "name": "old", "type": "classic" }],
+    });
+    let instance = cloud.create(order(spec.clone())).await.unwrap();
+    assert_eq!(instance.provider_id, "aws:///a/i-1");
+    assert_eq!(instance.owner, owner("a"));
+    assert!(matches!(instance.power, Power::Running { .. }));
+    assert_eq!(cloud.create(order(spec)).await.unwrap(), instance);
+
+    let ec2 = ec2.lock();
+    let [launch] = ec2.sent("RunInstances")[..] else { panic!("not one launch") };
+    let expected = [
+        ("ImageId", Some("ami-new")),
+        ("ClientToken", Some("uid-a-0")),
+        ("KeyName", None),
+        ("CpuOptions.AmdSevSnp", None),
+        ("MetadataOptions.HttpTokens", Some("required")),
+        ("NetworkInterface.1.DeviceIndex", Some("0")),
+        ("NetworkInterface.1.AssociatePublicIpAddress", Some("false")),
+        ("NetworkInterface.1.InterfaceType", Some("efa")),
+        ("NetworkInterface.1.SecurityGroupId.2", Some("sg-2")),
+        ("NetworkInterface.1.SecurityGroupId.3", None),
+        ("BlockDeviceMapping.1.DeviceName", Some("root")),
+        ("BlockDeviceMapping.1.Ebs.VolumeSize", Some("20")),
+        ("BlockDeviceMapping.1.Ebs.Iops", None),
+        ("BlockDeviceMapping.1.Ebs.KmsKeyId", Some("kms")),
+        ("BlockDeviceMapping.2.NoDevice", Some("")),
+        ("InstanceMarketOptions.SpotOptions.SpotInstanceType", Some("one-time")),
+        ("InstanceMarketOptions.SpotOptions.MaxPrice", Some("0.1")),
+        ("TagSpecification.2.ResourceType", Some("volume")),
+    ];
+    for (name, value) in expected {
+        assert_eq!(launch.get(name).map(String::as_str), value, "{name}");
+    }
+    assert_eq!(ec2.tags["team"], "R&D");
+    assert_eq!(ec2.sent("RegisterTargets")[0]["TargetGroupArn"], "group");
+    assert_eq!(ec2.sent("RegisterInstancesWithLoadBalancer")[0]["Version"], "2012-06-01");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unfinished_instance_is_taken_up() {
+    let (ec2, cloud) = start(Ec2::running()).await;
+    assert_eq!(cloud.list().await.unwrap()[0].power, Power::Unfinished);
+    assert_ne!(cloud.create(order(json!({}))).await.unwrap().power, Power::Unfinished);
+    assert!(ec2.lock().sent("RunInstances").is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_ends_as_it_starts_says_why_and_the_next_has_a_new_token() {
+    let cases = [
+        ("Server.InsufficientInstanceCapacity", FaultKind::ZoneFull),
+        ("Client.Limit", FaultKind::Quota),
+    ];
+    for (reason, kind) in cases {
+        let (ec2, cloud) = start(Ec2 { early_end: Some(reason), ..Ec2::default() }).await;
+        let fault = cloud.create(order(json!({}))).await.unwrap_err();
+        assert_eq!(fault.kind, kind);
+        assert!(fault.message.ends_with(reason));
+        ec2.lock().early_end = None;
+        cloud.create(order(json!({}))).await.unwrap();
+        assert_eq!(ec2.lock().token, "uid-a-1");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mistake_in_the_spec_is_named_and_launches_nothing() {
+    let (ec2, cloud) = start(Ec2::default()).await;
+    let cases = [
+        (json!({ "placement": { "region": "far" } }), "placement.region is far"),
+        (json!({ "instanceType": "missing" }), "test has no instance type"),
+        (json!({ "ami": { "id": "missing" } }), "no ami with image-id=missing, state=available"),
+        (json!({ "subnet": {} }), "no subnet is named"),
+        (json!({ "marketType": "OnDemand", "spotMarketOptions": {} }), "marketType"),
+        (json!({ "loadBalancers": [{ "name": "ip" }] }), "target groups of type instance"),
+        (json!({ "loadBalancers": [{ "name": "missing" }] }), "no load balancer"),
+    ];
+    for (changes, cause) in cases {
+        let fault = cloud.create(order(changes.clone())).await.unwrap_err();
+        assert_eq!(fault.kind, FaultKind::Invalid);
+        assert!(fault.message.contains(cause), "{fault}");
+        assert_eq!(cloud.dry_run(&order(changes).resolved_spec).await, Err(fault));
+    }
+    cloud.dry_run(&order(json!({})).resolved_spec).await.unwrap();
+    assert_eq!(ec2.lock().state, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_boot_is_noted_and_a_released_instance_is_not_deleted() {
+    let (ec2, cloud) = start(Ec2::default()).await;
+    let instance = cloud.create(order(json!({}))).await.unwrap();
+    let current = async || cloud.list().await.unwrap().remove(0);
+    ec2.lock().state = Some("stopped");
+    assert_eq!(current().await.power, Power::Stopped);
+    cloud.start(&instance).await.unwrap();
+    let started = current().await.power;
+    assert!(![Power::Stopped, instance.power].contains(&started));
+    cloud.reboot(&instance).await.unwrap();
+    assert_ne!(current().await.power, started);
+    assert_eq!(ec2.lock().sent("RebootInstances").len(), 1);
+    assert_eq!(cloud.console(&instance, &log_request(None, 1)).await.unwrap().text, "two\n");
+
+    cloud.release(&instance).await.unwrap();
+    cloud.delete(&instance).await.unwrap();
+    assert_eq!(current().await.owner.store, StoreIdentity::nobody());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_is_not_listed_until_it_is_adopted() {
+    let (ec2, cloud) = start(Ec2 { token: "theirs".to_owned(), ..Ec2::running() }).await;
+    assert_eq!(cloud.list().await.unwrap(), []);
+    let adopt = async |id, name, mode| cloud.take_over(id, &owner(name), mode).await;
+    assert!(
+        adopt("aws:///a/i-1", "b", RunMode::Apply).await.unwrap_err().message.contains("another")
+    );
+
+    ec2.lock().tags.clear();
+    adopt("aws:///other-zone/i-1", "b", RunMode::Apply).await.unwrap_err();
+    assert_eq!(
+        adopt("aws:///a/i-1", "b", RunMode::DryRun).await.unwrap(),
+        "instance i-1 at 10.9.0.2"
+    );
+    assert!(ec2.lock().tags.is_empty());
+    adopt("aws:///a/i-1", "b", RunMode::Apply).await.unwrap();
+    assert_eq!(cloud.list().await.unwrap()[0].owner, owner("b"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_that_is_no_whole_listing_is_no_empty_site() {
+    let cut_off = "<DescribeInstancesResponse><reservationSet>";
+    for listing in ["", "busy", "<html><body>Sign in</body></html>", cut_off] {
+        let (_, cloud) = start(Ec2 { listing: Some(listing), ..Ec2::running() }).await;
+        assert_eq!(cloud.list().await.unwrap_err().kind, FaultKind::Transient, "{listing}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_instance_that_ec2_stops_showing_is_absent_only_once_it_has_ended() {
-    let (ec2, cloud) = start().await;
+    let (ec2, cloud) = start(Ec2::running()).await;
     assert_eq!(cloud.list().await.unwrap().len(), 1);
     ec2.lock().is_lagging = true;
     cloud.look_up(&machine_id("a")).await.unwrap_err();
     assert!(cloud.look_up(&machine_id("b")).await.unwrap().is_empty());
 
     ec2.lock().is_lagging = false;
-    ec2.lock().state = "terminated";
+    ec2.lock().state = Some("terminated");
     assert!(cloud.look_up(&machine_id("a")).await.unwrap().is_empty());
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
+async fn a_sighting_outlasts_its_session_but_not_five_minutes() {
+    let (ec2, first) = start(Ec2::running()).await;
+    assert_eq!(first.account(), Some("account 1 in region test"));
+    assert!(!first.has_expired());
+    tokio::time::advance(Duration::from_secs(901)).await;
+    assert!(first.has_expired());
+    first.list().await.unwrap();
+
+    ec2.lock().is_lagging = true;
+    let mut second = connect(&ec2).await;
+    second.inherit(&first);
+    second.look_up(&machine_id("a")).await.unwrap_err();
+    tokio::time::advance(Duration::from_secs(300)).await;
+    assert_eq!(second.look_up(&machine_id("a")).await.unwrap(), []);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_instance_that_lost_its_tags_is_not_absent() {
-    let (ec2, cloud) = start().await;
+    let (ec2, cloud) = start(Ec2::running()).await;
     ec2.lock().tags.clear();
     assert!(cloud.look_up(&machine_id("a")).await.unwrap_err().message.contains("lacks the tag"));
 
@@ -111,9 +387,9 @@ async fn an_instance_that_lost_its_tags_is_not_absent() {
     assert_eq!(cloud.look_up(&machine_id("a")).await.unwrap().len(), 1);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_volume_that_was_attached_later_outlives_the_instance() {
-    let (ec2, cloud) = start().await;
+    let (ec2, cloud) = start(Ec2::running()).await;
     ec2.lock().volumes = vec![
         ("root", "2026-01-01T00:00:00.000Z", true),
         ("etcd", "2026-01-01T00:00:01.000Z", true),
@@ -122,5 +398,5 @@ async fn a_volume_that_was_attached_later_outlives_the_instance() {
     cloud.delete(&cloud.list().await.unwrap()[0]).await.unwrap();
     let ec2 = ec2.lock();
     let kept: Vec<_> = ec2.volumes.iter().map(|(device, ..)| *device).collect();
-    assert_eq!((ec2.state, kept), ("terminated", vec!["theirs"]));
+    assert_eq!((ec2.state, kept), (Some("terminated"), vec!["theirs"]));
 }

@@ -1,0 +1,233 @@
+//! The parts of AWS's replies that are read. Any element may be missing, and others are ignored.
+
+use std::net::Ipv4Addr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
+use stockman_api::StringMap;
+
+/// A list, which EC2 wraps in `item` elements and the other services in `member` elements.
+#[derive(Deserialize)]
+pub struct Set<T> {
+    #[serde(rename = "item", alias = "member", default = "Vec::new")]
+    pub items: Vec<T>,
+}
+
+impl<T> Default for Set<T> {
+    fn default() -> Self {
+        Self { items: Vec::new() }
+    }
+}
+
+/// `None` for an element that is blank or cannot be read, so that it spoils no listing.
+fn lenient<'de, D: Deserializer<'de>, T: std::str::FromStr>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    let text = String::deserialize(from)?;
+    Ok(Some(text.trim()).filter(|text| !text.is_empty()).and_then(|text| text.parse().ok()))
+}
+
+/// A reply of which only its success matters.
+#[derive(Deserialize)]
+pub struct Done {}
+
+/// One page of any `Describe` call.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", bound = "T: Deserialize<'de>")]
+pub struct Page<T> {
+    #[serde(
+        default,
+        rename = "reservationSet",
+        alias = "imagesSet",
+        alias = "subnetSet",
+        alias = "securityGroupInfo",
+        alias = "instanceTypeOfferingSet"
+    )]
+    pub found: Set<T>,
+    #[serde(default, deserialize_with = "lenient")]
+    pub next_token: Option<String>,
+}
+
+pub type InstanceTypeOffering = IgnoredAny;
+
+/// Also the reply to `RunInstances`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Reservation {
+    pub instances_set: Set<Ec2Instance>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Ec2Instance {
+    pub instance_id: String,
+    pub client_token: String,
+    #[serde(deserialize_with = "lenient")]
+    pub private_ip_address: Option<Ipv4Addr>,
+    pub root_device_name: String,
+    pub state_reason: StateReason,
+    pub block_device_mapping: Set<BlockDevice>,
+    instance_state: State,
+    placement: Placement,
+    tag_set: Set<Tag>,
+}
+
+impl Ec2Instance {
+    pub fn provider_id(&self) -> String {
+        format!("aws:///{}/{}", self.placement.availability_zone, self.instance_id)
+    }
+
+    pub fn tags(&self) -> StringMap {
+        self.tag_set.items.iter().map(|tag| (tag.key.clone(), tag.value.clone())).collect()
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.instance_state.name == "pending"
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        matches!(self.instance_state.name.as_str(), "stopping" | "stopped")
+    }
+
+    /// Includes an instance that is on its way to `terminated`, since it cannot be brought back.
+    pub fn has_ended(&self) -> bool {
+        matches!(self.instance_state.name.as_str(), "shutting-down" | "terminated")
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct State {
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct StateReason {
+    pub code: String,
+    pub message: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Placement {
+    availability_zone: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Tag {
+    key: String,
+    value: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BlockDevice {
+    pub device_name: String,
+    pub ebs: Ebs,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Ebs {
+    #[serde(deserialize_with = "lenient")]
+    pub attach_time: Option<Timestamp>,
+    #[serde(deserialize_with = "lenient")]
+    pub delete_on_termination: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Image {
+    pub image_id: String,
+    pub creation_date: String,
+    pub root_device_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Subnet {
+    pub subnet_id: String,
+    pub vpc_id: String,
+    pub availability_zone: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SecurityGroup {
+    pub group_id: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ConsoleOutput {
+    /// In base 64.
+    pub output: String,
+}
+
+/// The services other than EC2 wrap their answer in an element that is named after the call.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Wrapped<T> {
+    #[serde(
+        rename = "GetCallerIdentityResult",
+        alias = "DescribeLoadBalancersResult",
+        alias = "DescribeTargetGroupsResult"
+    )]
+    pub result: T,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct CallerIdentity {
+    #[serde(deserialize_with = "lenient")]
+    pub account: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct LoadBalancers {
+    pub load_balancers: Set<LoadBalancer>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct LoadBalancer {
+    pub load_balancer_arn: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct TargetGroups {
+    pub target_groups: Set<TargetGroup>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct TargetGroup {
+    pub target_group_arn: String,
+    pub target_type: String,
+}
+
+/// EC2 lists its errors in an `Errors` element, and the other services give one directly.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Failure {
+    errors: Option<Box<Failure>>,
+    error: Vec<ErrorDetail>,
+}
+
+impl Failure {
+    pub fn first(self) -> Option<ErrorDetail> {
+        self.errors.and_then(|nested| nested.first()).or(self.error.into_iter().next())
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct ErrorDetail {
+    #[serde(deserialize_with = "lenient")]
+    pub code: Option<String>,
+    pub message: String,
+}
