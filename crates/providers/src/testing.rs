@@ -1,17 +1,21 @@
 //! What the providers' own tests share.
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use axum::{Router, extract::Request, response::Response};
-use parking_lot::Mutex;
-use serde_json::{from_value, json};
-use stockman_api::{
-    Claims, MachineId, OwnerTags, Site, StoreIdentity, StringMap,
-    agent::{Sensitive, UserData},
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
 };
 
-use crate::{Order, Records, Result};
+use async_trait::async_trait;
+use axum::{Router, extract::Request, http::HeaderMap, response::Response};
+use parking_lot::Mutex;
+use serde_json::{Value, from_value, json};
+use stockman_api::{
+    Claims, MachineId, OwnerTags, Site, StoreIdentity, StringMap,
+    agent::{LogRequest, Sensitive, UserData},
+};
+
+use crate::{Order, Result, SiteStore, cloud::http::Reply, local::Host};
 
 pub fn site(provider: &str) -> Site {
     let subnet = json!({ "name": "default", "cidr": "10.9.0.0/24" });
@@ -51,17 +55,49 @@ pub fn order(name: &str) -> Order {
     }
 }
 
+/// An order for Machine `a`, whose providerSpec is `spec` with the fields of `changes` replaced.
+pub fn order_with(mut spec: Value, changes: Value) -> Order {
+    spec.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    let mut order = order("a");
+    order.resolved_spec.native = Some(spec);
+    order
+}
+
+pub fn reply(status: u16, body: &str) -> Reply {
+    Reply { status: status.try_into().unwrap(), headers: HeaderMap::new(), body: body.to_owned() }
+}
+
 pub fn strings<const N: usize>(pairs: [(&str, &str); N]) -> StringMap {
     pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 
+pub fn log_request(offset: Option<u64>, lines: usize) -> LogRequest {
+    from_value(json!({ "component": "agent", "offset": offset, "lines": lines })).unwrap()
+}
+
+/// A home below `dir`, whose id no real home shares.
+pub fn host(dir: &Path) -> Host {
+    Host {
+        id: uuid::Uuid::new_v4().to_string(),
+        dir: dir.join("home/local"),
+        range: "10.9.0.0/20".parse().unwrap(),
+        binary: "/nonexistent".into(),
+        preloaded: PathBuf::new(),
+        programs: PathBuf::new(),
+    }
+}
+
+/// Has one Site, and gives the same Secret under every name.
 #[derive(Default)]
-struct Store(Mutex<Claims>);
+pub struct MemoryStore {
+    pub secret: Mutex<StringMap>,
+    pub claims: Mutex<Claims>,
+}
 
 #[async_trait]
-impl Records for Store {
+impl SiteStore for MemoryStore {
     async fn secret(&self, _: &str) -> Result<StringMap> {
-        Ok(StringMap::new())
+        Ok(self.secret.lock().clone())
     }
 
     async fn claims(
@@ -69,14 +105,14 @@ impl Records for Store {
         _: &str,
         edit: &(dyn for<'c> Fn(&'c mut Claims) + Sync),
     ) -> Result<Claims> {
-        let mut claims = self.0.lock();
+        let mut claims = self.claims.lock();
         edit(&mut claims);
         Ok(claims.clone())
     }
 }
 
-pub fn records() -> Arc<dyn Records> {
-    Arc::new(Store::default())
+pub fn store() -> Arc<dyn SiteStore> {
+    Arc::new(MemoryStore::default())
 }
 
 /// A request to a mock cloud.
@@ -87,6 +123,13 @@ pub struct Call {
     pub body: String,
     /// The mock's own.
     pub url: String,
+    headers: HeaderMap,
+}
+
+impl Call {
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
 }
 
 /// Serves a mock cloud on loopback until the test ends, and returns its URL.
@@ -97,7 +140,8 @@ pub async fn serve<S: Send + 'static>(
     stockman_pki::install_tls();
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    let (state, own_url) = (state.clone(), url.clone());
+    let state = state.clone();
+    let own_url = url.clone();
     let handle = move |request: Request| async move {
         let (head, body) = request.into_parts();
         let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
@@ -106,11 +150,22 @@ pub async fn serve<S: Send + 'static>(
             path: head.uri.to_string(),
             body: String::from_utf8_lossy(&body).into_owned(),
             url: own_url,
+            headers: head.headers,
         };
         let (status, body) = answer(&mut state.lock(), call);
-        let response = Response::builder().status(status).header("x-subject-token", "token");
+        let response = Response::builder()
+            .status(status)
+            .header("x-subject-token", "token")
+            .header("set-cookie", "session=1; Path=/");
         response.body(axum::body::Body::from(body)).unwrap()
     };
+    // A paused clock jumps to the next timer whenever every task waits, which would fire a request's
+    // timeout while its reply is on the way. A timer for each millisecond keeps those jumps short.
+    tokio::spawn(async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    });
     tokio::spawn(axum::serve(listener, Router::new().fallback(handle)).into_future());
     url
 }
