@@ -5,27 +5,21 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Instant};
 use kube::Client;
 use parking_lot::Mutex;
 use stockman_api::{
-    Cluster, Digest, Fault, FaultKind, ProviderKind, Rejection, Site, StoreIdentity, Version,
-    agent::File,
+    Cluster, Digest, Fault, FaultKind, Rejection, Site, StoreIdentity, Version, agent::File,
 };
 use stockman_artifacts::{Cache, HeldPrograms, Programs};
 use stockman_backups::Origin;
 use stockman_etcd::ClientFiles;
 use stockman_pki::ManagerCredentials;
-use stockman_providers::{Clouds, Provider, local::Local};
+use stockman_providers::{Provider, Registry};
 use stockman_state::{AgentCommands, ImageStore, State};
 use stockman_store::lease::LeadershipGuard;
 use tokio::sync::Semaphore;
 
-use crate::{metrics::Metrics, reconcile::Traffic, site_records::SiteRecords};
+use crate::{metrics::Metrics, reconcile::Traffic};
 
 /// Each one reads a whole etcd and compresses it, which more at once would only slow down.
 const CONCURRENT_BACKUPS: usize = 2;
-
-pub struct Providers {
-    pub local: Arc<Local>,
-    pub sim: Arc<dyn Provider>,
-}
 
 /// What it takes to look after the embedded store, and to back it up.
 pub struct EmbeddedStore {
@@ -51,7 +45,7 @@ pub struct Settings {
     pub catalogue_file: PathBuf,
     pub cache: Cache,
     pub images: Arc<ImageStore>,
-    pub providers: Providers,
+    pub providers: Registry,
 }
 
 pub struct Context {
@@ -70,7 +64,6 @@ pub struct Context {
     pub metrics: Metrics,
     /// When the store's definitions were installed.
     pub opened: Instant,
-    clouds: Clouds,
 }
 
 impl Context {
@@ -81,7 +74,6 @@ impl Context {
         settings: Settings,
     ) -> Self {
         Self {
-            clouds: Clouds::new(Arc::new(SiteRecords(store.clone()))),
             identity: state.unscoped().store,
             state: Arc::new(state),
             store,
@@ -106,23 +98,22 @@ impl Context {
         stockman_tasks::supervise_essential(name, move || task(context.clone()));
     }
 
-    /// A Site and its provider. `local` and `sim` machines are known only in their own home.
-    pub fn provider(&self, site: &str) -> Result<(Site, &dyn Provider), Fault> {
+    pub fn site(&self, name: &str) -> Result<Site, Fault> {
+        let site = self.state.unscoped().sites.get(name).cloned();
+        site.ok_or_else(|| Fault::transient(format!("there is no Site {name}")))
+    }
+
+    /// Fails for a Site whose machines run on a manager's own host, unless that is this one.
+    pub async fn provider(&self, site: &str) -> Result<Arc<dyn Provider>, Fault> {
         self.settings.leadership.check()?;
-        let found = self.state.unscoped().sites.get(site).cloned();
-        let site = found.ok_or_else(|| Fault::transient(format!("there is no Site {site}")))?;
+        let site = self.site(site)?;
         if !site.spec.provider.is_remote() && site.home() != Some(&self.settings.home_id) {
             return Err(Fault::transient("its machines are on another manager's host"));
         }
-        let provider: &dyn Provider = match site.spec.provider {
-            ProviderKind::Local => self.settings.providers.local.as_ref(),
-            ProviderKind::Sim => self.settings.providers.sim.as_ref(),
-            ProviderKind::OpenStack => &self.clouds.openstack,
-            ProviderKind::Aws => &self.clouds.aws,
-            ProviderKind::VSphere => &self.clouds.vsphere,
-            ProviderKind::BareMetal => &self.clouds.bare_metal,
-        };
-        Ok((site, provider))
+        let provider = self.settings.providers.for_site(&site).await?;
+        // Logging in can outlast the Lease.
+        self.settings.leadership.check()?;
+        Ok(provider)
     }
 
     /// Fails if a machine that is made on that Site could not call the manager.

@@ -14,9 +14,10 @@ mod observe;
 mod operations;
 pub mod reconcile;
 mod simulated_kubelet;
-mod site_records;
+mod site_store;
 mod start;
 
-pub use context::{EmbeddedStore, Providers, Settings};
+pub use context::{EmbeddedStore, Settings};
 pub use observe::nodes::summarise;
+pub use site_store::StoredSites;
 pub use start::{Controllers, start};

@@ -5,7 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
-use stockman_api::{BackupPolicy, Cluster, Fault, LatestBackup, Restore, agent::AgentCommand};
+use stockman_api::{
+    BackupPolicy, Cluster, Fault, FaultKind, LatestBackup, Restore, agent::AgentCommand,
+};
 use stockman_backups::{BackupName, Origin, Repository};
 use stockman_disk as disk;
 use stockman_etcd::Etcd;
@@ -19,8 +21,10 @@ use crate::context::Context;
 
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-fn backup_fault(error: anyhow::Error) -> Fault {
-    Fault::transient(error)
+/// A damaged backup or a refused key needs a person, and says so at once.
+fn backup_fault(error: stockman_backups::Error) -> Fault {
+    let kind = if error.is_retryable() { FaultKind::Transient } else { FaultKind::Invalid };
+    Fault::new(kind, error.to_string())
 }
 
 fn policy(context: &Context, name: &str) -> Result<BackupPolicy, Fault> {
@@ -76,7 +80,10 @@ pub async fn take(
     repository.list(&prefix).await.map_err(backup_fault)?;
 
     let _turn = context.backup_turns.acquire().await.map_err(Fault::transient)?;
-    let name = BackupName { taken: Timestamp::now(), folder };
+    // A name holds whole milliseconds, and has to equal itself when it is read back.
+    let taken =
+        Timestamp::from_millisecond(Timestamp::now().as_millisecond()).map_err(Fault::transient)?;
+    let name = BackupName { taken, folder };
     let mut snapshot = disk::draft(&context.settings.scratch).map_err(Fault::transient)?;
     let sealed = disk::draft(&context.settings.scratch).map_err(Fault::transient)?;
     let origin = match namespace {
@@ -89,7 +96,13 @@ pub async fn take(
     let sealed = spawn_blocking(seal).await.map_err(Fault::transient)?.map_err(backup_fault)?;
 
     context.settings.leadership.check()?;
-    repository.add(&name, sealed.path(), policy.spec.keep as usize).await.map_err(backup_fault)?;
+    repository.add(&name, sealed.path()).await.map_err(backup_fault)?;
+
+    // Only once the new backup is stored may any other go.
+    let stored = repository.list(&prefix).await.map_err(backup_fault)?;
+    for expired in stockman_planner::expired_backups(policy, &stored, &name) {
+        repository.remove(expired).await.map_err(backup_fault)?;
+    }
     Ok(name)
 }
 

@@ -6,7 +6,7 @@ use stockman_api::{
     agent::{TOKEN_LIFETIME, UserData},
 };
 use stockman_planner::enrolment;
-use stockman_providers::{Order, Trial};
+use stockman_providers::{Order, RunMode};
 
 use crate::{context::Context, reconcile::Switch};
 
@@ -16,8 +16,9 @@ pub async fn create(
     cluster: String,
     resolved_spec: ResolvedSpec,
 ) -> Result<(), Fault> {
-    let (site, provider) = context.provider(&resolved_spec.site)?;
+    let site = context.site(&resolved_spec.site)?;
     context.ensure_callable_from(&site)?;
+    let provider = context.provider(&resolved_spec.site).await?;
     let found = context.state.cluster(&machine.namespace);
     let (snapshot, _) = found.ok_or_else(|| Fault::transient("the Cluster is gone"))?;
     let endpoint = enrolment::virtual_address(&snapshot, machine, &resolved_spec);
@@ -36,7 +37,7 @@ pub async fn create(
         machine: machine.clone(),
     };
     let owner = OwnerTags { store: context.identity.clone(), cluster, machine: machine.clone() };
-    provider.create(&site, Order { owner, resolved_spec, user_data, endpoint }).await.map(drop)
+    provider.create(Order { owner, resolved_spec, user_data, endpoint }).await.map(drop)
 }
 
 pub async fn switch(
@@ -45,13 +46,13 @@ pub async fn switch(
     instance: &Instance,
     switch: Switch,
 ) -> Result<(), Fault> {
-    let (site, provider) = context.provider(site)?;
+    let provider = context.provider(site).await?;
     match switch {
-        Switch::Start => provider.start(&site, instance).await,
-        Switch::Reboot => provider.reboot(&site, instance).await,
-        Switch::Delete => provider.delete(&site, instance).await,
-        Switch::Release => provider.release(&site, instance).await,
-        Switch::Adopt => provider.retag(&site, instance, context.identity.clone()).await,
+        Switch::Start => provider.start(instance).await,
+        Switch::Reboot => provider.reboot(instance).await,
+        Switch::Delete => provider.delete(instance).await,
+        Switch::Release => provider.release(instance).await,
+        Switch::Adopt => provider.retag(instance, context.identity.clone()).await,
     }
 }
 
@@ -60,8 +61,8 @@ pub async fn look_up(
     site: &str,
     machine: &MachineId,
 ) -> Result<Vec<Instance>, Fault> {
-    let (site, provider) = context.provider(site)?;
-    provider.look_up(&site, machine).await
+    let provider = context.provider(site).await?;
+    provider.look_up(machine).await
 }
 
 pub async fn take_over(
@@ -70,6 +71,6 @@ pub async fn take_over(
     provider_id: &str,
     owner: &OwnerTags,
 ) -> Result<(), Fault> {
-    let (site, provider) = context.provider(site)?;
-    provider.take_over(&site, provider_id, owner, Trial::No).await.map(drop)
+    let provider = context.provider(site).await?;
+    provider.take_over(provider_id, owner, RunMode::Apply).await.map(drop)
 }

@@ -13,8 +13,8 @@ use crate::context::{Context, Settings};
 
 fn fault(error: Error) -> Fault {
     let kind = match error {
-        Error::Download { .. } | Error::Debian { .. } | Error::Io(_) => FaultKind::Transient,
         Error::DiskFull(_) => FaultKind::NoCapacity,
+        _ if error.is_retryable() => FaultKind::Transient,
         _ => FaultKind::Invalid,
     };
     Fault::new(kind, error.to_string())

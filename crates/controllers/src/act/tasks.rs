@@ -52,7 +52,7 @@ pub async fn perform(context: &Arc<Context>, namespace: &str, task: Task) -> Res
         }
         Task::DeleteCredentials { uid, with_volumes } => {
             if with_volumes {
-                volumes::delete_all(context, namespace).await?;
+                context.settings.providers.remove_all_volumes(namespace).await?;
             }
             limited(credentials::delete(context, namespace, &uid)).await
         }

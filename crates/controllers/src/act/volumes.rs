@@ -1,4 +1,6 @@
-//! `local`'s volumes: a file system of the claim's size on the host, and a PersistentVolume for it.
+//! Volumes that a provider makes for a cluster's claims, each with its PersistentVolume.
+
+use std::sync::Arc;
 
 use k8s_openapi::api::{
     core::v1::{Event, PersistentVolume, PersistentVolumeClaim},
@@ -12,6 +14,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use stockman_api::{Fault, keys, quantity};
 use stockman_planner::Claim;
+use stockman_providers::VolumeStore;
 use stockman_store::{ignore_not_found, request_fault};
 
 use crate::{context::Context, observe::contents};
@@ -54,6 +57,12 @@ fn requested_bytes(spec: &Value) -> u64 {
     bytes.and_then(|bytes| bytes.try_into().ok()).unwrap_or(u64::MAX)
 }
 
+async fn volume_store(context: &Context, namespace: &str) -> Result<Arc<dyn VolumeStore>, Fault> {
+    let site = context.cluster(namespace)?.spec.site;
+    let volumes = context.provider(&site).await?.volumes();
+    volumes.ok_or_else(|| Fault::invalid(format!("Site {site} provides no volumes")))
+}
+
 pub async fn provide(context: &Context, namespace: &str, claim: &Claim) -> Result<(), Fault> {
     let (client, name): (Client, _) = (context.cluster_client(namespace)?, claim.volume_name());
     let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &claim.namespace);
@@ -75,10 +84,8 @@ pub async fn provide(context: &Context, namespace: &str, claim: &Claim) -> Resul
         .await
         .map_err(request_fault)?
         .reclaim_policy;
-    let volumes = context.settings.providers.local.volumes(namespace);
-    let (handle, bytes) = (name.clone(), requested_bytes(&spec));
-    let made = tokio::task::spawn_blocking(move || volumes.create(&handle, bytes)).await;
-    if let Err(error) = made.map_err(Fault::transient)? {
+    let volumes = volume_store(context, namespace).await?;
+    if let Err(error) = volumes.create(namespace, &name, requested_bytes(&spec)).await {
         let cause = error.to_string();
         create(events, warning(&cause)).await?;
         return Err(Fault::transient(naming(&cause)));
@@ -104,18 +111,8 @@ pub async fn delete(context: &Context, namespace: &str, name: &str) -> Result<()
     let Some(stored) = stored.filter(|own| contents::volume(&json!(own)).is_to_be_deleted()) else {
         return Ok(());
     };
-    let folders = context.settings.providers.local.volumes(namespace);
-    let own = name.to_owned();
-    let removed = tokio::task::spawn_blocking(move || folders.remove(&own)).await;
-    removed.map_err(Fault::transient)?.map_err(Fault::transient)?;
+    volume_store(context, namespace).await?.remove(namespace, name).await?;
     let only = DeleteParams::default()
         .preconditions(Preconditions { uid: stored.metadata.uid, resource_version: None });
     ignore_not_found(volumes.delete(name, &only).await).map_err(request_fault)
-}
-
-/// Destroys the data of all the cluster's volumes.
-pub async fn delete_all(context: &Context, namespace: &str) -> Result<(), Fault> {
-    let volumes = context.settings.providers.local.volumes(namespace);
-    let removed = tokio::task::spawn_blocking(move || volumes.remove_all()).await;
-    removed.map_err(Fault::transient)?.map_err(Fault::transient)
 }

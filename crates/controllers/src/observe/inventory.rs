@@ -52,6 +52,6 @@ async fn keep_listing(context: Arc<Context>, site: String, every: Duration) {
 
 /// With the cloud account that they are in.
 pub async fn list(context: &Context, site: &str) -> Result<(Option<String>, Vec<Instance>), Fault> {
-    let (site, provider) = context.provider(site)?;
-    Ok((provider.account(&site).await?, provider.list(&site).await?))
+    let provider = context.provider(site).await?;
+    Ok((provider.account().map(str::to_owned), provider.list().await?))
 }

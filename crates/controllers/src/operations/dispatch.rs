@@ -27,8 +27,8 @@ impl Operations for ControllerOperations {
         instance: &Instance,
         request: &LogRequest,
     ) -> Result<LogChunk, Fault> {
-        let (site, provider) = self.0.provider(site)?;
-        provider.console(&site, instance, request).await
+        let provider = self.0.provider(site).await?;
+        provider.console(instance, request).await
     }
 
     async fn check_site(&self, name: &str) -> Result<Vec<Finding>, Fault> {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{Fault, Machine, OwnerTags, Placement, RootVolume, Site, validation};
-use stockman_providers::Trial;
+use stockman_providers::RunMode;
 use stockman_state::Finding;
 
 use crate::context::Context;
@@ -46,31 +46,36 @@ fn samples(site: &Site) -> Vec<(String, Placement)> {
 }
 
 pub async fn check(context: &Context, name: &str) -> Result<Vec<Finding>, Fault> {
-    let (site, provider) = context.provider(name)?;
+    let site = context.site(name)?;
     let sites = context.state.unscoped().sites;
     let invalid = |problem: validation::Problem| Fault::invalid(problem.to_string());
-    let access = async {
+    let log_in = async {
         validation::site(&site, &sites).map_err(invalid)?;
-        provider.list(&site).await?;
-        Ok(provider.account(&site).await?.unwrap_or("this host".to_owned()))
+        let provider = context.provider(name).await?;
+        provider.list().await?;
+        Ok(provider)
     };
-    let mut findings = vec![finding("access", access.await)];
-    if findings.iter().any(|finding| !finding.ok) || !site.spec.provider.is_remote() {
+    let provider = match log_in.await {
+        Ok(provider) => provider,
+        Err(fault) => return Ok(vec![finding("access", Err(fault))]),
+    };
+    let account = provider.account().unwrap_or("this host");
+    let mut findings = vec![finding("access", Ok(account.to_owned()))];
+    if !site.spec.provider.is_remote() {
         return Ok(findings);
     }
     let url = site.spec.manager_url.clone().unwrap_or_default();
-    findings.push(finding(
-        "manager",
-        context.ensure_callable_from(&site).map(|()| format!("machines must reach {url}")),
-    ));
-    findings.push(finding("quota", provider.headroom(&site).await));
-    let hosts = provider.inspect(&site).await?;
-    findings.extend(hosts.into_iter().map(|(name, state)| finding(format!("host {name}"), state)));
+    let is_callable = context.ensure_callable_from(&site);
+    findings.push(finding("manager", is_callable.map(|()| format!("machines must reach {url}"))));
+    findings.push(finding("quota", provider.headroom().await.map(Option::unwrap_or_default)));
+    for host in provider.check_hosts().await? {
+        findings.push(finding(format!("host {}", host.name), host.state));
+    }
     for (subject, placement) in samples(&site) {
         let dry_run = async {
             let resolved_spec =
                 validation::placement("spec", &placement, &sites).map_err(invalid)?;
-            provider.dry_run(&site, &resolved_spec).await.map(|()| String::new())
+            provider.dry_run(&resolved_spec).await.map(|()| String::new())
         };
         findings.push(finding(subject, dry_run.await));
     }
@@ -82,7 +87,7 @@ pub async fn check_adoption(context: &Context, machine: &Machine) -> Finding {
         let adoption =
             stockman_planner::adoption(&context.state.snapshot(), machine, Timestamp::now());
         let resolved_spec = adoption.map_err(Fault::transient)?;
-        let (site, provider) = context.provider(&resolved_spec.site)?;
+        let provider = context.provider(&resolved_spec.site).await?;
         // A dry run writes no tag, so the cluster's name plays no part.
         let owner = OwnerTags {
             store: context.identity.clone(),
@@ -90,7 +95,7 @@ pub async fn check_adoption(context: &Context, machine: &Machine) -> Finding {
             machine: machine.id(),
         };
         let id = machine.spec.provider_id.as_deref().unwrap_or_default();
-        let server = provider.take_over(&site, id, &owner, Trial::Yes).await?;
+        let server = provider.take_over(id, &owner, RunMode::DryRun).await?;
         Ok(format!("{server}, and Node {}", resolved_spec.adopted_node.unwrap_or_default()))
     };
     finding(format!("machine/{}", machine.name_any()), dry_run.await)

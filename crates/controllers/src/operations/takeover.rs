@@ -51,8 +51,8 @@ pub async fn claim_all_instances(context: &Context) -> Result<(), Fault> {
         let instances = inventory.instances.values().flatten();
         for instance in instances.filter(|found| found.owner.store.id == snapshot.store.id) {
             if snapshot.store.succeeds(&instance.owner.store) {
-                let (site, provider) = context.provider(name)?;
-                provider.retag(&site, instance, snapshot.store.clone()).await?;
+                let provider = context.provider(name).await?;
+                provider.retag(instance, snapshot.store.clone()).await?;
             }
             if snapshot.machine(&instance.owner.machine).is_none() {
                 unclaimed.push(instance.owner.machine.uid.as_str());

@@ -11,7 +11,7 @@ use stockman_disk as disk;
 use crate::{
     cli::{NewHome, Up},
     home::{Home, HomeSettings},
-    manager::{launch, sites},
+    manager::launch,
     manifests::{Known, Manifests},
     progress, say,
     session::Session,
@@ -69,7 +69,7 @@ async fn dry_run(
     mut manifests: Manifests,
 ) -> Result<HomeSettings> {
     // The home's range is to avoid the clusters', so they are first placed beside one that none uses.
-    let first = |network| Known::new(sites::first(network), catalogue.releases());
+    let first = |network| Known::new(stockman_providers::first_sites(network), catalogue.releases());
     let mut trial = manifests.clone();
     trial.place(None, &mut first(asked.network.unwrap_or("240.0.0.0/20".parse()?)))?;
     let networks = trial.clusters().map(|cluster| &cluster.spec.network);

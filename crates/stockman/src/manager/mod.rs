@@ -3,7 +3,6 @@
 pub mod embedded_store;
 pub mod launch;
 mod public;
-pub mod sites;
 pub mod store_revision;
 
 use std::{
@@ -15,9 +14,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use stockman_controllers::{Controllers, Providers, Settings};
+use stockman_controllers::{Controllers, Settings, StoredSites};
 use stockman_disk as disk;
-use stockman_providers::{local::Local, sim::Sim};
+use stockman_providers::{Registry, first_sites};
 use stockman_server::{Audience, Backend, Routes, Tls, advertised, bind};
 use stockman_state::ImageStore;
 use stockman_store::{
@@ -155,7 +154,7 @@ async fn run(
             let mut recorded = settings.clone();
             recorded.machines = Some(home.machines_dir(settings));
             let embedded = Some(embedded.for_backups(ports, serde_json::json!(recorded))?);
-            Settings { embedded, ..fleet_settings(home, settings, agent_url, revision)? }
+            Settings { embedded, ..fleet_settings(&client, home, settings, agent_url, revision)? }
         }
         StoreSettings::Kubeconfig(_) => {
             let identity = format!("{}-{}", settings.id, settings.port);
@@ -163,7 +162,7 @@ async fn run(
                 Candidate::enter(client.clone(), identity, settings.url(), &agent_url).await?;
             let leadership = stand_by(candidate.get_or_init(|| entered), &routes).await;
             lease::label_pod(&client, pod, true).await?;
-            Settings { leadership, ..fleet_settings(home, settings, agent_url, revision)? }
+            Settings { leadership, ..fleet_settings(&client, home, settings, agent_url, revision)? }
         }
     };
     let for_labels = client.clone();
@@ -216,8 +215,8 @@ async fn open_store(
         dir: home.machines_dir(settings),
     };
     // Their machines would end with the pod.
-    let first_sites = |network| if pod.is_some() { Vec::new() } else { sites::first(network) };
-    let store = store::open(&client, own, first_sites).await?;
+    let sites = |network| if pod.is_some() { Vec::new() } else { first_sites(network) };
+    let store = store::open(&client, own, sites).await?;
     if let Some(ports) = ports {
         embedded.collect_garbage(ports)?;
     }
@@ -237,6 +236,7 @@ async fn stand_by(candidate: &Candidate, routes: &watch::Sender<Routes>) -> Lead
 
 /// Only for the leader, since the providers read their machines as they are opened.
 fn fleet_settings(
+    client: &kube::Client,
     home: &Home,
     settings: &HomeSettings,
     agent_url: String,
@@ -259,10 +259,11 @@ fn fleet_settings(
         catalogue_file: home.catalogue_file(),
         cache: home.cache.clone(),
         images: Arc::new(ImageStore::new(machines.join("images"))),
-        providers: Providers {
-            local: Arc::new(Local::new(host)),
-            sim: Arc::new(Sim::open(machines.join("sim"))?),
-        },
+        providers: Registry::open(stockman_providers::Context {
+            store: Arc::new(StoredSites(client.clone())),
+            host,
+            machines_dir: machines,
+        })?,
     })
 }
 

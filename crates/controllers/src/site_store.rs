@@ -3,13 +3,13 @@
 use async_trait::async_trait;
 use kube::{Api, Client, api::PostParams};
 use stockman_api::{Claims, Fault, FaultKind, Site, StringMap, keys};
-use stockman_providers::Records;
+use stockman_providers::SiteStore;
 use stockman_store::{request_fault, secret_files, system_secrets};
 
-pub(crate) struct SiteRecords(pub Client);
+pub struct StoredSites(pub Client);
 
 #[async_trait]
-impl Records for SiteRecords {
+impl SiteStore for StoredSites {
     async fn secret(&self, name: &str) -> Result<StringMap, Fault> {
         let secrets = system_secrets(&self.0);
         let absent =
