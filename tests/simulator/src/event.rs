@@ -235,7 +235,8 @@ fn edits_and_faults(rng: &mut fastrand::Rng) -> Vec<Event> {
             .map(|_| Wait { seconds: 10 }),
     );
     for _ in 0..rng.usize(3..10) {
-        let (machine, on) = (rng.usize(..8), rng.u8(..3) > 0);
+        let machine = rng.usize(..8);
+        let on = rng.u8(..3) > 0;
         events.push(match rng.u8(..40) {
             _ if highly_available && rng.bool() => control_plane_event(rng),
             0..=2 => Scale(rng.u32(0..=4)),

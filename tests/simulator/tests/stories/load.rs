@@ -6,7 +6,7 @@ use stockman_api::{Kind, ObjectKey};
 use stockman_planner::{Verb, Waiting, Workload, plan, plan_pool};
 use stockman_simulator::{Event::*, Fleet, NAMESPACE, at_rest};
 
-use crate::fleet;
+use crate::sweeps::settled;
 
 #[test]
 fn a_few_clusters_share_a_manager_through_faults() {
@@ -17,7 +17,7 @@ fn a_few_clusters_share_a_manager_through_faults() {
 
 #[test]
 fn a_provider_that_throttles_is_asked_for_no_more_machines_until_it_relents() {
-    let mut fleet = fleet(0);
+    let mut fleet = settled(0);
     fleet.reality().faults.throttled = Some(Vec::new());
     fleet.apply(&Scale(200));
     (0..6).for_each(|_| fleet.wait(1));
@@ -53,8 +53,8 @@ fn a_pool_that_is_planned_by_itself_gets_what_the_whole_plan_gives_it() {
             told(plan_pool(&snapshot, &pool, now).unwrap()),
             told(plan(&snapshot, NAMESPACE, now)),
         );
-        whole.retain(|(_, own)| {
-            own.key().name.starts_with("p1") && own.kind() != Kind::MachineHealthCheck
+        whole.retain(|(_, object)| {
+            object.key().name.starts_with("p1") && object.kind() != Kind::MachineHealthCheck
         });
         assert_eq!(part, whole);
         deleted += part.iter().filter(|(verb, _)| *verb == Verb::Delete).count();
