@@ -157,7 +157,13 @@ impl<'a> SchedulingSimulation<'a> {
         let mut memo = self.memo.borrow_mut();
         for selector in selectors {
             let known = memo.entry((&selector.text, Arc::as_ptr(device).addr()));
-            if !known.or_insert_with(|| (device.clone(), selector.matches(device))).1.clone()? {
+            if !known
+                .or_insert_with(|| {
+                    (device.clone(), selector.matches(device).map_err(|error| error.to_string()))
+                })
+                .1
+                .clone()?
+            {
                 return Ok(false);
             }
         }

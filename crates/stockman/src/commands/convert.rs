@@ -28,7 +28,7 @@ pub fn convert(args: &Convert) -> Result<()> {
                 })?;
             }
             Err(cause) => {
-                tell("not converted", &cause);
+                tell("not converted", &cause.to_string());
                 failures += 1;
             }
         }
