@@ -29,7 +29,11 @@ impl Repository {
             )));
         };
         let secret = secret.ok_or_else(|| Error::NoSecret(bucket.secret.clone()))?;
-        Ok(Self(Backend::Bucket(Box::new(Bucket::new(bucket, secret)?))))
+        Bucket::new(bucket, secret).map(Self::in_bucket)
+    }
+
+    pub(crate) fn in_bucket(bucket: Bucket) -> Self {
+        Self(Backend::Bucket(Box::new(bucket)))
     }
 
     /// The backups whose names begin with `start`, oldest first.

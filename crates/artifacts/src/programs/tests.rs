@@ -253,7 +253,13 @@ async fn an_offline_bundle_fills_a_cache_unless_it_is_damaged_or_is_none() {
     cache.import(&bundle, |_, _| {}).unwrap();
     mirror.asked();
     assert_eq!(mirror.fetch_into(&cache).await.unwrap().files(), programs.files());
-    assert!(mirror.asked().is_empty() && cache.is_bundled());
+    assert!(mirror.asked().is_empty());
+
+    // A home remembers the bundle, so that it keeps to Debian's programs once its cache is cleared.
+    let held = HeldPrograms::new(mirror.dir.path().join("held"));
+    held.hold(&cache, &programs).unwrap();
+    let cleared = Cache::new(mirror.dir.path().join("cleared")).with_spare(&held);
+    assert!(cleared.is_bundled() && Distribution::of(&cleared) == Distribution::Debian);
 
     stockman_disk::write(&mirror.kubelet(&programs), "other").unwrap();
     assert!(refusal().contains("is damaged"));

@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::bucket::{Bucket, PART_BYTES};
-use crate::Error;
+use crate::{BackupName, Error, Key, Origin, Repository, seal};
 
 #[derive(Clone, Copy, Debug)]
 enum Failure {
@@ -285,4 +285,23 @@ async fn a_redirect_is_not_followed() {
     let bucket = Bucket::new(&settings(json!({ "endpoint": endpoint })), &secret()).unwrap();
     let error = bucket.list("").await.unwrap_err();
     assert!(error.to_string().contains("answered 307"), "{error}");
+}
+
+#[tokio::test]
+async fn a_repository_in_a_bucket_stores_lists_opens_and_removes_a_backup() {
+    let repository = Repository::in_bucket(SimulatedS3::default().bucket(json!({ "prefix": "p" })));
+    let name: BackupName = "store.1/20260101T000000.000Z.age".parse().unwrap();
+    let key = Key::generate();
+    let (snapshot, content) = file_of(100);
+    let sealed = NamedTempFile::new().unwrap();
+    let origin = Origin::Store { credentials: Files::new(), home: json!({}) };
+    seal(&key, &origin, snapshot.path(), sealed.as_file()).unwrap();
+
+    repository.add(&name, sealed.path()).await.unwrap();
+    assert_eq!(repository.list("store.").await.unwrap(), std::slice::from_ref(&name));
+    let scratch = tempfile::tempdir().unwrap();
+    let (_, opened) = repository.open(&name, &key, scratch.path()).await.unwrap();
+    assert_eq!(std::fs::read(opened).unwrap(), content);
+    repository.remove(&name).await.unwrap();
+    assert_eq!(repository.list("").await.unwrap(), []);
 }
