@@ -8,7 +8,7 @@ use crate::workspace::Package;
 /// A crate may use those in the rows below its own.
 const LAYERS: &[&[&str]] = &[
     &["bench", "xtask"],
-    &["simulator"],
+    &["simulator", "apiserver"],
     &["stockman"],
     &["server", "gateways", "console"],
     &["controllers"],
