@@ -49,7 +49,8 @@ fn every_vendor_file_converts_or_says_why_not_and_its_classes_select_the_right_d
         };
         let converted =
             host.succeeds(&format!("stockman convert -f {file} {beside} > new.yaml 2> notes"));
-        let (notes, cause) = (host.run("cat notes"), REFUSED.iter().find(|(own, _)| own == file));
+        let (notes, cause) =
+            (host.run("cat notes"), REFUSED.iter().find(|(refused, _)| refused == file));
         assert_eq!(converted, cause.is_none(), "{file}: {notes}");
         cause.into_iter().for_each(|(_, cause)| assert_says(&notes, &[file, cause]));
         let made = read(&host.dir.path().join("new.yaml"));
@@ -74,7 +75,7 @@ fn every_vendor_file_converts_or_says_why_not_and_its_classes_select_the_right_d
     }
     // Today's driver may list these beside whole GPUs.
     let mut mig =
-        slices.iter().find(|own| own["spec"]["driver"] == "gpu.nvidia.com").unwrap().clone();
+        slices.iter().find(|slice| slice["spec"]["driver"] == "gpu.nvidia.com").unwrap().clone();
     (mig["metadata"]["name"], mig["spec"]["pool"]["name"]) = (json!("mig"), json!("mig"));
     mig["spec"]["devices"][0]["attributes"]["type"]["string"] = json!("mig");
     let node = json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": "node" }, "status": { "allocatable": { "pods": "99" } } });
@@ -91,16 +92,16 @@ fn every_vendor_file_converts_or_says_why_not_and_its_classes_select_the_right_d
         let results = claim["status"]["allocation"]["devices"]["results"].as_array().unwrap();
         results
             .iter()
-            .map(|own| format!("{} {}", own["pool"], own["device"]))
+            .map(|result| format!("{} {}", result["pool"], result["device"]))
             .collect::<BTreeSet<_>>()
     };
     let listed = |driver: &str, wanted: &dyn Fn(&Value) -> bool| {
-        let specs = slices.iter().map(|own| &own["spec"]).filter(|own| own["driver"] == driver);
+        let specs = slices.iter().map(|part| &part["spec"]).filter(|part| part["driver"] == driver);
         let each = specs.flat_map(|spec| {
-            spec["devices"].as_array().unwrap().iter().map(move |own| (spec, own))
+            spec["devices"].as_array().unwrap().iter().map(move |device| (spec, device))
         });
-        each.filter(|(_, own)| wanted(own))
-            .map(|(spec, own)| format!("{} {}", spec["pool"]["name"], own["name"]))
+        each.filter(|(_, device)| wanted(device))
+            .map(|(spec, device)| format!("{} {}", spec["pool"]["name"], device["name"]))
             .collect::<BTreeSet<_>>()
     };
     let classes = [
@@ -120,15 +121,15 @@ fn every_vendor_file_converts_or_says_why_not_and_its_classes_select_the_right_d
     for (name, is_large) in [("training-gpu", true), ("inference-gpu", false)] {
         let template = read(&host.dir.path().join("new.yaml"))
             .into_iter()
-            .find(|own| own["metadata"]["name"] == name)
+            .find(|document| document["metadata"]["name"] == name)
             .unwrap();
-        let has_16g = |own: &Value| {
-            stockman_api::quantity::parse(own["capacity"]["memory"]["value"].as_str().unwrap())
+        let has_16g = |device: &Value| {
+            stockman_api::quantity::parse(device["capacity"]["memory"]["value"].as_str().unwrap())
                 >= Some(16_000_000_000_000)
         };
         assert_eq!(
             selected(name, template["spec"]["spec"]["devices"]["requests"][0]["exactly"].clone()),
-            listed("gpu.nvidia.com", &|own| has_16g(own) == is_large)
+            listed("gpu.nvidia.com", &|device| has_16g(device) == is_large)
         );
     }
 }

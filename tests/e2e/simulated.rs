@@ -10,7 +10,7 @@ fn simulated_workers_register_run_pods_and_drain() {
     cluster.assert_settled_at(100);
     let zones = cluster.select("nodes", r".metadata.labels.topology\.kubernetes\.io/zone");
     assert_eq!(
-        ["a", "b", "c"].map(|zone| zones.iter().filter(|own| *own == zone).count()),
+        ["a", "b", "c"].map(|zone| zones.iter().filter(|found| *found == zone).count()),
         [34, 33, 33]
     );
     // Its lease is due once it has run for a while.

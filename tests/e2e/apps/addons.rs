@@ -168,7 +168,7 @@ spec:
 
     // A new version that drops an object is a removal too.
     let without_claim: Vec<_> =
-        MANIFESTS.split("---").filter(|own| !own.contains("Claim")).collect();
+        MANIFESTS.split("---").filter(|document| !document.contains("Claim")).collect();
     let smaller = addon("store", "elsewhere", &without_claim.join("---"));
     assert_says(&host.plan(&smaller), &["= keep     PersistentVolumeClaim/orders/data"]);
     host.apply(&smaller, "--wait");

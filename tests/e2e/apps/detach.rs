@@ -16,7 +16,7 @@ fn a_detached_cluster_outlives_its_managers_home_and_a_restart_of_every_componen
         })
     };
     writes("before");
-    let inits: Vec<String> = machines.iter().map(|own| host.init_of(own)).collect();
+    let inits: Vec<String> = machines.iter().map(|machine| host.init_of(machine)).collect();
 
     assert_says(
         &host.fails("echo no | stockman detach --to keys"),
@@ -60,7 +60,10 @@ fn a_detached_cluster_outlives_its_managers_home_and_a_restart_of_every_componen
     );
     assert_says(&demo.kubectl("logs deployment/hello"), &["hello from"]);
     assert_eq!(
-        (demo.ready_nodes(), machines.iter().map(|own| host.init_of(own)).collect::<Vec<_>>()),
+        (
+            demo.ready_nodes(),
+            machines.iter().map(|machine| host.init_of(machine)).collect::<Vec<_>>()
+        ),
         (2, inits)
     );
 }

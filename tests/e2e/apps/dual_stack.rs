@@ -12,7 +12,9 @@ fn pods_reach_each_other_and_a_service(demo: &Cluster<'_>) {
         demo.select("pods -l run=server", ".status.podIPs[*].ip"),
         words(&demo.kubectl("get service web -o jsonpath={.spec.clusterIPs[*]}")),
     );
-    for [ipv4, ipv6] in [&pod, &service].map(|own| <&[String; 2]>::try_from(&own[..]).unwrap()) {
+    for [ipv4, ipv6] in
+        [&pod, &service].map(|addresses| <&[String; 2]>::try_from(&addresses[..]).unwrap())
+    {
         assert!(ipv6.starts_with("fd00:"), "{ipv6}");
         for url in [format!("http://{ipv4}"), format!("http://[{ipv6}]")] {
             assert_eq!(demo.fetch("client", &url), "here\n");

@@ -43,7 +43,7 @@ fn a_stateful_set_keeps_every_write_through_a_rollout_and_the_loss_of_its_machin
     host.fails(&format!("curl -k -m 2 https://{address}:10250"));
 
     let (first, home) = (demo.workers(), demo.node_of("journal-0"));
-    let other = first.iter().find(|own| **own != home).unwrap();
+    let other = first.iter().find(|worker| **worker != home).unwrap();
     demo.send("create", &[user_of("data-journal-0", "rival", other)]);
     eventually("the other node is refused", || {
         demo.kubectl("events --for pod/rival").contains(&format!("in use on node {home}"))
@@ -51,7 +51,7 @@ fn a_stateful_set_keeps_every_write_through_a_rollout_and_the_loss_of_its_machin
     demo.kubectl("delete pod rival");
 
     host.run("stockman replace nodepool/workers --wait --timeout 6m");
-    assert!(demo.workers().iter().all(|own| !first.contains(own)));
+    assert!(demo.workers().iter().all(|worker| !first.contains(worker)));
     writes_go_on();
 
     // Killed, a machine is started again. Destroyed, it is replaced.
@@ -71,7 +71,7 @@ fn a_stateful_set_keeps_every_write_through_a_rollout_and_the_loss_of_its_machin
     let stored = words(
         &host.run(&format!("curl -sf --retry 5 --retry-all-errors http://{address}/entries")),
     );
-    assert_eq!(acknowledged.iter().find(|own| !stored.contains(own)), None);
+    assert_eq!(acknowledged.iter().find(|write| !stored.contains(write)), None);
     assert_eq!(host.run("sort -u holders | tail -n 1"), "1");
     println!("{} writes were acknowledged and kept", acknowledged.len());
 

@@ -31,12 +31,12 @@ fn a_rollout_is_handed_over_when_its_leader_is_killed_and_when_it_is_frozen() {
     let writer = inner.start_writing();
     assert_eq!((count("first", "CreateInstance"), count("second", "CreateInstance")), (3, 0));
 
-    let roll = |leader: &str, signal: String, heir: &str, machine_type: &str| {
+    let roll = |leader: &str, signal: String, next_leader: &str, machine_type: &str| {
         let made = count(leader, "Create machine/");
         apply(leader, machine_type, "");
         eventually("the rollout has begun", || count(leader, "Create machine/") > made);
         host.run(&signal);
-        apply(heir, machine_type, "--wait --timeout 4m");
+        apply(next_leader, machine_type, "--wait --timeout 4m");
         let types = inner.select("nodes", r".metadata.labels.node\.kubernetes\.io/instance-type");
         assert_eq!(types, [machine_type; 2]);
     };

@@ -130,7 +130,7 @@ fn operations_etags_and_masks_follow_googles_rules() {
     host.write("same.json", before.1.to_string());
     let racer = acme.curl("PATCH", pool, "--json @same.json -o /dev/null");
     let statuses = words(&host.run(&format!("for _ in $(seq 50); do {racer} & done; wait")));
-    let count = |status: &str| statuses.iter().filter(|own| *own == status).count();
+    let count = |status: &str| statuses.iter().filter(|found| *found == status).count();
     assert_eq!((count("200"), count("409")), (1, 49));
 
     host.run("stockman scale nodepool/p --replicas 3 --wait");

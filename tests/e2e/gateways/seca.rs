@@ -98,7 +98,7 @@ fn a_seca_cluster_runs_pods_and_follows_changes_through_either_door() {
     let racer =
         acme.curl("PUT", &pool, "-H 'if-unmodified-since: 3' --json @same.json -o /dev/null");
     let statuses = words(&host.run(&format!("for _ in $(seq 50); do {racer} & done; wait")));
-    let count = |status: &str| statuses.iter().filter(|own| *own == status).count();
+    let count = |status: &str| statuses.iter().filter(|found| *found == status).count();
     assert_eq!((count("200"), count("412")), (1, 49));
     assert_eq!(acme.call_with("DELETE", &pool, "-H 'if-unmodified-since: 3'", &Value::Null).0, 412);
 

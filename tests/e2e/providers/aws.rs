@@ -78,7 +78,7 @@ fn aws_takes_openshifts_spec_and_its_user_data_makes_nodes() {
             .as_array()
             .unwrap()
             .iter()
-            .any(|own| own["Size"] == 77 && own["Encrypted"] == true)
+            .any(|volume| volume["Size"] == 77 && volume["Encrypted"] == true)
     );
     cloud.host.run("stockman delete machine/own");
     contract::cloud_init_joins(&cloud);

@@ -111,8 +111,8 @@ fn baremetal_runs_a_cluster_from_the_gke_api_repairs_by_redfish_and_cleans_its_h
     assert_eq!(addresses(), ["10.184.1.12", "10.184.1.15"]);
     c.deploy_hello();
     let on = |name: &str| {
-        let found = cloud.servers().into_iter().find(|own| own["host"] == name);
-        found.map(|own| own["name"].as_str().unwrap().to_owned())
+        let found = cloud.servers().into_iter().find(|server| server["host"] == name);
+        found.map(|server| server["name"].as_str().unwrap().to_owned())
     };
     let (stays, first) = (on("r5").unwrap(), on("r2").unwrap());
     c.pod_on(&stays, "client", "sleep 1000");

@@ -40,7 +40,7 @@ fn machines_come_and_go(cloud: &Cloud) {
     if cloud.peer.site["provider"] != "baremetal" {
         cloud.shell(&format!("peer destroy {}", names[2]));
         eventually("the lost one is replaced", || {
-            cloud.machines().iter().all(|own| own["metadata"]["name"] != names[2])
+            cloud.machines().iter().all(|machine| machine["metadata"]["name"] != names[2])
         });
     }
     assert!(cloud.settled_at(3).contains(&names[1]), "the stopped one is started");
@@ -51,7 +51,7 @@ fn machines_come_and_go(cloud: &Cloud) {
     let strip = r#"-p '{"metadata": {"finalizers": null}}' --type merge"#;
     host.run(&format!("kill -STOP $(pgrep -f '^stockman serve'); {kubectl} delete machine {0} --wait=false; {kubectl} patch machine {0} {strip}; kill -CONT $(pgrep -f '^stockman serve')", names[0]));
     cloud.settled_at(3);
-    assert!(cloud.servers().iter().all(|own| own["id"] != orphan));
+    assert!(cloud.servers().iter().all(|server| server["id"] != orphan));
 }
 
 fn wrong_credentials_lose_no_machine(cloud: &Cloud) {
@@ -110,7 +110,7 @@ pub fn cloud_init_joins(cloud: &Cloud) {
     cloud.apply(&[pool(2)], "--wait");
     let demo = cloud.host.cluster("demo");
     let ids: Vec<Value> =
-        cloud.machines().iter().map(|own| own["spec"]["providerID"].clone()).collect();
+        cloud.machines().iter().map(|machine| machine["spec"]["providerID"].clone()).collect();
     assert_eq!(json!(demo.select("nodes", ".spec.providerID")), json!(ids));
     demo.deploy_hello();
     let nodes = demo.nodes();

@@ -39,8 +39,9 @@ impl Peer {
         cloud.start_manager();
         cloud.shell(cloud.peer.start);
         let learnt = cloud.host.json("cat peer.json || echo {}");
-        for (own, name) in [(&mut cloud.peer.secret, "secret"), (&mut cloud.peer.site, "site")] {
-            own.as_object_mut()
+        for (fields, name) in [(&mut cloud.peer.secret, "secret"), (&mut cloud.peer.site, "site")] {
+            fields
+                .as_object_mut()
                 .unwrap()
                 .extend(learnt[name].as_object().cloned().unwrap_or_default());
         }
@@ -144,7 +145,7 @@ impl Cloud {
         all.as_array()
             .unwrap()
             .iter()
-            .filter(|own| own["status"]["providerStatus"]["site"] != "local")
+            .filter(|machine| machine["status"]["providerStatus"]["site"] != "local")
             .cloned()
             .collect()
     }
@@ -166,15 +167,15 @@ impl Cloud {
         let mut names = Vec::new();
         eventually(&format!("{count} Machines have a server each"), || {
             let (machines, servers) = (self.machines(), self.servers());
-            let has_one = |own: &Value| {
+            let has_one = |machine: &Value| {
                 let is_its = |server: &Value| {
-                    server["id"] == own["spec"]["providerID"] && server["on"] == true
+                    server["id"] == machine["spec"]["providerID"] && server["on"] == true
                 };
-                own["metadata"].get("deletionTimestamp").is_none() && servers.iter().any(is_its)
+                machine["metadata"].get("deletionTimestamp").is_none() && servers.iter().any(is_its)
             };
             names = machines
                 .iter()
-                .map(|own| own["metadata"]["name"].as_str().unwrap().to_owned())
+                .map(|machine| machine["metadata"]["name"].as_str().unwrap().to_owned())
                 .collect();
             std::thread::sleep(std::time::Duration::from_secs(1));
             (machines.len(), servers.len()) == (count, count) && machines.iter().all(has_one)
@@ -190,7 +191,7 @@ impl Cloud {
                 .as_array()
                 .unwrap()
                 .iter()
-                .map(|own| format!("{} {}", own["id"], own["on"]));
+                .map(|server| format!("{} {}", server["id"], server["on"]));
             (servers.collect::<std::collections::BTreeSet<_>>(), listing["parts"].clone())
         };
         assert_eq!(essence(&self.listing()), essence(&self.at_first));

@@ -51,7 +51,7 @@ impl Cloud {
             .as_array()
             .unwrap()
             .iter()
-            .find(|own| own["name"] == name)
+            .find(|part| part["name"] == name)
             .cloned()
             .unwrap_or_default()
     }
@@ -429,7 +429,7 @@ fn openstack_runs_a_published_control_plane_set_in_its_failure_domains() {
     let mut zones: Vec<String> = cloud
         .servers()
         .iter()
-        .map(|own| own["OS-EXT-AZ:availability_zone"].as_str().unwrap().to_owned())
+        .map(|server| server["OS-EXT-AZ:availability_zone"].as_str().unwrap().to_owned())
         .collect();
     zones.sort();
     assert_eq!(zones, ["az0", "az1", "az2"]);

@@ -55,12 +55,12 @@ fn vsphere_takes_openshifts_spec_and_gke_sizes_and_its_user_data_makes_nodes() {
         (json!([4, 3072]), &json!(2))
     );
     let devices = server["hardware"]["Device"].as_array().unwrap();
-    let cards: Vec<_> = devices.iter().filter(|own| own["MacAddress"].is_string()).collect();
+    let cards: Vec<_> = devices.iter().filter(|device| device["MacAddress"].is_string()).collect();
     assert!(
         cards.len() == 1 && cards[0]["Backing"]["Port"]["PortgroupKey"].is_string(),
         "{cards:?}"
     );
-    assert!(devices.iter().any(|own| own["CapacityInKB"] == 33 << 20), "{devices:?}");
+    assert!(devices.iter().any(|device| device["CapacityInKB"] == 33 << 20), "{devices:?}");
     let card = cloud.host.json(&format!("base64 -d <<< {}", server["settings"]["guestinfo.metadata"]))["network"]["ethernets"]["card0"].take();
     assert_eq!(
         (&card["match"]["macaddress"], &card["addresses"][0]),

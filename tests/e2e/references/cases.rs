@@ -36,18 +36,18 @@ pub fn classes() -> Vec<Value> {
 
 impl Case {
     pub fn new(seed: u64) -> Self {
-        let mut own = Self {
+        let mut case = Self {
             name: format!("case-{seed}"),
             objects: Vec::new(),
             rng: fastrand::Rng::with_seed(seed),
         };
-        own.add("v1", "Namespace", &own.name.clone(), json!({}));
-        let (has_devices, all_open) = (own.one_in(3), own.one_in(4));
-        for index in 0..own.rng.u8(1..=3) {
-            own.node(&format!("{}-{index}", own.name), all_open || index == 0, has_devices);
+        case.add("v1", "Namespace", &case.name.clone(), json!({}));
+        let (has_devices, all_open) = (case.one_in(3), case.one_in(4));
+        for index in 0..case.rng.u8(1..=3) {
+            case.node(&format!("{}-{index}", case.name), all_open || index == 0, has_devices);
         }
-        own.subject(has_devices);
-        own
+        case.subject(has_devices);
+        case
     }
 
     fn one_in(&mut self, odds: u8) -> bool {
@@ -116,15 +116,15 @@ impl Case {
 
     fn container(&mut self, name: &str) -> Value {
         let requests = json!({ "cpu": self.pick(["0", "100m", "0.5", "1", "1500m"]), "memory": self.pick(["0", "512Mi", "1G", "2Gi"]) });
-        let mut own =
+        let mut container =
             json!({ "name": name, "image": "none", "resources": { "requests": requests } });
         if self.one_in(12) {
-            own["resources"]["limits"] = json!({ "example.com/fpga": self.pick(["1", "2"]) });
+            container["resources"]["limits"] = json!({ "example.com/fpga": self.pick(["1", "2"]) });
         }
         if name == "main" && self.one_in(3) {
-            own["ports"] = json!([{ "containerPort": 80, "hostPort": 80, "protocol": self.pick(["TCP", "TCP", "UDP"]), "hostIP": self.pick(["", "10.0.0.1", "10.0.0.2"]) }]);
+            container["ports"] = json!([{ "containerPort": 80, "hostPort": 80, "protocol": self.pick(["TCP", "TCP", "UDP"]), "hostIP": self.pick(["", "10.0.0.1", "10.0.0.2"]) }]);
         }
-        own
+        container
     }
 
     fn term(&mut self) -> Value {
@@ -210,16 +210,16 @@ impl Case {
     }
 
     fn request(&mut self) -> Value {
-        let mut own = json!({ "deviceClassName": self.pick(["any", "any", "large"]) });
+        let mut request = json!({ "deviceClassName": self.pick(["any", "any", "large"]) });
         match self.rng.u8(..8) {
-            0 => own["allocationMode"] = json!("All"),
-            1 | 2 => own["count"] = json!(2),
+            0 => request["allocationMode"] = json!("All"),
+            1 | 2 => request["count"] = json!(2),
             _ => {}
         }
         if !self.one_in(3) {
-            own["selectors"] = cel(self.pick(SELECTORS));
+            request["selectors"] = cel(self.pick(SELECTORS));
         }
-        own
+        request
     }
 
     fn claim(&mut self, name: &str) -> Value {

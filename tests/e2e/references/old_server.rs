@@ -17,14 +17,14 @@ fn a_class_is_valid_exactly_when_kubernetes_1_30_takes_it() {
     ];
     changes.extend(
         ["a.b", "", "Upper", "a_b", "a:b", &"a".repeat(254)]
-            .map(|own| ("/metadata", json!({ "name": own }))),
+            .map(|name| ("/metadata", json!({ "name": name }))),
     );
     changes.extend(
         ["a", "", "GPU.example.com", "a_b", "-a", &"a".repeat(63), &"a".repeat(64)]
-            .map(|own| ("/driverName", json!(own))),
+            .map(|driver| ("/driverName", json!(driver))),
     );
     changes.extend(
-        [json!(false), json!("yes"), Value::Null].map(|own| ("/structuredParameters", own)),
+        [json!(false), json!("yes"), Value::Null].map(|value| ("/structuredParameters", value)),
     );
     for (kind, name, namespace) in
         [("K", "n", ""), ("", "n", ""), ("K", "", ""), ("K", "Any Name", "ns"), ("K", "n", "a.b")]

@@ -31,7 +31,7 @@ fn the_chart_runs_two_managers_that_bring_up_a_cluster_and_stand_in_for_each_oth
     let address =
         first.select("services -n stockman-system", ".status.loadBalancer.ingress[0].ip").remove(0);
     // Their management controllers are on the test's loopback, which no pod reaches.
-    let without_bmc = |own: &Value| with(own, "/bmc", Value::Null);
+    let without_bmc = |entry: &Value| with(entry, "/bmc", Value::Null);
     let hosts: Vec<Value> =
         peer["site"]["hosts"].as_array().unwrap()[..3].iter().map(without_bmc).collect();
     let subnet = json!({ "name": "lan", "cidr": "10.184.1.0/24", "endpoints": "10.184.1.248/30" });
