@@ -2,92 +2,100 @@
 
 use std::{net::Ipv4Addr, time::Duration};
 
-use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
-use serde_json::{Value, json};
 use stockman_api::etcd::{Member, MemberChange, MemberId, MemberList};
 
-use super::{Etcd, PROMPTLY, number};
+use crate::{
+    client::{Etcd, LOCAL, PEER_PORT, READ_TIMEOUT},
+    error::{Error, Result},
+    messages::{self, MemberAddRequest, MemberListRequest, MemberListResponse, MemberRequest},
+};
 
-const OWN: Ipv4Addr = Ipv4Addr::LOCALHOST;
-const CHANGE_LIMIT: Duration = Duration::from_secs(8);
+/// A little longer than the 7 seconds after which etcd gives up on a proposal and says why.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(8);
 
-fn listed(member: &Value) -> Option<Member> {
-    let peer = reqwest::Url::parse(member["peerURLs"][0].as_str()?).ok()?;
+fn from_wire(member: messages::Member) -> Option<Member> {
+    let peer_url: http::Uri = member.peer_urls.first()?.parse().ok()?;
     Some(Member {
-        id: MemberId(number(&member["ID"])),
-        name: member["name"].as_str().unwrap_or_default().to_owned(),
-        address: peer.host_str()?.parse().ok()?,
-        learner: member["isLearner"] == true,
+        id: MemberId(member.id),
+        name: member.name,
+        address: peer_url.host()?.parse().ok()?,
+        learner: member.is_learner,
         healthy: false,
         size: 0,
         used: 0,
     })
 }
 
+fn address_of(member_list: &MemberList, id: MemberId) -> Result<Ipv4Addr> {
+    let member = member_list.members.iter().find(|member| member.id == id);
+    Ok(member.ok_or(Error::NoSuchMember(id))?.address)
+}
+
 impl Etcd {
-    /// Through a quorum, and without their health.
+    /// Lists the members through a quorum, without their health and sizes.
     pub async fn members(&self, asked: Ipv4Addr) -> Result<Vec<Member>> {
-        let list = self
-            .call(asked, "/v3/cluster/member/list", json!({ "linearizable": true }), PROMPTLY)
-            .await?;
-        let members: Option<Vec<Member>> =
-            list["members"].as_array().into_iter().flatten().map(listed).collect();
-        let mut members = members.context("a member has no IPv4 address")?;
+        let request = MemberListRequest { linearizable: true };
+        let response: MemberListResponse =
+            self.call(asked, messages::MEMBER_LIST, request, READ_TIMEOUT).await?;
+        let members: Option<Vec<Member>> = response.members.into_iter().map(from_wire).collect();
+        let mut members = members.ok_or(Error::NoMemberAddress)?;
         members.sort_by_key(|member| member.id);
         Ok(members)
     }
 
+    /// Lists the members through the local one, and asks each for its health.
     pub async fn member_list(&self) -> Result<MemberList> {
-        let members = join_all(self.members(OWN).await?.into_iter().map(|m| self.examine(m))).await;
-        let status = self.status(OWN).await?;
-        // Listing them is a write to etcd's log.
+        let listed = self.members(LOCAL).await?;
+        let members = join_all(listed.into_iter().map(|member| self.with_health(member))).await;
+        let status = self.status(LOCAL).await?;
+        // Listing the alarms is a write to etcd's log, so it is done only when there are some.
         let alarms = if status.has_alarm { self.alarms().await? } else { Vec::new() };
-        let leader = status.leader.context("etcd has no leader")?;
+        let leader = status.leader.ok_or(Error::NoLeader)?;
         Ok(MemberList { leader, members, revision: status.revision, alarms })
     }
 
-    async fn examine(&self, member: Member) -> Member {
-        // A full database is a reason to defragment, and no member's own fault.
-        let health = self.client.get(self.url(member.address, "/health?exclude=NOSPACE"));
-        let (status, health) =
-            tokio::join!(self.status(member.address), health.timeout(PROMPTLY).send());
+    async fn with_health(&self, member: Member) -> Member {
+        let (status, is_healthy) =
+            tokio::join!(self.status(member.address), self.is_healthy(member.address));
         // Another machine may have been given a dead member's address.
         let Some(status) = status.ok().filter(|status| status.id == member.id) else {
             return member;
         };
-        let healthy = member.learner || health.is_ok_and(|answer| answer.status().is_success());
+        // A learner refuses the read that the health check makes, so its answering has to suffice.
+        let healthy = member.learner || is_healthy;
         Member { healthy, size: status.size, used: status.used, ..member }
     }
 
+    /// Makes the change only if the members, their health and the leader are still as `expected`.
     pub async fn change(&self, expected: &MemberList, change: MemberChange) -> Result<()> {
-        ensure!(self.member_list().await?.is_like(expected), "the members have changed meanwhile");
-        let address = |id| {
-            expected
-                .members
-                .iter()
-                .find(|m| m.id == id)
-                .map(|m| m.address)
-                .context("no such member")
-        };
-        let leader = address(expected.leader)?;
-        let (path, body) = match change {
-            MemberChange::AddLearner(new) => (
-                "add",
-                json!({ "peerURLs": [format!("https://{new}:{}", crate::PEER_PORT)], "isLearner": true }),
-            ),
-            MemberChange::Promote(id) => ("promote", json!({ "ID": id.0.to_string() })),
-            MemberChange::Remove(id) => ("remove", json!({ "ID": id.0.to_string() })),
-            MemberChange::MoveLeader(to) => return self.move_leader(leader, to).await,
-            MemberChange::Defragment(id) => return self.defragment(address(id)?).await,
-            MemberChange::Compact(revision) => return self.compact(expected, revision).await,
-            MemberChange::Disarm => return self.disarm().await,
-        };
-        self.call(leader, &format!("/v3/cluster/member/{path}"), body, CHANGE_LIMIT).await.map(drop)
+        if !self.member_list().await?.is_like(expected) {
+            return Err(Error::MembersChanged);
+        }
+        let leader = address_of(expected, expected.leader)?;
+        match change {
+            MemberChange::AddLearner(address) => {
+                let peer_urls = vec![format!("https://{address}:{PEER_PORT}")];
+                let request = MemberAddRequest { peer_urls, is_learner: true };
+                self.call(leader, messages::MEMBER_ADD, request, CHANGE_TIMEOUT).await
+            }
+            MemberChange::Promote(id) => self.propose(leader, messages::MEMBER_PROMOTE, id).await,
+            MemberChange::Remove(id) => self.propose(leader, messages::MEMBER_REMOVE, id).await,
+            MemberChange::MoveLeader(to) => self.move_leader(leader, to).await,
+            MemberChange::Defragment(id) => self.defragment(address_of(expected, id)?).await,
+            MemberChange::Compact(revision) => self.compact(expected, revision).await,
+            MemberChange::Disarm => self.disarm().await,
+        }
     }
 
     pub async fn move_leader(&self, leader: Ipv4Addr, to: MemberId) -> Result<()> {
-        let body = json!({ "targetID": to.0.to_string() });
-        self.call(leader, "/v3/maintenance/transfer-leadership", body, CHANGE_LIMIT).await.map(drop)
+        self.propose(leader, messages::MOVE_LEADER, to).await
+    }
+
+    async fn propose(&self, leader: Ipv4Addr, method: &'static str, id: MemberId) -> Result<()> {
+        self.call(leader, method, MemberRequest { id: id.0 }, CHANGE_TIMEOUT).await
     }
 }
+
+#[cfg(test)]
+mod tests;

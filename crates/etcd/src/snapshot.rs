@@ -1,82 +1,87 @@
-//! Takes a snapshot of etcd, and makes a new one-member etcd from one.
+//! Takes a snapshot of the local member.
 
-use std::{io::Write, net::Ipv4Addr, path::Path, time::Duration};
+use std::{io::Write, time::Duration};
 
-use anyhow::{Context, Result, ensure};
-use base64::prelude::*;
-use futures::TryStreamExt;
-use serde_json::{Value, json};
-use tokio::{io::AsyncBufReadExt, process::Command};
-use tokio_util::io::StreamReader;
+use bytes::Bytes;
+use http::uri::PathAndQuery;
+use sha2::{Digest, Sha256};
+use tonic::transport::Channel;
+use tonic_prost::ProstCodec;
 
-use super::Etcd;
+use crate::{
+    client::{Etcd, LOCAL, ready},
+    error::{Error, Result},
+    messages::{self, SnapshotResponse},
+};
 
-const SNAPSHOT_LIMIT: Duration = Duration::from_secs(30 * 60);
-/// Even from a snapshot that is ahead of the revision to start from.
-const LEAST_JUMP: u64 = 1_000_000_000;
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 impl Etcd {
+    /// Writes the database and then its SHA-256, which is the file that `etcdutl` restores from.
     pub async fn snapshot(&self, file: &mut (impl Write + Send)) -> Result<()> {
-        // A member that is cut off would give old data without a word.
-        self.members(Ipv4Addr::LOCALHOST).await?;
-        let response = self
-            .send(Ipv4Addr::LOCALHOST, "/v3/maintenance/snapshot", json!({}), SNAPSHOT_LIMIT)
-            .await?;
-        let mut lines =
-            StreamReader::new(response.bytes_stream().map_err(std::io::Error::other)).lines();
-        let mut last_length = 0;
-        while let Some(line) = lines.next_line().await? {
-            let message: Value = serde_json::from_str(&line)?;
-            let blob = message["result"]["blob"]
-                .as_str()
-                .with_context(|| format!("etcd says {}", message["error"]))?;
-            let bytes = BASE64_STANDARD.decode(blob)?;
-            file.write_all(&bytes)?;
-            last_length = bytes.len();
-        }
-        // Its SHA-256 comes last, in a message of its own.
-        ensure!(last_length == 32, "etcd's snapshot was cut short");
-        Ok(())
+        // A member that is cut off would give old data without a word, so a quorum is checked first.
+        self.members(LOCAL).await?;
+        self.with_channel(LOCAL, SNAPSHOT_TIMEOUT, |channel| receive(channel, file)).await
     }
 }
 
-/// `data` appears whole or not at all. etcdutl checks the snapshot's own checksum.
-///
-/// It counts on from `first_revision` with all before compacted, which makes every cache list again.
-pub async fn restore(
-    programs: &Path,
-    snapshot: &Path,
-    data: &Path,
-    name: &str,
-    peer_url: &str,
-    first_revision: u64,
-) -> Result<()> {
-    let etcdutl = |verb: &str| {
-        let mut etcdutl = Command::new(programs.join("etcdutl"));
-        etcdutl.args(["snapshot", verb]).arg(snapshot).kill_on_drop(true);
-        etcdutl
-    };
-    let status: Value =
-        serde_json::from_slice(&output(etcdutl("status").arg("--write-out=json")).await?)?;
-    let reached = status["revision"].as_u64().context("etcdutl gives the snapshot no revision")?;
-    let draft = data.with_extension("restoring");
-    stockman_disk::remove(&draft)?;
-    let mut restore = etcdutl("restore");
-    restore.arg("--data-dir").arg(&draft).args([
-        format!("--name={name}"),
-        format!("--initial-cluster={name}={peer_url}"),
-        format!("--initial-cluster-token={name}"),
-        format!("--initial-advertise-peer-urls={peer_url}"),
-        format!("--bump-revision={}", first_revision.saturating_sub(reached).max(LEAST_JUMP)),
-        "--mark-compacted".to_owned(),
-    ]);
-    output(&mut restore).await?;
-    Ok(fs_err::rename(draft, data)?)
+async fn receive(channel: Channel, file: &mut (impl Write + Send)) -> Result<()> {
+    let failed = |status| Error::from_status(LOCAL, status);
+    let mut grpc = ready(LOCAL, channel).await?;
+    let method = PathAndQuery::from_static(messages::SNAPSHOT);
+    let codec = ProstCodec::<(), SnapshotResponse>::new();
+    let response = grpc.server_streaming(tonic::Request::new(()), method, codec).await;
+    let mut chunks = response.map_err(failed)?.into_inner();
+
+    // The checksum comes last, in a message of its own, so the hash stays one message behind.
+    let mut hash = Sha256::new();
+    let mut last = Bytes::new();
+    while let Some(chunk) = chunks.message().await.map_err(failed)? {
+        file.write_all(&chunk.blob)?;
+        hash.update(&last);
+        last = chunk.blob;
+    }
+    let checksum = hash.finalize();
+    if last.len() != checksum.len() {
+        return Err(Error::SnapshotCutShort);
+    }
+    if last[..] != checksum[..] {
+        return Err(Error::SnapshotChecksum);
+    }
+    Ok(())
 }
 
-async fn output(etcdutl: &mut Command) -> Result<Vec<u8>> {
-    let output = etcdutl.output().await.context("cannot run etcdutl")?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "etcdutl: {}", said.trim().lines().last().unwrap_or_default());
-    Ok(output.stdout)
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simulated::SimulatedEtcd;
+
+    async fn snapshot_of(chunks: &[&[u8]]) -> Result<Vec<u8>> {
+        let etcd = SimulatedEtcd::start(1).await;
+        etcd.state.lock().snapshot = chunks.iter().copied().map(Bytes::copy_from_slice).collect();
+        let mut file = Vec::new();
+        etcd.client().snapshot(&mut file).await?;
+        Ok(file)
+    }
+
+    #[tokio::test]
+    async fn a_snapshot_must_end_with_its_own_checksum() {
+        let checksum = &Sha256::digest("onetwo")[..];
+        let whole = snapshot_of(&[b"one", b"two", checksum]).await.unwrap();
+        assert_eq!(whole, [b"onetwo", checksum].concat());
+        assert!(matches!(snapshot_of(&[b"one", b"two"]).await, Err(Error::SnapshotCutShort)));
+        assert!(matches!(snapshot_of(&[]).await, Err(Error::SnapshotCutShort)));
+        assert!(matches!(snapshot_of(&[b"one", checksum]).await, Err(Error::SnapshotChecksum)));
+    }
+
+    #[tokio::test]
+    async fn a_member_without_a_quorum_gives_no_snapshot() {
+        let etcd = SimulatedEtcd::start(1).await;
+        etcd.state.lock().has_no_quorum = true;
+        etcd.state.lock().snapshot = vec![Bytes::copy_from_slice(&Sha256::digest(""))];
+        let mut file = Vec::new();
+        let error = etcd.client().snapshot(&mut file).await.unwrap_err();
+        assert_eq!(error.to_string(), "etcdserver: no leader");
+        assert!(file.is_empty());
+    }
 }
