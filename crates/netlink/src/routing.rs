@@ -30,7 +30,8 @@ pub struct Link {
     pub mtu: u32,
 }
 
-/// It follows from the address, so no neighbour's cache is wrong when the address is used again.
+/// A MAC address that follows from the IP address, so that no neighbour's cache is wrong when that
+/// address is used again.
 pub fn hardware_address(series: u8, address: Ipv4Addr) -> Vec<u8> {
     [0x02, series].into_iter().chain(address.octets()).collect()
 }
@@ -109,7 +110,8 @@ impl Netlink {
 
     /// Gives the link an address and brings it up.
     pub async fn configure(&self, name: &str, address: impl Into<IpNet>) -> io::Result<Link> {
-        let (link, address) = (self.link(name).await?, address.into());
+        let link = self.link(name).await?;
+        let address = address.into();
         let request = self.handle.address().add(link.index, address.addr(), address.prefix_len());
         request.replace().execute().await.map_err(io_error)?;
         self.set_link(LinkUnspec::new_with_index(link.index).up().build()).await?;
@@ -137,11 +139,11 @@ impl Netlink {
     /// Every IPv4 route but the default ones, with its destination.
     pub async fn routes(&self) -> io::Result<Vec<(Ipv4Net, RouteMessage)>> {
         let all = self.routes_of_both_families().await?.into_iter();
-        Ok(all
-            .filter_map(
-                |(range, route)| if let IpNet::V4(own) = range { Some((own, route)) } else { None },
-            )
-            .collect())
+        let ipv4 = all.filter_map(|(destination, route)| match destination {
+            IpNet::V4(destination) => Some((destination, route)),
+            IpNet::V6(_) => None,
+        });
+        Ok(ipv4.collect())
     }
 
     pub async fn routes_of_both_families(&self) -> io::Result<Vec<(IpNet, RouteMessage)>> {
@@ -178,3 +180,6 @@ impl Netlink {
         forward.flags(on_device).replace().execute().await.map_err(io_error)
     }
 }
+
+#[cfg(test)]
+mod tests;

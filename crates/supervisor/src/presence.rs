@@ -12,7 +12,7 @@ use nix::{
 };
 use stockman_disk as disk;
 
-use super::process::Handle;
+use crate::process::Handle;
 
 #[derive(Clone, Debug)]
 pub struct Presence(pub PathBuf);
@@ -78,5 +78,50 @@ impl Presence {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    const LOCK_VARIABLE: &str = "STOCKMAN_TEST_LOCK";
+
+    /// A process never sees its own lock, so this test runs a copy of itself as the holder.
+    #[tokio::test]
+    async fn a_claim_lasts_as_long_as_its_process() {
+        if let Some(path) = std::env::var_os(LOCK_VARIABLE) {
+            let _claim = Presence(path.into()).claim().unwrap().unwrap();
+            io::stdin().read_line(&mut String::new()).unwrap();
+            return;
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let presence = Presence(folder.path().join("running.lock"));
+        assert_eq!(presence.holder().unwrap(), None);
+        File::create(&presence.0).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+
+        let mut holder = Command::new(std::env::current_exe().unwrap())
+            .arg("a_claim_lasts_as_long_as_its_process")
+            .env(LOCK_VARIABLE, &presence.0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap();
+        while presence.holder().unwrap().is_none() {
+            assert_eq!(holder.try_wait().unwrap(), None);
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+        assert_eq!(presence.holder().unwrap(), Some(holder.id().cast_signed()));
+        let since = presence.since().unwrap();
+        assert!(since > Timestamp::UNIX_EPOCH);
+        assert!(presence.claim().unwrap().is_none());
+        assert_eq!(presence.since().unwrap(), since);
+
+        presence.stop(Duration::from_secs(30)).await.unwrap();
+        assert!(presence.claim().unwrap().is_some());
+        // Stopping it has reaped it already.
+        holder.wait().ok();
     }
 }

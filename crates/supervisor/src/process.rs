@@ -20,7 +20,10 @@ use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use stockman_api::Digest;
 use tokio::io::{Interest, unix::AsyncFd};
 
-const MARK: &str = "STOCKMAN_SETTINGS";
+use crate::component::Component;
+
+/// The variable in which a process carries the digest of its settings.
+const SETTINGS_VARIABLE: &str = "STOCKMAN_SETTINGS";
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Refers to one process for good, even once its pid belongs to another.
@@ -65,6 +68,7 @@ impl Handle {
     }
 }
 
+/// A process that this supervisor, or an earlier one, has started.
 pub struct Running {
     pub handle: Handle,
     pub settings: String,
@@ -81,7 +85,13 @@ impl Running {
                 && process.stat().ok()?.pgrp == process.pid
                 // A pod could copy all of the above.
                 && std::fs::read_link(format!("/proc/{}/ns/pid", process.pid)).ok()? == own_namespace;
-            process.environ().ok().filter(|_| ours)?.remove(OsStr::new(MARK))?.into_string().ok()
+            process
+                .environ()
+                .ok()
+                .filter(|_| ours)?
+                .remove(OsStr::new(SETTINGS_VARIABLE))?
+                .into_string()
+                .ok()
         };
         for process in procfs::process::all_processes().map_err(io::Error::other)?.flatten() {
             if let Some(settings) = settings(&process)
@@ -97,7 +107,7 @@ impl Running {
 
 pub fn spawn(
     program: &Path,
-    component: &super::Component,
+    component: &Component,
     settings: Digest,
     log: File,
 ) -> io::Result<Handle> {
@@ -107,7 +117,7 @@ pub fn spawn(
         .env_clear()
         .envs(component.variables.clone())
         .env("PATH", format!("{}:{SYSTEM_PATH}", folder.display()))
-        .env(MARK, settings.to_string())
+        .env(SETTINGS_VARIABLE, settings.to_string())
         .current_dir("/")
         .process_group(0)
         .stdin(Stdio::null())
