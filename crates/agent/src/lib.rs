@@ -1,11 +1,39 @@
-//! What runs on a machine: the agent, and the supervisor that it shares with the embedded store.
+//! What runs on a machine. The agent enrols, learns what its machine is to run, and keeps that running.
+//!
+//! All that it learns is kept on disk, so the machine restarts and runs on without a manager.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `run` | Starts the two loops below. Read this first. |
+//! | [`protocol`] | Talks to the manager: enrolment, the sync loop, certificates and files |
+//! | `reconcile` | Brings the machine in line with its node configuration, and reports its health |
+//! | [`components`] | The flags and files of etcd, Kubernetes' components and containerd |
+//! | `programs` | Installs programs and images, and updates the agent itself |
+//! | `network` | The firewall, the pod network, the API proxy, tunnels and virtual addresses |
+//! | `plugins` | The kubelet's CSI and DRA drivers |
+//! | `layout` | Every path and port, as one value that tests point elsewhere |
 
-pub mod agent;
+mod background;
+mod causes;
+mod certificates;
+mod commands;
 pub mod components;
-mod devices;
-mod grpc;
-pub mod network;
-mod volumes;
+mod error;
+mod kube_client;
+mod layout;
+mod network;
+mod nodes;
+mod offline;
+mod plugins;
+mod programs;
+pub mod protocol;
+mod reconcile;
+mod retry;
+mod run;
+mod state;
+#[cfg(test)]
+mod testing;
 
-use stockman_etcd as etcd;
-use stockman_supervisor as supervisor;
+pub use error::Error;
+pub use offline::{emergency_kubeconfig, renew};
+pub use run::run;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use stockman_api::{Oidc, agent::Sensitive};
 use stockman_pki::{Authority, Credential};
 
-use super::{CA, ConfigDir};
+use super::config_dir::{CA, ConfigDir};
 
 impl ConfigDir {
     /// This machine's own authority, which its API server alone trusts. It needs no manager, and

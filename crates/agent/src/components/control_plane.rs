@@ -13,17 +13,20 @@ use stockman_api::{
     agent::{ControlPlaneConfig, Identity, LOG_DIR},
     first_of_each,
 };
+use stockman_supervisor::{Component, logs};
 
-use super::{CA, ConfigDir, ETCD_CA, flag, in_a_flag};
-use crate::{
-    network::tunnel,
-    supervisor::{Component, logs},
+use super::{
+    config_dir::{CA, ConfigDir, ETCD_CA},
+    flags::{flag, overlay, ranges_flag_value},
 };
 
 pub const ETCD: &str = "etcd";
 pub const API_SERVER: &str = "kube-apiserver";
 pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub const SCHEDULER: &str = "kube-scheduler";
+
+/// Where the API server sends its CONNECT requests, for the agent to pass to nodes.
+pub const TUNNEL_SOCKET: &str = "/run/stockman-tunnels.sock";
 
 const SERVICE_ACCOUNT_KEY: &str = "service-account.key";
 
@@ -60,7 +63,8 @@ impl Ports {
         format!("https://{member}:{}", self.etcd_peer)
     }
 
-    /// An API server that finds etcd's port closed waits a full second before it tries again.
+    /// Waits until etcd listens. An API server that finds its port closed waits a full second before
+    /// it tries again.
     pub async fn etcd_listens(&self) {
         let etcd = SocketAddr::from((Ipv4Addr::LOCALHOST, self.etcd));
         while tokio::net::TcpStream::connect(etcd).await.is_err() {
@@ -73,13 +77,16 @@ impl ControlPlane<'_> {
     /// `others` are the members that it joins, as `name=url`. etcd reads them only on its first start.
     pub fn etcd(&self, others: &[String]) -> io::Result<Component> {
         let ca = self.config.write(ETCD_CA, &self.role_config.etcd_ca)?;
-        let (certificate, key) =
-            (self.config.certificate(Identity::Etcd), self.config.key(Identity::Etcd));
+        let certificate = self.config.certificate(Identity::Etcd);
+        let key = self.config.key(Identity::Etcd);
         let mut clients = vec![Ipv4Addr::LOCALHOST, self.address];
         clients.dedup();
-        let clients: Vec<String> =
-            clients.iter().map(|at| format!("https://{at}:{}", self.ports.etcd)).collect();
-        let (name, peers) = (&self.role_config.member_name, self.ports.peer_url(self.address));
+        let clients: Vec<String> = clients
+            .iter()
+            .map(|address| format!("https://{address}:{}", self.ports.etcd))
+            .collect();
+        let name = &self.role_config.member_name;
+        let peers = self.ports.peer_url(self.address);
         let members = [others, &[format!("{name}={peers}")]].concat();
         let mut args = vec![
             format!("--name={name}"),
@@ -105,8 +112,8 @@ impl ControlPlane<'_> {
                 format!("--{side}client-cert-auth"),
             ]);
         }
-        // etcd reads its certificate again for each connection.
         args.extend(flags(&self.role_config.settings.extra_args.etcd));
+        // etcd reads its certificate again for each connection, so a renewal needs no restart.
         Ok(Component { name: ETCD, args, reads: vec![ca], ..Component::default() })
     }
 
@@ -163,14 +170,14 @@ impl ControlPlane<'_> {
             "apiVersion": "apiserver.k8s.io/v1beta1",
             "kind": "EgressSelectorConfiguration",
             "egressSelections": [{ "name": "cluster", "connection": {
-                "proxyProtocol": "HTTPConnect", "transport": { "uds": { "udsName": tunnel::SOCKET } },
+                "proxyProtocol": "HTTPConnect", "transport": { "uds": { "udsName": TUNNEL_SOCKET } },
             }}],
         });
         args.extend([
             flag("egress-selector-config-file", config.write("egress.json", egress.to_string())?),
             flag("client-ca-file", config.client_authorities()?),
             flag("authentication-config", config.token_issuers(self.role_config.oidc.as_deref())?),
-            format!("--service-cluster-ip-range={}", in_a_flag(&cluster.service_ranges())),
+            format!("--service-cluster-ip-range={}", ranges_flag_value(&cluster.service_ranges())),
             "--authorization-mode=Node,RBAC".to_owned(),
             "--enable-admission-plugins=NodeRestriction".to_owned(),
             "--allow-privileged".to_owned(),
@@ -193,7 +200,7 @@ impl ControlPlane<'_> {
             "--requestheader-extra-headers-prefix=X-Remote-Extra-".to_owned(),
         ]);
         args.extend(self.policies()?);
-        args.extend(self.asked(&self.role_config.settings.extra_args.api_server));
+        args.extend(self.user_flags(&self.role_config.settings.extra_args.api_server));
         // It reads renewed certificates by itself.
         Ok(Component { name: API_SERVER, args, reads: vec![encryption], ..Component::default() })
     }
@@ -209,8 +216,11 @@ impl ControlPlane<'_> {
                 flag("root-ca-file", self.config.path(CA)),
                 flag("service-account-private-key-file", self.config.path(SERVICE_ACCOUNT_KEY)),
                 format!("--allocate-node-cidrs={}", !cluster.has_several_pod_ranges()),
-                format!("--cluster-cidr={}", in_a_flag(&cluster.pod_ranges())),
-                format!("--service-cluster-ip-range={}", in_a_flag(&cluster.service_ranges())),
+                format!("--cluster-cidr={}", ranges_flag_value(&cluster.pod_ranges())),
+                format!(
+                    "--service-cluster-ip-range={}",
+                    ranges_flag_value(&cluster.service_ranges())
+                ),
                 format!("--node-monitor-grace-period={}s", self.role_config.node_grace_seconds),
                 // A new Node keeps its not-ready taint until the next of these rounds.
                 format!(
@@ -225,18 +235,20 @@ impl ControlPlane<'_> {
                 .args
                 .push(format!("--node-cidr-mask-size-ipv{family}={}", range.node_prefix()));
         }
-        component.args.extend(self.asked(&self.role_config.settings.extra_args.controller_manager));
+        component
+            .args
+            .extend(self.user_flags(&self.role_config.settings.extra_args.controller_manager));
         Ok(component)
     }
 
     pub fn scheduler(&self) -> io::Result<Component> {
         let mut component = self.controller(SCHEDULER, Identity::Scheduler)?;
-        component.args.extend(self.asked(&self.role_config.settings.extra_args.scheduler));
+        component.args.extend(self.user_flags(&self.role_config.settings.extra_args.scheduler));
         Ok(component)
     }
 
-    /// They come last, since the last of a repeated flag counts.
-    fn asked(&self, extra: &StringMap) -> Vec<String> {
+    /// The user's feature gates and flags. They come last, since the last of a repeated flag counts.
+    fn user_flags(&self, extra: &StringMap) -> Vec<String> {
         let gates = self.role_config.settings.feature_gates.iter();
         gates
             .map(|(name, is_on)| format!("--feature-gates={name}={is_on}"))
@@ -245,14 +257,11 @@ impl ControlPlane<'_> {
     }
 
     fn policies(&self) -> io::Result<Vec<String>> {
-        let (settings, mut args) = (&self.role_config.settings, Vec::new());
+        let settings = &self.role_config.settings;
+        let mut args = Vec::new();
         let file = |group: &str, kind: &str, given: &Value| {
             let mut document = json!({ "apiVersion": format!("{group}.k8s.io/v1"), "kind": kind });
-            given
-                .as_object()
-                .into_iter()
-                .flatten()
-                .for_each(|(name, value)| document[name] = value.clone());
+            overlay(&mut document, given);
             self.config.write(&format!("{kind}.json"), document.to_string())
         };
         if let Some(policy) = &settings.audit_policy {
@@ -286,6 +295,9 @@ impl ControlPlane<'_> {
     }
 }
 
-fn flags(asked: &StringMap) -> impl Iterator<Item = String> {
-    asked.iter().map(|(name, value)| format!("--{name}={value}"))
+fn flags(extra: &StringMap) -> impl Iterator<Item = String> {
+    extra.iter().map(|(name, value)| format!("--{name}={value}"))
 }
+
+#[cfg(test)]
+mod tests;

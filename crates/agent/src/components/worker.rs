@@ -1,6 +1,6 @@
 //! containerd, the kubelet and kube-proxy.
 
-use std::io;
+use std::{io, path::Path};
 
 use nix::sys::statvfs::{FsFlags, statvfs};
 use procfs::Current;
@@ -9,9 +9,13 @@ use stockman_api::{
     MachineType,
     agent::{INSTALL_DIR, Identity, NodeConfig, ResolvedProxyAndRegistries, WorkerConfig, image},
 };
+use stockman_supervisor::Component;
 
-use super::{CA, ConfigDir, flag, in_a_flag, proxy_and_registries};
-use crate::supervisor::Component;
+use super::{
+    config_dir::{CA, ConfigDir},
+    flags::{flag, overlay, ranges_flag_value},
+    proxy_and_registries,
+};
 
 pub const CONTAINERD: &str = "containerd";
 pub const KUBELET: &str = "kubelet";
@@ -21,6 +25,28 @@ pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 /// Where CNI plugins that users install expect to go.
 pub const STANDARD_CNI_DIR: &str = "/opt/cni/bin";
 const EVICTION_MIB: u64 = 100;
+/// The kubelet's own default.
+const MOST_PODS: u32 = 110;
+/// With systemd-resolved, the usual file names a server on loopback, which no pod can reach.
+const UPSTREAM_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
+
+/// What the components' settings depend on in the operating system.
+#[derive(Clone, Copy, Default)]
+pub struct OsFacts {
+    /// The machine is a container, as `local` ones are and a host may be, so its kernel is not its own.
+    pub is_confined: bool,
+    pub has_systemd_resolved: bool,
+}
+
+impl OsFacts {
+    pub fn read(root: &Path) -> Self {
+        let sysctls = statvfs(&root.join("proc/sys"));
+        Self {
+            is_confined: sysctls.is_ok_and(|mount| mount.flags().contains(FsFlags::ST_RDONLY)),
+            has_systemd_resolved: root.join(UPSTREAM_RESOLV_CONF.trim_start_matches('/')).exists(),
+        }
+    }
+}
 
 pub struct Worker<'a> {
     pub config: &'a ConfigDir,
@@ -28,13 +54,14 @@ pub struct Worker<'a> {
     pub role_config: &'a WorkerConfig,
     /// The URL at which this machine reaches the API servers.
     pub server: &'a str,
+    pub os: OsFacts,
 }
 
 impl Worker<'_> {
-    pub fn containerd(&self, asked: &ResolvedProxyAndRegistries) -> io::Result<Component> {
-        let own_plugins = format!("{INSTALL_DIR}/cni");
+    pub fn containerd(&self, resolved: &ResolvedProxyAndRegistries) -> io::Result<Component> {
+        let built_in_plugins = format!("{INSTALL_DIR}/cni");
         let plugins =
-            if self.node_config.built_in_network { &own_plugins } else { STANDARD_CNI_DIR };
+            if self.node_config.built_in_network { &built_in_plugins } else { STANDARD_CNI_DIR };
         let settings = format!(
             r#"version = 2
 
@@ -48,22 +75,23 @@ disable_apparmor = {confined}
 bin_dir = "{plugins}"
 "#,
             pause = image::PAUSE,
-            confined = is_confined(),
+            confined = self.os.is_confined,
         );
         let file = self.config.write(
             "containerd.toml",
-            settings + &proxy_and_registries::registries(self.config, asked)?,
+            settings + &proxy_and_registries::registries(self.config, resolved)?,
         )?;
         Ok(Component {
             name: CONTAINERD,
             args: vec![flag("config", &file)],
-            variables: proxy_and_registries::variables(self.config, self.node_config, asked),
-            reads: vec![file, proxy_and_registries::authorities(self.config, asked)?],
+            variables: proxy_and_registries::variables(self.config, self.node_config, resolved),
+            reads: vec![file, proxy_and_registries::authorities(self.config, resolved)?],
         })
     }
 
     pub fn kubelet(&self) -> io::Result<Component> {
-        let (config, machine) = (self.config, self.node_config);
+        let config = self.config;
+        let node_config = self.node_config;
         let mut settings = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
@@ -76,21 +104,20 @@ bin_dir = "{plugins}"
             "failSwapOn": false,
             "makeIPTablesUtilChains": false,
             "clusterDomain": "cluster.local",
-            "clusterDNS": [machine.cluster.dns_service()],
+            "clusterDNS": [node_config.cluster.dns_service()],
             "providerID": self.role_config.provider_id,
             "registerWithTaints": self.role_config.taints,
         });
-        if machine.built_in_network {
-            // Less the range's first and last address, and the bridge's.
-            let ipv4 = machine.cluster.pod_ranges().into_iter().filter(|own| !own.is_ipv6());
-            let narrowest = ipv4.map(|own| own.node_prefix()).max().unwrap_or(24);
+        if node_config.built_in_network {
+            let ipv4 =
+                node_config.cluster.pod_ranges().into_iter().filter(|range| !range.is_ipv6());
+            let narrowest = ipv4.map(|range| range.node_prefix()).max().unwrap_or(24);
+            // No pod gets the range's first or last address, or the gateway's.
             let addresses = (1_u32 << (32 - narrowest)) - 3;
-            settings["maxPods"] = json!(addresses.min(110));
+            settings["maxPods"] = json!(addresses.min(MOST_PODS));
         }
-        // With systemd-resolved, the usual file names a server on loopback, which no pod can reach.
-        const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
-        if std::path::Path::new(RESOLVED).exists() {
-            settings["resolvConf"] = json!(RESOLVED);
+        if self.os.has_systemd_resolved {
+            settings["resolvConf"] = json!(UPSTREAM_RESOLV_CONF);
         }
         if self.role_config.shares_host {
             let host_bytes = procfs::Meminfo::current().map_err(io::Error::other)?.mem_total;
@@ -99,29 +126,27 @@ bin_dir = "{plugins}"
             settings["systemReserved"] =
                 surplus(host_cpus, host_bytes, &self.role_config.machine_type);
         }
-        if is_confined() {
+        if self.os.is_confined {
             settings["oomScoreAdj"] = json!(0);
             settings["volumePluginDir"] = json!("/var/lib/kubelet/volume-plugins");
             // A share of the disk says nothing when the disk is mostly someone else's.
             settings["imageGCHighThresholdPercent"] = json!(100);
             settings["evictionHard"] = json!({ "memory.available": format!("{EVICTION_MIB}Mi"), "nodefs.available": "200Mi" });
         }
-        for (name, value) in
-            self.role_config.boot.kubelet.iter().filter_map(Value::as_object).flatten()
-        {
-            settings[name] = value.clone();
+        if let Some(given) = &self.role_config.boot.kubelet {
+            overlay(&mut settings, given);
         }
         let file = config.write("kubelet.json", settings.to_string())?;
         let kubeconfig = config.kubeconfig(Identity::KubeletClient, self.server)?;
         let args = vec![
             flag("config", &file),
             flag("kubeconfig", &kubeconfig),
-            format!("--hostname-override={}", machine.name),
-            format!("--node-ip={}", machine.address),
+            format!("--hostname-override={}", node_config.name),
+            format!("--node-ip={}", node_config.address),
         ];
         // A restart can mark its pods unready, so it takes renewed certificates as it runs.
         // Only a kubelet that starts registers its Node, which a restored cluster may lack.
-        let restores = config.write("restores", machine.restores.to_string())?;
+        let restores = config.write("restores", node_config.restores.to_string())?;
         Ok(Component {
             name: KUBELET,
             args,
@@ -131,20 +156,20 @@ bin_dir = "{plugins}"
     }
 
     pub fn kube_proxy(&self) -> io::Result<Component> {
-        let machine = self.node_config;
+        let node_config = self.node_config;
         let kubeconfig = self.config.kubeconfig(Identity::KubeProxy, self.server)?;
         let settings = json!({
             "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
             "kind": "KubeProxyConfiguration",
             "clientConnection": { "kubeconfig": kubeconfig },
-            "hostnameOverride": machine.name,
-            "bindAddress": machine.address,
-            "clusterCIDR": in_a_flag(&machine.cluster.pod_ranges()),
-            "detectLocalMode": if machine.cluster.has_several_pod_ranges() { "NodeCIDR" } else { "ClusterCIDR" },
+            "hostnameOverride": node_config.name,
+            "bindAddress": node_config.address,
+            "clusterCIDR": ranges_flag_value(&node_config.cluster.pod_ranges()),
+            "detectLocalMode": if node_config.cluster.has_several_pod_ranges() { "NodeCIDR" } else { "ClusterCIDR" },
             "mode": "nftables",
             // The size of the connection table belongs to the host.
-            "conntrack": if is_confined() { json!({ "maxPerCore": 0 }) } else { json!({}) },
-            "oomScoreAdj": if is_confined() { 0 } else { -999 },
+            "conntrack": if self.os.is_confined { json!({ "maxPerCore": 0 }) } else { json!({}) },
+            "oomScoreAdj": if self.os.is_confined { 0 } else { -999 },
         });
         let file = self.config.write("kube-proxy.json", settings.to_string())?;
         Ok(Component {
@@ -156,11 +181,6 @@ bin_dir = "{plugins}"
     }
 }
 
-/// The machine is a container, as `local` ones are and a host may be, so its kernel is not its own.
-fn is_confined() -> bool {
-    statvfs("/proc/sys").is_ok_and(|found| found.flags().contains(FsFlags::ST_RDONLY))
-}
-
 /// The kubelet reports the whole host. Reserving the rest leaves the machine type as allocatable.
 fn surplus(host_cpus: u64, host_bytes: u64, machine_type: &MachineType) -> Value {
     let memory =
@@ -168,3 +188,6 @@ fn surplus(host_cpus: u64, host_bytes: u64, machine_type: &MachineType) -> Value
     let cpus = host_cpus.saturating_sub(machine_type.cpus.into());
     json!({ "cpu": cpus.to_string(), "memory": memory.to_string() })
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,45 +2,39 @@
 
 use std::{convert::Infallible, io};
 
-use serde_json::json;
-use stockman_api::agent::NodeConfig;
-use tokio::sync::watch;
+use serde_json::{Value, json};
 
-use super::{
-    nodes::{Peer, Peers},
-    routes::Routes,
-};
+use super::routes::Routes;
+use crate::{background::JobInputs, error::Result, layout::Layout, nodes::Peer};
 
-const CNI_FILE: &str = "/etc/cni/net.d/10-stockman.conflist";
+pub const CNI_CONFIG_DIR: &str = "/etc/cni/net.d";
 
-/// Runs until something fails.
-pub async fn connect(
-    mut known: watch::Receiver<Peers>,
-    machine: &NodeConfig,
-    always_tunnels: bool,
-) -> anyhow::Result<Infallible> {
-    let routes = Routes::open(machine.address, always_tunnels).await?;
+/// Keeps a route to every other node's pods. Runs until something fails.
+pub async fn route(mut inputs: JobInputs, always_tunnels: bool) -> Result<Infallible> {
+    let address = inputs.node_config.borrow().address;
+    let routes = Routes::open(address, always_tunnels).await?;
     loop {
-        let peers = known.borrow_and_update().clone();
+        let node_config = inputs.node_config.borrow().clone();
+        let peers = inputs.peers.borrow_and_update().clone();
         if let Some(peers) = peers {
-            routes
-                .set(&peers.values().copied().collect::<Vec<_>>(), &machine.cluster.more_services)
-                .await?;
-            // Last, since this file is what makes the Node Ready.
-            if let Some(own) = peers.get(&machine.name) {
-                write_cni_file(own, routes.pod_mtu())?;
+            let nodes: Vec<Peer> = peers.values().copied().collect();
+            routes.set(&nodes, &node_config.cluster.more_services).await?;
+            // This comes last, since the file is what makes the Node Ready.
+            if let Some(this_node) = peers.get(&node_config.name) {
+                write_cni_config(&inputs.layout, this_node, routes.pod_mtu())?;
             }
         }
-        known.changed().await?;
+        inputs.peers.changed().await?;
     }
 }
 
-fn write_cni_file(own: &Peer, mtu: u32) -> io::Result<()> {
-    let ipv6 = own.ipv6_pods.map(|pods| (pods.to_string(), "::/0"));
-    let families = [(own.pods.to_string(), "0.0.0.0/0")].into_iter().chain(ipv6);
-    let (ranges, routes): (Vec<_>, Vec<_>) =
-        families.map(|(pods, all)| (json!([{ "subnet": pods }]), json!({ "dst": all }))).unzip();
-    // ptp routes every packet, so Services work without the host's br_netfilter module.
+fn cni_config(node: &Peer, mtu: u32) -> Value {
+    let mut ranges = vec![json!([{ "subnet": node.pods }])];
+    let mut routes = vec![json!({ "dst": "0.0.0.0/0" })];
+    if let Some(pods) = node.ipv6_pods {
+        ranges.push(json!([{ "subnet": pods }]));
+        routes.push(json!({ "dst": "::/0" }));
+    }
     // The leases are in /run, so a reboot frees the addresses of the pods that it ended.
     let ipam = json!({
         "type": "host-local",
@@ -48,15 +42,43 @@ fn write_cni_file(own: &Peer, mtu: u32) -> io::Result<()> {
         "ranges": ranges,
         "routes": routes,
     });
+    // ptp routes every packet, so Services work without the host's br_netfilter module.
     let plugins = json!([
         { "type": "ptp", "mtu": mtu, "ipam": ipam },
         { "type": "portmap", "capabilities": { "portMappings": true } },
     ]);
-    let content =
-        json!({ "cniVersion": "1.0.0", "name": "stockman", "plugins": plugins }).to_string();
-    if fs_err::read_to_string(CNI_FILE).is_ok_and(|old| old == content) {
+    json!({ "cniVersion": "1.0.0", "name": "stockman", "plugins": plugins })
+}
+
+fn write_cni_config(layout: &Layout, node: &Peer, mtu: u32) -> io::Result<()> {
+    let file = layout.path(CNI_CONFIG_DIR).join("10-stockman.conflist");
+    let content = cni_config(node, mtu).to_string();
+    if fs_err::read_to_string(&file).is_ok_and(|old| old == content) {
         return Ok(());
     }
-    // In place: containerd notices a write, and misses a file that is moved in.
-    fs_err::write(CNI_FILE, content)
+    // It is written in place, since containerd notices a write and misses a file that is moved in.
+    fs_err::write(file, content)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{SimulatedMachine, peer};
+
+    #[test]
+    fn pods_get_an_address_and_a_default_route_in_each_family_of_their_node() {
+        let machine = SimulatedMachine::new();
+        fs_err::create_dir_all(machine.layout.path(CNI_CONFIG_DIR)).unwrap();
+        let written = |node: &Peer| {
+            write_cni_config(&machine.layout, node, 1450).unwrap();
+            machine.read_json("/etc/cni/net.d/10-stockman.conflist")["plugins"][0].take()
+        };
+        let mut node = peer("192.0.2.1", "10.1.0.0/24");
+        assert_eq!(written(&node)["ipam"]["ranges"], json!([[{ "subnet": "10.1.0.0/24" }]]));
+        node.ipv6_pods = "fd00::/64".parse().ok();
+        let plugin = written(&node);
+        assert_eq!(plugin["mtu"], 1450);
+        assert_eq!(plugin["ipam"]["ranges"][1], json!([{ "subnet": "fd00::/64" }]));
+        assert_eq!(plugin["ipam"]["routes"], json!([{ "dst": "0.0.0.0/0" }, { "dst": "::/0" }]));
+    }
 }

@@ -4,21 +4,83 @@
 use std::{
     collections::BTreeSet,
     io,
-    net::{Ipv4Addr, Ipv6Addr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use rtnetlink::{LinkVxlan, RouteMessageBuilder, packet_route::route::RouteProtocol};
-
 use stockman_api::Range;
+use stockman_netlink::{Link, Netlink, hardware_address};
 
-use super::{Link, Netlink, hardware_address, nodes::Peer};
+use crate::nodes::Peer;
 
-const TUNNEL: &str = "stockman-vxlan";
-const TUNNEL_SERIES: u8 = 0x56;
-const TUNNEL_OVERHEAD: u32 = 50;
-/// Marks the routes that are ours to remove.
+const VXLAN_LINK: &str = "stockman-vxlan";
+const VXLAN_PORT: u16 = 4789;
+const VXLAN_OVERHEAD: u32 = 50;
+/// The second byte of each VXLAN link's hardware address.
+const VXLAN_SERIES: u8 = 0x56;
+/// Marks the routes that are Stockman's to remove.
 const PROTOCOL: RouteProtocol = RouteProtocol::Other(83);
+
+#[derive(Debug, PartialEq)]
+enum Route {
+    Direct {
+        pods: Ipv4Net,
+        node: Ipv4Addr,
+    },
+    Vxlan {
+        pods: Ipv4Net,
+        node: Ipv4Addr,
+    },
+    VxlanIpv6 {
+        pods: Ipv6Net,
+        node: Ipv4Addr,
+    },
+    /// The node's own packets need some route before kube-proxy can translate them.
+    Ipv6Services(Ipv6Net),
+}
+
+/// `subnet` is this node's address with its prefix. `nodes` may include this node.
+fn plan(subnet: Ipv4Net, always_tunnels: bool, nodes: &[Peer], services: &[Range]) -> Vec<Route> {
+    let others = || nodes.iter().filter(|peer| peer.address != subnet.addr());
+    let mut routes = Vec::new();
+    for &Peer { pods, address: node, .. } in others() {
+        let is_direct = subnet.contains(&node) && !always_tunnels;
+        routes.push(if is_direct {
+            Route::Direct { pods, node }
+        } else {
+            Route::Vxlan { pods, node }
+        });
+    }
+    if nodes.iter().any(|peer| peer.address == subnet.addr() && peer.ipv6_pods.is_some()) {
+        for range in services {
+            if let IpNet::V6(range) = range.0 {
+                routes.push(Route::Ipv6Services(range));
+            }
+        }
+        for peer in others() {
+            if let Some(pods) = peer.ipv6_pods {
+                routes.push(Route::VxlanIpv6 { pods, node: peer.address });
+            }
+        }
+    }
+    routes
+}
+
+/// The destinations whose routes stay. They are more than those of [`plan`] while this node is not listed.
+fn destinations_to_keep(address: Ipv4Addr, nodes: &[Peer], services: &[Range]) -> BTreeSet<IpNet> {
+    let mut kept: BTreeSet<IpNet> = services.iter().map(|range| range.0).collect();
+    for peer in nodes.iter().filter(|peer| peer.address != address) {
+        kept.insert(peer.pods.into());
+        kept.extend(peer.ipv6_pods.map(IpNet::V6));
+    }
+    kept
+}
+
+/// The IPv6 next hop that stands for a node on the VXLAN link.
+fn link_local(node: Ipv4Addr) -> Ipv6Addr {
+    Ipv6Addr::from_bits(0xfe80 << 112 | u128::from(node.to_bits()))
+}
 
 pub struct Routes {
     netlink: Netlink,
@@ -28,106 +90,139 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub async fn open(own_address: Ipv4Addr, always_tunnels: bool) -> io::Result<Self> {
+    pub async fn open(address: Ipv4Addr, always_tunnels: bool) -> io::Result<Self> {
         let netlink = Netlink::open()?;
-        let (uplink, subnet) = netlink.holder(own_address).await?;
+        let (uplink, subnet) = netlink.holder(address).await?;
         Ok(Self { netlink, uplink, subnet, always_tunnels })
     }
 
     /// Leaves room for the tunnel, since a node in another subnet may join at any time.
     pub fn pod_mtu(&self) -> u32 {
-        self.uplink.mtu - TUNNEL_OVERHEAD
+        self.uplink.mtu.saturating_sub(VXLAN_OVERHEAD)
     }
 
     /// `nodes` may include this one.
     pub async fn set(&self, nodes: &[Peer], services: &[Range]) -> io::Result<()> {
-        let (own, peers): (Vec<Peer>, Vec<Peer>) =
-            nodes.iter().partition(|peer| peer.address == self.subnet.addr());
-        let mut tunnel = None;
-        for peer in &peers {
-            let route = Netlink::route_to(peer.pods).gateway(peer.address).protocol(PROTOCOL);
-            if self.subnet.contains(&peer.address) && !self.always_tunnels {
-                self.netlink.add_route(route.output_interface(self.uplink.index)).await?;
-                continue;
+        let address = self.subnet.addr();
+        let this_node = nodes.iter().find(|peer| peer.address == address);
+        let routes = plan(self.subnet, self.always_tunnels, nodes, services);
+        // Direct routes come first, so that they work even on a kernel that has no VXLAN.
+        let (direct, tunnelled): (Vec<_>, Vec<_>) =
+            routes.into_iter().partition(|route| matches!(route, Route::Direct { .. }));
+        for route in direct {
+            self.add(route, self.uplink.index).await?;
+        }
+        if !tunnelled.is_empty() || this_node.is_some_and(|node| node.ipv6_pods.is_some()) {
+            let vxlan = self.ensure_vxlan(this_node).await?;
+            for route in tunnelled {
+                self.add(route, vxlan).await?;
             }
-            let index = match tunnel {
-                Some(index) => index,
-                None => *tunnel.insert(self.tunnel(own.first()).await?),
-            };
-            let hardware = hardware_address(TUNNEL_SERIES, peer.address);
-            self.netlink
-                .add_tunnel_peer(index, peer.address.into(), peer.address, &hardware)
-                .await?;
-            self.netlink.add_route(route.output_interface(index).onlink()).await?;
         }
-        if let Some(own) = own.first() {
-            self.set_ipv6(own, &peers, services).await?;
-        }
-        let of_peer = |peer: &Peer| [Some(IpNet::V4(peer.pods)), peer.ipv6_pods.map(IpNet::V6)];
-        let wanted: BTreeSet<IpNet> = peers
-            .iter()
-            .flat_map(of_peer)
-            .flatten()
-            .chain(services.iter().map(|own| own.0))
-            .collect();
-        for (range, route) in self.netlink.routes_of_both_families().await? {
-            if route.header.protocol == PROTOCOL && !wanted.contains(&range) {
+        let kept = destinations_to_keep(address, nodes, services);
+        for (destination, route) in self.netlink.routes_of_both_families().await? {
+            if route.header.protocol == PROTOCOL && !kept.contains(&destination) {
                 self.netlink.remove_route(route).await?;
             }
         }
         Ok(())
     }
 
-    async fn set_ipv6(&self, own: &Peer, peers: &[Peer], services: &[Range]) -> io::Result<()> {
-        let Some(pods) = own.ipv6_pods else { return Ok(()) };
-        let tunnel = self.tunnel(Some(own)).await?;
-        self.netlink.configure(TUNNEL, Ipv6Net::from(pods.network())).await?;
-        let route_to = |range: Ipv6Net| {
-            let route = RouteMessageBuilder::<Ipv6Addr>::new()
-                .destination_prefix(range.network(), range.prefix_len());
-            route.output_interface(tunnel).protocol(PROTOCOL)
+    async fn add(&self, route: Route, link: u32) -> io::Result<()> {
+        let ipv4 = |to| Netlink::route_to(to).output_interface(link).protocol(PROTOCOL);
+        let ipv6 = |to: Ipv6Net| {
+            let route = RouteMessageBuilder::<Ipv6Addr>::new();
+            let route = route.destination_prefix(to.network(), to.prefix_len());
+            route.output_interface(link).protocol(PROTOCOL)
         };
-        // The node's own packets need some route before kube-proxy can translate them.
-        for range in services {
-            if let IpNet::V6(range) = range.0 {
-                self.netlink.add_route(route_to(range)).await?;
+        match route {
+            Route::Direct { pods, node } => self.netlink.add_route(ipv4(pods).gateway(node)).await,
+            Route::Vxlan { pods, node } => {
+                self.add_next_hop(link, node.into(), node).await?;
+                self.netlink.add_route(ipv4(pods).gateway(node).onlink()).await
             }
+            Route::VxlanIpv6 { pods, node } => {
+                self.add_next_hop(link, link_local(node).into(), node).await?;
+                self.netlink.add_route(ipv6(pods).gateway(link_local(node))).await
+            }
+            Route::Ipv6Services(range) => self.netlink.add_route(ipv6(range)).await,
         }
-        for (peer, range) in peers.iter().filter_map(|peer| Some((peer.address, peer.ipv6_pods?))) {
-            let link_local = Ipv6Addr::from_bits(0xfe80 << 112 | u128::from(peer.to_bits()));
-            self.netlink
-                .add_tunnel_peer(
-                    tunnel,
-                    link_local.into(),
-                    peer,
-                    &hardware_address(TUNNEL_SERIES, peer),
-                )
-                .await?;
-            self.netlink.add_route(route_to(range).gateway(link_local)).await?;
-        }
-        Ok(())
     }
 
-    async fn tunnel(&self, own: Option<&Peer>) -> io::Result<u32> {
-        let tunnel = LinkVxlan::new(TUNNEL, 1)
+    async fn add_next_hop(&self, link: u32, next_hop: IpAddr, node: Ipv4Addr) -> io::Result<()> {
+        let hardware = hardware_address(VXLAN_SERIES, node);
+        self.netlink.add_tunnel_peer(link, next_hop, node, &hardware).await
+    }
+
+    /// Returns the link's index.
+    async fn ensure_vxlan(&self, this_node: Option<&Peer>) -> io::Result<u32> {
+        let vxlan = LinkVxlan::new(VXLAN_LINK, 1)
             .dev(self.uplink.index)
             .local(self.subnet.addr())
-            .port(4789)
+            .port(VXLAN_PORT)
             .learning(false)
-            .address(hardware_address(TUNNEL_SERIES, self.subnet.addr()))
+            .address(hardware_address(VXLAN_SERIES, self.subnet.addr()))
             .up();
-        self.netlink.add_link(tunnel.build()).await.map_err(|error| {
-            io::Error::new(
-                error.kind(),
-                format!("cannot make a VXLAN link ({error}); run `modprobe vxlan`"),
-            )
+        self.netlink.add_link(vxlan.build()).await.map_err(|error| {
+            let message = format!("cannot make a VXLAN link ({error}); run `modprobe vxlan`");
+            io::Error::new(error.kind(), message)
         })?;
-        match own {
-            // With an address among its pods', what the node itself sends is answered in the tunnel.
-            Some(own) => {
-                Ok(self.netlink.configure(TUNNEL, Ipv4Net::from(own.pods.network())).await?.index)
+        // With an address among its pods', what the node itself sends is answered in the tunnel.
+        if let Some(node) = this_node {
+            self.netlink.configure(VXLAN_LINK, Ipv4Net::from(node.pods.network())).await?;
+            if let Some(pods) = node.ipv6_pods {
+                self.netlink.configure(VXLAN_LINK, Ipv6Net::from(pods.network())).await?;
             }
-            None => Ok(self.netlink.link(TUNNEL).await?.index),
         }
+        Ok(self.netlink.link(VXLAN_LINK).await?.index)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::peer;
+
+    /// This node, one in its subnet, and one beyond it.
+    fn nodes() -> [Peer; 3] {
+        let near =
+            Peer { ipv6_pods: "fd00:2::/64".parse().ok(), ..peer("192.0.2.2", "10.1.2.0/24") };
+        [peer("192.0.2.1", "10.1.1.0/24"), near, peer("198.51.100.3", "10.1.3.0/24")]
+    }
+
+    fn services() -> [Range; 2] {
+        ["10.97.0.0/16", "fd01::/112"].map(|range| Range(range.parse().unwrap()))
+    }
+
+    fn planned(always_tunnels: bool, nodes: &[Peer]) -> Vec<String> {
+        let routes = plan("192.0.2.1/24".parse().unwrap(), always_tunnels, nodes, &services());
+        routes.iter().map(|route| format!("{route:?}")).collect()
+    }
+
+    #[test]
+    fn only_nodes_in_the_same_subnet_are_reached_directly() {
+        let far = "Vxlan { pods: 10.1.3.0/24, node: 198.51.100.3 }";
+        assert_eq!(
+            planned(false, &nodes()),
+            ["Direct { pods: 10.1.2.0/24, node: 192.0.2.2 }", far]
+        );
+        assert_eq!(planned(true, &nodes()), ["Vxlan { pods: 10.1.2.0/24, node: 192.0.2.2 }", far]);
+    }
+
+    #[test]
+    fn ipv6_is_routed_once_this_node_has_a_range_of_its_own() {
+        let mut nodes = nodes();
+        nodes[0].ipv6_pods = "fd00:1::/64".parse().ok();
+        let ipv6 = ["Ipv6Services(fd01::/112)", "VxlanIpv6 { pods: fd00:2::/64, node: 192.0.2.2 }"];
+        assert_eq!(planned(false, &nodes)[2..], ipv6);
+        assert_eq!(link_local(nodes[1].address).to_string(), "fe80::c000:202");
+    }
+
+    #[test]
+    fn the_routes_to_services_and_to_other_nodes_pods_are_kept() {
+        let kept = destinations_to_keep(nodes()[0].address, &nodes(), &services());
+        assert_eq!(
+            format!("{kept:?}"),
+            "{10.1.2.0/24, 10.1.3.0/24, 10.97.0.0/16, fd00:2::/64, fd01::/112}"
+        );
     }
 }

@@ -8,9 +8,9 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use futures::FutureExt;
 use parking_lot::Mutex;
-use rustls::{ClientConfig, pki_types::ServerName};
+use rustls::pki_types::ServerName;
 use stockman_api::agent::Identity;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -18,129 +18,153 @@ use tokio::{
     sync::watch,
     time::{Instant, timeout, timeout_at},
 };
-use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_rustls::client::TlsStream;
 
-use super::{CONNECTED, LONGEST_LINE, Material, PORT, SOCKET, TIMEOUT};
+use super::wire::{self, CONNECT_TIMEOUT, CONNECTED, LONGEST_LINE, TunnelError};
 use crate::{
-    components::ConfigDir,
-    network::{nodes::Peers, watch_peer},
+    background::JobInputs,
+    components::{ConfigDir, control_plane::TUNNEL_SOCKET},
+    error::Error,
+    network::keepalive,
+    nodes::Peers,
 };
 
 /// How long a node may take to offer its next connection.
-const REDIAL: Duration = Duration::from_secs(2);
+const REDIAL_TIMEOUT: Duration = Duration::from_secs(2);
+const DROP_CLOSED_EVERY: Duration = Duration::from_secs(30);
+const LONGEST_REQUEST: usize = 8 << 10;
 
 type Tunnel = TlsStream<TcpStream>;
+
+struct Spare {
+    arrived: Instant,
+    tunnel: Tunnel,
+}
 
 struct Hub {
     config: ConfigDir,
     peers: watch::Receiver<Peers>,
-    /// By node, with when each arrived.
-    spares: Mutex<BTreeMap<Ipv4Addr, (Instant, Tunnel)>>,
+    /// By the node's address.
+    spares: Mutex<BTreeMap<Ipv4Addr, Spare>>,
     arrivals: watch::Sender<()>,
 }
 
-pub async fn serve(
-    config: ConfigDir,
-    own: Ipv4Addr,
-    peers: watch::Receiver<Peers>,
-) -> Result<Infallible> {
-    stockman_disk::remove(SOCKET.as_ref())?;
-    let (nodes, api_server) = (TcpListener::bind((own, PORT)).await?, UnixListener::bind(SOCKET)?);
-    let hub =
-        Arc::new(Hub { config, peers, spares: Mutex::default(), arrivals: watch::Sender::new(()) });
-    let mut tidying = tokio::time::interval(Duration::from_secs(30));
+pub async fn serve(inputs: JobInputs) -> Result<Infallible, Error> {
+    let address = inputs.node_config.borrow().address;
+    serve_on(TcpListener::bind((address, inputs.layout.tunnel_port)).await?, inputs).await
+}
+
+pub(super) async fn serve_on(nodes: TcpListener, inputs: JobInputs) -> Result<Infallible, Error> {
+    let socket = inputs.layout.path(TUNNEL_SOCKET);
+    stockman_disk::remove(&socket)?;
+    let api_server = UnixListener::bind(socket)?;
+    let hub = Arc::new(Hub {
+        config: inputs.layout.config(),
+        peers: inputs.peers,
+        spares: Mutex::default(),
+        arrivals: watch::Sender::new(()),
+    });
+    let mut dropping = tokio::time::interval(DROP_CLOSED_EVERY);
     loop {
         tokio::select! {
-            offered = nodes.accept() => drop(tokio::spawn(timeout(TIMEOUT, hub.clone().keep(offered?.0)))),
-            asked = api_server.accept() => drop(tokio::spawn(hub.clone().answer(asked?.0))),
-            _ = tidying.tick() => hub.spares.lock().retain(|_, (_, spare)| is_open(spare)),
+            accepted = nodes.accept() => {
+                tokio::spawn(timeout(CONNECT_TIMEOUT, hub.clone().add_spare(accepted?.0)));
+            }
+            accepted = api_server.accept() => {
+                tokio::spawn(hub.clone().answer(accepted?.0));
+            }
+            _ = dropping.tick() => hub.spares.lock().retain(|_, spare| is_open(&mut spare.tunnel)),
         }
     }
 }
 
 /// A node sends nothing on a spare connection but TLS's own messages, which are not missed.
-fn is_open(spare: &mut Tunnel) -> bool {
-    futures::FutureExt::now_or_never(spare.read_u8()).is_none()
+fn is_open(tunnel: &mut Tunnel) -> bool {
+    tunnel.read_u8().now_or_never().is_none()
+}
+
+/// Reads an HTTP CONNECT request, and returns its `HOST:PORT`.
+async fn read_target(api_server: &mut BufReader<UnixStream>) -> Result<String, TunnelError> {
+    let mut request = String::new();
+    while !request.ends_with("\r\n\r\n") {
+        let read = (&mut *api_server).take(LONGEST_LINE).read_line(&mut request).await?;
+        if read == 0 || request.len() >= LONGEST_REQUEST {
+            return Err(TunnelError::NotConnect);
+        }
+    }
+    Ok(request.split(' ').nth(1).ok_or(TunnelError::NotConnect)?.to_owned())
 }
 
 impl Hub {
-    async fn keep(self: Arc<Self>, mut stream: TcpStream) -> Result<()> {
-        watch_peer(&stream)?;
+    async fn add_spare(self: Arc<Self>, mut stream: TcpStream) -> Result<(), TunnelError> {
+        keepalive::enable(&stream)?;
         let node = Ipv4Addr::from_bits(stream.read_u32().await?);
-        let Material { roots, chain, key } =
-            Material::read(&self.config, Identity::ApiServerClient)?;
-        let tls = ClientConfig::builder_with_provider(stockman_pki::install_tls())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_client_auth_cert(chain, key)?;
-        let tunnel =
-            TlsConnector::from(Arc::new(tls)).connect(ServerName::from(node), stream).await?;
-        self.spares.lock().insert(node, (Instant::now(), tunnel));
+        let tunnel = wire::connector(&self.config)?.connect(ServerName::from(node), stream).await?;
+        self.spares.lock().insert(node, Spare { arrived: Instant::now(), tunnel });
         self.arrivals.send_replace(());
         Ok(())
     }
 
-    async fn answer(self: Arc<Self>, api_server: UnixStream) -> Result<()> {
-        let (mut api_server, mut head) = (BufReader::new(api_server), String::new());
-        while !head.ends_with("\r\n\r\n") {
-            let read = (&mut api_server).take(LONGEST_LINE).read_line(&mut head).await?;
-            ensure!(read > 0 && head.len() < 8 << 10, "that is no CONNECT request");
-        }
-        let target = head.split(' ').nth(1).context("that is no CONNECT request")?;
+    async fn answer(self: Arc<Self>, api_server: UnixStream) -> Result<(), TunnelError> {
+        let mut api_server = BufReader::new(api_server);
+        let target = read_target(&mut api_server).await?;
         let mut tunnel = match self.open(&self.resolve(target)).await {
             Ok(tunnel) => tunnel,
             Err(cause) => {
-                return Ok(api_server
-                    .write_all(format!("HTTP/1.1 502 {cause}\r\n\r\n").as_bytes())
-                    .await?);
+                let refusal = format!("HTTP/1.1 502 {cause}\r\n\r\n");
+                return Ok(api_server.write_all(refusal.as_bytes()).await?);
             }
         };
         api_server.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-        let left = self.config.connection_life(Identity::ApiServerClient)?;
-        timeout(left, tokio::io::copy_bidirectional(&mut api_server, &mut tunnel)).await??;
+        let life = self.config.connection_life(Identity::ApiServerClient)?;
+        timeout(life, tokio::io::copy_bidirectional(&mut api_server, &mut tunnel)).await??;
         Ok(())
     }
 
-    /// Nodes' names are in no DNS.
-    fn resolve(&self, target: &str) -> String {
-        let peers = self.peers.borrow();
-        let by_name =
-            |(name, port)| Some(format!("{}:{port}", peers.as_ref()?.get::<str>(name)?.address));
-        target.rsplit_once(':').and_then(by_name).unwrap_or_else(|| target.to_owned())
+    /// Replaces a Node's name with its address, since those names are in no DNS.
+    fn resolve(&self, target: String) -> String {
+        if let Some((name, port)) = target.rsplit_once(':')
+            && let Some(peers) = &*self.peers.borrow()
+            && let Some(peer) = peers.get(name)
+        {
+            return format!("{}:{port}", peer.address);
+        }
+        target
     }
 
     /// The node that has the address, or the pod. Any other target can be reached from every node.
-    fn home_of(&self, target: &str) -> Option<Ipv4Addr> {
+    fn node_of(&self, target: &str) -> Option<Ipv4Addr> {
         let address = *target.parse::<SocketAddrV4>().ok()?.ip();
-        let peers = self.peers.borrow();
-        let mut peers = peers.iter().flat_map(BTreeMap::values);
-        let home = peers.find(|peer| peer.address == address || peer.pods.contains(&address));
-        home.map(|peer| peer.address).or(self
-            .spares
-            .lock()
-            .contains_key(&address)
-            .then_some(address))
+        for peer in self.peers.borrow().iter().flat_map(BTreeMap::values) {
+            if peer.address == address || peer.pods.contains(&address) {
+                return Some(peer.address);
+            }
+        }
+        self.spares.lock().contains_key(&address).then_some(address)
     }
 
-    fn take(&self, home: Option<Ipv4Addr>) -> Option<Tunnel> {
+    /// Takes that node's spare. Without a node it takes the newest, which is the likeliest to work.
+    fn take_spare(&self, node: Option<Ipv4Addr>) -> Option<Tunnel> {
         let mut spares = self.spares.lock();
-        let newest =
-            || spares.iter().max_by_key(|(_, (arrived, _))| *arrived).map(|(node, _)| *node);
-        let node = home.or_else(newest)?;
-        spares.remove(&node).map(|(_, tunnel)| tunnel)
+        let newest = || spares.iter().max_by_key(|(_, spare)| spare.arrived).map(|(node, _)| *node);
+        let node = node.or_else(newest)?;
+        spares.remove(&node).map(|spare| spare.tunnel)
     }
 
-    async fn open(&self, target: &str) -> Result<Tunnel> {
-        let (mut home, deadline) = (self.home_of(target), Instant::now() + 2 * TIMEOUT);
-        let redialled = Instant::now() + REDIAL;
+    async fn open(&self, target: &str) -> Result<Tunnel, TunnelError> {
+        let mut node = self.node_of(target);
+        let deadline = Instant::now() + 2 * CONNECT_TIMEOUT;
+        let redial_deadline = Instant::now() + REDIAL_TIMEOUT;
         let mut arrivals = self.arrivals.subscribe();
-        let silent = "the node's agent has no tunnel to this API server";
         loop {
-            let Some(mut tunnel) = self.take(home) else {
-                // A node that was joined by other means has no tunnel, and its neighbours may reach it.
-                let wait = if home.is_some() { redialled } else { deadline };
-                if timeout_at(wait, arrivals.changed()).await.is_err() {
-                    home.take().context(silent)?;
+            let Some(mut tunnel) = self.take_spare(node) else {
+                let wait_until = if node.is_some() { redial_deadline } else { deadline };
+                if timeout_at(wait_until, arrivals.changed()).await.is_err() {
+                    if node.is_none() {
+                        return Err(TunnelError::NoTunnel);
+                    }
+                    // A node that was joined by other means has no tunnel, and its neighbours may reach it.
+                    node = None;
                 }
                 continue;
             };
@@ -149,10 +173,12 @@ impl Hub {
                 tunnel.flush().await?;
                 tunnel.read_u8().await
             };
-            // A spare that has closed meanwhile is only an old one.
-            if let Ok(answer) = timeout_at(deadline, ask).await.ok().context(silent)? {
-                ensure!(answer == CONNECTED, "the node cannot connect there");
-                return Ok(tunnel);
+            match timeout_at(deadline, ask).await {
+                Ok(Ok(CONNECTED)) => return Ok(tunnel),
+                Ok(Ok(_)) => return Err(TunnelError::TargetUnreachable),
+                // A spare that has closed meanwhile is only an old one, so the next is tried.
+                Ok(Err(_)) => {}
+                Err(_) => return Err(TunnelError::NoTunnel),
             }
         }
     }

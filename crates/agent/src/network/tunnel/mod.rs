@@ -10,43 +10,6 @@
 
 pub mod hub;
 pub mod spoke;
-
-use std::{sync::Arc, time::Duration};
-
-use anyhow::Result;
-use rustls::{
-    RootCertStore,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
-use stockman_api::agent::Identity;
-
-use crate::components::{CA, ConfigDir};
-
-/// Where the API server sends its CONNECT requests.
-pub const SOCKET: &str = "/run/stockman-tunnels.sock";
-const PORT: u16 = 6444;
-const CONNECTED: u8 = 1;
-const REFUSED: u8 = 0;
-const LONGEST_LINE: u64 = 1024;
-const TIMEOUT: Duration = Duration::from_secs(5);
-
-/// Read for each connection, so that renewals need no restart.
-struct Material {
-    roots: Arc<RootCertStore>,
-    chain: Vec<CertificateDer<'static>>,
-    key: PrivateKeyDer<'static>,
-}
-
-impl Material {
-    fn read(config: &ConfigDir, identity: Identity) -> Result<Self> {
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(config.path(CA))?)?;
-        let chain = CertificateDer::pem_file_iter(config.certificate(identity))?
-            .collect::<Result<_, _>>()?;
-        Ok(Self {
-            roots: roots.into(),
-            chain,
-            key: PrivateKeyDer::from_pem_file(config.key(identity))?,
-        })
-    }
-}
+#[cfg(test)]
+mod tests;
+mod wire;

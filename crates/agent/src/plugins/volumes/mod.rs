@@ -1,0 +1,12 @@
+//! The CSI driver of `local`'s volumes.
+
+mod error;
+mod loop_device;
+mod messages;
+mod mounter;
+mod plugin;
+mod shared;
+#[cfg(test)]
+mod tests;
+
+pub use plugin::serve;

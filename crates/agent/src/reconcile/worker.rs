@@ -1,0 +1,122 @@
+//! The steps that make a machine a Kubernetes node.
+
+use std::time::Duration;
+
+use stockman_api::agent::{Identity, NodeConfig, VOLUMES_DIR, WorkerConfig};
+use stockman_netlink::{enable_ipv6_routing_under, masquerade};
+use tokio::time::timeout;
+
+use super::{
+    boot,
+    node::{NodeRuntime, Progress},
+};
+use crate::{
+    components::{
+        Probe, proxy_and_registries,
+        worker::{KUBELET, OsFacts, STANDARD_CNI_DIR, Worker},
+    },
+    error::Result,
+    network::{balancers, pods},
+    plugins::{devices, volumes},
+    programs::images,
+};
+
+/// A kubelet that finds no API server backs off for seconds at a time, so it is started only once one
+/// is ready, or after this long.
+const API_SERVER_TIMEOUT: Duration = Duration::from_secs(30);
+/// The first minor version of Kubernetes that serves `resource.k8s.io/v1`.
+const FIRST_MINOR_WITH_DRA: u16 = 34;
+
+pub async fn pass(
+    node: &mut NodeRuntime<'_>,
+    node_config: &NodeConfig,
+    role_config: &WorkerConfig,
+) -> Result<Progress> {
+    let layout = node.layout;
+    let config = layout.config();
+    let resolved = boot::latest_proxy_and_registries(layout, role_config)?;
+    // The keys come first, so that the machine's owner can log in whatever else fails.
+    boot::authorize_ssh_keys(layout, &resolved.settings.ssh_keys)?;
+    proxy_and_registries::authorities(&config, &resolved)?;
+    let variables = proxy_and_registries::variables(&config, node_config, &resolved);
+    boot::first_boot(layout, &role_config.boot, &variables).await?;
+    prepare_network(node, node_config, role_config)?;
+
+    // A cluster that someone else runs has no endpoint of Stockman's, and is reached directly.
+    let has_proxy = node_config.cluster.endpoint.is_some();
+    let server = &if has_proxy { layout.proxy_url() } else { node_config.server.clone() };
+    let os = OsFacts::read(&layout.root);
+    let components = Worker { config: &config, node_config, role_config, server, os };
+    node.supervisor.run(components.containerd(&resolved)?)?;
+    let image_errors = images::import(node.installer, &role_config.images).await?;
+    let has_all_images = image_errors.values().all(Option::is_none);
+    node.report(|report| report.images = image_errors);
+
+    if !node.supervisor.is_running(KUBELET)? {
+        let probe = Probe::new(server, &node_config.cluster_ca)?;
+        timeout(API_SERVER_TIMEOUT, probe.ready()).await.ok();
+    }
+    node.supervisor.run(components.kubelet()?)?;
+    start_device_driver(node, node_config, role_config, server)?;
+    if role_config.runs_proxy {
+        boot::ensure_protocols_file(layout)?;
+        node.supervisor.run(components.kube_proxy()?)?;
+    }
+    if role_config.shares_host && has_proxy {
+        start_volumes_and_balancers(node, server)?;
+    }
+    if node_config.built_in_network {
+        node.follow_nodes(server)?;
+        let always_tunnels = role_config.tunnels_pods;
+        node.jobs
+            .ensure("update the routes to pods", move |inputs| pods::route(inputs, always_tunnels));
+    }
+    Ok(if has_all_images { Progress::Complete } else { Progress::Postponed })
+}
+
+fn prepare_network(
+    node: &NodeRuntime<'_>,
+    node_config: &NodeConfig,
+    role_config: &WorkerConfig,
+) -> Result<()> {
+    let layout = node.layout;
+    if node_config.cluster.is_dual_stack() {
+        enable_ipv6_routing_under(&layout.root)?;
+    }
+    boot::set_sysctls(layout, &role_config.boot)?;
+    fs_err::create_dir_all(layout.path(pods::CNI_CONFIG_DIR))?;
+    if node_config.built_in_network {
+        layout.nft(&masquerade("stockman", &node_config.cluster.pod_ranges()))?;
+    } else {
+        node.installer.copy_cni_plugins(&layout.path(STANDARD_CNI_DIR))?;
+    }
+    Ok(())
+}
+
+fn start_device_driver(
+    node: &mut NodeRuntime<'_>,
+    node_config: &NodeConfig,
+    role_config: &WorkerConfig,
+    server: &str,
+) -> Result<()> {
+    let groups: Vec<_> = role_config.machine_type.own_devices().cloned().collect();
+    if groups.is_empty() || node_config.cluster.version.minor < FIRST_MINOR_WITH_DRA {
+        return Ok(());
+    }
+    let kubeconfig = node.config.kubeconfig(Identity::KubeletClient, server)?;
+    let job = move |inputs| devices::serve(inputs, kubeconfig.clone(), groups.clone());
+    node.jobs.ensure("offer the devices", job);
+    Ok(())
+}
+
+/// Machines that share a host have no cloud behind them, so their agents provide what a cloud would.
+fn start_volumes_and_balancers(node: &mut NodeRuntime<'_>, server: &str) -> Result<()> {
+    if node.layout.path(VOLUMES_DIR).exists() {
+        node.jobs.ensure("offer volumes", volumes::serve);
+    }
+    node.follow_nodes(server)?;
+    let kubeconfig = node.config.kubeconfig(Identity::KubeProxy, server)?;
+    let job = move |inputs| balancers::hold_addresses(inputs, kubeconfig.clone());
+    node.jobs.ensure("answer for load balancers", job);
+    Ok(())
+}

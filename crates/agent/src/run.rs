@@ -1,0 +1,59 @@
+//! Starts the agent: one loop talks to the manager, and the other reconciles the machine.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use stockman_api::agent::{Report, USER_DATA_FILE};
+use stockman_disk as disk;
+use stockman_supervisor::logs;
+use tokio::sync::watch;
+
+use crate::{
+    commands::Commands,
+    error::{Error, Result},
+    layout::Layout,
+    programs::Updater,
+    protocol::{ManagerClient, SyncLoop},
+    reconcile::reconcile,
+    state::StateDir,
+};
+
+const AGENT_LOG: &str = "agent";
+const ROTATE_EVERY: Duration = Duration::from_secs(10);
+
+/// Returns only if the agent cannot start.
+pub async fn run() -> Result<Infallible> {
+    run_in(Layout::standard()).await
+}
+
+async fn run_in(layout: Layout) -> Result<Infallible> {
+    let user_data = disk::read_json(&layout.path(USER_DATA_FILE))?.ok_or(Error::NoUserData)?;
+    disk::create_dir(&layout.state_dir(), disk::PRIVATE)?;
+    // This agent has logged nothing yet, so the last line says why the one before it ended.
+    let previous_exit = logs::last_line(&layout.log(AGENT_LOG));
+
+    let state = StateDir::of(&layout);
+    let (node_config_sender, node_configs) = watch::channel(state.node_config()?);
+    let (report_sender, reports) = watch::channel(Report::default());
+    let manager = Arc::new(ManagerClient::new(user_data, state.key()?, Arc::new(state)));
+    let commands = Commands { layout: layout.clone(), manager: manager.clone() };
+    let sync = SyncLoop::new(manager.clone(), commands, node_config_sender, reports);
+    let reconciling = async {
+        let updater = Updater::new(&layout, &previous_exit).await?;
+        reconcile(&layout, &manager, updater, node_configs, report_sender).await
+    };
+    tokio::select! {
+        never = sync.run() => Ok(never),
+        never = rotate_log(&layout) => Ok(never),
+        failed = reconciling => failed,
+    }
+}
+
+async fn rotate_log(layout: &Layout) -> Infallible {
+    loop {
+        logs::rotate(&layout.log(AGENT_LOG));
+        tokio::time::sleep(ROTATE_EVERY).await;
+    }
+}
+
+#[cfg(test)]
+mod tests;
