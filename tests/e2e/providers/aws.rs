@@ -95,6 +95,7 @@ class Metadata(BaseHTTPRequestHandler):
     def do_GET(self):
         keys = b'{"AccessKeyId": "a", "SecretAccessKey": "b", "Token": "c", "Expiration": "2099-01-01T00:00:00Z"}'
         self.send_response(200 if self.command == "PUT" or self.headers["x-aws-ec2-metadata-token"] == "word" else 401)
+        self.send_header("x-aws-ec2-metadata-token-ttl-seconds", "60")
         self.end_headers()
         self.wfile.write(keys if self.path.endswith("/word") else b"word")
     do_PUT = do_GET

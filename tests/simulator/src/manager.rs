@@ -113,15 +113,20 @@ impl Manager {
             namespace: process.namespace.clone(),
             name: "w".to_owned(),
         };
-        for round in 0..ROUNDS_IN_A_TURN {
+        for round in 0..ROUNDS_IN_A_TURN + u32::from(process.hurries) {
             self.watch_store();
             self.watch_cluster(round == 0);
             process.shared.start_new_loops();
-            if round == 1 && process.hurries {
+            let is_hurried = round == 1 && process.hurries;
+            if is_hurried {
                 process.traffic.give_way(pool.clone());
             }
             let has_called = process.executor.run_round(&process.rng);
-            process.traffic.give_back(&pool);
+            if is_hurried {
+                process.traffic.give_back(&pool);
+                // The loop plans the rest a moment later, which here would be the next turn.
+                self.state().wake_planner(&process.namespace);
+            }
             if !(process.has_planned.take() || has_called) {
                 return;
             }

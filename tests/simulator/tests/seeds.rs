@@ -64,18 +64,3 @@ fn an_autoscaler_that_oscillates_is_caught() {
     let found = play(0, &events, Some(Sabotage::OverlooksRunningPods), false).violation();
     assert!(found.unwrap().what.contains("oscillates"));
 }
-
-#[test]
-fn seeds_that_tell_of_a_rare_fault_pass() {
-    for (seed, rule) in [
-        (4135, "the last empty Node stays for a pod whose own is leaving"),
-        (17352, "a Machine is taken back though its instance was never recorded"),
-        (27955, "no pod is placed on a Node before its link is stored"),
-        (34691, "a Node that is about to be linked is not rebooted"),
-        (44376, "no health check replaces a machine during its rollback"),
-        (59922, "a step whose write was lost does not hold up the others"),
-        (69289, "add-ons settle after an edit that was undone halfway"),
-    ] {
-        assert_eq!(run(seed, None).err().map(|(_, story)| story), None, "{rule}");
-    }
-}

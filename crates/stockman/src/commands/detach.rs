@@ -149,7 +149,7 @@ fn hand_over(
 pub fn renew() -> Result<()> {
     let wrong = "standard input is not the authorities.json that `detach` wrote";
     let files: Files = serde_json::from_reader(std::io::stdin()).ok().context(wrong)?;
-    stockman_agent::agent::renew(&ClusterCredentials::from_files(&files).context(wrong)?)?;
+    stockman_agent::renew(&ClusterCredentials::from_files(&files).context(wrong)?)?;
     Ok(say!(
         "This machine's certificates now last for a year. Its components take them up within a minute."
     )?)

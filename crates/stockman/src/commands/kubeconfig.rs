@@ -43,7 +43,7 @@ pub async fn kubeconfig(home: &Home, args: Kubeconfig) -> Result<()> {
 }
 
 pub fn emergency(args: &Kubeconfig) -> Result<()> {
-    print_data(&stockman_agent::agent::emergency_kubeconfig(lifetime(args)?)?, Data::Yaml)
+    print_data(&stockman_agent::emergency_kubeconfig(lifetime(args)?)?, Data::Yaml)
 }
 
 /// Nothing but a rotation revokes a kubeconfig, so none lasts long.

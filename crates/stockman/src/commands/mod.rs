@@ -44,7 +44,7 @@ use crate::{
 pub async fn run(cli: Cli) -> Result<()> {
     let home = || Home::locate(cli.home, cli.cache);
     match cli.command {
-        Command::Agent => match stockman_agent::agent::run().await? {},
+        Command::Agent => match stockman_agent::run().await? {},
         Command::Launch(asked) => manager::launch::launch(&home()?, &asked).await,
         Command::Serve(args) => manager::serve(&home()?, args).await,
         Command::Up(args) => up::up(&home()?, args).await,

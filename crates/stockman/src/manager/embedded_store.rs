@@ -78,7 +78,8 @@ impl EmbeddedStore {
         disk::write(&dir.join(RESTORED), "")?;
         let own_url = ports.peer_url(Ipv4Addr::LOCALHOST);
         let first = etcd::first_revision_after_restore(jiff::Timestamp::now(), 0);
-        stockman_etcd::restore(programs, snapshot, &dir.join("etcd"), NAME, &own_url, first).await
+        Ok(stockman_etcd::restore(programs, snapshot, &dir.join("etcd"), NAME, &own_url, first)
+            .await?)
     }
 
     pub async fn begin_epoch_if_restored(&self, client: &kube::Client) -> Result<()> {
