@@ -150,7 +150,7 @@ impl BareMetal {
         let unclaimed = self.hosts.iter().filter(|host| !claims.contains_key(&host.name));
         let each = unclaimed.map(|host| async move {
             let mark = timeout(TO_ANSWER, self.ssh.run(host, scripts::MARK)).await.ok()?.ok()?;
-            (self.tagger.owner(mark.trim(), "")?.machine == *machine).then_some(host)
+            (self.tagger.owner(mark.trim())?.machine == *machine).then_some(host)
         });
         match join_all(each).await.into_iter().flatten().next() {
             Some(host) => Err(Fault::transient(format!(

@@ -29,24 +29,23 @@ impl Tagger {
 
     /// Under 255 characters, the most that clouds allow.
     pub fn text(&self, owner: &OwnerTags) -> String {
-        let (StoreIdentity { id, epoch }, MachineId { namespace, name, uid }) =
-            (&owner.store, &owner.machine);
+        let StoreIdentity { id, epoch } = &owner.store;
+        let MachineId { namespace, name, uid } = &owner.machine;
         format!("stockman:{id}:{epoch}:{}:{namespace}:{name}:{uid}", self.0)
     }
 
-    /// `None` for any text that is not this Site's owner tag.
-    pub fn owner(&self, text: &str, cluster: &str) -> Option<OwnerTags> {
+    /// `None` for any text that is not this Site's owner tag. The text does not name the cluster.
+    pub fn owner(&self, text: &str) -> Option<OwnerTags> {
         let ["stockman", id, epoch, site, namespace, name, uid] =
             text.split(':').collect::<Vec<_>>()[..]
         else {
             return None;
         };
-        let [id, namespace, name, uid, cluster] =
-            [id, namespace, name, uid, cluster].map(str::to_owned);
+        let [id, namespace, name, uid] = [id, namespace, name, uid].map(str::to_owned);
         let store = StoreIdentity { id, epoch: epoch.parse().ok()? };
         (site == self.0).then_some(OwnerTags {
             store,
-            cluster,
+            cluster: String::new(),
             machine: MachineId { namespace, name, uid },
         })
     }
@@ -88,7 +87,8 @@ impl Tagger {
         address: Option<Ipv4Addr>,
         runs: Option<bool>,
     ) -> Option<Instance> {
-        let owner = self.owner(tags.get(OWNER)?, tags.get(CLUSTER).map_or("", String::as_str))?;
+        let mut owner = self.owner(tags.get(OWNER)?)?;
+        owner.cluster = tags.get(CLUSTER).cloned().unwrap_or_default();
         let time = |key: &str| tags.get(key).and_then(|text| text.parse::<Timestamp>().ok());
         let created = time(CREATED).unwrap_or_default();
         let power = match runs.filter(|_| address.is_some()) {

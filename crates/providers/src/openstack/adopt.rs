@@ -1,17 +1,20 @@
 //! Tags a server that OpenShift made, and the ports that it made for it.
 
-use std::net::Ipv4Addr;
+use std::collections::BTreeSet;
 
-use serde::Deserialize;
-use serde_json::{Value, json};
-use stockman_api::{OwnerTags, StringMap, native::openstack::is_uuid};
+use stockman_api::{OwnerTags, native::openstack::is_uuid};
 
 use super::{
-    OpenStack, SCHEME,
-    api::{Service::*, items, query, text},
+    api::query,
     owned_resources::{ADDRESS, machine_tag},
+    replies::{FixedIp, Port, Server},
+    session::{OpenStack, server_id},
 };
 use crate::{Result, RunMode, cloud::tags};
+
+fn with(present: &[String], added: String) -> BTreeSet<String> {
+    present.iter().cloned().chain([added]).collect()
+}
 
 impl OpenStack {
     pub(super) async fn adopt(
@@ -21,39 +24,30 @@ impl OpenStack {
         mode: RunMode,
     ) -> Result<String> {
         let absent = || tags::no_such_server(provider_id);
-        let id = provider_id.strip_prefix(SCHEME).filter(|id| is_uuid(id)).ok_or_else(absent)?;
-        let path = format!("servers/{id}");
-        let server = self.get(Nova, &path).await?.ok_or_else(absent)?["server"].take();
-        let present = StringMap::deserialize(&server["metadata"]).unwrap_or_default();
-        let mut metadata = self.tagger.adopting(provider_id, &present, owner)?;
+        let id = server_id(provider_id).filter(|id| is_uuid(id)).ok_or_else(absent)?;
+        let server: Server = self.api.show(id).await?.ok_or_else(absent)?;
+        let mut metadata = self.tagger.adopting(provider_id, &server.metadata, owner)?;
 
-        let mut ports = self.find(Neutron, "ports", "ports", query([("device_id", id)])).await?;
-        ports.sort_by_key(|port| text(port, "created_at").to_owned());
-        let address: Ipv4Addr = (ports.iter().flat_map(|port| items(&port["fixed_ips"])))
-            .find_map(|own| text(own, "ip_address").parse().ok())
-            .ok_or_else(absent)?;
+        let mut ports: Vec<Port> = self.api.list(query([("device_id", id)])).await?;
+        ports.sort_by(|a, b| a.created_at.cmp(&b.created_at));
+        let address = ports.iter().flat_map(|port| &port.fixed_ips).find_map(FixedIp::ipv4);
+        let address = address.ok_or_else(absent)?;
         metadata.insert(ADDRESS.to_owned(), address.to_string());
         // Any other was attached by hand, and outlives the server.
-        ports.retain(|port| text(port, "name").starts_with(&format!("{}-", owner.machine.name)));
+        ports.retain(|port| port.name.starts_with(&format!("{}-", owner.machine.name)));
 
         if mode == RunMode::Apply {
-            let with = |tags: &Value, own: String| {
-                let others = items(tags).filter(|other| **other != own).cloned();
-                json!({ "tags": others.chain([json!(own)]).collect::<Value>() })
-            };
             for port in &ports {
-                let all = with(&port["tags"], self.tagger.text(owner));
-                self.put(Neutron, &format!("ports/{}/tags", text(port, "id")), all).await?;
+                self.api
+                    .set_tags::<Port>(&port.id, &with(&port.tags, self.tagger.text(owner)))
+                    .await?;
             }
-            self.put(
-                Nova,
-                &format!("{path}/tags"),
-                with(&server["tags"], machine_tag(&owner.machine)),
-            )
-            .await?;
-            // Last, since with this it counts as taken over.
-            self.post(Nova, &format!("{path}/metadata"), json!({ "metadata": metadata })).await?;
+            self.api
+                .set_tags::<Server>(id, &with(&server.tags, machine_tag(&owner.machine)))
+                .await?;
+            // This comes last, since with it the server counts as taken over.
+            self.api.add_metadata::<Server>(id, &metadata).await?;
         }
-        Ok(format!("server {} at {address} with {} ports", text(&server, "name"), ports.len()))
+        Ok(format!("server {} at {address} with {} ports", server.name, ports.len()))
     }
 }

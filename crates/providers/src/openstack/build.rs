@@ -3,267 +3,232 @@
 use std::net::Ipv4Addr;
 
 use base64::prelude::*;
-use serde_json::{Value, json};
 use stockman_api::{Fault, FaultKind, Instance, Power, native::openstack::Spec};
 
 use super::{
-    OpenStack,
-    api::{Service::*, items, query, text},
-    blueprint::{Blueprint, PlannedPort},
+    api::query,
     owned_resources::{ADDRESS, OwnedResources, machine_tag},
+    plan,
+    ports::PlannedPort,
+    replies::{FloatingIp, Network, Port, Server, ServerGroup, ServerStatus, Trunk, Volume},
+    requests::{
+        AllowedAddress, Association, Disk, DiskSource, Interface, NewFloatingIp, NewPort,
+        NewServer, NewServerGroup, NewTrunk, NewVolume, PortDescription, SchedulerHints,
+        ServerRequest,
+    },
+    session::{OpenStack, server_id},
 };
 use crate::{
     Order, Result,
-    cloud::{boot, http::quote, tags, wait},
+    cloud::{boot, http::quote, only, tags, wait},
 };
 
-impl OpenStack {
-    pub(super) async fn build(
-        &self,
-        spec: &Spec,
-        order: &Order,
-        held: &OwnedResources,
-    ) -> Result<Instance> {
-        if let Some((_, server)) = held.servers.first() {
-            return self.await_server(text(server, "id")).await;
+pub struct Build<'a> {
+    pub cloud: &'a OpenStack,
+    pub spec: &'a Spec,
+    pub order: &'a Order,
+    /// What earlier tries made for the Machine.
+    pub earlier: &'a OwnedResources,
+}
+
+impl Build<'_> {
+    pub async fn server(&self) -> Result<Instance> {
+        let Self { cloud, spec, order, earlier } = self;
+        if let Some(id) = earlier.servers.first().and_then(|begun| server_id(&begun.provider_id)) {
+            return self.await_server(id).await;
         }
-        let (blueprint, name) = (self.blueprint(spec).await?, &order.owner.machine.name);
+        let plan = plan::server(&cloud.api, spec).await?;
         let mut ports = Vec::new();
-        for planned in &blueprint.ports {
-            ports.push(self.port(planned, order, held).await?);
+        for planned in &plan.ports {
+            ports.push(self.port(planned).await?);
         }
         let (primary, address) = primary(&ports, &spec.primary_subnet)?;
         if !spec.floating_ip.is_empty() {
-            self.float(&spec.floating_ip, primary, address, order).await?;
+            self.float(Association { port_id: &primary.id, fixed_ip_address: address }).await?;
         }
         let mut metadata = spec.server_metadata.clone();
-        metadata.extend(self.tagger.pairs(&order.owner));
+        metadata.extend(cloud.tagger.pairs(&order.owner));
         metadata.insert(ADDRESS.to_owned(), address.to_string());
-        let mut server = json!({
-            "name": name,
-            "flavorRef": blueprint.flavor,
-            "imageRef": if spec.root_volume.is_some() { "" } else { &blueprint.image },
-            "networks": ports.iter().map(|port| json!({ "port": port["id"] })).collect::<Value>(),
-            "block_device_mapping_v2": self.disks(spec, &blueprint, order, held).await?,
-            "metadata": metadata,
-            "tags": distinct(spec.tags.iter().cloned().chain([machine_tag(&order.owner.machine)])),
-            "config_drive": spec.config_drive,
-            "user_data": BASE64_STANDARD.encode(boot::user_data(&order.user_data)),
-        });
-        for (field, value) in
-            [("availability_zone", &spec.availability_zone), ("key_name", &spec.key_name)]
-        {
-            if !value.is_empty() {
-                server[field] = json!(value);
-            }
-        }
-        let mut request = json!({ "server": server });
-        if let Some(group) = self.ensure_server_group(spec, blueprint.server_group).await? {
-            request["os:scheduler_hints"] = json!({ "group": group });
-        }
-        self.await_server(text(&self.post(Nova, "servers", request).await?["server"], "id")).await
+        let server = NewServer {
+            name: order.owner.machine.name.clone(),
+            flavor: plan.flavor,
+            disks: self.disks(&plan.image).await?,
+            image: if spec.root_volume.is_some() { String::new() } else { plan.image },
+            networks: ports.into_iter().map(|port| Interface { port: port.id }).collect(),
+            metadata,
+            tags: spec.tags.iter().cloned().chain([machine_tag(&order.owner.machine)]).collect(),
+            config_drive: spec.config_drive,
+            user_data: BASE64_STANDARD.encode(boot::user_data(&order.user_data)),
+            availability_zone: spec.availability_zone.clone(),
+            key_name: spec.key_name.clone(),
+        };
+        let hints =
+            self.server_group(plan.server_group).await?.map(|group| SchedulerHints { group });
+        let made: Server = cloud.api.create_from(ServerRequest { server, hints }).await?;
+        self.await_server(&made.id).await
     }
 
     async fn await_server(&self, id: &str) -> Result<Instance> {
+        let vanished = || Fault::transient("the server vanished as it was built");
         wait(|| async {
-            let reply = self.get(Nova, &format!("servers/{id}")).await?.unwrap_or_default();
-            let server = &reply["server"];
-            let instance = self
-                .instance(server)
-                .ok_or(Fault::transient("the server vanished as it was built"))?;
-            match (instance.power, text(server, "status"), text(&server["fault"], "message")) {
-                (Power::Unfinished, "ERROR", said) if said.starts_with("No valid host") => {
-                    Err(Fault::new(
-                        FaultKind::ZoneFull,
-                        "Nova: No valid host was found; the zone has no room for this flavor",
-                    ))
-                }
-                // Another host may do better.
-                (Power::Unfinished, "ERROR", said) => {
-                    Err(Fault::new(FaultKind::ZoneFull, format!("Nova: {}", quote(said))))
-                }
-                (Power::Unfinished, ..) => Ok(None),
+            let server: Server = self.cloud.api.show(id).await?.ok_or_else(vanished)?;
+            let instance = self.cloud.instance(&server).ok_or_else(vanished)?;
+            match (instance.power, server.status) {
+                (Power::Unfinished, ServerStatus::Error) => Err(build_failure(&server)),
+                (Power::Unfinished, _) => Ok(None),
                 _ => Ok(Some(instance)),
             }
         })
         .await
     }
 
-    async fn ensure_server_group(
-        &self,
-        spec: &Spec,
-        found: Option<String>,
-    ) -> Result<Option<String>> {
-        if found.is_some() || spec.server_group_name.is_empty() {
+    async fn server_group(&self, found: Option<String>) -> Result<Option<String>> {
+        let name = &self.spec.server_group_name;
+        if found.is_some() || name.is_empty() {
             return Ok(found);
         }
-        // Machines are made side by side, and two groups of one name would fail them all.
-        let _one_at_a_time = self.grouping.lock().await;
-        if let Some(found) = self.server_group(spec).await? {
+        let _one_at_a_time = self.cloud.grouping.lock().await;
+        if let Some(found) = plan::server_group(&self.cloud.api, self.spec).await? {
             return Ok(Some(found));
         }
-        let group = json!({ "server_group": { "name": spec.server_group_name, "policy": "soft-anti-affinity" } });
-        Ok(Some(
-            text(&self.post(Nova, "os-server-groups", group).await?["server_group"], "id")
-                .to_owned(),
-        ))
+        let request = NewServerGroup { name, policy: "soft-anti-affinity" };
+        Ok(Some(self.cloud.api.create::<ServerGroup>(request).await?.id))
     }
 
-    async fn port(
-        &self,
-        planned: &PlannedPort,
-        order: &Order,
-        held: &OwnedResources,
-    ) -> Result<Value> {
-        let (name, owner) = (
-            format!("{}-{}", order.owner.machine.name, planned.suffix),
-            self.tagger.text(&order.owner),
-        );
-        let port = match held.ports.iter().find(|(_, port)| port["name"] == name) {
+    fn name_with(&self, suffix: &str) -> String {
+        format!("{}-{suffix}", self.order.owner.machine.name)
+    }
+
+    fn owner_tag(&self) -> String {
+        self.cloud.tagger.text(&self.order.owner)
+    }
+
+    async fn port(&self, planned: &PlannedPort) -> Result<Port> {
+        let api = &self.cloud.api;
+        let name = self.name_with(&planned.suffix);
+        let port = match self.earlier.ports.iter().find(|(_, port)| port.name == name) {
             Some((_, port)) => port.clone(),
             None => {
-                let mut body = planned.body.clone();
-                (body["name"], body["description"]) = (json!(name), json!(owner));
-                if let Some(endpoint) = order.endpoint.filter(|_| planned.allows_endpoint) {
-                    body["allowed_address_pairs"] = json!([{ "ip_address": endpoint }]);
+                // A port cannot be made with tags, so its description names its owner until it has them.
+                let mut request = NewPort {
+                    name: name.clone(),
+                    description: self.owner_tag(),
+                    ..planned.request.clone()
+                };
+                if let Some(endpoint) = self.order.endpoint
+                    && planned.allows_endpoint
+                {
+                    let ip_address = endpoint.to_string();
+                    request.allowed_address_pairs =
+                        vec![AllowedAddress { ip_address, ..AllowedAddress::default() }];
                 }
-                self.post(Neutron, "ports", json!({ "port": body })).await?["port"].take()
+                api.create(request).await?
             }
         };
-        let (path, own_tags) =
-            (format!("ports/{}", text(&port, "id")), distinct(planned.tags.iter().cloned()));
-        let all_tags = distinct(own_tags.iter().cloned().chain([owner]));
-        self.put(Neutron, &format!("{path}/tags"), json!({ "tags": all_tags })).await?;
-        self.put(Neutron, &path, json!({ "port": { "description": planned.description } })).await?;
+        let mut all_tags = planned.tags.clone();
+        all_tags.insert(self.owner_tag());
+        api.set_tags::<Port>(&port.id, &all_tags).await?;
+        api.update::<Port>(&port.id, PortDescription { description: &planned.description }).await?;
         if planned.trunk {
-            let trunk = match port["trunk_details"]["trunk_id"].as_str() {
-                Some(id) => id.to_owned(),
-                None => {
-                    let body = json!({ "trunk": { "name": name, "port_id": port["id"] } });
-                    text(&self.post(Neutron, "trunks", body).await?["trunk"], "id").to_owned()
-                }
+            let trunk = match &port.trunk_details.trunk_id {
+                Some(id) => id.clone(),
+                None => api.create::<Trunk>(NewTrunk { name: &name, port_id: &port.id }).await?.id,
             };
-            self.put(Neutron, &format!("trunks/{trunk}/tags"), json!({ "tags": own_tags })).await?;
+            api.set_tags::<Trunk>(&trunk, &planned.tags).await?;
         }
         Ok(port)
     }
 
-    /// One that the project has is used, and stays. One that is made here goes with its port.
-    async fn float(
-        &self,
-        wanted: &str,
-        port: &Value,
-        fixed: Ipv4Addr,
-        order: &Order,
-    ) -> Result<()> {
-        let by = query([("floating_ip_address", wanted)]);
-        let mut body = json!({ "port_id": port["id"], "fixed_ip_address": fixed });
-        match self.find(Neutron, "floatingips", "floatingips", by).await?.first() {
-            Some(own) if own["port_id"] == port["id"] => Ok(()),
-            Some(own) if own["port_id"].is_null() => {
-                self.put(
-                    Neutron,
-                    &format!("floatingips/{}", text(own, "id")),
-                    json!({ "floatingip": body }),
-                )
-                .await
-            }
-            Some(_) => Err(Fault::new(
-                FaultKind::Quota,
-                format!("floating IP {wanted} is in use; free it, or name another"),
-            )),
-            None => {
-                let outside = self
-                    .find(Neutron, "networks", "networks", query([("router:external", "true")]))
-                    .await?;
-                let network = crate::cloud::only(
-                    outside,
-                    "one external network to allocate the floating IP from",
-                )?;
-                body["floating_network_id"] = network["id"].clone();
-                (body["floating_ip_address"], body["description"]) =
-                    (json!(wanted), json!(self.tagger.text(&order.owner)));
-                self.post(Neutron, "floatingips", json!({ "floatingip": body })).await.map(drop)
-            }
-        }
-    }
-
-    async fn disks(
-        &self,
-        spec: &Spec,
-        blueprint: &Blueprint,
-        order: &Order,
-        held: &OwnedResources,
-    ) -> Result<Value> {
-        let volume = async |name: &str, size: u32, kind: &str, zone: &str, image: &str| {
-            let zone = if zone.is_empty() { &spec.availability_zone } else { zone };
-            let mut body =
-                json!({ "name": format!("{}-{name}", order.owner.machine.name), "size": size });
-            body["metadata"] = json!({ tags::OWNER: self.tagger.text(&order.owner) });
-            for (field, value) in
-                [("volume_type", kind), ("availability_zone", zone), ("imageRef", image)]
-            {
-                if !value.is_empty() {
-                    body[field] = json!(value);
-                }
-            }
-            let id = self.volume(body, held).await?;
-            Ok(json!({ "source_type": "volume", "destination_type": "volume", "uuid": id }))
-        };
-        let mut root = match &spec.root_volume {
-            Some(own) => {
-                volume(
-                    "root",
-                    own.disk_size,
-                    &own.volume_type,
-                    &own.availability_zone,
-                    &blueprint.image,
-                )
-                .await?
-            }
-            None => {
-                json!({ "source_type": "image", "destination_type": "local", "uuid": blueprint.image })
-            }
-        };
-        (root["boot_index"], root["delete_on_termination"]) = (json!(0), json!(true));
-        let mut disks = vec![root];
-        for own in &spec.additional_block_devices {
-            let place = &own.storage.volume;
-            let mut disk = match own.storage.r#type.as_str() {
-                "Volume" => {
-                    volume(&own.name, own.size_gib, &place.r#type, &place.availability_zone, "")
-                        .await?
-                }
-                _ => {
-                    json!({ "source_type": "blank", "destination_type": "local", "volume_size": own.size_gib })
-                }
+    /// A floating IP that the project has is used, and stays. One that is made here goes with its port.
+    async fn float(&self, association: Association<'_>) -> Result<()> {
+        let api = &self.cloud.api;
+        let wanted = &self.spec.floating_ip;
+        let found: Vec<FloatingIp> = api.list(query([("floating_ip_address", wanted)])).await?;
+        let Some(existing) = found.first() else {
+            let external = api.list::<Network>(query([("router:external", "true")])).await?;
+            let network = only(external, "one external network to allocate the floating IP from")?;
+            let request = NewFloatingIp {
+                association,
+                floating_network_id: &network.id,
+                floating_ip_address: wanted,
+                description: &self.owner_tag(),
             };
-            (disk["boot_index"], disk["delete_on_termination"], disk["tag"]) =
-                (json!(-1), json!(true), json!(own.name));
-            disks.push(disk);
+            return api.create::<FloatingIp>(request).await.map(drop);
+        };
+        match &existing.port_id {
+            None => api.update::<FloatingIp>(&existing.id, association).await,
+            Some(port) if port == association.port_id => Ok(()),
+            Some(_) => {
+                let message = format!("floating IP {wanted} is in use; free it, or name another");
+                Err(Fault::new(FaultKind::Quota, message))
+            }
         }
-        Ok(json!(disks))
     }
 
-    /// Its id, once it can be attached.
-    async fn volume(&self, body: Value, held: &OwnedResources) -> Result<String> {
-        let id = match held
-            .volumes
-            .iter()
-            .find(|(_, own)| own["name"] == body["name"] && own["status"] != "deleting")
-        {
-            Some((_, own)) => text(own, "id").to_owned(),
-            None => text(
-                &self.post(Cinder, "volumes", json!({ "volume": body })).await?["volume"],
-                "id",
-            )
-            .to_owned(),
+    async fn disks(&self, image: &str) -> Result<Vec<Disk>> {
+        let root = match &self.spec.root_volume {
+            Some(root) => {
+                let blank = self.new_volume(
+                    "root",
+                    root.disk_size,
+                    &root.volume_type,
+                    &root.availability_zone,
+                );
+                self.volume(NewVolume { image: Some(image), ..blank }).await?
+            }
+            None => DiskSource::Image { uuid: image.to_owned() },
+        };
+        let mut disks = vec![Disk::root(root)];
+        for disk in &self.spec.additional_block_devices {
+            let source = if disk.storage.r#type == "Volume" {
+                let place = &disk.storage.volume;
+                let request = self.new_volume(
+                    &disk.name,
+                    disk.size_gib,
+                    &place.r#type,
+                    &place.availability_zone,
+                );
+                self.volume(request).await?
+            } else {
+                DiskSource::Blank { volume_size: disk.size_gib }
+            };
+            disks.push(Disk::additional(&disk.name, source));
+        }
+        Ok(disks)
+    }
+
+    fn new_volume<'v>(
+        &'v self,
+        name: &str,
+        size: u32,
+        volume_type: &'v str,
+        zone: &'v str,
+    ) -> NewVolume<'v> {
+        NewVolume {
+            name: self.name_with(name),
+            size,
+            metadata: [(tags::OWNER.to_owned(), self.owner_tag())].into(),
+            volume_type,
+            availability_zone: if zone.is_empty() { &self.spec.availability_zone } else { zone },
+            image: None,
+        }
+    }
+
+    /// Returns once the volume can be attached.
+    async fn volume(&self, request: NewVolume<'_>) -> Result<DiskSource> {
+        let api = &self.cloud.api;
+        let is_it = |volume: &Volume| volume.name == request.name && volume.status != "deleting";
+        let id = match self.earlier.volumes.iter().find(|(_, volume)| is_it(volume)) {
+            Some((_, volume)) => volume.id.clone(),
+            None => api.create::<Volume>(&request).await?.id,
         };
         wait(|| async {
-            let reply = self.get(Cinder, &format!("volumes/{id}")).await?.unwrap_or_default();
-            match text(&reply["volume"], "status") {
+            let Some(volume) = api.show::<Volume>(&id).await? else {
+                return Err(Fault::transient("the volume vanished as it was made"));
+            };
+            match volume.status.as_str() {
                 "creating" | "downloading" => Ok(None),
-                "available" => Ok(Some(id.clone())),
+                "available" => Ok(Some(DiskSource::Volume { uuid: volume.id })),
                 "error" => Err(Fault::new(
                     FaultKind::ZoneFull,
                     "Cinder cannot make the volume in this zone",
@@ -275,17 +240,28 @@ impl OpenStack {
     }
 }
 
-fn distinct(tags: impl Iterator<Item = String>) -> std::collections::BTreeSet<String> {
-    tags.collect()
+/// Whatever Nova says, another host or zone may do better.
+fn build_failure(server: &Server) -> Fault {
+    let said = match server.fault.message.as_deref().unwrap_or_default() {
+        said if said.starts_with("No valid host") => {
+            "No valid host was found; the zone has no room for this flavor".to_owned()
+        }
+        said => quote(said),
+    };
+    Fault::new(FaultKind::ZoneFull, format!("Nova: {said}"))
 }
 
 /// The machine's address, and its port: in that subnet if there is one, or else the first.
-fn primary<'p>(ports: &'p [Value], subnet: &str) -> Result<(&'p Value, Ipv4Addr)> {
-    let all = ports.iter().flat_map(|port| items(&port["fixed_ips"]).map(move |own| (port, own)));
-    let usable = all.filter_map(|(port, own)| {
-        Some((own["subnet_id"] != subnet, port, text(own, "ip_address").parse().ok()?))
-    });
-    let best = usable.min_by_key(|(is_other, ..)| *is_other);
-    best.map(|(_, port, address)| (port, address))
-        .ok_or(Fault::invalid("none of its ports has an IPv4 address; give it such a subnet"))
+fn primary<'p>(ports: &'p [Port], subnet: &str) -> Result<(&'p Port, Ipv4Addr)> {
+    let mut first = None;
+    for port in ports {
+        for fixed in &port.fixed_ips {
+            let Some(address) = fixed.ipv4() else { continue };
+            if fixed.subnet_id == subnet {
+                return Ok((port, address));
+            }
+            first.get_or_insert((port, address));
+        }
+    }
+    first.ok_or(Fault::invalid("none of its ports has an IPv4 address; give it such a subnet"))
 }

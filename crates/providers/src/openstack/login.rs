@@ -1,15 +1,19 @@
-//! `clouds.yaml`, and the token and catalogue that Keystone gives for it.
+//! The token and the catalogue that Keystone gives for a Site's credentials.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use reqwest::StatusCode;
-use serde_json::{Value, json};
-use stockman_api::{Access, Fault, FaultKind, StringMap, manifest, validation::suggest};
+use serde::Deserialize;
+use stockman_api::{Access, Fault, FaultKind, StringMap};
 
+use super::{
+    clouds_yaml::{self, Text},
+    json,
+};
 use crate::{
     Result,
-    cloud::http::{Http, Repeat},
+    cloud::http::{Http, Repeat, Reply},
 };
 
 pub struct Login {
@@ -21,124 +25,138 @@ pub struct Login {
     pub endpoints: BTreeMap<String, String>,
 }
 
-/// The Site's entry.
-fn cloud(access: &Access, secret: &StringMap) -> Result<Value> {
-    let text = secret
-        .get("clouds.yaml")
-        .ok_or(Fault::invalid("its Secret has no key clouds.yaml; add it"))?;
-    // The parser's own message could quote a password.
-    let file = manifest::read_yaml::<Value>(text.as_bytes())
-        .ok()
-        .and_then(|mut documents| documents.pop());
-    let clouds = file.as_ref().and_then(|file| file["clouds"].as_object());
-    let clouds =
-        clouds.ok_or(Fault::invalid("its clouds.yaml is not YAML with a `clouds:` section"))?;
-    let only = clouds.keys().next().filter(|_| clouds.len() == 1);
-    let name = access.profile.as_ref().or(only).map_or("openstack", String::as_str);
-    clouds.get(name).cloned().ok_or_else(|| {
-        Fault::invalid(format!(
-            "spec.access.profile: clouds.yaml has no cloud {name:?}; {}",
-            suggest(name, clouds.keys())
-        ))
-    })
+#[derive(Deserialize)]
+struct TokenReply {
+    token: Token,
 }
 
-fn request(auth: &Value) -> Result<Value> {
-    let text = |names: &[&str]| {
-        let found = names.iter().map(|name| &auth[name]).find(|value| !value.is_null());
-        found.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
-    };
-    let domain = |of: &str| match text(&[&format!("{of}_domain_name"), "domain_name"]) {
-        Some(name) => json!({ "name": name }),
-        None => {
-            json!({ "id": text(&[&format!("{of}_domain_id"), "domain_id", "default_domain"]).unwrap_or("default".to_owned()) })
-        }
-    };
-    let named = |of: &str, id: &[&str], name: &[&str]| {
-        let by_name = || Some(json!({ "name": text(name)?, "domain": domain(of) }));
-        let lacking = || Fault::invalid(format!("its clouds.yaml has no auth.{}; add it", name[0]));
-        text(id).map(|id| json!({ "id": id })).or_else(by_name).ok_or_else(lacking)
-    };
-    let user = || named("user", &["user_id"], &["username"]);
-    if let Some(secret) = text(&["application_credential_secret"]) {
-        let credential = match text(&["application_credential_id"]) {
-            Some(id) => json!({ "id": id, "secret": secret }),
-            None => {
-                json!({ "name": text(&["application_credential_name"]), "user": user()?, "secret": secret })
-            }
-        };
-        let identity =
-            json!({ "methods": ["application_credential"], "application_credential": credential });
-        return Ok(json!({ "auth": { "identity": identity } }));
+#[derive(Deserialize)]
+struct Token {
+    expires_at: Timestamp,
+    project: Project,
+    #[serde(default)]
+    catalog: Vec<CatalogEntry>,
+}
+
+#[derive(Deserialize)]
+struct Project {
+    id: String,
+}
+
+#[derive(Deserialize)]
+struct CatalogEntry {
+    r#type: Option<String>,
+    #[serde(default)]
+    endpoints: Vec<Endpoint>,
+}
+
+#[derive(Deserialize)]
+struct Endpoint {
+    interface: Option<String>,
+    region_id: Option<String>,
+    /// The older name of `region_id`.
+    region: Option<String>,
+    url: Option<String>,
+}
+
+impl Endpoint {
+    fn suits(&self, interface: &str, region: Option<&str>) -> bool {
+        self.interface.as_deref() == Some(interface)
+            && (region.is_none()
+                || [self.region_id.as_deref(), self.region.as_deref()].contains(&region))
     }
-    let mut user = user()?;
-    let lacking =
-        Fault::invalid("its clouds.yaml has neither a password nor an application credential");
-    user["password"] = json!(text(&["password"]).ok_or(lacking)?);
-    let project = named("project", &["project_id", "tenant_id"], &["project_name", "tenant_name"])?;
-    Ok(
-        json!({ "auth": { "identity": { "methods": ["password"], "password": { "user": user } }, "scope": { "project": project } } }),
-    )
 }
 
 pub async fn login(http: &Http, access: &Access, secret: &StringMap) -> Result<Login> {
-    let cloud = cloud(access, secret)?;
-    let url = cloud["auth"]["auth_url"]
-        .as_str()
-        .ok_or(Fault::invalid("its clouds.yaml has no auth.auth_url; add it"))?;
-    let url = format!("{}/v3/auth/tokens", url.trim_end_matches('/').trim_end_matches("/v3"));
-    let reply =
-        http.send(http.client.post(url).json(&request(&cloud["auth"])?), Repeat::Freely).await?;
-    // Keystone's own words may repeat the request.
-    match reply.status {
-        StatusCode::CREATED => {}
-        status if status.is_server_error() => {
-            return Err(Fault::transient(format!("Keystone answers {status}")));
-        }
-        status => {
-            let message = format!(
-                "Keystone refuses the credentials ({status}); correct them in the Site's Secret"
-            );
-            return Err(Fault::new(FaultKind::Denied, message));
-        }
+    let entry = clouds_yaml::entry(access, secret)?;
+    let request = http.client.post(entry.auth.tokens_url()?).json(&entry.auth.token_request()?);
+    let reply = http.send(request, Repeat::Freely).await?;
+    let region = access.region.as_ref().or(entry.region_name.as_ref().map(|Text(name)| name));
+    let interface = entry.interface.as_ref().map_or("public", |Text(name)| name);
+    read(&reply, interface, region.map(String::as_str))
+}
+
+fn read(reply: &Reply, interface: &str, region: Option<&str>) -> Result<Login> {
+    // Keystone's own words may repeat the request, so only its status is quoted.
+    let status = reply.status;
+    if status.is_server_error() {
+        return Err(Fault::transient(format!("Keystone answers {status}")));
+    }
+    if status != StatusCode::CREATED {
+        let message = format!(
+            "Keystone refuses the credentials ({status}); correct them in the Site's Secret"
+        );
+        return Err(Fault::new(FaultKind::Denied, message));
     }
     let unreadable = || Fault::transient("Keystone's reply cannot be read");
-    let token =
-        serde_json::from_str::<Value>(&reply.body).map_err(|_| unreadable())?["token"].take();
-    let region = access.region.as_deref().or(cloud["region_name"].as_str());
-    let interface = cloud["interface"].as_str().unwrap_or("public");
-    let (mut endpoints, mut regions) = (BTreeMap::new(), Vec::new());
-    for service in token["catalog"].as_array().into_iter().flatten() {
-        let suits = |own: &&Value| {
-            own["interface"] == interface
-                && region.is_none_or(|name| own["region_id"] == name || own["region"] == name)
-        };
-        for endpoint in service["endpoints"].as_array().into_iter().flatten().filter(suits) {
-            let (kind, url) =
-                service["type"].as_str().zip(endpoint["url"].as_str()).ok_or_else(unreadable)?;
-            endpoints.insert(kind.to_owned(), url.trim_end_matches('/').to_owned());
-            regions.extend(endpoint["region_id"].as_str().filter(|_| kind == "compute"));
+    let body = serde_json::from_str(&reply.body).ok().and_then(json::read);
+    let TokenReply { token } = body.ok_or_else(unreadable)?;
+    let mut endpoints = BTreeMap::new();
+    let mut compute_regions = Vec::new();
+    for service in &token.catalog {
+        for endpoint in
+            service.endpoints.iter().filter(|endpoint| endpoint.suits(interface, region))
+        {
+            let kind = service.r#type.as_ref().ok_or_else(unreadable)?;
+            let url = endpoint.url.as_ref().ok_or_else(unreadable)?;
+            endpoints.insert(kind.clone(), url.trim_end_matches('/').to_owned());
+            if kind == "compute" {
+                compute_regions.extend(endpoint.region_id.clone());
+            }
         }
     }
-    regions.dedup();
-    if regions.len() > 1 || !endpoints.contains_key("compute") {
+    compute_regions.dedup();
+    if compute_regions.len() > 1 || !endpoints.contains_key("compute") {
         return Err(Fault::invalid(
             "the catalogue has no one compute service for it; set spec.access.region",
         ));
     }
+    let header = reply.headers.get("x-subject-token").and_then(|value| value.to_str().ok());
     Ok(Login {
-        token: reply
-            .headers
-            .get("x-subject-token")
-            .and_then(|own| own.to_str().ok())
-            .ok_or_else(unreadable)?
-            .to_owned(),
-        expires: token["expires_at"]
-            .as_str()
-            .and_then(|time| time.parse().ok())
-            .ok_or_else(unreadable)?,
-        project: token["project"]["id"].as_str().ok_or_else(unreadable)?.to_owned(),
-        region: regions.pop().map(str::to_owned),
+        token: header.ok_or_else(unreadable)?.to_owned(),
+        expires: token.expires_at,
+        project: token.project.id,
+        region: compute_regions.pop(),
         endpoints,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::reply;
+
+    #[test]
+    fn the_sites_region_and_interface_choose_the_endpoint() {
+        let endpoint = |interface: &str, region: &str| json!({ "interface": interface, "region_id": region, "url": format!("{interface}.{region}/") });
+        let endpoints =
+            [endpoint("public", "east"), endpoint("public", "west"), endpoint("internal", "west")];
+        let catalog = json!([{ "type": "compute", "endpoints": endpoints }, { "type": "dns", "endpoints": null }]);
+        let token = json!({ "expires_at": "2999-01-01T00:00:00.000000Z", "project": { "id": "p" }, "catalog": catalog });
+        let mut created = reply(201, &json!({ "token": token }).to_string());
+        created.headers.insert("x-subject-token", "token".parse().unwrap());
+        let cases = [
+            ("public", Some("east"), Some("public.east")),
+            ("internal", None, Some("internal.west")),
+            ("public", None, None),
+            ("public", Some("north"), None),
+        ];
+        for (interface, region, expected) in cases {
+            let found = read(&created, interface, region).ok();
+            assert_eq!(found.as_ref().map(|login| login.endpoints["compute"].as_str()), expected);
+        }
+    }
+
+    #[test]
+    fn only_a_refusal_is_blamed_on_the_credentials() {
+        for (status, kind) in
+            [(401, FaultKind::Denied), (503, FaultKind::Transient), (201, FaultKind::Transient)]
+        {
+            let fault = read(&reply(status, "hush"), "public", None).err().unwrap();
+            assert_eq!(fault.kind, kind);
+            assert!(!fault.message.contains("hush"));
+        }
+    }
 }

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use serde::Deserialize;
-use serde_json::Value;
-use stockman_api::{Instance, MachineId, OwnerTags, StringMap};
+use stockman_api::{Instance, MachineId, OwnerTags};
 
 use super::{
-    OpenStack, SCHEME,
-    api::{Query, Service::*, items, query, text},
+    api::{Query, query},
     foreign,
+    replies::{Port, Server, ServerStatus, Service, Volume},
+    session::{OpenStack, provider_id},
 };
 use crate::{Result, cloud::tags};
 
@@ -18,9 +17,9 @@ pub const ADDRESS: &str = "stockman-address";
 
 #[derive(Default)]
 pub struct OwnedResources {
-    pub servers: Vec<(Instance, Value)>,
-    pub ports: Vec<(OwnerTags, Value)>,
-    pub volumes: Vec<(OwnerTags, Value)>,
+    pub servers: Vec<Instance>,
+    pub ports: Vec<(OwnerTags, Port)>,
+    pub volumes: Vec<(OwnerTags, Volume)>,
 }
 
 /// Nova filters by tags, and not by metadata.
@@ -29,94 +28,88 @@ pub fn machine_tag(machine: &MachineId) -> String {
 }
 
 impl OwnedResources {
+    /// Each server, and one more instance for each Machine of which only ports or volumes are left.
     pub fn instances(self) -> Vec<Instance> {
         let key = |owner: &OwnerTags| (owner.store.id.clone(), owner.machine.uid.clone());
-        let mut seen: BTreeSet<_> = self.servers.iter().map(|(own, _)| key(&own.owner)).collect();
-        let parts = self.ports.into_iter().chain(self.volumes).map(|(owner, _)| owner);
-        let remains = parts.filter(|owner| seen.insert(key(owner))).map(tags::leaked_resources);
-        self.servers.into_iter().map(|(instance, _)| instance).chain(remains).collect()
+        let mut instances = self.servers;
+        let mut seen: BTreeSet<_> = instances.iter().map(|server| key(&server.owner)).collect();
+        let of_ports = self.ports.into_iter().map(|(owner, _)| owner);
+        for owner in of_ports.chain(self.volumes.into_iter().map(|(owner, _)| owner)) {
+            if seen.insert(key(&owner)) {
+                instances.push(tags::leaked_resources(owner));
+            }
+        }
+        instances
     }
 
     pub fn retain(&mut self, wanted: impl Fn(&OwnerTags) -> bool) {
-        self.servers.retain(|(instance, _)| wanted(&instance.owner));
+        self.servers.retain(|server| wanted(&server.owner));
         self.ports.retain(|(owner, _)| wanted(owner));
         self.volumes.retain(|(owner, _)| wanted(owner));
     }
 }
 
 impl OpenStack {
-    pub(super) fn instance(&self, server: &Value) -> Option<Instance> {
+    /// `None` if the server is none of this Site's, or is a copy.
+    pub(super) fn instance(&self, server: &Server) -> Option<Instance> {
         if foreign::is_copy(server) {
             return None;
         }
-        let metadata = StringMap::deserialize(&server["metadata"]).ok()?;
-        let runs = match text(server, "status") {
-            "BUILD" => None,
-            "ERROR" if server["OS-SRV-USG:launched_at"].is_null() => None,
-            "SHUTOFF" => Some(false),
+        let runs = match server.status {
+            ServerStatus::Build => None,
+            ServerStatus::Error if server.launched_at.is_none() => None,
+            ServerStatus::Shutoff => Some(false),
             // Of one in ERROR, or paused, nothing says that it is off.
             _ => Some(true),
         };
-        let address = metadata.get(ADDRESS).and_then(|own| own.parse().ok());
-        self.tagger.instance(format!("{SCHEME}{}", text(server, "id")), &metadata, address, runs)
+        let address = server.metadata.get(ADDRESS).and_then(|address| address.parse().ok());
+        self.tagger.instance(provider_id(&server.id), &server.metadata, address, runs)
     }
 
-    pub(super) async fn servers(
-        &self,
-        machine: Option<&MachineId>,
-    ) -> Result<Vec<(Instance, Value)>> {
-        let by =
-            machine.map_or_else(Query::new, |machine| query([("tags", &machine_tag(machine))]));
-        let listed = self.find(Nova, "servers/detail", "servers", by).await?;
-        Ok(listed
-            .into_iter()
-            .filter_map(|server| Some((self.instance(&server)?, server)))
-            .collect())
+    async fn servers(&self, by: Query) -> Result<Vec<Instance>> {
+        let listed: Vec<Server> = self.api.list(by).await?;
+        Ok(listed.iter().filter_map(|server| self.instance(server)).collect())
     }
 
-    /// Those of `servers`, with every tagged port and volume.
-    pub(super) async fn with_parts(
-        &self,
-        servers: Vec<(Instance, Value)>,
-    ) -> Result<OwnedResources> {
+    pub(super) async fn servers_of(&self, machine: &MachineId) -> Result<Vec<Instance>> {
+        self.servers(query([("tags", &machine_tag(machine))])).await
+    }
+
+    async fn ports(&self) -> Result<Vec<(OwnerTags, Port)>> {
         let fields =
             ["id", "name", "description", "tags", "device_id", "fixed_ips", "trunk_details"];
-        let by = fields.into_iter().map(|field| ("fields".to_owned(), field.to_owned())).collect();
-        // A port cannot be made with tags, so at first its description is the only sign.
-        let port = |port: Value| {
-            let mut signs =
-                items(&port["tags"]).chain([&port["description"]]).filter_map(Value::as_str);
-            let owner = signs.find_map(|sign| self.tagger.owner(sign, ""));
-            drop(signs);
-            Some((owner?, port))
+        let with_owner = |port: Port| {
+            // A port cannot be made with tags, so at first its description is the only sign.
+            let owner = (port.tags.iter().chain([&port.description]))
+                .find_map(|sign| self.tagger.owner(sign))?;
+            Some((owner, port))
         };
-        let ports =
-            self.find(Neutron, "ports", "ports", by).await?.into_iter().filter_map(port).collect();
-        let mut volumes = Vec::new();
-        if self.url(Cinder).is_some() {
-            // A clone, or a restored backup, inherits the metadata, and is somebody's copy.
-            let volume = |own: Value| {
-                let is_copy = !own["source_volid"].is_null()
-                    || !own["snapshot_id"].is_null()
-                    || !own["metadata"]["src_backup_id"].is_null();
-                let owner = self.tagger.owner(text(&own["metadata"], tags::OWNER), "")?;
-                (!is_copy && text(&own, "name").starts_with(&owner.machine.name))
-                    .then_some((owner, own))
-            };
-            volumes.extend(
-                self.find(Cinder, "volumes/detail", "volumes", Query::new())
-                    .await?
-                    .into_iter()
-                    .filter_map(volume),
-            );
+        let listed = self.api.list(query(fields.map(|field| ("fields", field)))).await?;
+        Ok(listed.into_iter().filter_map(with_owner).collect())
+    }
+
+    async fn volumes(&self) -> Result<Vec<(OwnerTags, Volume)>> {
+        if self.api.url(Service::Cinder).is_none() {
+            return Ok(Vec::new());
         }
-        Ok(OwnedResources { servers, ports, volumes })
+        let with_owner = |volume: Volume| {
+            let owner = self.tagger.owner(volume.metadata.get(tags::OWNER)?)?;
+            let is_original = !volume.is_copy() && volume.name.starts_with(&owner.machine.name);
+            is_original.then_some((owner, volume))
+        };
+        Ok(self.api.list(Query::new()).await?.into_iter().filter_map(with_owner).collect())
+    }
+
+    pub(super) async fn all_owned_resources(&self) -> Result<OwnedResources> {
+        let servers = self.servers(Query::new()).await?;
+        Ok(OwnedResources { servers, ports: self.ports().await?, volumes: self.volumes().await? })
     }
 
     pub(super) async fn owned_resources_of(&self, owner: &OwnerTags) -> Result<OwnedResources> {
-        let mut owned_resources =
-            self.with_parts(self.servers(Some(&owner.machine)).await?).await?;
-        owned_resources.retain(|other| tags::is_same(other, owner));
-        Ok(owned_resources)
+        let servers = self.servers_of(&owner.machine).await?;
+        let mut owned =
+            OwnedResources { servers, ports: self.ports().await?, volumes: self.volumes().await? };
+        owned.retain(|other| tags::is_same(other, owner));
+        Ok(owned)
     }
 }

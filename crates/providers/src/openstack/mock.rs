@@ -1,0 +1,252 @@
+//! A simulated project. It keeps resources as JSON, and knows only the rules that the tests need.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::OpenStack;
+use crate::{
+    cloud::Connect,
+    testing::{Call, serve, site, store, strings},
+};
+
+/// Small, so that most listings have several pages.
+const PAGE_SIZE: usize = 2;
+
+#[derive(Default)]
+pub struct Project {
+    /// By the field that wraps a list of them, such as `servers`.
+    pub resources: BTreeMap<String, Vec<Value>>,
+    pub attachments: Vec<Value>,
+    pub is_cell_down: bool,
+    /// What the next server's build fails with.
+    pub build_fault: Option<&'static str>,
+    /// Replies that take the place of the usual ones, by method and path.
+    pub canned: BTreeMap<&'static str, (u16, Value)>,
+    pub logins: usize,
+    /// The method and path, and the body, of each POST and PUT.
+    pub writes: Vec<(String, Value)>,
+    pub deleted: Vec<String>,
+}
+
+impl Project {
+    pub fn new() -> Self {
+        let subnet = |id: &str| json!({ "id": id, "name": id, "network_id": "net" });
+        Self::default()
+            .with(
+                "flavors",
+                ["x", "y", "small"].map(|name| json!({ "id": format!("{name}-id"), "name": name })),
+            )
+            .with("images", [json!({ "id": "debian-id", "name": "debian" })])
+            .with(
+                "volume_types",
+                [json!({ "id": "fast-id", "name": "fast" }), json!({ "id": "t", "name": null })],
+            )
+            .with("security_groups", [json!({ "id": "web-id", "name": "web" })])
+            .with("subnets", [subnet("nodes"), subnet("storage")])
+            .with(
+                "networks",
+                [
+                    json!({ "id": "net", "name": "inside", "router:external": false }),
+                    json!({ "id": "outside", "name": "outside", "router:external": true }),
+                ],
+            )
+    }
+
+    pub fn with(mut self, kind: &str, resources: impl IntoIterator<Item = Value>) -> Self {
+        self.all(kind).extend(resources);
+        self
+    }
+
+    pub fn all(&mut self, kind: &str) -> &mut Vec<Value> {
+        self.resources.entry(kind.to_owned()).or_default()
+    }
+
+    pub fn sent(&self, request: &str) -> Vec<&Value> {
+        self.writes.iter().filter(|(sent, _)| sent == request).map(|(_, body)| body).collect()
+    }
+
+    pub async fn start(self) -> (Arc<Mutex<Self>>, OpenStack) {
+        let project = Arc::new(Mutex::new(self));
+        let url = serve(&project, Self::answer).await;
+        let auth = json!({ "auth_url": url, "application_credential_id": "id", "application_credential_secret": "secret" });
+        let clouds = json!({ "clouds": { "ours": { "auth": auth } } }).to_string();
+        let secret = strings([("clouds.yaml", clouds.as_str())]);
+        (project, OpenStack::connect(&site("openstack"), &secret, &store()).await.unwrap())
+    }
+
+    fn answer(&mut self, call: Call) -> (u16, String) {
+        let (path, query) = call.path.split_once('?').unwrap_or((&call.path, ""));
+        let path =
+            path.trim_start_matches("/v2.0").trim_start_matches("/v2").trim_start_matches('/');
+        let request = format!("{} {path}", call.method);
+        self.logins += usize::from(request == "POST v3/auth/tokens");
+        if let Some((status, body)) = self.canned.get(request.as_str()) {
+            return (*status, body.to_string());
+        }
+        if request == "POST v3/auth/tokens" {
+            return (201, token(&call.url).to_string());
+        }
+        assert_eq!(call.header("x-auth-token"), "token");
+        let body: Value = serde_json::from_str(&call.body).unwrap_or_default();
+        if !body.is_null() {
+            self.writes.push((request, body.clone()));
+        }
+        let parts: Vec<&str> = path.split('/').collect();
+        let kind = match parts[0] {
+            "types" => "volume_types".to_owned(),
+            other => other.trim_start_matches("os-").replace('-', "_"),
+        };
+        let reply = match (call.method.as_str(), &parts[1..]) {
+            _ if kind == "availability_zone" => {
+                Some(json!({ "availabilityZoneInfo": [{ "zoneName": "a", "hosts": null }] }))
+            }
+            _ if kind == "keypairs" => {
+                Some(json!({ "keypairs": [{ "keypair": { "name": "ops" } }] }))
+            }
+            ("GET", [] | ["detail"]) => Some(self.list(&kind, query)),
+            ("POST", []) => Some(self.create(&kind, &body)),
+            ("GET", [_, "os-volume_attachments"]) => {
+                Some(json!({ "volumeAttachments": self.attachments }))
+            }
+            ("GET", [_, "os-volume_attachments", id]) => {
+                self.attachments.iter().find(|attachment| attachment["volumeId"] == *id).cloned()
+            }
+            ("DELETE", [_, "os-volume_attachments", id]) => {
+                self.attachments.retain(|attachment| attachment["volumeId"] != *id);
+                Some(Value::Null)
+            }
+            ("GET", [id]) => self.show(&kind, id),
+            ("DELETE", [id]) => self.delete(&kind, id),
+            (_, [id, rest @ ..]) => self.change(&kind, id, rest, &body),
+            _ => None,
+        };
+        match reply {
+            Some(Value::Null) => (202, String::new()),
+            Some(reply) => (200, reply.to_string()),
+            None => (404, String::new()),
+        }
+    }
+
+    fn list(&mut self, kind: &str, query: &str) -> Value {
+        let mut found = self.all(kind).clone();
+        if kind == "servers" && self.is_cell_down {
+            let shown: Value = found.iter().filter(|_| query.is_empty()).map(minimal).collect();
+            return json!({ "servers": shown });
+        }
+        for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
+            match &*name {
+                "limit" | "fields" | "status" | "tags" => {}
+                "marker" => {
+                    drop(found.drain(..=found.iter().position(|one| one["id"] == *value).unwrap()))
+                }
+                _ => found.retain(|one| one[&*name].to_string().trim_matches('"') == value),
+            }
+        }
+        if query.is_empty() || found.len() <= PAGE_SIZE {
+            return json!({ kind: found });
+        }
+        json!({ kind: found[..PAGE_SIZE], format!("{kind}_links"): [{ "rel": "next" }] })
+    }
+
+    /// Whatever is under way is shown once, and has ended by the next time.
+    fn show(&mut self, kind: &str, id: &str) -> Option<Value> {
+        let attachments = json!(self.attachments);
+        let is_cell_down = self.is_cell_down;
+        let build_fault = self.build_fault;
+        let resource = self.all(kind).iter_mut().find(|one| one["id"] == id)?;
+        let mut shown = if is_cell_down { minimal(resource) } else { resource.clone() };
+        shown["os-extended-volumes:volumes_attached"] = attachments;
+        resource["OS-EXT-STS:task_state"] = Value::Null;
+        resource["status"] = match (resource["status"].as_str(), build_fault) {
+            (Some("BUILD"), Some(message)) => {
+                resource["fault"] = json!({ "code": 500, "message": message });
+                json!("ERROR")
+            }
+            (Some("BUILD"), None) => json!("ACTIVE"),
+            (Some("creating"), _) => json!("available"),
+            (other, _) => json!(other),
+        };
+        Some(json!({ singular(kind): shown }))
+    }
+
+    fn create(&mut self, kind: &str, body: &Value) -> Value {
+        let number = self.all(kind).len() + 1;
+        let mut made = body[singular(kind)].clone();
+        made["id"] = json!(format!("{}-{number}", singular(kind)));
+        match kind {
+            "servers" => made["status"] = json!("BUILD"),
+            "volumes" => made["status"] = json!("creating"),
+            "ports" => {
+                let subnet =
+                    made["fixed_ips"][0]["subnet_id"].as_str().unwrap_or("nodes").to_owned();
+                let addresses = ["fd00::1".to_owned(), format!("10.9.0.{number}")];
+                made["fixed_ips"] =
+                    json!(addresses.map(|ip| json!({ "subnet_id": subnet, "ip_address": ip })));
+            }
+            "trunks" => {
+                let parent =
+                    self.all("ports").iter_mut().find(|port| port["id"] == made["port_id"]);
+                parent.unwrap()["trunk_details"] = json!({ "trunk_id": made["id"] });
+            }
+            _ => {}
+        }
+        self.all(kind).push(made.clone());
+        json!({ singular(kind): made })
+    }
+
+    fn change(&mut self, kind: &str, id: &str, rest: &[&str], body: &Value) -> Option<Value> {
+        let resource = self.all(kind).iter_mut().find(|one| one["id"] == id)?;
+        let merge = |into: &mut Value, fields: &Value| {
+            for (name, value) in fields.as_object().unwrap() {
+                into[name] = value.clone();
+            }
+        };
+        match rest {
+            [] => merge(resource, &body[singular(kind)]),
+            ["tags"] => merge(resource, body),
+            ["metadata"] => merge(&mut resource["metadata"], &body["metadata"]),
+            ["metadata", _] => {
+                assert!(resource["OS-EXT-STS:task_state"].is_null(), "Nova would refuse it");
+                merge(&mut resource["metadata"], &body["meta"]);
+            }
+            _ if body.get("os-getConsoleOutput").is_some() => {
+                return Some(json!({ "output": "one\ntwo\n" }));
+            }
+            _ => {
+                merge(resource, &json!({ "status": "ACTIVE", "OS-EXT-STS:task_state": "booting" }))
+            }
+        }
+        Some(Value::Null)
+    }
+
+    fn delete(&mut self, kind: &str, id: &str) -> Option<Value> {
+        self.all(kind).extract_if(.., |one| one["id"] == id).next()?;
+        self.deleted.push(id.to_owned());
+        for attachment in std::mem::take(&mut self.attachments) {
+            let volume = attachment["volumeId"].as_str().unwrap();
+            if attachment["delete_on_termination"] == true {
+                self.all("volumes").retain(|one| one["id"] != volume);
+                self.deleted.push(volume.to_owned());
+            }
+        }
+        Some(Value::Null)
+    }
+}
+
+fn singular(kind: &str) -> &str {
+    kind.strip_suffix('s').unwrap()
+}
+
+/// All that Nova shows of a server whose cell is down.
+fn minimal(server: &Value) -> Value {
+    json!({ "id": server["id"], "status": "UNKNOWN" })
+}
+
+fn token(url: &str) -> Value {
+    let service =
+        |kind: &str| json!({ "type": kind, "endpoints": [{ "interface": "public", "url": url }] });
+    let catalog = ["compute", "network", "image", "volumev3"].map(service);
+    json!({ "token": { "catalog": catalog, "expires_at": "2999-01-01T00:00:00Z", "project": { "id": "p" } } })
+}
