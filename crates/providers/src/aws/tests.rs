@@ -12,7 +12,6 @@ use crate::{
     cloud::{
         Connect,
         tags::{self, Tagger},
-        xml::leaf,
     },
     testing::{Call, log_request, machine_id, order_with, owner, serve, site, store, strings},
 };
@@ -89,6 +88,10 @@ impl Ec2 {
         }
         reply + "<nextToken/>"
     }
+}
+
+fn leaf(name: &str, text: impl ToString) -> String {
+    wrap(name, quick_xml::escape::escape(text.to_string()).into_owned())
 }
 
 fn wrap(name: &str, content: String) -> String {

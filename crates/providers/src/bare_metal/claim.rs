@@ -1,9 +1,12 @@
 //! Claims a host and releases it. Each stage is noted in the claim before it begins, so that
 //! whoever carries on after a crash knows how far the host may have been changed.
 
-use stockman_api::{Fault, FaultKind, Host, Instance, OwnerTags, StringMap};
+use stockman_api::{Claims, Fault, FaultKind, Host, Instance, OwnerTags, StringMap};
 
-use super::{ADDRESS, BareMetal, scripts};
+use super::{
+    scripts::{self, HostState},
+    session::{ADDRESS, BareMetal, PowerState},
+};
 use crate::{
     Order, Result,
     cloud::{tags, wait},
@@ -11,86 +14,123 @@ use crate::{
 };
 
 const STAGE: &str = "stockman-stage";
-/// It may have been turned on, and may be installing itself.
-const POWERED: &str = "powered";
-/// It may carry the mark, so it has to be cleaned.
-const MARKED: &str = "marked";
-const LEAVING: &str = "leaving";
-const CLEANED: &str = "cleaned";
 
-fn stage(tags: &StringMap) -> &str {
-    tags.get(STAGE).map_or("", String::as_str)
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// Nothing on the host has been changed.
+    Untouched,
+    /// It may have been turned on, and may be installing itself.
+    Powered,
+    /// It may carry the mark, so it has to be cleaned.
+    Marked,
+    Leaving,
+    Cleaned,
 }
 
-/// `None` for a fault that may pass.
-fn patiently<T>(result: Result<T>) -> Result<Option<T>> {
+impl Stage {
+    /// As a Site's status stores it.
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Untouched => "",
+            Self::Powered => "powered",
+            Self::Marked => "marked",
+            Self::Leaving => "leaving",
+            Self::Cleaned => "cleaned",
+        }
+    }
+
+    fn of(claim: &StringMap) -> Self {
+        let Some(stored) = claim.get(STAGE) else { return Self::Untouched };
+        let known = [Self::Untouched, Self::Powered, Self::Marked, Self::Cleaned];
+        // Any other stage may have changed the host, so the host is asked whose it is, and cleaned.
+        known.into_iter().find(|stage| stage.as_str() == stored).unwrap_or(Self::Leaving)
+    }
+}
+
+/// `None` for a fault that may pass, as while a host boots.
+fn unless_passing<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(fault) if !is_lasting(&fault) => Ok(None),
         other => other.map(Some),
     }
 }
 
+fn unusable(reason: &str) -> Fault {
+    Fault::new(FaultKind::Quota, format!("{reason}; clean it, or take it off the Site"))
+}
+
+fn install_image(host: &Host) -> Option<&String> {
+    host.bmc.as_ref()?.image.as_ref()
+}
+
 impl BareMetal {
-    /// The host that it has begun with, or else the first of `candidates` that will have it.
+    pub(super) async fn host_state(&self, host: &Host, mark: &str) -> Result<HostState> {
+        Ok(HostState::read(&self.ssh.run(host, &scripts::state(mark)?).await?))
+    }
+
+    async fn host_state_after_boot(&self, host: &Host, mark: &str) -> Result<HostState> {
+        wait(|| async { unless_passing(self.host_state(host, mark).await) }).await
+    }
+
+    async fn enter(&self, stage: Stage, host: &Host, owner: &OwnerTags) -> Result<()> {
+        self.note(&host.name, owner, [(STAGE, stage.as_str().to_owned())]).await
+    }
+
+    /// Takes the host that the Machine has begun with, or else the first usable one of `candidates`.
     pub(super) async fn claim(&self, candidates: &[String], order: &Order) -> Result<Instance> {
-        let (owner, mut refusal) = (&order.owner, None);
+        let owner = &order.owner;
+        let mut first_refusal = None;
         let begun = self.claim_of(owner).await?.map(|(name, _)| name);
         for name in begun.iter().chain(candidates) {
-            let take = |claims: &mut stockman_api::Claims| {
+            let take = |claims: &mut Claims| {
                 claims.entry(name.clone()).or_insert_with(|| self.tagger.pairs(owner));
             };
             let claims = self.store.claims(&self.site, &take).await?;
-            let Some(held) = claims.get(name).filter(|tags| self.is_of(tags, owner)) else {
+            let Some(claim) = claims.get(name).filter(|claim| self.is_of(claim, owner)) else {
                 continue;
             };
             let Some(host) = self.host(name) else {
                 self.forget(name, owner).await?;
                 continue;
             };
-            let Err(fault) = self.join(host, held, order).await else {
-                let made = self
-                    .claim_of(owner)
-                    .await?
-                    .and_then(|(name, tags)| self.instance(&name, &tags, true));
+            let joined = self.join(host, claim, order).await;
+            let now = self.claim_of(owner).await?;
+            let Err(fault) = joined else {
+                let made = now.and_then(|(name, claim)| {
+                    self.instance(&name, &claim, PowerState::OnOrUnknown)
+                });
                 return made.ok_or(Fault::transient("its claim is gone"));
             };
             let fault = Fault::new(fault.kind, format!("host {name}: {fault}"));
-            let reached = self
-                .claim_of(owner)
-                .await?
-                .map(|(_, tags)| stage(&tags).to_owned())
-                .unwrap_or_default();
-            if reached == MARKED || reached == POWERED && !is_lasting(&fault) {
-                return Err(fault);
+            // A host that may have been changed stays claimed, and the next try carries on with it.
+            match now.map(|(_, claim)| Stage::of(&claim)) {
+                Some(Stage::Marked) => return Err(fault),
+                Some(Stage::Powered) if !is_lasting(&fault) => return Err(fault),
+                _ => self.forget(name, owner).await?,
             }
-            self.forget(name, owner).await?;
-            refusal.get_or_insert(fault);
+            first_refusal.get_or_insert(fault);
         }
-        Err(refusal.unwrap_or(Fault::transient("other machines were quicker to the free hosts")))
+        Err(first_refusal
+            .unwrap_or(Fault::transient("other machines were quicker to the free hosts")))
     }
 
-    async fn join(&self, host: &Host, held: &StringMap, order: &Order) -> Result<()> {
-        if held.contains_key(ADDRESS) {
+    async fn join(&self, host: &Host, claim: &StringMap, order: &Order) -> Result<()> {
+        if claim.contains_key(ADDRESS) {
             return Ok(());
         }
-        let (owner, mark) = (&order.owner, self.tagger.text(&order.owner));
-        let refused = |said: &str| {
-            Fault::new(
-                FaultKind::Quota,
-                format!("{}; clean it, or take it off the Site", said.trim()),
-            )
-        };
-        if stage(held) != MARKED {
-            let said = self.bring_up(host, held, owner).await?;
-            if ![scripts::FREE, scripts::OURS].contains(&said.trim()) {
-                return Err(refused(&said));
+        let owner = &order.owner;
+        let stage = Stage::of(claim);
+        if stage != Stage::Marked {
+            if let HostState::Unusable(reason) = self.bring_up(host, stage, owner).await? {
+                return Err(unusable(&reason));
             }
-            self.note(&host.name, owner, [(STAGE, MARKED.to_owned())]).await?;
+            self.enter(Stage::Marked, host, owner).await?;
         }
-        let said = self.ssh.run(host, &scripts::join(&mark, &order.user_data)?).await?;
-        if said.trim() != scripts::OURS {
-            self.note(&host.name, owner, [(STAGE, String::new())]).await?;
-            return Err(refused(&said));
+        let script = scripts::join(&self.tagger.text(owner), &order.user_data)?;
+        let output = self.ssh.run(host, &script).await?;
+        if HostState::read(&output) != HostState::Ours {
+            self.enter(Stage::Untouched, host, owner).await?;
+            return Err(unusable(output.trim()));
         }
         self.note(
             &host.name,
@@ -100,35 +140,35 @@ impl BareMetal {
         .await
     }
 
-    /// Returns the host's state. One that is on is never booted from an image: it may be somebody's.
-    async fn bring_up(&self, host: &Host, held: &StringMap, owner: &OwnerTags) -> Result<String> {
-        let state = scripts::state(&self.tagger.text(owner))?;
-        let (Some(bmc), image) =
-            (self.bmc(host).await?, host.bmc.as_ref().and_then(|own| own.image.as_ref()))
-        else {
-            return self.ssh.run(host, &state).await;
-        };
+    /// A host that is on is never booted from an image, since it may be somebody's.
+    async fn bring_up(&self, host: &Host, stage: Stage, owner: &OwnerTags) -> Result<HostState> {
+        let mark = self.tagger.text(owner);
+        let Some(bmc) = self.bmc(host).await? else { return self.host_state(host, &mark).await };
+        let image = install_image(host);
         if bmc.is_off().await? {
-            self.note(&host.name, owner, [(STAGE, POWERED.to_owned())]).await?;
+            self.enter(Stage::Powered, host, owner).await?;
             if image.is_some() {
                 bmc.boot_from(image).await?;
             }
             bmc.switch(true).await?;
-        } else if stage(held) != POWERED {
-            return self.ssh.run(host, &state).await;
+        } else if stage != Stage::Powered {
+            return self.host_state(host, &mark).await;
         }
-        let said = wait(|| async { patiently(self.ssh.run(host, &state).await) }).await?;
+        let state = self.host_state_after_boot(host, &mark).await?;
         if image.is_some() {
             bmc.boot_from(None).await?;
         }
-        Ok(said)
+        Ok(state)
     }
 
     pub(super) async fn release_claim(&self, owner: &OwnerTags) -> Result<()> {
-        let Some((name, held)) = self.claim_of(owner).await? else { return Ok(()) };
+        let Some((name, claim)) = self.claim_of(owner).await? else { return Ok(()) };
+        let stage = Stage::of(&claim);
         // Taking a host off its Site is how one that will never answer again is given up.
-        if let Some(host) = self.host(&name).filter(|_| !stage(&held).is_empty()) {
-            self.clean(host, &held, owner).await.map_err(|fault| {
+        if let Some(host) = self.host(&name)
+            && stage != Stage::Untouched
+        {
+            self.clean(host, stage, owner).await.map_err(|fault| {
                 let fix = "mend it, or take it off the Site to give it up as it is";
                 Fault::new(fault.kind, format!("host {name}: {fault}; {fix}"))
             })?;
@@ -136,43 +176,42 @@ impl BareMetal {
         self.forget(&name, owner).await
     }
 
-    async fn clean(&self, host: &Host, held: &StringMap, owner: &OwnerTags) -> Result<()> {
-        let has_image = host.bmc.as_ref().is_some_and(|own| own.image.is_some());
-        let (bmc, mark) = (self.bmc(host).await?, self.tagger.text(owner));
-        if stage(held) == POWERED {
+    async fn clean(&self, host: &Host, stage: Stage, owner: &OwnerTags) -> Result<()> {
+        let bmc = self.bmc(host).await?;
+        let installer = bmc.as_ref().filter(|_| install_image(host).is_some());
+        if stage == Stage::Powered {
             // Whose it is was never seen, so it is left on.
-            return match bmc.filter(|_| has_image) {
-                Some(bmc) => bmc.boot_from(None).await,
-                None => Ok(()),
-            };
-        }
-        if stage(held) != CLEANED {
-            let mut is_booting = false;
-            if let Some(bmc) = &bmc
-                && bmc.is_off().await.unwrap_or(false)
-            {
-                bmc.switch(true).await?;
-                is_booting = true;
+            if let Some(bmc) = installer {
+                bmc.boot_from(None).await?;
             }
-            let (state, script) = (scripts::state(&mark)?, scripts::release(&mark)?);
-            let said = match is_booting {
-                true => wait(|| async { patiently(self.ssh.run(host, &state).await) }).await?,
-                false => self.ssh.run(host, &state).await?,
-            };
-            match said.trim() {
-                scripts::OURS | scripts::FREE => {
-                    self.note(&host.name, owner, [(STAGE, LEAVING.to_owned())]).await?
+            return Ok(());
+        }
+        if stage != Stage::Cleaned {
+            let mark = self.tagger.text(owner);
+            let state = match &bmc {
+                Some(bmc) if bmc.is_off().await.unwrap_or(false) => {
+                    bmc.switch(true).await?;
+                    self.host_state_after_boot(host, &mark).await?
                 }
-                _ => return Ok(()),
+                _ => self.host_state(host, &mark).await?,
+            };
+            // It has become somebody else's, so it is neither cleaned nor turned off.
+            if let HostState::Unusable(_) = state {
+                return Ok(());
             }
-            let is_done = |said: String| (said.trim() != scripts::REBOOTING).then_some(());
-            wait(|| async { Ok(patiently(self.ssh.run(host, &script).await)?.and_then(is_done)) })
-                .await?;
-            self.note(&host.name, owner, [(STAGE, CLEANED.to_owned())]).await?;
+            self.enter(Stage::Leaving, host, owner).await?;
+            let script = scripts::release(&mark)?;
+            wait(|| async {
+                let output = unless_passing(self.ssh.run(host, &script).await)?;
+                Ok(output.filter(|output| output.trim() != scripts::REBOOTING))
+            })
+            .await?;
+            self.enter(Stage::Cleaned, host, owner).await?;
         }
-        match bmc.filter(|_| has_image) {
-            Some(bmc) => bmc.switch(false).await,
-            None => Ok(()),
+        // Only a host that is off gets installed afresh by its next claim.
+        if let Some(bmc) = installer {
+            bmc.switch(false).await?;
         }
+        Ok(())
     }
 }

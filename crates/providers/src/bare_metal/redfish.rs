@@ -29,7 +29,7 @@ fn action<'v>(resource: &'v Value, name: &str) -> &'v Value {
 impl Redfish {
     pub fn new(bmc: &Bmc, secret: &StringMap) -> Result<Self> {
         let part = |name: &str| {
-            let found = secret.get(name).map(|own| own.trim_end_matches(['\r', '\n']).to_owned());
+            let found = secret.get(name).map(|text| text.trim_end_matches(['\r', '\n']).to_owned());
             found.ok_or(Fault::new(
                 FaultKind::Denied,
                 format!("its BMC's Secret has no key {name}; add it"),
@@ -63,8 +63,12 @@ impl Redfish {
             self.http.client.request(method, url).header("accept", "application/json");
         request =
             request.header("odata-version", "4.0").basic_auth(&self.username, Some(&self.password));
-        request = body.iter().fold(request, |request, body| request.json(body));
-        request = etag.iter().fold(request, |request, etag| request.header("if-match", *etag));
+        if let Some(body) = &body {
+            request = request.json(body);
+        }
+        if let Some(etag) = etag {
+            request = request.header("if-match", etag);
+        }
         let reply = self.http.send(request, repeat).await?;
         let mut content: Value = serde_json::from_str(&reply.body).unwrap_or_default();
         match reply.status.as_u16() {

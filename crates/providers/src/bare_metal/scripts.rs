@@ -58,8 +58,25 @@ rm $leaving
 rm $mark
 "#;
 
-pub const FREE: &str = "free";
-pub const OURS: &str = "ours";
+/// What [`state`] and [`join`] print.
+#[derive(Debug, PartialEq)]
+pub enum HostState {
+    Free,
+    Ours,
+    /// With the reason, in words.
+    Unusable(String),
+}
+
+impl HostState {
+    pub fn read(output: &str) -> Self {
+        match output.trim() {
+            "free" => Self::Free,
+            "ours" => Self::Ours,
+            reason => Self::Unusable(reason.to_owned()),
+        }
+    }
+}
+
 pub const REBOOTING: &str = "rebooting";
 
 fn word(text: &str) -> Result<String> {
@@ -69,18 +86,20 @@ fn word(text: &str) -> Result<String> {
 }
 
 fn script(owner: &str, body: &str) -> Result<String> {
-    let (owner, unit, architecture) = (word(owner)?, boot::UNIT_FILE, std::env::consts::ARCH);
+    let owner = word(owner)?;
+    let unit = boot::UNIT_FILE;
+    let architecture = std::env::consts::ARCH;
     Ok(format!(
         "owner={owner} unit={unit} architecture={architecture} folders='{FOLDERS}'{PROLOGUE}{body}"
     ))
 }
 
-/// Prints [`FREE`], [`OURS`], or why the host cannot be claimed.
+/// Prints the host's [`HostState`], and changes nothing.
 pub fn state(owner: &str) -> Result<String> {
     script(owner, "state")
 }
 
-/// Prints as [`state`] does, and never [`FREE`].
+/// Marks a free host, and installs the agent on it. Prints its [`HostState`], which is never `Free`.
 pub fn join(owner: &str, data: &UserData) -> Result<String> {
     let mut body = r#"[ "$(state)" != free ] || put_mark "$owner"
         [ "$(state)" = ours ] || { state; exit 0; }

@@ -13,8 +13,9 @@ use tokio::time::timeout;
 
 use crate::{Result, cloud::http::quote};
 
-const TO_LOG_IN: Duration = Duration::from_secs(15);
-const TO_RUN: Duration = Duration::from_secs(300);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(15);
+const SCRIPT_TIMEOUT: Duration = Duration::from_secs(300);
+/// A host's output is outside input, so no more than this is kept.
 const MOST_OUTPUT: usize = 64 << 10;
 
 pub struct Ssh(Arc<PrivateKey>);
@@ -50,7 +51,7 @@ impl Ssh {
         let text = secret
             .get("ssh-privatekey")
             .ok_or(denied("its Secret has no key ssh-privatekey; add it"))?;
-        let passphrase = secret.get("passphrase").map(|own| own.trim_end_matches(['\r', '\n']));
+        let passphrase = secret.get("passphrase").map(|text| text.trim_end_matches(['\r', '\n']));
         let key = russh::keys::decode_secret_key(text.trim_start_matches('\u{feff}'), passphrase);
         key.map(|key| Self(Arc::new(key))).map_err(|_| {
             denied("its Secret's ssh-privatekey cannot be read; correct it, or its passphrase")
@@ -58,7 +59,8 @@ impl Ssh {
     }
 
     async fn log_in(&self, host: &Host, user: &str) -> Result<client::Handle<Expected>> {
-        let (expected, mut config) = (host_key(&host.host_key)?, client::Config::default());
+        let expected = host_key(&host.host_key)?;
+        let mut config = client::Config::default();
         // A host has a key of each type, and shows the one that is asked for.
         config.preferred.key = match expected.algorithm() {
             Algorithm::Rsa { .. } => [HashAlg::Sha512, HashAlg::Sha256]
@@ -67,6 +69,8 @@ impl Ssh {
             other => vec![other],
         }
         .into();
+        // Each step of a script's run is a small message that waits for its answer.
+        config.nodelay = true;
         config.keepalive_interval = Some(Duration::from_secs(5));
         let address = (host.address, host.port.unwrap_or(22));
         let mut session =
@@ -88,14 +92,16 @@ impl Ssh {
     pub async fn run(&self, host: &Host, script: &str) -> Result<String> {
         let user = host.user.as_deref().unwrap_or("root");
         let late = |_| Fault::transient("it does not answer over SSH");
-        let session = timeout(TO_LOG_IN, self.log_in(host, user)).await.map_err(late)??;
+        let session = timeout(LOGIN_TIMEOUT, self.log_in(host, user)).await.map_err(late)??;
         let exchange = async {
             let mut channel = session.channel_open_session().await?;
             channel.exec(true, if user == "root" { "sh -eu" } else { "sudo -n sh -eu" }).await?;
             // In braces, none of it runs unless all of it has arrived.
             channel.data(format!("{{\n{script}\n}} < /dev/null\n").as_bytes()).await?;
             channel.eof().await?;
-            let (mut output, mut errors, mut status) = (Vec::new(), Vec::new(), None);
+            let mut output = Vec::new();
+            let mut errors = Vec::new();
+            let mut status = None;
             while let Some(message) = channel.wait().await {
                 match message {
                     ChannelMsg::Data { data } if output.len() < MOST_OUTPUT => {
@@ -110,7 +116,7 @@ impl Ssh {
             }
             Ok((status.ok_or(russh::Error::Disconnect)?, output, errors))
         };
-        match timeout(TO_RUN, exchange).await.map_err(late)?.map_err(broken)? {
+        match timeout(SCRIPT_TIMEOUT, exchange).await.map_err(late)?.map_err(broken)? {
             (0, output, _) => Ok(String::from_utf8_lossy(&output).into_owned()),
             (_, _, errors) => Err(Fault::transient(quote(
                 String::from_utf8_lossy(&errors).lines().last().unwrap_or("a command failed"),

@@ -1,91 +1,173 @@
-//! A host that does not answer, and one whose claim was lost.
+//! The provider against simulated hosts.
 
-use russh::{
-    Channel, ChannelId,
-    keys::{
-        PrivateKey,
-        ssh_key::{LineEnding, private::Ed25519Keypair},
-    },
-    server::{self, Auth, ChannelOpenHandle, Msg, Session, VerifiedPublicKey},
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use stockman_api::{Claims, FaultKind, Instance, Power, StoreIdentity};
+use tokio::time::advance;
+
+use super::{
+    BareMetal,
+    mock::{self, SimulatedHost},
 };
-use serde_json::json;
-use stockman_api::Power;
-use tokio::net::TcpListener;
+use crate::{
+    Provider, Result,
+    cloud::Connect,
+    testing::{log_request, machine_id, order_with, site, store},
+};
 
-use super::*;
-use crate::testing::{machine_id, owner, site, store, strings};
-
-type SshResult<T> = std::result::Result<T, russh::Error>;
-
-/// An SSH server that runs nothing, and answers every script with this text.
-struct Says(String);
-
-impl server::Handler for Says {
-    type Error = russh::Error;
-
-    async fn auth_publickey(&mut self, _: &str, _: VerifiedPublicKey<'_>) -> SshResult<Auth> {
-        Ok(Auth::Accept)
-    }
-
-    async fn channel_open_session(
-        &mut self,
-        _: Channel<Msg>,
-        reply: ChannelOpenHandle,
-        _: &mut Session,
-    ) -> SshResult<()> {
-        reply.accept().await;
-        Ok(())
-    }
-
-    async fn channel_eof(&mut self, id: ChannelId, session: &mut Session) -> SshResult<()> {
-        session.data(id, self.0.clone().into_bytes())?;
-        session.exit_status_request(id, 0)?;
-        session.close(id)
-    }
-}
-
-/// A Site with one host. Without `mark`, that host hangs up on every connection.
-async fn start(mark: Option<String>) -> BareMetal {
-    let key = PrivateKey::from(Ed25519Keypair::from_seed(&[7; 32]));
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let host = json!({
-        "name": "r1", "address": "127.0.0.1", "port": listener.local_addr().unwrap().port(),
-        "hostKey": key.public_key().to_openssh().unwrap(),
-    });
-    let secret = strings([("ssh-privatekey", key.to_openssh(LineEnding::LF).unwrap().as_str())]);
-    let mut config = server::Config::default();
-    config.keys.push(key);
-    let config = Arc::new(config);
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            if let Some(mark) = mark.clone() {
-                tokio::spawn(server::run_stream(config.clone(), stream, Says(mark)).await.unwrap());
-            }
-        }
-    });
+async fn connect(hosts: &[Value]) -> BareMetal {
     let mut site = site("baremetal");
-    site.spec.hosts.push(serde_json::from_value(host).unwrap());
-    BareMetal::connect(&site, &secret, &store()).await.unwrap()
+    site.spec.hosts = serde_json::from_value(json!(hosts)).unwrap();
+    BareMetal::connect(&site, &mock::secret(), &store()).await.unwrap()
 }
 
-#[tokio::test]
-async fn a_host_that_does_not_answer_keeps_its_claim_and_counts_as_running() {
-    let cloud = start(None).await;
-    assert!(cloud.look_up(&machine_id("a")).await.unwrap().is_empty());
-    let mut claim = cloud.tagger.pairs(&owner("a"));
-    claim.extend(strings([(ADDRESS, "127.0.0.1"), ("stockman-stage", "marked")]));
-    let add = |claims: &mut Claims| drop(claims.insert("r1".to_owned(), claim.clone()));
-    cloud.store.claims("site", &add).await.unwrap();
+/// Machine `a`, on any of the Site's hosts.
+async fn create(cloud: &BareMetal) -> Result<Instance> {
+    let names: Vec<&String> = cloud.hosts.iter().map(|host| &host.name).collect();
+    cloud.create(order_with(json!({ "hosts": names }), json!({}))).await
+}
 
-    let instance = cloud.list().await.unwrap().remove(0);
-    assert!(matches!(instance.power, Power::Running { .. }));
-    cloud.delete(&instance).await.unwrap_err();
+async fn power(cloud: &BareMetal) -> Power {
+    cloud.list().await.unwrap()[0].power
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_first_free_host_is_claimed_once_and_cleaned_after() {
+    let taken = SimulatedHost { mark: Some("another".to_owned()), ..SimulatedHost::default() };
+    let (taken, first) = taken.start("r1").await;
+    let (free, second) = SimulatedHost::default().start("r2").await;
+    let cloud = connect(&[first, second]).await;
+    let instance = create(&cloud).await.unwrap();
+    assert_eq!(instance.provider_id, "baremetalhost:///site/r2/uid-a");
+    assert_eq!(create(&cloud).await.unwrap(), instance);
+    assert_eq!(cloud.headroom().await.unwrap().unwrap(), "1 of 2 hosts are not claimed");
+    let checks = cloud.check_hosts().await.unwrap();
+    assert_eq!(checks[0].state.as_ref().unwrap_err().message, "it belongs to another");
+    assert_eq!(checks[1].state.as_deref(), Ok("in use"));
+    assert_eq!(cloud.console(&instance, &log_request(None, 1)).await.unwrap().text, "two\n");
+
+    cloud.delete(&instance).await.unwrap();
+    assert_eq!(free.lock().events, ["join", "clean"]);
+    assert!(taken.lock().events.is_empty());
+    assert_eq!(cloud.list().await.unwrap(), []);
+    assert_eq!(cloud.check_hosts().await.unwrap()[1].state.as_deref(), Ok("free"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_host_that_is_off_is_booted_from_its_image() {
+    let installed = ["insert", "Cd", "On", "eject", "Hdd", "join", "clean", "ForceOff"];
+    for (is_off, events) in [(true, &installed[..]), (false, &installed[5..])] {
+        let (host, mut entry) =
+            SimulatedHost { is_off, ..SimulatedHost::default() }.start("r1").await;
+        entry["bmc"]["image"] = json!("http://127.0.0.1:1/installer.iso");
+        let cloud = connect(&[entry]).await;
+        cloud.delete(&create(&cloud).await.unwrap()).await.unwrap();
+        assert_eq!(host.lock().events, events);
+        assert_eq!(cloud.check_hosts().await.unwrap()[0].state.as_deref(), Ok("off"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_was_marked_stays_claimed_when_its_install_fails() {
+    let (failing, first) =
+        SimulatedHost { install_fails: true, ..SimulatedHost::default() }.start("r1").await;
+    let (spare, second) = SimulatedHost::default().start("r2").await;
+    let cloud = connect(&[first, second]).await;
+    assert_eq!(create(&cloud).await.unwrap_err().message, "host r1: curl: no route");
+    assert_eq!(power(&cloud).await, Power::Unfinished);
+    failing.lock().install_fails = false;
+    assert!(create(&cloud).await.unwrap().provider_id.contains("/r1/"));
+    assert!(spare.lock().events.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_host_with_another_key_is_refused_and_not_claimed() {
+    let (_, mut entry) = SimulatedHost::default().start("r1").await;
+    entry["hostKey"] = json!(mock::key(8).public_key().to_openssh().unwrap());
+    let cloud = connect(&[entry]).await;
+    let fault = create(&cloud).await.unwrap_err();
+    assert_eq!(fault.kind, FaultKind::Denied);
+    assert!(fault.message.contains("another key than its hostKey"));
+    assert_eq!(cloud.list().await.unwrap(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_has_become_anothers_is_let_go_untouched() {
+    let (host, mut entry) = SimulatedHost::default().start("r1").await;
+    entry["bmc"]["image"] = json!("http://127.0.0.1:1/installer.iso");
+    let cloud = connect(&[entry]).await;
+    let instance = create(&cloud).await.unwrap();
+    assert_eq!(cloud.headroom().await.unwrap_err().kind, FaultKind::Quota);
+    host.lock().mark = Some("another".to_owned());
+    cloud.delete(&instance).await.unwrap();
+    assert_eq!(host.lock().events, ["join"]);
+    assert_eq!(cloud.list().await.unwrap(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reboot_goes_through_the_bmc_or_else_through_ssh() {
+    for (has_bmc, events) in
+        [(true, &["join", "ForceOff", "On", "retag"][..]), (false, &["join", "reboot", "retag"])]
+    {
+        let (host, mut entry) = SimulatedHost::default().start("r1").await;
+        if !has_bmc {
+            entry["bmc"] = Value::Null;
+        }
+        let cloud = connect(&[entry]).await;
+        let instance = create(&cloud).await.unwrap();
+        cloud.reboot(&instance).await.unwrap();
+        assert!(
+            matches!(power(&cloud).await, Power::Running { since } if since > instance.created)
+        );
+        cloud.release(&instance).await.unwrap();
+        assert_eq!(cloud.list().await.unwrap()[0].owner.store, StoreIdentity::nobody());
+        assert_eq!(host.lock().events, events);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_bmc_that_answers_makes_a_host_count_as_stopped() {
+    for (status, pause) in [(401, 600), (409, 30)] {
+        let (host, entry) = SimulatedHost::default().start("r1").await;
+        let cloud = connect(&[entry]).await;
+        let instance = create(&cloud).await.unwrap();
+        host.lock().is_off = true;
+        host.lock().bmc_refusal = Some(status);
+        assert_eq!(power(&cloud).await, instance.power);
+
+        host.lock().bmc_refusal = None;
+        let asked = host.lock().bmc_requests;
+        advance(Duration::from_secs(pause - 5)).await;
+        assert_eq!(power(&cloud).await, instance.power);
+        assert_eq!(host.lock().bmc_requests, asked);
+        advance(Duration::from_secs(5)).await;
+        assert_eq!(power(&cloud).await, Power::Stopped);
+
+        cloud.delete(&instance).await.unwrap();
+        assert_eq!(host.lock().events, ["join", "On", "clean"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_does_not_answer_keeps_its_claim_and_counts_as_running() {
+    let (host, entry) = SimulatedHost::default().start("r1").await;
+    let cloud = connect(&[entry]).await;
+    let instance = create(&cloud).await.unwrap();
+    host.lock().is_silent = true;
+    assert!(cloud.delete(&instance).await.unwrap_err().message.contains("take it off the Site"));
+    cloud.release(&instance).await.unwrap_err();
     assert_eq!(cloud.look_up(&machine_id("a")).await.unwrap(), [instance]);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_host_whose_claim_was_lost_is_known_by_its_mark() {
-    let cloud = start(Some(Tagger::new(&site("baremetal")).text(&owner("a")))).await;
+    let (host, entry) = SimulatedHost::default().start("r1").await;
+    let cloud = connect(&[entry]).await;
+    create(&cloud).await.unwrap();
+    cloud.store.claims("site", &Claims::clear).await.unwrap();
     assert!(cloud.look_up(&machine_id("a")).await.unwrap_err().message.contains("host r1"));
     assert!(cloud.look_up(&machine_id("b")).await.unwrap().is_empty());
+    host.lock().is_silent = true;
+    assert!(cloud.look_up(&machine_id("a")).await.unwrap().is_empty());
 }

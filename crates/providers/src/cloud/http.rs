@@ -146,3 +146,57 @@ pub fn quote(text: &str) -> String {
         .take(300)
         .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::testing::{reply, serve};
+
+    /// The outcome of one request to a cloud that answers with these statuses, and how many are left.
+    async fn send(
+        statuses: &[u16],
+        repeat: Repeat,
+    ) -> (std::result::Result<u16, FaultKind>, usize) {
+        let left = Arc::new(Mutex::new(statuses.to_vec()));
+        let url = serve(&left, |left, _| (left.remove(0), String::new())).await;
+        let http = Http::new(None, |reply| reply.status == 418).unwrap();
+        let outcome = http.send(http.client.get(url), repeat).await;
+        (outcome.map(|reply| reply.status.as_u16()).map_err(|fault| fault.kind), left.lock().len())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_is_tried_four_times_and_only_if_that_is_safe() {
+        assert_eq!(send(&[500, 503, 502, 200], Repeat::Freely).await, (Ok(200), 0));
+        assert_eq!(send(&[500; 5], Repeat::Freely).await, (Ok(500), 1));
+        assert_eq!(send(&[500, 200], Repeat::Never).await, (Ok(500), 1));
+        assert_eq!(send(&[404, 200], Repeat::Freely).await, (Ok(404), 1));
+        assert_eq!(send(&[429, 418, 200], Repeat::Never).await, (Ok(200), 0));
+        assert_eq!(send(&[429; 5], Repeat::Freely).await, (Err(FaultKind::Throttled), 1));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_quiet_time_is_bounded_and_is_never_cut_short() {
+        stockman_pki::install_tls();
+        let http = Http::new(None, |_| false).unwrap();
+        for (asked, seconds) in [("soon", 2), ("20", 20), ("1", 20), ("86400", 60)] {
+            let mut throttled = reply(429, "");
+            throttled.headers.insert("retry-after", asked.parse().unwrap());
+            http.keep_quiet(&throttled, Duration::from_secs(1));
+            assert_eq!((*http.quiet_until.lock() - Instant::now()).as_secs(), seconds);
+        }
+    }
+
+    #[test]
+    fn a_ca_that_is_no_certificate_is_refused() {
+        let fault = Http::new(Some(&"not PEM".to_owned()), |_| false).err().unwrap();
+        assert_eq!(fault.kind, FaultKind::Invalid);
+    }
+
+    #[test]
+    fn a_quote_is_one_short_line() {
+        assert_eq!(quote(" no\n\troom\u{7} "), "no room");
+        assert_eq!(quote(&"é".repeat(999)).chars().count(), 300);
+    }
+}

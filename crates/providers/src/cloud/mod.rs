@@ -8,7 +8,6 @@ mod spec;
 pub mod tags;
 mod time_limit;
 mod wait;
-pub mod xml;
 
 pub use console::log_chunk;
 pub use sessions::{Connect, Sessions};

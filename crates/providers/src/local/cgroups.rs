@@ -226,3 +226,67 @@ fn remove_tree(group: &Path) -> io::Result<()> {
     }
     fs_err::remove_dir(group)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    /// A plain folder in place of a version 1 hierarchy.
+    fn hierarchy(dir: &Path, controllers: &[&str]) -> Hierarchy {
+        let controllers = controllers.iter().map(|name| (*name).to_owned()).collect();
+        Hierarchy { path: dir.to_owned(), controllers: Some(controllers) }
+    }
+
+    #[test]
+    fn a_host_needs_each_controller_in_a_hierarchy_that_can_be_written() {
+        let dir = tempfile::tempdir().unwrap();
+        assert!(matches!(check(&[]), Err(Unusable::NotMounted)));
+        let mut mounted = vec![hierarchy(dir.path(), &["cpu", "cpuset", "memory"])];
+        assert!(matches!(check(&mounted), Err(Unusable::ControllerOff("pids"))));
+        mounted.push(hierarchy(dir.path(), &["pids"]));
+        check(&mounted).unwrap();
+        mounted.push(hierarchy(&dir.path().join("missing"), &["blkio"]));
+        assert!(matches!(check(&mounted), Err(Unusable::ReadOnly)));
+    }
+
+    #[test]
+    fn a_machine_gets_its_limits_and_its_parents_cpus() {
+        let dir = tempfile::tempdir().unwrap();
+        for (file, text) in [
+            ("cpuset.cpus", "0-3"),
+            ("cpuset.mems", "0"),
+            ("a/cpuset.cpus", "\n"),
+            ("a/cpuset.mems", "1"),
+        ] {
+            disk::write(&dir.path().join(file), text).unwrap();
+        }
+        let size = MachineType { cpus: 2, memory_mib: 640, ..MachineType::default() };
+        let mounted = [hierarchy(dir.path(), &["cpu", "cpuset", "memory"])];
+        join_in(&mounted, Path::new("a"), Some(&size)).unwrap();
+        let files =
+            ["cpuset.cpus", "cpuset.mems", "memory.limit_in_bytes", "cpu.shares", "cgroup.procs"];
+        let written =
+            files.map(|file| fs::read_to_string(dir.path().join("a").join(file)).unwrap());
+        assert_eq!(written, ["0-3", "1", "1073741824", "2048", "0"]);
+    }
+
+    #[test]
+    fn only_wanted_controllers_that_are_off_are_delegated() {
+        let dir = tempfile::tempdir().unwrap();
+        let control = dir.path().join("cgroup.subtree_control");
+        fs::write(dir.path().join("cgroup.controllers"), "memory cpu rdma\n").unwrap();
+        fs::write(&control, "cpu\n").unwrap();
+        delegate(dir.path()).unwrap();
+        assert_eq!(fs::read_to_string(control).unwrap(), "+memory");
+    }
+
+    #[test]
+    fn a_group_is_removed_with_all_below_it() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::create_dir_all(dir.path().join("a/b/c")).unwrap();
+        remove_tree(&dir.path().join("a")).unwrap();
+        assert_eq!(children(dir.path()).unwrap(), [] as [PathBuf; 0]);
+    }
+}

@@ -30,6 +30,7 @@ pub enum HelperError {
     MachineDeleted,
     #[error("the machine runs already")]
     MachineRunning,
+    /// The test peers, which start a router of their own, accept this exact message.
     #[error("the router runs already")]
     RouterRunning,
     #[error("no router holds {}", .0.display())]

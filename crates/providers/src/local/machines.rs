@@ -130,7 +130,8 @@ impl Local {
         let subnet = addresses::subnet(site, &order.resolved_spec.subnet)?;
         self.host.check_subnet(subnet, records)?;
         if disk::free_bytes(&self.host.dir).map_err(io_fault)? < LEAST_FREE_BYTES {
-            let (dir, least) = (self.host.dir.display(), LEAST_FREE_BYTES >> 20);
+            let dir = self.host.dir.display();
+            let least = LEAST_FREE_BYTES >> 20;
             let message = format!("the disk that holds {dir} is full; free at least {least} MiB");
             return Err(Fault::new(FaultKind::NoCapacity, message));
         }

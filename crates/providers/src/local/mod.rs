@@ -18,6 +18,8 @@ mod root;
 mod router;
 mod site;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod volumes;
 
 pub use helper::Helper;

@@ -192,8 +192,13 @@ fn host_name_servers() -> Vec<Ipv4Addr> {
         .filter_map(|file| std::fs::read_to_string(file).ok())
         .map(|text| text + "\n")
         .collect();
+    reachable_name_servers(&text)
+}
+
+/// The host's loopback is not the machine's, and a resolver reads no more than three.
+fn reachable_name_servers(resolv_conf: &str) -> Vec<Ipv4Addr> {
     let servers =
-        text.lines().filter_map(|line| line.strip_prefix("nameserver")?.trim().parse().ok());
+        resolv_conf.lines().filter_map(|line| line.strip_prefix("nameserver")?.trim().parse().ok());
     servers.filter(|server: &Ipv4Addr| !server.is_loopback()).take(3).collect()
 }
 
@@ -282,4 +287,20 @@ fn mount_sys(machine: &MachineDir, hierarchies: &[cgroups::Hierarchy]) -> Result
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_machine_gets_up_to_three_name_servers_that_it_can_reach() {
+        let listed = ["127.0.0.53", "::1", "192.0.2.1", "192.0.2.2", "192.0.2.3", "192.0.2.4"];
+        let text =
+            listed.map(|server| format!("# nameserver 192.0.2.9\nnameserver {server}\n")).concat();
+        assert_eq!(
+            reachable_name_servers(&text),
+            [1, 2, 3].map(|last| Ipv4Addr::new(192, 0, 2, last))
+        );
+    }
 }

@@ -46,7 +46,8 @@ impl Volumes {
         if image.try_exists()? || folder.join(DATA).try_exists()? {
             return Ok(());
         }
-        let (draft, bytes) = (image.with_extension("draft"), bytes.max(SMALLEST_BYTES));
+        let draft = image.with_extension("draft");
+        let bytes = bytes.max(SMALLEST_BYTES);
         disk::remove(&draft)?;
         self.ensure_room(bytes)?;
         fs_err::create_dir_all(&folder)?;

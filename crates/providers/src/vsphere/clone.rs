@@ -5,31 +5,27 @@ use stockman_api::{Fault, native::vsphere::Spec, validation::suggest};
 use xml::escape::escape_str_attribute;
 
 use super::{
-    VSphere,
+    session::VSphere,
     soap::{Managed, Object, SCHEMA_TYPE},
+    xml::{Element, Paths, leaf},
 };
-use crate::{
-    Result,
-    cloud::{
-        only,
-        xml::{Element, Paths, leaf},
-    },
-};
+use crate::{Result, cloud::only};
 
 pub const DEVICES: &str = "config.hardware.device";
 
-pub struct Blueprint {
+pub struct ClonePlan {
     pub template: Managed,
     pub folder: Managed,
-    /// The content of the clone's `location`, and what follows `powerOn`.
+    /// The content of the clone's `location`.
     pub location: String,
-    pub snapshot: String,
+    /// What a linked clone is made from.
+    pub snapshot: Option<Managed>,
     /// The content of each network card's `backing`, with its type.
     backings: Vec<(&'static str, String)>,
 }
 
 impl VSphere {
-    /// By its inventory path, or else by its name below `root`.
+    /// By its inventory path, or else by its name below `root`. With no name, there must be only one.
     async fn locate(&self, root: &Managed, kind: &str, given: &str) -> Result<Managed> {
         if given.starts_with('/') {
             let path = leaf("inventoryPath", given.trim_end_matches('/').replace("//", "/"));
@@ -43,17 +39,17 @@ impl VSphere {
         let all = self.soap.below(root, kind, &["name"]).await?;
         let named: Vec<_> = all
             .iter()
-            .filter(|own| given.is_empty() || own.text("name") == given)
-            .map(|own| own.id.clone())
+            .filter(|object| given.is_empty() || object.text("name") == given)
+            .map(|object| object.reference.clone())
             .collect();
         if named.is_empty() || given.is_empty() && named.len() > 1 {
-            let fix = suggest(given, all.iter().map(|own| own.text("name")).take(30));
+            let fix = suggest(given, all.iter().map(|object| object.text("name")).take(30));
             return Err(Fault::invalid(format!("vCenter has no {kind} {given:?}; {fix}")));
         }
         only(named, &format!("{kind} {given:?}"))
     }
 
-    pub(super) async fn blueprint(&self, spec: &Spec) -> Result<Blueprint> {
+    pub(super) async fn plan_clone(&self, spec: &Spec) -> Result<ClonePlan> {
         let place = &spec.workspace;
         let datacenter =
             self.locate(&self.soap.part("rootFolder")?, "Datacenter", &place.datacenter).await?;
@@ -96,18 +92,13 @@ impl VSphere {
                     .await?,
             );
         }
+        // This checks the static addresses before anything is cloned.
         metadata(spec, "", &[])?;
-        Ok(Blueprint {
-            template,
-            folder,
-            location,
-            snapshot: snapshot.map(|own| own.named("snapshot")).unwrap_or_default(),
-            backings,
-        })
+        Ok(ClonePlan { template, folder, location, snapshot, backings })
     }
 
     async fn backing(&self, network: Managed) -> Result<(&'static str, String)> {
-        if network.0 != "DistributedVirtualPortgroup" {
+        if network.kind != "DistributedVirtualPortgroup" {
             let name = self.soap.read(&network, &["name"]).await?.text("name");
             return Ok((
                 "VirtualEthernetCardNetworkBackingInfo",
@@ -138,7 +129,7 @@ fn snapshot(template: &Object, spec: &Spec) -> Result<Option<Managed>> {
     if !spec.snapshot.is_empty() {
         return Err(Fault::invalid(format!("the template has no snapshot {:?}", spec.snapshot)));
     }
-    Ok(template.all("snapshot", "currentSnapshot").first().and_then(|own| Managed::of(own)))
+    Ok(template.all("snapshot", "currentSnapshot").first().and_then(|current| Managed::of(current)))
 }
 
 fn kind(device: &Element) -> &str {
@@ -171,14 +162,14 @@ pub fn cards(machine: &Object) -> Vec<&Element> {
         .collect()
 }
 
+/// The element as text, to be sent back to vCenter.
 pub fn copy(element: &Element) -> String {
     let attribute = |(name, value): (&String, &String)| {
         let name = if name == SCHEMA_TYPE { "xsi:type" } else { name };
         format!(r#" {name}="{}""#, escape_str_attribute(value))
     };
     let attributes: String = element.attributes.iter().map(attribute).collect();
-    let children: String =
-        element.children.iter().filter_map(|own| own.as_element()).map(copy).collect();
+    let children: String = element.elements().map(copy).collect();
     format!(
         "<{0}{attributes}>{1}{children}</{0}>",
         element.name,
@@ -187,7 +178,7 @@ pub fn copy(element: &Element) -> String {
 }
 
 /// The part of a configuration that gives a new machine its size, network cards and disk.
-pub fn hardware(spec: &Spec, blueprint: &Blueprint, machine: &Object) -> String {
+pub fn hardware(spec: &Spec, plan: &ClonePlan, machine: &Object) -> String {
     let sizes = [
         ("numCPUs", spec.num_cpus),
         ("numCoresPerSocket", spec.num_cores_per_socket),
@@ -204,10 +195,10 @@ pub fn hardware(spec: &Spec, blueprint: &Blueprint, machine: &Object) -> String 
             leaf("operation", operation)
         );
     };
-    for card in cards(machine).into_iter().filter(|_| !blueprint.backings.is_empty()) {
+    for card in cards(machine).into_iter().filter(|_| !plan.backings.is_empty()) {
         change("remove", kind(card), leaf("key", card.text("key")));
     }
-    for ((backing, content), key) in blueprint.backings.iter().zip(1_i32..) {
+    for ((backing, content), key) in plan.backings.iter().zip(1_i32..) {
         let connected = "<connectable><startConnected>true</startConnected><allowGuestControl>true</allowGuestControl><connected>false</connected></connectable>";
         let backing = format!(r#"<backing xsi:type="{backing}">{content}</backing>"#);
         change(
@@ -221,21 +212,17 @@ pub fn hardware(spec: &Spec, blueprint: &Blueprint, machine: &Object) -> String 
         );
     }
     if let Some(disk) =
-        first_disk(machine).filter(|disk| blueprint.snapshot.is_empty() && size(disk) < kib(spec))
+        first_disk(machine).filter(|disk| plan.snapshot.is_none() && size(disk) < kib(spec))
     {
         // An edit replaces the device, so all that it says of itself goes back.
-        let part = |own: &Element| match own.name.as_str() {
+        let part = |child: &Element| match child.name.as_str() {
             "capacityInKB" => {
                 leaf("capacityInKB", kib(spec)) + &leaf("capacityInBytes", kib(spec) << 10)
             }
             "capacityInBytes" => String::new(),
-            _ => copy(own),
+            _ => copy(child),
         };
-        change(
-            "edit",
-            "VirtualDisk",
-            disk.children.iter().filter_map(|own| own.as_element()).map(part).collect(),
-        );
+        change("edit", "VirtualDisk", disk.elements().map(part).collect());
     }
     config
 }
@@ -244,7 +231,8 @@ pub fn hardware(spec: &Spec, blueprint: &Blueprint, machine: &Object) -> String 
 pub fn metadata(spec: &Spec, name: &str, hardware_addresses: &[String]) -> Result<Value> {
     let mut cards = serde_json::Map::new();
     for (index, device) in spec.network.devices.iter().enumerate() {
-        if let Some(bad) = device.ip_addrs.iter().find(|own| own.parse::<ipnet::IpNet>().is_err()) {
+        if let Some(bad) = device.ip_addrs.iter().find(|text| text.parse::<ipnet::IpNet>().is_err())
+        {
             return Err(Fault::invalid(format!(
                 "ipAddrs: write {bad:?} with its prefix, like 192.0.2.10/24"
             )));

@@ -4,15 +4,13 @@
 use stockman_api::Fault;
 
 use super::{
-    VSphere,
     clone::{self, DEVICES},
-    identity::{SETTINGS, settings_of},
+    session::VSphere,
     soap::{Managed, Object},
+    virtual_machine::{SETTINGS, settings_of},
+    xml::{Element, Paths, leaf},
 };
-use crate::{
-    Result,
-    cloud::xml::{Element, Paths, leaf},
-};
+use crate::Result;
 
 /// The setting that lists the disks which the clone got from its template.
 pub const OWN_DISKS: &str = "stockman-disks";
@@ -36,11 +34,12 @@ fn folder(path: &str) -> Option<&str> {
 
 /// Of a machine that was adopted, or made by an earlier release, only the first disk counts as its own.
 fn foreign(machine: &Object) -> Vec<&Element> {
-    let (mut disks, config_file) = (clone::disks(machine), machine.text(CONFIG_FILE));
+    let mut disks = clone::disks(machine);
+    let config_file = machine.text(CONFIG_FILE);
     let first = disks.first().copied().map(fingerprint);
-    let own = settings_of(machine).remove(OWN_DISKS).or(first).unwrap_or_default();
+    let owned = settings_of(machine).remove(OWN_DISKS).or(first).unwrap_or_default();
     disks.retain(|disk| {
-        let is_own = own.split(',').any(|listed| listed == fingerprint(disk))
+        let is_own = owned.split(',').any(|listed| listed == fingerprint(disk))
             && disk.all("vDiskId").is_empty()
             && folder(&disk.text("backing/fileName")) == folder(&config_file);
         !is_own
@@ -63,12 +62,7 @@ impl VSphere {
             }
             if disk.all("vDiskId").is_empty() {
                 // With no `fileOperation`, the disk's files stay.
-                let device: String = disk
-                    .children
-                    .iter()
-                    .filter_map(|node| node.as_element())
-                    .map(clone::copy)
-                    .collect();
+                let device: String = disk.elements().map(clone::copy).collect();
                 let change = format!(
                     r#"<deviceChange><operation>remove</operation><device xsi:type="VirtualDisk">{device}</device></deviceChange>"#
                 );

@@ -6,21 +6,24 @@ use parking_lot::Mutex;
 use stockman_api::{Fault, FaultKind, StringMap};
 use xml::escape::escape_str_attribute;
 
+use super::xml::{Element, Paths, leaf, parse};
 use crate::{
     Result,
     cloud::{
         http::{Http, Repeat, quote},
         wait,
-        xml::{Element, Paths, leaf, parse},
     },
 };
 
 /// `xsi:type`. The parser drops prefixes, and references have a plain `type` too, so it is renamed.
 pub const SCHEMA_TYPE: &str = "schemaType";
 
-/// A managed object: its type and its id.
+/// A reference to one of vCenter's managed objects.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Managed(pub String, pub String);
+pub struct Managed {
+    pub kind: String,
+    pub id: String,
+}
 
 impl Managed {
     pub fn at(parent: &Element, path: &str) -> Option<Self> {
@@ -28,21 +31,22 @@ impl Managed {
     }
 
     pub fn of(element: &Element) -> Option<Self> {
-        Some(Self(element.attributes.get("type")?.clone(), element.text("")))
+        Some(Self { kind: element.attributes.get("type")?.clone(), id: element.text("") })
     }
 
     /// As an element of that name.
     pub fn named(&self, name: &str) -> String {
         format!(
             r#"<{name} type="{}">{}</{name}>"#,
-            escape_str_attribute(&self.0),
-            escape_str_attribute(&self.1)
+            escape_str_attribute(&self.kind),
+            escape_str_attribute(&self.id)
         )
     }
 }
 
+/// The properties of a managed object that were asked for, by name.
 pub struct Object {
-    pub id: Managed,
+    pub reference: Managed,
     pub properties: BTreeMap<String, Element>,
 }
 
@@ -63,8 +67,8 @@ impl Object {
 pub struct Soap {
     http: Http,
     url: String,
-    /// Empty once the session has ended.
-    cookie: Mutex<String>,
+    /// `None` before the login, and once the session has ended.
+    cookie: Mutex<Option<String>>,
     /// The service's own description.
     pub content: Element,
 }
@@ -74,7 +78,8 @@ impl Soap {
         let url = format!("{}/sdk", endpoint.trim_end_matches('/').trim_end_matches("/sdk"));
         let http = Http::new(secret.get("ca.crt"), |_| false)?;
         let mut soap = Self { http, url, cookie: Mutex::default(), content: Element::new("") };
-        let service = Managed("ServiceInstance".to_owned(), "ServiceInstance".to_owned());
+        let service =
+            Managed { kind: "ServiceInstance".to_owned(), id: "ServiceInstance".to_owned() };
         let reply = soap.call("RetrieveServiceContent", &service, "").await?;
         soap.content = reply
             .all("returnval")
@@ -100,9 +105,10 @@ impl Soap {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.cookie.lock().is_empty()
+        self.cookie.lock().is_none()
     }
 
+    /// One of the objects that the service's description names, such as `searchIndex`.
     pub fn part(&self, name: &str) -> Result<Managed> {
         Managed::at(&self.content, name)
             .ok_or(Fault::invalid(format!("the server has no {name}; name a vCenter")))
@@ -115,8 +121,10 @@ impl Soap {
         );
         let request =
             self.http.client.post(&self.url).header("content-type", "text/xml; charset=utf-8");
-        let request =
-            request.header("soapaction", "urn:vim25/6.5").header("cookie", &*self.cookie.lock());
+        let mut request = request.header("soapaction", "urn:vim25/6.5");
+        if let Some(cookie) = &*self.cookie.lock() {
+            request = request.header("cookie", cookie);
+        }
         // Every fault comes with status 500, so only what is sure to be harmless is repeated.
         let repeat = if method.starts_with("Retrieve") || method.starts_with("Find") {
             Repeat::Freely
@@ -125,9 +133,9 @@ impl Soap {
         };
         let reply = self.http.send(request.body(envelope), repeat).await?;
         if let Some(cookie) =
-            reply.headers.get("set-cookie").and_then(|own| own.to_str().ok()?.split(';').next())
+            reply.headers.get("set-cookie").and_then(|value| value.to_str().ok()?.split(';').next())
         {
-            cookie.clone_into(&mut self.cookie.lock());
+            *self.cookie.lock() = Some(cookie.to_owned());
         }
         let renamed = reply
             .body
@@ -138,12 +146,8 @@ impl Soap {
         if let Some(answer) = envelope.all(&format!("Body/{method}Response")).first() {
             return Ok((*answer).clone());
         }
-        let detail = envelope
-            .all("Body/Fault/detail")
-            .into_iter()
-            .flat_map(|own| &own.children)
-            .find_map(|own| own.as_element());
-        let name = detail.map(|own| own.name.trim_end_matches("Fault")).unwrap_or_default();
+        let detail = envelope.all("Body/Fault/detail").into_iter().flat_map(Paths::elements).next();
+        let name = detail.map(|fault| fault.name.trim_end_matches("Fault")).unwrap_or_default();
         Err(self.fault(name, &envelope.text("Body/Fault/faultstring")))
     }
 
@@ -156,7 +160,7 @@ impl Soap {
                 );
             }
             "NotAuthenticated" => {
-                self.cookie.lock().clear();
+                *self.cookie.lock() = None;
                 FaultKind::Transient
             }
             "NoPermission" => FaultKind::Denied,
@@ -182,7 +186,7 @@ impl Soap {
                     let name = info
                         .all("error/fault")
                         .first()
-                        .and_then(|own| own.attributes.get(SCHEMA_TYPE).cloned());
+                        .and_then(|fault| fault.attributes.get(SCHEMA_TYPE).cloned());
                     Err(self.fault(&name.unwrap_or_default(), &info.text("error/localizedMessage")))
                 }
                 _ => Ok(None),
@@ -192,8 +196,8 @@ impl Soap {
     }
 
     pub async fn read(&self, object: &Managed, properties: &[&str]) -> Result<Object> {
-        let found = self.retrieve(&object.0, properties, &object.named("obj")).await?.pop();
-        found.ok_or_else(|| Fault::transient(format!("vCenter no longer has {}", object.1)))
+        let found = self.retrieve(&object.kind, properties, &object.named("obj")).await?.pop();
+        found.ok_or_else(|| Fault::transient(format!("vCenter no longer has {}", object.id)))
     }
 
     /// Every object of a type below `root`.
@@ -217,10 +221,8 @@ impl Soap {
     }
 
     async fn retrieve(&self, kind: &str, properties: &[&str], start: &str) -> Result<Vec<Object>> {
-        let (collector, paths) = (
-            self.part("propertyCollector")?,
-            properties.iter().map(|own| leaf("pathSet", own)).collect::<String>(),
-        );
+        let collector = self.part("propertyCollector")?;
+        let paths: String = properties.iter().map(|path| leaf("pathSet", path)).collect();
         let wanted = format!(
             "<specSet><propSet>{}{paths}</propSet><objectSet>{start}</objectSet></specSet>",
             leaf("type", kind)
@@ -240,10 +242,13 @@ impl Soap {
                     let name = missing.attributes.get(SCHEMA_TYPE).cloned().unwrap_or_default();
                     return Err(self.fault(&name, "a property cannot be read"));
                 }
-                let property =
-                    |own: &&Element| Some((own.text("name"), (*own.all("val").first()?).clone()));
+                let property = |entry: &&Element| {
+                    Some((entry.text("name"), (*entry.all("val").first()?).clone()))
+                };
                 let properties = found.all("propSet").iter().filter_map(property).collect();
-                objects.extend(Managed::at(found, "obj").map(|id| Object { id, properties }));
+                objects.extend(
+                    Managed::at(found, "obj").map(|reference| Object { reference, properties }),
+                );
             }
             match page.text("returnval/token") {
                 token if token.is_empty() => return Ok(objects),

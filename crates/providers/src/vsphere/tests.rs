@@ -1,137 +1,33 @@
-//! What a mock vCenter can show and govmomi's simulator cannot. It answers only what these tests ask.
+//! The provider against a simulated vCenter.
 
-use stockman_api::Instance;
+use std::sync::Arc;
 
-use super::*;
-use crate::{
-    cloud::xml::parse,
-    testing::{Call, machine_id, owner, serve, site, store, strings},
+use base64::prelude::*;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use stockman_api::{FaultKind, Instance, Power, StoreIdentity, StringMap};
+
+use super::{
+    VSphere, disks,
+    mock::{ROOT_DISK, VCenter, Vm, connect, original, template},
+    virtual_machine::ADOPTED_UUID,
+    xml::Paths,
 };
-
-#[derive(Clone)]
-struct Vm {
-    id: &'static str,
-    name: &'static str,
-    uuid: &'static str,
-    instance_uuid: &'static str,
-    settings: StringMap,
-    /// Each one's key and file.
-    disks: Vec<(u32, &'static str)>,
-    has_snapshot: bool,
-    is_readable: bool,
-}
-
-#[derive(Default)]
-struct VCenter {
-    machines: Vec<Vm>,
-    destroyed_files: Vec<&'static str>,
-}
-
-const ROOT_DISK: &str = "[ds] a/a.vmdk";
-
-fn original() -> Vm {
-    let mut settings = Tagger::new(&site("vsphere")).pairs(&owner("a"));
-    settings.extend(strings([(ADDRESS, "10.9.0.2"), (identity::BIOS_UUID, "bios-1")]));
-    Vm {
-        id: "vm-1",
-        name: "a",
-        uuid: "bios-1",
-        instance_uuid: "uid-a",
-        settings,
-        disks: vec![(2000, ROOT_DISK)],
-        has_snapshot: false,
-        is_readable: true,
-    }
-}
-
-fn object(kind: &str, id: &str, properties: &[(&str, String)]) -> String {
-    let property = |(name, value): &(&str, String)| {
-        format!("<propSet><name>{name}</name><val>{value}</val></propSet>")
-    };
-    let properties: String = properties.iter().map(property).collect();
-    format!(r#"<objects><obj type="{kind}">{id}</obj>{properties}</objects>"#)
-}
-
-fn describe(vm: &Vm) -> String {
-    let connection = if vm.is_readable { "connected" } else { "inaccessible" };
-    let mut properties = vec![
-        ("name", vm.name.to_owned()),
-        (POWER, "poweredOff".to_owned()),
-        ("runtime.connectionState", connection.to_owned()),
-    ];
-    let setting = |(key, value): (&String, &String)| {
-        format!("<OptionValue>{}{}</OptionValue>", leaf("key", key), leaf("value", value))
-    };
-    let disk = |(key, file): &(u32, &str)| {
-        let content = format!("<key>{key}</key><backing><fileName>{file}</fileName></backing>");
-        format!(r#"<VirtualDevice xsi:type="VirtualDisk">{content}</VirtualDevice>"#)
-    };
-    if vm.is_readable {
-        properties.extend([
-            ("config.uuid", vm.uuid.to_owned()),
-            ("config.instanceUuid", vm.instance_uuid.to_owned()),
-            ("config.files.vmPathName", "[ds] a/a.vmx".to_owned()),
-            ("config.extraConfig", vm.settings.iter().map(setting).collect()),
-            (clone::DEVICES, vm.disks.iter().map(disk).collect()),
-        ]);
-    }
-    properties.extend(vm.has_snapshot.then(|| ("snapshot", "<rootSnapshotList/>".to_owned())));
-    object("VirtualMachine", vm.id, &properties)
-}
-
-fn answer(vcenter: &mut VCenter, call: Call) -> (u16, String) {
-    let envelope = parse(&call.body).unwrap();
-    let request = envelope.all("Body")[0].children[0].as_element().unwrap();
-    let this = vcenter.machines.iter().position(|vm| vm.id == request.text("_this"));
-    let task = r#"<returnval type="Task">task</returnval>"#.to_owned();
-    let reply = match request.name.as_str() {
-        "RetrieveServiceContent" => {
-            let parts =
-                ["sessionManager", "rootFolder", "searchIndex", "viewManager", "propertyCollector"];
-            let parts = parts.map(|part| format!(r#"<{part} type="Part">{part}</{part}>"#));
-            format!("<returnval>{}</returnval>", parts.concat())
-        }
-        "CreateContainerView" => r#"<returnval type="ContainerView">view</returnval>"#.to_owned(),
-        "FindByUuid" => {
-            let is_it = |vm: &&Vm| vm.is_readable && vm.instance_uuid == request.text("uuid");
-            let found = vcenter.machines.iter().find(is_it);
-            found
-                .map(|vm| format!(r#"<returnval type="VirtualMachine">{}</returnval>"#, vm.id))
-                .unwrap_or_default()
-        }
-        "RetrievePropertiesEx" => {
-            let objects: String = match request.text("specSet/objectSet/obj").as_str() {
-                "task" => object("Task", "task", &[("info", leaf("state", "success"))]),
-                "view" => vcenter.machines.iter().map(describe).collect(),
-                id => vcenter.machines.iter().filter(|vm| vm.id == id).map(describe).collect(),
-            };
-            format!("<returnval>{objects}</returnval>")
-        }
-        "ReconfigVM_Task" => {
-            assert_eq!(request.text("spec/deviceChange/operation"), "remove");
-            assert!(request.all("spec/deviceChange/fileOperation").is_empty());
-            let removed: u32 = request.text("spec/deviceChange/device/key").parse().unwrap();
-            vcenter.machines[this.unwrap()].disks.retain(|(key, _)| *key != removed);
-            task
-        }
-        "Destroy_Task" => {
-            let vm = vcenter.machines.remove(this.unwrap());
-            vcenter.destroyed_files.extend(vm.disks.iter().map(|(_, file)| *file));
-            task
-        }
-        _ => String::new(),
-    };
-    let (method, xsi) = (&request.name, "http://www.w3.org/2001/XMLSchema-instance");
-    let body = format!("<Body><{method}Response>{reply}</{method}Response></Body>");
-    (200, format!(r#"<Envelope xmlns:xsi="{xsi}">{body}</Envelope>"#))
-}
+use crate::{
+    Order, Provider, RunMode,
+    cloud::{Connect, tags},
+    testing::{machine_id, order_with, owner, strings},
+};
 
 async fn start(machines: Vec<Vm>) -> (Arc<Mutex<VCenter>>, VSphere) {
     let vcenter = Arc::new(Mutex::new(VCenter { machines, ..VCenter::default() }));
-    let mut site = site("vsphere");
-    site.spec.access.endpoint = Some(serve(&vcenter, answer).await);
-    let secret = strings([("username", "user"), ("password", "password")]);
-    (vcenter, VSphere::connect(&site, &secret, &store()).await.unwrap())
+    let cloud = connect(&vcenter, "password\n").await.unwrap();
+    (vcenter, cloud)
+}
+
+fn order(changes: Value) -> Order {
+    let network = json!({ "devices": [{ "networkName": "Network" }] });
+    order_with(json!({ "template": "debian", "network": network }), changes)
 }
 
 async fn only_instance(cloud: &VSphere) -> Instance {
@@ -140,7 +36,7 @@ async fn only_instance(cloud: &VSphere) -> Instance {
     listed.remove(0)
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_machine_with_no_config_is_out_of_sight_and_stops_no_other() {
     for name in ["a", "%2fvmfs%2fvolumes%2fds%2fa%2fa.vmx"] {
         let (_, cloud) = start(vec![Vm { name, is_readable: false, ..original() }]).await;
@@ -151,7 +47,7 @@ async fn a_machine_with_no_config_is_out_of_sight_and_stops_no_other() {
     cloud.look_up(&machine_id("a")).await.unwrap_err();
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_renamed_machine_that_loses_its_config_stays_listed_and_is_not_deleted() {
     let (vcenter, cloud) = start(vec![Vm { name: "renamed", ..original() }]).await;
     let instance = only_instance(&cloud).await;
@@ -163,7 +59,7 @@ async fn a_renamed_machine_that_loses_its_config_stays_listed_and_is_not_deleted
     assert_eq!(cloud.look_up(&machine_id("a")).await.unwrap(), [instance]);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_machine_that_lost_its_tags_or_was_registered_again_is_not_absent() {
     let untagged = Vm { settings: StringMap::new(), ..original() };
     for vm in [untagged, Vm { instance_uuid: "new", ..original() }] {
@@ -172,7 +68,7 @@ async fn a_machine_that_lost_its_tags_or_was_registered_again_is_not_absent() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_copy_with_the_name_and_the_tags_is_neither_listed_nor_deleted() {
     let copy = Vm { id: "vm-2", uuid: "bios-2", instance_uuid: "other", ..original() };
     let (vcenter, cloud) = start(vec![copy, original()]).await;
@@ -184,7 +80,7 @@ async fn a_copy_with_the_name_and_the_tags_is_neither_listed_nor_deleted() {
     assert_eq!(vcenter.lock().machines.iter().map(|vm| vm.id).collect::<Vec<_>>(), ["vm-2"]);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn an_adopted_machine_is_not_deleted_while_a_copy_of_its_files_looks_the_same() {
     let mut adopted = Vm { instance_uuid: "theirs", ..original() };
     adopted.settings.extend(strings([(tags::ADOPTED, "vsphere://bios-1")]));
@@ -194,13 +90,13 @@ async fn an_adopted_machine_is_not_deleted_while_a_copy_of_its_files_looks_the_s
     cloud.delete(&instance).await.unwrap_err();
 
     for vm in &mut vcenter.lock().machines {
-        vm.settings.extend(strings([(identity::ADOPTED_UUID, "theirs")]));
+        vm.settings.extend(strings([(ADOPTED_UUID, "theirs")]));
     }
     cloud.delete(&instance).await.unwrap();
     assert_eq!(vcenter.lock().machines.iter().map(|vm| vm.id).collect::<Vec<_>>(), ["vm-2"]);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn only_the_disks_of_the_template_are_destroyed() {
     let second = "[ds] a/a_1.vmdk";
     let disks = vec![
@@ -223,11 +119,158 @@ async fn only_the_disks_of_the_template_are_destroyed() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_snapshot_that_may_hold_a_strangers_disk_holds_up_the_deletion() {
     let disks = vec![(2000, ROOT_DISK), (2001, "[ds] db/x.vmdk")];
     let (vcenter, cloud) = start(vec![Vm { disks, has_snapshot: true, ..original() }]).await;
     let instance = only_instance(&cloud).await;
     assert!(cloud.delete(&instance).await.unwrap_err().message.contains("snapshot"));
     assert_eq!(vcenter.lock().machines[0].disks.len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clone_gets_its_size_cards_disk_and_user_data_and_is_made_once() {
+    let (vcenter, cloud) = start(vec![template()]).await;
+    let devices = json!([
+        { "networkName": "Network", "ipAddrs": ["10.9.0.7/24"], "gateway": "10.9.0.1" },
+        { "networkName": "/DC/network//switched/" },
+    ]);
+    let order = || {
+        order(json!({
+            "numCPUs": 4, "diskGiB": 20, "network": { "devices": devices },
+            "workspace": { "datastore": "Datastore", "folder": "Folder" },
+        }))
+    };
+    let instance = cloud.create(order()).await.unwrap();
+    assert_eq!(instance.provider_id, "vsphere://bios-1");
+    assert_eq!(instance.address.to_string(), "10.9.0.7");
+    assert_eq!(cloud.create(order()).await.unwrap(), instance);
+
+    let vcenter = vcenter.lock();
+    let [cloning] = vcenter.sent("CloneVM_Task")[..] else { panic!("not one clone") };
+    assert_eq!(cloning.text("folder"), "Folder");
+    assert_eq!(cloning.text("spec/location/datastore"), "Datastore");
+    assert!(cloning.all("spec/snapshot").is_empty());
+    let fitting = vcenter.sent("ReconfigVM_Task")[0];
+    assert_eq!(fitting.text("spec/numCPUs"), "4");
+    assert!(fitting.all("spec/memoryMB").is_empty());
+    let changes = fitting.all("spec/deviceChange");
+    let operations: Vec<String> = changes.iter().map(|change| change.text("operation")).collect();
+    assert_eq!(operations, ["remove", "add", "add", "edit"]);
+    assert_eq!(changes[1].text("device/backing/deviceName"), "Network");
+    assert_eq!(changes[2].text("device/backing/port/switchUuid"), "switch-uuid");
+    assert_eq!(changes[3].text("device/capacityInKB"), (20 << 20).to_string());
+    assert_eq!(changes[3].text("device/backing/fileName"), ROOT_DISK);
+
+    let settings = &vcenter.machines[1].settings;
+    let decoded = |key: &str| BASE64_STANDARD.decode(&settings[key]).unwrap();
+    assert!(decoded("guestinfo.userdata").starts_with(b"#cloud-config"));
+    let metadata: Value = serde_json::from_slice(&decoded("guestinfo.metadata")).unwrap();
+    let cards = &metadata["network"]["ethernets"];
+    assert_eq!(cards["card0"]["match"]["macaddress"], "mac");
+    assert_eq!(cards["card0"]["routes"], json!([{ "to": "0.0.0.0/0", "via": "10.9.0.1" }]));
+    assert_eq!([&cards["card0"]["dhcp4"], &cards["card1"]["dhcp4"]], [false, true]);
+    assert_eq!(settings[disks::OWN_DISKS], "2000:");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_linked_clone_uses_its_snapshot_and_keeps_the_size_of_its_disk() {
+    for (name, snapshot) in [("", "current"), ("child", "nested")] {
+        let (vcenter, cloud) = start(vec![Vm { has_snapshot: true, ..template() }]).await;
+        let changes = json!({ "cloneMode": "linkedClone", "snapshot": name, "diskGiB": 20 });
+        assert_eq!(cloud.create(order(changes)).await.unwrap().address.to_string(), "10.9.0.2");
+        let vcenter = vcenter.lock();
+        assert_eq!(vcenter.sent("CloneVM_Task")[0].text("spec/snapshot"), snapshot);
+        assert_eq!(vcenter.sent("ReconfigVM_Task")[0].all("spec/deviceChange").len(), 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mistake_in_the_spec_is_named_and_clones_nothing() {
+    let (vcenter, cloud) = start(vec![template()]).await;
+    let cases = [
+        (json!({ "template": "" }), "no template is named"),
+        (json!({ "template": "arch" }), "no VirtualMachine \"arch\""),
+        (json!({ "workspace": { "folder": "/DC/vm/none" } }), "no Folder at"),
+        (json!({ "diskGiB": 1 }), "larger than 1 GiB"),
+        (json!({ "cloneMode": "linkedClone", "snapshot": "old" }), "no snapshot \"old\""),
+        (json!({ "network": { "devices": [{ "ipAddrs": ["10.9.0.7"] }] } }), "with its prefix"),
+    ];
+    for (changes, cause) in cases {
+        let fault = cloud.create(order(changes.clone())).await.unwrap_err();
+        assert_eq!(fault.kind, FaultKind::Invalid);
+        assert!(fault.message.contains(cause), "{fault}");
+        assert_eq!(cloud.dry_run(&order(changes).resolved_spec).await, Err(fault));
+    }
+    assert_eq!(vcenter.lock().machines.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clone_that_cannot_boot_is_removed_unless_the_fault_may_pass() {
+    let cases = [
+        ("InsufficientMemoryResourcesFault", FaultKind::ZoneFull, 1),
+        ("InvalidDeviceSpec", FaultKind::Invalid, 1),
+        ("NoPermission", FaultKind::Denied, 1),
+        ("TaskInProgress", FaultKind::Transient, 2),
+    ];
+    for (name, kind, machines) in cases {
+        let (vcenter, cloud) = start(vec![template()]).await;
+        vcenter.lock().boot_fault = Some(name);
+        assert_eq!(cloud.create(order(json!({}))).await.unwrap_err().kind, kind);
+        assert_eq!(vcenter.lock().machines.len(), machines, "{name}");
+        vcenter.lock().boot_fault = None;
+        cloud.create(order(json!({}))).await.unwrap();
+        assert_eq!(vcenter.lock().machines.len(), 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_boot_is_noted_and_a_released_machine_is_not_deleted() {
+    let (vcenter, cloud) = start(vec![original()]).await;
+    let stopped = only_instance(&cloud).await;
+    assert_eq!(stopped.power, Power::Stopped);
+    cloud.start(&stopped).await.unwrap();
+    let started = only_instance(&cloud).await;
+    assert!(matches!(started.power, Power::Running { since } if since > started.created));
+    cloud.reboot(&started).await.unwrap();
+    assert_eq!(vcenter.lock().sent("ResetVM_Task").len(), 1);
+
+    cloud.release(&started).await.unwrap();
+    cloud.delete(&started).await.unwrap();
+    let released = only_instance(&cloud).await;
+    assert_eq!(released.owner.store, StoreIdentity::nobody());
+    cloud.delete(&released).await.unwrap();
+    assert!(vcenter.lock().machines.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn adoption_tags_a_machine_that_reports_an_address() {
+    let theirs = Vm { instance_uuid: "theirs", settings: StringMap::new(), ..original() };
+    let (vcenter, cloud) = start(vec![theirs]).await;
+    let adopt = async |mode| cloud.take_over("vsphere://bios-1", &owner("b"), mode).await;
+    adopt(RunMode::Apply).await.unwrap_err();
+    vcenter.lock().machines[0].is_on = true;
+    assert_eq!(adopt(RunMode::DryRun).await.unwrap(), "virtual machine a at 10.9.0.2");
+    assert_eq!(cloud.list().await.unwrap(), []);
+    adopt(RunMode::Apply).await.unwrap();
+    assert_eq!(cloud.look_up(&machine_id("b")).await.unwrap()[0].owner, owner("b"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_was_last_seen_outlasts_a_session_that_vcenter_ends() {
+    let (vcenter, first) = start(vec![Vm { name: "renamed", ..original() }]).await;
+    assert_eq!(first.headroom().await.unwrap().unwrap(), "3 GiB on Datastore");
+    let instance = only_instance(&first).await;
+    assert!(!first.has_expired());
+    vcenter.lock().is_logged_in = false;
+    vcenter.lock().machines[0].is_readable = false;
+    assert_eq!(first.list().await.unwrap_err().kind, FaultKind::Transient);
+    assert!(first.has_expired());
+
+    let refusal = connect(&vcenter, "wrong").await.err().unwrap();
+    assert_eq!(refusal.kind, FaultKind::Denied);
+    let mut second = connect(&vcenter, "password").await.unwrap();
+    second.inherit(&first);
+    assert_eq!(only_instance(&second).await, instance);
+    second.look_up(&machine_id("a")).await.unwrap_err();
 }

@@ -1,0 +1,210 @@
+//! A simulated host, with an SSH server and a Redfish BMC on loopback. It runs no script, but
+//! recognises each one and acts as that would.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use russh::{
+    Channel, ChannelId,
+    keys::{
+        PrivateKey,
+        ssh_key::{LineEnding, private::Ed25519Keypair},
+    },
+    server::{self, Auth, ChannelOpenHandle, Msg, Session, VerifiedPublicKey},
+};
+use serde_json::{Value, json};
+use stockman_api::StringMap;
+use tokio::net::TcpListener;
+
+use super::scripts;
+use crate::testing::{Call, serve, strings};
+
+#[derive(Default)]
+pub struct SimulatedHost {
+    pub is_off: bool,
+    /// Its sshd hangs up on every connection.
+    pub is_silent: bool,
+    pub mark: Option<String>,
+    pub install_fails: bool,
+    pub is_leaving: bool,
+    pub has_cd: bool,
+    /// The status with which its BMC refuses everything.
+    pub bmc_refusal: Option<u16>,
+    pub bmc_requests: usize,
+    /// Everything that was done to it, in order.
+    pub events: Vec<String>,
+}
+
+pub type Shared = Arc<Mutex<SimulatedHost>>;
+
+pub fn key(seed: u8) -> PrivateKey {
+    PrivateKey::from(Ed25519Keypair::from_seed(&[seed; 32]))
+}
+
+pub fn secret() -> StringMap {
+    let key = key(1).to_openssh(LineEnding::LF).unwrap();
+    strings([("ssh-privatekey", key.as_str()), ("username", "user"), ("password", "password")])
+}
+
+impl SimulatedHost {
+    /// Returns the host, and its entry for a Site.
+    pub async fn start(self, name: &str) -> (Shared, Value) {
+        let host = Arc::new(Mutex::new(self));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let entry = json!({
+            "name": name, "address": "127.0.0.1", "port": listener.local_addr().unwrap().port(),
+            "hostKey": key(7).public_key().to_openssh().unwrap(),
+            "bmc": { "url": serve(&host, Self::redfish).await + "/system" },
+        });
+        let mut config = server::Config::default();
+        config.keys.push(key(7));
+        tokio::spawn(accept(listener, Arc::new(config), host.clone()));
+        (host, entry)
+    }
+
+    /// Returns the exit status and the output.
+    fn run(&mut self, script: &str) -> (u32, String) {
+        let word_after = |prefix: &str| {
+            let word = script.rsplit_once(prefix)?.1.split_whitespace().next()?;
+            Some(word.trim_matches('\'').to_owned())
+        };
+        let Some(owner) = word_after("\nowner=") else {
+            let is_for_mark = script.contains(scripts::MARK);
+            return (
+                0,
+                if is_for_mark {
+                    self.mark.clone().unwrap_or_default()
+                } else {
+                    "one\ntwo\n".to_owned()
+                },
+            );
+        };
+        if self.mark.as_ref().is_some_and(|mark| *mark != owner) {
+            return (0, "it belongs to another".to_owned());
+        }
+        let event = if script.contains("umask 077") {
+            self.mark = Some(owner);
+            if self.install_fails {
+                return (1, "first\ncurl: no route".to_owned());
+            }
+            "join"
+        } else if script.contains("boot_id") {
+            self.is_leaving = !self.is_leaving;
+            if self.is_leaving {
+                return (0, scripts::REBOOTING.to_owned());
+            }
+            self.mark = None;
+            "clean"
+        } else if let Some(next) = word_after("!= ours ] || put_mark ") {
+            self.mark = Some(next);
+            "retag"
+        } else if script.contains("--no-block reboot") {
+            "reboot"
+        } else {
+            return (0, if self.mark.is_some() { "ours\n" } else { "free\n" }.to_owned());
+        };
+        self.events.push(event.to_owned());
+        (0, "ours\n".to_owned())
+    }
+
+    fn redfish(&mut self, call: Call) -> (u16, String) {
+        self.bmc_requests += 1;
+        if let Some(status) = self.bmc_refusal {
+            return (status, json!({ "error": { "message": "busy" } }).to_string());
+        }
+        let body: Value = serde_json::from_str(&call.body).unwrap_or_default();
+        let link = |path: &str| json!({ "@odata.id": path });
+        let reply = match (call.method.as_str(), call.path.as_str()) {
+            ("GET", "/system") => json!({
+                "PowerState": if self.is_off { "Off" } else { "On" },
+                "Links": { "ManagedBy": [link("/manager")] },
+                "Actions": { "#ComputerSystem.Reset": { "target": "/reset" } },
+            }),
+            ("GET", "/manager") => json!({ "VirtualMedia": link("/media") }),
+            ("GET", "/media") => json!({ "Members": [link("/floppy"), link("/cd")] }),
+            ("GET", "/floppy") => json!({ "MediaTypes": ["Floppy"] }),
+            ("GET", "/cd") => json!({
+                "MediaTypes": ["CD"], "Inserted": self.has_cd,
+                "Actions": {
+                    "#VirtualMedia.InsertMedia": { "target": "/insert" },
+                    "#VirtualMedia.EjectMedia": { "target": "/eject" },
+                },
+            }),
+            (_, path) => {
+                match path {
+                    "/reset" => self.is_off = body["ResetType"] == "ForceOff",
+                    "/insert" | "/eject" => self.has_cd = path == "/insert",
+                    _ => {}
+                }
+                let detail = body["ResetType"]
+                    .as_str()
+                    .or(body["Boot"]["BootSourceOverrideTarget"].as_str());
+                self.events.push(detail.unwrap_or(&path[1..]).to_owned());
+                Value::Null
+            }
+        };
+        (200, reply.to_string())
+    }
+}
+
+async fn accept(listener: TcpListener, config: Arc<server::Config>, host: Shared) {
+    while let Ok((stream, _)) = listener.accept().await {
+        let answers = matches!(*host.lock(), SimulatedHost { is_off: false, is_silent: false, .. });
+        if answers {
+            stream.set_nodelay(true).unwrap();
+            let shell = Shell { host: host.clone(), script: Vec::new() };
+            tokio::spawn(server::run_stream(config.clone(), stream, shell).await.unwrap());
+        }
+    }
+}
+
+struct Shell {
+    host: Shared,
+    script: Vec<u8>,
+}
+
+impl server::Handler for Shell {
+    type Error = russh::Error;
+
+    async fn auth_publickey(
+        &mut self,
+        _: &str,
+        _: VerifiedPublicKey<'_>,
+    ) -> Result<Auth, Self::Error> {
+        Ok(Auth::Accept)
+    }
+
+    async fn channel_open_session(
+        &mut self,
+        _: Channel<Msg>,
+        reply: ChannelOpenHandle,
+        _: &mut Session,
+    ) -> Result<(), Self::Error> {
+        reply.accept().await;
+        Ok(())
+    }
+
+    async fn data(
+        &mut self,
+        _: ChannelId,
+        data: &[u8],
+        _: &mut Session,
+    ) -> Result<(), Self::Error> {
+        self.script.extend_from_slice(data);
+        Ok(())
+    }
+
+    async fn channel_eof(
+        &mut self,
+        id: ChannelId,
+        session: &mut Session,
+    ) -> Result<(), Self::Error> {
+        let (status, output) = self.host.lock().run(&String::from_utf8_lossy(&self.script));
+        match status {
+            0 => session.data(id, output.into_bytes())?,
+            _ => session.extended_data(id, 1, output.into_bytes())?,
+        }
+        session.exit_status_request(id, status)?;
+        session.close(id)
+    }
+}
