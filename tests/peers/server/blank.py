@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 HOME, PEERS = Path(os.environ["STOCKMAN_HOME"]), Path(os.environ["PEERS"])
@@ -86,7 +87,8 @@ class Server:
 
     def power_off(self):
         if pid := self.pid():
-            os.kill(pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
             while Path(f"/proc/{pid}").exists():
                 time.sleep(0.05)
 

@@ -8,7 +8,9 @@ import shutil
 import subprocess
 import threading
 import time
+import traceback
 import uuid
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.request import Request, urlopen
@@ -23,6 +25,15 @@ OWN = ("opt/test", "opt/openssh", "etc/ssh", "etc/pam.d", "var/log/services.log"
 lock = threading.RLock()
 
 
+@contextmanager
+def logging_errors():
+    """A fault of one host, or of the emulator, must not stop the rack."""
+    try:
+        yield
+    except Exception:  # noqa: BLE001
+        traceback.print_exc()
+
+
 def keygen(path, kind, passphrase=""):
     command = ["ssh-keygen", "-q", "-a", "1", "-t", kind, "-N", passphrase, "-f", path]
     subprocess.run(command, check=True)
@@ -33,6 +44,8 @@ class Host(Server):
     def __init__(self, number, login):
         super().__init__(f"r{number}", f"10.184.1.{10 + number}")
         self.uuid, self.boots, self.relay = str(uuid.uuid4()), 0, None
+        # What the emulator last said of it.
+        self.system = None
         self.make()
         self.write("etc/ssh/sshd_config", SSHD)
         self.write("etc/ssh/authorized", login)
@@ -61,7 +74,10 @@ class Host(Server):
             self.relay = None
             self.power_off()
 
-    def follow(self, system):
+    def follow(self):
+        """Powers it as the emulator last said. Once that is done, it does nothing."""
+        if not (system := self.system):
+            return
         on = system["power_state"] == "On"
         if on != bool(self.relay):
             print(self.name, system["power_state"], "from", system.get("boot_device"), flush=True)
@@ -74,8 +90,29 @@ class Host(Server):
         url = f"http://127.0.0.1:8000/redfish/v1/Systems/{self.uuid}{path}"
         headers = {"content-type": "application/json"}
         headers["authorization"] = "Basic b3BlcmF0b3I6ZGVtby1wYXNzd29yZA=="
-        urlopen(Request(url, body and json.dumps(body).encode(), headers)).close()
+        request = Request(url, body and json.dumps(body).encode(), headers)
+        # The emulator answers 500 now and then. Every request here is safe to repeat.
+        for tries_left in reversed(range(5)):
+            try:
+                urlopen(request, timeout=60).close()
+                break
+            except OSError:
+                if not tries_left:
+                    raise
+                time.sleep(0.5)
         return url
+
+    def tend(self):
+        # The emulator changes a system's power only as it is read.
+        if self.system and self.system.get("pending_power"):
+            self.redfish()
+        with lock:
+            if self.relay and (self.root / "opt/test/reboot").exists():
+                self.switch(False)
+                (self.root / "opt/test/reboot").unlink()
+                self.switch(True)
+            # This finishes a change of power that failed part of the way.
+            self.follow()
 
     def listed(self):
         own = {"name": self.name, "address": self.address, "hostKey": self.key, "port": 2222}
@@ -122,9 +159,11 @@ class Rack(BaseHTTPRequestHandler):
 
     def do_PUT(self):
         system = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        with lock:
-            next(host for host in hosts if host.uuid == system["uuid"]).follow(system)
-            switching[system["uuid"]] = system.get("pending_power")
+        # Were this to go unanswered, the emulator would give its own caller a 500.
+        with lock, logging_errors():
+            host = next(host for host in hosts if host.uuid == system["uuid"])
+            host.system = system
+            host.follow()
         self.answer(b"")
 
     def do_GET(self):
@@ -161,7 +200,7 @@ def start_emulator():
 
 helper("Router", shutil.which("stockman"))
 login = keygen("login", "ed25519", PASSWORD)
-hosts, switching = [Host(number, login) for number in range(6)], {}
+hosts = [Host(number, login) for number in range(6)]
 hosts[0].write("var/lib/containerd/somebodys", "data")
 start_emulator()
 secret = {"ssh-privatekey": Path("login").read_text(), "passphrase": PASSWORD}
@@ -173,11 +212,5 @@ threading.Thread(target=ThreadingHTTPServer(("127.0.0.1", 9999), Rack).serve_for
 while True:
     time.sleep(0.5)
     for host in hosts:
-        # The emulator changes a system's power only as it is read.
-        if switching.get(host.uuid):
-            host.redfish()
-        with lock:
-            if host.relay and (host.root / "opt/test/reboot").exists():
-                host.switch(False)
-                (host.root / "opt/test/reboot").unlink()
-                host.switch(True)
+        with logging_errors():
+            host.tend()
