@@ -56,12 +56,12 @@ impl Executor {
     }
 
     /// Runs everything as far as it can go. Returns true if any call was made.
-    pub fn run_round(&self, rng: &RefCell<fastrand::Rng>) -> bool {
+    pub fn run_round(&self, shuffle: impl Fn(&mut [Waker])) -> bool {
         self.round.set(self.round.get() + 1);
         let first_batch = self.batch.get();
         let mut waiting = self.sleepers.take();
         loop {
-            rng.borrow_mut().shuffle(&mut waiting);
+            shuffle(&mut waiting);
             waiting.into_iter().for_each(Waker::wake);
             self.pool.borrow_mut().run_until_stalled();
             waiting = self.callers.take();

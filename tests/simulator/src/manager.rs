@@ -121,7 +121,11 @@ impl Manager {
             if is_hurried {
                 process.traffic.give_way(pool.clone());
             }
-            let has_called = process.executor.run_round(&process.rng);
+            let has_called = process.executor.run_round(|waiting| {
+                if process.reorders {
+                    process.rng.borrow_mut().shuffle(waiting);
+                }
+            });
             if is_hurried {
                 process.traffic.give_back(&pool);
                 // The loop plans the rest a moment later, which here would be the next turn.

@@ -14,6 +14,8 @@ pub struct Stage {
     pub namespace: String,
     /// Its pool is also planned by itself, as when it has the right of way.
     pub hurries: bool,
+    /// Calls that are made together land in a random order.
+    pub reorders: bool,
     pub rng: RefCell<fastrand::Rng>,
     pub transcript: Option<RefCell<String>>,
 }
