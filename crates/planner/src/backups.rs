@@ -8,7 +8,7 @@ use stockman_api::{
     validation,
 };
 
-use crate::{Outcome, Snapshot, Task, Verb, Waiting, machine, objects::Managed, pass::Pass};
+use crate::{Outcome, Snapshot, Task, Verb, Waiting, facts, objects::Managed, pass::Pass};
 
 /// What a policy covers, by folder: a cluster's namespace, or `None` for the store.
 pub fn covered(snapshot: &Snapshot, policy: &BackupPolicy) -> BTreeMap<String, Option<String>> {
@@ -111,7 +111,7 @@ fn keep_up(pass: &mut Pass<'_>, policy: &BackupPolicy, status: &mut BackupPolicy
 /// whether they are at rest.
 fn essentials(snapshot: &Snapshot) -> (Vec<String>, bool) {
     let machines = snapshot.scopes.values().flat_map(|scope| scope.machines.values());
-    let machines = machines.filter(|machine| machine::is_control_plane(machine));
+    let machines = machines.filter(|machine| facts::is_control_plane(machine));
     let authorities = snapshot
         .scopes
         .values()

@@ -1,24 +1,9 @@
 //! `why`: follows a wait down to its cause, and says what to do about that.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use stockman_api::{Kind, ObjectKey};
 
-use crate::{GLOBAL, Snapshot, Waiting, objects::Managed};
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Explanation {
-    /// From the object that was asked about to the root cause. Empty when nothing waits.
-    pub chain: Vec<Link>,
-    pub advice: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Link {
-    pub object: String,
-    pub reason: String,
-    pub message: String,
-}
+use crate::{Explanation, GLOBAL, Link, Snapshot, Waiting, objects::Managed};
 
 pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explanation {
     let mut plan = crate::plan(snapshot, &asked.namespace, now);

@@ -8,12 +8,11 @@ use kube::{
 use stockman_api::{Digest, Kind, Machine, MachineSet, MachineSetStatus, MachineSpec, validation};
 
 use crate::{
-    Outcome, Verb, Waiting,
-    autoscaler::{self, Decisions},
-    departure,
-    machine::{self, Progress, disks},
+    Outcome, Verb, Waiting, autoscaler, departure, facts,
+    machine::{self, Progress, volume_guard},
     objects::{Managed, count},
     pass::Pass,
+    plan::ScalingDecisions,
     quota::MOST_WRITES,
 };
 
@@ -21,7 +20,7 @@ pub fn plan<'s>(
     pass: &mut Pass<'_>,
     sets: impl IntoIterator<Item = &'s MachineSet>,
     progress: &Progress,
-    decisions: &Decisions,
+    decisions: &ScalingDecisions,
 ) {
     for set in sets.into_iter().filter(|set| !set.is_deleting()) {
         let mut status = set.status.clone().unwrap_or_default();
@@ -58,7 +57,7 @@ fn resize(
     let warm_up = SignedDuration::from_secs(set.spec.min_ready_seconds.unwrap_or(0).into());
     let available = |m: &&&Machine| {
         progress.is_ready(m)
-            && (warm_up.is_zero() || machine::ready_for(pass, m).is_some_and(|own| own >= warm_up))
+            && (warm_up.is_zero() || facts::ready_for(pass, m).is_some_and(|own| own >= warm_up))
     };
     status.label_selector = Some(selector.to_string());
     status.replicas = count(&members);
@@ -83,7 +82,7 @@ fn resize(
         departure::sort(&mut members, set.spec.delete_policy, progress);
         let mut waits = Vec::new();
         for member in members.iter().take((members.len() - wanted).min(MOST_WRITES)) {
-            match disks::may_go(pass, member) {
+            match volume_guard::may_go(pass, member) {
                 Ok(()) => pass.delete(*member),
                 Err(waiting) => waits.push(waiting.on_machine(&member.name_any())),
             }
@@ -99,7 +98,7 @@ fn claim<'a>(pass: &mut Pass<'a>, set: &MachineSet, selector: &Selector) -> Vec<
     let matches = |own: &&Machine| !own.is_deleting() && selector.matches(own.labels());
     let mut members: Vec<_> = pass.controlled_by(set).iter().copied().filter(matches).collect();
     for machine in pass.uncontrolled().to_vec().into_iter().filter(matches) {
-        if !machine::is_control_plane(machine) {
+        if !facts::is_control_plane(machine) {
             let mut adopted = machine.clone();
             adopted.owner_references_mut().extend(set.controller_owner_ref(&()));
             pass.write(Verb::Update, adopted);

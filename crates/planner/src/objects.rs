@@ -37,9 +37,8 @@ pub trait Managed: Resource<DynamicType = ()> + Clone {
         self.owner_references().iter().find(|owner| owner.controller == Some(true))
     }
 
-    /// Empty when nothing controls it.
-    fn controller_uid(&self) -> &str {
-        self.controller().map_or("", |controller| &controller.uid)
+    fn controller_uid(&self) -> Option<&str> {
+        self.controller().map(|controller| controller.uid.as_str())
     }
 
     fn is_controlled_by(&self, owner: &impl Managed) -> bool {

@@ -6,7 +6,8 @@ use kube::ResourceExt;
 use stockman_api::{Instance, Kind, ProviderKind, Site, keys};
 
 use crate::{
-    Scope, Snapshot, Task, Waiting, Workload, machine::disks::Disks, objects::Managed, pass::Pass,
+    Scope, Snapshot, Task, Waiting, Workload, local_volumes::LocalVolumes, objects::Managed,
+    pass::Pass,
 };
 
 pub fn plan(pass: &mut Pass<'_>) {
@@ -66,7 +67,7 @@ fn reason_to_keep(snapshot: &Snapshot, site: &Site, instance: &Instance) -> Opti
         return Some("its cluster cannot say whether a volume lives on its disk");
     };
     let held_one = cluster.status.iter().any(|status| status.lost_with_volumes.contains(&id.uid));
-    (held_one || Disks::new(scope).on_node(&id.name).is_some())
+    (held_one || LocalVolumes::new(scope).on_node(&id.name).is_some())
         .then_some("a volume lived on its disk")
 }
 

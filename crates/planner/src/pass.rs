@@ -10,8 +10,9 @@ use stockman_api::{
 };
 
 use crate::{
-    ByName, Failure, Inventory, Node, Outcome, Plan, Scope, Snapshot, Subject, Task, Verb, Waiting,
-    Workload, Write, machine::disks::Disks, objects::Managed, quota::Quota, waiting,
+    ByName, Failure, Inventory, Node, Outcome, Plan, Scope, Snapshot, Subject, Task, TaskKind,
+    Verb, Waiting, Workload, Write, local_volumes::LocalVolumes, objects::Managed, quota::Quota,
+    waiting,
 };
 
 /// How long a new manager gives running agents and clusters to show themselves.
@@ -23,19 +24,24 @@ pub struct Pass<'a> {
     pub cluster: Option<&'a Cluster>,
     pub now: Timestamp,
     pub plan: Plan,
-    pub disks: Disks<'a>,
+    pub local_volumes: LocalVolumes<'a>,
     started: BTreeSet<Subject>,
     quota: Quota,
-    /// By their controller's uid, which is empty for those that have none.
+    /// By their controller's uid.
     controlled: BTreeMap<&'a str, Vec<&'a Machine>>,
+    uncontrolled: Vec<&'a Machine>,
 }
 
 impl<'a> Pass<'a> {
     pub fn new(snapshot: &'a Snapshot, namespace: &str, now: Timestamp) -> Option<Self> {
         let scope = snapshot.scopes.get(namespace)?;
         let mut controlled = BTreeMap::<_, Vec<_>>::new();
+        let mut uncontrolled = Vec::new();
         for machine in scope.machines.values() {
-            controlled.entry(machine.controller_uid()).or_default().push(machine);
+            match machine.controller_uid() {
+                Some(uid) => controlled.entry(uid).or_default().push(machine),
+                None => uncontrolled.push(machine),
+            }
         }
         Some(Self {
             snapshot,
@@ -45,8 +51,9 @@ impl<'a> Pass<'a> {
             plan: Plan::default(),
             started: BTreeSet::new(),
             quota: Quota::new(scope, now),
-            disks: Disks::new(scope),
+            local_volumes: LocalVolumes::new(scope),
             controlled,
+            uncontrolled,
         })
     }
 
@@ -77,7 +84,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn uncontrolled(&self) -> &[&'a Machine] {
-        self.controlled.get("").map_or(&[], Vec::as_slice)
+        &self.uncontrolled
     }
 
     pub fn inventory(&self, site: &str) -> Result<&'a Inventory, Waiting> {
@@ -176,12 +183,14 @@ impl<'a> Pass<'a> {
     }
 
     pub fn is_rebooting(&self, machine: &Machine) -> bool {
-        let (subject, step) = (Subject::Machine(machine.uid_str().to_owned()), "RebootInstance");
-        self.scope
-            .attempts
-            .get(&subject)
-            .is_some_and(|attempt| attempt.running && attempt.step == step)
-            || self.plan.tasks.iter().any(|task| task.step() == step && task.subject() == subject)
+        self.is_under_way(TaskKind::RebootInstance, &Subject::Machine(machine.uid_str().to_owned()))
+    }
+
+    /// Returns true if such a task is running, or if this pass has just asked for one.
+    pub fn is_under_way(&self, step: TaskKind, subject: &Subject) -> bool {
+        let attempt = self.scope.attempts.get(subject);
+        attempt.is_some_and(|attempt| attempt.running && attempt.step == step)
+            || self.plan.tasks.iter().any(|task| task.step() == step && task.subject() == *subject)
     }
 
     /// Asks for a task, unless its subject is busy or it is backing off.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::FaultKind;
 
-use crate::{Failure, Scope, Subject};
+use crate::{Failure, Scope, Subject, TaskKind};
 
 /// To the Machines of one set, so that a large set crowds out no other.
 pub const MOST_WRITES: usize = 256;
@@ -18,8 +18,9 @@ const THROTTLED_FOR: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Default)]
 pub struct Quota {
-    writes: BTreeMap<String, usize>,
-    steps: BTreeMap<&'static str, Load>,
+    /// By the uid of the Machines' controller.
+    writes: BTreeMap<Option<String>, usize>,
+    steps: BTreeMap<TaskKind, Load>,
 }
 
 #[derive(Default)]
@@ -47,11 +48,11 @@ impl Quota {
         quota
     }
 
-    pub fn take_write(&mut self, controller: &str) -> bool {
-        take(self.writes.entry(controller.to_owned()).or_default(), MOST_WRITES)
+    pub fn take_write(&mut self, controller: Option<&str>) -> bool {
+        take(self.writes.entry(controller.map(str::to_owned)).or_default(), MOST_WRITES)
     }
 
-    pub fn take_task(&mut self, step: &'static str, is_retry: bool) -> bool {
+    pub fn take_task(&mut self, step: TaskKind, is_retry: bool) -> bool {
         let load = self.steps.entry(step).or_default();
         if is_retry {
             return take(&mut load.retries, MOST_TASKS);

@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use stockman_api::{Kind, Site, keys, validation};
 
-use crate::{Outcome, Verb, Waiting, absence, objects::Managed, orphans, pass::Pass};
+use crate::{Outcome, Verb, Waiting, facts::absence, objects::Managed, orphans, pass::Pass};
 
 pub fn plan(pass: &mut Pass<'_>) {
     for site in pass.snapshot.sites.values() {

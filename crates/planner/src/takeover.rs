@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stockman_api::MachineId;
 
-use crate::{Change, Snapshot, Waiting, forecast, machine};
+use crate::{Change, Snapshot, Waiting, facts, forecast};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Takeover {
@@ -31,7 +31,7 @@ pub fn takeover(snapshot: &Snapshot, now: Timestamp) -> Result<Takeover, Waiting
         .collect();
     let machines = snapshot.scopes.values().flat_map(|scope| scope.machines.values());
     let made = machines
-        .filter(|machine| machine::is_ours(machine))
+        .filter(|machine| facts::is_ours(machine))
         .filter(|m| m.spec.provider_id.is_some() || found.contains(&&m.id()));
     let (adopted, missing): (Vec<_>, Vec<_>) =
         made.map(|m| m.id()).partition(|id| found.contains(&id));

@@ -1,9 +1,7 @@
 //! Why something is not done yet. One value becomes the condition and the command line's text.
 
 use jiff::Timestamp;
-use stockman_api::{Condition, Fault, FaultKind, Version, validation::Problem};
-
-use crate::Degradation;
+use stockman_api::{Condition, Fault, FaultKind, Rejection, Version, validation::Problem};
 
 /// `Ok` when there is nothing left to wait for.
 pub type Outcome = Result<(), Waiting>;
@@ -330,5 +328,28 @@ pub(crate) fn condition(type_: &str, outcome: &Outcome, now: Timestamp) -> Condi
             severity: waiting.needs_attention().then(|| "Error".to_owned()),
             ..Condition::new(type_, false, waiting.root().into(), waiting.to_string(), now)
         },
+    }
+}
+
+/// A state in which a set changes nothing more until a person has looked.
+#[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
+pub enum Degradation {
+    #[error("none of its Machines is ready")]
+    NoReadyMachines,
+    #[error("control-plane node {0} belongs to none of its Machines")]
+    UnmanagedNodes(String),
+    #[error("its Machines have more indexes than it has replicas; delete the surplus")]
+    ExcessIndexes,
+    #[error("index {0} has several up-to-date Machines; delete one")]
+    ExcessUpdatedReplicas(usize),
+    #[error("the replacement {0} has failed; mend the cause, and delete it")]
+    FailedReplacement(String),
+    #[error("machine {0} has another controller")]
+    MachinesAlreadyOwned(String),
+}
+
+impl From<&Rejection> for Waiting {
+    fn from(rejection: &Rejection) -> Self {
+        Waiting::RevisionRejected { by: rejection.by.clone(), cause: rejection.cause.clone() }
     }
 }

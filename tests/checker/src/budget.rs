@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use stockman_api::Amount;
 
-use crate::{Facts, Verdict, require};
+use crate::{
+    Facts,
+    violation::{Verdict, require},
+};
 
 #[derive(Default)]
 pub struct Budget {

@@ -6,7 +6,11 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{Cluster, Machine, Object, Role};
 
-use crate::{Facts, Server, Verdict, require, trace::is_leaving};
+use crate::{
+    Facts, Server,
+    trace::is_leaving,
+    violation::{Verdict, require},
+};
 
 #[derive(Default)]
 pub struct ControlPlane {
@@ -74,9 +78,9 @@ impl ControlPlane {
 
     /// A machine whose provider has lost it too need only be silent.
     pub fn repairs(&self, facts: &Facts<'_>, server: &Server<'_>, how: &str) -> Verdict {
-        let stated = facts
-            .living_cluster()
-            .and_then(|own| own.spec.control_plane.unhealthy_after.length("").ok());
+        let stated = facts.living_cluster().and_then(|own| {
+            own.spec.control_plane.unhealthy_after.length("spec.controlPlane.unhealthyAfter").ok()
+        });
         let unwell_for = self
             .last_served
             .get(&server.instance.provider_id)

@@ -5,7 +5,11 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 use stockman_api::{AddonObject, Machine};
 
-use crate::{Facts, Server, Verdict, require, trace::is_leaving};
+use crate::{
+    Facts, Server,
+    trace::is_leaving,
+    violation::{Verdict, require},
+};
 
 /// Of the kinds that the simulated add-ons have.
 const KINDS_WITH_DATA: [&str; 4] =

@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use stockman_api::{Amount, Digest, MachineId, Revision, Role};
 
-use crate::{Facts, Server, Verdict, require, trace::is_leaving};
+use crate::{
+    Facts, Server,
+    trace::is_leaving,
+    violation::{Verdict, require},
+};
 
 const SHIM: &str = "bin/containerd-shim-runc-v2";
 

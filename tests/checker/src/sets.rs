@@ -7,7 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::ResourceExt;
 use stockman_api::{Machine, MachineSet};
 
-use crate::{Facts, Verdict, require, trace::is_leaving};
+use crate::{
+    Facts,
+    trace::is_leaving,
+    violation::{Verdict, require},
+};
 
 #[derive(Default)]
 pub struct Sets(BTreeMap<String, History>);

@@ -3,7 +3,11 @@
 use kube::ResourceExt;
 use stockman_api::{Cluster, Kind, Machine, NodePool, Role};
 
-use crate::{Facts, Server, Verdict, Violation, require, trace::is_leaving};
+use crate::{
+    Facts, Server, Violation,
+    trace::is_leaving,
+    violation::{Verdict, require},
+};
 
 /// What is still wrong.
 pub fn unsettled(facts: &Facts<'_>) -> Option<Violation> {

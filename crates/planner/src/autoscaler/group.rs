@@ -10,10 +10,11 @@ use stockman_api::{
     validation::{self, Problem},
 };
 
-use super::{Survey, shape::NodeTemplate};
+use super::{node_template::NodeTemplate, survey::Survey};
 use crate::{
     Scope,
-    machine::{Progress, ready_for},
+    facts::ready_for,
+    machine::Progress,
     objects::{Managed, count},
     pass::Pass,
     pool,
@@ -149,7 +150,7 @@ impl<'a> Group<'a> {
     }
 
     /// Puts on the board the nodes that it is waiting for.
-    pub fn enter(&mut self, pass: &Pass<'a>, survey: &mut Survey<'a>, progress: &Progress) {
+    fn add_awaited_nodes(&mut self, pass: &Pass<'a>, survey: &mut Survey<'a>, progress: &Progress) {
         self.measure(pass, progress);
         let (staying, mut layout) = (self.staying(), BTreeMap::new());
         for (machine, shape) in staying.iter().filter_map(|own| Some((own, self.shape_of(own)?))) {
@@ -263,4 +264,21 @@ impl<'a> Group<'a> {
         *self.layout.entry(zone).or_default() += 1;
         self.next.zones.clone_from(&self.layout);
     }
+}
+
+/// Returns the cluster with the nodes that these groups are waiting for. Returns `None` while it is
+/// out of sight, or if nothing in it autoscales.
+pub fn survey<'a>(
+    pass: &Pass<'a>,
+    groups: &mut [Group<'a>],
+    progress: &Progress,
+) -> Option<Survey<'a>> {
+    if groups.is_empty() {
+        return None;
+    }
+    let mut survey = Survey::new(pass, progress)?;
+    for group in groups {
+        group.add_awaited_nodes(pass, &mut survey, progress);
+    }
+    Some(survey)
 }

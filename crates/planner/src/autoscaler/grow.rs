@@ -1,6 +1,6 @@
 //! Packs the pending pods onto the nodes that there are or will be, and orders machines for the rest.
 
-use super::{Group, Survey, shape::worth};
+use super::{group::Group, node_template::worth, survey::Survey};
 use crate::scheduling::{Pod, SchedulingSimulation};
 
 /// Orders in one pass. The next pass carries on.

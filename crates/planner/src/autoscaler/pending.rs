@@ -4,7 +4,11 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::Kind;
 
-use super::{Group, Survey, group, grow};
+use super::{
+    group::{self, Group},
+    grow,
+    survey::Survey,
+};
 use crate::{Explanation, Link, Snapshot, machine, objects::Managed, pass::Pass, scheduling::Pod};
 
 fn link(object: impl ToString, reason: &str, message: impl Into<String>) -> Link {
@@ -22,7 +26,7 @@ pub fn explain_pod(
     let machines = pass.scope.machines.values();
     let progress = machine::plan(&mut pass, machines);
     let mut groups = group::all(&pass);
-    let mut survey = Survey::new(&pass, &mut groups, &progress)?;
+    let mut survey = group::survey(&pass, &mut groups, &progress)?;
     let pod = survey.simulation.demand.pods.get(key)?;
     let title = format!("pod/{}", pod.name);
     let alone = |reason, message: &str| {

@@ -6,12 +6,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{ResourceExt, core::SelectorExt};
 use stockman_api::Machine;
 
-use super::{Group, Survey};
+use super::{group::Group, survey::Survey};
 use crate::{
-    machine::{self, Progress},
+    facts,
+    machine::Progress,
     objects::{Managed, count},
     pass::Pass,
-    revision,
     scheduling::{Pod, SchedulingSimulation, Slot},
 };
 
@@ -70,7 +70,7 @@ fn can_do_without<'a>(survey: &mut Survey<'a>, at: usize) -> bool {
 /// those look now.
 fn schedule_displaced<'a>(pass: &Pass<'a>, survey: &mut Survey<'a>, progress: &Progress) {
     let is_drained = |own: &Machine| {
-        machine::is_to_reboot(own) || revision::step_of(own).is_some_and(|step| step.cordons)
+        facts::is_to_reboot(own) || facts::revision_step(own).is_some_and(|step| step.cordons)
     };
     let machines = pass.scope.machines.values();
     let leaving =
@@ -139,7 +139,11 @@ pub fn plan<'a>(
             && count(&group.members) == group.next.target
             && group.members.iter().all(|own| progress.is_ready(own));
         let (before, mut since) = (std::mem::take(&mut group.next.unneeded), BTreeMap::new());
-        let delay = group.bounds.scale_down_after.length("").unwrap_or(jiff::SignedDuration::MAX);
+        let delay = group
+            .bounds
+            .scale_down_after
+            .length("spec.autoscaling.scaleDownAfter")
+            .unwrap_or(jiff::SignedDuration::MAX);
         for (machine, is_empty) in unneeded {
             let from = before.get(&machine.name_any()).map_or(pass.now, |own| own.0.min(pass.now));
             // What happened while the cluster was out of sight is not known.

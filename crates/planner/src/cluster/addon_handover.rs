@@ -5,7 +5,7 @@
 
 use stockman_api::{Addon, AddonObject, AddonStatus, Cluster, Digest};
 
-use super::addons::digest;
+use super::addon_digest::digest;
 use crate::{
     AddonSurvey, Outcome, Task, Waiting,
     addon_objects::{Fate, can_hold_data, contains, fate, is_discarded},

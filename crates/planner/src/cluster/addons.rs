@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use stockman_api::{Addon, AddonStatus, Cluster, ClusterStatus, Digest, text, validation};
 
-use super::addon_handover::Handover;
+use super::{addon_digest::digest, addon_handover::Handover};
 use crate::{AddonFinding, AddonReport, Outcome, Subject, Task, Waiting, pass::Pass};
 
 /// How long drift can last, and how long a failure rests.
@@ -59,12 +59,6 @@ pub fn plan<'a>(pass: &mut Pass<'a>, cluster: &'a Cluster, status: &mut ClusterS
 
 fn on_addon(name: &str, cause: Waiting) -> Waiting {
     Waiting::OnAddon { name: name.to_owned(), cause: Box::new(cause) }
-}
-
-/// Of all that its release follows from.
-pub(super) fn digest(pass: &Pass<'_>, addon: &Addon) -> Result<Digest, Waiting> {
-    let sources: Result<Vec<_>, _> = addon.sources().map(|own| pass.source(&own, &[])).collect();
-    Ok(Digest::of_json(&(Addon { after: Vec::new(), ..addon.clone() }, sources?)))
 }
 
 /// The latest finding for that state of it. Asks for another when that is due.

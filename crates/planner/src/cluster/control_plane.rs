@@ -11,8 +11,8 @@ use stockman_api::{
 
 use super::upgrade;
 use crate::{
-    Outcome, Verb, Waiting, control_plane,
-    machine::{self, Progress},
+    Outcome, Verb, Waiting, control_plane, facts,
+    machine::Progress,
     objects::{Managed, string_map},
     pass::Pass,
 };
@@ -85,7 +85,7 @@ fn check_supplied(
     set: &ControlPlaneMachineSet,
 ) -> Result<(), Problem> {
     let template = set.spec.template.machine.as_ref();
-    if template.is_none_or(|own| machine::native_site(pass, &own.spec).is_none()) {
+    if template.is_none_or(|own| facts::native_site(pass, &own.spec).is_none()) {
         let message =
             "the set's providerSpec is not for the cloud of this Cluster's Site; correct it";
         return Err(Problem::new("spec.controlPlane.suppliedSet", message));
@@ -109,7 +109,7 @@ fn placement(
     status: &mut ClusterStatus,
 ) -> Result<Placement, Waiting> {
     let layout = validation::cluster(cluster, &pass.snapshot.sites, &pass.snapshot.releases)?;
-    upgrade::admit(pass, cluster, layout.version, status)?;
+    upgrade::advance(pass, cluster, layout.version, status)?;
     let endpoint = cluster.endpoint().ok_or(Waiting::Preparing)?;
     Ok(Placement {
         site: endpoint.site.clone(),

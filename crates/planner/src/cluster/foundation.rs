@@ -11,7 +11,7 @@ use stockman_api::{
 use crate::{Waiting, objects::Managed, pass::Pass};
 
 /// The stored foundation. When there is none, drafts one and waits for it to be stored.
-pub fn lay<'c>(
+pub fn stored_or_draft<'c>(
     pass: &Pass<'_>,
     cluster: &'c Cluster,
     status: &mut ClusterStatus,

@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use stockman_api::{Cluster, ClusterStatus, MachineId, Restore, etcd, keys};
 
-use crate::{NodeHealth, Outcome, Task, Verb, Waiting, control_plane, machine, pass::Pass};
+use crate::{NodeHealth, Outcome, Task, Verb, Waiting, facts, pass::Pass};
 
 pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> Outcome {
     if let Some(request) = cluster.annotations().get(keys::RESTORE) {
@@ -25,9 +25,9 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
         forget_departed_nodes(pass, cluster);
         return Ok(());
     }
-    let mut bootstrap_members = control_plane::machines(pass)
+    let mut bootstrap_members = facts::control_plane_machines(pass)
         .filter(|m| m.etcd_membership().is_some_and(|s| s.restore_generation == restore.number));
-    if bootstrap_members.any(|bootstrap_member| machine::is_serving(pass, bootstrap_member)) {
+    if bootstrap_members.any(|bootstrap_member| facts::is_serving(pass, bootstrap_member)) {
         status.restore = Some(Restore { done: true, ..restore.clone() });
     } else {
         // Again, if this is not the manager that began.

@@ -3,7 +3,12 @@
 use kube::ResourceExt;
 use stockman_api::{Cluster, ClusterStatus, Condition, Machine, Phase};
 
-use crate::{Outcome, Task, Waiting, control_plane, objects::Managed, pass::Pass};
+use crate::{
+    Outcome, Task, Waiting,
+    facts::{self, quorum},
+    objects::Managed,
+    pass::Pass,
+};
 
 const ROTATING: &str = "Rotating";
 
@@ -23,8 +28,7 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
 
     // Dropping the old authorities would cut off a machine that still shows their certificates.
     let is_behind = |machine: &&Machine| {
-        let runs =
-            control_plane::quorum::may_hold_data(machine) && machine.phase() != Some(Phase::Failed);
+        let runs = quorum::may_hold_data(machine) && machine.phase() != Some(Phase::Failed);
         let heard = pass.scope.agents.get(machine.uid_str());
         runs && heard.map_or(pass.now >= end, |heard| heard.report.authority < signing.generation)
     };
@@ -44,7 +48,7 @@ fn begin(pass: &mut Pass<'_>, cluster: &Cluster) -> Outcome {
         m.etcd_membership()
             .is_some_and(|etcd_membership| etcd_membership.authority == cluster.trusted_authority())
     };
-    if !(cluster.is_founded() && control_plane::machines(pass).all(is_current)) {
+    if !(cluster.is_founded() && facts::control_plane_machines(pass).all(is_current)) {
         return Err(Waiting::Rolling);
     }
     let task = Task::RotateAuthorities {

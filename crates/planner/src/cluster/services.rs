@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 use stockman_api::{Balancer, Cluster, ClusterStatus, Machine};
 
 use super::foundation::{free_address, taken_addresses};
-use crate::{Contents, Task, machine, pass::Pass};
+use crate::{Contents, Task, facts, pass::Pass};
 
 /// So that one cluster cannot take all of a Site's addresses.
 const MOST_BALANCERS: usize = 32;
@@ -48,7 +48,7 @@ fn balance(
     let mut taken: BTreeSet<Ipv4Addr> =
         others.iter().copied().chain(cluster.virtual_addresses()).collect();
     // A node answers for it, so it has to lie in a subnet that has one.
-    let workers = pass.scope.machines.values().filter(|own| !machine::is_control_plane(own));
+    let workers = pass.scope.machines.values().filter(|own| !facts::is_control_plane(own));
     let nodes: Vec<Ipv4Addr> = workers.filter_map(Machine::internal_address).collect();
     let subnets = pass
         .snapshot

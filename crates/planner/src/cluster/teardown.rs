@@ -3,21 +3,18 @@
 use stockman_api::{Cluster, Kind, Machine, MachineSet, Placement, keys};
 
 use crate::{
-    Outcome, Subject, Task, Verb, Waiting,
-    machine::{self, Progress},
-    objects::Managed,
-    pass::Pass,
+    Outcome, Subject, Task, Verb, Waiting, facts, machine::Progress, objects::Managed, pass::Pass,
 };
 
 pub fn teardown(pass: &mut Pass<'_>, cluster: &Cluster, progress: &Progress) -> Outcome {
     let scope = pass.scope;
     let is_ours = |set: &&MachineSet| {
         let spec = &set.spec.template.spec;
-        Placement::is_kind_of(&spec.provider_spec) || machine::native_site(pass, spec).is_some()
+        Placement::is_kind_of(&spec.provider_spec) || facts::native_site(pass, spec).is_some()
     };
     let sets: Vec<_> = scope.sets.values().filter(is_ours).collect();
     let machines: Vec<&Machine> =
-        scope.machines.values().filter(|m| machine::is_ours_to_run(pass, m)).collect();
+        scope.machines.values().filter(|m| facts::is_ours_to_run(pass, m)).collect();
     scope.pools.values().for_each(|pool| pass.delete(pool));
     scope.classes.values().for_each(|class| pass.delete(class));
     scope.class_parameters.values().for_each(|own| pass.delete(own));
@@ -55,7 +52,7 @@ pub fn sweep_credentials(pass: &mut Pass<'_>) {
     let unclaimed =
         |uid: &&String| scope.clusters.values().all(|cluster| cluster.uid_str() != *uid);
     if let Some(uid) = scope.credentials.iter().find(unclaimed)
-        && !scope.machines.values().any(machine::is_ours)
+        && !scope.machines.values().any(facts::is_ours)
         && pass.unreadable(Kind::Machine).is_none()
     {
         pass.start(Task::DeleteCredentials { uid: uid.clone(), with_volumes: false });

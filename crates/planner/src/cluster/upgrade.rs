@@ -3,14 +3,14 @@
 use kube::ResourceExt;
 use stockman_api::{Cluster, ClusterStatus, Machine, Upgrade, Version, validation};
 
-use crate::{Outcome, Task, Waiting, control_plane, machine, pass::Pass};
+use crate::{Outcome, Task, Waiting, facts, pass::Pass};
 
 fn version_of(machine: &Machine) -> Option<Version> {
     machine.resolved_spec()?.version
 }
 
 /// `Ok` once control-plane machines of that version may be made.
-pub fn admit(
+pub fn advance(
     pass: &mut Pass<'_>,
     cluster: &Cluster,
     to: Version,
@@ -30,9 +30,9 @@ pub fn admit(
         ));
     }
     let mut machines =
-        control_plane::machines(pass).filter(|machine| machine.resolved_spec().is_some());
+        facts::control_plane_machines(pass).filter(|machine| machine.resolved_spec().is_some());
     let has_served =
-        machines.clone().any(|m| version_of(m) == Some(to) && machine::is_serving(pass, m));
+        machines.clone().any(|m| version_of(m) == Some(to) && facts::is_serving(pass, m));
     if cluster.is_external()
         || has_served && machines.all(|machine| version_of(machine) == Some(to))
     {
@@ -51,12 +51,11 @@ pub fn follow_external(
     status: &mut ClusterStatus,
 ) -> Outcome {
     let layout = validation::cluster(cluster, &pass.snapshot.sites, &pass.snapshot.releases)?;
-    admit(pass, cluster, layout.version, status)
+    advance(pass, cluster, layout.version, status)
 }
 
 fn nodes_allow(pass: &Pass<'_>, to: Version) -> Outcome {
-    let workers =
-        pass.scope.machines.values().filter(|machine| !machine::is_control_plane(machine));
+    let workers = pass.scope.machines.values().filter(|machine| !facts::is_control_plane(machine));
     let oldest =
         workers.filter_map(|machine| Some((version_of(machine)?, machine.name_any()))).min();
     match oldest {

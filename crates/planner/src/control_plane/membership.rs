@@ -11,12 +11,16 @@ use stockman_api::{
     keys,
 };
 
-use super::{
-    quorum::{self, member_of, voters},
-    slots::{Occupant, Slot},
-};
+use super::slots::{Occupant, Slot};
 use crate::{
-    DEFAULT_ETCD_QUOTA, Outcome, Task, Waiting, next_upkeep, objects::Managed, pass::Pass,
+    DEFAULT_ETCD_QUOTA, Outcome, Task, Waiting,
+    facts::{
+        self,
+        quorum::{self, member_of, voters},
+    },
+    next_upkeep,
+    objects::Managed,
+    pass::Pass,
     write_obstacle,
 };
 
@@ -35,7 +39,7 @@ pub fn plan(pass: &mut Pass<'_>, slots: &[Slot<'_>], settled: bool) -> Outcome {
     let hears_alarm = |machine: &Machine| {
         pass.scope.agents.get(machine.uid_str()).is_some_and(|heard| heard.report.etcd_alarm)
     };
-    let has_alarm = super::machines(pass).any(hears_alarm)
+    let has_alarm = facts::control_plane_machines(pass).any(hears_alarm)
         || quorum::member_list(pass).is_some_and(|member_list| !member_list.alarms.is_empty());
     let settled = settled && !has_alarm;
     let member_list = match quorum::consult(pass, if settled { AT_REST } else { quorum::FRESH }) {

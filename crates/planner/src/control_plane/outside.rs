@@ -10,19 +10,14 @@ use stockman_api::{
 };
 
 use super::{
-    adopt, domains,
-    report::{self, Degradation},
-    rollout,
+    domains, report, rollout,
     slots::{Slot, slots},
 };
 use crate::{
-    Outcome, Verb, Waiting,
-    machine::{self, Progress},
-    objects::Managed,
-    pass::Pass,
+    Degradation, Outcome, Verb, Waiting, facts, machine::Progress, objects::Managed, pass::Pass,
 };
 
-pub fn plan(pass: &mut Pass<'_>, set: &ControlPlaneMachineSet, progress: &Progress) {
+fn plan(pass: &mut Pass<'_>, set: &ControlPlaneMachineSet, progress: &Progress) {
     match survey(pass, set, progress) {
         Ok(slots) => {
             let degraded = degradation(pass, set, &slots);
@@ -55,7 +50,7 @@ fn survey<'a>(
     }
     let selected = |machine: &&Machine| {
         let is_master = machine.labels().get(keys::ROLE_LABEL).is_some_and(|role| role == "master");
-        is_master && selector.matches(machine.labels()) && !machine::is_ours(machine)
+        is_master && selector.matches(machine.labels()) && !facts::is_ours(machine)
     };
     let machines: Vec<&Machine> = pass.scope.machines.values().filter(selected).collect();
     // With no Cluster to look into, the outside controller's word is all there is.
@@ -63,7 +58,7 @@ fn survey<'a>(
         let joined = matches!(machine.phase(), Some(Phase::Running | Phase::Deleting));
         joined
             && pass.cluster.map_or(machine.node_name().is_some(), |_| {
-                progress.is_ready(machine) || machine::ready_for(pass, machine).is_some()
+                progress.is_ready(machine) || facts::ready_for(pass, machine).is_some()
             })
     };
     let domains = template.failure_domains.as_ref().map(domains::listed).unwrap_or_default();
@@ -98,18 +93,18 @@ fn degradation(
     let doubled = slots.iter().find(|slot| slot.staying().filter(|m| !m.outdated).count() > 1);
     doubled
         .map(|slot| Degradation::ExcessUpdatedReplicas(slot.index))
-        .or_else(|| super::failed_replacement(slots))
+        .or_else(|| report::failed_replacement(slots))
 }
 
 fn act(pass: &mut Pass<'_>, set: &ControlPlaneMachineSet, slots: &[Slot<'_>]) -> Outcome {
     if set.spec.state == ControlPlaneState::Inactive {
-        return report::pending(slots).map_err(|_| Waiting::Inactive);
+        return report::is_as_specified(slots).map_err(|_| Waiting::Inactive);
     }
     if !set.has_finalizer(keys::CONTROL_PLANE_SET_FINALIZER) {
         pass.write(Verb::Update, set.with_finalizer(keys::CONTROL_PLANE_SET_FINALIZER));
         return Err(Waiting::Preparing);
     }
-    adopt(pass, set, slots);
+    rollout::adopt(pass, set, slots);
     rollout::delete_superseded(pass, set, slots);
     if let Some(slot) = rollout::next_to_fill(set, slots, false) {
         rollout::create(pass, set, slots, slot);
@@ -117,5 +112,32 @@ fn act(pass: &mut Pass<'_>, set: &ControlPlaneMachineSet, slots: &[Slot<'_>]) ->
     let unready = slots.iter().flat_map(Slot::staying).find(|member| !member.ready);
     let unready =
         unready.map(|member| Waiting::OutsideController.on_machine(&member.machine.name_any()));
-    Waiting::most_telling(unready.into_iter().chain(super::pending(set, slots).err()))
+    Waiting::most_telling(unready.into_iter().chain(report::pending(set, slots).err()))
+}
+
+/// The sets that are not a living Cluster's.
+pub fn plan_others(pass: &mut Pass<'_>, progress: &Progress) {
+    for set in pass.scope.control_planes.values() {
+        if set.is_deleting() {
+            let_go(pass, set);
+        } else if set.controller().is_none_or(|owner| owner.kind != "Cluster")
+            && !pass.cluster.is_some_and(|cluster| cluster.spec.control_plane.supplied_set)
+        {
+            plan(pass, set, progress);
+        }
+    }
+}
+
+/// Deleting the set leaves its Machines running: left to the garbage collector, they would be
+/// marked for deletion, and that cannot be taken back.
+fn let_go(pass: &mut Pass<'_>, set: &ControlPlaneMachineSet) {
+    let mut owned = pass.scope.machines.values().filter(|m| m.is_controlled_by(set)).peekable();
+    if owned.peek().is_none() && set.has_finalizer(keys::CONTROL_PLANE_SET_FINALIZER) {
+        pass.write(Verb::Update, set.without_finalizer(keys::CONTROL_PLANE_SET_FINALIZER));
+    }
+    for machine in owned {
+        let mut released = machine.clone();
+        released.owner_references_mut().retain(|owner| owner.uid != set.uid_str());
+        pass.write(Verb::Update, released);
+    }
 }

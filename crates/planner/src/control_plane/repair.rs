@@ -6,13 +6,15 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use stockman_api::{Cluster, Condition, Kind, Machine, Phase, keys};
 
-use super::{quorum, slots::Slot};
+use super::slots::Slot;
 use crate::{
-    Heard, Outcome, Subject, Task, Waiting, absence,
-    machine::{self, is_misconfigured_bootstrap_member},
+    Heard, Outcome, Subject, Task, Waiting,
+    facts::{
+        self, RemediationTarget, Server, absence, is_misconfigured_bootstrap_member, quorum,
+        unready_since,
+    },
     objects::Managed,
     pass::Pass,
-    repair::target::{RemediationTarget, Server, unready_since},
 };
 
 /// A new machine that is silent for this long has no vote to lose, and holds up the others.
@@ -20,8 +22,12 @@ const SILENT_START: SignedDuration = SignedDuration::from_mins(15);
 
 pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<Waiting> {
     let members = slots.iter().flat_map(Slot::staying);
-    let limit =
-        cluster.spec.control_plane.unhealthy_after.length("").unwrap_or(SignedDuration::MAX);
+    let limit = cluster
+        .spec
+        .control_plane
+        .unhealthy_after
+        .length("spec.controlPlane.unhealthyAfter")
+        .unwrap_or(SignedDuration::MAX);
     // When quorum returns, the machines recover one after another.
     let last_change = members.clone().filter_map(|member| readiness_changed(member.machine)).max();
     // It has lost its quorum with the others, and holds the only copy of the data.
@@ -43,7 +49,7 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
         let unwell_since = last_healthy.max(Some(unready_since(pass, machine)));
         let since = last_change.max(booted).max(Some(pass.snapshot.started)).max(unwell_since);
         // Of a lone machine that is silent, nothing is known.
-        let has_witness = super::machines(pass).count() > 1
+        let has_witness = facts::control_plane_machines(pass).count() > 1
             || target.in_touch_since.is_some() && !is_last_survivor;
         let has_never_joined = machine.phase() == Some(Phase::Provisioned)
             && target.in_touch_since.is_none()
@@ -51,8 +57,7 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
             && quorum::member_list(pass).is_some_and(|member_list| {
                 quorum::member_of(member_list, machine).is_none_or(|m| m.learner)
             });
-        let is_lost =
-            machine::was_given_up(machine) && absence::confirms_loss(pass, machine).is_ok();
+        let is_lost = facts::was_given_up(machine) && absence::confirms_loss(pass, machine).is_ok();
         if is_lost || has_never_joined || is_misconfigured_bootstrap_member(pass, cluster, machine)
         {
             pass.delete(machine);

@@ -1,29 +1,13 @@
 //! A set's counts and conditions, as OpenShift reports them.
 
-use stockman_api::{Condition, ControlPlaneMachineSet, Kind};
+use kube::ResourceExt;
+use stockman_api::{Condition, ControlPlaneMachineSet, Kind, Phase, StrategyType};
 
 use super::slots::Slot;
-use crate::{Outcome, Verb, Waiting, objects::count, pass::Pass};
-
-/// A state in which a set changes nothing more until a person has looked.
-#[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
-pub enum Degradation {
-    #[error("none of its Machines is ready")]
-    NoReadyMachines,
-    #[error("control-plane node {0} belongs to none of its Machines")]
-    UnmanagedNodes(String),
-    #[error("its Machines have more indexes than it has replicas; delete the surplus")]
-    ExcessIndexes,
-    #[error("index {0} has several up-to-date Machines; delete one")]
-    ExcessUpdatedReplicas(usize),
-    #[error("the replacement {0} has failed; mend the cause, and delete it")]
-    FailedReplacement(String),
-    #[error("machine {0} has another controller")]
-    MachinesAlreadyOwned(String),
-}
+use crate::{Degradation, Outcome, Verb, Waiting, objects::count, pass::Pass};
 
 /// What is left to do, judging by the Machines' number and specs alone.
-pub fn pending(slots: &[Slot<'_>]) -> Outcome {
+pub fn is_as_specified(slots: &[Slot<'_>]) -> Outcome {
     let machines = slots.iter().map(|slot| slot.members.len()).sum::<usize>();
     if slots.iter().any(|slot| slot.members.is_empty()) {
         Err(Waiting::Creating)
@@ -90,4 +74,18 @@ pub fn report(
             ControlPlaneMachineSet { status: Some(status), ..set.clone() },
         );
     }
+}
+
+pub fn pending(set: &ControlPlaneMachineSet, slots: &[Slot<'_>]) -> Outcome {
+    let at_rest = slots
+        .iter()
+        .all(|slot| !slot.surplus && slot.members.len() == 1 && slot.staying().count() == 1);
+    let by_hand = at_rest && set.spec.strategy.type_ == StrategyType::OnDelete;
+    is_as_specified(slots).map_err(|waiting| if by_hand { Waiting::OnDelete } else { waiting })
+}
+
+pub fn failed_replacement(slots: &[Slot<'_>]) -> Option<Degradation> {
+    let mut replacements = slots.iter().flat_map(|slot| slot.members.iter().skip(1));
+    let failed = replacements.find(|m| !m.outdated && m.machine.phase() == Some(Phase::Failed))?;
+    Some(Degradation::FailedReplacement(failed.machine.name_any()))
 }

@@ -1,6 +1,6 @@
 //! Which of a set's Machines are made and deleted next: one surplus Machine at a time.
 
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 use stockman_api::{ControlPlaneMachineSet, Digest, Machine, MachineSpec, StrategyType, keys};
 
 use super::slots::{Occupant, Slot};
@@ -81,4 +81,14 @@ pub fn create(
         ..template.spec.clone()
     };
     pass.write(Verb::Create, machine::with_own_finalizer(Machine { metadata, spec, status: None }));
+}
+
+pub fn adopt(pass: &mut Pass<'_>, set: &ControlPlaneMachineSet, slots: &[Slot<'_>]) {
+    for member in slots.iter().flat_map(Slot::staying).filter(|m| !m.machine.is_controlled_by(set))
+    {
+        let mut adopted = member.machine.clone();
+        adopted.owner_references_mut().retain(|owner| owner.controller != Some(true));
+        adopted.owner_references_mut().extend(set.controller_owner_ref(&()));
+        pass.write(Verb::Update, adopted);
+    }
 }

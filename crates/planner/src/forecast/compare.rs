@@ -4,8 +4,11 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{Kind, Machine, NodePool, Placement, Taint, keys, validation};
 
-use super::{Action, Change};
-use crate::{Scope, Snapshot, Waiting, machine, objects::Managed, pass::Pass, revision};
+use super::change::{Action, Change};
+use crate::{
+    Scope, Snapshot, Waiting, facts, local_volumes::LocalVolumes, objects::Managed, pass::Pass,
+    revision,
+};
 
 const VERSION: &str = "spec.version";
 
@@ -21,7 +24,7 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
     let mut created: Vec<&Machine> = after.machines.values().filter(is_new).collect();
 
     let mut changes = Vec::new();
-    let disks = machine::disks::Disks::new(asked);
+    let disks = LocalVolumes::new(asked);
     for old in before.machines.values().filter(|machine| !machine.is_deleting()) {
         let pool = pool_of(asked, old);
         if let Some(kept) = survivor(after, old) {
@@ -39,14 +42,14 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
         let zone = |machine: &Machine| placement(machine).and_then(|placement| placement.zone);
         let siblings = (0..created.len())
             .filter(|&i| !fields.is_empty() && pool_of(asked, created[i]) == pool)
-            .filter(|&i| machine::is_control_plane(created[i]) == machine::is_control_plane(old));
+            .filter(|&i| facts::is_control_plane(created[i]) == facts::is_control_plane(old));
         let successor = siblings.min_by_key(|&index| zone(created[index]) != zone(old));
         let change = match successor.map(|index| created.remove(index)) {
             Some(new) => Change {
                 held: pool.and_then(|pool| held(pool, now)),
                 ..describe(Action::Replace, Some(old), new, asked, fields)
             },
-            None if machine::is_control_plane(old) => {
+            None if facts::is_control_plane(old) => {
                 describe(Action::Delete, Some(old), old, asked, vec!["spec.controlPlane.replicas"])
             }
             None => describe(Action::Delete, Some(old), old, asked, vec!["spec.replicas"]),
@@ -55,7 +58,7 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
         changes.push(Change { held: loss.or(change.held), ..change });
     }
     for new in created {
-        let field = match (machine::is_control_plane(new), new.controller()) {
+        let field = match (facts::is_control_plane(new), new.controller()) {
             (true, _) => "spec.controlPlane",
             (false, Some(_)) => "spec.replicas",
             (false, None) => "spec",
@@ -103,7 +106,7 @@ fn describe(
     let cause = match (pool_of(asked, result), asked.cluster(), result.controller()) {
         (_, Some(cluster), _) if fields == [VERSION] => cluster.key(Kind::Cluster).to_string(),
         (Some(pool), ..) => pool.key(Kind::NodePool).to_string(),
-        (_, Some(cluster), _) if machine::is_control_plane(result) => {
+        (_, Some(cluster), _) if facts::is_control_plane(result) => {
             cluster.key(Kind::Cluster).to_string()
         }
         (.., Some(owner)) => format!("{}/{}", owner.kind.to_lowercase(), owner.name),
@@ -194,38 +197,22 @@ fn outdated_by_cluster(machine: &Machine, after: &Scope) -> Vec<&'static str> {
         return Vec::new();
     };
     let template = after.control_planes.values().find_map(|set| set.spec.template.machine.as_ref());
-    let wanted = template.filter(|_| machine::is_control_plane(machine));
+    let wanted = template.filter(|_| facts::is_control_plane(machine));
     let wanted = wanted.and_then(|template| Placement::parse(&template.spec.provider_spec)?.ok());
-    let differs = |field: fn(&Placement) -> String| {
-        wanted.as_ref().is_some_and(|w| field(w) != field(&placed))
-    };
+    let wanted = wanted.as_ref().unwrap_or(&placed);
+    let old = &placed.control_plane;
+    let new = &wanted.control_plane;
+    let versions = placed.version.zip(cluster.foundation().map(|foundation| foundation.version));
     let causes = [
+        (versions.is_some_and(|(runs, asked)| runs != asked), VERSION),
+        (placed.machine_type != wanted.machine_type, "spec.controlPlane.machineType"),
+        (placed.authority != wanted.authority, "spec.certificates.authority"),
+        (old.extra_args != new.extra_args, "spec.controlPlane.extraArgs"),
+        (old.feature_gates != new.feature_gates, "spec.controlPlane.featureGates"),
+        (old.certificate_names != new.certificate_names, "spec.controlPlane.certificateNames"),
+        (old.audit_policy != new.audit_policy, "spec.controlPlane.auditPolicy"),
         (
-            placed
-                .version
-                .is_some_and(|own| cluster.foundation().is_some_and(|f| f.version != own)),
-            VERSION,
-        ),
-        (differs(|placement| placement.machine_type.clone()), "spec.controlPlane.machineType"),
-        (differs(|placement| format!("{:?}", placement.authority)), "spec.certificates.authority"),
-        (
-            differs(|own| format!("{:?}", own.control_plane.extra_args)),
-            "spec.controlPlane.extraArgs",
-        ),
-        (
-            differs(|own| format!("{:?}", own.control_plane.feature_gates)),
-            "spec.controlPlane.featureGates",
-        ),
-        (
-            differs(|own| own.control_plane.certificate_names.join(",")),
-            "spec.controlPlane.certificateNames",
-        ),
-        (
-            differs(|own| format!("{:?}", own.control_plane.audit_policy)),
-            "spec.controlPlane.auditPolicy",
-        ),
-        (
-            differs(|own| format!("{:?}", own.control_plane.admission_configuration)),
+            old.admission_configuration != new.admission_configuration,
             "spec.controlPlane.admissionConfiguration",
         ),
     ];

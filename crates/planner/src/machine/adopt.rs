@@ -3,12 +3,13 @@
 use kube::ResourceExt;
 use stockman_api::{FaultKind, Machine, ResolvedSpec, keys, validation};
 
-use super::{Life, is_control_plane, native_site};
-use crate::{Outcome, Task, Waiting, objects::Managed, pass::Pass};
-
-pub fn is_asked(machine: &Machine) -> bool {
-    machine.annotations().contains_key(keys::ADOPT) && !machine.is_deleting()
-}
+use super::{hooks, lifecycle::Lifecycle};
+use crate::{
+    Outcome, Task, Waiting,
+    facts::{is_control_plane, native_site},
+    objects::Managed,
+    pass::Pass,
+};
 
 /// What it would be admitted as. Only a Node in the cluster shows that the server is this cluster's.
 pub fn resolved_spec(pass: &Pass<'_>, machine: &Machine) -> Result<ResolvedSpec, Waiting> {
@@ -40,7 +41,7 @@ pub fn resolved_spec(pass: &Pass<'_>, machine: &Machine) -> Result<ResolvedSpec,
     })
 }
 
-impl Life<'_, '_> {
+impl Lifecycle<'_, '_> {
     /// Until its server carries this store's tags.
     pub(super) fn take_over(&mut self) -> Outcome {
         if self.resolved_spec.adopted_node.is_none() || self.status.conditions.holds(keys::ADOPTED)
@@ -63,7 +64,7 @@ impl Life<'_, '_> {
             Waiting::StepFailed { fault, .. }
                 if fault.kind == FaultKind::Invalid && self.machine.is_deleting() =>
             {
-                super::retire::never_admitted(self.pass, self.machine)
+                hooks::release_unresolved(self.pass, self.machine)
             }
             waiting => Err(waiting),
         }

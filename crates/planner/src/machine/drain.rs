@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use kube::ResourceExt;
 use stockman_api::{Machine, Period, keys};
 
-use super::{Life, reshape};
+use super::{lifecycle::Lifecycle, link_node::update_node};
 use crate::{
     ManagedNodeFields, Node, NodeHealth, Outcome, Pod, Task, Waiting, objects::Managed, pass::Pass,
 };
@@ -13,7 +13,7 @@ const RELIST: SignedDuration = SignedDuration::from_millis(400);
 /// With more draining than this, each is listed less often.
 const LISTED_AT_ONCE: usize = 32;
 
-impl Life<'_, '_> {
+impl Lifecycle<'_, '_> {
     pub(super) fn drain(&mut self, node: &Node) -> Outcome {
         let name = self.node_name();
         drain(self.pass, self.machine, &name, node)
@@ -29,7 +29,7 @@ pub fn drain_limit(machine: &Machine) -> Result<Option<SignedDuration>, Waiting>
 
 pub fn drain(pass: &mut Pass<'_>, machine: &Machine, name: &str, node: &Node) -> Outcome {
     // Only a listing made after the cordon can show that the Node is empty for good.
-    if !reshape(
+    if !update_node(
         pass,
         machine,
         name,

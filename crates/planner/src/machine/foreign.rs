@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use stockman_api::{Kind, Machine};
 
-use super::link_node::{reference, reshape, shape};
+use super::link_node::{reference, update_node, wanted_node_fields};
 use crate::{Node, NodeHealth, Outcome, Verb, Waiting, objects::Managed, pass::Pass};
 
 pub fn link(pass: &mut Pass<'_>, machine: &Machine, nodes: &Nodes<'_>) -> Outcome {
@@ -15,7 +15,7 @@ pub fn link(pass: &mut Pass<'_>, machine: &Machine, nodes: &Nodes<'_>) -> Outcom
             if machine.status.as_ref() != Some(&status) {
                 pass.write(Verb::UpdateStatus, Machine { status: Some(status), ..machine.clone() });
             }
-            reshape(pass, machine, name, node, shape(machine, None, &node.shape));
+            update_node(pass, machine, name, node, wanted_node_fields(machine, None, &node.shape));
             if matches!(node.health, NodeHealth::Ready { .. }) {
                 Ok(())
             } else {

@@ -8,7 +8,7 @@ use stockman_api::{
     Host, Instance, ProviderKind, ResolvedSpec, Role, Site, keys, native::Candidates,
 };
 
-use super::Life;
+use super::lifecycle::Lifecycle;
 use crate::{Snapshot, Waiting, objects::Managed};
 
 /// Those that some pool or control plane on the Site lists.
@@ -23,7 +23,7 @@ fn reserved(snapshot: &Snapshot, site: &str) -> BTreeSet<Ipv4Addr> {
     all
 }
 
-impl<'a> Life<'a, '_> {
+impl<'a> Lifecycle<'a, '_> {
     fn rack(&self) -> Option<&'a Site> {
         let site = self.pass.snapshot.sites.get(&self.resolved_spec.site);
         site.filter(|site| site.spec.provider == ProviderKind::BareMetal)

@@ -6,14 +6,14 @@ use stockman_api::{
     Address, Condition, FaultKind, Instance, Phase, Power, Role, agent::TOKEN_LIFETIME, keys,
 };
 
-use super::{Life, fail};
+use super::lifecycle::{Lifecycle, fail};
 use crate::{
-    Outcome, Task, Verb, Waiting, absence,
+    Outcome, Task, Verb, Waiting,
+    facts::{self, absence},
     objects::{Managed, string_map},
-    revision,
 };
 
-impl<'a> Life<'a, '_> {
+impl<'a> Lifecycle<'a, '_> {
     /// After the store was restored, its Machines' instances still carry the epoch before.
     pub(super) fn inherit(&mut self) -> Outcome {
         let (site, store) = (&self.resolved_spec.site, &self.pass.snapshot.store);
@@ -85,7 +85,8 @@ impl<'a> Life<'a, '_> {
         }
         // So that its agent never finds it without one.
         if self.resolved_spec.runs_an_agent() && self.resolved_spec.revision.is_none() {
-            let first = revision::first(self.pass, &self.resolved_spec).cloned().map(Box::new);
+            let first =
+                facts::first_revision(self.pass, &self.resolved_spec).cloned().map(Box::new);
             self.resolved_spec.to_mut().revision = first;
             self.status.provider_status = Some(self.resolved_spec.clone().into_owned().into());
             return Waiting::Provisioning;

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use serde::{Deserialize, Serialize};
 use stockman_api::{Machine, Phase, ResolvedSpec, StringMap, Taint, keys};
 
-use super::Life;
+use super::lifecycle::Lifecycle;
 use crate::{ManagedNodeFields, Node, Task, Waiting, pass::Pass};
 
 const JOINING_TAINT: &str = "stockman.dev/joining";
@@ -22,7 +22,7 @@ pub fn first_taints() -> Vec<Taint> {
     }]
 }
 
-impl<'a> Life<'a, '_> {
+impl<'a> Lifecycle<'a, '_> {
     /// A kubelet's certificate lets it register under its Machine's name and no other.
     /// A Node of that name with another provider ID is some other server's.
     pub(super) fn node(&self) -> Result<Option<&'a Node>, Waiting> {
@@ -40,11 +40,12 @@ impl<'a> Life<'a, '_> {
         let wanted = Wanted::new(self.machine, Some(&self.resolved_spec));
         // Drains and the guard of volumes go by the stored link, so no pod may come before it.
         let is_linked = self.machine.node_name().is_some();
-        wanted.is_met_by(&node.shape) || is_linked && self.reshape(node, wanted.put_on(&node.shape))
+        wanted.is_met_by(&node.shape)
+            || is_linked && self.update_node(node, wanted.put_on(&node.shape))
     }
 
-    pub(super) fn reshape(&mut self, node: &Node, to: ManagedNodeFields) -> bool {
-        reshape(self.pass, self.machine, &self.node_name(), node, to)
+    pub(super) fn update_node(&mut self, node: &Node, to: ManagedNodeFields) -> bool {
+        update_node(self.pass, self.machine, &self.node_name(), node, to)
     }
 }
 
@@ -54,7 +55,7 @@ pub fn reference(name: String, node: &Node) -> ObjectReference {
 }
 
 /// True when the Node has that shape already.
-pub fn reshape(
+pub fn update_node(
     pass: &mut Pass<'_>,
     machine: &Machine,
     name: &str,
@@ -74,7 +75,7 @@ pub fn reshape(
     done
 }
 
-pub fn shape(
+pub fn wanted_node_fields(
     machine: &Machine,
     resolved_spec: Option<&ResolvedSpec>,
     current: &ManagedNodeFields,

@@ -1,64 +1,19 @@
 //! Whether a running Machine is doing its job.
 
-use jiff::{SignedDuration, Timestamp};
-use stockman_api::{Cluster, Digest, Instance, Machine, Phase, agent::Health, slices};
+use jiff::Timestamp;
+use stockman_api::{Digest, Instance, Phase, agent::Health, slices};
 
-use super::{Life, link_node};
+use super::{lifecycle::Lifecycle, link_node};
 use crate::{
     Heard, ManagedNodeFields, Node, NodeHealth, Outcome, Task, Waiting,
+    facts::{agent_health, is_ready_since},
     objects::Managed,
-    pass::Pass,
-    repair::target::{RemediationTarget, Server},
     resource_class,
 };
 
 const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 
-/// How long the Machine's Node has been Ready.
-pub fn ready_for(pass: &Pass<'_>, machine: &Machine) -> Option<SignedDuration> {
-    match pass.nodes().ok()?.get(machine.node_name().or(machine.metadata.name.as_deref())?)?.health
-    {
-        NodeHealth::Ready { since, .. } => Some(pass.now.duration_since(since)),
-        _ => None,
-    }
-}
-
-/// A control-plane machine's API server is ready, even if its Machine is leaving.
-pub fn is_serving(pass: &Pass<'_>, machine: &Machine) -> bool {
-    let Server::Running { booted, .. } = RemediationTarget::new(pass, machine).server else {
-        return false;
-    };
-    agent_health(pass, machine, booted) == Some(&Health::Healthy)
-}
-
-/// It was to start a cluster, cannot with its settings, and those have been changed since. Its API
-/// server has never answered, so it holds nothing.
-pub fn is_misconfigured_bootstrap_member(
-    pass: &Pass<'_>,
-    cluster: &Cluster,
-    machine: &Machine,
-) -> bool {
-    let has_failed = |heard: &Heard| matches!(heard.report.health, Health::Failing(_));
-    let mut templates =
-        pass.scope.control_planes.values().filter_map(|set| set.spec.template.machine.as_ref());
-    let own = || machine.spec.provider_spec.control_plane_settings();
-    !cluster.is_founded()
-        && pass.scope.agents.get(machine.uid_str()).is_some_and(has_failed)
-        && templates.any(|template| template.spec.provider_spec.control_plane_settings() != own())
-}
-
-/// What the agent has said since this boot, unless that was long ago.
-fn agent_health<'a>(pass: &Pass<'a>, machine: &Machine, booted: Timestamp) -> Option<&'a Health> {
-    let heard = pass.scope.agents.get(machine.uid_str())?;
-    (heard.at >= booted && heard.is_recent(pass.now)).then_some(&heard.report.health)
-}
-
-/// After a reboot, the Node goes on saying what the last boot's kubelet said.
-pub fn is_ready_since(node: &Node, booted: Timestamp) -> bool {
-    matches!(node.health, NodeHealth::Ready { heartbeat, .. } if heartbeat.as_second() >= booted.as_second())
-}
-
-impl Life<'_, '_> {
+impl Lifecycle<'_, '_> {
     /// These machines have no Node. Their agent watches etcd and the API server.
     pub(super) fn control_plane_readiness(&mut self, booted: Timestamp) -> Outcome {
         match agent_health(self.pass, self.machine, booted) {
@@ -107,7 +62,7 @@ impl Life<'_, '_> {
             let task = Task::RegisterSimulatedNode {
                 instance: instance.clone(),
                 resolved_spec: self.resolved_spec.clone().into_owned(),
-                shape: link_node::shape(
+                shape: link_node::wanted_node_fields(
                     self.machine,
                     Some(&self.resolved_spec),
                     &ManagedNodeFields::default(),
@@ -132,7 +87,7 @@ impl Life<'_, '_> {
             NodeHealth::Ready { .. } if is_ready_since(node, booted) => Ok(()),
             NodeHealth::Ready { .. } => Err(joining),
             _ if joining != Waiting::Joining => Err(joining),
-            NodeHealth::NotReady(cause) if cause.contains("NetworkReady=false") => {
+            health if health.lacks_pod_network() => {
                 Err(if own_network { Waiting::NoPodNetwork } else { joining })
             }
             NodeHealth::NotReady(cause) => Err(Waiting::NodeNotReady(cause.clone())),

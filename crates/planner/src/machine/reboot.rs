@@ -4,24 +4,16 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{Condition, Instance, Machine, Role, keys};
 
-use super::Life;
+use super::lifecycle::Lifecycle;
 use crate::{
-    ManagedNodeFields, Outcome, Task, Waiting, control_plane::quorum, objects::Managed, revision,
+    ManagedNodeFields, Outcome, Task, Waiting,
+    facts::{self, REBOOTING, is_rebooting, quorum},
+    objects::Managed,
 };
 
-/// Its message names the boot that is to end, so a crash cannot cause a second reboot.
-const REBOOTING: &str = "Rebooting";
 const WAS_CORDONED: &str = "WasCordoned";
 
-fn is_rebooting(machine: &Machine) -> bool {
-    !machine.is_deleting() && machine.status.as_ref().is_some_and(|s| s.conditions.holds(REBOOTING))
-}
-
-pub fn is_to_reboot(machine: &Machine) -> bool {
-    is_rebooting(machine) || machine.annotations().contains_key(keys::REBOOT)
-}
-
-impl Life<'_, '_> {
+impl Lifecycle<'_, '_> {
     pub(super) fn reboot_if_asked(&mut self, instance: &Instance, booted: Timestamp) -> Outcome {
         let asked = self.machine.annotations().contains_key(keys::REBOOT);
         let under_way = self.status.conditions.get(REBOOTING).filter(|c| c.holds()).cloned();
@@ -61,7 +53,7 @@ impl Life<'_, '_> {
         self.pass.annotate(self.machine, keys::REBOOT, None);
         let cordoned = under_way.reason == WAS_CORDONED;
         if node.is_none_or(|node| {
-            self.reshape(node, ManagedNodeFields { cordoned, ..node.shape.clone() })
+            self.update_node(node, ManagedNodeFields { cordoned, ..node.shape.clone() })
         }) && !asked
         {
             self.note(REBOOTING, false, "Done");
@@ -74,7 +66,7 @@ impl Life<'_, '_> {
         let own = self.machine.name_any();
         // A change of revision is a restart too, and may have cordoned its Node.
         let mut machines = self.pass.scope.machines.iter();
-        if let Some((name, _)) = machines.find(|(_, other)| revision::step_of(other).is_some()) {
+        if let Some((name, _)) = machines.find(|(_, other)| facts::revision_step(other).is_some()) {
             return Err(Waiting::RebootQueued(name.clone()));
         }
         let ahead = |(name, other): &(&String, &Machine)| {

@@ -1,34 +1,20 @@
 //! The order in which a deleted Machine goes: hooks, drain, hooks, instance, Node, finalizer.
 
 use kube::ResourceExt;
-use stockman_api::{Cluster, LifecycleHook, Machine, Phase, Power, Role, keys};
+use stockman_api::{Cluster, Machine, Phase, Power, Role, keys};
 
-use super::{
-    Life, disks, drain_limit, is_control_plane, is_misconfigured_bootstrap_member, is_ours,
-    was_given_up,
-};
+use super::{drain_limit, hooks, lifecycle::Lifecycle, volume_guard};
 use crate::{
-    Outcome, Subject, Task, Verb, Waiting, absence, control_plane::quorum, objects::Managed,
-    pass::Pass,
+    Outcome, Subject, Task, Verb, Waiting,
+    facts::{
+        absence, is_control_plane, is_misconfigured_bootstrap_member, is_ours, quorum, was_given_up,
+    },
+    objects::Managed,
 };
 
 const DRAINED: &str = "Drained";
 
-fn cleared(stage: &'static str, hooks: &[LifecycleHook]) -> Outcome {
-    hooks.first().map_or(Ok(()), |hook| {
-        Err(Waiting::Hook { stage, name: hook.name.clone(), owner: hook.owner.clone() })
-    })
-}
-
-/// Nothing was ever created for it.
-pub fn never_admitted(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
-    cleared("preDrain", machine.pre_drain_hooks())?;
-    cleared("preTerminate", machine.pre_terminate_hooks())?;
-    pass.write(Verb::Update, machine.without_finalizer(keys::MACHINE_FINALIZER));
-    Err(Waiting::Terminating)
-}
-
-impl Life<'_, '_> {
+impl Lifecycle<'_, '_> {
     pub(super) fn retire(&mut self) -> Outcome {
         self.inherit()?;
         self.take_over()?;
@@ -39,10 +25,10 @@ impl Life<'_, '_> {
         if self.resolved_spec.role == Role::ControlPlane {
             self.may_end_control_plane()?;
         }
-        cleared("preDrain", self.machine.pre_drain_hooks())?;
+        hooks::are_cleared("preDrain", self.machine.pre_drain_hooks())?;
         self.keep_its_volumes()?;
         self.drain_unless_waived()?;
-        cleared("preTerminate", self.machine.pre_terminate_hooks())?;
+        hooks::are_cleared("preTerminate", self.machine.pre_terminate_hooks())?;
         self.delete_instances()?;
 
         // A cluster that is not ours outlives its Cluster, and should not be left with dead Nodes.
@@ -58,7 +44,7 @@ impl Life<'_, '_> {
 
     /// It runs on meanwhile, so that its data can be moved.
     fn keep_its_volumes(&mut self) -> Outcome {
-        let verdict = disks::may_go(self.pass, self.machine);
+        let verdict = volume_guard::may_go(self.pass, self.machine);
         if let Err(Waiting::HoldsVolume { .. }) = verdict {
             self.launch().ok();
             self.status.phase = Some(Phase::Deleting);
@@ -102,7 +88,8 @@ impl Life<'_, '_> {
         let launched = self.launch();
         self.status.phase = Some(Phase::Deleting);
         launched?;
-        cleared("preDrain", self.machine.pre_drain_hooks()).and(Err(Waiting::StillAMember))
+        hooks::are_cleared("preDrain", self.machine.pre_drain_hooks())
+            .and(Err(Waiting::StillAMember))
     }
 
     /// False also when the cluster is going, and its Nodes with it.
@@ -171,7 +158,7 @@ impl Life<'_, '_> {
     /// It was deleted because it seemed lost, and no person asked for its data to go.
     fn has_returned_with_data(&self) -> bool {
         let held_etcd = self.resolved_spec.role == Role::ControlPlane && self.has_lived();
-        let held_data = held_etcd || disks::is_on_record(self.pass, self.machine);
+        let held_data = held_etcd || volume_guard::is_on_record(self.pass, self.machine);
         held_data && was_given_up(self.machine) && self.pass.live_cluster().is_some()
     }
 }

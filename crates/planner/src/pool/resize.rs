@@ -8,7 +8,7 @@ use stockman_api::{
     validation::{self, Budget},
 };
 
-use super::{Group, is_marked};
+use super::group::{Group, is_marked};
 use crate::{
     Waiting,
     departure::{Standing, standing},

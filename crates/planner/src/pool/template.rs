@@ -7,7 +7,7 @@ use stockman_api::{
     TemplateMeta, keys,
 };
 
-use super::Group;
+use super::group::{Group, is_marked};
 use crate::{
     Verb,
     objects::{Managed, string_map},
@@ -47,18 +47,23 @@ pub fn set_name(pool: &NodePool, placement: &Placement) -> String {
     format!("{prefix}-{hash}")
 }
 
+/// Creates the group's MachineSet if it needs one, and otherwise updates it.
 pub fn apply(pass: &mut Pass<'_>, pool: &NodePool, cluster: &str, group: &Group<'_>) {
     match (group.set, &group.placement) {
         (None, Some(placement)) if group.replicas > 0 => {
             pass.write(Verb::Create, new_set(pool, cluster, placement, group.replicas));
         }
-        (None, _) => {}
-        (Some(set), _)
-            if group.replicas + set.spec.replicas == 0 && group.machines().count() == 0 =>
-        {
+        _ => update(pass, pool, group),
+    }
+}
+
+pub fn update(pass: &mut Pass<'_>, pool: &NodePool, group: &Group<'_>) {
+    match group.set {
+        None => {}
+        Some(set) if group.replicas + set.spec.replicas == 0 && group.machines().count() == 0 => {
             pass.delete(set);
         }
-        (Some(set), _) => {
+        Some(set) => {
             let mut updated = set.clone();
             updated.spec.replicas = group.replicas;
             apply_labels_and_taints(&mut updated.spec.template.spec, pool, false);
@@ -78,7 +83,7 @@ pub fn apply(pass: &mut Pass<'_>, pool: &NodePool, cluster: &str, group: &Group<
         (model.metadata.map(|own| own.labels), model.taints)
     });
     for &machine in group.members.iter().filter(|_| !pool.is_deleting()) {
-        let is_outdated = !group.is_current() || super::is_marked(machine);
+        let is_outdated = !group.is_current() || is_marked(machine);
         let (labels, taints) = if is_outdated { &outdated } else { &current };
         let own_labels = machine.spec.metadata.as_ref().map(|own| &own.labels);
         if own_labels != labels.as_ref() || machine.spec.taints != *taints {

@@ -7,8 +7,11 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::keys;
 
-use super::target::{RemediationTarget, Server};
-use crate::{NodeHealth, Waiting, objects::Managed};
+use crate::{
+    NodeHealth, Waiting,
+    facts::{RemediationTarget, Server},
+    objects::Managed,
+};
 
 pub struct SuspectedPartitions<'p> {
     targets: &'p [RemediationTarget<'p>],

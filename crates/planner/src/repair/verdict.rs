@@ -4,11 +4,12 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use stockman_api::{Cluster, Phase, keys, validation::HealthRules};
 
-use super::{
-    partitions::SuspectedPartitions,
-    target::{RemediationTarget, Server, unready_since},
+use super::partitions::SuspectedPartitions;
+use crate::{
+    facts::{self, RemediationTarget, Server, unready_since},
+    objects::Managed,
+    pass::Pass,
 };
-use crate::{NodeHealth, objects::Managed, pass::Pass, revision};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Verdict {
@@ -35,7 +36,7 @@ pub fn judge(
         return Verdict::Unhealthy;
     }
     // The step has limits of its own, and a rollback is the repair that fits.
-    if revision::step_of(machine).is_some_and(|step| step.stage.restarts()) {
+    if facts::revision_step(machine).is_some_and(|step| step.stage.restarts()) {
         return Verdict::InTransit;
     }
     // Only time in which the machine could have recovered, and been seen to, counts against it.
@@ -62,9 +63,7 @@ pub fn judge(
         };
     };
     // No new machine would do better while the cluster has no CNI.
-    let lacks_cni =
-        matches!(&node.health, NodeHealth::NotReady(cause) if cause.contains("NetworkReady=false"));
-    if lacks_cni && !cluster.has_built_in_network() {
+    if node.health.lacks_pod_network() && !cluster.has_built_in_network() {
         return Verdict::InTransit;
     }
     let mut shown = rules.conditions.iter().filter_map(|(type_, status, limit)| {

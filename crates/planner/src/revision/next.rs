@@ -3,22 +3,20 @@
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
-use stockman_api::{
-    Kind, NodePool, Phase, Role, StepStage, agent::Health, etcd::MemberChange, validation,
-};
+use stockman_api::{Kind, Phase, Role, StepStage, agent::Health, etcd::MemberChange, validation};
 
 use super::{
-    Candidate, RevisionStanding, newly_reported, rejections,
+    candidate::{Candidate, newly_reported},
+    holds, rejections,
     step::{self, SETTLE},
-    step_of, turns,
+    turns,
 };
 use crate::{
-    Outcome, Subject, Task, Verb, Waiting,
-    control_plane::{self, quorum},
-    machine::{self, Progress},
+    Outcome, RevisionStanding, Subject, Task, TaskKind, Verb, Waiting,
+    facts::{self, quorum},
+    machine::Progress,
     objects::{Managed, count},
     pass::Pass,
-    pool,
 };
 
 /// Longer than the supervisor needs to get over a single crash.
@@ -37,7 +35,7 @@ pub fn begin(
 ) -> Outcome {
     let waits_for_a_step = |candidate: &&Candidate<'_>| {
         candidate.is_outdated()
-            && step_of(candidate.machine).is_none()
+            && facts::revision_step(candidate.machine).is_none()
             && (standing.unconfirmed.iter()).all(|(name, _)| *name == candidate.machine.name_any())
     };
     let mut queue: Vec<&Candidate<'_>> = context.all.iter().filter(waits_for_a_step).collect();
@@ -49,9 +47,9 @@ pub fn begin(
         return Err(Waiting::UpdatePostponed);
     }
     // A reboot is a restart too, and a person has asked for it.
-    let awaits_reboot = pass.scope.machines.values().any(machine::is_to_reboot);
+    let awaits_reboot = pass.scope.machines.values().any(facts::is_to_reboot);
     let stepping: Vec<&Candidate<'_>> =
-        context.all.iter().filter(|other| step_of(other.machine).is_some()).collect();
+        context.all.iter().filter(|other| facts::revision_step(other.machine).is_some()).collect();
     let mut waits = Vec::new();
     for candidate in queue {
         // No reboot, and no worker's step, can end while the control plane is down.
@@ -93,30 +91,6 @@ pub fn settle_doubt(pass: &mut Pass<'_>, standing: &RevisionStanding) {
     }
 }
 
-/// What only a person, or a maintenance window, can lift.
-pub fn hold(pass: &Pass<'_>, all: &[Candidate<'_>], candidate: &Candidate<'_>) -> Outcome {
-    let mut own = rejections::in_force(pass, all).into_iter();
-    let rejection = own
-        .find(|rejection| rejection.applies_to(candidate.wanted))
-        .or_else(|| turns::rejected_elsewhere(pass, candidate.wanted));
-    rejection.map_or(Ok(()), |rejection| Err(Waiting::from(rejection)))?;
-    pool_allows(pass, candidate)
-}
-
-fn pool_of<'a>(pass: &Pass<'a>, candidate: &Candidate<'_>) -> Option<&'a NodePool> {
-    pass.scope.pools.get(candidate.machine.pool_name()?)
-}
-
-fn pool_allows(pass: &Pass<'_>, candidate: &Candidate<'_>) -> Outcome {
-    if pass.has_unreadable_pool(candidate.machine) {
-        return Err(Waiting::UpdatePostponed);
-    }
-    let Some(pool) = pool_of(pass, candidate) else { return Ok(()) };
-    let held = pool::hold_on_replacements(pool, &validation::budget(pool)?, pass.now);
-    // A step in place needs no surge, and takes one machine whatever the budget.
-    held.filter(|held| *held != Waiting::NoBudget).map_or(Ok(()), Err)
-}
-
 /// Restarting a member takes away its vote, and a control plane of three can spare one.
 fn has_room(
     pass: &Pass<'_>,
@@ -143,7 +117,7 @@ fn first_stage(
     if is_taken || newly_reported(pass, candidate).is_some() {
         return Err(Waiting::UpdatePostponed);
     }
-    hold(pass, context.all, candidate)?;
+    holds::hold(pass, context.all, candidate)?;
     let stage = if needs_rescue(pass, context, candidate) {
         StepStage::Rescuing
     } else if !is_steady(pass, context.progress, candidate) {
@@ -163,9 +137,9 @@ fn first_stage(
 
 /// A pool's budget counts once the programs have worked on one of this cluster's machines.
 fn workers_at_once(pass: &Pass<'_>, candidate: &Candidate<'_>, standing: &RevisionStanding) -> u32 {
-    let budget = pool_of(pass, candidate).and_then(|pool| validation::budget(pool).ok());
+    let budget = holds::pool_of(pass, candidate).and_then(|pool| validation::budget(pool).ok());
     let allowed = budget.map_or(0, |budget| budget.unavailable);
-    if allowed > 1 && standing.has_proven(candidate) { allowed } else { 1 }
+    if allowed > 1 && turns::has_proven(standing, candidate) { allowed } else { 1 }
 }
 
 /// Only a machine that is well can show whether a revision works.
@@ -230,24 +204,11 @@ fn worker_may_begin(
     if !candidate.needs_drain() {
         return Ok(StepStage::Trying);
     }
-    if pool_can_spare(pass, context.progress, candidate) {
+    if holds::pool_can_spare(pass, context.progress, candidate) {
         Ok(StepStage::Draining)
     } else {
         Err(Waiting::UpdatePostponed)
     }
-}
-
-/// A drain takes the machine out of service, so none of its pool may be missing, or about to go.
-pub fn pool_can_spare(pass: &Pass<'_>, progress: &Progress, candidate: &Candidate<'_>) -> bool {
-    let pool = candidate.machine.pool_name();
-    let workers = pass.scope.machines.values().filter(|other| !machine::is_control_plane(other));
-    let mut peers = workers.filter(|other| other.pool_name() == pool);
-    peers.all(|peer| {
-        let is_stepping = step_of(peer).is_some_and(|step| step.stage != StepStage::Draining);
-        !peer.is_deleting()
-            && !machine::is_to_reboot(peer)
-            && (progress.has_joined(peer) || is_stepping)
-    })
 }
 
 fn control_plane_may_begin(
@@ -272,11 +233,8 @@ fn control_plane_may_begin(
 /// The leader holds the endpoint, so it hands both on before it restarts.
 fn etcd_can_spare(pass: &mut Pass<'_>, candidate: &Candidate<'_>, stage: StepStage) -> Outcome {
     let machine = candidate.machine;
-    let change = "ChangeMembers";
-    let attempt = pass.scope.attempts.get(&Subject::Etcd);
-    if attempt.is_some_and(|attempt| attempt.running && attempt.step == change)
-        || pass.plan.tasks.iter().any(|task| task.step() == change)
-        || control_plane::machines(pass).any(|member| pass.is_rebooting(member))
+    if pass.is_under_way(TaskKind::ChangeMembers, &Subject::Etcd)
+        || facts::control_plane_machines(pass).any(|member| pass.is_rebooting(member))
     {
         return Err(Waiting::UpdatePostponed);
     }
@@ -294,7 +252,8 @@ fn etcd_can_spare(pass: &mut Pass<'_>, candidate: &Candidate<'_>, stage: StepSta
     let leads = quorum::member_of(member_list, machine)
         .is_some_and(|member| member.id == member_list.leader);
     // The first by name has been updated already, unless this is the first.
-    let others = control_plane::machines(pass).filter(|other| other.uid_str() != machine.uid_str());
+    let others =
+        facts::control_plane_machines(pass).filter(|other| other.uid_str() != machine.uid_str());
     match others.filter_map(|other| quorum::member_of(member_list, other)).next().filter(|_| leads)
     {
         Some(next_leader) => {

@@ -4,9 +4,9 @@
 //! since that Machine may be replaced or scaled away.
 
 use kube::ResourceExt;
-use stockman_api::{Machine, Rejection, keys};
+use stockman_api::{Machine, Rejection, Revision, keys};
 
-use super::{Candidate, turns};
+use super::{candidate::Candidate, turns};
 use crate::{Scope, pass::Pass};
 
 pub fn stored(scope: &Scope) -> Option<&Rejection> {
@@ -33,7 +33,7 @@ pub fn in_force<'a>(pass: &Pass<'a>, all: &[Candidate<'a>]) -> Vec<&'a Rejection
                 rejection.applies_to(&release.control_plane)
                     || rejection.applies_to(&release.worker)
             });
-        is_wanted && !turns::is_refuted(pass, rejection) && !is_retry_asked(all)
+        is_wanted && !is_refuted(pass, rejection) && !is_retry_asked(all)
     };
     let of_machines = all.iter().filter_map(Candidate::own_rejection);
     of_machines.chain(stored(pass.scope).filter(still_matters)).collect()
@@ -52,4 +52,17 @@ pub fn forget_if_due(pass: &mut Pass<'_>, all: &[Candidate<'_>], candidate: &Can
     {
         pass.annotate(machine, keys::RETRY_REVISION, None);
     }
+}
+
+/// The same programs have worked somewhere, which shows that the fault lay elsewhere.
+pub(super) fn is_refuted(pass: &Pass<'_>, rejection: &Rejection) -> bool {
+    let mut standings = pass.snapshot.scopes.values().map(|scope| &scope.revisions);
+    standings.any(|standing| rejection.programs.iter().all(|own| standing.proven.contains(own)))
+}
+
+/// A failure in the store or in another cluster stops this one too.
+pub(super) fn rejected_elsewhere<'a>(pass: &Pass<'a>, wanted: &Revision) -> Option<&'a Rejection> {
+    let of_clusters = turns::other_scopes(pass).filter_map(stored);
+    let mut all = pass.snapshot.store_rejection.iter().chain(of_clusters);
+    all.find(|rejection| rejection.applies_to(wanted) && !is_refuted(pass, rejection))
 }

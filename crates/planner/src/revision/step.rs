@@ -8,9 +8,12 @@ use stockman_api::{
     text,
 };
 
-use super::{Candidate, newly_reported, next, pin_installed, turns};
+use super::{
+    candidate::{Candidate, candidates, newly_reported, pin_installed},
+    holds, turns,
+};
 use crate::{
-    Heard, ManagedNodeFields, Node, Outcome, Task, Waiting,
+    Heard, ManagedNodeFields, Node, Outcome, Task, Waiting, facts,
     machine::{self, Progress},
     objects::Managed,
     pass::Pass,
@@ -98,9 +101,9 @@ fn drain(
 ) -> Outcome {
     pass.nodes()?;
     let goes_on = candidate.is_outdated()
-        && next::hold(pass, &super::candidates(pass), candidate).is_ok()
-        && next::pool_can_spare(pass, progress, candidate)
-        && !pass.scope.machines.values().any(machine::is_to_reboot);
+        && holds::hold(pass, &candidates(pass), candidate).is_ok()
+        && holds::pool_can_spare(pass, progress, candidate)
+        && !pass.scope.machines.values().any(facts::is_to_reboot);
     let Some((name, node)) = node(pass, candidate).filter(|_| goes_on) else {
         finish(pass, candidate, step);
         return Ok(());
@@ -127,7 +130,7 @@ fn uncordon(pass: &mut Pass<'_>, candidate: &Candidate<'_>) -> Outcome {
     pass.nodes()?;
     let is_done = node(pass, candidate).is_none_or(|(name, node)| {
         let open = ManagedNodeFields { cordoned: false, ..node.shape.clone() };
-        machine::reshape(pass, candidate.machine, name, node, open)
+        machine::update_node(pass, candidate.machine, name, node, open)
     });
     if is_done {
         pass.update_resolved_spec(candidate.machine, |resolved_spec| {
@@ -174,7 +177,7 @@ fn works(
     // A Node goes on saying for a while what the old kubelet said.
     let has_new_kubelet = on_trial(candidate, step).any(|(name, _)| name == "kubelet");
     let has_reported = node(pass, candidate)
-        .is_some_and(|(_, node)| !has_new_kubelet || machine::is_ready_since(node, step.since));
+        .is_some_and(|(_, node)| !has_new_kubelet || facts::is_ready_since(node, step.since));
     is_steady
         && progress.has_joined(candidate.machine)
         && (has_reported || progress.outcome(candidate.machine).is_err())

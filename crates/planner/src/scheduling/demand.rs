@@ -8,7 +8,7 @@ use stockman_api::{NodeRequirement, NodeSelector, NodeTerm, StringMap};
 use stockman_devices::{Device, items, text};
 
 use super::{
-    devices::{Claim, selectors},
+    claim::{Claim, selectors},
     pod::{Pod, read, selector},
 };
 use crate::ByName;

@@ -1,96 +1,17 @@
 //! Finds devices on one node for all of a pod's claims.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
-use serde_json::Value;
-use stockman_api::NodeSelector;
-use stockman_devices::{Device, Selector, items, text};
+use stockman_devices::{Device, Selector};
 
-use super::{FailedPredicate, Pod, SchedulingSimulation, Slot, pod::read};
+use super::{
+    FailedPredicate, Pod, SchedulingSimulation, Slot,
+    claim::{Claim, Request},
+    simulation::Grant,
+};
 
 /// Choices of one device. Claims that need more to settle are taken not to fit.
 const MOST_SEARCH_STEPS: u32 = 10_000;
-
-/// By a selector's text and a device's address. It keeps the device, so no other can get that address.
-pub type Memo<'a> = HashMap<(&'a str, usize), (Arc<Device>, Result<bool, String>)>;
-
-#[derive(Clone, Debug)]
-pub struct Claim {
-    /// Each with its alternatives, the preferred first.
-    requests: Vec<Vec<Request>>,
-    /// An attribute that devices must share, and the requests that this is about, or none for all.
-    constraints: Vec<(String, Vec<String>)>,
-    /// Once it is allocated: the nodes that can use it, or `None` for all.
-    allocation: Option<Option<NodeSelector>>,
-    /// The driver, pool and name of each device that no other claim can now have.
-    pub holds: Vec<[String; 3]>,
-}
-
-#[derive(Clone, Debug)]
-struct Request {
-    /// Its own, and that of the request which it is an alternative for.
-    names: [String; 2],
-    class: String,
-    selectors: Vec<Selector>,
-    /// `None` for all that match.
-    count: Option<usize>,
-    only_watches: bool,
-}
-
-/// What a pod's claims are given.
-#[derive(Default)]
-pub struct Grant<'a> {
-    pub claims: Vec<&'a str>,
-    pub devices: Vec<usize>,
-}
-
-pub fn selectors(holder: &Value) -> Vec<Selector> {
-    items(&holder["selectors"]).map(|own| Selector::new(text(&own["cel"]["expression"]))).collect()
-}
-
-impl Claim {
-    pub fn read(object: &Value) -> Self {
-        let (asked, allocation) = (&object["spec"]["devices"], &object["status"]["allocation"]);
-        let alternatives = |parent: &Value| {
-            let request = |own: &Value| Request {
-                names: [
-                    format!("{}/{}", text(&parent["name"]), text(&own["name"])),
-                    text(&parent["name"]).to_owned(),
-                ],
-                class: text(&own["deviceClassName"]).to_owned(),
-                selectors: selectors(own),
-                count: (own["allocationMode"] != "All")
-                    .then(|| own["count"].as_u64().map_or(1, |count| count as usize)),
-                only_watches: own["adminAccess"] == true,
-            };
-            parent
-                .get("exactly")
-                .into_iter()
-                .chain(items(&parent["firstAvailable"]))
-                .map(request)
-                .collect()
-        };
-        let constraint = |own: &Value| {
-            Some((own["matchAttribute"].as_str()?.to_owned(), read(&own["requests"])))
-        };
-        let held =
-            items(&allocation["devices"]["results"]).filter(|own| own["adminAccess"] != true);
-        Self {
-            requests: items(&asked["requests"]).map(alternatives).collect(),
-            constraints: items(&asked["constraints"]).filter_map(constraint).collect(),
-            allocation: allocation.is_object().then(|| read(&allocation["nodeSelector"])),
-            holds: held
-                .map(|own| ["driver", "pool", "device"].map(|name| text(&own[name]).to_owned()))
-                .collect(),
-        }
-    }
-}
-
-impl Request {
-    fn is_under(&self, requests: &[String]) -> bool {
-        requests.is_empty() || self.names.iter().any(|name| requests.contains(name))
-    }
-}
 
 /// One request of one claim, with the matching devices for each of its alternatives.
 struct Need<'a> {

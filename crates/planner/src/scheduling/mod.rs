@@ -1,9 +1,11 @@
 //! Where kube-scheduler would let a pod run. docs/autoscaling.md lists the rules that are left out.
 
+mod claim;
 mod demand;
 mod devices;
 mod failed_predicate;
 mod pod;
+mod predicates;
 mod simulation;
 mod topology;
 

@@ -1,13 +1,19 @@
 //! All that the planner may know, as plain data.
 
+mod attempt;
+mod contents;
 mod fleet;
 mod node;
 mod readings;
+mod revision_standing;
 mod scope;
 mod shared_map;
 
+pub use attempt::{Attempt, Failure};
+pub use contents::*;
 pub use fleet::*;
 pub use node::*;
 pub use readings::*;
+pub use revision_standing::RevisionStanding;
 pub use scope::Scope;
 pub use shared_map::{ByName, ByUid, SharedMap};

@@ -46,6 +46,14 @@ pub enum NodeHealth {
     Unreachable,
 }
 
+impl NodeHealth {
+    /// Returns true if the kubelet is waiting for a CNI plugin. Kubernetes gives every cause the same
+    /// reason, `KubeletNotReady`, so only the message can tell.
+    pub fn lacks_pod_network(&self) -> bool {
+        matches!(self, Self::NotReady(message) if message.contains("NetworkReady=false"))
+    }
+}
+
 /// The parts of a Node that Stockman edits.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ManagedNodeFields {

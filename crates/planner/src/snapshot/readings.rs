@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
-    AddonObject, Digest, Fault,
+    AddonObject, Digest,
     agent::{File, Health, Report},
     etcd::MemberList,
 };
@@ -157,20 +157,4 @@ pub struct Pod {
     pub claims: usize,
     /// Set once the pod is terminating: when its grace period ends.
     pub deadline: Option<Timestamp>,
-}
-
-/// The latest task for a subject, while it runs or after it failed.
-#[derive(Clone, Debug)]
-pub struct Attempt {
-    pub step: &'static str,
-    pub running: bool,
-    pub failure: Option<Failure>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Failure {
-    pub fault: Fault,
-    pub at: Timestamp,
-    /// How many times in a row this step has failed.
-    pub count: u32,
 }

@@ -10,11 +10,13 @@ use stockman_api::{
 };
 
 use super::{
+    attempt::Attempt,
     node::Workload,
-    readings::*,
     shared_map::{ByName, ByUid, SharedMap},
 };
-use crate::{Contents, EtcdUpkeep, RevisionStanding, Subject, scheduling::Demand};
+use crate::{
+    Contents, EtcdUpkeep, RevisionStanding, Subject, scheduling::Demand, snapshot::readings::*,
+};
 
 /// One namespace, which holds at most one cluster.
 #[derive(Clone, Debug, Default)]

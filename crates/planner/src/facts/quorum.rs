@@ -9,11 +9,11 @@ use stockman_api::{
     etcd::{Member, MemberId, MemberList},
 };
 
+use super::{health::is_serving, machine::control_plane_machines, revision::revision_step};
 use crate::{
-    Outcome, Task, Waiting, machine,
+    Outcome, Task, Waiting,
     objects::{Managed, count},
     pass::Pass,
-    revision,
 };
 
 /// How old a member list may be for a step that does not check it again. Reading it takes two seconds
@@ -39,7 +39,7 @@ fn is_within(pass: &Pass<'_>, age: SignedDuration) -> bool {
 /// The agents to ask about etcd, the likeliest to answer first.
 pub fn contacts(pass: &Pass<'_>) -> Vec<MachineId> {
     let restore_generation = pass.cluster.map(|cluster| cluster.restore_generation());
-    let current = super::machines(pass).filter(|m| {
+    let current = control_plane_machines(pass).filter(|m| {
         m.etcd_membership().map(|etcd_membership| etcd_membership.restore_generation)
             == restore_generation
     });
@@ -47,7 +47,7 @@ pub fn contacts(pass: &Pass<'_>) -> Vec<MachineId> {
         Some((m, pass.scope.agents.get(Managed::uid_str(m)).filter(|h| h.is_recent(pass.now))?.at))
     };
     let mut contacts: Vec<(&Machine, _)> = current.filter_map(heard).collect();
-    contacts.sort_by_key(|(machine, at)| Reverse((machine::is_serving(pass, machine), *at)));
+    contacts.sort_by_key(|(machine, at)| Reverse((is_serving(pass, machine), *at)));
     contacts.into_iter().map(|(machine, _)| machine.id()).collect()
 }
 
@@ -88,12 +88,12 @@ pub fn allows_removal(member_list: &MemberList, leaving: MemberId) -> Outcome {
 
 /// The Machines whose members may go down at any moment, for a change of revision.
 pub fn restarting<'a>(pass: &Pass<'a>) -> impl Iterator<Item = &'a Machine> + use<'a> {
-    super::machines(pass).filter(|machine| revision::step_of(machine).is_some())
+    control_plane_machines(pass).filter(|machine| revision_step(machine).is_some())
 }
 
 /// A voter may go down only while the rest keep the present quorum. An only member has none to keep.
 pub fn allows_reboot(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
-    if super::machines(pass).count() == 1 {
+    if control_plane_machines(pass).count() == 1 {
         return Ok(());
     }
     if let Some(other) = restarting(pass).find(|other| other.uid_str() != machine.uid_str()) {

@@ -10,7 +10,7 @@ use stockman_api::{
 };
 use stockman_devices::Device;
 
-use crate::{ManagedNodeFields, machine, pass::Pass, resource_class, scheduling::Slot};
+use crate::{ManagedNodeFields, facts, machine, pass::Pass, resource_class, scheduling::Slot};
 
 const CAPACITY: &str = "capacity.cluster-autoscaler.kubernetes.io";
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -51,7 +51,7 @@ fn annotated(set: &MachineSet) -> StringMap {
 fn resolved_spec(pass: &Pass<'_>, spec: &MachineSpec) -> Option<ResolvedSpec> {
     let mut machine = Machine::new("new", spec.clone());
     machine.spec.taints.clear();
-    let Some(site) = machine::native_site(pass, spec) else {
+    let Some(site) = facts::native_site(pass, spec) else {
         return validation::machine(&machine, &pass.snapshot.sites).ok()?;
     };
     let mut own = validation::native_machine(&machine, site).ok()?;
@@ -99,7 +99,7 @@ impl NodeTemplate {
         );
         let size = quantity::resources(&amounts);
 
-        let ManagedNodeFields { mut labels, taints, .. } = machine::node_shape(
+        let ManagedNodeFields { mut labels, taints, .. } = machine::wanted_node_fields(
             &Machine::new("new", spec),
             resolved_spec.as_ref(),
             &ManagedNodeFields::default(),

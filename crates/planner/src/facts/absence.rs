@@ -6,9 +6,9 @@
 use jiff::SignedDuration;
 use stockman_api::{Machine, Role};
 
+use super::quorum;
 use crate::{
-    Absence, Doubt, Inventory, NodeHealth, Outcome, Task, Waiting, control_plane::quorum,
-    objects::Managed, pass::Pass,
+    Absence, Doubt, Inventory, NodeHealth, Outcome, Task, Waiting, objects::Managed, pass::Pass,
 };
 
 /// Longer than a Node takes to be reported silent, and than a remount or a failover of storage.

@@ -5,12 +5,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use stockman_api::{FailedStarts, MachineHealthCheck, MachineHealthCheckStatus, Phase, keys};
 
-use super::{
-    partitions::SuspectedPartitions,
-    target::{RemediationTarget, Server},
-};
+use super::partitions::SuspectedPartitions;
 use crate::{
-    Outcome, Subject, Task, Waiting, absence, machine::disks, objects::Managed, pass::Pass,
+    Outcome, Subject, Task, Waiting,
+    facts::{self, RemediationTarget, Server, absence},
+    machine::volume_guard,
+    objects::Managed,
+    pass::Pass,
 };
 
 const MOST_FAILED_STARTS: u32 = 5;
@@ -110,9 +111,7 @@ impl Case<'_, '_> {
             return Waiting::Repairing;
         }
         // Its instance may have returned since.
-        if crate::machine::was_given_up(machine)
-            && absence::is_uncontradicted(pass, machine).is_err()
-        {
+        if facts::was_given_up(machine) && absence::is_uncontradicted(pass, machine).is_err() {
             return Waiting::Suspect;
         }
         if machine.controller().is_none() {
@@ -126,7 +125,7 @@ impl Case<'_, '_> {
         if !failed && !self.is_confirmed(pass) {
             return Waiting::Repairing;
         }
-        if let Err(waiting) = disks::may_go(pass, machine) {
+        if let Err(waiting) = volume_guard::may_go(pass, machine) {
             return waiting;
         }
         pass.delete(machine);
@@ -162,7 +161,7 @@ fn count_failed_start(
 }
 
 /// Undoes what was set up for a Machine that is healthy again.
-pub fn discharge(
+pub fn clean_up(
     pass: &mut Pass<'_>,
     check: &MachineHealthCheck,
     target: &RemediationTarget<'_>,

@@ -1,20 +1,18 @@
-//! A persistent volume that lives on a machine's disk keeps that machine, unless the user waives it.
+//! Which persistent volumes live on which machine's disk.
 
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 use stockman_api::{Machine, NodeTerm, keys};
 
-use crate::{Outcome, Scope, Volume, Waiting, Workload, absence, objects::Managed, pass::Pass};
+use crate::{Scope, Volume, Waiting, Workload};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
-/// Most lost instances never return, so the oldest records make way.
-const MOST_RECORDED: usize = 1000;
 
 type Named<'a> = (&'a String, &'a Volume);
 
 /// The volumes that hold data, arranged so that no machine has to look at them all.
-pub struct Disks<'a> {
+pub struct LocalVolumes<'a> {
     scope: &'a Scope,
     /// By each value that its selector names. One whose Node was deleted still names its host.
     by_value: BTreeMap<&'a str, Named<'a>>,
@@ -22,7 +20,7 @@ pub struct Disks<'a> {
     roaming: Vec<Named<'a>>,
 }
 
-impl<'a> Disks<'a> {
+impl<'a> LocalVolumes<'a> {
     pub fn new(scope: &'a Scope) -> Self {
         let mut disks = Self { scope, by_value: BTreeMap::new(), roaming: Vec::new() };
         let named = |term: &'a NodeTerm| {
@@ -61,48 +59,8 @@ impl<'a> Disks<'a> {
     }
 }
 
-fn is_waived(scope: &Scope, machine: &Machine) -> bool {
+pub fn is_waived(scope: &Scope, machine: &Machine) -> bool {
     let pool = machine.labels().get(keys::POOL_LABEL).and_then(|name| scope.pools.get(name));
     machine.annotations().get(keys::DISCARD_VOLUMES).is_some_and(|value| value != "false")
         || pool.is_some_and(|pool| pool.spec.discard_volumes)
-}
-
-/// Asked before a Machine is deleted, since that cannot be taken back, and again before its instance is.
-pub fn may_go(pass: &Pass<'_>, machine: &Machine) -> Outcome {
-    let has_node = machine.resolved_spec().is_some() && machine.node_name().is_some();
-    if !has_node || pass.live_cluster().is_none() || is_waived(pass.scope, machine) {
-        return Ok(());
-    }
-    pass.nodes()?;
-    pass.scope.contents.as_ref().ok_or(Waiting::ListingVolumes)?;
-    // Its disk went with its instance, and is on record in case that returns.
-    if is_lost(pass, machine) && is_on_record(pass, machine) {
-        return Ok(());
-    }
-    pass.disks.loses(machine).map_or(Ok(()), Err)
-}
-
-fn is_lost(pass: &Pass<'_>, machine: &Machine) -> bool {
-    absence::is_uncontradicted(pass, machine).is_ok()
-}
-
-pub fn is_on_record(pass: &Pass<'_>, machine: &Machine) -> bool {
-    let status = pass.cluster.and_then(|cluster| cluster.status.as_ref());
-    status.is_some_and(|status| status.lost_with_volumes.iter().any(|uid| uid == machine.uid_str()))
-}
-
-/// Notes each Machine whose instance is missing with a volume on its disk. The volume's object may
-/// be deleted before the instance returns, and the sweep would then know nothing of it.
-pub fn record_losses(pass: &Pass<'_>, recorded: &mut Vec<String>) {
-    for machine in pass.scope.machines.values() {
-        let uid = machine.uid_str();
-        if absence::of(pass, machine).is_some() {
-            if pass.disks.loses(machine).is_some() && !recorded.iter().any(|known| known == uid) {
-                recorded.push(uid.to_owned());
-            }
-        } else if !recorded.is_empty() && !machine.is_deleting() && super::is_ready(machine) {
-            recorded.retain(|known| known != uid);
-        }
-    }
-    recorded.drain(..recorded.len().saturating_sub(MOST_RECORDED));
 }

@@ -6,14 +6,19 @@ use stockman_api::{
     Stamp, keys, validation,
 };
 
-use super::{adopt, fail, is_control_plane, native_site};
-use crate::{Waiting, control_plane, objects::Managed, pass::Pass, revision};
+use super::{adopt, lifecycle::fail};
+use crate::{
+    Waiting,
+    facts::{self, is_control_plane, native_site},
+    objects::Managed,
+    pass::Pass,
+};
 
-pub fn admit(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -> Waiting {
+pub fn resolve(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -> Waiting {
     let Some(cluster) = pass.live_cluster() else { return Waiting::NoCluster };
     let mut invalid = |message: String| fail(status, Some("InvalidConfiguration"), message);
     let checked = match native_site(pass, &machine.spec) {
-        _ if adopt::is_asked(machine) => Ok(adopt::resolved_spec(pass, machine).ok()),
+        _ if facts::is_to_be_adopted(machine) => Ok(adopt::resolved_spec(pass, machine).ok()),
         Some(site) => validation::native_machine(machine, site).map(Some),
         None => validation::machine(machine, &pass.snapshot.sites),
     };
@@ -44,7 +49,7 @@ pub fn admit(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -> 
     if site.is_some_and(Site::was_never_reached) {
         return pass.inventory(&resolved_spec.site).err().unwrap_or(Waiting::Provisioning);
     }
-    resolved_spec.revision = revision::first(pass, &resolved_spec).cloned().map(Box::new);
+    resolved_spec.revision = facts::first_revision(pass, &resolved_spec).cloned().map(Box::new);
     status.phase = Some(Phase::Provisioning);
     status.provider_status = Some(resolved_spec.into());
     let absent =
@@ -62,7 +67,9 @@ fn etcd_membership(
 ) -> Option<EtcdMembership> {
     let rank = |m: &Machine| (m.resolved_spec().is_none(), m.name_any());
     let bootstrap_member = !cluster.is_founded();
-    if bootstrap_member && control_plane::machines(pass).any(|other| rank(other) < rank(machine)) {
+    if bootstrap_member
+        && facts::control_plane_machines(pass).any(|other| rank(other) < rank(machine))
+    {
         return None;
     }
     let spec = &machine.spec.provider_spec;

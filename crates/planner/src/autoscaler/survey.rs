@@ -1,0 +1,47 @@
+//! The scheduling simulation that the autoscaler decides by.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    NodeHealth, machine::Progress, objects::Managed, pass::Pass, resource_class,
+    scheduling::SchedulingSimulation,
+};
+
+/// The cluster as it will be once every machine that was ordered has come.
+pub struct Survey<'a> {
+    pub simulation: SchedulingSimulation<'a>,
+    /// By name. The slots after these are imagined.
+    pub nodes: BTreeMap<&'a str, usize>,
+    /// The slots that pending pods are counted on.
+    pub awaited: BTreeSet<usize>,
+}
+
+impl<'a> Survey<'a> {
+    /// Holds only the real Nodes at first. Returns `None` while the cluster is out of sight.
+    pub fn new(pass: &Pass<'a>, progress: &Progress) -> Option<Self> {
+        let demand = pass.scope.demand.as_ref()?;
+        let nodes = pass.nodes().ok()?;
+        let mut simulation = SchedulingSimulation::new(
+            demand,
+            nodes,
+            resource_class::suitable_nodes(pass.scope).collect(),
+        );
+        let places: BTreeMap<&str, usize> = nodes.keys().map(String::as_str).zip(0..).collect();
+        for (slot, node) in simulation.slots.iter_mut().zip(nodes.values()) {
+            slot.is_closed |= !matches!(node.health, NodeHealth::Ready { .. });
+        }
+        for machine in pass
+            .scope
+            .machines
+            .values()
+            .filter(|own| own.is_deleting() || progress.is_dismissed(own))
+        {
+            machine
+                .node_name()
+                .and_then(|name| places.get(name))
+                .into_iter()
+                .for_each(|at| simulation.slots[*at].is_closed = true);
+        }
+        Some(Self { simulation, nodes: places, awaited: BTreeSet::new() })
+    }
+}

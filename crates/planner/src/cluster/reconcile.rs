@@ -1,0 +1,149 @@
+//! A Cluster: its foundation, credentials and programs, then its control plane.
+
+use kube::ResourceExt;
+use stockman_api::{Cluster, ClusterStatus, Foundation, Kind, Machine, keys, validation::Problem};
+
+use super::{addons, control_plane, foundation, restore, rotation, services, teardown, upgrade};
+use crate::{
+    Addons, Outcome, Task, Verb, Waiting, Workload, facts,
+    machine::{self, Progress},
+    objects::{Managed, count},
+    pass::Pass,
+    revision,
+};
+
+pub fn plan(pass: &mut Pass<'_>, progress: &Progress) {
+    // A cluster that is going, or not there yet, holds no turn.
+    pass.plan.revisions = Some(Default::default());
+    for cluster in pass.scope.clusters.values() {
+        let mut status = cluster.status.clone().unwrap_or_default();
+        status.observed_generation = cluster.metadata.generation;
+        let outcome = match pass.cluster {
+            Some(first) if first.uid_str() != cluster.uid_str() => surplus(pass, cluster, first),
+            _ => step(pass, cluster, progress, &mut status),
+        };
+        status.provisioned |= outcome.is_ok();
+        pass.conclude(Kind::Cluster, cluster, &mut status.conditions, &outcome);
+        if cluster.status.as_ref() != Some(&status) {
+            pass.write(Verb::UpdateStatus, Cluster { status: Some(status), ..cluster.clone() });
+        }
+    }
+    teardown::sweep_credentials(pass);
+}
+
+fn step<'a>(
+    pass: &mut Pass<'a>,
+    cluster: &'a Cluster,
+    progress: &Progress,
+    status: &mut ClusterStatus,
+) -> Outcome {
+    let workers =
+        pass.scope.machines.values().filter(|m| !m.is_deleting() && !facts::is_control_plane(m));
+    status.nodes = count(workers.clone());
+    status.ready_nodes = count(workers.filter(|machine| progress.is_ready(machine)));
+
+    if cluster.is_deleting() {
+        return teardown::teardown(pass, cluster, progress);
+    }
+    if !cluster.has_finalizer(keys::FINALIZER) {
+        pass.write(Verb::Update, cluster.with_finalizer(keys::FINALIZER));
+        return Err(Waiting::Preparing);
+    }
+    let foundation = foundation::stored_or_draft(pass, cluster, status)?;
+    let prepared = prepare(pass, cluster, foundation);
+    // A cluster that runs already does not stop being ready because a download fails.
+    if !cluster.is_initialized() || prepared == Err(Waiting::CredentialsLost) {
+        prepared.clone()?;
+    }
+    let users_addons = addons::plan(pass, cluster, status);
+    machine::volume_guard::record_losses(pass, &mut status.lost_with_volumes);
+    if cluster.is_external() {
+        revision::plan(pass, progress, true, status);
+        status.initialized |= pass.nodes().is_ok();
+        return prepared
+            .and(upgrade::follow_external(pass, cluster, status))
+            .and(pass.nodes().map(drop))
+            .and(users_addons);
+    }
+    services::plan(pass, cluster, status);
+    if foundation.has_several_pod_ranges()
+        && pass.nodes().is_ok_and(|all| all.values().any(|own| !own.has_pod_range))
+    {
+        pass.start(Task::AssignPodRanges);
+    }
+    let steps = [
+        control_plane::plan(pass, cluster, progress, status),
+        restore::plan(pass, cluster, status),
+        rotation::plan(pass, cluster, status),
+        clients_are_limited_as_asked(pass, cluster),
+    ];
+    let is_at_rest = steps.iter().all(|step| matches!(step, Ok(()) | Err(Waiting::OnDelete)));
+    revision::plan(pass, progress, is_at_rest, status);
+
+    if let Workload::Seen(_) = pass.scope.workload {
+        status.initialized = true;
+    }
+    Waiting::most_telling(steps.into_iter().filter_map(Result::err))?;
+    has_its_core_addons(pass, cluster, status).and(users_addons)
+}
+
+fn has_its_core_addons(pass: &mut Pass<'_>, cluster: &Cluster, status: &ClusterStatus) -> Outcome {
+    let addons = Addons { restore_generation: cluster.restore_generation() };
+    match &pass.scope.workload {
+        Workload::Seen(_) if pass.scope.addons == Some(addons) => Ok(()),
+        Workload::Seen(_) => {
+            match pass.wait_for(Task::InstallAddons(addons), "install DNS", Waiting::Preparing) {
+                Waiting::Preparing if status.conditions.holds("Ready") => Ok(()),
+                waiting => Err(waiting),
+            }
+        }
+        Workload::Unreachable(cause) => Err(Waiting::ClusterUnreachable(cause.clone())),
+        Workload::NotTried => Err(Waiting::ControlPlaneStarting),
+    }
+}
+
+fn clients_are_limited_as_asked(pass: &Pass<'_>, cluster: &Cluster) -> Outcome {
+    let asked = cluster.allowed_clients();
+    let lags = |machine: &&Machine| {
+        let heard = pass.scope.agents.get(machine.uid_str());
+        heard.is_some_and(|heard| heard.report.clients != asked)
+    };
+    let lagging = facts::control_plane_machines(pass).find(lags);
+    lagging.map_or(Ok(()), |machine| Err(Waiting::Filtering.on_machine(&machine.name_any())))
+}
+
+fn prepare(pass: &mut Pass<'_>, cluster: &Cluster, foundation: &Foundation) -> Outcome {
+    let mut waits = Vec::new();
+    let lacking = !pass.scope.credentials.contains(cluster.uid_str());
+    if let Some(secret) = cluster.spec.kubeconfig_secret.clone().filter(|_| lacking) {
+        let task = Task::ReadKubeconfig { uid: cluster.uid_str().to_owned(), secret };
+        waits.push(pass.wait_for(task, "use the kubeconfig", Waiting::Preparing));
+    } else if lacking {
+        // New authorities would lock out every machine that trusts the old ones.
+        if cluster.is_initialized() {
+            return Err(Waiting::CredentialsLost);
+        }
+        let task = Task::CreateCredentials {
+            cluster: cluster.name_any(),
+            uid: cluster.uid_str().to_owned(),
+        };
+        waits.push(pass.wait_for(task, "store the credentials", Waiting::Preparing));
+    }
+    let in_use =
+        pass.scope.machines.values().filter_map(|machine| machine.resolved_spec()?.version);
+    let mut needed = [foundation.version].into_iter().chain(in_use);
+    if let Some(version) = needed.find(|version| !pass.snapshot.fetched.contains_key(version)) {
+        let task = Task::FetchPrograms(version);
+        waits.push(pass.wait_for(task, "fetch the programs", Waiting::Fetching(version)));
+    }
+    Waiting::most_telling(waits)
+}
+
+fn surplus(pass: &mut Pass<'_>, cluster: &Cluster, first: &Cluster) -> Outcome {
+    if cluster.has_finalizer(keys::FINALIZER) {
+        pass.write(Verb::Update, cluster.without_finalizer(keys::FINALIZER));
+    }
+    let message =
+        format!("it holds Cluster {} already; use a namespace for each", first.name_any());
+    Err(Problem::new("metadata.namespace", message).into())
+}

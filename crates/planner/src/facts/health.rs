@@ -1,0 +1,55 @@
+//! What a machine's agent and its Node say of its health.
+
+use jiff::{SignedDuration, Timestamp};
+use stockman_api::{Cluster, Machine, agent::Health};
+
+use super::target::{RemediationTarget, Server};
+use crate::{Heard, Node, NodeHealth, objects::Managed, pass::Pass};
+
+/// How long the Machine's Node has been Ready.
+pub fn ready_for(pass: &Pass<'_>, machine: &Machine) -> Option<SignedDuration> {
+    match pass.nodes().ok()?.get(machine.node_name().or(machine.metadata.name.as_deref())?)?.health
+    {
+        NodeHealth::Ready { since, .. } => Some(pass.now.duration_since(since)),
+        _ => None,
+    }
+}
+
+/// A control-plane machine's API server is ready, even if its Machine is leaving.
+pub fn is_serving(pass: &Pass<'_>, machine: &Machine) -> bool {
+    let Server::Running { booted, .. } = RemediationTarget::new(pass, machine).server else {
+        return false;
+    };
+    agent_health(pass, machine, booted) == Some(&Health::Healthy)
+}
+
+/// It was to start a cluster, cannot with its settings, and those have been changed since. Its API
+/// server has never answered, so it holds nothing.
+pub fn is_misconfigured_bootstrap_member(
+    pass: &Pass<'_>,
+    cluster: &Cluster,
+    machine: &Machine,
+) -> bool {
+    let has_failed = |heard: &Heard| matches!(heard.report.health, Health::Failing(_));
+    let mut templates =
+        pass.scope.control_planes.values().filter_map(|set| set.spec.template.machine.as_ref());
+    let own = || machine.spec.provider_spec.control_plane_settings();
+    !cluster.is_founded()
+        && pass.scope.agents.get(machine.uid_str()).is_some_and(has_failed)
+        && templates.any(|template| template.spec.provider_spec.control_plane_settings() != own())
+}
+
+/// What the agent has said since this boot, unless that was long ago.
+pub fn agent_health<'a>(
+    pass: &Pass<'a>,
+    machine: &Machine,
+    booted: Timestamp,
+) -> Option<&'a Health> {
+    let heard = pass.scope.agents.get(machine.uid_str())?;
+    (heard.at >= booted && heard.is_recent(pass.now)).then_some(&heard.report.health)
+}
+
+/// After a reboot, the Node goes on saying what the last boot's kubelet said.
+pub fn is_ready_since(node: &Node, booted: Timestamp) -> bool {
+    matches!(node.health, NodeHealth::Ready { heartbeat, .. } if heartbeat.as_second() >= booted.as_second())
+}

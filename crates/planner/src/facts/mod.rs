@@ -1,0 +1,13 @@
+//! Questions about machines that several rules ask. They decide nothing, and at most ask for a reading.
+
+pub mod absence;
+mod health;
+mod machine;
+pub mod quorum;
+mod revision;
+mod target;
+
+pub use health::*;
+pub use machine::*;
+pub use revision::*;
+pub use target::*;

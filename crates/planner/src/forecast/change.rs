@@ -1,0 +1,29 @@
+//! One line of `stockman plan`.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    pub namespace: String,
+    pub action: Action,
+    /// `None` for a Machine that does not exist yet, and so has no name.
+    pub machine: Option<String>,
+    /// What the Machine, or its replacement, will be.
+    pub machine_type: String,
+    pub zone: String,
+    /// The object whose `fields` cause this.
+    pub cause: String,
+    pub fields: Vec<String>,
+    /// What has to change before it happens.
+    pub held: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    Create,
+    Update,
+    Replace,
+    Delete,
+}

@@ -1,0 +1,117 @@
+//! Takes each Machine through the next step of its life cycle, and writes its status.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashMap},
+};
+
+use jiff::SignedDuration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use stockman_api::{Kind, Machine, MachineStatus, Phase, Role, keys};
+
+use super::{
+    adopt, foreign,
+    hooks::{self, note_hooks},
+    lifecycle::Lifecycle,
+    progress::Progress,
+    resolve,
+};
+use crate::{
+    Outcome, Verb, Waiting,
+    facts::{self, is_ours_to_run, was_given_up},
+    objects::Managed,
+    pass::Pass,
+};
+
+/// Until then, a simulated machine that is joining needs no status that says so.
+const MOMENT: SignedDuration = SignedDuration::from_secs(60);
+
+pub fn plan<'a>(pass: &mut Pass<'a>, machines: impl IntoIterator<Item = &'a Machine>) -> Progress {
+    let (machines, mut has_local_volumes, mut nodes) =
+        (machines.into_iter(), BTreeMap::new(), None);
+    let mut outcomes = HashMap::with_capacity(machines.size_hint().0);
+    for machine in machines {
+        let outcome = if is_ours_to_run(pass, machine) {
+            run(pass, machine)
+        } else {
+            let nodes = nodes.get_or_insert_with(|| foreign::Nodes::new(pass));
+            foreign::link(pass, machine, nodes)
+        };
+        outcomes.insert(machine.name_any(), outcome);
+        has_local_volumes
+            .extend(pass.local_volumes.loses(machine).map(|loss| (machine.name_any(), loss)));
+    }
+    let of_sets =
+        pass.scope.sets.values().filter_map(|set| set.status.as_ref()?.autoscaling.as_ref());
+    let scalings = pass.scope.pools.values().filter_map(|pool| pool.scaling()).chain(of_sets);
+    Progress {
+        outcomes,
+        dismissed: scalings.flat_map(|own| own.leaving.clone()).collect(),
+        has_local_volumes,
+    }
+}
+
+fn run<'a>(pass: &mut Pass<'a>, machine: &'a Machine) -> Outcome {
+    let mut status = machine.status.clone().unwrap_or_default();
+    let outcome = step(pass, machine, &mut status);
+    note_hooks(pass, &mut status, "Drainable", machine.pre_drain_hooks());
+    note_hooks(pass, &mut status, "Terminable", machine.pre_terminate_hooks());
+    pass.conclude(Kind::Machine, machine, &mut status.conditions, &outcome);
+    let is_passing = outcome == Err(Waiting::Joining) && is_new_and_simulated(pass, machine);
+    if !is_passing && machine.status.as_ref() != Some(&status) {
+        if status.phase != machine.phase() {
+            status.last_updated = Some(Time(pass.now));
+        }
+        pass.write(Verb::UpdateStatus, Machine { status: Some(status), ..machine.clone() });
+    }
+    outcome
+}
+
+/// No agent waits for its address, and it will be Running at once.
+fn is_new_and_simulated(pass: &Pass<'_>, machine: &Machine) -> bool {
+    let admitted = machine.status.as_ref().and_then(|status| status.last_updated.as_ref());
+    machine.resolved_spec().is_some_and(|resolved_spec| resolved_spec.simulated)
+        && machine.phase() == Some(Phase::Provisioning)
+        && admitted.is_some_and(|at| pass.now.duration_since(at.0).abs() < MOMENT)
+}
+
+fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatus) -> Outcome {
+    if machine.is_deleting() {
+        status.phase = Some(Phase::Deleting);
+        return match machine.resolved_spec().map(Cow::Borrowed) {
+            _ if !machine.has_finalizer(keys::MACHINE_FINALIZER) => Err(Waiting::Terminating),
+            Some(resolved_spec) => Lifecycle { pass, machine, resolved_spec, status }.retire(),
+            None => hooks::release_unresolved(pass, machine),
+        };
+    }
+    if facts::is_to_be_adopted(machine) && machine.resolved_spec().is_none() {
+        adopt::resolved_spec(pass, machine)?;
+    }
+    if !machine.has_finalizer(keys::MACHINE_FINALIZER) {
+        pass.write(Verb::Update, machine.with_finalizer(keys::MACHINE_FINALIZER));
+        return Err(Waiting::Provisioning);
+    }
+    if status.phase == Some(Phase::Failed) {
+        if let Some(resolved_spec) = machine.resolved_spec().filter(|_| was_given_up(machine))
+            && (Lifecycle { pass, machine, resolved_spec: Cow::Borrowed(resolved_spec), status })
+                .take_back()
+                == Ok(true)
+        {
+            return Err(Waiting::Provisioning);
+        }
+        pass.annotate(machine, keys::INSTANCE_STATE, Some("Unknown"));
+        return Err(Waiting::Failed(status.error_message.clone().unwrap_or_default()));
+    }
+    let Some(resolved_spec) = machine.resolved_spec().map(Cow::Borrowed) else {
+        return Err(resolve::resolve(pass, machine, status));
+    };
+    let mut lifecycle = Lifecycle { pass, machine, resolved_spec, status };
+    lifecycle.take_over()?;
+    let (instance, booted) = lifecycle.launch()?;
+    lifecycle.reboot_if_asked(instance, booted)?;
+    match lifecycle.resolved_spec.role {
+        Role::ControlPlane => lifecycle.control_plane_readiness(booted),
+        Role::Worker => lifecycle.worker_readiness(instance, booted),
+    }
+}

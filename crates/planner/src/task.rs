@@ -1,0 +1,288 @@
+//! Steps outside Stockman's own kinds, which the controllers run in the background.
+
+use std::net::Ipv4Addr;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use serde_json::Value;
+use stockman_api::{
+    Addon, AddonObject, Condition, Digest, Instance, MachineId, ObjectKey, ResolvedSpec, Restore,
+    Version,
+    etcd::{MemberChange, MemberList},
+};
+
+use crate::{Addons, Claim, ManagedNodeFields, Pod};
+
+/// A step outside Stockman's own kinds. Each is safe to repeat.
+#[derive(Clone, Debug, strum::EnumDiscriminants)]
+#[strum_discriminants(
+    name(TaskKind),
+    derive(PartialOrd, Ord, strum::Display, strum::IntoStaticStr),
+    doc = "A [`Task`] without its arguments. Events and metrics show its name."
+)]
+pub enum Task {
+    FetchPrograms(Version),
+    CreateCredentials {
+        cluster: String,
+        uid: String,
+    },
+    DeleteCredentials {
+        uid: String,
+        /// The volumes that a provider holds for the cluster go too.
+        with_volumes: bool,
+    },
+    ReadKubeconfig {
+        uid: String,
+        secret: String,
+    },
+    /// Does nothing unless the stored authorities are still of the generation `from`.
+    RotateAuthorities {
+        cluster: String,
+        uid: String,
+        from: u32,
+        generation: u32,
+    },
+    InstallAddons(Addons),
+    /// Lists the objects that a release has, and those that it is to have.
+    SurveyAddon {
+        name: String,
+        namespace: String,
+        /// With its digest. `None` for one that is to go.
+        wanted: Option<(Box<Addon>, Digest)>,
+    },
+    /// Installs or upgrades it if need be, undoes drift, and reports its health.
+    KeepAddon {
+        addon: Box<Addon>,
+        about: Digest,
+        /// An upgrade does not delete these, even if the add-on no longer has them.
+        spare: Vec<AddonObject>,
+        /// These are in the cluster already, and become this add-on's.
+        take_over: Vec<AddonObject>,
+    },
+    RemoveAddon {
+        name: String,
+        namespace: String,
+        /// These stay.
+        spare: Vec<AddonObject>,
+    },
+    /// Deletes an object that left its add-on, and that the user has named.
+    DiscardAddonObject(AddonObject),
+    /// Sets the Ready condition of an object that cannot be read, and so cannot be written whole.
+    MarkUnreadable {
+        key: ObjectKey,
+        condition: Condition,
+    },
+    ProvideVolume(Claim),
+    DeleteVolume(String),
+    PublishAddress {
+        namespace: String,
+        name: String,
+        address: Ipv4Addr,
+    },
+    /// To each Node that has none, by a fresh listing.
+    AssignPodRanges,
+    /// Takes this store's tags off an instance, and leaves it running.
+    ReleaseInstance {
+        site: String,
+        instance: Instance,
+    },
+    /// Asks these agents in turn, until one answers.
+    ReadMemberList {
+        via: Vec<MachineId>,
+        restore_generation: u32,
+    },
+    /// Like a write, it holds only if the members are still as the planner saw them.
+    ChangeMembers {
+        via: Vec<MachineId>,
+        expected: MemberList,
+        change: MemberChange,
+    },
+    /// Of a namespace's cluster, or else of the store.
+    BackUp {
+        policy: String,
+        folder: String,
+        namespace: Option<String>,
+        fingerprint: String,
+    },
+    /// Fetches and checks a backup, and holds it ready for the machine that will start from it.
+    StageBackup(Restore),
+    /// Gives an instance the tags of the store's present epoch.
+    AdoptInstance {
+        site: String,
+        instance: Instance,
+    },
+    /// Gives this store's tags to a server that another controller made.
+    TakeOverServer {
+        machine: MachineId,
+        cluster: String,
+        site: String,
+        provider_id: String,
+    },
+    /// Applies some objects inside the cluster and deletes others, for the object with that uid.
+    Keep {
+        uid: String,
+        /// Of all that they follow from.
+        source: Digest,
+        wanted: Vec<Value>,
+        unwanted: Vec<Value>,
+    },
+    /// Removes a Node that has no Machine.
+    ForgetNode {
+        machine: MachineId,
+        provider_id: Option<String>,
+    },
+    CreateInstance {
+        machine: MachineId,
+        cluster: String,
+        resolved_spec: ResolvedSpec,
+    },
+    LookUpInstance {
+        machine: MachineId,
+        site: String,
+    },
+    StartInstance {
+        site: String,
+        instance: Instance,
+    },
+    RebootInstance {
+        site: String,
+        instance: Instance,
+    },
+    DeleteInstance {
+        site: String,
+        instance: Instance,
+    },
+    /// Deletes an instance and its Node, once the store itself confirms that its Machine is gone.
+    SweepInstance {
+        site: String,
+        instance: Instance,
+    },
+    RegisterSimulatedNode {
+        instance: Instance,
+        resolved_spec: ResolvedSpec,
+        shape: ManagedNodeFields,
+    },
+    UpdateNode {
+        machine: MachineId,
+        node: String,
+        resource_version: String,
+        from: ManagedNodeFields,
+        to: ManagedNodeFields,
+    },
+    /// Asks the cluster itself, and no cache.
+    ReadNode {
+        machine: MachineId,
+        node: String,
+    },
+    /// Looks for why an agent has not become the program that it was told to.
+    ReadAgentLog {
+        machine: MachineId,
+        /// Where the last reading ended.
+        offset: Option<u64>,
+    },
+    ListPods {
+        machine: MachineId,
+    },
+    Evict(Pod),
+    /// Creates or deletes the object that asks an outside controller to repair the Machine.
+    Remediation {
+        machine: MachineId,
+        template: ObjectReference,
+        wanted: bool,
+    },
+    /// Removes the Machine's Node, then its finalizer.
+    ReleaseWithNode {
+        machine: MachineId,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    Programs,
+    Cluster,
+    /// Readings and changes take turns, so no reading is older than the last change.
+    Etcd,
+    Backup(String),
+    Machine(String),
+    /// By Machine. A reading must not erase the record of that Machine's failing steps.
+    Node(String),
+    Pod(String),
+    Kept(String),
+    Addon(String),
+    AddonObject(AddonObject),
+    Unreadable(ObjectKey),
+    Volume(String),
+    Service(String, String),
+    PodRanges,
+}
+
+impl Task {
+    pub fn step(&self) -> TaskKind {
+        self.into()
+    }
+
+    /// It is a request or two to the cluster, and waits for no provider.
+    pub fn is_brief(&self) -> bool {
+        match self {
+            Task::CreateInstance { resolved_spec, .. } => resolved_spec.simulated,
+            Task::RegisterSimulatedNode { .. }
+            | Task::UpdateNode { .. }
+            | Task::ListPods { .. }
+            | Task::Evict(_)
+            | Task::ReleaseWithNode { .. } => true,
+            _ => false,
+        }
+    }
+
+    pub fn machine(&self) -> Option<&MachineId> {
+        match self {
+            Task::CreateInstance { machine, .. }
+            | Task::TakeOverServer { machine, .. }
+            | Task::LookUpInstance { machine, .. }
+            | Task::UpdateNode { machine, .. }
+            | Task::ForgetNode { machine, .. }
+            | Task::ReadNode { machine, .. }
+            | Task::ReadAgentLog { machine, .. }
+            | Task::ListPods { machine }
+            | Task::Remediation { machine, .. }
+            | Task::ReleaseWithNode { machine } => Some(machine),
+            Task::StartInstance { instance, .. }
+            | Task::AdoptInstance { instance, .. }
+            | Task::ReleaseInstance { instance, .. }
+            | Task::RebootInstance { instance, .. }
+            | Task::DeleteInstance { instance, .. }
+            | Task::SweepInstance { instance, .. }
+            | Task::RegisterSimulatedNode { instance, .. } => Some(&instance.owner.machine),
+            _ => None,
+        }
+    }
+
+    pub fn subject(&self) -> Subject {
+        match (self, self.machine()) {
+            (Task::ReadNode { machine, .. } | Task::ReadAgentLog { machine, .. }, _) => {
+                Subject::Node(machine.uid.clone())
+            }
+            (_, Some(machine)) => Subject::Machine(machine.uid.clone()),
+            (Task::FetchPrograms(_), _) => Subject::Programs,
+            (Task::ReadMemberList { .. } | Task::ChangeMembers { .. }, _) => Subject::Etcd,
+            (Task::BackUp { policy, folder, .. }, _) => {
+                Subject::Backup(format!("{policy}/{folder}"))
+            }
+            (Task::StageBackup(restore), _) => Subject::Backup(restore.request()),
+            (Task::Keep { uid, .. }, _) => Subject::Kept(uid.clone()),
+            (Task::Evict(pod), _) => Subject::Pod(pod.uid.clone()),
+            (Task::KeepAddon { addon, .. }, _) => Subject::Addon(addon.name.clone()),
+            (Task::SurveyAddon { name, .. } | Task::RemoveAddon { name, .. }, _) => {
+                Subject::Addon(name.clone())
+            }
+            (Task::DiscardAddonObject(object), _) => Subject::AddonObject(object.clone()),
+            (Task::MarkUnreadable { key, .. }, _) => Subject::Unreadable(key.clone()),
+            (Task::ProvideVolume(claim), _) => Subject::Volume(claim.volume_name()),
+            (Task::DeleteVolume(name), _) => Subject::Volume(name.clone()),
+            (Task::PublishAddress { namespace, name, .. }, _) => {
+                Subject::Service(namespace.clone(), name.clone())
+            }
+            (Task::AssignPodRanges, _) => Subject::PodRanges,
+            _ => Subject::Cluster,
+        }
+    }
+}
