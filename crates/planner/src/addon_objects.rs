@@ -92,13 +92,13 @@ pub fn forecast_addons(
     let mut changes = Vec::new();
     for (namespace, scope) in &snapshot.scopes {
         let given = applied.iter().find_map(|object| match object {
-            Object::Cluster(own) if own.metadata.namespace.as_ref() == Some(namespace) => {
-                Some(&**own)
+            Object::Cluster(cluster) if cluster.metadata.namespace.as_ref() == Some(namespace) => {
+                Some(&**cluster)
             }
             _ => None,
         });
         let rendered: Vec<_> =
-            renderings.iter().filter(|own| own.namespace == *namespace).collect();
+            renderings.iter().filter(|rendering| rendering.namespace == *namespace).collect();
         let stored = scope.cluster().filter(|_| !rendered.is_empty());
         if let Some(cluster) = given.or(stored) {
             changes.extend(leaving(namespace, scope, cluster, &rendered)?);
@@ -116,10 +116,11 @@ fn leaving(
     let Some(status) = scope.cluster().and_then(|stored| stored.status.as_ref()) else {
         return Ok(Vec::new());
     };
-    let objects_of = |name: &String| match renderings.iter().find(|own| own.addon == *name) {
-        Some(rendering) => Some(&rendering.objects[..]),
-        None => scope.addon_surveys.get(name)?.rendered.as_deref(),
-    };
+    let objects_of =
+        |name: &String| match renderings.iter().find(|rendering| rendering.addon == *name) {
+            Some(rendering) => Some(&rendering.objects[..]),
+            None => scope.addon_surveys.get(name)?.rendered.as_deref(),
+        };
     let wanted: Vec<(&str, &[AddonObject])> = (cluster.spec.addons.iter())
         .filter_map(|addon| Some((addon.name.as_str(), objects_of(&addon.name)?)))
         .collect();
@@ -133,17 +134,18 @@ fn leaving(
     for release in &status.addons {
         let mut specs = cluster.spec.addons.iter();
         let stays =
-            specs.any(|own| own.name == release.name && own.namespace() == release.namespace);
-        let own = objects_of(&release.name).filter(|_| stays);
+            specs.any(|addon| addon.name == release.name && addon.namespace() == release.namespace);
+        let to_have = objects_of(&release.name).filter(|_| stays);
         let Some(survey) = scope.addon_surveys.get(&release.name) else {
-            if stays && own.is_none() || release.installed.is_none() {
+            if stays && to_have.is_none() || release.installed.is_none() {
                 continue;
             }
             let cause = Box::new(crate::Waiting::SurveyingAddon);
             return Err(crate::Waiting::OnAddon { name: release.name.clone(), cause });
         };
-        let leaves =
-            |object: &&AddonObject| !stays || own.is_some_and(|own| !contains(own, object));
+        let leaves = |object: &&AddonObject| {
+            !stays || to_have.is_some_and(|rendered| !contains(rendered, object))
+        };
         for object in survey.installed.iter().filter(leaves) {
             changes.push(change(Some(&release.name), object, fate(object, wanted.iter().copied())));
         }
@@ -156,7 +158,7 @@ fn leaving(
             .kept_objects
             .iter()
             .filter(is_marked_for_deletion)
-            .map(|own| change(None, own, Fate::Keep)),
+            .map(|object| change(None, object, Fate::Keep)),
     );
     Ok(changes)
 }
@@ -166,7 +168,8 @@ mod tests {
     use super::*;
 
     fn object(group: &str, kind: &str) -> AddonObject {
-        let (group, kind) = (group.to_owned(), kind.to_owned());
+        let group = group.to_owned();
+        let kind = kind.to_owned();
         AddonObject { group, kind, namespace: None, name: "x".to_owned(), owns_claims: false }
     }
 

@@ -75,7 +75,7 @@ pub fn plan(pass: &mut Pass<'_>) {
     for policy in pass.snapshot.policies.values().filter(|policy| !policy.is_deleting()) {
         let mut status = policy.status.clone().unwrap_or_default();
         status.observed_generation = policy.metadata.generation;
-        let outcome = keep_up(pass, policy, &mut status);
+        let outcome = back_up_what_is_due(pass, policy, &mut status);
         pass.conclude(Kind::BackupPolicy, policy, &mut status.conditions, &outcome);
         if policy.status.as_ref() != Some(&status) {
             pass.write(Verb::UpdateStatus, BackupPolicy { status: Some(status), ..policy.clone() });
@@ -83,7 +83,11 @@ pub fn plan(pass: &mut Pass<'_>) {
     }
 }
 
-fn keep_up(pass: &mut Pass<'_>, policy: &BackupPolicy, status: &mut BackupPolicyStatus) -> Outcome {
+fn back_up_what_is_due(
+    pass: &mut Pass<'_>,
+    policy: &BackupPolicy,
+    status: &mut BackupPolicyStatus,
+) -> Outcome {
     let Some(every) = validation::backup_policy(policy)? else { return Ok(()) };
     let covered = covered(pass.snapshot, policy);
     status.latest.extend(pass.snapshot.backups.get(policy.uid_str()).cloned().unwrap_or_default());

@@ -1,5 +1,5 @@
-//! Hands a cluster to its owner: its agents take leave, its instances lose their owner tags, and only
-//! then its objects go. Nothing else is planned in its namespace meanwhile.
+//! Hands a cluster to its owner: its agents stop calling, its instances lose their owner tags, and
+//! only then its objects go. Nothing else is planned in its namespace meanwhile.
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
@@ -23,15 +23,18 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster) {
 fn step(pass: &mut Pass<'_>, cluster: &Cluster) -> Outcome {
     let scope = pass.scope;
     // Its instance would keep this store's tags.
-    pass.unreadable(Kind::Machine).map_or(Ok(()), Err)?;
+    if let Some(unreadable) = pass.unreadable(Kind::Machine) {
+        return Err(unreadable);
+    }
     reserve_addresses(pass, cluster)?;
     let on_each = |step: fn(&mut Pass<'_>, &Machine) -> Outcome, pass: &mut Pass<'_>| {
         let each =
             |(name, machine): (&String, _)| Some(step(pass, machine).err()?.on_machine(name));
         Waiting::most_telling(scope.machines.iter().filter_map(each).collect::<Vec<_>>())
     };
-    // All of them before any Machine goes, which would change the others' node configurations.
-    on_each(has_taken_leave, pass)?;
+    // Every agent detaches before any Machine goes, which would change the others' node
+    // configurations.
+    on_each(agent_has_detached, pass)?;
     on_each(release, pass)?;
 
     forget(pass, scope.machines.values())?;
@@ -54,23 +57,25 @@ fn step(pass: &mut Pass<'_>, cluster: &Cluster) -> Outcome {
 }
 
 fn reserve_addresses(pass: &mut Pass<'_>, cluster: &Cluster) -> Outcome {
-    let Some(site) = cluster.endpoint().and_then(|own| pass.snapshot.sites.get(&own.site)) else {
+    let Some(site) =
+        cluster.endpoint().and_then(|endpoint| pass.snapshot.sites.get(&endpoint.site))
+    else {
         return Ok(());
     };
     let mut all = site.detached_addresses();
-    if cluster.virtual_addresses().all(|own| all.contains(&own)) {
+    if cluster.virtual_addresses().all(|address| all.contains(&address)) {
         return Ok(());
     }
     all.extend(cluster.virtual_addresses());
-    let (mut noted, all): (_, Vec<String>) =
-        (site.clone(), all.iter().map(ToString::to_string).collect());
+    let mut noted = site.clone();
+    let all: Vec<String> = all.iter().map(ToString::to_string).collect();
     noted.annotations_mut().insert(keys::DETACHED_ADDRESSES.to_owned(), all.join(","));
     pass.write(Verb::Update, noted);
     Err(Waiting::Detaching)
 }
 
-/// A silent one is not waited for. It runs on all the same, with the certificates that it has.
-fn has_taken_leave(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
+/// A silent agent is not waited for. It runs on all the same, with the certificates that it has.
+fn agent_has_detached(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
     let is_awaited = match pass.scope.agents.get(machine.uid_str()) {
         _ if machine.annotations().contains_key(keys::RELEASED) => false,
         Some(heard) => heard.is_recent(pass.now) && !heard.report.detached,
@@ -80,18 +85,23 @@ fn has_taken_leave(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
 }
 
 fn release(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
-    let Some(site) = machine.resolved_spec().map(|own| own.site.clone()) else { return Ok(()) };
+    let Some(site) = machine.resolved_spec().map(|resolved| resolved.site.clone()) else {
+        return Ok(());
+    };
     let inventory = pass.inventory(&site)?;
     let tagged = inventory.instances.get(machine.uid_str()).into_iter().flatten();
-    let task = match tagged.into_iter().find(|own| own.owner.store.id == pass.snapshot.store.id) {
+    let task = match tagged
+        .into_iter()
+        .find(|instance| instance.owner.store.id == pass.snapshot.store.id)
+    {
         Some(instance) => Task::ReleaseInstance { site, instance: instance.clone() },
         None => {
             let is_remote =
-                pass.snapshot.sites.get(&site).is_some_and(|own| own.spec.provider.is_remote());
+                pass.snapshot.sites.get(&site).is_some_and(|site| site.spec.provider.is_remote());
             let since = machine
                 .annotations()
                 .get(keys::RELEASED)
-                .and_then(|own| own.parse::<Timestamp>().ok());
+                .and_then(|text| text.parse::<Timestamp>().ok());
             let is_busy = pass.is_busy(&Subject::Machine(machine.uid_str().to_owned()));
             match since {
                 Some(since) if !is_remote || pass.now.duration_since(since) > LISTINGS_LAG => {
@@ -112,15 +122,16 @@ fn release(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
     Err(pass.wait_for(task, "give up the instance", Waiting::Detaching))
 }
 
-/// `Ok` once there are none.
+/// Removes the objects without retiring anything. Returns `Ok` once there are none.
 fn forget<'o, K: Managed + Into<Object> + 'o>(
     pass: &mut Pass<'_>,
     objects: impl Iterator<Item = &'o K>,
 ) -> Outcome {
     let mut outcome = Ok(());
     for object in objects {
-        let own = [keys::FINALIZER, keys::MACHINE_FINALIZER, keys::CONTROL_PLANE_SET_FINALIZER];
-        match own.into_iter().find(|finalizer| object.has_finalizer(finalizer)) {
+        let finalizers =
+            [keys::FINALIZER, keys::MACHINE_FINALIZER, keys::CONTROL_PLANE_SET_FINALIZER];
+        match finalizers.into_iter().find(|finalizer| object.has_finalizer(finalizer)) {
             Some(finalizer) => pass.write(Verb::Update, object.without_finalizer(finalizer)),
             None => pass.delete(object),
         }

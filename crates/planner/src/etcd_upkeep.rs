@@ -69,7 +69,8 @@ pub fn next_upkeep(
     if !member_list.alarms.is_empty() {
         return make_room(member_list, quota, done, now);
     }
-    let (members, near_quota) = (reachable(member_list), quota / 4 * 3);
+    let members = reachable(member_list);
+    let near_quota = quota / 4 * 3;
     if members.iter().any(|member| member.used > near_quota)
         && done.may_compact(member_list, COMPACT_EVERY, now)
     {
@@ -120,7 +121,9 @@ pub fn write_obstacle(member_list: &MemberList, quota: u64, done: &EtcdUpkeep) -
     for alarm in &member_list.alarms {
         if let Alarm::Corrupt(id) = alarm {
             let member = member_list.members.iter().find(|member| member.id == *id);
-            return Err(Waiting::EtcdCorrupt(member.map_or(id.0.to_string(), |m| m.name.clone())));
+            return Err(Waiting::EtcdCorrupt(
+                member.map_or(id.0.to_string(), |member| member.name.clone()),
+            ));
         }
     }
     if member_list.alarms.is_empty() {
@@ -173,7 +176,8 @@ mod tests {
             for member in
                 member_list.members.iter_mut().filter(|member| step == Defragment(member.id))
             {
-                (member.size, member.used) = (live_mib << 20, live_mib << 20);
+                member.size = live_mib << 20;
+                member.used = live_mib << 20;
             }
             member_list.alarms.retain(|_| step != Disarm);
             Some(step)
@@ -194,8 +198,8 @@ mod tests {
 
     #[test]
     fn live_data_that_fills_it_is_named_and_deleting_some_ends_the_alarm() {
-        let (mut full, mut done) =
-            (member_list(100, 100, &[Alarm::NoSpace(MemberId(1))]), Default::default());
+        let mut full = member_list(100, 100, &[Alarm::NoSpace(MemberId(1))]);
+        let mut done = Default::default();
         assert!(!steps(&mut full, &mut done, 99, 0).contains(&Disarm));
         assert_eq!(write_obstacle(&full, QUOTA, &done), Err(Waiting::EtcdFull(100)));
         assert_eq!(steps(&mut full, &mut done, 99, 600), []);

@@ -83,7 +83,8 @@ pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explan
 }
 
 fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
-    let (name, there) = (&key.name, format!("{key} -n {}", key.namespace));
+    let name = &key.name;
+    let there = format!("{key} -n {}", key.namespace);
     let logs =
         |component: &str| format!("read `stockman logs {name} {component} -n {}`", key.namespace);
     Some(match waiting {

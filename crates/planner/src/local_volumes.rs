@@ -34,15 +34,18 @@ impl<'a> LocalVolumes<'a> {
                 disks.by_value.entry(value).or_insert((name, volume));
             }
             let is_pinned = terms.all(|term| named(term).any(|rule| rule.key == HOSTNAME));
-            disks.roaming.extend((volume.is_local && !is_pinned).then_some((name, volume)));
+            if volume.is_local && !is_pinned {
+                disks.roaming.push((name, volume));
+            }
         }
         disks
     }
 
-    /// A volume that would go with it.
+    /// Names a volume that would be lost with the Machine, unless the user has waived that.
     pub fn loses(&self, machine: &Machine) -> Option<Waiting> {
         let (volume, found) = self.on_node(machine.node_name()?)?;
-        let (volume, claim) = (volume.clone(), found.holds()?.clone());
+        let volume = volume.clone();
+        let claim = found.holds()?.clone();
         (!is_waived(self.scope, machine)).then_some(Waiting::HoldsVolume { volume, claim })
     }
 
@@ -53,7 +56,9 @@ impl<'a> LocalVolumes<'a> {
         }
         let labels = nodes.get(name).map(|node| &node.shape.labels);
         let by_hostname = || self.by_value.get(labels?.get(HOSTNAME)?.as_str());
-        let matches = |(_, own): &&Named<'_>| labels.is_some_and(|it| own.nodes.matches(name, it));
+        let matches = |(_, volume): &&Named<'_>| {
+            labels.is_some_and(|labels| volume.nodes.matches(name, labels))
+        };
         let named = self.by_value.get(name).or_else(by_hostname);
         named.or_else(|| self.roaming.iter().find(matches)).copied()
     }

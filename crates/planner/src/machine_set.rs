@@ -13,7 +13,7 @@ use crate::{
     objects::{Managed, count},
     pass::Pass,
     plan::ScalingDecisions,
-    quota::MOST_WRITES,
+    quota::MAX_WRITES,
 };
 
 pub fn plan<'s>(
@@ -47,22 +47,24 @@ fn resize(
     let mut members = claim(pass, set, &selector);
     let stored = set.status.as_ref().and_then(|status| status.autoscaling.as_ref());
     let wanted = match autoscaler::bounds_of(pass.scope, set)? {
-        Some(bounds) => bounds.limit(stored.map_or(set.spec.replicas, |own| own.target)),
+        Some(bounds) => bounds.limit(stored.map_or(set.spec.replicas, |scaling| scaling.target)),
         None => set.spec.replicas,
     } as usize;
 
     let template_labels = &set.spec.template.metadata.labels;
-    let fully_labeled =
-        |m: &&&Machine| template_labels.iter().all(|(k, v)| m.labels().get(k) == Some(v));
+    let fully_labeled = |machine: &&&Machine| {
+        template_labels.iter().all(|(key, value)| machine.labels().get(key) == Some(value))
+    };
     let warm_up = SignedDuration::from_secs(set.spec.min_ready_seconds.unwrap_or(0).into());
-    let available = |m: &&&Machine| {
-        progress.is_ready(m)
-            && (warm_up.is_zero() || facts::ready_for(pass, m).is_some_and(|own| own >= warm_up))
+    let available = |machine: &&&Machine| {
+        progress.is_ready(machine)
+            && (warm_up.is_zero()
+                || facts::ready_for(pass, machine).is_some_and(|time| time >= warm_up))
     };
     status.label_selector = Some(selector.to_string());
     status.replicas = count(&members);
     status.fully_labeled_replicas = count(members.iter().filter(fully_labeled));
-    status.ready_replicas = count(members.iter().filter(|m| progress.is_ready(m)));
+    status.ready_replicas = count(members.iter().filter(|machine| progress.is_ready(machine)));
     status.available_replicas = count(members.iter().filter(available));
 
     if pass.cluster.is_some_and(Managed::is_deleting) {
@@ -73,7 +75,7 @@ fn resize(
         return Err(Waiting::Rolling);
     }
     if members.len() < wanted {
-        for name in free_names(pass, set, (wanted - members.len()).min(MOST_WRITES)) {
+        for name in free_names(pass, set, (wanted - members.len()).min(MAX_WRITES)) {
             pass.write(Verb::Create, new_machine(set, name));
         }
         return Err(Waiting::Creating);
@@ -81,7 +83,7 @@ fn resize(
     if members.len() > wanted {
         departure::sort(&mut members, set.spec.delete_policy, progress);
         let mut waits = Vec::new();
-        for member in members.iter().take((members.len() - wanted).min(MOST_WRITES)) {
+        for member in members.iter().take((members.len() - wanted).min(MAX_WRITES)) {
             match volume_guard::may_go(pass, member) {
                 Ok(()) => pass.delete(*member),
                 Err(waiting) => waits.push(waiting.on_machine(&member.name_any())),
@@ -95,7 +97,7 @@ fn resize(
 
 /// The set's members. Matching workers that nothing controls are adopted, before any is created.
 fn claim<'a>(pass: &mut Pass<'a>, set: &MachineSet, selector: &Selector) -> Vec<&'a Machine> {
-    let matches = |own: &&Machine| !own.is_deleting() && selector.matches(own.labels());
+    let matches = |machine: &&Machine| !machine.is_deleting() && selector.matches(machine.labels());
     let mut members: Vec<_> = pass.controlled_by(set).iter().copied().filter(matches).collect();
     for machine in pass.uncontrolled().to_vec().into_iter().filter(matches) {
         if !facts::is_control_plane(machine) {
@@ -111,7 +113,8 @@ fn claim<'a>(pass: &mut Pass<'a>, set: &MachineSet, selector: &Selector) -> Vec<
 /// Names follow from the set, not from chance. After a lost reply or with a stale cache the same
 /// names come up again and the store refuses them, so no Machine is made twice.
 fn free_names(pass: &Pass<'_>, set: &MachineSet, wanted: usize) -> Vec<String> {
-    let (prefix, generation) = (set.machine_name_prefix(), set.metadata.generation.unwrap_or(0));
+    let prefix = set.machine_name_prefix();
+    let generation = set.metadata.generation.unwrap_or(0);
     let name = |index: u64| {
         let seed = format!("{}/{generation}/{index}", set.uid_str());
         format!("{prefix}-{}", Digest::of(seed).suffix())

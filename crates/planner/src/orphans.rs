@@ -38,8 +38,9 @@ pub fn kept(pass: &Pass<'_>, site: &str) -> Option<Waiting> {
 
 fn orphans<'a>(snapshot: &'a Snapshot, site: &str) -> impl Iterator<Item = &'a Instance> + use<'a> {
     let listed = snapshot.inventory(site).into_iter().flat_map(|found| found.instances.values());
-    let own = listed.filter_map(|all| all.iter().find(|found| found.owner.store == snapshot.store));
-    own.filter(|instance| {
+    let ours =
+        listed.filter_map(|all| all.iter().find(|found| found.owner.store == snapshot.store));
+    ours.filter(|instance| {
         let id = &instance.owner.machine;
         let is_claimed = |scope: &Scope| {
             scope.machines.get(&id.name).is_some_and(|machine| machine.uid_str() == id.uid)

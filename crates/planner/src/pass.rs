@@ -15,6 +15,9 @@ use crate::{
     waiting,
 };
 
+/// A transient fault is shown to users only once it has happened this many times in a row.
+const FAILURES_BEFORE_REPORTING: u32 = 3;
+
 /// How long a new manager gives running agents and clusters to show themselves.
 const FIRST_LOOK: SignedDuration = SignedDuration::from_secs(5);
 
@@ -57,7 +60,8 @@ impl<'a> Pass<'a> {
         })
     }
 
-    /// Until then, a restarted manager would report a healthy cluster as down.
+    /// Returns true once the first look at this namespace is complete. Before that, a restarted
+    /// manager would report a healthy cluster as down.
     pub fn has_observed(&self) -> bool {
         if self.now.duration_since(self.snapshot.started).abs() > FIRST_LOOK {
             return true;
@@ -115,8 +119,10 @@ impl<'a> Pass<'a> {
     pub fn annotate(&mut self, machine: &Machine, key: &str, value: Option<&str>) {
         if machine.annotations().get(key).map(String::as_str) != value {
             let mut changed = machine.clone();
-            changed.annotations_mut().remove(key);
-            changed.annotations_mut().extend(value.map(|value| (key.to_owned(), value.to_owned())));
+            match value {
+                Some(value) => changed.annotations_mut().insert(key.to_owned(), value.to_owned()),
+                None => changed.annotations_mut().remove(key),
+            };
             self.write(Verb::Update, changed);
         }
     }
@@ -198,7 +204,9 @@ impl<'a> Pass<'a> {
     pub fn start(&mut self, task: Task) -> Option<&'a Fault> {
         let subject = task.subject();
         let attempt = self.scope.attempts.get(&subject);
-        let failure = attempt.filter(|a| a.step == task.step()).and_then(|a| a.failure.as_ref());
+        let failure = attempt
+            .filter(|attempt| attempt.step == task.step())
+            .and_then(|attempt| attempt.failure.as_ref());
         let rested =
             failure.is_none_or(|failure| !(failure.at..retry_at(failure)).contains(&self.now));
         let is_free = !self.is_busy(&subject) && !self.started.contains(&subject);
@@ -207,8 +215,9 @@ impl<'a> Pass<'a> {
             self.plan.tasks.push(task);
         }
         self.plan.look_again = true;
-        let lasting =
-            |failure: &&Failure| failure.fault.kind != FaultKind::Transient || failure.count >= 3;
+        let lasting = |failure: &&Failure| {
+            failure.fault.kind != FaultKind::Transient || failure.count >= FAILURES_BEFORE_REPORTING
+        };
         failure.filter(lasting).map(|failure| &failure.fault)
     }
 
@@ -220,7 +229,8 @@ impl<'a> Pass<'a> {
 }
 
 fn retry_at(failure: &Failure) -> Timestamp {
-    // In milliseconds. A cloud's refusal lasts, and each try there makes and removes things.
+    // These pauses are in milliseconds. A cloud's refusal lasts, and each try there makes and
+    // removes things, so it is tried seldom.
     let (first, longest) = match failure.fault.kind {
         FaultKind::Throttled => (100_i64, 3_000),
         FaultKind::ZoneFull | FaultKind::Quota | FaultKind::Denied => (10_000, 90_000),

@@ -8,12 +8,13 @@ use stockman_api::FaultKind;
 
 use crate::{Failure, Scope, Subject, TaskKind};
 
-/// To the Machines of one set, so that a large set crowds out no other.
-pub const MOST_WRITES: usize = 256;
-/// Of one step. Retries have as many again, so that what keeps failing holds up nothing new.
-const MOST_TASKS: usize = 192;
+/// A pass writes at most this many Machines of one set, so that a large set crowds out no other.
+pub const MAX_WRITES: usize = 256;
+/// At most this many tasks of one kind run at once. Retries have as many again, so that what keeps
+/// failing holds up nothing new.
+const MAX_TASKS: usize = 192;
 /// While this many have been told to slow down, no further machine begins that step.
-const MOST_THROTTLED: usize = 8;
+const MAX_THROTTLED: usize = 8;
 const THROTTLED_FOR: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Default)]
@@ -49,15 +50,15 @@ impl Quota {
     }
 
     pub fn take_write(&mut self, controller: Option<&str>) -> bool {
-        take(self.writes.entry(controller.map(str::to_owned)).or_default(), MOST_WRITES)
+        take(self.writes.entry(controller.map(str::to_owned)).or_default(), MAX_WRITES)
     }
 
     pub fn take_task(&mut self, step: TaskKind, is_retry: bool) -> bool {
         let load = self.steps.entry(step).or_default();
         if is_retry {
-            return take(&mut load.retries, MOST_TASKS);
+            return take(&mut load.retries, MAX_TASKS);
         }
-        load.throttled < MOST_THROTTLED && take(&mut load.first_tries, MOST_TASKS)
+        load.throttled < MAX_THROTTLED && take(&mut load.first_tries, MAX_TASKS)
     }
 }
 

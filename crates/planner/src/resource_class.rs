@@ -15,11 +15,16 @@ use stockman_devices::class::{self, UNSTRUCTURED};
 
 use crate::{Outcome, Scope, Task, Verb, Waiting, objects::Managed, pass::Pass};
 
+/// Kubernetes serves `resource.k8s.io/v1` from this minor version on.
+const FIRST_MINOR_WITH_DEVICES: u16 = 34;
+
 /// So that an edit or a deletion inside the cluster does not last.
 const APPLY_AGAIN: SignedDuration = SignedDuration::from_mins(1);
 
 pub fn serves_devices(cluster: &Cluster) -> bool {
-    cluster.foundation().is_some_and(|own| own.version.minor >= 34)
+    cluster
+        .foundation()
+        .is_some_and(|foundation| foundation.version.minor >= FIRST_MINOR_WITH_DEVICES)
 }
 
 pub fn suitable_nodes(scope: &Scope) -> impl Iterator<Item = (&str, &NodeSelector)> {
@@ -32,8 +37,8 @@ pub fn suitable_nodes(scope: &Scope) -> impl Iterator<Item = (&str, &NodeSelecto
 /// For the devices of a Node with that name and those labels.
 pub fn marks(scope: &Scope, name: &str, labels: &StringMap) -> Vec<String> {
     let mut all: Vec<String> = suitable_nodes(scope)
-        .filter(|(_, own)| own.matches(name, labels))
-        .map(|(_, own)| own.mark())
+        .filter(|(_, selector)| selector.matches(name, labels))
+        .map(|(_, selector)| selector.mark())
         .collect();
     all.sort();
     all.dedup();
@@ -44,7 +49,8 @@ pub fn plan(pass: &mut Pass<'_>) {
     for class in pass.scope.classes.values() {
         let mut status = class.status.clone().unwrap_or_default();
         status.observed_generation = class.metadata.generation;
-        let outcome = if class.is_deleting() { withdraw(pass, class) } else { keep(pass, class) };
+        let outcome =
+            if class.is_deleting() { withdraw(pass, class) } else { reconcile(pass, class) };
         let (holds, reason, message) = match class.spec.structured_parameters {
             Some(true) => (true, "AsExpected", ""),
             _ => (false, "AllocatedByScheduler", UNSTRUCTURED),
@@ -63,13 +69,13 @@ pub fn plan(pass: &mut Pass<'_>) {
     }
 }
 
-fn keep(pass: &mut Pass<'_>, own: &ResourceClass) -> Outcome {
+fn reconcile(pass: &mut Pass<'_>, resource_class: &ResourceClass) -> Outcome {
     let cluster = pass.live_cluster().ok_or(Waiting::NoCluster)?;
-    if !own.has_finalizer(keys::FINALIZER) {
-        pass.write(Verb::Update, own.with_finalizer(keys::FINALIZER));
+    if !resource_class.has_finalizer(keys::FINALIZER) {
+        pass.write(Verb::Update, resource_class.with_finalizer(keys::FINALIZER));
         return Err(Waiting::Preparing);
     }
-    let parameters = own
+    let parameters = resource_class
         .spec
         .parameters_ref
         .as_ref()
@@ -79,7 +85,7 @@ fn keep(pass: &mut Pass<'_>, own: &ResourceClass) -> Outcome {
     if !serves_devices(cluster) {
         return Err(Waiting::NoDeviceApi);
     }
-    let driver = class::driver(&own.spec.driver_name);
+    let driver = class::driver(&resource_class.spec.driver_name);
     let types = pass
         .snapshot
         .sites
@@ -90,7 +96,7 @@ fn keep(pass: &mut Pass<'_>, own: &ResourceClass) -> Outcome {
     let group = groups.iter().find(|group| group.driver() == driver);
     let is_the_agents =
         group.is_some() && groups.iter().all(|group| group.driver() != driver || !group.vendor);
-    let suitable = own.spec.suitable_nodes.as_ref();
+    let suitable = resource_class.spec.suitable_nodes.as_ref();
     let allowed: Option<Vec<&String>> = suitable.filter(|_| !is_the_agents).map(|suitable| {
         nodes
             .iter()
@@ -100,25 +106,31 @@ fn keep(pass: &mut Pass<'_>, own: &ResourceClass) -> Outcome {
     });
 
     // Translating selectors is slow, so it waits until something has changed.
-    let source =
-        Digest::of_json(&(&own.spec, own.labels(), parameters.map(|own| &own.spec), &allowed));
-    let kept = pass.scope.kept.get(own.uid_str()).filter(|(digest, _)| *digest == source);
+    let source = Digest::of_json(&(
+        &resource_class.spec,
+        resource_class.labels(),
+        parameters.map(|parameters| &parameters.spec),
+        &allowed,
+    ));
+    let kept =
+        pass.scope.kept.get(resource_class.uid_str()).filter(|(digest, _)| *digest == source);
     if kept.is_none_or(|(_, at)| pass.now.duration_since(*at).abs() > APPLY_AGAIN) {
-        let mut class = class::device_class(own, parameters)?;
-        let marked = suitable
-            .filter(|_| is_the_agents)
-            .map(|own| class::cel(format!("{:?} in device.attributes[{SUITS:?}]", own.mark())));
+        let mut class = class::device_class(resource_class, parameters)?;
+        let marked = suitable.filter(|_| is_the_agents).map(|selector| {
+            class::cel(format!("{:?} in device.attributes[{SUITS:?}]", selector.mark()))
+        });
         class["spec"]["selectors"]
             .as_array_mut()
             .into_iter()
             .for_each(|all| all.extend(marked.clone()));
-        let guard = guard(&own.name_any(), allowed.as_deref().unwrap_or_default());
+        let guard = guard(&resource_class.name_any(), allowed.as_deref().unwrap_or_default());
         let (wanted, unwanted) = if allowed.is_some() {
             ([guard, vec![class]].concat(), Vec::new())
         } else {
             (vec![class], guard)
         };
-        let task = Task::Keep { uid: own.uid_str().to_owned(), source, wanted, unwanted };
+        let task =
+            Task::Keep { uid: resource_class.uid_str().to_owned(), source, wanted, unwanted };
         match pass.wait_for(task, "write its DeviceClass", Waiting::Preparing) {
             Waiting::Preparing if kept.is_some() => {}
             waiting => return Err(waiting),
@@ -136,18 +148,23 @@ fn keep(pass: &mut Pass<'_>, own: &ResourceClass) -> Outcome {
     Ok(())
 }
 
-fn withdraw(pass: &mut Pass<'_>, own: &ResourceClass) -> Outcome {
+fn withdraw(pass: &mut Pass<'_>, resource_class: &ResourceClass) -> Outcome {
     let source = Digest::of("withdrawn");
-    let is_gone = pass.scope.kept.get(own.uid_str()).is_some_and(|(digest, _)| *digest == source);
+    let is_gone =
+        pass.scope.kept.get(resource_class.uid_str()).is_some_and(|(digest, _)| *digest == source);
     if !is_gone && pass.live_cluster().is_some_and(serves_devices) {
-        let class = json!({ "apiVersion": DEVICE_API, "kind": "DeviceClass", "metadata": { "name": own.name_any() } });
-        let unwanted = [vec![class], guard(&own.name_any(), &[])].concat();
-        let task =
-            Task::Keep { uid: own.uid_str().to_owned(), source, wanted: Vec::new(), unwanted };
+        let class = json!({ "apiVersion": DEVICE_API, "kind": "DeviceClass", "metadata": { "name": resource_class.name_any() } });
+        let unwanted = [vec![class], guard(&resource_class.name_any(), &[])].concat();
+        let task = Task::Keep {
+            uid: resource_class.uid_str().to_owned(),
+            source,
+            wanted: Vec::new(),
+            unwanted,
+        };
         return Err(pass.wait_for(task, "delete its DeviceClass", Waiting::Withdrawing));
     }
-    if own.has_finalizer(keys::FINALIZER) {
-        pass.write(Verb::Update, own.without_finalizer(keys::FINALIZER));
+    if resource_class.has_finalizer(keys::FINALIZER) {
+        pass.write(Verb::Update, resource_class.without_finalizer(keys::FINALIZER));
     }
     Err(Waiting::Withdrawing)
 }

@@ -29,7 +29,7 @@ pub fn plan(snapshot: &Snapshot, namespace: &str, now: Timestamp) -> Plan {
         let scope = pass.scope;
         let progress = machine::plan(&mut pass, scope.machines.values());
         let decisions = autoscaler::plan(&pass, &progress);
-        scope.pools.values().for_each(|own| pool::plan(&mut pass, own, &progress, &decisions));
+        scope.pools.values().for_each(|pool| pool::plan(&mut pass, pool, &progress, &decisions));
         machine_set::plan(&mut pass, scope.sets.values(), &progress, &decisions);
         autoscaler::report(&mut pass);
         resource_class::plan(&mut pass);
@@ -48,22 +48,25 @@ pub fn plan_pool(snapshot: &Snapshot, pool: &ObjectKey, now: Timestamp) -> Optio
     let mut pass = Pass::new(snapshot, &pool.namespace, now)?;
     let pool = pass.scope.pools.get(&pool.name).filter(|pool| pool.spec.autoscaling.is_none())?;
     let sets: Vec<_> = pass.scope.sets.values().filter(|set| set.is_controlled_by(pool)).collect();
-    let is_autoscaled = |set: &&MachineSet| set.status.iter().any(|own| own.autoscaling.is_some());
+    let is_autoscaled =
+        |set: &&MachineSet| set.status.iter().any(|status| status.autoscaling.is_some());
     let is_held = snapshot.hold().is_some() || pass.live_cluster()?.is_detaching();
     let is_held = is_held || !pass.scope.unreadable.is_empty();
     if is_held || !pass.has_observed() || sets.iter().any(is_autoscaled) {
         return None;
     }
     // Its sets may adopt those that nothing controls.
-    let own = sets.iter().flat_map(|set| pass.controlled_by(*set));
-    let machines: Vec<_> = own.chain(pass.uncontrolled()).copied().collect();
-    let (progress, decisions) = (machine::plan(&mut pass, machines), Default::default());
+    let members = sets.iter().flat_map(|set| pass.controlled_by(*set));
+    let machines: Vec<_> = members.chain(pass.uncontrolled()).copied().collect();
+    let progress = machine::plan(&mut pass, machines);
+    let decisions = Default::default();
     pool::plan(&mut pass, pool, &progress, &decisions);
     machine_set::plan(&mut pass, sets, &progress, &decisions);
     Some(pass.plan)
 }
 
-/// What a Machine of another controller's would be admitted as, or why it cannot be adopted.
+/// Returns the resolved spec that another controller's Machine would get, or why it cannot be
+/// adopted.
 pub fn adoption(
     snapshot: &Snapshot,
     machine: &stockman_api::Machine,

@@ -11,7 +11,8 @@ pub fn plan(pass: &mut Pass<'_>) {
         let mut status = site.status.clone().unwrap_or_default();
         status.observed_generation = site.metadata.generation;
         status.home.get_or_insert_with(|| pass.snapshot.home.clone());
-        let reached = pass.inventory(&site.name_any()).ok().and_then(|own| own.account.clone());
+        let reached =
+            pass.inventory(&site.name_any()).ok().and_then(|inventory| inventory.account.clone());
         status.account = status.account.or(reached.filter(|_| !site.is_deleting()));
         pass.conclude(Kind::Site, site, &mut status.conditions, &outcome);
         let listed = pass.snapshot.inventories.contains_key(&site.name_any());
@@ -44,7 +45,7 @@ fn release(pass: &mut Pass<'_>, site: &Site) -> Outcome {
             }
         }
         for (user, machine) in &scope.machines {
-            if machine.resolved_spec().is_some_and(|resolved_spec| resolved_spec.site == name) {
+            if machine.resolved_spec().is_some_and(|resolved| resolved.site == name) {
                 return in_use(Kind::Machine, user);
             }
         }
@@ -54,7 +55,7 @@ fn release(pass: &mut Pass<'_>, site: &Site) -> Outcome {
     }
     if !site.was_never_reached()
         && let Some(instance) =
-            pass.inventory(&name)?.instances.values().flatten().find(|i| pass.owns(i))
+            pass.inventory(&name)?.instances.values().flatten().find(|instance| pass.owns(instance))
     {
         return Err(Waiting::InUse(format!("instance {}", instance.provider_id)));
     }

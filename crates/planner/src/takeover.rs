@@ -24,17 +24,18 @@ pub fn takeover(snapshot: &Snapshot, now: Timestamp) -> Result<Takeover, Waiting
     for site in snapshot.sites.keys() {
         snapshot.inventory(site)?;
     }
-    let instances = snapshot.inventories.values().flat_map(|i| i.instances.values().flatten());
+    let instances =
+        snapshot.inventories.values().flat_map(|inventory| inventory.instances.values().flatten());
     let found: BTreeSet<&MachineId> = instances
-        .filter(|i| i.owner.store.id == snapshot.store.id)
-        .map(|i| &i.owner.machine)
+        .filter(|instance| instance.owner.store.id == snapshot.store.id)
+        .map(|instance| &instance.owner.machine)
         .collect();
     let machines = snapshot.scopes.values().flat_map(|scope| scope.machines.values());
     let made = machines
         .filter(|machine| facts::is_ours(machine))
-        .filter(|m| m.spec.provider_id.is_some() || found.contains(&&m.id()));
+        .filter(|machine| machine.spec.provider_id.is_some() || found.contains(&&machine.id()));
     let (adopted, missing): (Vec<_>, Vec<_>) =
-        made.map(|m| m.id()).partition(|id| found.contains(&id));
+        made.map(|machine| machine.id()).partition(|id| found.contains(&id));
     let unknown = found.difference(&adopted.iter().collect()).map(|id| (*id).clone()).collect();
 
     let mut changes = Vec::new();

@@ -78,7 +78,7 @@ pub enum Task {
         name: String,
         address: Ipv4Addr,
     },
-    /// To each Node that has none, by a fresh listing.
+    /// Gives a pod range to each Node that a fresh listing shows to have none.
     AssignPodRanges,
     /// Takes this store's tags off an instance, and leaves it running.
     ReleaseInstance {
@@ -96,7 +96,7 @@ pub enum Task {
         expected: MemberList,
         change: MemberChange,
     },
-    /// Of a namespace's cluster, or else of the store.
+    /// Backs up a namespace's cluster, or with no namespace the store.
     BackUp {
         policy: String,
         folder: String,
@@ -220,7 +220,7 @@ impl Task {
         self.into()
     }
 
-    /// It is a request or two to the cluster, and waits for no provider.
+    /// Returns true if the task is a request or two to the cluster, and waits for no provider.
     pub fn is_brief(&self) -> bool {
         match self {
             Task::CreateInstance { resolved_spec, .. } => resolved_spec.simulated,

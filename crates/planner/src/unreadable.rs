@@ -11,7 +11,7 @@ fn naming((key, found): (&ObjectKey, &Unreadable)) -> Waiting {
     Waiting::Unreadable { object: key.to_string(), cause: found.cause.clone() }
 }
 
-/// Each says so itself, in place of whatever its status said before.
+/// Has each unreadable object say so in its Ready condition, in place of whatever that said before.
 pub fn report(pass: &mut Pass<'_>) {
     for (key, found) in &pass.scope.unreadable {
         let outcome = Err(naming((key, found)));
@@ -51,7 +51,7 @@ impl Pass<'_> {
         sets.try_for_each(|set| self.can_read_children(set))
     }
 
-    /// Its pool's settings, and so its budget, are not known.
+    /// Returns true if the settings of the Machine's pool, and so its budget, are not known.
     pub fn has_unreadable_pool(&self, machine: &Machine) -> bool {
         self.scope.is_unreadable(Kind::NodePool, machine.pool_name())
     }

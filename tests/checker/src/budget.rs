@@ -34,21 +34,26 @@ impl Budget {
         self.had_deadline |= pool.spec.drain_timeout.is_some();
         let spare =
             if let Amount::Number(spare) = pool.spec.rollout.max_unavailable { spare } else { 0 };
-        let (wanted, joined) = (pool.size().unwrap_or(0), facts.joined());
+        let wanted = pool.size().unwrap_or(0);
+        let joined = facts.joined();
         let allowed = (i64::from(wanted) - spare).min(joined + self.losses);
-        let status =
-            pool.status.as_ref().filter(|own| own.observed_generation == pool.metadata.generation);
+        let status = pool
+            .status
+            .as_ref()
+            .filter(|status| status.observed_generation == pool.metadata.generation);
         let is_whole = status.is_some_and(|status| status.conditions.holds("Ready"))
             && joined == i64::from(wanted)
             && facts.workers().count() == wanted as usize;
         if is_whole {
-            (self.floor, self.losses) = (None, 0);
+            self.floor = None;
+            self.losses = 0;
         }
         self.floor = Some(self.floor.map_or(allowed, |floor| floor.min(allowed)));
     }
 
     pub fn note_cause(&mut self, now: Timestamp) {
-        (self.last_cause, self.has_shrunk) = (now, false);
+        self.last_cause = now;
+        self.has_shrunk = false;
     }
 
     pub fn note_loss(&mut self) {
@@ -60,7 +65,8 @@ impl Budget {
     }
 
     pub fn gives_up(&self, facts: &Facts<'_>, name: &str) -> Verdict {
-        let (left, floor) = (facts.joined() - 1 + self.losses, self.floor.unwrap_or(0));
+        let left = facts.joined() - 1 + self.losses;
+        let floor = self.floor.unwrap_or(0);
         require(left >= floor, 4, || {
             format!("deleting {name} leaves {left} machines, and the budget keeps {floor}")
         })
@@ -71,8 +77,10 @@ impl Budget {
         require(!(rose && self.has_shrunk), 8, || {
             "the pool oscillates: it grew after it had shrunk, with nothing changed".to_owned()
         })?;
-        let leaving =
-            facts.pool().and_then(|pool| pool.scaling()).map_or(&[][..], |own| &own.leaving);
+        let leaving = facts
+            .pool()
+            .and_then(|pool| pool.scaling())
+            .map_or(&[][..], |scaling| &scaling.leaving);
         // A Node looks well for a minute after it has failed, and a stale cache or a hanging write
         // may hide any change.
         let could_know = facts.now.duration_since(self.last_cause).as_secs() > 60

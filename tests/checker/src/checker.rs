@@ -128,7 +128,8 @@ impl Checker {
             Object::Cluster(cluster) => control_plane::drops_authorities(facts, cluster)?,
             Object::Machine(machine) => {
                 // Pods that a drain turns out are a new demand.
-                let step = machine.resolved_spec().and_then(|own| own.revision_step.as_ref());
+                let step =
+                    machine.resolved_spec().and_then(|resolved| resolved.revision_step.as_ref());
                 if step.is_some_and(|step| step.cordons) {
                     self.budget.note_cause(facts.now);
                 }
@@ -146,7 +147,8 @@ impl Checker {
 
     /// A deletion is voluntary if the Machine's owner has one too many. Any other is a repair.
     fn deletes(&mut self, facts: &Facts<'_>, machine: &Machine) -> Verdict {
-        let (name, server) = (machine.name_any(), facts.server_of(machine));
+        let name = machine.name_any();
+        let server = facts.server_of(machine);
         let is_detached =
             server.is_some_and(|server| server.instance.owner.store.id != facts.store.id);
         if facts.living_cluster().is_none() || is_detached {
@@ -188,7 +190,7 @@ impl Checker {
         let id = &server.instance.owner.machine;
         let is_requested = facts
             .machine_of(server)
-            .is_some_and(|own| own.annotations().contains_key("stockman.dev/reboot"));
+            .is_some_and(|machine| machine.annotations().contains_key("stockman.dev/reboot"));
         if server.role == Role::ControlPlane {
             self.control_plane.reboots(facts, server, asked)?;
             let is_repair = !is_requested && !self.was_hindered();
@@ -211,10 +213,10 @@ impl Checker {
 }
 
 fn creates_instance(facts: &Facts<'_>, machine_uid: &str, resolved_spec: &ResolvedSpec) -> Verdict {
-    let own = resolved_spec.version.map_or(0, |version| i32::from(version.minor));
+    let minor = resolved_spec.version.map_or(0, |version| i32::from(version.minor));
     let allowed = if resolved_spec.role == Role::Worker { -3..=0 } else { -1..=1 };
     for server in facts.servers.iter().filter(|server| server.serves_the_api) {
-        let skew = own - i32::from(server.minor_version);
+        let skew = minor - i32::from(server.minor_version);
         require(allowed.contains(&skew), 4, || {
             format!("a new machine is {skew} minor versions from an API server")
         })?;

@@ -35,7 +35,7 @@ impl ControlPlane {
             }
             let etcd_membership = facts.machine_of(server).and_then(Machine::etcd_membership);
             if let Some(etcd_membership) =
-                etcd_membership.filter(|etcd_membership| etcd_membership.bootstrap_member)
+                etcd_membership.filter(|membership| membership.bootstrap_member)
             {
                 require(!founded.contains(&etcd_membership.restore_generation), 5, || {
                     "two machines founded etcd".to_owned()
@@ -76,10 +76,16 @@ impl ControlPlane {
             || facts.machines().any(|other| other.etcd_membership().is_some() && is_leaving(other))
     }
 
-    /// A machine whose provider has lost it too need only be silent.
+    /// Checks that a repair came no sooner than stated. A machine that its provider has lost too
+    /// need only be silent.
     pub fn repairs(&self, facts: &Facts<'_>, server: &Server<'_>, how: &str) -> Verdict {
-        let stated = facts.living_cluster().and_then(|own| {
-            own.spec.control_plane.unhealthy_after.length("spec.controlPlane.unhealthyAfter").ok()
+        let stated = facts.living_cluster().and_then(|cluster| {
+            cluster
+                .spec
+                .control_plane
+                .unhealthy_after
+                .length("spec.controlPlane.unhealthyAfter")
+                .ok()
         });
         let unwell_for = self
             .last_served
@@ -108,7 +114,8 @@ impl ControlPlane {
     }
 
     pub fn restored(&self, facts: &Facts<'_>) -> Verdict {
-        let (from, to) = (self.highest_revision, facts.etcd.revision);
+        let from = self.highest_revision;
+        let to = facts.etcd.revision;
         require(to > from, 11, || {
             format!("a restore took etcd's revision back from {from} to {to}")
         })
@@ -122,13 +129,13 @@ pub fn drops_authorities(facts: &Facts<'_>, written: &Cluster) -> Verdict {
         return Ok(());
     }
     let is_in_use = |server: &&Server<'_>| {
-        !server.is_hidden && facts.machine_of(server).is_some_and(|own| !is_leaving(own))
+        !server.is_hidden && facts.machine_of(server).is_some_and(|machine| !is_leaving(machine))
     };
     let behind = facts
         .servers
         .iter()
         .filter(is_in_use)
-        .find(|server| server.authority.is_some_and(|own| own < trusted));
+        .find(|server| server.authority.is_some_and(|authority| authority < trusted));
     require(behind.is_none() || facts.hindrances.caches_lag, 4, || {
         "the old authorities were dropped while a machine still used them".to_owned()
     })

@@ -30,8 +30,10 @@ fn is_waived(facts: &Facts<'_>, machine: &Machine) -> bool {
 
 impl Data {
     pub fn look(&mut self, facts: &Facts<'_>) {
-        let named =
-            facts.living_cluster().into_iter().flat_map(|own| &own.spec.discard_addon_objects);
+        let named = facts
+            .living_cluster()
+            .into_iter()
+            .flat_map(|cluster| &cluster.spec.discard_addon_objects);
         self.named.extend(named.cloned());
     }
 
@@ -48,7 +50,8 @@ impl Data {
         server: &Server<'_>,
         had_deadline: bool,
     ) -> Verdict {
-        let (id, cluster_lives) = (&server.instance.provider_id, facts.living_cluster().is_some());
+        let id = &server.instance.provider_id;
+        let cluster_lives = facts.living_cluster().is_some();
         require(server.instance.owner.store == facts.store, 2, || {
             format!("{id} is not ours, and was deleted")
         })?;

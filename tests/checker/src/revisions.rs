@@ -50,7 +50,8 @@ impl Revisions {
         works: bool,
         had_deadline: bool,
     ) -> Verdict {
-        let (id, name) = (&server.instance.provider_id, &server.instance.owner.machine.name);
+        let id = &server.instance.provider_id;
+        let name = &server.instance.owner.machine.name;
         let Some(before) = server.programs.filter(|_| stays(facts, server)) else { return Ok(()) };
         let goes_back = self.left.get(id).is_some_and(|left| left.from == revision.id());
         if goes_back || server.programs_are_down {
@@ -82,8 +83,9 @@ impl Revisions {
         if works {
             return Ok(());
         }
-        let own = server.instance.owner.machine.clone();
-        let first = self.victims.insert(revision.id(), own.clone()).filter(|first| *first != own);
+        let machine = server.instance.owner.machine.clone();
+        let first =
+            self.victims.insert(revision.id(), machine.clone()).filter(|first| *first != machine);
         let is_still_there = |other: &Server<'_>| {
             Some(&other.instance.owner.machine) == first.as_ref() && stays(facts, other)
         };

@@ -49,7 +49,8 @@ impl Sets {
 
     pub fn writes(&mut self, facts: &Facts<'_>, set: &MachineSet) {
         let Some(uid) = set.uid() else { return };
-        let (size, members) = (size(set), members(facts, &set.metadata.uid).collect::<Vec<_>>());
+        let size = size(set);
+        let members = members(facts, &set.metadata.uid).collect::<Vec<_>>();
         let generation = set.metadata.generation;
         let first = || History {
             size,
@@ -62,7 +63,8 @@ impl Sets {
             history.surplus.extend(members.iter().filter_map(|member| member.uid()));
         }
         if (history.size, history.generation) != (size, generation) {
-            (history.size, history.generation) = (size, generation);
+            history.size = size;
+            history.generation = generation;
             history.allowance += size;
         }
     }
@@ -73,7 +75,7 @@ impl Sets {
         };
         self.writes(facts, set);
         let allowance =
-            owner(machine).and_then(|uid| self.0.get(uid)).map_or(0, |own| own.allowance);
+            owner(machine).and_then(|uid| self.0.get(uid)).map_or(0, |history| history.allowance);
         let made = members(facts, &set.metadata.uid).count() + 1;
         require(made <= allowance, 7, || {
             format!("a repeated step made {made} Machines for a set of {}", size(set))

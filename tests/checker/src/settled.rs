@@ -23,9 +23,9 @@ fn check(facts: &Facts<'_>) -> Verdict {
     let ours: Vec<&Server<'_>> =
         facts.servers.iter().filter(|server| server.instance.owner.store == facts.store).collect();
     let is_claimed = |server: &&Server<'_>| {
-        facts
-            .machine_of(server)
-            .is_some_and(|own| own.spec.provider_id.as_ref() == Some(&server.instance.provider_id))
+        facts.machine_of(server).is_some_and(|machine| {
+            machine.spec.provider_id.as_ref() == Some(&server.instance.provider_id)
+        })
     };
     require(ours.iter().all(is_claimed), 1, || {
         "a duplicate or an orphan was never removed".to_owned()
@@ -78,12 +78,12 @@ fn workers(facts: &Facts<'_>, pool: &NodePool) -> Verdict {
             })
             && machine
                 .resolved_spec()
-                .is_some_and(|own| own.machine_type.name == pool.spec.machine_type)
+                .is_some_and(|resolved| resolved.machine_type.name == pool.spec.machine_type)
             && !requests.iter().any(|key| machine.annotations().contains_key(*key))
     };
     let scaling = pool.spec.autoscaling.as_ref();
     let wanted = scaling
-        .map_or(pool.spec.replicas, |own| facts.nodes_needed.clamp(own.min, own.max))
+        .map_or(pool.spec.replicas, |bounds| facts.nodes_needed.clamp(bounds.min, bounds.max))
         as usize;
     let says_ready = pool.status.as_ref().is_some_and(|status| status.conditions.holds("Ready"));
     let is_whole = facts.workers().count() == wanted

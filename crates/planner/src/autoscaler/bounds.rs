@@ -9,24 +9,25 @@ use stockman_api::{
 use crate::{Outcome, Verb, objects::Managed, pass::Pass};
 
 pub fn report(pass: &mut Pass<'_>) {
-    for own in pass.scope.autoscalers.values() {
-        let mut status = own.status.clone().unwrap_or_default();
-        status.observed_generation = own.metadata.generation;
-        let outcome = check(pass, own);
-        pass.conclude(Kind::MachineAutoscaler, own, &mut status.conditions, &outcome);
-        if own.status.as_ref() != Some(&status) {
+    for autoscaler in pass.scope.autoscalers.values() {
+        let mut status = autoscaler.status.clone().unwrap_or_default();
+        status.observed_generation = autoscaler.metadata.generation;
+        let outcome = check(pass, autoscaler);
+        pass.conclude(Kind::MachineAutoscaler, autoscaler, &mut status.conditions, &outcome);
+        if autoscaler.status.as_ref() != Some(&status) {
             pass.write(
                 Verb::UpdateStatus,
-                MachineAutoscaler { status: Some(status), ..own.clone() },
+                MachineAutoscaler { status: Some(status), ..autoscaler.clone() },
             );
         }
     }
 }
 
-fn check(pass: &Pass<'_>, own: &MachineAutoscaler) -> Outcome {
+fn check(pass: &Pass<'_>, autoscaler: &MachineAutoscaler) -> Outcome {
     const FIELD: &str = "spec.scaleTargetRef.name";
-    validation::machine_autoscaler(own)?;
-    let (name, sets) = (&own.spec.scale_target_ref.name, &pass.scope.sets);
+    validation::machine_autoscaler(autoscaler)?;
+    let name = &autoscaler.spec.scale_target_ref.name;
+    let sets = &pass.scope.sets;
     let set =
         sets.get(name).ok_or_else(|| Problem::unknown(FIELD, "MachineSet", name, sets.keys()))?;
     if set.controller().is_some_and(|owner| owner.kind == "NodePool") {
@@ -35,7 +36,7 @@ fn check(pass: &Pass<'_>, own: &MachineAutoscaler) -> Outcome {
         );
     }
     match pass.scope.autoscalers.values().find(|other| other.spec.scale_target_ref.name == *name) {
-        Some(first) if first.uid_str() != own.uid_str() => Err(Problem::new(
+        Some(first) if first.uid_str() != autoscaler.uid_str() => Err(Problem::new(
             FIELD,
             format!("{} scales that set already; delete one", first.name_any()),
         )

@@ -22,15 +22,16 @@ use crate::{
 
 /// A machine that is not in service after this long is no longer counted on.
 const TO_ARRIVE: SignedDuration = SignedDuration::from_mins(15);
+/// A zone whose last machine did not come is not ordered from for this long.
 const REST_AFTER_FAILURE: SignedDuration = SignedDuration::from_mins(5);
 
-pub struct Group<'a> {
+pub struct ScalingGroup<'a> {
     pub key: ObjectKey,
     pub bounds: Autoscaling,
     pub next: Scaling,
     /// One for each zone.
-    pub shapes: Vec<NodeTemplate>,
-    /// Without those that are being deleted.
+    pub templates: Vec<NodeTemplate>,
+    /// Its Machines, without those that are being deleted.
     pub members: Vec<&'a Machine>,
     /// None of its machines is to be replaced.
     pub is_current: bool,
@@ -42,11 +43,13 @@ pub fn bounds_of(scope: &Scope, set: &MachineSet) -> Result<Option<Autoscaling>,
     if set.controller().is_some_and(|owner| owner.kind == "NodePool") {
         return Ok(None);
     }
-    let mut living = scope
-        .autoscalers
-        .values()
-        .filter(|own| !own.is_deleting() && validation::machine_autoscaler(own).is_ok());
-    validation::set_bounds(set, living.find(|own| own.spec.scale_target_ref.name == set.name_any()))
+    let mut living = scope.autoscalers.values().filter(|autoscaler| {
+        !autoscaler.is_deleting() && validation::machine_autoscaler(autoscaler).is_ok()
+    });
+    validation::set_bounds(
+        set,
+        living.find(|autoscaler| autoscaler.spec.scale_target_ref.name == set.name_any()),
+    )
 }
 
 /// Whether the cluster's pods need watching.
@@ -56,39 +59,42 @@ pub fn is_in_use(scope: &Scope) -> bool {
         || scope.sets.values().any(|set| set.annotations().contains_key(keys::MAX_SIZE))
 }
 
-pub fn all<'a>(pass: &Pass<'a>) -> Vec<Group<'a>> {
+pub fn all<'a>(pass: &Pass<'a>) -> Vec<ScalingGroup<'a>> {
     let scope = pass.scope;
     let members = |sets: &[&MachineSet]| -> Vec<&'a Machine> {
         scope
             .machines
             .values()
-            .filter(|own| !own.is_deleting() && sets.iter().any(|set| own.is_controlled_by(*set)))
+            .filter(|machine| {
+                !machine.is_deleting() && sets.iter().any(|set| machine.is_controlled_by(*set))
+            })
             .collect()
     };
     let mut groups = Vec::new();
-    for own in scope.pools.values().filter(|pool| !pool.is_deleting()) {
-        let Some((bounds, cluster)) = own.spec.autoscaling.clone().zip(pass.live_cluster()) else {
+    for pool in scope.pools.values().filter(|pool| !pool.is_deleting()) {
+        let Some((bounds, cluster)) = pool.spec.autoscaling.clone().zip(pass.live_cluster()) else {
             continue;
         };
-        let Ok(placements) = validation::node_pool(own, cluster, &pass.snapshot.sites) else {
+        let Ok(placements) = validation::node_pool(pool, cluster, &pass.snapshot.sites) else {
             continue;
         };
         let members = members(
-            &scope.sets.values().filter(|set| set.is_controlled_by(own)).collect::<Vec<_>>(),
+            &scope.sets.values().filter(|set| set.is_controlled_by(pool)).collect::<Vec<_>>(),
         );
-        let is_current = pool::are_current(own, &placements, &members);
-        let shapes = placements
+        let is_current = pool::are_current(pool, &placements, &members);
+        let templates = placements
             .iter()
-            .map(|placement| NodeTemplate::new(pass, pool::machine_spec(own, placement), None))
+            .map(|placement| NodeTemplate::new(pass, pool::machine_spec(pool, placement), None))
             .collect();
         // A new pool starts at its minimum, and any other at the size that it had.
-        let had = own.status.as_ref().map_or(0, |own| own.desired_replicas.max(own.replicas));
-        let next = starting(own.scaling(), &bounds, had);
-        groups.push(Group {
-            key: own.key(Kind::NodePool),
+        let had =
+            pool.status.as_ref().map_or(0, |status| status.desired_replicas.max(status.replicas));
+        let next = starting(pool.scaling(), &bounds, had);
+        groups.push(ScalingGroup {
+            key: pool.key(Kind::NodePool),
             bounds,
             next,
-            shapes,
+            templates,
             members,
             is_current,
             layout: [].into(),
@@ -97,32 +103,33 @@ pub fn all<'a>(pass: &Pass<'a>) -> Vec<Group<'a>> {
     for set in scope.sets.values().filter(|set| !set.is_deleting()) {
         let Ok(Some(bounds)) = bounds_of(scope, set) else { continue };
         let next = starting(
-            set.status.as_ref().and_then(|own| own.autoscaling.as_ref()),
+            set.status.as_ref().and_then(|status| status.autoscaling.as_ref()),
             &bounds,
             set.spec.replicas,
         );
-        let shapes = vec![NodeTemplate::new(pass, set.spec.template.spec.clone(), Some(set))];
-        groups.push(Group {
+        let templates = vec![NodeTemplate::new(pass, set.spec.template.spec.clone(), Some(set))];
+        groups.push(ScalingGroup {
             key: set.key(Kind::MachineSet),
             bounds,
             next,
-            shapes,
+            templates,
             members: members(&[set]),
             is_current: true,
             layout: [].into(),
         });
     }
-    for Group { next, members, is_current, .. } in &mut groups {
+    for ScalingGroup { next, members, is_current, .. } in &mut groups {
         let is_due = *is_current && count(&*members) > next.target;
-        next.leaving.retain(|name| is_due && members.iter().any(|own| own.name_any() == *name));
+        next.leaving
+            .retain(|name| is_due && members.iter().any(|machine| machine.name_any() == *name));
         next.failed.retain(|_, at| pass.now.duration_since(at.0).abs() < REST_AFTER_FAILURE);
     }
     groups
 }
 
 fn starting(stored: Option<&Scaling>, bounds: &Autoscaling, replicas: u32) -> Scaling {
-    let own = stored.cloned().unwrap_or(Scaling { target: replicas, ..Scaling::default() });
-    Scaling { target: bounds.limit(own.target), ..own }
+    let scaling = stored.cloned().unwrap_or(Scaling { target: replicas, ..Scaling::default() });
+    Scaling { target: bounds.limit(scaling.target), ..scaling }
 }
 
 fn is_new(pass: &Pass<'_>, machine: &Machine) -> bool {
@@ -134,37 +141,42 @@ fn is_expected(pass: &Pass<'_>, machine: &Machine) -> bool {
     is_new(pass, machine) || ready_for(pass, machine).is_some_and(|time| time < TO_ARRIVE)
 }
 
-impl<'a> Group<'a> {
-    pub fn shape_of(&self, machine: &Machine) -> Option<&NodeTemplate> {
+impl<'a> ScalingGroup<'a> {
+    pub fn template_of(&self, machine: &Machine) -> Option<&NodeTemplate> {
         let zone = stockman_api::Placement::parse(&machine.spec.provider_spec)
-            .and_then(|own| own.ok()?.zone);
-        self.shapes.iter().find(|own| Some(&own.zone) == zone.as_ref()).or(self.shapes.first())
+            .and_then(|placement| placement.ok()?.zone);
+        self.templates
+            .iter()
+            .find(|template| Some(&template.zone) == zone.as_ref())
+            .or(self.templates.first())
     }
 
     fn staying(&self) -> Vec<&'a Machine> {
         self.members
             .iter()
             .copied()
-            .filter(|own| !self.next.leaving.contains(&own.name_any()))
+            .filter(|machine| !self.next.leaving.contains(&machine.name_any()))
             .collect()
     }
 
-    /// Puts on the board the nodes that it is waiting for.
+    /// Adds to the simulation the nodes that this group is waiting for.
     fn add_awaited_nodes(&mut self, pass: &Pass<'a>, survey: &mut Survey<'a>, progress: &Progress) {
         self.measure(pass, progress);
-        let (staying, mut layout) = (self.staying(), BTreeMap::new());
-        for (machine, shape) in staying.iter().filter_map(|own| Some((own, self.shape_of(own)?))) {
-            *layout.entry(shape.zone.clone()).or_default() += 1;
+        let staying = self.staying();
+        let mut layout = BTreeMap::new();
+        for (machine, template) in
+            staying.iter().filter_map(|machine| Some((machine, self.template_of(machine)?)))
+        {
+            *layout.entry(template.zone.clone()).or_default() += 1;
             let name = machine.node_name().map_or_else(|| machine.name_any(), str::to_owned);
             let real = survey.nodes.get(name.as_str()).map(|at| &mut survey.simulation.slots[*at]);
             // Its driver may need minutes yet, which is no reason for another machine.
             let has_arrived = real.as_ref().is_some_and(|slot| {
                 progress.is_ready(machine)
-                    && shape
-                        .devices
-                        .iter()
-                        .all(|wanted| slot.devices.iter().any(|own| own.driver == wanted.driver))
-                    && shape
+                    && template.devices.iter().all(|wanted| {
+                        slot.devices.iter().any(|device| device.driver == wanted.driver)
+                    })
+                    && template
                         .promised
                         .iter()
                         .all(|name| slot.size.get(name).is_some_and(|amount| *amount > 0))
@@ -174,7 +186,7 @@ impl<'a> Group<'a> {
                     slot.is_gone = true;
                     slot.pods.clone()
                 });
-                let at = survey.simulation.imagine(shape.slot(name));
+                let at = survey.simulation.imagine(template.slot(name));
                 there
                     .into_iter()
                     .flatten()
@@ -183,26 +195,30 @@ impl<'a> Group<'a> {
             }
         }
         for ordered in count(&staying)..self.next.target {
-            let Some(shape) = self.shapes.iter().min_by_key(|own| {
-                let of = |all: &BTreeMap<String, u32>| *all.get(&own.zone).unwrap_or(&0);
-                pool::excess(of(&layout), of(&self.next.zones), Some(&own.zone))
+            let Some(template) = self.templates.iter().min_by_key(|template| {
+                let of = |all: &BTreeMap<String, u32>| *all.get(&template.zone).unwrap_or(&0);
+                pool::excess(of(&layout), of(&self.next.zones), Some(&template.zone))
             }) else {
                 break;
             };
-            *layout.entry(shape.zone.clone()).or_default() += 1;
-            survey.simulation.imagine(shape.slot(format!("{}/{ordered}", self.key)));
+            *layout.entry(template.zone.clone()).or_default() += 1;
+            survey.simulation.imagine(template.slot(format!("{}/{ordered}", self.key)));
         }
         self.layout = layout;
     }
 
-    /// Or else a pod that just misses a real Node would have a machine made again and again.
+    /// Corrects the templates by what a real Node offers. Otherwise a pod that just misses a real
+    /// Node would have a machine made again and again.
     fn measure(&mut self, pass: &Pass<'_>, progress: &Progress) {
-        let Some(origin) = self.shapes.first().map(|own| own.origin.clone()) else { return };
-        self.next.measured.take_if(|own| own.of != origin);
-        let ready = self.members.iter().filter(|own| self.is_current && progress.is_ready(own));
+        let Some(origin) = self.templates.first().map(|template| template.origin.clone()) else {
+            return;
+        };
+        self.next.measured.take_if(|measured| measured.of != origin);
+        let ready =
+            self.members.iter().filter(|machine| self.is_current && progress.is_ready(machine));
         let newest = ready
-            .max_by_key(|own| own.creation_timestamp())
-            .and_then(|own| pass.nodes().ok()?.get(own.node_name()?));
+            .max_by_key(|machine| machine.creation_timestamp())
+            .and_then(|machine| pass.nodes().ok()?.get(machine.node_name()?));
         if let Some(node) = newest.filter(|node| node.allocatable.contains_key("pods")) {
             let plain = node
                 .allocatable
@@ -221,24 +237,28 @@ impl<'a> Group<'a> {
             self.next.measured =
                 Some(Measured { of: origin, allocatable: plain.map(spell).collect() });
         }
-        for (shape, measured) in
-            self.shapes.iter_mut().filter_map(|shape| Some((shape, self.next.measured.as_ref()?)))
+        for (template, measured) in self
+            .templates
+            .iter_mut()
+            .filter_map(|template| Some((template, self.next.measured.as_ref()?)))
         {
-            shape.size.extend(quantity::resources(&measured.allocatable));
+            template.size.extend(quantity::resources(&measured.allocatable));
         }
     }
 
     /// Takes back the machines that will not come, so that their pods can look elsewhere. True while
     /// any machine is about to be deleted.
     pub fn gives_up(&mut self, pass: &Pass<'_>, progress: &Progress) -> bool {
-        let is_stuck = |own: &&Machine| {
+        let is_stuck = |machine: &&Machine| {
             // Its Node can be there, and running pods, a moment before it is linked.
-            let has_just_joined = pass.nodes().is_ok_and(|all| all.contains_key(&own.name_any()));
-            let is_late = !is_new(pass, own) && !has_just_joined;
-            own.node_name().is_none() && (progress.has_failed(own) || is_late)
+            let has_just_joined =
+                pass.nodes().is_ok_and(|all| all.contains_key(&machine.name_any()));
+            let is_late = !is_new(pass, machine) && !has_just_joined;
+            machine.node_name().is_none() && (progress.has_failed(machine) || is_late)
         };
         for machine in self.staying().into_iter().filter(is_stuck) {
-            let zone = self.shape_of(machine).map(|own| own.zone.clone()).unwrap_or_default();
+            let zone =
+                self.template_of(machine).map(|template| template.zone.clone()).unwrap_or_default();
             self.next.failed.entry(zone).or_insert(Time(pass.now));
             // In a rollout it replaces a machine that is needed.
             if self.is_current
@@ -254,8 +274,9 @@ impl<'a> Group<'a> {
     pub fn dismiss(&mut self, machine: &Machine) {
         self.next.target -= 1;
         self.next.leaving.push(machine.name_any());
-        let zone = self.shape_of(machine).map(|own| own.zone.clone()).unwrap_or_default();
-        self.layout.entry(zone).and_modify(|own| *own = own.saturating_sub(1));
+        let zone =
+            self.template_of(machine).map(|template| template.zone.clone()).unwrap_or_default();
+        self.layout.entry(zone).and_modify(|machines| *machines = machines.saturating_sub(1));
         self.next.zones.clone_from(&self.layout);
     }
 
@@ -270,7 +291,7 @@ impl<'a> Group<'a> {
 /// out of sight, or if nothing in it autoscales.
 pub fn survey<'a>(
     pass: &Pass<'a>,
-    groups: &mut [Group<'a>],
+    groups: &mut [ScalingGroup<'a>],
     progress: &Progress,
 ) -> Option<Survey<'a>> {
     if groups.is_empty() {

@@ -1,48 +1,51 @@
 //! Packs the pending pods onto the nodes that there are or will be, and orders machines for the rest.
 
-use super::{group::Group, node_template::worth, survey::Survey};
+use super::{group::ScalingGroup, node_template::worth, survey::Survey};
 use crate::scheduling::{Pod, SchedulingSimulation};
 
-/// Orders in one pass. The next pass carries on.
+/// One pass orders at most this many machines. The next pass carries on.
 const BURST: usize = 256;
 /// What a pod that asks for nothing is worth, in CPUs.
 const ANY_POD: f64 = 0.05;
 
-pub fn plan<'a>(survey: &mut Survey<'a>, groups: &mut [Group<'a>]) {
+pub fn plan<'a>(survey: &mut Survey<'a>, groups: &mut [ScalingGroup<'a>]) {
     let mut pending = schedule_pending(survey);
     let simulation = &mut survey.simulation;
     for _ in 0..BURST {
         let mut best: Option<((f64, u32), usize, usize)> = None;
-        for (g, group) in groups
+        for (group_index, group) in groups
             .iter()
             .enumerate()
-            .filter(|(_, own)| own.next.target < own.bounds.max && !pending.is_empty())
+            .filter(|(_, group)| group.next.target < group.bounds.max && !pending.is_empty())
         {
-            for (s, shape) in group
-                .shapes
+            for (shape_index, template) in group
+                .templates
                 .iter()
                 .enumerate()
-                .filter(|(_, own)| !group.next.failed.contains_key(&own.zone))
+                .filter(|(_, template)| !group.next.failed.contains_key(&template.zone))
             {
                 let before = simulation.moment();
-                let at = simulation.imagine(shape.slot(format!("new/{}", simulation.slots.len())));
+                let at =
+                    simulation.imagine(template.slot(format!("new/{}", simulation.slots.len())));
                 let work: f64 = fill(simulation, at, &pending)
                     .into_iter()
                     .map(|index| ANY_POD + worth(&pending[index].requests))
                     .sum();
                 simulation.rewind(before);
-                let rank = (shape.price / work, *group.layout.get(&shape.zone).unwrap_or(&0));
+                let rank = (template.price / work, *group.layout.get(&template.zone).unwrap_or(&0));
                 if work > 0.0 && best.is_none_or(|(other, ..)| rank < other) {
-                    best = Some((rank, g, s));
+                    best = Some((rank, group_index, shape_index));
                 }
             }
         }
-        let Some((_, g, s)) = best else { return };
-        let at =
-            simulation.imagine(groups[g].shapes[s].slot(format!("new/{}", simulation.slots.len())));
+        let Some((_, group_index, shape_index)) = best else { return };
+        let at = simulation.imagine(
+            groups[group_index].templates[shape_index]
+                .slot(format!("new/{}", simulation.slots.len())),
+        );
         take(simulation, at, &mut pending);
-        let zone = groups[g].shapes[s].zone.clone();
-        groups[g].order(zone);
+        let zone = groups[group_index].templates[shape_index].zone.clone();
+        groups[group_index].order(zone);
     }
 }
 
@@ -78,7 +81,8 @@ fn fill<'a>(
 ) -> Vec<usize> {
     const WEIGHED: [&str; 2] = ["cpu", "memory"];
     let slot = &simulation.slots[at];
-    let size = WEIGHED.map(|name| slot.size.get(name).map_or(1.0, |own| (*own).max(1) as f64));
+    let size =
+        WEIGHED.map(|name| slot.size.get(name).map_or(1.0, |amount| (*amount).max(1) as f64));
     let asks = |pod: &Pod| WEIGHED.map(|name| pod.requests.get(name).copied().unwrap_or(0));
     let is_hopeful = |pod: &Pod| !slot.is_closed && !slot.is_gone && slot.lacks(pod).is_none();
     let mut open: Vec<_> = pending

@@ -12,6 +12,9 @@ use stockman_devices::Device;
 
 use crate::{ManagedNodeFields, facts, machine, pass::Pass, resource_class, scheduling::Slot};
 
+/// For a machine type with no price, one device is taken to cost as much as this many CPUs.
+const DEVICE_PRICE: f64 = 30.0;
+
 const CAPACITY: &str = "capacity.cluster-autoscaler.kubernetes.io";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
@@ -34,7 +37,7 @@ fn annotated(set: &MachineSet) -> StringMap {
         let old = set
             .annotations()
             .get(&format!("machine.openshift.io/{old}"))
-            .map(|own| format!("{own}{unit}"));
+            .map(|amount| format!("{amount}{unit}"));
         set.annotations().get(&format!("{CAPACITY}/{new}")).cloned().or(old)
     };
     let gpu = given("gpu-type", "gpu-type", "").unwrap_or("nvidia.com/gpu".to_owned());
@@ -54,9 +57,9 @@ fn resolved_spec(pass: &Pass<'_>, spec: &MachineSpec) -> Option<ResolvedSpec> {
     let Some(site) = facts::native_site(pass, spec) else {
         return validation::machine(&machine, &pass.snapshot.sites).ok()?;
     };
-    let mut own = validation::native_machine(&machine, site).ok()?;
+    let mut resolved = validation::native_machine(&machine, site).ok()?;
     let is_it = |known: &&MachineType| {
-        known.id.as_ref().or(Some(&known.name)) == own.machine_type.id.as_ref()
+        known.id.as_ref().or(Some(&known.name)) == resolved.machine_type.id.as_ref()
     };
     if let Some(known) = site
         .spec
@@ -64,18 +67,22 @@ fn resolved_spec(pass: &Pass<'_>, spec: &MachineSpec) -> Option<ResolvedSpec> {
         .iter()
         .find(is_it)
         .cloned()
-        .or_else(|| site.spec.machine_type(&own.machine_type.name))
+        .or_else(|| site.spec.machine_type(&resolved.machine_type.name))
     {
-        own.machine_type = MachineType { name: own.machine_type.name, ..known };
+        resolved.machine_type = MachineType { name: resolved.machine_type.name, ..known };
     }
-    Some(own)
+    Some(resolved)
 }
 
 impl NodeTemplate {
     pub fn new(pass: &Pass<'_>, spec: MachineSpec, set: Option<&MachineSet>) -> Self {
         let resolved_spec = resolved_spec(pass, &spec);
-        let kind = resolved_spec.as_ref().map(|own| own.machine_type.clone()).unwrap_or_default();
-        let site = resolved_spec.as_ref().and_then(|own| pass.snapshot.sites.get(&own.site));
+        let kind = resolved_spec
+            .as_ref()
+            .map(|resolved| resolved.machine_type.clone())
+            .unwrap_or_default();
+        let site =
+            resolved_spec.as_ref().and_then(|resolved| pass.snapshot.sites.get(&resolved.site));
         // A server's kernel and kubelet keep some. Its first Node shows how much.
         let kept = if site.is_some_and(|site| site.spec.provider.is_remote()) {
             100 + kind.memory_mib / 16
@@ -84,8 +91,8 @@ impl NodeTemplate {
         };
         let disk = resolved_spec
             .as_ref()
-            .and_then(|own| own.root_volume.as_ref())
-            .map_or(10, |own| own.size_gb);
+            .and_then(|resolved| resolved.root_volume.as_ref())
+            .map_or(10, |volume| volume.size_gb);
         let plain = [
             ("cpu", kind.cpus.to_string()),
             ("memory", format!("{}Mi", kind.memory_mib.saturating_sub(kept))),
@@ -110,7 +117,7 @@ impl NodeTemplate {
         let usual = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")];
         let simulated = resolved_spec
             .as_ref()
-            .is_some_and(|own| own.simulated)
+            .is_some_and(|resolved| resolved.simulated)
             .then_some((keys::SIMULATED_LABEL, "true"));
         for (key, value) in listed
             .split(',')
@@ -132,9 +139,9 @@ impl NodeTemplate {
         let extras = devices.len() as f64
             + promised.iter().map(|name| size[name] as f64 / 1000.0).sum::<f64>();
         Self {
-            zone: resolved_spec.map(|own| own.zone).unwrap_or_default(),
+            zone: resolved_spec.map(|resolved| resolved.zone).unwrap_or_default(),
             origin: Digest::of_json(&(&kind.name, &amounts)).suffix(),
-            price: kind.price.map_or(worth(&size) + 30.0 * extras, f64::from),
+            price: kind.price.map_or(worth(&size) + DEVICE_PRICE * extras, f64::from),
             size,
             promised,
             devices,
@@ -159,6 +166,6 @@ impl NodeTemplate {
 
 /// In CPUs. Clouds charge about as much for one as for 8 GiB.
 pub fn worth(amounts: &Resources) -> f64 {
-    let amount = |name: &str| amounts.get(name).map_or(0.0, |own| *own as f64 / 1000.0);
+    let amount = |name: &str| amounts.get(name).map_or(0.0, |millis| *millis as f64 / 1000.0);
     amount("cpu") + amount("memory") / (8_u64 << 30) as f64
 }

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use stockman_api::Kind;
 
 use super::{
-    group::{self, Group},
+    group::{self, ScalingGroup},
     grow,
     survey::Survey,
 };
@@ -53,7 +53,7 @@ pub fn explain_pod(
         .simulation
         .slots
         .iter()
-        .position(|slot| slot.pods.iter().any(|own| std::ptr::eq(*own, pod)))
+        .position(|slot| slot.pods.iter().any(|placed| std::ptr::eq(*placed, pod)))
     {
         Some(at) if at >= survey.nodes.len() => {
             return alone("MachineComing", "a machine for it is on its way");
@@ -75,7 +75,7 @@ pub fn explain_pod(
         .scope
         .pools
         .values()
-        .filter(|pool| groups.iter().all(|own| own.key != pool.key(Kind::NodePool)))
+        .filter(|pool| groups.iter().all(|group| group.key != pool.key(Kind::NodePool)))
     {
         let message = if pool.spec.autoscaling.is_some() {
             "it is invalid, or being deleted"
@@ -89,13 +89,15 @@ pub fn explain_pod(
     Some(Explanation { chain, advice: Some(advice.to_owned()) })
 }
 
-fn verdict<'a>(survey: &mut Survey<'a>, group: &Group<'a>, pod: &'a Pod) -> Link {
-    let (simulation, mut causes, mut fitting) = (&mut survey.simulation, Vec::new(), Vec::new());
-    for shape in &group.shapes {
+fn verdict<'a>(survey: &mut Survey<'a>, group: &ScalingGroup<'a>, pod: &'a Pod) -> Link {
+    let simulation = &mut survey.simulation;
+    let mut causes = Vec::new();
+    let mut fitting = Vec::new();
+    for template in &group.templates {
         let before = simulation.moment();
-        let at = simulation.imagine(shape.slot("new".to_owned()));
+        let at = simulation.imagine(template.slot("new".to_owned()));
         match simulation.fits(pod, at) {
-            Ok(()) => fitting.push(&shape.zone),
+            Ok(()) => fitting.push(&template.zone),
             Err(failed_predicate) => causes.push(failed_predicate.to_string()),
         }
         simulation.rewind(before);

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{ResourceExt, core::SelectorExt};
 use stockman_api::Machine;
 
-use super::{group::Group, survey::Survey};
+use super::{group::ScalingGroup, survey::Survey};
 use crate::{
     facts,
     machine::Progress,
@@ -17,16 +17,18 @@ use crate::{
 
 const DISABLED: [&str; 2] =
     ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+/// A node may go only if its pods ask for less than this share of each of its resources.
 const UNDERUSED: f64 = 0.5;
-/// Of one group at a time, which bounds both the work of a pass and the size of a status.
-const MOST_UNNEEDED: usize = 100;
+/// At most this many of a group's nodes count as unneeded at a time, which bounds both the work of
+/// a pass and the size of a status.
+const MAX_UNNEEDED: usize = 100;
 
 /// The largest share of anything that its movable pods ask for.
 fn load(slot: &Slot<'_>) -> f64 {
     let share = |(name, size): (&String, &i64)| {
         let asked =
             slot.pods.iter().filter(|pod| pod.must_move()).filter_map(|pod| pod.requests.get(name));
-        asked.map(|own| *own as f64).sum::<f64>() / (*size).max(1) as f64
+        asked.map(|amount| *amount as f64).sum::<f64>() / (*size).max(1) as f64
     };
     slot.size.iter().map(share).fold(0.0, f64::max)
 }
@@ -69,14 +71,16 @@ fn can_do_without<'a>(survey: &mut Survey<'a>, at: usize) -> bool {
 /// The pods of a node that is leaving, or is drained for a restart, will need others, however empty
 /// those look now.
 fn schedule_displaced<'a>(pass: &Pass<'a>, survey: &mut Survey<'a>, progress: &Progress) {
-    let is_drained = |own: &Machine| {
-        facts::is_to_reboot(own) || facts::revision_step(own).is_some_and(|step| step.cordons)
+    let is_drained = |machine: &Machine| {
+        facts::is_to_reboot(machine)
+            || facts::revision_step(machine).is_some_and(|step| step.cordons)
     };
     let machines = pass.scope.machines.values();
-    let leaving =
-        machines.filter(|own| own.is_deleting() || progress.is_dismissed(own) || is_drained(own));
+    let leaving = machines.filter(|machine| {
+        machine.is_deleting() || progress.is_dismissed(machine) || is_drained(machine)
+    });
     let places: Vec<usize> =
-        leaving.filter_map(|own| survey.nodes.get(own.node_name()?).copied()).collect();
+        leaving.filter_map(|machine| survey.nodes.get(machine.node_name()?).copied()).collect();
     for at in places {
         survey.simulation.slots[at].is_gone = true;
         for pod in
@@ -92,13 +96,13 @@ fn schedule_displaced<'a>(pass: &Pass<'a>, survey: &mut Survey<'a>, progress: &P
 pub fn plan<'a>(
     pass: &Pass<'a>,
     survey: &mut Survey<'a>,
-    groups: &mut [Group<'a>],
+    groups: &mut [ScalingGroup<'a>],
     progress: &Progress,
 ) {
     schedule_displaced(pass, survey, progress);
     let mut candidates: Vec<(f64, usize, &Machine, usize)> = Vec::new();
-    for (g, group) in groups.iter().enumerate() {
-        for machine in group.members.iter().filter(|own| progress.is_ready(own)) {
+    for (group_index, group) in groups.iter().enumerate() {
+        for machine in group.members.iter().filter(|machine| progress.is_ready(machine)) {
             let Some((at, node)) = machine
                 .node_name()
                 .and_then(|name| Some((*survey.nodes.get(name)?, pass.nodes().ok()?.get(name)?)))
@@ -106,46 +110,56 @@ pub fn plan<'a>(
                 continue;
             };
             let is_kept = progress.holds_a_volume(machine)
-                || DISABLED
-                    .iter()
-                    .any(|key| node.shape.annotations.get(*key).is_some_and(|own| own == "true"));
-            let (slot, load) = (&survey.simulation.slots[at], load(&survey.simulation.slots[at]));
-            candidates.extend(
-                (load < UNDERUSED && !is_kept && !slot.is_gone).then_some((load, g, *machine, at)),
-            );
+                || DISABLED.iter().any(|key| {
+                    node.shape.annotations.get(*key).is_some_and(|value| value == "true")
+                });
+            let slot = &survey.simulation.slots[at];
+            let load = load(&survey.simulation.slots[at]);
+            candidates.extend((load < UNDERUSED && !is_kept && !slot.is_gone).then_some((
+                load,
+                group_index,
+                *machine,
+                at,
+            )));
         }
     }
     // Those that were unneeded already come first, so that no other takes their turn.
-    let was_needed = |(_, g, machine, _): &(f64, usize, &Machine, usize)| {
-        !groups[*g].next.unneeded.contains_key(&machine.name_any())
+    let was_needed = |(_, group_index, machine, _): &(f64, usize, &Machine, usize)| {
+        !groups[*group_index].next.unneeded.contains_key(&machine.name_any())
     };
     candidates.sort_by(|one, other| {
         was_needed(one).cmp(&was_needed(other)).then(one.0.total_cmp(&other.0))
     });
 
     let mut unneeded: Vec<Vec<(&Machine, bool)>> = vec![Vec::new(); groups.len()];
-    for (load, g, machine, at) in candidates {
-        let spare = groups[g].next.target.saturating_sub(groups[g].bounds.min) as usize;
-        if unneeded[g].len() < spare.min(MOST_UNNEEDED) && can_do_without(survey, at) {
-            unneeded[g].push((machine, load == 0.0));
+    for (load, group_index, machine, at) in candidates {
+        let spare =
+            groups[group_index].next.target.saturating_sub(groups[group_index].bounds.min) as usize;
+        if unneeded[group_index].len() < spare.min(MAX_UNNEEDED) && can_do_without(survey, at) {
+            unneeded[group_index].push((machine, load == 0.0));
         }
     }
 
     // One drain at a time, since only afterwards is it known where its pods really went.
-    let mut is_draining =
-        pass.scope.machines.values().any(|own| own.is_deleting() && own.node_name().is_some());
+    let mut is_draining = pass
+        .scope
+        .machines
+        .values()
+        .any(|machine| machine.is_deleting() && machine.node_name().is_some());
     for (group, unneeded) in groups.iter_mut().zip(unneeded) {
         let is_settled = group.is_current
             && count(&group.members) == group.next.target
-            && group.members.iter().all(|own| progress.is_ready(own));
-        let (before, mut since) = (std::mem::take(&mut group.next.unneeded), BTreeMap::new());
+            && group.members.iter().all(|machine| progress.is_ready(machine));
+        let before = std::mem::take(&mut group.next.unneeded);
+        let mut since = BTreeMap::new();
         let delay = group
             .bounds
             .scale_down_after
             .length("spec.autoscaling.scaleDownAfter")
             .unwrap_or(jiff::SignedDuration::MAX);
         for (machine, is_empty) in unneeded {
-            let from = before.get(&machine.name_any()).map_or(pass.now, |own| own.0.min(pass.now));
+            let from =
+                before.get(&machine.name_any()).map_or(pass.now, |noted| noted.0.min(pass.now));
             // What happened while the cluster was out of sight is not known.
             let is_due = pass.now.duration_since(from.max(pass.scope.seen_since)) >= delay;
             if is_settled && is_due && (is_empty || !std::mem::replace(&mut is_draining, true)) {

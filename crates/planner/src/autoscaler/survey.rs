@@ -34,13 +34,11 @@ impl<'a> Survey<'a> {
             .scope
             .machines
             .values()
-            .filter(|own| own.is_deleting() || progress.is_dismissed(own))
+            .filter(|machine| machine.is_deleting() || progress.is_dismissed(machine))
         {
-            machine
-                .node_name()
-                .and_then(|name| places.get(name))
-                .into_iter()
-                .for_each(|at| simulation.slots[*at].is_closed = true);
+            if let Some(at) = machine.node_name().and_then(|name| places.get(name)) {
+                simulation.slots[*at].is_closed = true;
+            }
         }
         Some(Self { simulation, nodes: places, awaited: BTreeSet::new() })
     }

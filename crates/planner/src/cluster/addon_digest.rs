@@ -4,8 +4,9 @@ use stockman_api::{Addon, Digest};
 
 use crate::{Waiting, pass::Pass};
 
-/// Of all that its release follows from.
+/// Returns a digest of all that the add-on's release follows from.
 pub(super) fn digest(pass: &Pass<'_>, addon: &Addon) -> Result<Digest, Waiting> {
-    let sources: Result<Vec<_>, _> = addon.sources().map(|own| pass.source(&own, &[])).collect();
+    let sources: Result<Vec<_>, _> =
+        addon.sources().map(|source| pass.source(&source, &[])).collect();
     Ok(Digest::of_json(&(Addon { after: Vec::new(), ..addon.clone() }, sources?)))
 }

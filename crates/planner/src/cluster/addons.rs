@@ -11,12 +11,16 @@ const AT_REST: SignedDuration = SignedDuration::from_secs(20);
 const WHILE_STARTING: SignedDuration = SignedDuration::from_secs(2);
 
 pub fn plan<'a>(pass: &mut Pass<'a>, cluster: &'a Cluster, status: &mut ClusterStatus) -> Outcome {
-    let (wanted, stored) = (&cluster.spec.addons, status.addons.clone());
+    let wanted = &cluster.spec.addons;
+    let stored = status.addons.clone();
     if wanted.is_empty() && stored.is_empty() && status.kept_objects.is_empty() {
         return Ok(());
     }
     pass.nodes()?;
-    if !cluster.foundation().is_some_and(|own| pass.snapshot.fetched.contains_key(&own.version)) {
+    if !cluster
+        .foundation()
+        .is_some_and(|foundation| pass.snapshot.fetched.contains_key(&foundation.version))
+    {
         return Err(Waiting::Preparing);
     }
     let validity: Vec<Outcome> =
@@ -24,16 +28,16 @@ pub fn plan<'a>(pass: &mut Pass<'a>, cluster: &'a Cluster, status: &mut ClusterS
     let mut handover = Handover::new(pass, cluster, &stored, &validity);
     let mut waits = Vec::new();
     status.addons.clear();
-    for own in &stored {
-        let index = wanted.iter().position(|addon| addon.name == own.name);
-        let mut next = own.clone();
+    for release in &stored {
+        let index = wanted.iter().position(|addon| addon.name == release.name);
+        let mut next = release.clone();
         let outcome = match index {
             // A mistake in the spec removes nothing.
             Some(index) if validity[index].is_err() => validity[index].clone(),
-            Some(index) if wanted[index].namespace() == own.namespace => {
-                keep(pass, &mut handover, &wanted[index], wanted, &stored, &mut next)
+            Some(index) if wanted[index].namespace() == release.namespace => {
+                reconcile(pass, &mut handover, &wanted[index], wanted, &stored, &mut next)
             }
-            _ => match remove(pass, &mut handover, own, &stored, index.is_some()) {
+            _ => match remove(pass, &mut handover, release, &stored, index.is_some()) {
                 Ok(()) => continue,
                 waiting => waiting,
             },
@@ -41,14 +45,15 @@ pub fn plan<'a>(pass: &mut Pass<'a>, cluster: &'a Cluster, status: &mut ClusterS
         next.healthy = outcome.is_ok();
         next.message =
             text::bounded(outcome.as_ref().err().map(ToString::to_string).unwrap_or_default());
-        waits.extend(outcome.err().map(|cause| on_addon(&own.name, cause)));
+        waits.extend(outcome.err().map(|cause| on_addon(&release.name, cause)));
         status.addons.push(next);
     }
     for (addon, validity) in wanted.iter().zip(validity) {
         if let Err(problem) = validity {
             waits.push(problem);
-        } else if status.addons.iter().all(|own| own.name != addon.name) {
-            let (name, namespace) = (addon.name.clone(), addon.namespace().to_owned());
+        } else if status.addons.iter().all(|release| release.name != addon.name) {
+            let name = addon.name.clone();
+            let namespace = addon.namespace().to_owned();
             status.addons.push(AddonStatus { name, namespace, ..AddonStatus::default() });
             waits.push(on_addon(&addon.name, Waiting::Installing));
         }
@@ -81,17 +86,17 @@ fn finding<'a>(
     report.map(|report| &report.finding)
 }
 
-fn keep(
+fn reconcile(
     pass: &mut Pass<'_>,
     handover: &mut Handover<'_>,
     addon: &Addon,
     wanted: &[Addon],
     stored: &[AddonStatus],
-    own: &mut AddonStatus,
+    release: &mut AddonStatus,
 ) -> Outcome {
-    own.after.clone_from(&addon.after);
+    release.after.clone_from(&addon.after);
     let about = match digest(pass, addon) {
-        Err(Waiting::Preparing) if own.healthy => return Ok(()),
+        Err(Waiting::Preparing) if release.healthy => return Ok(()),
         about => about?,
     };
     let is_done = |name: &&String| {
@@ -102,24 +107,24 @@ fn keep(
         stored.iter().any(|other| other.name == **name && other.healthy && other.installed == asked)
     };
     if let Some(first) =
-        addon.after.iter().find(|name| own.installed != Some(about) && !is_done(name))
+        addon.after.iter().find(|name| release.installed != Some(about) && !is_done(name))
     {
         return Err(Waiting::AfterAddon(first.clone()));
     }
-    let (spare, take_over) = match handover.before_keeping(pass, own, addon, about) {
+    let (spare, take_over) = match handover.before_keeping(pass, release, addon, about) {
         // A manager that has just started does not know better than the last.
-        Err(_) if own.healthy && own.installed == Some(about) => return Ok(()),
+        Err(_) if release.healthy && release.installed == Some(about) => return Ok(()),
         objects => objects?,
     };
     let task = Task::KeepAddon { addon: Box::new(addon.clone()), about, spare, take_over };
     match finding(pass, &addon.name, Some(about), task) {
-        Some(AddonFinding::Healthy) => own.installed = Some(about),
+        Some(AddonFinding::Healthy) => release.installed = Some(about),
         Some(AddonFinding::Unhealthy(cause)) => {
-            own.installed = Some(about);
+            release.installed = Some(about);
             return Err(Waiting::AddonUnhealthy(cause.clone()));
         }
         Some(AddonFinding::Failed(cause)) => return Err(Waiting::AddonFailed(cause.clone())),
-        _ if own.healthy && own.installed == Some(about) => {}
+        _ if release.healthy && release.installed == Some(about) => {}
         Some(AddonFinding::Unreachable(cause)) => {
             return Err(Waiting::ClusterUnreachable(cause.clone()));
         }
@@ -132,18 +137,23 @@ fn keep(
 fn remove(
     pass: &mut Pass<'_>,
     handover: &mut Handover<'_>,
-    own: &AddonStatus,
+    release: &AddonStatus,
     stored: &[AddonStatus],
     is_moving: bool,
 ) -> Outcome {
-    if let Some(later) = stored.iter().find(|other| !is_moving && other.after.contains(&own.name)) {
+    if let Some(later) =
+        stored.iter().find(|other| !is_moving && other.after.contains(&release.name))
+    {
         return Err(Waiting::AfterAddon(later.name.clone()));
     }
-    let spare = handover.before_removing(pass, own)?;
-    let (name, namespace) = (own.name.clone(), own.namespace.clone());
+    let spare = handover.before_removing(pass, release)?;
+    let name = release.name.clone();
+    let namespace = release.namespace.clone();
     let task = Task::RemoveAddon { name, namespace, spare };
-    match finding(pass, &own.name, None, task) {
-        Some(AddonFinding::Removed) if !pass.is_busy(&Subject::Addon(own.name.clone())) => Ok(()),
+    match finding(pass, &release.name, None, task) {
+        Some(AddonFinding::Removed) if !pass.is_busy(&Subject::Addon(release.name.clone())) => {
+            Ok(())
+        }
         Some(AddonFinding::Failed(cause)) => Err(Waiting::AddonFailed(cause.clone())),
         _ => Err(Waiting::Uninstalling),
     }

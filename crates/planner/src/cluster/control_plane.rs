@@ -23,7 +23,9 @@ pub fn plan(
     progress: &Progress,
     status: &mut ClusterStatus,
 ) -> Outcome {
-    pass.unreadable(Kind::ControlPlaneMachineSet).map_or(Ok(()), Err)?;
+    if let Some(unreadable) = pass.unreadable(Kind::ControlPlaneMachineSet) {
+        return Err(unreadable);
+    }
     let placement = placement(pass, cluster, status);
     let is_supplied = cluster.spec.control_plane.supplied_set;
     let Some(set) = pass.scope.control_planes.get(keys::CONTROL_PLANE_SET_NAME) else {
@@ -72,7 +74,9 @@ pub fn plan(
     });
     // Machines without the stamp would pass for another controller's.
     let template = set.spec.template.machine.as_ref();
-    if is_supplied && template.is_none_or(|own| Stamp::of(&own.spec.provider_spec).is_none()) {
+    if is_supplied
+        && template.is_none_or(|template| Stamp::of(&template.spec.provider_spec).is_none())
+    {
         return follows;
     }
     let runs = control_plane::plan_own(pass, cluster, set, progress);
@@ -85,7 +89,7 @@ fn check_supplied(
     set: &ControlPlaneMachineSet,
 ) -> Result<(), Problem> {
     let template = set.spec.template.machine.as_ref();
-    if template.is_none_or(|own| facts::native_site(pass, &own.spec).is_none()) {
+    if template.is_none_or(|template| facts::native_site(pass, &template.spec).is_none()) {
         let message =
             "the set's providerSpec is not for the cloud of this Cluster's Site; correct it";
         return Err(Problem::new("spec.controlPlane.suppliedSet", message));

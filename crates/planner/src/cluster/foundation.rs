@@ -25,7 +25,7 @@ pub fn stored_or_draft<'c>(
                 .endpoint
                 .iter()
                 .filter_map(Endpoint::virtual_address)
-                .all(|own| !taken_addresses(pass, cluster).contains(&own)))
+                .all(|address| !taken_addresses(pass, cluster).contains(&address)))
     {
         return Ok(foundation);
     }
@@ -35,7 +35,8 @@ pub fn stored_or_draft<'c>(
         validation::room_for_cluster(all.count())?;
     }
     let layout = validation::cluster(cluster, &pass.snapshot.sites, &pass.snapshot.releases)?;
-    let (site, subnet) = (layout.control_plane_site.name_any(), layout.control_plane_subnet);
+    let site = layout.control_plane_site.name_any();
+    let subnet = layout.control_plane_subnet;
     let endpoint = (!cluster.is_external()).then(|| {
         let at = |host, port, supplied| Endpoint {
             host,

@@ -1,7 +1,9 @@
 //! A Cluster: its foundation, credentials and programs, then its control plane.
 
 use kube::ResourceExt;
-use stockman_api::{Cluster, ClusterStatus, Foundation, Kind, Machine, keys, validation::Problem};
+use stockman_api::{
+    Cluster, ClusterStatus, Condition, Foundation, Kind, Machine, keys, validation::Problem,
+};
 
 use super::{addons, control_plane, foundation, restore, rotation, services, teardown, upgrade};
 use crate::{
@@ -37,8 +39,11 @@ fn step<'a>(
     progress: &Progress,
     status: &mut ClusterStatus,
 ) -> Outcome {
-    let workers =
-        pass.scope.machines.values().filter(|m| !m.is_deleting() && !facts::is_control_plane(m));
+    let workers = pass
+        .scope
+        .machines
+        .values()
+        .filter(|machine| !machine.is_deleting() && !facts::is_control_plane(machine));
     status.nodes = count(workers.clone());
     status.ready_nodes = count(workers.filter(|machine| progress.is_ready(machine)));
 
@@ -67,7 +72,7 @@ fn step<'a>(
     }
     services::plan(pass, cluster, status);
     if foundation.has_several_pod_ranges()
-        && pass.nodes().is_ok_and(|all| all.values().any(|own| !own.has_pod_range))
+        && pass.nodes().is_ok_and(|all| all.values().any(|node| !node.has_pod_range))
     {
         pass.start(Task::AssignPodRanges);
     }
@@ -93,7 +98,7 @@ fn has_its_core_addons(pass: &mut Pass<'_>, cluster: &Cluster, status: &ClusterS
         Workload::Seen(_) if pass.scope.addons == Some(addons) => Ok(()),
         Workload::Seen(_) => {
             match pass.wait_for(Task::InstallAddons(addons), "install DNS", Waiting::Preparing) {
-                Waiting::Preparing if status.conditions.holds("Ready") => Ok(()),
+                Waiting::Preparing if status.conditions.holds(Condition::READY) => Ok(()),
                 waiting => Err(waiting),
             }
         }

@@ -7,8 +7,8 @@ use crate::{NodeHealth, Outcome, Task, Verb, Waiting, facts, pass::Pass};
 
 pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> Outcome {
     if let Some(request) = cluster.annotations().get(keys::RESTORE) {
-        if let Some(asked) =
-            Restore::from_request(request).filter(|r| r.number == cluster.restore_generation() + 1)
+        if let Some(asked) = Restore::from_request(request)
+            .filter(|restore| restore.number == cluster.restore_generation() + 1)
         {
             stage(pass, &asked)?;
             let last = cluster.restore().map_or(0, |restore| restore.etcd_revision);
@@ -25,12 +25,15 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
         forget_departed_nodes(pass, cluster);
         return Ok(());
     }
-    let mut bootstrap_members = facts::control_plane_machines(pass)
-        .filter(|m| m.etcd_membership().is_some_and(|s| s.restore_generation == restore.number));
+    let mut bootstrap_members = facts::control_plane_machines(pass).filter(|machine| {
+        machine
+            .etcd_membership()
+            .is_some_and(|membership| membership.restore_generation == restore.number)
+    });
     if bootstrap_members.any(|bootstrap_member| facts::is_serving(pass, bootstrap_member)) {
         status.restore = Some(Restore { done: true, ..restore.clone() });
     } else {
-        // Again, if this is not the manager that began.
+        // A manager that did not begin this restore has to stage the backup again.
         stage(pass, restore)?;
     }
     Err(Waiting::Restoring)

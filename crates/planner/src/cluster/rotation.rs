@@ -14,7 +14,8 @@ const ROTATING: &str = "Rotating";
 
 pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> Outcome {
     let Some(signing) = pass.scope.authority() else { return Ok(()) };
-    let (asked, trusted) = (&cluster.spec.certificates, cluster.trusted_authority());
+    let asked = &cluster.spec.certificates;
+    let trusted = cluster.trusted_authority();
     if signing.generation <= trusted {
         if status.conditions.holds(ROTATING) {
             status.conditions.set(Condition::new(ROTATING, false, "Done", String::new(), pass.now));
@@ -44,9 +45,10 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
 
 /// Only one earlier generation is kept, so no machine may still rest on the one before.
 fn begin(pass: &mut Pass<'_>, cluster: &Cluster) -> Outcome {
-    let is_current = |m: &Machine| {
-        m.etcd_membership()
-            .is_some_and(|etcd_membership| etcd_membership.authority == cluster.trusted_authority())
+    let is_current = |machine: &Machine| {
+        machine
+            .etcd_membership()
+            .is_some_and(|membership| membership.authority == cluster.trusted_authority())
     };
     if !(cluster.is_founded() && facts::control_plane_machines(pass).all(is_current)) {
         return Err(Waiting::Rolling);

@@ -7,8 +7,8 @@ use stockman_api::{Balancer, Cluster, ClusterStatus, Machine};
 use super::foundation::{free_address, taken_addresses};
 use crate::{Contents, Task, facts, pass::Pass};
 
-/// So that one cluster cannot take all of a Site's addresses.
-const MOST_BALANCERS: usize = 32;
+/// A cluster gets at most this many addresses, so that it cannot take all of a Site's.
+const MAX_BALANCERS: usize = 32;
 const VOLUMES_AT_ONCE: usize = 16;
 
 pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) {
@@ -16,8 +16,10 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
     else {
         return;
     };
-    let lacking =
-        contents.claims.values().filter(|own| !contents.volumes.contains_key(&own.volume_name()));
+    let lacking = contents
+        .claims
+        .values()
+        .filter(|claim| !contents.volumes.contains_key(&claim.volume_name()));
     let spent = contents.volumes.iter().filter(|(_, volume)| volume.is_to_be_deleted());
     let tasks = lacking
         .cloned()
@@ -48,7 +50,7 @@ fn balance(
     let mut taken: BTreeSet<Ipv4Addr> =
         others.iter().copied().chain(cluster.virtual_addresses()).collect();
     // A node answers for it, so it has to lie in a subnet that has one.
-    let workers = pass.scope.machines.values().filter(|own| !facts::is_control_plane(own));
+    let workers = pass.scope.machines.values().filter(|machine| !facts::is_control_plane(machine));
     let nodes: Vec<Ipv4Addr> = workers.filter_map(Machine::internal_address).collect();
     let subnets = pass
         .snapshot
@@ -57,14 +59,16 @@ fn balance(
         .into_iter()
         .flat_map(|site| site.spec.subnets());
     let subnets: Vec<_> =
-        subnets.filter(|own| nodes.iter().any(|node| own.cidr.contains(node))).collect();
-    let mut room = MOST_BALANCERS.saturating_sub(stored.len());
+        subnets.filter(|subnet| nodes.iter().any(|node| subnet.cidr.contains(node))).collect();
+    let mut room = MAX_BALANCERS.saturating_sub(stored.len());
 
     for ((namespace, name), service) in &contents.services {
-        let kept = stored.iter().find(|own| own.namespace == *namespace && own.name == *name);
+        let kept = stored
+            .iter()
+            .find(|balancer| balancer.namespace == *namespace && balancer.name == *name);
         let is_good =
             |address: &Ipv4Addr| service.published == Some(*address) || !others.contains(address);
-        let address = match kept.map(|own| own.address).filter(is_good) {
+        let address = match kept.map(|balancer| balancer.address).filter(is_good) {
             Some(address) if service.published != Some(address) => {
                 pass.start(Task::PublishAddress {
                     namespace: namespace.clone(),
@@ -77,7 +81,8 @@ fn balance(
             None if room == 0 => continue,
             None => {
                 let seed = format!("{:?}/{namespace}/{name}", cluster.metadata.uid);
-                let Some(free) = subnets.iter().find_map(|own| free_address(own, &seed, &taken))
+                let Some(free) =
+                    subnets.iter().find_map(|subnet| free_address(subnet, &seed, &taken))
                 else {
                     continue;
                 };
@@ -86,7 +91,8 @@ fn balance(
                 free
             }
         };
-        let (namespace, name) = (namespace.clone(), name.clone());
+        let namespace = namespace.clone();
+        let name = name.clone();
         status.load_balancers.push(Balancer {
             namespace,
             name,

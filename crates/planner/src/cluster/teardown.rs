@@ -14,21 +14,25 @@ pub fn teardown(pass: &mut Pass<'_>, cluster: &Cluster, progress: &Progress) -> 
     };
     let sets: Vec<_> = scope.sets.values().filter(is_ours).collect();
     let machines: Vec<&Machine> =
-        scope.machines.values().filter(|m| facts::is_ours_to_run(pass, m)).collect();
+        scope.machines.values().filter(|machine| facts::is_ours_to_run(pass, machine)).collect();
     scope.pools.values().for_each(|pool| pass.delete(pool));
     scope.classes.values().for_each(|class| pass.delete(class));
-    scope.class_parameters.values().for_each(|own| pass.delete(own));
+    scope.class_parameters.values().for_each(|parameters| pass.delete(parameters));
     sets.iter().for_each(|set| pass.delete(*set));
     // The control-plane Machine holds itself back until the workers are gone.
     machines.iter().for_each(|machine| pass.delete(*machine));
 
     let waits = progress.waits(machines.iter().copied());
-    Waiting::most_telling(waits.into_iter().filter(|w| *w.root() != Waiting::WorkersFirst))?;
+    Waiting::most_telling(
+        waits.into_iter().filter(|waiting| *waiting.root() != Waiting::WorkersFirst),
+    )?;
     if !(scope.pools.is_empty() && sets.is_empty() && machines.is_empty()) {
         return Err(Waiting::Removing);
     }
     // It may have an instance, which needs the cluster's keys to be retired.
-    pass.unreadable(Kind::Machine).map_or(Ok(()), Err)?;
+    if let Some(unreadable) = pass.unreadable(Kind::Machine) {
+        return Err(unreadable);
+    }
     if let Some(set) = scope.control_planes.values().find(|set| set.is_controlled_by(cluster)) {
         pass.delete(set);
         return Err(Waiting::Removing);

@@ -31,12 +31,14 @@ pub fn advance(
     }
     let mut machines =
         facts::control_plane_machines(pass).filter(|machine| machine.resolved_spec().is_some());
-    let has_served =
-        machines.clone().any(|m| version_of(m) == Some(to) && facts::is_serving(pass, m));
+    let has_served = machines
+        .clone()
+        .any(|machine| version_of(machine) == Some(to) && facts::is_serving(pass, machine));
     if cluster.is_external()
         || has_served && machines.all(|machine| version_of(machine) == Some(to))
     {
-        (foundation.version, status.upgrade) = (to, None);
+        foundation.version = to;
+        status.upgrade = None;
         return Ok(());
     }
     let reached = cluster.upgrade().map_or(foundation.version, |upgrade| upgrade.reached);

@@ -6,7 +6,7 @@ use stockman_api::{AwsReference, FailureDomains, ProviderSpec};
 /// A path, and the value for it.
 type Field = (&'static [&'static str], Value);
 
-/// The default sets nothing, and holds every Machine.
+/// The default domain sets no field, so every Machine is in it.
 #[derive(Default, PartialEq)]
 pub struct Domain(Vec<Field>);
 
@@ -42,8 +42,8 @@ fn field<'v>(parent: &'v mut Value, name: &str) -> &'v mut Value {
     &mut parent[name]
 }
 
-/// In a fixed order, whatever the order in which they were written. vSphere's are only names, whose
-/// meaning is in an OpenShift cluster's Infrastructure object, so they set nothing.
+/// Returns the domains in a fixed order, whatever order they were written in. vSphere's are only
+/// names, whose meaning is in an OpenShift cluster's Infrastructure object, so they set nothing.
 pub fn listed(domains: &FailureDomains) -> Vec<Domain> {
     let aws = domains.aws.iter().flatten().map(|domain| {
         let zone = domain.placement.as_ref().map(|placement| &placement.availability_zone);
@@ -89,7 +89,10 @@ pub fn is_same(one: &ProviderSpec, other: &ProviderSpec) -> bool {
 fn essence(value: &Value) -> Option<Value> {
     let kept = match value {
         Value::Object(fields) => Value::Object(
-            fields.iter().filter_map(|(name, v)| Some((name.clone(), essence(v)?))).collect(),
+            fields
+                .iter()
+                .filter_map(|(name, field)| Some((name.clone(), essence(field)?)))
+                .collect(),
         ),
         Value::Array(items) => items.iter().filter_map(essence).collect(),
         other => other.clone(),

@@ -24,6 +24,7 @@ use crate::{
     write_obstacle,
 };
 
+/// How often the members are read while something is changing, and while nothing is.
 const WHILE_CHANGING: SignedDuration = SignedDuration::from_millis(500);
 const AT_REST: SignedDuration = SignedDuration::from_secs(30);
 
@@ -39,24 +40,25 @@ pub fn plan(pass: &mut Pass<'_>, slots: &[Slot<'_>], settled: bool) -> Outcome {
     let hears_alarm = |machine: &Machine| {
         pass.scope.agents.get(machine.uid_str()).is_some_and(|heard| heard.report.etcd_alarm)
     };
-    let has_alarm = facts::control_plane_machines(pass).any(hears_alarm)
-        || quorum::member_list(pass).is_some_and(|member_list| !member_list.alarms.is_empty());
+    let has_alarm = facts::control_plane_machines(pass).any(hears_alarm) || quorum::has_alarm(pass);
     let settled = settled && !has_alarm;
-    let member_list = match quorum::consult(pass, if settled { AT_REST } else { quorum::FRESH }) {
-        Err(_) if settled => return Ok(()),
-        member_list => member_list?,
-    };
-    let membership_planner = MembershipPlanner { member_list, slots, quota: quota(slots) };
-    let changing = membership_planner.change(pass, settled);
+    let member_list =
+        match quorum::refreshed_member_list(pass, if settled { AT_REST } else { quorum::FRESH }) {
+            Err(_) if settled => return Ok(()),
+            member_list => member_list?,
+        };
+    let planner = MembershipPlanner { member_list, slots, quota: quota(slots) };
+    let changing = planner.change(pass, settled);
     if !settled {
-        // It comes second, or an etcd that is slow to read would be read for ever and never changed.
-        quorum::consult(pass, WHILE_CHANGING).ok();
+        // Readings and changes take turns, so this comes after the change. Otherwise an etcd that
+        // is slow to read would be read for ever and never changed.
+        quorum::refreshed_member_list(pass, WHILE_CHANGING).ok();
     }
-    let obstacle = write_obstacle(member_list, membership_planner.quota, &pass.scope.etcd_upkeep);
+    let obstacle = write_obstacle(member_list, planner.quota, &pass.scope.etcd_upkeep);
     Waiting::most_telling([obstacle, changing].into_iter().filter_map(Result::err))
 }
 
-/// The least that any member was started with.
+/// Returns the smallest quota, in bytes, that any member was started with.
 fn quota(slots: &[Slot<'_>]) -> u64 {
     let of = |occupant: &Occupant<'_>| {
         let flags = occupant.machine.spec.provider_spec.control_plane_settings().extra_args.etcd;
@@ -99,13 +101,18 @@ impl<'a, 's> MembershipPlanner<'a, 's> {
     }
 
     fn machine_of(&self, member: &Member) -> Option<&'s Machine> {
-        self.occupants().find(|(_, own)| *own == Some(member)).map(|(occupant, _)| occupant.machine)
+        self.occupants()
+            .find(|(_, its_member)| *its_member == Some(member))
+            .map(|(occupant, _)| occupant.machine)
     }
 
     /// The healthy voters whose API servers are ready.
     fn serving(&self) -> impl Iterator<Item = (&'s Machine, &'a Member)> + Clone {
         let serves = |(occupant, member): (Occupant<'s>, Option<&'a Member>)| {
-            Some((occupant.machine, member.filter(|m| occupant.ready && m.healthy && !m.learner)?))
+            Some((
+                occupant.machine,
+                member.filter(|member| occupant.ready && member.healthy && !member.learner)?,
+            ))
         };
         self.occupants().filter_map(serves)
     }
@@ -118,18 +125,20 @@ impl<'a, 's> MembershipPlanner<'a, 's> {
         }
         let is_unwanted = |member: &Member| self.machine_of(member).is_none_or(is_released);
         let mut members = self.member_list.members.iter();
-        if let Some(idle) = members.find(|m| (m.learner || !m.healthy) && is_unwanted(m)) {
+        if let Some(idle) =
+            members.find(|member| (member.learner || !member.healthy) && is_unwanted(member))
+        {
             if !idle.learner {
                 quorum::allows_removal(self.member_list, idle.id)?;
             }
             return Ok(Some(MemberChange::Remove(idle.id)));
         }
-        self.recall_if_needed(pass);
-        // Such as one that joined after the backup from which this store was restored.
-        if let Some(stranger) =
+        self.resume_serving_if_none_does(pass);
+        // A member has no Machine if it joined after the backup from which this store was restored.
+        if let Some(unknown) =
             voters(self.member_list).find(|member| self.machine_of(member).is_none())
         {
-            return Err(Waiting::UnknownMember(stranger.name.clone()));
+            return Err(Waiting::UnknownMember(unknown.name.clone()));
         }
         if let Some(down) = voters(self.member_list).find(|member| !member.healthy) {
             let name = self.machine_of(down).map(ResourceExt::name_any).unwrap_or_default();
@@ -142,21 +151,25 @@ impl<'a, 's> MembershipPlanner<'a, 's> {
             let has_started = learner.healthy && !learner.name.is_empty();
             return Ok(has_started.then_some(MemberChange::Promote(learner.id)));
         }
-        Ok(self.next_to_join(pass).or_else(|| self.at_leisure(upkeep?)))
+        Ok(self.next_to_join(pass).or_else(|| self.upkeep_while_healthy(upkeep?)))
     }
 
     fn next_to_join(&self, pass: &Pass<'_>) -> Option<MemberChange> {
         let candidate = |(occupant, member): (Occupant<'s>, Option<&Member>)| {
             let machine = occupant.machine;
             let is_new = machine.phase() == Some(Phase::Provisioned) && !machine.is_deleting();
-            let heard =
-                pass.scope.agents.get(machine.uid_str()).is_some_and(|h| h.is_recent(pass.now));
+            let heard = pass
+                .scope
+                .agents
+                .get(machine.uid_str())
+                .is_some_and(|heard| heard.is_recent(pass.now));
             machine.internal_address().filter(|_| member.is_none() && is_new && heard)
         };
         self.occupants().find_map(candidate).map(MemberChange::AddLearner)
     }
 
-    /// One that serves goes only once the set is at its size without it.
+    /// Chooses the member to remove. One that serves goes only once the set is at its size without
+    /// it.
     fn next_to_leave(&self) -> Option<(&'s Machine, &'a Member)> {
         let replicas = self.slots.iter().filter(|slot| !slot.surplus).count();
         let can_be_spared = self.serving().count() > replicas;
@@ -197,7 +210,8 @@ impl<'a, 's> MembershipPlanner<'a, 's> {
         Ok(MemberChange::Remove(member.id))
     }
 
-    /// Leadership goes to the Machine that will stay longest.
+    /// If that member leads, returns the change that hands leadership to the Machine that stays
+    /// longest.
     fn next_leader_of(&self, member: &Member) -> Option<MemberChange> {
         let others = self
             .serving()
@@ -207,7 +221,8 @@ impl<'a, 's> MembershipPlanner<'a, 's> {
         next_leader.map(|(_, next_leader)| MemberChange::MoveLeader(next_leader.id))
     }
 
-    fn recall_if_needed(&self, pass: &mut Pass<'_>) {
+    /// A leaving member's API server is started again if no other serves.
+    fn resume_serving_if_none_does(&self, pass: &mut Pass<'_>) {
         if self.serving().count() == 0 {
             for (occupant, _) in self.occupants().filter(|(_, member)| member.is_some()) {
                 pass.annotate(occupant.machine, keys::STANDING_DOWN, None);
@@ -215,8 +230,9 @@ impl<'a, 's> MembershipPlanner<'a, 's> {
         }
     }
 
-    /// Only while every Machine serves, and never on the leader, since a member stalls meanwhile.
-    fn at_leisure(&self, upkeep: MemberChange) -> Option<MemberChange> {
+    /// A member stalls while it is defragmented. So that happens only while every Machine serves,
+    /// and the leader hands on its leadership first.
+    fn upkeep_while_healthy(&self, upkeep: MemberChange) -> Option<MemberChange> {
         let MemberChange::Defragment(id) = upkeep else { return Some(upkeep) };
         let (_, member) = self.serving().find(|(_, member)| member.id == id)?;
         let all_serve = self.serving().count() == self.occupants().count();
@@ -224,7 +240,8 @@ impl<'a, 's> MembershipPlanner<'a, 's> {
     }
 }
 
-/// Leaving etcd is to these machines what a drain is to a worker, so the same hooks hold it.
+/// Returns true if the Machine may leave etcd. That is to a control-plane machine what a drain is
+/// to a worker, so the same hooks hold it up.
 fn is_released(machine: &Machine) -> bool {
     machine.is_deleting() && machine.pre_drain_hooks().is_empty()
 }

@@ -41,8 +41,8 @@ fn survey<'a>(
     }
     let template = set.spec.template.machine.as_ref();
     let template = template.filter(|template| !Placement::is_kind_of(&template.spec.provider_spec));
-    let own = "Stockman's own control planes come from a Cluster; create one instead";
-    let template = template.ok_or_else(|| Problem::new("spec.template", own))?;
+    let advice = "Stockman's own control planes come from a Cluster; create one instead";
+    let template = template.ok_or_else(|| Problem::new("spec.template", advice))?;
     let selector = Selector::try_from(set.spec.selector.clone());
     let selector = selector.map_err(|error| Problem::new("spec.selector", error.to_string()))?;
     if selector.selects_all() || !selector.matches(&template.metadata.labels) {
@@ -73,7 +73,9 @@ fn degradation(
 ) -> Option<Degradation> {
     let members = || slots.iter().flat_map(|slot| &slot.members);
     let machines = || members().map(|member| member.machine);
-    if let Some(taken) = machines().find(|m| m.controller().is_some() && !m.is_controlled_by(set)) {
+    if let Some(taken) =
+        machines().find(|machine| machine.controller().is_some() && !machine.is_controlled_by(set))
+    {
         return Some(Degradation::MachinesAlreadyOwned(taken.name_any()));
     }
     if !members().any(|member| member.ready) {
@@ -90,7 +92,8 @@ fn degradation(
     if slots.iter().any(|slot| slot.surplus) {
         return Some(Degradation::ExcessIndexes);
     }
-    let doubled = slots.iter().find(|slot| slot.staying().filter(|m| !m.outdated).count() > 1);
+    let doubled =
+        slots.iter().find(|slot| slot.staying().filter(|member| !member.outdated).count() > 1);
     doubled
         .map(|slot| Degradation::ExcessUpdatedReplicas(slot.index))
         .or_else(|| report::failed_replacement(slots))
@@ -115,7 +118,7 @@ fn act(pass: &mut Pass<'_>, set: &ControlPlaneMachineSet, slots: &[Slot<'_>]) ->
     Waiting::most_telling(unready.into_iter().chain(report::pending(set, slots).err()))
 }
 
-/// The sets that are not a living Cluster's.
+/// Plans the sets that are being deleted, and those that belong to no Cluster.
 pub fn plan_others(pass: &mut Pass<'_>, progress: &Progress) {
     for set in pass.scope.control_planes.values() {
         if set.is_deleting() {
@@ -131,7 +134,8 @@ pub fn plan_others(pass: &mut Pass<'_>, progress: &Progress) {
 /// Deleting the set leaves its Machines running: left to the garbage collector, they would be
 /// marked for deletion, and that cannot be taken back.
 fn let_go(pass: &mut Pass<'_>, set: &ControlPlaneMachineSet) {
-    let mut owned = pass.scope.machines.values().filter(|m| m.is_controlled_by(set)).peekable();
+    let mut owned =
+        pass.scope.machines.values().filter(|machine| machine.is_controlled_by(set)).peekable();
     if owned.peek().is_none() && set.has_finalizer(keys::CONTROL_PLANE_SET_FINALIZER) {
         pass.write(Verb::Update, set.without_finalizer(keys::CONTROL_PLANE_SET_FINALIZER));
     }

@@ -24,9 +24,9 @@ pub fn plan_own(
         return Err(Waiting::Preparing);
     };
     let (machines, superseded): (Vec<&Machine>, Vec<&Machine>) =
-        facts::control_plane_machines(pass).partition(|m| {
-            m.etcd_membership().is_none_or(|etcd_membership| {
-                etcd_membership.restore_generation == cluster.restore_generation()
+        facts::control_plane_machines(pass).partition(|machine| {
+            machine.etcd_membership().is_none_or(|membership| {
+                membership.restore_generation == cluster.restore_generation()
             })
         });
     let zones =
@@ -42,9 +42,9 @@ pub fn plan_own(
 
     let degraded = report::failed_replacement(&slots);
     let outcome = if superseded.is_empty() {
-        steer(pass, cluster, set, &slots, progress)
+        reconcile(pass, cluster, set, &slots, progress)
     } else {
-        // They would hold on to the endpoint, and serve the data that a restore replaces.
+        // Machines from before a restore would hold on to the endpoint, and serve the old data.
         superseded.iter().for_each(|machine| pass.delete(*machine));
         Waiting::most_telling(progress.waits(superseded)).and(Err(Waiting::Removing))
     };
@@ -52,7 +52,7 @@ pub fn plan_own(
     outcome
 }
 
-fn steer(
+fn reconcile(
     pass: &mut Pass<'_>,
     cluster: &Cluster,
     set: &ControlPlaneMachineSet,
@@ -72,7 +72,7 @@ fn steer(
         if !machines.clone().any(may_be_back) {
             return Err(Waiting::ControlPlaneLost);
         }
-        // Before the waits of single machines, which it explains.
+        // This goes before the waits of single machines, since it explains them.
         waits.splice(..0, membership::plan(pass, slots, settled).err());
         quorum::member_list(pass).is_some()
     } else {

@@ -28,19 +28,20 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
         .unhealthy_after
         .length("spec.controlPlane.unhealthyAfter")
         .unwrap_or(SignedDuration::MAX);
-    // When quorum returns, the machines recover one after another.
+    // When quorum returns, the machines recover one after another. So a change in any one's
+    // readiness starts the time again for all.
     let last_change = members.clone().filter_map(|member| readiness_changed(member.machine)).max();
-    // It has lost its quorum with the others, and holds the only copy of the data.
+    // A machine that is left alone has lost its quorum with the others, and holds the only copy of
+    // the data.
     let is_last_survivor = slots.iter().filter(|slot| !slot.surplus).count() > 1
         && quorum::member_list(pass).is_none();
     // Components that cannot write fail on every machine, and would on a new one.
-    let has_alarm =
-        quorum::member_list(pass).is_some_and(|member_list| !member_list.alarms.is_empty());
+    let has_alarm = quorum::has_alarm(pass);
     let mut waits = Vec::new();
     for member in members.clone() {
-        let (machine, target) = (member.machine, RemediationTarget::new(pass, member.machine));
-        let booted =
-            if let Server::Running { booted, .. } = target.server { Some(booted) } else { None };
+        let machine = member.machine;
+        let target = RemediationTarget::new(pass, member.machine);
+        let booted = target.server.booted();
         let lasted = |since: Option<Timestamp>, limit| {
             since.is_some_and(|at| pass.now.duration_since(at) > limit)
         };
@@ -48,20 +49,20 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
         let last_healthy = pass.scope.agents.get(machine.uid_str()).map(Heard::last_healthy);
         let unwell_since = last_healthy.max(Some(unready_since(pass, machine)));
         let since = last_change.max(booted).max(Some(pass.snapshot.started)).max(unwell_since);
-        // Of a lone machine that is silent, nothing is known.
+        // If the only machine is silent, nothing can say whether it has failed.
         let has_witness = facts::control_plane_machines(pass).count() > 1
             || target.in_touch_since.is_some() && !is_last_survivor;
         let has_never_joined = machine.phase() == Some(Phase::Provisioned)
             && target.in_touch_since.is_none()
             && lasted(since, SILENT_START)
             && quorum::member_list(pass).is_some_and(|member_list| {
-                quorum::member_of(member_list, machine).is_none_or(|m| m.learner)
+                quorum::member_of(member_list, machine).is_none_or(|member| member.learner)
             });
         let is_lost = facts::was_given_up(machine) && absence::confirms_loss(pass, machine).is_ok();
         if is_lost || has_never_joined || is_misconfigured_bootstrap_member(pass, cluster, machine)
         {
             pass.delete(machine);
-        } else if member.ready && lasted(booted, SignedDuration::from_mins(15)) {
+        } else if member.ready && lasted(booted, facts::REBOOT_PROBATION) {
             pass.annotate(machine, keys::REPAIRED_BOOT, None);
         } else if !member.ready
             && machine.phase() == Some(Phase::Running)

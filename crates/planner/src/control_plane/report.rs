@@ -33,9 +33,11 @@ pub fn report(
     status.observed_generation = set.metadata.generation;
     status.replicas = count(members.clone());
     status.ready_replicas = count(members.filter(|member| member.ready));
-    status.updated_replicas =
-        count(kept.clone().flat_map(Slot::staying).filter(|m| m.ready && !m.outdated));
-    status.unavailable_replicas = count(kept.filter(|slot| slot.members.iter().all(|m| !m.ready)));
+    status.updated_replicas = count(
+        kept.clone().flat_map(Slot::staying).filter(|member| member.ready && !member.outdated),
+    );
+    status.unavailable_replicas =
+        count(kept.filter(|slot| slot.members.iter().all(|member| !member.ready)));
 
     let available = status.unavailable_replicas == 0;
     let (progressing, progress) = match degraded {
@@ -86,6 +88,7 @@ pub fn pending(set: &ControlPlaneMachineSet, slots: &[Slot<'_>]) -> Outcome {
 
 pub fn failed_replacement(slots: &[Slot<'_>]) -> Option<Degradation> {
     let mut replacements = slots.iter().flat_map(|slot| slot.members.iter().skip(1));
-    let failed = replacements.find(|m| !m.outdated && m.machine.phase() == Some(Phase::Failed))?;
+    let failed = replacements
+        .find(|member| !member.outdated && member.machine.phase() == Some(Phase::Failed))?;
     Some(Degradation::FailedReplacement(failed.machine.name_any()))
 }

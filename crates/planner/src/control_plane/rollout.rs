@@ -29,23 +29,24 @@ pub fn delete_superseded(pass: &mut Pass<'_>, set: &ControlPlaneMachineSet, slot
     }
 }
 
-/// The index that gets a new Machine now. `carefully` begins no voluntary replacement while any
-/// Machine is unwell, and holds `OnDelete` to one surplus Machine too.
+/// Returns the index that gets a new Machine now. If Stockman runs the set's etcd, no voluntary
+/// replacement begins while any Machine is unwell, and even `OnDelete` has one surplus Machine at
+/// most.
 pub fn next_to_fill<'s, 'a>(
     set: &ControlPlaneMachineSet,
     slots: &'s [Slot<'a>],
-    carefully: bool,
+    owns_etcd: bool,
 ) -> Option<&'s Slot<'a>> {
     let kept = || slots.iter().filter(|slot| !slot.surplus);
     if let Some(empty) = kept().find(|slot| slot.members.is_empty()) {
         return Some(empty);
     }
     let surging = slots.iter().any(|slot| slot.surplus || slot.members.len() > 1);
-    if surging && (carefully || is_rolling(set)) {
+    if surging && (owns_etcd || is_rolling(set)) {
         return None;
     }
     let all_well = || slots.iter().flat_map(|slot| &slot.members).all(|member| member.ready);
-    let may_roll = is_rolling(set) && (!carefully || all_well());
+    let may_roll = is_rolling(set) && (!owns_etcd || all_well());
     let vacated = kept().find(|slot| slot.staying().next().is_none());
     vacated.or_else(|| kept().find(|slot| may_roll && !slot.is_up_to_date()))
 }
@@ -84,7 +85,8 @@ pub fn create(
 }
 
 pub fn adopt(pass: &mut Pass<'_>, set: &ControlPlaneMachineSet, slots: &[Slot<'_>]) {
-    for member in slots.iter().flat_map(Slot::staying).filter(|m| !m.machine.is_controlled_by(set))
+    for member in
+        slots.iter().flat_map(Slot::staying).filter(|member| !member.machine.is_controlled_by(set))
     {
         let mut adopted = member.machine.clone();
         adopted.owner_references_mut().retain(|owner| owner.controller != Some(true));

@@ -70,7 +70,8 @@ pub fn slots<'a>(
         Slot { index, wanted: template.clone(), members, surplus: false }
     };
     let mut slots: Vec<Slot<'a>> = by_index.into_iter().map(slot).collect();
-    // Those that lose most by a change choose first.
+    // The indexes that have working Machines come first, so they stay and keep their failure
+    // domains.
     slots.sort_by_key(|slot| (slot.staying().next().is_none(), slot.members.is_empty()));
     if slots.len() > replicas {
         slots.sort_by_key(|slot| !slot.staying().any(|member| member.ready));
@@ -82,8 +83,8 @@ pub fn slots<'a>(
     slots
 }
 
-/// An index keeps its domain, unless that is gone or holds more than its share. The rest go to the
-/// emptiest.
+/// Gives each index a failure domain. It keeps the one it has, unless that is gone or holds more
+/// than its share. The other indexes go to the emptiest.
 fn spread(slots: &mut [Slot<'_>], domains: &[Domain]) {
     let share = slots.len().div_ceil(domains.len().max(1));
     let mut load = vec![0; domains.len()];

@@ -11,7 +11,11 @@ use crate::{
     Absence, Doubt, Inventory, NodeHealth, Outcome, Task, Waiting, objects::Managed, pass::Pass,
 };
 
-/// Longer than a Node takes to be reported silent, and than a remount or a failover of storage.
+/// One missing server is an ordinary failure, however small its Site or its cluster is.
+const MIN_MISSING_FOR_OUTAGE: usize = 2;
+
+/// How long the claim has to last. This is longer than a Node takes to be reported silent, and than
+/// a remount or a failover of storage.
 const MUST_LAST: SignedDuration = SignedDuration::from_secs(60);
 const LOOK_UP_EVERY: SignedDuration = SignedDuration::from_secs(20);
 
@@ -42,12 +46,12 @@ pub fn sign_of_life(pass: &Pass<'_>, machine: &Machine) -> Option<Doubt> {
         return Some(Doubt::AgentCalls);
     }
     // The manager itself keeps a simulated Node alive.
-    let is_real = machine.resolved_spec().is_some_and(|resolved_spec| !resolved_spec.simulated);
+    let is_real = machine.resolved_spec().is_some_and(|resolved| !resolved.simulated);
     let node = pass.nodes().ok()?.get(machine.node_name().filter(|_| is_real)?)?;
     (node.health != NodeHealth::Unreachable).then_some(Doubt::NodeReports)
 }
 
-/// The claim has lasted, is fresh, and nothing is heard from the machine.
+/// Returns `Ok` if the claim has lasted and is fresh, and nothing is heard from the machine.
 pub fn is_uncontradicted(pass: &Pass<'_>, machine: &Machine) -> Result<(), Doubt> {
     let has_lasted = |absence: &Absence| {
         absence.confirmed.duration_since(absence.since) >= MUST_LAST
@@ -78,7 +82,8 @@ pub fn confirms_loss(pass: &Pass<'_>, machine: &Machine) -> Outcome {
 /// A control-plane machine has no Node, so its peers are the witnesses.
 fn doubt_of_etcd(pass: &Pass<'_>, machine: &Machine) -> Option<Doubt> {
     // Until the API server has answered once, etcd holds nothing.
-    if !quorum::may_hold_data(machine) || pass.cluster.is_some_and(|own| !own.is_founded()) {
+    if !quorum::may_hold_data(machine) || pass.cluster.is_some_and(|cluster| !cluster.is_founded())
+    {
         return None;
     }
     let Some(member_list) = quorum::member_list(pass) else { return Some(Doubt::NoQuorum) };
@@ -89,7 +94,7 @@ fn doubt_of_etcd(pass: &Pass<'_>, machine: &Machine) -> Option<Doubt> {
 
 /// Servers fail one by one. When most go together, it is the Site that has failed.
 fn is_most(missing: usize, present: usize) -> bool {
-    missing >= 2 && missing > present
+    missing >= MIN_MISSING_FOR_OUTAGE && missing > present
 }
 
 pub fn are_many(inventory: &Inventory) -> bool {
@@ -99,9 +104,10 @@ pub fn are_many(inventory: &Inventory) -> bool {
 
 /// A cluster's machines may share a datastore that the Site's other clusters do not use.
 fn are_many_in_cluster(pass: &Pass<'_>, site: &str, inventory: &Inventory) -> bool {
-    let (mut missing, mut present) = (0, 0);
+    let mut missing = 0;
+    let mut present = 0;
     for machine in pass.scope.machines.values() {
-        if machine.resolved_spec().is_some_and(|resolved_spec| resolved_spec.site == site) {
+        if machine.resolved_spec().is_some_and(|resolved| resolved.site == site) {
             let absence = inventory.absent.get(machine.uid_str());
             missing += usize::from(absence.is_some_and(|absence| absence.is_unexpected));
             present += usize::from(inventory.instances.contains_key(machine.uid_str()));

@@ -15,7 +15,7 @@ pub fn ready_for(pass: &Pass<'_>, machine: &Machine) -> Option<SignedDuration> {
     }
 }
 
-/// A control-plane machine's API server is ready, even if its Machine is leaving.
+/// Returns true if a control-plane machine's API server is ready, even if its Machine is leaving.
 pub fn is_serving(pass: &Pass<'_>, machine: &Machine) -> bool {
     let Server::Running { booted, .. } = RemediationTarget::new(pass, machine).server else {
         return false;
@@ -23,8 +23,8 @@ pub fn is_serving(pass: &Pass<'_>, machine: &Machine) -> bool {
     agent_health(pass, machine, booted) == Some(&Health::Healthy)
 }
 
-/// It was to start a cluster, cannot with its settings, and those have been changed since. Its API
-/// server has never answered, so it holds nothing.
+/// Returns true if the machine cannot start its cluster with its settings, and the user has changed
+/// those since. Its API server has never answered, so it holds nothing and may be replaced.
 pub fn is_misconfigured_bootstrap_member(
     pass: &Pass<'_>,
     cluster: &Cluster,
@@ -33,10 +33,11 @@ pub fn is_misconfigured_bootstrap_member(
     let has_failed = |heard: &Heard| matches!(heard.report.health, Health::Failing(_));
     let mut templates =
         pass.scope.control_planes.values().filter_map(|set| set.spec.template.machine.as_ref());
-    let own = || machine.spec.provider_spec.control_plane_settings();
+    let settings = || machine.spec.provider_spec.control_plane_settings();
     !cluster.is_founded()
         && pass.scope.agents.get(machine.uid_str()).is_some_and(has_failed)
-        && templates.any(|template| template.spec.provider_spec.control_plane_settings() != own())
+        && templates
+            .any(|template| template.spec.provider_spec.control_plane_settings() != settings())
 }
 
 /// What the agent has said since this boot, unless that was long ago.
@@ -49,7 +50,8 @@ pub fn agent_health<'a>(
     (heard.at >= booted && heard.is_recent(pass.now)).then_some(&heard.report.health)
 }
 
-/// After a reboot, the Node goes on saying what the last boot's kubelet said.
+/// Returns true if the kubelet has reported Ready since that boot. After a reboot, the Node goes on
+/// showing what the last boot's kubelet said.
 pub fn is_ready_since(node: &Node, booted: Timestamp) -> bool {
     matches!(node.health, NodeHealth::Ready { heartbeat, .. } if heartbeat.as_second() >= booted.as_second())
 }

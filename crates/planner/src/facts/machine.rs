@@ -10,13 +10,14 @@ pub fn is_ours(machine: &Machine) -> bool {
     machine.resolved_spec().is_some() || Placement::is_kind_of(spec) || Stamp::of(spec).is_some()
 }
 
-/// The cluster's Site, if this is its cloud's own `providerSpec`.
+/// Returns the cluster's Site, if the `providerSpec` is in the format of that Site's cloud.
 pub fn native_site<'a>(pass: &Pass<'a>, spec: &MachineSpec) -> Option<&'a Site> {
     let site = pass.snapshot.sites.get(&pass.cluster?.spec.site)?;
     site.spec.provider.speaks(&spec.provider_spec).then_some(site)
 }
 
-/// With those that are about to be. One that has a server already is left until it is adopted.
+/// Like [`is_ours`], but also true of a Machine that is about to be Stockman's. One that has a
+/// server already is left alone until a user asks for it to be adopted.
 pub fn is_ours_to_run(pass: &Pass<'_>, machine: &Machine) -> bool {
     is_ours(machine)
         || is_to_be_adopted(machine)
@@ -32,13 +33,13 @@ pub fn is_control_plane(machine: &Machine) -> bool {
     }
 }
 
-/// Its instance was missing for so long that it was marked as failed.
+/// Returns true if the Machine was marked as Failed because its instance stayed missing.
 pub fn was_given_up(machine: &Machine) -> bool {
     let status = machine.status.as_ref();
     status.is_some_and(|status| status.error_message.is_some() && status.error_reason.is_none())
 }
 
-/// As its stored status says, which may be a pass behind.
+/// Goes by the Machine's stored status, which may be a pass behind.
 pub fn is_ready(machine: &Machine) -> bool {
     machine.status.as_ref().is_some_and(|status| status.conditions.holds(Condition::READY))
 }
@@ -47,18 +48,19 @@ pub fn is_ready(machine: &Machine) -> bool {
 pub fn control_plane_machines<'a>(
     pass: &Pass<'a>,
 ) -> impl Iterator<Item = &'a Machine> + Clone + use<'a> {
-    pass.scope.machines.values().filter(|m| is_control_plane(m) && is_ours(m))
+    pass.scope.machines.values().filter(|machine| is_control_plane(machine) && is_ours(machine))
 }
 
 pub fn is_to_be_adopted(machine: &Machine) -> bool {
     machine.annotations().contains_key(keys::ADOPT) && !machine.is_deleting()
 }
 
-/// Its message names the boot that is to end, so a crash cannot cause a second reboot.
+/// This condition's message names the boot that is to end, so a crash cannot cause a second reboot.
 pub const REBOOTING: &str = "Rebooting";
 
 pub fn is_rebooting(machine: &Machine) -> bool {
-    !machine.is_deleting() && machine.status.as_ref().is_some_and(|s| s.conditions.holds(REBOOTING))
+    !machine.is_deleting()
+        && machine.status.as_ref().is_some_and(|status| status.conditions.holds(REBOOTING))
 }
 
 pub fn is_to_reboot(machine: &Machine) -> bool {

@@ -30,6 +30,11 @@ pub fn member_list<'a>(pass: &Pass<'a>) -> Option<&'a MemberList> {
     (read.restore_generation == pass.cluster?.restore_generation()).then_some(&read.member_list)
 }
 
+/// Returns true if etcd was last seen with an alarm, under which it takes no write.
+pub fn has_alarm(pass: &Pass<'_>) -> bool {
+    member_list(pass).is_some_and(|list| !list.alarms.is_empty())
+}
+
 fn is_within(pass: &Pass<'_>, age: SignedDuration) -> bool {
     let recent = |at| pass.now.duration_since(at).abs() < age;
     member_list(pass).is_some()
@@ -39,20 +44,30 @@ fn is_within(pass: &Pass<'_>, age: SignedDuration) -> bool {
 /// The agents to ask about etcd, the likeliest to answer first.
 pub fn contacts(pass: &Pass<'_>) -> Vec<MachineId> {
     let restore_generation = pass.cluster.map(|cluster| cluster.restore_generation());
-    let current = control_plane_machines(pass).filter(|m| {
-        m.etcd_membership().map(|etcd_membership| etcd_membership.restore_generation)
+    let current = control_plane_machines(pass).filter(|machine| {
+        machine.etcd_membership().map(|membership| membership.restore_generation)
             == restore_generation
     });
-    let heard = |m| {
-        Some((m, pass.scope.agents.get(Managed::uid_str(m)).filter(|h| h.is_recent(pass.now))?.at))
+    let heard = |machine| {
+        Some((
+            machine,
+            pass.scope
+                .agents
+                .get(Managed::uid_str(machine))
+                .filter(|heard| heard.is_recent(pass.now))?
+                .at,
+        ))
     };
     let mut contacts: Vec<(&Machine, _)> = current.filter_map(heard).collect();
     contacts.sort_by_key(|(machine, at)| Reverse((is_serving(pass, machine), *at)));
     contacts.into_iter().map(|(machine, _)| machine.id()).collect()
 }
 
-/// The member list, which is read again once it is that old.
-pub fn consult<'a>(pass: &mut Pass<'a>, age: SignedDuration) -> Result<&'a MemberList, Waiting> {
+/// Returns the member list, and asks for it to be read again once it is that old.
+pub fn refreshed_member_list<'a>(
+    pass: &mut Pass<'a>,
+    age: SignedDuration,
+) -> Result<&'a MemberList, Waiting> {
     let mut failure = None;
     if !is_within(pass, age) {
         let restore_generation = pass.cluster.map_or(0, |cluster| cluster.restore_generation());
@@ -63,18 +78,22 @@ pub fn consult<'a>(pass: &mut Pass<'a>, age: SignedDuration) -> Result<&'a Membe
     })
 }
 
-/// A member that has not started has no name yet.
+/// Finds the Machine's member by name. One that has not started has no name, and is found by
+/// address.
 pub fn member_of<'r>(member_list: &'r MemberList, machine: &Machine) -> Option<&'r Member> {
     let name = machine.id().member_name();
     let at_its_address = |member: &Member| Some(member.address) == machine.internal_address();
-    member_list.members.iter().find(|m| m.name == name || m.name.is_empty() && at_its_address(m))
+    member_list
+        .members
+        .iter()
+        .find(|member| member.name == name || member.name.is_empty() && at_its_address(member))
 }
 
 pub fn voters(member_list: &MemberList) -> impl Iterator<Item = &Member> + Clone {
     member_list.members.iter().filter(|member| !member.learner)
 }
 
-fn holds(member_list: &MemberList, without: MemberId, voters_then: u32) -> Outcome {
+fn keeps_quorum(member_list: &MemberList, without: MemberId, voters_then: u32) -> Outcome {
     let healthy =
         count(voters(member_list).filter(|member| member.healthy && member.id != without));
     let needed = voters_then / 2 + 1;
@@ -83,7 +102,7 @@ fn holds(member_list: &MemberList, without: MemberId, voters_then: u32) -> Outco
 
 /// A voter may leave only while the rest can form a quorum of their own.
 pub fn allows_removal(member_list: &MemberList, leaving: MemberId) -> Outcome {
-    holds(member_list, leaving, count(voters(member_list)).saturating_sub(1))
+    keeps_quorum(member_list, leaving, count(voters(member_list)).saturating_sub(1))
 }
 
 /// The Machines whose members may go down at any moment, for a change of revision.
@@ -99,12 +118,12 @@ pub fn allows_reboot(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
     if let Some(other) = restarting(pass).find(|other| other.uid_str() != machine.uid_str()) {
         return Err(Waiting::Updating.on_machine(&other.name_any()));
     }
-    let member_list = consult(pass, FRESH)?;
+    let member_list = refreshed_member_list(pass, FRESH)?;
     if !is_within(pass, FRESH) {
         return Err(Waiting::AskingEtcd);
     }
     match member_of(member_list, machine).filter(|member| !member.learner) {
-        Some(voter) => holds(member_list, voter.id, count(voters(member_list))),
+        Some(voter) => keeps_quorum(member_list, voter.id, count(voters(member_list))),
         None => Ok(()),
     }
 }

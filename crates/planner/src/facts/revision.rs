@@ -11,14 +11,16 @@ pub fn wanted_revision<'a>(pass: &Pass<'a>, resolved_spec: &ResolvedSpec) -> Opt
     resolved_spec.runs_an_agent().then(|| release.of(resolved_spec.role))
 }
 
-/// A control-plane machine has a vote until it has gone, so its step counts until then.
+/// Returns the change of revision that is under way on the Machine. A deleted worker's is ignored,
+/// but a control-plane machine has a vote until it has gone, so its step counts until then.
 pub fn revision_step(machine: &Machine) -> Option<&RevisionStep> {
     let resolved_spec = machine.resolved_spec()?;
     let step = resolved_spec.revision_step.as_deref()?;
     (resolved_spec.role == Role::ControlPlane || !machine.is_deleting()).then_some(step)
 }
 
-/// What a new Machine starts with: what its peers run, until the newest has worked on one of them.
+/// Returns the revision that a new Machine starts with. That is the one that its peers run, until
+/// the newest has worked on one of them.
 pub fn first_revision<'a>(pass: &Pass<'a>, resolved_spec: &ResolvedSpec) -> Option<&'a Revision> {
     let wanted = wanted_revision(pass, resolved_spec)?;
     let is_at_hand = |revision: &Revision| {
@@ -48,7 +50,7 @@ pub fn first_revision<'a>(pass: &Pass<'a>, resolved_spec: &ResolvedSpec) -> Opti
     fallback.or(remembered.map(|(_, revision)| revision)).or(Some(wanted))
 }
 
-/// Its pin, or the one before while that is on trial.
+/// Returns the pinned revision, or the one before it while the pinned one is on trial.
 pub fn last_settled_revision(resolved_spec: &ResolvedSpec) -> Option<&Revision> {
     match &resolved_spec.revision_step {
         Some(step) if step.stage.restarts() => step.from.as_ref(),
@@ -60,9 +62,11 @@ pub fn last_settled_revision(resolved_spec: &ResolvedSpec) -> Option<&Revision> 
 pub fn programs_in_use(snapshot: &Snapshot) -> Option<BTreeSet<Digest>> {
     let mut in_use = BTreeSet::new();
     for scope in snapshot.scopes.values() {
-        scope.unreadable.is_empty().then_some(())?;
+        if !scope.unreadable.is_empty() {
+            return None;
+        }
         let resolved_specs = scope.machines.values().filter_map(Machine::resolved_spec);
-        for resolved_spec in resolved_specs.filter(|resolved_spec| resolved_spec.runs_an_agent()) {
+        for resolved_spec in resolved_specs.filter(|resolved| resolved.runs_an_agent()) {
             snapshot.fetched.get(&resolved_spec.version?)?;
             let pinned =
                 resolved_spec.revision.as_deref().filter(|pinned| !pinned.files.is_empty())?;

@@ -1,10 +1,14 @@
 //! What is known about a Machine's health, from each source that can say.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use stockman_api::{Condition, Instance, Machine, Placement, Power, keys};
 
 use crate::{Node, NodeHealth, objects::Managed, pass::Pass};
+
+/// A machine may only seem healthy just after a reboot. If it fails again within this time, that
+/// reboot counts as having failed, and the next step is a replacement.
+pub const REBOOT_PROBATION: SignedDuration = SignedDuration::from_mins(15);
 
 pub struct RemediationTarget<'a> {
     pub machine: &'a Machine,
@@ -28,6 +32,13 @@ pub enum Server<'a> {
     Unknown,
 }
 
+impl Server<'_> {
+    /// Returns `None` unless it is known to be running.
+    pub fn booted(&self) -> Option<Timestamp> {
+        if let Self::Running { booted, .. } = self { Some(*booted) } else { None }
+    }
+}
+
 impl<'a> RemediationTarget<'a> {
     pub fn new(pass: &Pass<'a>, machine: &'a Machine) -> Self {
         let heard =
@@ -40,7 +51,7 @@ impl<'a> RemediationTarget<'a> {
         }
     }
 
-    /// Neither its kubelet nor its agent is heard, and nothing says that it is off.
+    /// Returns true if neither its kubelet nor its agent is heard, and nothing says that it is off.
     pub fn is_silent(&self) -> bool {
         self.node.is_some_and(|node| node.health == NodeHealth::Unreachable)
             && self.in_touch_since.is_none()

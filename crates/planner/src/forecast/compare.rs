@@ -31,9 +31,10 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
             let mut fields = changed_in_place(old, &kept, pool.is_some());
             fields.extend(pool_of(before, old).zip(pool).into_iter().flat_map(followed_in_place));
             if !fields.is_empty() {
-                let own = Some(old.key(Kind::Machine).to_string()).filter(|_| pool.is_none());
+                let machine_key =
+                    Some(old.key(Kind::Machine).to_string()).filter(|_| pool.is_none());
                 let change = describe(Action::Update, Some(old), old, asked, fields);
-                changes.push(Change { cause: own.unwrap_or(change.cause), ..change });
+                changes.push(Change { cause: machine_key.unwrap_or(change.cause), ..change });
             }
             continue;
         }
@@ -41,8 +42,10 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
         fields.extend(outdated_by_cluster(old, after));
         let zone = |machine: &Machine| placement(machine).and_then(|placement| placement.zone);
         let siblings = (0..created.len())
-            .filter(|&i| !fields.is_empty() && pool_of(asked, created[i]) == pool)
-            .filter(|&i| facts::is_control_plane(created[i]) == facts::is_control_plane(old));
+            .filter(|&index| !fields.is_empty() && pool_of(asked, created[index]) == pool)
+            .filter(|&index| {
+                facts::is_control_plane(created[index]) == facts::is_control_plane(old)
+            });
         let successor = siblings.min_by_key(|&index| zone(created[index]) != zone(old));
         let change = match successor.map(|index| created.remove(index)) {
             Some(new) => Change {
@@ -73,7 +76,8 @@ pub fn add_revisions(asked: &Snapshot, namespace: &str, now: Timestamp, changes:
     let Some(pass) = Pass::new(asked, namespace, now) else { return };
     let Some(cluster) = pass.live_cluster() else { return };
     for (candidate, held) in revision::pending(&pass) {
-        let (machine, name) = (candidate.machine, Some(candidate.machine.name_any()));
+        let machine = candidate.machine;
+        let name = Some(candidate.machine.name_any());
         let drain = if candidate.needs_drain() { ", after a drain" } else { "" };
         let field = format!("revision ({}{drain})", candidate.changes().join(", "));
         match changes.iter_mut().find(|change| change.machine == name) {
@@ -119,7 +123,7 @@ fn describe(
         machine: old.map(ResourceExt::name_any),
         machine_type: resolved_spec
             .as_ref()
-            .map(|a| a.machine_type.name.clone())
+            .map(|resolved| resolved.machine_type.name.clone())
             .unwrap_or_default(),
         zone: resolved_spec.map(|resolved_spec| resolved_spec.zone.clone()).unwrap_or_default(),
         cause,
@@ -152,8 +156,8 @@ fn changed_in_place(old: &Machine, new: &Machine, pooled: bool) -> Vec<&'static 
 
 /// What its agent takes from its pool.
 fn followed_in_place((old, new): (&NodePool, &NodePool)) -> Vec<&'static str> {
-    let (before, after) =
-        (&old.spec.node.proxy_and_registries, &new.spec.node.proxy_and_registries);
+    let before = &old.spec.node.proxy_and_registries;
+    let after = &new.spec.node.proxy_and_registries;
     let differences = [
         (old.spec.security_group != new.spec.security_group, "spec.securityGroup"),
         (before.registries != after.registries, "spec.node.registries"),
@@ -185,7 +189,7 @@ fn outdated_by(machine: &Machine, pool: &NodePool) -> Vec<&'static str> {
             !spec.zones.is_empty() && placed.zone.is_some_and(|zone| !spec.zones.contains(&zone)),
             "spec.zones",
         ),
-        (crate::pool::is_off_its_list(pool, machine), "spec.hosts"),
+        (crate::pool::is_on_unlisted_host(pool, machine), "spec.hosts"),
         (machine.annotations().contains_key(keys::REPLACE), keys::REPLACE),
     ];
     causes.into_iter().filter_map(|(applies, field)| applies.then_some(field)).collect()

@@ -24,7 +24,8 @@ pub fn forecast(
         namespaces.extend(snapshot.scopes.keys().filter(|name| *name != GLOBAL).cloned());
     }
     let mut world = World { snapshot: snapshot.clone(), now, made: 0 };
-    (world.snapshot.started, world.snapshot.paused) = (Timestamp::UNIX_EPOCH, false);
+    world.snapshot.started = Timestamp::UNIX_EPOCH;
+    world.snapshot.paused = false;
     applied.into_iter().for_each(|object| world.store(object));
     let wanted = world.snapshot.clone();
 
@@ -32,15 +33,15 @@ pub fn forecast(
     for namespace in namespaces {
         let before = snapshot.scopes.get(&namespace).cloned().unwrap_or_default();
         if let (Some(true), Workload::Unreachable(cause)) =
-            (before.cluster().map(|c| c.is_initialized()), &before.workload)
+            (before.cluster().map(|cluster| cluster.is_initialized()), &before.workload)
         {
             return Err(Waiting::ClusterUnreachable(cause.clone()));
         }
         world.settle(&namespace);
         let asked = wanted.scopes.get(&namespace).unwrap_or(&before);
-        let mut own = compare(&before, asked, world.snapshot.scope(&namespace), now);
-        add_revisions(&wanted, &namespace, now, &mut own);
-        changes.extend(own);
+        let mut in_namespace = compare(&before, asked, world.snapshot.scope(&namespace), now);
+        add_revisions(&wanted, &namespace, now, &mut in_namespace);
+        changes.extend(in_namespace);
     }
     changes.sort();
     Ok(changes)

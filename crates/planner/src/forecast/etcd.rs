@@ -10,7 +10,8 @@ use stockman_api::{
 use crate::Scope;
 
 fn member(machine: &Machine, id: u64) -> Option<Member> {
-    let (name, address) = (machine.id().member_name(), machine.internal_address()?);
+    let name = machine.id().member_name();
+    let address = machine.internal_address()?;
     Some(Member {
         id: MemberId(id),
         name,
@@ -33,8 +34,9 @@ pub fn first_member_list(scope: &Scope) -> MemberList {
 }
 
 pub fn change(scope: &Scope, member_list: &mut MemberList, change: MemberChange) {
-    let at =
-        |address: Ipv4Addr| etcd_members(scope).find(|m| m.internal_address() == Some(address));
+    let at = |address: Ipv4Addr| {
+        etcd_members(scope).find(|machine| machine.internal_address() == Some(address))
+    };
     match change {
         MemberChange::AddLearner(address) => {
             let id = member_list.members.iter().map(|member| member.id.0 + 1).max().unwrap_or(0);

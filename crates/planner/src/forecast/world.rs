@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Far more than the largest pool needs.
-const MOST_PASSES: usize = 2_000;
+const MAX_PASSES: usize = 2_000;
 
 pub struct World {
     pub snapshot: Snapshot,
@@ -54,7 +54,8 @@ impl World {
             unseen => *unseen = Workload::Seen(Default::default()),
         }
         for pool in scope.pools.values_mut() {
-            (pool.spec.paused, pool.spec.repair.enabled) = (false, false);
+            pool.spec.paused = false;
+            pool.spec.repair.enabled = false;
             pool.spec.rollout.windows.clear();
             pool.spec.rollout.max_surge = Amount::Text("100%".to_owned());
         }
@@ -64,7 +65,7 @@ impl World {
             machine
                 .resolved_spec_mut()
                 .into_iter()
-                .for_each(|resolved_spec| resolved_spec.revision_step = None);
+                .for_each(|resolved| resolved.revision_step = None);
             machine.annotations_mut().remove(keys::REBOOT);
             if let Some(status) = &mut machine.status {
                 status.conditions.set(Condition::new(
@@ -82,7 +83,7 @@ impl World {
             .is_some_and(|cluster| !cluster.is_initialized() && !cluster.is_external());
         let mut nodes = unborn.then(|| std::mem::take(&mut scope.workload));
         self.report(namespace);
-        for _ in 0..MOST_PASSES {
+        for _ in 0..MAX_PASSES {
             let plan = crate::plan(&self.snapshot, namespace, self.now);
             if plan.writes.is_empty() && plan.tasks.is_empty() {
                 match nodes.take() {
@@ -119,7 +120,8 @@ impl World {
     }
 
     fn perform(&mut self, namespace: &str, task: Task) {
-        let (now, store) = (self.now, self.snapshot.store.clone());
+        let now = self.now;
+        let store = self.snapshot.store.clone();
         let scope = self.snapshot.scopes.get_or_default(namespace.to_owned());
         let inventories = &mut self.snapshot.inventories;
         match task {
@@ -171,8 +173,8 @@ impl World {
             Task::CreateInstance { machine, cluster, resolved_spec } => {
                 let uid = machine.uid.clone();
                 self.made += 1;
-                let (owner, power) =
-                    (OwnerTags { store, cluster, machine }, Power::Running { since: now });
+                let owner = OwnerTags { store, cluster, machine };
+                let power = Power::Running { since: now };
                 let instance = Instance {
                     provider_id: uid.clone(),
                     owner,
@@ -254,15 +256,18 @@ impl World {
 
     /// Every agent has enrolled and is well. A control plane's serves while its member is in etcd.
     fn report(&mut self, namespace: &str) {
-        let (now, scope) = (self.now, self.snapshot.scope(namespace));
+        let now = self.now;
+        let scope = self.snapshot.scope(namespace);
         let authority = scope.authority().map_or(1, |signing| signing.generation);
         let clients = scope.cluster().and_then(|cluster| cluster.allowed_clients());
-        for machine in scope.machines.values_mut().filter(|m| m.spec.provider_id.is_some()) {
+        for machine in
+            scope.machines.values_mut().filter(|machine| machine.spec.provider_id.is_some())
+        {
             let (Some(resolved_spec), id) = (machine.resolved_spec(), machine.id()) else {
                 continue;
             };
             let is_member = |read: &MemberListReading| {
-                read.member_list.members.iter().any(|m| m.name == id.member_name())
+                read.member_list.members.iter().any(|member| member.name == id.member_name())
             };
             let serves = resolved_spec.etcd_membership.is_none()
                 || scope.member_list.as_ref().is_none_or(is_member)
@@ -273,25 +278,24 @@ impl World {
             scope
                 .agents
                 .insert(id.uid.clone(), Heard { at: now, since: now, health_since: now, report });
-            if let Some(etcd_members) =
-                machine.resolved_spec_mut().filter(|own| own.etcd_membership.is_some())
+            if let Some(resolved) =
+                machine.resolved_spec_mut().filter(|resolved| resolved.etcd_membership.is_some())
             {
-                etcd_members.agent_key.get_or_insert(Digest::of(&id.uid));
+                resolved.agent_key.get_or_insert(Digest::of(&id.uid));
             }
         }
     }
 
     /// Every worker that has an instance gets a Node, and one that is joining turns Ready.
     fn join(&mut self, namespace: &str) {
-        let (now, scope) = (self.now, self.snapshot.scope(namespace));
+        let now = self.now;
+        let scope = self.snapshot.scope(namespace);
         let Workload::Seen(nodes) = &mut scope.workload else { return };
         for (name, machine) in
             scope.machines.iter().filter(|(_, machine)| machine.node_name().is_none())
         {
             if let Some(id) = machine.spec.provider_id.clone()
-                && machine
-                    .resolved_spec()
-                    .is_some_and(|resolved_spec| resolved_spec.role == Role::Worker)
+                && machine.resolved_spec().is_some_and(|resolved| resolved.role == Role::Worker)
                 && !nodes.contains_key(name)
             {
                 nodes.insert(name.clone(), ready_node(id, now));

@@ -11,7 +11,8 @@ use crate::{
     pass::Pass,
 };
 
-/// What it would be admitted as. Only a Node in the cluster shows that the server is this cluster's.
+/// Returns the resolved spec that the Machine would get. Its server must have a Node in the
+/// cluster, since nothing else shows that the server belongs to this cluster.
 pub fn resolved_spec(pass: &Pass<'_>, machine: &Machine) -> Result<ResolvedSpec, Waiting> {
     let refuse = |cause: &str| Waiting::NotAdoptable(cause.to_owned());
     pass.live_cluster().ok_or(Waiting::NoCluster)?;
@@ -42,7 +43,7 @@ pub fn resolved_spec(pass: &Pass<'_>, machine: &Machine) -> Result<ResolvedSpec,
 }
 
 impl Lifecycle<'_, '_> {
-    /// Until its server carries this store's tags.
+    /// Waits until an adopted Machine's server carries this store's tags.
     pub(super) fn take_over(&mut self) -> Outcome {
         if self.resolved_spec.adopted_node.is_none() || self.status.conditions.holds(keys::ADOPTED)
         {

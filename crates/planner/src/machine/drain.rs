@@ -9,8 +9,9 @@ use crate::{
     ManagedNodeFields, Node, NodeHealth, Outcome, Pod, Task, Waiting, objects::Managed, pass::Pass,
 };
 
+/// How often the pods of a draining Node are listed.
 const RELIST: SignedDuration = SignedDuration::from_millis(400);
-/// With more draining than this, each is listed less often.
+/// When more Nodes than this are draining, each is listed less often, to spare the API server.
 const LISTED_AT_ONCE: usize = 32;
 
 impl Lifecycle<'_, '_> {
@@ -20,7 +21,7 @@ impl Lifecycle<'_, '_> {
     }
 }
 
-/// How long its drain may take, if there is a limit.
+/// Returns how long the Machine's drain may take, or `None` if there is no limit.
 pub fn drain_limit(machine: &Machine) -> Result<Option<SignedDuration>, Waiting> {
     let Some(limit) = machine.annotations().get(keys::DRAIN_TIMEOUT) else { return Ok(None) };
     let limit = Period(limit.clone()).length(&format!("annotation {}", keys::DRAIN_TIMEOUT))?;

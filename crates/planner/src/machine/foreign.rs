@@ -24,9 +24,9 @@ pub fn link(pass: &mut Pass<'_>, machine: &Machine, nodes: &Nodes<'_>) -> Outcom
         }
         _ => Err(Waiting::OutsideController),
     };
-    pass.plan
-        .waiting
-        .extend(outcome.clone().err().map(|waiting| (machine.key(Kind::Machine), waiting)));
+    if let Err(waiting) = &outcome {
+        pass.plan.waiting.insert(machine.key(Kind::Machine), waiting.clone());
+    }
     outcome
 }
 
@@ -44,7 +44,7 @@ impl<'a> Nodes<'a> {
             let mut index = Index::new();
             for (name, node) in pass.nodes().into_iter().flatten() {
                 let Some(key) = key(node) else { continue };
-                index.entry(key).and_modify(|own| *own = None).or_insert(Some((name, node)));
+                index.entry(key).and_modify(|found| *found = None).or_insert(Some((name, node)));
             }
             index
         };

@@ -10,7 +10,7 @@ pub fn are_cleared(stage: &'static str, hooks: &[LifecycleHook]) -> Outcome {
     })
 }
 
-/// Nothing was ever created for it.
+/// Lets a deleted Machine go for which nothing was ever created, once its hooks are cleared.
 pub fn release_unresolved(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
     are_cleared("preDrain", machine.pre_drain_hooks())?;
     are_cleared("preTerminate", machine.pre_terminate_hooks())?;
@@ -25,7 +25,7 @@ pub fn note_hooks(
     hooks: &[LifecycleHook],
 ) {
     let held: Vec<String> =
-        hooks.iter().map(|h| format!("{} (owner {})", h.name, h.owner)).collect();
+        hooks.iter().map(|hook| format!("{} (owner {})", hook.name, hook.owner)).collect();
     status.conditions.set(if held.is_empty() {
         Condition::new(type_, true, "", String::new(), pass.now)
     } else {

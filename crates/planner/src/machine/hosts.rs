@@ -11,7 +11,7 @@ use stockman_api::{
 use super::lifecycle::Lifecycle;
 use crate::{Snapshot, Waiting, objects::Managed};
 
-/// Those that some pool or control plane on the Site lists.
+/// Returns the addresses of the hosts that some pool or control plane on the Site lists.
 fn reserved(snapshot: &Snapshot, site: &str) -> BTreeSet<Ipv4Addr> {
     let mut all = BTreeSet::new();
     for scope in snapshot.scopes.values() {
@@ -34,18 +34,18 @@ impl<'a> Lifecycle<'a, '_> {
             .machine
             .labels()
             .get(keys::POOL_LABEL)
-            .and_then(|own| self.pass.scope.pools.get(own));
+            .and_then(|name| self.pass.scope.pools.get(name));
         match (self.resolved_spec.role, self.pass.cluster) {
             (Role::ControlPlane, Some(cluster)) => &cluster.spec.control_plane.hosts,
             _ => pool.map_or(&[], |pool| &pool.spec.hosts),
         }
     }
 
-    /// Its resolved spec, with the hosts that are free for it right now.
+    /// Returns the Machine's resolved spec, with the hosts that are free for it right now.
     pub(super) fn with_candidates(&self) -> Result<ResolvedSpec, Waiting> {
         let Some(site) = self.rack() else { return Ok(ResolvedSpec::clone(&self.resolved_spec)) };
-        let (listed, reserved) =
-            (self.listed_hosts(), reserved(self.pass.snapshot, &self.resolved_spec.site));
+        let listed = self.listed_hosts();
+        let reserved = reserved(self.pass.snapshot, &self.resolved_spec.site);
         // A control plane grows before it shrinks, so it needs a host besides its own.
         let takes_others = listed.is_empty() || self.resolved_spec.role == Role::ControlPlane;
         let wanted = &self.resolved_spec.machine_type.name;
@@ -84,7 +84,8 @@ impl<'a> Lifecycle<'a, '_> {
         })
     }
 
-    /// The host that it got may be of another zone or type than it asked for.
+    /// Records the zone and type of the host that the Machine got, which may not be those it asked
+    /// for.
     pub(super) fn note_host(&mut self, instance: &Instance) {
         let Some((site, host)) =
             self.rack().and_then(|site| Some((&site.spec, site.spec.host_at(instance.address)?)))
@@ -94,7 +95,8 @@ impl<'a> Lifecycle<'a, '_> {
         let size = site.type_of(host).and_then(|name| site.machine_type(name));
         if let Some((zone, size)) = site.zone_of(host).zip(size) {
             let resolved_spec = self.resolved_spec.to_mut();
-            (resolved_spec.zone, resolved_spec.machine_type) = (zone.clone(), size);
+            resolved_spec.zone = zone.clone();
+            resolved_spec.machine_type = size;
             self.status.provider_status = Some(resolved_spec.clone().into());
         }
     }

@@ -1,4 +1,4 @@
-//! Gives an admitted Machine exactly one running instance.
+//! Gives a Machine whose spec is resolved exactly one running instance.
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -14,19 +14,23 @@ use crate::{
 };
 
 impl<'a> Lifecycle<'a, '_> {
-    /// After the store was restored, its Machines' instances still carry the epoch before.
+    /// Retags an instance that still carries the epoch from before the store was restored.
     pub(super) fn inherit(&mut self) -> Outcome {
-        let (site, store) = (&self.resolved_spec.site, &self.pass.snapshot.store);
-        let tagged =
-            self.pass.inventory(site).ok().and_then(|i| i.instances.get(self.machine.uid_str()));
-        let is_inherited = |i: &&Instance| store.succeeds(&i.owner.store);
+        let site = &self.resolved_spec.site;
+        let store = &self.pass.snapshot.store;
+        let tagged = self
+            .pass
+            .inventory(site)
+            .ok()
+            .and_then(|inventory| inventory.instances.get(self.machine.uid_str()));
+        let is_inherited = |instance: &&Instance| store.succeeds(&instance.owner.store);
         tagged.into_iter().flatten().find(is_inherited).map_or(Ok(()), |instance| {
             let adopt = Task::AdoptInstance { site: site.clone(), instance: instance.clone() };
             Err(self.pass.wait_for(adopt, "take over the instance", Waiting::Adopting))
         })
     }
 
-    /// The running instance, and when it booted.
+    /// Returns the running instance and when it booted. Until then, it creates or starts one.
     pub(super) fn launch(&mut self) -> Result<(&'a Instance, Timestamp), Waiting> {
         self.inherit()?;
         let instances =
@@ -46,7 +50,7 @@ impl<'a> Lifecycle<'a, '_> {
                 (Some(&leaked), Some(id)) if leaked.provider_id != *id => self.clear(leaked),
                 (Some(_), Some(_)) => Waiting::Provisioning,
                 (Some(_), None) => self.create(),
-                (None, None) if !self.has_lived() => self.create(),
+                (None, None) if !self.may_have_joined() => self.create(),
                 (None, _) => self.confirm_loss(),
             });
         };
@@ -70,20 +74,22 @@ impl<'a> Lifecycle<'a, '_> {
         }
     }
 
-    /// It has had a server that may have been a Node.
-    pub(super) fn has_lived(&self) -> bool {
+    /// Returns true if the Machine has had a server that may have become a Node or an etcd member.
+    pub(super) fn may_have_joined(&self) -> bool {
         self.resolved_spec.agent_key.is_some() || self.resolved_spec.adopted_node.is_some()
     }
 
     fn create(&mut self) -> Waiting {
         let Some(cluster) = self.pass.live_cluster() else { return Waiting::NoCluster };
         // A machine that is created now has to find all that it needs to join.
-        let fetched =
-            self.resolved_spec.version.is_some_and(|v| self.pass.snapshot.fetched.contains_key(&v));
+        let fetched = self
+            .resolved_spec
+            .version
+            .is_some_and(|version| self.pass.snapshot.fetched.contains_key(&version));
         if !(fetched && self.pass.scope.credentials.contains(cluster.uid_str())) {
             return Waiting::Provisioning;
         }
-        // So that its agent never finds it without one.
+        // The revision is stored first, so that the agent never finds its Machine without one.
         if self.resolved_spec.runs_an_agent() && self.resolved_spec.revision.is_none() {
             let first =
                 facts::first_revision(self.pass, &self.resolved_spec).cloned().map(Box::new);
@@ -108,7 +114,8 @@ impl<'a> Lifecycle<'a, '_> {
         }
     }
 
-    /// What a vanished instance left. A provider deletes no part that a server still uses.
+    /// Deletes the disks and ports that a vanished instance left. That is safe, since a provider
+    /// deletes no part that a server still uses.
     fn clear(&mut self, leaked: &Instance) -> Waiting {
         if let Some(doubt) = absence::sign_of_life(self.pass, self.machine) {
             return Waiting::InstanceMissing(doubt);
@@ -155,7 +162,8 @@ impl<'a> Lifecycle<'a, '_> {
             absence::keep_looking(self.pass, self.machine, &self.resolved_spec.site)?;
             return Ok(false);
         }
-        (self.status.phase, self.status.error_message) = (Some(Phase::Provisioned), None);
+        self.status.phase = Some(Phase::Provisioned);
+        self.status.error_message = None;
         Ok(true)
     }
 
@@ -193,11 +201,12 @@ impl<'a> Lifecycle<'a, '_> {
         }
     }
 
-    /// Such an instance can never join, and holds nothing. No health check replaces a control plane.
+    /// Gives up an instance whose token expired unused, since it can never join and holds nothing.
+    /// A control-plane Machine is deleted here, because no health check would replace it.
     fn give_up_on_expired_token(&mut self, instance: &Instance) -> Result<(), Waiting> {
         let expired =
             instance.created.checked_add(TOKEN_LIFETIME).is_ok_and(|end| self.pass.now > end);
-        if !expired || self.resolved_spec.simulated || self.has_lived() {
+        if !expired || self.resolved_spec.simulated || self.may_have_joined() {
             return Ok(());
         }
         if self.resolved_spec.role == Role::ControlPlane {

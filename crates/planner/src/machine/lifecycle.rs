@@ -6,7 +6,7 @@ use stockman_api::{Condition, Instance, Machine, MachineStatus, Phase, ResolvedS
 
 use crate::{Waiting, facts::is_ours, objects::Managed, pass::Pass};
 
-/// An admitted Machine, and the status that this pass is drafting for it.
+/// A Machine whose spec is resolved, and the status that this pass is drafting for it.
 pub struct Lifecycle<'a, 'p> {
     pub pass: &'p mut Pass<'a>,
     pub machine: &'a Machine,
@@ -32,7 +32,7 @@ impl<'a> Lifecycle<'a, '_> {
     }
 }
 
-/// Failed is left only by deletion, or by the return of a missing instance.
+/// Marks the Machine as Failed. It leaves that phase only by deletion, or if its instance returns.
 pub fn fail(status: &mut MachineStatus, reason: Option<&str>, message: String) -> Waiting {
     status.phase = Some(Phase::Failed);
     status.error_reason = reason.map(str::to_owned);
@@ -41,7 +41,7 @@ pub fn fail(status: &mut MachineStatus, reason: Option<&str>, message: String) -
     Waiting::Failed(message)
 }
 
-/// A new Machine, with the finalizer if it is Stockman's to run.
+/// Gives a new Machine the finalizer, if it is Stockman's to run.
 pub fn with_own_finalizer(machine: Machine) -> Machine {
     if is_ours(&machine) { machine.with_finalizer(keys::MACHINE_FINALIZER) } else { machine }
 }

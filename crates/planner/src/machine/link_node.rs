@@ -11,8 +11,8 @@ use crate::{ManagedNodeFields, Node, Task, Waiting, pass::Pass};
 
 const JOINING_TAINT: &str = "stockman.dev/joining";
 
-/// What a Node registers with. No pod is placed on it until it has been linked, so a Machine whose
-/// Node has not been seen has none to lose.
+/// Returns the taints that a Node registers with. They keep pods off it until it has been linked,
+/// so a Machine whose Node has not been seen has no pods to lose.
 pub fn first_taints() -> Vec<Taint> {
     vec![Taint {
         key: JOINING_TAINT.to_owned(),
@@ -26,18 +26,20 @@ impl<'a> Lifecycle<'a, '_> {
     /// A kubelet's certificate lets it register under its Machine's name and no other.
     /// A Node of that name with another provider ID is some other server's.
     pub(super) fn node(&self) -> Result<Option<&'a Node>, Waiting> {
-        let (nodes, instances) = (self.pass.nodes()?, self.instances()?);
+        let nodes = self.pass.nodes()?;
+        let instances = self.instances()?;
         let ids = instances.iter().map(|instance| &instance.provider_id);
         let mut ids = ids.chain(&self.machine.spec.provider_id);
-        let own = |node: &&Node| ids.any(|id| Some(id) == node.provider_id.as_ref());
-        Ok(nodes.get(&self.node_name()).filter(own))
+        let is_its = |node: &&Node| ids.any(|id| Some(id) == node.provider_id.as_ref());
+        Ok(nodes.get(&self.node_name()).filter(is_its))
     }
 
-    /// False while the Node does not look as it should yet.
+    /// Links the Machine to its Node. Returns false until the Node has the wanted labels and
+    /// taints.
     pub(super) fn link(&mut self, node: &Node) -> bool {
         self.status.phase = Some(Phase::Running);
         self.status.node_ref = Some(reference(self.node_name(), node));
-        let wanted = Wanted::new(self.machine, Some(&self.resolved_spec));
+        let wanted = WantedNodeFields::new(self.machine, Some(&self.resolved_spec));
         // Drains and the guard of volumes go by the stored link, so no pod may come before it.
         let is_linked = self.machine.node_name().is_some();
         wanted.is_met_by(&node.shape)
@@ -50,11 +52,12 @@ impl<'a> Lifecycle<'a, '_> {
 }
 
 pub fn reference(name: String, node: &Node) -> ObjectReference {
-    let (kind, uid) = (Some("Node".to_owned()), Some(node.uid.clone()));
+    let kind = Some("Node".to_owned());
+    let uid = Some(node.uid.clone());
     ObjectReference { kind, name: Some(name), uid, ..ObjectReference::default() }
 }
 
-/// True when the Node has that shape already.
+/// Asks for the Node to be given those fields. Returns true if it has them already.
 pub fn update_node(
     pass: &mut Pass<'_>,
     machine: &Machine,
@@ -80,10 +83,10 @@ pub fn wanted_node_fields(
     resolved_spec: Option<&ResolvedSpec>,
     current: &ManagedNodeFields,
 ) -> ManagedNodeFields {
-    Wanted::new(machine, resolved_spec).put_on(current)
+    WantedNodeFields::new(machine, resolved_spec).put_on(current)
 }
 
-struct Wanted<'a> {
+struct WantedNodeFields<'a> {
     labels: BTreeMap<&'a str, &'a str>,
     annotations: BTreeMap<&'a str, &'a str>,
     taints: &'a [Taint],
@@ -94,7 +97,7 @@ struct Wanted<'a> {
 /// What Stockman has set on a Node, so that it can take that off again.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Record<Text: Default> {
+struct ManagedKeys<Text: Default> {
     annotations: Vec<Text>,
     labels: Vec<Text>,
     taints: Vec<String>,
@@ -104,17 +107,21 @@ fn value_of(taint: &Taint) -> Option<&String> {
     taint.value.as_ref().filter(|value| !value.is_empty())
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> WantedNodeFields<'a> {
     fn new(machine: &'a Machine, resolved_spec: Option<&'a ResolvedSpec>) -> Self {
-        let (mut labels, mut annotations) = (BTreeMap::new(), BTreeMap::new());
+        let mut labels = BTreeMap::new();
+        let mut annotations = BTreeMap::new();
         // An adopted Node has these from its cloud.
-        if let Some(own) =
+        if let Some(resolved) =
             resolved_spec.filter(|resolved_spec| resolved_spec.adopted_node.is_none())
         {
             labels.extend([
-                ("topology.kubernetes.io/region", own.region.as_deref().unwrap_or(&own.site)),
-                ("topology.kubernetes.io/zone", &own.zone),
-                ("node.kubernetes.io/instance-type", &own.machine_type.name),
+                (
+                    "topology.kubernetes.io/region",
+                    resolved.region.as_deref().unwrap_or(&resolved.site),
+                ),
+                ("topology.kubernetes.io/zone", &resolved.zone),
+                ("node.kubernetes.io/instance-type", &resolved.machine_type.name),
             ]);
         }
         let text = |(key, value): (&'a String, &'a String)| (key.as_str(), value.as_str());
@@ -123,7 +130,7 @@ impl<'a> Wanted<'a> {
             annotations.extend(asked.annotations.iter().map(text));
         }
         let taints = &machine.spec.taints;
-        let record = Record {
+        let record = ManagedKeys {
             annotations: annotations.keys().copied().collect(),
             labels: labels.keys().copied().collect(),
             taints: taints.iter().map(Taint::id).collect(),
@@ -140,12 +147,16 @@ impl<'a> Wanted<'a> {
         self.annotations.iter().map(|(key, value)| (*key, *value)).chain(notes)
     }
 
-    /// The usual case, told without building anything. With the same record, nothing is to be removed.
+    /// Returns true if the Node needs no change. That is the usual case, so this copies nothing. If
+    /// the Node lists the same managed keys, nothing has to be removed from it either.
     fn is_met_by(&self, shape: &ManagedNodeFields) -> bool {
-        let has =
-            |map: &StringMap, key: &str, value: &str| map.get(key).is_some_and(|v| v == value);
+        let has = |map: &StringMap, key: &str, value: &str| {
+            map.get(key).is_some_and(|present| present == value)
+        };
         let has_taint = |taint: &Taint| {
-            shape.taints.iter().any(|t| t.id() == taint.id() && t.value.as_ref() == value_of(taint))
+            shape.taints.iter().any(|present| {
+                present.id() == taint.id() && present.value.as_ref() == value_of(taint)
+            })
         };
         self.labels.iter().all(|(key, value)| has(&shape.labels, key, value))
             && self.all_annotations().all(|(key, value)| has(&shape.annotations, key, value))
@@ -156,7 +167,7 @@ impl<'a> Wanted<'a> {
     /// What Stockman set before is replaced by what it wants now. What others set stays.
     fn put_on(&self, current: &ManagedNodeFields) -> ManagedNodeFields {
         let record = current.annotations.get(keys::NODE_MANAGED);
-        let before: Record<String> =
+        let before: ManagedKeys<String> =
             record.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         let owned = |(key, value): (&str, &str)| (key.to_owned(), value.to_owned());
         let mut shape = current.clone();
@@ -165,7 +176,7 @@ impl<'a> Wanted<'a> {
         shape.annotations.retain(|key, _| !before.annotations.contains(key));
         shape.annotations.extend(self.all_annotations().map(owned));
         shape.taints.retain(|taint| {
-            let is_wanted = self.taints.iter().any(|own| own.id() == taint.id());
+            let is_wanted = self.taints.iter().any(|wanted| wanted.id() == taint.id());
             taint.key != JOINING_TAINT && (is_wanted || !before.taints.contains(&taint.id()))
         });
         for taint in self.taints {

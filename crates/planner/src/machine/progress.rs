@@ -10,9 +10,9 @@ use crate::{Outcome, Waiting};
 /// How each Machine is doing, by name.
 pub struct Progress {
     pub(super) outcomes: HashMap<String, Outcome>,
-    /// Those that the autoscaler has given up.
+    /// The Machines that the autoscaler has chosen to remove.
     pub(super) dismissed: BTreeSet<String>,
-    /// Those with a volume on their disk.
+    /// The Machines that have a volume on their disk.
     pub(super) has_local_volumes: BTreeMap<String, Waiting>,
 }
 
@@ -29,12 +29,14 @@ impl Progress {
         self.of(machine).is_some_and(Result::is_ok)
     }
 
-    /// It has done all that Stockman can make it do. Only a CNI plugin may be missing.
+    /// Returns true if the Machine is ready, or lacks only the CNI plugin that its user has to
+    /// install.
     pub fn has_joined(&self, machine: &Machine) -> bool {
         matches!(self.of(machine), Some(Ok(()) | Err(Waiting::NoPodNetwork)))
     }
 
-    /// It has a Node, and nothing shows that it has stopped working. Being out of sight does not.
+    /// Returns true if the Machine has a Node and nothing shows that it has stopped working. Being
+    /// out of sight does not show that.
     pub fn may_be_serving(&self, machine: &Machine) -> bool {
         use Waiting::*;
         let is_down = matches!(
@@ -52,12 +54,12 @@ impl Progress {
         self.loss(machine).is_some()
     }
 
-    /// A volume that would go with it.
+    /// Names a volume that would be lost with the Machine.
     pub fn loss(&self, machine: &Machine) -> Option<&Waiting> {
         self.has_local_volumes.get(machine.metadata.name.as_ref()?)
     }
 
-    /// It will get no server for a while, if ever.
+    /// Returns true if the Machine will get no server for a while, if ever.
     pub fn has_failed(&self, machine: &Machine) -> bool {
         match self.of(machine) {
             Some(Err(Waiting::StepFailed { fault, .. })) => {

@@ -1,7 +1,7 @@
 //! Whether a running Machine is doing its job.
 
 use jiff::Timestamp;
-use stockman_api::{Digest, Instance, Phase, agent::Health, slices};
+use stockman_api::{Condition, Digest, Instance, Phase, agent::Health, slices};
 
 use super::{lifecycle::Lifecycle, link_node};
 use crate::{
@@ -14,7 +14,8 @@ use crate::{
 const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 
 impl Lifecycle<'_, '_> {
-    /// These machines have no Node. Their agent watches etcd and the API server.
+    /// A control-plane machine has no Node, so this goes by its agent, which watches the API
+    /// server.
     pub(super) fn control_plane_readiness(&mut self, booted: Timestamp) -> Outcome {
         match agent_health(self.pass, self.machine, booted) {
             Some(Health::Healthy) => {
@@ -29,13 +30,14 @@ impl Lifecycle<'_, '_> {
         }
     }
 
-    /// A simulated machine has no agent to do so.
+    /// Publishes the ResourceSlices of a simulated machine, which has no agent to do so.
     fn publish_devices(&mut self, node: &Node) -> Outcome {
         let devices = &self.resolved_spec.machine_type.devices;
         if devices.is_empty() || !self.pass.cluster.is_some_and(resource_class::serves_devices) {
             return Ok(());
         }
-        let (name, uid) = (self.node_name(), self.machine.uid_str());
+        let name = self.node_name();
+        let uid = self.machine.uid_str();
         let marks = resource_class::marks(self.pass.scope, &name, &node.shape.labels);
         let source = Digest::of_json(&(&node.uid, &marks));
         if self.pass.scope.kept.get(uid).is_some_and(|(kept, _)| *kept == source) {
@@ -44,7 +46,7 @@ impl Lifecycle<'_, '_> {
         let wanted = slices(devices.iter(), &name, &node.uid, &marks);
         let task = Task::Keep { uid: uid.to_owned(), source, wanted, unwanted: Vec::new() };
         match self.pass.wait_for(task, "publish its devices", Waiting::Publishing) {
-            Waiting::Publishing if self.status.conditions.holds("Ready") => Ok(()),
+            Waiting::Publishing if self.status.conditions.holds(Condition::READY) => Ok(()),
             waiting => Err(waiting),
         }
     }
@@ -72,7 +74,11 @@ impl Lifecycle<'_, '_> {
         }
         let Some(node) = node else { return Err(joining) };
         if !self.link(node)
-            && !self.machine.status.as_ref().is_some_and(|s| s.conditions.holds("Ready"))
+            && !self
+                .machine
+                .status
+                .as_ref()
+                .is_some_and(|status| status.conditions.holds(Condition::READY))
         {
             return Err(joining);
         }

@@ -1,6 +1,6 @@
 //! A reboot that a user asked for: one machine at a time, and drained first.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use stockman_api::{Condition, Instance, Machine, Role, keys};
 
@@ -11,12 +11,17 @@ use crate::{
     objects::Managed,
 };
 
+/// The next reboot waits this long for the last machine to be Ready again. Without a limit, one
+/// machine that never returns would hold up all the others.
+const RETURN_TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
+
 const WAS_CORDONED: &str = "WasCordoned";
 
 impl Lifecycle<'_, '_> {
     pub(super) fn reboot_if_asked(&mut self, instance: &Instance, booted: Timestamp) -> Outcome {
         let asked = self.machine.annotations().contains_key(keys::REBOOT);
-        let under_way = self.status.conditions.get(REBOOTING).filter(|c| c.holds()).cloned();
+        let under_way =
+            self.status.conditions.get(REBOOTING).filter(|condition| condition.holds()).cloned();
         if !asked && under_way.is_none() {
             return Ok(());
         }
@@ -61,9 +66,9 @@ impl Lifecycle<'_, '_> {
         Err(Waiting::Rebooting)
     }
 
-    /// The next goes once the last is back in service.
+    /// Machines reboot in the order of their names, each once the one before is back in service.
     fn await_turn(&self) -> Outcome {
-        let own = self.machine.name_any();
+        let own_name = self.machine.name_any();
         // A change of revision is a restart too, and may have cordoned its Node.
         let mut machines = self.pass.scope.machines.iter();
         if let Some((name, _)) = machines.find(|(_, other)| facts::revision_step(other).is_some()) {
@@ -72,15 +77,16 @@ impl Lifecycle<'_, '_> {
         let ahead = |(name, other): &(&String, &Machine)| {
             let conditions = other.status.as_ref().map(|status| &status.conditions);
             let returning = conditions.is_some_and(|conditions| {
-                let rebooted = conditions.get(REBOOTING).map(|c| c.last_transition_time.0);
+                let rebooted =
+                    conditions.get(REBOOTING).map(|condition| condition.last_transition_time.0);
                 !conditions.holds(Condition::READY)
                     && rebooted
-                        .is_some_and(|at| self.pass.now.duration_since(at).abs().as_mins() < 10)
+                        .is_some_and(|at| self.pass.now.duration_since(at).abs() < RETURN_TIMEOUT)
             });
-            let queued = **name < own && other.annotations().contains_key(keys::REBOOT);
+            let queued = **name < own_name && other.annotations().contains_key(keys::REBOOT);
             let can_reboot =
                 !other.is_deleting() && other.phase() != Some(stockman_api::Phase::Failed);
-            **name != own
+            **name != own_name
                 && can_reboot
                 && (is_rebooting(other)
                     || queued

@@ -24,12 +24,13 @@ use crate::{
     pass::Pass,
 };
 
-/// Until then, a simulated machine that is joining needs no status that says so.
+/// For this long a simulated machine's status does not say that it is joining, which saves a write.
 const MOMENT: SignedDuration = SignedDuration::from_secs(60);
 
 pub fn plan<'a>(pass: &mut Pass<'a>, machines: impl IntoIterator<Item = &'a Machine>) -> Progress {
-    let (machines, mut has_local_volumes, mut nodes) =
-        (machines.into_iter(), BTreeMap::new(), None);
+    let machines = machines.into_iter();
+    let mut has_local_volumes = BTreeMap::new();
+    let mut nodes = None;
     let mut outcomes = HashMap::with_capacity(machines.size_hint().0);
     for machine in machines {
         let outcome = if is_ours_to_run(pass, machine) {
@@ -39,15 +40,16 @@ pub fn plan<'a>(pass: &mut Pass<'a>, machines: impl IntoIterator<Item = &'a Mach
             foreign::link(pass, machine, nodes)
         };
         outcomes.insert(machine.name_any(), outcome);
-        has_local_volumes
-            .extend(pass.local_volumes.loses(machine).map(|loss| (machine.name_any(), loss)));
+        if let Some(loss) = pass.local_volumes.loses(machine) {
+            has_local_volumes.insert(machine.name_any(), loss);
+        }
     }
     let of_sets =
         pass.scope.sets.values().filter_map(|set| set.status.as_ref()?.autoscaling.as_ref());
     let scalings = pass.scope.pools.values().filter_map(|pool| pool.scaling()).chain(of_sets);
     Progress {
         outcomes,
-        dismissed: scalings.flat_map(|own| own.leaving.clone()).collect(),
+        dismissed: scalings.flat_map(|scaling| scaling.leaving.clone()).collect(),
         has_local_volumes,
     }
 }
@@ -68,10 +70,10 @@ fn run<'a>(pass: &mut Pass<'a>, machine: &'a Machine) -> Outcome {
     outcome
 }
 
-/// No agent waits for its address, and it will be Running at once.
+/// Such a Machine will be Running at once, and no agent waits for its address to be stored.
 fn is_new_and_simulated(pass: &Pass<'_>, machine: &Machine) -> bool {
     let admitted = machine.status.as_ref().and_then(|status| status.last_updated.as_ref());
-    machine.resolved_spec().is_some_and(|resolved_spec| resolved_spec.simulated)
+    machine.resolved_spec().is_some_and(|resolved| resolved.simulated)
         && machine.phase() == Some(Phase::Provisioning)
         && admitted.is_some_and(|at| pass.now.duration_since(at.0).abs() < MOMENT)
 }

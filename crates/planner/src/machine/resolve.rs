@@ -1,4 +1,4 @@
-//! Fixes what a Machine is, and stores that, before anything is created for it.
+//! Resolves a Machine's spec against its Site, and stores that before anything is created for it.
 
 use kube::ResourceExt;
 use stockman_api::{
@@ -27,7 +27,7 @@ pub fn resolve(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -
         Ok(None) => return Waiting::Provisioning,
         Err(problem) => return invalid(problem.to_string()),
     };
-    let Some(current) = cluster.foundation().map(|own| own.version) else {
+    let Some(current) = cluster.foundation().map(|foundation| foundation.version) else {
         return Waiting::Provisioning;
     };
     let version = *resolved_spec.version.get_or_insert(current);
@@ -58,14 +58,14 @@ pub fn resolve(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -
     Waiting::Provisioning
 }
 
-/// A second etcd would take over the endpoint and hide the cluster's data, so only one machine
-/// ever founds it, and the others wait until it has.
+/// Returns `None` while the Machine has to wait for the bootstrap member. Only one machine may
+/// start etcd, since a second etcd would take over the endpoint and hide the cluster's data.
 fn etcd_membership(
     pass: &Pass<'_>,
     cluster: &Cluster,
     machine: &Machine,
 ) -> Option<EtcdMembership> {
-    let rank = |m: &Machine| (m.resolved_spec().is_none(), m.name_any());
+    let rank = |candidate: &Machine| (candidate.resolved_spec().is_none(), candidate.name_any());
     let bootstrap_member = !cluster.is_founded();
     if bootstrap_member
         && facts::control_plane_machines(pass).any(|other| rank(other) < rank(machine))

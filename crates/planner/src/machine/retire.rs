@@ -18,7 +18,7 @@ impl Lifecycle<'_, '_> {
     pub(super) fn retire(&mut self) -> Outcome {
         self.inherit()?;
         self.take_over()?;
-        if self.has_lived() && self.instances().is_ok_and(|instances| instances.is_empty()) {
+        if self.may_have_joined() && self.instances().is_ok_and(|instances| instances.is_empty()) {
             // A failure shows again where the answer is needed.
             absence::keep_looking(self.pass, self.machine, &self.resolved_spec.site).ok();
         }
@@ -42,7 +42,8 @@ impl Lifecycle<'_, '_> {
         Err(Waiting::Terminating)
     }
 
-    /// It runs on meanwhile, so that its data can be moved.
+    /// Waits while a volume lives on the Machine's disk. Its instance is kept running meanwhile, so
+    /// that the data can be moved.
     fn keep_its_volumes(&mut self) -> Outcome {
         let verdict = volume_guard::may_go(self.pass, self.machine);
         if let Err(Waiting::HoldsVolume { .. }) = verdict {
@@ -65,13 +66,14 @@ impl Lifecycle<'_, '_> {
     }
 
     fn has_left_etcd(&mut self, cluster: &Cluster) -> Outcome {
-        let superseded = self.resolved_spec.etcd_membership.is_some_and(|etcd_membership| {
-            etcd_membership.restore_generation < cluster.restore_generation()
-        });
+        let superseded = self
+            .resolved_spec
+            .etcd_membership
+            .is_some_and(|membership| membership.restore_generation < cluster.restore_generation());
         let member_list = quorum::member_list(self.pass);
         let has_left = member_list
             .is_some_and(|member_list| quorum::member_of(member_list, self.machine).is_none());
-        // Until the cluster is founded, its etcd holds nothing.
+        // Until the API server has answered once, etcd holds nothing.
         let heard = self.pass.scope.agents.get(self.machine.uid_str());
         let is_lost_bootstrap_member = !cluster.is_founded()
             && (absence::is_uncontradicted(self.pass, self.machine).is_ok()
@@ -92,11 +94,11 @@ impl Lifecycle<'_, '_> {
             .and(Err(Waiting::StillAMember))
     }
 
-    /// False also when the cluster is going, and its Nodes with it.
+    /// Returns false also when the cluster is being deleted, since its Nodes go with it.
     fn may_have_node(&self) -> bool {
         // A real node can join a cluster that the manager has never seen.
         let joinable = |cluster: &Cluster| {
-            self.has_lived() || self.resolved_spec.simulated && cluster.is_initialized()
+            self.may_have_joined() || self.resolved_spec.simulated && cluster.is_initialized()
         };
         self.resolved_spec.role == Role::Worker && self.pass.live_cluster().is_some_and(joinable)
     }
@@ -124,7 +126,7 @@ impl Lifecycle<'_, '_> {
         Err(Waiting::Terminating)
     }
 
-    /// Counted from the start of the drain, so that time spent on a hook does not use it up.
+    /// The drain's timeout counts from its start, so that time spent on a hook does not use it up.
     fn is_past_deadline(&self) -> Result<bool, Waiting> {
         let began =
             self.status.conditions.get(DRAINED).map(|drained| drained.last_transition_time.0);
@@ -149,15 +151,16 @@ impl Lifecycle<'_, '_> {
             return Err(self.pass.wait_for(look_up, "look up the instance", Waiting::Terminating));
         };
         // Letting go of an instance that is only out of sight would leave it running.
-        if absence.follows_deletion || !self.has_lived() {
+        if absence.follows_deletion || !self.may_have_joined() {
             return Ok(());
         }
         absence::is_uncontradicted(self.pass, self.machine).map_err(Waiting::InstanceMissing)
     }
 
-    /// It was deleted because it seemed lost, and no person asked for its data to go.
+    /// Returns true if the Machine held data and was deleted only because it seemed lost. No person
+    /// has then asked for that data to go.
     fn has_returned_with_data(&self) -> bool {
-        let held_etcd = self.resolved_spec.role == Role::ControlPlane && self.has_lived();
+        let held_etcd = self.resolved_spec.role == Role::ControlPlane && self.may_have_joined();
         let held_data = held_etcd || volume_guard::is_on_record(self.pass, self.machine);
         held_data && was_given_up(self.machine) && self.pass.live_cluster().is_some()
     }

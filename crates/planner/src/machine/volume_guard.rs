@@ -10,10 +10,11 @@ use crate::{
     pass::Pass,
 };
 
-/// Most lost instances never return, so the oldest records make way.
-const MOST_RECORDED: usize = 1000;
+/// The Cluster's status lists this many lost Machines. Most never return, so the oldest make way.
+const MAX_RECORDED: usize = 1000;
 
-/// Asked before a Machine is deleted, since that cannot be taken back, and again before its instance is.
+/// Returns `Ok` if the Machine can go without losing a volume. It is asked before a Machine is
+/// deleted, since that cannot be taken back, and again before its instance is.
 pub fn may_go(pass: &Pass<'_>, machine: &Machine) -> Outcome {
     let has_node = machine.resolved_spec().is_some() && machine.node_name().is_some();
     if !has_node || pass.live_cluster().is_none() || is_waived(pass.scope, machine) {
@@ -52,5 +53,5 @@ pub fn record_losses(pass: &Pass<'_>, recorded: &mut Vec<String>) {
             recorded.retain(|known| known != uid);
         }
     }
-    recorded.drain(..recorded.len().saturating_sub(MOST_RECORDED));
+    recorded.drain(..recorded.len().saturating_sub(MAX_RECORDED));
 }

@@ -13,12 +13,12 @@ pub struct Group<'a> {
     pub replicas: u32,
     /// How many the autoscaler wants in its zone.
     pub share: u32,
-    /// In the order in which they would leave.
+    /// The Machines that are not being deleted, in the order in which they would leave.
     pub members: Vec<&'a Machine>,
     pub leaving: Vec<&'a Machine>,
     /// Of its last `n` members, how many are marked for replacement, and how many may be serving.
     /// Sizes change by one at a time, and counting afresh for each would take minutes.
-    pub last: Vec<Tally>,
+    pub tallies: Vec<Tally>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -30,8 +30,15 @@ pub struct Tally {
 impl<'a> Group<'a> {
     pub fn new(set: Option<&'a MachineSet>) -> Self {
         let replicas = set.map_or(0, |set| set.spec.replicas);
-        let (members, leaving, last) = Default::default();
-        Self { set, placement: None, replicas, share: 0, members, leaving, last }
+        Self {
+            set,
+            placement: None,
+            replicas,
+            share: 0,
+            members: Vec::new(),
+            leaving: Vec::new(),
+            tallies: Vec::new(),
+        }
     }
 
     pub fn is_current(&self) -> bool {
@@ -48,7 +55,7 @@ impl<'a> Group<'a> {
     }
 
     pub fn tally_of_staying(&self) -> Tally {
-        self.last.get(self.staying().len()).copied().unwrap_or_default()
+        self.tallies.get(self.staying().len()).copied().unwrap_or_default()
     }
 
     /// The Machine that would go if the group shrank by one. `None` if it is not even made yet.
@@ -64,21 +71,22 @@ pub fn existing_groups<'a>(
 ) -> Vec<Group<'a>> {
     let group = |set: &'a MachineSet| {
         let owned = pass.controlled_by(set).iter().copied();
-        let (leaving, mut members): (Vec<_>, Vec<_>) = owned.partition(|m| m.is_deleting());
+        let (leaving, mut members): (Vec<_>, Vec<_>) =
+            owned.partition(|machine| machine.is_deleting());
         departure::sort(&mut members, set.spec.delete_policy, progress);
         let mut sum = Tally::default();
-        let mut last = vec![sum];
+        let mut tallies = vec![sum];
         for machine in members.iter().rev() {
             sum.marked += u32::from(is_marked(machine));
             sum.serving += u32::from(progress.may_be_serving(machine));
-            last.push(sum);
+            tallies.push(sum);
         }
-        Group { members, leaving, last, ..Group::new(Some(set)) }
+        Group { members, leaving, tallies, ..Group::new(Some(set)) }
     };
     pass.scope.sets.values().filter(|set| set.is_controlled_by(pool)).map(group).collect()
 }
 
-/// Someone has asked for it to be replaced.
+/// Returns true if someone has asked for the Machine to be replaced.
 pub fn is_marked(machine: &Machine) -> bool {
     machine.annotations().get(keys::REPLACE).is_some_and(|value| !value.is_empty())
 }

@@ -20,7 +20,10 @@ pub fn apply(pass: &mut Pass<'_>, pool: &NodePool) {
         return;
     }
     if !repair.enabled {
-        return stored.into_iter().for_each(|check| pass.delete(check));
+        if let Some(check) = stored {
+            pass.delete(check);
+        }
+        return;
     }
     let labels = string_map([(keys::POOL_LABEL, &pool.name_any())]);
     let not_ready = |status: &str| UnhealthyCondition {
@@ -48,8 +51,8 @@ pub fn apply(pass: &mut Pass<'_>, pool: &NodePool) {
         status: stored.and_then(|check| check.status.clone()),
     };
     check.annotations_mut().remove(keys::PAUSED);
-    check
-        .annotations_mut()
-        .extend(pool.spec.paused.then(|| (keys::PAUSED.to_owned(), String::new())));
+    if pool.spec.paused {
+        check.annotations_mut().insert(keys::PAUSED.to_owned(), String::new());
+    }
     pass.write(if stored.is_some() { Verb::Update } else { Verb::Create }, check);
 }

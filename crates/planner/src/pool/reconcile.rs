@@ -6,7 +6,7 @@ use stockman_api::{Kind, NodePool, NodePoolStatus, Source, keys, validation};
 use super::{
     group::{Group, existing_groups, is_marked},
     health_check, resize, template,
-    up_to_date::is_off_its_list,
+    up_to_date::is_on_unlisted_host,
 };
 use crate::{
     Outcome, Verb, Waiting,
@@ -16,12 +16,15 @@ use crate::{
     plan::ScalingDecisions,
 };
 
+/// A pool of up to this many Machines is planned by itself when its user edits it.
 const SMALL: u32 = 64;
 
-/// A user has just edited it, and the work that follows is brief.
+/// Returns true if a user has just edited the pool, and the work that follows is brief.
 pub fn is_small_change(pool: &NodePool) -> bool {
-    let (seen, has) =
-        pool.status.as_ref().map_or((None, 0), |own| (own.observed_generation, own.replicas));
+    let (seen, has) = pool
+        .status
+        .as_ref()
+        .map_or((None, 0), |status| (status.observed_generation, status.replicas));
     seen != pool.metadata.generation && has.max(pool.spec.replicas) <= SMALL
 }
 
@@ -95,31 +98,33 @@ fn step(
 
     // The mark decides who leaves, so it is stored before any size changes.
     let members = groups.iter().flat_map(|group| &group.members);
-    let strays: Vec<_> =
-        members.filter(|own| is_off_its_list(pool, own) && !is_marked(own)).collect();
-    if !strays.is_empty() {
-        strays
-            .iter()
-            .for_each(|own| pass.annotate(own, keys::REPLACE, Some("its host is not listed")));
+    let unlisted: Vec<_> = members
+        .filter(|machine| is_on_unlisted_host(pool, machine) && !is_marked(machine))
+        .collect();
+    if !unlisted.is_empty() {
+        unlisted.iter().for_each(|machine| {
+            pass.annotate(machine, keys::REPLACE, Some("its host is not listed"))
+        });
         return Err(Waiting::Rolling);
     }
 
-    // By the target that is stored, and not one that this pass may fail to store.
+    // This goes by the stored target, and not by one that this pass may fail to store.
     let wanted = pool.size().ok_or(Waiting::Creating)?;
     let held = resize::resize(pass, pool, wanted, &mut groups, progress)?;
     for group in &groups {
         template::apply(pass, pool, &cluster.name_any(), group);
     }
     health_check::apply(pass, pool);
-    waits.extend(reach_is_usable(pass, pool).err());
+    waits.extend(proxy_and_registries_are_usable(pass, pool).err());
     for given_up in groups
         .iter()
         .flat_map(|group| &group.members[..group.members.len() - group.staying().len()])
     {
-        waits.extend(progress.loss(given_up).map(|own| own.on_machine(&given_up.name_any())));
+        waits.extend(progress.loss(given_up).map(|loss| loss.on_machine(&given_up.name_any())));
     }
-    let is_due =
-        |group: &Group<'_>| group.members.iter().any(|m| !group.is_current() || is_marked(m));
+    let is_due = |group: &Group<'_>| {
+        group.members.iter().any(|machine| !group.is_current() || is_marked(machine))
+    };
     if groups.iter().any(is_due) {
         waits.push(held.unwrap_or(Waiting::Rolling));
     } else if status.updated_replicas < wanted.max(status.desired_replicas) {
@@ -130,8 +135,8 @@ fn step(
     Waiting::most_telling(waits)
 }
 
-/// Until it is, the machines keep what they have, and the pool works on.
-fn reach_is_usable(pass: &Pass<'_>, pool: &NodePool) -> Outcome {
+/// While these settings are not usable, the machines keep what they have, and the pool works on.
+fn proxy_and_registries_are_usable(pass: &Pass<'_>, pool: &NodePool) -> Outcome {
     let proxy_and_registries = &pool.spec.node.proxy_and_registries;
     validation::proxy_and_registries("spec.node", proxy_and_registries)?;
     let has_login =

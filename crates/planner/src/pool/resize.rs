@@ -17,7 +17,8 @@ use crate::{
     pass::Pass,
 };
 
-/// So that a pool does not race from zone to zone when all are full.
+/// A Machine waits this long in a full zone, so that a pool does not race from zone to zone when
+/// all are full.
 const TRY_A_ZONE_FOR: SignedDuration = SignedDuration::from_secs(30);
 
 /// Returns what holds replacements back, if anything does.
@@ -31,7 +32,7 @@ pub fn resize(
     let budget = validation::budget(pool)?;
     // With the cluster out of sight every Machine looks broken, which is no reason to remove one.
     let held = hold_on_replacements(pool, &budget, pass.now).or(pass.nodes().err());
-    if spill(groups, progress, pass.now) {
+    if move_from_full_zone(groups, progress, pass.now) {
         return Ok(held);
     }
     cancel_deletion(groups, wanted.saturating_sub(budget.unavailable), progress);
@@ -54,14 +55,15 @@ pub fn hold_on_replacements(pool: &NodePool, budget: &Budget, now: Timestamp) ->
 }
 
 /// Moves one Machine that its zone has no room for to the next zone. True if there was one.
-fn spill(groups: &mut [Group<'_>], progress: &Progress, now: Timestamp) -> bool {
+fn move_from_full_zone(groups: &mut [Group<'_>], progress: &Progress, now: Timestamp) -> bool {
     let is_stuck = |machine: &Machine| {
         let made = machine.metadata.creation_timestamp.as_ref();
         progress.found_its_zone_full(machine)
             && made.is_some_and(|made| now.duration_since(made.0) > TRY_A_ZONE_FOR)
     };
     let mut current: Vec<_> = groups.iter_mut().filter(|group| group.is_current()).collect();
-    current.sort_by_key(|group| group.placement.as_ref().and_then(|own| own.zone.clone()));
+    current
+        .sort_by_key(|group| group.placement.as_ref().and_then(|placement| placement.zone.clone()));
     let full = current.iter().position(|group| {
         count(&group.members) == group.replicas && group.next_to_leave().is_some_and(is_stuck)
     });
@@ -152,17 +154,22 @@ fn total<'a>(groups: &[Group<'a>], measure: impl Fn(&Group<'a>) -> u32) -> u32 {
     groups.iter().map(measure).sum()
 }
 
-/// The zone for which this is least gets the next machine.
+/// Ranks a zone by how far it is over its share. The lowest gets the next machine.
 pub fn excess(has: u32, share: u32, zone: Option<&String>) -> impl Ord + use<> {
     (i64::from(has) - i64::from(share), zone.filter(|_| share > 0).cloned())
 }
 
 fn grow(groups: &mut [Group<'_>]) {
-    let rank = |own: &&mut Group<'_>| {
-        excess(own.fresh(), own.share, own.placement.as_ref().and_then(|own| own.zone.as_ref()))
+    let rank = |group: &&mut Group<'_>| {
+        excess(
+            group.fresh(),
+            group.share,
+            group.placement.as_ref().and_then(|placement| placement.zone.as_ref()),
+        )
     };
-    let emptiest = groups.iter_mut().filter(|group| group.is_current()).min_by_key(rank);
-    emptiest.into_iter().for_each(|group| group.replicas += 1);
+    if let Some(emptiest) = groups.iter_mut().filter(|group| group.is_current()).min_by_key(rank) {
+        emptiest.replicas += 1;
+    }
 }
 
 /// Takes one from the group that loses least by it, or else from the fullest. It never leaves
@@ -181,7 +188,9 @@ fn shrink<'a>(
     let candidates = groups
         .iter_mut()
         .filter(|group| among(group) > 0 && group.next_to_leave().is_none_or(can_spare));
-    candidates.min_by_key(loss).map(|group| group.replicas -= 1).is_some()
+    let Some(group) = candidates.min_by_key(loss) else { return false };
+    group.replicas -= 1;
+    true
 }
 
 impl Group<'_> {

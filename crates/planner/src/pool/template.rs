@@ -14,6 +14,9 @@ use crate::{
     pass::Pass,
 };
 
+/// A set's name is also a label's value, which has at most 63 characters. The hash takes six.
+const MAX_NAME_PREFIX: usize = 57;
+
 /// A set whose name is not one of these is outdated, so this must give the same name in every
 /// release: a change here would replace every machine.
 pub fn set_name(pool: &NodePool, placement: &Placement) -> String {
@@ -29,8 +32,8 @@ pub fn set_name(pool: &NodePool, placement: &Placement) -> String {
         control_plane: _,
     } = placement;
     let version = version.map(String::from).unwrap_or_default();
-    let (zone, subnet) =
-        (zone.as_deref().unwrap_or_default(), subnet.as_deref().unwrap_or_default());
+    let zone = zone.as_deref().unwrap_or_default();
+    let subnet = subnet.as_deref().unwrap_or_default();
     let volume = root_volume.as_ref().map_or(String::new(), |volume| {
         format!("/{}/{}", volume.type_.as_deref().unwrap_or_default(), volume.size_gb)
     });
@@ -42,8 +45,8 @@ pub fn set_name(pool: &NodePool, placement: &Placement) -> String {
     let hash = Digest::of(format!("{site}/{machine_type}/{subnet}/{zone}/{version}{volume}{node}"))
         .suffix();
     let readable = format!("{}-{zone}", pool.name_any());
-    // The name is also a label's value.
-    let prefix = if readable.len() <= 57 { readable } else { pool.name_any() };
+
+    let prefix = if readable.len() <= MAX_NAME_PREFIX { readable } else { pool.name_any() };
     format!("{prefix}-{hash}")
 }
 
@@ -72,7 +75,7 @@ pub fn update(pass: &mut Pass<'_>, pool: &NodePool, group: &Group<'_>) {
             }
         }
     }
-    // Those that are leaving too, so that a deadline can be given to a drain that is stuck.
+    // Machines that are leaving get it too, so that a drain that is stuck can be given a deadline.
     for machine in group.machines() {
         let deadline = pool.spec.drain_timeout.as_ref().map(|period| period.0.as_str());
         pass.annotate(machine, keys::DRAIN_TIMEOUT, deadline);
@@ -80,12 +83,12 @@ pub fn update(pass: &mut Pass<'_>, pool: &NodePool, group: &Group<'_>) {
     let [current, outdated] = [false, true].map(|outdated| {
         let mut model = MachineSpec::default();
         apply_labels_and_taints(&mut model, pool, outdated);
-        (model.metadata.map(|own| own.labels), model.taints)
+        (model.metadata.map(|metadata| metadata.labels), model.taints)
     });
     for &machine in group.members.iter().filter(|_| !pool.is_deleting()) {
         let is_outdated = !group.is_current() || is_marked(machine);
         let (labels, taints) = if is_outdated { &outdated } else { &current };
-        let own_labels = machine.spec.metadata.as_ref().map(|own| &own.labels);
+        let own_labels = machine.spec.metadata.as_ref().map(|metadata| &metadata.labels);
         if own_labels != labels.as_ref() || machine.spec.taints != *taints {
             let mut labelled = machine.clone();
             apply_labels_and_taints(&mut labelled.spec, pool, is_outdated);
@@ -101,7 +104,7 @@ fn apply_labels_and_taints(spec: &mut MachineSpec, pool: &NodePool, outdated: bo
     labels.insert(keys::POOL_LABEL.to_owned(), pool.name_any());
     spec.metadata.get_or_insert_default().labels = labels;
     spec.taints.clone_from(&pool.spec.taints);
-    // So that a pod which is evicted once is not evicted again.
+    // The taint keeps a pod that is evicted from landing on another Node that is about to go.
     spec.taints.extend(outdated.then(|| Taint {
         key: keys::OUTDATED_TAINT.to_owned(),
         value: None,

@@ -7,8 +7,8 @@ use stockman_api::{
 
 use super::{
     partitions::SuspectedPartitions,
-    remediation::{self, Case},
-    verdict::{self, Verdict},
+    remediation::{self, Remediation},
+    verdict::{self, HealthVerdict},
 };
 use crate::{
     Outcome, Verb, Waiting,
@@ -26,7 +26,7 @@ pub fn plan(pass: &mut Pass<'_>) {
         return;
     }
     // Control-plane machines are repaired where etcd's quorum is known.
-    let workers = pass.scope.machines.values().filter(|m| !facts::is_control_plane(m));
+    let workers = pass.scope.machines.values().filter(|machine| !facts::is_control_plane(machine));
     let targets: Vec<RemediationTarget<'_>> =
         workers.map(|machine| RemediationTarget::new(pass, machine)).collect();
     let partitions = SuspectedPartitions::new(&targets);
@@ -55,11 +55,11 @@ fn examine(
     pass.nodes()?;
     let targets = targets.iter().filter(|target| rules.selector.matches(target.machine.labels()));
     let judge = |target| (target, verdict::judge(pass, cluster, &rules, target, partitions));
-    let verdicts: Vec<(&RemediationTarget<'_>, Verdict)> = targets.map(judge).collect();
+    let verdicts: Vec<(&RemediationTarget<'_>, HealthVerdict)> = targets.map(judge).collect();
 
     status.expected_machines = count(&verdicts);
     status.current_healthy =
-        count(verdicts.iter().filter(|(_, verdict)| *verdict == Verdict::Healthy));
+        count(verdicts.iter().filter(|(_, verdict)| *verdict == HealthVerdict::Healthy));
     let unhealthy = status.expected_machines - status.current_healthy;
     let limit = check.spec.max_unhealthy.of(
         status.expected_machines,
@@ -68,8 +68,9 @@ fn examine(
     )?;
     status.remediations_allowed = limit.saturating_sub(unhealthy);
     let too_many = (unhealthy > limit).then_some(Waiting::TooManyUnhealthy { unhealthy, limit });
-    let (reason, message) =
-        too_many.as_ref().map_or(("", String::new()), |w| (w.into(), w.to_string()));
+    let (reason, message) = too_many
+        .as_ref()
+        .map_or(("", String::new()), |waiting| (waiting.into(), waiting.to_string()));
     status.conditions.set(Condition::new(
         "RemediationAllowed",
         too_many.is_none(),
@@ -81,15 +82,15 @@ fn examine(
     let mut waits = Vec::new();
     for (target, verdict) in verdicts {
         let wait = match (verdict, &too_many) {
-            (Verdict::Healthy, _) => {
+            (HealthVerdict::Healthy, _) => {
                 remediation::clean_up(pass, check, target, status);
                 continue;
             }
-            (Verdict::InTransit, _) => continue,
-            (Verdict::Suspect, _) => partitions.around(target).unwrap_or(Waiting::Suspect),
-            (Verdict::Unhealthy, Some(too_many)) => too_many.clone(),
-            (Verdict::Unhealthy, None) => {
-                Case { check, target, partitions }.remediate(pass, status)
+            (HealthVerdict::InTransit, _) => continue,
+            (HealthVerdict::Suspect, _) => partitions.around(target).unwrap_or(Waiting::Suspect),
+            (HealthVerdict::Unhealthy, Some(too_many)) => too_many.clone(),
+            (HealthVerdict::Unhealthy, None) => {
+                Remediation { check, target, partitions }.remediate(pass, status)
             }
         };
         pass.plan.repairs.insert(target.machine.key(Kind::Machine), wait.clone());

@@ -15,7 +15,7 @@ use crate::{
 
 pub struct SuspectedPartitions<'p> {
     targets: &'p [RemediationTarget<'p>],
-    /// Only a machine that is unwell needs them.
+    /// Each zone, each pool and the cluster. They are counted only once some machine is unwell.
     areas: OnceCell<BTreeMap<String, Area>>,
 }
 
@@ -89,7 +89,7 @@ impl<'p> SuspectedPartitions<'p> {
             .filter(move |(_, area)| area.looks_partitioned() && !excused)
     }
 
-    /// Why this machine may not be replaced, if it may not.
+    /// Returns the suspected partition that forbids replacing this machine, if there is one.
     pub fn around(&self, target: &RemediationTarget<'_>) -> Option<Waiting> {
         self.partitioned(target).next().map(|(name, _)| Waiting::SuspectedPartition(name.clone()))
     }

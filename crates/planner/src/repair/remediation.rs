@@ -14,18 +14,21 @@ use crate::{
     pass::Pass,
 };
 
-const MOST_FAILED_STARTS: u32 = 5;
+/// After this many new machines in a row have failed to join, the next would most likely fail too.
+const MAX_FAILED_STARTS: u32 = 5;
+/// The pause between those replacements doubles with each failure.
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(15);
+/// How old the direct reading of a Node may be when its machine is rebooted or replaced.
 const FRESH_READING: SignedDuration = SignedDuration::from_secs(30);
 
 /// An unhealthy Machine, under the check that found it so.
-pub struct Case<'c, 'a> {
+pub struct Remediation<'c, 'a> {
     pub check: &'c MachineHealthCheck,
     pub target: &'c RemediationTarget<'a>,
     pub partitions: &'c SuspectedPartitions<'c>,
 }
 
-impl Case<'_, '_> {
+impl Remediation<'_, '_> {
     pub fn remediate(&self, pass: &mut Pass<'_>, status: &mut MachineHealthCheckStatus) -> Waiting {
         let Self { check, target, partitions } = self;
         let machine = target.machine;
@@ -34,7 +37,9 @@ impl Case<'_, '_> {
         let by_annotation =
             !failed && strategy.is_some_and(|strategy| strategy == "external-baremetal");
         if by_annotation || check.spec.remediation_template.is_some() {
-            return partitions.around(target).unwrap_or_else(|| self.refer(pass));
+            return partitions
+                .around(target)
+                .unwrap_or_else(|| self.hand_to_outside_controller(pass));
         }
         let Server::Running { site, instance, booted } = &target.server else {
             return self.replace(pass, status);
@@ -74,9 +79,10 @@ impl Case<'_, '_> {
         agrees
     }
 
-    /// To an outside controller.
-    fn refer(&self, pass: &mut Pass<'_>) -> Waiting {
-        let (machine, template) = (self.target.machine, &self.check.spec.remediation_template);
+    /// Marks the Machine, and creates the request that an outside controller acts on.
+    fn hand_to_outside_controller(&self, pass: &mut Pass<'_>) -> Waiting {
+        let machine = self.target.machine;
+        let template = &self.check.spec.remediation_template;
         let (key, value) = match template {
             None => (keys::BARE_METAL_REMEDIATION, String::new()),
             Some(_) => (keys::REMEDIATING, self.check.name_any()),
@@ -133,7 +139,8 @@ impl Case<'_, '_> {
     }
 }
 
-/// `Ok` once the failure is stored, so that no crash can hide it from the cap.
+/// Counts a machine that never joined. Returns `Ok` once the count is stored, so that no crash can
+/// hide a failure from the limit.
 fn count_failed_start(
     pass: &Pass<'_>,
     check: &MachineHealthCheck,
@@ -146,7 +153,7 @@ fn count_failed_start(
         return Ok(());
     }
     let count = status.failed_starts.as_ref().map_or(0, |failed| failed.count);
-    if count >= MOST_FAILED_STARTS {
+    if count >= MAX_FAILED_STARTS {
         return Err(Waiting::GaveUp(count));
     }
     let resting = |failed: &FailedStarts| {
@@ -172,7 +179,7 @@ pub fn clean_up(
     status.failed_starts.take_if(|failed| joined.is_some_and(|joined| *joined > failed.at));
 
     // Just after a reboot, the Node may only seem healthy.
-    let settled = |booted| pass.now.duration_since(booted).abs() > SignedDuration::from_mins(15);
+    let settled = |booted| pass.now.duration_since(booted).abs() > facts::REBOOT_PROBATION;
     if matches!(target.server, Server::Running { booted, .. } if settled(booted)) {
         pass.annotate(machine, keys::REPAIRED_BOOT, None);
     }

@@ -6,17 +6,20 @@ use stockman_api::{Cluster, Phase, keys, validation::HealthRules};
 
 use super::partitions::SuspectedPartitions;
 use crate::{
-    facts::{self, RemediationTarget, Server, unready_since},
+    facts::{self, RemediationTarget, unready_since},
     objects::Managed,
     pass::Pass,
 };
 
+/// How long a kubelet gets to register again after its Node was deleted.
+const LOST_NODE_GRACE: SignedDuration = SignedDuration::from_secs(60);
+
 #[derive(Clone, Copy, PartialEq)]
-pub enum Verdict {
+pub enum HealthVerdict {
     Healthy,
-    /// Joining, leaving or changing its revision.
+    /// It is joining, leaving or changing its revision.
     InTransit,
-    /// Unhealthy, but not yet for long enough.
+    /// It is unhealthy, but has not been for long enough.
     Suspect,
     Unhealthy,
 }
@@ -27,22 +30,21 @@ pub fn judge(
     rules: &HealthRules<'_>,
     target: &RemediationTarget<'_>,
     partitions: &SuspectedPartitions<'_>,
-) -> Verdict {
+) -> HealthVerdict {
     let machine = target.machine;
     if machine.is_deleting() {
-        return Verdict::InTransit;
+        return HealthVerdict::InTransit;
     }
     if machine.phase() == Some(Phase::Failed) {
-        return Verdict::Unhealthy;
+        return HealthVerdict::Unhealthy;
     }
     // The step has limits of its own, and a rollback is the repair that fits.
     if facts::revision_step(machine).is_some_and(|step| step.stage.restarts()) {
-        return Verdict::InTransit;
+        return HealthVerdict::InTransit;
     }
     // Only time in which the machine could have recovered, and been seen to, counts against it.
     let outlasted = |since: Timestamp, limit: SignedDuration| {
-        let booted =
-            if let Server::Running { booted, .. } = target.server { Some(booted) } else { None };
+        let booted = target.server.booted();
         let restarts = [booted, target.in_touch_since].into_iter().flatten();
         let is_long_ago = |from: Timestamp| pass.now.duration_since(from) > limit;
         is_long_ago(restarts.fold(since.max(pass.scope.seen_since), Timestamp::max))
@@ -54,29 +56,31 @@ pub fn judge(
     let Some(node) = target.node else {
         // A Node that was deleted gets the chance to register again, which a reboot gives it.
         let lost_node = machine.node_name().is_some();
-        let limit = if lost_node { Some(SignedDuration::from_secs(60)) } else { rules.startup };
+        let limit = if lost_node { Some(LOST_NODE_GRACE) } else { rules.startup };
         let since = if lost_node { unready_since(pass, machine).max(changed) } else { changed };
         return match (limit.is_some_and(|limit| outlasted(since, limit)), lost_node) {
-            (true, _) => Verdict::Unhealthy,
-            (false, true) => Verdict::Suspect,
-            (false, false) => Verdict::InTransit,
+            (true, _) => HealthVerdict::Unhealthy,
+            (false, true) => HealthVerdict::Suspect,
+            (false, false) => HealthVerdict::InTransit,
         };
     };
     // No new machine would do better while the cluster has no CNI.
     if node.health.lacks_pod_network() && !cluster.has_built_in_network() {
-        return Verdict::InTransit;
+        return HealthVerdict::InTransit;
     }
     let mut shown = rules.conditions.iter().filter_map(|(type_, status, limit)| {
-        let condition =
-            node.conditions.iter().find(|c| c.type_ == *type_ && c.status == *status)?;
+        let condition = node
+            .conditions
+            .iter()
+            .find(|condition| condition.type_ == *type_ && condition.status == *status)?;
         Some(outlasted(condition.since, *limit))
     });
     match shown.clone().next() {
-        Some(_) if shown.any(|outlasted| outlasted) => Verdict::Unhealthy,
-        Some(_) => Verdict::Suspect,
+        Some(_) if shown.any(|outlasted| outlasted) => HealthVerdict::Unhealthy,
+        Some(_) => HealthVerdict::Suspect,
         None if machine.annotations().contains_key(keys::BARE_METAL_REMEDIATION) => {
-            Verdict::Suspect
+            HealthVerdict::Suspect
         }
-        None => Verdict::Healthy,
+        None => HealthVerdict::Healthy,
     }
 }

@@ -38,7 +38,7 @@ impl<'a> Candidate<'a> {
         self.target().new_since(self.pinned()).map(|(name, _)| name.to_owned()).collect()
     }
 
-    /// No other program's restart stops a pod.
+    /// Returns true if the next step changes the shim. No other program's restart stops a pod.
     pub fn needs_drain(&self) -> bool {
         self.machine.node_name().is_some() && self.changes().iter().any(|name| name == SHIM)
     }
@@ -48,7 +48,7 @@ impl<'a> Candidate<'a> {
     }
 }
 
-/// In the order of their names. A worker that is leaving stays as it is.
+/// Returns the candidates in the order of their names. A worker that is leaving is not one.
 pub fn candidates<'a>(pass: &Pass<'a>) -> Vec<Candidate<'a>> {
     let candidate = |machine: &'a Machine| {
         let resolved_spec = machine.resolved_spec()?;

@@ -5,13 +5,15 @@ use stockman_api::{NodePool, StepStage, validation};
 use super::{candidate::Candidate, rejections};
 use crate::{Outcome, Waiting, facts, machine::Progress, objects::Managed, pass::Pass, pool};
 
-/// What only a person, or a maintenance window, can lift.
+/// Returns a reason to wait that only a person, or a maintenance window, can lift.
 pub fn hold(pass: &Pass<'_>, all: &[Candidate<'_>], candidate: &Candidate<'_>) -> Outcome {
-    let mut own = rejections::in_force(pass, all).into_iter();
-    let rejection = own
+    let mut rejections = rejections::in_force(pass, all).into_iter();
+    let rejection = rejections
         .find(|rejection| rejection.applies_to(candidate.wanted))
         .or_else(|| rejections::rejected_elsewhere(pass, candidate.wanted));
-    rejection.map_or(Ok(()), |rejection| Err(Waiting::from(rejection)))?;
+    if let Some(rejection) = rejection {
+        return Err(rejection.into());
+    }
     pool_allows(pass, candidate)
 }
 

@@ -19,7 +19,12 @@ use crate::{
     pass::Pass,
 };
 
-/// Longer than the supervisor needs to get over a single crash.
+/// Until new programs have worked on a machine of this cluster, a fault in them may cost one
+/// worker.
+const CONCURRENT_UNPROVEN_WORKERS: u32 = 1;
+
+/// A machine has to fail for this long before it is given new programs out of turn. That is longer
+/// than the supervisor needs to get over a single crash.
 const RESCUE_AFTER: SignedDuration = SignedDuration::from_secs(45);
 
 pub struct Context<'c, 'a> {
@@ -53,14 +58,14 @@ pub fn begin(
     let mut waits = Vec::new();
     for candidate in queue {
         // No reboot, and no worker's step, can end while the control plane is down.
-        let jumps_the_queue = candidate.resolved_spec.role == Role::ControlPlane
+        let skips_the_queue = candidate.resolved_spec.role == Role::ControlPlane
             && stepping.iter().all(|other| other.resolved_spec.role == Role::Worker)
             && needs_rescue(pass, context, candidate);
-        if !jumps_the_queue && awaits_reboot {
+        if !skips_the_queue && awaits_reboot {
             waits = vec![Waiting::UpdatePostponed];
             continue;
         }
-        if !jumps_the_queue && !has_room(pass, &stepping, candidate, standing) {
+        if !skips_the_queue && !has_room(pass, &stepping, candidate, standing) {
             continue;
         }
         match first_stage(pass, context, candidate) {
@@ -82,16 +87,17 @@ pub fn begin(
 
 /// A Machine whose step may have begun unseen holds up all others. If it is no longer the one to go
 /// next, any write to it ends that doubt, since the store takes only one of the two.
-pub fn settle_doubt(pass: &mut Pass<'_>, standing: &RevisionStanding) {
+pub fn resolve_unconfirmed_step(pass: &mut Pass<'_>, standing: &RevisionStanding) {
     let doubted = standing.unconfirmed.as_ref().and_then(|(name, _)| pass.scope.machines.get(name));
-    if let Some(machine) = doubted.filter(|own| !pass.is_writing(Kind::Machine, *own)) {
+    if let Some(machine) = doubted.filter(|machine| !pass.is_writing(Kind::Machine, *machine)) {
         let mut touched = machine.clone();
         touched.status.get_or_insert_default().last_updated = Some(Time(pass.now));
         pass.write(Verb::UpdateStatus, touched);
     }
 }
 
-/// Restarting a member takes away its vote, and a control plane of three can spare one.
+/// Returns true if this machine may begin beside those that are being updated. A control-plane
+/// machine goes alone: a restart takes away its vote, and a control plane of three can spare one.
 fn has_room(
     pass: &Pass<'_>,
     stepping: &[&Candidate<'_>],
@@ -110,8 +116,9 @@ fn first_stage(
     context: &Context<'_, '_>,
     candidate: &Candidate<'_>,
 ) -> Result<StepStage, Waiting> {
-    let (machine, role) = (candidate.machine, candidate.resolved_spec.role);
-    // One write to a Machine is all that a pass has.
+    let machine = candidate.machine;
+    let role = candidate.resolved_spec.role;
+    // A pass can write each Machine only once.
     let drafted = pass.plan.writes.get(&machine.key(Kind::Machine));
     let is_taken = drafted.is_some_and(|write| write.verb != Verb::UpdateStatus);
     if is_taken || newly_reported(pass, candidate).is_some() {
@@ -139,7 +146,11 @@ fn first_stage(
 fn workers_at_once(pass: &Pass<'_>, candidate: &Candidate<'_>, standing: &RevisionStanding) -> u32 {
     let budget = holds::pool_of(pass, candidate).and_then(|pool| validation::budget(pool).ok());
     let allowed = budget.map_or(0, |budget| budget.unavailable);
-    if allowed > 1 && turns::has_proven(standing, candidate) { allowed } else { 1 }
+    if allowed > 1 && turns::has_proven(standing, candidate) {
+        allowed
+    } else {
+        CONCURRENT_UNPROVEN_WORKERS
+    }
 }
 
 /// Only a machine that is well can show whether a revision works.
@@ -153,8 +164,8 @@ fn is_steady(pass: &Pass<'_>, progress: &Progress, candidate: &Candidate<'_>) ->
         })
 }
 
-/// It keeps failing, and its revision is the likely cause: it never worked here, or a program
-/// of it cannot start and it works nowhere.
+/// Returns true if the machine keeps failing and its revision is the likely cause. Either that
+/// never worked here, or one of its programs cannot start and it works nowhere.
 fn needs_rescue(pass: &Pass<'_>, context: &Context<'_, '_>, candidate: &Candidate<'_>) -> bool {
     let keeps_failing = pass.scope.agents.get(candidate.machine.uid_str()).is_some_and(|heard| {
         heard.is_recent(pass.now)
@@ -173,8 +184,7 @@ fn needs_rescue(pass: &Pass<'_>, context: &Context<'_, '_>, candidate: &Candidat
     };
     let has_worked = candidate.machine.phase() == Some(Phase::Running);
     // Under an alarm every machine fails, on any revision.
-    let has_alarm =
-        quorum::member_list(pass).is_some_and(|member_list| !member_list.alarms.is_empty());
+    let has_alarm = quorum::has_alarm(pass);
     let crash_loops = pass
         .scope
         .agents
@@ -230,7 +240,8 @@ fn control_plane_may_begin(
     }
 }
 
-/// The leader holds the endpoint, so it hands both on before it restarts.
+/// Returns `Ok` once etcd can do without this member. The leader holds the endpoint, so it hands on
+/// its leadership before it restarts.
 fn etcd_can_spare(pass: &mut Pass<'_>, candidate: &Candidate<'_>, stage: StepStage) -> Outcome {
     let machine = candidate.machine;
     if pass.is_under_way(TaskKind::ChangeMembers, &Subject::Etcd)

@@ -34,7 +34,7 @@ pub fn plan(
 ) {
     let all = candidates(pass);
     let has_programs = |machine: &Machine| {
-        let version = machine.resolved_spec().and_then(|resolved_spec| resolved_spec.version);
+        let version = machine.resolved_spec().and_then(|resolved| resolved.version);
         version.is_none_or(|version| pass.snapshot.fetched.contains_key(&version))
     };
     let knows_all = pass.scope.machines.values().all(has_programs);
@@ -43,7 +43,7 @@ pub fn plan(
     for candidate in &all {
         let outcome = match facts::revision_step(candidate.machine) {
             Some(step) => step::advance(pass, candidate, step, progress),
-            None => keep_records(pass, &all, candidate),
+            None => update_records(pass, &all, candidate),
         };
         if let Err(waiting) = outcome {
             pass.plan
@@ -56,7 +56,7 @@ pub fn plan(
     if knows_all {
         let context = next::Context { all: &all, progress, control_plane_rests };
         waits.extend(next::begin(pass, &context, &mut standing).err());
-        next::settle_doubt(pass, &standing);
+        next::resolve_unconfirmed_step(pass, &standing);
         report(pass, &all, &Waiting::most_telling(waits), status);
     }
     standing.holds_turn = turns::holds_turn(pass, &all);
@@ -64,13 +64,17 @@ pub fn plan(
 }
 
 /// Changes of the Machine's records that restart nothing.
-fn keep_records(pass: &mut Pass<'_>, all: &[Candidate<'_>], candidate: &Candidate<'_>) -> Outcome {
+fn update_records(
+    pass: &mut Pass<'_>,
+    all: &[Candidate<'_>],
+    candidate: &Candidate<'_>,
+) -> Outcome {
     let Candidate { machine, resolved_spec, .. } = *candidate;
     rejections::forget_if_due(pass, all, candidate);
     if candidate.pinned().is_none() && resolved_spec.agent_key.is_none() {
         // It has never been told to run anything.
         let first = facts::first_revision(pass, resolved_spec).cloned().map(Box::new);
-        pass.update_resolved_spec(machine, |resolved_spec| resolved_spec.revision = first);
+        pass.update_resolved_spec(machine, |resolved| resolved.revision = first);
     } else if let Some(installed) = newly_reported(pass, candidate) {
         pin_installed(pass, candidate, installed);
     }

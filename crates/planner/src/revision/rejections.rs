@@ -17,17 +17,18 @@ fn asks_for_retry(machine: &Machine) -> bool {
     machine.annotations().contains_key(keys::RETRY_REVISION)
 }
 
-/// No step may begin meanwhile, or one request would be good for try after try.
+/// While a retry is asked for, no step may begin, or one request would be good for try after try.
 pub fn is_retry_asked(all: &[Candidate<'_>]) -> bool {
     all.iter().any(|candidate| asks_for_retry(candidate.machine))
 }
 
-/// Those that hold this cluster back, its own Machines' first.
+/// Returns the rejections that hold this cluster back, with those of its own Machines first.
 pub fn in_force<'a>(pass: &Pass<'a>, all: &[Candidate<'a>]) -> Vec<&'a Rejection> {
     let still_matters = |rejection: &&Rejection| {
         // A restore leaves no control-plane Machine for a while, so both roles' programs count.
-        let mut releases =
-            all.iter().filter_map(|own| pass.snapshot.fetched.get(&own.resolved_spec.version?));
+        let mut releases = all
+            .iter()
+            .filter_map(|candidate| pass.snapshot.fetched.get(&candidate.resolved_spec.version?));
         let is_wanted = all.is_empty()
             || releases.any(|release| {
                 rejection.applies_to(&release.control_plane)
@@ -44,7 +45,7 @@ pub fn forget_if_due(pass: &mut Pass<'_>, all: &[Candidate<'_>], candidate: &Can
     let Candidate { machine, resolved_spec, .. } = *candidate;
     if resolved_spec.rejected.is_some() {
         if candidate.own_rejection().is_none() || is_retry_asked(all) {
-            pass.update_resolved_spec(machine, |resolved_spec| resolved_spec.rejected = None);
+            pass.update_resolved_spec(machine, |resolved| resolved.rejected = None);
         }
     } else if asks_for_retry(machine)
         && stored(pass.scope).is_none()
@@ -54,10 +55,12 @@ pub fn forget_if_due(pass: &mut Pass<'_>, all: &[Candidate<'_>], candidate: &Can
     }
 }
 
-/// The same programs have worked somewhere, which shows that the fault lay elsewhere.
+/// Returns true if the same programs have worked somewhere, which shows that the fault lay
+/// elsewhere.
 pub(super) fn is_refuted(pass: &Pass<'_>, rejection: &Rejection) -> bool {
     let mut standings = pass.snapshot.scopes.values().map(|scope| &scope.revisions);
-    standings.any(|standing| rejection.programs.iter().all(|own| standing.proven.contains(own)))
+    standings
+        .any(|standing| rejection.programs.iter().all(|program| standing.proven.contains(program)))
 }
 
 /// A failure in the store or in another cluster stops this one too.

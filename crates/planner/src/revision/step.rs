@@ -21,9 +21,9 @@ use crate::{
 
 /// A program that has run this long has read its configuration, and found what it needs.
 pub const SETTLE: SignedDuration = SignedDuration::from_secs(10);
-/// From when the new programs have been started.
+/// How long new programs get to become healthy, from when they were started.
 const LONGEST_START: SignedDuration = SignedDuration::from_mins(2);
-/// With their download.
+/// How long a whole trial may take, with the download of its programs.
 const LONGEST_STAGE: SignedDuration = SignedDuration::from_mins(10);
 const READ_LOG_EVERY: SignedDuration = SignedDuration::from_secs(5);
 
@@ -87,7 +87,8 @@ pub fn advance(
     }
 }
 
-/// Time in which no manager was looking says nothing. A clock that was set back starts no wait anew.
+/// Returns how much of the time since then this manager has been watching, since the rest says
+/// nothing. A clock that was set back does not start the wait again.
 fn watched_for(pass: &Pass<'_>, since: Timestamp) -> SignedDuration {
     let since_start = pass.now.duration_since(pass.snapshot.started).abs();
     pass.now.duration_since(since).abs().min(since_start)
@@ -121,9 +122,7 @@ fn finish(pass: &mut Pass<'_>, candidate: &Candidate<'_>, step: &RevisionStep) {
     let rest = step.cordons.then(|| {
         Box::new(RevisionStep { stage: StepStage::Uncordoning, from: None, ..step.clone() })
     });
-    pass.update_resolved_spec(candidate.machine, |resolved_spec| {
-        resolved_spec.revision_step = rest
-    });
+    pass.update_resolved_spec(candidate.machine, |resolved| resolved.revision_step = rest);
 }
 
 fn uncordon(pass: &mut Pass<'_>, candidate: &Candidate<'_>) -> Outcome {
@@ -133,9 +132,7 @@ fn uncordon(pass: &mut Pass<'_>, candidate: &Candidate<'_>) -> Outcome {
         machine::update_node(pass, candidate.machine, name, node, open)
     });
     if is_done {
-        pass.update_resolved_spec(candidate.machine, |resolved_spec| {
-            resolved_spec.revision_step = None
-        });
+        pass.update_resolved_spec(candidate.machine, |resolved| resolved.revision_step = None);
     }
     Ok(())
 }
@@ -183,7 +180,7 @@ fn works(
         && (has_reported || progress.outcome(candidate.machine).is_err())
 }
 
-/// Why the new revision is given up, once it is.
+/// Returns why the new revision has failed, or `None` while it may still work.
 fn failure(pass: &mut Pass<'_>, candidate: &Candidate<'_>, step: &RevisionStep) -> Option<String> {
     let is_worker = candidate.resolved_spec.role == Role::Worker;
     let Some(heard) = report(pass, candidate) else {

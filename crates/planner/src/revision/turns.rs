@@ -9,7 +9,8 @@ use stockman_api::{Object, Revision, Role};
 use super::candidate::{Candidate, is_settled};
 use crate::{Outcome, RevisionStanding, Scope, Waiting, facts, pass::Pass};
 
-/// Enough to get through a fleet in hours, and few enough to notice a fault that trials miss.
+/// This many clusters are enough to get through a fleet in hours, and few enough to notice a fault
+/// that trials miss.
 const CLUSTERS_AT_ONCE: usize = 3;
 
 pub(super) fn standing(pass: &Pass<'_>, all: &[Candidate<'_>]) -> RevisionStanding {
@@ -22,8 +23,9 @@ pub(super) fn standing(pass: &Pass<'_>, all: &[Candidate<'_>]) -> RevisionStandi
     let programs = working.into_iter().flat_map(Revision::programs);
     let is_unchanged = |(name, version): &(String, Option<String>)| {
         let mut same = all.iter().filter(|candidate| candidate.is_outdated());
-        same.any(|own| {
-            own.machine.name_any() == *name && own.machine.resource_version() == *version
+        same.any(|candidate| {
+            candidate.machine.name_any() == *name
+                && candidate.machine.resource_version() == *version
         })
     };
     let has_run_well = |candidate: &Candidate<'_>| {
@@ -61,8 +63,8 @@ pub(super) fn holds_turn(pass: &Pass<'_>, all: &[Candidate<'_>]) -> bool {
 }
 
 pub fn other_scopes<'a>(pass: &Pass<'a>) -> impl Iterator<Item = &'a Scope> + Clone + use<'a> {
-    let own = pass.scope;
-    pass.snapshot.scopes.values().filter(move |scope| !std::ptr::eq(*scope, own))
+    let this_scope = pass.scope;
+    pass.snapshot.scopes.values().filter(move |scope| !std::ptr::eq(*scope, this_scope))
 }
 
 pub(super) fn is_free(pass: &Pass<'_>, candidate: &Candidate<'_>) -> Outcome {

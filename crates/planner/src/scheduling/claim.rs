@@ -30,23 +30,26 @@ pub struct Request {
 }
 
 pub fn selectors(holder: &Value) -> Vec<Selector> {
-    items(&holder["selectors"]).map(|own| Selector::new(text(&own["cel"]["expression"]))).collect()
+    items(&holder["selectors"])
+        .map(|selector| Selector::new(text(&selector["cel"]["expression"])))
+        .collect()
 }
 
 impl Claim {
     pub fn read(object: &Value) -> Self {
-        let (asked, allocation) = (&object["spec"]["devices"], &object["status"]["allocation"]);
+        let asked = &object["spec"]["devices"];
+        let allocation = &object["status"]["allocation"];
         let alternatives = |parent: &Value| {
-            let request = |own: &Value| Request {
+            let request = |asked: &Value| Request {
                 names: [
-                    format!("{}/{}", text(&parent["name"]), text(&own["name"])),
+                    format!("{}/{}", text(&parent["name"]), text(&asked["name"])),
                     text(&parent["name"]).to_owned(),
                 ],
-                class: text(&own["deviceClassName"]).to_owned(),
-                selectors: selectors(own),
-                count: (own["allocationMode"] != "All")
-                    .then(|| own["count"].as_u64().map_or(1, |count| count as usize)),
-                only_watches: own["adminAccess"] == true,
+                class: text(&asked["deviceClassName"]).to_owned(),
+                selectors: selectors(asked),
+                count: (asked["allocationMode"] != "All")
+                    .then(|| asked["count"].as_u64().map_or(1, |count| count as usize)),
+                only_watches: asked["adminAccess"] == true,
             };
             parent
                 .get("exactly")
@@ -55,17 +58,19 @@ impl Claim {
                 .map(request)
                 .collect()
         };
-        let constraint = |own: &Value| {
-            Some((own["matchAttribute"].as_str()?.to_owned(), read(&own["requests"])))
+        let constraint = |constraint: &Value| {
+            Some((constraint["matchAttribute"].as_str()?.to_owned(), read(&constraint["requests"])))
         };
         let held =
-            items(&allocation["devices"]["results"]).filter(|own| own["adminAccess"] != true);
+            items(&allocation["devices"]["results"]).filter(|result| result["adminAccess"] != true);
         Self {
             requests: items(&asked["requests"]).map(alternatives).collect(),
             constraints: items(&asked["constraints"]).filter_map(constraint).collect(),
             allocation: allocation.is_object().then(|| read(&allocation["nodeSelector"])),
             holds: held
-                .map(|own| ["driver", "pool", "device"].map(|name| text(&own[name]).to_owned()))
+                .map(|result| {
+                    ["driver", "pool", "device"].map(|name| text(&result[name]).to_owned())
+                })
                 .collect(),
         }
     }

@@ -84,13 +84,13 @@ pub(super) struct Slice {
 }
 
 fn topologies(class: &Value) -> Option<NodeSelector> {
-    let requirement = |own: &Value| NodeRequirement {
-        key: text(&own["key"]).to_owned(),
+    let requirement = |expression: &Value| NodeRequirement {
+        key: text(&expression["key"]).to_owned(),
         operator: "In".to_owned(),
-        values: read(&own["values"]),
+        values: read(&expression["values"]),
     };
-    let term = |own: &Value| NodeTerm {
-        match_expressions: items(&own["matchLabelExpressions"]).map(requirement).collect(),
+    let term = |topology: &Value| NodeTerm {
+        match_expressions: items(&topology["matchLabelExpressions"]).map(requirement).collect(),
         match_fields: Vec::new(),
     };
     let terms: Vec<NodeTerm> = items(&class["allowedTopologies"]).map(term).collect();
@@ -100,8 +100,10 @@ fn topologies(class: &Value) -> Option<NodeSelector> {
 impl Demand {
     /// Takes in an object, or with `exists` false its deletion.
     pub fn see(&mut self, source: Source, object: &Value, exists: bool) {
-        let (meta, spec) = (&object["metadata"], &object["spec"]);
-        let (namespace, name) = (text(&meta["namespace"]), text(&meta["name"]));
+        let meta = &object["metadata"];
+        let spec = &object["spec"];
+        let namespace = text(&meta["namespace"]);
+        let name = text(&meta["name"]);
         let key =
             if namespace.is_empty() { name.to_owned() } else { format!("{namespace}/{name}") };
         fn keep<T: Clone>(all: &mut ByName<T>, key: String, value: Option<T>) {

@@ -10,8 +10,9 @@ use super::{
     simulation::Grant,
 };
 
-/// Choices of one device. Claims that need more to settle are taken not to fit.
-const MOST_SEARCH_STEPS: u32 = 10_000;
+/// The search tries at most this many choices of a device. Claims that need more are taken not to
+/// fit.
+const MAX_SEARCH_STEPS: u32 = 10_000;
 
 /// One request of one claim, with the matching devices for each of its alternatives.
 struct Need<'a> {
@@ -60,12 +61,15 @@ impl<'a> Search<'_, 'a> {
 
     fn allows(&self, claim: &Claim, request: &Request, device: usize) -> bool {
         let in_use = self.slot.taken.contains(&device)
-            || self.chosen.iter().any(|(_, other, own)| *own == device && !other.only_watches);
+            || self
+                .chosen
+                .iter()
+                .any(|(_, other, chosen)| *chosen == device && !other.only_watches);
         let holds = |(attribute, requests): &(String, Vec<String>)| {
             let mut peers = self.chosen.iter().filter(|(theirs, other, _)| {
                 std::ptr::eq(*theirs, claim) && other.is_under(requests)
             });
-            let peer = peers.next().map_or(device, |(.., own)| *own);
+            let peer = peers.next().map_or(device, |(.., chosen)| *chosen);
             !request.is_under(requests)
                 || self.slot.devices[device].shares(attribute, &self.slot.devices[peer])
         };
@@ -122,8 +126,10 @@ impl<'a> SchedulingSimulation<'a> {
     }
 
     pub(super) fn allocate(&self, pod: &'a Pod, at: usize) -> Result<Grant<'a>, FailedPredicate> {
-        let (slot, mut grant, mut needs, mut names) =
-            (&self.slots[at], Grant::default(), Vec::new(), Vec::new());
+        let slot = &self.slots[at];
+        let mut grant = Grant::default();
+        let mut needs = Vec::new();
+        let mut names = Vec::new();
         for name in &pod.device_claims {
             let claim = self
                 .demand
@@ -132,7 +138,7 @@ impl<'a> SchedulingSimulation<'a> {
                 .ok_or_else(|| FailedPredicate::Missing(format!("claim {name}")))?;
             let is_usable = match (&claim.allocation, self.granted.get(name.as_str())) {
                 (Some(nodes), _) => {
-                    nodes.as_ref().is_none_or(|own| own.matches(&slot.name, &slot.labels))
+                    nodes.as_ref().is_none_or(|selector| selector.matches(&slot.name, &slot.labels))
                 }
                 (None, Some(there)) => *there == at,
                 (None, None) if grant.claims.contains(&name.as_str()) => true,
@@ -159,7 +165,7 @@ impl<'a> SchedulingSimulation<'a> {
             slot,
             needs: &needs,
             chosen: Vec::new(),
-            steps_left: MOST_SEARCH_STEPS,
+            steps_left: MAX_SEARCH_STEPS,
             furthest: 0,
         };
         if search.meet(0) {

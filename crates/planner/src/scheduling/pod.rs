@@ -56,8 +56,8 @@ pub struct Toleration {
 pub struct Port {
     pub number: u16,
     protocol: String,
-    /// Empty for all.
-    address: String,
+    /// `None` for all of the host's addresses.
+    address: Option<String>,
 }
 
 /// Some pods, and how near counts as near.
@@ -96,8 +96,8 @@ fn requests_of(holder: &Value) -> Resources {
 
 fn merge(into: &mut Resources, other: &Resources, combine: fn(i64, i64) -> i64) {
     for (name, amount) in other {
-        let own = into.entry(name.clone()).or_default();
-        *own = combine(*own, *amount);
+        let total = into.entry(name.clone()).or_default();
+        *total = combine(*total, *amount);
     }
 }
 
@@ -106,7 +106,8 @@ fn is_sidecar(container: &Value) -> bool {
 }
 
 fn requests(spec: &Value) -> Resources {
-    let (mut total, mut peak) = (Resources::new(), Resources::new());
+    let mut total = Resources::new();
+    let mut peak = Resources::new();
     for container in items(&spec["initContainers"]) {
         let mut meanwhile = requests_of(container);
         merge(&mut meanwhile, &total, i64::saturating_add);
@@ -116,7 +117,7 @@ fn requests(spec: &Value) -> Resources {
         }
     }
     items(&spec["containers"])
-        .for_each(|own| merge(&mut total, &requests_of(own), i64::saturating_add));
+        .for_each(|container| merge(&mut total, &requests_of(container), i64::saturating_add));
     merge(&mut total, &peak, i64::max);
     total.extend(quantity::resources(&read::<StringMap>(&spec["resources"]["requests"])));
     merge(
@@ -129,19 +130,18 @@ fn requests(spec: &Value) -> Resources {
     total
 }
 
-fn port(own: &Value) -> Option<Port> {
+fn port(port: &Value) -> Option<Port> {
     Some(Port {
-        number: own["hostPort"].as_u64()?.try_into().ok().filter(|number| *number > 0)?,
-        protocol: own["protocol"].as_str().unwrap_or("TCP").to_owned(),
-        address: own["hostIP"]
+        number: port["hostPort"].as_u64()?.try_into().ok().filter(|number| *number > 0)?,
+        protocol: port["protocol"].as_str().unwrap_or("TCP").to_owned(),
+        address: port["hostIP"]
             .as_str()
-            .filter(|own| *own != "0.0.0.0")
-            .unwrap_or_default()
-            .to_owned(),
+            .filter(|address| !["", "0.0.0.0"].contains(address))
+            .map(str::to_owned),
     })
 }
 
-/// By every node, or by the policy that guards a class's `suitableNodes`.
+/// Returns true if every node turned the pod down, or the policy for a class's `suitableNodes` did.
 fn was_turned_down(condition: &Value) -> bool {
     condition["type"] == "PodScheduled"
         && (condition["reason"] == "Unschedulable"
@@ -157,7 +157,7 @@ fn is_pinned(object: &Value) -> bool {
         (on_disk || volume["hostPath"].is_object()) && !may_lose.contains(&text(&volume["name"]))
     };
     let is_controlled =
-        items(&object["metadata"]["ownerReferences"]).any(|own| own["controller"] == true);
+        items(&object["metadata"]["ownerReferences"]).any(|owner| owner["controller"] == true);
     match text(&annotations[SAFE_TO_EVICT]) {
         _ if annotations["karpenter.sh/do-not-disrupt"] == "true" => true,
         "true" => false,
@@ -169,48 +169,52 @@ fn is_pinned(object: &Value) -> bool {
 impl Pod {
     /// From a Pod, or a template of one.
     pub fn read(object: &Value) -> Self {
-        let (meta, spec, status) = (&object["metadata"], &object["spec"], &object["status"]);
-        let (namespace, name, labels) =
-            (text(&meta["namespace"]), text(&meta["name"]), read::<StringMap>(&meta["labels"]));
-        let term = |own: &Value| {
-            let (mut pods, mut namespaces) =
-                (selector(&own["labelSelector"]), read::<Vec<String>>(&own["namespaces"]));
-            for key in items(&own["matchLabelKeys"]).map(text) {
+        let meta = &object["metadata"];
+        let spec = &object["spec"];
+        let status = &object["status"];
+        let namespace = text(&meta["namespace"]);
+        let name = text(&meta["name"]);
+        let labels = read::<StringMap>(&meta["labels"]);
+        let term = |rule: &Value| {
+            let mut pods = selector(&rule["labelSelector"]);
+            let mut namespaces = read::<Vec<String>>(&rule["namespaces"]);
+            for key in items(&rule["matchLabelKeys"]).map(text) {
                 let same =
                     labels.get(key).map(|value| Expression::Equal(key.to_owned(), value.clone()));
                 pods.iter_mut().for_each(|pods| _ = pods.extend(same.clone()));
             }
-            let namespace_labels = selector(&own["namespaceSelector"]);
+            let namespace_labels = selector(&rule["namespaceSelector"]);
             if namespaces.is_empty() && namespace_labels.is_none() {
                 namespaces.push(namespace.to_owned());
             }
-            Term { pods, namespaces, namespace_labels, key: text(&own["topologyKey"]).to_owned() }
+            Term { pods, namespaces, namespace_labels, key: text(&rule["topologyKey"]).to_owned() }
         };
-        let spread = |own: &Value| Spread {
-            term: term(own),
-            max_skew: own["maxSkew"].as_u64().unwrap_or(1),
-            min_domains: own["minDomains"].as_u64().unwrap_or(1),
-            honours_affinity: own["nodeAffinityPolicy"] != "Ignore",
-            honours_taints: own["nodeTaintsPolicy"] == "Honor",
+        let spread = |constraint: &Value| Spread {
+            term: term(constraint),
+            max_skew: constraint["maxSkew"].as_u64().unwrap_or(1),
+            min_domains: constraint["minDomains"].as_u64().unwrap_or(1),
+            honours_affinity: constraint["nodeAffinityPolicy"] != "Ignore",
+            honours_taints: constraint["nodeTaintsPolicy"] == "Honor",
         };
         // One whose claim is yet to be made from its template names a claim that does not exist.
-        let device_claim = |own: &Value| {
+        let device_claim = |entry: &Value| {
             let made =
-                items(&status["resourceClaimStatuses"]).find(|made| made["name"] == own["name"]);
-            let claim = made.unwrap_or(own)["resourceClaimName"].as_str();
+                items(&status["resourceClaimStatuses"]).find(|made| made["name"] == entry["name"]);
+            let claim = made.unwrap_or(entry)["resourceClaimName"].as_str();
             let claim = claim
                 .map(str::to_owned)
-                .or(made.is_none().then(|| format!("{name}-{}", text(&own["name"]))));
+                .or(made.is_none().then(|| format!("{name}-{}", text(&entry["name"]))));
             Some(format!("{namespace}/{}", claim?))
         };
-        let volume_claim = |own: &Value| match own["persistentVolumeClaim"]["claimName"].as_str() {
-            Some(claim) => Some(format!("{namespace}/{claim}")),
-            None => own["ephemeral"]
-                .is_object()
-                .then(|| format!("{namespace}/{name}-{}", text(&own["name"]))),
-        };
+        let volume_claim =
+            |volume: &Value| match volume["persistentVolumeClaim"]["claimName"].as_str() {
+                Some(claim) => Some(format!("{namespace}/{claim}")),
+                None => volume["ephemeral"]
+                    .is_object()
+                    .then(|| format!("{namespace}/{name}-{}", text(&volume["name"]))),
+            };
         let lasting = items(&spec["containers"])
-            .chain(items(&spec["initContainers"]).filter(|own| is_sidecar(own)));
+            .chain(items(&spec["initContainers"]).filter(|container| is_sidecar(container)));
         Self {
             namespace: namespace.to_owned(),
             name: name.to_owned(),
@@ -222,20 +226,25 @@ impl Pod {
             is_unschedulable: items(&status["conditions"]).any(was_turned_down),
             is_leaving: !meta["deletionTimestamp"].is_null(),
             belongs_to_node: !meta["annotations"]["kubernetes.io/config.mirror"].is_null()
-                || items(&meta["ownerReferences"]).any(|own| own["kind"] == "DaemonSet"),
-            is_expendable: spec["priority"].as_i64().is_some_and(|own| own < LEAST_PRIORITY),
+                || items(&meta["ownerReferences"]).any(|owner| owner["kind"] == "DaemonSet"),
+            is_expendable: spec["priority"]
+                .as_i64()
+                .is_some_and(|priority| priority < LEAST_PRIORITY),
             is_pinned: is_pinned(object),
             requests: requests(spec),
             node_labels: read(&spec["nodeSelector"]),
             node_affinity: read(&spec["affinity"]["nodeAffinity"][REQUIRED]),
             tolerations: read(&spec["tolerations"]),
-            ports: lasting.flat_map(|own| items(&own["ports"])).filter_map(port).collect(),
+            ports: lasting
+                .flat_map(|container| items(&container["ports"]))
+                .filter_map(port)
+                .collect(),
             affinity: items(&spec["affinity"]["podAffinity"][REQUIRED]).map(term).collect(),
             anti_affinity: items(&spec["affinity"]["podAntiAffinity"][REQUIRED])
                 .map(term)
                 .collect(),
             spread: items(&spec["topologySpreadConstraints"])
-                .filter(|own| own["whenUnsatisfiable"] == "DoNotSchedule")
+                .filter(|constraint| constraint["whenUnsatisfiable"] == "DoNotSchedule")
                 .map(spread)
                 .collect(),
             device_claims: items(&spec["resourceClaims"]).filter_map(device_claim).collect(),
@@ -257,14 +266,14 @@ impl Pod {
 
     pub fn selects(&self, name: &str, labels: &StringMap) -> bool {
         self.node_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.node_affinity.as_ref().is_none_or(|own| own.matches(name, labels))
+            && self.node_affinity.as_ref().is_none_or(|affinity| affinity.matches(name, labels))
     }
 
-    /// The first that keeps it off.
+    /// Returns the first taint that keeps the pod off a node.
     pub fn barred_by<'t>(&self, taints: &'t [Taint]) -> Option<&'t Taint> {
         taints.iter().find(|taint| {
             taint.effect != "PreferNoSchedule"
-                && !self.tolerations.iter().any(|own| own.covers(taint))
+                && !self.tolerations.iter().any(|toleration| toleration.covers(taint))
         })
     }
 }
@@ -281,20 +290,18 @@ impl Toleration {
 impl Port {
     pub fn clashes(&self, other: &Port) -> bool {
         (self.number, &self.protocol) == (other.number, &other.protocol)
-            && (self.address.is_empty()
-                || other.address.is_empty()
-                || self.address == other.address)
+            && (self.address.is_none() || other.address.is_none() || self.address == other.address)
     }
 }
 
 impl Term {
     pub fn matches(&self, pod: &Pod, namespace_labels: Option<&StringMap>) -> bool {
         let by_labels = || {
-            self.namespace_labels
-                .as_ref()
-                .is_some_and(|own| own.matches(namespace_labels.unwrap_or(&StringMap::new())))
+            self.namespace_labels.as_ref().is_some_and(|selector| {
+                selector.matches(namespace_labels.unwrap_or(&StringMap::new()))
+            })
         };
-        self.pods.as_ref().is_some_and(|own| own.matches(&pod.labels))
+        self.pods.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
             && (self.namespaces.contains(&pod.namespace) || by_labels())
     }
 }

@@ -38,7 +38,7 @@ impl<'a> SchedulingSimulation<'a> {
             Some(VolumeClaim::OfClass(class)) => self.demand.storage_classes.get(class),
         };
         let reaches = reach.is_some_and(|nodes| {
-            nodes.as_ref().is_none_or(|own| own.matches(&slot.name, &slot.labels))
+            nodes.as_ref().is_none_or(|selector| selector.matches(&slot.name, &slot.labels))
         });
         if reaches { Ok(()) } else { Err(FailedPredicate::Volume(name.clone())) }
     }

@@ -86,11 +86,9 @@ impl<'a> SchedulingSimulation<'a> {
         };
         let places: BTreeMap<&String, usize> = nodes.keys().zip(0..).collect();
         for pod in demand.pods.values() {
-            pod.node
-                .as_ref()
-                .and_then(|node| places.get(node))
-                .into_iter()
-                .for_each(|at| simulation.put(*at, pod));
+            if let Some(at) = pod.node.as_ref().and_then(|node| places.get(node)) {
+                simulation.put(*at, pod);
+            }
         }
         let allocated: BTreeSet<[&String; 3]> =
             demand.claims.values().flat_map(|claim| &claim.holds).map(<[_; 3]>::each_ref).collect();
@@ -99,22 +97,22 @@ impl<'a> SchedulingSimulation<'a> {
         {
             let slot = &mut simulation.slots[at];
             for device in &slice.devices {
-                slot.taken.extend(
-                    allocated
-                        .contains(&[&device.driver, &device.pool, &device.name])
-                        .then_some(slot.devices.len()),
-                );
+                if allocated.contains(&[&device.driver, &device.pool, &device.name]) {
+                    slot.taken.insert(slot.devices.len());
+                }
                 slot.devices.push(device.clone());
             }
         }
         simulation
     }
 
-    /// Whether or not it fits.
+    /// Puts the pod on that node, whether or not it fits.
     pub fn put(&mut self, at: usize, pod: &'a Pod) {
         self.slots[at].count(pod, 1);
         self.slots[at].pods.push(pod);
-        self.repellers.extend((!pod.anti_affinity.is_empty()).then_some((at, pod)));
+        if !pod.anti_affinity.is_empty() {
+            self.repellers.push((at, pod));
+        }
     }
 
     /// Adds a node that is yet to come, with the DaemonSets' pods that it would get.
@@ -142,7 +140,9 @@ impl<'a> SchedulingSimulation<'a> {
     pub fn rewind(&mut self, [slots, moves, repellers]: [usize; 3]) {
         for (at, grant) in self.moves.drain(moves..).rev() {
             let slot = &mut self.slots[at];
-            slot.pods.pop().into_iter().for_each(|pod| slot.count(pod, -1));
+            if let Some(pod) = slot.pods.pop() {
+                slot.count(pod, -1);
+            }
             slot.taken.retain(|device| !grant.devices.contains(device));
             grant.claims.iter().for_each(|claim| _ = self.granted.remove(claim));
         }

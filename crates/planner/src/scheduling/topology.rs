@@ -8,7 +8,7 @@ use super::{
 };
 
 fn is_near(one: &Slot<'_>, other: &Slot<'_>, key: &str) -> bool {
-    one.labels.get(key).is_some_and(|own| other.labels.get(key) == Some(own))
+    one.labels.get(key).is_some_and(|value| other.labels.get(key) == Some(value))
 }
 
 impl<'a> SchedulingSimulation<'a> {
@@ -46,7 +46,7 @@ impl<'a> SchedulingSimulation<'a> {
         if !pod.affinity.is_empty() && !self.has_company(pod, slot) {
             return Err(FailedPredicate::Affinity);
         }
-        match pod.spread.iter().find(|own| !self.stays_even(pod, own, slot)) {
+        match pod.spread.iter().find(|spread| !self.stays_even(pod, spread, slot)) {
             Some(broken) => Err(FailedPredicate::Spread(broken.term.key.clone())),
             None => Ok(()),
         }
@@ -55,8 +55,10 @@ impl<'a> SchedulingSimulation<'a> {
     /// Only a pod that meets every term counts. The first of a group that attracts itself may go anywhere.
     fn has_company(&self, pod: &Pod, slot: &Slot<'_>) -> bool {
         let attracts = |other: &Pod| pod.affinity.iter().all(|term| self.is_meant(term, other));
-        let hosts: Vec<_> =
-            self.present().filter(|other| other.pods.iter().any(|own| attracts(own))).collect();
+        let hosts: Vec<_> = self
+            .present()
+            .filter(|other| other.pods.iter().any(|placed| attracts(placed)))
+            .collect();
         let mut keys = pod.affinity.iter().map(|term| &term.key);
         let is_first = || {
             attracts(pod)
@@ -69,7 +71,7 @@ impl<'a> SchedulingSimulation<'a> {
     fn stays_even(&self, pod: &Pod, spread: &Spread, slot: &Slot<'_>) -> bool {
         let Some(domain) = slot.labels.get(&spread.term.key) else { return false };
         let is_eligible = |other: &&Slot<'_>| {
-            pod.spread.iter().all(|own| other.labels.contains_key(&own.term.key))
+            pod.spread.iter().all(|constraint| other.labels.contains_key(&constraint.term.key))
                 && (!spread.honours_affinity || pod.selects(&other.name, &other.labels))
                 && (!spread.honours_taints || pod.barred_by(&other.taints).is_none())
         };
@@ -77,12 +79,12 @@ impl<'a> SchedulingSimulation<'a> {
         let counts = |other: &Pod| {
             !other.is_leaving
                 && self.is_meant(&spread.term, other)
-                && spread.term.pods.iter().all(|own| !own.selects_all())
+                && spread.term.pods.iter().all(|selector| !selector.selects_all())
         };
         let mut domains: BTreeMap<Option<&String>, u64> = BTreeMap::new();
         for other in self.present().filter(is_eligible) {
             *domains.entry(other.labels.get(&spread.term.key)).or_default() +=
-                other.pods.iter().filter(|own| counts(own)).count() as u64;
+                other.pods.iter().filter(|placed| counts(placed)).count() as u64;
         }
         let fewest = domains
             .values()

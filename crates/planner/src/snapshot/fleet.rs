@@ -151,7 +151,8 @@ impl Snapshot {
     }
 
     pub fn get(&self, key: &ObjectKey) -> Option<Object> {
-        let (scope, name) = (self.scopes.get(&key.namespace)?, &key.name);
+        let scope = self.scopes.get(&key.namespace)?;
+        let name = &key.name;
         Some(match key.kind {
             Kind::Site => self.sites.get(name)?.clone().into(),
             Kind::BackupPolicy => self.policies.get(name)?.clone().into(),

@@ -162,7 +162,10 @@ mod tests {
     use super::*;
 
     fn numbers() -> ByName<u32> {
-        [("a", 1), ("b", 2), ("c", 3)].into_iter().map(|(k, v)| (k.to_owned(), v)).collect()
+        [("a", 1), ("b", 2), ("c", 3)]
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value))
+            .collect()
     }
 
     #[test]
