@@ -165,7 +165,13 @@ fn leaving(
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+    use crate::{
+        AddonSurvey, Waiting,
+        fixtures::{Fleet, NAMESPACE, cluster},
+    };
 
     fn object(group: &str, kind: &str) -> AddonObject {
         let group = group.to_owned();
@@ -204,5 +210,40 @@ mod tests {
         let others = [("moved", &elsewhere[..]), ("renamed", &same[..])];
         assert_eq!(fate(&service, others.into_iter()), Fate::HandOver("renamed".to_owned()));
         assert_eq!(fate(&service, others[..1].iter().copied()), Fate::Delete);
+    }
+
+    #[test]
+    fn plan_shows_the_fate_of_each_object_once_its_release_has_been_surveyed() {
+        let mut fleet = Fleet::new();
+        let release = json!({ "name": "old", "namespace": "shop", "installed": stockman_api::Digest::of("old") });
+        fleet.add(cluster(json!({ "status": { "addons": [release] } })));
+        let [service, settings, secret] =
+            ["Service", "ConfigMap", "Secret"].map(|kind| object("", kind));
+        let renderings = [AddonRendering {
+            namespace: NAMESPACE.to_owned(),
+            addon: "new".to_owned(),
+            objects: vec![service.clone()],
+        }];
+        let fates = |fleet: &Fleet, discarded: &[String]| -> Result<Vec<Fate>, Waiting> {
+            let spec = json!({ "addons": [{ "name": "new" }], "discardAddonObjects": discarded });
+            let changes = forecast_addons(
+                &fleet.snapshot,
+                &[cluster(json!({ "spec": spec })).into()],
+                &renderings,
+            )?;
+            Ok(changes.into_iter().map(|change| change.fate).collect())
+        };
+        assert_eq!(fates(&fleet, &[]).unwrap_err().root(), &Waiting::SurveyingAddon);
+
+        let installed = vec![service, settings, secret.clone()];
+        fleet
+            .scope()
+            .addon_surveys
+            .insert("old".to_owned(), AddonSurvey { installed, ..Default::default() });
+        assert_eq!(
+            fates(&fleet, &[]),
+            Ok(vec![Fate::HandOver("new".to_owned()), Fate::Delete, Fate::Keep])
+        );
+        assert_eq!(fates(&fleet, &[secret.to_string()]).unwrap()[2], Fate::Delete);
     }
 }

@@ -111,8 +111,8 @@ fn back_up_what_is_due(
     Waiting::most_telling(waits)
 }
 
-/// What a restored store cannot do without: its control-plane Machines and authorities. Also
-/// whether they are at rest.
+/// Returns what a restored store cannot do without, which is its control-plane Machines and its
+/// authorities, and whether those Machines are all Running.
 fn essentials(snapshot: &Snapshot) -> (Vec<String>, bool) {
     let machines = snapshot.scopes.values().flat_map(|scope| scope.machines.values());
     let machines = machines.filter(|machine| facts::is_control_plane(machine));
@@ -129,6 +129,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::{GLOBAL, fixtures::*};
 
     fn expired_of(keep: u32, stored: &[u32], newest: u32) -> Vec<u32> {
         let spec = serde_json::from_value(json!({ "directory": "/b", "keep": keep })).unwrap();
@@ -150,5 +151,81 @@ mod tests {
     #[test]
     fn nothing_goes_while_the_listing_lacks_the_new_backup() {
         assert_eq!(expired_of(1, &[1, 2], 3), [0; 0]);
+    }
+
+    /// Returns the namespaces that are backed up now, and notes them as done that many minutes ago.
+    fn back_up(fleet: &mut Fleet, minutes: i64) -> Vec<Option<String>> {
+        let mut namespaces = Vec::new();
+        for task in fleet.plan(GLOBAL).tasks {
+            if let Task::BackUp { folder, namespace, fingerprint, .. } = task {
+                let latest = parse(
+                    json!({ "name": "b", "at": minutes_ago(minutes), "fingerprint": fingerprint }),
+                );
+                fleet
+                    .snapshot
+                    .backups
+                    .get_or_default("nightly-uid".to_owned())
+                    .insert(folder, latest);
+                namespaces.push(namespace);
+            }
+        }
+        namespaces
+    }
+
+    #[test]
+    fn a_cluster_is_backed_up_when_its_period_is_over_or_the_destination_changes() {
+        let mut fleet = Fleet::new();
+        let demo = [Some(NAMESPACE.to_owned())];
+        fleet.add(backup_policy(json!({})));
+        assert_eq!(back_up(&mut fleet, 60), demo);
+        assert_eq!(back_up(&mut fleet, 59), demo);
+        assert_eq!(back_up(&mut fleet, 0), []);
+        fleet.add(backup_policy(json!({ "spec": { "directory": "/elsewhere" } })));
+        assert_eq!(back_up(&mut fleet, 0), demo);
+    }
+
+    #[test]
+    fn the_store_is_backed_up_once_a_new_control_plane_machine_is_running() {
+        let mut fleet = Fleet::new();
+        fleet.snapshot.store_is_embedded = true;
+        fleet.add(backup_policy(json!({ "spec": { "namespaces": ["other"] } })));
+        assert_eq!(back_up(&mut fleet, 1), [None]);
+        fleet.add(worker("w", 3, json!({})));
+        assert_eq!(back_up(&mut fleet, 1), []);
+        fleet.add(control_plane("cp", 2, json!({ "status": { "phase": "Provisioned" } })));
+        assert_eq!(back_up(&mut fleet, 1), []);
+        fleet.add(control_plane("cp", 2, json!({})));
+        assert_eq!(back_up(&mut fleet, 1), [None]);
+    }
+
+    #[test]
+    fn a_cluster_with_no_etcd_to_back_up_is_not_covered() {
+        for patch in [
+            json!({ "status": { "initialized": false } }),
+            json!({ "spec": { "kubeconfigSecret": "external" } }),
+            json!({ "metadata": { "deletionTimestamp": now() } }),
+        ] {
+            let mut fleet = Fleet::new();
+            fleet.add(cluster(patch.clone()));
+            assert!(covered(&fleet.snapshot, &backup_policy(json!({}))).is_empty(), "{patch}");
+        }
+    }
+
+    #[test]
+    fn a_backup_suits_its_own_cluster_at_the_same_minor_version_or_the_next() {
+        let suits = |cluster: &Cluster| {
+            ["1.32.0", "1.33.9", "1.34.5", "1.35.0"].map(|backup| {
+                check_restore(cluster, "demo", "demo-uid", backup.parse().unwrap()).is_ok()
+            })
+        };
+        assert_eq!(suits(&cluster(json!({}))), [false, true, true, false]);
+        let upgrading =
+            cluster(json!({ "status": { "upgrade": { "to": "1.35.0", "reached": "1.34.1" } } }));
+        assert_eq!(suits(&upgrading), [false, false, true, true]);
+
+        let of_another = check_restore(&cluster(json!({})), "shop", "shop-uid", version());
+        assert_eq!(of_another, Err(Unrestorable::OtherCluster("shop".to_owned())));
+        let new = cluster(json!({ "status": null }));
+        assert_eq!(check_restore(&new, "demo", "demo-uid", version()), Err(Unrestorable::NeverRan));
     }
 }

@@ -7,7 +7,7 @@ use crate::machine::Progress;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
-    /// Failed, marked for deletion, or given up by the autoscaler.
+    /// It has failed, a user has marked it for deletion, or the autoscaler has given it up.
     MarkedForDeletion,
     Nodeless,
     NotReady,

@@ -44,3 +44,51 @@ pub fn virtual_address(
     resolved_spec.etcd_membership?;
     snapshot.cluster(&machine.namespace)?.endpoint()?.virtual_address()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::*;
+
+    #[test]
+    fn the_first_key_binds_and_no_other_is_taken() {
+        let new = worker("w", 3, json!({ "status": { "providerStatus": { "agentKey": null } } }));
+        assert_eq!(decide(&new, Digest::of("w")), Decision::Bind);
+        let enrolled = worker("w", 3, json!({}));
+        assert_eq!(decide(&enrolled, Digest::of("w")), Decision::Bound);
+        assert_eq!(decide(&enrolled, Digest::of("another")), Decision::Refused);
+    }
+
+    #[test]
+    fn a_deleted_machine_keeps_its_agent_and_takes_no_new_one() {
+        let deleted = worker("w", 3, json!({ "metadata": { "deletionTimestamp": now() } }));
+        assert_eq!(decide(&deleted, Digest::of("w")), Decision::Bound);
+        for provider_status in [json!({ "agentKey": null }), json!(null)] {
+            let new = patched(&deleted, json!({ "status": { "providerStatus": provider_status } }));
+            assert_eq!(decide(&new, Digest::of("w")), Decision::Refused);
+        }
+    }
+
+    #[test]
+    fn only_a_remote_site_is_told_of_its_manager_url() {
+        let url = |provider| {
+            advertised_manager(&site(
+                json!({ "spec": { "provider": provider, "managerUrl": "https://192.0.2.5" } }),
+            ))
+        };
+        assert_eq!(url("openstack").as_deref(), Some("https://192.0.2.5:443"));
+        assert_eq!(url("local"), None);
+    }
+
+    #[test]
+    fn only_a_control_plane_machine_may_hold_the_virtual_address() {
+        let fleet = Fleet::new();
+        let address = |machine: Machine| {
+            virtual_address(&fleet.snapshot, &machine.id(), machine.resolved_spec().unwrap())
+        };
+        assert_eq!(address(control_plane("cp", 2, json!({}))), Some(Ipv4Addr::new(10, 0, 1, 249)));
+        assert_eq!(address(worker("w", 3, json!({}))), None);
+    }
+}

@@ -56,7 +56,7 @@ fn reachable(member_list: &MemberList) -> Vec<&Member> {
     members
 }
 
-/// The next step, for one member at most.
+/// Returns the next step of upkeep, which is for one member at most.
 pub fn next_upkeep(
     member_list: &MemberList,
     quota: u64,
@@ -116,7 +116,7 @@ fn make_room(
         .then_some(MemberChange::Compact(member_list.revision))
 }
 
-/// Why etcd takes no write, if it does not.
+/// Returns why etcd takes no write, or `Ok` if it does take them.
 pub fn write_obstacle(member_list: &MemberList, quota: u64, done: &EtcdUpkeep) -> Outcome {
     for alarm in &member_list.alarms {
         if let Alarm::Corrupt(id) = alarm {

@@ -140,3 +140,53 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
         _ => return None,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::*;
+
+    fn why(fleet: &Fleet) -> (Vec<String>, String) {
+        let asked = worker("w", 3, json!({})).key(Kind::Machine);
+        let explanation = explain(&fleet.snapshot, &asked, now());
+        let reasons =
+            explanation.chain.iter().map(|link| format!("{} {}", link.object, link.reason));
+        (reasons.collect(), explanation.advice.unwrap_or_default())
+    }
+
+    #[test]
+    fn a_machines_wait_is_followed_to_its_site() {
+        let mut fleet = Fleet::new();
+        fleet.add_running(worker("w", 3, json!({})));
+        fleet.snapshot.inventories.get_mut(SITE).unwrap().error = Some("it timed out".to_owned());
+        let (chain, advice) = why(&fleet);
+        assert_eq!(chain[0], "machine/w SiteUnreachable");
+        assert!(chain[1].starts_with("site/lab "), "{chain:?}");
+        assert_eq!(advice, "`stockman site check lab`");
+    }
+
+    #[test]
+    fn a_hook_is_named_with_its_owner() {
+        let mut fleet = Fleet::new();
+        let hooks = json!({ "preDrain": [{ "name": "backup", "owner": "the operator" }] });
+        fleet.add_running(worker("w", 3, json!({ "metadata": { "deletionTimestamp": now() }, "spec": { "lifecycleHooks": hooks } })));
+        let (chain, advice) = why(&fleet);
+        assert_eq!(chain, ["machine/w Hook"]);
+        assert!(
+            advice.starts_with(
+                "ask the operator, or remove backup from spec.lifecycleHooks.preDrain"
+            )
+        );
+    }
+
+    #[test]
+    fn a_store_that_may_not_act_says_so_of_any_object() {
+        let mut fleet = Fleet::new();
+        fleet.snapshot.paused = true;
+        assert_eq!(why(&fleet).0, ["machine/w Unconfirmed"]);
+        fleet.snapshot.inventories.get_mut(SITE).unwrap().has_later_epoch = true;
+        assert_eq!(why(&fleet).0, ["machine/w Superseded"]);
+    }
+}

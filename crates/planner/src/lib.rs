@@ -25,6 +25,8 @@ mod etcd_upkeep;
 mod explain;
 mod explanation;
 mod facts;
+#[cfg(test)]
+mod fixtures;
 mod forecast;
 mod local_volumes;
 mod machine;

@@ -77,3 +77,72 @@ fn reason_to_keep(snapshot: &Snapshot, site: &Site, instance: &Instance) -> Opti
 fn is_named_for_a_control_plane(name: &str) -> bool {
     name.rsplit('-').next().is_some_and(|end| end.len() < 5 && end.parse::<u16>().is_ok())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{GLOBAL, TaskKind, Volume, fixtures::*};
+
+    fn with_orphan(name: &str) -> Fleet {
+        let mut fleet = Fleet::new();
+        fleet.add_instance(name);
+        fleet
+    }
+
+    fn is_swept(fleet: &Fleet) -> bool {
+        steps(&fleet.plan(GLOBAL)).contains(&TaskKind::SweepInstance)
+    }
+
+    fn kept_because(fleet: &Fleet) -> &'static str {
+        assert!(!is_swept(fleet));
+        let Some(Waiting::InstanceKept { cause, .. }) = kept(&fleet.pass(), SITE) else {
+            panic!("none is kept")
+        };
+        cause
+    }
+
+    #[test]
+    fn only_this_stores_instance_with_no_machine_is_swept() {
+        let mut fleet = with_orphan("w-12345");
+        assert!(is_swept(&fleet));
+        fleet.add_instance("w-12345").owner.store.id = "another".to_owned();
+        assert!(!is_swept(&fleet));
+
+        let mut fleet = with_orphan("w");
+        let machine = worker("w", 3, json!({}));
+        fleet.add(machine.clone());
+        assert!(!is_swept(&fleet));
+        fleet.add(worker("w", 3, json!({ "metadata": { "uid": "a-later-machine" } })));
+        assert!(is_swept(&fleet));
+        fleet.scope().unreadable.insert(machine.key(Kind::Machine), Default::default());
+        assert!(!is_swept(&fleet));
+    }
+
+    #[test]
+    fn one_that_may_hold_etcd_is_kept_until_a_person_names_it() {
+        let mut fleet = with_orphan("demo-master-abcde-0");
+        assert_eq!(kept_because(&fleet), "it may hold etcd's data");
+        let named = json!({ keys::DISCARD_INSTANCES: "other, demo-master-abcde-0-uid" });
+        fleet.add(site(json!({ "metadata": { "annotations": named } })));
+        assert!(is_swept(&fleet));
+    }
+
+    #[test]
+    fn one_that_may_hold_a_volume_is_kept() {
+        let mut fleet = with_orphan("w");
+        let pin = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": ["w"] });
+        let nodes = parse(json!({ "nodeSelectorTerms": [{ "matchExpressions": [pin] }] }));
+        let volume = Volume { claim: Some("shop/data".to_owned()), nodes, ..Volume::default() };
+        fleet.scope().contents.as_mut().unwrap().volumes.insert("data".to_owned(), volume);
+        assert_eq!(kept_because(&fleet), "a volume lived on its disk");
+
+        fleet.scope().contents = None;
+        assert!(kept_because(&fleet).contains("cannot say"));
+
+        let mut fleet = with_orphan("w");
+        fleet.add(cluster(json!({ "status": { "lostWithVolumes": ["w-uid"] } })));
+        assert_eq!(kept_because(&fleet), "a volume lived on its disk");
+    }
+}

@@ -241,3 +241,51 @@ fn retry_at(failure: &Failure) -> Timestamp {
     );
     failure.at.saturating_add(pause).unwrap_or(failure.at)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Attempt, fixtures::*};
+
+    fn failed(step: TaskKind, count: u32, minutes: i64) -> Attempt {
+        let failure =
+            Failure { fault: Fault::transient("it timed out"), at: minutes_ago(minutes), count };
+        Attempt { step, running: false, failure: Some(failure) }
+    }
+
+    /// Returns whether a look-up starts after that attempt, and whether a fault is reported.
+    fn look_up_after(attempt: Attempt) -> (bool, bool) {
+        let mut fleet = Fleet::new();
+        let task = Task::LookUpInstance { machine: machine_id("w"), site: SITE.to_owned() };
+        fleet.scope().attempts.insert(task.subject(), attempt);
+        let mut pass = fleet.pass();
+        let is_reported = pass.start(task).is_some();
+        (!pass.plan.tasks.is_empty(), is_reported)
+    }
+
+    #[test]
+    fn a_task_backs_off_after_its_own_failure_and_reports_the_third() {
+        assert_eq!(look_up_after(failed(TaskKind::LookUpInstance, 2, 0)), (false, false));
+        assert_eq!(look_up_after(failed(TaskKind::LookUpInstance, 3, 1)), (true, true));
+        assert_eq!(look_up_after(failed(TaskKind::CreateInstance, 3, 0)), (true, false));
+    }
+
+    #[test]
+    fn a_machine_is_rebooting_only_while_that_very_task_runs() {
+        for (step, running, expected) in [
+            (TaskKind::RebootInstance, true, true),
+            (TaskKind::RebootInstance, false, false),
+            (TaskKind::StartInstance, true, false),
+        ] {
+            let mut fleet = Fleet::new();
+            fleet.scope().attempts.insert(
+                Subject::Machine("w-uid".to_owned()),
+                Attempt { step, running, failure: None },
+            );
+            assert_eq!(fleet.pass().is_rebooting(&worker("w", 3, json!({}))), expected, "{step}");
+            assert!(!fleet.pass().is_rebooting(&worker("other", 4, json!({}))));
+        }
+    }
+}

@@ -19,7 +19,8 @@ pub struct Plan {
     pub observing: bool,
     /// Some decision may change with time alone.
     pub look_again: bool,
-    /// For the passes of other namespaces to read. `None` leaves it as it was.
+    /// The cluster's part in the rollout, which the passes of other namespaces read. `None` leaves
+    /// it as it was.
     pub revisions: Option<RevisionStanding>,
 }
 

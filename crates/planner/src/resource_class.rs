@@ -18,7 +18,8 @@ use crate::{Outcome, Scope, Task, Verb, Waiting, objects::Managed, pass::Pass};
 /// Kubernetes serves `resource.k8s.io/v1` from this minor version on.
 const FIRST_MINOR_WITH_DEVICES: u16 = 34;
 
-/// So that an edit or a deletion inside the cluster does not last.
+/// A class is applied again this often, so that an edit or a deletion inside the cluster does not
+/// last.
 const APPLY_AGAIN: SignedDuration = SignedDuration::from_mins(1);
 
 pub fn serves_devices(cluster: &Cluster) -> bool {
@@ -34,7 +35,7 @@ pub fn suitable_nodes(scope: &Scope) -> impl Iterator<Item = (&str, &NodeSelecto
         .filter_map(|(name, class)| Some((name.as_str(), class.spec.suitable_nodes.as_ref()?)))
 }
 
-/// For the devices of a Node with that name and those labels.
+/// Returns the marks that the devices of a Node with that name and those labels get.
 pub fn marks(scope: &Scope, name: &str, labels: &StringMap) -> Vec<String> {
     let mut all: Vec<String> = suitable_nodes(scope)
         .filter(|(_, selector)| selector.matches(name, labels))
@@ -197,4 +198,105 @@ fn guard(class: &str, nodes: &[&String]) -> Vec<Value> {
         object("ValidatingAdmissionPolicy", policy),
         object("ValidatingAdmissionPolicyBinding", binding),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+    use crate::fixtures::*;
+
+    const OWN_DRIVER: &str = "devices.stockman.dev";
+
+    /// The Site has one kind of device. The class suits the Node `fast`, and not the Node `slow`.
+    fn fleet(is_vendors: bool, patch: Value) -> Fleet {
+        let mut fleet = Fleet::new();
+        let devices = json!([{ "name": "gpu", "vendor": is_vendors }]);
+        let machine_type =
+            json!({ "name": "small", "cpus": 2, "memoryMiB": 4096, "devices": devices });
+        fleet.add(site(json!({ "spec": { "machineTypes": [machine_type] } })));
+        fleet.add_node("slow");
+        fleet.add_node("fast").shape.labels.insert("tier".to_owned(), "fast".to_owned());
+        let rule = json!({ "key": "tier", "operator": "In", "values": ["fast"] });
+        let suitable = json!({ "nodeSelectorTerms": [{ "matchExpressions": [rule] }] });
+        let spec = json!({ "driverName": OWN_DRIVER, "suitableNodes": suitable });
+        fleet.add(patched::<ResourceClass>(
+            json!({ "metadata": metadata("gpu"), "spec": spec }),
+            patch,
+        ));
+        fleet
+    }
+
+    fn run(fleet: &Fleet) -> crate::Plan {
+        let mut pass = fleet.pass();
+        plan(&mut pass);
+        pass.plan
+    }
+
+    /// Notes the task as done that many minutes ago, and returns the objects to apply and to delete.
+    fn apply(fleet: &mut Fleet, minutes: i64) -> (Vec<Value>, Vec<Value>) {
+        let Some(Task::Keep { uid, source, wanted, unwanted }) = run(fleet).tasks.pop() else {
+            panic!("nothing is applied")
+        };
+        fleet.scope().kept.insert(uid, (source, minutes_ago(minutes)));
+        (wanted, unwanted)
+    }
+
+    #[test]
+    fn the_agents_devices_are_selected_by_the_mark_of_a_suitable_node() {
+        let mut fleet = fleet(false, json!({}));
+        let (wanted, unwanted) = apply(&mut fleet, 0);
+        assert_eq!((wanted.len(), unwanted.len()), (1, 2));
+        let marks_of = |fleet: &mut Fleet, tier: &str| {
+            marks(fleet.scope(), "node", &[("tier".to_owned(), tier.to_owned())].into())
+        };
+        assert!(
+            wanted[0]["spec"]["selectors"].to_string().contains(&marks_of(&mut fleet, "fast")[0])
+        );
+        assert!(marks_of(&mut fleet, "slow").is_empty());
+    }
+
+    #[test]
+    fn a_vendors_devices_are_guarded_by_a_policy_that_is_applied_before_the_class() {
+        let (wanted, unwanted) = apply(&mut fleet(true, json!({})), 0);
+        let kinds: Vec<&Value> = wanted.iter().map(|object| &object["kind"]).collect();
+        assert_eq!(
+            kinds,
+            ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "DeviceClass"]
+        );
+        assert!(unwanted.is_empty());
+        let rule = wanted[0]["spec"]["validations"][0]["expression"].as_str().unwrap();
+        assert!(rule.contains(r#"n in ["fast"]"#), "{rule}");
+    }
+
+    #[test]
+    fn a_class_is_applied_again_from_time_to_time_and_stays_ready_meanwhile() {
+        let mut fleet = fleet(false, json!({}));
+        assert!(!run(&fleet).waiting.is_empty());
+        apply(&mut fleet, 2);
+        assert!(run(&fleet).waiting.is_empty());
+        apply(&mut fleet, 0);
+        assert!(run(&fleet).tasks.is_empty());
+    }
+
+    #[test]
+    fn an_unknown_driver_and_an_old_cluster_are_named() {
+        let mut fleet = fleet(false, json!({ "spec": { "driverName": "gpu.example.com" } }));
+        apply(&mut fleet, 0);
+        let waiting = |fleet: &Fleet| run(fleet).waiting.into_values().next();
+        assert!(matches!(waiting(&fleet), Some(Waiting::UnknownDriver { .. })));
+        fleet.add(cluster(json!({ "status": { "foundation": { "version": "1.33.0" } } })));
+        assert_eq!(waiting(&fleet), Some(Waiting::NoDeviceApi));
+    }
+
+    #[test]
+    fn a_deleted_class_keeps_its_finalizer_until_its_objects_have_gone() {
+        let mut fleet = fleet(true, json!({ "metadata": { "deletionTimestamp": now() } }));
+        let is_released =
+            |fleet: &Fleet| run(fleet).writes.values().any(|write| write.verb == Verb::Update);
+        assert!(!is_released(&fleet));
+        let (wanted, unwanted) = apply(&mut fleet, 0);
+        assert_eq!((wanted.len(), unwanted.len()), (0, 3));
+        assert!(is_released(&fleet));
+    }
 }

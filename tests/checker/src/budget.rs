@@ -14,13 +14,13 @@ use crate::{
 pub struct Budget {
     /// The user has at some time allowed a drain to be cut short.
     pub had_deadline: bool,
-    /// Since the pool was last whole: the fewest Machines that it was ever allowed.
+    /// The fewest Machines that the pool has been allowed since it was last whole.
     floor: Option<i64>,
-    /// Since then, too: joined Machines that it lost other than by its own choice.
+    /// How many joined Machines it has lost since it was last whole, other than by its own choice.
     losses: i64,
     /// When the user or a fault last gave the autoscaler cause to think again.
     last_cause: Timestamp,
-    /// Since then it has given up a working machine.
+    /// The autoscaler has removed a working machine since `last_cause`.
     has_shrunk: bool,
     /// By name: when a Node was last not Ready.
     last_down: BTreeMap<String, Timestamp>,

@@ -16,7 +16,7 @@ const LONGEST_MESSAGE: usize = 2048;
 
 #[derive(Default)]
 pub struct Checker {
-    /// The first.
+    /// The first violation that was found.
     pub violation: Option<Violation>,
     /// The Machines to which something really happened, by uid.
     harmed: BTreeSet<String>,
@@ -37,7 +37,7 @@ impl Checker {
         self.violation = self.violation.take().or(verdict.err());
     }
 
-    /// At the end of a run, with what is still wrong and how many writes the last hour saw.
+    /// Ends a run, given what is still wrong and how many writes its last hour saw.
     pub fn conclude(&mut self, unsettled: Option<Violation>, idle_writes: u64) {
         let idle =
             require(idle_writes == 0, 8, || format!("a settled fleet caused {idle_writes} writes"));

@@ -19,7 +19,7 @@ const KINDS_WITH_DATA: [&str; 4] =
 pub struct Data {
     /// By provider ID: servers with data whose Machines the manager gave up while it could not see them.
     given_up: BTreeSet<String>,
-    /// All that the user has ever named for deletion.
+    /// Every add-on object that the user has ever named for deletion.
     named: BTreeSet<String>,
 }
 

@@ -9,6 +9,8 @@ mod data;
 mod revisions;
 mod sets;
 mod settled;
+#[cfg(test)]
+mod tests;
 mod trace;
 mod violation;
 

@@ -34,7 +34,7 @@ fn stays(facts: &Facts<'_>, server: &Server<'_>) -> bool {
 }
 
 impl Revisions {
-    /// It is down because it was moved on from programs that worked.
+    /// Returns true if the server is down because it was moved on from programs that worked.
     fn is_disrupted(&self, facts: &Facts<'_>, server: &Server<'_>) -> bool {
         let departure = self.left.get(&server.instance.provider_id);
         server.programs_are_down

@@ -9,7 +9,7 @@ use crate::{
     violation::{Verdict, require},
 };
 
-/// What is still wrong.
+/// Returns the first thing that is still not as it was asked for.
 pub fn unsettled(facts: &Facts<'_>) -> Option<Violation> {
     let mut found = check(facts).err()?;
     if facts.has_unreadable_object && found.invariant == 8 {

@@ -195,7 +195,7 @@ impl<'a> Facts<'a> {
         })
     }
 
-    /// Workers that stay, and have a Node.
+    /// Counts the workers that have a Node and are not being deleted.
     pub(crate) fn joined(&self) -> i64 {
         let has_joined = |machine: &&Machine| {
             !is_leaving(*machine) && self.nodes.contains_key(&*machine.name_any())

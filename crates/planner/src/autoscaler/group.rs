@@ -246,8 +246,8 @@ impl<'a> ScalingGroup<'a> {
         }
     }
 
-    /// Takes back the machines that will not come, so that their pods can look elsewhere. True while
-    /// any machine is about to be deleted.
+    /// Cancels the machines that will not come, so that their pods can look elsewhere. Returns true
+    /// while any machine is about to be deleted.
     pub fn gives_up(&mut self, pass: &Pass<'_>, progress: &Progress) -> bool {
         let is_stuck = |machine: &&Machine| {
             // Its Node can be there, and running pods, a moment before it is linked.

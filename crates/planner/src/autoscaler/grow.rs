@@ -72,8 +72,9 @@ fn take<'a>(
     !placed.is_empty()
 }
 
-/// Each time, the pod that best matches what is left of the node, so that neither its CPUs nor its
-/// memory are stranded. Returns the places of those that it took.
+/// Places pods on that node until none fits, and returns their indexes in `pending`. Each time it
+/// takes the pod that best matches what is left of the node, so that neither CPUs nor memory are
+/// stranded.
 fn fill<'a>(
     simulation: &mut SchedulingSimulation<'a>,
     at: usize,

@@ -10,6 +10,8 @@ mod node_template;
 mod pending;
 mod shrink;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 pub use bounds::report;
 pub use decide::plan;

@@ -20,7 +20,7 @@ const HOSTNAME: &str = "kubernetes.io/hostname";
 
 pub struct NodeTemplate {
     pub zone: String,
-    /// Differs when its machines would.
+    /// A digest that changes whenever the group's machines would.
     pub origin: String,
     pub size: Resources,
     pub price: f64,
@@ -31,7 +31,8 @@ pub struct NodeTemplate {
     taints: Vec<Taint>,
 }
 
-/// From upstream's annotations, for a set whose `providerSpec` names no machine type of the Site's.
+/// Returns a node's capacity by the cluster autoscaler's annotations. They are for a set whose
+/// `providerSpec` names no machine type of the Site's.
 fn annotated(set: &MachineSet) -> StringMap {
     let given = |new: &str, old: &str, unit: &str| {
         let old = set
@@ -164,7 +165,8 @@ impl NodeTemplate {
     }
 }
 
-/// In CPUs. Clouds charge about as much for one as for 8 GiB.
+/// Returns what those resources are worth, in CPUs. Clouds charge about as much for one as for 8
+/// GiB.
 pub fn worth(amounts: &Resources) -> f64 {
     let amount = |name: &str| amounts.get(name).map_or(0.0, |millis| *millis as f64 / 1000.0);
     amount("cpu") + amount("memory") / (8_u64 << 30) as f64

@@ -10,7 +10,8 @@ use crate::{
 /// The cluster as it will be once every machine that was ordered has come.
 pub struct Survey<'a> {
     pub simulation: SchedulingSimulation<'a>,
-    /// By name. The slots after these are imagined.
+    /// The slot of each real Node, by name. The slots after these are for nodes that are yet to
+    /// come.
     pub nodes: BTreeMap<&'a str, usize>,
     /// The slots that pending pods are counted on.
     pub awaited: BTreeSet<usize>,

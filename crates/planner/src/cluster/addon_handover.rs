@@ -154,7 +154,7 @@ impl<'a> Handover<'a> {
         Ok((spare, take_over))
     }
 
-    /// The objects to spare.
+    /// Returns the objects that the removal must spare.
     pub fn before_removing(
         &mut self,
         pass: &mut Pass<'_>,

@@ -158,3 +158,75 @@ fn remove(
         _ => Err(Waiting::Uninstalling),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use stockman_api::AddonObject;
+
+    use super::*;
+    use crate::{AddonSurvey, TaskKind, fixtures::*};
+
+    fn claim() -> AddonObject {
+        let namespace = Some("shop".to_owned());
+        let kind = "PersistentVolumeClaim".to_owned();
+        AddonObject {
+            group: String::new(),
+            kind,
+            namespace,
+            name: "data".to_owned(),
+            owns_claims: false,
+        }
+    }
+
+    /// Plans an add-on that is installed as asked, while the status lists a claim as kept. Returns what
+    /// it lists afterwards, and whether the claim is deleted.
+    fn after_a_pass(
+        installed: &[AddonObject],
+        rendered: &[AddonObject],
+        is_named: bool,
+    ) -> (Vec<AddonObject>, bool) {
+        let mut fleet = Fleet::new();
+        let addon: Addon = parse(json!({ "name": "db", "namespace": "shop", "manifests": "{}" }));
+        let about = digest(&fleet.pass(), &addon).ok();
+        let release =
+            json!({ "name": "db", "namespace": "shop", "installed": about, "healthy": true });
+        let named = if is_named { vec![claim().to_string()] } else { Vec::new() };
+        fleet.add(cluster(json!({
+            "spec": { "addons": [addon], "discardAddonObjects": named },
+            "status": { "addons": [release], "keptObjects": [claim()] },
+        })));
+        let survey = AddonSurvey {
+            namespace: "shop".to_owned(),
+            about,
+            installed: installed.to_vec(),
+            rendered: Some(rendered.to_vec()),
+        };
+        fleet.scope().addon_surveys.insert("db".to_owned(), survey);
+
+        let mut pass = fleet.pass();
+        let cluster = pass.cluster.unwrap();
+        let mut status = cluster.status.clone().unwrap();
+        let outcome = plan(&mut pass, cluster, &mut status);
+        let is_deleted = steps(&pass.plan).contains(&TaskKind::DiscardAddonObject);
+        assert_eq!(outcome.is_err(), is_deleted, "{outcome:?}");
+        (status.kept_objects, is_deleted)
+    }
+
+    #[test]
+    fn a_kept_object_is_deleted_only_once_it_is_named() {
+        assert_eq!(after_a_pass(&[], &[], false), (vec![claim()], false));
+        assert_eq!(after_a_pass(&[], &[], true), (vec![claim()], true));
+    }
+
+    #[test]
+    fn an_object_that_an_add_on_has_again_is_no_longer_listed() {
+        assert_eq!(after_a_pass(&[claim()], &[claim()], true), (Vec::new(), false));
+    }
+
+    #[test]
+    fn after_an_edit_was_undone_halfway_an_object_stays_listed_until_it_has_left_its_release() {
+        assert_eq!(after_a_pass(&[claim()], &[], true), (vec![claim()], false));
+    }
+}

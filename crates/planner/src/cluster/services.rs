@@ -101,3 +101,106 @@ fn balance(
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Claim, Service, Volume, fixtures::*};
+
+    fn run(fleet: &Fleet) -> (Vec<Task>, Vec<Ipv4Addr>) {
+        let mut pass = fleet.pass();
+        let cluster = pass.cluster.unwrap();
+        let mut status = cluster.status.clone().unwrap();
+        plan(&mut pass, cluster, &mut status);
+        (pass.plan.tasks, status.load_balancers.iter().map(|balancer| balancer.address).collect())
+    }
+
+    fn contents(fleet: &mut Fleet) -> &mut Contents {
+        fleet.scope().contents.as_mut().unwrap()
+    }
+
+    fn add_service(fleet: &mut Fleet, name: &str, published: Option<Ipv4Addr>) {
+        let service = Service { published, keeps_to_its_nodes: false };
+        contents(fleet).services.insert(("shop".to_owned(), name.to_owned()), service);
+    }
+
+    fn add_claim(fleet: &mut Fleet, uid: &str) {
+        let claim =
+            Claim { namespace: "shop".to_owned(), name: uid.to_owned(), uid: uid.to_owned() };
+        contents(fleet).claims.insert(uid.to_owned(), claim);
+    }
+
+    #[test]
+    fn claims_get_volumes_and_released_volumes_go_on_a_local_site_only() {
+        let mut fleet = Fleet::new();
+        add_claim(&mut fleet, "new");
+        add_claim(&mut fleet, "served");
+        let provided =
+            Volume { is_provided: true, is_deleted_with_claim: true, ..Volume::default() };
+        contents(&mut fleet).volumes.insert("pvc-served".to_owned(), provided.clone());
+        contents(&mut fleet)
+            .volumes
+            .insert("pvc-old".to_owned(), Volume { is_released: true, ..provided });
+        let (tasks, _) = run(&fleet);
+        let [Task::ProvideVolume(claim), Task::DeleteVolume(volume)] = &tasks[..] else {
+            panic!("{tasks:?}")
+        };
+        assert_eq!([&claim.uid, volume], ["new", "pvc-old"]);
+
+        fleet.add(site(json!({ "spec": { "provider": "openstack" } })));
+        assert!(run(&fleet).0.is_empty());
+    }
+
+    #[test]
+    fn a_flood_of_claims_is_served_a_few_at_a_time() {
+        let mut fleet = Fleet::new();
+        for index in 0..40 {
+            add_claim(&mut fleet, &index.to_string());
+        }
+        assert_eq!(run(&fleet).0.len(), VOLUMES_AT_ONCE);
+    }
+
+    #[test]
+    fn services_share_out_the_free_addresses_of_a_subnet_that_has_a_node() {
+        let mut fleet = Fleet::new();
+        for index in 0..10 {
+            add_service(&mut fleet, &index.to_string(), None);
+        }
+        assert!(run(&fleet).1.is_empty());
+
+        fleet.add(worker("w", 3, json!({})));
+        let (tasks, mut addresses) = run(&fleet);
+        assert!(tasks.is_empty(), "an address is stored before it is published");
+        addresses.sort();
+        // The range is 248 to 255 without its ends, and the endpoint has the first of the rest.
+        assert_eq!(addresses, [250, 251, 252, 253, 254].map(|host| Ipv4Addr::new(10, 0, 1, host)));
+    }
+
+    #[test]
+    fn an_address_that_another_cluster_took_is_given_up_unless_it_is_published() {
+        let mut fleet = Fleet::new();
+        let address = Ipv4Addr::new(10, 0, 1, 250);
+        let holder = cluster(
+            json!({ "status": { "loadBalancers": [{ "namespace": "shop", "name": "web", "address": address }] } }),
+        );
+        fleet.add(holder.clone());
+        fleet.add(worker("w", 3, json!({})));
+        add_service(&mut fleet, "web", None);
+        assert!(
+            matches!(run(&fleet).0[..], [Task::PublishAddress { address: given, .. }] if given == address)
+        );
+
+        fleet.add(patched::<Cluster>(
+            holder,
+            json!({ "metadata": { "namespace": "other", "uid": "other" } }),
+        ));
+        let (tasks, addresses) = run(&fleet);
+        assert!(tasks.is_empty());
+        assert_ne!(addresses[0], address);
+
+        add_service(&mut fleet, "web", Some(address));
+        assert_eq!(run(&fleet).1, [address]);
+    }
+}

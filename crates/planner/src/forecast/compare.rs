@@ -154,7 +154,7 @@ fn changed_in_place(old: &Machine, new: &Machine, pooled: bool) -> Vec<&'static 
     differences.into_iter().filter_map(|(differs, field)| differs.then_some(field)).collect()
 }
 
-/// What its agent takes from its pool.
+/// Returns the changed fields of a pool that a Machine's agent takes up without a replacement.
 fn followed_in_place((old, new): (&NodePool, &NodePool)) -> Vec<&'static str> {
     let before = &old.spec.node.proxy_and_registries;
     let after = &new.spec.node.proxy_and_registries;
@@ -168,7 +168,7 @@ fn followed_in_place((old, new): (&NodePool, &NodePool)) -> Vec<&'static str> {
     differences.into_iter().filter_map(|(differs, field)| differs.then_some(field)).collect()
 }
 
-/// Empty for a Machine that matches its pool.
+/// Returns the pool's fields that the Machine no longer matches.
 fn outdated_by(machine: &Machine, pool: &NodePool) -> Vec<&'static str> {
     let Some(placed) = placement(machine) else { return Vec::new() };
     let spec = &pool.spec;

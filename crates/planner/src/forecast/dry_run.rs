@@ -46,3 +46,86 @@ pub fn forecast(
     changes.sort();
     Ok(changes)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use serde_json::Value;
+
+    use super::*;
+    use crate::{Action, fixtures::*};
+
+    /// A cluster with one control-plane machine and two workers, made by the forecast's own world.
+    fn settled() -> Snapshot {
+        let mut fleet = Fleet::new();
+        let sizes = [("small", 2), ("large", 8)]
+            .map(|(name, cpus)| json!({ "name": name, "cpus": cpus, "memoryMiB": 4096 }));
+        fleet.add(site(json!({ "spec": { "machineTypes": sizes } })));
+        fleet.add(cluster(json!({ "status": null })));
+        fleet.add(pool(json!({ "spec": { "replicas": 2 } })));
+        let mut world = World { snapshot: fleet.snapshot, now: now(), made: 1000 };
+        world.settle(NAMESPACE);
+        world.snapshot
+    }
+
+    fn lines(snapshot: &Snapshot, applied: Object) -> Vec<String> {
+        let line = |change: &Change| {
+            format!("{:?} {} {}", change.action, change.cause, change.fields.join(","))
+        };
+        forecast(snapshot, vec![applied], now()).unwrap().iter().map(line).collect()
+    }
+
+    fn edited_pool(snapshot: &Snapshot, spec: Value) -> Object {
+        let stored = &snapshot.scopes[NAMESPACE].pools["workers"];
+        patched::<stockman_api::NodePool>(stored, json!({ "spec": spec })).into()
+    }
+
+    #[test]
+    fn each_change_to_a_pool_names_the_field_that_causes_it() {
+        let snapshot = settled();
+        for (spec, line, machines) in [
+            (json!({}), "", 0),
+            (json!({ "replicas": 3 }), "Create nodepool/workers spec.replicas", 1),
+            (json!({ "replicas": 1 }), "Delete nodepool/workers spec.replicas", 1),
+            (json!({ "labels": { "team": "web" } }), "Update nodepool/workers spec.labels", 2),
+            (json!({ "machineType": "large" }), "Replace nodepool/workers spec.machineType", 2),
+        ] {
+            assert_eq!(lines(&snapshot, edited_pool(&snapshot, spec)), vec![line; machines]);
+        }
+    }
+
+    #[test]
+    fn a_control_planes_settings_replace_only_its_own_machine() {
+        let snapshot = settled();
+        for (field, value) in
+            [("machineType", json!("large")), ("certificateNames", json!(["api.example.com"]))]
+        {
+            let patch = json!({ "spec": { "controlPlane": { field: value } } });
+            let edited: stockman_api::Cluster = patched(snapshot.cluster(NAMESPACE), patch);
+            assert_eq!(
+                lines(&snapshot, edited.into()),
+                [format!("Replace cluster/demo spec.controlPlane.{field}")]
+            );
+        }
+    }
+
+    #[test]
+    fn a_paused_pools_replacements_are_shown_as_held() {
+        let snapshot = settled();
+        let edited = edited_pool(&snapshot, json!({ "machineType": "large", "paused": true }));
+        let changes = forecast(&snapshot, vec![edited], now()).unwrap();
+        assert_eq!(
+            (changes[0].action, changes[0].held.as_deref()),
+            (Action::Replace, Some("the pool is paused"))
+        );
+    }
+
+    #[test]
+    fn nothing_is_forecast_for_a_cluster_that_is_out_of_sight() {
+        let mut snapshot = settled();
+        snapshot.scope(NAMESPACE).workload = Workload::Unreachable("it timed out".to_owned());
+        let result = forecast(&snapshot, vec![edited_pool(&snapshot, json!({}))], now());
+        assert_eq!(result, Err(Waiting::ClusterUnreachable("it timed out".to_owned())));
+    }
+}

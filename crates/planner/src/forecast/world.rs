@@ -17,7 +17,7 @@ use crate::{
     Signing, Snapshot, StagedBackup, Task, Verb, Workload, Write,
 };
 
-/// Far more than the largest pool needs.
+/// A forecast ends after this many passes, which is far more than the largest pool needs.
 const MAX_PASSES: usize = 2_000;
 
 pub struct World {

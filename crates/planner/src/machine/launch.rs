@@ -217,3 +217,27 @@ impl<'a> Lifecycle<'a, '_> {
         Err(fail(self.status, Some("JoinClusterTimeoutError"), message.to_owned()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use stockman_api::Phase;
+
+    use crate::fixtures::*;
+
+    #[test]
+    fn a_machine_that_was_given_up_is_taken_back_though_its_instance_was_never_recorded() {
+        let mut fleet = Fleet::new();
+        let given_up = json!({
+            "metadata": { "annotations": { stockman_api::keys::INSTANCE_STATE: "Unknown" } },
+            "spec": { "providerID": null },
+            "status": { "phase": "Failed", "errorMessage": "it is gone", "nodeRef": null },
+        });
+        fleet.add(worker("w", 3, given_up));
+        let phase = |fleet: &Fleet| written(&fleet.plan(NAMESPACE), "w").unwrap().phase();
+        assert_eq!(phase(&fleet), Some(Phase::Failed));
+        fleet.add_instance("w");
+        assert_eq!(phase(&fleet), Some(Phase::Provisioned));
+    }
+}

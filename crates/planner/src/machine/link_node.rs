@@ -189,3 +189,29 @@ impl<'a> WantedNodeFields<'a> {
         shape
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{TaskKind, fixtures::*};
+
+    #[test]
+    fn no_pod_is_let_onto_a_node_before_its_link_is_stored() {
+        let mut fleet = Fleet::new();
+        fleet.add_running(worker(
+            "w",
+            3,
+            json!({ "status": { "phase": "Provisioned", "nodeRef": null } }),
+        ));
+        fleet.add_node("w").shape.taints = first_taints();
+        let plan = fleet.plan(NAMESPACE);
+        assert!(!steps(&plan).contains(&TaskKind::UpdateNode));
+
+        fleet.add(written(&plan, "w").unwrap().clone());
+        let untaints =
+            |task: &Task| matches!(task, Task::UpdateNode { to, .. } if to.taints.is_empty());
+        assert!(fleet.plan(NAMESPACE).tasks.iter().any(untaints));
+    }
+}

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// For this long a simulated machine's status does not say that it is joining, which saves a write.
-const MOMENT: SignedDuration = SignedDuration::from_secs(60);
+const UNREPORTED_JOIN: SignedDuration = SignedDuration::from_secs(60);
 
 pub fn plan<'a>(pass: &mut Pass<'a>, machines: impl IntoIterator<Item = &'a Machine>) -> Progress {
     let machines = machines.into_iter();
@@ -72,10 +72,10 @@ fn run<'a>(pass: &mut Pass<'a>, machine: &'a Machine) -> Outcome {
 
 /// Such a Machine will be Running at once, and no agent waits for its address to be stored.
 fn is_new_and_simulated(pass: &Pass<'_>, machine: &Machine) -> bool {
-    let admitted = machine.status.as_ref().and_then(|status| status.last_updated.as_ref());
+    let resolved_at = machine.status.as_ref().and_then(|status| status.last_updated.as_ref());
     machine.resolved_spec().is_some_and(|resolved| resolved.simulated)
         && machine.phase() == Some(Phase::Provisioning)
-        && admitted.is_some_and(|at| pass.now.duration_since(at.0).abs() < MOMENT)
+        && resolved_at.is_some_and(|at| pass.now.duration_since(at.0).abs() < UNREPORTED_JOIN)
 }
 
 fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatus) -> Outcome {

@@ -8,6 +8,8 @@ mod control_plane;
 mod desired;
 mod firewall;
 mod inputs;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 pub use certificates::certificate_lifetime;

@@ -14,7 +14,7 @@ use crate::{
 /// How long a kubelet gets to register again after its Node was deleted.
 const LOST_NODE_GRACE: SignedDuration = SignedDuration::from_secs(60);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum HealthVerdict {
     Healthy,
     /// It is joining, leaving or changing its revision.
@@ -82,5 +82,80 @@ pub fn judge(
             HealthVerdict::Suspect
         }
         None => HealthVerdict::Healthy,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use stockman_api::{MachineHealthCheck, validation};
+
+    use super::*;
+    use crate::{NodeHealth, fixtures::*};
+
+    fn verdict(fleet: &Fleet) -> HealthVerdict {
+        let rule = json!({ "type": "Ready", "status": "False", "timeout": "5m" });
+        let check =
+            MachineHealthCheck::new("check", parse(json!({ "unhealthyConditions": [rule] })));
+        let rules = validation::health_check(&check).unwrap();
+        let pass = fleet.pass();
+        let targets = [RemediationTarget::new(&pass, &pass.scope.machines["w"])];
+        judge(
+            &pass,
+            pass.cluster.unwrap(),
+            &rules,
+            &targets[0],
+            &SuspectedPartitions::new(&targets),
+        )
+    }
+
+    fn break_node(fleet: &mut Fleet, minutes: i64) {
+        let node = fleet.add_node("w");
+        node.health = NodeHealth::NotReady("the runtime is down".to_owned());
+        node.conditions[0].status = "False".to_owned();
+        node.conditions[0].since = minutes_ago(minutes);
+    }
+
+    #[test]
+    fn only_time_in_which_the_cluster_was_in_sight_counts() {
+        let mut fleet = Fleet::new();
+        fleet.add_running(worker("w", 3, json!({})));
+        break_node(&mut fleet, 5);
+        assert_eq!(verdict(&fleet), HealthVerdict::Suspect);
+        break_node(&mut fleet, 6);
+        assert_eq!(verdict(&fleet), HealthVerdict::Unhealthy);
+        fleet.scope().seen_since = minutes_ago(4);
+        assert_eq!(verdict(&fleet), HealthVerdict::Suspect);
+    }
+
+    #[test]
+    fn a_machine_whose_node_is_about_to_be_linked_is_not_repaired() {
+        let mut fleet = Fleet::new();
+        fleet.add_running(worker(
+            "w",
+            3,
+            json!({ "status": { "phase": "Provisioned", "nodeRef": null } }),
+        ));
+        assert_eq!(verdict(&fleet), HealthVerdict::Healthy);
+        fleet.add_node("w").provider_id = Some("another server's".to_owned());
+        assert_eq!(verdict(&fleet), HealthVerdict::Unhealthy);
+    }
+
+    #[test]
+    fn a_machine_is_not_repaired_during_its_rollback() {
+        for (stage, expected) in
+            [("RollingBack", HealthVerdict::InTransit), ("Draining", HealthVerdict::Unhealthy)]
+        {
+            let mut fleet = Fleet::new();
+            let step = json!({ "stage": stage, "since": minutes_ago(1) });
+            fleet.add_running(worker(
+                "w",
+                3,
+                json!({ "status": { "providerStatus": { "revisionStep": step } } }),
+            ));
+            break_node(&mut fleet, 6);
+            assert_eq!(verdict(&fleet), expected, "{stage}");
+        }
     }
 }

@@ -282,3 +282,36 @@ fn etcd_can_spare(pass: &mut Pass<'_>, candidate: &Candidate<'_>, stage: StepSta
         None => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::fixtures::*;
+
+    #[test]
+    fn a_step_whose_write_was_lost_does_not_hold_up_the_others() {
+        let mut fleet = Fleet::new();
+        // Its agent is silent, so it cannot simply be asked to take the step again.
+        fleet.add_running(worker(
+            "w",
+            3,
+            json!({ "status": { "providerStatus": { "revision": revision("old") } } }),
+        ));
+        let settled = written(&fleet.plan(NAMESPACE), "w").unwrap().clone();
+        fleet.add(settled.clone());
+        assert!(written(&fleet.plan(NAMESPACE), "w").is_none());
+
+        fleet.scope().revisions.unconfirmed = Some(("w".to_owned(), Some("1".to_owned())));
+        let plan = fleet.plan(NAMESPACE);
+        let touched = written(&plan, "w").expect("only a write can end the doubt");
+        assert_ne!(touched.status, settled.status);
+        assert!(plan.revisions.as_ref().unwrap().unconfirmed.is_some());
+
+        fleet.add(patched::<stockman_api::Machine>(
+            touched,
+            json!({ "metadata": { "resourceVersion": "2" } }),
+        ));
+        assert_eq!(fleet.plan(NAMESPACE).revisions.unwrap().unconfirmed, None);
+    }
+}

@@ -20,7 +20,7 @@ pub struct Claim {
 
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// Its own, and that of the request which it is an alternative for.
+    /// Its own name, and that of the request which it is an alternative for.
     pub names: [String; 2],
     pub class: String,
     pub selectors: Vec<Selector>,

@@ -50,14 +50,15 @@ impl Source {
 /// Each by its name, after its namespace and a slash if it has one.
 #[derive(Clone, Debug, Default)]
 pub struct Demand {
-    /// Without those that have ended.
+    /// The pods that have not ended.
     pub pods: ByName<Pod>,
     pub daemons: ByName<Pod>,
     pub namespaces: ByName<StringMap>,
     pub budgets: ByName<Budget>,
     pub(super) volume_claims: ByName<VolumeClaim>,
     pub(super) volumes: ByName<Option<NodeSelector>>,
-    /// Those that make a volume once its pod has a node, and where they can.
+    /// The StorageClasses that make a volume once its pod has a node, each with the nodes where it
+    /// can.
     pub(super) storage_classes: ByName<Option<NodeSelector>>,
     pub(super) claims: ByName<Claim>,
     pub(super) classes: ByName<Vec<stockman_devices::Selector>>,

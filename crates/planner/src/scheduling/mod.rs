@@ -7,6 +7,8 @@ mod failed_predicate;
 mod pod;
 mod predicates;
 mod simulation;
+#[cfg(test)]
+mod tests;
 mod topology;
 
 pub use demand::{Budget, Demand, Source};

@@ -29,7 +29,7 @@ pub struct Pod {
     pub is_expendable: bool,
     /// The autoscaler may not evict it.
     pub is_pinned: bool,
-    /// With `pods`, of which it takes one.
+    /// These include the resource `pods`, of which each pod takes one.
     pub requests: Resources,
     pub node_labels: StringMap,
     pub node_affinity: Option<NodeSelector>,
@@ -60,7 +60,8 @@ pub struct Port {
     address: Option<String>,
 }
 
-/// Some pods, and how near counts as near.
+/// A term of an affinity or a spread: which pods it is about, and the node label that says who is
+/// near.
 #[derive(Clone, Debug)]
 pub struct Term {
     /// `None` matches no pod.

@@ -19,13 +19,13 @@ pub struct Slot<'a> {
     pub labels: Cow<'a, StringMap>,
     pub taints: Cow<'a, [Taint]>,
     pub is_closed: bool,
-    /// It is imagined away, with its pods.
+    /// The node and its pods are left out, to see how the cluster would do without them.
     pub is_gone: bool,
     pub size: Cow<'a, Resources>,
     pub used: BTreeMap<&'a str, i64>,
     pub pods: Vec<&'a Pod>,
     pub devices: Vec<Arc<Device>>,
-    /// The places of those that are allocated.
+    /// The indexes in `devices` of those that are allocated.
     pub taken: BTreeSet<usize>,
 }
 
@@ -131,7 +131,7 @@ impl<'a> SchedulingSimulation<'a> {
         at
     }
 
-    /// For [`Self::rewind`].
+    /// Returns a point that [`Self::rewind`] can go back to.
     pub fn moment(&self) -> [usize; 3] {
         [self.slots.len(), self.moves.len(), self.repellers.len()]
     }

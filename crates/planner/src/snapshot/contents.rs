@@ -9,7 +9,7 @@ use crate::{ByName, ByUid};
 #[derive(Clone, Debug, Default)]
 pub struct Contents {
     pub volumes: ByName<Volume>,
-    /// Those that wait for a volume of `local`'s.
+    /// The claims that wait for a volume from the `local` provider.
     pub claims: ByUid<Claim>,
     /// By namespace and name: those of type LoadBalancer that name no other controller.
     pub services: BTreeMap<(String, String), Service>,

@@ -130,7 +130,7 @@ impl Snapshot {
         part
     }
 
-    /// Why nothing at all may be done, if that is so.
+    /// Returns why the planner may do nothing at all, if that is so.
     pub fn hold(&self) -> Option<Waiting> {
         if self.inventories.values().any(|inventory| inventory.has_later_epoch) {
             return Some(Waiting::Superseded);
@@ -214,7 +214,7 @@ impl Snapshot {
         }
     }
 
-    /// Stockman stands in for its cloud, with volumes and load balancers.
+    /// Returns true if Stockman stands in for the cluster's cloud, with volumes and load balancers.
     pub fn is_local(&self, cluster: &Cluster) -> bool {
         let site = self.sites.get(&cluster.spec.site);
         !cluster.is_external() && site.is_some_and(|site| site.spec.provider == ProviderKind::Local)

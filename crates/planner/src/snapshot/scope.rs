@@ -34,7 +34,8 @@ pub struct Scope {
     pub demand: Option<Demand>,
     /// Present while the cluster is in sight, once it has been listed in full.
     pub contents: Option<Contents>,
-    /// Those that have been looked for, with `None` for one that does not exist.
+    /// The ConfigMaps and Secrets that have been looked for, with `None` for one that does not
+    /// exist.
     pub sources: BTreeMap<Source, Option<SourceOutline>>,
     pub addon_reports: ByName<AddonReport>,
     pub addon_surveys: ByName<AddonSurvey>,
@@ -42,7 +43,7 @@ pub struct Scope {
     pub discarded: BTreeSet<AddonObject>,
     pub revisions: RevisionStanding,
     pub etcd_upkeep: EtcdUpkeep,
-    /// For whom [`crate::Task::Keep`] last worked, from what, and when.
+    /// By the uid of its object: the source with which [`crate::Task::Keep`] last worked, and when.
     pub kept: ByUid<(Digest, Timestamp)>,
     /// Stored objects that did not parse. They are in none of the maps above.
     pub unreadable: BTreeMap<ObjectKey, Unreadable>,
