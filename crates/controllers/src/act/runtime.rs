@@ -72,5 +72,5 @@ async fn perform(
         context.state.finish(&namespace, subject, &Err(panicked()), Timestamp::now());
         false
     });
-    context.metrics.attempted(step, worked);
+    context.metrics.attempted(step.into(), worked);
 }

@@ -70,7 +70,7 @@ pub async fn attempt(world: &impl World, namespace: &str, task: Task) -> bool {
     let is_news = world.state().finish(namespace, subject, &result, world.now());
     let is_worth_telling = if result.is_ok() { !routine } else { is_news };
     if is_worth_telling {
-        let (step, fault) = (step.to_owned(), result.as_ref().err().map(ToString::to_string));
+        let (step, fault) = (step.to_string(), result.as_ref().err().map(ToString::to_string));
         world.report(namespace, Event { at: world.now(), object, step, fault });
     }
     result.is_ok()
