@@ -1,24 +1,9 @@
 //! `why`: follows a wait down to its cause, and says what to do about that.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use stockman_api::{Kind, ObjectKey};
 
-use crate::{GLOBAL, Snapshot, Waiting, objects::Managed};
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Explanation {
-    /// From the object that was asked about to the root cause. Empty when nothing waits.
-    pub chain: Vec<Link>,
-    pub advice: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Link {
-    pub object: String,
-    pub reason: String,
-    pub message: String,
-}
+use crate::{Explanation, GLOBAL, Link, Snapshot, Waiting, objects::Managed};
 
 pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explanation {
     let mut plan = crate::plan(snapshot, &asked.namespace, now);
@@ -98,7 +83,8 @@ pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explan
 }
 
 fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
-    let (name, there) = (&key.name, format!("{key} -n {}", key.namespace));
+    let name = &key.name;
+    let there = format!("{key} -n {}", key.namespace);
     let logs =
         |component: &str| format!("read `stockman logs {name} {component} -n {}`", key.namespace);
     Some(match waiting {
@@ -153,4 +139,54 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
         Waiting::OutsideController | Waiting::OutsideRepair => "check that controller's logs".to_owned(),
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::*;
+
+    fn why(fleet: &Fleet) -> (Vec<String>, String) {
+        let asked = worker("w", 3, json!({})).key(Kind::Machine);
+        let explanation = explain(&fleet.snapshot, &asked, now());
+        let reasons =
+            explanation.chain.iter().map(|link| format!("{} {}", link.object, link.reason));
+        (reasons.collect(), explanation.advice.unwrap_or_default())
+    }
+
+    #[test]
+    fn a_machines_wait_is_followed_to_its_site() {
+        let mut fleet = Fleet::new();
+        fleet.add_running(worker("w", 3, json!({})));
+        fleet.snapshot.inventories.get_mut(SITE).unwrap().error = Some("it timed out".to_owned());
+        let (chain, advice) = why(&fleet);
+        assert_eq!(chain[0], "machine/w SiteUnreachable");
+        assert!(chain[1].starts_with("site/lab "), "{chain:?}");
+        assert_eq!(advice, "`stockman site check lab`");
+    }
+
+    #[test]
+    fn a_hook_is_named_with_its_owner() {
+        let mut fleet = Fleet::new();
+        let hooks = json!({ "preDrain": [{ "name": "backup", "owner": "the operator" }] });
+        fleet.add_running(worker("w", 3, json!({ "metadata": { "deletionTimestamp": now() }, "spec": { "lifecycleHooks": hooks } })));
+        let (chain, advice) = why(&fleet);
+        assert_eq!(chain, ["machine/w Hook"]);
+        assert!(
+            advice.starts_with(
+                "ask the operator, or remove backup from spec.lifecycleHooks.preDrain"
+            )
+        );
+    }
+
+    #[test]
+    fn a_store_that_may_not_act_says_so_of_any_object() {
+        let mut fleet = Fleet::new();
+        fleet.snapshot.paused = true;
+        assert_eq!(why(&fleet).0, ["machine/w Unconfirmed"]);
+        fleet.snapshot.inventories.get_mut(SITE).unwrap().has_later_epoch = true;
+        assert_eq!(why(&fleet).0, ["machine/w Superseded"]);
+    }
 }

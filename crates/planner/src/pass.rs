@@ -10,9 +10,13 @@ use stockman_api::{
 };
 
 use crate::{
-    ByName, Failure, Inventory, Node, Outcome, Plan, Scope, Snapshot, Subject, Task, Verb, Waiting,
-    Workload, Write, machine::disks::Disks, objects::Managed, quota::Quota, waiting,
+    ByName, Failure, Inventory, Node, Outcome, Plan, Scope, Snapshot, Subject, Task, TaskKind,
+    Verb, Waiting, Workload, Write, local_volumes::LocalVolumes, objects::Managed, quota::Quota,
+    waiting,
 };
+
+/// A transient fault is shown to users only once it has happened this many times in a row.
+const FAILURES_BEFORE_REPORTING: u32 = 3;
 
 /// How long a new manager gives running agents and clusters to show themselves.
 const FIRST_LOOK: SignedDuration = SignedDuration::from_secs(5);
@@ -23,19 +27,24 @@ pub struct Pass<'a> {
     pub cluster: Option<&'a Cluster>,
     pub now: Timestamp,
     pub plan: Plan,
-    pub disks: Disks<'a>,
+    pub local_volumes: LocalVolumes<'a>,
     started: BTreeSet<Subject>,
     quota: Quota,
-    /// By their controller's uid, which is empty for those that have none.
+    /// By their controller's uid.
     controlled: BTreeMap<&'a str, Vec<&'a Machine>>,
+    uncontrolled: Vec<&'a Machine>,
 }
 
 impl<'a> Pass<'a> {
     pub fn new(snapshot: &'a Snapshot, namespace: &str, now: Timestamp) -> Option<Self> {
         let scope = snapshot.scopes.get(namespace)?;
         let mut controlled = BTreeMap::<_, Vec<_>>::new();
+        let mut uncontrolled = Vec::new();
         for machine in scope.machines.values() {
-            controlled.entry(machine.controller_uid()).or_default().push(machine);
+            match machine.controller_uid() {
+                Some(uid) => controlled.entry(uid).or_default().push(machine),
+                None => uncontrolled.push(machine),
+            }
         }
         Some(Self {
             snapshot,
@@ -45,12 +54,14 @@ impl<'a> Pass<'a> {
             plan: Plan::default(),
             started: BTreeSet::new(),
             quota: Quota::new(scope, now),
-            disks: Disks::new(scope),
+            local_volumes: LocalVolumes::new(scope),
             controlled,
+            uncontrolled,
         })
     }
 
-    /// Until then, a restarted manager would report a healthy cluster as down.
+    /// Returns true once the first look at this namespace is complete. Before that, a restarted
+    /// manager would report a healthy cluster as down.
     pub fn has_observed(&self) -> bool {
         if self.now.duration_since(self.snapshot.started).abs() > FIRST_LOOK {
             return true;
@@ -77,7 +88,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn uncontrolled(&self) -> &[&'a Machine] {
-        self.controlled.get("").map_or(&[], Vec::as_slice)
+        &self.uncontrolled
     }
 
     pub fn inventory(&self, site: &str) -> Result<&'a Inventory, Waiting> {
@@ -108,8 +119,10 @@ impl<'a> Pass<'a> {
     pub fn annotate(&mut self, machine: &Machine, key: &str, value: Option<&str>) {
         if machine.annotations().get(key).map(String::as_str) != value {
             let mut changed = machine.clone();
-            changed.annotations_mut().remove(key);
-            changed.annotations_mut().extend(value.map(|value| (key.to_owned(), value.to_owned())));
+            match value {
+                Some(value) => changed.annotations_mut().insert(key.to_owned(), value.to_owned()),
+                None => changed.annotations_mut().remove(key),
+            };
             self.write(Verb::Update, changed);
         }
     }
@@ -176,12 +189,14 @@ impl<'a> Pass<'a> {
     }
 
     pub fn is_rebooting(&self, machine: &Machine) -> bool {
-        let (subject, step) = (Subject::Machine(machine.uid_str().to_owned()), "RebootInstance");
-        self.scope
-            .attempts
-            .get(&subject)
-            .is_some_and(|attempt| attempt.running && attempt.step == step)
-            || self.plan.tasks.iter().any(|task| task.step() == step && task.subject() == subject)
+        self.is_under_way(TaskKind::RebootInstance, &Subject::Machine(machine.uid_str().to_owned()))
+    }
+
+    /// Returns true if such a task is running, or if this pass has just asked for one.
+    pub fn is_under_way(&self, step: TaskKind, subject: &Subject) -> bool {
+        let attempt = self.scope.attempts.get(subject);
+        attempt.is_some_and(|attempt| attempt.running && attempt.step == step)
+            || self.plan.tasks.iter().any(|task| task.step() == step && task.subject() == *subject)
     }
 
     /// Asks for a task, unless its subject is busy or it is backing off.
@@ -189,7 +204,9 @@ impl<'a> Pass<'a> {
     pub fn start(&mut self, task: Task) -> Option<&'a Fault> {
         let subject = task.subject();
         let attempt = self.scope.attempts.get(&subject);
-        let failure = attempt.filter(|a| a.step == task.step()).and_then(|a| a.failure.as_ref());
+        let failure = attempt
+            .filter(|attempt| attempt.step == task.step())
+            .and_then(|attempt| attempt.failure.as_ref());
         let rested =
             failure.is_none_or(|failure| !(failure.at..retry_at(failure)).contains(&self.now));
         let is_free = !self.is_busy(&subject) && !self.started.contains(&subject);
@@ -198,8 +215,9 @@ impl<'a> Pass<'a> {
             self.plan.tasks.push(task);
         }
         self.plan.look_again = true;
-        let lasting =
-            |failure: &&Failure| failure.fault.kind != FaultKind::Transient || failure.count >= 3;
+        let lasting = |failure: &&Failure| {
+            failure.fault.kind != FaultKind::Transient || failure.count >= FAILURES_BEFORE_REPORTING
+        };
         failure.filter(lasting).map(|failure| &failure.fault)
     }
 
@@ -211,7 +229,8 @@ impl<'a> Pass<'a> {
 }
 
 fn retry_at(failure: &Failure) -> Timestamp {
-    // In milliseconds. A cloud's refusal lasts, and each try there makes and removes things.
+    // These pauses are in milliseconds. A cloud's refusal lasts, and each try there makes and
+    // removes things, so it is tried seldom.
     let (first, longest) = match failure.fault.kind {
         FaultKind::Throttled => (100_i64, 3_000),
         FaultKind::ZoneFull | FaultKind::Quota | FaultKind::Denied => (10_000, 90_000),
@@ -221,4 +240,52 @@ fn retry_at(failure: &Failure) -> Timestamp {
         (first << failure.count.saturating_sub(1).min(10)).min(longest),
     );
     failure.at.saturating_add(pause).unwrap_or(failure.at)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Attempt, fixtures::*};
+
+    fn failed(step: TaskKind, count: u32, minutes: i64) -> Attempt {
+        let failure =
+            Failure { fault: Fault::transient("it timed out"), at: minutes_ago(minutes), count };
+        Attempt { step, running: false, failure: Some(failure) }
+    }
+
+    /// Returns whether a look-up starts after that attempt, and whether a fault is reported.
+    fn look_up_after(attempt: Attempt) -> (bool, bool) {
+        let mut fleet = Fleet::new();
+        let task = Task::LookUpInstance { machine: machine_id("w"), site: SITE.to_owned() };
+        fleet.scope().attempts.insert(task.subject(), attempt);
+        let mut pass = fleet.pass();
+        let is_reported = pass.start(task).is_some();
+        (!pass.plan.tasks.is_empty(), is_reported)
+    }
+
+    #[test]
+    fn a_task_backs_off_after_its_own_failure_and_reports_the_third() {
+        assert_eq!(look_up_after(failed(TaskKind::LookUpInstance, 2, 0)), (false, false));
+        assert_eq!(look_up_after(failed(TaskKind::LookUpInstance, 3, 1)), (true, true));
+        assert_eq!(look_up_after(failed(TaskKind::CreateInstance, 3, 0)), (true, false));
+    }
+
+    #[test]
+    fn a_machine_is_rebooting_only_while_that_very_task_runs() {
+        for (step, running, expected) in [
+            (TaskKind::RebootInstance, true, true),
+            (TaskKind::RebootInstance, false, false),
+            (TaskKind::StartInstance, true, false),
+        ] {
+            let mut fleet = Fleet::new();
+            fleet.scope().attempts.insert(
+                Subject::Machine("w-uid".to_owned()),
+                Attempt { step, running, failure: None },
+            );
+            assert_eq!(fleet.pass().is_rebooting(&worker("w", 3, json!({}))), expected, "{step}");
+            assert!(!fleet.pass().is_rebooting(&worker("other", 4, json!({}))));
+        }
+    }
 }

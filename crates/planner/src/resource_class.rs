@@ -15,11 +15,17 @@ use stockman_devices::class::{self, UNSTRUCTURED};
 
 use crate::{Outcome, Scope, Task, Verb, Waiting, objects::Managed, pass::Pass};
 
-/// So that an edit or a deletion inside the cluster does not last.
+/// Kubernetes serves `resource.k8s.io/v1` from this minor version on.
+const FIRST_MINOR_WITH_DEVICES: u16 = 34;
+
+/// A class is applied again this often, so that an edit or a deletion inside the cluster does not
+/// last.
 const APPLY_AGAIN: SignedDuration = SignedDuration::from_mins(1);
 
 pub fn serves_devices(cluster: &Cluster) -> bool {
-    cluster.foundation().is_some_and(|own| own.version.minor >= 34)
+    cluster
+        .foundation()
+        .is_some_and(|foundation| foundation.version.minor >= FIRST_MINOR_WITH_DEVICES)
 }
 
 pub fn suitable_nodes(scope: &Scope) -> impl Iterator<Item = (&str, &NodeSelector)> {
@@ -29,11 +35,11 @@ pub fn suitable_nodes(scope: &Scope) -> impl Iterator<Item = (&str, &NodeSelecto
         .filter_map(|(name, class)| Some((name.as_str(), class.spec.suitable_nodes.as_ref()?)))
 }
 
-/// For the devices of a Node with that name and those labels.
+/// Returns the marks that the devices of a Node with that name and those labels get.
 pub fn marks(scope: &Scope, name: &str, labels: &StringMap) -> Vec<String> {
     let mut all: Vec<String> = suitable_nodes(scope)
-        .filter(|(_, own)| own.matches(name, labels))
-        .map(|(_, own)| own.mark())
+        .filter(|(_, selector)| selector.matches(name, labels))
+        .map(|(_, selector)| selector.mark())
         .collect();
     all.sort();
     all.dedup();
@@ -44,7 +50,8 @@ pub fn plan(pass: &mut Pass<'_>) {
     for class in pass.scope.classes.values() {
         let mut status = class.status.clone().unwrap_or_default();
         status.observed_generation = class.metadata.generation;
-        let outcome = if class.is_deleting() { withdraw(pass, class) } else { keep(pass, class) };
+        let outcome =
+            if class.is_deleting() { withdraw(pass, class) } else { reconcile(pass, class) };
         let (holds, reason, message) = match class.spec.structured_parameters {
             Some(true) => (true, "AsExpected", ""),
             _ => (false, "AllocatedByScheduler", UNSTRUCTURED),
@@ -63,13 +70,13 @@ pub fn plan(pass: &mut Pass<'_>) {
     }
 }
 
-fn keep(pass: &mut Pass<'_>, own: &ResourceClass) -> Outcome {
+fn reconcile(pass: &mut Pass<'_>, resource_class: &ResourceClass) -> Outcome {
     let cluster = pass.live_cluster().ok_or(Waiting::NoCluster)?;
-    if !own.has_finalizer(keys::FINALIZER) {
-        pass.write(Verb::Update, own.with_finalizer(keys::FINALIZER));
+    if !resource_class.has_finalizer(keys::FINALIZER) {
+        pass.write(Verb::Update, resource_class.with_finalizer(keys::FINALIZER));
         return Err(Waiting::Preparing);
     }
-    let parameters = own
+    let parameters = resource_class
         .spec
         .parameters_ref
         .as_ref()
@@ -79,7 +86,7 @@ fn keep(pass: &mut Pass<'_>, own: &ResourceClass) -> Outcome {
     if !serves_devices(cluster) {
         return Err(Waiting::NoDeviceApi);
     }
-    let driver = class::driver(&own.spec.driver_name);
+    let driver = class::driver(&resource_class.spec.driver_name);
     let types = pass
         .snapshot
         .sites
@@ -90,7 +97,7 @@ fn keep(pass: &mut Pass<'_>, own: &ResourceClass) -> Outcome {
     let group = groups.iter().find(|group| group.driver() == driver);
     let is_the_agents =
         group.is_some() && groups.iter().all(|group| group.driver() != driver || !group.vendor);
-    let suitable = own.spec.suitable_nodes.as_ref();
+    let suitable = resource_class.spec.suitable_nodes.as_ref();
     let allowed: Option<Vec<&String>> = suitable.filter(|_| !is_the_agents).map(|suitable| {
         nodes
             .iter()
@@ -100,25 +107,31 @@ fn keep(pass: &mut Pass<'_>, own: &ResourceClass) -> Outcome {
     });
 
     // Translating selectors is slow, so it waits until something has changed.
-    let source =
-        Digest::of_json(&(&own.spec, own.labels(), parameters.map(|own| &own.spec), &allowed));
-    let kept = pass.scope.kept.get(own.uid_str()).filter(|(digest, _)| *digest == source);
+    let source = Digest::of_json(&(
+        &resource_class.spec,
+        resource_class.labels(),
+        parameters.map(|parameters| &parameters.spec),
+        &allowed,
+    ));
+    let kept =
+        pass.scope.kept.get(resource_class.uid_str()).filter(|(digest, _)| *digest == source);
     if kept.is_none_or(|(_, at)| pass.now.duration_since(*at).abs() > APPLY_AGAIN) {
-        let mut class = class::device_class(own, parameters)?;
-        let marked = suitable
-            .filter(|_| is_the_agents)
-            .map(|own| class::cel(format!("{:?} in device.attributes[{SUITS:?}]", own.mark())));
+        let mut class = class::device_class(resource_class, parameters)?;
+        let marked = suitable.filter(|_| is_the_agents).map(|selector| {
+            class::cel(format!("{:?} in device.attributes[{SUITS:?}]", selector.mark()))
+        });
         class["spec"]["selectors"]
             .as_array_mut()
             .into_iter()
             .for_each(|all| all.extend(marked.clone()));
-        let guard = guard(&own.name_any(), allowed.as_deref().unwrap_or_default());
+        let guard = guard(&resource_class.name_any(), allowed.as_deref().unwrap_or_default());
         let (wanted, unwanted) = if allowed.is_some() {
             ([guard, vec![class]].concat(), Vec::new())
         } else {
             (vec![class], guard)
         };
-        let task = Task::Keep { uid: own.uid_str().to_owned(), source, wanted, unwanted };
+        let task =
+            Task::Keep { uid: resource_class.uid_str().to_owned(), source, wanted, unwanted };
         match pass.wait_for(task, "write its DeviceClass", Waiting::Preparing) {
             Waiting::Preparing if kept.is_some() => {}
             waiting => return Err(waiting),
@@ -136,18 +149,23 @@ fn keep(pass: &mut Pass<'_>, own: &ResourceClass) -> Outcome {
     Ok(())
 }
 
-fn withdraw(pass: &mut Pass<'_>, own: &ResourceClass) -> Outcome {
+fn withdraw(pass: &mut Pass<'_>, resource_class: &ResourceClass) -> Outcome {
     let source = Digest::of("withdrawn");
-    let is_gone = pass.scope.kept.get(own.uid_str()).is_some_and(|(digest, _)| *digest == source);
+    let is_gone =
+        pass.scope.kept.get(resource_class.uid_str()).is_some_and(|(digest, _)| *digest == source);
     if !is_gone && pass.live_cluster().is_some_and(serves_devices) {
-        let class = json!({ "apiVersion": DEVICE_API, "kind": "DeviceClass", "metadata": { "name": own.name_any() } });
-        let unwanted = [vec![class], guard(&own.name_any(), &[])].concat();
-        let task =
-            Task::Keep { uid: own.uid_str().to_owned(), source, wanted: Vec::new(), unwanted };
+        let class = json!({ "apiVersion": DEVICE_API, "kind": "DeviceClass", "metadata": { "name": resource_class.name_any() } });
+        let unwanted = [vec![class], guard(&resource_class.name_any(), &[])].concat();
+        let task = Task::Keep {
+            uid: resource_class.uid_str().to_owned(),
+            source,
+            wanted: Vec::new(),
+            unwanted,
+        };
         return Err(pass.wait_for(task, "delete its DeviceClass", Waiting::Withdrawing));
     }
-    if own.has_finalizer(keys::FINALIZER) {
-        pass.write(Verb::Update, own.without_finalizer(keys::FINALIZER));
+    if resource_class.has_finalizer(keys::FINALIZER) {
+        pass.write(Verb::Update, resource_class.without_finalizer(keys::FINALIZER));
     }
     Err(Waiting::Withdrawing)
 }
@@ -180,4 +198,105 @@ fn guard(class: &str, nodes: &[&String]) -> Vec<Value> {
         object("ValidatingAdmissionPolicy", policy),
         object("ValidatingAdmissionPolicyBinding", binding),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+    use crate::fixtures::*;
+
+    const OWN_DRIVER: &str = "devices.stockman.dev";
+
+    /// The Site has one kind of device. The class suits the Node `fast`, and not the Node `slow`.
+    fn fleet(is_vendors: bool, patch: Value) -> Fleet {
+        let mut fleet = Fleet::new();
+        let devices = json!([{ "name": "gpu", "vendor": is_vendors }]);
+        let machine_type =
+            json!({ "name": "small", "cpus": 2, "memoryMiB": 4096, "devices": devices });
+        fleet.add(site(json!({ "spec": { "machineTypes": [machine_type] } })));
+        fleet.add_node("slow");
+        fleet.add_node("fast").shape.labels.insert("tier".to_owned(), "fast".to_owned());
+        let rule = json!({ "key": "tier", "operator": "In", "values": ["fast"] });
+        let suitable = json!({ "nodeSelectorTerms": [{ "matchExpressions": [rule] }] });
+        let spec = json!({ "driverName": OWN_DRIVER, "suitableNodes": suitable });
+        fleet.add(patched::<ResourceClass>(
+            json!({ "metadata": metadata("gpu"), "spec": spec }),
+            patch,
+        ));
+        fleet
+    }
+
+    fn run(fleet: &Fleet) -> crate::Plan {
+        let mut pass = fleet.pass();
+        plan(&mut pass);
+        pass.plan
+    }
+
+    /// Notes the task as done that many minutes ago, and returns the objects to apply and to delete.
+    fn apply(fleet: &mut Fleet, minutes: i64) -> (Vec<Value>, Vec<Value>) {
+        let Some(Task::Keep { uid, source, wanted, unwanted }) = run(fleet).tasks.pop() else {
+            panic!("nothing is applied")
+        };
+        fleet.scope().kept.insert(uid, (source, minutes_ago(minutes)));
+        (wanted, unwanted)
+    }
+
+    #[test]
+    fn the_agents_devices_are_selected_by_the_mark_of_a_suitable_node() {
+        let mut fleet = fleet(false, json!({}));
+        let (wanted, unwanted) = apply(&mut fleet, 0);
+        assert_eq!((wanted.len(), unwanted.len()), (1, 2));
+        let marks_of = |fleet: &mut Fleet, tier: &str| {
+            marks(fleet.scope(), "node", &[("tier".to_owned(), tier.to_owned())].into())
+        };
+        assert!(
+            wanted[0]["spec"]["selectors"].to_string().contains(&marks_of(&mut fleet, "fast")[0])
+        );
+        assert!(marks_of(&mut fleet, "slow").is_empty());
+    }
+
+    #[test]
+    fn a_vendors_devices_are_guarded_by_a_policy_that_is_applied_before_the_class() {
+        let (wanted, unwanted) = apply(&mut fleet(true, json!({})), 0);
+        let kinds: Vec<&Value> = wanted.iter().map(|object| &object["kind"]).collect();
+        assert_eq!(
+            kinds,
+            ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "DeviceClass"]
+        );
+        assert!(unwanted.is_empty());
+        let rule = wanted[0]["spec"]["validations"][0]["expression"].as_str().unwrap();
+        assert!(rule.contains(r#"n in ["fast"]"#), "{rule}");
+    }
+
+    #[test]
+    fn a_class_is_applied_again_from_time_to_time_and_stays_ready_meanwhile() {
+        let mut fleet = fleet(false, json!({}));
+        assert!(!run(&fleet).waiting.is_empty());
+        apply(&mut fleet, 2);
+        assert!(run(&fleet).waiting.is_empty());
+        apply(&mut fleet, 0);
+        assert!(run(&fleet).tasks.is_empty());
+    }
+
+    #[test]
+    fn an_unknown_driver_and_an_old_cluster_are_named() {
+        let mut fleet = fleet(false, json!({ "spec": { "driverName": "gpu.example.com" } }));
+        apply(&mut fleet, 0);
+        let waiting = |fleet: &Fleet| run(fleet).waiting.into_values().next();
+        assert!(matches!(waiting(&fleet), Some(Waiting::UnknownDriver { .. })));
+        fleet.add(cluster(json!({ "status": { "foundation": { "version": "1.33.0" } } })));
+        assert_eq!(waiting(&fleet), Some(Waiting::NoDeviceApi));
+    }
+
+    #[test]
+    fn a_deleted_class_keeps_its_finalizer_until_its_objects_have_gone() {
+        let mut fleet = fleet(true, json!({ "metadata": { "deletionTimestamp": now() } }));
+        let is_released =
+            |fleet: &Fleet| run(fleet).writes.values().any(|write| write.verb == Verb::Update);
+        assert!(!is_released(&fleet));
+        let (wanted, unwanted) = apply(&mut fleet, 0);
+        assert_eq!((wanted.len(), unwanted.len()), (0, 3));
+        assert!(is_released(&fleet));
+    }
 }

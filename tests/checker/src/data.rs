@@ -5,7 +5,11 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 use stockman_api::{AddonObject, Machine};
 
-use crate::{Facts, Server, Verdict, require, trace::is_leaving};
+use crate::{
+    Facts, Server,
+    trace::is_leaving,
+    violation::{Verdict, require},
+};
 
 /// Of the kinds that the simulated add-ons have.
 const KINDS_WITH_DATA: [&str; 4] =
@@ -15,7 +19,7 @@ const KINDS_WITH_DATA: [&str; 4] =
 pub struct Data {
     /// By provider ID: servers with data whose Machines the manager gave up while it could not see them.
     given_up: BTreeSet<String>,
-    /// All that the user has ever named for deletion.
+    /// Every add-on object that the user has ever named for deletion.
     named: BTreeSet<String>,
 }
 
@@ -26,8 +30,10 @@ fn is_waived(facts: &Facts<'_>, machine: &Machine) -> bool {
 
 impl Data {
     pub fn look(&mut self, facts: &Facts<'_>) {
-        let named =
-            facts.living_cluster().into_iter().flat_map(|own| &own.spec.discard_addon_objects);
+        let named = facts
+            .living_cluster()
+            .into_iter()
+            .flat_map(|cluster| &cluster.spec.discard_addon_objects);
         self.named.extend(named.cloned());
     }
 
@@ -44,7 +50,8 @@ impl Data {
         server: &Server<'_>,
         had_deadline: bool,
     ) -> Verdict {
-        let (id, cluster_lives) = (&server.instance.provider_id, facts.living_cluster().is_some());
+        let id = &server.instance.provider_id;
+        let cluster_lives = facts.living_cluster().is_some();
         require(server.instance.owner.store == facts.store, 2, || {
             format!("{id} is not ours, and was deleted")
         })?;

@@ -4,7 +4,11 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::Kind;
 
-use super::{Group, Survey, group, grow};
+use super::{
+    group::{self, ScalingGroup},
+    grow,
+    survey::Survey,
+};
 use crate::{Explanation, Link, Snapshot, machine, objects::Managed, pass::Pass, scheduling::Pod};
 
 fn link(object: impl ToString, reason: &str, message: impl Into<String>) -> Link {
@@ -22,7 +26,7 @@ pub fn explain_pod(
     let machines = pass.scope.machines.values();
     let progress = machine::plan(&mut pass, machines);
     let mut groups = group::all(&pass);
-    let mut survey = Survey::new(&pass, &mut groups, &progress)?;
+    let mut survey = group::survey(&pass, &mut groups, &progress)?;
     let pod = survey.simulation.demand.pods.get(key)?;
     let title = format!("pod/{}", pod.name);
     let alone = |reason, message: &str| {
@@ -49,7 +53,7 @@ pub fn explain_pod(
         .simulation
         .slots
         .iter()
-        .position(|slot| slot.pods.iter().any(|own| std::ptr::eq(*own, pod)))
+        .position(|slot| slot.pods.iter().any(|placed| std::ptr::eq(*placed, pod)))
     {
         Some(at) if at >= survey.nodes.len() => {
             return alone("MachineComing", "a machine for it is on its way");
@@ -71,7 +75,7 @@ pub fn explain_pod(
         .scope
         .pools
         .values()
-        .filter(|pool| groups.iter().all(|own| own.key != pool.key(Kind::NodePool)))
+        .filter(|pool| groups.iter().all(|group| group.key != pool.key(Kind::NodePool)))
     {
         let message = if pool.spec.autoscaling.is_some() {
             "it is invalid, or being deleted"
@@ -85,13 +89,15 @@ pub fn explain_pod(
     Some(Explanation { chain, advice: Some(advice.to_owned()) })
 }
 
-fn verdict<'a>(survey: &mut Survey<'a>, group: &Group<'a>, pod: &'a Pod) -> Link {
-    let (simulation, mut causes, mut fitting) = (&mut survey.simulation, Vec::new(), Vec::new());
-    for shape in &group.shapes {
+fn verdict<'a>(survey: &mut Survey<'a>, group: &ScalingGroup<'a>, pod: &'a Pod) -> Link {
+    let simulation = &mut survey.simulation;
+    let mut causes = Vec::new();
+    let mut fitting = Vec::new();
+    for template in &group.templates {
         let before = simulation.moment();
-        let at = simulation.imagine(shape.slot("new".to_owned()));
+        let at = simulation.imagine(template.slot("new".to_owned()));
         match simulation.fits(pod, at) {
-            Ok(()) => fitting.push(&shape.zone),
+            Ok(()) => fitting.push(&template.zone),
             Err(failed_predicate) => causes.push(failed_predicate.to_string()),
         }
         simulation.rewind(before);

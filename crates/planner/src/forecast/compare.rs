@@ -4,8 +4,11 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{Kind, Machine, NodePool, Placement, Taint, keys, validation};
 
-use super::{Action, Change};
-use crate::{Scope, Snapshot, Waiting, machine, objects::Managed, pass::Pass, revision};
+use super::change::{Action, Change};
+use crate::{
+    Scope, Snapshot, Waiting, facts, local_volumes::LocalVolumes, objects::Managed, pass::Pass,
+    revision,
+};
 
 const VERSION: &str = "spec.version";
 
@@ -21,16 +24,17 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
     let mut created: Vec<&Machine> = after.machines.values().filter(is_new).collect();
 
     let mut changes = Vec::new();
-    let disks = machine::disks::Disks::new(asked);
+    let disks = LocalVolumes::new(asked);
     for old in before.machines.values().filter(|machine| !machine.is_deleting()) {
         let pool = pool_of(asked, old);
         if let Some(kept) = survivor(after, old) {
             let mut fields = changed_in_place(old, &kept, pool.is_some());
             fields.extend(pool_of(before, old).zip(pool).into_iter().flat_map(followed_in_place));
             if !fields.is_empty() {
-                let own = Some(old.key(Kind::Machine).to_string()).filter(|_| pool.is_none());
+                let machine_key =
+                    Some(old.key(Kind::Machine).to_string()).filter(|_| pool.is_none());
                 let change = describe(Action::Update, Some(old), old, asked, fields);
-                changes.push(Change { cause: own.unwrap_or(change.cause), ..change });
+                changes.push(Change { cause: machine_key.unwrap_or(change.cause), ..change });
             }
             continue;
         }
@@ -38,15 +42,17 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
         fields.extend(outdated_by_cluster(old, after));
         let zone = |machine: &Machine| placement(machine).and_then(|placement| placement.zone);
         let siblings = (0..created.len())
-            .filter(|&i| !fields.is_empty() && pool_of(asked, created[i]) == pool)
-            .filter(|&i| machine::is_control_plane(created[i]) == machine::is_control_plane(old));
+            .filter(|&index| !fields.is_empty() && pool_of(asked, created[index]) == pool)
+            .filter(|&index| {
+                facts::is_control_plane(created[index]) == facts::is_control_plane(old)
+            });
         let successor = siblings.min_by_key(|&index| zone(created[index]) != zone(old));
         let change = match successor.map(|index| created.remove(index)) {
             Some(new) => Change {
                 held: pool.and_then(|pool| held(pool, now)),
                 ..describe(Action::Replace, Some(old), new, asked, fields)
             },
-            None if machine::is_control_plane(old) => {
+            None if facts::is_control_plane(old) => {
                 describe(Action::Delete, Some(old), old, asked, vec!["spec.controlPlane.replicas"])
             }
             None => describe(Action::Delete, Some(old), old, asked, vec!["spec.replicas"]),
@@ -55,7 +61,7 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
         changes.push(Change { held: loss.or(change.held), ..change });
     }
     for new in created {
-        let field = match (machine::is_control_plane(new), new.controller()) {
+        let field = match (facts::is_control_plane(new), new.controller()) {
             (true, _) => "spec.controlPlane",
             (false, Some(_)) => "spec.replicas",
             (false, None) => "spec",
@@ -70,7 +76,8 @@ pub fn add_revisions(asked: &Snapshot, namespace: &str, now: Timestamp, changes:
     let Some(pass) = Pass::new(asked, namespace, now) else { return };
     let Some(cluster) = pass.live_cluster() else { return };
     for (candidate, held) in revision::pending(&pass) {
-        let (machine, name) = (candidate.machine, Some(candidate.machine.name_any()));
+        let machine = candidate.machine;
+        let name = Some(candidate.machine.name_any());
         let drain = if candidate.needs_drain() { ", after a drain" } else { "" };
         let field = format!("revision ({}{drain})", candidate.changes().join(", "));
         match changes.iter_mut().find(|change| change.machine == name) {
@@ -103,7 +110,7 @@ fn describe(
     let cause = match (pool_of(asked, result), asked.cluster(), result.controller()) {
         (_, Some(cluster), _) if fields == [VERSION] => cluster.key(Kind::Cluster).to_string(),
         (Some(pool), ..) => pool.key(Kind::NodePool).to_string(),
-        (_, Some(cluster), _) if machine::is_control_plane(result) => {
+        (_, Some(cluster), _) if facts::is_control_plane(result) => {
             cluster.key(Kind::Cluster).to_string()
         }
         (.., Some(owner)) => format!("{}/{}", owner.kind.to_lowercase(), owner.name),
@@ -116,7 +123,7 @@ fn describe(
         machine: old.map(ResourceExt::name_any),
         machine_type: resolved_spec
             .as_ref()
-            .map(|a| a.machine_type.name.clone())
+            .map(|resolved| resolved.machine_type.name.clone())
             .unwrap_or_default(),
         zone: resolved_spec.map(|resolved_spec| resolved_spec.zone.clone()).unwrap_or_default(),
         cause,
@@ -147,10 +154,10 @@ fn changed_in_place(old: &Machine, new: &Machine, pooled: bool) -> Vec<&'static 
     differences.into_iter().filter_map(|(differs, field)| differs.then_some(field)).collect()
 }
 
-/// What its agent takes from its pool.
+/// Returns the changed fields of a pool that a Machine's agent takes up without a replacement.
 fn followed_in_place((old, new): (&NodePool, &NodePool)) -> Vec<&'static str> {
-    let (before, after) =
-        (&old.spec.node.proxy_and_registries, &new.spec.node.proxy_and_registries);
+    let before = &old.spec.node.proxy_and_registries;
+    let after = &new.spec.node.proxy_and_registries;
     let differences = [
         (old.spec.security_group != new.spec.security_group, "spec.securityGroup"),
         (before.registries != after.registries, "spec.node.registries"),
@@ -161,7 +168,7 @@ fn followed_in_place((old, new): (&NodePool, &NodePool)) -> Vec<&'static str> {
     differences.into_iter().filter_map(|(differs, field)| differs.then_some(field)).collect()
 }
 
-/// Empty for a Machine that matches its pool.
+/// Returns the pool's fields that the Machine no longer matches.
 fn outdated_by(machine: &Machine, pool: &NodePool) -> Vec<&'static str> {
     let Some(placed) = placement(machine) else { return Vec::new() };
     let spec = &pool.spec;
@@ -182,7 +189,7 @@ fn outdated_by(machine: &Machine, pool: &NodePool) -> Vec<&'static str> {
             !spec.zones.is_empty() && placed.zone.is_some_and(|zone| !spec.zones.contains(&zone)),
             "spec.zones",
         ),
-        (crate::pool::is_off_its_list(pool, machine), "spec.hosts"),
+        (crate::pool::is_on_unlisted_host(pool, machine), "spec.hosts"),
         (machine.annotations().contains_key(keys::REPLACE), keys::REPLACE),
     ];
     causes.into_iter().filter_map(|(applies, field)| applies.then_some(field)).collect()
@@ -194,38 +201,22 @@ fn outdated_by_cluster(machine: &Machine, after: &Scope) -> Vec<&'static str> {
         return Vec::new();
     };
     let template = after.control_planes.values().find_map(|set| set.spec.template.machine.as_ref());
-    let wanted = template.filter(|_| machine::is_control_plane(machine));
+    let wanted = template.filter(|_| facts::is_control_plane(machine));
     let wanted = wanted.and_then(|template| Placement::parse(&template.spec.provider_spec)?.ok());
-    let differs = |field: fn(&Placement) -> String| {
-        wanted.as_ref().is_some_and(|w| field(w) != field(&placed))
-    };
+    let wanted = wanted.as_ref().unwrap_or(&placed);
+    let old = &placed.control_plane;
+    let new = &wanted.control_plane;
+    let versions = placed.version.zip(cluster.foundation().map(|foundation| foundation.version));
     let causes = [
+        (versions.is_some_and(|(runs, asked)| runs != asked), VERSION),
+        (placed.machine_type != wanted.machine_type, "spec.controlPlane.machineType"),
+        (placed.authority != wanted.authority, "spec.certificates.authority"),
+        (old.extra_args != new.extra_args, "spec.controlPlane.extraArgs"),
+        (old.feature_gates != new.feature_gates, "spec.controlPlane.featureGates"),
+        (old.certificate_names != new.certificate_names, "spec.controlPlane.certificateNames"),
+        (old.audit_policy != new.audit_policy, "spec.controlPlane.auditPolicy"),
         (
-            placed
-                .version
-                .is_some_and(|own| cluster.foundation().is_some_and(|f| f.version != own)),
-            VERSION,
-        ),
-        (differs(|placement| placement.machine_type.clone()), "spec.controlPlane.machineType"),
-        (differs(|placement| format!("{:?}", placement.authority)), "spec.certificates.authority"),
-        (
-            differs(|own| format!("{:?}", own.control_plane.extra_args)),
-            "spec.controlPlane.extraArgs",
-        ),
-        (
-            differs(|own| format!("{:?}", own.control_plane.feature_gates)),
-            "spec.controlPlane.featureGates",
-        ),
-        (
-            differs(|own| own.control_plane.certificate_names.join(",")),
-            "spec.controlPlane.certificateNames",
-        ),
-        (
-            differs(|own| format!("{:?}", own.control_plane.audit_policy)),
-            "spec.controlPlane.auditPolicy",
-        ),
-        (
-            differs(|own| format!("{:?}", own.control_plane.admission_configuration)),
+            old.admission_configuration != new.admission_configuration,
             "spec.controlPlane.admissionConfiguration",
         ),
     ];

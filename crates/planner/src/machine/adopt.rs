@@ -3,14 +3,16 @@
 use kube::ResourceExt;
 use stockman_api::{FaultKind, Machine, ResolvedSpec, keys, validation};
 
-use super::{Life, is_control_plane, native_site};
-use crate::{Outcome, Task, Waiting, objects::Managed, pass::Pass};
+use super::{hooks, lifecycle::Lifecycle};
+use crate::{
+    Outcome, Task, Waiting,
+    facts::{is_control_plane, native_site},
+    objects::Managed,
+    pass::Pass,
+};
 
-pub fn is_asked(machine: &Machine) -> bool {
-    machine.annotations().contains_key(keys::ADOPT) && !machine.is_deleting()
-}
-
-/// What it would be admitted as. Only a Node in the cluster shows that the server is this cluster's.
+/// Returns the resolved spec that the Machine would get. Its server must have a Node in the
+/// cluster, since nothing else shows that the server belongs to this cluster.
 pub fn resolved_spec(pass: &Pass<'_>, machine: &Machine) -> Result<ResolvedSpec, Waiting> {
     let refuse = |cause: &str| Waiting::NotAdoptable(cause.to_owned());
     pass.live_cluster().ok_or(Waiting::NoCluster)?;
@@ -40,8 +42,8 @@ pub fn resolved_spec(pass: &Pass<'_>, machine: &Machine) -> Result<ResolvedSpec,
     })
 }
 
-impl Life<'_, '_> {
-    /// Until its server carries this store's tags.
+impl Lifecycle<'_, '_> {
+    /// Waits until an adopted Machine's server carries this store's tags.
     pub(super) fn take_over(&mut self) -> Outcome {
         if self.resolved_spec.adopted_node.is_none() || self.status.conditions.holds(keys::ADOPTED)
         {
@@ -63,7 +65,7 @@ impl Life<'_, '_> {
             Waiting::StepFailed { fault, .. }
                 if fault.kind == FaultKind::Invalid && self.machine.is_deleting() =>
             {
-                super::retire::never_admitted(self.pass, self.machine)
+                hooks::release_unresolved(self.pass, self.machine)
             }
             waiting => Err(waiting),
         }

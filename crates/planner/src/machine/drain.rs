@@ -4,23 +4,24 @@ use jiff::SignedDuration;
 use kube::ResourceExt;
 use stockman_api::{Machine, Period, keys};
 
-use super::{Life, reshape};
+use super::{lifecycle::Lifecycle, link_node::update_node};
 use crate::{
     ManagedNodeFields, Node, NodeHealth, Outcome, Pod, Task, Waiting, objects::Managed, pass::Pass,
 };
 
+/// How often the pods of a draining Node are listed.
 const RELIST: SignedDuration = SignedDuration::from_millis(400);
-/// With more draining than this, each is listed less often.
+/// When more Nodes than this are draining, each is listed less often, to spare the API server.
 const LISTED_AT_ONCE: usize = 32;
 
-impl Life<'_, '_> {
+impl Lifecycle<'_, '_> {
     pub(super) fn drain(&mut self, node: &Node) -> Outcome {
         let name = self.node_name();
         drain(self.pass, self.machine, &name, node)
     }
 }
 
-/// How long its drain may take, if there is a limit.
+/// Returns how long the Machine's drain may take, or `None` if there is no limit.
 pub fn drain_limit(machine: &Machine) -> Result<Option<SignedDuration>, Waiting> {
     let Some(limit) = machine.annotations().get(keys::DRAIN_TIMEOUT) else { return Ok(None) };
     let limit = Period(limit.clone()).length(&format!("annotation {}", keys::DRAIN_TIMEOUT))?;
@@ -29,7 +30,7 @@ pub fn drain_limit(machine: &Machine) -> Result<Option<SignedDuration>, Waiting>
 
 pub fn drain(pass: &mut Pass<'_>, machine: &Machine, name: &str, node: &Node) -> Outcome {
     // Only a listing made after the cordon can show that the Node is empty for good.
-    if !reshape(
+    if !update_node(
         pass,
         machine,
         name,

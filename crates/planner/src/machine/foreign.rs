@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use stockman_api::{Kind, Machine};
 
-use super::link_node::{reference, reshape, shape};
+use super::link_node::{reference, update_node, wanted_node_fields};
 use crate::{Node, NodeHealth, Outcome, Verb, Waiting, objects::Managed, pass::Pass};
 
 pub fn link(pass: &mut Pass<'_>, machine: &Machine, nodes: &Nodes<'_>) -> Outcome {
@@ -15,7 +15,7 @@ pub fn link(pass: &mut Pass<'_>, machine: &Machine, nodes: &Nodes<'_>) -> Outcom
             if machine.status.as_ref() != Some(&status) {
                 pass.write(Verb::UpdateStatus, Machine { status: Some(status), ..machine.clone() });
             }
-            reshape(pass, machine, name, node, shape(machine, None, &node.shape));
+            update_node(pass, machine, name, node, wanted_node_fields(machine, None, &node.shape));
             if matches!(node.health, NodeHealth::Ready { .. }) {
                 Ok(())
             } else {
@@ -24,9 +24,9 @@ pub fn link(pass: &mut Pass<'_>, machine: &Machine, nodes: &Nodes<'_>) -> Outcom
         }
         _ => Err(Waiting::OutsideController),
     };
-    pass.plan
-        .waiting
-        .extend(outcome.clone().err().map(|waiting| (machine.key(Kind::Machine), waiting)));
+    if let Err(waiting) = &outcome {
+        pass.plan.waiting.insert(machine.key(Kind::Machine), waiting.clone());
+    }
     outcome
 }
 
@@ -44,7 +44,7 @@ impl<'a> Nodes<'a> {
             let mut index = Index::new();
             for (name, node) in pass.nodes().into_iter().flatten() {
                 let Some(key) = key(node) else { continue };
-                index.entry(key).and_modify(|own| *own = None).or_insert(Some((name, node)));
+                index.entry(key).and_modify(|found| *found = None).or_insert(Some((name, node)));
             }
             index
         };

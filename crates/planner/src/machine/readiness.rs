@@ -1,65 +1,21 @@
 //! Whether a running Machine is doing its job.
 
-use jiff::{SignedDuration, Timestamp};
-use stockman_api::{Cluster, Digest, Instance, Machine, Phase, agent::Health, slices};
+use jiff::Timestamp;
+use stockman_api::{Condition, Digest, Instance, Phase, agent::Health, slices};
 
-use super::{Life, link_node};
+use super::{lifecycle::Lifecycle, link_node};
 use crate::{
     Heard, ManagedNodeFields, Node, NodeHealth, Outcome, Task, Waiting,
+    facts::{agent_health, is_ready_since},
     objects::Managed,
-    pass::Pass,
-    repair::target::{RemediationTarget, Server},
     resource_class,
 };
 
 const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 
-/// How long the Machine's Node has been Ready.
-pub fn ready_for(pass: &Pass<'_>, machine: &Machine) -> Option<SignedDuration> {
-    match pass.nodes().ok()?.get(machine.node_name().or(machine.metadata.name.as_deref())?)?.health
-    {
-        NodeHealth::Ready { since, .. } => Some(pass.now.duration_since(since)),
-        _ => None,
-    }
-}
-
-/// A control-plane machine's API server is ready, even if its Machine is leaving.
-pub fn is_serving(pass: &Pass<'_>, machine: &Machine) -> bool {
-    let Server::Running { booted, .. } = RemediationTarget::new(pass, machine).server else {
-        return false;
-    };
-    agent_health(pass, machine, booted) == Some(&Health::Healthy)
-}
-
-/// It was to start a cluster, cannot with its settings, and those have been changed since. Its API
-/// server has never answered, so it holds nothing.
-pub fn is_misconfigured_bootstrap_member(
-    pass: &Pass<'_>,
-    cluster: &Cluster,
-    machine: &Machine,
-) -> bool {
-    let has_failed = |heard: &Heard| matches!(heard.report.health, Health::Failing(_));
-    let mut templates =
-        pass.scope.control_planes.values().filter_map(|set| set.spec.template.machine.as_ref());
-    let own = || machine.spec.provider_spec.control_plane_settings();
-    !cluster.is_founded()
-        && pass.scope.agents.get(machine.uid_str()).is_some_and(has_failed)
-        && templates.any(|template| template.spec.provider_spec.control_plane_settings() != own())
-}
-
-/// What the agent has said since this boot, unless that was long ago.
-fn agent_health<'a>(pass: &Pass<'a>, machine: &Machine, booted: Timestamp) -> Option<&'a Health> {
-    let heard = pass.scope.agents.get(machine.uid_str())?;
-    (heard.at >= booted && heard.is_recent(pass.now)).then_some(&heard.report.health)
-}
-
-/// After a reboot, the Node goes on saying what the last boot's kubelet said.
-pub fn is_ready_since(node: &Node, booted: Timestamp) -> bool {
-    matches!(node.health, NodeHealth::Ready { heartbeat, .. } if heartbeat.as_second() >= booted.as_second())
-}
-
-impl Life<'_, '_> {
-    /// These machines have no Node. Their agent watches etcd and the API server.
+impl Lifecycle<'_, '_> {
+    /// A control-plane machine has no Node, so this goes by its agent, which watches the API
+    /// server.
     pub(super) fn control_plane_readiness(&mut self, booted: Timestamp) -> Outcome {
         match agent_health(self.pass, self.machine, booted) {
             Some(Health::Healthy) => {
@@ -74,13 +30,14 @@ impl Life<'_, '_> {
         }
     }
 
-    /// A simulated machine has no agent to do so.
+    /// Publishes the ResourceSlices of a simulated machine, which has no agent to do so.
     fn publish_devices(&mut self, node: &Node) -> Outcome {
         let devices = &self.resolved_spec.machine_type.devices;
         if devices.is_empty() || !self.pass.cluster.is_some_and(resource_class::serves_devices) {
             return Ok(());
         }
-        let (name, uid) = (self.node_name(), self.machine.uid_str());
+        let name = self.node_name();
+        let uid = self.machine.uid_str();
         let marks = resource_class::marks(self.pass.scope, &name, &node.shape.labels);
         let source = Digest::of_json(&(&node.uid, &marks));
         if self.pass.scope.kept.get(uid).is_some_and(|(kept, _)| *kept == source) {
@@ -89,7 +46,7 @@ impl Life<'_, '_> {
         let wanted = slices(devices.iter(), &name, &node.uid, &marks);
         let task = Task::Keep { uid: uid.to_owned(), source, wanted, unwanted: Vec::new() };
         match self.pass.wait_for(task, "publish its devices", Waiting::Publishing) {
-            Waiting::Publishing if self.status.conditions.holds("Ready") => Ok(()),
+            Waiting::Publishing if self.status.conditions.holds(Condition::READY) => Ok(()),
             waiting => Err(waiting),
         }
     }
@@ -107,7 +64,7 @@ impl Life<'_, '_> {
             let task = Task::RegisterSimulatedNode {
                 instance: instance.clone(),
                 resolved_spec: self.resolved_spec.clone().into_owned(),
-                shape: link_node::shape(
+                shape: link_node::wanted_node_fields(
                     self.machine,
                     Some(&self.resolved_spec),
                     &ManagedNodeFields::default(),
@@ -117,7 +74,11 @@ impl Life<'_, '_> {
         }
         let Some(node) = node else { return Err(joining) };
         if !self.link(node)
-            && !self.machine.status.as_ref().is_some_and(|s| s.conditions.holds("Ready"))
+            && !self
+                .machine
+                .status
+                .as_ref()
+                .is_some_and(|status| status.conditions.holds(Condition::READY))
         {
             return Err(joining);
         }
@@ -132,7 +93,7 @@ impl Life<'_, '_> {
             NodeHealth::Ready { .. } if is_ready_since(node, booted) => Ok(()),
             NodeHealth::Ready { .. } => Err(joining),
             _ if joining != Waiting::Joining => Err(joining),
-            NodeHealth::NotReady(cause) if cause.contains("NetworkReady=false") => {
+            health if health.lacks_pod_network() => {
                 Err(if own_network { Waiting::NoPodNetwork } else { joining })
             }
             NodeHealth::NotReady(cause) => Err(Waiting::NodeNotReady(cause.clone())),

@@ -1,30 +1,27 @@
 //! A reboot that a user asked for: one machine at a time, and drained first.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use stockman_api::{Condition, Instance, Machine, Role, keys};
 
-use super::Life;
+use super::lifecycle::Lifecycle;
 use crate::{
-    ManagedNodeFields, Outcome, Task, Waiting, control_plane::quorum, objects::Managed, revision,
+    ManagedNodeFields, Outcome, Task, Waiting,
+    facts::{self, REBOOTING, is_rebooting, quorum},
+    objects::Managed,
 };
 
-/// Its message names the boot that is to end, so a crash cannot cause a second reboot.
-const REBOOTING: &str = "Rebooting";
+/// The next reboot waits this long for the last machine to be Ready again. Without a limit, one
+/// machine that never returns would hold up all the others.
+const RETURN_TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
+
 const WAS_CORDONED: &str = "WasCordoned";
 
-fn is_rebooting(machine: &Machine) -> bool {
-    !machine.is_deleting() && machine.status.as_ref().is_some_and(|s| s.conditions.holds(REBOOTING))
-}
-
-pub fn is_to_reboot(machine: &Machine) -> bool {
-    is_rebooting(machine) || machine.annotations().contains_key(keys::REBOOT)
-}
-
-impl Life<'_, '_> {
+impl Lifecycle<'_, '_> {
     pub(super) fn reboot_if_asked(&mut self, instance: &Instance, booted: Timestamp) -> Outcome {
         let asked = self.machine.annotations().contains_key(keys::REBOOT);
-        let under_way = self.status.conditions.get(REBOOTING).filter(|c| c.holds()).cloned();
+        let under_way =
+            self.status.conditions.get(REBOOTING).filter(|condition| condition.holds()).cloned();
         if !asked && under_way.is_none() {
             return Ok(());
         }
@@ -61,7 +58,7 @@ impl Life<'_, '_> {
         self.pass.annotate(self.machine, keys::REBOOT, None);
         let cordoned = under_way.reason == WAS_CORDONED;
         if node.is_none_or(|node| {
-            self.reshape(node, ManagedNodeFields { cordoned, ..node.shape.clone() })
+            self.update_node(node, ManagedNodeFields { cordoned, ..node.shape.clone() })
         }) && !asked
         {
             self.note(REBOOTING, false, "Done");
@@ -69,26 +66,27 @@ impl Life<'_, '_> {
         Err(Waiting::Rebooting)
     }
 
-    /// The next goes once the last is back in service.
+    /// Machines reboot in the order of their names, each once the one before is back in service.
     fn await_turn(&self) -> Outcome {
-        let own = self.machine.name_any();
+        let own_name = self.machine.name_any();
         // A change of revision is a restart too, and may have cordoned its Node.
         let mut machines = self.pass.scope.machines.iter();
-        if let Some((name, _)) = machines.find(|(_, other)| revision::step_of(other).is_some()) {
+        if let Some((name, _)) = machines.find(|(_, other)| facts::revision_step(other).is_some()) {
             return Err(Waiting::RebootQueued(name.clone()));
         }
         let ahead = |(name, other): &(&String, &Machine)| {
             let conditions = other.status.as_ref().map(|status| &status.conditions);
             let returning = conditions.is_some_and(|conditions| {
-                let rebooted = conditions.get(REBOOTING).map(|c| c.last_transition_time.0);
+                let rebooted =
+                    conditions.get(REBOOTING).map(|condition| condition.last_transition_time.0);
                 !conditions.holds(Condition::READY)
                     && rebooted
-                        .is_some_and(|at| self.pass.now.duration_since(at).abs().as_mins() < 10)
+                        .is_some_and(|at| self.pass.now.duration_since(at).abs() < RETURN_TIMEOUT)
             });
-            let queued = **name < own && other.annotations().contains_key(keys::REBOOT);
+            let queued = **name < own_name && other.annotations().contains_key(keys::REBOOT);
             let can_reboot =
                 !other.is_deleting() && other.phase() != Some(stockman_api::Phase::Failed);
-            **name != own
+            **name != own_name
                 && can_reboot
                 && (is_rebooting(other)
                     || queued

@@ -3,25 +3,28 @@
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
-use stockman_api::{
-    Kind, NodePool, Phase, Role, StepStage, agent::Health, etcd::MemberChange, validation,
-};
+use stockman_api::{Kind, Phase, Role, StepStage, agent::Health, etcd::MemberChange, validation};
 
 use super::{
-    Candidate, RevisionStanding, newly_reported, rejections,
+    candidate::{Candidate, newly_reported},
+    holds, rejections,
     step::{self, SETTLE},
-    step_of, turns,
+    turns,
 };
 use crate::{
-    Outcome, Subject, Task, Verb, Waiting,
-    control_plane::{self, quorum},
-    machine::{self, Progress},
+    Outcome, RevisionStanding, Subject, Task, TaskKind, Verb, Waiting,
+    facts::{self, quorum},
+    machine::Progress,
     objects::{Managed, count},
     pass::Pass,
-    pool,
 };
 
-/// Longer than the supervisor needs to get over a single crash.
+/// Until new programs have worked on a machine of this cluster, a fault in them may cost one
+/// worker.
+const CONCURRENT_UNPROVEN_WORKERS: u32 = 1;
+
+/// A machine has to fail for this long before it is given new programs out of turn. That is longer
+/// than the supervisor needs to get over a single crash.
 const RESCUE_AFTER: SignedDuration = SignedDuration::from_secs(45);
 
 pub struct Context<'c, 'a> {
@@ -37,7 +40,7 @@ pub fn begin(
 ) -> Outcome {
     let waits_for_a_step = |candidate: &&Candidate<'_>| {
         candidate.is_outdated()
-            && step_of(candidate.machine).is_none()
+            && facts::revision_step(candidate.machine).is_none()
             && (standing.unconfirmed.iter()).all(|(name, _)| *name == candidate.machine.name_any())
     };
     let mut queue: Vec<&Candidate<'_>> = context.all.iter().filter(waits_for_a_step).collect();
@@ -49,20 +52,20 @@ pub fn begin(
         return Err(Waiting::UpdatePostponed);
     }
     // A reboot is a restart too, and a person has asked for it.
-    let awaits_reboot = pass.scope.machines.values().any(machine::is_to_reboot);
+    let awaits_reboot = pass.scope.machines.values().any(facts::is_to_reboot);
     let stepping: Vec<&Candidate<'_>> =
-        context.all.iter().filter(|other| step_of(other.machine).is_some()).collect();
+        context.all.iter().filter(|other| facts::revision_step(other.machine).is_some()).collect();
     let mut waits = Vec::new();
     for candidate in queue {
         // No reboot, and no worker's step, can end while the control plane is down.
-        let jumps_the_queue = candidate.resolved_spec.role == Role::ControlPlane
+        let skips_the_queue = candidate.resolved_spec.role == Role::ControlPlane
             && stepping.iter().all(|other| other.resolved_spec.role == Role::Worker)
             && needs_rescue(pass, context, candidate);
-        if !jumps_the_queue && awaits_reboot {
+        if !skips_the_queue && awaits_reboot {
             waits = vec![Waiting::UpdatePostponed];
             continue;
         }
-        if !jumps_the_queue && !has_room(pass, &stepping, candidate, standing) {
+        if !skips_the_queue && !has_room(pass, &stepping, candidate, standing) {
             continue;
         }
         match first_stage(pass, context, candidate) {
@@ -84,40 +87,17 @@ pub fn begin(
 
 /// A Machine whose step may have begun unseen holds up all others. If it is no longer the one to go
 /// next, any write to it ends that doubt, since the store takes only one of the two.
-pub fn settle_doubt(pass: &mut Pass<'_>, standing: &RevisionStanding) {
+pub fn resolve_unconfirmed_step(pass: &mut Pass<'_>, standing: &RevisionStanding) {
     let doubted = standing.unconfirmed.as_ref().and_then(|(name, _)| pass.scope.machines.get(name));
-    if let Some(machine) = doubted.filter(|own| !pass.is_writing(Kind::Machine, *own)) {
+    if let Some(machine) = doubted.filter(|machine| !pass.is_writing(Kind::Machine, *machine)) {
         let mut touched = machine.clone();
         touched.status.get_or_insert_default().last_updated = Some(Time(pass.now));
         pass.write(Verb::UpdateStatus, touched);
     }
 }
 
-/// What only a person, or a maintenance window, can lift.
-pub fn hold(pass: &Pass<'_>, all: &[Candidate<'_>], candidate: &Candidate<'_>) -> Outcome {
-    let mut own = rejections::in_force(pass, all).into_iter();
-    let rejection = own
-        .find(|rejection| rejection.applies_to(candidate.wanted))
-        .or_else(|| turns::rejected_elsewhere(pass, candidate.wanted));
-    rejection.map_or(Ok(()), |rejection| Err(Waiting::from(rejection)))?;
-    pool_allows(pass, candidate)
-}
-
-fn pool_of<'a>(pass: &Pass<'a>, candidate: &Candidate<'_>) -> Option<&'a NodePool> {
-    pass.scope.pools.get(candidate.machine.pool_name()?)
-}
-
-fn pool_allows(pass: &Pass<'_>, candidate: &Candidate<'_>) -> Outcome {
-    if pass.has_unreadable_pool(candidate.machine) {
-        return Err(Waiting::UpdatePostponed);
-    }
-    let Some(pool) = pool_of(pass, candidate) else { return Ok(()) };
-    let held = pool::hold_on_replacements(pool, &validation::budget(pool)?, pass.now);
-    // A step in place needs no surge, and takes one machine whatever the budget.
-    held.filter(|held| *held != Waiting::NoBudget).map_or(Ok(()), Err)
-}
-
-/// Restarting a member takes away its vote, and a control plane of three can spare one.
+/// Returns true if this machine may begin beside those that are being updated. A control-plane
+/// machine goes alone: a restart takes away its vote, and a control plane of three can spare one.
 fn has_room(
     pass: &Pass<'_>,
     stepping: &[&Candidate<'_>],
@@ -136,14 +116,15 @@ fn first_stage(
     context: &Context<'_, '_>,
     candidate: &Candidate<'_>,
 ) -> Result<StepStage, Waiting> {
-    let (machine, role) = (candidate.machine, candidate.resolved_spec.role);
-    // One write to a Machine is all that a pass has.
+    let machine = candidate.machine;
+    let role = candidate.resolved_spec.role;
+    // A pass can write each Machine only once.
     let drafted = pass.plan.writes.get(&machine.key(Kind::Machine));
     let is_taken = drafted.is_some_and(|write| write.verb != Verb::UpdateStatus);
     if is_taken || newly_reported(pass, candidate).is_some() {
         return Err(Waiting::UpdatePostponed);
     }
-    hold(pass, context.all, candidate)?;
+    holds::hold(pass, context.all, candidate)?;
     let stage = if needs_rescue(pass, context, candidate) {
         StepStage::Rescuing
     } else if !is_steady(pass, context.progress, candidate) {
@@ -163,9 +144,13 @@ fn first_stage(
 
 /// A pool's budget counts once the programs have worked on one of this cluster's machines.
 fn workers_at_once(pass: &Pass<'_>, candidate: &Candidate<'_>, standing: &RevisionStanding) -> u32 {
-    let budget = pool_of(pass, candidate).and_then(|pool| validation::budget(pool).ok());
+    let budget = holds::pool_of(pass, candidate).and_then(|pool| validation::budget(pool).ok());
     let allowed = budget.map_or(0, |budget| budget.unavailable);
-    if allowed > 1 && standing.has_proven(candidate) { allowed } else { 1 }
+    if allowed > 1 && turns::has_proven(standing, candidate) {
+        allowed
+    } else {
+        CONCURRENT_UNPROVEN_WORKERS
+    }
 }
 
 /// Only a machine that is well can show whether a revision works.
@@ -179,8 +164,8 @@ fn is_steady(pass: &Pass<'_>, progress: &Progress, candidate: &Candidate<'_>) ->
         })
 }
 
-/// It keeps failing, and its revision is the likely cause: it never worked here, or a program
-/// of it cannot start and it works nowhere.
+/// Returns true if the machine keeps failing and its revision is the likely cause. Either that
+/// never worked here, or one of its programs cannot start and it works nowhere.
 fn needs_rescue(pass: &Pass<'_>, context: &Context<'_, '_>, candidate: &Candidate<'_>) -> bool {
     let keeps_failing = pass.scope.agents.get(candidate.machine.uid_str()).is_some_and(|heard| {
         heard.is_recent(pass.now)
@@ -199,8 +184,7 @@ fn needs_rescue(pass: &Pass<'_>, context: &Context<'_, '_>, candidate: &Candidat
     };
     let has_worked = candidate.machine.phase() == Some(Phase::Running);
     // Under an alarm every machine fails, on any revision.
-    let has_alarm =
-        quorum::member_list(pass).is_some_and(|member_list| !member_list.alarms.is_empty());
+    let has_alarm = quorum::has_alarm(pass);
     let crash_loops = pass
         .scope
         .agents
@@ -230,24 +214,11 @@ fn worker_may_begin(
     if !candidate.needs_drain() {
         return Ok(StepStage::Trying);
     }
-    if pool_can_spare(pass, context.progress, candidate) {
+    if holds::pool_can_spare(pass, context.progress, candidate) {
         Ok(StepStage::Draining)
     } else {
         Err(Waiting::UpdatePostponed)
     }
-}
-
-/// A drain takes the machine out of service, so none of its pool may be missing, or about to go.
-pub fn pool_can_spare(pass: &Pass<'_>, progress: &Progress, candidate: &Candidate<'_>) -> bool {
-    let pool = candidate.machine.pool_name();
-    let workers = pass.scope.machines.values().filter(|other| !machine::is_control_plane(other));
-    let mut peers = workers.filter(|other| other.pool_name() == pool);
-    peers.all(|peer| {
-        let is_stepping = step_of(peer).is_some_and(|step| step.stage != StepStage::Draining);
-        !peer.is_deleting()
-            && !machine::is_to_reboot(peer)
-            && (progress.has_joined(peer) || is_stepping)
-    })
 }
 
 fn control_plane_may_begin(
@@ -269,14 +240,12 @@ fn control_plane_may_begin(
     }
 }
 
-/// The leader holds the endpoint, so it hands both on before it restarts.
+/// Returns `Ok` once etcd can do without this member. The leader holds the endpoint, so it hands on
+/// its leadership before it restarts.
 fn etcd_can_spare(pass: &mut Pass<'_>, candidate: &Candidate<'_>, stage: StepStage) -> Outcome {
     let machine = candidate.machine;
-    let change = "ChangeMembers";
-    let attempt = pass.scope.attempts.get(&Subject::Etcd);
-    if attempt.is_some_and(|attempt| attempt.running && attempt.step == change)
-        || pass.plan.tasks.iter().any(|task| task.step() == change)
-        || control_plane::machines(pass).any(|member| pass.is_rebooting(member))
+    if pass.is_under_way(TaskKind::ChangeMembers, &Subject::Etcd)
+        || facts::control_plane_machines(pass).any(|member| pass.is_rebooting(member))
     {
         return Err(Waiting::UpdatePostponed);
     }
@@ -294,7 +263,8 @@ fn etcd_can_spare(pass: &mut Pass<'_>, candidate: &Candidate<'_>, stage: StepSta
     let leads = quorum::member_of(member_list, machine)
         .is_some_and(|member| member.id == member_list.leader);
     // The first by name has been updated already, unless this is the first.
-    let others = control_plane::machines(pass).filter(|other| other.uid_str() != machine.uid_str());
+    let others =
+        facts::control_plane_machines(pass).filter(|other| other.uid_str() != machine.uid_str());
     match others.filter_map(|other| quorum::member_of(member_list, other)).next().filter(|_| leads)
     {
         Some(next_leader) => {
@@ -310,5 +280,38 @@ fn etcd_can_spare(pass: &mut Pass<'_>, candidate: &Candidate<'_>, stage: StepSta
             ))
         }
         None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::fixtures::*;
+
+    #[test]
+    fn a_step_whose_write_was_lost_does_not_hold_up_the_others() {
+        let mut fleet = Fleet::new();
+        // Its agent is silent, so it cannot simply be asked to take the step again.
+        fleet.add_running(worker(
+            "w",
+            3,
+            json!({ "status": { "providerStatus": { "revision": revision("old") } } }),
+        ));
+        let settled = written(&fleet.plan(NAMESPACE), "w").unwrap().clone();
+        fleet.add(settled.clone());
+        assert!(written(&fleet.plan(NAMESPACE), "w").is_none());
+
+        fleet.scope().revisions.unconfirmed = Some(("w".to_owned(), Some("1".to_owned())));
+        let plan = fleet.plan(NAMESPACE);
+        let touched = written(&plan, "w").expect("only a write can end the doubt");
+        assert_ne!(touched.status, settled.status);
+        assert!(plan.revisions.as_ref().unwrap().unconfirmed.is_some());
+
+        fleet.add(patched::<stockman_api::Machine>(
+            touched,
+            json!({ "metadata": { "resourceVersion": "2" } }),
+        ));
+        assert_eq!(fleet.plan(NAMESPACE).revisions.unwrap().unconfirmed, None);
     }
 }

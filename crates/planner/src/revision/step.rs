@@ -8,9 +8,12 @@ use stockman_api::{
     text,
 };
 
-use super::{Candidate, newly_reported, next, pin_installed, turns};
+use super::{
+    candidate::{Candidate, candidates, newly_reported, pin_installed},
+    holds, turns,
+};
 use crate::{
-    Heard, ManagedNodeFields, Node, Outcome, Task, Waiting,
+    Heard, ManagedNodeFields, Node, Outcome, Task, Waiting, facts,
     machine::{self, Progress},
     objects::Managed,
     pass::Pass,
@@ -18,9 +21,9 @@ use crate::{
 
 /// A program that has run this long has read its configuration, and found what it needs.
 pub const SETTLE: SignedDuration = SignedDuration::from_secs(10);
-/// From when the new programs have been started.
+/// How long new programs get to become healthy, from when they were started.
 const LONGEST_START: SignedDuration = SignedDuration::from_mins(2);
-/// With their download.
+/// How long a whole trial may take, with the download of its programs.
 const LONGEST_STAGE: SignedDuration = SignedDuration::from_mins(10);
 const READ_LOG_EVERY: SignedDuration = SignedDuration::from_secs(5);
 
@@ -84,7 +87,8 @@ pub fn advance(
     }
 }
 
-/// Time in which no manager was looking says nothing. A clock that was set back starts no wait anew.
+/// Returns how much of the time since then this manager has been watching, since the rest says
+/// nothing. A clock that was set back does not start the wait again.
 fn watched_for(pass: &Pass<'_>, since: Timestamp) -> SignedDuration {
     let since_start = pass.now.duration_since(pass.snapshot.started).abs();
     pass.now.duration_since(since).abs().min(since_start)
@@ -98,9 +102,9 @@ fn drain(
 ) -> Outcome {
     pass.nodes()?;
     let goes_on = candidate.is_outdated()
-        && next::hold(pass, &super::candidates(pass), candidate).is_ok()
-        && next::pool_can_spare(pass, progress, candidate)
-        && !pass.scope.machines.values().any(machine::is_to_reboot);
+        && holds::hold(pass, &candidates(pass), candidate).is_ok()
+        && holds::pool_can_spare(pass, progress, candidate)
+        && !pass.scope.machines.values().any(facts::is_to_reboot);
     let Some((name, node)) = node(pass, candidate).filter(|_| goes_on) else {
         finish(pass, candidate, step);
         return Ok(());
@@ -118,21 +122,17 @@ fn finish(pass: &mut Pass<'_>, candidate: &Candidate<'_>, step: &RevisionStep) {
     let rest = step.cordons.then(|| {
         Box::new(RevisionStep { stage: StepStage::Uncordoning, from: None, ..step.clone() })
     });
-    pass.update_resolved_spec(candidate.machine, |resolved_spec| {
-        resolved_spec.revision_step = rest
-    });
+    pass.update_resolved_spec(candidate.machine, |resolved| resolved.revision_step = rest);
 }
 
 fn uncordon(pass: &mut Pass<'_>, candidate: &Candidate<'_>) -> Outcome {
     pass.nodes()?;
     let is_done = node(pass, candidate).is_none_or(|(name, node)| {
         let open = ManagedNodeFields { cordoned: false, ..node.shape.clone() };
-        machine::reshape(pass, candidate.machine, name, node, open)
+        machine::update_node(pass, candidate.machine, name, node, open)
     });
     if is_done {
-        pass.update_resolved_spec(candidate.machine, |resolved_spec| {
-            resolved_spec.revision_step = None
-        });
+        pass.update_resolved_spec(candidate.machine, |resolved| resolved.revision_step = None);
     }
     Ok(())
 }
@@ -174,13 +174,13 @@ fn works(
     // A Node goes on saying for a while what the old kubelet said.
     let has_new_kubelet = on_trial(candidate, step).any(|(name, _)| name == "kubelet");
     let has_reported = node(pass, candidate)
-        .is_some_and(|(_, node)| !has_new_kubelet || machine::is_ready_since(node, step.since));
+        .is_some_and(|(_, node)| !has_new_kubelet || facts::is_ready_since(node, step.since));
     is_steady
         && progress.has_joined(candidate.machine)
         && (has_reported || progress.outcome(candidate.machine).is_err())
 }
 
-/// Why the new revision is given up, once it is.
+/// Returns why the new revision has failed, or `None` while it may still work.
 fn failure(pass: &mut Pass<'_>, candidate: &Candidate<'_>, step: &RevisionStep) -> Option<String> {
     let is_worker = candidate.resolved_spec.role == Role::Worker;
     let Some(heard) = report(pass, candidate) else {

@@ -3,18 +3,14 @@
 use std::{
     borrow::Cow,
     cell::RefCell,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use stockman_api::{NodeSelector, StringMap, Taint, quantity::Resources};
 use stockman_devices::Device;
 
-use super::{
-    Demand, FailedPredicate, Pod,
-    demand::VolumeClaim,
-    devices::{Grant, Memo},
-};
+use super::{Demand, Pod};
 use crate::{ByName, Node};
 
 #[derive(Clone, Default)]
@@ -23,13 +19,13 @@ pub struct Slot<'a> {
     pub labels: Cow<'a, StringMap>,
     pub taints: Cow<'a, [Taint]>,
     pub is_closed: bool,
-    /// It is imagined away, with its pods.
+    /// The node and its pods are left out, to see how the cluster would do without them.
     pub is_gone: bool,
     pub size: Cow<'a, Resources>,
     pub used: BTreeMap<&'a str, i64>,
     pub pods: Vec<&'a Pod>,
     pub devices: Vec<Arc<Device>>,
-    /// The places of those that are allocated.
+    /// The indexes in `devices` of those that are allocated.
     pub taken: BTreeSet<usize>,
 }
 
@@ -43,7 +39,7 @@ pub struct SchedulingSimulation<'a> {
     /// The pods that have anti-affinity, with their slots.
     pub(super) repellers: Vec<(usize, &'a Pod)>,
     pub(super) memo: RefCell<Memo<'a>>,
-    moves: Vec<(usize, Grant<'a>)>,
+    pub(super) moves: Vec<(usize, Grant<'a>)>,
 }
 
 impl<'a> Slot<'a> {
@@ -90,11 +86,9 @@ impl<'a> SchedulingSimulation<'a> {
         };
         let places: BTreeMap<&String, usize> = nodes.keys().zip(0..).collect();
         for pod in demand.pods.values() {
-            pod.node
-                .as_ref()
-                .and_then(|node| places.get(node))
-                .into_iter()
-                .for_each(|at| simulation.put(*at, pod));
+            if let Some(at) = pod.node.as_ref().and_then(|node| places.get(node)) {
+                simulation.put(*at, pod);
+            }
         }
         let allocated: BTreeSet<[&String; 3]> =
             demand.claims.values().flat_map(|claim| &claim.holds).map(<[_; 3]>::each_ref).collect();
@@ -103,22 +97,22 @@ impl<'a> SchedulingSimulation<'a> {
         {
             let slot = &mut simulation.slots[at];
             for device in &slice.devices {
-                slot.taken.extend(
-                    allocated
-                        .contains(&[&device.driver, &device.pool, &device.name])
-                        .then_some(slot.devices.len()),
-                );
+                if allocated.contains(&[&device.driver, &device.pool, &device.name]) {
+                    slot.taken.insert(slot.devices.len());
+                }
                 slot.devices.push(device.clone());
             }
         }
         simulation
     }
 
-    /// Whether or not it fits.
+    /// Puts the pod on that node, whether or not it fits.
     pub fn put(&mut self, at: usize, pod: &'a Pod) {
         self.slots[at].count(pod, 1);
         self.slots[at].pods.push(pod);
-        self.repellers.extend((!pod.anti_affinity.is_empty()).then_some((at, pod)));
+        if !pod.anti_affinity.is_empty() {
+            self.repellers.push((at, pod));
+        }
     }
 
     /// Adds a node that is yet to come, with the DaemonSets' pods that it would get.
@@ -137,56 +131,7 @@ impl<'a> SchedulingSimulation<'a> {
         at
     }
 
-    fn check(&self, pod: &'a Pod, at: usize) -> Result<Grant<'a>, FailedPredicate> {
-        let slot = &self.slots[at];
-        if slot.is_closed || slot.is_gone {
-            return Err(FailedPredicate::Closed);
-        }
-        if !pod.selects(&slot.name, &slot.labels) {
-            return Err(FailedPredicate::Selector);
-        }
-        if let Some(taint) = pod.barred_by(&slot.taints) {
-            return Err(FailedPredicate::Taint(taint.key.clone()));
-        }
-        if let Some(resource) = slot.lacks(pod) {
-            return Err(FailedPredicate::Resource(resource.clone()));
-        }
-        let is_taken =
-            |port| slot.pods.iter().flat_map(|other| &other.ports).any(|other| other.clashes(port));
-        if let Some(port) = pod.ports.iter().find(|port| is_taken(*port)) {
-            return Err(FailedPredicate::Port(port.number));
-        }
-        pod.volume_claims.iter().try_for_each(|claim| self.check_volume(claim, slot))?;
-        self.check_neighbours(pod, slot)?;
-        self.allocate(pod, at)
-    }
-
-    fn check_volume(&self, name: &String, slot: &Slot<'_>) -> Result<(), FailedPredicate> {
-        let reach = match self.demand.volume_claims.get(name) {
-            None => return Err(FailedPredicate::Missing(format!("volume claim {name}"))),
-            Some(VolumeClaim::Bound(volume)) => self.demand.volumes.get(volume),
-            Some(VolumeClaim::OfClass(class)) => self.demand.storage_classes.get(class),
-        };
-        let reaches = reach.is_some_and(|nodes| {
-            nodes.as_ref().is_none_or(|own| own.matches(&slot.name, &slot.labels))
-        });
-        if reaches { Ok(()) } else { Err(FailedPredicate::Volume(name.clone())) }
-    }
-
-    pub fn fits(&self, pod: &'a Pod, at: usize) -> Result<(), FailedPredicate> {
-        self.check(pod, at).map(drop)
-    }
-
-    pub fn place(&mut self, pod: &'a Pod, at: usize) -> Result<(), FailedPredicate> {
-        let grant = self.check(pod, at)?;
-        self.put(at, pod);
-        self.slots[at].taken.extend(&grant.devices);
-        self.granted.extend(grant.claims.iter().map(|claim| (*claim, at)));
-        self.moves.push((at, grant));
-        Ok(())
-    }
-
-    /// For [`Self::rewind`].
+    /// Returns a point that [`Self::rewind`] can go back to.
     pub fn moment(&self) -> [usize; 3] {
         [self.slots.len(), self.moves.len(), self.repellers.len()]
     }
@@ -195,11 +140,23 @@ impl<'a> SchedulingSimulation<'a> {
     pub fn rewind(&mut self, [slots, moves, repellers]: [usize; 3]) {
         for (at, grant) in self.moves.drain(moves..).rev() {
             let slot = &mut self.slots[at];
-            slot.pods.pop().into_iter().for_each(|pod| slot.count(pod, -1));
+            if let Some(pod) = slot.pods.pop() {
+                slot.count(pod, -1);
+            }
             slot.taken.retain(|device| !grant.devices.contains(device));
             grant.claims.iter().for_each(|claim| _ = self.granted.remove(claim));
         }
         self.slots.truncate(slots);
         self.repellers.truncate(repellers);
     }
+}
+
+/// By a selector's text and a device's address. It keeps the device, so no other can get that address.
+pub type Memo<'a> = HashMap<(&'a str, usize), (Arc<Device>, Result<bool, String>)>;
+
+/// What a pod's claims are given.
+#[derive(Default)]
+pub struct Grant<'a> {
+    pub claims: Vec<&'a str>,
+    pub devices: Vec<usize>,
 }
