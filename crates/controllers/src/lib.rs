@@ -6,7 +6,6 @@
 //! - `operations` answers what a person or an agent waits for.
 
 mod act;
-mod addons;
 mod context;
 mod external;
 mod metrics;
@@ -16,6 +15,8 @@ pub mod reconcile;
 mod simulated_kubelet;
 mod site_store;
 mod start;
+#[cfg(test)]
+mod tests;
 
 pub use context::{EmbeddedStore, Settings};
 pub use observe::nodes::summarise;

@@ -78,16 +78,13 @@ struct Gauges(BTreeMap<&'static str, Family<Labels, Gauge>>);
 
 impl Gauges {
     fn add(&mut self, name: &'static str, labels: &[(&'static str, &str)], by: impl TryInto<i64>) {
-        // The encoder writes values as they are, and some of these are a user's.
-        let escaped = |(key, value): &(&'static str, &str)| {
-            (*key, value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
-        };
-        let labels = labels.iter().map(escaped).collect();
+        let labels = labels.iter().map(|(key, value)| (*key, (*value).to_owned())).collect();
         self.0.entry(name).or_default().get_or_create(&labels).inc_by(by.try_into().unwrap_or(0));
     }
 
     fn object(&mut self, kind: Kind, object: &impl ResourceExt, conditions: Option<&Conditions>) {
-        let (kind, name) = (kind.to_string(), object.name_any());
+        let kind = kind.to_string();
+        let name = object.name_any();
         let namespace = object.namespace().unwrap_or_default();
         let labels = [("kind", &*kind), ("namespace", &namespace), ("name", &name)];
         let ready = conditions.and_then(|conditions| conditions.get(Condition::READY));
@@ -99,18 +96,26 @@ impl Gauges {
         let place = ("namespace", namespace);
         self.add("stockman_unreadable_objects", &[], scope.unreadable.len());
         if let Some(rollout) =
-            scope.cluster().and_then(|own| own.status.as_ref()?.revision.as_ref())
+            scope.cluster().and_then(|cluster| cluster.status.as_ref()?.revision.as_ref())
         {
             self.add("stockman_outdated_machines", &[place], rollout.outdated);
             self.add("stockman_revision_rejected", &[place], rollout.rejected.is_some());
         }
         for cluster in scope.clusters.values() {
-            self.object(Kind::Cluster, cluster, cluster.status.as_ref().map(|own| &own.conditions));
+            self.object(
+                Kind::Cluster,
+                cluster,
+                cluster.status.as_ref().map(|status| &status.conditions),
+            );
         }
         for (name, pool) in &scope.pools {
-            self.object(Kind::NodePool, pool, pool.status.as_ref().map(|own| &own.conditions));
-            let Some(own) = &pool.status else { continue };
-            let counts = [own.desired_replicas, own.ready_replicas, own.updated_replicas];
+            self.object(
+                Kind::NodePool,
+                pool,
+                pool.status.as_ref().map(|status| &status.conditions),
+            );
+            let Some(status) = &pool.status else { continue };
+            let counts = [status.desired_replicas, status.ready_replicas, status.updated_replicas];
             for (state, count) in ["desired", "ready", "updated"].into_iter().zip(counts) {
                 self.add(
                     "stockman_pool_machines",
@@ -121,7 +126,7 @@ impl Gauges {
         }
         for machine in scope.machines.values() {
             let pool = machine.labels().get(keys::POOL_LABEL).map_or("", String::as_str);
-            let phase = machine.phase().map_or("Pending".to_owned(), |own| format!("{own:?}"));
+            let phase = machine.phase().map_or("Pending".to_owned(), |phase| format!("{phase:?}"));
             self.add("stockman_machines", &[place, ("pool", pool), ("phase", &phase)], 1);
         }
         for member in scope.member_list.iter().flat_map(|read| &read.member_list.members) {
@@ -139,12 +144,12 @@ impl Gauges {
         self.add("stockman_revision_rejected", &store, snapshot.store_rejection.is_some());
         snapshot.scopes.iter().for_each(|(namespace, scope)| self.scope(namespace, scope));
         for site in snapshot.sites.values() {
-            self.object(Kind::Site, site, site.status.as_ref().map(|own| &own.conditions));
+            self.object(Kind::Site, site, site.status.as_ref().map(|status| &status.conditions));
         }
         for (name, policy) in &snapshot.policies {
             let status = policy.status.as_ref();
-            self.object(Kind::BackupPolicy, policy, status.map(|own| &own.conditions));
-            for (folder, latest) in status.iter().flat_map(|own| &own.latest) {
+            self.object(Kind::BackupPolicy, policy, status.map(|status| &status.conditions));
+            for (folder, latest) in status.iter().flat_map(|status| &status.latest) {
                 let labels = [("policy", name.as_str()), ("folder", folder)];
                 self.add("stockman_backup_timestamp_seconds", &labels, latest.at.0.as_second());
             }
@@ -154,10 +159,16 @@ impl Gauges {
     fn process(&mut self) -> procfs::ProcResult<()> {
         let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
         self.add("stockman_runtime_tasks", &[], tasks);
-        let own = procfs::process::Process::myself()?;
-        self.add("process_resident_memory_bytes", &[], own.statm()?.resident * procfs::page_size());
-        self.add("process_open_fds", &[], own.fd_count()?);
-        if let procfs::process::LimitValue::Value(most) = own.limits()?.max_open_files.soft_limit {
+        let process = procfs::process::Process::myself()?;
+        self.add(
+            "process_resident_memory_bytes",
+            &[],
+            process.statm()?.resident * procfs::page_size(),
+        );
+        self.add("process_open_fds", &[], process.fd_count()?);
+        if let procfs::process::LimitValue::Value(most) =
+            process.limits()?.max_open_files.soft_limit
+        {
             self.add("process_max_fds", &[], most);
         }
         Ok(())

@@ -11,6 +11,8 @@ pub mod recovery;
 mod refusal;
 mod routes;
 mod server;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod upload;
 

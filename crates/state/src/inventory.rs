@@ -35,7 +35,7 @@ impl State {
             before != Some(overall(inventory))
         });
         if concerns_all {
-            self.wake_all();
+            self.wake_all_planners();
         }
         for namespace in changed {
             self.wake_planner(&namespace);

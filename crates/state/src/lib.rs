@@ -17,7 +17,7 @@ mod secret_changes;
 mod secrets;
 mod state;
 #[cfg(test)]
-mod testing;
+mod tests;
 mod view;
 
 pub use cluster::Changes;

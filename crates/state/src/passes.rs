@@ -30,8 +30,18 @@ impl State {
         let planned_scope = planned_from.scopes.get(namespace);
         let begin = |cluster: &mut ClusterState| begin(cluster, planned_scope, plan, now);
         let wants_turn = plan.revisions.as_ref().is_some_and(|standing| standing.holds_turn);
-        if !wants_turn || holds_turn(planned_scope) {
-            return self.with_cluster(namespace, begin).is_some();
+        // A turn that it held in the snapshot may have been lost since, with its Cluster.
+        let begin_unless_new_turn = |cluster: &mut ClusterState| {
+            let takes_turn = wants_turn && !holds_turn(Some(&cluster.scope));
+            if !takes_turn {
+                begin(cluster);
+            }
+            !takes_turn
+        };
+        match self.with_cluster(namespace, begin_unless_new_turn) {
+            None => return false,
+            Some(true) => return true,
+            Some(false) => {}
         }
         let mut fleet = self.fleet.write();
         let is_overtaken = fleet.clusters.iter().any(|(other, cell)| {

@@ -48,6 +48,16 @@ impl State {
         self.wake_planner(namespace);
     }
 
+    /// The namespace and the Cluster uid of all credentials that came from Stockman's own Secrets.
+    pub fn credential_owners(&self) -> BTreeSet<(String, String)> {
+        let mut owners = BTreeSet::new();
+        for (namespace, cell) in &self.fleet.read().clusters {
+            let secrets = cell.state.lock().secrets.clone();
+            owners.extend(secrets.credentials.keys().map(|uid| (namespace.clone(), uid.clone())));
+        }
+        owners
+    }
+
     /// A user can label a Secret with any uid, including that of another namespace's Cluster.
     pub fn has_credentials_elsewhere(&self, namespace: &str, uid: &str) -> bool {
         let fleet = self.fleet.read();

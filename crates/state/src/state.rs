@@ -198,6 +198,13 @@ impl State {
         }
     }
 
+    /// Wakes every namespace's loop, after a change that is in no node configuration.
+    pub(crate) fn wake_all_planners(&self) {
+        for cell in self.fleet.read().clusters.values() {
+            cell.changes.wake_planner();
+        }
+    }
+
     pub fn add_event(&self, namespace: &str, event: Event) {
         self.with_cluster(namespace, |cluster| cluster.events.add(event));
     }

@@ -3,10 +3,7 @@
 //! No clock is compared with another's: a standby waits until the Lease has not changed for its
 //! duration, and the leader stops well before that, counting from before its last renewal was sent.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -23,7 +20,7 @@ use kube::{
 use parking_lot::Mutex;
 use serde_json::json;
 use stockman_api::{Fault, keys};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 const LEASE: &str = "manager";
 /// Every manager's URL for agents, by its identity.
@@ -120,7 +117,7 @@ impl Candidate {
         while Instant::now() < *self.end.lock() {
             if let Ok(Ok(lease)) = timeout(EVERY, leases(&self.store).get_opt(LEASE)).await {
                 match lease.filter(|lease| holder(lease) == Some(&self.identity)) {
-                    Some(own) => drop(self.take(own).await),
+                    Some(held) => drop(self.take(held).await),
                     None => break,
                 }
             }
@@ -146,7 +143,9 @@ impl Candidate {
 
     /// A compare-and-swap on the version that was read.
     async fn take(&self, mut lease: Lease) -> bool {
-        let (sent, api, post) = (Instant::now(), leases(&self.store), PostParams::default());
+        let sent = Instant::now();
+        let api = leases(&self.store);
+        let post = PostParams::default();
         lease.metadata.name = Some(LEASE.to_owned());
         lease.annotations_mut().insert(URL_ANNOTATION.to_owned(), self.url.clone());
         lease.spec = Some(LeaseSpec {

@@ -10,6 +10,8 @@ mod open;
 mod raw;
 mod record;
 mod secrets;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use definitions::ensure_usable;

@@ -62,7 +62,7 @@ impl Raw {
     /// With its version.
     pub fn identify(&self, kind: Kind) -> (ObjectKey, u64) {
         let ObjectMeta { name, namespace, resource_version, .. } = &self.metadata;
-        let [name, namespace] = [name, namespace].map(|own| own.clone().unwrap_or_default());
+        let [name, namespace] = [name, namespace].map(|part| part.clone().unwrap_or_default());
         let version = resource_version.as_ref().and_then(|version| version.parse().ok());
         (ObjectKey { kind, namespace, name }, version.unwrap_or_default())
     }
@@ -146,7 +146,8 @@ mod tests {
     #[test]
     fn tracking_is_ended_only_while_no_one_else_owns_a_field() {
         let ends_tracking = |managers: &[&str]| {
-            let entries: Vec<_> = managers.iter().map(|own| json!({ "manager": own })).collect();
+            let entries: Vec<_> =
+                managers.iter().map(|manager| json!({ "manager": manager })).collect();
             let text = json!({ "metadata": { "name": "m", "managedFields": entries }, "spec": {} });
             let raw: Raw = serde_json::from_str(&text.to_string()).unwrap();
             json!(raw.parse(Kind::Machine).unwrap())["metadata"]["managedFields"] == json!([{}])

@@ -12,7 +12,7 @@ const LAYERS: &[&[&str]] = &[
     &["stockman"],
     &["server", "gateways", "console"],
     &["controllers"],
-    &["providers", "agent"],
+    &["providers", "agent", "helm"],
     &["state", "store"],
     &["planner", "checker"],
     &["supervisor", "etcd", "netlink", "pki", "artifacts", "backups", "devices"],

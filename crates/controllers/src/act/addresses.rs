@@ -42,9 +42,9 @@ pub async fn assign_pod_ranges(context: &Context, namespace: &str) -> Result<(),
     let api = Api::<Node>::all(context.cluster_client(namespace)?);
     let mut nodes = api.list(&ListParams::default()).await.map_err(request_fault)?.items;
     nodes.sort_by_key(ResourceExt::creation_timestamp);
-    let parts = nodes.iter().flat_map(ranges_of).filter_map(|own| own.parse::<IpNet>().ok());
-    let mut taken: BTreeSet<IpAddr> = parts.map(|own| own.network()).collect();
-    for node in nodes.iter().filter(|own| ranges_of(own).is_empty()) {
+    let parts = nodes.iter().flat_map(ranges_of).filter_map(|range| range.parse::<IpNet>().ok());
+    let mut taken: BTreeSet<IpAddr> = parts.map(|range| range.network()).collect();
+    for node in nodes.iter().filter(|node| ranges_of(node).is_empty()) {
         let full = || {
             Fault::new(
                 FaultKind::NoCapacity,

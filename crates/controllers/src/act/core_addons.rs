@@ -22,7 +22,7 @@ pub async fn install(context: &Context, namespace: &str, addons: Addons) -> Resu
     }
     let in_flags = first_of_each(&foundation.service_ranges());
     for (index, range) in
-        foundation.more_services.iter().enumerate().filter(|(_, own)| !in_flags.contains(own))
+        foundation.more_services.iter().enumerate().filter(|(_, range)| !in_flags.contains(range))
     {
         let metadata = json!({ "name": format!("stockman-{index}") });
         let object = json!({ "apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR", "metadata": metadata, "spec": { "cidrs": [range] } });

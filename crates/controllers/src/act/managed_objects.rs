@@ -1,4 +1,4 @@
-//! Objects that Stockman keeps inside a cluster. It touches none that lacks its label.
+//! Objects that Stockman manages inside a cluster. It touches none that lacks its label.
 
 use kube::{
     Api, Client, ResourceExt,
@@ -17,8 +17,8 @@ async fn find(
         .map_err(Fault::transient)?;
     let api = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::from_gvk(&kind));
     let present = api.get_metadata_opt(&object.name_any()).await.map_err(request_fault)?;
-    let is_ours = present.map(|own| {
-        own.labels().get(keys::MANAGED_BY_LABEL).is_some_and(|by| by == keys::FIELD_MANAGER)
+    let is_ours = present.map(|present| {
+        present.labels().get(keys::MANAGED_BY_LABEL).is_some_and(|by| by == keys::FIELD_MANAGER)
     });
     Ok((api, is_ours))
 }
@@ -31,7 +31,8 @@ pub async fn reconcile(
     let read = |value| serde_json::from_value::<DynamicObject>(value).map_err(Fault::transient);
     for object in wanted {
         let mut object = read(object)?;
-        let (name, (api, is_ours)) = (object.name_any(), find(client, &object).await?);
+        let name = object.name_any();
+        let (api, is_ours) = find(client, &object).await?;
         if is_ours == Some(false) {
             return Err(Fault::invalid(format!(
                 "the cluster has one named {name} that is somebody else's; delete that, or rename this"

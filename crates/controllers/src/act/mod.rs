@@ -1,5 +1,6 @@
 //! The real world, as the steps reach it. Nothing here decides anything.
 
+pub mod addons;
 mod addresses;
 mod agent_log;
 pub mod backups;

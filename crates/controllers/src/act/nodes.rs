@@ -1,4 +1,4 @@
-//! Changes inside a cluster: Nodes' shapes, evictions, and the removal of Nodes.
+//! Changes inside a cluster: Nodes' labels and taints, evictions, and the removal of Nodes.
 
 use k8s_openapi::api::core::v1 as core;
 use kube::{

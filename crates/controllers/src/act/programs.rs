@@ -29,9 +29,10 @@ pub async fn fetch(context: &Arc<Context>, version: Version) -> Result<(), Fault
     let programs = Programs::fetch(&context.settings.cache, &catalogue, version, &|_, _, _| {})
         .await
         .map_err(fault)?;
-    let (settings, fetched) = (context.clone(), programs.clone());
+    let shared = context.clone();
+    let fetched = programs.clone();
     let hold = move || {
-        let Settings { cache, held, .. } = &settings.settings;
+        let Settings { cache, held, .. } = &shared.settings;
         held.hold(cache, &fetched).and_then(|()| held.list())
     };
     let held = tokio::task::spawn_blocking(hold).await.map_err(Fault::transient)?;

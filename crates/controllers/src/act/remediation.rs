@@ -19,8 +19,9 @@ pub async fn set(
     wanted: bool,
 ) -> Result<(), Fault> {
     let text = |field: &Option<String>| field.clone().unwrap_or_default();
-    let (api_version, template_kind, name) =
-        (text(&template.api_version), text(&template.kind), text(&template.name));
+    let api_version = text(&template.api_version);
+    let template_kind = text(&template.kind);
+    let name = text(&template.name);
     let group: GroupVersion = api_version.parse().map_err(Fault::transient)?;
     let api = async |kind: &str| {
         let found = kube::discovery::pinned_kind(

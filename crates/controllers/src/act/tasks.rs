@@ -7,10 +7,10 @@ use stockman_api::{Fault, OwnerTags};
 use stockman_planner::Task;
 
 use super::{
-    addresses, agent_log, backups, core_addons, credentials, instances, managed_objects, programs,
-    remediation, volumes,
+    addons, addresses, agent_log, backups, core_addons, credentials, instances, managed_objects,
+    programs, remediation, volumes,
 };
-use crate::{addons, context::Context, external, simulated_kubelet};
+use crate::{context::Context, external, simulated_kubelet};
 
 /// A request to a cluster or the store would otherwise hold its subject for minutes.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -62,18 +62,39 @@ pub async fn perform(context: &Arc<Context>, namespace: &str, task: Task) -> Res
         Task::InstallAddons(addons) => {
             limited(core_addons::install(context, namespace, addons)).await
         }
-        Task::SurveyAddon { name, namespace: inside, wanted } => {
-            let wanted = wanted.as_ref().map(|(addon, about)| (&**addon, *about));
-            addons::survey(context, namespace, &name, &inside, wanted).await
+        Task::SurveyAddon { name, namespace: release_namespace, wanted } => {
+            let target = addons::Target {
+                context,
+                namespace,
+                name: &name,
+                release_namespace: &release_namespace,
+            };
+            target.survey(wanted.as_ref().map(|(addon, about)| (&**addon, *about))).await
         }
         Task::KeepAddon { addon, about, spare, take_over } => {
-            addons::keep(context, namespace, &addon, about, &spare, &take_over).await
+            let target = addons::Target {
+                context,
+                namespace,
+                name: &addon.name,
+                release_namespace: addon.namespace(),
+            };
+            target.reconcile(&addon, about, &spare, &take_over).await;
+            Ok(())
         }
-        Task::RemoveAddon { name, namespace: inside, spare } => {
-            addons::remove(context, namespace, &name, &inside, &spare).await
+        Task::RemoveAddon { name, namespace: release_namespace, spare } => {
+            let target = addons::Target {
+                context,
+                namespace,
+                name: &name,
+                release_namespace: &release_namespace,
+            };
+            target.remove(&spare).await;
+            Ok(())
         }
         Task::DiscardAddonObject(object) => {
-            limited(addons::discard(&context.cluster_client(namespace)?, &object)).await
+            let client = context.cluster_client(namespace)?;
+            let deletion = stockman_helm::delete_object(&client, &object);
+            limited(async { deletion.await.map_err(Fault::transient) }).await
         }
         Task::MarkUnreadable { key, condition } => {
             limited(stockman_store::set_condition(&context.store, &key, condition)).await
@@ -81,9 +102,14 @@ pub async fn perform(context: &Arc<Context>, namespace: &str, task: Task) -> Res
         Task::ReadAgentLog { machine, offset } => agent_log::read(context, &machine, offset).await,
         Task::ProvideVolume(claim) => limited(volumes::provide(context, namespace, &claim)).await,
         Task::DeleteVolume(name) => volumes::delete(context, namespace, &name).await,
-        Task::PublishAddress { namespace: inside, name, address } => {
-            limited(addresses::publish(context.cluster_client(namespace)?, &inside, &name, address))
-                .await
+        Task::PublishAddress { namespace: service_namespace, name, address } => {
+            limited(addresses::publish(
+                context.cluster_client(namespace)?,
+                &service_namespace,
+                &name,
+                address,
+            ))
+            .await
         }
         Task::AssignPodRanges => limited(addresses::assign_pod_ranges(context, namespace)).await,
         Task::RegisterSimulatedNode { instance, resolved_spec, shape } => {

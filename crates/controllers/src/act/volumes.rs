@@ -7,7 +7,7 @@ use k8s_openapi::api::{
     storage::v1::StorageClass,
 };
 use kube::{
-    Api, Client, Resource,
+    Api, Resource,
     api::{DeleteParams, PostParams, Preconditions},
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use stockman_api::{Fault, keys, quantity};
 use stockman_planner::Claim;
 use stockman_providers::VolumeStore;
-use stockman_store::{ignore_not_found, request_fault};
+use stockman_store::{ignore_conflict, ignore_not_found, request_fault};
 
 use crate::{context::Context, observe::contents};
 
@@ -25,10 +25,7 @@ where
     K: Resource + Clone + Serialize + DeserializeOwned + std::fmt::Debug,
 {
     let object = serde_json::from_value(object).map_err(Fault::transient)?;
-    match api.create(&PostParams::default(), &object).await {
-        Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
-        created => created.map(drop).map_err(request_fault),
-    }
+    ignore_conflict(api.create(&PostParams::default(), &object).await).map_err(request_fault)
 }
 
 fn unsupported(spec: &Value) -> Option<&'static str> {
@@ -64,13 +61,16 @@ async fn volume_store(context: &Context, namespace: &str) -> Result<Arc<dyn Volu
 }
 
 pub async fn provide(context: &Context, namespace: &str, claim: &Claim) -> Result<(), Fault> {
-    let (client, name): (Client, _) = (context.cluster_client(namespace)?, claim.volume_name());
+    let client = context.cluster_client(namespace)?;
+    let name = claim.volume_name();
     let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &claim.namespace);
     let stored = claims.get_opt(&claim.name).await.map_err(request_fault)?;
-    let Some(stored) = stored.filter(|own| own.metadata.uid.as_ref() == Some(&claim.uid)) else {
+    let Some(stored) = stored.filter(|stored| stored.metadata.uid.as_ref() == Some(&claim.uid))
+    else {
         return Ok(());
     };
-    let (spec, reference) = (json!(stored.spec), stored.object_ref(&()));
+    let spec = json!(stored.spec);
+    let reference = stored.object_ref(&());
     let events = Api::<Event>::namespaced(client.clone(), &claim.namespace);
     let warning = |cause: &str| json!({ "metadata": { "name": name }, "involvedObject": reference, "type": "Warning", "reason": "ProvisioningFailed", "message": cause });
     let naming = |cause: &str| format!("claim {}/{}: {cause}", claim.namespace, claim.name);
@@ -108,7 +108,8 @@ pub async fn provide(context: &Context, namespace: &str, claim: &Claim) -> Resul
 pub async fn delete(context: &Context, namespace: &str, name: &str) -> Result<(), Fault> {
     let volumes = Api::<PersistentVolume>::all(context.cluster_client(namespace)?);
     let stored = volumes.get_opt(name).await.map_err(request_fault)?;
-    let Some(stored) = stored.filter(|own| contents::volume(&json!(own)).is_to_be_deleted()) else {
+    let Some(stored) = stored.filter(|volume| contents::volume(&json!(volume)).is_to_be_deleted())
+    else {
         return Ok(());
     };
     volume_store(context, namespace).await?.remove(namespace, name).await?;

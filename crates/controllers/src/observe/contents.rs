@@ -47,7 +47,7 @@ pub async fn follow(context: &Arc<Context>, namespace: &str, client: &Client) ->
             .cluster(namespace)
             .is_ok_and(|cluster| context.state.unscoped().is_local(&cluster));
         let kinds: &[&str] = if is_local { &[VOLUME, CLAIM, SERVICE] } else { &[VOLUME] };
-        if let Err(error) = mirror::keep::<Contents>(context, namespace, client, kinds).await
+        if let Err(error) = mirror::follow::<Contents>(context, namespace, client, kinds).await
             && std::mem::replace(&mut last, error.to_string()) != last
         {
             tracing::warn!("{namespace}: cannot watch the cluster's volumes: {last}");
@@ -58,7 +58,7 @@ pub async fn follow(context: &Arc<Context>, namespace: &str, client: &Client) ->
 
 fn see(contents: &mut Contents, kind: &str, object: &Value, exists: bool) {
     let [namespace, name, uid] = ["namespace", "name", "uid"]
-        .map(|own| object["metadata"][own].as_str().unwrap_or_default().to_owned());
+        .map(|field| object["metadata"][field].as_str().unwrap_or_default().to_owned());
     let spec = &object["spec"];
     match kind {
         VOLUME => {

@@ -1,6 +1,6 @@
 //! Each cluster's authorities and keys, from their Secrets.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
@@ -17,14 +17,26 @@ use crate::context::Context;
 
 pub fn follow(context: Arc<Context>) -> oneshot::Receiver<()> {
     let config = Config::default().labels(keys::CLUSTER_UID_LABEL);
+    // While listing, these are the credentials that were held before and that the list has not shown yet.
+    let mut unlisted = BTreeSet::new();
     watch_store(Api::all(context.store.clone()), config, move |event| match event {
-        Event::InitApply(secret) | Event::Apply(secret) => stored(&context, &secret),
+        Event::InitApply(secret) | Event::Apply(secret) => {
+            if let Some(owner) = owner(&secret) {
+                unlisted.remove(&owner);
+            }
+            stored(&context, &secret);
+        }
         Event::Delete(secret) => {
             if let Some((namespace, uid)) = owner(&secret) {
                 context.state.remove_credentials(&namespace, &uid);
             }
         }
-        Event::Init | Event::InitDone => {}
+        Event::Init => unlisted = context.state.credential_owners(),
+        Event::InitDone => {
+            for (namespace, uid) in std::mem::take(&mut unlisted) {
+                context.state.remove_credentials(&namespace, &uid);
+            }
+        }
     })
 }
 

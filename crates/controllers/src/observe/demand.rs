@@ -61,7 +61,7 @@ pub async fn follow(context: &Arc<Context>, namespace: &str, client: &Client) ->
         };
         tokio::select! {
             () = changed => {}
-            Err(error) = mirror::keep::<Demand>(context, namespace, client, &watched) => {
+            Err(error) = mirror::follow::<Demand>(context, namespace, client, &watched) => {
                 if std::mem::replace(&mut last, error.to_string()) != last {
                     tracing::warn!("{namespace}: the autoscaler cannot watch the cluster: {last}");
                 }

@@ -31,7 +31,7 @@ impl<M> Drop for Forget<'_, M> {
 }
 
 /// The planner sees nothing of it until every kind has been listed.
-pub async fn keep<M: Mirror>(
+pub async fn follow<M: Mirror>(
     context: &Arc<Context>,
     namespace: &str,
     client: &Client,

@@ -54,7 +54,7 @@ pub async fn follow(
 
 /// More than that its kubelet lives. A pass that waits for a heartbeat looks again by itself.
 fn says_more(new: &Node, old: &Node) -> bool {
-    let are_ready = [new, old].iter().all(|own| matches!(own.health, NodeHealth::Ready { .. }));
+    let are_ready = [new, old].iter().all(|node| matches!(node.health, NodeHealth::Ready { .. }));
     let (resource_version, health) = (old.resource_version.clone(), old.health.clone());
     !are_ready || *old != Node { resource_version, health, ..new.clone() }
 }

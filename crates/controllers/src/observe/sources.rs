@@ -21,8 +21,9 @@ impl Observer {
         let wanted = context.state.retain_wanted_sources(namespace);
         self.0.retain(|source, _| wanted.contains(source));
         for source in wanted {
-            let (context, namespace, watched) =
-                (context.clone(), namespace.to_owned(), source.clone());
+            let context = context.clone();
+            let namespace = namespace.to_owned();
+            let watched = source.clone();
             let start = move || watch(context.clone(), namespace.clone(), watched.clone());
             let supervised = || stockman_tasks::supervise("watches a ConfigMap or a Secret", start);
             self.0.entry(source).or_insert_with(|| AbortOnDropHandle::new(supervised()));
@@ -37,7 +38,8 @@ pub fn api(context: &Context, namespace: &str, source: &Source) -> Api<DynamicOb
 
 async fn watch(context: Arc<Context>, namespace: String, source: Source) {
     let only = Config::default().fields(&format!("metadata.name={}", source.parts().1));
-    let (mut events, mut listed) = (pin!(watcher(api(&context, &namespace, &source), only)), None);
+    let mut events = pin!(watcher(api(&context, &namespace, &source), only));
+    let mut listed = None;
     while let Some(event) = events.next().await {
         match event {
             Ok(Event::Init) => listed = None,

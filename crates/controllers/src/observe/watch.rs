@@ -28,10 +28,12 @@ where
     let listed = Arc::new(Mutex::new(Some(listed)));
     // After a panic it lists everything again, so no change is lost.
     stockman_tasks::supervise_essential("watches the store", move || {
-        let (events, mut observe, listed) =
-            (watcher::watcher(api.clone(), config.clone()), observe.clone(), listed.clone());
+        let events = watcher::watcher(api.clone(), config.clone());
+        let mut observe = observe.clone();
+        let listed = listed.clone();
         async move {
-            let (mut events, mut failing) = (pin!(events), false);
+            let mut events = pin!(events);
+            let mut failing = false;
             while let Some(event) = events.next().await {
                 match event {
                     Ok(event) => {

@@ -37,6 +37,8 @@ impl Observer {
         if target.is_some() && target.as_ref() == self.0.as_ref().map(|(observed, _)| observed) {
             return;
         }
+        // The last observer is stopped first, or it could put back what is cleared here.
+        self.0 = None;
         context.cluster_clients.lock().remove(namespace);
         let fleet = context.state.unscoped();
         let are_sites_listed = fleet.sites.keys().all(|site| fleet.inventories.contains_key(site));
@@ -49,8 +51,9 @@ impl Observer {
             };
         });
         self.0 = target.map(|target| {
-            let (context, namespace, observed) =
-                (context.clone(), namespace.to_owned(), target.clone());
+            let context = context.clone();
+            let namespace = namespace.to_owned();
+            let observed = target.clone();
             let start = move || observe(context.clone(), namespace.clone(), observed.clone());
             (target, AbortOnDropHandle::new(supervise("watches a cluster", start)))
         });

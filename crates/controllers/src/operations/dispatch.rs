@@ -11,7 +11,11 @@ use stockman_backups::BackupName;
 use stockman_state::{AddonDryRun, Finding, Operations};
 
 use super::{sites, takeover};
-use crate::{act::backups, addons, context::Context, external};
+use crate::{
+    act::{addons, backups},
+    context::Context,
+    external,
+};
 
 pub struct ControllerOperations(pub Arc<Context>);
 

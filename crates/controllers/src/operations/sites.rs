@@ -19,28 +19,32 @@ fn finding(subject: impl Into<String>, result: Result<String, Fault>) -> Finding
 /// One machine for each thing that the Site offers, with the first of all else.
 fn samples(site: &Site) -> Vec<(String, Placement)> {
     let spec = &site.spec;
-    let machine_type = spec.machine_types.first().map(|own| own.name.clone()).unwrap_or_default();
+    let machine_type =
+        spec.machine_types.first().map(|first| first.name.clone()).unwrap_or_default();
     let first = || Placement {
         site: site.name_any(),
         machine_type: machine_type.clone(),
         ..Placement::default()
     };
-    let types = spec.machine_types.iter().map(|own| {
+    let types = spec.machine_types.iter().map(|offered| {
         (
-            format!("machine type {}", own.name),
-            Placement { machine_type: own.name.clone(), ..first() },
+            format!("machine type {}", offered.name),
+            Placement { machine_type: offered.name.clone(), ..first() },
         )
     });
     let zones = spec
         .zones
         .iter()
-        .map(|own| (format!("zone {own}"), Placement { zone: Some(own.clone()), ..first() }));
-    let subnets = spec.subnets().map(|own| {
-        (format!("subnet {}", own.name), Placement { subnet: Some(own.name.clone()), ..first() })
+        .map(|zone| (format!("zone {zone}"), Placement { zone: Some(zone.clone()), ..first() }));
+    let subnets = spec.subnets().map(|subnet| {
+        (
+            format!("subnet {}", subnet.name),
+            Placement { subnet: Some(subnet.name.clone()), ..first() },
+        )
     });
-    let volumes = spec.volume_types.iter().map(|own| {
-        let root_volume = Some(RootVolume { type_: Some(own.name.clone()), size_gb: 100 });
-        (format!("volume type {}", own.name), Placement { root_volume, ..first() })
+    let volumes = spec.volume_types.iter().map(|volume_type| {
+        let root_volume = Some(RootVolume { type_: Some(volume_type.name.clone()), size_gb: 100 });
+        (format!("volume type {}", volume_type.name), Placement { root_volume, ..first() })
     });
     types.chain(zones).chain(subnets).chain(volumes).collect()
 }

@@ -53,7 +53,9 @@ pub async fn attempt(world: &impl World, namespace: &str, task: Task) -> bool {
         Task::DiscardAddonObject(object) => object.to_string(),
         Task::MarkUnreadable { key, .. } => key.to_string(),
         Task::Evict(pod) => format!("pod/{}/{}", pod.namespace, pod.name),
-        _ => task.machine().map_or("cluster".to_owned(), |own| format!("machine/{}", own.name)),
+        _ => task
+            .machine()
+            .map_or("cluster".to_owned(), |machine| format!("machine/{}", machine.name)),
     };
     let routine = matches!(
         task,

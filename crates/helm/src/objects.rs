@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
-use anyhow::Result;
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams},
@@ -13,14 +12,16 @@ use serde_json::{Value, json};
 use stockman_api::{AddonObject, manifest};
 use stockman_store::ignore_not_found;
 
+use crate::error::{Error, Result};
+
 /// Helm does not delete an object that leaves a release while this says `keep` on it.
 const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 
 /// It names a namespace whatever its kind, since only a cluster knows which kinds have one.
 pub fn identify(object: &Value, default_namespace: &str) -> AddonObject {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let (api_version, namespace) =
-        (text(&object["apiVersion"]), text(&object["metadata"]["namespace"]));
+    let api_version = text(&object["apiVersion"]);
+    let namespace = text(&object["metadata"]["namespace"]);
     AddonObject {
         group: api_version.split_once('/').map_or("", |(group, _)| group).to_owned(),
         kind: text(&object["kind"]),
@@ -36,11 +37,16 @@ pub fn identify(object: &Value, default_namespace: &str) -> AddonObject {
 }
 
 pub fn listed(manifests: &[u8], default_namespace: &str) -> Result<Vec<AddonObject>> {
-    let objects = manifest::values_as_kubectl(manifests)?;
+    let objects = manifest::values_as_kubectl(manifests).map_err(Error::manifests)?;
     let objects = objects.iter().map(|object| identify(object, default_namespace));
     // The store would refuse a status that names one of any other length.
     let is_real = |object: &AddonObject| object.to_string().len() + object.group.len() < 1024;
     Ok(objects.filter(is_real).collect())
+}
+
+/// Succeeds if the object is gone already.
+pub async fn delete_object(client: &Client, object: &AddonObject) -> Result<()> {
+    Ok(Objects::new(client).delete(object).await?)
 }
 
 pub struct Objects<'a> {
@@ -103,7 +109,7 @@ impl<'a> Objects<'a> {
         let Some(api) = self.api(object).await? else { return Ok(false) };
         let live = api.get_metadata_opt(&object.name).await?;
         if live.is_none_or(|live| {
-            live.annotations().get(RESOURCE_POLICY).is_some_and(|own| own == "keep")
+            live.annotations().get(RESOURCE_POLICY).is_some_and(|policy| policy == "keep")
         }) {
             return Ok(false);
         }

@@ -14,7 +14,6 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
 use nix::{
     sched::{CloneFlags, unshare},
     sys::{
@@ -26,6 +25,8 @@ use nix::{
 };
 use tempfile::TempDir;
 use tokio::process::Command;
+
+use crate::error::{Error, Result};
 
 const NOBODY: u32 = 65534;
 const MOST_MEMORY: u64 = 2 << 30;
@@ -42,36 +43,50 @@ const PUBLIC_FILES: [&str; 4] = [
 pub struct Jail {
     root: TempDir,
     variables: Vec<(&'static str, String)>,
+    /// Makes the command that runs the program in that root.
+    launcher: fn(&Path) -> io::Result<Command>,
 }
 
 impl Jail {
-    /// `program` must be on the file system of `scratch`.
+    /// It may copy `program`, and so blocks.
     pub fn new(scratch: &Path, program: &Path) -> io::Result<Self> {
+        Self::with_launcher(scratch, program, confined)
+    }
+
+    pub(crate) fn with_launcher(
+        scratch: &Path,
+        program: &Path,
+        launcher: fn(&Path) -> io::Result<Command>,
+    ) -> io::Result<Self> {
         let jail = Self {
             root: tempfile::tempdir_in(scratch)?,
             variables: vec![("HOME", "/".into()), ("TMPDIR", "/".into())],
+            launcher,
         };
-        fs_err::hard_link(program, jail.root.path().join("helm"))?;
+        fs_err::hard_link(stage(scratch, program)?, jail.root.path().join("helm"))?;
         if Uid::effective().is_root() {
             chown(jail.root.path(), Some(NOBODY), Some(NOBODY))?;
         }
         Ok(jail)
     }
 
-    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> io::Result<()> {
+    pub(crate) fn write(&self, path: &str, content: impl AsRef<[u8]>) -> io::Result<()> {
         stockman_disk::write(&self.root.path().join(path), content)
     }
 
-    pub fn set(&mut self, variable: &'static str, value: impl Into<String>) {
+    pub(crate) fn set(&mut self, variable: &'static str, value: impl Into<String>) {
         self.variables.push((variable, value.into()));
     }
 
     /// Lets it fetch as the manager would. `direct` is a host that no proxy may see.
-    pub fn connect(&mut self, direct: &str) -> io::Result<()> {
+    pub(crate) fn allow_downloads(&mut self, direct: Option<&str>) -> io::Result<()> {
         for path in PUBLIC_FILES {
-            std::fs::read(Path::new("/").join(path))
-                .map_or(Ok(()), |content| self.write(path, content))?;
+            // No host has all of them.
+            if let Ok(content) = std::fs::read(Path::new("/").join(path)) {
+                self.write(path, content)?;
+            }
         }
+        let direct = direct.unwrap_or_default();
         let inherited = |name: &str| {
             std::env::var(name).or_else(|_| std::env::var(name.to_lowercase())).unwrap_or_default()
         };
@@ -81,31 +96,37 @@ impl Jail {
         Ok(())
     }
 
-    /// Its standard output. An error is in Helm's own words.
-    pub async fn helm(&self, args: &[impl AsRef<std::ffi::OsStr>]) -> Result<Vec<u8>> {
-        let root = CString::new(self.root.path().as_os_str().as_bytes())?;
-        let mut command = Command::new("/helm");
+    /// Returns its standard output.
+    pub(crate) async fn helm(&self, args: &[impl AsRef<std::ffi::OsStr>]) -> Result<Vec<u8>> {
+        let mut command = (self.launcher)(self.root.path())?;
         command
             .args(args)
             .env_clear()
             .envs(self.variables.clone())
             .stdin(Stdio::null())
             .kill_on_drop(true);
-        // SAFETY: between fork and exec this makes only system calls, and allocates nothing.
-        #[allow(unsafe_code)]
-        unsafe {
-            command.pre_exec(move || Ok(enter(&root)?));
-        }
-        let output = tokio::time::timeout(LONGEST_RUN, command.output())
-            .await
-            .context("Helm takes too long")?;
-        let output = output.context("cannot confine Helm, which needs root or user namespaces")?;
+        let output = tokio::time::timeout(LONGEST_RUN, command.output()).await;
+        let output = output.map_err(|_| Error::Timeout)?.map_err(Error::Confinement)?;
         if !output.status.success() {
             let said = String::from_utf8_lossy(&output.stderr);
-            bail!("{}", said.split_once("Error: ").map_or(&*said, |(_, cause)| cause).trim());
+            let cause = said.split_once("Error: ").map_or(&*said, |(_, cause)| cause).trim();
+            // One that runs out of memory is killed without a word.
+            let silent = || format!("Helm ended with {}", output.status);
+            return Err(Error::Helm(if cause.is_empty() { silent() } else { cause.to_owned() }));
         }
         Ok(output.stdout)
     }
+}
+
+fn confined(root: &Path) -> io::Result<Command> {
+    let root = CString::new(root.as_os_str().as_bytes())?;
+    let mut command = Command::new("/helm");
+    // SAFETY: between fork and exec this makes only system calls, and allocates nothing.
+    #[allow(unsafe_code)]
+    unsafe {
+        command.pre_exec(move || Ok(enter(&root)?));
+    }
+    Ok(command)
 }
 
 fn enter(root: &CString) -> nix::Result<()> {
@@ -126,7 +147,7 @@ fn enter(root: &CString) -> nix::Result<()> {
 }
 
 /// A copy in `scratch`, which jails can link to.
-pub fn stage(scratch: &Path, cached: &Path) -> io::Result<PathBuf> {
+fn stage(scratch: &Path, cached: &Path) -> io::Result<PathBuf> {
     let copy = scratch.join(cached.file_name().unwrap_or_default());
     if !copy.exists() {
         let draft = stockman_disk::draft(scratch)?;

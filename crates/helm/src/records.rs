@@ -2,7 +2,6 @@
 
 use std::io::{Read, Write};
 
-use anyhow::{Context, Result};
 use base64::prelude::*;
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
@@ -13,21 +12,25 @@ use kube::{
 use serde_json::{Value, json};
 use stockman_api::{AddonObject, manifest};
 
-use super::objects::{self, Objects};
+use crate::{
+    error::{Cause, Error, Result},
+    objects,
+};
 
 const KEY: &str = "release";
 /// A record comes from the cluster, and a megabyte can unpack to a thousand.
 const LARGEST_UNPACKED: u64 = 64 << 20;
 
-pub struct Record {
+pub struct ReleaseRecord {
     secret: Secret,
     release: Value,
 }
 
-impl Record {
-    fn decode(secret: Secret) -> Result<Self> {
-        let text = secret.data.as_ref().and_then(|data| data.get(KEY)).context("it is empty")?;
-        let (packed, mut unpacked) = (BASE64_STANDARD.decode(&text.0)?, Vec::new());
+impl ReleaseRecord {
+    fn decode(secret: Secret) -> std::result::Result<Self, Cause> {
+        let text = secret.data.as_ref().and_then(|data| data.get(KEY)).ok_or("it is empty")?;
+        let packed = BASE64_STANDARD.decode(&text.0)?;
+        let mut unpacked = Vec::new();
         GzDecoder::new(&packed[..]).take(LARGEST_UNPACKED).read_to_end(&mut unpacked)?;
         Ok(Self { release: serde_json::from_slice(&unpacked)?, secret })
     }
@@ -55,9 +58,10 @@ impl Record {
     /// An uninstall deletes all that the last record lists, and heeds no annotation in the cluster.
     pub async fn forget(mut self, client: &Client, spared: &[AddonObject]) -> Result<()> {
         let namespace = self.secret.namespace().unwrap_or_default();
-        let mut listed = manifest::values_as_kubectl(self.manifest().as_bytes())?;
+        let mut listed =
+            manifest::values_as_kubectl(self.manifest().as_bytes()).map_err(Error::manifests)?;
         listed.retain(|object| {
-            !spared.iter().any(|own| own.is(&objects::identify(object, &namespace)))
+            !spared.iter().any(|kept| kept.is(&objects::identify(object, &namespace)))
         });
         let manifest: String = listed.iter().map(|object| format!("---\n{object}\n")).collect();
         self.release["manifest"] = json!(manifest);
@@ -65,7 +69,7 @@ impl Record {
         self.release["hooks"] = json!([]);
 
         let mut packed = GzEncoder::new(Vec::new(), Compression::best());
-        packed.write_all(&serde_json::to_vec(&self.release)?)?;
+        packed.write_all(self.release.to_string().as_bytes())?;
         let text = ByteString(BASE64_STANDARD.encode(packed.finish()?).into());
         self.secret.data = Some([(KEY.to_owned(), text)].into());
         let secrets = Api::<Secret>::namespaced(client.clone(), &namespace);
@@ -75,31 +79,19 @@ impl Record {
 }
 
 /// The records that Helm would act on, oldest first: the last that was deployed, and any since.
-pub async fn current(client: &Client, name: &str, namespace: &str) -> Result<Vec<Record>> {
+pub async fn current(client: &Client, name: &str, namespace: &str) -> Result<Vec<ReleaseRecord>> {
     let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
     let of_release =
         ListParams::default().labels(&format!("owner=helm,name={name},status!=superseded"));
     let mut records = Vec::new();
     for secret in secrets.list(&of_release).await? {
         let name = secret.name_any();
-        records.push(Record::decode(secret).with_context(|| format!("Helm's record {name}"))?);
+        records.push(
+            ReleaseRecord::decode(secret)
+                .map_err(|source| Error::DamagedRecord { name, source })?,
+        );
     }
     records.sort_by_key(|record| record.release["version"].as_u64());
     let deployed = records.iter().rposition(|record| record.status() == "deployed");
     Ok(records.split_off(deployed.unwrap_or(0)))
-}
-
-pub async fn installed(
-    client: &Client,
-    records: &[Record],
-    namespace: &str,
-) -> Result<Vec<AddonObject>> {
-    let mut all = Vec::new();
-    for record in records {
-        all.extend(objects::listed(record.manifest().as_bytes(), namespace)?);
-    }
-    Objects::new(client).resolve(&mut all).await?;
-    all.sort();
-    all.dedup();
-    Ok(all)
 }

@@ -2,21 +2,29 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use kube::{
     Api, Client, ResourceExt,
     api::{DynamicObject, GroupVersionKind, Patch, PatchParams},
     discovery::{self, Scope},
 };
 use serde_json::Value;
-use stockman_api::{Addon, keys, manifest};
+use stockman_api::{keys, manifest};
 
-/// The first object that is not ready, if there is one.
-pub async fn undo(client: &Client, addon: &Addon, manifests: &str) -> Result<Option<String>> {
-    let (mut kinds, mut unready) = (BTreeMap::new(), None);
-    for value in manifest::values_as_kubectl(manifests.as_bytes())? {
-        let mut object: DynamicObject = serde_json::from_value(value)?;
-        let kind = GroupVersionKind::try_from(object.types.clone().unwrap_or_default())?;
+use crate::error::{Error, Result};
+
+/// Returns the first object that is not ready, if there is one.
+pub async fn undo(
+    client: &Client,
+    release: &str,
+    release_namespace: &str,
+    manifests: &str,
+) -> Result<Option<String>> {
+    let mut kinds = BTreeMap::new();
+    let mut unready = None;
+    for value in manifest::values_as_kubectl(manifests.as_bytes()).map_err(Error::manifests)? {
+        let mut object: DynamicObject = serde_json::from_value(value).map_err(Error::manifests)?;
+        let types = object.types.clone().unwrap_or_default();
+        let kind = GroupVersionKind::try_from(types).map_err(Error::manifests)?;
         // One that has finished and been cleared away would run again.
         if kind.kind == "Job" {
             continue;
@@ -27,17 +35,17 @@ pub async fn undo(client: &Client, addon: &Addon, manifests: &str) -> Result<Opt
         }
         let (resource, capabilities) = &kinds[&key];
         let api: Api<DynamicObject> = if capabilities.scope == Scope::Namespaced {
-            let namespace = object.namespace().filter(|own| !own.is_empty());
+            let namespace = object.namespace().filter(|namespace| !namespace.is_empty());
             Api::namespaced_with(
                 client.clone(),
-                namespace.as_deref().unwrap_or(addon.namespace()),
+                namespace.as_deref().unwrap_or(release_namespace),
                 resource,
             )
         } else {
             Api::all_with(client.clone(), resource)
         };
         object.labels_mut().insert(keys::MANAGED_BY_LABEL.to_owned(), "Helm".to_owned());
-        for (key, value) in [("name", &*addon.name), ("namespace", addon.namespace())] {
+        for (key, value) in [("name", release), ("namespace", release_namespace)] {
             object
                 .annotations_mut()
                 .insert(format!("meta.helm.sh/release-{key}"), value.to_owned());
@@ -66,8 +74,8 @@ fn is_ready(kind: &str, generation: Option<i64>, object: &Value) -> bool {
             (number("desiredNumberScheduled"), "numberAvailable", "updatedNumberScheduled")
         }
         _ => {
-            let is_verdict = |own: &&Value| {
-                ["Ready", "Available", "Established"].iter().any(|name| own["type"] == *name)
+            let is_verdict = |condition: &&Value| {
+                ["Ready", "Available", "Established"].iter().any(|name| condition["type"] == *name)
             };
             let has_ended = status["phase"] == "Succeeded";
             return has_ended
@@ -76,7 +84,7 @@ fn is_ready(kind: &str, generation: Option<i64>, object: &Value) -> bool {
                     .into_iter()
                     .flatten()
                     .filter(is_verdict)
-                    .all(|own| own["status"] == "True");
+                    .all(|condition| condition["status"] == "True");
         }
     };
     let rolls = object["spec"]["updateStrategy"]["type"] != "OnDelete";

@@ -1,0 +1,8 @@
+mod act;
+mod backups;
+mod fixtures;
+mod harness;
+mod instances;
+mod loops;
+mod observe;
+mod simulated_provider;

@@ -1,0 +1,67 @@
+//! Stands in for the controllers. Most operations fail, and say what they were asked.
+
+use async_trait::async_trait;
+use stockman_api::{
+    AddonObject, BackupPolicy, Fault, Instance, Machine, Restore,
+    agent::{Identity, LogChunk, LogRequest},
+};
+use stockman_backups::BackupName;
+use stockman_state::{AddonDryRun, Finding, Operations};
+
+pub struct SimulatedOperations;
+
+#[async_trait]
+impl Operations for SimulatedOperations {
+    async fn instances(&self) -> Result<Vec<Instance>, Fault> {
+        Err(Fault::transient("instances"))
+    }
+
+    async fn console_log(&self, _: &str, _: &Instance, _: &LogRequest) -> Result<LogChunk, Fault> {
+        Ok(LogChunk { text: "from the console".into(), end: 0 })
+    }
+
+    async fn check_site(&self, name: &str) -> Result<Vec<Finding>, Fault> {
+        Err(Fault::transient(format!("check {name}")))
+    }
+
+    async fn check_adoption(&self, _: &Machine) -> Finding {
+        Finding { subject: "adoption".into(), ok: false, message: "simulated".into() }
+    }
+
+    async fn render_addon(&self, _: AddonDryRun) -> Result<Vec<AddonObject>, Fault> {
+        Err(Fault::invalid("render"))
+    }
+
+    async fn list_backups(&self, _: &BackupPolicy) -> Result<Vec<BackupName>, Fault> {
+        Err(Fault::transient("list"))
+    }
+
+    async fn back_up(
+        &self,
+        _: &BackupPolicy,
+        _: String,
+        namespace: Option<&str>,
+    ) -> Result<BackupName, Fault> {
+        Err(Fault::transient(format!("back up {namespace:?}")))
+    }
+
+    async fn stage_backup(&self, namespace: &str, _: &Restore) -> Result<(), Fault> {
+        Err(Fault::invalid(format!("stage {namespace}")))
+    }
+
+    async fn confirm_takeover(&self) -> Result<(), Fault> {
+        Err(Fault::transient("confirm"))
+    }
+
+    async fn claim_all_instances(&self) -> Result<(), Fault> {
+        Err(Fault::transient("claim"))
+    }
+
+    async fn sign_in_cluster(&self, _: &str, _: Identity, _: &str) -> Result<String, Fault> {
+        Ok("signed by the cluster".into())
+    }
+
+    fn metrics(&self) -> Result<String, Fault> {
+        Ok("simulated metrics".into())
+    }
+}

@@ -1,0 +1,8 @@
+mod agents;
+mod fixtures;
+mod harness;
+mod images;
+mod inventory;
+mod objects;
+mod passes;
+mod secrets;

@@ -1,0 +1,3 @@
+mod lease;
+mod open;
+mod write;
