@@ -2,7 +2,7 @@
 //!
 //! - `observe` fills the state from the store, the providers and each cluster.
 //! - [`reconcile`] is each namespace's loop. The simulator runs it too.
-//! - `act` is the real world that the loop's steps reach.
+//! - `act` is the real world that the loop's steps reach. It runs Helm through `stockman-helm`.
 //! - `operations` answers what a person or an agent waits for.
 
 mod act;

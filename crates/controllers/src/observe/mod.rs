@@ -3,7 +3,7 @@
 pub mod catalogue;
 pub mod contents;
 pub mod credentials;
-mod demand;
+pub mod demand;
 pub mod inventory;
 mod mirror;
 pub mod nodes;

@@ -317,3 +317,27 @@ async fn a_damaged_catalogue_needs_a_person() {
     let fetched = Manager::new().attempt(Task::FetchPrograms("1.34.1".parse().unwrap())).await;
     assert_eq!(fetched.unwrap_err().kind, FaultKind::Invalid);
 }
+
+#[tokio::test]
+async fn a_kubeconfig_counts_as_credentials_only_once_it_is_usable() {
+    let manager = Manager::new();
+    let read =
+        || manager.attempt(Task::ReadKubeconfig { uid: "a-main".into(), secret: "k".into() });
+    let put = |server: &str| {
+        let kubeconfig = json!({
+            "current-context": "c",
+            "contexts": [{ "name": "c", "context": { "cluster": "k", "user": "u" } }],
+            "clusters": [{ "name": "k", "cluster": { "server": server, "certificate-authority-data": "Y2E=" } }],
+            "users": [{ "name": "u", "user": { "token": "t" } }],
+        });
+        let text = k8s_openapi::ByteString(kubeconfig.to_string().into());
+        manager.store.put(&core("Secret", "a/k", json!({ "data": { "kubeconfig": text } })));
+    };
+    assert!(read().await.unwrap_err().message.starts_with("Secret k: it does not exist"));
+    put("http://other.test");
+    assert_eq!(read().await.unwrap_err().kind, FaultKind::Invalid);
+    assert!(manager.scope().credentials.is_empty());
+    put("https://other.test/");
+    read().await.unwrap();
+    assert!(manager.scope().credentials.contains("a-main"));
+}

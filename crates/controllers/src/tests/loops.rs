@@ -44,17 +44,15 @@ async fn a_started_manager_converges_then_writes_nothing_and_follows_namespaces_
 
     let mut unreadable = machine("b", "bad");
     unreadable["spec"]["providerID"] = json!(1);
-    for round in 0..2 {
+    for _ in 0..2 {
+        // Each change is found by a fresh listing, as after a long break in the watch.
         server.put(&unreadable);
+        server.compact();
         pass_seconds(2).await;
-        assert_eq!(
-            server.take_writes(),
-            ["patch machines/status b/bad"],
-            "{round}: {:?}",
-            controllers.view.scope("b")
-        );
+        assert_eq!(server.take_writes(), ["patch machines/status b/bad"]);
         assert_eq!(controllers.state.keys(Kind::Machine).len(), 1);
         server.remove::<Machine>("b/bad");
+        server.compact();
         pass_seconds(2).await;
         assert!(controllers.view.scope("b").is_none());
     }

@@ -8,7 +8,7 @@ use stockman_state::NotReady;
 
 use super::{fixtures::*, harness::*};
 use crate::observe::{
-    contents, credentials, inventory, nodes, objects, sources, store_health, workload,
+    contents, credentials, demand, inventory, nodes, objects, sources, store_health, workload,
 };
 
 #[tokio::test(start_paused = true)]
@@ -208,4 +208,25 @@ async fn a_cluster_is_dialled_only_while_a_control_plane_machine_runs() {
         changes.until_worth_planning().await;
     }
     assert!(matches!(follow_with("c"), Workload::Unreachable(_)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn pods_are_watched_only_while_a_pool_autoscales() {
+    let manager = Manager::new();
+    manager.cluster.put(&core("Pod", "shop/web", json!({ "spec": { "containers": [] } })));
+    let context = manager.context.clone();
+    let client = manager.cluster.client();
+    tokio::spawn(async move { demand::follow(&context, "a", &client).await });
+    let pods_with = async |autoscaling: Value| {
+        manager.put(&json!({
+            "apiVersion": Kind::NodePool.resource().api_version, "kind": "NodePool",
+            "metadata": { "namespace": "a", "name": "p" },
+            "spec": { "machineType": "small", "autoscaling": autoscaling },
+        }));
+        pass_seconds(2).await;
+        manager.scope().demand.as_ref().map(|demand| demand.pods.len())
+    };
+    assert_eq!(pods_with(Value::Null).await, None);
+    assert_eq!(pods_with(json!({ "min": 1, "max": 3 })).await, Some(1));
+    assert_eq!(pods_with(Value::Null).await, None);
 }
