@@ -2,11 +2,10 @@
 //!
 //! - `observe` fills the state from the store, the providers and each cluster.
 //! - [`reconcile`] is each namespace's loop. The simulator runs it too.
-//! - `act` is the real world that the loop's steps reach.
+//! - `act` is the real world that the loop's steps reach. It runs Helm through `stockman-helm`.
 //! - `operations` answers what a person or an agent waits for.
 
 mod act;
-mod addons;
 mod context;
 mod external;
 mod metrics;
@@ -16,6 +15,8 @@ pub mod reconcile;
 mod simulated_kubelet;
 mod site_store;
 mod start;
+#[cfg(test)]
+mod tests;
 
 pub use context::{EmbeddedStore, Settings};
 pub use observe::nodes::summarise;
