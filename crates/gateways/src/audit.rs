@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use stockman_disk as disk;
 
 use crate::{
-    access::{Caller, limits::Bucket},
+    access::{Account, Bucket, Caller},
     failure::clip,
 };
 
@@ -42,10 +42,15 @@ impl Log {
         let query = url::form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
         // Other parameters are left out, since Google's clients can put a token there.
         let switches = query.filter(|(_, value)| value.eq_ignore_ascii_case("true")).take(8);
+        // The log has always written the operator as a tenant with no name.
+        let tenant = caller.map(|caller| match caller.account() {
+            Account::Operator => String::new(),
+            Account::Tenant(name) => name,
+        });
         let mut line = json!({
             "time": now,
             "from": remote.ip(),
-            "tenant": caller.map(Caller::name),
+            "tenant": tenant,
             "subject": caller.map(|caller| &caller.subject),
             "token": caller.and_then(|caller| caller.token.as_ref()),
             "method": clip(request.method.as_str(), 16),

@@ -1,48 +1,69 @@
 //! One request, from a caller who is known.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Deref, sync::Arc};
 
 use axum::http::request::Parts;
+use kube::ResourceExt;
 use serde_json::Value;
-use stockman_api::{Site, validation::suggest};
+use stockman_api::{Site, Tenant, validation::suggest};
 
 use crate::{
-    Gateway, Offer,
     access::Caller,
     failure::{Cause, Result},
+    gateway::Gateway,
+    model::Offer,
 };
 
-pub struct Call<'a> {
-    pub gateway: &'a Gateway,
-    pub caller: &'a Caller,
-    pub parts: &'a Parts,
+pub struct Call {
+    pub gateway: Arc<Gateway>,
+    pub caller: Caller,
+    pub parts: Parts,
     pub body: Vec<u8>,
     /// The scheme and host.
     pub base: String,
     pub offer: Offer,
 }
 
+/// A call to one of the two APIs, which the operator cannot make.
+pub struct TenantCall {
+    pub call: Call,
+    pub tenant: Tenant,
+}
+
+impl TenantCall {
+    pub fn tenant(&self) -> &str {
+        self.tenant.metadata.name.as_deref().unwrap_or_default()
+    }
+}
+
+impl Deref for TenantCall {
+    type Target = Call;
+
+    fn deref(&self) -> &Call {
+        &self.call
+    }
+}
+
 pub struct Query(BTreeMap<String, String>);
 
-impl Call<'_> {
-    pub fn tenant(&self) -> &str {
-        self.caller.name()
-    }
-
-    /// Those that the tenant may use.
+impl Call {
+    /// Returns the Sites that the caller may use.
     pub fn sites(&self) -> impl Iterator<Item = (&String, &Site)> {
+        let tenant = self.caller.tenant().map(Tenant::name_any);
         self.offer
             .sites
             .iter()
-            .filter(|(_, site)| self.caller.is_operator() || site.spec.admits(self.tenant()))
+            .filter(move |(_, site)| tenant.as_ref().is_none_or(|tenant| site.spec.admits(tenant)))
     }
 
     /// `called` is the API's word for a Site.
     pub fn site(&self, called: &str, name: &str) -> Result<&Site> {
-        self.sites().find(|(own, _)| *own == name).map(|(_, site)| site).ok_or_else(|| {
-            let fix = suggest(name, self.sites().map(|(name, _)| name));
-            Cause::NotFound.with(format!("there is no {called} {name:?}; {fix}"))
-        })
+        self.sites().find(|(site_name, _)| *site_name == name).map(|(_, site)| site).ok_or_else(
+            || {
+                let fix = suggest(name, self.sites().map(|(name, _)| name));
+                Cause::NotFound.with(format!("there is no {called} {name:?}; {fix}"))
+            },
+        )
     }
 
     /// The parser refuses more than 128 levels of nesting.

@@ -30,9 +30,9 @@ pub enum Cause {
     Unavailable,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub struct Failure {
-    pub(crate) cause: Cause,
+    pub cause: Cause,
     /// A path in the body, or a parameter's name.
     pub(crate) field: Option<String>,
     pub(crate) message: String,
@@ -55,16 +55,21 @@ pub fn clip(text: &str, characters: usize) -> String {
 }
 
 impl Failure {
+    /// Whether the same request may succeed later, with no change by the client.
+    pub fn is_retryable(&self) -> bool {
+        matches!(self.cause, Cause::Raced | Cause::Throttled | Cause::Unavailable)
+    }
+
     /// Gives the model's fields the names that they have in an API. The first match counts.
     pub(crate) fn renamed(mut self, names: &[(&str, &str)]) -> Self {
         let rename = |field: &str| {
             names
                 .iter()
-                .find_map(|(own, theirs)| Some(format!("{theirs}{}", field.strip_prefix(own)?)))
+                .find_map(|(ours, theirs)| Some(format!("{theirs}{}", field.strip_prefix(ours)?)))
         };
         self.field = self.field.map(|field| rename(&field).unwrap_or(field));
-        for (own, theirs) in names {
-            self.message = self.message.replace(own, theirs);
+        for (ours, theirs) in names {
+            self.message = self.message.replace(ours, theirs);
         }
         self
     }
@@ -76,8 +81,6 @@ impl fmt::Display for Failure {
         f.write_str(&self.message)
     }
 }
-
-impl std::error::Error for Failure {}
 
 impl From<Problem> for Failure {
     fn from(problem: Problem) -> Self {

@@ -4,117 +4,160 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{
     body::Body,
-    extract::{ConnectInfo, Request, State},
-    http::{HeaderValue, Method, header, request::Parts, uri::Authority},
+    extract::{ConnectInfo, Request},
+    http::{HeaderValue, Method, StatusCode, header, request::Parts, uri::Authority},
     response::{IntoResponse, Response},
+    routing::{MethodRouter, any},
 };
 use futures::TryStreamExt;
 use percent_encoding::percent_decode_str;
+use tower_http::set_header::SetResponseHeaderLayer;
 
 use crate::{
-    Gateway, Guests,
-    access::Caller,
-    call::Call,
-    console,
-    failure::{Cause, Result},
-    gkeonprem, seca,
+    access::{Caller, Guests},
+    call::{Call, TenantCall},
+    failure::{Cause, Failure, Result},
+    gateway::Gateway,
 };
 
 const LARGEST_BODY: usize = 256 << 10;
 /// A client that is cut off while it sends never reads why, so this much is read and dropped.
+/// tower-http's limit would cut it off, and would answer before the caller is known.
 const LARGEST_DRAINED: usize = 32 << 20;
 const BODY_TIME: Duration = Duration::from_secs(10);
 
-pub async fn receive(
-    State(gateway): State<Arc<Gateway>>,
-    ConnectInfo(remote): ConnectInfo<SocketAddr>,
+/// SECA, GKE On-Prem or the console's requests.
+pub trait Api: Clone + Send + Sync + 'static {
+    /// `path` holds the segments of the request's path, each percent-decoded.
+    fn answer(
+        &self,
+        incoming: &mut Incoming<'_>,
+        path: &[&str],
+    ) -> impl Future<Output = Result<Response>> + Send;
+
+    /// Gives a failure this API's own status and error shape.
+    fn refuse(failure: &Failure, path: &str) -> Response;
+
+    fn is_audited(_method: &Method, _status: StatusCode) -> bool {
+        true
+    }
+}
+
+/// A request whose caller is not known yet. Only admitting it gives a [`Call`].
+pub struct Incoming<'a> {
+    pub parts: &'a Parts,
+    /// The scheme and host.
+    pub base: String,
+    gateway: &'a Arc<Gateway>,
+    body: Body,
+    /// The audit log names a caller who was identified, even if the request is then refused.
+    identified: &'a mut Option<Caller>,
+}
+
+impl Incoming<'_> {
+    pub async fn admit(&mut self, guests: Guests) -> Result<Call> {
+        let caller = self.identify(guests, None).await?;
+        self.accept(caller).await
+    }
+
+    /// `named` is the tenant in the path, if it names one.
+    pub(crate) async fn admit_tenant(&mut self, named: Option<&str>) -> Result<TenantCall> {
+        let caller = self.identify(Guests::Tenants, named).await?;
+        let tenant = caller.tenant().cloned();
+        let tenant = tenant.ok_or(Cause::Forbidden.with("this needs a tenant's token"))?;
+        if let Some(named) = named
+            && tenant.metadata.name.as_deref() != Some(named)
+        {
+            return Err(Cause::Forbidden.with(format!("this token is not for {named:?}")));
+        }
+        Ok(TenantCall { call: self.accept(caller).await?, tenant })
+    }
+
+    pub async fn read_body(&mut self) -> Result<Vec<u8>> {
+        read_in_time(std::mem::take(&mut self.body)).await
+    }
+
+    /// Also counts the request against the caller's rate limit.
+    async fn identify(&mut self, guests: Guests, named: Option<&str>) -> Result<Caller> {
+        let headers = &self.parts.headers;
+        let operator = match guests {
+            Guests::TenantsAndOperators => self.gateway.identify_operator(headers),
+            Guests::Tenants => None,
+        };
+        let caller = match operator {
+            Some(operator) => operator?,
+            None => self.gateway.identify(headers, named).await?,
+        };
+        *self.identified = Some(caller.clone());
+        self.gateway.rate_limits.take(&caller)?;
+        Ok(caller)
+    }
+
+    async fn accept(&mut self, caller: Caller) -> Result<Call> {
+        let body = self.read_body().await?;
+        Ok(Call {
+            gateway: self.gateway.clone(),
+            caller,
+            parts: self.parts.clone(),
+            body,
+            base: self.base.clone(),
+            offer: self.gateway.offer(),
+        })
+    }
+}
+
+/// Hands every method to `api`.
+pub fn serve(gateway: Arc<Gateway>, api: impl Api) -> MethodRouter {
+    let handler = move |ConnectInfo(remote): ConnectInfo<SocketAddr>, request: Request| {
+        // In its own task, a client who hangs up leaves no change half made or unrecorded. The task
+        // also contains a panic.
+        let answered = tokio::spawn(receive(gateway.clone(), api.clone(), remote, request));
+        async {
+            answered.await.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+        }
+    };
+    // A reply may hold a kubeconfig.
+    let no_store = HeaderValue::from_static("no-store");
+    any(handler).layer(SetResponseHeaderLayer::overriding(header::CACHE_CONTROL, no_store))
+}
+
+async fn receive<A: Api>(
+    gateway: Arc<Gateway>,
+    api: A,
+    remote: SocketAddr,
     request: Request,
 ) -> Response {
-    // On its own, so that a client who hangs up leaves no change half made or unrecorded.
-    let answered = tokio::spawn(async move {
-        let (parts, body) = request.into_parts();
-        let mut caller = None;
-        let result = answer(&gateway, &parts, body, &mut caller).await;
-        let response = render(&parts, result);
-        // An open console reads every second or two.
-        if !(is_console(&parts) && parts.method == Method::GET && response.status().is_success()) {
-            gateway.audit.record(remote, caller.as_ref(), &parts, response.status());
+    let (parts, body) = request.into_parts();
+    let segments = parts.uri.path().split('/').skip(1);
+    let decoded: Vec<_> =
+        segments.map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect();
+    let path: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
+    let mut caller = None;
+    let answer = match base_url(&parts) {
+        Ok(base) => {
+            let mut incoming =
+                Incoming { parts: &parts, base, gateway: &gateway, body, identified: &mut caller };
+            api.answer(&mut incoming, &path).await
         }
-        response
-    });
-    answered.await.unwrap_or_else(|_| axum::http::StatusCode::INTERNAL_SERVER_ERROR.into_response())
-}
-
-fn is_google(parts: &Parts) -> bool {
-    parts.uri.path().starts_with("/v1/")
-}
-
-fn is_console(parts: &Parts) -> bool {
-    parts.uri.path().starts_with("/console/api/")
-}
-
-fn render(parts: &Parts, result: Result<Response>) -> Response {
-    let hint = match result.as_ref().map_err(|failure| failure.cause) {
-        Err(Cause::Unauthenticated) => Some((header::WWW_AUTHENTICATE, "Bearer")),
-        Err(Cause::Throttled | Cause::Unavailable) => Some((header::RETRY_AFTER, "1")),
-        _ => None,
+        Err(failure) => Err(failure),
     };
-    let mut response = result.unwrap_or_else(|failure| match is_google(parts) {
-        true => gkeonprem::refuse(&failure),
-        false if is_console(parts) => console::refuse(&failure),
-        false => seca::refuse(&failure, parts.uri.path()),
-    });
-    // A reply may hold a kubeconfig.
-    for (name, value) in hint.into_iter().chain([(header::CACHE_CONTROL, "no-store")]) {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    let response = answer.unwrap_or_else(|failure| refuse::<A>(&failure, parts.uri.path()));
+    if A::is_audited(&parts.method, response.status()) {
+        gateway.audit.record(remote, caller.as_ref(), &parts, response.status());
     }
     response
 }
 
-async fn answer(
-    gateway: &Gateway,
-    parts: &Parts,
-    body: Body,
-    identified: &mut Option<Caller>,
-) -> Result<Response> {
-    let decoded: Vec<_> = parts
-        .uri
-        .path()
-        .split('/')
-        .skip(1)
-        .map(|part| percent_decode_str(part).decode_utf8_lossy())
-        .collect();
-    let path: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
-    let base = base_url(parts)?;
-    if seca::is_discovery(&path) && parts.method == Method::GET {
-        return Ok(seca::discovery(&base));
-    }
-    if is_console(parts) {
-        console::ensure_same_origin(parts, &base)?;
-    }
-    if path == ["console", "api", "sign-in"] && parts.method == Method::POST {
-        return gateway.console.redeem(&read_in_time(body).await?);
-    }
-
-    let tenant = if is_google(parts) { gkeonprem::tenant(&path) } else { seca::tenant(&path) };
-    let tenant = tenant.filter(|_| !is_console(parts));
-    let admits_operators = parts.extensions.get() == Some(&Guests::TenantsAndOperators);
-    let caller = identified.insert(match gateway.identify_operator(&parts.headers) {
-        Some(operator) if is_console(parts) && admits_operators => operator?,
-        _ => gateway.identify(&parts.headers, tenant).await?,
-    });
-    gateway.limits.take(&caller.tenant)?;
-    if let Some(other) = tenant.filter(|tenant| *tenant != caller.name()) {
-        return Err(Cause::Forbidden.with(format!("this token is not for {other:?}")));
-    }
-    let body = read_in_time(body).await?;
-    let call = Call { gateway, caller, parts, body, base, offer: gateway.offer() };
-    if is_google(parts) {
-        gkeonprem::answer(&call, &path).await
-    } else if is_console(parts) {
-        console::answer(&call, &path[2..]).await
-    } else {
-        seca::answer(&call, &path).await
+fn refuse<A: Api>(failure: &Failure, path: &str) -> Response {
+    let response = A::refuse(failure, path);
+    match failure.cause {
+        Cause::Unauthenticated => {
+            ([(header::WWW_AUTHENTICATE, "Bearer")], response).into_response()
+        }
+        Cause::Throttled | Cause::Unavailable => {
+            ([(header::RETRY_AFTER, "1")], response).into_response()
+        }
+        _ => response,
     }
 }
 

@@ -15,6 +15,7 @@ pub mod enrolment;
 mod etcd_upkeep;
 mod explain;
 mod forecast;
+pub mod garbage;
 mod machine;
 mod machine_set;
 pub mod node_config;

@@ -1,11 +1,11 @@
 //! Each tenant's rate of requests.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::collections::BTreeMap;
 
-use kube::ResourceExt;
 use parking_lot::Mutex;
-use stockman_api::Tenant;
+use tokio::time::Instant;
 
+use super::caller::{Account, Caller};
 use crate::failure::{Cause, Result};
 
 const PER_SECOND: u32 = 200;
@@ -31,12 +31,13 @@ impl Bucket {
 }
 
 #[derive(Default)]
-pub struct Limits(Mutex<BTreeMap<String, Bucket>>);
+pub struct RateLimits(Mutex<BTreeMap<Account, Bucket>>);
 
-impl Limits {
-    pub fn take(&self, tenant: &Tenant) -> Result<()> {
-        let rate = tenant.spec.requests_per_second.unwrap_or(PER_SECOND);
-        if self.0.lock().entry(tenant.name_any()).or_default().take(rate) {
+impl RateLimits {
+    pub fn take(&self, caller: &Caller) -> Result<()> {
+        let configured = caller.tenant().and_then(|tenant| tenant.spec.requests_per_second);
+        let rate = configured.unwrap_or(PER_SECOND);
+        if self.0.lock().entry(caller.account()).or_default().take(rate) {
             return Ok(());
         }
         Err(Cause::Throttled.with(format!("this tenant may send {rate} requests a second")))

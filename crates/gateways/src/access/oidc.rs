@@ -1,45 +1,18 @@
 //! Tokens from a tenant's own OpenID Connect provider.
 
-use std::{
-    collections::BTreeMap,
-    error::Error,
-    sync::Arc,
-    time::{Duration, Instant},
-};
-
-use jsonwebtoken::{AlgorithmFamily, DecodingKey, TokenData, Validation, jwk::Jwk};
+use jsonwebtoken::{TokenData, Validation};
 use kube::ResourceExt;
-use parking_lot::Mutex;
-use serde::Deserialize;
 use serde_json::Value;
-use stockman_api::{Grant, Member, Tenant, TenantIssuer, validation};
+use stockman_api::{Grant, Member, Tenant, validation};
 
-use super::{Caller, refusal, strict};
-use crate::{
-    Gateway,
-    failure::{Cause, Result},
+use super::{
+    caller::{Caller, Principal},
+    jwt::{refusal, strict},
 };
-
-/// So that a key which the provider has withdrawn stops working.
-const REFRESH: Duration = Duration::from_secs(600);
-/// While the provider does not answer, its keys are trusted for this long.
-const LONGEST_TRUST: Duration = Duration::from_secs(3600);
-/// Tokens that name unknown keys must not make the manager hammer the provider.
-const BETWEEN_TRIES: Duration = Duration::from_secs(5);
-const LARGEST_REPLY: usize = 1 << 20;
-
-/// By issuer and certificate authority.
-#[derive(Default)]
-pub struct Issuers(Mutex<BTreeMap<(String, Option<String>), SharedKeys>>);
-
-type SharedKeys = Arc<tokio::sync::Mutex<Keys>>;
-
-#[derive(Default)]
-struct Keys {
-    keys: Vec<Jwk>,
-    fetched: Option<Instant>,
-    tried: Option<Instant>,
-}
+use crate::{
+    failure::{Cause, Result},
+    gateway::Gateway,
+};
 
 impl Gateway {
     pub(super) async fn check_foreign(
@@ -75,7 +48,7 @@ impl Gateway {
             return Err(Cause::Forbidden.with("the token's subject and groups have no role here"));
         }
         let subject = format!("oidc:{}", claims["sub"].as_str().unwrap_or_default());
-        Ok(Caller { tenant, subject, token: None, grants })
+        Ok(Caller { principal: Principal::Tenant(Box::new(tenant)), subject, token: None, grants })
     }
 }
 
@@ -92,62 +65,4 @@ fn grants(tenant: &Tenant, claims: &Value) -> Vec<Grant> {
             || member.group.as_ref().is_some_and(|group| holds(groups, group))
     };
     provider.members.iter().filter(applies).map(|member| member.grant.clone()).collect()
-}
-
-impl Issuers {
-    /// Those with that id, or all of them for a token that names none.
-    async fn keys(&self, provider: &TenantIssuer, id: Option<&String>) -> Result<Vec<DecodingKey>> {
-        let place = (provider.issuer.clone(), provider.ca.clone());
-        let shared = self.0.lock().entry(place).or_default().clone();
-        let mut held = shared.lock().await;
-        let within = |at: Option<Instant>, age| at.is_some_and(|at| at.elapsed() < age);
-        let is_named = |key: &&Jwk| id.is_none() || key.common.key_id.as_ref() == id;
-        let is_current =
-            within(held.fetched, REFRESH) && held.keys.iter().any(|key| is_named(&key));
-        if !is_current && !within(held.tried, BETWEEN_TRIES) {
-            match fetch(provider).await {
-                Ok(keys) => (held.keys, held.fetched) = (keys, Some(Instant::now())),
-                Err(error) => {
-                    tracing::warn!("cannot get the keys of {}: {error:?}", provider.issuer)
-                }
-            }
-            held.tried = Some(Instant::now());
-        }
-        if !within(held.fetched, LONGEST_TRUST) {
-            return Err(Cause::Unavailable.with("the token's issuer does not answer"));
-        }
-        let keys =
-            held.keys.iter().filter(is_named).filter_map(|key| DecodingKey::from_jwk(key).ok());
-        // Anyone can sign with a shared secret that has been published.
-        Ok(keys.filter(|key| key.family() != AlgorithmFamily::Hmac).take(8).collect())
-    }
-}
-
-type Fetched<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
-
-async fn fetch(provider: &TenantIssuer) -> Fetched<Vec<Jwk>> {
-    let mut client = reqwest::Client::builder().https_only(true).timeout(Duration::from_secs(5));
-    if let Some(ca) = &provider.ca {
-        client = client.tls_certs_only(reqwest::Certificate::from_pem_bundle(ca.as_bytes())?);
-    }
-    let (client, issuer) = (client.build()?, provider.issuer.trim_end_matches('/'));
-    let settings = get(&client, &format!("{issuer}/.well-known/openid-configuration")).await?;
-    if settings["issuer"] != provider.issuer {
-        return Err(format!("it calls itself {}", settings["issuer"]).into());
-    }
-    let set = get(&client, settings["jwks_uri"].as_str().ok_or("it names no jwks_uri")?).await?;
-    // A key of a kind that is unknown here does not spoil the others.
-    let keys = set["keys"].as_array().into_iter().flatten();
-    Ok(keys.filter_map(|key| Jwk::deserialize(key).ok()).collect())
-}
-
-async fn get(client: &reqwest::Client, url: &str) -> Fetched<Value> {
-    let (mut reply, mut bytes) = (client.get(url).send().await?.error_for_status()?, Vec::new());
-    while let Some(chunk) = reply.chunk().await? {
-        bytes.extend(chunk);
-        if bytes.len() > LARGEST_REPLY {
-            return Err("its reply is too large".into());
-        }
-    }
-    Ok(serde_json::from_slice(&bytes)?)
 }

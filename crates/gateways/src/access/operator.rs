@@ -5,22 +5,41 @@ use jiff::Timestamp;
 use jsonwebtoken::{
     Algorithm, DecodingKey, EncodingKey, Header, Validation, dangerous::insecure_decode,
 };
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use stockman_api::{Digest, Grant, Tenant, TenantRole, TenantSpec, agent::Sensitive};
+use stockman_api::{Digest, Grant, TenantRole, agent::Sensitive};
 
-use super::{Caller, bearer, refusal, strict};
-use crate::{Gateway, failure::Result};
+use super::{
+    caller::{Caller, Principal},
+    jwt::{bearer, refusal, strict},
+    tokens::TokenRequest,
+};
+use crate::{failure::Result, gateway::Gateway};
 
 const AUDIENCE: &str = "stockman-console";
 const SUBJECT: &str = "operator";
 
+/// Whom a link to the console signs in.
+#[derive(Serialize, Deserialize)]
+pub enum Invitation {
+    Operator { expires: Timestamp },
+    Tenant(TokenRequest),
+}
+
 impl Gateway {
+    pub async fn token_for(&self, invitation: Invitation) -> Result<Sensitive> {
+        match invitation {
+            Invitation::Operator { expires } => self.operators_token(expires),
+            Invitation::Tenant(asked) => Ok(self.create_token(asked).await?.token),
+        }
+    }
+
     /// Apart from the key of tenants' tokens, so that neither kind can pass for the other.
     fn operators_key(&self) -> String {
         Digest::of(format!("console/{}", self.view.credentials.token_key.0)).to_string()
     }
 
-    pub(crate) fn operators_token(&self, expires: Timestamp) -> Result<Sensitive> {
+    fn operators_token(&self, expires: Timestamp) -> Result<Sensitive> {
         let claims = json!({ "iss": self.own_issuer(), "aud": AUDIENCE, "sub": SUBJECT, "exp": expires.as_second() });
         let key = EncodingKey::from_secret(self.operators_key().as_bytes()).map_err(refusal)?;
         jsonwebtoken::encode(&Header::default(), &claims, &key).map(Sensitive).map_err(refusal)
@@ -36,7 +55,7 @@ impl Gateway {
             let key = DecodingKey::from_secret(self.operators_key().as_bytes()).map_err(refusal)?;
             jsonwebtoken::decode::<Value>(token, &key, &rules).map_err(refusal)?;
             Ok(Caller {
-                tenant: Tenant::new("", TenantSpec::default()),
+                principal: Principal::Operator,
                 subject: SUBJECT.to_owned(),
                 token: None,
                 grants: vec![Grant { role: TenantRole::Admin, workspaces: Vec::new() }],

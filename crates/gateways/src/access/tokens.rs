@@ -10,10 +10,13 @@ use stockman_api::{
     Digest, Grant, IssuedToken, Tenant, TenantSpec, TenantStatus, agent::Sensitive, validation,
 };
 
-use super::{Caller, refusal, strict};
+use super::{
+    caller::{Caller, Principal},
+    jwt::{refusal, strict},
+};
 use crate::{
-    Gateway,
     failure::{Cause, Result},
+    gateway::Gateway,
 };
 
 const AUDIENCE: &str = "stockman";
@@ -60,7 +63,12 @@ impl Gateway {
         let tenant = tenant.ok_or_else(revoked)?;
         let issued = tenant.tokens().iter().find(|issued| issued.id == claims.jti).cloned();
         let IssuedToken { id, subject, grant, .. } = issued.ok_or_else(revoked)?;
-        Ok(Caller { tenant, subject, token: Some(id), grants: vec![grant] })
+        Ok(Caller {
+            principal: Principal::Tenant(Box::new(tenant)),
+            subject,
+            token: Some(id),
+            grants: vec![grant],
+        })
     }
 
     /// Creates the Tenant too, if there is none.

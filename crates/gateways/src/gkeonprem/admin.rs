@@ -6,14 +6,15 @@ use stockman_api::validation;
 
 use super::{
     flavour::{Flavour, release, spell},
-    operations::{Action, Operation},
+    messages::{Action, EnrollRequest, FleetMembership, Page, Resource},
+    operation::Operation,
     output,
     request::{Request, missing, taken},
-    shape,
+    schema,
 };
 use crate::{
     failure::Result,
-    model::{Address, Door, Record, Stamp, Standing, Write},
+    model::{Address, OriginApi, Stamp, Standing, TenantRecord, Write},
 };
 
 const KIND: &str = "AdminCluster";
@@ -21,7 +22,8 @@ const PLATFORM: &str = "platformConfig.requiredPlatformVersion";
 
 #[derive(Serialize, Deserialize)]
 pub struct AdminCluster {
-    door: Door,
+    #[serde(rename = "door")]
+    origin: OriginApi,
     tenant: String,
     location: String,
     id: String,
@@ -31,11 +33,11 @@ pub struct AdminCluster {
     fields: Value,
 }
 
-fn key(door: Door, location: &str, id: &str) -> String {
-    json!([door, location, id]).to_string()
+fn key(origin: OriginApi, location: &str, id: &str) -> String {
+    json!([origin, location, id]).to_string()
 }
 
-impl Record for AdminCluster {
+impl TenantRecord for AdminCluster {
     const KIND: &str = "admin-cluster";
 
     fn tenant(&self) -> &str {
@@ -43,7 +45,7 @@ impl Record for AdminCluster {
     }
 
     fn id(&self) -> String {
-        key(self.door, &self.location, &self.id)
+        key(self.origin, &self.location, &self.id)
     }
 }
 
@@ -55,54 +57,60 @@ impl AdminCluster {
         )
     }
 
-    pub fn manages(&self, cluster: &Address, membership: &Value) -> bool {
-        (self.door, &self.location) == (cluster.door, &cluster.site)
-            && *membership == self.membership
+    pub fn manages(&self, cluster: &Address, membership: &str) -> bool {
+        (self.origin, &self.location) == (cluster.origin, &cluster.site)
+            && membership == self.membership
     }
 
-    fn view(&self, request: &Request<'_>) -> Value {
-        let (flavour, name) = (request.flavour, self.name(request.flavour));
-        let mut view =
-            output::stamped(self.fields.clone(), &name, &self.uid, self.stamp, Standing::Active);
-        view["fleet"] = json!({ "membership": self.membership });
-        if view[flavour.version].is_null() {
-            view[flavour.version] =
+    fn to_wire(&self, request: &Request) -> Resource {
+        let flavour = request.flavour;
+        let mut settings = self.fields.clone();
+        if settings[flavour.version].is_null() {
+            settings[flavour.version] =
                 json!(request.call.offer.releases.iter().max().copied().map(spell));
         }
-        if let Some(required) = shape::get(&self.fields, PLATFORM).as_str() {
-            view["platformConfig"]["platformVersion"] = json!(required);
+        if let Some(required) = schema::get(&self.fields, PLATFORM).as_str() {
+            schema::set(&mut settings, "platformConfig.platformVersion", json!(required));
         }
-        view
+        Resource {
+            fleet: Some(FleetMembership { membership: self.membership.clone() }),
+            ..output::stamped(
+                settings,
+                &self.name(flavour),
+                &self.uid,
+                self.stamp,
+                Standing::Active,
+            )
+        }
     }
 }
 
 /// With the name that it has, or would have.
-async fn find(request: &Request<'_>, id: &str) -> Result<(String, Option<AdminCluster>)> {
+async fn find(request: &Request, id: &str) -> Result<(String, Option<AdminCluster>)> {
     let name = format!("{}/{}/{id}", request.parent()?, request.collection(KIND));
-    let key = key(request.flavour.door, request.location, id);
+    let key = key(request.flavour.origin, &request.location, id);
     Ok((name, request.call.gateway.record(request.call.tenant(), &key).await?))
 }
 
-pub async fn list(request: &Request<'_>) -> Result<Value> {
+pub async fn list(request: &Request) -> Result<Page<Resource>> {
     let mut own: Vec<AdminCluster> = request.call.gateway.records(request.call.tenant()).await?;
-    own.retain(|admin| admin.door == request.flavour.door && request.covers(&admin.location));
-    request.page(&request.collection(KIND), own.iter().map(|admin| admin.view(request)).collect())
+    own.retain(|admin| admin.origin == request.flavour.origin && request.covers(&admin.location));
+    request
+        .page(&request.collection(KIND), own.iter().map(|admin| admin.to_wire(request)).collect())
 }
 
-pub async fn get(request: &Request<'_>, id: &str) -> Result<Value> {
+pub async fn get(request: &Request, id: &str) -> Result<Resource> {
     let (name, found) = find(request, id).await?;
-    Ok(found.ok_or_else(|| missing(&name))?.view(request))
+    Ok(found.ok_or_else(|| missing(&name))?.to_wire(request))
 }
 
-pub async fn enrol(request: &Request<'_>) -> Result<Value> {
-    let (call, message) = (request.call, format!("Enroll{}Request", request.message(KIND)));
+pub async fn enrol(request: &Request) -> Result<Operation> {
+    let (call, message) = (&request.call, format!("Enroll{}Request", request.message(KIND)));
     let body = request.body(&message)?.fields;
-    shape::Shape::of(&message).lacks("", &body).into_iter().try_for_each(Err)?;
-    let (field, membership) = (
-        format!("{}{KIND}Id", request.flavour.prefix),
-        body["membership"].as_str().unwrap_or_default(),
-    );
-    let id = body[&field].as_str().or(membership.rsplit('/').next()).unwrap_or_default();
+    schema::Schema::of(&message).lacks("", &body).into_iter().try_for_each(Err)?;
+    let EnrollRequest { membership, id } = EnrollRequest::deserialize(body).unwrap_or_default();
+    let field = format!("{}{KIND}Id", request.flavour.prefix);
+    let id = id.as_deref().or(membership.rsplit('/').next()).unwrap_or_default();
     validation::dns_label(&field, id, 63)?;
     let name = match find(request, id).await? {
         (name, Some(_)) => return Err(taken(&name)),
@@ -110,7 +118,7 @@ pub async fn enrol(request: &Request<'_>) -> Result<Value> {
     };
     call.gateway.ensure_room_for::<AdminCluster>(call.tenant()).await?;
     let admin = AdminCluster {
-        door: request.flavour.door,
+        origin: request.flavour.origin,
         tenant: call.tenant().to_owned(),
         location: request.location.to_owned(),
         id: id.to_owned(),
@@ -125,14 +133,15 @@ pub async fn enrol(request: &Request<'_>) -> Result<Value> {
     Operation::new(request, KIND, name, Action::Create).begin(request).await
 }
 
-pub async fn update(request: &Request<'_>, id: &str) -> Result<Value> {
+pub async fn update(request: &Request, id: &str) -> Result<Operation> {
     let (body, (name, found)) = (request.body(&request.message(KIND))?, find(request, id).await?);
     let admin = found.ok_or_else(|| missing(&name))?;
     let shown = (admin.fields.clone(), output::etag(&admin.uid, admin.stamp));
     let (fields, write) = request.wanted(KIND, &name, body, Some(shown))?;
     for path in [PLATFORM, request.flavour.version] {
-        let given = shape::get(&fields, path);
-        if let Some(changed) = given.as_str().filter(|_| given != shape::get(&admin.fields, path)) {
+        let given = schema::get(&fields, path);
+        if let Some(changed) = given.as_str().filter(|_| given != schema::get(&admin.fields, path))
+        {
             release(path, changed, &request.call.offer.releases, None)?;
         }
     }
@@ -143,7 +152,7 @@ pub async fn update(request: &Request<'_>, id: &str) -> Result<Value> {
     Operation::new(request, KIND, name, Action::Update).begin(request).await
 }
 
-pub async fn unenrol(request: &Request<'_>, id: &str) -> Result<Value> {
+pub async fn unenrol(request: &Request, id: &str) -> Result<Operation> {
     let (name, found) = find(request, id).await?;
     match found {
         None if request.allow_missing => {}

@@ -1,13 +1,14 @@
 //! The methods of clusters.
 
 use kube::ResourceExt;
-use serde_json::{Value, json};
+
 use stockman_api::{Cluster, Version, validation};
 
 use super::{
     admin::AdminCluster,
     flavour::spell,
-    operations::{Action, Operation},
+    messages::{Action, Kubeconfig, Page, Resource, VersionConfig, VersionInfo},
+    operation::Operation,
     output,
     request::{Body, Request, missing, taken},
     translate,
@@ -19,86 +20,80 @@ use crate::{
 
 const KIND: &str = "Cluster";
 
-pub async fn find(request: &Request<'_>, name: &str) -> Result<(Address, Cluster)> {
+pub async fn find(request: &Request, name: &str) -> Result<(Address, Cluster)> {
     let address = request.address(name)?;
     let found = request.call.gateway.cluster(&address).await?;
     let cluster = found.ok_or_else(|| missing(&request.flavour.cluster_name(&address)))?;
     Ok((address, cluster))
 }
 
-fn view(
-    request: &Request<'_>,
+fn to_wire(
+    request: &Request,
     address: &Address,
     cluster: &Cluster,
     admins: &[AdminCluster],
-) -> Value {
+) -> Resource {
     let flavour = request.flavour;
-    let shown = flavour.show_cluster(cluster, &request.call.offer);
-    let mut view = output::complete(shown, &flavour.cluster_name(address), cluster);
-    view["localName"] = json!(cluster.name_any());
-    cluster
-        .endpoint()
-        .into_iter()
-        .for_each(|own| view["endpoint"] = json!(format!("{}:{}", own.host, own.port)));
-    cluster
-        .foundation()
-        .into_iter()
-        .for_each(|own| view["status"]["version"] = json!(spell(own.version)));
-    if let Some(admin) =
-        admins.iter().find(|admin| admin.manages(address, &view["adminClusterMembership"]))
-    {
-        view["adminClusterName"] = json!(admin.name(flavour));
+    let shown = flavour.cluster_to_wire(cluster, &request.call.offer);
+    let mut resource = output::complete(shown, &flavour.cluster_name(address), cluster);
+    resource.local_name = Some(cluster.name_any());
+    resource.endpoint = output::endpoint(cluster);
+    if let Some(foundation) = cluster.foundation() {
+        resource.status.get_or_insert_default().version = Some(spell(foundation.version));
     }
-    view
+    if let Some(membership) = resource.settings["adminClusterMembership"].as_str() {
+        let admin = admins.iter().find(|admin| admin.manages(address, membership));
+        resource.admin_cluster_name = admin.map(|admin| admin.name(flavour));
+    }
+    resource
 }
 
-pub async fn list(request: &Request<'_>) -> Result<Value> {
-    let (gateway, tenant) = (request.call.gateway, request.call.tenant());
+pub async fn list(request: &Request) -> Result<Page<Resource>> {
+    let (gateway, tenant) = (&request.call.gateway, request.call.tenant());
     let (mut own, admins) = (gateway.clusters(tenant).await?, gateway.records(tenant).await?);
     own.retain(|(address, _)| {
-        address.door == request.flavour.door && request.covers(&address.site)
+        address.origin == request.flavour.origin && request.covers(&address.site)
     });
-    let views = own.iter().map(|(address, cluster)| view(request, address, cluster, &admins));
+    let views = own.iter().map(|(address, cluster)| to_wire(request, address, cluster, &admins));
     request.page(&request.collection(KIND), views.collect())
 }
 
-pub async fn get(request: &Request<'_>, name: &str) -> Result<Value> {
+pub async fn get(request: &Request, name: &str) -> Result<Resource> {
     let (address, cluster) = find(request, name).await?;
-    Ok(view(request, &address, &cluster, &request.call.gateway.records(&address.tenant).await?))
+    Ok(to_wire(request, &address, &cluster, &request.call.gateway.records(&address.tenant).await?))
 }
 
 /// Stockman's own method, in place of Google's Connect gateway.
-pub async fn kubeconfig(request: &Request<'_>, name: &str) -> Result<Value> {
+pub async fn kubeconfig(request: &Request, name: &str) -> Result<Kubeconfig> {
     let made = request.call.kubeconfig(&find(request, name).await?.1);
     let made =
         made.ok_or(Cause::WrongState.with("the cluster's API server has not answered yet"))?;
-    Ok(json!({ "kubeconfig": made }))
+    Ok(Kubeconfig { kubeconfig: made })
 }
 
 /// gcloud asks this of us-west1 before every list, so it answers in any location.
-pub async fn versions(request: &Request<'_>) -> Result<Value> {
-    let (call, mut releases) = (request.call, request.call.offer.releases.clone());
+pub async fn versions(request: &Request) -> Result<VersionConfig> {
+    let (call, mut releases) = (&request.call, request.call.offer.releases.clone());
     if let Some(name) = request.query.text("upgradeConfig.clusterName") {
         let own = call.gateway.clusters(call.tenant()).await?;
         let found = own.iter().find(|(address, _)| {
-            address.door == request.flavour.door && request.flavour.cluster_name(address) == name
+            address.origin == request.flavour.origin
+                && request.flavour.cluster_name(address) == name
         });
         let (_, cluster) = found.ok_or_else(|| missing(name))?;
         let running = translate::target(cluster, &call.offer);
         releases.retain(|to| Some(*to) > running && validation::upgrade(cluster, *to).is_ok());
     }
     releases.sort();
-    let info = |version: &Version| {
-        let mut info = json!({ "version": spell(*version), "hasDependencies": false });
-        if request.flavour.is_vmware() {
-            info["isInstalled"] = json!(true);
-        }
-        info
+    let info = |version: &Version| VersionInfo {
+        version: spell(*version),
+        has_dependencies: false,
+        is_installed: request.flavour.is_vmware().then_some(true),
     };
-    Ok(json!({ "versions": releases.iter().rev().map(info).collect::<Value>() }))
+    Ok(VersionConfig { versions: releases.iter().rev().map(info).collect() })
 }
 
-pub async fn create(request: &Request<'_>) -> Result<Value> {
+pub async fn create(request: &Request) -> Result<Operation> {
     let body = request.body(&request.message(KIND))?;
     let address = request.address(&request.new_id(KIND, &body)?)?;
     match request.call.gateway.cluster(&address).await? {
@@ -107,7 +102,7 @@ pub async fn create(request: &Request<'_>) -> Result<Value> {
     }
 }
 
-pub async fn update(request: &Request<'_>, name: &str) -> Result<Value> {
+pub async fn update(request: &Request, name: &str) -> Result<Operation> {
     let (body, address) = (request.body(&request.message(KIND))?, request.address(name)?);
     let stored = request.call.gateway.cluster(&address).await?;
     if stored.is_none() {
@@ -120,17 +115,17 @@ pub async fn update(request: &Request<'_>, name: &str) -> Result<Value> {
 }
 
 async fn write(
-    request: &Request<'_>,
+    request: &Request,
     address: &Address,
     stored: Option<&Cluster>,
     body: Body,
-) -> Result<Value> {
+) -> Result<Operation> {
     let (call, flavour, name) =
-        (request.call, request.flavour, request.flavour.cluster_name(address));
-    let shown = stored.map(|own| (flavour.show_cluster(own, &call.offer), output::etag_of(own)));
+        (&request.call, request.flavour, request.flavour.cluster_name(address));
+    let shown = stored.map(|own| (flavour.cluster_to_wire(own, &call.offer), output::etag_of(own)));
     let (wanted, write) = request.wanted(KIND, &name, body, shown)?;
     let cluster = stored.cloned().unwrap_or_else(|| address.new_cluster());
-    let cluster = flavour.absorb_cluster(cluster, wanted, &call.offer)?;
+    let cluster = flavour.cluster_from_wire(cluster, wanted, &call.offer)?;
     let saved = call.save_cluster(stored, cluster, write).await?;
     let repairs = translate::repairs(&saved);
     if write != Write::Never && stored.is_some_and(|stored| translate::repairs(stored) != repairs) {
@@ -152,8 +147,8 @@ async fn write(
         .await
 }
 
-pub async fn delete(request: &Request<'_>, name: &str) -> Result<Value> {
-    let (gateway, address) = (request.call.gateway, request.address(name)?);
+pub async fn delete(request: &Request, name: &str) -> Result<Operation> {
+    let (gateway, address) = (&request.call.gateway, request.address(name)?);
     let (stored, name) = (gateway.cluster(&address).await?, request.flavour.cluster_name(&address));
     let force = request.query.flag("force")?;
     match &stored {

@@ -8,12 +8,12 @@ use stockman_api::{Cluster, ClusterSpec, NodePool, validation};
 use super::{
     flavour::{Flavour, spell},
     output,
-    shape::{Shape, get, set},
+    schema::{Schema, get, set},
 };
 use crate::{
-    Offer,
     failure::{Cause, Result},
-    model::{Address, Door, Stored, new_pool, outside_name},
+    model::Offer,
+    model::{Address, OriginApi, Stored, new_pool, outside_name},
 };
 
 const VMWARE: Flavour = Flavour::VMWARE;
@@ -50,7 +50,7 @@ pub fn is_flat(document: &Value) -> bool {
 }
 
 fn flavour_of(address: &Address) -> Option<Flavour> {
-    Flavour::ALL.into_iter().find(|flavour| flavour.door == address.door)
+    Flavour::ALL.into_iter().find(|flavour| flavour.origin == address.origin)
 }
 
 fn name(cluster: &Cluster) -> String {
@@ -81,13 +81,13 @@ impl Fleet<'_> {
             }
         };
         let pool = |pool: &NodePool| {
-            let shown = VMWARE.show_pool(cluster, pool, self.offer);
+            let shown = VMWARE.pool_to_wire(cluster, pool, self.offer);
             let mut document =
                 json!({ "name": outside_name(pool), "state": output::state(pool.standing()) });
             POOL_FIELDS.iter().for_each(|(flat, own)| copy(&mut document, flat, &shown, own));
             document
         };
-        let (shown, stamp) = (VMWARE.show_cluster(cluster, self.offer), cluster.stamp());
+        let (shown, stamp) = (VMWARE.cluster_to_wire(cluster, self.offer), cluster.stamp());
         let mut document = json!({
             "name": name(cluster),
             "state": output::state(cluster.standing()),
@@ -96,17 +96,16 @@ impl Fleet<'_> {
             "nodePools": self.pools_of(cluster).map(pool).collect::<Value>(),
         });
         CLUSTER_FIELDS.iter().for_each(|path| copy(&mut document, path, &shown, path));
-        cluster
-            .endpoint()
-            .into_iter()
-            .for_each(|own| document["endpoint"] = json!(format!("{}:{}", own.host, own.port)));
+        if let Some(endpoint) = output::endpoint(cluster) {
+            document["endpoint"] = json!(endpoint);
+        }
         document
     }
 
     /// The manifests of the Cluster and the pools that the document asks for.
     pub fn expand(&self, document: Value, namespace: Option<&str>) -> Result<Vec<Value>> {
-        let document = Shape::of("Flat").read("", document)?;
-        Shape::of("Flat").lacks("", &document).into_iter().try_for_each(Err)?;
+        let document = Schema::of("Flat").read("", document)?;
+        Schema::of("Flat").lacks("", &document).into_iter().try_for_each(Err)?;
         let cluster =
             self.cluster(&document, namespace).map_err(|failure| VMWARE.rename(failure))?;
         let mut manifests = vec![manifest(json!(cluster))];
@@ -138,7 +137,7 @@ impl Fleet<'_> {
         let in_project = |collection: &str| {
             Flavour::ALL.into_iter().find(|own| collection == format!("{}Clusters", own.prefix))
         };
-        let (new, door) = match given.split('/').collect::<Vec<_>>()[..] {
+        let (new, origin) = match given.split('/').collect::<Vec<_>>()[..] {
             [name] => (plain(chosen.unwrap_or(name), name)?, None),
             ["namespaces", namespace, "clusters", name] => (plain(namespace, name)?, None),
             ["projects", project, "locations", location, collection, name]
@@ -148,7 +147,7 @@ impl Fleet<'_> {
                     .iter()
                     .try_for_each(|part| validation::dns_label("name", part, 63))?;
                 self.offer.site(location)?;
-                (flavour.address(project, location, name).new_cluster(), Some(flavour.door))
+                (flavour.address(project, location, name).new_cluster(), Some(flavour.origin))
             }
             _ => {
                 let fix =
@@ -160,7 +159,7 @@ impl Fleet<'_> {
             (stored.namespace(), stored.name_any()) == (new.namespace(), new.name_any())
         };
         match self.clusters.iter().find(is_it) {
-            None if door == Some(Door::BareMetal) => {
+            None if origin == Some(OriginApi::BareMetal) => {
                 Err(Cause::Invalid.at("name", "a bare-metal cluster needs more than this document says; create it through the API"))
             }
             found => Ok(found.cloned().unwrap_or(new)),
@@ -170,11 +169,11 @@ impl Fleet<'_> {
     fn cluster(&self, document: &Value, namespace: Option<&str>) -> Result<Cluster> {
         let cluster = self.locate(document["name"].as_str().unwrap_or_default(), namespace)?;
         let mut wanted = match cluster.uid() {
-            Some(_) => VMWARE.show_cluster(&cluster, self.offer),
+            Some(_) => VMWARE.cluster_to_wire(&cluster, self.offer),
             None => json!({ VMWARE.version: self.offer.releases.iter().max().copied().map(spell) }),
         };
         CLUSTER_FIELDS.iter().try_for_each(|path| overlay(&mut wanted, path, document, path))?;
-        let cluster = VMWARE.absorb_cluster(cluster, wanted, self.offer)?;
+        let cluster = VMWARE.cluster_from_wire(cluster, wanted, self.offer)?;
         validation::cluster(&cluster, &self.offer.sites, &self.offer.releases)?;
         Ok(cluster)
     }
@@ -187,10 +186,10 @@ impl Fleet<'_> {
             validation::dns_label("name", name, 63)?;
         }
         let mut wanted =
-            stored.map_or(json!({}), |pool| VMWARE.show_pool(cluster, pool, self.offer));
+            stored.map_or(json!({}), |pool| VMWARE.pool_to_wire(cluster, pool, self.offer));
         POOL_FIELDS.iter().try_for_each(|(flat, own)| overlay(&mut wanted, own, given, flat))?;
         let pool = stored.cloned().unwrap_or_else(|| new_pool(cluster, name));
-        let pool = VMWARE.absorb_pool(cluster, pool, wanted, self.offer)?;
+        let pool = VMWARE.pool_from_wire(cluster, pool, wanted, self.offer)?;
         validation::node_pool(&pool, cluster, &self.offer.sites)?;
         Ok(pool)
     }

@@ -4,12 +4,12 @@ use stockman_api::{Version, validation::Problem};
 
 use crate::{
     failure::Result,
-    model::{Address, Door},
+    model::{Address, OriginApi},
 };
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Flavour {
-    pub door: Door,
+    pub origin: OriginApi,
     /// Starts its collections' and parameters' names.
     pub prefix: &'static str,
     /// Starts its messages' names.
@@ -27,7 +27,7 @@ pub struct Flavour {
 
 impl Flavour {
     pub const VMWARE: Self = Self {
-        door: Door::Vmware,
+        origin: OriginApi::Vmware,
         prefix: "vmware",
         title: "Vmware",
         version: "onPremVersion",
@@ -39,7 +39,7 @@ impl Flavour {
     };
 
     pub const BARE_METAL: Self = Self {
-        door: Door::BareMetal,
+        origin: OriginApi::BareMetal,
         prefix: "bareMetal",
         title: "BareMetal",
         version: "bareMetalVersion",
@@ -53,12 +53,12 @@ impl Flavour {
     pub const ALL: [Self; 2] = [Self::VMWARE, Self::BARE_METAL];
 
     pub fn is_vmware(self) -> bool {
-        self.door == Door::Vmware
+        self.origin == OriginApi::Vmware
     }
 
     pub fn address(self, project: &str, location: &str, name: &str) -> Address {
         let [tenant, site, name] = [project, location, name].map(str::to_owned);
-        Address { door: self.door, tenant, site, workspace: None, name }
+        Address { origin: self.origin, tenant, site, workspace: None, name }
     }
 
     pub fn cluster_name(self, Address { tenant, site, name, .. }: &Address) -> String {

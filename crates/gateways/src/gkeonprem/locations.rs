@@ -1,17 +1,22 @@
 //! Sites as locations.
 
-use serde_json::{Value, json};
-
-use super::request::Request;
+use super::{
+    messages::{Location, Page},
+    request::Request,
+};
 use crate::failure::Result;
 
-pub fn read(request: &Request<'_>, one: Option<&str>) -> Result<Value> {
-    let project = request.call.tenant();
-    let view = |name: &str| json!({ "name": format!("projects/{project}/locations/{name}"), "locationId": name });
-    match one {
-        Some(name) => request.parent().map(|_| view(name)),
-        None => {
-            request.page("locations", request.call.sites().map(|(name, _)| view(name)).collect())
-        }
-    }
+fn to_wire(request: &Request, site: &str) -> Location {
+    let name = format!("projects/{}/locations/{site}", request.call.tenant());
+    Location { name, location_id: site.to_owned() }
+}
+
+pub fn list(request: &Request) -> Result<Page<Location>> {
+    request
+        .page("locations", request.call.sites().map(|(site, _)| to_wire(request, site)).collect())
+}
+
+pub fn get(request: &Request) -> Result<Location> {
+    request.parent()?;
+    Ok(to_wire(request, &request.location))
 }

@@ -5,15 +5,15 @@
 
 use serde_json::Value;
 
-use super::shape::get;
+use super::{messages::NodeEntry, schema::part};
 use crate::failure::{Cause, Result};
 
-fn entries<'a>(message: &'a Value, path: &str) -> &'a [Value] {
-    get(message, path).as_array().map_or(&[], Vec::as_slice)
+pub fn entries(message: &Value, path: &str) -> Vec<NodeEntry> {
+    part(message, path)
 }
 
-fn addresses<'a>(message: &'a Value, path: &str) -> Vec<&'a str> {
-    entries(message, path).iter().filter_map(|entry| entry["nodeIp"].as_str()).collect()
+fn addresses(message: &Value, path: &str) -> Vec<String> {
+    entries(message, path).into_iter().filter_map(|entry| entry.node_ip).collect()
 }
 
 pub fn refuse_shrinking_by_address(shown: &Value, wanted: &Value, path: &str) -> Result<()> {

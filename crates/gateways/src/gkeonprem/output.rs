@@ -1,19 +1,20 @@
 //! The fields that only a server sets.
 
 use kube::ResourceExt;
-use serde_json::{Value, json};
-use stockman_api::{Condition, Digest};
+use serde_json::Value;
+use stockman_api::{Cluster, Digest};
 
+use super::messages::{Resource, ResourceCondition, ResourceState, ResourceStatus};
 use crate::model::{Stamp, Standing, Stored};
 
-pub fn state(standing: Standing) -> &'static str {
+pub fn state(standing: Standing) -> ResourceState {
     match standing {
-        Standing::Pending | Standing::Creating => "PROVISIONING",
-        Standing::Active => "RUNNING",
-        Standing::Updating => "RECONCILING",
-        Standing::Degraded => "DEGRADED",
-        Standing::Deleting => "STOPPING",
-        Standing::Failed => "ERROR",
+        Standing::Pending | Standing::Creating => ResourceState::Provisioning,
+        Standing::Active => ResourceState::Running,
+        Standing::Updating => ResourceState::Reconciling,
+        Standing::Degraded => ResourceState::Degraded,
+        Standing::Deleting => ResourceState::Stopping,
+        Standing::Failed => ResourceState::Error,
     }
 }
 
@@ -25,34 +26,48 @@ pub fn etag_of(object: &impl Stored) -> String {
     etag(&object.uid().unwrap_or_default(), object.stamp())
 }
 
-pub fn stamped(mut shown: Value, name: &str, uid: &str, stamp: Stamp, standing: Standing) -> Value {
-    shown["name"] = json!(name);
-    shown["uid"] = json!(uid);
-    shown["etag"] = json!(etag(uid, stamp));
-    shown["createTime"] = json!(stamp.created);
-    shown["updateTime"] = json!(stamp.modified);
-    stamp.deleted.into_iter().for_each(|at| shown["deleteTime"] = json!(at));
-    shown["state"] = json!(state(standing));
-    shown["reconciling"] = json!(![Standing::Active, Standing::Failed].contains(&standing));
-    shown
+pub fn stamped(
+    settings: Value,
+    name: &str,
+    uid: &str,
+    stamp: Stamp,
+    standing: Standing,
+) -> Resource {
+    Resource {
+        settings,
+        name: name.to_owned(),
+        uid: uid.to_owned(),
+        etag: etag(uid, stamp),
+        create_time: stamp.created,
+        update_time: stamp.modified,
+        delete_time: stamp.deleted,
+        state: state(standing),
+        reconciling: !matches!(standing, Standing::Active | Standing::Failed),
+        status: None,
+        local_name: None,
+        endpoint: None,
+        admin_cluster_name: None,
+        fleet: None,
+    }
 }
 
-pub fn complete(shown: Value, name: &str, object: &impl Stored) -> Value {
+pub fn complete(settings: Value, name: &str, object: &impl Stored) -> Resource {
     let standing = object.standing();
-    let mut view =
-        stamped(shown, name, &object.uid().unwrap_or_default(), object.stamp(), standing);
-    let condition = |ready: &Condition| {
-        json!({
-            "type": ready.type_,
-            "state": if ready.holds() { "STATE_TRUE" } else { "STATE_FALSE" },
-            "reason": ready.reason,
-            "message": ready.message,
-            "lastTransitionTime": ready.last_transition_time,
-        })
-    };
-    view["status"] = json!({ "conditions": Vec::from_iter(object.ready().map(condition)) });
-    if let Some(ready) = object.ready().filter(|_| standing == Standing::Failed) {
-        view["status"]["errorMessage"] = json!(ready.message);
+    let mut status = ResourceStatus::default();
+    if let Some(ready) = object.ready() {
+        status.conditions.push(ResourceCondition {
+            type_: ready.type_.clone(),
+            state: if ready.holds() { "STATE_TRUE" } else { "STATE_FALSE" },
+            reason: ready.reason.clone(),
+            message: ready.message.clone(),
+            last_transition_time: ready.last_transition_time.clone(),
+        });
+        status.error_message = (standing == Standing::Failed).then(|| ready.message.clone());
     }
-    view
+    let uid = object.uid().unwrap_or_default();
+    Resource { status: Some(status), ..stamped(settings, name, &uid, object.stamp(), standing) }
+}
+
+pub fn endpoint(cluster: &Cluster) -> Option<String> {
+    cluster.endpoint().map(|endpoint| format!("{}:{}", endpoint.host, endpoint.port))
 }

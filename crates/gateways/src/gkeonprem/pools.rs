@@ -1,11 +1,11 @@
 //! The methods of node pools.
 
-use serde_json::Value;
 use stockman_api::{Cluster, NodePool, validation};
 
 use super::{
     clusters,
-    operations::{Action, Operation},
+    messages::{Action, Page, Resource},
+    operation::Operation,
     output,
     request::{Body, Request, missing, taken},
 };
@@ -24,37 +24,37 @@ struct Slot {
     stored: Option<NodePool>,
 }
 
-async fn find(request: &Request<'_>, cluster: &str, id: &str) -> Result<Slot> {
+async fn find(request: &Request, cluster: &str, id: &str) -> Result<Slot> {
     let (address, cluster) = clusters::find(request, cluster).await?;
     let stored = request.call.gateway.pool(&cluster, id).await?;
     Ok(Slot { cluster, id: id.to_owned(), name: request.flavour.pool_name(&address, id), stored })
 }
 
-fn view(request: &Request<'_>, address: &Address, cluster: &Cluster, pool: &NodePool) -> Value {
-    let shown = request.flavour.show_pool(cluster, pool, &request.call.offer);
+fn to_wire(request: &Request, address: &Address, cluster: &Cluster, pool: &NodePool) -> Resource {
+    let shown = request.flavour.pool_to_wire(cluster, pool, &request.call.offer);
     output::complete(shown, &request.flavour.pool_name(address, &outside_name(pool)), pool)
 }
 
-pub async fn list(request: &Request<'_>, cluster: &str) -> Result<Value> {
+pub async fn list(request: &Request, cluster: &str) -> Result<Page<Resource>> {
     let (address, cluster) = clusters::find(request, cluster).await?;
     let pools = request.call.gateway.pools(&cluster).await?;
-    let views = pools.iter().map(|pool| view(request, &address, &cluster, pool));
+    let views = pools.iter().map(|pool| to_wire(request, &address, &cluster, pool));
     request.page(&request.collection(KIND), views.collect())
 }
 
-pub async fn get(request: &Request<'_>, cluster: &str, id: &str) -> Result<Value> {
+pub async fn get(request: &Request, cluster: &str, id: &str) -> Result<Resource> {
     let slot = find(request, cluster, id).await?;
     let pool = slot.stored.ok_or_else(|| missing(&slot.name))?;
-    Ok(view(request, &request.address(cluster)?, &slot.cluster, &pool))
+    Ok(to_wire(request, &request.address(cluster)?, &slot.cluster, &pool))
 }
 
-pub async fn create(request: &Request<'_>, cluster: &str) -> Result<Value> {
+pub async fn create(request: &Request, cluster: &str) -> Result<Operation> {
     let body = request.body(&request.message(KIND))?;
     let slot = find(request, cluster, &request.new_id(KIND, &body)?).await?;
     if slot.stored.is_some() { Err(taken(&slot.name)) } else { write(request, slot, body).await }
 }
 
-pub async fn update(request: &Request<'_>, cluster: &str, id: &str) -> Result<Value> {
+pub async fn update(request: &Request, cluster: &str, id: &str) -> Result<Operation> {
     let (body, slot) = (request.body(&request.message(KIND))?, find(request, cluster, id).await?);
     if slot.stored.is_none() {
         if !request.allow_missing {
@@ -66,16 +66,16 @@ pub async fn update(request: &Request<'_>, cluster: &str, id: &str) -> Result<Va
 }
 
 async fn write(
-    request: &Request<'_>,
+    request: &Request,
     Slot { cluster, id, name, stored }: Slot,
     body: Body,
-) -> Result<Value> {
-    let (call, flavour, stored) = (request.call, request.flavour, stored.as_ref());
+) -> Result<Operation> {
+    let (call, flavour, stored) = (&request.call, request.flavour, stored.as_ref());
     let shown =
-        stored.map(|own| (flavour.show_pool(&cluster, own, &call.offer), output::etag_of(own)));
+        stored.map(|own| (flavour.pool_to_wire(&cluster, own, &call.offer), output::etag_of(own)));
     let (wanted, write) = request.wanted(KIND, &name, body, shown)?;
     let pool = stored.cloned().unwrap_or_else(|| new_pool(&cluster, &id));
-    let pool = flavour.absorb_pool(&cluster, pool, wanted, &call.offer)?;
+    let pool = flavour.pool_from_wire(&cluster, pool, wanted, &call.offer)?;
     let saved = call.save_pool(&cluster, stored, pool, write).await?;
     let action = if stored.is_some() { Action::Update } else { Action::Create };
     let has_work = stored.is_none_or(|stored| !stored.has_spec_of(&saved));
@@ -85,8 +85,8 @@ async fn write(
         .await
 }
 
-pub async fn delete(request: &Request<'_>, cluster: &str, id: &str) -> Result<Value> {
-    let (gateway, address) = (request.call.gateway, request.address(cluster)?);
+pub async fn delete(request: &Request, cluster: &str, id: &str) -> Result<Operation> {
+    let (gateway, address) = (&request.call.gateway, request.address(cluster)?);
     let name = request.flavour.pool_name(&address, id);
     let stored = match gateway.cluster(&address).await? {
         Some(cluster) => gateway.pool(&cluster, id).await?,

@@ -1,15 +1,18 @@
 //! What the methods share: parameters, bodies, etags and pages. `kind` is `Cluster`, `NodePool` or
 //! `AdminCluster`.
 
-use serde_json::{Value, json};
+use std::sync::Arc;
+
+use serde_json::Value;
 use stockman_api::validation;
 
 use super::{
     flavour::Flavour,
-    shape::{Shape, camel, take},
+    messages::Page,
+    schema::{Schema, camel, take},
 };
 use crate::{
-    call::{Call, Query},
+    call::{Query, TenantCall},
     failure::{Cause, Failure, Result},
     model::{Address, Write},
 };
@@ -45,11 +48,11 @@ const PARAMETERS: [&str; 27] = [
     "quotaUser",
 ];
 
-pub struct Request<'a> {
-    pub call: &'a Call<'a>,
+pub struct Request {
+    pub call: Arc<TenantCall>,
     pub flavour: Flavour,
     /// `-` for all.
-    pub location: &'a str,
+    pub location: String,
     pub query: Query,
     pub validate_only: bool,
     pub allow_missing: bool,
@@ -70,12 +73,19 @@ pub fn taken(name: &str) -> Failure {
     Cause::AlreadyExists.with(format!("{name} exists already"))
 }
 
-impl<'a> Request<'a> {
-    pub fn new(call: &'a Call<'a>, flavour: Flavour, location: &'a str) -> Result<Self> {
+impl Request {
+    pub fn new(call: Arc<TenantCall>, flavour: Flavour, location: &str) -> Result<Self> {
         let query = call.query(&PARAMETERS, camel)?;
         let (validate_only, allow_missing) =
             (query.flag("validateOnly")?, query.flag("allowMissing")?);
-        Ok(Self { call, flavour, location, query, validate_only, allow_missing })
+        Ok(Self {
+            call,
+            flavour,
+            location: location.to_owned(),
+            query,
+            validate_only,
+            allow_missing,
+        })
     }
 
     pub fn collection(&self, kind: &str) -> String {
@@ -88,21 +98,22 @@ impl<'a> Request<'a> {
 
     /// For a method that needs one location, which the tenant may use.
     pub fn parent(&self) -> Result<String> {
-        self.call.site("location", self.location)?;
+        self.call.site("location", &self.location)?;
         Ok(format!("projects/{}/locations/{}", self.call.tenant(), self.location))
     }
 
     pub fn address(&self, cluster: &str) -> Result<Address> {
-        self.parent().map(|_| self.flavour.address(self.call.tenant(), self.location, cluster))
+        self.parent().map(|_| self.flavour.address(self.call.tenant(), &self.location, cluster))
     }
 
     /// For a list.
     pub fn covers(&self, site: &str) -> bool {
-        ["-", site].contains(&self.location) && self.call.sites().any(|(name, _)| name == site)
+        ["-", site].contains(&self.location.as_str())
+            && self.call.sites().any(|(name, _)| name == site)
     }
 
     pub fn body(&self, message: &str) -> Result<Body> {
-        let mut fields = Shape::of(message).read("", self.call.json()?)?;
+        let mut fields = Schema::of(message).read("", self.call.json()?)?;
         let [name, etag] =
             ["name", "etag"].map(|path| take(&mut fields, path).filter(|text| text != ""));
         Ok(Body { fields, name, etag })
@@ -135,11 +146,11 @@ impl<'a> Request<'a> {
                 .at("name", format!("the request is for {name}; write that, or leave it out")));
         }
         let (shape, condition) =
-            (Shape::of(&self.message(kind)), body.etag.as_ref().and_then(Value::as_str));
+            (Schema::of(&self.message(kind)), body.etag.as_ref().and_then(Value::as_str));
         self.check(condition, shown.as_ref().map(|(_, etag)| etag.as_str()))?;
         let (wanted, excused) = match shown {
             None => (body.fields, Vec::new()),
-            // What came through another door may lack a field that is required here.
+            // What came through another API may lack a field that is required here.
             Some((shown, _)) => {
                 let excused = shape.lacks("", &shown);
                 (shape.update(shown, &body.fields, self.query.text("updateMask"))?, excused)
@@ -161,7 +172,7 @@ impl<'a> Request<'a> {
         Err(Cause::Stale.at("etag", "the resource has changed since; read it again"))
     }
 
-    pub fn page(&self, collection: &str, mut items: Vec<Value>) -> Result<Value> {
+    pub fn page<T>(&self, collection: &str, mut items: Vec<T>) -> Result<Page<T>> {
         if self.location != "-" {
             self.parent()?;
         }
@@ -169,9 +180,7 @@ impl<'a> Request<'a> {
             return Err(Cause::Unserved.at("filter", "lists are not filtered here; leave it out"));
         }
         let size = self.query.number("pageSize")?.filter(|size| *size > 0).unwrap_or(50).min(1000);
-        let next = self.query.page(&mut items, size, "pageToken")?;
-        let mut page = json!({ collection: items });
-        next.into_iter().for_each(|token| page["nextPageToken"] = json!(token));
-        Ok(page)
+        let next_page_token = self.query.page(&mut items, size, "pageToken")?;
+        Ok(Page { items: [(collection.to_owned(), items)].into(), next_page_token })
     }
 }

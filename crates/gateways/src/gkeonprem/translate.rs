@@ -4,18 +4,20 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stockman_api::{
-    Autoscaling, Cluster, MachineType, NodePool, ProviderKind, Range, RootVolume, Site, StringMap,
-    Taint, Version, validation,
+    Autoscaling, Cluster, MachineType, NodePool, ProviderKind, Range, RootVolume, Site, Taint,
+    Version, validation,
 };
 
 use super::{
     flavour::{Flavour, release, spell},
-    hosts, node_configs,
-    shape::{get, set, take, take_number},
+    hosts,
+    messages::{NodeEntry, NodePoolAutoscaling, NodeTaint, Switch, TaintEffect, UpgradePolicy},
+    node_configs,
+    schema::{get, part, set, take, take_number, take_part},
 };
 use crate::{
-    Offer,
     failure::{Cause, Failure, Result},
+    model::Offer,
     model::Stored,
 };
 
@@ -25,12 +27,12 @@ const WORKER_SIZE: [&str; 2] = ["config.cpus", "config.memoryMb"];
 const AUTOSCALING: &str = "nodePoolAutoscaling";
 const DISK: &str = "config.bootDiskSizeGb";
 const IMAGE: &str = "config.imageType";
-/// The field is required, and a pool that came through another door has none.
+/// The field is required, and a pool that came through another API has none.
 const USUAL_IMAGE: &str = "default";
-const EFFECTS: [(&str, &str); 3] = [
-    ("NO_SCHEDULE", "NoSchedule"),
-    ("PREFER_NO_SCHEDULE", "PreferNoSchedule"),
-    ("NO_EXECUTE", "NoExecute"),
+const EFFECTS: [(TaintEffect, &str); 3] = [
+    (TaintEffect::NoSchedule, "NoSchedule"),
+    (TaintEffect::PreferNoSchedule, "PreferNoSchedule"),
+    (TaintEffect::NoExecute, "NoExecute"),
 ];
 
 /// The release that the cluster runs, or is on its way to.
@@ -41,8 +43,8 @@ pub fn target(cluster: &Cluster, offer: &Offer) -> Option<Version> {
 }
 
 pub fn repairs(cluster: &Cluster) -> bool {
-    let setting = &cluster.kept(KEPT)["autoRepairConfig"];
-    setting.is_null() || setting["enabled"] == true
+    let setting: Option<Switch> = part(&cluster.kept(KEPT), "autoRepairConfig");
+    setting.is_none_or(|setting| setting.enabled)
 }
 
 fn is_stored(object: &impl Stored) -> bool {
@@ -65,26 +67,26 @@ fn ranges(cluster: &Cluster, offer: &Offer) -> Option<[Vec<Range>; 2]> {
 
 impl Flavour {
     /// Its settings, without what only a server sets.
-    pub fn show_cluster(self, cluster: &Cluster, offer: &Offer) -> Value {
+    pub fn cluster_to_wire(self, cluster: &Cluster, offer: &Offer) -> Value {
         let mut shown = cluster.kept(KEPT);
-        show_version(&mut shown, self.version, target(cluster, offer));
+        version_to_wire(&mut shown, self.version, target(cluster, offer));
         for (path, range) in
             [self.pods, self.services].into_iter().zip(ranges(cluster, offer).into_iter().flatten())
         {
             set(&mut shown, path, json!(range));
         }
         let asked = &cluster.spec.control_plane;
-        hosts::show(&mut shown, self.control_plane, &asked.hosts);
-        self.show_count(&mut shown, self.control_plane, asked.replicas);
+        hosts::to_wire(&mut shown, self.control_plane, &asked.hosts);
+        self.count_to_wire(&mut shown, self.control_plane, asked.replicas);
         let site = control_plane_site(cluster, offer).ok().filter(|_| self.is_vmware());
         let size = site.and_then(|site| {
             validation::control_plane_type(site, asked.machine_type.as_deref()).ok()
         });
-        show_size(&mut shown, CONTROL_PLANE_SIZE, size);
+        size_to_wire(&mut shown, CONTROL_PLANE_SIZE, size);
         shown
     }
 
-    pub fn absorb_cluster(
+    pub fn cluster_from_wire(
         self,
         mut cluster: Cluster,
         mut wanted: Value,
@@ -92,7 +94,7 @@ impl Flavour {
     ) -> Result<Cluster> {
         let (is_new, running) = (!is_stored(&cluster), target(&cluster, offer));
         if !is_new {
-            let (shown, path) = (self.show_cluster(&cluster, offer), self.control_plane);
+            let (shown, path) = (self.cluster_to_wire(&cluster, offer), self.control_plane);
             // Even on bare metal, a control plane's hosts are only those that it takes first.
             node_configs::refuse_shrinking_by_address(&shown, &wanted, path)?;
             let on_hosts = self.names_hosts(offer.site(&cluster.spec.site)?);
@@ -102,7 +104,7 @@ impl Flavour {
         }
         let version = take_version(&mut wanted, self.version, offer, running)?;
         if let Some(version) = version.filter(|version| Some(*version) != running) {
-            if !is_new && *get(&wanted, "upgradePolicy.controlPlaneOnly") == true {
+            if !is_new && part::<UpgradePolicy>(&wanted, "upgradePolicy").control_plane_only {
                 let message =
                     "pools always follow their control plane here; turn it off to upgrade";
                 return Err(Cause::WrongState.at("upgradePolicy.controlPlaneOnly", message));
@@ -129,7 +131,7 @@ impl Flavour {
             cluster.spec.control_plane.replicas = replicas;
         }
         if self.names_hosts(offer.site(&cluster.spec.site)?) {
-            hosts::absorb_control_plane(&mut cluster.spec.control_plane, &wanted, is_new)?;
+            hosts::control_plane_from_wire(&mut cluster.spec.control_plane, &wanted, is_new)?;
         }
         let site = control_plane_site(&cluster, offer)?;
         let machine_type = &mut cluster.spec.control_plane.machine_type;
@@ -141,31 +143,30 @@ impl Flavour {
         Ok(cluster)
     }
 
-    pub fn show_pool(self, cluster: &Cluster, pool: &NodePool, offer: &Offer) -> Value {
+    pub fn pool_to_wire(self, cluster: &Cluster, pool: &NodePool, offer: &Offer) -> Value {
         let (mut shown, spec) = (pool.kept(KEPT), &pool.spec);
-        hosts::show(&mut shown, self.replicas, &spec.hosts);
-        self.show_count(&mut shown, self.replicas, spec.replicas);
+        hosts::to_wire(&mut shown, self.replicas, &spec.hosts);
+        self.count_to_wire(&mut shown, self.replicas, spec.replicas);
         if !spec.labels.is_empty() {
             set(&mut shown, &format!("{}.labels", self.nodes), json!(spec.labels));
         }
         if !spec.taints.is_empty() {
-            set(
-                &mut shown,
-                &format!("{}.taints", self.nodes),
-                spec.taints.iter().map(show_taint).collect(),
-            );
+            set(&mut shown, &format!("{}.taints", self.nodes), json!(taints_to_wire(&spec.taints)));
         }
         if self.is_vmware() {
-            show_version(&mut shown, self.version, target(cluster, offer));
+            version_to_wire(&mut shown, self.version, target(cluster, offer));
             if let Some(bounds) = &spec.autoscaling {
                 set(
                     &mut shown,
                     AUTOSCALING,
-                    json!({ "minReplicas": bounds.min, "maxReplicas": bounds.max }),
+                    json!(NodePoolAutoscaling {
+                        min_replicas: bounds.min.into(),
+                        max_replicas: bounds.max.into()
+                    }),
                 );
             }
             let site = offer.sites.get(&cluster.spec.site);
-            show_size(
+            size_to_wire(
                 &mut shown,
                 WORKER_SIZE,
                 site.and_then(|site| site.spec.machine_type(&spec.machine_type)),
@@ -180,7 +181,7 @@ impl Flavour {
         shown
     }
 
-    pub fn absorb_pool(
+    pub fn pool_from_wire(
         self,
         cluster: &Cluster,
         mut pool: NodePool,
@@ -189,7 +190,7 @@ impl Flavour {
     ) -> Result<NodePool> {
         let (is_new, site) = (!is_stored(&pool), offer.site(&cluster.spec.site)?);
         if !is_new && !self.names_hosts(site) {
-            let shown = self.show_pool(cluster, &pool, offer);
+            let shown = self.pool_to_wire(cluster, &pool, offer);
             node_configs::refuse_shrinking_by_address(&shown, &wanted, self.replicas)?;
             node_configs::refuse_replacing_by_address(&shown, &wanted, self.replicas)?;
         }
@@ -210,13 +211,13 @@ impl Flavour {
         // Protobuf leaves out a zero.
         let replicas = self.take_count(&mut wanted, self.replicas)?.unwrap_or(is_new.into());
         if self.is_vmware() {
-            let asked = bounds(&take(&mut wanted, AUTOSCALING).unwrap_or_default())?;
+            let asked = bounds(take_part(&mut wanted, AUTOSCALING))?;
             let present = spec.autoscaling.take().unwrap_or(Autoscaling::between(0, 0));
             spec.autoscaling = asked.map(|(min, max)| Autoscaling { min, max, ..present });
         }
         spec.replicas = spec.autoscaling.as_ref().map_or(replicas, |bounds| bounds.limit(replicas));
         if self.names_hosts(site) {
-            hosts::absorb_pool(spec, &wanted, is_new)?;
+            hosts::pool_from_wire(spec, &wanted, is_new)?;
         }
         // A type that its Site has lost has no size to compare with, and fails validation later.
         if let Some(present) = site.spec.machine_type(&spec.machine_type)
@@ -228,15 +229,13 @@ impl Flavour {
             let type_ = spec.root_volume.take().and_then(|disk| disk.type_);
             spec.root_volume = Some(RootVolume { type_, size_gb });
         }
-        let labels = take(&mut wanted, &format!("{}.labels", self.nodes));
-        spec.labels =
-            labels.and_then(|labels| StringMap::deserialize(labels).ok()).unwrap_or_default();
+        spec.labels = take_part(&mut wanted, &format!("{}.labels", self.nodes));
         let path = format!("{}.taints", self.nodes);
-        let taints = take(&mut wanted, &path).unwrap_or_default();
-        if taints != spec.taints.iter().map(show_taint).collect::<Value>() {
-            let each = taints.as_array().into_iter().flatten().enumerate();
+        let taints: Vec<NodeTaint> = take_part(&mut wanted, &path);
+        if taints != taints_to_wire(&spec.taints) {
+            let each = taints.into_iter().enumerate();
             spec.taints = each
-                .map(|(at, taint)| read_taint(&format!("{path}[{at}]"), taint))
+                .map(|(at, taint)| taint_from_wire(&format!("{path}[{at}]"), taint))
                 .collect::<Result<_>>()?;
         }
         if *get(&wanted, IMAGE) == USUAL_IMAGE {
@@ -251,13 +250,13 @@ impl Flavour {
         !self.is_vmware() && site.spec.provider == ProviderKind::BareMetal
     }
 
-    /// Bare metal counts by listing hosts. One that another door added has no address.
-    fn show_count(self, shown: &mut Value, path: &str, count: u32) {
-        let mut hosts = get(shown, path).as_array().cloned().unwrap_or_default();
+    /// Bare metal counts by listing hosts. One that another API added has no address.
+    fn count_to_wire(self, shown: &mut Value, path: &str, count: u32) {
+        let mut hosts = node_configs::entries(shown, path);
         let value = if self.is_vmware() {
             json!(count.to_string())
         } else {
-            hosts.resize(count as usize, json!({}));
+            hosts.resize(count as usize, NodeEntry::default());
             json!(hosts)
         };
         set(shown, path, value);
@@ -267,10 +266,10 @@ impl Flavour {
         if self.is_vmware() {
             return take_number(wanted, path);
         }
-        let hosts = get(wanted, path).as_array();
+        let hosts: Option<Vec<NodeEntry>> = part(wanted, path);
         let mut seen = std::collections::BTreeSet::new();
-        for (index, host) in hosts.into_iter().flatten().enumerate() {
-            let Some(address) = host["nodeIp"].as_str() else { continue };
+        for (index, host) in hosts.iter().flatten().enumerate() {
+            let Some(address) = &host.node_ip else { continue };
             if !address.parse::<std::net::IpAddr>().is_ok_and(|address| seen.insert(address)) {
                 let field = format!("{path}[{index}].nodeIp");
                 return Err(Cause::Invalid.at(field, "write an IP address that no other node has"));
@@ -301,7 +300,7 @@ impl Flavour {
 }
 
 /// In the client's own spelling, while that still names it.
-fn show_version(shown: &mut Value, path: &str, version: Option<Version>) {
+fn version_to_wire(shown: &mut Value, path: &str, version: Option<Version>) {
     let kept = shown[path].as_str().unwrap_or_default();
     if let Some(version) = version.filter(|version| !kept.starts_with(&format!("{version}-gke."))) {
         shown[path] = json!(spell(version));
@@ -324,7 +323,7 @@ fn take_version(
     Ok(Some(version))
 }
 
-fn show_size(shown: &mut Value, [cpus, memory]: [&str; 2], size: Option<MachineType>) {
+fn size_to_wire(shown: &mut Value, [cpus, memory]: [&str; 2], size: Option<MachineType>) {
     if let Some(size) = size {
         set(shown, cpus, json!(size.cpus.to_string()));
         set(shown, memory, json!(size.memory_mib.to_string()));
@@ -355,33 +354,35 @@ fn take_size(
     Ok(Some(site.spec.machine_type_sized(size.0, size.1).ok_or_else(too_large)?.name))
 }
 
-fn bounds(given: &Value) -> Result<Option<(u32, u32)>> {
-    let bound = |name: &str| u32::try_from(given[name].as_i64().unwrap_or(0)).ok();
-    match (bound("minReplicas"), bound("maxReplicas")) {
-        (Some(0), Some(0)) => Ok(None),
-        (Some(least), Some(most)) if least <= most => Ok(Some((least, most))),
+fn bounds(given: NodePoolAutoscaling) -> Result<Option<(u32, u32)>> {
+    match (u32::try_from(given.min_replicas), u32::try_from(given.max_replicas)) {
+        (Ok(0), Ok(0)) => Ok(None),
+        (Ok(least), Ok(most)) if least <= most => Ok(Some((least, most))),
         _ => Err(Cause::Invalid
             .at("nodePoolAutoscaling.minReplicas", "write a number from 0 to maxReplicas")),
     }
 }
 
-fn show_taint(taint: &Taint) -> Value {
-    let effect = EFFECTS.iter().find(|(_, own)| *own == taint.effect);
-    let mut shown = json!({ "key": taint.key, "effect": effect.map_or("EFFECT_UNSPECIFIED", |(theirs, _)| theirs) });
-    taint.value.iter().for_each(|value| shown["value"] = json!(value));
-    shown
+fn taints_to_wire(taints: &[Taint]) -> Vec<NodeTaint> {
+    let to_wire = |taint: &Taint| {
+        let known = EFFECTS.iter().find(|(_, name)| *name == taint.effect);
+        NodeTaint {
+            key: Some(taint.key.clone()),
+            value: taint.value.clone(),
+            effect: Some(known.map_or(TaintEffect::EffectUnspecified, |(effect, _)| *effect)),
+        }
+    };
+    taints.iter().map(to_wire).collect()
 }
 
-fn read_taint(path: &str, given: &Value) -> Result<Taint> {
-    let unknown = || {
-        Cause::Invalid
-            .at(format!("{path}.effect"), "use NO_SCHEDULE, PREFER_NO_SCHEDULE or NO_EXECUTE")
+fn taint_from_wire(path: &str, given: NodeTaint) -> Result<Taint> {
+    let Some((_, effect)) = EFFECTS.iter().find(|(effect, _)| given.effect == Some(*effect)) else {
+        let fix = "use NO_SCHEDULE, PREFER_NO_SCHEDULE or NO_EXECUTE";
+        return Err(Cause::Invalid.at(format!("{path}.effect"), fix));
     };
-    let (_, effect) =
-        EFFECTS.iter().find(|(theirs, _)| given["effect"] == *theirs).ok_or_else(unknown)?;
     Ok(Taint {
-        key: given["key"].as_str().unwrap_or_default().to_owned(),
-        value: given["value"].as_str().map(str::to_owned),
+        key: given.key.unwrap_or_default(),
+        value: given.value,
         effect: (*effect).to_owned(),
         time_added: None,
     })

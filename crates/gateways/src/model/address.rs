@@ -14,27 +14,27 @@ const WORKSPACE: &str = "stockman.dev/workspace";
 /// How a cluster was ordered. An API shows only its own, and the console shows all.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Door {
+pub enum OriginApi {
     Seca,
     Vmware,
     BareMetal,
     Console,
 }
 
-impl Door {
+impl OriginApi {
     fn label(self) -> &'static str {
         match self {
-            Door::Seca => "seca",
-            Door::Vmware => "vmware",
-            Door::BareMetal => "bare-metal",
-            Door::Console => "console",
+            OriginApi::Seca => "seca",
+            OriginApi::Vmware => "vmware",
+            OriginApi::BareMetal => "bare-metal",
+            OriginApi::Console => "console",
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Address {
-    pub door: Door,
+    pub origin: OriginApi,
     pub tenant: String,
     pub site: String,
     pub workspace: Option<String>,
@@ -68,8 +68,8 @@ fn note_name(object: &mut impl ResourceExt, name: &str) {
 impl Address {
     /// Stored clusters are found by this, so it must give the same in every release.
     pub fn namespace(&self) -> String {
-        let Self { door, tenant, site, workspace, name } = self;
-        let hash = Digest::of_json(&(door.label(), tenant, site, workspace, name)).to_string();
+        let Self { origin, tenant, site, workspace, name } = self;
+        let hash = Digest::of_json(&(origin.label(), tenant, site, workspace, name)).to_string();
         format!("{}-{}-{hash:.16}", slug(tenant, 16), slug(name, 29))
     }
 
@@ -77,9 +77,9 @@ impl Address {
     pub fn of(cluster: &Cluster) -> Option<Self> {
         let label = cluster.labels().get(API_LABEL)?;
         let address = Self {
-            door: [Door::Seca, Door::Vmware, Door::BareMetal, Door::Console]
+            origin: [OriginApi::Seca, OriginApi::Vmware, OriginApi::BareMetal, OriginApi::Console]
                 .into_iter()
-                .find(|d| d.label() == label)?,
+                .find(|origin| origin.label() == label)?,
             tenant: cluster.labels().get(keys::TENANT_LABEL)?.clone(),
             site: cluster.spec.site.clone(),
             workspace: cluster.annotations().get(WORKSPACE).cloned(),
@@ -89,7 +89,7 @@ impl Address {
     }
 
     pub fn labels(&self) -> StringMap {
-        let labels = [(API_LABEL, self.door.label()), (keys::TENANT_LABEL, &self.tenant)];
+        let labels = [(API_LABEL, self.origin.label()), (keys::TENANT_LABEL, &self.tenant)];
         labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }
 
@@ -126,12 +126,44 @@ mod tests {
 
     fn address(tenant: &str, workspace: &str, name: &str) -> Address {
         let (tenant, workspace, name) = (tenant.into(), Some(workspace.into()), name.into());
-        Address { door: Door::Seca, tenant, site: "local".into(), workspace, name }
+        Address { origin: OriginApi::Seca, tenant, site: "local".into(), workspace, name }
     }
 
     #[test]
     fn a_namespace_never_changes() {
         assert_eq!(address("acme", "dev", "web").namespace(), "acme-web-afd6cefd7d71d369");
+    }
+
+    /// The expected names were worked out apart from this code, with another SHA-256.
+    #[test]
+    fn every_origin_keeps_its_namespace_and_its_stored_name() {
+        let pinned = [
+            (
+                OriginApi::Seca,
+                "seca",
+                "tenant-with-a-lo-a-cluster-with-a-rather-long-d203513e9bcd2f21",
+            ),
+            (
+                OriginApi::Vmware,
+                "vmware",
+                "tenant-with-a-lo-a-cluster-with-a-rather-long-8ba14615a937c7a1",
+            ),
+            (
+                OriginApi::BareMetal,
+                "bare-metal",
+                "tenant-with-a-lo-a-cluster-with-a-rather-long-f4af1e66c733066c",
+            ),
+            (
+                OriginApi::Console,
+                "console",
+                "tenant-with-a-lo-a-cluster-with-a-rather-long-e44cc80bd61a23b2",
+            ),
+        ];
+        for (origin, stored, namespace) in pinned {
+            let long = address("Tenant.With-A-Long-Name", "", "a-cluster.with-a-rather-long-name");
+            assert_eq!(Address { origin, workspace: None, ..long }.namespace(), namespace);
+            assert_eq!(serde_json::json!(origin), stored);
+        }
     }
 
     #[test]

@@ -6,7 +6,7 @@ use stockman_pki::{ADMIN_GROUP, DAY, Profile, kubeconfig};
 use super::outside_name;
 use crate::call::Call;
 
-impl Call<'_> {
+impl Call {
     /// A new one each time, in the caller's name. `None` until the API server has answered.
     pub fn kubeconfig(&self, cluster: &Cluster) -> Option<String> {
         let endpoint = cluster.endpoint().filter(|_| cluster.is_initialized())?;

@@ -1,6 +1,7 @@
 //! How much a tenant may have, and a cluster can hold.
 
-use stockman_api::{Cluster, NodePool, Quota, Range, validation};
+use kube::ResourceExt;
+use stockman_api::{Cluster, NodePool, Range, validation};
 
 use crate::{
     call::Call,
@@ -14,16 +15,16 @@ fn machines(pool: &NodePool) -> u64 {
     pool.largest_size().max(pool.status.as_ref().map_or(0, |status| status.replicas)).into()
 }
 
-impl Call<'_> {
+impl Call {
     /// A tenant that is over its quota may still change what does not grow.
-    pub(crate) async fn check_quota(&self, new_cluster: bool, more_machines: u32) -> Result<()> {
-        let Quota { clusters: most_clusters, machines: most } = self.caller.tenant.spec.quota;
-        let (most_clusters, most) =
-            (most_clusters.filter(|_| new_cluster), most.filter(|_| more_machines > 0));
+    pub async fn check_quota(&self, new_cluster: bool, more_machines: u32) -> Result<()> {
+        let Some(tenant) = self.caller.tenant() else { return Ok(()) };
+        let most_clusters = tenant.spec.quota.clusters.filter(|_| new_cluster);
+        let most = tenant.spec.quota.machines.filter(|_| more_machines > 0);
         if most_clusters.is_none() && most.is_none() {
             return Ok(());
         }
-        let clusters = self.gateway.clusters(self.tenant()).await?;
+        let clusters = self.gateway.clusters(&tenant.name_any()).await?;
         if let Some(most) = most_clusters.filter(|most| clusters.len() >= *most as usize) {
             return Err(
                 Cause::OverQuota.with(format!("the tenant's quota of {most} clusters is used up"))

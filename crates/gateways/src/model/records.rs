@@ -11,8 +11,8 @@ use serde_json::json;
 use stockman_api::{Digest, keys};
 
 use crate::{
-    Gateway,
     failure::{Cause, Result},
+    gateway::Gateway,
 };
 
 const KIND_LABEL: &str = "stockman.dev/record";
@@ -40,7 +40,7 @@ impl Stamp {
     }
 }
 
-pub trait Record: Serialize + DeserializeOwned {
+pub trait TenantRecord: Serialize + DeserializeOwned {
     const KIND: &str;
 
     fn tenant(&self) -> &str;
@@ -53,11 +53,11 @@ pub trait Record: Serialize + DeserializeOwned {
     }
 }
 
-fn name<R: Record>(tenant: &str, id: &str) -> String {
+fn name<R: TenantRecord>(tenant: &str, id: &str) -> String {
     format!("{}-{:.32}", R::KIND, Digest::of_json(&(tenant, id)).to_string())
 }
 
-fn parse<R: Record>(stored: ConfigMap) -> Option<R> {
+fn parse<R: TenantRecord>(stored: ConfigMap) -> Option<R> {
     serde_json::from_str(stored.data?.get(KEY)?).ok()
 }
 
@@ -66,21 +66,25 @@ impl Gateway {
         Api::namespaced(self.view.store.clone(), keys::SYSTEM_NAMESPACE)
     }
 
-    pub(crate) async fn record<R: Record>(&self, tenant: &str, id: &str) -> Result<Option<R>> {
+    pub(crate) async fn record<R: TenantRecord>(
+        &self,
+        tenant: &str,
+        id: &str,
+    ) -> Result<Option<R>> {
         Ok(self.config_maps().get_opt(&name::<R>(tenant, id)).await?.and_then(parse))
     }
 
     /// By id.
-    pub(crate) async fn records<R: Record>(&self, tenant: &str) -> Result<Vec<R>> {
+    pub(crate) async fn records<R: TenantRecord>(&self, tenant: &str) -> Result<Vec<R>> {
         self.select(&format!("{}={tenant}", keys::TENANT_LABEL)).await
     }
 
     /// Of every tenant.
-    pub(crate) async fn unfinished<R: Record>(&self) -> Result<Vec<R>> {
+    pub(crate) async fn unfinished<R: TenantRecord>(&self) -> Result<Vec<R>> {
         self.select(OPEN_LABEL).await
     }
 
-    async fn select<R: Record>(&self, selector: &str) -> Result<Vec<R>> {
+    async fn select<R: TenantRecord>(&self, selector: &str) -> Result<Vec<R>> {
         let params = ListParams::default().labels(&format!("{KIND_LABEL}={},{selector}", R::KIND));
         let listed = self.config_maps().list(&params).await?;
         let mut records: Vec<R> = listed.into_iter().filter_map(parse).collect();
@@ -88,7 +92,7 @@ impl Gateway {
         Ok(records)
     }
 
-    pub(crate) async fn ensure_room_for<R: Record>(&self, tenant: &str) -> Result<()> {
+    pub(crate) async fn ensure_room_for<R: TenantRecord>(&self, tenant: &str) -> Result<()> {
         if self.records::<R>(tenant).await?.len() < MOST_OF_A_KIND {
             return Ok(());
         }
@@ -96,7 +100,7 @@ impl Gateway {
     }
 
     /// In the tenant's turn, so it needs no condition.
-    pub(crate) async fn put_record<R: Record>(&self, record: &R) -> Result<()> {
+    pub(crate) async fn put_record<R: TenantRecord>(&self, record: &R) -> Result<()> {
         let (name, text) = (name::<R>(record.tenant(), &record.id()), json!(record).to_string());
         if text.len() > LARGEST {
             return Err(
@@ -126,7 +130,7 @@ impl Gateway {
         Ok(())
     }
 
-    pub(crate) async fn delete_record<R: Record>(&self, record: &R) -> Result<()> {
+    pub(crate) async fn delete_record<R: TenantRecord>(&self, record: &R) -> Result<()> {
         let name = name::<R>(record.tenant(), &record.id());
         Ok(self.config_maps().delete(&name, &DeleteParams::default()).await.map(drop)?)
     }

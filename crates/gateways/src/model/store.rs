@@ -9,9 +9,9 @@ use stockman_api::{Cluster, NodePool, keys, validation};
 
 use super::{Address, Stored, outside_name};
 use crate::{
-    Gateway,
     call::Call,
     failure::{Cause, Result, raced},
+    gateway::Gateway,
 };
 
 /// The manager writes statuses all the while, and each of those fails a write that read before it.
@@ -31,14 +31,14 @@ fn params(write: Write) -> PostParams {
 }
 
 impl Gateway {
-    pub(crate) fn api<K: Stored>(&self, namespace: &str) -> Api<K> {
+    pub fn api<K: Stored>(&self, namespace: &str) -> Api<K> {
         Api::namespaced(self.view.store.clone(), namespace)
     }
 
     /// By Site and then by name.
     pub(crate) async fn clusters(&self, tenant: &str) -> Result<Vec<(Address, Cluster)>> {
-        let own = ListParams::default().labels(&format!("{}={tenant}", keys::TENANT_LABEL));
-        let listed = Api::<Cluster>::all(self.view.store.clone()).list(&own).await?;
+        let selector = ListParams::default().labels(&format!("{}={tenant}", keys::TENANT_LABEL));
+        let listed = Api::<Cluster>::all(self.view.store.clone()).list(&selector).await?;
         let mut found: Vec<_> =
             listed.into_iter().filter_map(|c| Some((Address::of(&c)?, c))).collect();
         found.sort_by_key(|(address, _)| (address.site.clone(), address.name.clone()));
@@ -50,8 +50,8 @@ impl Gateway {
         Ok(stored.filter(|cluster| Address::of(cluster).as_ref() == Some(address)))
     }
 
-    /// By outside name, whichever door they came through.
-    pub(crate) async fn pools(&self, cluster: &Cluster) -> Result<Vec<NodePool>> {
+    /// By outside name, whichever API they came through.
+    pub async fn pools(&self, cluster: &Cluster) -> Result<Vec<NodePool>> {
         let api = self.api(&cluster.namespace().unwrap_or_default());
         let mut pools = api.list(&ListParams::default()).await?.items;
         pools.sort_by_cached_key(outside_name);
@@ -130,7 +130,7 @@ impl Gateway {
     }
 }
 
-impl Call<'_> {
+impl Call {
     pub async fn save_cluster(
         &self,
         before: Option<&Cluster>,

@@ -60,7 +60,7 @@ pub trait Stored:
         }
     }
 
-    /// Its version counts users' changes through any door, and never the status's.
+    /// Its version counts users' changes through any API, and never the status's.
     fn stamp(&self) -> Stamp {
         let created = self.creation_timestamp().map_or_else(Timestamp::now, |time| time.0);
         let by_users = self.managed_fields().iter().filter(|entry| {

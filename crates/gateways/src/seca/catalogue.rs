@@ -46,7 +46,7 @@ impl ClusterSku {
     }
 }
 
-pub fn skus(place: &Place<'_>, name: &[&str]) -> Result<Response> {
+pub fn skus(place: &Place<'_>, name: Option<&str>) -> Result<Response> {
     let site = &place.site.spec;
     let sku = |kind: &str, name: &str, spec: Value| json!({ "metadata": place.metadata(kind, &format!("skus/{name}"), None), "spec": spec });
     let cluster = |own: &ClusterSku| {
@@ -76,39 +76,31 @@ pub fn skus(place: &Place<'_>, name: &[&str]) -> Result<Response> {
             "standard",
             json!({ "bandwidth": NO_PROMISE, "packets": NO_PROMISE }),
         )],
-        _ => return Err(super::unknown_path()),
+        _ => return Err(super::errors::unknown_path()),
     };
     listing::read_only(place.call, place.provider, &place.resource("skus"), items, name)
 }
 
-/// Every workspace of a region sees the same.
-pub fn networking(place: &Place<'_>, path: &[&str]) -> Result<Response> {
-    let site = &place.site.spec;
-    let (collection, items, name) = match path {
-        ["networks", parent, "subnets", name @ ..] => {
-            let found = site.networks.iter().find(|own| own.name == *parent);
-            if found.is_none() && !name.is_empty() {
-                return Err(document::missing("network", parent));
-            }
-            let subnets = found.iter().flat_map(|own| &own.subnets);
-            (
-                format!("networks/{parent}/subnets"),
-                subnets.map(|own| subnet(place, parent, own)).collect(),
-                name,
-            )
-        }
-        ["networks", name @ ..] => (
-            "networks".to_owned(),
-            site.networks.iter().map(|own| network(place, own)).collect(),
-            name,
-        ),
-        ["security-groups", name @ ..] => {
-            let groups = site.security_groups.iter().map(|own| security_group(place, own));
-            ("security-groups".to_owned(), groups.collect(), name)
-        }
-        _ => return Err(super::unknown_path()),
+/// Every workspace of a region sees the same networks, subnets and security groups.
+pub fn networks(place: &Place<'_>, name: Option<&str>) -> Result<Response> {
+    let items = place.site.spec.networks.iter().map(|item| network(place, item)).collect();
+    listing::read_only(place.call, place.provider, &place.resource("networks"), items, name)
+}
+
+pub fn subnets(place: &Place<'_>, parent: &str, name: Option<&str>) -> Result<Response> {
+    let items = match place.site.spec.networks.iter().find(|network| network.name == parent) {
+        Some(network) => network.subnets.iter().map(|item| subnet(place, parent, item)).collect(),
+        None if name.is_some() => return Err(document::missing("network", parent)),
+        None => Vec::new(),
     };
-    listing::read_only(place.call, place.provider, &place.resource(&collection), items, name)
+    let resource = place.resource(&format!("networks/{parent}/subnets"));
+    listing::read_only(place.call, place.provider, &resource, items, name)
+}
+
+pub fn security_groups(place: &Place<'_>, name: Option<&str>) -> Result<Response> {
+    let groups = place.site.spec.security_groups.iter();
+    let items = groups.map(|group| security_group(place, group)).collect();
+    listing::read_only(place.call, place.provider, &place.resource("security-groups"), items, name)
 }
 
 fn view(place: &Place<'_>, kind: &str, below: &str, spec: Value) -> Value {

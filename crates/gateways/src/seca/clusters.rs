@@ -63,7 +63,7 @@ pub async fn one(place: &Place<'_>, name: &str) -> Result<Response> {
         workspaces::ensure_open(place).await?;
         let write = request.check(stored.as_ref().map(Stored::stamp))?;
         let cluster =
-            absorb(place, stored.clone().unwrap_or_else(|| address.new_cluster()), notes, spec)?;
+            from_wire(place, stored.clone().unwrap_or_else(|| address.new_cluster()), notes, spec)?;
         let saved = call.save_cluster(stored.as_ref(), cluster, write).await;
         let saved = saved.map_err(|failure| failure.renamed(&FIELDS))?;
         return Ok(document::written(stored.is_none(), view(place, &saved)));
@@ -86,7 +86,7 @@ fn sku(place: &Place<'_>, cluster: &Cluster) -> String {
     version.map_or_else(|| "unknown".to_owned(), |version| ClusterSku { version, dedicated }.name())
 }
 
-fn absorb(place: &Place<'_>, mut cluster: Cluster, notes: Notes, spec: Spec) -> Result<Cluster> {
+fn from_wire(place: &Place<'_>, mut cluster: Cluster, notes: Notes, spec: Spec) -> Result<Cluster> {
     let (is_new, mut sku_ref) = (cluster.metadata.uid.is_none(), as_object(spec.sku_ref));
     let name = SKU.resolve(place, &sku_ref)?;
     if is_new {
@@ -136,7 +136,7 @@ fn view(place: &Place<'_>, cluster: &Cluster) -> Value {
     let below = format!("clusters/{}", outside_name(cluster));
     view["metadata"] = place.metadata("cluster", &below, Some(cluster.stamp()));
     let spec = &mut view["spec"];
-    spec["skuRef"] = SKU.show(place, &references["sku"], &sku(place, cluster));
+    spec["skuRef"] = SKU.to_wire(place, &references["sku"], &sku(place, cluster));
     let (network, clients) = (&cluster.spec.network, &cluster.spec.control_plane.allow_from);
     network.pods.iter().take(1).for_each(|range| spec["podCidr"] = json!(range));
     network.services.iter().take(1).for_each(|range| spec["serviceCidr"] = json!(range));

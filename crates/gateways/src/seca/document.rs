@@ -15,7 +15,7 @@ use stockman_api::{StringMap, validation};
 use tokio::sync::OwnedMutexGuard;
 
 use crate::{
-    call::Call,
+    call::TenantCall,
     failure::{Cause, Failure, Result},
     model::{Stamp, Stored, Write},
 };
@@ -38,7 +38,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub async fn begin(call: &Call<'_>, name: &str) -> Result<Self> {
+    pub async fn begin(call: &TenantCall, name: &str) -> Result<Self> {
         let verb = match call.parts.method {
             Method::GET => Verb::Get,
             Method::PUT => Verb::Put,
@@ -115,7 +115,7 @@ pub struct Notes {
     extensions: Option<StringMap>,
 }
 
-pub fn parse<S: DeserializeOwned>(call: &Call<'_>) -> Result<(Notes, S)> {
+pub fn parse<S: DeserializeOwned>(call: &TenantCall) -> Result<(Notes, S)> {
     let body: Body<S> = serde_path_to_error::deserialize(call.json()?).map_err(|error| {
         let (path, message) = (error.path().to_string(), error.inner().to_string());
         match message.strip_prefix("missing field `").and_then(|rest| rest.strip_suffix('`')) {

@@ -13,7 +13,7 @@ use wildmatch::WildMatchPattern;
 
 use super::place::Provider;
 use crate::{
-    call::Call,
+    call::TenantCall,
     failure::{Cause, Result},
 };
 
@@ -79,13 +79,13 @@ fn selector(text: Option<&str>) -> Result<Vec<Term>> {
     })
 }
 
-pub fn only_get(call: &Call<'_>) -> Result<()> {
+pub fn only_get(call: &TenantCall) -> Result<()> {
     let refusal = || Cause::Unserved.with("this can only be read");
     (call.parts.method == Method::GET).then_some(()).ok_or_else(refusal)
 }
 
 pub fn list(
-    call: &Call<'_>,
+    call: &TenantCall,
     provider: Provider,
     resource: &str,
     mut items: Vec<Value>,
@@ -117,21 +117,15 @@ pub fn list(
 
 /// A collection that clients cannot change, or the one item of it that `name` holds.
 pub fn read_only(
-    call: &Call<'_>,
+    call: &TenantCall,
     provider: Provider,
     resource: &str,
     items: Vec<Value>,
-    name: &[&str],
+    name: Option<&str>,
 ) -> Result<Response> {
-    let [name] = name else {
-        return if name.is_empty() {
-            list(call, provider, resource, items)
-        } else {
-            Err(super::unknown_path())
-        };
-    };
+    let Some(name) = name else { return list(call, provider, resource, items) };
     only_get(call)?;
-    let found = items.iter().find(|item| item["metadata"]["name"] == *name);
+    let found = items.iter().find(|item| item["metadata"]["name"] == name);
     found.map(|item| Json(item).into_response()).ok_or_else(|| {
         let fix = suggest(name, items.iter().filter_map(|item| item["metadata"]["name"].as_str()));
         Cause::NotFound.with(format!("{resource} has no {name:?}; {fix}"))

@@ -6,10 +6,13 @@ use serde_json::{Value, json};
 use stockman_api::Site;
 
 use crate::{
-    call::Call,
+    call::TenantCall,
     failure::{Cause, Result},
-    model::{Address, Door, Stamp},
+    model::{Address, OriginApi, Stamp},
 };
+
+/// Anyone's token reads the SKUs of this tenant, as the specification's examples do.
+pub const SKU_TENANT: &str = "seca";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Provider {
@@ -58,7 +61,7 @@ impl Provider {
     /// A resource's, as far as every kind has it. SKUs have no stamp.
     pub fn metadata(
         self,
-        call: &Call<'_>,
+        call: &TenantCall,
         kind: &str,
         resource: &str,
         stamp: Option<Stamp>,
@@ -93,7 +96,7 @@ pub fn stamp_of(object: &impl ResourceExt) -> Option<Stamp> {
 
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
-    pub call: &'a Call<'a>,
+    pub call: &'a TenantCall,
     pub provider: Provider,
     pub region: &'a str,
     pub site: &'a Site,
@@ -102,7 +105,7 @@ pub struct Place<'a> {
 
 impl<'a> Place<'a> {
     /// A URL that names no region means `local`, or the first that the tenant may use.
-    pub fn new(call: &'a Call<'a>, provider: Provider, region: Option<&'a str>) -> Result<Self> {
+    pub fn new(call: &'a TenantCall, provider: Provider, region: Option<&'a str>) -> Result<Self> {
         let usual = call.sites().map(|(name, _)| name.as_str()).min_by_key(|name| *name != "local");
         let region =
             region.or(usual).ok_or(Cause::Forbidden.with("this tenant may use no region"))?;
@@ -123,7 +126,7 @@ impl<'a> Place<'a> {
 
     pub fn address(&self, cluster: &str) -> Address {
         Address {
-            door: Door::Seca,
+            origin: OriginApi::Seca,
             tenant: self.call.tenant().to_owned(),
             site: self.region.to_owned(),
             workspace: self.workspace.map(str::to_owned),

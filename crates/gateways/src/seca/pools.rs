@@ -95,8 +95,12 @@ pub async fn one(place: &Place<'_>, cluster: &str, name: &str) -> Result<Respons
     if request.verb == Verb::Put {
         let (notes, spec) = document::parse(call)?;
         let write = request.check(stored.as_ref().map(Stored::stamp))?;
-        let pool =
-            absorb(place, stored.clone().unwrap_or_else(|| new_pool(&parent, name)), notes, spec)?;
+        let pool = from_wire(
+            place,
+            stored.clone().unwrap_or_else(|| new_pool(&parent, name)),
+            notes,
+            spec,
+        )?;
         let saved = call.save_pool(&parent, stored.as_ref(), pool, write).await;
         let saved = saved.map_err(|failure| failure.renamed(&FIELDS))?;
         return Ok(document::written(stored.is_none(), view(place, &parent, &saved)));
@@ -112,16 +116,16 @@ pub async fn one(place: &Place<'_>, cluster: &str, name: &str) -> Result<Respons
     Ok(document::accepted())
 }
 
-/// A pool's template, with the defaults of one that came through another door filled in.
+/// A pool's template, with the defaults of one that came through another API filled in.
 #[derive(PartialEq)]
-struct Shape {
+struct EffectiveTemplate {
     zone: String,
     subnet: String,
     volume_type: String,
     volume_gb: u32,
 }
 
-impl Shape {
+impl EffectiveTemplate {
     fn of(place: &Place<'_>, pool: &NodePool) -> Self {
         let (spec, site) = (&pool.spec, &place.site.spec);
         let first_type = site.volume_types.first().map(|volume| volume.name.clone());
@@ -142,7 +146,7 @@ impl Shape {
     }
 }
 
-fn absorb(place: &Place<'_>, mut pool: NodePool, notes: Notes, asked: Spec) -> Result<NodePool> {
+fn from_wire(place: &Place<'_>, mut pool: NodePool, notes: Notes, asked: Spec) -> Result<NodePool> {
     let Template { sku_ref, subnet_ref, zone, security_group_ref, root_volume } =
         asked.node_template;
     if !(1..=5000).contains(&asked.instances) {
@@ -156,13 +160,13 @@ fn absorb(place: &Place<'_>, mut pool: NodePool, notes: Notes, asked: Spec) -> R
     let [sku, subnet, volume] = [sku_ref, subnet_ref, root_volume.sku_ref].map(as_object);
     let group = security_group_ref.map(as_object);
     let machine_type = SKU.resolve(place, &sku)?;
-    let wanted = Shape {
+    let wanted = EffectiveTemplate {
         zone,
         subnet: SUBNET.resolve(place, &subnet)?,
         volume_type: VOLUME.resolve(place, &volume)?,
         volume_gb: root_volume.size_gb,
     };
-    let shown = pool.metadata.uid.is_some().then(|| Shape::of(place, &pool));
+    let shown = pool.metadata.uid.is_some().then(|| EffectiveTemplate::of(place, &pool));
     let spec = &mut pool.spec;
     if let Some(shown) = &shown {
         let changes = [
@@ -211,20 +215,21 @@ fn taints(asked: Vec<NodeTaint>, stored: &[Taint]) -> Result<Vec<Taint>> {
 }
 
 fn view(place: &Place<'_>, cluster: &Cluster, pool: &NodePool) -> Value {
-    let ((mut view, kept), shape) = (document::kept(pool), Shape::of(place, pool));
+    let ((mut view, kept), template) = (document::kept(pool), EffectiveTemplate::of(place, pool));
     let below = format!("clusters/{}/node-pools/{}", outside_name(cluster), outside_name(pool));
     view["metadata"] = place.metadata("node-pool", &below, Some(pool.stamp()));
     view["spec"] = json!({
         "instances": pool.spec.replicas,
         "nodeTemplate": {
-            "skuRef": SKU.show(place, &kept["sku"], &pool.spec.machine_type),
-            "subnetRef": SUBNET.show(place, &kept["subnet"], &shape.subnet),
-            "zone": shape.zone,
-            "rootVolume": { "skuRef": VOLUME.show(place, &kept["volume"], &shape.volume_type), "sizeGB": shape.volume_gb },
+            "skuRef": SKU.to_wire(place, &kept["sku"], &pool.spec.machine_type),
+            "subnetRef": SUBNET.to_wire(place, &kept["subnet"], &template.subnet),
+            "zone": template.zone,
+            "rootVolume": { "skuRef": VOLUME.to_wire(place, &kept["volume"], &template.volume_type), "sizeGB": template.volume_gb },
         },
     });
     if let Some(group) = &pool.spec.security_group {
-        view["spec"]["nodeTemplate"]["securityGroupRef"] = GROUP.show(place, &kept["group"], group);
+        view["spec"]["nodeTemplate"]["securityGroupRef"] =
+            GROUP.to_wire(place, &kept["group"], group);
     }
     if !pool.spec.taints.is_empty() {
         let show = |t: &Taint| json!({ "key": t.key, "value": t.value.as_deref().unwrap_or_default(), "effect": t.effect });
@@ -240,8 +245,8 @@ fn view(place: &Place<'_>, cluster: &Cluster, pool: &NodePool) -> Value {
 }
 
 fn nodes(place: &Place<'_>, pool: &NodePool) -> Value {
-    let snapshot = place.call.gateway.view.snapshot();
-    let scope = pool.namespace().and_then(|namespace| snapshot.scopes.get(&namespace));
+    let view = &place.call.gateway.view;
+    let scope = pool.namespace().and_then(|namespace| view.scope(&namespace));
     let machines = scope.iter().flat_map(|scope| scope.machines.values());
     let own = machines.filter(|m| m.labels().get(keys::POOL_LABEL) == pool.metadata.name.as_ref());
     let reference = |name| json!({ "provider": Provider::Compute.id(), "resource": format!("instances/{name}") });

@@ -3,10 +3,7 @@
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{
-    SKU_TENANT,
-    place::{Place, Provider},
-};
+use super::place::{Place, Provider, SKU_TENANT};
 use crate::failure::{Cause, Result};
 
 #[derive(Deserialize)]
@@ -88,8 +85,8 @@ impl Target {
         Ok((*name).to_owned())
     }
 
-    /// As the client spelt it, unless it has been changed through another door.
-    pub fn show(&self, place: &Place<'_>, kept: &Value, name: &str) -> Value {
+    /// As the client spelt it, unless it has been changed through another API.
+    pub fn to_wire(self, place: &Place<'_>, kept: &Value, name: &str) -> Value {
         if self.resolve(place, kept).is_ok_and(|own| own == name) {
             return kept.clone();
         }

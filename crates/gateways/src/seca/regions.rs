@@ -11,7 +11,7 @@ use super::{
     listing,
     place::{Provider, stamp_of},
 };
-use crate::{call::Call, failure::Result};
+use crate::{call::TenantCall, failure::Result};
 
 fn url(base: &str, provider: Provider, region: Option<&str>) -> String {
     let region = region.filter(|_| !provider.is_global());
@@ -25,7 +25,7 @@ pub fn discovery(base: &str) -> Response {
     Json(json!({ "version": "v1", "endpoints": Provider::ALL.map(endpoint) })).into_response()
 }
 
-pub fn read(call: &Call<'_>, name: &[&str]) -> Result<Response> {
+pub fn read(call: &TenantCall, name: Option<&str>) -> Result<Response> {
     let region = |(name, site): (&String, &Site)| -> Value {
         let offer = |provider: Provider| {
             let (own, version) = provider.name();

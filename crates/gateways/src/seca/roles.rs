@@ -10,15 +10,24 @@ use super::{
     place::{Provider, stamp_of},
     status,
 };
-use crate::{call::Call, failure::Result};
+use crate::{call::TenantCall, failure::Result};
 
-pub fn read(call: &Call<'_>, path: &[&str]) -> Result<Response> {
-    let (collection, name, specs) = match path {
-        ["roles", name @ ..] => ("roles", name, TenantRole::ALL.map(role).into()),
-        ["role-assignments", name @ ..] => ("role-assignments", name, assignments(call)),
-        _ => return Err(super::unknown_path()),
-    };
-    let (provider, stamp) = (Provider::Authorization, stamp_of(&call.caller.tenant));
+pub fn roles(call: &TenantCall, name: Option<&str>) -> Result<Response> {
+    read(call, "roles", TenantRole::ALL.map(role).into(), name)
+}
+
+pub fn role_assignments(call: &TenantCall, name: Option<&str>) -> Result<Response> {
+    read(call, "role-assignments", assignments(call), name)
+}
+
+fn read(
+    call: &TenantCall,
+    collection: &str,
+    specs: Vec<(String, Value)>,
+    name: Option<&str>,
+) -> Result<Response> {
+    let provider = Provider::Authorization;
+    let stamp = stamp_of(&call.tenant);
     let resource = format!("tenants/{}/{collection}", call.tenant());
     let view = |(name, spec): (String, Value)| {
         json!({
@@ -45,8 +54,8 @@ fn role(role: TenantRole) -> (String, Value) {
     (role.names()[1].to_owned(), json!({ "permissions": Provider::ALL.map(permission) }))
 }
 
-fn assignments(call: &Call<'_>) -> Vec<(String, Value)> {
-    let tenant = &call.caller.tenant;
+fn assignments(call: &TenantCall) -> Vec<(String, Value)> {
+    let tenant = &call.tenant;
     let spec = |subject: &str, grant: &Grant| {
         let scope = json!({ "tenants": [call.tenant()], "workspaces": grant.workspaces });
         json!({ "subs": [subject], "roles": [grant.role.names()[1]], "scopes": [scope] })

@@ -7,6 +7,7 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use stockman_api::{Cluster, TenantRole};
+use stockman_planner::garbage::{self, WorkspaceStep};
 
 use super::{
     document::{self, Notes, Request, Verb},
@@ -15,9 +16,9 @@ use super::{
     status,
 };
 use crate::{
-    Gateway,
-    failure::{Cause, Result},
-    model::{Address, Record, Stamp, Write},
+    failure::{Cause, Failure, Result},
+    gateway::Gateway,
+    model::{Address, Stamp, TenantRecord, Write},
 };
 
 /// The longest that a cluster's path can hold.
@@ -33,7 +34,7 @@ struct Workspace {
     spec: Map<String, Value>,
 }
 
-impl Record for Workspace {
+impl TenantRecord for Workspace {
     const KIND: &str = "workspace";
 
     fn tenant(&self) -> &str {
@@ -70,15 +71,18 @@ impl Workspace {
         view
     }
 
-    /// One step of its deletion.
+    /// Takes the next step of its deletion, if a user has asked for that.
     async fn empty(&self, gateway: &Gateway) -> Result<()> {
         let all = gateway.clusters(&self.tenant).await?;
-        let own = self.clusters(&all);
-        for cluster in &own {
-            gateway.delete(*cluster).await?;
-        }
-        if own.is_empty() {
-            gateway.delete_record(self).await?;
+        let clusters = self.clusters(&all);
+        match garbage::workspace_step(self.is_unfinished(), clusters.len()) {
+            WorkspaceStep::Keep => {}
+            WorkspaceStep::DeleteClusters => {
+                for cluster in clusters {
+                    gateway.delete(cluster).await?;
+                }
+            }
+            WorkspaceStep::DeleteRecord => gateway.delete_record(self).await?,
         }
         Ok(())
     }
@@ -99,7 +103,7 @@ pub async fn ensure_open(place: &Place<'_>) -> Result<()> {
     }
 }
 
-fn being_deleted() -> crate::Failure {
+fn being_deleted() -> Failure {
     Cause::WrongState.with("the workspace is being deleted; wait until it is gone")
 }
 
@@ -117,7 +121,7 @@ pub async fn list(place: &Place<'_>) -> Result<Response> {
 }
 
 pub async fn one(place: &Place<'_>, name: &str) -> Result<Response> {
-    let (call, gateway) = (place.call, place.call.gateway);
+    let (call, gateway) = (place.call, &place.call.gateway);
     let request = Request::begin(call, name).await?;
     let (stored, clusters) = (find(place, name).await?, gateway.clusters(call.tenant()).await?);
     if request.verb == Verb::Put {
@@ -172,12 +176,17 @@ async fn put(
 
 pub async fn finish_deletions(gateway: &Gateway) -> Result<()> {
     for listed in gateway.unfinished::<Workspace>().await? {
-        let _turn = gateway.turn(&listed.tenant).await?;
-        // It may have gone, and a new one of its name have come, while this waited for the turn.
-        let now = gateway.record::<Workspace>(&listed.tenant, &listed.id()).await?;
-        if let Some(workspace) = now.filter(Record::is_unfinished) {
-            workspace.empty(gateway).await?;
-        }
+        // One workspace's failure must not hold up the others, and the next round tries it again.
+        continue_deletion(gateway, &listed).await.ok();
     }
     Ok(())
+}
+
+async fn continue_deletion(gateway: &Gateway, listed: &Workspace) -> Result<()> {
+    let _turn = gateway.turn(&listed.tenant).await?;
+    // It may have gone, and a new one of its name have come, while this waited for the turn.
+    match gateway.record::<Workspace>(&listed.tenant, &listed.id()).await? {
+        Some(workspace) => workspace.empty(gateway).await,
+        None => Ok(()),
+    }
 }

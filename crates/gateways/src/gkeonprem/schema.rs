@@ -2,16 +2,17 @@
 
 use std::sync::LazyLock;
 
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use stockman_api::{manifest, validation::Problem};
 
 use crate::failure::{Cause, Failure, Result};
 
-static SHAPES: LazyLock<Vec<Value>> =
+static SCHEMAS: LazyLock<Vec<Value>> =
     LazyLock::new(|| manifest::read_yaml(include_bytes!("shapes.yaml")).unwrap_or_default());
 
 #[derive(Clone, Copy)]
-pub struct Shape(&'static Value);
+pub struct Schema(&'static Value);
 
 /// `on_prem_version` as `onPremVersion`.
 pub fn camel(name: &str) -> String {
@@ -30,23 +31,24 @@ fn below(path: &str, name: &str) -> String {
     if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") }
 }
 
-impl Shape {
+impl Schema {
     pub fn of(message: &str) -> Self {
-        Self(SHAPES.first().map_or(&Value::Null, |shapes| &shapes[message]))
+        Self(SCHEMAS.first().map_or(&Value::Null, |shapes| &shapes[message]))
     }
 
     /// Each with whether it is required.
-    fn fields(self) -> impl Iterator<Item = (&'static str, bool, Shape)> {
+    fn fields(self) -> impl Iterator<Item = (&'static str, bool, Schema)> {
         let fields = self.0.as_object().into_iter().flatten();
-        fields.map(|(name, shape)| (name.trim_end_matches('!'), name.ends_with('!'), Shape(shape)))
+        fields
+            .map(|(name, schema)| (name.trim_end_matches('!'), name.ends_with('!'), Schema(schema)))
     }
 
-    fn field(self, path: &str, given: &str) -> Result<(&'static str, Shape)> {
+    fn field(self, path: &str, given: &str) -> Result<(&'static str, Schema)> {
         let wanted = camel(given);
         let found = self.fields().find(|(name, ..)| *name == wanted);
         let unknown =
             || Problem::unknown(path, "field", given, self.fields().map(|(name, ..)| name));
-        Ok(found.map(|(name, _, shape)| (name, shape)).ok_or_else(unknown)?)
+        Ok(found.map(|(name, _, schema)| (name, schema)).ok_or_else(unknown)?)
     }
 
     /// In one spelling, and without what only a server sets.
@@ -61,7 +63,7 @@ impl Shape {
             (Value::Array(_), _) => {
                 let Value::Array(items) = value else { return Err(wrong("a list")) };
                 let read =
-                    |(index, item)| Shape(&self.0[0]).read(&format!("{path}[{index}]"), item);
+                    |(index, item)| Schema(&self.0[0]).read(&format!("{path}[{index}]"), item);
                 items.into_iter().enumerate().map(read).collect()
             }
             (_, "text") => {
@@ -98,10 +100,10 @@ impl Shape {
         let mut fields = Map::new();
         for (spelt, value) in given {
             let at = below(path, &spelt);
-            let (name, shape) = self.field(&at, &spelt)?;
+            let (name, schema) = self.field(&at, &spelt)?;
             if !value.is_null()
-                && shape.0 != "output"
-                && fields.insert(name.to_owned(), shape.read(&at, value)?).is_some()
+                && schema.0 != "output"
+                && fields.insert(name.to_owned(), schema.read(&at, value)?).is_some()
             {
                 return Err(Cause::Invalid.at(at, "it is given in two spellings; remove one"));
             }
@@ -112,12 +114,12 @@ impl Shape {
     /// A refusal for each required field that is absent or empty.
     pub fn lacks(self, path: &str, value: &Value) -> Vec<Failure> {
         if let Some(items) = value.as_array() {
-            let each = |(index, item)| Shape(&self.0[0]).lacks(&format!("{path}[{index}]"), item);
+            let each = |(index, item)| Schema(&self.0[0]).lacks(&format!("{path}[{index}]"), item);
             return items.iter().enumerate().flat_map(each).collect();
         }
-        let check = |(name, required, shape): (&str, bool, Shape)| match value.get(name) {
+        let check = |(name, required, schema): (&str, bool, Schema)| match value.get(name) {
             Some(given) if given != "" && *given != json!([]) => {
-                shape.lacks(&below(path, name), given)
+                schema.lacks(&below(path, name), given)
             }
             _ => Vec::from_iter(
                 required.then(|| Cause::Invalid.at(below(path, name), "it is missing; add it")),
@@ -133,10 +135,10 @@ impl Shape {
             Some("*") => target = given.clone(),
             Some(mask) => {
                 for path in mask.split(',') {
-                    let (mut shape, mut names) = (self, Vec::new());
+                    let (mut schema, mut names) = (self, Vec::new());
                     for spelt in path.trim().split('.') {
                         let name;
-                        (name, shape) = shape.field("updateMask", spelt)?;
+                        (name, schema) = schema.field("updateMask", spelt)?;
                         names.push(name);
                     }
                     let path = names.join(".");
@@ -154,15 +156,25 @@ impl Shape {
         if !self.0.is_object() || !target.is_object() {
             return given.clone_into(target);
         }
-        for (name, _, shape) in self.fields() {
-            given.get(name).into_iter().for_each(|value| shape.merge(&mut target[name], value));
+        for (name, _, schema) in self.fields() {
+            given.get(name).into_iter().for_each(|value| schema.merge(&mut target[name], value));
         }
     }
 }
 
-/// These three take a path with dots.
+/// A path, here and below, is field names joined by dots.
 pub fn get<'v>(value: &'v Value, path: &str) -> &'v Value {
     path.split('.').fold(value, |value, name| &value[name])
+}
+
+/// Reads a part of a message as its type. [`Schema::read`] has checked the message, so a part that
+/// gives the default is absent.
+pub fn part<T: DeserializeOwned + Default>(message: &Value, path: &str) -> T {
+    T::deserialize(get(message, path)).unwrap_or_default()
+}
+
+pub fn take_part<T: DeserializeOwned + Default>(message: &mut Value, path: &str) -> T {
+    take(message, path).and_then(|part| T::deserialize(part).ok()).unwrap_or_default()
 }
 
 pub fn set(target: &mut Value, path: &str, value: Value) {
@@ -199,7 +211,7 @@ mod tests {
 
     #[test]
     fn every_spelling_reads_as_one_and_mistakes_are_named() {
-        let read = |value| Shape::of("VmwareNodePool").read("", value);
+        let read = |value| Schema::of("VmwareNodePool").read("", value);
         let spelt = json!({
             "state": "RUNNING", "display_name": null, "node_pool_autoscaling": { "minReplicas": "1" },
             "config": { "memory_mb": 512, "taints": [{ "effect": 3 }], "labels": { "a_b": "c" } },
@@ -226,7 +238,7 @@ mod tests {
         let stored =
             json!({ "displayName": "old", "config": { "cpus": "1", "labels": { "a": "1" } } });
         let given = json!({ "config": { "replicas": "2", "labels": { "b": "2" } } });
-        let update = |mask| Shape::of("VmwareNodePool").update(stored.clone(), &given, mask);
+        let update = |mask| Schema::of("VmwareNodePool").update(stored.clone(), &given, mask);
         assert_eq!(
             update(Some("display_name,config.replicas")),
             Ok(json!({ "config": { "cpus": "1", "replicas": "2", "labels": { "a": "1" } } }))
@@ -282,7 +294,7 @@ mod tests {
         let schemas = &serde_json::from_slice::<Value>(&text).unwrap()["schemas"];
         for message in ["VmwareCluster", "VmwareNodePool", "BareMetalCluster", "BareMetalNodePool"]
         {
-            assert_eq!(*Shape::of(message).0, described(schemas, &schemas[message]), "{message}");
+            assert_eq!(*Schema::of(message).0, described(schemas, &schemas[message]), "{message}");
         }
     }
 }

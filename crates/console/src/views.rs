@@ -1,15 +1,19 @@
 //! The fleet and one cluster, from the manager's snapshot.
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use stockman_api::{Cluster, NodePool, Site, TenantRole, keys, validation};
+use stockman_api::{Cluster, Kind, NodePool, ObjectKey, Site, TenantRole, keys, validation};
+use stockman_gateways::{
+    Call, Cause, Result,
+    model::{Stored, outside_name},
+};
 use stockman_planner::{Scope, Snapshot};
 
-use super::machines::{self, Filter};
 use crate::{
-    call::Call,
-    failure::Result,
-    model::{Stored, outside_name},
+    machines::{self, Filter},
+    planning::PlannerQueue,
+    visibility::{cluster_in, cluster_of, may_on, no_such_cluster},
 };
 
 /// With the name by which `why` is asked about it.
@@ -32,7 +36,7 @@ fn pool(pool: &NodePool) -> Value {
     view
 }
 
-fn summary(call: &Call<'_>, scope: &Scope, cluster: &Cluster) -> Value {
+fn summary(call: &Call, scope: &Scope, cluster: &Cluster) -> Value {
     let mut view = standing(cluster);
     view["namespace"] = json!(cluster.namespace());
     view["tenant"] = json!(cluster.labels().get(keys::TENANT_LABEL));
@@ -40,23 +44,23 @@ fn summary(call: &Call<'_>, scope: &Scope, cluster: &Cluster) -> Value {
     view["version"] = json!(cluster.foundation().map(|own| own.version));
     view["upgradingTo"] = json!(cluster.upgrade().map(|own| own.to));
     view["pools"] = scope.pools.values().map(pool).collect();
-    view["mayEdit"] = json!(call.may_on(cluster, TenantRole::Editor));
+    view["mayEdit"] = json!(may_on(call, cluster, TenantRole::Editor));
     view
 }
 
 /// What every page shows.
-fn frame(call: &Call<'_>, snapshot: &Snapshot) -> Value {
+fn frame(call: &Call, snapshot: &Snapshot) -> Value {
     json!({
         "subject": call.caller.subject,
-        "tenant": Some(call.tenant()).filter(|_| !call.caller.is_operator()),
+        "tenant": call.caller.tenant().map(|tenant| tenant.name_any()),
         "hold": snapshot.hold().map(|hold| hold.to_string()),
     })
 }
 
-pub fn fleet(call: &Call<'_>) -> Value {
+pub fn fleet(call: &Call) -> Value {
     let snapshot = &call.gateway.view.snapshot();
     let all = snapshot.scopes.values().filter_map(|scope| Some((scope, scope.cluster()?)));
-    let own = all.filter(|(_, cluster)| call.may_on(cluster, TenantRole::Viewer));
+    let own = all.filter(|(_, cluster)| may_on(call, cluster, TenantRole::Viewer));
     let site = |(name, site): (&String, &Site)| {
         let types: Vec<_> = site.spec.machine_types.iter().map(|own| &own.name).collect();
         json!({ "name": name, "provider": site.spec.provider, "machineTypes": types })
@@ -69,11 +73,12 @@ pub fn fleet(call: &Call<'_>) -> Value {
     view
 }
 
-pub fn cluster(call: &Call<'_>, namespace: &str) -> Result<Value> {
+pub fn cluster(call: &Call, namespace: &str) -> Result<Value> {
     let query = call.query(&["part", "search", "state", "from"], str::to_owned)?;
     let snapshot = &call.gateway.view.snapshot();
-    let cluster = call.cluster_in(snapshot, namespace, TenantRole::Viewer)?;
-    let (scope, mut view) = (&snapshot.scopes[namespace], frame(call, snapshot));
+    let scope = snapshot.scopes.get(namespace).ok_or_else(no_such_cluster)?;
+    let cluster = cluster_of(call, scope, TenantRole::Viewer)?;
+    let mut view = frame(call, snapshot);
     let running = cluster.foundation().map(|own| own.version);
     let is_next = |to: &&_| {
         running.is_some_and(|own| **to > own) && validation::upgrade(cluster, **to).is_ok()
@@ -97,6 +102,29 @@ pub fn cluster(call: &Call<'_>, namespace: &str) -> Result<Value> {
     Ok(view)
 }
 
+pub async fn why(
+    call: &Call,
+    planner: &PlannerQueue,
+    namespace: String,
+    kind: &str,
+    name: String,
+) -> Result<Value> {
+    cluster_in(call, &namespace, TenantRole::Viewer)?;
+    let kind = Kind::ALL.iter().find(|known| known.is_namespaced() && known.to_string() == kind);
+    let kind = *kind.ok_or(Cause::NotFound.with("there is no such kind"))?;
+    let key = ObjectKey { kind, namespace, name };
+    planner
+        .run(move |view| json!(stockman_planner::explain(&view.snapshot(), &key, Timestamp::now())))
+        .await
+}
+
+pub fn kubeconfig(call: &Call, namespace: &str) -> Result<Value> {
+    let cluster = cluster_in(call, namespace, TenantRole::Editor)?;
+    let none =
+        Cause::WrongState.with("its API server has not answered yet, or is not Stockman's own");
+    Ok(json!({ "kubeconfig": call.kubeconfig(&cluster).ok_or(none)? }))
+}
+
 fn control_plane(snapshot: &Snapshot, scope: &Scope, cluster: &Cluster) -> Value {
     let members = scope.member_list.iter().flat_map(|read| {
         read.member_list.members.iter().map(|own| {
@@ -115,7 +143,7 @@ fn control_plane(snapshot: &Snapshot, scope: &Scope, cluster: &Cluster) -> Value
     })
 }
 
-fn backups(call: &Call<'_>, snapshot: &Snapshot, cluster: &Cluster) -> Value {
+fn backups(call: &Call, snapshot: &Snapshot, cluster: &Cluster) -> Value {
     let (folder, mut all) = (cluster.backup_folder(), Vec::new());
     for (name, policy) in &snapshot.policies {
         if stockman_planner::covered(snapshot, policy).contains_key(&folder) {

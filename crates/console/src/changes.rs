@@ -5,12 +5,15 @@ use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stockman_api::{Cluster, ClusterSpec, Digest, NodePool, Object, TenantRole, keys, validation};
+use stockman_gateways::{
+    Call, Cause, Principal, Result,
+    model::{Address, OriginApi, Write, new_pool},
+};
 use stockman_planner::{Action, forecast};
 
 use crate::{
-    call::Call,
-    failure::{Cause, Result},
-    model::{Address, Door, Write, new_pool},
+    planning::PlannerQueue,
+    visibility::{cluster_in, may_on, no_such_cluster},
 };
 
 const MOST_SHOWN: usize = 100;
@@ -53,7 +56,7 @@ struct Edits {
 }
 
 impl Edits {
-    async fn of(call: &Call<'_>, change: Change) -> Result<Self> {
+    async fn of(call: &Call, change: Change) -> Result<Self> {
         match change {
             Change::Create { name, site, version, control_plane, machine_type, replicas } => {
                 let mut cluster = new_cluster(call, name, site).await?;
@@ -100,7 +103,7 @@ impl Edits {
         Digest::of_json(&(before, &cluster.1.spec, pool.map(|own| &own.1.spec)))
     }
 
-    async fn save(&self, call: &Call<'_>, write: Write) -> Result<()> {
+    async fn save(&self, call: &Call, write: Write) -> Result<()> {
         let (before, cluster) = &self.cluster;
         if let (None, Some((_, pool))) = (before, &self.pool) {
             let machines = pool.spec.replicas.saturating_add(cluster.spec.control_plane.replicas);
@@ -117,25 +120,28 @@ impl Edits {
 }
 
 /// From the store itself, which the snapshot may lag behind.
-async fn stored(call: &Call<'_>, namespace: &str) -> Result<Cluster> {
-    let name =
-        call.cluster_in(&call.gateway.view.snapshot(), namespace, TenantRole::Editor)?.name_any();
+async fn stored(call: &Call, namespace: &str) -> Result<Cluster> {
+    let name = cluster_in(call, namespace, TenantRole::Editor)?.name_any();
     let cluster = call.gateway.api::<Cluster>(namespace).get_opt(&name).await?;
-    let cluster = cluster.filter(|own| call.may_on(own, TenantRole::Editor));
-    cluster.ok_or(Cause::NotFound.with("there is no such cluster"))
+    let cluster = cluster.filter(|cluster| may_on(call, cluster, TenantRole::Editor));
+    cluster.ok_or_else(no_such_cluster)
 }
 
-async fn new_cluster(call: &Call<'_>, name: String, site: String) -> Result<Cluster> {
+async fn new_cluster(call: &Call, name: String, site: String) -> Result<Cluster> {
     call.caller.require(TenantRole::Editor, None)?;
     call.site("site", &site)?;
     validation::dns_label("name", &name, 48)?;
-    let cluster = if call.caller.is_operator() {
-        let mut cluster = Cluster::new(&name, ClusterSpec { site, ..ClusterSpec::default() });
-        cluster.metadata.namespace = Some(name);
-        cluster
-    } else {
-        let tenant = call.tenant().to_owned();
-        Address { door: Door::Console, tenant, site, workspace: None, name }.new_cluster()
+    let cluster = match &call.caller.principal {
+        Principal::Operator => {
+            let mut cluster = Cluster::new(&name, ClusterSpec { site, ..ClusterSpec::default() });
+            cluster.metadata.namespace = Some(name);
+            cluster
+        }
+        Principal::Tenant(tenant) => {
+            let tenant = tenant.name_any();
+            Address { origin: OriginApi::Console, tenant, site, workspace: None, name }
+                .new_cluster()
+        }
     };
     let namespace = cluster.namespace().unwrap_or_default();
     let residents =
@@ -146,17 +152,17 @@ async fn new_cluster(call: &Call<'_>, name: String, site: String) -> Result<Clus
     Ok(cluster)
 }
 
-fn request(call: &Call<'_>) -> Result<Request> {
+fn request(call: &Call) -> Result<Request> {
     Request::deserialize(call.json()?).map_err(|error| Cause::Malformed.with(error.to_string()))
 }
 
-pub async fn plan(call: &Call<'_>) -> Result<Value> {
+pub async fn plan(call: &Call, planner: &PlannerQueue) -> Result<Value> {
     let edits = Edits::of(call, request(call)?.change).await?;
     edits.save(call, Write::Never).await?;
     let (basis, Edits { cluster: (_, cluster), pool }) = (edits.basis(), edits);
     let namespace = cluster.namespace().unwrap_or_default();
     let applied = [Object::from(cluster)].into_iter().chain(pool.map(|own| own.1.into())).collect();
-    let changes = call.with_planner(move |view| {
+    let changes = planner.run(move |view| {
         let snapshot = view.snapshot().only(&namespace);
         forecast(&snapshot, applied, Timestamp::now())
     });
@@ -168,9 +174,9 @@ pub async fn plan(call: &Call<'_>) -> Result<Value> {
     )
 }
 
-pub async fn apply(call: &Call<'_>) -> Result<Value> {
+pub async fn apply(call: &Call) -> Result<Value> {
     let Request { change, basis } = request(call)?;
-    let _turn = call.gateway.turn(call.tenant()).await?;
+    let _turn = call.gateway.lock_writes(call.caller.account()).await?;
     let edits = Edits::of(call, change).await?;
     if basis != Some(edits.basis()) {
         return Err(

@@ -1,0 +1,204 @@
+//! Tests through the real router, over a simulated API server.
+
+#[path = "../../gateways/src/tests/fixture.rs"]
+mod fixture;
+
+use std::time::Duration;
+
+use axum::http::Request;
+use kube::ResourceExt;
+use serde_json::{Value, from_value, json};
+use stockman_api::{Cluster, Machine, NodePool, keys};
+use stockman_gateways::{Guests, Invitation};
+
+use crate::Console;
+use fixture::{Client, Manager, assert_says, key, token_request};
+
+const FLEET: &str = "/console/api/fleet";
+const SIGN_IN: &str = "/console/api/sign-in";
+
+async fn tenant(manager: &Manager, name: &str, role: &str) -> Client {
+    let routes = Console::new(manager.gateway.clone()).routes(Guests::Tenants);
+    manager
+        .client(routes.merge(manager.gateway.clone().routes()), name, json!({ "role": role }))
+        .await
+}
+
+fn operator_invitation() -> Invitation {
+    Invitation::Operator { expires: token_request("any", json!({ "role": "admin" })).expires }
+}
+
+fn create() -> Value {
+    json!({ "verb": "create", "name": "web", "site": "local", "version": "1.33.5", "controlPlane": 1, "machineType": "small", "replicas": 2 })
+}
+
+async fn plan(client: &Client, status: u16, change: &Value) -> Value {
+    client.expect(status, "POST", "/console/api/plan", &json!({ "change": change })).await
+}
+
+/// Returns the cluster's namespace.
+async fn plan_and_apply(client: &Client, change: &Value) -> String {
+    let confirmed = json!({ "change": change, "basis": plan(client, 200, change).await["basis"] });
+    let applied = client.expect(200, "POST", "/console/api/apply", &confirmed).await;
+    applied["namespace"].as_str().unwrap().to_owned()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_link_works_once_and_soon_and_an_operators_only_where_operators_may_sign_in() {
+    let manager = Manager::new();
+    let console = Console::new(manager.gateway.clone());
+    let code =
+        async || json!(console.invite(operator_invitation()).await.unwrap().0.rsplit('/').next());
+    let mut browser =
+        Client { routes: console.routes(Guests::TenantsAndOperators), token: String::new() };
+    browser.get(401, FLEET).await;
+    let late = code().await;
+    tokio::time::advance(Duration::from_mins(10)).await;
+    browser.expect(401, "POST", SIGN_IN, &late).await;
+    let fresh = code().await;
+    browser.token =
+        from_value(browser.expect(200, "POST", SIGN_IN, &fresh).await["token"].take()).unwrap();
+    browser.expect(401, "POST", SIGN_IN, &fresh).await;
+
+    let lines = manager.audit_log().len();
+    let fleet = browser.get(200, FLEET).await;
+    assert_eq!((&fleet["tenant"], &fleet["sites"][1]["name"]), (&Value::Null, &json!("private")));
+    assert_eq!(manager.audit_log().len(), lines);
+    for (method, path) in [("POST", FLEET), ("GET", "/console/api/"), ("GET", SIGN_IN)] {
+        assert_eq!(
+            browser.expect(404, method, path, &Value::Null).await,
+            json!({ "message": "there is no such page" })
+        );
+    }
+    assert_eq!(manager.audit_log()[lines]["tenant"], "");
+    for (origin, status) in [("https://manager.test", 200), ("https://other.test", 403)] {
+        assert_eq!(
+            browser.send(Request::get(FLEET).header("origin", origin), &Value::Null).await.0,
+            status
+        );
+    }
+    browser.routes = console.routes(Guests::Tenants);
+    browser.get(401, FLEET).await;
+}
+
+#[tokio::test]
+async fn pages_carry_the_security_headers() {
+    let browser = tenant(&Manager::new(), "acme", "viewer").await;
+    for (path, kind) in
+        [("/console/", "text/html; charset=utf-8"), ("/console/main.js", "text/javascript")]
+    {
+        let (_, headers, _) = browser.send(Request::get(path), &Value::Null).await;
+        assert_eq!(headers["content-type"], kind);
+        assert_eq!(headers["x-content-type-options"], "nosniff");
+        assert!(headers["content-security-policy"].as_bytes().starts_with(b"default-src 'none'"));
+    }
+    assert_eq!(browser.send(Request::get("/"), &Value::Null).await.1["location"], "/console/");
+}
+
+#[tokio::test]
+async fn a_change_is_made_only_on_the_basis_that_was_planned() {
+    let manager = Manager::new();
+    let acme = tenant(&manager, "acme", "editor").await;
+    manager.store.take_writes();
+    plan(&acme, 200, &create()).await;
+    acme.expect(409, "POST", "/console/api/apply", &json!({ "change": create() })).await;
+    assert!(manager.store.take_writes().is_empty());
+    let namespace = plan_and_apply(&acme, &create()).await;
+    assert_says(&plan(&acme, 409, &create()).await, "it is taken");
+    manager.make_ready();
+
+    let resize =
+        json!({ "verb": "resize", "namespace": namespace, "pool": "workers", "replicas": 5 });
+    let stale = json!({ "change": resize, "basis": plan(&acme, 200, &resize).await["basis"] });
+    let pool = key(&manager.store.list::<NodePool>()[0]);
+    manager.store.edit(&pool, |pool: &mut NodePool| pool.spec.replicas = 3);
+    acme.expect(409, "POST", "/console/api/apply", &stale).await;
+    plan_and_apply(&acme, &resize).await;
+    assert_eq!(manager.store.list::<NodePool>()[0].spec.replicas, 5);
+    plan_and_apply(
+        &acme,
+        &json!({ "verb": "upgrade", "namespace": namespace, "version": "1.34.3" }),
+    )
+    .await;
+    assert_eq!(manager.store.list::<Cluster>()[0].spec.version, "1.34.3");
+
+    manager.store.set_away(true);
+    plan(&acme, 503, &resize).await;
+}
+
+#[tokio::test]
+async fn no_cluster_is_made_whose_pool_is_over_the_quota() {
+    let manager = Manager::new();
+    manager.add_tenant("acme", json!({ "quota": { "machines": 2 } }));
+    assert_says(
+        &plan(&tenant(&manager, "acme", "editor").await, 403, &create()).await,
+        "this adds 3",
+    );
+}
+
+#[tokio::test]
+async fn a_cluster_is_seen_by_its_tenant_and_changed_only_by_editors() {
+    let manager = Manager::new();
+    let acme = tenant(&manager, "acme", "editor").await;
+    let namespace = plan_and_apply(&acme, &create()).await;
+    manager.make_ready();
+    let cluster = format!("/console/api/clusters/{namespace}");
+    let kubeconfig = format!("{cluster}/kubeconfig");
+    let why = format!("{cluster}/why/Cluster/web");
+    let upgrade = json!({ "verb": "upgrade", "namespace": namespace, "version": "1.34.3" });
+    assert_says(
+        &acme.expect(200, "POST", &kubeconfig, &Value::Null).await,
+        "https://10.9.0.200:6443",
+    );
+    assert_eq!(acme.get(200, &cluster).await["cluster"]["upgrades"], json!(["1.34.3"]));
+
+    let viewer = tenant(&manager, "acme", "viewer").await;
+    let summary = viewer.get(200, FLEET).await["clusters"][0].take();
+    assert_eq!((&summary["standing"], &summary["mayEdit"]), (&json!("Active"), &json!(false)));
+    assert_eq!(summary["pools"][0]["desired"], 2);
+    viewer.get(200, &why).await;
+    viewer.get(404, &format!("{cluster}/why/Site/local")).await;
+    viewer.expect(403, "POST", &kubeconfig, &Value::Null).await;
+    plan(&viewer, 403, &upgrade).await;
+
+    let other = tenant(&manager, "other", "admin").await;
+    assert_eq!(other.get(200, FLEET).await["clusters"], json!([]));
+    let absent = other.get(404, "/console/api/clusters/absent").await;
+    assert_eq!(other.get(404, &cluster).await, absent);
+    assert_eq!(other.get(404, &why).await, absent);
+    assert_eq!(other.expect(404, "POST", &kubeconfig, &Value::Null).await, absent);
+    assert_eq!(plan(&other, 404, &upgrade).await, absent);
+}
+
+#[tokio::test]
+async fn machines_are_paged_with_the_unwell_first_and_counted_by_pool() {
+    let manager = Manager::new();
+    let acme = tenant(&manager, "acme", "editor").await;
+    let namespace = plan_and_apply(&acme, &create()).await;
+    manager.make_ready();
+    for index in 0..61 {
+        let mut machine = Machine::new(&format!("m{index:02}"), Default::default());
+        machine.metadata.namespace = Some(namespace.clone());
+        machine.labels_mut().insert(keys::POOL_LABEL.to_owned(), "workers".to_owned());
+        let phase = if index == 60 { "Failed" } else { "Provisioning" };
+        machine.status = from_value(json!({ "phase": phase })).unwrap();
+        manager.state.wrote(manager.store.put(&machine).into());
+    }
+    let part = async |query: &str| {
+        acme.get(200, &format!("/console/api/clusters/{namespace}?{query}")).await["part"].take()
+    };
+    assert_eq!(part("part=machines").await["machines"][0]["name"], "m60");
+    let last = part("part=machines&from=999").await;
+    assert_eq!((&last["from"], last["machines"].as_array().unwrap().len()), (&json!(50), 11));
+    assert_eq!(part("part=machines&search=m1&state=starting").await["total"], 10);
+    assert_eq!(
+        part("").await,
+        json!([{ "pool": "workers", "zone": "", "counts": { "starting": 60, "unwell": 1 }, "machines": null }])
+    );
+    assert_eq!(
+        part("part=control-plane").await,
+        json!({ "machines": [], "members": [], "readAt": null })
+    );
+    assert_eq!(part("part=devices").await, json!({ "groups": [], "classes": [] }));
+    assert_eq!(part("part=backups").await, json!([]));
+}

@@ -1,0 +1,28 @@
+//! The rules that hold for every kind of token.
+
+use axum::http::{HeaderMap, header};
+use jsonwebtoken::{Validation, errors::ErrorKind};
+
+use crate::failure::{Cause, Failure};
+
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
+pub fn strict(mut rules: Validation, issuer: &str, audience: &str) -> Validation {
+    rules.set_issuer(&[issuer]);
+    rules.set_audience(&[audience]);
+    rules.set_required_spec_claims(&["iss", "aud", "sub", "exp"]);
+    rules.validate_nbf = true;
+    rules
+}
+
+pub fn refusal(error: jsonwebtoken::errors::Error) -> Failure {
+    Cause::Unauthenticated.with(match error.kind() {
+        ErrorKind::ExpiredSignature => "the token has expired",
+        ErrorKind::ImmatureSignature => "the token is not valid yet",
+        ErrorKind::InvalidAudience => "the token is for another audience",
+        _ => "the token is not valid",
+    })
+}

@@ -1,0 +1,10 @@
+//! Tests through the real router, over a simulated API server.
+
+mod access;
+mod fixture;
+mod flat;
+mod garbage;
+mod gkeonprem;
+mod oidc;
+mod orders;
+mod seca;

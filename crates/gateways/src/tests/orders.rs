@@ -1,0 +1,44 @@
+//! Paths and bodies that several tests send.
+
+use serde_json::{Value, json};
+
+use super::fixture::{Client, Manager};
+
+pub const WORKSPACE: &str = "/providers/seca.workspace/v1/tenants/acme/workspaces/dev";
+pub const CLUSTERS: &str =
+    "/regions/local/providers/seca.kubernetes/v1beta1/tenants/acme/workspaces/dev/clusters";
+pub const LOCATION: &str = "/v1/projects/acme/locations/local";
+
+pub async fn sign_in(manager: &Manager, tenant: &str, role: &str) -> Client {
+    manager.client(manager.gateway.clone().routes(), tenant, json!({ "role": role })).await
+}
+
+/// Returns acme's administrator, who has made the workspace `dev`.
+pub async fn with_workspace(manager: &Manager) -> Client {
+    let acme = sign_in(manager, "acme", "admin").await;
+    acme.expect(201, "PUT", WORKSPACE, &json!({ "spec": {} })).await;
+    acme
+}
+
+pub fn seca_cluster() -> Value {
+    json!({ "spec": { "skuRef": { "resource": "skus/k8s-1.34-shared" } } })
+}
+
+pub fn seca_pool(instances: u32) -> Value {
+    json!({ "spec": { "instances": instances, "nodeTemplate": {
+        "skuRef": { "provider": "seca.compute/v1", "resource": "tenants/seca/skus/small" },
+        "subnetRef": { "resource": "networks/default/subnets/default" },
+        "zone": "b",
+        "rootVolume": { "skuRef": { "resource": "skus/standard" }, "sizeGB": 30 },
+    }}})
+}
+
+pub fn vmware_cluster() -> Value {
+    json!({ "adminClusterMembership": "memberships/hub", "onPremVersion": "1.33.5-gke.7" })
+}
+
+pub fn with(body: &Value, pointer: &str, value: Value) -> Value {
+    let mut changed = body.clone();
+    *pointer.split('/').skip(1).fold(&mut changed, |place, name| &mut place[name]) = value;
+    changed
+}
