@@ -28,6 +28,7 @@ mod facts;
 #[cfg(test)]
 mod fixtures;
 mod forecast;
+pub mod garbage;
 mod local_volumes;
 mod machine;
 mod machine_set;
