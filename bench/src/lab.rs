@@ -21,6 +21,9 @@ use procfs::process::Process;
 use serde_json::{Value, json};
 use stockman_api::Kind;
 
+/// The size of the large pool, and of the large MachineSet.
+pub const MACHINES: usize = 5_000;
+
 const TIMEOUT: Duration = Duration::from_mins(10);
 
 pub struct Lab {
@@ -101,8 +104,8 @@ impl Lab {
     }
 
     pub fn apply(&self, kind: Kind, name: &str, spec: Value) -> Result<()> {
-        let (resource, metadata) =
-            (kind.resource(), json!({ "name": name, "namespace": self.namespace }));
+        let resource = kind.resource();
+        let metadata = json!({ "name": name, "namespace": self.namespace });
         let object = json!({ "apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "spec": spec });
         stockman("apply -f -", &object.to_string()).map(drop)
     }
@@ -142,7 +145,8 @@ impl Lab {
     }
 
     pub async fn requests(&self) -> Result<Requests> {
-        let (text, metric) = (get(&self.store, "/metrics").await?, "apiserver_request_total");
+        let text = get(&self.store, "/metrics").await?;
+        let metric = "apiserver_request_total";
         let is_write = |line: &str| {
             let mut verbs = ["POST", "PUT", "PATCH", "APPLY", "DELETE"].into_iter();
             verbs.any(|verb| line.contains(&format!("verb=\"{verb}\""))) && !line.contains("leases")

@@ -1,5 +1,6 @@
 //! One measurement, printed as JSON. `cargo xtask bench` runs each through round.sh, in a new home.
 
+mod figures;
 mod floor;
 mod lab;
 mod neighbours;
@@ -7,24 +8,13 @@ mod pool;
 mod set;
 mod soak;
 
-use std::{collections::BTreeMap, hint::black_box, time::Instant};
+use std::{hint::black_box, time::Instant};
 
 use anyhow::Result;
 use clap::Parser;
 use stockman_simulator::{NAMESPACE, at_rest};
 
-const MACHINES: usize = 5_000;
-
-/// The samples of each figure.
-#[derive(Default)]
-struct Figures(BTreeMap<&'static str, Vec<f64>>);
-
-impl Figures {
-    fn add(&mut self, name: &'static str, sample: f64) {
-        eprintln!("  {name}: {sample:.3}");
-        self.0.entry(name).or_default().push(sample);
-    }
-}
+use figures::Figures;
 
 #[derive(Parser)]
 enum Subject {

@@ -9,8 +9,9 @@ use stockman_api::Kind;
 use tokio::time::sleep;
 
 use crate::{
-    Figures, MACHINES, floor,
-    lab::{self, Lab, stockman, timed},
+    figures::Figures,
+    floor,
+    lab::{self, Lab, MACHINES, stockman, timed},
     pool::{self, NODES, POOL, resize},
 };
 
@@ -36,7 +37,8 @@ pub async fn run(figures: &mut Figures, rounds: u32) -> Result<()> {
     anyhow::ensure!(grown.and(resized)? != MACHINES, "the large pool was done first");
 
     sleep(Duration::from_secs(2)).await;
-    let (before, cpu) = (lab.requests().await?, lab.cpu_seconds()?);
+    let before = lab.requests().await?;
+    let cpu = lab.cpu_seconds()?;
     sleep(REST).await;
     figures.add("restCpu", (lab.cpu_seconds()? - cpu) / REST.as_secs_f64() * 100.0);
     figures.add("restWrites", lab.requests().await?.writes - before.writes);
@@ -46,7 +48,8 @@ pub async fn run(figures: &mut Figures, rounds: u32) -> Result<()> {
     let cluster = lab::client("bench").await?;
     for round in 1..=rounds as usize {
         lab.kill_manager().await?;
-        let (machines, nodes) = (lab.machines_path(), floor::list(&cluster, NODES));
+        let machines = lab.machines_path();
+        let nodes = floor::list(&cluster, NODES);
         let both = async { tokio::try_join!(floor::list(&lab.store, &machines), nodes).map(drop) };
         figures.add("poolList", timed(both).await?);
         figures.add("poolRestart", lab.restart(Kind::NodePool, POOL, MACHINES + round).await?);

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use stockman_api::Kind;
 
 use crate::{
-    Figures, MACHINES, floor,
-    lab::{self, Lab, timed},
+    figures::Figures,
+    floor,
+    lab::{self, Lab, MACHINES, timed},
 };
 
 pub const POOL: &str = "large";
@@ -41,7 +42,8 @@ pub async fn tenth(figures: &mut Figures) -> Result<()> {
 
 pub async fn product(figures: &mut Figures) -> Result<()> {
     let (lab, cluster) = cluster().await?;
-    let (before, cpu) = (lab.requests().await?, lab.cpu_seconds()?);
+    let before = lab.requests().await?;
+    let cpu = lab.cpu_seconds()?;
     figures.add("pool", resize(&lab, POOL, MACHINES).await?);
     figures.add("poolCpu", lab.cpu_seconds()? - cpu);
     figures.add("poolWrites", (lab.requests().await?.writes - before.writes) / MACHINES as f64);
@@ -77,12 +79,14 @@ pub async fn floor(figures: &mut Figures) -> Result<()> {
     let own = ListParams::default().labels(stockman_api::keys::POOL_LABEL);
     let mut machine = json!(lab.api(Kind::Machine).list(&own).await?.items[0]);
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let (name, uid) = (text(&machine["metadata"]["name"]), text(&machine["metadata"]["uid"]));
+    let name = text(&machine["metadata"]["name"]);
+    let uid = text(&machine["metadata"]["uid"]);
     let mut node: Value =
         serde_json::from_str(&lab::get(&cluster, &format!("{NODES}/{name}")).await?)?;
     let node_uid = text(&node["metadata"]["uid"]);
     node["spec"] = json!({ "providerID": node["spec"]["providerID"] });
-    let (node, running) = (as_new(node), as_new(machine.clone()));
+    let node = as_new(node);
+    let running = as_new(machine.clone());
     machine["status"].take();
     // As the manager does, which spares the API server the tracking of fields from then on.
     let provisioned = as_new(machine.clone()).replacen(
@@ -92,7 +96,8 @@ pub async fn floor(figures: &mut Figures) -> Result<()> {
     );
     machine["spec"]["providerID"].take();
     machine["metadata"]["annotations"].take();
-    let (new, machines) = (as_new(machine), lab.machines_path());
+    let new = as_new(machine);
+    let machines = lab.machines_path();
 
     let make = async |index: usize| {
         let own = format!("floor-{index}");

@@ -7,16 +7,17 @@ use serde_json::json;
 use stockman_api::Kind;
 
 use crate::{
-    Figures, MACHINES, floor,
-    lab::{Lab, timed},
+    figures::Figures,
+    floor,
+    lab::{Lab, MACHINES, timed},
 };
 
 const SET: &str = "set";
 
 pub async fn run(figures: &mut Figures, rounds: u32) -> Result<()> {
     let mut lab = Lab::new("set").await?;
-    let (labels, value) =
-        (json!({ "set": SET }), json!({ "apiVersion": "example.com/v1", "kind": "Other" }));
+    let labels = json!({ "set": SET });
+    let value = json!({ "apiVersion": "example.com/v1", "kind": "Other" });
     let template =
         json!({ "metadata": { "labels": labels }, "spec": { "providerSpec": { "value": value } } });
     let spec =
@@ -27,12 +28,14 @@ pub async fn run(figures: &mut Figures, rounds: u32) -> Result<()> {
     resize(&lab, 500).await?;
     let mut model =
         lab.api(Kind::Machine).list(&ListParams::default().limit(1)).await?.items.remove(0);
-    let (owner_references, labels) = (model.metadata.owner_references, model.metadata.labels);
+    let owner_references = model.metadata.owner_references;
+    let labels = model.metadata.labels;
     let name = Some("NAME".to_owned());
     model.metadata = kube::api::ObjectMeta { name, owner_references, labels, ..Default::default() };
     resize(&lab, 0).await?;
 
-    let (model, path) = (serde_json::to_string(&model)?, lab.machines_path());
+    let model = serde_json::to_string(&model)?;
+    let path = lab.machines_path();
     for _ in 0..rounds {
         lab.kill_manager().await?;
         let store = lab.store.clone();

@@ -17,7 +17,7 @@ use stockman_api::{Kind, keys};
 use tokio::time::sleep;
 
 use crate::{
-    Figures,
+    figures::Figures,
     lab::{self, Lab},
     pool::{self, NODES, POOL, resize},
 };
@@ -39,7 +39,8 @@ pub async fn run(figures: &mut Figures, minutes: u64) -> Result<()> {
         json!({ "selector": selector, "unhealthyConditions": [broken] }),
     )?;
 
-    let (began, mut samples) = (Instant::now(), Vec::new());
+    let began = Instant::now();
+    let mut samples = Vec::new();
     while began.elapsed() < Duration::from_mins(minutes) {
         let freeze = async { if samples.len() == 2 { freeze_store().await } else { Ok(()) } };
         tokio::try_join!(resize(&lab, POOL, 100), freeze)?;

@@ -2,13 +2,18 @@
 
 mod cli;
 mod commands;
+mod errors;
 mod home;
 mod manager;
 mod manifests;
 mod progress;
 mod session;
 mod sudo;
+mod tables;
 mod target;
+mod terminal;
+#[cfg(test)]
+mod tests;
 mod wait;
 
 use std::{io, process::ExitCode};
@@ -19,33 +24,28 @@ use tokio::runtime::Builder;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use cli::{Cli, Command, LogFormat};
-
-/// Like `println!`, except that a closed pipe is an error and not a panic.
-#[macro_export]
-macro_rules! say {
-    ($($arg:tt)*) => {{
-        use std::io::Write;
-        writeln!(std::io::stdout(), $($arg)*)
-    }};
-}
+use terminal::note;
 
 fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|command| command == Helper::COMMAND) {
         return Helper::main();
     }
     let cli = Cli::from_arg_matches(&cli::grammar().get_matches()).unwrap_or_else(|e| e.exit());
-    let Err(error) = run(cli) else { return ExitCode::SUCCESS };
+    let error = match run(cli) {
+        Ok(code) => return code,
+        Err(error) => error,
+    };
     // As when the output goes to `head`.
     if error
         .downcast_ref::<io::Error>()
         .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
     {
-        eprintln!("error: {}", explain(&error));
+        note!("error: {}", errors::explain(&error));
     }
     ExitCode::FAILURE
 }
 
-fn run(cli: Cli) -> anyhow::Result<()> {
+fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     stockman_pki::install_tls();
     match &cli.command {
         Command::Serve(args) => log(args.monitoring.log_format),
@@ -72,29 +72,13 @@ fn run(cli: Cli) -> anyhow::Result<()> {
 
 fn log(format: LogFormat) {
     // Libraries log each failed request, and Stockman says what matters about those itself.
-    let own = Targets::new().with_target("stockman", tracing::Level::INFO);
+    let ours = Targets::new().with_target("stockman", tracing::Level::INFO);
     // Otherwise a line that cannot be written, as on a full disk, is a panic in whatever logs it.
     let lines = tracing_subscriber::fmt().log_internal_errors(false);
     let lines = lines.with_target(false).with_writer(io::stderr);
     match format {
-        LogFormat::Text => lines.finish().with(own).init(),
-        LogFormat::Json => lines.json().flatten_event(true).finish().with(own).init(),
+        LogFormat::Text => lines.finish().with(ours).init(),
+        LogFormat::Json => lines.json().flatten_event(true).finish().with(ours).init(),
     }
     stockman_tasks::log_panics();
-}
-
-/// The chain of causes on one line, without repeats or a client library's debugging output.
-fn explain(error: &anyhow::Error) -> String {
-    let mut text = String::new();
-    for cause in error.chain() {
-        let client_error = cause.downcast_ref::<kube::Error>().map(stockman_store::describe);
-        let part = client_error.clone().unwrap_or_else(|| cause.to_string());
-        if !text.contains(&part) {
-            text = if text.is_empty() { part } else { format!("{text}: {part}") };
-        }
-        if client_error.is_some() {
-            break;
-        }
-    }
-    text
 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, Write},
     sync::Mutex,
     time::{Duration, Instant},
 };
@@ -12,17 +11,22 @@ use indicatif::{HumanBytes, MultiProgress, ProgressBar};
 use stockman_api::Version;
 use stockman_artifacts::{Catalogue, Programs};
 
-use crate::home::Home;
+use crate::{
+    home::Home,
+    terminal::{note, progress_target},
+};
 
-pub struct Board {
+/// One line for each subject, which shows its latest state.
+pub struct Progress {
     bars: MultiProgress,
     rows: BTreeMap<String, ProgressBar>,
     started: Instant,
 }
 
-impl Board {
+impl Progress {
     pub fn new() -> Self {
-        Self { bars: MultiProgress::new(), rows: BTreeMap::new(), started: Instant::now() }
+        let bars = MultiProgress::with_draw_target(progress_target());
+        Self { bars, rows: BTreeMap::new(), started: Instant::now() }
     }
 
     pub fn show(&mut self, subject: &str, state: &str) {
@@ -34,16 +38,14 @@ impl Board {
         });
         if row.message() != line {
             if self.bars.is_hidden() {
-                // In the manager this is its log, which may be on a full disk.
-                writeln!(io::stderr(), "{:>5.1}s  {line}", self.started.elapsed().as_secs_f32())
-                    .ok();
+                note!("{:>5.1}s  {line}", self.started.elapsed().as_secs_f32());
             }
             row.set_message(line);
         }
     }
 }
 
-impl Drop for Board {
+impl Drop for Progress {
     fn drop(&mut self) {
         self.rows.values().for_each(ProgressBar::finish_and_clear);
     }
@@ -51,16 +53,16 @@ impl Drop for Board {
 
 /// Prints nothing when the cache has everything.
 pub async fn fetch(home: &Home, catalogue: &Catalogue, release: Version) -> Result<Programs> {
-    let board = Mutex::new(Board::new());
+    let display = Mutex::new(Progress::new());
     let report = |name: &str, done: u64, total: Option<u64>| {
-        let Ok(mut board) = board.lock() else { return };
+        let Ok(mut display) = display.lock() else { return };
         let state = match total {
-            Some(total) if board.bars.is_hidden() => format!("{name} ({})", HumanBytes(total)),
+            Some(total) if display.bars.is_hidden() => format!("{name} ({})", HumanBytes(total)),
             Some(total) => format!("{name}  {} of {}", HumanBytes(done), HumanBytes(total)),
-            None if board.bars.is_hidden() => name.to_owned(),
+            None if display.bars.is_hidden() => name.to_owned(),
             None => format!("{name}  {}", HumanBytes(done)),
         };
-        board.show("fetching", &state);
+        display.show("fetching", &state);
     };
     Ok(Programs::fetch(&home.cache, catalogue, release, &report).await?)
 }

@@ -13,7 +13,11 @@ use stockman_pki::{DAY, ManagerCredentials, Profile};
 use stockman_state::NotReady;
 use stockman_store::Raw;
 
-use crate::home::{Home, HomeSettings};
+use crate::{
+    errors::see_why,
+    home::{Home, HomeSettings},
+    terminal::note,
+};
 
 pub struct Session {
     pub home: Home,
@@ -32,6 +36,23 @@ pub async fn store_client(kubeconfig: &Path) -> Result<Client> {
     }
     config.connect_timeout = Some(Duration::from_secs(5));
     Ok(config.try_into()?)
+}
+
+/// Parses objects of one kind. One that cannot be read is named in a warning and left out, so that
+/// it stops no command about the others.
+pub fn readable<K: DeserializeOwned>(kind: &str, stored: impl IntoIterator<Item = Raw>) -> Vec<K> {
+    let mut objects = Vec::new();
+    for object in stored {
+        match object.read() {
+            Ok(parsed) => objects.push(parsed),
+            Err(_) => {
+                let title = format!("{kind}/{}", object.name_any());
+                let hint = see_why(&title, object.namespace().as_deref());
+                note!("warning: {title} cannot be read; {hint}");
+            }
+        }
+    }
+    objects
 }
 
 fn manager_client(ca: &[u8]) -> Result<reqwest::ClientBuilder> {
@@ -69,52 +90,24 @@ impl Session {
         })
     }
 
-    /// An empty namespace means all of them.
-    pub fn api(&self, resource: &ApiResource, namespace: &str) -> Api<Raw> {
-        match namespace {
-            "" => Api::all_with(self.store.clone(), resource),
-            _ => Api::namespaced_with(self.store.clone(), namespace, resource),
-        }
-    }
-
+    /// Lists a kind's objects in all namespaces.
     pub async fn list<K>(&self) -> Result<Vec<K>>
     where
         K: Resource<DynamicType = ()> + DeserializeOwned,
     {
-        self.select(&ApiResource::erase::<K>(&()), "", &ListParams::default()).await
-    }
-
-    /// One that cannot be read is named and left out, so that it stops no command about the others.
-    pub async fn select<K: DeserializeOwned>(
-        &self,
-        resource: &ApiResource,
-        namespace: &str,
-        params: &ListParams,
-    ) -> Result<Vec<K>> {
-        let stored =
-            self.api(resource, namespace).list(params).await.context("cannot read the store")?;
-        let read = |object: Raw| {
-            let (kind, name) = (resource.kind.to_lowercase(), object.name_any());
-            let namespace = object.namespace().map(|own| format!(" -n {own}")).unwrap_or_default();
-            let parsed = object.read().ok();
-            if parsed.is_none() {
-                eprintln!(
-                    "warning: {kind}/{name} cannot be read; see `stockman why {kind}/{name}{namespace}`"
-                );
-            }
-            parsed
-        };
-        Ok(stored.into_iter().filter_map(read).collect())
+        let api = Api::<Raw>::all_with(self.store.clone(), &ApiResource::erase::<K>(&()));
+        let stored = api.list(&ListParams::default()).await.context("cannot read the store")?;
+        Ok(readable(&K::kind(&()).to_lowercase(), stored))
     }
 
     /// Whoever may read the manager's authority from the store is its operator.
     pub async fn operator(&self) -> Result<Operator> {
         let ca = stockman_store::manager_credentials(&self.store).await?.ca;
-        let own = ca.issue(
+        let credential = ca.issue(
             &Profile::client("operator").in_group(ManagerCredentials::OPERATOR_GROUP).lasting(DAY),
         )?;
         let client = manager_client(ca.certificate().as_bytes())?
-            .identity(reqwest::Identity::from_pem(&own.bundle())?);
+            .identity(reqwest::Identity::from_pem(&credential.bundle())?);
         let leader = stockman_store::lease::leader_url(&self.store).await?;
         let client = client.connect_timeout(Duration::from_secs(5)).build()?;
         Ok(Operator { client, url: leader.unwrap_or(self.settings.url()) })

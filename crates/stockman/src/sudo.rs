@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, bail};
 
-use crate::home::Home;
+use crate::{home::Home, terminal::note};
 
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
@@ -19,9 +19,9 @@ pub fn stockman(home: &Home) -> Result<Command> {
 
 /// Runs `stockman ARGS` as root. If that fails it has said why, and this process exits the same way.
 pub fn run(home: &Home, why: &str, args: &[String]) -> Result<()> {
-    let mut own = stockman(home)?;
-    own.args(args);
-    let words: Vec<_> = [own.get_program()].into_iter().chain(own.get_args()).collect();
+    let mut command = stockman(home)?;
+    command.args(args);
+    let words: Vec<_> = [command.get_program()].into_iter().chain(command.get_args()).collect();
     let quiet = Command::new("sudo")
         .args(["-n", "true"])
         .stdin(Stdio::null())
@@ -30,7 +30,7 @@ pub fn run(home: &Home, why: &str, args: &[String]) -> Result<()> {
     let allowed = match quiet {
         Ok(status) if status.success() => true,
         Ok(_) => {
-            eprintln!("{why} needs root, so sudo will ask for your password.");
+            note!("{why} needs root, so sudo will ask for your password.");
             Command::new("sudo").arg("-v").status()?.success()
         }
         Err(_) => false,

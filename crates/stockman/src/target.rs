@@ -90,12 +90,12 @@ pub async fn find(
         !kind.is_namespaced() || namespace.is_none() || object.namespace().as_deref() == namespace
     };
     let candidates = all.items.iter().filter(in_scope);
-    let homes: Vec<String> = candidates
+    let namespaces: Vec<String> = candidates
         .clone()
-        .filter(|o| o.name_any() == name)
-        .map(|o| o.namespace().unwrap_or_default())
+        .filter(|object| object.name_any() == name)
+        .map(|object| object.namespace().unwrap_or_default())
         .collect();
-    match &homes[..] {
+    match &namespaces[..] {
         [only] => Ok(ObjectKey { kind, namespace: only.clone(), name: name.to_owned() }),
         [] => {
             let place =
@@ -106,7 +106,10 @@ pub async fn find(
             )
         }
         _ => {
-            bail!("{kind}/{name} is in several namespaces; pick one with -n: {}", homes.join(", "))
+            bail!(
+                "{kind}/{name} is in several namespaces; pick one with -n: {}",
+                namespaces.join(", ")
+            )
         }
     }
 }

@@ -1,16 +1,14 @@
 //! Waits for objects to be ready or gone, and shows what each is waiting for.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, bail};
 use kube::{ResourceExt, api::DynamicObject};
 use serde::Deserialize;
 use stockman_api::{Condition, Conditions, NodePool, Object, ObjectKey, keys};
+use tokio::time::Instant;
 
-use crate::{cli::WaitLimit, home::Home, progress::Board, session::Session, target};
+use crate::{cli::WaitLimit, progress::Progress, session::Session, target, terminal::note};
 
 const POLL: Duration = Duration::from_millis(100);
 /// An error has to last this long, since objects that are applied together arrive one by one.
@@ -18,6 +16,7 @@ const SETTLING: Duration = Duration::from_secs(1);
 /// For an error that was there before the wait began: long enough for the manager to try again.
 const RETRYING: Duration = Duration::from_secs(12);
 
+/// The reasons for which an object stays as it is until the user acts.
 const UP_TO_THE_USER: [&str; 4] = ["NoPodNetwork", "Paused", "OutsideWindow", "OnDelete"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,35 +65,38 @@ fn state(object: Option<DynamicObject>, goal: Goal) -> State {
 
 /// Until the Cluster and its pools are ready.
 pub async fn for_cluster(
-    home: &Home,
     session: &Session,
     cluster: ObjectKey,
     wait_limit: WaitLimit,
 ) -> Result<()> {
     let pools = session.list::<NodePool>().await?.into_iter().map(|pool| Object::from(pool).key());
     let pools: Vec<ObjectKey> = pools.filter(|pool| pool.namespace == cluster.namespace).collect();
-    until(home, session, Goal::Ready, &[vec![cluster], pools].concat(), wait_limit).await
+    until(session, Goal::Ready, &[vec![cluster], pools].concat(), wait_limit).await
 }
 
+/// Polls until every object has reached `goal`. Fails if one is stuck, if the time is up, or if the
+/// manager stops.
 pub async fn until(
-    home: &Home,
     session: &Session,
     goal: Goal,
     keys: &[ObjectKey],
     wait_limit: WaitLimit,
 ) -> Result<()> {
-    let (mut board, started) = (Board::new(), Instant::now());
+    let mut display = Progress::new();
+    let started = Instant::now();
     let title = |key: &ObjectKey| match keys.iter().all(|other| other.namespace == key.namespace) {
         true => key.to_string(),
         false => format!("{key} in {}", key.namespace),
     };
     let mut give_up_at: BTreeMap<&ObjectKey, Instant> = BTreeMap::new();
-    let (mut first_look, mut uids) = (true, BTreeMap::new());
+    let mut first_look = true;
+    let mut uids = BTreeMap::new();
     if stockman_store::is_paused(&session.store).await? {
         bail!("{}; run `stockman restore store`", stockman_planner::Waiting::Unconfirmed);
     }
     loop {
-        let (mut outstanding, mut notes) = (None, Vec::new());
+        let mut outstanding = None;
+        let mut notes = Vec::new();
         for key in keys {
             // A replacement may be given the name of what has gone.
             let mut is_same =
@@ -113,7 +115,7 @@ pub async fn until(
                         Goal::Adopted => "adopted",
                         Goal::Gone => "gone",
                     };
-                    board.show(&title(key), word);
+                    display.show(&title(key), word);
                     continue;
                 }
                 State::UpToTheUser(message) => {
@@ -129,12 +131,14 @@ pub async fn until(
                     message
                 }
             };
-            board.show(&title(key), &message);
+            display.show(&title(key), &message);
             outstanding.get_or_insert((key, message));
         }
         let Some((key, message)) = outstanding else {
-            drop(board);
-            notes.iter().for_each(|note| eprintln!("{note}"));
+            drop(display);
+            for line in notes {
+                note!("{line}");
+            }
             return Ok(());
         };
         if started.elapsed() > wait_limit.timeout.unsigned_abs() {
@@ -144,10 +148,10 @@ pub async fn until(
                 wait_limit.timeout
             );
         }
-        if home.manager().holder()?.is_none() {
+        if session.home.manager().holder()?.is_none() {
             bail!(
                 "the manager has stopped; see {}, then run `stockman up` to carry on",
-                home.manager_log().display()
+                session.home.manager_log().display()
             );
         }
         first_look = false;

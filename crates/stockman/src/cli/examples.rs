@@ -2,7 +2,7 @@
 
 use clap::{Command, CommandFactory};
 
-use super::Cli;
+use super::top::Cli;
 
 /// Each belongs to the command that it begins with.
 const EXAMPLES: &[&str] = &[
@@ -69,11 +69,11 @@ pub fn grammar() -> Command {
 }
 
 fn with_examples(command: Command, above: &str) -> Command {
-    command.mut_subcommands(|own| {
-        let words = format!("{above}{} ", own.get_name());
+    command.mut_subcommands(|subcommand| {
+        let words = format!("{above}{} ", subcommand.get_name());
         let examples = EXAMPLES.iter().filter(|example| format!("{example} ").starts_with(&words));
         let lines: String = examples.map(|example| format!("\n  stockman {example}")).collect();
-        with_examples(own, &words).after_help(format!("Examples:{lines}"))
+        with_examples(subcommand, &words).after_help(format!("Examples:{lines}"))
     })
 }
 
@@ -84,8 +84,10 @@ mod tests {
     #[test]
     fn every_command_has_an_example_and_every_example_parses() {
         let top = grammar();
-        let all = top.get_subcommands().flat_map(|own| own.get_subcommands().chain([own]));
-        for command in all.filter(|own| !own.is_hide_set()) {
+        let all = top
+            .get_subcommands()
+            .flat_map(|subcommand| subcommand.get_subcommands().chain([subcommand]));
+        for command in all.filter(|subcommand| !subcommand.is_hide_set()) {
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             assert!(help.contains("stockman "), "{command} has no example");
         }

@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 use jiff::SignedDuration;
 use stockman_backups::BackupName;
 
-use super::{Confirm, Data, Namespace, WaitLimit};
+use super::common::{Confirm, Data, Namespace, WaitLimit};
 
 #[derive(Args)]
 pub struct OneCluster {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{ArgAction, Args, ValueEnum};
 use stockman_api::MAX_REPLICAS;
 
-use super::{Confirm, Data, Namespace, WaitLimit};
+use super::common::{Confirm, Data, Namespace, WaitLimit};
 
 #[derive(Args)]
 pub struct Apply {

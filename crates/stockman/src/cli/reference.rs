@@ -73,10 +73,13 @@ fn fields(schema: &Value, above: &str) -> String {
 }
 
 fn kind(kind: &Kind) -> String {
-    let (resource, crd) = (kind.resource(), json!(kind.crd()));
+    let resource = kind.resource();
+    let crd = json!(kind.crd());
     let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     let about = schema["description"].as_str().unwrap_or_default();
-    let (name, version, rows) = (resource.kind, resource.api_version, fields(schema, ""));
+    let name = resource.kind;
+    let version = resource.api_version;
+    let rows = fields(schema, "");
     format!(
         "\n## {name}\n\n`{version}`. {about}\n\n| Field | Type | Meaning |\n|---|---|---|\n{rows}"
     )

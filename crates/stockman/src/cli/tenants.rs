@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 use jiff::SignedDuration;
 use stockman_api::TenantRole;
 
-use super::Data;
+use super::common::Data;
 
 #[derive(Args)]
 #[command(next_help_heading = "For tenants on other hosts")]

@@ -6,19 +6,20 @@ use stockman_api::{Machine, Object, ObjectKey, keys};
 use stockman_server::operator::ADOPTION;
 use stockman_state::Finding;
 
-use super::{confirm, site::print_findings};
+use super::site::print_findings;
 use crate::{
     cli::Adopt,
     home::Home,
     manifests::Manifests,
-    say,
     session::Session,
     target,
+    terminal::{confirm, say},
     wait::{self, Goal},
 };
 
 pub async fn adopt(home: &Home, args: Adopt) -> Result<()> {
-    let (selection, namespace) = (&args.selection, args.selection.namespace.name.as_deref());
+    let selection = &args.selection;
+    let namespace = args.selection.namespace.name.as_deref();
     let (manifests, session) = Manifests::checked(home, &selection.files, namespace).await?;
     let (exported, others) = manifests.disowned().machines_apart();
     let machines = if selection.files.is_empty() {
@@ -29,7 +30,8 @@ pub async fn adopt(home: &Home, args: Adopt) -> Result<()> {
     ensure!(!machines.is_empty(), "that names no Machine; name some, or a file that holds them");
     others.dry_run(&session.store).await?;
 
-    let (operator, mut findings) = (session.operator().await?, Vec::new());
+    let operator = session.operator().await?;
+    let mut findings = Vec::new();
     for machine in &machines {
         findings.push(operator.post::<Finding>(ADOPTION, machine).await?);
     }
@@ -54,7 +56,7 @@ pub async fn adopt(home: &Home, args: Adopt) -> Result<()> {
         )
         .await?;
     }
-    wait::until(home, &session, Goal::Adopted, &named, args.wait_limit).await?;
+    wait::until(&session, Goal::Adopted, &named, args.wait_limit).await?;
     // Only now, or a MachineSet would make new machines for those that it lacks.
     others.send(&session.store).await
 }

@@ -25,7 +25,7 @@ pub async fn apply(home: &Home, args: Apply) -> Result<()> {
             ]
             .contains(&key.kind)
         });
-        wait::until(home, &session, Goal::Ready, &keys, args.wait_limit).await?;
+        wait::until(&session, Goal::Ready, &keys, args.wait_limit).await?;
     }
     Ok(())
 }

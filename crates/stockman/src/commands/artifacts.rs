@@ -5,13 +5,17 @@ use std::path::PathBuf;
 use anyhow::Result;
 use stockman_artifacts::Cache;
 
-use crate::{home::Home, progress, say};
+use crate::{
+    home::Home,
+    progress,
+    terminal::{note, say},
+};
 
 pub async fn fetch(home: &Home) -> Result<()> {
     let catalogue = home.catalogue()?;
     let damaged = home.cache.discard_damaged()?;
     if damaged > 0 {
-        eprintln!("{damaged} cached files failed their checksum, and are fetched again.");
+        note!("{damaged} cached files failed their checksum, and are fetched again.");
     }
     for release in catalogue.releases() {
         progress::fetch(home, &catalogue, release).await?;
@@ -21,10 +25,10 @@ pub async fn fetch(home: &Home) -> Result<()> {
 }
 
 pub fn import(home: &Home, folder: PathBuf) -> Result<()> {
-    let mut board = progress::Board::new();
+    let mut display = progress::Progress::new();
     home.cache.import(&Cache::new(folder), |done, all| {
-        board.show("importing", &format!("package {} of {all}", done + 1));
+        display.show("importing", &format!("package {} of {all}", done + 1));
     })?;
-    drop(board);
+    drop(display);
     Ok(say!("The programs are in {}.", home.cache.root().display())?)
 }

@@ -8,13 +8,12 @@ use stockman_backups::BackupName;
 use stockman_server::recovery::BACKUPS;
 use stockman_store as store;
 
-use super::print_data;
 use crate::{
     cli::{BackupCreate, Data},
     home::Home,
-    say,
     session::Session,
     target,
+    terminal::{print_data, say},
 };
 
 async fn policies(session: &Session) -> Result<Vec<String>> {

@@ -6,14 +6,20 @@ use stockman_api::{Grant, agent::Sensitive};
 use stockman_gateways::{Invitation, TokenRequest};
 use stockman_server::operator::INVITATIONS;
 
-use crate::{cli::Console, home::Home, say, session::Session};
+use crate::{
+    cli::Console,
+    home::Home,
+    session::Session,
+    terminal::{note, say},
+};
 
 pub async fn console(home: &Home, Console { tenant, role, ttl }: Console) -> Result<()> {
     ensure!(
         (1..=24 * 3600).contains(&ttl.as_secs()),
         "--ttl is out of range; write one from 1s to 24h"
     );
-    let (expires, grant) = (Timestamp::now() + ttl, Grant { role, workspaces: Vec::new() });
+    let expires = Timestamp::now() + ttl;
+    let grant = Grant { role, workspaces: Vec::new() };
     let invitation = tenant.map_or(Invitation::Operator { expires }, |tenant| {
         Invitation::Tenant(TokenRequest {
             tenant,
@@ -25,7 +31,7 @@ pub async fn console(home: &Home, Console { tenant, role, ttl }: Console) -> Res
     let operator = Session::open(home).await?.operator().await?;
     let Sensitive(path) = operator.post(INVITATIONS, &invitation).await?;
     say!("{}{path}", operator.url)?;
-    eprintln!(
+    note!(
         "The link works once, within 10 minutes. A browser warns until it trusts {}.",
         home.ca_file().display()
     );

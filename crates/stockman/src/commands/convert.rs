@@ -4,7 +4,11 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 use stockman_devices::{convert::Converted, text};
 
-use crate::{cli::Convert, manifests, say};
+use crate::{
+    cli::Convert,
+    manifests,
+    terminal::{note, printable, say},
+};
 
 pub fn convert(args: &Convert) -> Result<()> {
     let (files, documents): (Vec<String>, Vec<Value>) =
@@ -18,14 +22,14 @@ pub fn convert(args: &Convert) -> Result<()> {
                 text(&old["kind"]).to_lowercase(),
                 text(&old["metadata"]["name"])
             );
-            eprintln!("{}", line.replace(char::is_control, " "));
+            note!("{}", printable(&line));
         };
         match object {
             Ok(object) => {
                 notes.iter().for_each(|note| tell("note", note));
-                object.iter().try_for_each(|own| {
-                    anyhow::Ok(say!("---\n{}", serde_saphyr::to_string(own)?.trim_end())?)
-                })?;
+                for new in object.iter() {
+                    say!("---\n{}", serde_saphyr::to_string(new)?.trim_end())?;
+                }
             }
             Err(cause) => {
                 tell("not converted", &cause.to_string());

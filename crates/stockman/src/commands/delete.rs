@@ -1,19 +1,16 @@
 //! `delete`.
 
-use std::io::IsTerminal;
-
 use anyhow::{Result, ensure};
 use kube::api::DeleteParams;
 use stockman_api::{Cluster, Kind, Object, ObjectKey};
-use stockman_store::store_api;
+use stockman_store::{ignore_not_found, store_api};
 
-use super::confirm;
 use crate::{
     cli::Delete,
     home::Home,
-    say,
     session::Session,
     target,
+    terminal::{confirm, is_interactive, note, say},
     wait::{self, Goal},
 };
 
@@ -28,14 +25,14 @@ pub async fn delete(home: &Home, args: Delete) -> Result<()> {
     {
         refuse_if_it_would_hang(&session, key, &clusters).await?;
     }
-    if !clusters.is_empty() && !args.confirm.yes && std::io::stdin().is_terminal() {
+    if !clusters.is_empty() && !args.confirm.yes && is_interactive() {
         let names: Vec<String> = clusters.iter().map(ToString::to_string).collect();
-        eprintln!("This destroys {}, with all machines and data.", names.join(" and "));
+        note!("This destroys {}, with all machines and data.", names.join(" and "));
         confirm()?;
     }
     request(&session, &keys).await?;
     if args.wait {
-        wait::until(home, &session, Goal::Gone, &keys, args.wait_limit).await?;
+        wait::until(&session, Goal::Gone, &keys, args.wait_limit).await?;
     }
     Ok(keys.iter().try_for_each(|key| say!("{key} deleted"))?)
 }
@@ -46,22 +43,22 @@ async fn refuse_if_it_would_hang(
     key: &ObjectKey,
     going: &[&ObjectKey],
 ) -> Result<()> {
-    for cluster in session.list::<Cluster>().await?.into_iter().filter(|_| key.kind == Kind::Site) {
-        let (uses_it, user) = (cluster.uses_site(&key.name), Object::from(cluster).key());
-        ensure!(!uses_it || going.contains(&&user), "{key} is in use by {user}; delete that first");
+    if key.kind != Kind::Site {
+        return Ok(());
+    }
+    for cluster in session.list::<Cluster>().await? {
+        if cluster.uses_site(&key.name) {
+            let user = Object::from(cluster).key();
+            ensure!(going.contains(&&user), "{key} is in use by {user}; delete that first");
+        }
     }
     Ok(())
 }
 
 pub async fn request(session: &Session, keys: &[ObjectKey]) -> Result<()> {
     for key in keys {
-        match store_api(&session.store, key.kind, &key.namespace)
-            .delete(&key.name, &DeleteParams::background())
-            .await
-        {
-            Err(kube::Error::Api(status)) if status.is_not_found() => {}
-            result => drop(result?),
-        }
+        let api = store_api(&session.store, key.kind, &key.namespace);
+        ignore_not_found(api.delete(&key.name, &DeleteParams::background()).await)?;
     }
     Ok(())
 }

@@ -10,24 +10,24 @@ use stockman_disk as disk;
 use stockman_pki::{ADMIN_GROUP, ClusterCredentials, Files, Profile, YEAR};
 use stockman_store::read_credentials;
 
-use super::confirm;
 use crate::{
     cli::Detach,
     home::Home,
-    say,
     session::Session,
     target,
+    terminal::{confirm, say},
     wait::{self, Goal},
 };
 
 pub async fn detach(home: &Home, args: Detach) -> Result<()> {
     let session = Session::open(home).await?;
     let cluster = target::cluster(&session, &args.cluster).await?;
-    let (key, folder) = (Object::from(cluster.clone()).key(), std::path::absolute(&args.to)?);
-    let (mut machines, mut pools) =
-        (session.list::<Machine>().await?, session.list::<NodePool>().await?);
-    machines.retain(|own| own.namespace() == cluster.namespace());
-    pools.retain(|own| own.namespace() == cluster.namespace());
+    let key = Object::from(cluster.clone()).key();
+    let folder = std::path::absolute(&args.to)?;
+    let mut machines = session.list::<Machine>().await?;
+    let mut pools = session.list::<NodePool>().await?;
+    machines.retain(|machine| machine.namespace() == cluster.namespace());
+    pools.retain(|pool| pool.namespace() == cluster.namespace());
     ensure!(!folder.exists(), "{} exists; name a new folder", folder.display());
     ensure!(
         !folder.starts_with(home.dir()),
@@ -58,7 +58,7 @@ pub async fn detach(home: &Home, args: Detach) -> Result<()> {
     asked.with_context(|| {
         format!("{} is kept; see `stockman status`, and try again with another", folder.display())
     })?;
-    wait::until(home, &session, Goal::Gone, std::slice::from_ref(&key), args.wait_limit).await?;
+    wait::until(&session, Goal::Gone, std::slice::from_ref(&key), args.wait_limit).await?;
     Ok(say!(
         "{key} is detached. Renew each machine's certificates within a year, with `stockman renew` on it."
     )?)
@@ -78,7 +78,7 @@ async fn check(session: &Session, cluster: &Cluster, machines: &[Machine]) -> Re
     let sites = session.list::<Site>().await?;
     for machine in machines {
         let is_ready =
-            machine.status.as_ref().is_some_and(|own| own.conditions.holds(Condition::READY));
+            machine.status.as_ref().is_some_and(|status| status.conditions.holds(Condition::READY));
         ensure!(
             is_ready,
             "a machine is not ready; see `stockman why machine/{}`",
@@ -86,7 +86,7 @@ async fn check(session: &Session, cluster: &Cluster, machines: &[Machine]) -> Re
         );
         let site = machine
             .resolved_spec()
-            .and_then(|own| sites.iter().find(|site| site.name_any() == own.site));
+            .and_then(|spec| sites.iter().find(|site| site.name_any() == spec.site));
         match site.map(|site| site.spec.provider) {
             Some(ProviderKind::Sim) => {
                 anyhow::bail!("its simulated nodes exist only while the manager plays them")
@@ -94,7 +94,7 @@ async fn check(session: &Session, cluster: &Cluster, machines: &[Machine]) -> Re
             Some(ProviderKind::Local) => {
                 let host = session.home.host(&session.settings);
                 let outside = host.detached().dir;
-                let disk = |path: &Path| fs_err::metadata(path).map(|own| own.dev());
+                let disk = |path: &Path| fs_err::metadata(path).map(|metadata| metadata.dev());
                 let is_same_disk = disk(&host.dir)? == disk(outside.parent().unwrap_or(&outside))?;
                 ensure!(
                     is_same_disk,
@@ -123,12 +123,10 @@ fn hand_over(
     }
     let admin =
         credentials.ca.issue(&Profile::client("owner").in_group(ADMIN_GROUP).lasting(YEAR))?;
-    let (server, roots) = (
-        cluster.endpoint().context("it has no endpoint")?.url(),
-        credentials.roots_for_clients(cluster.trusted_authority()),
-    );
+    let server = cluster.endpoint().context("it has no endpoint")?.url();
+    let roots = credentials.roots_for_clients(cluster.trusted_authority());
     let objects: Vec<_> =
-        [json!(cluster)].into_iter().chain(pools.iter().map(|own| json!(own))).collect();
+        [json!(cluster)].into_iter().chain(pools.iter().map(|pool| json!(pool))).collect();
     let documents = [
         ("admin.conf", stockman_pki::kubeconfig::new(&cluster.name_any(), &server, &roots, &admin)),
         ("cluster.yaml", json!({ "apiVersion": "v1", "kind": "List", "items": objects })),
@@ -136,9 +134,11 @@ fn hand_over(
     ];
     for (name, mut document) in documents {
         for item in
-            document.get_mut("items").and_then(|own| own.as_array_mut()).into_iter().flatten()
+            document.get_mut("items").and_then(|items| items.as_array_mut()).into_iter().flatten()
         {
-            item["metadata"].as_object_mut().map(|own| own.remove("managedFields"));
+            if let Some(metadata) = item["metadata"].as_object_mut() {
+                metadata.remove("managedFields");
+            }
         }
         disk::write(&folder.join(name), serde_saphyr::to_string(&document)?)?;
     }

@@ -1,6 +1,6 @@
 //! `down`: deletes the clusters, and only then the store that knows of their machines.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::SignedDuration;
@@ -8,15 +8,17 @@ use kube::{Resource, ResourceExt};
 use stockman_api::{Cluster, Instance, Machine, MachineSet, NodePool, Object, Placement, Site};
 use stockman_providers::local::Local;
 use stockman_server::operator::INSTANCES;
+use tokio::time::Instant;
 
-use super::{confirm, delete, stop};
+use super::{delete, stop};
 use crate::{
     cli::{Confirm, WaitLimit},
     home::{Home, StoreSettings},
     manager::launch,
-    say,
     session::Session,
     sudo,
+    terminal::{confirm, say},
+    wait,
 };
 
 const WAIT_LIMIT: WaitLimit = WaitLimit { timeout: SignedDuration::from_mins(10) };
@@ -42,13 +44,13 @@ pub async fn down(home: &Home, args: Confirm) -> Result<()> {
         return Err(declined);
     }
 
-    empty(home, &session)
+    delete_fleet(&session)
         .await
         .context("the store is kept, so `stockman down` can be run again")?;
     if let StoreSettings::Kubeconfig(_) = settings.store {
         // The cluster lives on, and another home may then use it.
         stockman_store::close(&session.store).await?;
-        delete_all::<Site>(home, &session, |_| true).await?;
+        delete_all::<Site>(&session, |_| true).await?;
     }
     stop::halt(home).await?;
     if let StoreSettings::Kubeconfig(_) = settings.store {
@@ -70,14 +72,14 @@ async fn instances(session: &Session) -> Result<Vec<Instance>> {
     session.operator().await?.get(INSTANCES, &()).await
 }
 
-async fn announce(home: &Home, session: &Session) -> Result<()> {
+pub async fn announce(home: &Home, session: &Session) -> Result<()> {
     let instances = instances(session).await?;
     say!("This destroys, with all of their data:")?;
     for cluster in session.list::<Cluster>().await? {
         let machines = instances.iter().map(|instance| &instance.owner.machine);
         let names: Vec<&str> = machines
-            .filter(|m| Some(&m.namespace) == cluster.metadata.namespace.as_ref())
-            .map(|m| &*m.name)
+            .filter(|machine| Some(&machine.namespace) == cluster.metadata.namespace.as_ref())
+            .map(|machine| &*machine.name)
             .collect();
         let more =
             if names.len() > 8 { format!(" and {} more", names.len() - 8) } else { String::new() };
@@ -91,15 +93,16 @@ async fn announce(home: &Home, session: &Session) -> Result<()> {
     Ok(say!("  the manager's state in {}", home.dir().display())?)
 }
 
-async fn empty(home: &Home, session: &Session) -> Result<()> {
-    delete_all::<Cluster>(home, session, |_| true).await?;
+/// Deletes every cluster and machine, and waits until no instance is left.
+pub async fn delete_fleet(session: &Session) -> Result<()> {
+    delete_all::<Cluster>(session, |_| true).await?;
     // What is left belongs to no cluster.
-    delete_all::<NodePool>(home, session, |_| true).await?;
-    delete_all::<MachineSet>(home, session, |set| {
+    delete_all::<NodePool>(session, |_| true).await?;
+    delete_all::<MachineSet>(session, |set| {
         Placement::is_kind_of(&set.spec.template.spec.provider_spec)
     })
     .await?;
-    delete_all::<Machine>(home, session, |machine| machine.resolved_spec().is_some()).await?;
+    delete_all::<Machine>(session, |machine| machine.resolved_spec().is_some()).await?;
     session.operator().await?.post::<()>(stockman_server::recovery::CLAIM, &()).await?;
     let started = Instant::now();
     while let Some(left) = instances(session).await?.first() {
@@ -113,7 +116,7 @@ async fn empty(home: &Home, session: &Session) -> Result<()> {
     Ok(())
 }
 
-async fn delete_all<K>(home: &Home, session: &Session, chosen: impl Fn(&K) -> bool) -> Result<()>
+async fn delete_all<K>(session: &Session, chosen: impl Fn(&K) -> bool) -> Result<()>
 where
     K: Resource<DynamicType = ()>
         + Clone
@@ -129,5 +132,5 @@ where
         .map(|object| object.into().key())
         .collect();
     delete::request(session, &keys).await?;
-    crate::wait::until(home, session, crate::wait::Goal::Gone, &keys, WAIT_LIMIT).await
+    wait::until(session, wait::Goal::Gone, &keys, WAIT_LIMIT).await
 }

@@ -10,10 +10,10 @@ use stockman_state::LoadedImage;
 use crate::{
     cli::{ImageLoad, OneCluster},
     home::Home,
-    progress::Board,
-    say,
+    progress::Progress,
     session::Session,
     target,
+    terminal::say,
 };
 
 pub async fn load(home: &Home, args: ImageLoad) -> Result<()> {
@@ -30,9 +30,11 @@ pub async fn load(home: &Home, args: ImageLoad) -> Result<()> {
         target::cluster(&session, &OneCluster { name: args.cluster, namespace: args.namespace })
             .await?;
     let path = format!("{IMAGES}/{}", cluster.namespace().unwrap_or_default());
-    let (operator, mut board, started) = (session.operator().await?, Board::new(), Instant::now());
+    let operator = session.operator().await?;
+    let mut display = Progress::new();
+    let started = Instant::now();
 
-    board.show(&file, "uploading");
+    display.show(&file, "uploading");
     let archive = tokio::fs::File::from_std(archive.into());
     let loaded: LoadedImage =
         operator.upload(&path, archive).await.with_context(|| file.clone())?;
@@ -48,10 +50,10 @@ pub async fn load(home: &Home, args: ImageLoad) -> Result<()> {
             started.elapsed() < args.wait_limit.timeout.unsigned_abs(),
             "{next} has not imported {file} yet, and will when it can"
         );
-        board.show(&file, &format!("importing on {}", progress.pending.join(", ")));
+        display.show(&file, &format!("importing on {}", progress.pending.join(", ")));
         tokio::time::sleep(Duration::from_millis(100)).await;
     };
-    drop(board);
+    drop(display);
     let nodes = if nodes == 1 { "1 node".to_owned() } else { format!("{nodes} nodes") };
     Ok(loaded
         .names

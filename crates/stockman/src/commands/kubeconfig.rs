@@ -3,31 +3,31 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use kube::Api;
-use stockman_api::{Cluster, Kind};
+
+use stockman_api::Object;
 use stockman_pki::{ADMIN_GROUP, Profile};
 use stockman_store::read_credentials;
 
-use super::print_data;
 use crate::{
-    cli::{Data, Kubeconfig},
+    cli::{Data, Kubeconfig, OneCluster},
     home::Home,
-    say,
     session::Session,
     target,
+    terminal::{print_data, say},
 };
 
 pub async fn kubeconfig(home: &Home, args: Kubeconfig) -> Result<()> {
-    let (lifetime, session) = (lifetime(&args)?, Session::open(home).await?);
+    let lifetime = lifetime(&args)?;
+    let session = Session::open(home).await?;
     let Some(name) = args.name else {
         return Ok(say!(
             "{}",
             fs_err::read_to_string(home.admin_kubeconfig(&session.settings))?.trim_end()
         )?);
     };
-    let key = target::find(&session, Kind::Cluster, &name, args.namespace.name.as_deref()).await?;
-    let cluster =
-        Api::<Cluster>::namespaced(session.store.clone(), &key.namespace).get(&key.name).await?;
+    let asked = OneCluster { name: Some(name), namespace: args.namespace };
+    let cluster = target::cluster(&session, &asked).await?;
+    let key = Object::from(cluster.clone()).key();
     let not_yet = || format!("{key} has no endpoint yet; `stockman status` says why");
     ensure!(
         !cluster.is_external(),
@@ -39,7 +39,7 @@ pub async fn kubeconfig(home: &Home, args: Kubeconfig) -> Result<()> {
         .ca
         .issue(&Profile::client("stockman:admin").in_group(ADMIN_GROUP).lasting(lifetime))?;
     let roots = credentials.roots_for_clients(cluster.trusted_authority());
-    print_data(&stockman_pki::kubeconfig::new(&name, &endpoint, &roots, &admin), Data::Yaml)
+    print_data(&stockman_pki::kubeconfig::new(&key.name, &endpoint, &roots, &admin), Data::Yaml)
 }
 
 pub fn emergency(args: &Kubeconfig) -> Result<()> {

@@ -9,18 +9,18 @@ use stockman_api::{
 };
 use stockman_server::operator::LOGS;
 
-use crate::{cli::Logs, home::Home, session::Session, target};
+use crate::{cli::Logs, home::Home, session::Session, target, terminal::stdout};
 
 pub async fn logs(home: &Home, args: Logs) -> Result<()> {
     let session = Session::open(home).await?;
     let name = args.machine.strip_prefix("machine/").unwrap_or(&args.machine);
     let key = target::find(&session, Kind::Machine, name, args.namespace.name.as_deref()).await?;
-    let (operator, path) =
-        (session.operator().await?, format!("{LOGS}/{}/{}", key.namespace, key.name));
+    let operator = session.operator().await?;
+    let path = format!("{LOGS}/{}/{}", key.namespace, key.name);
     let mut request = LogRequest { component: args.component, offset: None, lines: args.tail };
     loop {
         let chunk: LogChunk = operator.get(&path, &request).await?;
-        std::io::stdout().write_all(chunk.text.as_bytes())?;
+        stdout().write_all(chunk.text.as_bytes())?;
         if !args.follow {
             return Ok(());
         }

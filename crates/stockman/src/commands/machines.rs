@@ -9,9 +9,9 @@ use super::delete;
 use crate::{
     cli::Act,
     home::Home,
-    say,
     session::Session,
     target,
+    terminal::say,
     wait::{self, Goal},
 };
 
@@ -63,7 +63,7 @@ pub async fn reboot(home: &Home, args: Act) -> Result<()> {
         say!("{key} will be rebooted")?;
     }
     if args.wait {
-        wait::until(home, &session, Goal::Ready, &keys, args.wait_limit).await?;
+        wait::until(&session, Goal::Ready, &keys, args.wait_limit).await?;
     }
     Ok(())
 }
@@ -101,8 +101,8 @@ pub async fn replace(home: &Home, args: Act) -> Result<()> {
     if args.wait {
         owners.sort();
         owners.dedup();
-        wait::until(home, &session, Goal::Gone, &keys, args.wait_limit).await?;
-        wait::until(home, &session, Goal::Ready, &owners, args.wait_limit).await?;
+        wait::until(&session, Goal::Gone, &keys, args.wait_limit).await?;
+        wait::until(&session, Goal::Ready, &owners, args.wait_limit).await?;
     }
     Ok(())
 }

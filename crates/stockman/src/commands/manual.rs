@@ -5,13 +5,13 @@ use std::{io::Write, path::Path};
 use anyhow::Result;
 use clap_complete::Shell;
 
-use crate::cli::grammar;
+use crate::{cli::grammar, terminal::stdout};
 
 pub fn completions(shell: Shell) -> Result<()> {
     // The generator would panic on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut grammar(), "stockman", &mut script);
-    Ok(std::io::stdout().write_all(&script)?)
+    Ok(stdout().write_all(&script)?)
 }
 
 pub fn man(folder: &Path) -> Result<()> {

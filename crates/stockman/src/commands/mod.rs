@@ -9,7 +9,7 @@ mod convert;
 mod delete;
 mod detach;
 mod doctor;
-mod down;
+pub mod down;
 mod get;
 mod image;
 mod kubeconfig;
@@ -30,20 +30,19 @@ mod up;
 mod upgrade;
 mod why;
 
-use std::io::{self, Write};
+use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
-use serde_json::Value;
+use anyhow::Result;
 
 use crate::{
-    cli::{Artifacts, Backup, Cli, Command, Data, Image, Restore, Site},
+    cli::{Artifacts, Backup, Cli, Command, Image, Restore, Site},
     home::Home,
-    manager, say,
+    manager,
 };
 
-pub async fn run(cli: Cli) -> Result<()> {
+pub async fn run(cli: Cli) -> Result<ExitCode> {
     let home = || Home::locate(cli.home, cli.cache);
-    match cli.command {
+    let done = match cli.command {
         Command::Agent => match stockman_agent::run().await? {},
         Command::Launch(asked) => manager::launch::launch(&home()?, &asked).await,
         Command::Serve(args) => manager::serve(&home()?, args).await,
@@ -56,7 +55,7 @@ pub async fn run(cli: Cli) -> Result<()> {
         Command::Completions { shell } => manual::completions(shell),
         Command::Man { folder } => manual::man(&folder),
         Command::Apply(args) => apply::apply(&home()?, args).await,
-        Command::Plan(args) => plan::plan(&home()?, args).await,
+        Command::Plan(args) => return plan::plan(&home()?, args).await,
         Command::Why(args) => why::why(&home()?, args).await,
         Command::Pause(selection) => rollout::pause(&home()?, selection).await,
         Command::Resume(args) => rollout::resume(&home()?, args).await,
@@ -85,26 +84,6 @@ pub async fn run(cli: Cli) -> Result<()> {
         Command::Image(Image::Load(args)) => image::load(&home()?, args).await,
         Command::Artifacts(Artifacts::Import { folder }) => artifacts::import(&home()?, folder),
         Command::Artifacts(Artifacts::Fetch) => artifacts::fetch(&home()?).await,
-    }
-}
-
-fn print_data(value: &Value, format: Data) -> Result<()> {
-    let text = match format {
-        Data::Json => serde_json::to_string_pretty(value)?,
-        Data::Yaml => serde_saphyr::to_string(value)?,
     };
-    Ok(say!("{}", text.trim_end())?)
-}
-
-/// Only the whole word counts, since what follows cannot be undone.
-fn confirm() -> Result<()> {
-    eprint!("Type yes to go on: ");
-    io::stderr().flush()?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    ensure!(
-        answer.trim().eq_ignore_ascii_case("yes"),
-        "nothing was deleted or changed; answer yes, or pass --yes"
-    );
-    Ok(())
+    done.map(|()| ExitCode::SUCCESS)
 }

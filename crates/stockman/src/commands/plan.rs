@@ -1,22 +1,23 @@
 //! `plan`.
 
+use std::process::ExitCode;
+
 use anyhow::Result;
 use serde_json::json;
 use stockman_planner::{Action, AddonChange, Change, Fate};
 use stockman_server::operator::{Forecast, PLAN, PlanRequest};
 
-use super::print_data;
 use crate::{
     cli::Plan,
     home::Home,
-    manifests::{Effect, Manifests},
-    say,
+    manifests::{Effect, Manifests, Verb},
+    terminal::{print_data, printable, say},
 };
 
 /// 1 is a failure, and 2 a usage error.
-const CHANGES_PENDING: i32 = 3;
+const CHANGES_PENDING: u8 = 3;
 
-pub async fn plan(home: &Home, args: Plan) -> Result<()> {
+pub async fn plan(home: &Home, args: Plan) -> Result<ExitCode> {
     let (manifests, session) =
         Manifests::checked(home, &args.files, args.namespace.name.as_deref()).await?;
     let (mut effects, _) = manifests.dry_run(&session.store).await?;
@@ -24,11 +25,11 @@ pub async fn plan(home: &Home, args: Plan) -> Result<()> {
     let applied = results.map(|(kind, object)| (*kind, json!(object))).collect();
     let asked = PlanRequest { applied, addons: manifests.renderings };
     let Forecast { machines, addons } = session.operator().await?.post(PLAN, &asked).await?;
-    effects.retain(|effect| effect.verb != Effect::UNCHANGED);
+    effects.retain(|effect| effect.verb != Verb::Unchanged);
     let pending = !(effects.is_empty() && machines.is_empty() && addons.is_empty());
 
     if let Some(format) = args.output {
-        let object = |effect: &Effect| json!({ "object": effect.title, "namespace": effect.namespace, "change": effect.verb });
+        let object = |effect: &Effect| json!({ "object": effect.title, "namespace": effect.namespace, "change": effect.verb.to_string() });
         let objects: Vec<_> = effects.iter().map(object).collect();
         print_data(
             &json!({ "changesPending": pending, "objects": objects, "machines": machines, "addonObjects": addons }),
@@ -47,17 +48,16 @@ pub async fn plan(home: &Home, args: Plan) -> Result<()> {
     } else {
         say!("No changes.")?;
     }
-    if pending {
-        std::process::exit(CHANGES_PENDING);
-    }
-    Ok(())
+    Ok(if pending { ExitCode::from(CHANGES_PENDING) } else { ExitCode::SUCCESS })
 }
 
 fn print_addon_objects(changes: &[AddonChange]) -> Result<()> {
-    let (mut delete, mut keep, mut hand_over) = (0, 0, 0);
+    let mut delete = 0;
+    let mut keep = 0;
+    let mut hand_over = 0;
     for AddonChange { namespace, addon, object, fate } in changes {
         let from = addon.as_ref().map(|name| format!(" of add-on {name}")).unwrap_or_default();
-        let object = format!("{}{from} in {namespace}", object.replace(char::is_control, " "));
+        let object = format!("{}{from} in {namespace}", printable(object));
         let (count, line) = match fate {
             Fate::Delete => (&mut delete, format!("- delete   {object}")),
             Fate::Keep => (
@@ -77,11 +77,11 @@ fn print_addon_objects(changes: &[AddonChange]) -> Result<()> {
 
 pub fn line(change: &Change) -> String {
     let name = format!("{}/{}", change.namespace, change.machine.as_deref().unwrap_or("(new)"));
-    let shape = format!("{} in zone {}", change.machine_type, change.zone);
+    let placement = format!("{} in zone {}", change.machine_type, change.zone);
     let what = match change.action {
-        Action::Create => format!("+ create   {name}, {shape}"),
+        Action::Create => format!("+ create   {name}, {placement}"),
         Action::Update => format!("~ in place {name}"),
-        Action::Replace => format!("± replace  {name} by {shape}"),
+        Action::Replace => format!("± replace  {name} by {placement}"),
         Action::Delete => format!("- delete   {name}"),
     };
     let held = change.held.as_ref().map(|held| format!(" ({held})")).unwrap_or_default();

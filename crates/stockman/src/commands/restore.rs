@@ -8,8 +8,15 @@ use serde_json::json;
 use stockman_api::{Object, Restore, keys};
 use stockman_server::recovery::STAGE;
 
-use super::{backup, confirm};
-use crate::{cli::RestoreCluster, home::Home, say, session::Session, target, wait};
+use super::backup;
+use crate::{
+    cli::RestoreCluster,
+    home::Home,
+    session::Session,
+    target,
+    terminal::{confirm, say},
+    wait,
+};
 
 pub async fn cluster(home: &Home, args: RestoreCluster) -> Result<()> {
     let session = Session::open(home).await?;
@@ -58,6 +65,6 @@ pub async fn cluster(home: &Home, args: RestoreCluster) -> Result<()> {
         );
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    wait::for_cluster(home, &session, key.clone(), args.wait_limit).await?;
+    wait::for_cluster(&session, key.clone(), args.wait_limit).await?;
     Ok(say!("{key} is restored from {backup}")?)
 }

@@ -10,14 +10,15 @@ use stockman_planner::Takeover;
 use stockman_server::recovery::{CLAIM, TAKEOVER};
 use stockman_store as store;
 
-use super::{confirm, plan, up};
+use super::{plan, up};
 use crate::{
     cli::RestoreStore,
     home::{Home, HomeSettings},
     manager::embedded_store::EmbeddedStore,
     manifests::Manifests,
-    progress, say,
+    progress,
     session::Session,
+    terminal::{confirm, say},
 };
 
 pub async fn restore(home: &Home, args: RestoreStore) -> Result<()> {
@@ -32,7 +33,8 @@ pub async fn restore(home: &Home, args: RestoreStore) -> Result<()> {
     };
     up::start_manager(home, &home.catalogue()?, &settings).await?;
     let session = Session::open(home).await?;
-    let (paused, operator) = (store::is_paused(&session.store).await?, session.operator().await?);
+    let paused = store::is_paused(&session.store).await?;
+    let operator = session.operator().await?;
     ensure!(
         paused || args.delete_unknown,
         "this home is acting already, so there is nothing to confirm"

@@ -8,9 +8,9 @@ use stockman_api::{Kind, NodePool, ObjectKey};
 use crate::{
     cli::{Act, Selection},
     home::Home,
-    say,
     session::Session,
     target,
+    terminal::say,
     wait::{self, Goal},
 };
 
@@ -34,7 +34,7 @@ pub async fn undo(home: &Home, args: Act) -> Result<()> {
             .context("it has had no earlier machine type, root volume, subnet, zones or node settings")?;
         let zones = Some(before.zones).filter(|zones| !zones.is_empty());
         // In a merge patch, a field that is left out would stay.
-        let volume = before.root_volume.map(|own| json!({ "type": own.type_, "sizeGB": own.size_gb }));
+        let volume = before.root_volume.map(|volume| json!({ "type": volume.type_, "sizeGB": volume.size_gb }));
         let node = merge_patch(&json!(pool.spec.node.boot), &json!(before.node));
         Ok(json!({ "node": node, "machineType": before.machine_type, "subnet": before.subnet, "zones": zones, "rootVolume": volume }))
     })
@@ -58,7 +58,7 @@ async fn edit_and_wait(
     let session = Session::open(home).await?;
     let keys = edit(&session, &args.selection, done, spec).await?;
     if args.wait {
-        wait::until(home, &session, Goal::Ready, &keys, args.wait_limit).await?;
+        wait::until(&session, Goal::Ready, &keys, args.wait_limit).await?;
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 use stockman_api::Object;
 use stockman_store::read_credentials;
 
-use crate::{cli::Rotate, home::Home, say, session::Session, target, wait};
+use crate::{cli::Rotate, home::Home, session::Session, target, terminal::say, wait};
 
 pub async fn rotate(home: &Home, args: Rotate) -> Result<()> {
     let session = Session::open(home).await?;
@@ -27,7 +27,7 @@ pub async fn rotate(home: &Home, args: Rotate) -> Result<()> {
         "{key} is rotating. Earlier kubeconfigs stop working {overlap} after the rotation began."
     )?;
     if args.wait {
-        wait::for_cluster(home, &session, key, args.wait_limit).await?;
+        wait::for_cluster(&session, key, args.wait_limit).await?;
     }
     Ok(())
 }

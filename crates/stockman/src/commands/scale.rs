@@ -8,9 +8,9 @@ use stockman_api::Kind;
 use crate::{
     cli::Scale,
     home::Home,
-    say,
     session::Session,
     target,
+    terminal::say,
     wait::{self, Goal},
 };
 
@@ -41,7 +41,7 @@ pub async fn scale(home: &Home, args: Scale) -> Result<()> {
         say!("{key} scaled")?;
     }
     if args.wait {
-        wait::until(home, &session, Goal::Ready, &keys, args.wait_limit).await?;
+        wait::until(&session, Goal::Ready, &keys, args.wait_limit).await?;
     }
     Ok(())
 }

@@ -6,8 +6,13 @@ use stockman_api::Kind;
 use stockman_server::operator::SITE_CHECK;
 use stockman_state::Finding;
 
-use super::print_data;
-use crate::{cli::Data, home::Home, say, session::Session, target};
+use crate::{
+    cli::Data,
+    home::Home,
+    session::Session,
+    target,
+    terminal::{print_data, say},
+};
 
 pub async fn check(home: &Home, name: &str, output: Option<Data>) -> Result<()> {
     let session = Session::open(home).await?;
@@ -24,8 +29,8 @@ pub async fn check(home: &Home, name: &str, output: Option<Data>) -> Result<()> 
 
 pub fn print_findings(findings: &[Finding]) -> Result<()> {
     for Finding { subject, ok, message } in findings {
-        let (mark, colon) =
-            (if *ok { "ok  " } else { "FAIL" }, if message.is_empty() { "" } else { ": " });
+        let mark = if *ok { "ok  " } else { "FAIL" };
+        let colon = if message.is_empty() { "" } else { ": " };
         say!("{mark}  {subject}{colon}{message}")?;
     }
     Ok(())

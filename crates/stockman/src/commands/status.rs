@@ -6,20 +6,18 @@ use serde_json::{Value, json};
 use stockman_api::{Cluster, Condition, Conditions, Kind, NodePool, Rejection};
 use stockman_state::NotReady;
 
-use super::{
-    get::{Query, print_tables},
-    print_data,
-};
 use crate::{
     cli::Status,
     home::Home,
     manager::store_revision,
-    say,
     session::{Session, manager_readiness},
+    tables::{Query, print_tables},
+    terminal::{print_data, printable, say},
 };
 
 pub async fn status(home: &Home, args: Status) -> Result<()> {
-    let (settings, pid) = (home.settings()?, home.manager().holder()?);
+    let settings = home.settings()?;
+    let pid = home.manager().holder()?;
     let readiness = match &settings {
         Some(settings) if pid.is_some() => manager_readiness(home, settings).await,
         _ => Err(NotReady::Starting),
@@ -47,29 +45,31 @@ pub async fn status(home: &Home, args: Status) -> Result<()> {
     match (pid, &session) {
         (None, _) => Ok(say!("Manager:  not running; `stockman up` starts it")?),
         (Some(pid), None) => {
-            let (cause, log) = (cause.unwrap_or_default(), home.manager_log());
+            let cause = cause.unwrap_or_default();
+            let log = home.manager_log();
             Ok(say!("Manager:  {cause}, pid {pid}; its log is {}", log.display())?)
         }
         (Some(pid), Some(session)) => {
             say!("Manager:  running at {}, pid {pid}\n", url.unwrap_or_default())?;
-            print_tables(session, &[Query::all(Kind::Cluster), Query::all(Kind::NodePool)], true)
-                .await?;
-            print_revisions(session, rejected).await
+            let clusters = Query::all(Kind::Cluster).table_with_objects(session).await?;
+            let pools = Query::all(Kind::NodePool).table(session).await?;
+            print_tables(&[&clusters, &pools], true)?;
+            print_revisions(&clusters.into_objects(), rejected)
         }
     }
 }
 
-/// Says nothing of what is up to date.
-async fn print_revisions(session: &Session, of_store: Option<Rejection>) -> Result<()> {
+/// Names the store and the clusters that do not run the newest programs yet.
+fn print_revisions(clusters: &[Cluster], of_store: Option<Rejection>) -> Result<()> {
     if let Some(Rejection { cause, .. }) = of_store {
         say!("\nThe store runs its earlier programs, since the catalogue's failed: {cause}")?;
     }
-    for cluster in session.list::<Cluster>().await? {
+    for cluster in clusters {
         let rollout = cluster.status.as_ref().and_then(|status| status.revision.as_ref());
         if let Some(rollout) = rollout.filter(|rollout| rollout.outdated > 0) {
-            let (name, all) =
-                (cluster.name_any(), rollout.updated.saturating_add(rollout.outdated));
-            let message = rollout.message.replace(char::is_control, " ");
+            let name = cluster.name_any();
+            let all = rollout.updated.saturating_add(rollout.outdated);
+            let message = printable(&rollout.message);
             say!(
                 "\ncluster/{name}: {} of {all} machines run the newest revision; {message}",
                 rollout.updated

@@ -4,7 +4,7 @@ use std::{os::unix::fs::MetadataExt, time::Duration};
 
 use anyhow::Result;
 
-use crate::{home::Home, manager::embedded_store::EmbeddedStore, say, sudo};
+use crate::{home::Home, manager::embedded_store::EmbeddedStore, sudo, terminal::say};
 
 pub async fn stop(home: &Home) -> Result<()> {
     if home.settings()?.is_none() {

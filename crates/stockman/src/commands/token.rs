@@ -10,12 +10,11 @@ use stockman_api::{Grant, IssuedToken, Tenant};
 use stockman_gateways::{NewToken, TokenRequest};
 use stockman_server::operator::{REVOCATIONS, TOKENS};
 
-use super::print_data;
 use crate::{
     cli::{Data, Token, TokenCreate},
     home::Home,
-    say,
     session::Session,
+    terminal::{note, print_data, say, stdout},
 };
 
 pub async fn token(home: &Home, command: Token) -> Result<()> {
@@ -43,7 +42,7 @@ async fn create(session: &Session, args: TokenCreate) -> Result<()> {
         expires: Timestamp::now() + ttl,
     };
     let made: NewToken = session.operator().await?.post(TOKENS, &asked).await?;
-    eprintln!("Token {} works until {:.0}.", made.id, asked.expires);
+    note!("Token {} works until {:.0}.", made.id, asked.expires);
     Ok(say!("{}", made.token.0)?)
 }
 
@@ -62,7 +61,7 @@ async fn list(session: &Session, only: Option<String>, output: Option<Data>) -> 
         };
         return print_data(&live.map(item).collect(), format);
     }
-    let mut table = tabwriter::TabWriter::new(std::io::stdout()).padding(3);
+    let mut table = tabwriter::TabWriter::new(stdout()).padding(3);
     writeln!(table, "ID\tTENANT\tSUBJECT\tROLE\tWORKSPACES\tEXPIRES")?;
     for (tenant, IssuedToken { id, subject, grant, expires }) in live {
         let workspaces =

@@ -13,9 +13,10 @@ use crate::{
     home::{Home, HomeSettings},
     manager::launch,
     manifests::{Known, Manifests},
-    progress, say,
+    progress,
     session::Session,
     sudo,
+    terminal::say,
     wait::{self, Goal},
 };
 
@@ -48,16 +49,16 @@ pub async fn up(home: &Home, args: Up) -> Result<()> {
     let pools = session.list::<NodePool>().await?.into_iter().map(Object::from);
     let live = clusters.chain(pools).filter(|object| object.meta().deletion_timestamp.is_none());
     let mut keys: Vec<ObjectKey> = live.map(|object| object.key()).collect();
-    let inhabited: Vec<String> = keys
+    let with_cluster: Vec<String> = keys
         .iter()
         .filter(|key| key.kind == Kind::Cluster)
         .map(|key| key.namespace.clone())
         .collect();
     keys.retain(|key| {
-        inhabited.contains(&key.namespace)
+        with_cluster.contains(&key.namespace)
             && (touched.is_empty() || touched.contains(&key.namespace))
     });
-    wait::until(home, &session, Goal::Ready, &keys, args.wait_limit).await?;
+    wait::until(&session, Goal::Ready, &keys, args.wait_limit).await?;
     summarise(home, &session, &keys).await
 }
 
@@ -118,13 +119,14 @@ async fn summarise(home: &Home, session: &Session, keys: &[ObjectKey]) -> Result
     let pools: Vec<NodePool> = session.list().await?;
     for cluster in &clusters {
         // A pool's status can land a moment before its cluster's.
-        let own = pools.iter().filter(|pool| pool.namespace() == cluster.namespace());
-        let ready: u32 = own.filter_map(|pool| Some(pool.status.as_ref()?.ready_replicas)).sum();
+        let its_pools = pools.iter().filter(|pool| pool.namespace() == cluster.namespace());
+        let ready: u32 =
+            its_pools.filter_map(|pool| Some(pool.status.as_ref()?.ready_replicas)).sum();
         let status = cluster.status.clone().unwrap_or_default();
         let version =
             status.foundation.map(|foundation| foundation.version.to_string()).unwrap_or_default();
-        let (name, endpoint) =
-            (cluster.name_any(), status.endpoint.unwrap_or("its own endpoint".to_owned()));
+        let name = cluster.name_any();
+        let endpoint = status.endpoint.unwrap_or("its own endpoint".to_owned());
         say!(
             "Cluster {name} is up: Kubernetes {version} at {endpoint}, {} of {} nodes Ready.",
             status.ready_nodes.max(ready),

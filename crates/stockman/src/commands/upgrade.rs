@@ -4,13 +4,22 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use stockman_api::{Cluster, Object, Site, validation};
 
-use super::print_data;
-use crate::{cli::Upgrade, home::Home, progress, say, session::Session, target, wait};
+use crate::{
+    cli::Upgrade,
+    home::Home,
+    progress,
+    session::Session,
+    target,
+    terminal::{print_data, say},
+    wait,
+};
 
 pub async fn upgrade(home: &Home, args: Upgrade) -> Result<()> {
-    let (session, catalogue) = (Session::open(home).await?, home.catalogue()?);
+    let session = Session::open(home).await?;
+    let catalogue = home.catalogue()?;
     let mut cluster = target::cluster(&session, &args.cluster).await?;
-    let (key, releases) = (Object::from(cluster.clone()).key(), catalogue.releases());
+    let key = Object::from(cluster.clone()).key();
+    let releases = catalogue.releases();
     let Some(to) = args.to else {
         let runs =
             cluster.foundation().with_context(|| format!("{key} has no version yet"))?.version;
@@ -44,7 +53,7 @@ pub async fn upgrade(home: &Home, args: Upgrade) -> Result<()> {
     target::merge(&session, &key, json!({ "spec": { "version": to } })).await?;
     say!("{key} goes to {version}")?;
     if args.wait {
-        wait::for_cluster(home, &session, key, args.wait_limit).await?;
+        wait::for_cluster(&session, key, args.wait_limit).await?;
     }
     Ok(())
 }

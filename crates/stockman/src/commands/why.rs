@@ -5,14 +5,19 @@ use serde_json::json;
 use stockman_planner::Explanation;
 use stockman_server::operator::{WHY, WHY_POD};
 
-use super::print_data;
-use crate::{cli::Why, home::Home, say, session::Session, target};
+use crate::{
+    cli::Why,
+    home::Home,
+    session::Session,
+    target,
+    terminal::{print_data, printable, say},
+};
 
 pub async fn why(home: &Home, args: Why) -> Result<()> {
     let session = Session::open(home).await?;
     let words: Vec<&str> = args.selection.words.iter().flat_map(|word| word.split('/')).collect();
     let (key, explanation, deepest): (String, Explanation, usize) = match words[..] {
-        // Its pools stand side by side.
+        // The links after the first are one for each pool, so they are all indented alike.
         ["pod" | "pods" | "po", name] => {
             let asked = (name, &args.selection.namespace.name);
             (format!("pod/{name}"), session.operator().await?.post(WHY_POD, &asked).await?, 1)
@@ -31,15 +36,10 @@ pub async fn why(home: &Home, args: Why) -> Result<()> {
         say!("{key} is waiting for nothing.")?;
     }
     for (depth, link) in explanation.chain.iter().enumerate() {
-        say!(
-            "{}{}: {}",
-            "  ".repeat(depth.min(deepest)),
-            link.object,
-            link.message.replace(char::is_control, " ")
-        )?;
+        say!("{}{}: {}", "  ".repeat(depth.min(deepest)), link.object, printable(&link.message))?;
     }
     Ok(explanation
         .advice
         .iter()
-        .try_for_each(|advice| say!("\nWhat to do: {}", advice.replace(char::is_control, " ")))?)
+        .try_for_each(|advice| say!("\nWhat to do: {}", printable(advice)))?)
 }

@@ -1,5 +1,6 @@
 //! A home: the folder that holds all of one manager's state.
 
+mod network;
 mod settings;
 
 use std::path::{Path, PathBuf};
@@ -112,13 +113,14 @@ impl Home {
     /// Takes on the store's machines if they are on this host, in another home.
     pub fn share_machines(
         &self,
-        own: &HomeSettings,
+        current: &HomeSettings,
         theirs: &MachinesHome,
     ) -> Result<HomeSettings> {
-        let mut settings = own.clone();
+        let mut settings = current.clone();
         let found = HomeSettings::read(&theirs.dir.join(SETTINGS))?;
-        if own.id != theirs.id && found.is_some_and(|found| found.id == theirs.id) {
-            (settings.id, settings.network) = (theirs.id.clone(), theirs.network);
+        if current.id != theirs.id && found.is_some_and(|found| found.id == theirs.id) {
+            settings.id = theirs.id.clone();
+            settings.network = theirs.network;
             settings.machines = Some(theirs.dir.clone());
             disk::write_json(&self.path(SETTINGS), &settings)?;
         }

@@ -6,25 +6,20 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use ipnet::Ipv4Net;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stockman_agent::components::control_plane::Ports;
-use stockman_api::{Cidr, Digest};
+use stockman_api::Cidr;
 use stockman_netlink::Netlink;
 
+use super::network;
 use crate::cli::NewHome;
 
 /// The version of all that Stockman keeps in a home.
 const FORMAT: u64 = 1;
 /// Below the ports that Linux hands to outgoing connections, which would take them at random.
 const PORTS: std::ops::Range<u16> = 20_000..30_000;
-/// Clear of the ranges that Docker and Kubernetes distributions take by default.
-const NETWORKS: [Ipv4Net; 2] = [
-    Ipv4Net::new_assert(Ipv4Addr::new(10, 184, 0, 0), 13),
-    Ipv4Net::new_assert(Ipv4Addr::new(172, 24, 0, 0), 14),
-];
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HomeSettings {
     format: u64,
@@ -80,7 +75,9 @@ impl HomeSettings {
         }
         let (port, ports) = free_ports(asked.port)?;
         let store = kubeconfig.map_or(StoreSettings::Embedded(ports), StoreSettings::Kubeconfig);
-        let network = choose_network(asked.network, &id, in_use).await?;
+        let routes = Netlink::open()?.routes().await?;
+        let routes: Vec<_> = routes.into_iter().map(|(range, _)| range).collect();
+        let network = network::choose(asked.network, &id, &routes, in_use)?;
         Ok(Self {
             format: FORMAT,
             id,
@@ -139,38 +136,4 @@ fn free_ports(taken: Option<u16>) -> Result<(u16, Ports)> {
         bail!("no port on 127.0.0.1 can be opened; is the loopback link up?");
     };
     Ok((port, Ports { api, etcd, etcd_peer }))
-}
-
-async fn choose_network(asked: Option<Cidr>, id: &str, in_use: &[Cidr]) -> Result<Cidr> {
-    let routes = Netlink::open()?.routes().await?;
-    // A VPN's two half-defaults cover everything, and claim nothing in particular.
-    let routed: Vec<Cidr> = routes
-        .into_iter()
-        .filter(|(range, _)| range.prefix_len() >= 8)
-        .map(|(range, _)| Cidr(range))
-        .collect();
-    if let Some(asked) = asked {
-        let fits = (16..=22).contains(&asked.prefix_len()) && asked.trunc() == *asked;
-        ensure!(
-            fits,
-            "--network {asked} is not the start of a /16 to a /22; write one like 10.184.0.0/20"
-        );
-        if let Some(route) = routed.iter().find(|route| route.overlaps(&asked)) {
-            bail!(
-                "--network {asked} overlaps the host's route to {route}; choose a range outside it"
-            );
-        }
-        return Ok(asked);
-    }
-    let free_in = |area: &Ipv4Net| {
-        let ranges = area.subnets(20).ok()?.map(Cidr);
-        // At random, since a home that is stopped has no route to warn others off its range.
-        let free =
-            ranges.filter(|range| routed.iter().chain(in_use).all(|taken| !taken.overlaps(range)));
-        free.min_by_key(|range| Digest::of(format!("{id}/{range}")))
-    };
-    NETWORKS
-        .iter()
-        .find_map(free_in)
-        .context("the host's routes leave no range for machines; choose one with --network")
 }

@@ -38,7 +38,8 @@ pub struct EmbeddedStore {
 
 impl EmbeddedStore {
     pub fn new(home: &Home) -> Self {
-        let (dir, logs) = (home.path("store"), home.path("logs"));
+        let dir = home.path("store");
+        let logs = home.path("logs");
         let supervisor = Supervisor::new(home.programs(), logs.clone());
         Self { config: ConfigDir(dir.join("config")), dir, logs, supervisor }
     }
@@ -54,7 +55,8 @@ impl EmbeddedStore {
         self.issue_certificates(&credentials, ports)?;
         let role_config = credentials.role_config(NAME.to_owned(), 1);
         let components = self.components(ports, &role_config);
-        let (etcd, api_server) = (components.etcd(&[])?, components.api_server()?);
+        let etcd = components.etcd(&[])?;
+        let api_server = components.api_server()?;
 
         self.supervisor.run(etcd)?;
         self.until(ports.etcd_listens()).await?;
@@ -76,9 +78,9 @@ impl EmbeddedStore {
         disk::create_dir(dir, disk::PRIVATE)?;
         disk::write_json(&dir.join(CREDENTIALS), credentials)?;
         disk::write(&dir.join(RESTORED), "")?;
-        let own_url = ports.peer_url(Ipv4Addr::LOCALHOST);
+        let peer_url = ports.peer_url(Ipv4Addr::LOCALHOST);
         let first = etcd::first_revision_after_restore(jiff::Timestamp::now(), 0);
-        Ok(stockman_etcd::restore(programs, snapshot, &dir.join("etcd"), NAME, &own_url, first)
+        Ok(stockman_etcd::restore(programs, snapshot, &dir.join("etcd"), NAME, &peer_url, first)
             .await?)
     }
 
@@ -122,7 +124,8 @@ impl EmbeddedStore {
         ports: Ports,
         role_config: &'a ControlPlaneConfig,
     ) -> ControlPlane<'a> {
-        let (config, data) = (&self.config, self.dir.join("etcd"));
+        let config = &self.config;
+        let data = self.dir.join("etcd");
         ControlPlane {
             config,
             data,
@@ -190,5 +193,83 @@ impl EmbeddedStore {
         let admin =
             serde_saphyr::to_string(&kubeconfig::new("stockman", &ports.local_api(), ca, &admin))?;
         Ok(disk::write(&self.dir.join("admin.conf"), admin)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use stockman_apiserver::ApiServer;
+
+    use super::*;
+
+    const PORTS: Ports = Ports { api: 1, etcd: 2, etcd_peer: 3 };
+
+    fn store_in(folder: &Path) -> EmbeddedStore {
+        EmbeddedStore::new(&Home::locate(Some(folder.into()), Some(folder.join("cache"))).unwrap())
+    }
+
+    #[test]
+    fn keys_are_made_once_and_never_beside_existing_data() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = store_in(folder.path());
+        let first = store.credentials().unwrap().to_files();
+        let backed_up = store.for_backups(PORTS, json!({})).unwrap().origin;
+        assert!(matches!(backed_up, Origin::Store { credentials, .. } if credentials == first));
+
+        disk::create_dir(&store.dir.join("etcd"), disk::PRIVATE).unwrap();
+        disk::remove(&store.dir.join(CREDENTIALS)).unwrap();
+        let refusal = store.credentials().unwrap_err().to_string();
+        assert!(refusal.ends_with("is missing; restore it from a backup"), "{refusal}");
+    }
+
+    #[test]
+    fn certificates_stay_and_the_kubeconfig_follows_the_port() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = store_in(folder.path());
+        let credentials = store.credentials().unwrap();
+        let certificate = || fs_err::read(store.config.certificate(Identity::Etcd)).unwrap();
+        store.issue_certificates(&credentials, PORTS).unwrap();
+        let first = certificate();
+        store.issue_certificates(&credentials, Ports { api: 9, ..PORTS }).unwrap();
+        assert_eq!(certificate(), first);
+        let admin = fs_err::read_to_string(store.dir.join("admin.conf")).unwrap();
+        assert!(admin.contains("https://127.0.0.1:9"));
+    }
+
+    #[tokio::test]
+    async fn a_port_that_is_taken_stops_the_start() {
+        let folder = tempfile::tempdir().unwrap();
+        let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let etcd = taken.local_addr().unwrap().port();
+        let refusal = store_in(folder.path()).start(Ports { etcd, ..PORTS }).await.unwrap_err();
+        assert!(refusal.to_string().starts_with(&format!("port {etcd} is taken")), "{refusal}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_store_that_never_answers_is_given_up() {
+        let folder = tempfile::tempdir().unwrap();
+        let refusal = store_in(folder.path()).until(std::future::pending()).await.unwrap_err();
+        assert!(refusal.to_string().ends_with("it took too long"), "{refusal}");
+    }
+
+    #[tokio::test]
+    async fn a_restored_store_begins_its_epoch_exactly_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = store_in(folder.path());
+        let server = ApiServer::new();
+        server.put(&json!({
+            "apiVersion": "v1", "kind": "ConfigMap",
+            "metadata": { "namespace": "stockman-system", "name": "store" },
+            "data": { "format": "1", "id": "1", "epoch": "1" },
+        }));
+        disk::write(&store.dir.join(RESTORED), "").unwrap();
+        server.fail_next("patch configmaps", 1, 403);
+        assert!(store.begin_epoch_if_restored(&server.client()).await.is_err());
+        server.take_writes();
+        for _ in 0..2 {
+            store.begin_epoch_if_restored(&server.client()).await.unwrap();
+        }
+        assert_eq!(server.take_writes(), ["patch configmaps stockman-system/store"]);
     }
 }

@@ -15,7 +15,7 @@ use stockman_supervisor::logs;
 use crate::{
     cli::NewHome,
     home::{Home, HomeSettings},
-    progress::{self, Board},
+    progress::{self, Progress},
     session::manager_readiness,
     sudo,
 };
@@ -55,18 +55,20 @@ pub async fn check_host(home: &Home, settings: &HomeSettings, programs: &Program
 /// Returns once a manager is ready, whether this call started it or not.
 pub async fn start(home: &Home, settings: &HomeSettings) -> Result<()> {
     let log = home.manager_log();
-    let mut own: Option<Child> = None;
-    let (mut board, mut offset, mut troubled_since) = (Board::new(), 0, None);
+    let mut spawned: Option<Child> = None;
+    let mut display = Progress::new();
+    let mut offset = 0;
+    let mut failing_since = None;
     loop {
         let running = home.manager().holder()?.is_some();
         let readiness =
             if running { manager_readiness(home, settings).await } else { Err(NotReady::Starting) };
         match readiness {
             Ok(()) => return Ok(()),
-            Err(NotReady::Starting) => board.show("manager", "starting the store"),
+            Err(NotReady::Starting) => display.show("manager", "starting the store"),
             Err(cause) => {
-                board.show("manager", &cause.to_string());
-                let since = *troubled_since.get_or_insert_with(Instant::now);
+                display.show("manager", &cause.to_string());
+                let since = *failing_since.get_or_insert_with(Instant::now);
                 ensure!(
                     since.elapsed() < RECOVERY,
                     "the manager is not ready: {cause}; see {}",
@@ -75,14 +77,14 @@ pub async fn start(home: &Home, settings: &HomeSettings) -> Result<()> {
             }
         }
         // While any manager runs, there is only waiting to do: another `up` may have won a race.
-        if !running && own.is_none() {
+        if !running && spawned.is_none() {
             let output = logs::open(&log)?;
             offset = output.metadata()?.len();
             let mut serve = sudo::stockman(home)?;
             serve.args(["serve", "--detached"]).current_dir("/").stdin(Stdio::null());
-            own = Some(serve.stdout(output.try_clone()?).stderr(output).spawn()?);
+            spawned = Some(serve.stdout(output.try_clone()?).stderr(output).spawn()?);
         } else if !running
-            && own.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None)))
+            && spawned.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None)))
         {
             let said = logs::read(&log, Some(offset), 0)?.text;
             match said.lines().rev().find_map(|line| line.strip_prefix("error: ")) {

@@ -1,6 +1,6 @@
 //! Which programs the embedded store runs: the catalogue's, or else the last with which it started.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use stockman_agent::components::control_plane::{API_SERVER, CONTROLLER_MANAGER, ETCD, Ports};
@@ -17,6 +17,36 @@ pub struct StoreRevision {
     pub rejection: Option<Rejection>,
 }
 
+/// The store's processes. Tests put simulated ones behind this.
+pub trait StoreProcesses {
+    async fn start(&mut self, ports: Ports) -> Result<()>;
+    async fn stop(&mut self) -> Result<()>;
+    /// Checks that a program can run, for one that is started only once the store is in use.
+    async fn try_program(&self, program: &Path) -> Result<()>;
+}
+
+impl StoreProcesses for EmbeddedStore {
+    async fn start(&mut self, ports: Ports) -> Result<()> {
+        EmbeddedStore::start(self, ports).await
+    }
+
+    async fn stop(&mut self) -> Result<()> {
+        EmbeddedStore::stop(self).await
+    }
+
+    async fn try_program(&self, program: &Path) -> Result<()> {
+        let output = tokio::process::Command::new(program).arg("--version").output().await?;
+        let name = program.file_name().unwrap_or_default().display();
+        let said = [output.stdout, output.stderr].concat();
+        ensure!(
+            output.status.success(),
+            "{name} exited: {}",
+            String::from_utf8_lossy(&said).trim()
+        );
+        Ok(())
+    }
+}
+
 fn record(home: &Home) -> PathBuf {
     home.path("store/programs.json")
 }
@@ -29,10 +59,9 @@ pub fn rejection_file(home: &Home) -> PathBuf {
 /// Links the catalogue's programs, and starts the store with them if `ports` says that there is one.
 pub async fn start(
     home: &Home,
-    store: &mut EmbeddedStore,
+    store: &mut impl StoreProcesses,
     ports: Option<Ports>,
 ) -> Result<StoreRevision> {
-    let links = home.path("programs");
     let last = last_good(home, ports.is_some())?;
     let wanted = match fetch(home).await {
         // Running clusters need a manager more than they need new programs.
@@ -42,8 +71,25 @@ pub async fn start(
         }
         wanted => wanted?,
     };
+    match ports {
+        Some(ports) => start_or_roll_back(home, store, ports, &last, wanted).await,
+        None => {
+            home.held.link(&wanted, &home.path("programs"))?;
+            Ok(StoreRevision { programs: wanted, rejection: None })
+        }
+    }
+}
+
+/// Starts the store with the `wanted` programs. If they are new and fail, it goes back to `last`.
+pub async fn start_or_roll_back(
+    home: &Home,
+    store: &mut impl StoreProcesses,
+    ports: Ports,
+    last: &Files,
+    wanted: Files,
+) -> Result<StoreRevision> {
+    let links = home.path("programs");
     home.held.link(&wanted, &links)?;
-    let Some(ports) = ports else { return Ok(StoreRevision { programs: wanted, rejection: None }) };
 
     let paths = [ETCD, API_SERVER, CONTROLLER_MANAGER].map(|name| format!("bin/{name}"));
     let changed =
@@ -53,7 +99,7 @@ pub async fn start(
         if !new.is_empty() {
             // What a killed manager left would answer for them.
             store.stop().await?;
-            runs(home, CONTROLLER_MANAGER).await?;
+            store.try_program(&home.programs().join(CONTROLLER_MANAGER)).await?;
         }
         store.start(ports).await
     };
@@ -98,13 +144,4 @@ fn last_good(home: &Home, is_embedded: bool) -> Result<Files> {
         disk::write_json(&record(home), &linked)?;
     }
     Ok(linked)
-}
-
-/// For a program that is started only once the store is in use.
-async fn runs(home: &Home, name: &str) -> Result<()> {
-    let output =
-        tokio::process::Command::new(home.programs().join(name)).arg("--version").output().await?;
-    let said = [output.stdout, output.stderr].concat();
-    ensure!(output.status.success(), "{name} exited: {}", String::from_utf8_lossy(&said).trim());
-    Ok(())
 }

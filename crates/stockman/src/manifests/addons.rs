@@ -7,7 +7,7 @@ use stockman_planner::AddonRendering;
 use stockman_server::operator::ADDON_CHECK;
 use stockman_state::AddonDryRun;
 
-use super::{Known, Manifests};
+use super::{collection::Manifests, known::Known};
 use crate::session::Session;
 
 impl Manifests {
@@ -18,23 +18,27 @@ impl Manifests {
     ) -> Result<Vec<AddonRendering>> {
         let mut renderings = Vec::new();
         let is_replaced = |stored: &&_| {
-            self.clusters().any(|own| own.namespace() == ResourceExt::namespace(*stored))
+            self.clusters().any(|cluster| cluster.namespace() == ResourceExt::namespace(*stored))
         };
-        for cluster in self.clusters().chain(known.clusters.iter().filter(|own| !is_replaced(own)))
+        for cluster in
+            self.clusters().chain(known.clusters.iter().filter(|stored| !is_replaced(stored)))
         {
             let namespace = cluster.namespace().unwrap_or_default();
-            let stored = known.clusters.iter().find(|own| own.namespace() == cluster.namespace());
+            let stored =
+                known.clusters.iter().find(|stored| stored.namespace() == cluster.namespace());
             let entry = |kind: &str, name: &str| {
-                let mut all =
-                    self.entries.iter().filter(|own| own.document.namespace() == Some(&namespace));
-                all.find(|own| (own.document.kind(), own.document.name()) == (kind, name))
+                let mut all = self
+                    .entries
+                    .iter()
+                    .filter(|entry| entry.document.namespace() == Some(&namespace));
+                all.find(|entry| (entry.document.kind(), entry.document.name()) == (kind, name))
             };
             for (index, addon) in cluster.spec.addons.iter().enumerate() {
                 let given = |source: Source| {
                     entry(source.parts().0, source.parts().1).map(|found| (source, found))
                 };
                 let given: Vec<_> = addon.sources().filter_map(given).collect();
-                let is_as_stored = stored.is_some_and(|own| own.spec.addons.contains(addon));
+                let is_as_stored = stored.is_some_and(|stored| stored.spec.addons.contains(addon));
                 let changed = entry("Cluster", &cluster.name_any()).filter(|_| !is_as_stored);
                 let Some(cause) = changed.or(given.first().map(|(_, found)| *found)) else {
                     continue;
@@ -56,8 +60,11 @@ impl Manifests {
                         addon.name
                     )
                 })?;
-                let (namespace, addon) = (namespace.clone(), addon.name.clone());
-                renderings.push(AddonRendering { namespace, addon, objects });
+                renderings.push(AddonRendering {
+                    namespace: namespace.clone(),
+                    addon: addon.name.clone(),
+                    objects,
+                });
             }
         }
         Ok(renderings)

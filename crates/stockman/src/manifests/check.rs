@@ -9,7 +9,7 @@ use stockman_api::{
     validation::{self, Problem, Sites},
 };
 
-use super::{Known, Manifests};
+use super::{collection::Manifests, known::Known};
 
 impl Manifests {
     /// Returns the releases that their clusters need.
@@ -18,20 +18,23 @@ impl Manifests {
         if !known.has_store {
             self.refuse_exports_for_new_store()?;
         }
-        let (clusters, sites, releases) =
-            (&known.clusters, &known.offer.sites, &known.offer.releases);
-        let mut residents = BTreeMap::new();
+        let clusters = &known.clusters;
+        let sites = &known.offer.sites;
+        let releases = &known.offer.releases;
+        let mut cluster_by_namespace = BTreeMap::new();
         for cluster in clusters.iter().chain(self.clusters()) {
-            let resident =
-                residents.entry(cluster.namespace().unwrap_or_default()).or_insert(cluster);
-            if resident.name_any() == cluster.name_any()
-                && resident.metadata.deletion_timestamp.is_none()
+            let namespace_cluster = cluster_by_namespace
+                .entry(cluster.namespace().unwrap_or_default())
+                .or_insert(cluster);
+            if namespace_cluster.name_any() == cluster.name_any()
+                && namespace_cluster.metadata.deletion_timestamp.is_none()
             {
-                *resident = cluster;
+                *namespace_cluster = cluster;
             }
         }
 
-        let (mut seen, mut needed) = (BTreeSet::new(), BTreeSet::new());
+        let mut seen = BTreeSet::new();
+        let mut needed = BTreeSet::new();
         let mut taken: BTreeSet<_> = clusters.iter().map(ResourceExt::namespace).collect();
         // Sites first and pools last, so that a mistake is reported where it was made.
         let mut entries: Vec<_> = self.entries.iter().collect();
@@ -43,9 +46,12 @@ impl Manifests {
                 _ if !seen.insert((document.title(), document.namespace())) => {
                     Err(Problem::new("metadata.name", "it is defined twice; remove one"))
                 }
-                Some(object) => {
-                    check(object, sites, residents.get(&object.key().namespace).copied(), releases)
-                }
+                Some(object) => check(
+                    object,
+                    sites,
+                    cluster_by_namespace.get(&object.key().namespace).copied(),
+                    releases,
+                ),
                 None => Ok(None),
             };
             if let Some(Object::Cluster(cluster)) = &object
@@ -73,7 +79,7 @@ fn with_stored_status(mut object: Object, stored: &[Cluster]) -> Object {
 fn check(
     object: &Object,
     sites: &Sites,
-    resident: Option<&Cluster>,
+    namespace_cluster: Option<&Cluster>,
     releases: &[Version],
 ) -> Result<Option<Version>, Problem> {
     let namespace = object.key().namespace;
@@ -81,11 +87,12 @@ fn check(
     if object.kind().is_namespaced() {
         validation::dns_label("metadata.namespace", &namespace, 63)?;
     }
-    if let Some(resident) = resident.filter(|cluster| cluster.metadata.deletion_timestamp.is_some())
+    if let Some(namespace_cluster) =
+        namespace_cluster.filter(|cluster| cluster.metadata.deletion_timestamp.is_some())
     {
         return Err(misplaced(format!(
             "Cluster {} is being deleted there; wait until it is gone",
-            resident.name_any()
+            namespace_cluster.name_any()
         )));
     }
     match object {
@@ -94,8 +101,9 @@ fn check(
             return Err(misplaced(format!("{namespace} is the manager's own; use another")));
         }
         Object::Cluster(cluster) => {
-            if let Some(other) =
-                resident.map(ResourceExt::name_any).filter(|name| *name != cluster.name_any())
+            if let Some(other) = namespace_cluster
+                .map(ResourceExt::name_any)
+                .filter(|name| *name != cluster.name_any())
             {
                 return Err(misplaced(format!(
                     "{namespace} holds Cluster {other} already; use a namespace for each"
@@ -106,12 +114,12 @@ fn check(
             return Ok(Some(validation::cluster(cluster, sites, releases)?.version));
         }
         Object::NodePool(pool) => {
-            let homeless = || {
+            let no_cluster = || {
                 misplaced(format!(
                     "{namespace} has no Cluster; use a cluster's namespace, or add one"
                 ))
             };
-            validation::node_pool(pool, resident.ok_or_else(homeless)?, sites)?;
+            validation::node_pool(pool, namespace_cluster.ok_or_else(no_cluster)?, sites)?;
             validation::proxy_and_registries("spec.node", &pool.spec.node.proxy_and_registries)?;
         }
         Object::MachineSet(set) => drop(validation::machine_set(set, sites)?),
@@ -119,9 +127,11 @@ fn check(
         Object::MachineHealthCheck(check) => drop(validation::health_check(check)?),
         Object::BackupPolicy(policy) => drop(validation::backup_policy(policy)?),
         Object::Tenant(tenant) => validation::tenant(tenant)?,
-        Object::MachineAutoscaler(own) => validation::machine_autoscaler(own)?,
+        Object::MachineAutoscaler(autoscaler) => validation::machine_autoscaler(autoscaler)?,
         Object::ResourceClass(class) => validation::resource_class(class)?,
-        Object::ResourceClassParameters(own) => drop(stockman_devices::class::filters(own)?),
+        Object::ResourceClassParameters(parameters) => {
+            drop(stockman_devices::class::filters(parameters)?)
+        }
         Object::ControlPlaneMachineSet(_) => {}
     }
     Ok(None)

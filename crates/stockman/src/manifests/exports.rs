@@ -12,7 +12,10 @@ use kube::{
 use serde::Deserialize;
 use stockman_api::{Machine, MachineSet, Object};
 
-use super::{Entry, Manifests, send::stored};
+use super::{
+    collection::{Entry, Manifests},
+    send::stored,
+};
 
 const ADOPT: &str = "to take over another controller's servers, run `stockman adopt -f` instead";
 

@@ -23,8 +23,12 @@ impl Known {
     }
 
     pub async fn read(session: &Session) -> Result<Self> {
-        let (sites, clusters, pools) =
-            tokio::try_join!(session.list(), session.list(), session.list())?;
+        Self::with_clusters(session, session.list().await?).await
+    }
+
+    /// For a caller that has read the Clusters that it cares about already.
+    pub async fn with_clusters(session: &Session, clusters: Vec<Cluster>) -> Result<Self> {
+        let (sites, pools) = tokio::try_join!(session.list(), session.list())?;
         let releases = session.home.catalogue()?.releases();
         Ok(Self { clusters, pools, has_store: true, ..Self::new(sites, releases) })
     }

@@ -6,7 +6,7 @@ use stockman_api::Object;
 use stockman_backups::Repository;
 use stockman_store::secret_files;
 
-use super::Manifests;
+use super::collection::Manifests;
 
 impl Manifests {
     pub fn repository(&self) -> Result<Repository> {
@@ -22,7 +22,7 @@ impl Manifests {
         if let Some(found) = self
             .entries
             .iter()
-            .find(|e| e.document.kind() == "Secret" && Some(e.document.name()) == name)
+            .find(|entry| entry.document.kind() == "Secret" && Some(entry.document.name()) == name)
         {
             // The parser's own message could quote a key.
             let secret: Secret =

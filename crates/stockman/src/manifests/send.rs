@@ -1,6 +1,6 @@
 //! Writes manifests to the store, after a dry run of all of them.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Namespace;
@@ -11,8 +11,8 @@ use kube::{
 use serde_json::json;
 use stockman_api::{Kind, keys, manifest::Document};
 
-use super::{Entry, Manifests};
-use crate::say;
+use super::collection::{Entry, Manifests};
+use crate::terminal::say;
 
 fn api(store: &Client, document: &Document) -> Api<DynamicObject> {
     let core = || ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", document.kind()));
@@ -39,17 +39,30 @@ async fn apply(store: &Client, document: &Document, dry_run: bool) -> kube::Resu
 pub struct Effect {
     pub title: String,
     pub namespace: Option<String>,
-    pub verb: &'static str,
+    pub verb: Verb,
     /// The object as the store would hold it, unless it is of a core kind.
     pub result: Option<(Kind, DynamicObject)>,
 }
 
-impl Effect {
-    pub const UNCHANGED: &str = "unchanged";
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verb {
+    Created,
+    Configured,
+    Unchanged,
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Created => "created",
+            Self::Configured => "configured",
+            Self::Unchanged => "unchanged",
+        })
+    }
 }
 
 /// All that a user can change, and nothing that the store or the manager does.
-fn essence(object: &DynamicObject) -> impl PartialEq + use<> {
+fn user_fields(object: &DynamicObject) -> impl PartialEq + use<> {
     let mut data = object.data.clone();
     data.as_object_mut().map(|fields| fields.remove("status"));
     (data, object.labels().clone(), object.annotations().clone())
@@ -70,9 +83,9 @@ async fn dry_run(store: &Client, entry: &Entry, missing: &mut BTreeSet<String>) 
     let mut after = apply(store, &document, true).await?;
     after.metadata.namespace = namespace.map(str::to_owned);
     let verb = match before {
-        None => "created",
-        Some(before) if essence(&before) == essence(&after) => Effect::UNCHANGED,
-        Some(_) => "configured",
+        None => Verb::Created,
+        Some(before) if user_fields(&before) == user_fields(&after) => Verb::Unchanged,
+        Some(_) => Verb::Configured,
     };
     let result = document.object.as_ref().map(|object| (object.kind(), after));
     Ok(Effect { title: document.title(), namespace: namespace.map(str::to_owned), verb, result })
@@ -87,7 +100,8 @@ impl Manifests {
     /// A dry run: each document's effect, and the namespaces that are missing.
     pub async fn dry_run(&self, store: &Client) -> Result<(Vec<Effect>, BTreeSet<String>)> {
         self.refuse_exports(store).await?;
-        let (mut effects, mut missing) = (Vec::new(), BTreeSet::new());
+        let mut effects = Vec::new();
+        let mut missing = BTreeSet::new();
         for entry in &self.entries {
             effects.push(dry_run(store, entry, &mut missing).await.with_context(|| entry.place())?);
         }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use stockman_disk as disk;
 use stockman_supervisor::logs;
 
-use super::{Report, fleet::Evidence};
+use super::{fleet::Evidence, report::Report};
 use crate::home::Home;
 
 const LOG_LINES: usize = 5_000;
@@ -57,8 +57,8 @@ const PLAIN: [&str; 24] = [
 fn scrub(field: &str, value: &mut Value) {
     match value {
         _ if FREE_FORM.contains(&field) => *value = json!(LEFT_OUT),
-        Value::Object(fields) => fields.iter_mut().for_each(|(name, own)| scrub(name, own)),
-        Value::Array(items) => items.iter_mut().for_each(|own| scrub(field, own)),
+        Value::Object(fields) => fields.iter_mut().for_each(|(name, inner)| scrub(name, inner)),
+        Value::Array(items) => items.iter_mut().for_each(|item| scrub(field, item)),
         Value::String(_) if !PLAIN.contains(&field) && !field.ends_with("Time") => {
             *value = json!(LEFT_OUT)
         }
@@ -67,7 +67,7 @@ fn scrub(field: &str, value: &mut Value) {
 }
 
 pub fn write(home: &Home, file: &Path, report: &Report, evidence: Evidence) -> Result<()> {
-    let log = logs::read(&home.manager_log(), None, LOG_LINES).map(|own| own.text);
+    let log = logs::read(&home.manager_log(), None, LOG_LINES).map(|chunk| chunk.text);
     let about = json!({ "version": env!("CARGO_PKG_VERSION"), "checks": report.checks });
     let mut parts = vec![
         ("doctor.json".to_owned(), format!("{about:#}")),

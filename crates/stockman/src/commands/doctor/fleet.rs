@@ -9,16 +9,17 @@ use kube::{
 };
 use serde::Deserialize;
 use stockman_api::{Condition, Conditions, Kind, ObjectKey};
-use stockman_store as store;
+use stockman_store::{self as store, Raw, api_of};
 
-use super::{Report, Verdict};
+use super::report::{Report, Verdict};
 use crate::{
+    errors::see_why,
     home::Home,
     session::{Session, manager_readiness},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// They speak for their Machines.
+/// The kinds whose readiness is reported. Their conditions sum up those of their Machines.
 const SUMMARISING: [Kind; 5] =
     [Kind::Site, Kind::Cluster, Kind::NodePool, Kind::BackupPolicy, Kind::ResourceClass];
 
@@ -38,9 +39,8 @@ pub async fn check(home: &Home, report: &mut Report) -> Evidence {
     let gathered = tokio::time::timeout(TIMEOUT, gather(home, &mut evidence)).await;
     report.check("manager", gathered.context("the store does not answer").flatten());
     for (key, error) in &evidence.unreadable {
-        let place =
-            if key.kind.is_namespaced() { format!(" -n {}", key.namespace) } else { String::new() };
-        let advice = format!("it cannot be read: {error}; see `stockman why {key}{place}`");
+        let hint = see_why(key, key.kind.is_namespaced().then_some(&key.namespace));
+        let advice = format!("it cannot be read: {error}; {hint}");
         report.add(&key.to_string(), Verdict::Fail, advice);
     }
     for (kind, all) in evidence.objects.iter().filter(|(kind, _)| SUMMARISING.contains(kind)) {
@@ -67,7 +67,8 @@ async fn gather(home: &Home, evidence: &mut Evidence) -> Result<String> {
     let session = Session::open(home).await?;
     for kind in Kind::ALL {
         let mut objects = Vec::new();
-        for stored in session.api(&kind.resource(), "").list(&ListParams::default()).await? {
+        let api = api_of::<Raw>(&session.store, *kind, "");
+        for stored in api.list(&ListParams::default()).await? {
             match stored.read() {
                 Ok(object) => objects.push(object),
                 Err(error) => evidence.unreadable.push((stored.identify(*kind).0, error)),
@@ -88,7 +89,7 @@ async fn gather(home: &Home, evidence: &mut Evidence) -> Result<String> {
     Ok(format!("ready at {}", session.settings.url()))
 }
 
-/// Reports it if it is not.
+/// Returns whether the object is Ready, and adds it to the report if it is not.
 fn is_ready(report: &mut Report, kind: Kind, object: &DynamicObject) -> bool {
     let conditions =
         Conditions::deserialize(&object.data["status"]["conditions"]).unwrap_or_default();
@@ -98,9 +99,10 @@ fn is_ready(report: &mut Report, kind: Kind, object: &DynamicObject) -> bool {
     }
     let verdict =
         if ready.is_some_and(Condition::is_a_fault) { Verdict::Fail } else { Verdict::Note };
-    let place = object.namespace().map_or(String::new(), |own| format!(" -n {own}"));
+
     let subject = format!("{kind}/{}", object.name_any());
     let message = ready.map_or("the manager has not looked at it yet", |ready| &ready.message);
-    report.add(&subject, verdict, format!("{message}; see `stockman why {subject}{place}`"));
+    let hint = see_why(&subject, object.namespace().as_deref());
+    report.add(&subject, verdict, format!("{message}; {hint}"));
     false
 }

@@ -6,7 +6,7 @@ use stockman_artifacts::{Catalogue, Programs};
 use stockman_disk as disk;
 use stockman_providers::local::LEAST_FREE_BYTES;
 
-use super::{Report, Verdict};
+use super::report::{Report, Verdict};
 use crate::{
     home::{Home, HomeSettings},
     manager::launch,
@@ -53,7 +53,8 @@ pub async fn check(home: &Home, report: &mut Report) {
 }
 
 fn free_space(home: &Home) -> Result<String> {
-    let (free, place) = (disk::free_bytes(home.dir())?, home.dir().display());
+    let free = disk::free_bytes(home.dir())?;
+    let place = home.dir().display();
     let least = HumanBytes(LEAST_FREE_BYTES);
     ensure!(
         free >= LEAST_FREE_BYTES,

@@ -1,0 +1,249 @@
+//! The list of commands, and the arguments of those that belong to no group.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use jiff::SignedDuration;
+use stockman_api::Cidr;
+
+use super::{
+    common::{Confirm, Data, Namespace, WaitLimit},
+    life_cycle::{Backup, Detach, Restore, Rotate, Upgrade},
+    objects::{Act, Adopt, Apply, Convert, Delete, Get, Plan, Scale, Selection, Why},
+    tenants::{Listen, Token},
+    upkeep::{Console, Doctor, Monitoring},
+};
+
+/// A managed Kubernetes service for your own infrastructure.
+#[derive(Parser)]
+#[command(name = "stockman", version)]
+pub struct Cli {
+    /// Where all state is kept [default: ~/.local/share/stockman]
+    #[arg(
+        long,
+        global = true,
+        env = "STOCKMAN_HOME",
+        value_name = "DIR",
+        help_heading = "Folders"
+    )]
+    pub home: Option<PathBuf>,
+    /// Where downloads are kept, for all of your homes [default: ~/.cache/stockman]
+    #[arg(
+        long,
+        global = true,
+        env = "STOCKMAN_CACHE",
+        value_name = "DIR",
+        help_heading = "Folders"
+    )]
+    pub cache: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start the manager and a cluster, and wait until it is ready. Safe to repeat
+    Up(Up),
+    /// Run the manager in the foreground
+    Serve(Serve),
+    /// Stop the manager and its store. Clusters keep running
+    Stop,
+    /// Delete every cluster, then stop and remove everything
+    Down(Confirm),
+    /// Show the manager, its clusters and their pools
+    Status(Status),
+    /// Print a link that signs a browser in to the web console
+    Console(Console),
+    /// Check this host and the fleet, and say what to mend
+    Doctor(Doctor),
+    /// Create or update objects from files
+    Apply(Apply),
+    /// Show what applying files would do to each machine. Exits with 3 if anything would change
+    Plan(Plan),
+    /// Say what an object is waiting for, down to the root cause, and what to do
+    Why(Why),
+    /// Hold back a pool's rollouts and repairs
+    Pause(Selection),
+    /// Let a paused pool go on
+    Resume(Act),
+    /// Give a pool its previous machine type, root volume, subnet, zones and first-boot settings
+    Undo(Act),
+    /// Drain and reboot a machine, or each of a pool's in turn
+    Reboot(Act),
+    /// Replace a machine, or all of a pool's, within the pool's budget
+    Replace(Act),
+    /// Take over the servers of Machines that another controller made. Shows a plan, and asks
+    Adopt(Adopt),
+    /// Upgrade a cluster's control plane and then its pools, or list what is possible
+    Upgrade(Upgrade),
+    /// Give a cluster new certificate authorities
+    Rotate(Rotate),
+    /// Hand a cluster and its keys to its owner. It runs on, and Stockman forgets it
+    Detach(Detach),
+    /// On a machine of a detached cluster: renew its certificates for a year
+    Renew,
+    /// Backups of clusters and of the store
+    #[command(subcommand)]
+    Backup(Backup),
+    /// Bring back a cluster, or the store, from a backup
+    #[command(subcommand)]
+    Restore(Restore),
+    /// Print ResourceClasses, claims and pods of resource.k8s.io/v1alpha2 in today's API
+    Convert(Convert),
+    /// List or print objects
+    Get(Get),
+    /// Resize a pool, a machine set or a cluster's control plane
+    Scale(Scale),
+    /// Delete objects. Nodes are drained first, unless their cluster goes too
+    Delete(Delete),
+    /// Print a cluster's kubeconfig, or the store's
+    Kubeconfig(Kubeconfig),
+    /// Print the log of one of a machine's components
+    Logs(Logs),
+    /// Infrastructure accounts
+    #[command(subcommand)]
+    Site(Site),
+    /// Bearer tokens for the SECA and GKE On-Prem APIs
+    #[command(subcommand)]
+    Token(Token),
+    /// Container images
+    #[command(subcommand)]
+    Image(Image),
+    /// The programs that Stockman runs
+    #[command(subcommand)]
+    Artifacts(Artifacts),
+    /// Print the script with which a shell completes commands
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Man { folder: PathBuf },
+    /// Run on a machine, and keep its components running
+    #[command(hide = true)]
+    Agent,
+    /// The part of `up` that needs root
+    #[command(hide = true)]
+    Launch(NewHome),
+}
+
+/// Settled when a home is first used.
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "For a new home")]
+pub struct NewHome {
+    /// The manager's port [default: a free one]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    pub port: Option<u16>,
+    /// The addresses of local machines, a /16 to a /22 [default: a free /20]
+    #[arg(long, value_name = "CIDR")]
+    pub network: Option<Cidr>,
+}
+
+#[derive(Args)]
+pub struct Up {
+    /// Apply this file, folder or `-`. Without it, a home with no cluster gets one named demo
+    #[arg(short = 'f', long = "filename", value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Create no cluster
+    #[arg(long, conflicts_with = "files")]
+    pub empty: bool,
+    #[command(flatten)]
+    pub wait_limit: WaitLimit,
+    #[command(flatten)]
+    pub new_home: NewHome,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// Use this existing cluster as the store
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Its own pod in stockman-system, to label while it leads. There are then no Sites at first
+    #[arg(long, value_name = "NAME", requires = "kubeconfig")]
+    pub pod: Option<String>,
+    #[arg(long, hide = true)]
+    pub detached: bool,
+    #[command(flatten)]
+    pub monitoring: Monitoring,
+    #[command(flatten)]
+    pub public: Listen,
+    #[command(flatten)]
+    pub new_home: NewHome,
+}
+
+#[derive(Args)]
+pub struct Status {
+    #[arg(short, long)]
+    pub output: Option<Data>,
+}
+
+#[derive(Args)]
+pub struct Kubeconfig {
+    /// The cluster
+    #[arg(required_unless_present_any = ["admin", "emergency"])]
+    pub name: Option<String>,
+    /// The store's kubeconfig, with which kubectl manages clusters and pools
+    #[arg(long, conflicts_with = "name")]
+    pub admin: bool,
+    /// On a control-plane machine: one for its own API server, with no manager
+    #[arg(long, conflicts_with_all = ["name", "admin"])]
+    pub emergency: bool,
+    /// How long it works, from 1m to 720h
+    #[arg(long, default_value = "8h", value_name = "DURATION", conflicts_with = "admin")]
+    pub ttl: SignedDuration,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    pub machine: String,
+    /// Also containerd, kubelet, kube-proxy, etcd, kube-apiserver, kube-controller-manager, kube-scheduler, audit or first-boot
+    #[arg(default_value = "agent")]
+    pub component: String,
+    /// Keep printing as the log grows
+    #[arg(short, long)]
+    pub follow: bool,
+    /// How many of the last lines to print
+    #[arg(long, default_value_t = 200, value_name = "LINES")]
+    pub tail: usize,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
+
+#[derive(Subcommand)]
+pub enum Site {
+    /// Test a Site's credentials, quotas, images and networks. It makes no machine
+    Check {
+        name: String,
+        #[arg(short, long)]
+        output: Option<Data>,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Image {
+    /// Put an archive's images on every node of a cluster, now and later
+    Load(ImageLoad),
+}
+
+#[derive(Args)]
+pub struct ImageLoad {
+    /// An OCI archive, or the output of `docker save`
+    pub archive: PathBuf,
+    /// Needed only where there are several
+    #[arg(long)]
+    pub cluster: Option<String>,
+    #[command(flatten)]
+    pub namespace: Namespace,
+    #[command(flatten)]
+    pub wait_limit: WaitLimit,
+}
+
+#[derive(Subcommand)]
+pub enum Artifacts {
+    /// Download and verify every program in the catalogue. After this, nothing needs a network
+    Fetch,
+    /// Verify the programs of an offline bundle, and copy them into the cache
+    Import {
+        /// The bundle's `programs` folder
+        folder: PathBuf,
+    },
+}
