@@ -132,7 +132,8 @@ impl Lab {
     }
 
     pub async fn until_ready(&self, kind: Kind, name: &str, generation: Option<i64>) -> Result<()> {
-        let is_ready = |own: &Value| own["type"] == "Ready" && own["status"] == "True";
+        let is_ready =
+            |condition: &Value| condition["type"] == "Ready" && condition["status"] == "True";
         self.until((kind, name, generation), |status| {
             status["conditions"].as_array().is_some_and(|all| all.iter().any(is_ready))
         })
@@ -153,7 +154,7 @@ impl Lab {
         };
         let writes = sum(&text, metric, is_write);
         ensure!(writes > 0.0, "the store counts no requests");
-        Ok(Requests { writes, throttled: sum(&text, metric, |own| own.contains("code=\"429\"")) })
+        Ok(Requests { writes, throttled: sum(&text, metric, |line| line.contains("code=\"429\"")) })
     }
 
     pub fn peak_mebibytes(&self) -> Result<f64> {

@@ -66,7 +66,7 @@ fn as_new(mut object: Value) -> String {
     object["metadata"]
         .as_object_mut()
         .into_iter()
-        .for_each(|own| own.retain(|name, _| is_own(name)));
+        .for_each(|fields| fields.retain(|name, _| is_own(name)));
     object.to_string()
 }
 

@@ -83,7 +83,8 @@ async fn settle(lab: &Lab, replicas: usize) -> Result<()> {
 async fn resize(lab: &Lab, replicas: usize) -> Result<f64> {
     let seconds = timed(async {
         let generation = lab.edit(Kind::MachineSet, SET, json!({ "replicas": replicas })).await?;
-        lab.until((Kind::MachineSet, SET, generation), |own| own["replicas"] == replicas).await
+        lab.until((Kind::MachineSet, SET, generation), |status| status["replicas"] == replicas)
+            .await
     });
     let seconds = seconds.await?;
     let found = lab.api(Kind::Machine).list_metadata(&ListParams::default()).await?.items.len();

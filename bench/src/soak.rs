@@ -72,9 +72,11 @@ pub async fn run(figures: &mut Figures, minutes: u64) -> Result<()> {
 
 /// For longer than the manager waits for an answer. Only this home's processes are in sight.
 async fn freeze_store() -> Result<()> {
-    let is_store = |words: Vec<String>| words.iter().any(|own| own == "--authorization-mode=RBAC");
+    let is_store =
+        |words: Vec<String>| words.iter().any(|word| word == "--authorization-mode=RBAC");
     let mut all = procfs::process::all_processes()?.flatten();
-    let store = all.find(|own| own.cmdline().is_ok_and(is_store)).context("no store runs")?;
+    let store =
+        all.find(|process| process.cmdline().is_ok_and(is_store)).context("no store runs")?;
     sleep(Duration::from_millis(300)).await;
     kill(Pid::from_raw(store.pid), Signal::SIGSTOP)?;
     sleep(Duration::from_secs(40)).await;

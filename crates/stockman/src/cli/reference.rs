@@ -12,10 +12,10 @@ fn cell(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ").replace('|', "\\|")
 }
 
-fn command(own: &Command, above: &str) -> String {
-    let name = format!("{above} {}", own.get_name());
-    if own.has_subcommands() {
-        return own.get_subcommands().map(|below| command(below, &name)).collect();
+fn command(described: &Command, above: &str) -> String {
+    let name = format!("{above} {}", described.get_name());
+    if described.has_subcommands() {
+        return described.get_subcommands().map(|below| command(below, &name)).collect();
     }
     let row = |argument: &clap::Arg| {
         let takes_value = argument.get_action().takes_values();
@@ -30,31 +30,35 @@ fn command(own: &Command, above: &str) -> String {
         let spelling = parts.into_iter().flatten().collect::<Vec<_>>().join(" ");
         let mut notes: Vec<String> =
             argument.get_help().map(ToString::to_string).into_iter().collect();
-        let choices: Vec<_> =
-            argument.get_possible_values().iter().map(|own| own.get_name().to_owned()).collect();
+        let choices: Vec<_> = argument
+            .get_possible_values()
+            .iter()
+            .map(|choice| choice.get_name().to_owned())
+            .collect();
         notes.extend(
             (takes_value && !choices.is_empty()).then(|| format!("One of {}", choices.join(", "))),
         );
         let defaults = argument.get_default_values().iter().filter(|_| takes_value);
-        notes.extend(defaults.map(|own| format!("Default: `{}`", own.display())));
-        notes.extend(argument.get_env().map(|own| format!("Or set `{}`", own.display())));
+        notes.extend(defaults.map(|default| format!("Default: `{}`", default.display())));
+        notes.extend(argument.get_env().map(|variable| format!("Or set `{}`", variable.display())));
         format!("| `{}` | {} |\n", cell(&spelling), cell(&notes.join(". ")))
     };
-    let rows: String = own.get_arguments().filter(|own| !own.is_hide_set()).map(row).collect();
+    let rows: String =
+        described.get_arguments().filter(|argument| !argument.is_hide_set()).map(row).collect();
     let table =
         if rows.is_empty() { rows } else { format!("\n| Argument | Meaning |\n|---|---|\n{rows}") };
-    let about = own.get_about().map(ToString::to_string).unwrap_or_default();
-    let help = own.get_after_help().map(ToString::to_string).unwrap_or_default();
+    let about = described.get_about().map(ToString::to_string).unwrap_or_default();
+    let help = described.get_after_help().map(ToString::to_string).unwrap_or_default();
     let examples: String =
         help.lines().skip(1).map(|line| format!("$ {}\n", line.trim())).collect();
     format!("\n## {name}\n\n{about}.\n\n```console\n{examples}```\n{table}")
 }
 
 fn fields(schema: &Value, above: &str) -> String {
-    let row = |(name, own): (&String, &Value)| {
-        let (path, inner) = match own["type"].as_str() {
-            Some("array") => (format!("{above}.{name}[]"), &own["items"]),
-            _ => (format!("{above}.{name}"), own),
+    let row = |(name, field): (&String, &Value)| {
+        let (path, inner) = match field["type"].as_str() {
+            Some("array") => (format!("{above}.{name}[]"), &field["items"]),
+            _ => (format!("{above}.{name}"), field),
         };
         let kind = inner["enum"]
             .as_array()
@@ -63,9 +67,10 @@ fn fields(schema: &Value, above: &str) -> String {
         if schema["required"].as_array().is_some_and(|all| all.contains(&json!(name))) {
             kind += ", required";
         }
-        let default = own.get("default").filter(|own| !own.is_object() && !own.is_array());
-        let default = default.map_or(String::new(), |own| format!(" Default: `{own}`."));
-        let about = cell(&format!("{}{default}", own["description"].as_str().unwrap_or_default()));
+        let default = field.get("default").filter(|value| !value.is_object() && !value.is_array());
+        let default = default.map_or(String::new(), |value| format!(" Default: `{value}`."));
+        let about =
+            cell(&format!("{}{default}", field["description"].as_str().unwrap_or_default()));
         let below = if name == "conditions" { String::new() } else { fields(inner, &path) };
         format!("| `{}` | {kind} | {about} |\n{below}", &path[1..])
     };
@@ -88,10 +93,10 @@ fn kind(kind: &Kind) -> String {
 #[test]
 fn the_reference_is_up_to_date() {
     let grammar = super::grammar();
-    let shown = grammar.get_subcommands().filter(|own| !own.is_hide_set());
-    let commands: String = shown.map(|own| command(own, "stockman")).collect();
+    let shown = grammar.get_subcommands().filter(|subcommand| !subcommand.is_hide_set());
+    let commands: String = shown.map(|subcommand| command(subcommand, "stockman")).collect();
     let everywhere = "Every command takes `--home DIR` and `--cache DIR`.";
-    let kinds = Kind::ALL.iter().filter(|own| own.resource().group == "stockman.dev");
+    let kinds = Kind::ALL.iter().filter(|kind| kind.resource().group == "stockman.dev");
     let others = "[The four schemas](../schemas.md) cover the Machine API's kinds.";
     let pages = [
         ("commands.md", format!("# Command reference\n\n{NOTE}\n{everywhere}\n{commands}")),
