@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use crate::revision::File;
 use crate::{
     Balancer, BootSettings, ControlPlaneSettings, Digest, Foundation, IngressRule, MachineId,
     MachineType, Oidc, ProxyAndRegistries, Revision, Taint,
@@ -287,12 +288,6 @@ pub struct ResolvedProxyAndRegistries {
     pub settings: ProxyAndRegistries,
     /// By Secret: its user and password.
     pub logins: BTreeMap<String, (String, Sensitive)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct File {
-    pub sha256: Digest,
-    pub size: u64,
 }
 
 /// A certificate that a machine may ask for. The manager alone decides what it says.

@@ -7,7 +7,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{MAX_REPLICAS, Period, Standing, StringMap, schema};
+use crate::{Period, Standing, StringMap, schema};
+
+/// The most machines that a pool or a set may ask for.
+pub const MAX_REPLICAS: u32 = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Digest, MachineType, NodeSelector, StringMap, schema};
+use crate::{Digest, NodeSelector, StringMap, schema};
 
 pub const DEVICE_API: &str = "resource.k8s.io/v1";
 pub const OWN_DRIVER: &str = "devices.stockman.dev";
@@ -110,11 +110,4 @@ pub fn slices<'a>(
         })
     };
     by_driver.into_iter().map(slice).collect()
-}
-
-impl MachineType {
-    /// Those that the agent is the driver of.
-    pub fn own_devices(&self) -> impl Iterator<Item = &DeviceGroup> {
-        self.devices.iter().filter(|group| !group.vendor)
-    }
 }

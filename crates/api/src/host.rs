@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{SiteSpec, schema};
+use crate::schema;
 
 /// Their claims have to fit in the Site's status.
 pub const MAX_HOSTS: usize = 1000;
@@ -51,18 +51,4 @@ pub struct Bmc {
     /// turned off once it is released.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
-}
-
-impl SiteSpec {
-    pub fn host_at(&self, address: Ipv4Addr) -> Option<&Host> {
-        self.hosts.iter().find(|host| host.address == address)
-    }
-
-    pub fn type_of<'a>(&'a self, host: &'a Host) -> Option<&'a String> {
-        host.machine_type.as_ref().or(self.machine_types.first().map(|first| &first.name))
-    }
-
-    pub fn zone_of<'a>(&'a self, host: &'a Host) -> Option<&'a String> {
-        host.zone.as_ref().or(self.zones.first())
-    }
 }

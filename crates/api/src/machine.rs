@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Conditions, EtcdMembership, ResolvedSpec, StringMap, Taint,
+    Conditions, EtcdMembership, ProviderSpec, ResolvedSpec, StringMap, Taint,
     schema::{self, is_default},
 };
 
@@ -125,15 +125,6 @@ pub struct LifecycleHook {
     /// Who removes the hook.
     #[schemars(length(min = 3, max = 512))]
     pub owner: String,
-}
-
-/// What instance to create.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ProviderSpec {
-    /// Stockman acts on the kind `Placement`, and leaves any other to its own controller.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "schema::any_object")]
-    pub value: Option<Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

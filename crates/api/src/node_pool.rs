@@ -7,11 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Amount, Autoscaling, BootSettings, Conditions, NodeSettings, Period, Scaling, StringMap, Taint,
-    schema,
+    Amount, Autoscaling, BootSettings, Conditions, MAX_REPLICAS, NodeSettings, Period, Scaling,
+    StringMap, Taint, schema,
 };
-
-pub const MAX_REPLICAS: u32 = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "stockman.dev", version = "v1alpha1", kind = "NodePool", category = "stockman")]

@@ -1,12 +1,9 @@
-//! Stockman's own `providerSpec` and `providerStatus`.
+//! Stockman's own `providerSpec`.
 
 use serde::{Deserialize, Serialize, de::value::MapDeserializer};
 use serde_json::{Value, json};
 
-use crate::{
-    BootSettings, ControlPlaneSettings, Digest, MachineType, ProviderSpec, Rejection, Revision,
-    RevisionStep, RootVolume, Version, schema,
-};
+use crate::{BootSettings, ControlPlaneSettings, ProviderSpec, RootVolume, Version, schema};
 
 /// Where a Machine is asked to run: the content of a `providerSpec` of kind `Placement`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,73 +90,4 @@ impl ProviderSpec {
             || Placement::parse(self).and_then(Result::ok).unwrap_or_default().control_plane;
         Stamp::of(self).map_or_else(placed, |stamp| stamp.settings)
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Role {
-    ControlPlane,
-    Worker,
-}
-
-/// What a Machine was admitted as: its `providerStatus`. It is stored before the instance is
-/// created, so that no later edit of the spec or the Site can lose track of that instance.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", tag = "kind", rename = "Admission")]
-pub struct ResolvedSpec {
-    pub role: Role,
-    pub site: String,
-    /// The cloud's, where the Site names it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub region: Option<String>,
-    pub zone: String,
-    pub subnet: String,
-    pub machine_type: MachineType,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub root_volume: Option<RootVolume>,
-    /// On a cloud: OpenShift's `providerSpec` for it, in full.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub native: Option<Value>,
-    /// Set as it is admitted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub version: Option<Version>,
-    #[serde(default, rename = "seat", skip_serializing_if = "Option::is_none")]
-    pub etcd_membership: Option<EtcdMembership>,
-    #[serde(default, skip_serializing_if = "crate::schema::is_default")]
-    pub simulated: bool,
-    /// Set if another controller made its server, which therefore runs no agent: its Node's name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub adopted_node: Option<String>,
-    /// The public key that enrolled. No other key can.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub agent_key: Option<Digest>,
-    /// What its agent is told to run. A simulated or adopted Machine has none, and one that was made
-    /// before revisions were pinned has none until its agent has said what is installed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub revision: Option<Box<Revision>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub revision_step: Option<Box<RevisionStep>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rejected: Option<Box<Rejection>>,
-}
-
-impl ResolvedSpec {
-    pub fn runs_an_agent(&self) -> bool {
-        !self.simulated && self.adopted_node.is_none()
-    }
-
-    /// Its programs may be restarting for a change of revision.
-    pub fn is_restarting(&self) -> bool {
-        self.revision_step.as_ref().is_some_and(|step| step.stage.restarts())
-    }
-}
-
-/// A control-plane Machine's place in its cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct EtcdMembership {
-    /// It starts etcd, empty or from a backup. Every other machine joins.
-    #[serde(rename = "founder")]
-    pub bootstrap_member: bool,
-    #[serde(rename = "lineage")]
-    pub restore_generation: u32,
-    pub authority: u32,
 }

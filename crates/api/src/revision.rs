@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, agent::File};
+use crate::Digest;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Revision {
@@ -117,4 +117,11 @@ pub struct RevisionStatus {
     /// Why the rollout has stopped, if a machine of this cluster was rolled back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rejected: Option<Rejection>,
+}
+
+/// A program or an archive, by its content.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct File {
+    pub sha256: Digest,
+    pub size: u64,
 }

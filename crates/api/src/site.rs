@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::Ipv4Addr,
-    ops::RangeInclusive,
 };
 
 use kube::CustomResource;
@@ -11,7 +10,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Cidr, Conditions, DeviceGroup, Host, MAX_HOSTS, SecurityGroup, StringMap, schema};
+use crate::{
+    Capabilities, Cidr, Conditions, Host, MAX_HOSTS, MachineType, ProviderKind, SecurityGroup,
+    StringMap, schema, text::plain_url,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "stockman.dev", version = "v1alpha1", kind = "Site", category = "stockman")]
@@ -92,67 +94,6 @@ pub struct Access {
     pub instance_metadata: bool,
 }
 
-/// `local` runs machines in namespaces on the manager's host, and `sim` simulates them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum ProviderKind {
-    Local,
-    Sim,
-    OpenStack,
-    Aws,
-    VSphere,
-    BareMetal,
-}
-
-impl ProviderKind {
-    /// Its machines are not on the manager's host.
-    pub fn is_remote(self) -> bool {
-        !matches!(self, Self::Local | Self::Sim)
-    }
-
-    /// It makes machines only in the sizes that it lists.
-    pub fn has_fixed_sizes(self) -> bool {
-        matches!(self, Self::OpenStack | Self::Aws | Self::BareMetal)
-    }
-}
-
-/// A size of machine.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct MachineType {
-    pub name: String,
-    /// The cloud's flavor or instance type. Default: the name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub id: Option<String>,
-    #[schemars(range(min = *MachineType::CPUS.start(), max = *MachineType::CPUS.end()))]
-    pub cpus: u32,
-    #[serde(rename = "memoryMiB")]
-    #[schemars(range(min = *MachineType::MEMORY_MIB.start(), max = *MachineType::MEMORY_MIB.end()))]
-    pub memory_mib: u32,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub devices: Vec<DeviceGroup>,
-    /// What else its Nodes will offer, like `nvidia.com/gpu: "1"` once a device plugin runs.
-    #[serde(default, skip_serializing_if = "StringMap::is_empty")]
-    pub resources: StringMap,
-    /// In any unit. The autoscaler prefers the cheaper. Default: by its size and devices.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub price: Option<u32>,
-}
-
-impl MachineType {
-    pub const CPUS: RangeInclusive<u32> = 1..=4096;
-    pub const MEMORY_MIB: RangeInclusive<u32> = 256..=67_108_864;
-
-    fn custom(cpus: u32, memory_mib: u32) -> Option<Self> {
-        let fits = Self::CPUS.contains(&cpus) && Self::MEMORY_MIB.contains(&memory_mib);
-        fits.then(|| Self {
-            name: format!("custom-{cpus}-{memory_mib}"),
-            cpus,
-            memory_mib,
-            ..Self::default()
-        })
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct VolumeType {
     pub name: String,
@@ -207,6 +148,18 @@ pub struct SiteStatus {
 pub type Claims = BTreeMap<String, StringMap>;
 
 impl SiteSpec {
+    pub fn host_at(&self, address: Ipv4Addr) -> Option<&Host> {
+        self.hosts.iter().find(|host| host.address == address)
+    }
+
+    pub fn type_of<'a>(&'a self, host: &'a Host) -> Option<&'a String> {
+        host.machine_type.as_ref().or(self.machine_types.first().map(|first| &first.name))
+    }
+
+    pub fn zone_of<'a>(&'a self, host: &'a Host) -> Option<&'a String> {
+        host.zone.as_ref().or(self.zones.first())
+    }
+
     /// One that is listed, or any size as `custom-CPUS-MIB`.
     pub fn machine_type(&self, name: &str) -> Option<MachineType> {
         let custom = || {
@@ -217,7 +170,7 @@ impl SiteSpec {
             .machine_types
             .iter()
             .cloned()
-            .chain(custom().filter(|_| !self.provider.has_fixed_sizes()));
+            .chain(custom().filter(|_| !self.provider.capabilities().has_fixed_sizes));
         all.find(|machine_type| machine_type.name == name)
     }
 
@@ -227,7 +180,7 @@ impl SiteSpec {
             own.devices.is_empty() && own.cpus >= cpus && own.memory_mib >= memory_mib
         });
         let nearest = large_enough.min_by_key(|own| (own.memory_mib, own.cpus)).cloned();
-        if self.provider.has_fixed_sizes() {
+        if self.provider.capabilities().has_fixed_sizes {
             return nearest;
         }
         let exact = nearest.filter(|own| (own.cpus, own.memory_mib) == (cpus, memory_mib));
@@ -236,7 +189,7 @@ impl SiteSpec {
 
     /// The host and port of `managerUrl`.
     pub fn manager_address(&self) -> Option<(String, u16)> {
-        let url = crate::validation::plain_url(self.manager_url.as_ref()?)?;
+        let url = plain_url(self.manager_url.as_ref()?)?;
         let is_plain =
             url.scheme() == "https" && url.path() == "/" && !url.host_str()?.contains(':');
         is_plain.then_some((url.host_str()?.to_owned(), url.port_or_known_default()?))
@@ -261,13 +214,17 @@ impl SiteSpec {
 }
 
 impl Site {
+    pub fn capabilities(&self) -> Capabilities {
+        self.spec.provider.capabilities()
+    }
+
     pub fn account(&self) -> Option<&str> {
         self.status.as_ref()?.account.as_deref()
     }
 
-    /// No machine is admitted to a cloud before its account is on record, so it can hold none.
+    /// No machine is made in a cloud before its account is on record, so it can hold none.
     pub fn was_never_reached(&self) -> bool {
-        self.spec.provider.is_remote() && self.account().is_none()
+        self.capabilities().is_remote && self.account().is_none()
     }
 
     /// The virtual addresses that detached clusters still use.

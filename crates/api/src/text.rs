@@ -15,6 +15,14 @@ pub fn bounded(mut text: String) -> String {
     text
 }
 
+/// Parses a URL that has no user, password, query or fragment, and nothing but printable ASCII.
+pub(crate) fn plain_url(text: &str) -> Option<url::Url> {
+    let url =
+        url::Url::parse(text).ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_graphic()))?;
+    let extras = [url.password(), url.query(), url.fragment()];
+    (url.username().is_empty() && extras.iter().all(Option::is_none)).then_some(url)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

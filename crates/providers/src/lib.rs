@@ -12,6 +12,7 @@ pub mod local;
 mod openstack;
 mod provider;
 mod records_folder;
+mod registration;
 mod registry;
 mod sim;
 mod site_store;
@@ -22,5 +23,6 @@ mod vsphere;
 
 pub use faults::Result;
 pub use provider::{HostCheck, Order, Provider, RunMode, VolumeStore};
-pub use registry::{Context, Registry, first_sites};
+pub use registration::Context;
+pub use registry::{Registry, first_sites};
 pub use site_store::SiteStore;

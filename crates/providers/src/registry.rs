@@ -1,29 +1,30 @@
 //! The one list of providers. Nothing outside this crate asks which of them a Site has.
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{io, sync::Arc};
 
 use async_trait::async_trait;
-use stockman_api::{Cidr, Fault, ProviderKind, Site};
+use stockman_api::{Cidr, Declarations, Fault, ProviderKind, Site};
 
 use crate::{
-    Provider, Result, SiteStore, VolumeStore,
-    aws::Aws,
-    bare_metal::BareMetal,
-    cloud::Sessions,
-    local::{self, Local},
-    openstack::OpenStack,
+    Provider, Result, VolumeStore,
     provider::Factory,
-    sim::{self, Sim},
-    vsphere::VSphere,
+    registration::{Context, Registration},
 };
 
-/// What the manager gives to its providers.
-pub struct Context {
-    pub store: Arc<dyn SiteStore>,
-    pub host: local::Host,
-    /// The home's folder in which providers keep the records of their machines.
-    pub machines_dir: PathBuf,
-}
+/// A new provider is one more line here.
+const PROVIDERS: &[Registration] = &[
+    crate::local::REGISTRATION,
+    crate::sim::REGISTRATION,
+    crate::openstack::REGISTRATION,
+    crate::aws::REGISTRATION,
+    crate::vsphere::REGISTRATION,
+    crate::bare_metal::REGISTRATION,
+];
+
+inventory::submit!(Declarations(|| PROVIDERS
+    .iter()
+    .map(|provider| provider.declaration)
+    .collect()));
 
 pub struct Registry {
     factories: Vec<(ProviderKind, Arc<dyn Factory>)>,
@@ -32,15 +33,10 @@ pub struct Registry {
 impl Registry {
     /// Calls no cloud. A Site's credentials are first used by [`Registry::for_site`].
     pub fn open(context: Context) -> io::Result<Self> {
-        let Context { store, host, machines_dir } = context;
-        let factories: Vec<(ProviderKind, Arc<dyn Factory>)> = vec![
-            (ProviderKind::Local, Arc::new(Local::new(host))),
-            (ProviderKind::Sim, Arc::new(Sim::new(machines_dir.join("sim"))?)),
-            (ProviderKind::OpenStack, Arc::new(Sessions::<OpenStack>::new(&store))),
-            (ProviderKind::Aws, Arc::new(Sessions::<Aws>::new(&store))),
-            (ProviderKind::VSphere, Arc::new(Sessions::<VSphere>::new(&store))),
-            (ProviderKind::BareMetal, Arc::new(Sessions::<BareMetal>::new(&store))),
-        ];
+        let mut factories = Vec::new();
+        for provider in PROVIDERS {
+            factories.push((ProviderKind(provider.declaration), (provider.open)(&context)?));
+        }
         Ok(Self { factories })
     }
 
@@ -78,7 +74,10 @@ impl Registry {
 
 /// The Sites that every new home has. `network` is the home's range of addresses.
 pub fn first_sites(network: Cidr) -> Vec<Site> {
-    vec![local::first_site(network), sim::first_site()]
+    let first_site = |provider: &Registration| {
+        Some(provider.first_site?(ProviderKind(provider.declaration), network))
+    };
+    PROVIDERS.iter().filter_map(first_site).collect()
 }
 
 struct Fixed(Arc<dyn Provider>);
@@ -96,7 +95,8 @@ impl Factory for Fixed {
 
 #[cfg(test)]
 mod tests {
-    use stockman_api::{FaultKind, validation};
+    use serde_json::json;
+    use stockman_api::{FaultKind, Kind, Placement, validation};
 
     use super::*;
     use crate::testing::{host, order, site, store};
@@ -128,7 +128,7 @@ mod tests {
     async fn a_deleted_clusters_volumes_go_and_no_others() {
         let home = tempfile::tempdir().unwrap();
         let local = open(&home).for_site(&site("local")).await.unwrap();
-        let fixed = Registry::with_providers([(ProviderKind::Local, local)]);
+        let fixed = Registry::with_providers([(site("local").spec.provider, local)]);
         assert!(fixed.for_site(&site("local")).await.is_ok());
         assert!(fixed.for_site(&site("sim")).await.is_err());
 
@@ -141,6 +141,79 @@ mod tests {
             assert!(!volumes.join("deleted").exists());
             assert!(volumes.join("other").exists());
         }
+    }
+
+    #[test]
+    fn a_site_can_name_each_registered_provider_and_no_other() {
+        let names = ["local", "sim", "openstack", "aws", "vsphere", "baremetal"];
+        let schema = Kind::Site.schema();
+        assert_eq!(schema["properties"]["spec"]["properties"]["provider"]["enum"], json!(names));
+        for name in names {
+            assert_eq!(json!(site(name).spec.provider), name);
+        }
+        let refusal = serde_json::from_value::<ProviderKind>(json!("AWS")).unwrap_err().to_string();
+        assert!(refusal.starts_with("unknown variant `AWS`, expected one of `local`, `sim`, "));
+    }
+
+    #[test]
+    fn a_site_is_held_to_what_its_provider_declares() {
+        let problem = |name: &str, edit: serde_json::Value| {
+            let mut site = json!(site(name));
+            site["spec"]["managerUrl"] = json!("https://192.0.2.5:8443");
+            json_patch::merge(&mut site["spec"], &edit);
+            let site = serde_json::from_value(site).unwrap();
+            validation::site(&site, &Default::default()).err().map(|problem| problem.field)
+        };
+        let field = |name: &str| Some(format!("spec.{name}"));
+        let secret = json!({ "access": { "secret": "login" } });
+        assert_eq!(problem("local", json!({ "managerUrl": null })), None);
+        assert_eq!(problem("openstack", json!({ "managerUrl": null })), field("managerUrl"));
+        assert_eq!(problem("openstack", json!({})), field("access.secret"));
+        assert_eq!(problem("openstack", secret.clone()), None);
+        assert_eq!(problem("vsphere", secret.clone()), field("access.endpoint"));
+        assert_eq!(problem("aws", secret), field("access.region"));
+        assert_eq!(
+            problem("aws", json!({ "access": { "region": "a.b/" } })),
+            field("access.region")
+        );
+
+        let subnet = json!({ "name": "a", "cidr": "10.9.0.0/24", "endpoints": "10.9.0.240/28" });
+        let with_endpoints = json!({
+            "access": { "region": "north", "secret": "login" },
+            "networks": [{ "name": "a", "cidr": "10.9.0.0/24", "subnets": [subnet] }],
+        });
+        assert_eq!(problem("openstack", with_endpoints.clone()), None);
+        assert_eq!(problem("aws", with_endpoints), field("networks[].subnets[].endpoints"));
+
+        let host = json!({ "name": "h", "address": "10.9.0.7", "hostKey": "ssh-ed25519 AAAA" });
+        let with_host = json!({ "access": { "secret": "login" }, "hosts": [host] });
+        assert_eq!(problem("baremetal", with_host.clone()), None);
+        assert_eq!(problem("openstack", with_host), field("hosts"));
+    }
+
+    #[test]
+    fn a_placement_becomes_each_clouds_own_provider_spec() {
+        let native = |name: &str, machine_type: &str| {
+            let mut site = site(name);
+            let size = json!([{ "name": "small", "id": "m1", "cpus": 2, "memoryMiB": 4096 }]);
+            site.spec.machine_types = serde_json::from_value(size).unwrap();
+            let placement = Placement {
+                site: "site".into(),
+                machine_type: machine_type.into(),
+                ..Placement::default()
+            };
+            let sites = [("site".into(), site)].into();
+            validation::placement("spec", &placement, &sites).map(|resolved| json!(resolved.native))
+        };
+        assert_eq!(native("local", "custom-3-512"), Ok(json!(null)));
+        assert_eq!(native("baremetal", "small"), Ok(json!({})));
+        let openstack = native("openstack", "small").unwrap();
+        assert_eq!([&openstack["flavor"], &openstack["availabilityZone"]], ["m1", "a"]);
+        let aws = native("aws", "small").unwrap();
+        assert_eq!([&aws["instanceType"], &aws["placement"]["availabilityZone"]], ["m1", "a"]);
+        assert!(native("aws", "custom-3-512").is_err());
+        let vsphere = native("vsphere", "custom-3-512").unwrap();
+        assert_eq!([&vsphere["numCpus"], &vsphere["memoryMib"]], [3, 512]);
     }
 
     #[test]

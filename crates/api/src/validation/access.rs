@@ -3,9 +3,8 @@
 use std::net::Ipv4Addr;
 
 use kube::ResourceExt;
-use url::Url;
 
-use super::{Problem, names};
+use super::{Problem, names, plain_url};
 use crate::{Certificates, ClusterSpec, Endpoint, Oidc, Tenant, client_range};
 
 /// Its host and port.
@@ -87,12 +86,6 @@ pub fn tenant(tenant: &Tenant) -> Result<(), Problem> {
         prefix: None,
         ca: own.ca,
     })
-}
-
-pub(crate) fn plain_url(text: &str) -> Option<Url> {
-    let url = Url::parse(text).ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_graphic()))?;
-    let extras = [url.password(), url.query(), url.fragment()];
-    (url.username().is_empty() && extras.iter().all(Option::is_none)).then_some(url)
 }
 
 fn holds_certificates(text: &str) -> bool {

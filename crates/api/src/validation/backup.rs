@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{Problem, access::plain_url, names};
+use super::{Problem, names, plain_url};
 use crate::BackupPolicy;
 
 /// The time between backups, if they are scheduled.

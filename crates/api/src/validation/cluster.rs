@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use super::{
     Problem, Sites, access, known_site, names, ranges, settings, site::known_hosts, upgrade,
 };
-use crate::{Cluster, Foundation, MachineType, ProviderKind, Site, Subnet, Version};
+use crate::{Cluster, Foundation, MachineType, Site, Subnet, Version};
 
 /// Leaves room for `-master-xxxxx-0` in a host name.
 const LONGEST_NAME: usize = 48;
@@ -50,7 +50,7 @@ pub fn cluster<'a>(
     }
     let host_name = control_plane_site(cluster, site);
     let host = known_site("spec.site", host_name, sites)?;
-    if host.spec.provider == ProviderKind::Sim {
+    if host.capabilities().is_simulated {
         let fix = format!("give Site {} a controlPlaneSite with real machines", spec.site);
         return Err(Problem::new(
             "spec.site",
@@ -100,7 +100,7 @@ pub fn cluster<'a>(
 /// `site` is the Cluster's own.
 pub fn control_plane_site<'a>(cluster: &'a Cluster, site: &'a Site) -> &'a str {
     let asked = &cluster.spec.control_plane;
-    let on_own = (asked.dedicated || asked.supplied_set) && site.spec.provider != ProviderKind::Sim;
+    let on_own = (asked.dedicated || asked.supplied_set) && !site.capabilities().is_simulated;
     site.spec.control_plane_site.as_ref().filter(|_| !on_own).unwrap_or(&cluster.spec.site)
 }
 

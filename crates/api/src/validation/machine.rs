@@ -4,17 +4,19 @@ use kube::{
     ResourceExt,
     core::{Selector, SelectorExt},
 };
+use serde_json::{Value, json};
 
 use super::{Problem, Sites, known_site, names, settings, site::known_hosts};
 use crate::{
     Cluster, MAX_REPLICAS, Machine, MachineSet, MachineSpec, MachineType, NodePool, Placement,
-    ProviderKind, ResolvedSpec, Role, RootVolume, Site, Stamp, native,
+    ResolvedSpec, Role, RootVolume, Site, SiteSpec, Stamp,
+    native::{self, Choices, Summary},
 };
 
 /// Leaves room for `-xxxxx` in a host name.
 const LONGEST_PREFIX: usize = 57;
 
-/// What a worker with this placement would be admitted as. `at` is the placement's own path.
+/// Resolves a placement against its Site, for a worker. `at` is the placement's own path.
 pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<ResolvedSpec, Problem> {
     let field = |name: &str| format!("{at}.{name}");
     let site = &known_site(&field("site"), &placement.site, sites)?.spec;
@@ -41,7 +43,7 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Resol
     {
         return Err(Problem::unknown(&field("rootVolume.type"), "volume type", name, volume_types));
     }
-    settings::boot(&field("node"), &placement.node, site.provider)?;
+    settings::boot(&field("node"), &placement.node, site.provider.capabilities())?;
     let resolved_spec = ResolvedSpec {
         role: Role::Worker,
         site: placement.site.clone(),
@@ -52,7 +54,7 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Resol
         root_volume: placement.root_volume.clone(),
         version: placement.version,
         etcd_membership: None,
-        simulated: site.provider == ProviderKind::Sim,
+        simulated: site.provider.capabilities().is_simulated,
         adopted_node: None,
         agent_key: None,
         revision: None,
@@ -60,15 +62,44 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Resol
         rejected: None,
         native: None,
     };
-    Ok(ResolvedSpec { native: native::of_placement(site, &resolved_spec)?, ..resolved_spec })
+    Ok(ResolvedSpec { native: native_spec_of(site, &resolved_spec)?, ..resolved_spec })
 }
 
-/// What a Machine is admitted as whose `providerSpec` is that Site's cloud's own.
+/// Returns the Site's template with what a Placement chose, or `None` for a provider that needs none.
+fn native_spec_of(site: &SiteSpec, resolved_spec: &ResolvedSpec) -> Result<Option<Value>, Problem> {
+    let Some(native_spec) = site.provider.0.native_spec else {
+        // The planner puts the hosts that are free in here.
+        return Ok(site.provider.capabilities().takes_listed_hosts.then(|| json!({})));
+    };
+    let volume_type = |name: Option<&String>| {
+        let found =
+            site.volume_types.iter().find(|listed| name.is_none_or(|name| listed.name == *name));
+        found.map(|listed| listed.id.as_deref().unwrap_or(&listed.name))
+    };
+    let size = &resolved_spec.machine_type;
+    let subnet = site.subnet(Some(&resolved_spec.subnet));
+    let root_volume = resolved_spec.root_volume.as_ref();
+    let choices = Choices {
+        zone: &resolved_spec.zone,
+        machine_type: size.id.as_ref().unwrap_or(&size.name),
+        size,
+        subnet: subnet.and_then(|subnet| subnet.id.as_ref()).unwrap_or(&resolved_spec.subnet),
+        root_volume: root_volume.map(|volume| (volume_type(volume.type_.as_ref()), volume.size_gb)),
+    };
+    let template = site.template.clone().unwrap_or(json!({}));
+    let filled_in = (native_spec.fill_in)("the Site's spec.template", &template, &choices)?;
+    Ok(Some(native::without_blanks(filled_in)))
+}
+
+/// Resolves a Machine whose `providerSpec` is that Site's cloud's own.
 pub fn native_machine(machine: &Machine, site: &Site) -> Result<ResolvedSpec, Problem> {
     names::dns_label("metadata.name", &machine.name_any(), 63)?;
     node_settings("spec", &machine.spec)?;
     let value = machine.spec.provider_spec.value.clone().unwrap_or_default();
-    let [id, zone] = native::summarise(site.spec.provider, "spec.providerSpec.value", &value)?;
+    let Summary { machine_type: id, zone } = match site.spec.provider.0.native_spec {
+        Some(native_spec) => (native_spec.summarise)("spec.providerSpec.value", &value)?,
+        None => Summary::default(),
+    };
     Ok(ResolvedSpec {
         role: Role::Worker,
         site: site.name_any(),

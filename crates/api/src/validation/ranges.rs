@@ -9,7 +9,7 @@ use super::{
     Problem,
     site::{apart, range},
 };
-use crate::{Cidr, ClusterNetwork, ProviderKind, Range, Site};
+use crate::{Cidr, ClusterNetwork, Range, Site};
 
 const PODS: Cidr = Cidr(Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16));
 /// Room for 8,192 nodes.
@@ -22,8 +22,7 @@ pub type Ranges = (Cidr, Vec<Range>);
 /// Those of pods, and those of Services. `sites` are the workers' and the control plane's.
 pub fn network(asked: &ClusterNetwork, sites: [&Site; 2]) -> Result<[Ranges; 2], Problem> {
     const FIELDS: [&str; 2] = ["spec.network.pods", "spec.network.services"];
-    let default_pods =
-        if sites[0].spec.provider == ProviderKind::Sim { SIMULATED_PODS } else { PODS };
+    let default_pods = if sites[0].capabilities().is_simulated { SIMULATED_PODS } else { PODS };
     let mut taken: Vec<(String, Range)> = sites
         .iter()
         .flat_map(|site| site.spec.networks.iter().map(move |network| (site, network)))

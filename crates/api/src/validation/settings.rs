@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Problem, kubelet::kubelet, names, plain_url};
-use crate::{BootSettings, ControlPlaneSettings, ProviderKind, ProxyAndRegistries};
+use crate::{BootSettings, Capabilities, ControlPlaneSettings, ProxyAndRegistries};
 
 /// Every Machine, or every node configuration, holds a copy.
 const MOST_BYTES: usize = 64 << 10;
@@ -37,7 +37,7 @@ fn is_web_url(text: &str) -> bool {
         && plain_url(text).is_some_and(|url| ["http", "https"].contains(&url.scheme()))
 }
 
-pub fn boot(at: &str, settings: &BootSettings, provider: ProviderKind) -> Result<(), Problem> {
+pub fn boot(at: &str, settings: &BootSettings, capabilities: Capabilities) -> Result<(), Problem> {
     size(at, settings)?;
     settings.kubelet.iter().try_for_each(|own| kubelet(&format!("{at}.kubelet"), own))?;
     for name in settings.sysctls.keys() {
@@ -46,7 +46,7 @@ pub fn boot(at: &str, settings: &BootSettings, provider: ProviderKind) -> Result
         check(is_name, field(), "write a name like net.core.somaxconn")?;
         let is_its_own = name.starts_with("net.") && name != "net.netfilter.nf_hooks_lwtunnel";
         let fix = "a local machine shares that with its host; set only those of its own network";
-        check(is_its_own || provider != ProviderKind::Local, field(), fix)?;
+        check(is_its_own || !capabilities.shares_kernel, field(), fix)?;
     }
     for (index, file) in settings.files.iter().enumerate() {
         let field = |name: &str| format!("{at}.files[{index}].{name}");

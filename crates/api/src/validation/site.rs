@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::Ipv4Addr, ops::RangeInclusive};
 use kube::ResourceExt;
 
 use super::{Problem, Sites, known_site, names};
-use crate::{Cidr, IngressRule, ProviderKind, Range, Site, SiteSpec, native};
+use crate::{AccessField, Cidr, IngressRule, Range, Site, SiteSpec};
 
 pub fn site(site: &Site, sites: &Sites) -> Result<(), Problem> {
     let spec = &site.spec;
@@ -51,33 +51,36 @@ pub fn site(site: &Site, sites: &Sites) -> Result<(), Problem> {
 }
 
 fn cloud(spec: &SiteSpec) -> Result<(), Problem> {
-    let (access, provider) = (&spec.access, spec.provider);
-    if !provider.is_remote() {
+    let access = &spec.access;
+    let declaration = spec.provider.0;
+    if !declaration.capabilities.is_remote {
         return Ok(());
     }
     if spec.manager_address().is_none() {
         let fix = "write where its machines reach the manager, like https://192.0.2.5:8443";
         return Err(Problem::new("spec.managerUrl", fix));
     }
-    let needed = [
-        ("secret", &access.secret, provider != ProviderKind::Aws),
-        ("region", &access.region, provider == ProviderKind::Aws),
-        ("endpoint", &access.endpoint, provider == ProviderKind::VSphere),
-    ];
-    if let Some((field, ..)) = needed.iter().find(|(_, given, needed)| *needed && given.is_none()) {
-        return Err(Problem::new(format!("spec.access.{field}"), "it is missing; add it"));
+    for required in declaration.required_access {
+        let (field, given) = match required {
+            AccessField::Secret => ("spec.access.secret", &access.secret),
+            AccessField::Region => ("spec.access.region", &access.region),
+            AccessField::Endpoint => ("spec.access.endpoint", &access.endpoint),
+        };
+        let Some(given) = given else { return Err(Problem::new(field, "it is missing; add it")) };
+        if *required == AccessField::Region {
+            names::dns_label(field, given, 63)?;
+        }
     }
-    if provider == ProviderKind::Aws && spec.subnets().any(|subnet| subnet.endpoints.is_some()) {
-        let fix = "an address cannot move between instances on AWS; use a load balancer or a controlPlaneSite";
+    if !declaration.capabilities.has_virtual_addresses
+        && spec.subnets().any(|subnet| subnet.endpoints.is_some())
+    {
+        let fix = format!(
+            "an address cannot move between instances on {}; use a load balancer or a controlPlaneSite",
+            declaration.name
+        );
         return Err(Problem::new("spec.networks[].subnets[].endpoints", fix));
     }
     access.secret.iter().try_for_each(|name| names::subdomain("spec.access.secret", name))?;
-    if provider == ProviderKind::Aws {
-        access
-            .region
-            .iter()
-            .try_for_each(|name| names::dns_label("spec.access.region", name, 63))?;
-    }
     if access
         .endpoint
         .as_ref()
@@ -88,13 +91,16 @@ fn cloud(spec: &SiteSpec) -> Result<(), Problem> {
             "write a URL with no user, query or fragment",
         ));
     }
-    spec.template
-        .iter()
-        .try_for_each(|template| native::summarise(provider, "spec.template", template).map(drop))
+    if let Some(template) = &spec.template
+        && let Some(native_spec) = declaration.native_spec
+    {
+        (native_spec.summarise)("spec.template", template)?;
+    }
+    Ok(())
 }
 
 fn hosts(spec: &SiteSpec) -> Result<(), Problem> {
-    if spec.provider != ProviderKind::BareMetal && !spec.hosts.is_empty() {
+    if !spec.provider.capabilities().takes_listed_hosts && !spec.hosts.is_empty() {
         return Err(Problem::new("spec.hosts", "only a baremetal Site has hosts; remove them"));
     }
     names::distinct("spec.hosts", spec.hosts.iter().map(|host| &host.name))?;

@@ -10,8 +10,9 @@ use aws_sigv4::{
 use quick_xml::{Reader, events::Event};
 use reqwest::RequestBuilder;
 use serde::de::DeserializeOwned;
-use stockman_api::{Fault, FaultKind, native::aws::Filter};
+use stockman_api::{Fault, FaultKind};
 
+use super::spec::Filter;
 use super::{
     messages::{Done, ErrorDetail, Failure, Page},
     parameters::Parameters,

@@ -1,7 +1,8 @@
 //! Registers an instance with the load balancers that its providerSpec names.
 
-use stockman_api::{Fault, native::aws::Spec};
+use stockman_api::Fault;
 
+use super::spec::Spec;
 use super::{
     api::{Api, Service},
     messages::{LoadBalancers, TargetGroups, Wrapped},

@@ -3,11 +3,9 @@
 use std::collections::BTreeSet;
 
 use serde::de::DeserializeOwned;
-use stockman_api::{
-    Fault,
-    native::aws::{Filter, Reference, Spec},
-};
+use stockman_api::Fault;
 
+use super::spec::{Filter, Reference, Spec};
 use super::{
     api::Api,
     messages::{Image, InstanceTypeOffering, SecurityGroup, Subnet},

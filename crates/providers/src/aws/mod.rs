@@ -4,14 +4,16 @@ mod absence;
 mod api;
 mod balancers;
 mod credentials;
+mod declaration;
 mod launch;
 mod messages;
 mod parameters;
 mod provider;
 mod sdk_http;
 mod session;
+mod spec;
 #[cfg(test)]
 mod tests;
 mod volumes;
 
-pub use session::Aws;
+pub use declaration::REGISTRATION;

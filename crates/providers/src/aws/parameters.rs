@@ -1,6 +1,6 @@
 //! The fields of a request in AWS's query protocol, which numbers the entries of a list from 1.
 
-use stockman_api::native::aws::Filter;
+use super::spec::Filter;
 
 #[derive(Clone, Default)]
 pub struct Parameters(Vec<(String, String)>);

@@ -6,9 +6,9 @@ use stockman_api::{
     Fault, FaultKind, Instance, MachineId, OwnerTags, Power, ResolvedSpec, StoreIdentity,
     StringMap,
     agent::{LogChunk, LogRequest},
-    native::aws::Spec,
 };
 
+use super::spec::Spec;
 use super::{
     api::Service,
     balancers, launch,

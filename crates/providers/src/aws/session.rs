@@ -8,9 +8,10 @@ use std::{
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use stockman_api::{Fault, Instance, MachineId, Site, StringMap, native::aws::Filter};
+use stockman_api::{Fault, Instance, MachineId, Site, StringMap};
 use tokio::time::Instant;
 
+use super::spec::Filter;
 use super::{
     api::{self, Api, Service},
     credentials,

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use stockman_api::{FaultKind, Power, StoreIdentity, StringMap};
 
-use super::Aws;
+use super::session::Aws;
 use crate::{
     Order, Provider, RunMode,
     cloud::{

@@ -1,6 +1,7 @@
 //! Bare metal. A machine is a claim on one of its Site's hosts, which is kept in the Site's status.
 
 mod claim;
+mod declaration;
 #[cfg(test)]
 mod mock;
 mod provider;
@@ -11,4 +12,4 @@ mod ssh;
 #[cfg(test)]
 mod tests;
 
-pub use session::BareMetal;
+pub use declaration::REGISTRATION;

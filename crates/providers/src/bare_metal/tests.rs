@@ -7,8 +7,8 @@ use stockman_api::{Claims, FaultKind, Instance, Power, StoreIdentity};
 use tokio::time::advance;
 
 use super::{
-    BareMetal,
     mock::{self, SimulatedHost},
+    session::BareMetal,
 };
 use crate::{
     Provider, Result,

@@ -3,6 +3,7 @@
 pub mod boot;
 mod console;
 pub mod http;
+mod native_spec;
 mod sessions;
 mod spec;
 pub mod tags;
@@ -10,6 +11,8 @@ mod time_limit;
 mod wait;
 
 pub use console::log_chunk;
+pub(crate) use native_spec::specs;
+pub use native_spec::{NativeProviderSpec, native_spec};
 pub use sessions::{Connect, Sessions};
 pub use spec::{only, provider_spec};
 pub use wait::wait;

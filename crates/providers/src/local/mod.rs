@@ -6,6 +6,7 @@
 mod boot;
 mod cgroups;
 mod checks;
+mod declaration;
 mod error;
 mod helper;
 mod helper_main;
@@ -22,7 +23,8 @@ mod survey;
 mod tests;
 mod volumes;
 
+pub(crate) use declaration::REGISTRATION;
 pub use helper::Helper;
 pub use layout::Host;
 pub use machines::{LEAST_FREE_BYTES, Local};
-pub(crate) use site::{FIRST_SITE, first_site};
+pub(crate) use site::FIRST_SITE;

@@ -7,11 +7,10 @@ use crate::starter_site;
 
 pub const FIRST_SITE: &str = "local";
 
-pub fn first_site(network: Cidr) -> Site {
+pub fn first_site(provider: ProviderKind, network: Cidr) -> Site {
     // The first quarter of the home's range, which leaves the rest for subnets that users add.
     let subnet = Ipv4Net::new_assert(network.network(), network.prefix_len() + 2);
     let endpoints = Ipv4Net::new_assert(subnet.broadcast(), subnet.prefix_len() + 2).trunc();
-    let spec =
-        starter_site::spec(ProviderKind::Local, network, Cidr(subnet), Some(Cidr(endpoints)));
+    let spec = starter_site::spec(provider, network, Cidr(subnet), Some(Cidr(endpoints)));
     Site::new(FIRST_SITE, spec)
 }

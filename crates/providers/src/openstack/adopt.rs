@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use stockman_api::{OwnerTags, native::openstack::is_uuid};
+use stockman_api::OwnerTags;
 
+use super::spec::is_uuid;
 use super::{
     api::query,
     owned_resources::{ADDRESS, machine_tag},

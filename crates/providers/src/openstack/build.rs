@@ -3,8 +3,9 @@
 use std::net::Ipv4Addr;
 
 use base64::prelude::*;
-use stockman_api::{Fault, FaultKind, Instance, Power, native::openstack::Spec};
+use stockman_api::{Fault, FaultKind, Instance, Power};
 
+use super::spec::Spec;
 use super::{
     api::query,
     owned_resources::{ADDRESS, OwnedResources, machine_tag},

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::OpenStack;
+use super::session::OpenStack;
 use crate::{
     cloud::Connect,
     testing::{Call, serve, site, store, strings},

@@ -5,6 +5,7 @@ mod adopt;
 mod api;
 mod build;
 mod clouds_yaml;
+mod declaration;
 mod delete;
 mod foreign;
 mod json;
@@ -19,7 +20,8 @@ mod quotas;
 mod replies;
 mod requests;
 mod session;
+mod spec;
 #[cfg(test)]
 mod tests;
 
-pub use session::OpenStack;
+pub use declaration::REGISTRATION;

@@ -2,12 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use stockman_api::{
-    Fault,
-    native::openstack::{Filter, Spec, is_uuid},
-    validation::suggest,
-};
+use stockman_api::{Fault, validation::suggest};
 
+use super::spec::{Filter, Spec, is_uuid};
 use super::{
     api::{Api, Query, query},
     ports::{self, PlannedPort, describe, filter_query},

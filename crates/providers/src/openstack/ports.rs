@@ -3,11 +3,9 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use stockman_api::{
-    Fault,
-    native::openstack::{self as spec, Filter, Spec},
-};
+use stockman_api::Fault;
 
+use super::spec::{self as spec, Filter, Spec};
 use super::{
     api::{Api, Query, query},
     replies::{Network, Resource, SecurityGroup, Subnet},

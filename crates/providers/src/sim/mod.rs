@@ -1,7 +1,7 @@
 //! Simulated machines: a record for each, and no process.
 
+mod declaration;
 mod provider;
 mod site;
 
-pub use provider::Sim;
-pub use site::first_site;
+pub use declaration::REGISTRATION;

@@ -4,8 +4,9 @@ use std::net::Ipv4Addr;
 
 use base64::prelude::*;
 use ipnet::Ipv4Net;
-use stockman_api::{Fault, Instance, OwnerTags, Power, StringMap, native::vsphere::Spec};
+use stockman_api::{Fault, Instance, OwnerTags, Power, StringMap};
 
+use super::spec::Spec;
 use super::{
     clone::{self, ClonePlan, DEVICES},
     disks,

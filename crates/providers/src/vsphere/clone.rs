@@ -1,9 +1,10 @@
 //! Finds what a spec names, and says how the clone differs from its template.
 
 use serde_json::{Value, json};
-use stockman_api::{Fault, native::vsphere::Spec, validation::suggest};
+use stockman_api::{Fault, validation::suggest};
 use xml::escape::escape_str_attribute;
 
+use super::spec::Spec;
 use super::{
     session::VSphere,
     soap::{Managed, Object, SCHEMA_TYPE},

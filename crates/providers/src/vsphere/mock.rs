@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 use stockman_api::StringMap;
 
 use super::{
-    VSphere,
     clone::DEVICES,
+    session::VSphere,
     virtual_machine::{ADDRESS, CLONED_UUID, POWER},
     xml::{Element, Paths, leaf, parse},
 };

@@ -2,6 +2,7 @@
 
 mod build;
 mod clone;
+mod declaration;
 mod disks;
 mod identity;
 #[cfg(test)]
@@ -9,9 +10,10 @@ mod mock;
 mod provider;
 mod session;
 mod soap;
+mod spec;
 #[cfg(test)]
 mod tests;
 mod virtual_machine;
 mod xml;
 
-pub use session::VSphere;
+pub use declaration::REGISTRATION;

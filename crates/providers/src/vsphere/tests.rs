@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use stockman_api::{FaultKind, Instance, Power, StoreIdentity, StringMap};
 
 use super::{
-    VSphere, disks,
+    disks,
     mock::{ROOT_DISK, VCenter, Vm, connect, original, template},
+    session::VSphere,
     virtual_machine::ADOPTED_UUID,
     xml::Paths,
 };

@@ -1,6 +1,8 @@
 //! `VSphereMachineProviderSpec`.
 
-use super::{Choices, specs};
+use stockman_api::native::{Choices, Summary};
+
+use crate::cloud::{NativeProviderSpec, specs};
 
 specs! {
     Spec {
@@ -20,9 +22,16 @@ specs! {
     Device { network_name: String, ip_addrs: Vec<String>, gateway: String, nameservers: Vec<String> }
 }
 
-impl Spec {
-    pub(super) fn choose(mut self, choices: &Choices<'_>) -> Self {
-        let size = &choices.resolved_spec.machine_type;
+impl NativeProviderSpec for Spec {
+    const KIND: &str = "VSphereMachineProviderSpec";
+
+    fn summarise(self) -> Summary {
+        let machine_type = format!("custom-{}-{}", self.num_cpus, self.memory_mib);
+        Summary { machine_type, zone: String::new() }
+    }
+
+    fn choose(mut self, choices: &Choices<'_>) -> Self {
+        let size = choices.size;
         (self.num_cpus, self.memory_mib) = (size.cpus, size.memory_mib);
         self.network
             .devices
@@ -33,7 +42,7 @@ impl Spec {
         }
         let Workspace { folder, datastore, resource_pool, .. } = &mut self.workspace;
         for path in [folder, datastore, resource_pool] {
-            *path = path.replace("{zone}", &choices.resolved_spec.zone);
+            *path = path.replace("{zone}", choices.zone);
         }
         self
     }

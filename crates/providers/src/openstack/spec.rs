@@ -4,8 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Choices, specs};
-use crate::StringMap;
+use stockman_api::{
+    StringMap,
+    native::{Choices, Summary},
+};
+
+use crate::cloud::{NativeProviderSpec, specs};
 
 /// Parameters of a Neutron listing.
 pub type Filter = BTreeMap<String, Value>;
@@ -74,10 +78,16 @@ pub fn is_uuid(text: &str) -> bool {
     text.len() == 36 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
 }
 
-impl Spec {
-    pub(super) fn choose(mut self, choices: &Choices<'_>) -> Self {
+impl NativeProviderSpec for Spec {
+    const KIND: &str = "OpenstackProviderSpec";
+
+    fn summarise(self) -> Summary {
+        Summary { machine_type: self.flavor, zone: self.availability_zone }
+    }
+
+    fn choose(mut self, choices: &Choices<'_>) -> Self {
         self.flavor = choices.machine_type.to_owned();
-        self.availability_zone.clone_from(&choices.resolved_spec.zone);
+        self.availability_zone = choices.zone.to_owned();
         let key = if is_uuid(choices.subnet) { "id" } else { "name" };
         let subnet = Subnet {
             filter: [(key.to_owned(), json!(choices.subnet))].into(),

@@ -1,6 +1,8 @@
 //! `AWSMachineProviderConfig`.
 
-use super::{Choices, specs};
+use stockman_api::native::{Choices, Summary};
+
+use crate::cloud::{NativeProviderSpec, specs};
 
 specs! {
     Spec {
@@ -38,10 +40,16 @@ specs! {
     CpuOptions { confidential_compute: String }
 }
 
-impl Spec {
-    pub(super) fn choose(mut self, choices: &Choices<'_>) -> Self {
+impl NativeProviderSpec for Spec {
+    const KIND: &str = "AWSMachineProviderConfig";
+
+    fn summarise(self) -> Summary {
+        Summary { machine_type: self.instance_type, zone: self.placement.availability_zone }
+    }
+
+    fn choose(mut self, choices: &Choices<'_>) -> Self {
         self.instance_type = choices.machine_type.to_owned();
-        self.placement.availability_zone.clone_from(&choices.resolved_spec.zone);
+        self.placement.availability_zone = choices.zone.to_owned();
         // A subnet lies in one zone, so a Site's stands for all that have its name.
         let name = if choices.subnet.starts_with("subnet-") { "subnet-id" } else { "tag:Name" };
         let filter = Filter {

@@ -1,0 +1,50 @@
+//! A size of machine that a Site offers.
+
+use std::ops::RangeInclusive;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{DeviceGroup, StringMap};
+
+/// A size of machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct MachineType {
+    pub name: String,
+    /// The cloud's flavor or instance type. Default: the name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    #[schemars(range(min = *MachineType::CPUS.start(), max = *MachineType::CPUS.end()))]
+    pub cpus: u32,
+    #[serde(rename = "memoryMiB")]
+    #[schemars(range(min = *MachineType::MEMORY_MIB.start(), max = *MachineType::MEMORY_MIB.end()))]
+    pub memory_mib: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<DeviceGroup>,
+    /// What else its Nodes will offer, like `nvidia.com/gpu: "1"` once a device plugin runs.
+    #[serde(default, skip_serializing_if = "StringMap::is_empty")]
+    pub resources: StringMap,
+    /// In any unit. The autoscaler prefers the cheaper. Default: by its size and devices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub price: Option<u32>,
+}
+
+impl MachineType {
+    pub const CPUS: RangeInclusive<u32> = 1..=4096;
+    pub const MEMORY_MIB: RangeInclusive<u32> = 256..=67_108_864;
+
+    pub(crate) fn custom(cpus: u32, memory_mib: u32) -> Option<Self> {
+        let fits = Self::CPUS.contains(&cpus) && Self::MEMORY_MIB.contains(&memory_mib);
+        fits.then(|| Self {
+            name: format!("custom-{cpus}-{memory_mib}"),
+            cpus,
+            memory_mib,
+            ..Self::default()
+        })
+    }
+
+    /// Those that the agent is the driver of.
+    pub fn own_devices(&self) -> impl Iterator<Item = &DeviceGroup> {
+        self.devices.iter().filter(|group| !group.vendor)
+    }
+}

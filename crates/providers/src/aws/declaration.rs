@@ -1,0 +1,24 @@
+//! What the rest of Stockman knows of AWS.
+
+use std::sync::Arc;
+
+use stockman_api::{AccessField, Capabilities, Declaration};
+
+use super::{session::Aws, spec::Spec};
+use crate::{
+    cloud::{Sessions, native_spec},
+    registration::Registration,
+};
+
+pub const DECLARATION: Declaration = Declaration {
+    name: "aws",
+    capabilities: Capabilities { has_virtual_addresses: false, ..Capabilities::CLOUD },
+    required_access: &[AccessField::Region],
+    native_spec: native_spec::<Spec>(),
+};
+
+pub const REGISTRATION: Registration = Registration {
+    declaration: &DECLARATION,
+    open: |context| Ok(Arc::new(Sessions::<Aws>::new(&context.store))),
+    first_site: None,
+};

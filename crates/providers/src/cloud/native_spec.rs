@@ -1,0 +1,36 @@
+//! Declares a cloud's own `providerSpec`.
+
+use schemars::JsonSchema;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
+use stockman_api::native::{self, Choices, NativeSpec, Summary};
+
+pub trait NativeProviderSpec: Serialize + DeserializeOwned + JsonSchema {
+    const KIND: &str;
+
+    /// Puts what a Placement chose into the Site's template.
+    fn choose(self, choices: &Choices<'_>) -> Self;
+
+    fn summarise(self) -> Summary;
+}
+
+pub const fn native_spec<S: NativeProviderSpec>() -> Option<NativeSpec> {
+    Some(NativeSpec {
+        kind: S::KIND,
+        fill_in: |at, template, choices| {
+            Ok(json!(native::read::<S>(at, template)?.choose(choices)))
+        },
+        summarise: |at, value| native::read(at, value).map(S::summarise),
+    })
+}
+
+/// Every field has a default, as in Go.
+macro_rules! specs {
+    ($($(#[$note:meta])* $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(
+        $(#[$note])*
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(rename_all = "camelCase", default)]
+        pub struct $name { $(pub $field: $type),* }
+    )*};
+}
+pub(crate) use specs;

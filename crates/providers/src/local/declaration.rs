@@ -1,0 +1,30 @@
+//! What the rest of Stockman knows of `local`.
+
+use std::sync::Arc;
+
+use stockman_api::{Capabilities, Declaration};
+
+use super::{machines::Local, site::first_site};
+use crate::registration::Registration;
+
+pub const DECLARATION: Declaration = Declaration {
+    name: "local",
+    capabilities: Capabilities {
+        is_remote: false,
+        is_simulated: false,
+        shares_kernel: true,
+        has_fixed_sizes: false,
+        takes_listed_hosts: false,
+        filters_source_addresses: false,
+        has_virtual_addresses: true,
+        provides_volumes_and_load_balancers: true,
+    },
+    required_access: &[],
+    native_spec: None,
+};
+
+pub const REGISTRATION: Registration = Registration {
+    declaration: &DECLARATION,
+    open: |context| Ok(Arc::new(Local::new(context.host.clone()))),
+    first_site: Some(first_site),
+};
