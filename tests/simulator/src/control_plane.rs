@@ -5,7 +5,7 @@ use stockman_api::{ClusterSpec, Machine, Phase, Power, Role, Version, keys, vali
 use stockman_checker::Action;
 use stockman_planner::{DEFAULT_ETCD_QUOTA, Verb};
 
-use crate::{Mishap, Simulation, process::RELEASES};
+use crate::{ControlPlaneFault, Simulation, process::RELEASES};
 
 impl Simulation {
     /// Unless the store would refuse the version.
@@ -41,15 +41,15 @@ impl Simulation {
         machines
     }
 
-    pub(crate) fn befall(&mut self, index: usize, mishap: Mishap) {
+    pub(crate) fn strike_control_plane(&mut self, index: usize, fault: ControlPlaneFault) {
         let machines = self.control_plane();
         let Some(mut machine) = index.checked_rem(machines.len()).map(|at| machines[at].clone())
         else {
             return;
         };
-        match mishap {
-            Mishap::Deleted => return self.write(Verb::Delete, machine.into()),
-            Mishap::Rebooted => {
+        match fault {
+            ControlPlaneFault::Deleted => return self.write(Verb::Delete, machine.into()),
+            ControlPlaneFault::Rebooted => {
                 machine.annotations_mut().insert(keys::REBOOT.to_owned(), "yes".to_owned());
                 return self.write(Verb::Update, machine.into());
             }
@@ -65,19 +65,21 @@ impl Simulation {
         let others_serve = (0..reality.servers.len())
             .any(|other| other != at && reality.serves(&reality.servers[other]));
         let is_bearable = others_serve && reality.has_quorum_without(Some(&reality.servers[at]));
-        match mishap {
-            Mishap::Bloated => reality.servers[at].wasted_bytes = 1 << 30,
-            Mishap::Filled => {
+        match fault {
+            ControlPlaneFault::Bloated => reality.servers[at].wasted_bytes = 1 << 30,
+            ControlPlaneFault::Filled => {
                 (reality.etcd.has_alarm, reality.etcd.has_history) = (true, true);
                 // It takes writes to fill it.
                 reality.etcd.revision += 1;
                 let members = reality.servers.iter_mut().filter(|server| server.has_etcd_data);
                 members.for_each(|server| server.wasted_bytes = DEFAULT_ETCD_QUOTA);
             }
-            Mishap::Blinks => reality.servers[at].blinks = true,
-            Mishap::PoweredOff => reality.servers[at].instance.power = Power::Stopped,
-            Mishap::Sick(ailment) if is_bearable => reality.servers[at].ailment = Some(ailment),
-            Mishap::Vanished if is_bearable => reality.destroy(at),
+            ControlPlaneFault::Blinks => reality.servers[at].blinks = true,
+            ControlPlaneFault::PoweredOff => reality.servers[at].instance.power = Power::Stopped,
+            ControlPlaneFault::Sick(kubelet_fault) if is_bearable => {
+                reality.servers[at].kubelet_fault = Some(kubelet_fault)
+            }
+            ControlPlaneFault::Vanished if is_bearable => reality.destroy(at),
             _ => {}
         }
     }
@@ -89,7 +91,7 @@ impl Simulation {
             let mut ailing = reality
                 .servers
                 .iter()
-                .filter(|s| s.role == Role::ControlPlane && s.ailment.is_some());
+                .filter(|s| s.role == Role::ControlPlane && s.kubelet_fault.is_some());
             let is_ailing = ailing.any(|server| server.instance.owner.machine == machine.id());
             drop(reality);
             let was_tried = machine.phase() != Some(Phase::Running)

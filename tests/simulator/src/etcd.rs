@@ -12,41 +12,18 @@ use stockman_api::{
 use stockman_checker::{Action, Checker};
 use stockman_planner::DEFAULT_ETCD_QUOTA;
 
-use crate::{Ailment, Hiding, Reality, Server};
-
-#[derive(Default)]
-pub struct Etcd {
-    pub members: Vec<SimulatedMember>,
-    pub leader: u64,
-    /// How many restores it has come through.
-    restore_generation: u32,
-    pub revision: u64,
-    pub has_alarm: bool,
-    /// Until it is compacted, defragmenting frees nothing.
-    pub has_history: bool,
-}
-
-pub struct SimulatedMember {
-    pub id: u64,
-    pub address: Ipv4Addr,
-    /// The provider ID of the server that holds its data, once it has started.
-    pub server: Option<String>,
-    name: String,
-    pub learner: bool,
-}
+use crate::{
+    Hiding, KubeletFault, Reality, Server,
+    etcd_state::{Etcd, SimulatedMember},
+};
 
 impl Server {
     /// On a control-plane machine, `Hung` stops all, and `Broken` only the API server.
     pub(crate) fn runs_etcd(&self) -> bool {
-        let is_up = self.instance.power != Power::Stopped && self.ailment != Some(Ailment::Hung);
+        let is_up =
+            self.instance.power != Power::Stopped && self.kubelet_fault != Some(KubeletFault::Hung);
         let can_run = self.hidden != Some(Hiding::Frozen) && !self.programs_are_down();
         self.role == Role::ControlPlane && self.enrolled && is_up && can_run
-    }
-}
-
-impl SimulatedMember {
-    pub fn is_on(&self, server: &Server) -> bool {
-        self.server.as_ref() == Some(&server.instance.provider_id)
     }
 }
 
@@ -78,7 +55,11 @@ impl Reality {
                 machine.annotations().contains_key("stockman.dev/standing-down")
             })
         };
-        server.runs_etcd() && server.ailment.is_none() && !server.blinks && votes() && !stood_down()
+        server.runs_etcd()
+            && server.kubelet_fault.is_none()
+            && !server.blinks
+            && votes()
+            && !stood_down()
     }
 
     pub fn cluster_runs(&self) -> bool {

@@ -1,6 +1,6 @@
 //! What can happen to a fleet: its users' edits, and faults.
 
-use crate::{Ailment, Novelty};
+use crate::{Hiding, KubeletFault, ReleaseChange};
 
 /// A `usize` picks a worker, counting around those that exist at the time.
 #[derive(Clone, Debug)]
@@ -37,10 +37,10 @@ pub enum Event {
     SizeControlPlane(u32),
     /// Unless the store would refuse it.
     Upgrade(&'static str),
-    ControlPlane(usize, Mishap),
+    ControlPlane(usize, ControlPlaneFault),
     DeleteCluster,
     /// A manager of a new release starts.
-    NewRelease(Novelty),
+    NewRelease(ReleaseChange),
     /// Each as `name@namespace=Kind/name,…`.
     Addons(&'static [&'static str]),
     Discard(&'static str),
@@ -56,7 +56,7 @@ pub enum Event {
     Hide(Target, Hiding),
     Reveal,
     PowerOff(usize),
-    Sicken(usize, Ailment),
+    Sicken(usize, KubeletFault),
     Vanish(usize),
     /// The provider's next creation of a worker makes two instances.
     Duplicate,
@@ -84,17 +84,9 @@ pub enum Target {
     All,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Hiding {
-    /// It runs on.
-    Running,
-    /// It stands still, as when its storage is away.
-    Frozen,
-}
-
 /// A fault among these happens only where the other members can bear it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mishap {
+pub enum ControlPlaneFault {
     Deleted,
     Rebooted,
     Bloated,
@@ -103,20 +95,20 @@ pub enum Mishap {
     /// A component exits once, and its supervisor starts it again.
     Blinks,
     PoweredOff,
-    Sick(Ailment),
+    Sick(KubeletFault),
     Vanished,
 }
 
 fn control_plane_event(rng: &mut fastrand::Rng) -> Event {
-    use Mishap::*;
+    use ControlPlaneFault::*;
     let mishaps = [
         Deleted,
         Deleted,
         Rebooted,
         Bloated,
         PoweredOff,
-        Sick(Ailment::Hung),
-        Sick(Ailment::Broken),
+        Sick(KubeletFault::Hung),
+        Sick(KubeletFault::Broken),
         Vanished,
         Vanished,
     ];
@@ -164,16 +156,23 @@ fn episode(which: u64, rng: &mut fastrand::Rng) -> Vec<Event> {
             vec![vec![Volume(index), Hide(target, Hiding::Frozen)], outage, forgets, vec![Reveal]]
         }
         2 | 3 => {
-            let broken = [Novelty::BrokenEtcd, Novelty::BrokenKubelet];
-            let novelties = if which == 2 { [Novelty::Agent, Novelty::Shim] } else { broken };
+            let broken = [ReleaseChange::BrokenEtcd, ReleaseChange::BrokenKubelet];
+            let novelties =
+                if which == 2 { [ReleaseChange::Agent, ReleaseChange::Shim] } else { broken };
             vec![
                 vec![NewRelease(rng.choice(novelties).unwrap())],
                 waits(&vec![10; rng.usize(2..16)]),
             ]
         }
         4 => {
-            let mishap = rng.choice([Mishap::Blinks, Mishap::Blinks, Mishap::Filled]).unwrap();
-            vec![waits(&[400]), vec![ControlPlane(index, mishap)], waits(&[10, 10])]
+            let fault = rng
+                .choice([
+                    ControlPlaneFault::Blinks,
+                    ControlPlaneFault::Blinks,
+                    ControlPlaneFault::Filled,
+                ])
+                .unwrap();
+            vec![waits(&[400]), vec![ControlPlane(index, fault)], waits(&[10, 10])]
         }
         5 => {
             let change = |_| {
@@ -254,9 +253,9 @@ fn edits_and_faults(rng: &mut fastrand::Rng) -> Vec<Event> {
             15 | 16 => Hook { machine, before_drain: rng.bool() },
             17 => ClearHooks,
             18 => KeepPods(rng.usize(..=2)),
-            19 => rng.choice([ControlPlane(0, Mishap::Deleted), DeleteCluster]).unwrap(),
+            19 => rng.choice([ControlPlane(0, ControlPlaneFault::Deleted), DeleteCluster]).unwrap(),
             20 => PowerOff(machine),
-            21 => Sicken(machine, rng.choice([Ailment::Hung, Ailment::Broken]).unwrap()),
+            21 => Sicken(machine, rng.choice([KubeletFault::Hung, KubeletFault::Broken]).unwrap()),
             22 => Vanish(machine),
             23 => Duplicate,
             24 => BadImage(on),

@@ -3,7 +3,7 @@
 use stockman_api::{Fault, Kind, Object, Phase};
 use stockman_planner::Verb;
 
-use crate::{Ailment, Event, Simulation, manager::Manager, process::Shared};
+use crate::{Event, KubeletFault, Simulation, manager::Manager, process::Shared};
 
 const TURNS_OF_FAULTS: u32 = 12;
 const MOST_TURNS_TO_SETTLE: u32 = 40;
@@ -15,14 +15,14 @@ pub struct Fleet {
     pub faults: usize,
 }
 
-fn misfortune(rng: &mut fastrand::Rng) -> Event {
+fn random_fault(rng: &mut fastrand::Rng) -> Event {
     use Event::*;
     let (machine, on) = (rng.usize(..1000), rng.bool());
     let events = [
         PowerOff(machine),
         Vanish(machine),
-        Sicken(machine, Ailment::Hung),
-        Sicken(machine, Ailment::Broken),
+        Sicken(machine, KubeletFault::Hung),
+        Sicken(machine, KubeletFault::Broken),
         Delete(machine),
         Replace(machine),
         Duplicate,
@@ -76,7 +76,7 @@ impl Fleet {
         for turn in 0..TURNS_OF_FAULTS {
             for cluster in &mut self.clusters {
                 if self.rng.u8(..4) == 0 {
-                    cluster.apply(&misfortune(&mut self.rng));
+                    cluster.apply(&random_fault(&mut self.rng));
                     self.faults += 1;
                 }
             }

@@ -1,23 +1,14 @@
 //! A simulated Helm. Like the real one, it deletes whatever leaves a release unless it is told not to.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use stockman_api::{Addon, AddonObject, Digest};
 use stockman_checker::{Action, Checker};
 use stockman_planner::{AddonFinding, AddonReport, AddonSurvey, Scope, Task};
 
-use crate::Reality;
-
-/// A release's name and namespace.
-type ReleaseKey = (String, String);
-
-#[derive(Default)]
-pub struct Helm {
-    releases: BTreeMap<ReleaseKey, (Digest, Vec<AddonObject>)>,
-    /// Each with the release that its annotations name.
-    pub objects: BTreeMap<AddonObject, ReleaseKey>,
-}
+use crate::{
+    Reality,
+    helm_state::{Helm, ReleaseKey},
+};
 
 /// `spec` is `name@namespace=Kind/name,Kind/namespace/name`. The objects stand in for its manifests.
 pub fn addon(spec: &str) -> Addon {

@@ -1,32 +1,37 @@
-//! A deterministic simulator. It runs the real planner and the controllers' real steps against a
+//! A deterministic simulator. It runs the real planner and the controllers' real loop against a
 //! simulated store, provider and cluster, while a separate checker holds the invariants.
 #![allow(clippy::unwrap_used, reason = "this is test code")]
 
 mod control_plane;
 mod etcd;
+mod etcd_state;
 mod event;
 mod executor;
 mod facts;
 mod fleet;
 mod helm;
+mod helm_state;
 mod manager;
 mod operator;
 mod process;
 mod programs;
 mod reality;
+mod release;
 mod resting;
 mod sabotage;
+mod server;
 mod simulation;
 mod stage;
 mod store;
 mod world;
 
-pub use event::{Event, Hiding, Mishap, Target, scenario};
+pub use event::{ControlPlaneFault, Event, Target, scenario};
 pub use fleet::Fleet;
-pub use programs::Novelty;
-pub use reality::{Ailment, Reality, Server};
+pub use reality::Reality;
+pub use release::ReleaseChange;
 pub use resting::at_rest;
 pub use sabotage::Sabotage;
+pub use server::{Hiding, KubeletFault, Server};
 pub use simulation::{NAMESPACE, Simulation};
 pub use stockman_checker::Violation;
 

@@ -3,78 +3,22 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use stockman_api::{Digest, Instance, Machine, Power, Revision, Role, Version};
+use stockman_api::{Digest, Machine, Power, Role};
 use stockman_checker::Checker;
 use stockman_planner::{
     Contents, ManagedNodeFields, Node, NodeCondition, NodeHealth, Signing, Verb, Write,
     enrolment::{self, Decision},
 };
 
-use crate::{Hiding, etcd::Etcd, helm::Helm, programs::Release, store::Store};
+use crate::{
+    Hiding, KubeletFault, Server, etcd_state::Etcd, helm_state::Helm, release::Release,
+    store::Store,
+};
 
 /// In an autoscaled pool, where pods ask for 0.9 of a Node's 2 CPUs.
 pub const PODS_PER_NODE: usize = 2;
 const NODE_GRACE: SignedDuration = SignedDuration::from_secs(50);
 const TOKEN_LIFETIME: SignedDuration = SignedDuration::from_mins(15);
-
-/// Of a server's kubelet. Its agent goes on calling.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ailment {
-    /// A reboot cures it.
-    Hung,
-    Broken,
-}
-
-pub struct Server {
-    pub instance: Instance,
-    pub role: Role,
-    pub zone: String,
-    pub enrolled: bool,
-    pub was_in_touch: bool,
-    pub ailment: Option<Ailment>,
-    pub last_heartbeat: Timestamp,
-    pub version: Option<Version>,
-    pub has_etcd_data: bool,
-    pub wasted_bytes: u64,
-    /// From its provider.
-    pub hidden: Option<Hiding>,
-    pub has_volume: bool,
-    pub programs: Option<Revision>,
-    /// What its agent was last told to run.
-    pub pin: Option<Revision>,
-    pub revision_id: Option<Digest>,
-    pub is_restarting: bool,
-    /// A component is down until the end of the next turn.
-    pub blinks: bool,
-    /// The generation of the authorities that signed its certificates.
-    pub authority: Option<u32>,
-}
-
-impl Server {
-    pub fn new(instance: Instance, role: Role, zone: String) -> Self {
-        let last_heartbeat = instance.created;
-        Self {
-            instance,
-            role,
-            zone,
-            enrolled: false,
-            was_in_touch: false,
-            ailment: None,
-            last_heartbeat,
-            version: None,
-            has_etcd_data: false,
-            wasted_bytes: 0,
-            hidden: None,
-            has_volume: false,
-            programs: None,
-            pin: None,
-            revision_id: None,
-            is_restarting: false,
-            blinks: false,
-            authority: None,
-        }
-    }
-}
 
 pub struct Pod {
     pub id: u64,
@@ -140,7 +84,7 @@ impl Reality {
     pub fn is_in_touch(&self, server: &Server) -> bool {
         let cut = match server.role {
             Role::Worker => self.faults.cut_zone == Some(&server.zone),
-            Role::ControlPlane => server.ailment == Some(Ailment::Hung),
+            Role::ControlPlane => server.kubelet_fault == Some(KubeletFault::Hung),
         };
         server.instance.power != Power::Stopped && server.hidden != Some(Hiding::Frozen) && !cut
     }
@@ -235,8 +179,9 @@ impl Reality {
             return;
         }
         let is_new_boot = matches!(server.instance.power, Power::Running { since } if since >= server.last_heartbeat);
-        let alive =
-            self.is_in_touch(server) && server.ailment.is_none() && !server.has_broken_programs();
+        let alive = self.is_in_touch(server)
+            && server.kubelet_fault.is_none()
+            && !server.has_broken_programs();
         let health = match self.nodes.get(&name).map(|node| &node.health) {
             Some(NodeHealth::Ready { since, .. }) if alive && is_new_boot => {
                 NodeHealth::Ready { since: *since, heartbeat: now }

@@ -13,12 +13,8 @@ use stockman_checker::{Action, Checker};
 use stockman_planner::{Change, Explanation, Verb, Volume, Write};
 
 use crate::{
-    Event, Hiding, Novelty, Reality, Sabotage, Target, Violation,
-    facts::own_store,
-    helm,
-    manager::Manager,
-    reality::{Faults, Server},
-    stage::Stage,
+    Event, Hiding, Reality, ReleaseChange, Sabotage, Server, Target, Violation, facts::own_store,
+    helm, manager::Manager, reality::Faults, stage::Stage,
 };
 
 pub const NAMESPACE: &str = "demo";
@@ -311,7 +307,7 @@ impl Simulation {
             Event::Upgrade(version) => {
                 self.edit_cluster(|cluster| cluster.version = version.to_owned())
             }
-            Event::ControlPlane(index, mishap) => self.befall(index, mishap),
+            Event::ControlPlane(index, fault) => self.strike_control_plane(index, fault),
             Event::DeleteCluster => {
                 // Until the manager has taken it up, it is only a document.
                 let taken_up = |key: &ObjectKey, object: &Object| {
@@ -321,8 +317,8 @@ impl Simulation {
                     self.delete_first(|key| key.kind == Kind::Cluster);
                 }
             }
-            Event::NewRelease(novelty) => {
-                self.reality().release.advance(novelty);
+            Event::NewRelease(change) => {
+                self.reality().release.advance(change);
                 self.manager = Manager::start(self.stage.clone(), self.sabotage);
             }
             Event::Addons(all) => self.edit_cluster(|cluster| {
@@ -350,9 +346,8 @@ impl Simulation {
             Event::PowerOff(index) => {
                 self.harm(index, |reality, at| reality.servers[at].instance.power = Power::Stopped)
             }
-            Event::Sicken(index, ailment) => {
-                self.harm(index, |reality, at| reality.servers[at].ailment = Some(ailment))
-            }
+            Event::Sicken(index, kubelet_fault) => self
+                .harm(index, |reality, at| reality.servers[at].kubelet_fault = Some(kubelet_fault)),
             Event::Vanish(index) => self.harm(index, Reality::destroy),
             Event::Duplicate => self.reality().faults.duplicate = true,
             Event::BadImage(on) => self.reality().faults.bad_image = on,
@@ -406,7 +401,7 @@ impl Simulation {
                 }
             }
             self.show(Action::CalmHasLasted);
-            self.apply(&Event::NewRelease(Novelty::Agent));
+            self.apply(&Event::NewRelease(ReleaseChange::Agent));
         }
     }
 

@@ -38,7 +38,7 @@ impl Stage {
     }
 
     /// True one time in `odds`, while calls are flaky.
-    pub fn misfortune(&self, odds: u8) -> bool {
+    pub fn unlucky(&self, odds: u8) -> bool {
         self.reality.borrow().faults.flaky && self.rng.borrow_mut().u8(..odds) == 0
     }
 

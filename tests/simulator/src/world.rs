@@ -16,11 +16,7 @@ use stockman_planner::{
 };
 use stockman_state::State;
 
-use crate::{
-    Ailment,
-    process::Process,
-    reality::{Reality, Server},
-};
+use crate::{KubeletFault, Reality, Server, process::Process};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Service {
@@ -33,7 +29,7 @@ enum Service {
 impl Process {
     /// Here the manager may be killed, and other things may happen first.
     async fn hang(&self) {
-        if self.misfortune(6) {
+        if self.unlucky(6) {
             self.executor.sleep_until(|| true).await;
         }
     }
@@ -52,12 +48,12 @@ impl Process {
                 || service == Service::Cluster
                     && (reality.faults.cut_cluster || !reality.cluster_runs())
         };
-        if cut || self.misfortune(12) {
+        if cut || self.unlucky(12) {
             return Err(Fault::transient("no connection"));
         }
         let result = effect(&mut self.reality.borrow_mut(), &mut self.checker.borrow_mut());
         self.hang().await;
-        if self.misfortune(6) { Err(Fault::transient("the reply was lost")) } else { result }
+        if self.unlucky(6) { Err(Fault::transient("the reply was lost")) } else { result }
     }
 }
 
@@ -147,7 +143,7 @@ impl World for Process {
                         .etcd_membership
                         .is_none_or(|etcd_membership| !etcd_membership.bootstrap_member);
                 reality.servers.push(Server {
-                    ailment: is_bad.then_some(Ailment::Broken),
+                    kubelet_fault: is_bad.then_some(KubeletFault::Broken),
                     version: resolved_spec.version,
                     ..Server::new(instance, resolved_spec.role, resolved_spec.zone.clone())
                 });
@@ -192,7 +188,7 @@ impl World for Process {
             let since = reality.now + SignedDuration::from_nanos(reality.fresh_id().cast_signed());
             let server = &mut reality.servers[index];
             server.instance.power = Power::Running { since };
-            server.ailment.take_if(|ailment| *ailment == Ailment::Hung);
+            server.kubelet_fault.take_if(|kubelet_fault| *kubelet_fault == KubeletFault::Hung);
             Ok(())
         };
         self.call(Service::Provider, effect).await

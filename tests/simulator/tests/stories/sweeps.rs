@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use serde_json::json;
 use stockman_api::Machine;
 use stockman_planner::{Action, Change, Verb};
-use stockman_simulator::{Event::*, Novelty, Simulation};
+use stockman_simulator::{Event::*, ReleaseChange, Simulation};
 
 use crate::script::assert_passes;
 
@@ -194,7 +194,7 @@ fn machines_without_a_pinned_revision_are_taken_over_in_one_step_each() {
         machine.resolved_spec_mut().unwrap().revision = None;
         simulation.write(Verb::UpdateStatus, machine.into());
     }
-    simulation.apply(&NewRelease(Novelty::Agent));
+    simulation.apply(&NewRelease(ReleaseChange::Agent));
     let mut order = Vec::new();
     for _ in 0..60 {
         simulation.wait(2);

@@ -1,7 +1,7 @@
 //! Every command. To add one, add a row here and to `stories/README.md`.
 
 use stockman_api::keys;
-use stockman_simulator::{Ailment, Event, Hiding, Mishap};
+use stockman_simulator::{ControlPlaneFault, Event, Hiding, KubeletFault};
 
 use super::{
     edits, faults,
@@ -47,18 +47,18 @@ const COMMANDS: &[(&str, Command)] = &[
 
     ("crash manager", Does(|story, _| story.apply(Event::Crash))),
     ("fault FAULT STATE", Does(|story, args| faults::switch(story, args[0], args[1]))),
-    ("hang MACHINE", Does(|story, args| faults::sicken(story, args[0], Ailment::Hung))),
-    ("break MACHINE", Does(|story, args| faults::sicken(story, args[0], Ailment::Broken))),
-    ("mend MACHINE", Does(|story, args| faults::with_server(story, args[0], |server| server.ailment = None))),
+    ("hang MACHINE", Does(|story, args| faults::sicken(story, args[0], KubeletFault::Hung))),
+    ("break MACHINE", Does(|story, args| faults::sicken(story, args[0], KubeletFault::Broken))),
+    ("mend MACHINE", Does(|story, args| faults::with_server(story, args[0], |server| server.kubelet_fault = None))),
     ("power off MACHINE", Does(|story, args| faults::power_off(story, args[0]))),
     ("destroy MACHINE", Does(|story, args| faults::destroy(story, args[0]))),
     ("reconnect MACHINE", Does(|story, args| faults::reconnect(story, args[0]))),
     ("hide MACHINE", Does(|story, args| faults::hide(story, args[0], Hiding::Running))),
     ("hide and freeze MACHINE", Does(|story, args| faults::hide(story, args[0], Hiding::Frozen))),
     ("reveal all", Does(|story, _| story.apply(Event::Reveal))),
-    ("crash component on MACHINE", Does(|story, args| faults::on_control_plane(story, args[0], Mishap::Blinks))),
-    ("fragment etcd on MACHINE", Does(|story, args| faults::on_control_plane(story, args[0], Mishap::Bloated))),
-    ("fill etcd", Does(|story, _| story.apply(Event::ControlPlane(0, Mishap::Filled)))),
+    ("crash component on MACHINE", Does(|story, args| faults::on_control_plane(story, args[0], ControlPlaneFault::Blinks))),
+    ("fragment etcd on MACHINE", Does(|story, args| faults::on_control_plane(story, args[0], ControlPlaneFault::Bloated))),
+    ("fill etcd", Does(|story, _| story.apply(Event::ControlPlane(0, ControlPlaneFault::Filled)))),
     ("tag instances with epoch N", Does(|story, args| faults::retag(story, number(args[0])?))),
 
     ("why OBJECT", Prints(|story, args| views::why(story, args[0]))),

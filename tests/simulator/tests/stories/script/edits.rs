@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use stockman_api::{Kind, Object};
 use stockman_planner::{NodeHealth, Verb, Volume};
-use stockman_simulator::{Event, Novelty};
+use stockman_simulator::{Event, ReleaseChange};
 
 use super::{
     faults::{Position, position, with_server},
@@ -91,12 +91,12 @@ pub fn delete(story: &mut Story, reference: &str) -> Result {
     Ok(())
 }
 
-pub fn release(story: &mut Story, novelty: &str) -> Result {
-    story.apply(Event::NewRelease(match novelty {
-        "agent" => Novelty::Agent,
-        "shim" => Novelty::Shim,
-        "broken-etcd" => Novelty::BrokenEtcd,
-        "broken-kubelet" => Novelty::BrokenKubelet,
+pub fn release(story: &mut Story, change: &str) -> Result {
+    story.apply(Event::NewRelease(match change {
+        "agent" => ReleaseChange::Agent,
+        "shim" => ReleaseChange::Shim,
+        "broken-etcd" => ReleaseChange::BrokenEtcd,
+        "broken-kubelet" => ReleaseChange::BrokenKubelet,
         _ => return Err("a release brings agent, shim, broken-etcd or broken-kubelet".into()),
     }))
 }

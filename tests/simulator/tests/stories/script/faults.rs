@@ -1,7 +1,7 @@
 //! What goes wrong. The simulator's events pick machines by position, and stories pick them by name.
 
 use kube::ResourceExt;
-use stockman_simulator::{Ailment, Event, Hiding, Mishap, Server, Target};
+use stockman_simulator::{ControlPlaneFault, Event, Hiding, KubeletFault, Server, Target};
 
 use super::story::{Result, Story, ensure};
 
@@ -34,35 +34,45 @@ pub fn with_server<T>(
 
 /// Tells the checker of the harm. The simulator leaves out an event that would cost etcd its quorum
 /// or that is for a machine being deleted, so the caller then does the harm itself.
-fn harm(story: &mut Story, name: &str, worker: impl Fn(usize) -> Event, mishap: Mishap) -> Result {
+fn harm(
+    story: &mut Story,
+    name: &str,
+    worker: impl Fn(usize) -> Event,
+    fault: ControlPlaneFault,
+) -> Result {
     with_server(story, name, |_| ())?;
     match position(story, name) {
         Ok(Position::Worker(index)) => story.apply(worker(index)),
-        Ok(Position::ControlPlane(index)) => story.apply(Event::ControlPlane(index, mishap)),
+        Ok(Position::ControlPlane(index)) => story.apply(Event::ControlPlane(index, fault)),
         Err(_) => Ok(()),
     }
 }
 
-pub fn sicken(story: &mut Story, name: &str, ailment: Ailment) -> Result {
-    harm(story, name, |index| Event::Sicken(index, ailment), Mishap::Sick(ailment))?;
-    with_server(story, name, |server| server.ailment = Some(ailment))
+pub fn sicken(story: &mut Story, name: &str, kubelet_fault: KubeletFault) -> Result {
+    harm(
+        story,
+        name,
+        |index| Event::Sicken(index, kubelet_fault),
+        ControlPlaneFault::Sick(kubelet_fault),
+    )?;
+    with_server(story, name, |server| server.kubelet_fault = Some(kubelet_fault))
 }
 
 pub fn power_off(story: &mut Story, name: &str) -> Result {
-    harm(story, name, Event::PowerOff, Mishap::PoweredOff)?;
+    harm(story, name, Event::PowerOff, ControlPlaneFault::PoweredOff)?;
     with_server(story, name, |server| server.instance.power = stockman_api::Power::Stopped)
 }
 
 pub fn destroy(story: &mut Story, name: &str) -> Result {
-    harm(story, name, Event::Vanish, Mishap::Vanished)?;
+    harm(story, name, Event::Vanish, ControlPlaneFault::Vanished)?;
     let uid = story.machine(name)?.uid().unwrap();
     story.simulation.reality().servers.retain(|server| server.instance.owner.machine.uid != uid);
     Ok(())
 }
 
-pub fn on_control_plane(story: &mut Story, name: &str, mishap: Mishap) -> Result {
+pub fn on_control_plane(story: &mut Story, name: &str, fault: ControlPlaneFault) -> Result {
     match position(story, name)? {
-        Position::ControlPlane(index) => story.apply(Event::ControlPlane(index, mishap)),
+        Position::ControlPlane(index) => story.apply(Event::ControlPlane(index, fault)),
         Position::Worker(_) => Err(format!("{name} is not a control-plane machine").into()),
     }
 }
