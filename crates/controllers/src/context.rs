@@ -107,7 +107,7 @@ impl Context {
     pub async fn provider(&self, site: &str) -> Result<Arc<dyn Provider>, Fault> {
         self.settings.leadership.check()?;
         let site = self.site(site)?;
-        if !site.spec.provider.is_remote() && site.home() != Some(&self.settings.home_id) {
+        if !site.capabilities().is_remote && site.home() != Some(&self.settings.home_id) {
             return Err(Fault::transient("its machines are on another manager's host"));
         }
         let provider = self.settings.providers.for_site(&site).await?;

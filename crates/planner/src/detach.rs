@@ -97,7 +97,7 @@ fn release(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
         Some(instance) => Task::ReleaseInstance { site, instance: instance.clone() },
         None => {
             let is_remote =
-                pass.snapshot.sites.get(&site).is_some_and(|site| site.spec.provider.is_remote());
+                pass.snapshot.sites.get(&site).is_some_and(|site| site.capabilities().is_remote);
             let since = machine
                 .annotations()
                 .get(keys::RELEASED)

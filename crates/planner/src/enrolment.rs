@@ -31,7 +31,7 @@ pub fn decide(machine: &Machine, key: Digest) -> Decision {
 
 /// Returns the one URL at which a Site's machines reach the manager, if they are on other hosts.
 pub fn advertised_manager(site: &Site) -> Option<String> {
-    let (host, port) = site.spec.manager_address().filter(|_| site.spec.provider.is_remote())?;
+    let (host, port) = site.spec.manager_address().filter(|_| site.capabilities().is_remote)?;
     Some(format!("https://{host}:{port}"))
 }
 

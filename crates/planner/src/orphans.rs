@@ -3,7 +3,7 @@
 //! One is swept only when it is known to hold no data. Any other is kept until a person names it.
 
 use kube::ResourceExt;
-use stockman_api::{Instance, Kind, ProviderKind, Site, keys};
+use stockman_api::{Instance, Kind, Site, keys};
 
 use crate::{
     Scope, Snapshot, Task, Waiting, Workload, local_volumes::LocalVolumes, objects::Managed,
@@ -57,7 +57,7 @@ fn reason_to_keep(snapshot: &Snapshot, site: &Site, instance: &Instance) -> Opti
     let discarded = site.annotations().get(keys::DISCARD_INSTANCES);
     let is_discarded =
         discarded.is_some_and(|uids| uids.split(',').any(|uid| uid.trim() == id.uid));
-    if is_discarded || site.spec.provider == ProviderKind::Sim {
+    if is_discarded || site.capabilities().is_simulated {
         return None;
     }
     if is_named_for_a_control_plane(&id.name) {

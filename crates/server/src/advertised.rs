@@ -55,7 +55,7 @@ pub async fn follow(view: View, routes: watch::Receiver<Routes>) {
 fn hosts_by_port(view: &View) -> BTreeMap<u16, BTreeSet<String>> {
     let mut wanted: BTreeMap<u16, BTreeSet<String>> = BTreeMap::new();
     for site in view.unscoped().sites.values() {
-        if site.spec.provider.is_remote()
+        if site.capabilities().is_remote
             && let Some((host, port)) = site.spec.manager_address()
         {
             wanted.entry(port).or_default().insert(host);

@@ -17,7 +17,7 @@ pub async fn install(context: &Context, namespace: &str, addons: Addons) -> Resu
         .replace("$DNS_IMAGE", image::COREDNS)
         .replace("$ADMIN_GROUP", stockman_pki::ADMIN_GROUP)
         .replace("$API_SERVER_USER", stockman_pki::API_SERVER_USER);
-    if context.state.unscoped().is_local(&cluster) {
+    if context.state.unscoped().stands_in_for_cloud(&cluster) {
         text += &include_str!("storage.yaml").replace("$DRIVER", keys::VOLUME_DRIVER);
     }
     let in_flags = first_of_each(&foundation.service_ranges());

@@ -43,10 +43,10 @@ impl Mirror for Contents {
 pub async fn follow(context: &Arc<Context>, namespace: &str, client: &Client) -> Infallible {
     let mut last = String::new();
     loop {
-        let is_local = context
+        let stands_in_for_cloud = context
             .cluster(namespace)
-            .is_ok_and(|cluster| context.state.unscoped().is_local(&cluster));
-        let kinds: &[&str] = if is_local { &[VOLUME, CLAIM, SERVICE] } else { &[VOLUME] };
+            .is_ok_and(|cluster| context.state.unscoped().stands_in_for_cloud(&cluster));
+        let kinds: &[&str] = if stands_in_for_cloud { &[VOLUME, CLAIM, SERVICE] } else { &[VOLUME] };
         if let Err(error) = mirror::follow::<Contents>(context, namespace, client, kinds).await
             && std::mem::replace(&mut last, error.to_string()) != last
         {

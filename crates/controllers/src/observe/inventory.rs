@@ -18,7 +18,7 @@ pub async fn follow(context: Arc<Context>) {
     loop {
         // A Site is listed once some home has claimed it.
         let claimed = |(name, site): (&String, &Site)| {
-            let every = if site.spec.provider.is_remote() { IN_A_CLOUD } else { ON_THIS_HOST };
+            let every = if site.capabilities().is_remote { IN_A_CLOUD } else { ON_THIS_HOST };
             site.home().map(|_| {
                 ((name.clone(), site.metadata.uid.clone(), site.metadata.generation), every)
             })

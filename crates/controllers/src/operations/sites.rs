@@ -65,7 +65,7 @@ pub async fn check(context: &Context, name: &str) -> Result<Vec<Finding>, Fault>
     };
     let account = provider.account().unwrap_or("this host");
     let mut findings = vec![finding("access", Ok(account.to_owned()))];
-    if !site.spec.provider.is_remote() {
+    if !site.capabilities().is_remote {
         return Ok(findings);
     }
     let url = site.spec.manager_url.clone().unwrap_or_default();

@@ -25,7 +25,7 @@ pub fn settings(home: &Path, provider: &SimulatedProvider) -> Settings {
     let catalogue_file = home.join("catalogue");
     std::fs::write(&catalogue_file, "{").unwrap();
     let provider: Arc<dyn Provider> = Arc::new(provider.clone());
-    let kinds = [ProviderKind::Local, ProviderKind::OpenStack];
+    let kinds = ProviderKind::all();
     Settings {
         home_id: "home".into(),
         agent_url: "https://manager.test".into(),

@@ -4,7 +4,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stockman_api::{
-    Autoscaling, Cluster, MachineType, NodePool, ProviderKind, Range, RootVolume, Site, Taint,
+    Autoscaling, Cluster, MachineType, NodePool, Range, RootVolume, Site, Taint,
     Version, validation,
 };
 
@@ -247,7 +247,7 @@ impl Flavour {
 
     /// On any other Site, the addresses only count the machines.
     fn names_hosts(self, site: &Site) -> bool {
-        !self.is_vmware() && site.spec.provider == ProviderKind::BareMetal
+        !self.is_vmware() && site.capabilities().takes_listed_hosts
     }
 
     /// Bare metal counts by listing hosts. One that another API added has no address.

@@ -85,7 +85,7 @@ impl NodeTemplate {
         let site =
             resolved_spec.as_ref().and_then(|resolved| pass.snapshot.sites.get(&resolved.site));
         // A server's kernel and kubelet keep some. Its first Node shows how much.
-        let kept = if site.is_some_and(|site| site.spec.provider.is_remote()) {
+        let kept = if site.is_some_and(|site| site.capabilities().is_remote) {
             100 + kind.memory_mib / 16
         } else {
             0

@@ -40,7 +40,7 @@ pub fn teardown(pass: &mut Pass<'_>, cluster: &Cluster, progress: &Progress) -> 
     if scope.credentials.contains(cluster.uid_str()) {
         let task = Task::DeleteCredentials {
             uid: cluster.uid_str().to_owned(),
-            with_volumes: pass.snapshot.is_local(cluster),
+            with_volumes: pass.snapshot.stands_in_for_cloud(cluster),
         };
         return Err(pass.wait_for(task, "delete the credentials", Waiting::Removing));
     }

@@ -13,7 +13,8 @@ pub fn is_ours(machine: &Machine) -> bool {
 /// Returns the cluster's Site, if the `providerSpec` is in the format of that Site's cloud.
 pub fn native_site<'a>(pass: &Pass<'a>, spec: &MachineSpec) -> Option<&'a Site> {
     let site = pass.snapshot.sites.get(&pass.cluster?.spec.site)?;
-    site.spec.provider.speaks(&spec.provider_spec).then_some(site)
+    let native_spec = site.spec.provider.0.native_spec?;
+    native_spec.is_kind_of(&spec.provider_spec).then_some(site)
 }
 
 /// Like [`is_ours`], but also true of a Machine that is about to be Stockman's. One that has a

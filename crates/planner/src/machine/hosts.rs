@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 use kube::ResourceExt;
 use serde_json::json;
 use stockman_api::{
-    Host, Instance, ProviderKind, ResolvedSpec, Role, Site, keys, native::Candidates,
+    Host, Instance, ResolvedSpec, Role, Site, keys, native::Candidates,
 };
 
 use super::lifecycle::Lifecycle;
@@ -26,7 +26,7 @@ fn reserved(snapshot: &Snapshot, site: &str) -> BTreeSet<Ipv4Addr> {
 impl<'a> Lifecycle<'a, '_> {
     fn rack(&self) -> Option<&'a Site> {
         let site = self.pass.snapshot.sites.get(&self.resolved_spec.site);
-        site.filter(|site| site.spec.provider == ProviderKind::BareMetal)
+        site.filter(|site| site.capabilities().takes_listed_hosts)
     }
 
     fn listed_hosts(&self) -> &'a [Ipv4Addr] {

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use stockman_api::{
-    Cluster, ControlPlaneSettings, EtcdMembership, Machine, ProviderKind,
+    Cluster, ControlPlaneSettings, EtcdMembership, Machine,
     agent::{ControlPlaneConfig, Origin},
     keys, validation,
 };
@@ -51,7 +51,7 @@ pub fn config(
 fn settings(snapshot: &Snapshot, cluster: &Cluster, machine: &Machine) -> ControlPlaneSettings {
     let mut settings = machine.spec.provider_spec.control_plane_settings();
     let site = snapshot.sites.get(&cluster.spec.site);
-    if site.is_some_and(|site| site.spec.provider == ProviderKind::Sim) {
+    if site.is_some_and(|site| site.capabilities().is_simulated) {
         let extra_args = &mut settings.extra_args;
         for (arguments, name, value) in [
             (&mut extra_args.api_server, "disable-admission-plugins", "TaintNodesByCondition"),

@@ -38,7 +38,7 @@ pub fn desired(
         peer.etcd_membership().is_some_and(|member| member.restore_generation == restore_generation)
     });
     let managers = match snapshot.sites.get(&resolved_spec.site) {
-        Some(site) if site.spec.provider.is_remote() => {
+        Some(site) if site.capabilities().is_remote => {
             Vec::from_iter(enrolment::advertised_manager(site))
         }
         _ => snapshot.managers.clone(),

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use stockman_api::{
-    Machine, ProviderKind,
+    Machine,
     agent::{ResolvedProxyAndRegistries, Sensitive, WorkerConfig},
     validation,
 };
@@ -18,15 +18,15 @@ pub fn config(
 ) -> Option<WorkerConfig> {
     let cluster = scope.cluster()?;
     let resolved_spec = machine.resolved_spec()?;
-    let provider = snapshot.sites.get(&resolved_spec.site)?.spec.provider;
+    let provider = snapshot.sites.get(&resolved_spec.site)?.capabilities();
     let built_in_images = resolved_spec.revision.as_ref().and_then(|revision| revision.images);
     let has_devices = !resolved_spec.machine_type.devices.is_empty();
     let balancers = cluster.status.as_ref().map(|status| status.load_balancers.clone());
     Some(WorkerConfig {
         provider_id: machine.spec.provider_id.clone()?,
         machine_type: resolved_spec.machine_type.clone(),
-        shares_host: provider == ProviderKind::Local,
-        tunnels_pods: provider.is_remote() && provider != ProviderKind::BareMetal,
+        shares_host: provider.shares_kernel,
+        tunnels_pods: provider.filters_source_addresses,
         runs_proxy: !cluster.is_external() || cluster.has_built_in_network(),
         taints: first_taints(),
         marks: if has_devices { marks(scope, machine) } else { Vec::new() },

@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use stockman_api::{
     BackupPolicy, Cluster, Digest, Instance, Kind, LatestBackup, Machine, MachineId, Object,
-    ObjectKey, ProviderKind, Rejection, Revision, Role, StoreIdentity, Tenant, Version,
+    ObjectKey, Rejection, Revision, Role, StoreIdentity, Tenant, Version,
     validation::Sites,
 };
 
@@ -215,17 +215,15 @@ impl Snapshot {
     }
 
     /// Returns true if Stockman stands in for the cluster's cloud, with volumes and load balancers.
-    pub fn is_local(&self, cluster: &Cluster) -> bool {
+    pub fn stands_in_for_cloud(&self, cluster: &Cluster) -> bool {
         let site = self.sites.get(&cluster.spec.site);
-        !cluster.is_external() && site.is_some_and(|site| site.spec.provider == ProviderKind::Local)
+        !cluster.is_external() && site.is_some_and(|site| site.capabilities().provides_volumes_and_load_balancers)
     }
 
     /// How long a silent Node still counts as Ready. Simulated ones report rarely, so that
     /// thousands of them cost little.
     pub fn node_grace_seconds(&self, cluster: &Cluster) -> u32 {
-        match self.sites.get(&cluster.spec.site).map(|site| site.spec.provider) {
-            Some(ProviderKind::Sim) => 300,
-            _ => 50,
-        }
+        let site = self.sites.get(&cluster.spec.site);
+        if site.is_some_and(|site| site.capabilities().is_simulated) { 300 } else { 50 }
     }
 }

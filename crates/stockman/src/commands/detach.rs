@@ -5,7 +5,7 @@ use std::{os::unix::fs::MetadataExt, path::Path};
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use serde_json::json;
-use stockman_api::{Cluster, Condition, Machine, NodePool, Object, ProviderKind, Site, keys};
+use stockman_api::{Cluster, Condition, Machine, NodePool, Object, Site, keys};
 use stockman_disk as disk;
 use stockman_pki::{ADMIN_GROUP, ClusterCredentials, Files, Profile, YEAR};
 use stockman_store::read_credentials;
@@ -87,11 +87,11 @@ async fn check(session: &Session, cluster: &Cluster, machines: &[Machine]) -> Re
         let site = machine
             .resolved_spec()
             .and_then(|spec| sites.iter().find(|site| site.name_any() == spec.site));
-        match site.map(|site| site.spec.provider) {
-            Some(ProviderKind::Sim) => {
+        match site.map(Site::capabilities) {
+            Some(provider) if provider.is_simulated => {
                 anyhow::bail!("its simulated nodes exist only while the manager plays them")
             }
-            Some(ProviderKind::Local) => {
+            Some(provider) if !provider.is_remote => {
                 let host = session.home.host(&session.settings);
                 let outside = host.detached().dir;
                 let disk = |path: &Path| fs_err::metadata(path).map(|metadata| metadata.dev());
