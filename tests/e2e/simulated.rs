@@ -13,13 +13,23 @@ fn simulated_workers_register_run_pods_and_drain() {
         ["a", "b", "c"].map(|zone| zones.iter().filter(|found| *found == zone).count()),
         [34, 33, 33]
     );
-    // Its lease is due once it has run for a while.
+    let agent_keys = || cluster.admin("get machines -o jsonpath='{..agentKey}'");
+    let keys = agent_keys();
+    let distinct: std::collections::BTreeSet<_> = keys.split_whitespace().collect();
+    assert_eq!(distinct.len(), 101, "each worker and the control plane enrols with its own key");
     let node = cluster.nodes().remove(0);
-    let long_ago = r#"'{"status": {"lastUpdated": "2020-01-01T00:00:00Z"}}'"#;
-    cluster.admin(&format!("patch machine {node} --subresource status --type merge -p {long_ago}"));
-    eventually("its lease is renewed", || {
-        cluster.select("leases -n kube-node-lease", ".spec.holderIdentity").contains(&node)
+    assert_says(&host.fails(&format!("stockman logs {node} kubelet")), &["runs nothing"]);
+
+    // The agents and kubelets end with their manager, and return with the next.
+    host.kill_manager();
+    host.run("stockman up --timeout 3m");
+    eventually("every lease is renewed", || {
+        cluster.select("leases -n kube-node-lease", ".spec.holderIdentity").len() == 100
     });
+    eventually("the agent answers again", || {
+        host.fails(&format!("stockman logs {node} kubelet")).contains("runs nothing")
+    });
+    assert_eq!(agent_keys(), keys);
     cluster.deploy_hello();
     host.run("stockman scale nodepool workers --replicas 3 --wait --timeout 3m");
     cluster.assert_settled_at(3);

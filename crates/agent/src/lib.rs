@@ -28,7 +28,7 @@ mod plugins;
 mod programs;
 pub mod protocol;
 mod reconcile;
-mod retry;
+pub mod retry;
 mod run;
 mod state;
 #[cfg(test)]

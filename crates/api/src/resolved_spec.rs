@@ -53,7 +53,8 @@ pub struct ResolvedSpec {
 }
 
 impl ResolvedSpec {
-    pub fn runs_an_agent(&self) -> bool {
+    /// Returns true if Stockman installs its programs, so that it has a revision.
+    pub fn runs_programs(&self) -> bool {
         !self.simulated && self.adopted_node.is_none()
     }
 

@@ -18,6 +18,11 @@ pub struct Version {
 pub struct InvalidVersion(String);
 
 impl Version {
+    /// Dynamic resource allocation has been stable, and served by default, since 1.34.
+    pub fn has_resource_slices(self) -> bool {
+        self.minor >= 34
+    }
+
     /// The newest release that `wanted` names: `1.34` or `1.34.3`, with or without a `v`.
     pub fn resolve(wanted: &str, releases: &[Version]) -> Option<Version> {
         releases.iter().copied().filter(|release| release.is_named(wanted)).max()

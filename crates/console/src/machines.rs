@@ -11,7 +11,7 @@ const PAGE: usize = 50;
 /// With more in a zone, only their counts are sent.
 const MOST_NAMED: usize = 60;
 
-const ON_ITS_WAY: [&str; 4] = ["Joining", "Publishing", "Rebooting", "ControlPlaneStarting"];
+const ON_ITS_WAY: [&str; 3] = ["Joining", "Rebooting", "ControlPlaneStarting"];
 
 pub struct Filter<'a> {
     pub search: &'a str,

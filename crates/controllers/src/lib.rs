@@ -12,7 +12,6 @@ mod metrics;
 mod observe;
 mod operations;
 pub mod reconcile;
-mod simulated_kubelet;
 mod site_store;
 mod start;
 #[cfg(test)]

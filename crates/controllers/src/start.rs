@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use kube::Client;
 use stockman_api::Kind;
 use stockman_planner::Snapshot;
+use stockman_providers::Manager;
 use stockman_state::{AgentCommands, Operations, State, View};
 use stockman_store::Store;
 
@@ -37,6 +38,8 @@ pub async fn start(client: Client, store: Store, settings: Settings) -> Controll
     };
     let context = Arc::new(Context::new(State::new(first), client, store.credentials, settings));
 
+    let manager: Arc<dyn Manager> = context.clone();
+    context.settings.providers.attach(&manager);
     catalogue::read(&context);
     context.keep_running("reads the catalogue", catalogue::follow);
     context.keep_running("follows the Sites", inventory::follow);

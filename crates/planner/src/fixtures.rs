@@ -11,6 +11,8 @@ use stockman_api::{
     BackupPolicy, Cluster, Digest, Instance, Machine, MachineId, NodePool, Object, OwnerTags,
     Power, Revision, Site, StoreIdentity, Version, agent::File, keys,
 };
+// A Site can only name a provider that is linked.
+use stockman_providers as _;
 
 use crate::{
     ByName, Contents, ManagedNodeFields, Node, NodeCondition, NodeHealth, Plan, Release, Scope,

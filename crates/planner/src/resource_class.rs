@@ -15,17 +15,12 @@ use stockman_devices::class::{self, UNSTRUCTURED};
 
 use crate::{Outcome, Scope, Task, Verb, Waiting, objects::Managed, pass::Pass};
 
-/// Kubernetes serves `resource.k8s.io/v1` from this minor version on.
-const FIRST_MINOR_WITH_DEVICES: u16 = 34;
-
 /// A class is applied again this often, so that an edit or a deletion inside the cluster does not
 /// last.
 const APPLY_AGAIN: SignedDuration = SignedDuration::from_mins(1);
 
 pub fn serves_devices(cluster: &Cluster) -> bool {
-    cluster
-        .foundation()
-        .is_some_and(|foundation| foundation.version.minor >= FIRST_MINOR_WITH_DEVICES)
+    cluster.foundation().is_some_and(|foundation| foundation.version.has_resource_slices())
 }
 
 pub fn suitable_nodes(scope: &Scope) -> impl Iterator<Item = (&str, &NodeSelector)> {

@@ -156,11 +156,6 @@ pub enum Task {
         site: String,
         instance: Instance,
     },
-    RegisterSimulatedNode {
-        instance: Instance,
-        resolved_spec: ResolvedSpec,
-        shape: ManagedNodeFields,
-    },
     UpdateNode {
         machine: MachineId,
         node: String,
@@ -224,8 +219,7 @@ impl Task {
     pub fn is_brief(&self) -> bool {
         match self {
             Task::CreateInstance { resolved_spec, .. } => resolved_spec.simulated,
-            Task::RegisterSimulatedNode { .. }
-            | Task::UpdateNode { .. }
+            Task::UpdateNode { .. }
             | Task::ListPods { .. }
             | Task::Evict(_)
             | Task::ReleaseWithNode { .. } => true,
@@ -250,8 +244,7 @@ impl Task {
             | Task::ReleaseInstance { instance, .. }
             | Task::RebootInstance { instance, .. }
             | Task::DeleteInstance { instance, .. }
-            | Task::SweepInstance { instance, .. }
-            | Task::RegisterSimulatedNode { instance, .. } => Some(&instance.owner.machine),
+            | Task::SweepInstance { instance, .. } => Some(&instance.owner.machine),
             _ => None,
         }
     }

@@ -75,8 +75,6 @@ pub enum Waiting {
     UnknownDriver { driver: String, fix: String },
     #[error("removing its DeviceClass")]
     Withdrawing,
-    #[error("publishing its devices")]
-    Publishing,
     #[error("backing up")]
     BackingUp,
     #[error("restoring a backup")]

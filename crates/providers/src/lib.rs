@@ -22,7 +22,7 @@ mod testing;
 mod vsphere;
 
 pub use faults::Result;
-pub use provider::{HostCheck, Order, Provider, RunMode, VolumeStore};
+pub use provider::{HostCheck, Manager, Order, Provider, RunMode, VolumeStore};
 pub use registration::Context;
 pub use registry::{Registry, first_sites};
 pub use site_store::SiteStore;

@@ -1,8 +1,9 @@
 //! The contract between the controllers and every provider.
 
-use std::{net::Ipv4Addr, sync::Arc};
+use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use kube::Client;
 use stockman_api::{
     Fault, Instance, MachineId, OwnerTags, ResolvedSpec, Site, StoreIdentity,
     agent::{LogChunk, LogRequest, UserData},
@@ -135,8 +136,24 @@ pub trait VolumeStore: Send + Sync {
 pub trait Factory: Send + Sync {
     async fn open(self: Arc<Self>, site: &Site) -> Result<Arc<dyn Provider>>;
 
+    /// Called once, as the manager begins to lead, and before any Site is opened.
+    fn attach(&self, _manager: &Arc<dyn Manager>) {}
+
     /// The store that this factory's providers give, for a cluster whose Site may be gone.
     fn volumes(&self) -> Option<Arc<dyn VolumeStore>> {
         None
     }
+}
+
+/// What a provider needs of the manager, if its machines live in the manager's own process.
+pub trait Manager: Send + Sync {
+    /// The order that the Machine would get now, with a new token. Such a machine boots afresh with
+    /// each manager, so nothing that an earlier one told it has to hold. Fails if the Machine is gone.
+    fn order(&self, machine: &MachineId) -> Result<Order>;
+
+    /// A client of the cluster in that namespace. Fails while the cluster does not answer.
+    fn cluster_client(&self, namespace: &str) -> Result<Client>;
+
+    /// How long a silent Node of that cluster still counts as Ready.
+    fn node_grace(&self, namespace: &str) -> Result<Duration>;
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use stockman_api::{Cidr, Declarations, Fault, ProviderKind, Site};
 
 use crate::{
-    Provider, Result, VolumeStore,
+    Manager, Provider, Result, VolumeStore,
     provider::Factory,
     registration::{Context, Registration},
 };
@@ -49,6 +49,13 @@ impl Registry {
             factories.push((kind, Arc::new(Fixed(provider))));
         }
         Self { factories }
+    }
+
+    /// Call this once, before any Site is opened.
+    pub fn attach(&self, manager: &Arc<dyn Manager>) {
+        for (_, factory) in &self.factories {
+            factory.attach(manager);
+        }
     }
 
     /// Logs in to the Site's cloud if it has no session yet. Fails with `Denied` if the credentials

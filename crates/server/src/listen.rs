@@ -14,6 +14,7 @@ use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     sync::watch,
 };
+use tower::Layer;
 
 use crate::{peer::Peer, routes::Routes, tls::Tls};
 
@@ -86,7 +87,9 @@ async fn connection(
         Audience::Tenants => routes.borrow_and_update().public.clone(),
         Audience::Agents => routes.borrow_and_update().agents.clone(),
     };
-    answer(stream, router.layer(Extension(peer)).layer(Extension(remote)), routes).await
+    // `Router::layer` would copy every route for each connection, and agents hold thousands.
+    let tagged = (Extension(peer), Extension(remote)).layer(router);
+    answer(stream, Router::new().fallback_service(tagged), routes).await
 }
 
 async fn answer(

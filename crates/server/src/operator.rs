@@ -171,7 +171,7 @@ async fn create_token(State(server): Shared, Json(asked): Json<TokenRequest>) ->
 }
 
 async fn invite(State(server): Shared, Json(asked): Json<Invitation>) -> Reply<Sensitive> {
-    server.gateway.invite(asked).await.map(Json).map_err(Refusal::bad_request)
+    server.console.invite(asked).await.map(Json).map_err(Refusal::bad_request)
 }
 
 async fn revoke_token(State(server): Shared, Json(id): Json<String>) -> Reply<()> {
@@ -205,7 +205,7 @@ async fn logs(
             reply => return reply.map(Json).map_err(Refusal::not_found),
         }
     }
-    if request.component != "agent" && !resolved_spec.simulated {
+    if request.component != "agent" {
         return Err(Refusal::unavailable(format!(
             "the agent does not answer; see `stockman logs {name} agent`"
         )));

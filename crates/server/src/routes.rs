@@ -3,6 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use axum::{Router, http::StatusCode};
+use stockman_console::Console;
 use stockman_gateways::{Gateway, Guests};
 
 use crate::{
@@ -25,15 +26,18 @@ pub struct Routes {
 impl Routes {
     pub fn new(backend: Backend, audit_folder: PathBuf) -> Self {
         let gateway = Gateway::start(backend.view.clone(), audit_folder);
-        let server = Arc::new(Server { backend, gateway: gateway.clone() });
+        let console = Console::new(gateway.clone());
+        let for_tenants = |guests| console.routes(guests).merge(gateway.clone().routes());
+        let server =
+            Arc::new(Server { backend, gateway: gateway.clone(), console: console.clone() });
         let with_server = |routes: Router<Arc<Server>>| routes.with_state(server.clone());
         let health = with_server(monitoring::health());
         let agents = with_server(agents::routes());
         let all = with_server(operator::routes().merge(monitoring::on_loopback()))
             .merge(agents.clone())
             .merge(health.clone())
-            .merge(gateway.clone().routes(Guests::TenantsAndOperators));
-        let public = health.clone().merge(gateway.routes(Guests::Tenants));
+            .merge(for_tenants(Guests::TenantsAndOperators));
+        let public = health.clone().merge(for_tenants(Guests::Tenants));
         Self {
             all,
             public,

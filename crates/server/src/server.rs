@@ -5,6 +5,7 @@ use std::{ops::Deref, sync::Arc};
 use axum::extract::State;
 use stockman_api::agent::File;
 use stockman_artifacts::HeldPrograms;
+use stockman_console::Console;
 use stockman_gateways::Gateway;
 use stockman_state::{AgentCommands, ImageStore, Operations, View};
 
@@ -22,6 +23,7 @@ pub struct Backend {
 pub struct Server {
     pub backend: Backend,
     pub gateway: Arc<Gateway>,
+    pub console: Console,
 }
 
 impl Deref for Server {

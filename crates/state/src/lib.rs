@@ -4,6 +4,7 @@
 //! console get a [`View`] of it, and ask for anything else through [`Operations`].
 
 mod agents;
+mod changes;
 mod cluster;
 mod commands;
 mod events;
@@ -20,7 +21,7 @@ mod state;
 mod tests;
 mod view;
 
-pub use cluster::Changes;
+pub use changes::{Changes, NodeConfigChanges};
 pub use commands::AgentCommands;
 pub use events::Event;
 pub use images::{ImageStore, LoadedImage};

@@ -117,6 +117,9 @@ impl State {
         if concerns_agents {
             self.wake_agents(&key.namespace);
         }
+        if key.kind == Kind::Machine {
+            self.wake_agent(&key.namespace, &key.name);
+        }
     }
 }
 
@@ -139,8 +142,8 @@ fn remove(
     cluster.scope_mut().remove(key)
 }
 
-/// Returns true if some node configuration may rest on the object. Of thousands of Machines, only
-/// the real ones count.
+/// Returns true if any node configuration of the cluster may rest on the object. A simulated Machine
+/// sends no packets, so it is in no other machine's firewall.
 fn concerns_agents(scope: &Scope, key: &ObjectKey) -> bool {
     if key.kind != Kind::Machine {
         return matches!(key.kind, Kind::Cluster | Kind::NodePool | Kind::ResourceClass);

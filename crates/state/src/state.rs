@@ -15,7 +15,8 @@ use stockman_planner::{GLOBAL, Scope, Snapshot};
 use tokio::sync::{Notify, watch};
 
 use crate::{
-    cluster::{Changes, ClusterCell, ClusterState},
+    changes::Changes,
+    cluster::{ClusterCell, ClusterState},
     events::Event,
     secrets::ClusterSecrets,
 };
@@ -187,6 +188,13 @@ impl State {
     pub fn wake_agents(&self, namespace: &str) {
         if let Some(changes) = self.changes(namespace) {
             changes.wake_agents();
+        }
+    }
+
+    /// Has one machine's node configuration worked out again.
+    pub fn wake_agent(&self, namespace: &str, machine: &str) {
+        if let Some(changes) = self.changes(namespace) {
+            changes.wake_agent(machine);
         }
     }
 

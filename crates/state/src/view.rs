@@ -17,7 +17,8 @@ use stockman_store::lease::LeadershipGuard;
 use tokio::sync::watch;
 
 use crate::{
-    events::Event, images::ImageStore, readiness::NotReady, secrets::ClusterSecrets, state::State,
+    changes::NodeConfigChanges, events::Event, images::ImageStore, readiness::NotReady,
+    secrets::ClusterSecrets, state::State,
 };
 
 /// Each read returns a copy, so no caller holds a lock. To change anything, write to the store.
@@ -68,9 +69,9 @@ impl View {
         node_config::desired(&snapshot, &NodeConfigInputs { secrets: &secrets, images }, id)
     }
 
-    /// The receiver ticks when a node configuration of that namespace may have changed.
-    pub fn subscribe_to_node_configs(&self, namespace: &str) -> Option<watch::Receiver<()>> {
-        Some(self.state.changes(namespace)?.subscribe_agent())
+    /// Returns `None` if the machine's namespace holds nothing of Stockman's.
+    pub fn subscribe_to_node_config(&self, id: &MachineId) -> Option<NodeConfigChanges> {
+        Some(self.state.changes(&id.namespace)?.subscribe_agent(&id.name))
     }
 
     pub fn subscribe_to_sites(&self) -> watch::Receiver<()> {

@@ -1,8 +1,6 @@
 //! A simulated etcd, and the API servers on it. It allows any change, so the checker sees every
 //! unsafe one.
 
-use std::net::Ipv4Addr;
-
 use kube::ResourceExt;
 use stockman_api::{
     Power, Role,

@@ -8,7 +8,7 @@ use stockman_api::{Digest, Revision, agent::File};
 const WORKING: u64 = 1;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Novelty {
+pub enum ReleaseChange {
     /// Only the agent is new.
     #[default]
     Agent,
@@ -22,7 +22,7 @@ pub enum Novelty {
 pub struct Release {
     number: u32,
     shim: u32,
-    novelty: Novelty,
+    change: ReleaseChange,
     /// Those of earlier releases, which the manager still holds.
     earlier: BTreeSet<Digest>,
 }
@@ -32,15 +32,15 @@ fn file(name: String, size: u64) -> File {
 }
 
 impl Release {
-    pub fn advance(&mut self, novelty: Novelty) {
+    pub fn advance(&mut self, change: ReleaseChange) {
         self.earlier = self.held();
         self.number += 1;
-        self.shim += u32::from(novelty == Novelty::Shim);
-        self.novelty = novelty;
+        self.shim += u32::from(change == ReleaseChange::Shim);
+        self.change = change;
     }
 
     pub fn is_broken(&self) -> bool {
-        matches!(self.novelty, Novelty::BrokenEtcd | Novelty::BrokenKubelet)
+        matches!(self.change, ReleaseChange::BrokenEtcd | ReleaseChange::BrokenKubelet)
     }
 
     pub fn agent(&self) -> File {
@@ -48,8 +48,8 @@ impl Release {
     }
 
     pub fn revisions(&self) -> stockman_planner::Release {
-        let program = |name: &str, breaks: Novelty| {
-            let own = if self.novelty == breaks {
+        let program = |name: &str, breaks: ReleaseChange| {
+            let own = if self.change == breaks {
                 file(format!("{name} {}", self.number), 0)
             } else {
                 file(name.to_owned(), WORKING)
@@ -62,8 +62,8 @@ impl Release {
         );
         let of = |files| Revision { agent: self.agent(), files, images: None };
         stockman_planner::Release {
-            control_plane: of([program("etcd", Novelty::BrokenEtcd)].into()),
-            worker: of([program("kubelet", Novelty::BrokenKubelet), shim].into()),
+            control_plane: of([program("etcd", ReleaseChange::BrokenEtcd)].into()),
+            worker: of([program("kubelet", ReleaseChange::BrokenKubelet), shim].into()),
         }
     }
 

@@ -5,7 +5,7 @@ use stockman_api::{Digest, Instance, Revision, Role, Version};
 
 /// Of a server's kubelet. Its agent goes on calling.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ailment {
+pub enum KubeletFault {
     /// A reboot cures it.
     Hung,
     Broken,
@@ -26,7 +26,7 @@ pub struct Server {
     pub zone: String,
     pub enrolled: bool,
     pub was_in_touch: bool,
-    pub ailment: Option<Ailment>,
+    pub kubelet_fault: Option<KubeletFault>,
     pub last_heartbeat: Timestamp,
     pub version: Option<Version>,
     pub has_etcd_data: bool,
@@ -54,7 +54,7 @@ impl Server {
             zone,
             enrolled: false,
             was_in_touch: false,
-            ailment: None,
+            kubelet_fault: None,
             last_heartbeat,
             version: None,
             has_etcd_data: false,

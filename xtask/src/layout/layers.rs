@@ -25,6 +25,7 @@ const WITHIN_A_LAYER: &[(&str, &str)] = &[
     ("server", "gateways"),
     ("server", "console"),
     ("console", "gateways"),
+    ("providers", "agent"),
     ("state", "store"),
     ("backups", "pki"),
 ];

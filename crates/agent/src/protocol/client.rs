@@ -38,6 +38,7 @@ pub struct ManagerClient {
     pub(super) storage: Arc<dyn Storage>,
     /// Of several managers, only the leader answers. The one to try next is in front.
     urls: parking_lot::Mutex<VecDeque<String>>,
+    fails_over: bool,
     session: tokio::sync::Mutex<Option<Session>>,
     has_answered: AtomicBool,
 }
@@ -60,6 +61,7 @@ impl ManagerClient {
             user_data,
             key,
             storage,
+            fails_over: true,
             session: tokio::sync::Mutex::default(),
             has_answered: AtomicBool::new(false),
         };
@@ -67,7 +69,17 @@ impl ManagerClient {
         client
     }
 
+    /// For an agent that lives in its manager's process, and so has no use for another.
+    pub fn without_failover(mut self) -> Self {
+        self.urls.get_mut().truncate(1);
+        self.fails_over = false;
+        self
+    }
+
     pub(super) fn add_managers(&self, managers: &[String]) {
+        if !self.fails_over {
+            return;
+        }
         let mut urls = self.urls.lock();
         for url in managers {
             if !urls.contains(url) {

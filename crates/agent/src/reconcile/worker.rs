@@ -24,8 +24,6 @@ use crate::{
 /// A kubelet that finds no API server backs off for seconds at a time, so it is started only once one
 /// is ready, or after this long.
 const API_SERVER_TIMEOUT: Duration = Duration::from_secs(30);
-/// The first minor version of Kubernetes that serves `resource.k8s.io/v1`.
-const FIRST_MINOR_WITH_DRA: u16 = 34;
 
 pub async fn pass(
     node: &mut NodeRuntime<'_>,
@@ -100,7 +98,7 @@ fn start_device_driver(
     server: &str,
 ) -> Result<()> {
     let groups: Vec<_> = role_config.machine_type.own_devices().cloned().collect();
-    if groups.is_empty() || node_config.cluster.version.minor < FIRST_MINOR_WITH_DRA {
+    if groups.is_empty() || !node_config.cluster.version.has_resource_slices() {
         return Ok(());
     }
     let kubeconfig = node.config.kubeconfig(Identity::KubeletClient, server)?;

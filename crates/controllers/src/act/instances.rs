@@ -1,12 +1,15 @@
 //! Calls to a Site's provider.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
+use kube::{Client, ResourceExt};
 use stockman_api::{
     Fault, Instance, MachineId, OwnerTags, ResolvedSpec,
     agent::{TOKEN_LIFETIME, UserData},
 };
 use stockman_planner::enrolment;
-use stockman_providers::{Order, RunMode};
+use stockman_providers::{Manager, Order, RunMode};
 
 use crate::{context::Context, reconcile::Switch};
 
@@ -16,9 +19,18 @@ pub async fn create(
     cluster: String,
     resolved_spec: ResolvedSpec,
 ) -> Result<(), Fault> {
-    let site = context.site(&resolved_spec.site)?;
-    context.ensure_callable_from(&site)?;
+    context.ensure_callable_from(&context.site(&resolved_spec.site)?)?;
     let provider = context.provider(&resolved_spec.site).await?;
+    provider.create(order(context, machine, cluster, resolved_spec)?).await.map(drop)
+}
+
+fn order(
+    context: &Context,
+    machine: &MachineId,
+    cluster: String,
+    resolved_spec: ResolvedSpec,
+) -> Result<Order, Fault> {
+    let site = context.site(&resolved_spec.site)?;
     let found = context.state.cluster(&machine.namespace);
     let (snapshot, _) = found.ok_or_else(|| Fault::transient("the Cluster is gone"))?;
     let endpoint = enrolment::virtual_address(&snapshot, machine, &resolved_spec);
@@ -26,8 +38,6 @@ pub async fn create(
         Some(url) => (url, Vec::new()),
         None => (context.settings.agent_url.clone(), snapshot.managers.clone()),
     };
-    // A cloud takes minutes, and a snapshot keeps alive all that has changed since.
-    drop(snapshot);
     let expiry = Timestamp::now().as_second().saturating_add_unsigned(TOKEN_LIFETIME.as_secs());
     let user_data = UserData {
         manager_url,
@@ -37,7 +47,25 @@ pub async fn create(
         machine: machine.clone(),
     };
     let owner = OwnerTags { store: context.identity.clone(), cluster, machine: machine.clone() };
-    provider.create(Order { owner, resolved_spec, user_data, endpoint }).await.map(drop)
+    Ok(Order { owner, resolved_spec, user_data, endpoint })
+}
+
+impl Manager for Context {
+    fn order(&self, machine: &MachineId) -> Result<Order, Fault> {
+        let scope = self.state.scope(&machine.namespace);
+        let stored = scope.and_then(|scope| scope.machine(machine)?.resolved_spec().cloned());
+        let resolved_spec = stored.ok_or_else(|| Fault::transient("the Machine is gone"))?;
+        order(self, machine, self.cluster(&machine.namespace)?.name_any(), resolved_spec)
+    }
+
+    fn cluster_client(&self, namespace: &str) -> Result<Client, Fault> {
+        Context::cluster_client(self, namespace)
+    }
+
+    fn node_grace(&self, namespace: &str) -> Result<Duration, Fault> {
+        let seconds = self.state.unscoped().node_grace_seconds(&self.cluster(namespace)?);
+        Ok(Duration::from_secs(seconds.into()))
+    }
 }
 
 pub async fn switch(

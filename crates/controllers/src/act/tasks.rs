@@ -10,7 +10,7 @@ use super::{
     addons, addresses, agent_log, backups, core_addons, credentials, instances, managed_objects,
     programs, remediation, volumes,
 };
-use crate::{context::Context, external, simulated_kubelet};
+use crate::{context::Context, external};
 
 /// A request to a cluster or the store would otherwise hold its subject for minutes.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -112,9 +112,6 @@ pub async fn perform(context: &Arc<Context>, namespace: &str, task: Task) -> Res
             .await
         }
         Task::AssignPodRanges => limited(addresses::assign_pod_ranges(context, namespace)).await,
-        Task::RegisterSimulatedNode { instance, resolved_spec, shape } => {
-            limited(simulated_kubelet::register(context, &instance, &resolved_spec, shape)).await
-        }
         Task::Remediation { machine, template, wanted } => {
             limited(remediation::set(context, &machine, &template, wanted)).await
         }

@@ -46,7 +46,8 @@ pub async fn follow(context: &Arc<Context>, namespace: &str, client: &Client) ->
         let stands_in_for_cloud = context
             .cluster(namespace)
             .is_ok_and(|cluster| context.state.unscoped().stands_in_for_cloud(&cluster));
-        let kinds: &[&str] = if stands_in_for_cloud { &[VOLUME, CLAIM, SERVICE] } else { &[VOLUME] };
+        let kinds: &[&str] =
+            if stands_in_for_cloud { &[VOLUME, CLAIM, SERVICE] } else { &[VOLUME] };
         if let Err(error) = mirror::follow::<Contents>(context, namespace, client, kinds).await
             && std::mem::replace(&mut last, error.to_string()) != last
         {

@@ -39,14 +39,15 @@ pub async fn follow(
             ),
             Event::Apply(node) => {
                 let (name, node) = (node.name_any(), summarise(node));
-                edit(context, namespace, |nodes| {
+                edit(context, namespace, &name, |nodes| {
                     let is_news = nodes.get(&name).is_none_or(|old| says_more(&node, old));
-                    nodes.insert(name, node);
+                    nodes.insert(name.clone(), node);
                     is_news
                 })
             }
             Event::Delete(node) => {
-                edit(context, namespace, |nodes| nodes.remove(&node.name_any()).is_some())
+                let name = node.name_any();
+                edit(context, namespace, &name, |nodes| nodes.remove(&name).is_some())
             }
         }
     }
@@ -60,7 +61,12 @@ fn says_more(new: &Node, old: &Node) -> bool {
 }
 
 /// `change` says whether it brought news.
-fn edit(context: &Arc<Context>, namespace: &str, change: impl FnOnce(&mut ByName<Node>) -> bool) {
+fn edit(
+    context: &Arc<Context>,
+    namespace: &str,
+    node: &str,
+    change: impl FnOnce(&mut ByName<Node>) -> bool,
+) {
     let news = context.state.update_scope(namespace, |scope| {
         let Workload::Seen(nodes) = &mut scope.workload else { return None };
         // The marks on a Node's devices follow its labels.
@@ -70,7 +76,7 @@ fn edit(context: &Arc<Context>, namespace: &str, change: impl FnOnce(&mut ByName
     if let Some(concerns_agents) = news.flatten() {
         context.state.wake_planner(namespace);
         if concerns_agents {
-            context.state.wake_agents(namespace);
+            context.state.wake_agent(namespace, node);
         }
     }
 }

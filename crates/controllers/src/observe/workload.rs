@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{contents, demand, nodes, watch::probe};
-use crate::{context::Context, external, simulated_kubelet};
+use crate::{context::Context, external};
 
 const PROBE_EVERY: Duration = Duration::from_secs(5);
 /// The client's certificate is made anew with each connection, long before it could expire.
@@ -83,7 +83,6 @@ fn target(context: &Context, namespace: &str) -> Option<Target> {
 }
 
 async fn observe(context: Arc<Context>, namespace: String, target: Target) {
-    let mut renewals = simulated_kubelet::Renewals::new();
     // After a panic, what the last run saw must not pass for the present.
     if context
         .state
@@ -104,7 +103,6 @@ async fn observe(context: Arc<Context>, namespace: String, target: Target) {
         let Err(cause): Result<Infallible, Fault> = tokio::select! {
             failed = answering => failed,
             failed = nodes::follow(&context, &namespace, &client) => failed,
-            never = simulated_kubelet::keep_alive(&context, &namespace, &client, &mut renewals) => Ok(never),
             never = demand::follow(&context, &namespace, &client) => Ok(never),
             never = contents::follow(&context, &namespace, &client) => Ok(never),
             () = sleep(RECONNECT_AFTER) => continue,

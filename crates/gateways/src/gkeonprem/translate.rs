@@ -4,8 +4,8 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stockman_api::{
-    Autoscaling, Cluster, MachineType, NodePool, Range, RootVolume, Site, Taint,
-    Version, validation,
+    Autoscaling, Cluster, MachineType, NodePool, Range, RootVolume, Site, Taint, Version,
+    validation,
 };
 
 use super::{

@@ -12,10 +12,12 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use serde_json::{Value, from_value, json};
 use stockman_api::{Cluster, NodePool, Site, StoreIdentity, Tenant, keys, validation};
+// A Site can only name a provider that is linked.
 use stockman_apiserver::ApiServer;
 use stockman_gateways::{Gateway, TokenRequest};
 use stockman_pki::{ClusterCredentials, ManagerCredentials};
 use stockman_planner::Snapshot;
+use stockman_providers as _;
 use stockman_state::{State, View};
 use tempfile::TempDir;
 use tower::ServiceExt;

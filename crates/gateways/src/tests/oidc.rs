@@ -23,7 +23,6 @@ use super::{
 fn new_key() -> EncodingKey {
     let pem = stockman_pki::new_key().unwrap();
     EncodingKey::from_ec_der(PrivateKeyDer::from_pem_slice(pem.0.as_bytes()).unwrap().secret_der())
-        .unwrap()
 }
 
 /// Starts a simulated issuer on loopback, and returns its URL. One document holds its settings and keys.
@@ -31,8 +30,12 @@ async fn serve_issuer(authority: &Authority, key: &EncodingKey) -> (String, Join
     let issued = authority.issue(&Profile::server("issuer", vec!["127.0.0.1".to_owned()])).unwrap();
     let chain = vec![CertificateDer::from_pem_slice(issued.certificate.as_bytes()).unwrap()];
     let tls_key = PrivateKeyDer::from_pem_slice(issued.key.0.as_bytes()).unwrap();
-    let tls =
-        ServerConfig::builder().with_no_client_auth().with_single_cert(chain, tls_key).unwrap();
+    let tls = ServerConfig::builder_with_provider(stockman_pki::install_tls())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(chain, tls_key)
+        .unwrap();
     let acceptor = TlsAcceptor::from(Arc::new(tls));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("https://{}", listener.local_addr().unwrap());

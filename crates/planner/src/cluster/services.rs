@@ -12,7 +12,8 @@ const MAX_BALANCERS: usize = 32;
 const VOLUMES_AT_ONCE: usize = 16;
 
 pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) {
-    let Some(contents) = pass.scope.contents.as_ref().filter(|_| pass.snapshot.stands_in_for_cloud(cluster))
+    let Some(contents) =
+        pass.scope.contents.as_ref().filter(|_| pass.snapshot.stands_in_for_cloud(cluster))
     else {
         return;
     };

@@ -45,9 +45,7 @@ pub fn sign_of_life(pass: &Pass<'_>, machine: &Machine) -> Option<Doubt> {
     if heard.is_some_and(|heard| pass.now.duration_since(heard.at).abs() < MUST_LAST) {
         return Some(Doubt::AgentCalls);
     }
-    // The manager itself keeps a simulated Node alive.
-    let is_real = machine.resolved_spec().is_some_and(|resolved| !resolved.simulated);
-    let node = pass.nodes().ok()?.get(machine.node_name().filter(|_| is_real)?)?;
+    let node = pass.nodes().ok()?.get(machine.node_name()?)?;
     (node.health != NodeHealth::Unreachable).then_some(Doubt::NodeReports)
 }
 

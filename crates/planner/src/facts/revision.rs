@@ -8,7 +8,7 @@ use crate::{Snapshot, objects::Managed, pass::Pass};
 
 pub fn wanted_revision<'a>(pass: &Pass<'a>, resolved_spec: &ResolvedSpec) -> Option<&'a Revision> {
     let release = pass.snapshot.fetched.get(&resolved_spec.version?)?;
-    resolved_spec.runs_an_agent().then(|| release.of(resolved_spec.role))
+    resolved_spec.runs_programs().then(|| release.of(resolved_spec.role))
 }
 
 /// Returns the change of revision that is under way on the Machine. A deleted worker's is ignored,
@@ -66,7 +66,7 @@ pub fn programs_in_use(snapshot: &Snapshot) -> Option<BTreeSet<Digest>> {
             return None;
         }
         let resolved_specs = scope.machines.values().filter_map(Machine::resolved_spec);
-        for resolved_spec in resolved_specs.filter(|resolved| resolved.runs_an_agent()) {
+        for resolved_spec in resolved_specs.filter(|resolved| resolved.runs_programs()) {
             snapshot.fetched.get(&resolved_spec.version?)?;
             let pinned =
                 resolved_spec.revision.as_deref().filter(|pinned| !pinned.files.is_empty())?;

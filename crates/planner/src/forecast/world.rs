@@ -222,12 +222,6 @@ impl World {
                     node.attached_volumes = 0;
                 }
             }
-            Task::RegisterSimulatedNode { instance, .. } => {
-                if let Workload::Seen(nodes) = &mut scope.workload {
-                    nodes
-                        .insert(instance.owner.machine.name, ready_node(instance.provider_id, now));
-                }
-            }
             Task::ReleaseWithNode { machine } => drop(scope.machines.remove(&machine.name)),
             Task::Evict(pod) => scope.pods.retain(|_, listing| !listing.pods.contains(&pod)),
             Task::MarkUnreadable { key, condition } => {

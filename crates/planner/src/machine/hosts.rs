@@ -4,9 +4,7 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use kube::ResourceExt;
 use serde_json::json;
-use stockman_api::{
-    Host, Instance, ResolvedSpec, Role, Site, keys, native::Candidates,
-};
+use stockman_api::{Host, Instance, ResolvedSpec, Role, Site, keys, native::Candidates};
 
 use super::lifecycle::Lifecycle;
 use crate::{Snapshot, Waiting, objects::Managed};

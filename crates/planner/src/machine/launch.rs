@@ -77,6 +77,8 @@ impl<'a> Lifecycle<'a, '_> {
     /// Returns true if the Machine has had a server that may have become a Node or an etcd member.
     pub(super) fn may_have_joined(&self) -> bool {
         self.resolved_spec.agent_key.is_some() || self.resolved_spec.adopted_node.is_some()
+            // A store may hold simulated Machines that have a Node and have yet to enrol.
+            || self.machine.node_name().is_some()
     }
 
     fn create(&mut self) -> Waiting {
@@ -90,7 +92,7 @@ impl<'a> Lifecycle<'a, '_> {
             return Waiting::Provisioning;
         }
         // The revision is stored first, so that the agent never finds its Machine without one.
-        if self.resolved_spec.runs_an_agent() && self.resolved_spec.revision.is_none() {
+        if self.resolved_spec.runs_programs() && self.resolved_spec.revision.is_none() {
             let first =
                 facts::first_revision(self.pass, &self.resolved_spec).cloned().map(Box::new);
             self.resolved_spec.to_mut().revision = first;
@@ -206,7 +208,7 @@ impl<'a> Lifecycle<'a, '_> {
     fn give_up_on_expired_token(&mut self, instance: &Instance) -> Result<(), Waiting> {
         let expired =
             instance.created.checked_add(TOKEN_LIFETIME).is_ok_and(|end| self.pass.now > end);
-        if !expired || self.resolved_spec.simulated || self.may_have_joined() {
+        if !expired || self.may_have_joined() {
             return Ok(());
         }
         if self.resolved_spec.role == Role::ControlPlane {

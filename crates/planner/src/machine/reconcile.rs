@@ -5,7 +5,6 @@ use std::{
     collections::{BTreeMap, HashMap},
 };
 
-use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use stockman_api::{Kind, Machine, MachineStatus, Phase, Role, keys};
@@ -23,9 +22,6 @@ use crate::{
     objects::Managed,
     pass::Pass,
 };
-
-/// For this long a simulated machine's status does not say that it is joining, which saves a write.
-const UNREPORTED_JOIN: SignedDuration = SignedDuration::from_secs(60);
 
 pub fn plan<'a>(pass: &mut Pass<'a>, machines: impl IntoIterator<Item = &'a Machine>) -> Progress {
     let machines = machines.into_iter();
@@ -60,22 +56,13 @@ fn run<'a>(pass: &mut Pass<'a>, machine: &'a Machine) -> Outcome {
     note_hooks(pass, &mut status, "Drainable", machine.pre_drain_hooks());
     note_hooks(pass, &mut status, "Terminable", machine.pre_terminate_hooks());
     pass.conclude(Kind::Machine, machine, &mut status.conditions, &outcome);
-    let is_passing = outcome == Err(Waiting::Joining) && is_new_and_simulated(pass, machine);
-    if !is_passing && machine.status.as_ref() != Some(&status) {
+    if machine.status.as_ref() != Some(&status) {
         if status.phase != machine.phase() {
             status.last_updated = Some(Time(pass.now));
         }
         pass.write(Verb::UpdateStatus, Machine { status: Some(status), ..machine.clone() });
     }
     outcome
-}
-
-/// Such a Machine will be Running at once, and no agent waits for its address to be stored.
-fn is_new_and_simulated(pass: &Pass<'_>, machine: &Machine) -> bool {
-    let resolved_at = machine.status.as_ref().and_then(|status| status.last_updated.as_ref());
-    machine.resolved_spec().is_some_and(|resolved| resolved.simulated)
-        && machine.phase() == Some(Phase::Provisioning)
-        && resolved_at.is_some_and(|at| pass.now.duration_since(at.0).abs() < UNREPORTED_JOIN)
 }
 
 fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatus) -> Outcome {
@@ -114,6 +101,6 @@ fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatu
     lifecycle.reboot_if_asked(instance, booted)?;
     match lifecycle.resolved_spec.role {
         Role::ControlPlane => lifecycle.control_plane_readiness(booted),
-        Role::Worker => lifecycle.worker_readiness(instance, booted),
+        Role::Worker => lifecycle.worker_readiness(booted),
     }
 }

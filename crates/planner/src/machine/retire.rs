@@ -96,11 +96,9 @@ impl Lifecycle<'_, '_> {
 
     /// Returns false also when the cluster is being deleted, since its Nodes go with it.
     fn may_have_node(&self) -> bool {
-        // A real node can join a cluster that the manager has never seen.
-        let joinable = |cluster: &Cluster| {
-            self.may_have_joined() || self.resolved_spec.simulated && cluster.is_initialized()
-        };
-        self.resolved_spec.role == Role::Worker && self.pass.live_cluster().is_some_and(joinable)
+        self.resolved_spec.role == Role::Worker
+            && self.may_have_joined()
+            && self.pass.live_cluster().is_some()
     }
 
     fn drain_unless_waived(&mut self) -> Outcome {

@@ -8,8 +8,7 @@ use std::{
 use jiff::Timestamp;
 use stockman_api::{
     BackupPolicy, Cluster, Digest, Instance, Kind, LatestBackup, Machine, MachineId, Object,
-    ObjectKey, Rejection, Revision, Role, StoreIdentity, Tenant, Version,
-    validation::Sites,
+    ObjectKey, Rejection, Revision, Role, StoreIdentity, Tenant, Version, validation::Sites,
 };
 
 use super::{
@@ -217,7 +216,8 @@ impl Snapshot {
     /// Returns true if Stockman stands in for the cluster's cloud, with volumes and load balancers.
     pub fn stands_in_for_cloud(&self, cluster: &Cluster) -> bool {
         let site = self.sites.get(&cluster.spec.site);
-        !cluster.is_external() && site.is_some_and(|site| site.capabilities().provides_volumes_and_load_balancers)
+        !cluster.is_external()
+            && site.is_some_and(|site| site.capabilities().provides_volumes_and_load_balancers)
     }
 
     /// How long a silent Node still counts as Ready. Simulated ones report rarely, so that

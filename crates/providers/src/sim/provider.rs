@@ -1,172 +1,83 @@
-//! Keeps a file for each simulated machine.
+//! The provider's calls, each a change of a record and of the task that plays its machine.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    io,
-    net::Ipv4Addr,
-    path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-};
+use std::{io, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use stockman_api::{
-    Digest, Fault, FaultKind, Instance, MachineId, Power, Site, StoreIdentity,
+    Fault, Instance, MachineId, Power, Site, StoreIdentity,
     agent::{LogChunk, LogRequest},
 };
-use stockman_disk as disk;
 
-use crate::{
-    Order, Provider, Result, addresses, faults::io_fault, provider::Factory,
-    records_folder::RecordsFolder,
+use super::{
+    agent::NO_LOGS,
+    machines::{Boot, Machines},
+    records::{Record, Records},
 };
+use crate::{Manager, Order, Provider, Result, addresses, faults::io_fault, provider::Factory};
 
-pub struct Sim {
-    folder: RecordsFolder,
-    /// False for as long as the folder has been away since the manager started.
-    is_loaded: AtomicBool,
-    /// By Machine uid. It mirrors the files in the folder.
-    records: Mutex<BTreeMap<String, SimulatedMachine>>,
-    taken: Mutex<BTreeSet<Ipv4Addr>>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct SimulatedMachine {
-    site: Option<String>,
-    instance: Instance,
-}
+pub struct Sim(Arc<Machines>);
 
 impl Sim {
-    /// A folder that is away fails each later call and not this one, so other Sites carry on.
     pub fn new(dir: PathBuf) -> io::Result<Self> {
-        let folder = RecordsFolder::new(&dir, dir.clone());
-        if folder.ensure_present().is_ok() {
-            disk::create_dir(&dir, disk::PRIVATE)?;
-        }
-        let is_loaded = AtomicBool::new(false);
-        Ok(Self { folder, is_loaded, records: Mutex::default(), taken: Mutex::default() })
-    }
-
-    fn load(&self) -> io::Result<()> {
-        let mut records = self.records.lock();
-        if self.is_loaded.load(Ordering::Relaxed) {
-            return Ok(());
-        }
-        for entry in disk::optional(fs_err::read_dir(&self.folder.path))?.into_iter().flatten() {
-            let path = entry?.path();
-            // A damaged record is reported by the look-up of its own Machine.
-            if path.extension().is_some_and(|extension| extension == "json")
-                && let Ok(Some(record)) = disk::read_json::<SimulatedMachine>(&path)
-            {
-                self.taken.lock().insert(record.instance.address);
-                records.insert(record.instance.owner.machine.uid.clone(), record);
-            }
-        }
-        if records.is_empty() {
-            self.folder.ensure_present()?;
-        } else {
-            // A full disk must not hide the machines, and the next creation tries again.
-            self.folder.mark().ok();
-        }
-        self.is_loaded.store(true, Ordering::Relaxed);
-        Ok(())
-    }
-
-    /// Reads the disk again for a Machine that it does not know, since its record may have returned.
-    fn find(&self, machine: &MachineId) -> io::Result<Option<Instance>> {
-        self.load()?;
-        let mut records = self.records.lock();
-        if !records.contains_key(&machine.uid) {
-            self.folder.ensure_present()?;
-            if let Some(record) = disk::read_json::<SimulatedMachine>(&self.path(machine))? {
-                self.taken.lock().insert(record.instance.address);
-                records.insert(machine.uid.clone(), record);
-            }
-        }
-        Ok(records.get(&machine.uid).map(|record| record.instance.clone()))
-    }
-
-    fn ensure_writable(&self) -> Result<()> {
-        self.load().and_then(|()| self.folder.ensure_present()).map_err(io_fault)
-    }
-
-    fn edit(&self, instance: &Instance, change: impl FnOnce(&mut Instance)) -> Result<()> {
-        self.ensure_writable()?;
-        let mut records = self.records.lock();
-        let Some(record) = records.get_mut(&instance.owner.machine.uid) else { return Ok(()) };
-        change(&mut record.instance);
-        disk::write_json(&self.path(&instance.owner.machine), record).map_err(io_fault)
-    }
-
-    fn path(&self, machine: &MachineId) -> PathBuf {
-        self.folder.path.join(format!("{}.json", Digest::of(&machine.uid)))
+        Ok(Self(Arc::new(Machines::new(Records::new(dir)?))))
     }
 }
 
 #[async_trait]
 impl Factory for Sim {
     async fn open(self: Arc<Self>, site: &Site) -> Result<Arc<dyn Provider>> {
-        Ok(Arc::new(SimSite { sim: self, site: site.clone() }))
+        Ok(Arc::new(SimSite { machines: self.0.clone(), site: site.clone() }))
+    }
+
+    fn attach(&self, manager: &Arc<dyn Manager>) {
+        self.0.attach(manager);
     }
 }
 
 struct SimSite {
-    sim: Arc<Sim>,
+    machines: Arc<Machines>,
     site: Site,
 }
 
 #[async_trait]
 impl Provider for SimSite {
+    /// A manager lists every Site as it starts, and that brings the machines back to life.
     async fn list(&self) -> Result<Vec<Instance>> {
-        self.sim.load().map_err(io_fault)?;
-        let records = self.sim.records.lock();
-        let here = records.values().filter(|record| record.site == self.site.metadata.name);
-        Ok(here.map(|record| record.instance.clone()).collect())
+        let records = &self.machines.records;
+        let instances = records.on_site(&self.site.metadata.name).map_err(io_fault)?;
+        self.machines.ensure_running(&instances, Boot::Resumed);
+        Ok(instances)
     }
 
     async fn look_up(&self, machine: &MachineId) -> Result<Vec<Instance>> {
-        Ok(self.sim.find(machine).map_err(io_fault)?.into_iter().collect())
+        let record = self.machines.records.find(machine).map_err(io_fault)?;
+        Ok(record.into_iter().map(|record| record.instance).collect())
     }
 
     async fn create(&self, order: Order) -> Result<Instance> {
-        let machine = order.owner.machine.clone();
-        if let Some(existing) = self.sim.find(&machine).map_err(io_fault)? {
-            return Ok(existing);
+        let records = self.machines.records.clone();
+        if let Some(existing) = records.find(&order.owner.machine).map_err(io_fault)? {
+            return Ok(existing.instance);
         }
-        disk::create_dir(&self.sim.folder.path, disk::PRIVATE).map_err(io_fault)?;
-        self.sim.folder.mark().map_err(io_fault)?;
-        let address = {
-            let mut taken = self.sim.taken.lock();
-            let address = addresses::first_free(
-                addresses::subnet(&self.site, &order.resolved_spec.subnet)?,
-                &taken,
-            )?;
-            taken.insert(address);
-            address
-        };
+        self.machines.ensure_room()?;
+        let subnet = addresses::subnet(&self.site, &order.resolved_spec.subnet)?.clone();
+        let site = self.site.metadata.name.clone();
+        let key = Some(stockman_pki::new_key().map_err(Fault::transient)?);
         let now = Timestamp::now();
-        let instance = Instance {
-            provider_id: format!("stockman-sim:///{}", machine.uid),
-            owner: order.owner,
-            address,
-            created: now,
-            power: Power::Running { since: now },
+        let record = move |address| {
+            let instance = Instance {
+                provider_id: format!("stockman-sim:///{}", order.owner.machine.uid),
+                owner: order.owner,
+                address,
+                created: now,
+                power: Power::Running { since: now },
+            };
+            Record { site, instance, key }
         };
-        let record =
-            SimulatedMachine { site: self.site.metadata.name.clone(), instance: instance.clone() };
-        let path = self.sim.path(&machine);
-        let copy = record.clone();
-        let written = tokio::task::spawn_blocking(move || disk::write_json(&path, &copy)).await;
-        if let Err(error) = written.map_err(io::Error::other).flatten() {
-            self.sim.taken.lock().remove(&address);
-            return Err(io_fault(error));
-        }
-        self.sim.records.lock().insert(machine.uid, record);
+        let added = tokio::task::spawn_blocking(move || records.add(&subnet, record)).await;
+        let instance = added.map_err(Fault::transient)??;
+        self.machines.ensure_running([&instance], Boot::First);
         Ok(instance)
     }
 
@@ -176,26 +87,29 @@ impl Provider for SimSite {
     }
 
     async fn reboot(&self, instance: &Instance) -> Result<()> {
-        self.sim
-            .edit(instance, |instance| instance.power = Power::Running { since: Timestamp::now() })
-    }
-
-    async fn retag(&self, instance: &Instance, store: StoreIdentity) -> Result<()> {
-        self.sim.edit(instance, |instance| instance.owner.store = store)
-    }
-
-    async fn delete(&self, instance: &Instance) -> Result<()> {
-        self.sim.ensure_writable()?;
-        let mut records = self.sim.records.lock();
-        disk::remove(&self.sim.path(&instance.owner.machine)).map_err(io_fault)?;
-        if let Some(record) = records.remove(&instance.owner.machine.uid) {
-            self.sim.taken.lock().remove(&record.instance.address);
+        let machine = &instance.owner.machine;
+        let power = Power::Running { since: Timestamp::now() };
+        let edited = self.machines.records.edit(machine, |record| record.instance.power = power);
+        if let Some(rebooted) = edited.map_err(io_fault)? {
+            self.machines.halt(machine).await;
+            self.machines.ensure_running([&rebooted.instance], Boot::Resumed);
         }
         Ok(())
     }
 
+    async fn retag(&self, instance: &Instance, store: StoreIdentity) -> Result<()> {
+        let retag = |record: &mut Record| record.instance.owner.store = store;
+        self.machines.records.edit(&instance.owner.machine, retag).map(drop).map_err(io_fault)
+    }
+
+    async fn delete(&self, instance: &Instance) -> Result<()> {
+        self.machines.records.remove(&instance.owner.machine).map_err(io_fault)?;
+        self.machines.halt(&instance.owner.machine).await;
+        Ok(())
+    }
+
     async fn console(&self, _: &Instance, _: &LogRequest) -> Result<LogChunk> {
-        Err(Fault::new(FaultKind::Invalid, "a simulated machine runs nothing, so it has no logs"))
+        Err(Fault::invalid(NO_LOGS))
     }
 }
 
@@ -207,7 +121,7 @@ mod tests {
     use crate::testing::{machine_id, order, site};
 
     fn open(dir: PathBuf) -> SimSite {
-        SimSite { sim: Arc::new(Sim::new(dir).unwrap()), site: site("sim") }
+        SimSite { machines: Sim::new(dir).unwrap().0, site: site("sim") }
     }
 
     #[tokio::test]
@@ -261,7 +175,7 @@ mod tests {
         let before = open(home.path().join("sim"));
         let damaged = before.create(order("a")).await.unwrap();
         let sound = before.create(order("b")).await.unwrap();
-        let path = before.sim.path(&machine_id("a"));
+        let path = before.machines.records.path(&machine_id("a"));
         let record = fs::read(&path).unwrap();
         fs::write(&path, "{").unwrap();
 

@@ -7,7 +7,7 @@ use stockman_api::{
     ResolvedSpec,
     agent::{SYNC_HOLD, SyncRequest, SyncResponse},
 };
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use super::caller::Agent;
 use crate::{
@@ -17,8 +17,6 @@ use crate::{
 
 /// Only a call shows that the agent still lives, and a step of its revision waits for that.
 const HOLD_DURING_A_RESTART: Duration = Duration::from_secs(1);
-/// In a large cluster changes keep coming, so an agent gets one part in this many of a core.
-const SHARE_FOR_ONE_AGENT: u32 = 20;
 
 /// Answers as soon as there is news for the agent, or else after a while.
 pub async fn sync(
@@ -28,7 +26,7 @@ pub async fn sync(
 ) -> Reply<SyncResponse> {
     let view = &server.view;
     view.agent_reported(&agent.id, request.report);
-    let Some(mut changes) = view.subscribe_to_node_configs(&agent.id.namespace) else {
+    let Some(mut changes) = view.subscribe_to_node_config(&agent.id) else {
         return Ok(Json(SyncResponse::default()));
     };
     let mut posted = server.commands.posted.subscribe();
@@ -48,14 +46,7 @@ pub async fn sync(
             return Ok(Json(SyncResponse { update, commands }));
         }
         tokio::select! {
-            // The channel closes with its namespace, and then only the deadline is left.
-            Ok(()) = changes.changed() => {
-                let began = Instant::now();
-                update = new_config();
-                if update.is_none() {
-                    sleep(began.elapsed() * SHARE_FOR_ONE_AGENT).await;
-                }
-            }
+            () = changes.changed() => update = new_config(),
             Ok(()) = posted.changed() => {}
             () = sleep_until(deadline) => return Ok(Json(SyncResponse::default())),
         }

@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use stockman_api::{Instance, Kind, MachineId, Object, OwnerTags, Power, Role, StoreIdentity};
+// A Site can only name a provider that is linked.
+use stockman_providers as _;
 
 pub fn id(namespace: &str, name: &str) -> MachineId {
     MachineId { namespace: namespace.into(), name: name.into(), uid: format!("{namespace}-{name}") }

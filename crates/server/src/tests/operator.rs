@@ -110,9 +110,9 @@ async fn an_images_progress_is_what_each_worker_reports() {
     report(None);
     assert_eq!(progress().await["done"], json!(["m"]));
 
-    let agents = manager.view.subscribe_to_node_configs("a").unwrap();
+    let mut agent = manager.view.subscribe_to_node_config(&id("a", "m")).unwrap();
     parsed(manager.call(&operator(), &format!("DELETE {path}"), Value::Null).await);
-    assert!(agents.has_changed().unwrap());
+    tokio::time::timeout(std::time::Duration::from_secs(60), agent.changed()).await.unwrap();
     assert_eq!(
         manager.call(&agent_of("a"), &format!("GET /agent/v1/files/{image}"), Value::Null).await.0,
         404

@@ -36,7 +36,7 @@ pub fn woken_by(state: &State, change: impl FnOnce()) -> [Vec<String>; 2] {
     for namespace in state.snapshot().scopes.keys() {
         let changes = state.changes(namespace).unwrap();
         changes.until_worth_planning().now_or_never();
-        waiting.push((namespace.clone(), changes.subscribe_agent(), changes));
+        waiting.push((namespace.clone(), changes.subscribe_agent("bystander"), changes));
     }
     change();
     let mut woken = [Vec::new(), Vec::new()];
@@ -44,7 +44,7 @@ pub fn woken_by(state: &State, change: impl FnOnce()) -> [Vec<String>; 2] {
         if changes.until_worth_planning().now_or_never().is_some() {
             woken[0].push(namespace.clone());
         }
-        if agent.has_changed().unwrap() {
+        if agent.has_changed() {
             woken[1].push(namespace);
         }
     }

@@ -86,7 +86,9 @@ fn a_change_wakes_only_those_whom_it_concerns() {
 
     let mut simulated = machine("b", "s");
     simulated["status"]["providerStatus"]["simulated"] = json!(true);
+    let its_agent = state.changes("b").unwrap().subscribe_agent("s");
     assert_eq!(woken_by(&state, || see(&state, &simulated, 5)), [vec!["b"], vec![]]);
+    assert!(its_agent.has_changed());
 
     let sites = state.subscribe_to_sites();
     assert_eq!(woken_by(&state, || see(&state, &site("sim"), 6)), [["", "a", "b"]; 2]);

@@ -14,6 +14,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use stockman_controllers::{Controllers, Settings, StoredSites};
 use stockman_disk as disk;
 use stockman_providers::{Registry, first_sites};
@@ -74,6 +75,7 @@ pub async fn serve(home: &Home, args: Serve) -> Result<()> {
         format!("a manager is running in {} already; `stockman stop` ends it", home.dir().display())
     };
     let _only_manager = home.manager().claim()?.with_context(running)?;
+    raise_open_file_limit().context("cannot raise the limit of open files")?;
 
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -265,6 +267,14 @@ fn fleet_settings(
             machines_dir: machines,
         })?,
     })
+}
+
+/// Each agent holds a connection, and a shell's usual soft limit is 1,024.
+fn raise_open_file_limit() -> nix::Result<()> {
+    // Machines inherit the limit, and some programs take long to start under a far higher one.
+    const ENOUGH: u64 = 1 << 20;
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(ENOUGH)), hard)
 }
 
 /// Machines boot from this copy, so they do not depend on where the binary was run from.
