@@ -96,25 +96,6 @@ fn a_syntax_error_does_not_quote_a_secret() {
 }
 
 #[test]
-fn the_manuals_sites_are_valid() {
-    let pages = [
-        include_str!("../../../docs/aws.md"),
-        include_str!("../../../docs/bare-metal.md"),
-        include_str!("../../../docs/openstack.md"),
-        include_str!("../../../docs/vsphere.md"),
-    ];
-    for page in pages {
-        let example = page.split("```").find_map(|block| block.strip_prefix("yaml")).unwrap();
-        let Some(stockman_api::Object::Site(site)) =
-            parse(example.as_bytes()).unwrap().remove(0).object
-        else {
-            panic!("{example} is no Site")
-        };
-        assert_eq!(stockman_api::validation::site(&site, &Default::default()), Ok(()));
-    }
-}
-
-#[test]
 fn the_example_addons_are_valid_and_a_circle_is_not() {
     use stockman_api::validation::addon;
     let example = parse(include_bytes!("../../../examples/addons.yaml")).unwrap().remove(0);

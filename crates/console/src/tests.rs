@@ -144,7 +144,7 @@ async fn a_cluster_is_seen_by_its_tenant_and_changed_only_by_editors() {
     manager.make_ready();
     let cluster = format!("/console/api/clusters/{namespace}");
     let kubeconfig = format!("{cluster}/kubeconfig");
-    let why = format!("{cluster}/why/Cluster/web");
+    let why = format!("{cluster}/why/cluster/web");
     let upgrade = json!({ "verb": "upgrade", "namespace": namespace, "version": "1.34.3" });
     assert_says(
         &acme.expect(200, "POST", &kubeconfig, &Value::Null).await,
@@ -157,7 +157,7 @@ async fn a_cluster_is_seen_by_its_tenant_and_changed_only_by_editors() {
     assert_eq!((&summary["standing"], &summary["mayEdit"]), (&json!("Active"), &json!(false)));
     assert_eq!(summary["pools"][0]["desired"], 2);
     viewer.get(200, &why).await;
-    viewer.get(404, &format!("{cluster}/why/Site/local")).await;
+    viewer.get(404, &format!("{cluster}/why/site/local")).await;
     viewer.expect(403, "POST", &kubeconfig, &Value::Null).await;
     plan(&viewer, 403, &upgrade).await;
 

@@ -1,7 +1,7 @@
 //! Private keys, and what can be read from a certificate.
 
 use base64::prelude::*;
-use rcgen::{CertificateSigningRequestParams, KeyPair, PublicKeyData};
+use rcgen::{CertificateSigningRequestParams, KeyPair, PKCS_ECDSA_P384_SHA384, PublicKeyData};
 use ring::rand::{SystemRandom, generate};
 use stockman_api::{Digest, agent::Sensitive};
 use time::OffsetDateTime;
@@ -10,7 +10,7 @@ use x509_parser::{parse_x509_certificate, pem::parse_x509_pem};
 use crate::{Error, Result};
 
 pub fn new_key() -> Result<Sensitive> {
-    Ok(Sensitive(KeyPair::generate()?.serialize_pem()))
+    Ok(Sensitive(KeyPair::generate_for(&PKCS_ECDSA_P384_SHA384)?.serialize_pem()))
 }
 
 pub fn public_key(key: &Sensitive) -> Result<String> {

@@ -1,4 +1,4 @@
-//! Certificate authorities, keys and kubeconfigs. Keys are ECDSA P-256, and all text is PEM.
+//! Certificate authorities, keys and kubeconfigs. Keys are ECDSA P-384, and all text is PEM.
 
 mod authority;
 mod credentials;

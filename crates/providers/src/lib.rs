@@ -19,6 +19,8 @@ mod site_store;
 mod starter_site;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 mod vsphere;
 
 pub use faults::Result;

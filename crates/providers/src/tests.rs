@@ -1,0 +1,21 @@
+//! Tests that need every provider.
+
+use stockman_api::{Object, manifest, validation};
+
+#[test]
+fn the_manuals_sites_are_valid() {
+    let pages = [
+        include_str!("../../../docs/aws.md"),
+        include_str!("../../../docs/bare-metal.md"),
+        include_str!("../../../docs/openstack.md"),
+        include_str!("../../../docs/vsphere.md"),
+    ];
+    for page in pages {
+        let example = page.split("```").find_map(|block| block.strip_prefix("yaml")).unwrap();
+        let values = manifest::values(example.as_bytes()).unwrap();
+        let Some(Object::Site(site)) = manifest::documents(values).unwrap().remove(0).object else {
+            panic!("{example} is no Site")
+        };
+        assert_eq!(validation::site(&site, &Default::default()), Ok(()));
+    }
+}
