@@ -77,6 +77,8 @@ impl Watch {
     }
 
     fn line(&self, event: &str, object: Value) -> String {
-        format!("{}\n", json!({ "type": event, "object": render::object(&self.request, object) }))
+        // As on a real server, the type comes first. A client that keeps objects as text needs that.
+        let object = render::object(&self.request, object);
+        format!("{{\"type\":\"{event}\",\"object\":{object}}}\n")
     }
 }

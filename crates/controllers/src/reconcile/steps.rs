@@ -165,6 +165,16 @@ async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), 
             world.state().update_scope(namespace, |scope| scope.discarded.insert(object.clone()));
             Ok(())
         }
+        Task::MarkUnreadable { ref key, ref condition } => {
+            world.provide(namespace, task.clone()).await?;
+            // Without this, every pass would write it again until the watch had caught up.
+            world.state().update_scope(namespace, |scope| {
+                if let Some(unreadable) = scope.unreadable.get_mut(key) {
+                    unreadable.says = Some(condition.message.clone());
+                }
+            });
+            Ok(())
+        }
         Task::Evict(pod) => evict(world, namespace, &pod).await,
         Task::ReleaseWithNode { machine } => release(world, &machine).await,
         other => world.provide(namespace, other).await,

@@ -1,5 +1,7 @@
 //! The namespaces' loops, with the real planner.
 
+use std::time::Duration;
+
 use serde_json::json;
 use stockman_api::{Kind, Machine, Site};
 use stockman_apiserver::ApiServer;
@@ -37,7 +39,10 @@ async fn a_started_manager_converges_then_writes_nothing_and_follows_namespaces_
     );
     pass_seconds(10).await;
     assert_eq!(controllers.view.readiness(), Ok(()));
-    assert_eq!(server.get::<Site>("site").unwrap().home(), Some("home"));
+    let claimed = server.get::<Site>("site").unwrap();
+    assert_eq!(claimed.home(), Some("home"));
+    // The Site is listed only once the watch has shown the claim.
+    assert!(controllers.state.unscoped().inventories.contains_key("site"));
     server.take_writes();
     pass_seconds(60).await;
     assert_eq!(server.take_writes(), [""; 0]);
@@ -56,6 +61,13 @@ async fn a_started_manager_converges_then_writes_nothing_and_follows_namespaces_
         pass_seconds(2).await;
         assert!(controllers.view.scope("b").is_none());
     }
+
+    // A watch that lags does not make it write the same status again.
+    server.delay_next("watch machines", 1, Duration::from_secs(30));
+    server.put(&unreadable);
+    server.compact();
+    pass_seconds(10).await;
+    assert_eq!(server.take_writes(), ["patch machines/status b/bad"]);
 }
 
 async fn writes_in_50_seconds(code: u16) -> (usize, String) {
