@@ -1,31 +1,40 @@
 //! Tests through the real router, over a simulated API server.
 
-#[path = "../../gateways/src/tests/fixture.rs"]
-mod fixture;
-
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::http::Request;
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use serde_json::{Value, from_value, json};
 use stockman_api::{Cluster, Machine, NodePool, keys};
-use stockman_gateways::{Guests, Invitation};
+use stockman_fixtures::http::{Client, Manager, assert_says, key};
+use stockman_gateways::{Gateway, Guests, Invitation, TokenRequest};
 
 use crate::Console;
-use fixture::{Client, Manager, assert_says, key, token_request};
 
 const FLEET: &str = "/console/api/fleet";
 const SIGN_IN: &str = "/console/api/sign-in";
 
+fn gateway(manager: &Manager) -> Arc<Gateway> {
+    Gateway::new(manager.view.clone(), manager.audit.path().to_owned())
+}
+
+fn in_an_hour() -> Timestamp {
+    Timestamp::now() + SignedDuration::from_hours(1)
+}
+
 async fn tenant(manager: &Manager, name: &str, role: &str) -> Client {
-    let routes = Console::new(manager.gateway.clone()).routes(Guests::Tenants);
-    manager
-        .client(routes.merge(manager.gateway.clone().routes()), name, json!({ "role": role }))
-        .await
+    let gateway = gateway(manager);
+    let grant = from_value(json!({ "role": role })).unwrap();
+    let request =
+        TokenRequest { tenant: name.to_owned(), subject: None, grant, expires: in_an_hour() };
+    let token = gateway.create_token(request).await.unwrap().token.0;
+    let routes = Console::new(gateway.clone()).routes(Guests::Tenants);
+    Client { routes: routes.merge(gateway.routes()), token }
 }
 
 fn operator_invitation() -> Invitation {
-    Invitation::Operator { expires: token_request("any", json!({ "role": "admin" })).expires }
+    Invitation::Operator { expires: in_an_hour() }
 }
 
 fn create() -> Value {
@@ -46,7 +55,7 @@ async fn plan_and_apply(client: &Client, change: &Value) -> String {
 #[tokio::test(start_paused = true)]
 async fn a_link_works_once_and_soon_and_an_operators_only_where_operators_may_sign_in() {
     let manager = Manager::new();
-    let console = Console::new(manager.gateway.clone());
+    let console = Console::new(gateway(&manager));
     let code =
         async || json!(console.invite(operator_invitation()).await.unwrap().0.rsplit('/').next());
     let mut browser =

@@ -6,10 +6,6 @@
 //! A request passes `front` (identity, rate limit, size, audit log), then its API's `routes.rs`
 //! (role, route), then a method, which reads and writes through `model`.
 
-// The tests' fixture is shared with the console's tests, so it names this crate as they do.
-#[cfg(test)]
-extern crate self as stockman_gateways;
-
 mod access;
 mod audit;
 mod call;

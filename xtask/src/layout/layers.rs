@@ -8,7 +8,7 @@ use crate::workspace::Package;
 /// A crate may use those in the rows below its own.
 const LAYERS: &[&[&str]] = &[
     &["bench", "xtask"],
-    &["simulator", "apiserver"],
+    &["simulator", "apiserver", "fixtures"],
     &["stockman"],
     &["server", "gateways", "console"],
     &["controllers"],

@@ -5,10 +5,11 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Node, Secret};
 use serde_json::{Value, json};
 use stockman_api::{Digest, FaultKind, agent::Identity, keys};
+use stockman_fixtures::objects::*;
 use stockman_planner::{AddonFinding, Addons, Claim, Task};
 use stockman_state::Operations;
 
-use super::{fixtures::*, harness::*};
+use super::harness::*;
 use crate::observe::nodes::summarise;
 
 fn pod(name: &str, node: &str) -> Value {

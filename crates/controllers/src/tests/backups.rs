@@ -10,10 +10,11 @@ use stockman_api::{
     etcd::{MemberChange, MemberId, MemberList},
 };
 use stockman_backups::Key;
+use stockman_fixtures::objects::*;
 use stockman_planner::Task;
 use stockman_state::Operations;
 
-use super::{fixtures::*, harness::*};
+use super::harness::*;
 
 fn members() -> MemberList {
     MemberList { leader: MemberId(1), members: Vec::new(), revision: 1, alarms: Vec::new() }

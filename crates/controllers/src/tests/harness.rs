@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 use stockman_api::{Digest, Fault, ProviderKind, agent::File};
 use stockman_apiserver::ApiServer;
 use stockman_artifacts::{Cache, HeldPrograms};
+use stockman_fixtures::objects::*;
 use stockman_pki::ManagerCredentials;
 use stockman_planner::{Plan, Scope, Snapshot, Task};
 use stockman_providers::{Provider, Registry};
 use stockman_state::{ImageStore, State};
 use tempfile::TempDir;
 
-use super::{fixtures::*, simulated_provider::SimulatedProvider};
+use super::simulated_provider::SimulatedProvider;
 use crate::{
     context::{Context, Settings},
     operations::ControllerOperations,

@@ -3,10 +3,11 @@
 use jiff::Timestamp;
 use serde_json::json;
 use stockman_api::{Fault, FaultKind, Machine, Power, StoreIdentity, keys};
+use stockman_fixtures::objects::*;
 use stockman_planner::Task;
 use stockman_state::Operations;
 
-use super::{fixtures::*, harness::*};
+use super::harness::*;
 
 fn creation() -> Task {
     let stored: Machine = serde_json::from_value(machine("a", "m")).unwrap();

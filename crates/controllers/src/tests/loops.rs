@@ -5,12 +5,13 @@ use std::time::Duration;
 use serde_json::json;
 use stockman_api::{Kind, Machine, Site};
 use stockman_apiserver::ApiServer;
+use stockman_fixtures::objects::*;
 use stockman_pki::ManagerCredentials;
 use stockman_planner::GLOBAL;
 use stockman_state::Operations;
 use stockman_store::{MachinesHome, Store};
 
-use super::{fixtures::*, harness::*, simulated_provider::SimulatedProvider};
+use super::{harness::*, simulated_provider::SimulatedProvider};
 use crate::{reconcile, start::start};
 
 #[tokio::test(start_paused = true)]

@@ -1,6 +1,5 @@
 mod act;
 mod backups;
-mod fixtures;
 mod harness;
 mod instances;
 mod loops;

@@ -3,10 +3,11 @@
 use k8s_openapi::api::core::v1::{ConfigMap, Node, PersistentVolumeClaim, Secret};
 use serde_json::{Value, json};
 use stockman_api::{Fault, Kind, Machine, Source, keys};
+use stockman_fixtures::objects::*;
 use stockman_planner::{NodeHealth, Task, Workload};
 use stockman_state::NotReady;
 
-use super::{fixtures::*, harness::*};
+use super::harness::*;
 use crate::observe::{
     contents, credentials, demand, inventory, nodes, objects, sources, store_health, workload,
 };

@@ -8,9 +8,8 @@ use stockman_api::{
     Fault, Instance, MachineId, StoreIdentity,
     agent::{LogChunk, LogRequest},
 };
+use stockman_fixtures::objects::instance;
 use stockman_providers::{Order, Provider, Result, VolumeStore};
-
-use super::fixtures::instance;
 
 #[derive(Clone, Default)]
 pub struct SimulatedProvider {

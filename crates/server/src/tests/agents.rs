@@ -7,10 +7,11 @@ use stockman_api::{
     Digest, Machine,
     agent::{AgentCommand, Report, SYNC_HOLD, Sensitive},
 };
+use stockman_fixtures::objects::*;
 use stockman_pki::{Holder, ManagerCredentials, Profile, new_key};
 use tokio::time::Instant;
 
-use super::{fixtures::*, harness::*};
+use super::harness::*;
 use crate::peer::Peer;
 
 fn signing_request(key: &Sensitive) -> String {

@@ -8,13 +8,14 @@ use serde_json::{Value, json};
 use stockman_api::{Digest, MachineId, agent::File};
 use stockman_apiserver::ApiServer;
 use stockman_artifacts::HeldPrograms;
+use stockman_fixtures::objects::*;
 use stockman_pki::{ClusterCredentials, Holder, ManagerCredentials};
 use stockman_planner::Snapshot;
 use stockman_state::{AgentCommands, ImageStore, State, View};
 use tempfile::TempDir;
 use tower::ServiceExt;
 
-use super::{fixtures::*, simulated_operations::SimulatedOperations};
+use super::simulated_operations::SimulatedOperations;
 use crate::{peer::Peer, routes::Routes, server::Backend};
 
 /// It knows a Site, and in each of the namespaces `a` and `b` a Cluster with the enrolled Machine `m`.

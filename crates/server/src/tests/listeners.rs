@@ -3,6 +3,7 @@
 use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 use serde_json::json;
+use stockman_fixtures::objects::*;
 use stockman_pki::{Authority, Credential, ManagerCredentials, Profile};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -10,7 +11,7 @@ use tokio::{
     sync::watch,
 };
 
-use super::{fixtures::*, harness::*};
+use super::harness::*;
 use crate::{
     advertised,
     listen::{self, Audience},

@@ -1,5 +1,4 @@
 mod agents;
-mod fixtures;
 mod harness;
 mod listeners;
 mod operator;

@@ -1,8 +1,9 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use stockman_api::{Kind, agent::Report};
+use stockman_fixtures::objects::*;
 
-use super::{fixtures::*, harness::*};
+use super::harness::*;
 use crate::routes::Routes;
 
 #[tokio::test]

@@ -6,9 +6,10 @@ use stockman_api::{
     FaultKind,
     agent::{AgentCommand, Health, Report},
 };
+use stockman_fixtures::objects::*;
 use stockman_planner::Workload;
 
-use super::{fixtures::*, harness::*};
+use super::harness::*;
 use crate::commands::AgentCommands;
 
 #[test]

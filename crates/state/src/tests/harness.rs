@@ -3,9 +3,9 @@
 use futures::FutureExt;
 use jiff::Timestamp;
 use serde_json::Value;
+use stockman_fixtures::objects::{identity, object};
 use stockman_planner::Snapshot;
 
-use super::fixtures::{identity, object};
 use crate::state::State;
 
 pub fn at(second: i64) -> Timestamp {

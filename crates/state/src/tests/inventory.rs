@@ -1,7 +1,8 @@
 use stockman_api::{Fault, Instance, StoreIdentity};
+use stockman_fixtures::objects::*;
 use stockman_planner::{Inventory, Waiting};
 
-use super::{fixtures::*, harness::*};
+use super::harness::*;
 use crate::state::State;
 
 fn listed_state() -> State {

@@ -1,5 +1,4 @@
 mod agents;
-mod fixtures;
 mod harness;
 mod images;
 mod inventory;

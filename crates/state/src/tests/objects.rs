@@ -1,9 +1,10 @@
 use futures::FutureExt;
 use serde_json::json;
 use stockman_api::Kind;
+use stockman_fixtures::objects::*;
 use stockman_planner::Unreadable;
 
-use super::{fixtures::*, harness::*};
+use super::harness::*;
 use crate::{readiness::NotReady, state::State};
 
 fn version_held(state: &State) -> Option<u64> {

@@ -1,7 +1,8 @@
 use stockman_api::Fault;
+use stockman_fixtures::objects::*;
 use stockman_planner::{Plan, RevisionStanding, Task};
 
-use super::{fixtures::*, harness::*};
+use super::harness::*;
 use crate::state::State;
 
 fn taking_a_turn() -> Plan {

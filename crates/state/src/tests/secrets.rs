@@ -3,10 +3,11 @@ use std::sync::Arc;
 use serde_json::json;
 use stockman_api::{Source, SourceData};
 use stockman_apiserver::ApiServer;
+use stockman_fixtures::objects::*;
 use stockman_pki::{ClusterCredentials, ManagerCredentials};
 use stockman_planner::{Plan, StagedBackup};
 
-use super::{fixtures::*, harness::*};
+use super::harness::*;
 use crate::{images::ImageStore, secrets::ExternalCluster, view::View};
 
 #[test]
