@@ -52,7 +52,7 @@ fn the_cheapest_pool_that_fits_grows_and_a_pinned_pod_keeps_its_node() {
     host.why_says(
         "pod/huge",
         &[
-            "nodepool/small: a new node would not do: it has too little memory",
+            "nodepool/small: the pod would not fit on a new node: it has too little memory",
             "does not tolerate its taint batch",
         ],
     );

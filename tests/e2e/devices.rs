@@ -38,7 +38,7 @@ fn a_claim_grows_only_the_pool_with_its_device_which_then_returns_to_zero() {
     );
 
     shop.send("create", &claiming("greedy", at_least("200Gi")));
-    let cause = "a new node would not do: it has no devices of class gpu";
+    let cause = "the pod would not fit on a new node: it has no devices of class gpu";
     host.why_says(
         "pod/greedy",
         &[&format!("nodepool/big: {cause}"), &format!("nodepool/little: {cause}")],
@@ -91,8 +91,8 @@ fn keeps_to_suitable_nodes(site: &str, devices: Value, driver: &str) {
     host.why_says(
         "pod/second",
         &[
-            "nodepool/outside: a new node would not do: it is not among the suitableNodes",
-            "nodepool/inside: a new node would do, but it is at its maximum",
+            "nodepool/outside: the pod would not fit on a new node: it is not among the suitableNodes",
+            "nodepool/inside: the pod would fit on a new node, but the node group is at its maximum",
         ],
     );
     assert_eq!(shop.grown_pools(), ["inside", "running"]);

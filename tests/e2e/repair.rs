@@ -35,7 +35,7 @@ fn dead_machines_are_repaired_and_a_zone_that_is_cut_off_loses_none() {
     host.on(&near, "sh -c 'rm /var/lib/stockman/config/kubelet-client.key; echo junk > /var/lib/stockman/config/kubelet-client.key'");
     host.on(&near, "pkill -KILL -f '^/opt/stockman/(bin/kubelet|stockman agent)'");
     eventually("why says that the zone is dark", || {
-        host.run(&format!("stockman why machine/{}", far[0])).contains("zone a went silent")
+        host.run(&format!("stockman why machine/{}", far[0])).contains("zone a are unreachable")
     });
     host.run("sleep 45");
     assert_eq!(far.iter().map(|machine| host.init_of(machine)).collect::<Vec<_>>(), boots);

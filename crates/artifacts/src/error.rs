@@ -28,7 +28,7 @@ pub enum Error {
     #[error("the archives for {package} hold no {file}; list one that does in the catalogue")]
     Incomplete { package: String, file: String },
     #[error(
-        "cannot get {package} from Debian 13: {source}; mend apt, or give {package} a URL in the catalogue"
+        "cannot get {package} from Debian 13: {source}; fix apt, or give {package} a URL in the catalogue"
     )]
     Debian { package: String, source: io::Error },
     #[error("the disk that holds {} is full; free some space, or set STOCKMAN_CACHE to another folder", .0.display())]

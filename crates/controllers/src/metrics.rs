@@ -61,7 +61,7 @@ const GAUGES: [(&str, &str); 15] = [
     ),
     (
         "stockman_revision_rejected",
-        "1 while new programs have been taken back from a cluster or the store",
+        "1 while a cluster or the store is rolled back because new programs failed",
     ),
     ("stockman_unreadable_objects", "Stored objects that the manager cannot read"),
     ("stockman_backup_timestamp_seconds", "When the latest backup was taken"),

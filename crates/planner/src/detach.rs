@@ -119,7 +119,7 @@ fn release(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
         }
     };
     pass.annotate(machine, keys::RELEASED, None);
-    Err(pass.wait_for(task, "give up the instance", Waiting::Detaching))
+    Err(pass.wait_for(task, "release the instance", Waiting::Detaching))
 }
 
 /// Removes the objects without retiring anything. Returns `Ok` once there are none.

@@ -90,13 +90,13 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
     Some(match waiting {
         Waiting::Invalid(_) => format!("correct {key}, and apply it again"),
         Waiting::Failed(_) | Waiting::WrongInstance | Waiting::NoController => {
-            format!("mend the cause, then `stockman delete {there}`")
+            format!("fix the cause, then `stockman delete {there}`")
         }
         Waiting::GaveUp(_) | Waiting::BackingOff => {
             format!("{}; then `stockman delete {there}` tries a new machine at once", logs("agent"))
         }
         Waiting::SiteUnreachable { site, .. } => format!("`stockman site check {site}`"),
-        Waiting::StepFailed { .. } => "mend that cause; the step is retried until it works".to_owned(),
+        Waiting::StepFailed { .. } => "fix that cause; Stockman retries the step until it works".to_owned(),
         Waiting::Hook { stage, name: hook, owner } => format!(
             "ask {owner}, or remove {hook} from spec.lifecycleHooks.{stage} with `kubectl edit {there}`"
         ),
@@ -117,7 +117,7 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
         Waiting::NodeTooOld { .. } => "let its pool finish rolling out, or replace the machine".to_owned(),
         Waiting::NoFreeHost(_) => "add a host to the Site; or, to replace a pool's machines on their own hosts, set maxSurge to 0 and maxUnavailable to 1".to_owned(),
         Waiting::Unreadable { object, .. } => format!("correct that field with `kubectl edit {object}`, or apply the object again"),
-        Waiting::EtcdFull(_) => "delete objects that the cluster does not need; etcd then takes writes again by itself".to_owned(),
+        Waiting::EtcdFull(_) => "delete objects that the cluster does not need; etcd then accepts writes again by itself".to_owned(),
         Waiting::EtcdCorrupt(_) => "`stockman restore cluster NAME`".to_owned(),
         Waiting::InstanceMissing(_) | Waiting::ManyMissing(_) => format!("check the provider and its storage; if the instance is really gone, `stockman delete {there}`"),
         Waiting::InstanceKept { uid, .. } => format!(

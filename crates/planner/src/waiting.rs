@@ -56,7 +56,7 @@ pub enum Waiting {
     ControlPlaneLost,
     #[error("the cluster's API server does not answer: {0}")]
     ClusterUnreachable(String),
-    #[error("cannot see Site {site}: {cause}")]
+    #[error("cannot reach Site {site}: {cause}")]
     SiteUnreachable { site: String, cause: String },
     #[error("still in use by {0}")]
     InUse(String),
@@ -102,19 +102,23 @@ pub enum Waiting {
     UnknownMember(String),
     #[error("etcd: {0}")]
     ChangingEtcd(&'static str),
-    #[error("etcd has run out of space and takes no write; it is being compacted and defragmented")]
+    #[error(
+        "etcd has run out of space and rejects writes; Stockman is compacting and defragmenting it"
+    )]
     EtcdAlarm,
-    #[error("etcd takes no write, as live data fills its quota of {0} MiB")]
+    #[error("etcd rejects writes, because live data fills its quota of {0} MiB")]
     EtcdFull(u64),
-    #[error("etcd takes no write, as the data of member {0} is corrupt")]
+    #[error("etcd rejects writes, because the data of member {0} is corrupt")]
     EtcdCorrupt(String),
-    #[error("it stays in etcd until the other members can do without it")]
+    #[error("Stockman removes its etcd member once the others have a quorum without it")]
     StillAMember,
-    #[error("it is silent after a reboot too, which may be the network's fault, so it stays")]
+    #[error(
+        "it is still unreachable after a reboot, which may be a network fault, so Stockman does not replace it"
+    )]
     OutOfSight,
     #[error("{0}")]
     Degraded(Degradation),
-    #[error("it is Inactive, so it only reports")]
+    #[error("it is Inactive, so Stockman reports its status and changes no machine")]
     Inactive,
     #[error("outdated machines are replaced as you delete them")]
     OnDelete,
@@ -131,7 +135,7 @@ pub enum Waiting {
     WrongInstance,
     #[error("its provider does not find the instance, and {0}")]
     InstanceMissing(Doubt),
-    #[error("Site {0} finds too many instances missing at once, so none is given up")]
+    #[error("Site {0} reports too many instances missing at once, so Stockman treats none as lost")]
     ManyMissing(String),
     #[error("instance {instance} has no Machine, and is kept because {cause}")]
     InstanceKept { instance: String, uid: String, cause: &'static str },
@@ -139,7 +143,7 @@ pub enum Waiting {
     Stopped,
     #[error("starting etcd and the API server")]
     ControlPlaneStarting,
-    #[error("the agent is silent")]
+    #[error("the agent has stopped reporting")]
     AgentSilent,
     #[error("{0}")]
     ComponentFailing(String),
@@ -157,7 +161,7 @@ pub enum Waiting {
     Paused,
     #[error("outdated machines wait for a maintenance window")]
     OutsideWindow,
-    #[error("at this size, maxSurge and maxUnavailable both come to 0")]
+    #[error("at this size, maxSurge and maxUnavailable both resolve to 0")]
     NoBudget,
     #[error("its providerSpec is another controller's, which has not produced a Ready node")]
     OutsideController,
@@ -168,16 +172,16 @@ pub enum Waiting {
 
     #[error("updating its agent and programs")]
     Updating,
-    #[error("returning to the programs that it ran before")]
+    #[error("rolling back to its previous programs")]
     RollingBack,
-    #[error("new programs failed on {by}, and were taken back: {cause}")]
+    #[error("new programs failed on {by}, so Stockman rolled them back: {cause}")]
     RevisionRejected { by: String, cause: String },
     #[error("other clusters are updated first")]
     OthersUpdateFirst,
-    #[error("it is updated once it and its peers are well and at rest")]
+    #[error("Stockman updates it once it and its peers are healthy and have no change in progress")]
     UpdatePostponed,
 
-    #[error("it is unhealthy, and is repaired if that lasts")]
+    #[error("it is unhealthy, and Stockman repairs it unless it recovers in time")]
     Suspect,
     #[error("repairing")]
     Repairing,
@@ -187,7 +191,9 @@ pub enum Waiting {
     OutsideRepair,
     #[error("{unhealthy} machines are unhealthy and maxUnhealthy is {limit}, so none is repaired")]
     TooManyUnhealthy { unhealthy: u32, limit: u32 },
-    #[error("most nodes of {0} went silent, which looks like a network fault, so none is replaced")]
+    #[error(
+        "most nodes of {0} are unreachable, which looks like a network partition, so Stockman replaces none"
+    )]
     SuspectedPartition(String),
     #[error("new machines keep failing, so each replacement waits longer")]
     BackingOff,
@@ -210,7 +216,7 @@ pub enum Waiting {
     HoldsVolume { volume: String, claim: String },
     #[error("listing the cluster's volumes")]
     ListingVolumes,
-    #[error("the workers go first")]
+    #[error("waiting for the workers to be deleted")]
     WorkersFirst,
     #[error("deleting the instance")]
     Terminating,
@@ -219,13 +225,13 @@ pub enum Waiting {
 /// Why a provider's claim that an instance is gone is not believed.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Doubt {
-    #[error("it is given up if that lasts")]
+    #[error("Stockman treats it as lost if it stays missing")]
     TooRecent,
-    #[error("yet its agent still calls")]
+    #[error("yet its agent still reports")]
     AgentCalls,
     #[error("yet its Node still reports")]
     NodeReports,
-    #[error("its cluster cannot be seen to confirm that")]
+    #[error("Stockman cannot reach its cluster to confirm that")]
     ClusterUnseen,
     #[error("yet its etcd member is healthy")]
     MemberHealthy,
@@ -340,7 +346,7 @@ pub enum Degradation {
     ExcessIndexes,
     #[error("index {0} has several up-to-date Machines; delete one")]
     ExcessUpdatedReplicas(usize),
-    #[error("the replacement {0} has failed; mend the cause, and delete it")]
+    #[error("the replacement {0} has failed; fix the cause, and delete it")]
     FailedReplacement(String),
     #[error("machine {0} has another controller")]
     MachinesAlreadyOwned(String),

@@ -145,9 +145,7 @@ async fn why_pod(
         .first()
         .and_then(|(cluster, key, _)| explain_pod(snapshot, cluster, key, Timestamp::now()));
     explained.map(Json).ok_or_else(|| {
-        Refusal::not_found(format!(
-            "no cluster that is in sight and has an autoscaled pool has a pod {name}"
-        ))
+        Refusal::not_found(format!("no reachable cluster with an autoscaled pool has a pod {name}"))
     })
 }
 

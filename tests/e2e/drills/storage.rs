@@ -30,7 +30,7 @@ fn three_machines_outlast_a_folder_that_is_away_a_cleared_cache_and_a_component_
 
     host.run("stockman stop; mv home/local/machines away");
     host.run("stockman --cache cache serve >> serve.log 2>&1 &");
-    host.why_says(&format!("machine/{}", before.0[0]), &["cannot see Site local"]);
+    host.why_says(&format!("machine/{}", before.0[0]), &["cannot reach Site local"]);
     host.run("sleep 6; mv --no-target-directory away home/local/machines");
     demo.await_control_plane_of(3);
     assert_eq!(all(), before);

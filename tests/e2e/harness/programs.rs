@@ -54,7 +54,7 @@ impl Cluster<'_> {
     /// Waits until a rollout has stopped for that cause, and its machine works again.
     #[track_caller]
     pub fn await_rollback(&self, cause: &str) {
-        self.host.why_says(&format!("cluster/{}", self.name), &["taken back", cause]);
+        self.host.why_says(&format!("cluster/{}", self.name), &["rolled them back", cause]);
         eventually("the machine has returned", || {
             !self.admin("get machines -o json").contains("revisionStep")
                 && self.waiting(&format!("cluster/{}", self.name)).is_empty()

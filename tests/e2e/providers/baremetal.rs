@@ -59,7 +59,7 @@ fn baremetal_takes_no_host_that_is_in_use_or_shows_another_key() {
         "kill -KILL {}; stockman delete nodepool/workers --wait=false",
         host.init_of("r4")
     ));
-    cloud.why_says("nodepool/workers", &["host r4: it does not answer", "take it off the Site"]);
+    cloud.why_says("nodepool/workers", &["host r4: it does not answer", "remove it from the Site"]);
     site["spec"]["hosts"] = json!([]);
     cloud.apply(&[site], "");
     eventually("its Machine is gone", || cloud.machines().is_empty());

@@ -71,7 +71,7 @@ fn wrong_credentials_lose_no_machine(cloud: &Cloud) {
     replace(&wrong);
     cloud.why_says(
         "nodepool/workers",
-        &["cannot see Site cloud", "Secret", "stockman site check cloud"],
+        &["cannot reach Site cloud", "Secret", "stockman site check cloud"],
     );
     assert_says(&cloud.host.fails("stockman site check cloud >&2"), &["FAIL  access"]);
     replace(&cloud.peer.secret);

@@ -15,9 +15,9 @@ fn local_loses_no_machine_while_its_folder_is_away() {
 
     // Without the notes, the home is as earlier releases left it, and only its cgroups tell.
     let cases = [
-        ("home/local/machines", "rm -r home/.stockman-folders", "is out of sight"),
+        ("home/local/machines", "rm -r home/.stockman-folders", "is unknown: "),
         ("home/local", "mkdir home/local", "is not the folder that held the machines"),
-        (worker_folder.as_str(), "true", "is out of sight"),
+        (worker_folder.as_str(), "true", "is unknown: "),
     ];
     for (folder, also, cause) in cases {
         host.run(&format!("stockman stop; mv {folder} away; {also}"));

@@ -32,7 +32,7 @@ pub async fn own_instances(context: &Context) -> Result<Vec<Instance>, Fault> {
     let mut instances = Vec::new();
     for (name, site) in fleet.sites.iter() {
         if site.home().is_some() && !site.was_never_reached() {
-            let unseen = |fault| Fault::transient(format!("cannot see Site {name}: {fault}"));
+            let unseen = |fault| Fault::transient(format!("cannot reach Site {name}: {fault}"));
             let (_, listed) = inventory::list(context, name).await.map_err(unseen)?;
             instances.extend(listed);
         }

@@ -128,7 +128,7 @@ async fn a_restored_store_claims_only_its_own_instances_and_only_once_confirmed(
     assert_eq!(site["metadata"]["annotations"][keys::DISCARD_INSTANCES], "a-old");
 
     *manager.provider.outage.lock() = Some(Fault::transient("away"));
-    assert_eq!(operations.instances().await.unwrap_err().message, "cannot see Site site: away");
+    assert_eq!(operations.instances().await.unwrap_err().message, "cannot reach Site site: away");
 }
 
 #[tokio::test]

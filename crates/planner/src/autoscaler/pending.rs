@@ -107,21 +107,24 @@ fn verdict<'a>(survey: &mut Survey<'a>, group: &ScalingGroup<'a>, pod: &'a Pod) 
         link(
             &group.key,
             "Misfit",
-            format!("a new node would not do: {}", causes.join("; in another zone, ")),
+            format!("the pod would not fit on a new node: {}", causes.join("; in another zone, ")),
         )
     } else if group.next.target >= group.bounds.max {
         link(
             &group.key,
             "AtMaximum",
-            format!("a new node would do, but it is at its maximum of {}", group.bounds.max),
+            format!(
+                "the pod would fit on a new node, but the node group is at its maximum of {}",
+                group.bounds.max
+            ),
         )
     } else if fitting.iter().all(|zone| group.next.failed.contains_key(*zone)) {
         link(
             &group.key,
             "Resting",
-            "a new node would do, but its last machine did not come; it is tried again after 5 minutes",
+            "the pod would fit on a new node, but the node group's last new machine failed to join; the autoscaler tries again after 5 minutes",
         )
     } else {
-        link(&group.key, "Growing", "a new node would do")
+        link(&group.key, "Growing", "the pod would fit on a new node")
     }
 }

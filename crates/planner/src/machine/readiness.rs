@@ -60,7 +60,7 @@ impl Lifecycle<'_, '_> {
             }
             NodeHealth::NotReady(cause) => Err(Waiting::NodeNotReady(cause.clone())),
             NodeHealth::Unreachable => {
-                Err(Waiting::NodeNotReady("its kubelet is silent".to_owned()))
+                Err(Waiting::NodeNotReady("its kubelet has stopped reporting".to_owned()))
             }
         }
     }

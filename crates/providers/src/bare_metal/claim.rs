@@ -56,7 +56,7 @@ fn unless_passing<T>(result: Result<T>) -> Result<Option<T>> {
 }
 
 fn unusable(reason: &str) -> Fault {
-    Fault::new(FaultKind::Quota, format!("{reason}; clean it, or take it off the Site"))
+    Fault::new(FaultKind::Quota, format!("{reason}; clean it, or remove it from the Site"))
 }
 
 fn install_image(host: &Host) -> Option<&String> {
@@ -169,7 +169,7 @@ impl BareMetal {
             && stage != Stage::Untouched
         {
             self.clean(host, stage, owner).await.map_err(|fault| {
-                let fix = "mend it, or take it off the Site to give it up as it is";
+                let fix = "repair it, or remove it from the Site to release it without cleaning";
                 Fault::new(fault.kind, format!("host {name}: {fault}; {fix}"))
             })?;
         }

@@ -42,7 +42,7 @@ impl BareMetal {
         });
         match join_all(each).await.into_iter().flatten().next() {
             Some(host) => Err(Fault::transient(format!(
-                "host {} is marked as this Machine's, but the Site's status has lost its claim; restore the status, or take the host off the Site to give it up as it is",
+                "host {} is marked as this Machine's, but the Site's status has lost its claim; restore the status, or remove the host from the Site to release it without cleaning",
                 host.name
             ))),
             None => Ok(()),

@@ -155,7 +155,7 @@ async fn a_host_that_does_not_answer_keeps_its_claim_and_counts_as_running() {
     let cloud = connect(&[entry]).await;
     let instance = create(&cloud).await.unwrap();
     host.lock().is_silent = true;
-    assert!(cloud.delete(&instance).await.unwrap_err().message.contains("take it off the Site"));
+    assert!(cloud.delete(&instance).await.unwrap_err().message.contains("remove it from the Site"));
     cloud.release(&instance).await.unwrap_err();
     assert_eq!(cloud.look_up(&machine_id("a")).await.unwrap(), [instance]);
 }

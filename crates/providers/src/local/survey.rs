@@ -85,7 +85,7 @@ impl Survey {
     pub fn ensure_in_sight(&self, name: &str) -> io::Result<()> {
         let Some(cause) = self.out_of_sight.get(name) else { return Ok(()) };
         Err(io::Error::other(format!(
-            "machine {name} is out of sight: {cause}; put that back, or give the machine up by ending its process 1 and removing its folder"
+            "the state of machine {name} is unknown: {cause}; restore its files, or discard the machine by killing its process 1 and removing its folder"
         )))
     }
 

@@ -12,7 +12,7 @@ pub struct Confirm {
 
 #[derive(Args, Clone, Copy)]
 pub struct WaitLimit {
-    /// How long to wait. The work itself goes on after that
+    /// How long to wait. The operation continues after the timeout
     #[arg(long, default_value = "10m", value_name = "DURATION")]
     pub timeout: SignedDuration,
 }

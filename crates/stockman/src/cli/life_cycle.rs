@@ -24,7 +24,7 @@ pub struct Upgrade {
     /// A release in the catalogue, like 1.34 or 1.34.3
     #[arg(long, value_name = "VERSION", required_unless_present = "list")]
     pub to: Option<String>,
-    /// List the releases that the cluster can go to
+    /// List the releases that the cluster can upgrade to
     #[arg(short, long, conflicts_with_all = ["to", "wait"])]
     pub list: bool,
     #[arg(short, long, requires = "list")]
@@ -40,7 +40,7 @@ pub struct Upgrade {
 pub struct Rotate {
     #[command(flatten)]
     pub cluster: OneCluster,
-    /// How long earlier kubeconfigs go on working. During a rotation, only this changes
+    /// How long earlier kubeconfigs stay valid. During a rotation, only this changes
     #[arg(long, value_name = "DURATION")]
     pub overlap: Option<SignedDuration>,
     /// Wait until only the overlap is left, or with none, until it is done
@@ -101,7 +101,7 @@ pub struct RestoreCluster {
 
 #[derive(Args)]
 pub struct RestoreStore {
-    /// The BackupPolicy, with its Secret. Leave it out to go on with a home that is restored
+    /// The BackupPolicy, with its Secret. Leave it out to continue with a home that is already restored
     #[arg(short = 'f', long = "filename", value_name = "FILE", requires = "key")]
     pub files: Vec<PathBuf>,
     /// A file with what `backup key` printed

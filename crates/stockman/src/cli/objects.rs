@@ -89,7 +89,7 @@ pub struct Get {
     pub selector: Option<String>,
     #[arg(short, long)]
     pub output: Option<Output>,
-    /// This is the default, and is accepted out of habit
+    /// This is the default. It is accepted for compatibility with kubectl
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     pub all_namespaces: bool,
 }

@@ -54,17 +54,17 @@ pub enum Command {
     Status(Status),
     /// Print a link that signs a browser in to the web console
     Console(Console),
-    /// Check this host and the fleet, and say what to mend
+    /// Check this host and the fleet, and say what to fix
     Doctor(Doctor),
     /// Create or update objects from files
     Apply(Apply),
-    /// Show what applying files would do to each machine. Exits with 3 if anything would change
+    /// Show how applying files would change each machine. Exits with 3 if anything would change
     Plan(Plan),
     /// Say what an object is waiting for, down to the root cause, and what to do
     Why(Why),
-    /// Hold back a pool's rollouts and repairs
+    /// Pause a pool's rollouts and repairs
     Pause(Selection),
-    /// Let a paused pool go on
+    /// Resume a paused pool's rollouts and repairs
     Resume(Act),
     /// Give a pool its previous machine type, root volume, subnet, zones and first-boot settings
     Undo(Act),
@@ -78,7 +78,7 @@ pub enum Command {
     Upgrade(Upgrade),
     /// Give a cluster new certificate authorities
     Rotate(Rotate),
-    /// Hand a cluster and its keys to its owner. It runs on, and Stockman forgets it
+    /// Hand a cluster and its keys to its owner. It keeps running, and Stockman stops managing it
     Detach(Detach),
     /// On a machine of a detached cluster: renew its certificates for a year
     Renew,
@@ -94,7 +94,7 @@ pub enum Command {
     Get(Get),
     /// Resize a pool, a machine set or a cluster's control plane
     Scale(Scale),
-    /// Delete objects. Nodes are drained first, unless their cluster goes too
+    /// Delete objects. Nodes are drained first, unless their cluster is deleted too
     Delete(Delete),
     /// Print a cluster's kubeconfig, or the store's
     Kubeconfig(Kubeconfig),
@@ -124,7 +124,7 @@ pub enum Command {
     Launch(NewHome),
 }
 
-/// Settled when a home is first used.
+/// These are fixed when a home is first used.
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "For a new home")]
 pub struct NewHome {

@@ -39,7 +39,7 @@ pub struct Console {
 
 #[derive(Args)]
 pub struct Doctor {
-    /// Also write a .tar.gz for whoever helps you. It holds no secret
+    /// Also write a .tar.gz support bundle. It holds no secret
     #[arg(long, value_name = "FILE")]
     pub bundle: Option<PathBuf>,
     #[arg(short, long)]

@@ -39,7 +39,7 @@ pub async fn detach(home: &Home, args: Detach) -> Result<()> {
         .with_context(|| format!("{key} cannot be detached"))?;
 
     say!(
-        "Stockman will give up {key} and its {} machines, which run on. This cannot be undone.",
+        "Stockman will stop managing {key} and its {} machines, which keep running. This cannot be undone.",
         machines.len()
     )?;
     say!(
@@ -72,7 +72,7 @@ async fn check(session: &Session, cluster: &Cluster, machines: &[Machine]) -> Re
         && status.observed_generation == cluster.metadata.generation;
     ensure!(
         is_ready && cluster.metadata.deletion_timestamp.is_none(),
-        "it is not at rest; see `stockman why cluster/{}`",
+        "it is not Ready, or is being deleted; see `stockman why cluster/{}`",
         cluster.name_any()
     );
     let sites = session.list::<Site>().await?;

@@ -60,7 +60,7 @@ pub async fn down(home: &Home, args: Confirm) -> Result<()> {
     let host = home.host(&session.settings);
     if !Local::new(host.clone()).dismantle().await? {
         say!(
-            "The detached machines in {} run on, and keep their network.",
+            "The detached machines in {} keep running, and so does their network.",
             host.detached().dir.display()
         )?;
     }

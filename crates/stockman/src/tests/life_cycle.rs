@@ -362,13 +362,13 @@ async fn detach_saves_the_keys_before_it_gives_up_a_cluster_at_rest() {
     $ detach --to @home/keys
     error: @home/keys is inside the home; name a folder outside it
     $ detach --to @keys
-    error: cluster/demo cannot be detached: it is not at rest; see `stockman why cluster/demo`
+    error: cluster/demo cannot be detached: it is not Ready, or is being deleted; see `stockman why cluster/demo`
     $ detach --to @keys
     error: cluster/demo cannot be detached: a machine is not ready; see `stockman why machine/m1`
     $ detach --to @keys
     error: cluster/demo cannot be detached: its simulated nodes exist only while the manager plays them
     $ detach --to @keys
-    Stockman will give up cluster/demo and its 1 machines, which run on. This cannot be undone.
+    Stockman will stop managing cluster/demo and its 1 machines, which keep running. This cannot be undone.
     Nothing will scale, repair, upgrade or back it up, and @keys will hold its only keys.
     ! Type yes to go on:
     error: nothing was deleted or changed; answer yes, or pass --yes

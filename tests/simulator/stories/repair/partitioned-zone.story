@@ -5,7 +5,7 @@ fault zone-a-partitioned on
 wait 1h
 expect nothing
 why pool
-expect some: most nodes of zone a went silent
+expect some: most nodes of zone a are unreachable
 
 destroy worker-1
 wait 2m

@@ -12,7 +12,7 @@ crash manager
 wait 5m in turns of 2s
 expect nothing
 why cluster
-expect some: taken back: a program exited: it is broken
+expect some: rolled them back: a program exited: it is broken
 
 release agent
 wait 5m
