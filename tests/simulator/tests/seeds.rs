@@ -4,6 +4,32 @@ use stockman_simulator::{Event, Sabotage, play, run, scenario};
 
 const SEEDS: u64 = 200;
 
+/// Returns the first seeds, beginning with one that is known to find the sabotage. A change to the
+/// simulator can make that one miss, which only costs time.
+fn seeds_for(sabotage: Sabotage) -> impl Iterator<Item = u64> {
+    use Sabotage::*;
+    let known = match sabotage {
+        KeepsDuplicates => 30,
+        IgnoresHooks => 39,
+        IgnoresTheBudget => 1,
+        ForgetsThatEtcdHoldsData => 4,
+        TakesSilenceForFailure => 5,
+        NamesMachinesAtRandom => 4,
+        OverlooksRunningPods => 7,
+        SweepsEveryOrphan => 8,
+        PrunesAddonsData => 26,
+        RepairsControlPlanesAtOnce => 16,
+        RestartsEveryMemberAtOnce => 16,
+        NeverRollsBack => 1,
+        IgnoresEtcdAlarms => 33,
+        StopsForOneUnreadableObject => 34,
+        StoresLongText => 32,
+        RestoresToTheSameRevision => 8,
+        _ => 0,
+    };
+    (known..SEEDS).chain(0..known)
+}
+
 #[test]
 fn the_first_seeds_hold_every_invariant() {
     for seed in 0..SEEDS {
@@ -27,7 +53,7 @@ fn each_broken_planner_is_caught_by_its_own_invariant() {
     repeats.extend(vec![Event::Wait { seconds: 1 }; 20]);
     let mut unnoticed = Vec::new();
     for (sabotage, invariant) in Sabotage::ALL {
-        let caught = |seed: u64| {
+        let caught = |&seed: &u64| {
             let events = if sabotage == Sabotage::NamesMachinesAtRandom {
                 repeats.clone()
             } else {
@@ -36,7 +62,8 @@ fn each_broken_planner_is_caught_by_its_own_invariant() {
             let violation = play(seed, &events, Some(sabotage), false).violation();
             violation.is_some_and(|violation| violation.invariant == invariant)
         };
-        match (0..SEEDS).position(caught) {
+        match seeds_for(sabotage).find(caught) {
+            // Copy these into `seeds_for` when this test has become slow.
             Some(seed) => println!("{sabotage:?} is found by seed {seed}"),
             None => unnoticed.push(sabotage),
         }
@@ -47,7 +74,7 @@ fn each_broken_planner_is_caught_by_its_own_invariant() {
 
 #[test]
 fn a_failure_tells_its_seed_and_a_shrunk_story() {
-    let (seed, (_, story)) = (0..200)
+    let (seed, (_, story)) = seeds_for(Sabotage::IgnoresHooks)
         .find_map(|seed| Some((seed, run(seed, Some(Sabotage::IgnoresHooks)).err()?)))
         .unwrap();
     assert!(
