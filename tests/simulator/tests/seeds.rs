@@ -1,5 +1,7 @@
 //! The quick share of `cargo xtask simulate`.
 
+use std::{sync::Mutex, thread};
+
 use stockman_simulator::{Event, Sabotage, play, run, scenario};
 
 const SEEDS: u64 = 200;
@@ -32,11 +34,19 @@ fn seeds_for(sabotage: Sabotage) -> impl Iterator<Item = u64> {
 
 #[test]
 fn the_first_seeds_hold_every_invariant() {
-    for seed in 0..SEEDS {
-        if let Err((_, story)) = run(seed, None) {
-            panic!("{story}");
+    let seeds = Mutex::new(0..SEEDS);
+    let next = || seeds.lock().unwrap().next();
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| {
+                while let Some(seed) = next() {
+                    if let Err((_, story)) = run(seed, None) {
+                        panic!("{story}");
+                    }
+                }
+            });
         }
-    }
+    });
 }
 
 #[test]
