@@ -1,6 +1,8 @@
 //! Holds the crates to their layers, and the modules of each crate to an order.
 
 mod circles;
+#[cfg(test)]
+mod doc_paths;
 mod layers;
 pub mod modules;
 
