@@ -1,10 +1,11 @@
-//! When each BackupPolicy backs up the store and each cluster.
+//! When each BackupPolicy backs up the store and each cluster, and which backups it keeps.
 
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
 use stockman_api::{
-    BackupPolicy, BackupPolicyStatus, Cluster, Digest, Kind, LatestBackup, Phase, Version,
+    BackupPolicy, BackupPolicyStatus, Cluster, Digest, Kind, LatestBackup, Object, Phase, Version,
     validation,
 };
 
@@ -38,6 +39,27 @@ pub fn expired<'a, Name: PartialEq>(
     }
     let others = stored.iter().rev().filter(|name| *name != newest);
     others.skip((policy.spec.keep as usize).saturating_sub(1)).collect()
+}
+
+/// For `plan`: a policy that may delete backups which it does not delete today.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Retention {
+    pub policy: String,
+    pub keep: u32,
+}
+
+/// A policy that is new, or has a new destination, counts too, since backups may lie there already.
+pub fn forecast_retention(snapshot: &Snapshot, applied: &[Object]) -> Vec<Retention> {
+    let tightened = |object: &Object| {
+        let Object::BackupPolicy(policy) = object else { return None };
+        let new = &policy.spec;
+        let spares_as_many = snapshot.policies.get(&policy.name_any()).is_some_and(|stored| {
+            let old = &stored.spec;
+            old.keep <= new.keep && old.directory == new.directory && old.s3 == new.s3
+        });
+        (!spares_as_many).then(|| Retention { policy: policy.name_any(), keep: new.keep })
+    };
+    applied.iter().filter_map(tightened).collect()
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -151,6 +173,21 @@ mod tests {
     #[test]
     fn nothing_goes_while_the_listing_lacks_the_new_backup() {
         assert_eq!(expired_of(1, &[1, 2], 3), [0; 0]);
+    }
+
+    #[test]
+    fn a_policy_shows_in_the_plan_when_it_could_delete_more_than_before() {
+        let mut fleet = Fleet::new();
+        let shown = |fleet: &Fleet, spec| {
+            let applied = [backup_policy(json!({ "spec": spec })).into()];
+            forecast_retention(&fleet.snapshot, &applied).pop().map(|retention| retention.keep)
+        };
+        assert_eq!(shown(&fleet, json!({ "keep": 5 })), Some(5));
+        fleet.add(backup_policy(json!({ "spec": { "keep": 5 } })));
+        assert_eq!(shown(&fleet, json!({ "keep": 5, "every": "2h" })), None);
+        assert_eq!(shown(&fleet, json!({ "keep": 6 })), None);
+        assert_eq!(shown(&fleet, json!({ "keep": 4 })), Some(4));
+        assert_eq!(shown(&fleet, json!({ "keep": 6, "directory": "/elsewhere" })), Some(6));
     }
 
     /// Returns the namespaces that are backed up now, and notes them as done that many minutes ago.

@@ -53,7 +53,9 @@ mod waiting;
 
 pub use addon_objects::{AddonChange, AddonRendering, Fate, forecast_addons};
 pub use autoscaler::{explain_pod, is_in_use as autoscales};
-pub use backups::{Unrestorable, check_restore, covered, expired as expired_backups};
+pub use backups::{
+    Retention, Unrestorable, check_restore, covered, expired as expired_backups, forecast_retention,
+};
 pub use etcd_upkeep::{DEFAULT_ETCD_QUOTA, EtcdUpkeep, next_upkeep, write_obstacle};
 pub use explain::explain;
 pub use explanation::{Explanation, Link};

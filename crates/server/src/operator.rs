@@ -21,8 +21,8 @@ use stockman_api::{
 use stockman_gateways::{Invitation, NewToken, TokenRequest};
 use stockman_pki::ManagerCredentials;
 use stockman_planner::{
-    AddonChange, AddonRendering, Change, Explanation, Waiting, explain, explain_pod, forecast,
-    forecast_addons,
+    AddonChange, AddonRendering, Change, Explanation, Retention, Waiting, explain, explain_pod,
+    forecast, forecast_addons, forecast_retention,
 };
 use stockman_state::{AddonDryRun, Finding};
 
@@ -92,6 +92,8 @@ pub struct PlanRequest {
 pub struct Forecast {
     pub machines: Vec<Change>,
     pub addons: Vec<AddonChange>,
+    #[serde(default)]
+    pub retention: Vec<Retention>,
 }
 
 async fn plan(State(server): Shared, Json(asked): Json<PlanRequest>) -> Reply<Forecast> {
@@ -103,6 +105,7 @@ async fn plan(State(server): Shared, Json(asked): Json<PlanRequest>) -> Reply<Fo
         let addons = forecast_addons(&snapshot, &applied, &asked.addons)?;
         Ok::<_, Waiting>(Forecast {
             addons,
+            retention: forecast_retention(&snapshot, &applied),
             machines: forecast(&snapshot, applied, Timestamp::now())?,
         })
     };

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use serde_json::json;
-use stockman_planner::{Action, AddonChange, Change, Fate};
+use stockman_planner::{Action, AddonChange, Change, Fate, Retention};
 use stockman_server::operator::{Forecast, PLAN, PlanRequest};
 
 use crate::{
@@ -24,7 +24,8 @@ pub async fn plan(home: &Home, args: Plan) -> Result<ExitCode> {
     let results = effects.iter().filter_map(|effect| effect.result.as_ref());
     let applied = results.map(|(kind, object)| (*kind, json!(object))).collect();
     let asked = PlanRequest { applied, addons: manifests.renderings };
-    let Forecast { machines, addons } = session.operator().await?.post(PLAN, &asked).await?;
+    let Forecast { machines, addons, retention } =
+        session.operator().await?.post(PLAN, &asked).await?;
     effects.retain(|effect| effect.verb != Verb::Unchanged);
     let pending = !(effects.is_empty() && machines.is_empty() && addons.is_empty());
 
@@ -32,7 +33,7 @@ pub async fn plan(home: &Home, args: Plan) -> Result<ExitCode> {
         let object = |effect: &Effect| json!({ "object": effect.title, "namespace": effect.namespace, "change": effect.verb.to_string() });
         let objects: Vec<_> = effects.iter().map(object).collect();
         print_data(
-            &json!({ "changesPending": pending, "objects": objects, "machines": machines, "addonObjects": addons }),
+            &json!({ "changesPending": pending, "objects": objects, "machines": machines, "addonObjects": addons, "backupRetention": retention }),
             format,
         )?;
     } else if pending {
@@ -45,6 +46,11 @@ pub async fn plan(home: &Home, args: Plan) -> Result<ExitCode> {
             "Machines: {create} to create, {update} to change in place, {replace} to replace, {delete} to delete."
         )?;
         print_addon_objects(&addons)?;
+        for Retention { policy, keep } in &retention {
+            say!(
+                "Backups: policy {policy} will delete all but the newest {keep} of the store and of each cluster."
+            )?;
+        }
     } else {
         say!("No changes.")?;
     }

@@ -196,6 +196,7 @@ async fn plan_shows_each_change_and_exits_with_3() {
     exit 3
     $ plan -f @pool -o yaml
     addonObjects: []
+    backupRetention: []
     changesPending: true
     machines: []
     objects:
@@ -223,7 +224,10 @@ async fn plan_shows_each_change_and_exits_with_3() {
     ];
     let addons = [json!("delete"), json!("keep"), json!({ "handOver": "next" })]
         .map(|fate| json!({ "namespace": "demo", "addon": "app", "object": "service/a\nb", "fate": fate }));
-    harness.manager.answer(ROUTE, json!({ "machines": machines, "addons": addons }));
+    let retention = [json!({ "policy": "nightly", "keep": 3 })];
+    harness
+        .manager
+        .answer(ROUTE, json!({ "machines": machines, "addons": addons, "retention": retention }));
     assert_snapshot!(harness.run("plan -f @pool").await, @r#"
       + create   demo/(new), large in zone a: nodepool/workers spec.machineType
       + create   demo/(new), large in zone a: nodepool/workers spec.machineType
@@ -235,6 +239,7 @@ async fn plan_shows_each_change_and_exits_with_3() {
       = keep     service/a b of add-on app in demo, unless spec.discardAddonObjects names it
       > hand on  service/a b of add-on app in demo, to add-on next
     Add-ons' objects: 1 to delete, 1 to keep, 1 to hand on.
+    Backups: policy nightly will delete all but the newest 3 of the store and of each cluster.
     exit 3
     "#);
     harness.manager.answer(ROUTE, json!({ "machines": [], "addons": addons }));
