@@ -96,7 +96,7 @@ impl Lab {
     }
 
     pub fn api(&self, kind: Kind) -> Api<DynamicObject> {
-        stockman_store::store_api(&self.store, kind, &self.namespace)
+        stockman_store::store_api(&self.store, kind, Some(&self.namespace))
     }
 
     pub fn machines_path(&self) -> String {

@@ -12,6 +12,7 @@ use std::{hint::black_box, time::Instant};
 
 use anyhow::Result;
 use clap::Parser;
+use stockman_api::ScopeKey;
 use stockman_simulator::{NAMESPACE, at_rest};
 
 use figures::Figures;
@@ -48,7 +49,8 @@ fn planning(figures: &mut Figures, rounds: u32) {
     let sizes = [("plan5k", at_rest(5_000)), ("plan50k", at_rest(50_000))];
     for (name, (snapshot, now)) in (0..rounds).flat_map(|_| &sizes) {
         let began = Instant::now();
-        (0..3).for_each(|_| drop(black_box(stockman_planner::plan(snapshot, NAMESPACE, *now))));
+        let scope = ScopeKey::namespaced(NAMESPACE);
+        (0..3).for_each(|_| drop(black_box(stockman_planner::plan(snapshot, &scope, *now))));
         figures.add(name, began.elapsed().as_secs_f64() / 3.0);
     }
 }

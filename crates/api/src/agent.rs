@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 pub use crate::revision::File;
 use crate::{
     Balancer, BootSettings, ControlPlaneSettings, Digest, Foundation, IngressRule, MachineId,
-    MachineType, Oidc, ProxyAndRegistries, Revision, Taint,
+    MachineType, Oidc, ProviderId, ProxyAndRegistries, Revision, Taint,
     etcd::{MemberChange, MemberList},
     text,
 };
@@ -258,7 +258,7 @@ pub enum Origin {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkerConfig {
-    pub provider_id: String,
+    pub provider_id: ProviderId,
     pub machine_type: MachineType,
     /// The kernel and disk are shared with other machines, so the kubelet sees more than it has.
     pub shares_host: bool,

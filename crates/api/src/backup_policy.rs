@@ -99,16 +99,13 @@ impl StoreIdentity {
     pub const BACKUP_PREFIX: &str = "_store";
 
     pub fn backup_folder(&self) -> String {
-        folder(Self::BACKUP_PREFIX, &self.id)
+        folder(Self::BACKUP_PREFIX, self.id.as_str())
     }
 }
 
 impl Cluster {
     pub fn backup_folder(&self) -> String {
         let meta = &self.metadata;
-        folder(
-            meta.namespace.as_deref().unwrap_or_default(),
-            meta.uid.as_deref().unwrap_or_default(),
-        )
+        folder(meta.namespace.as_deref().unwrap_or_default(), self.cluster_uid().as_str())
     }
 }

@@ -8,8 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Addon, AddonObject, AddonStatus, Certificates, Cidr, Conditions, ControlPlaneSettings, Oidc,
-    Period, Range, RevisionStatus, Version, client_range, keys, schema,
+    Addon, AddonObject, AddonStatus, Certificates, Cidr, ClusterUid, Conditions,
+    ControlPlaneSettings, MachineUid, Oidc, Period, Range, RevisionStatus, Version, client_range,
+    keys, schema,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -211,7 +212,7 @@ pub struct ClusterStatus {
     /// The uids of Machines whose instances went missing while volumes lived on their disks. Should
     /// such an instance return, it is kept.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub lost_with_volumes: Vec<String>,
+    pub lost_with_volumes: Vec<MachineUid>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub load_balancers: Vec<Balancer>,
     #[serde(skip_serializing_if = "Conditions::is_empty")]
@@ -326,6 +327,10 @@ impl Foundation {
 }
 
 impl Cluster {
+    pub fn cluster_uid(&self) -> &ClusterUid {
+        ClusterUid::of(&self.metadata)
+    }
+
     pub fn foundation(&self) -> Option<&Foundation> {
         self.status.as_ref()?.foundation.as_ref()
     }

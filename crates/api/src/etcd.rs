@@ -96,7 +96,8 @@ impl MemberList {
 impl MachineId {
     /// With part of the uid, so that no later Machine of the same name is taken for this member.
     pub fn member_name(&self) -> String {
-        format!("{}.{}", self.name, self.uid.get(..8).unwrap_or(&self.uid))
+        let uid = self.uid.as_str();
+        format!("{}.{}", self.name, uid.get(..8).unwrap_or(uid))
     }
 }
 

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Amount, Conditions, Period,
+    Amount, Conditions, MachineUid, Period,
     schema::{self, is_default},
 };
 
@@ -82,6 +82,6 @@ pub struct MachineHealthCheckStatus {
 pub struct FailedStarts {
     pub count: u32,
     /// The uid of the latest, stored before it is deleted.
-    pub latest: String,
+    pub latest: MachineUid,
     pub at: Time,
 }

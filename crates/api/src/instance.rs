@@ -5,17 +5,19 @@ use std::net::Ipv4Addr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::{MachineUid, ProviderId, StoreId};
+
 /// One Machine for all time: a name can be used again, a uid cannot.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct MachineId {
     pub namespace: String,
     pub name: String,
-    pub uid: String,
+    pub uid: MachineUid,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoreIdentity {
-    pub id: String,
+    pub id: StoreId,
     /// Tells a store from a restored copy of itself.
     pub epoch: u64,
 }
@@ -23,7 +25,7 @@ pub struct StoreIdentity {
 impl StoreIdentity {
     /// In the tags of instances that no store owns any more.
     pub fn nobody() -> Self {
-        Self { id: "detached".to_owned(), epoch: 0 }
+        Self { id: "detached".into(), epoch: 0 }
     }
 
     /// This is a restored copy of that one.
@@ -43,7 +45,7 @@ pub struct OwnerTags {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Instance {
-    pub provider_id: String,
+    pub provider_id: ProviderId,
     pub owner: OwnerTags,
     pub address: Ipv4Addr,
     pub created: Timestamp,
@@ -63,12 +65,16 @@ pub enum Power {
 }
 
 impl crate::Machine {
+    pub fn machine_uid(&self) -> &MachineUid {
+        MachineUid::of(&self.metadata)
+    }
+
     pub fn id(&self) -> MachineId {
         let meta = &self.metadata;
         MachineId {
             namespace: meta.namespace.clone().unwrap_or_default(),
             name: meta.name.clone().unwrap_or_default(),
-            uid: meta.uid.clone().unwrap_or_default(),
+            uid: self.machine_uid().clone(),
         }
     }
 }

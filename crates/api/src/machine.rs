@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Conditions, EtcdMembership, ProviderSpec, ResolvedSpec, StringMap, Taint,
+    Conditions, EtcdMembership, ProviderId, ProviderSpec, ResolvedSpec, StringMap, Taint,
     schema::{self, is_default},
 };
 
@@ -82,7 +82,7 @@ pub struct MachineSpec {
     pub provider_spec: ProviderSpec,
     /// The provider's name for the instance, set once it exists.
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
-    pub provider_id: Option<String>,
+    pub provider_id: Option<ProviderId>,
 }
 
 /// Metadata for an object that is made from this one.

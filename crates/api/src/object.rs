@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use crate::{
     BackupPolicy, Cluster, ControlPlaneMachineSet, Machine, MachineAutoscaler, MachineHealthCheck,
-    MachineSet, NodePool, ResourceClass, ResourceClassParameters, Site, Tenant, keys, schema,
+    MachineSet, NodePool, ResourceClass, ResourceClassParameters, ScopeKey, Site, Tenant, keys,
+    schema,
 };
 
 macro_rules! kinds {
@@ -129,8 +130,8 @@ impl fmt::Display for Kind {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectKey {
     pub kind: Kind,
-    /// Empty for a kind that has none.
-    pub namespace: String,
+    #[serde(rename = "namespace")]
+    pub scope: ScopeKey,
     pub name: String,
 }
 
@@ -138,7 +139,7 @@ impl Object {
     pub fn key(&self) -> ObjectKey {
         ObjectKey {
             kind: self.kind(),
-            namespace: self.meta().namespace.clone().unwrap_or_default(),
+            scope: ScopeKey::of(self.meta()),
             name: self.meta().name.clone().unwrap_or_default(),
         }
     }

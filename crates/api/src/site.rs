@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Capabilities, Cidr, Conditions, Host, MAX_HOSTS, MachineType, ProviderKind, SecurityGroup,
-    StringMap, schema, text::plain_url,
+    Capabilities, Cidr, Conditions, HomeId, Host, MAX_HOSTS, MachineType, ProviderKind,
+    SecurityGroup, StringMap, schema, text::plain_url,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -132,7 +132,7 @@ pub struct SiteStatus {
     pub observed_generation: Option<i64>,
     /// The id of the home that holds this Site's machines. No other home acts on them.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub home: Option<String>,
+    pub home: Option<HomeId>,
     /// The cloud account that it first reached. Credentials for any other are refused, since all of
     /// its machines would seem to have vanished.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -241,7 +241,7 @@ impl Site {
             .collect()
     }
 
-    pub fn home(&self) -> Option<&str> {
-        self.status.as_ref()?.home.as_deref()
+    pub fn home(&self) -> Option<&HomeId> {
+        self.status.as_ref()?.home.as_ref()
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use stockman_api::Version;
+use stockman_api::{ClusterUid, Version};
 use stockman_pki::Files;
 
 use crate::{Error, Key, Result};
@@ -26,7 +26,7 @@ const LARGEST_SNAPSHOT: u64 = 16 << 30;
 pub enum Origin {
     Cluster {
         name: String,
-        uid: String,
+        uid: ClusterUid,
         version: Version,
     },
     /// The store's backup has the keys that decrypt its Secrets, and the settings of its home.

@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use stockman_api::{Cluster, Kind, NodePool, ObjectKey, Site, TenantRole, keys, validation};
+use stockman_api::{
+    Cluster, Kind, NodePool, ObjectKey, ScopeKey, Site, TenantRole, keys, validation,
+};
 use stockman_gateways::{
     Call, Cause, Result,
     model::{Stored, outside_name},
@@ -112,7 +114,7 @@ pub async fn why(
     cluster_in(call, &namespace, TenantRole::Viewer)?;
     let kind = Kind::ALL.iter().find(|known| known.is_namespaced() && known.to_string() == kind);
     let kind = *kind.ok_or(Cause::NotFound.with("there is no such kind"))?;
-    let key = ObjectKey { kind, namespace, name };
+    let key = ObjectKey { kind, scope: ScopeKey::Namespace(namespace), name };
     planner
         .run(move |view| json!(stockman_planner::explain(&view.snapshot(), &key, Timestamp::now())))
         .await

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Instant};
 use kube::Client;
 use parking_lot::Mutex;
 use stockman_api::{
-    Cluster, Digest, Fault, FaultKind, Rejection, Site, StoreIdentity, Version, agent::File,
+    Cluster, Digest, Fault, FaultKind, HomeId, Rejection, Site, StoreIdentity, Version, agent::File,
 };
 use stockman_artifacts::{Cache, HeldPrograms, Programs};
 use stockman_backups::Origin;
@@ -29,7 +29,7 @@ pub struct EmbeddedStore {
 }
 
 pub struct Settings {
-    pub home_id: String,
+    pub home_id: HomeId,
     /// The manager's URL, as machines see it.
     pub agent_url: String,
     /// This program, which is the agent of the newest revisions. It is among the `held`.

@@ -9,7 +9,7 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
-use stockman_api::{Fault, FaultKind, agent::Identity, manifest};
+use stockman_api::{ClusterUid, Fault, FaultKind, agent::Identity, manifest};
 use stockman_state::ExternalCluster;
 use stockman_store::{request_fault, secret_files};
 
@@ -68,7 +68,7 @@ fn check(text: &str) -> Result<ExternalCluster, String> {
 pub async fn read(
     context: &Context,
     namespace: &str,
-    uid: &str,
+    uid: &ClusterUid,
     secret: &str,
 ) -> Result<Arc<ExternalCluster>, Fault> {
     let invalid = |cause: &str| Fault::new(FaultKind::Invalid, format!("Secret {secret}: {cause}"));

@@ -142,6 +142,7 @@ impl Gauges {
         self.add("stockman_held", &[], snapshot.hold().is_some());
         let store = [("namespace", keys::SYSTEM_NAMESPACE)];
         self.add("stockman_revision_rejected", &store, snapshot.store_rejection.is_some());
+        self.add("stockman_unreadable_objects", &[], snapshot.global.unreadable.len());
         snapshot.scopes.iter().for_each(|(namespace, scope)| self.scope(namespace, scope));
         for site in snapshot.sites.values() {
             self.object(Kind::Site, site, site.status.as_ref().map(|status| &status.conditions));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use jiff::Timestamp;
 use kube::Client;
-use stockman_api::Kind;
+use stockman_api::{Kind, ScopeKey};
 use stockman_planner::Snapshot;
 use stockman_providers::Manager;
 use stockman_state::{AgentCommands, Operations, State, View};
@@ -69,9 +69,9 @@ pub async fn start(client: Client, store: Store, settings: Settings) -> Controll
 
 async fn start_loops(context: Arc<Context>) {
     loop {
-        for namespace in context.state.take_new_namespaces() {
+        for scope in context.state.take_new_scopes() {
             let context = context.clone();
-            let start = move || run_loop(context.clone(), namespace.clone());
+            let start = move || run_loop(context.clone(), scope.clone());
             stockman_tasks::supervise("plans a namespace", start);
         }
         context.state.until_namespace_added().await;
@@ -79,12 +79,14 @@ async fn start_loops(context: Arc<Context>) {
 }
 
 /// The watches of the cluster and of its ConfigMaps and Secrets end with the loop.
-async fn run_loop(context: Arc<Context>, namespace: String) {
+async fn run_loop(context: Arc<Context>, scope: ScopeKey) {
     let mut workload = workload::Observer::default();
     let mut sources = sources::Observer::default();
     let update_observers = || {
-        workload.follow(&context, &namespace);
-        sources.follow(&context, &namespace);
+        if let Some(namespace) = scope.namespace() {
+            workload.follow(&context, namespace);
+            sources.follow(&context, namespace);
+        }
     };
-    reconcile::run(&context, &namespace, update_observers).await;
+    reconcile::run(&context, &scope, update_observers).await;
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 use stockman_api::{
-    BackupPolicy, BackupPolicyStatus, Cluster, Digest, Kind, LatestBackup, Phase, Version,
-    validation,
+    BackupPolicy, BackupPolicyStatus, Cluster, ClusterUid, Digest, Kind, LatestBackup, Phase,
+    Version, validation,
 };
 
 use crate::{Outcome, Snapshot, Task, Verb, Waiting, facts, objects::Managed, pass::Pass};
@@ -54,10 +54,10 @@ pub enum Unrestorable {
 pub fn check_restore(
     cluster: &Cluster,
     name: &str,
-    uid: &str,
+    uid: &ClusterUid,
     backup: Version,
 ) -> Result<(), Unrestorable> {
-    if cluster.metadata.uid.as_deref() != Some(uid) {
+    if cluster.cluster_uid() != uid {
         return Err(Unrestorable::OtherCluster(name.to_owned()));
     }
     let upgrading_to = cluster.upgrade().map(|upgrade| upgrade.to);
@@ -121,7 +121,10 @@ fn essentials(snapshot: &Snapshot) -> (Vec<String>, bool) {
         .values()
         .filter_map(|scope| Some(scope.authority()?.generation.to_string()));
     let settled = machines.clone().all(|machine| machine.phase() == Some(Phase::Running));
-    (machines.map(|machine| machine.uid_str().to_owned()).chain(authorities).collect(), settled)
+    (
+        machines.map(|machine| machine.machine_uid().to_string()).chain(authorities).collect(),
+        settled,
+    )
 }
 
 #[cfg(test)]
@@ -129,7 +132,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{GLOBAL, fixtures::*};
+    use crate::fixtures::*;
 
     fn expired_of(keep: u32, stored: &[u32], newest: u32) -> Vec<u32> {
         let spec = serde_json::from_value(json!({ "directory": "/b", "keep": keep })).unwrap();
@@ -156,7 +159,7 @@ mod tests {
     /// Returns the namespaces that are backed up now, and notes them as done that many minutes ago.
     fn back_up(fleet: &mut Fleet, minutes: i64) -> Vec<Option<String>> {
         let mut namespaces = Vec::new();
-        for task in fleet.plan(GLOBAL).tasks {
+        for task in fleet.plan_global().tasks {
             if let Task::BackUp { folder, namespace, fingerprint, .. } = task {
                 let latest = parse(
                     json!({ "name": "b", "at": minutes_ago(minutes), "fingerprint": fingerprint }),
@@ -215,7 +218,7 @@ mod tests {
     fn a_backup_suits_its_own_cluster_at_the_same_minor_version_or_the_next() {
         let suits = |cluster: &Cluster| {
             ["1.32.0", "1.33.9", "1.34.5", "1.35.0"].map(|backup| {
-                check_restore(cluster, "demo", "demo-uid", backup.parse().unwrap()).is_ok()
+                check_restore(cluster, "demo", &"demo-uid".into(), backup.parse().unwrap()).is_ok()
             })
         };
         assert_eq!(suits(&cluster(json!({}))), [false, true, true, false]);
@@ -223,9 +226,12 @@ mod tests {
             cluster(json!({ "status": { "upgrade": { "to": "1.35.0", "reached": "1.34.1" } } }));
         assert_eq!(suits(&upgrading), [false, false, true, true]);
 
-        let of_another = check_restore(&cluster(json!({})), "shop", "shop-uid", version());
+        let of_another = check_restore(&cluster(json!({})), "shop", &"shop-uid".into(), version());
         assert_eq!(of_another, Err(Unrestorable::OtherCluster("shop".to_owned())));
         let new = cluster(json!({ "status": null }));
-        assert_eq!(check_restore(&new, "demo", "demo-uid", version()), Err(Unrestorable::NeverRan));
+        assert_eq!(
+            check_restore(&new, "demo", &"demo-uid".into(), version()),
+            Err(Unrestorable::NeverRan)
+        );
     }
 }

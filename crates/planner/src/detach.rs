@@ -48,9 +48,9 @@ fn step(pass: &mut Pass<'_>, cluster: &Cluster) -> Outcome {
         forget(pass, scope.class_parameters.values()),
     ];
     rest.into_iter().collect::<Outcome>()?;
-    if scope.credentials.contains(cluster.uid_str()) {
+    if scope.credentials.contains(cluster.cluster_uid()) {
         let task =
-            Task::DeleteCredentials { uid: cluster.uid_str().to_owned(), with_volumes: false };
+            Task::DeleteCredentials { uid: cluster.cluster_uid().clone(), with_volumes: false };
         return Err(pass.wait_for(task, "delete the credentials", Waiting::Detaching));
     }
     forget(pass, [cluster].into_iter())
@@ -76,7 +76,7 @@ fn reserve_addresses(pass: &mut Pass<'_>, cluster: &Cluster) -> Outcome {
 
 /// A silent agent is not waited for. It runs on all the same, with the certificates that it has.
 fn agent_has_detached(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
-    let is_awaited = match pass.scope.agents.get(machine.uid_str()) {
+    let is_awaited = match pass.scope.agents.get(machine.machine_uid()) {
         _ if machine.annotations().contains_key(keys::RELEASED) => false,
         Some(heard) => heard.is_recent(pass.now) && !heard.report.detached,
         None => pass.now.duration_since(pass.snapshot.started).abs() < Heard::SILENCE,
@@ -89,7 +89,7 @@ fn release(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
         return Ok(());
     };
     let inventory = pass.inventory(&site)?;
-    let tagged = inventory.instances.get(machine.uid_str()).into_iter().flatten();
+    let tagged = inventory.instances.get(machine.machine_uid()).into_iter().flatten();
     let task = match tagged
         .into_iter()
         .find(|instance| instance.owner.store.id == pass.snapshot.store.id)
@@ -102,13 +102,13 @@ fn release(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
                 .annotations()
                 .get(keys::RELEASED)
                 .and_then(|text| text.parse::<Timestamp>().ok());
-            let is_busy = pass.is_busy(&Subject::Machine(machine.uid_str().to_owned()));
+            let is_busy = pass.is_busy(&Subject::Machine(machine.machine_uid().clone()));
             match since {
                 Some(since) if !is_remote || pass.now.duration_since(since) > LISTINGS_LAG => {
                     return Ok(());
                 }
                 Some(_) => return Err(Waiting::Detaching),
-                None if is_busy || !inventory.absent.contains_key(machine.uid_str()) => {
+                None if is_busy || !inventory.absent.contains_key(machine.machine_uid()) => {
                     Task::LookUpInstance { machine: machine.id(), site }
                 }
                 None => {

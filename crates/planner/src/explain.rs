@@ -1,21 +1,18 @@
 //! `why`: follows a wait down to its cause, and says what to do about that.
 
 use jiff::Timestamp;
-use stockman_api::{Kind, ObjectKey};
+use stockman_api::{Kind, ObjectKey, ScopeKey};
 
-use crate::{Explanation, GLOBAL, Link, Snapshot, Waiting, objects::Managed};
+use crate::{Explanation, Link, Snapshot, Waiting, objects::Managed};
 
 pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explanation {
-    let mut plan = crate::plan(snapshot, &asked.namespace, now);
+    let mut plan = crate::plan(snapshot, &asked.scope, now);
     plan.waiting.extend(snapshot.hold().map(|hold| (asked.clone(), hold)));
-    let sites = crate::plan(snapshot, GLOBAL, now).waiting;
-    let cluster = snapshot.scopes.get(&asked.namespace).and_then(|scope| scope.cluster());
+    let sites = crate::plan(snapshot, &ScopeKey::Global, now).waiting;
+    let cluster = snapshot.scope_at(&asked.scope).and_then(|scope| scope.cluster());
     let cluster = cluster.map(|cluster| cluster.key(Kind::Cluster));
-    let near = |kind, name: &str| ObjectKey {
-        kind,
-        namespace: asked.namespace.clone(),
-        name: name.to_owned(),
-    };
+    let near =
+        |kind, name: &str| ObjectKey { kind, scope: asked.scope.clone(), name: name.to_owned() };
 
     let mut explanation = Explanation::default();
     let mut visited: Vec<ObjectKey> = Vec::new();
@@ -62,7 +59,7 @@ pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explan
             Waiting::SiteUnreachable { site, .. } => {
                 next = Some(ObjectKey {
                     kind: Kind::Site,
-                    namespace: GLOBAL.to_owned(),
+                    scope: ScopeKey::Global,
                     name: site.clone(),
                 });
             }
@@ -84,9 +81,10 @@ pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explan
 
 fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
     let name = &key.name;
-    let there = format!("{key} -n {}", key.namespace);
-    let logs =
-        |component: &str| format!("read `stockman logs {name} {component} -n {}`", key.namespace);
+    let flag =
+        key.scope.namespace().map(|namespace| format!(" -n {namespace}")).unwrap_or_default();
+    let there = format!("{key}{flag}");
+    let logs = |component: &str| format!("read `stockman logs {name} {component}{flag}`");
     Some(match waiting {
         Waiting::Invalid(_) => format!("correct {key}, and apply it again"),
         Waiting::Failed(_) | Waiting::WrongInstance | Waiting::NoController => {

@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use stockman_api::{
     BackupPolicy, Cluster, Digest, Instance, Machine, MachineId, NodePool, Object, OwnerTags,
-    Power, Revision, Site, StoreIdentity, Version, agent::File, keys,
+    Power, ProviderId, Revision, ScopeKey, Site, StoreIdentity, Version, agent::File, keys,
 };
 // A Site can only name a provider that is linked.
 use stockman_providers as _;
@@ -151,11 +151,15 @@ pub fn control_plane(name: &str, host: u8, patch: Value) -> Machine {
 }
 
 pub fn machine_id(name: &str) -> MachineId {
-    MachineId { namespace: NAMESPACE.to_owned(), name: name.to_owned(), uid: format!("{name}-uid") }
+    MachineId {
+        namespace: NAMESPACE.to_owned(),
+        name: name.to_owned(),
+        uid: format!("{name}-uid").into(),
+    }
 }
 
-fn provider_id(name: &str) -> String {
-    format!("test://{name}")
+fn provider_id(name: &str) -> ProviderId {
+    format!("test://{name}").into()
 }
 
 pub fn steps(plan: &Plan) -> Vec<TaskKind> {
@@ -176,8 +180,8 @@ pub struct Fleet {
 
 impl Fleet {
     pub fn new() -> Self {
-        let store = StoreIdentity { id: "0123456789abcdef".to_owned(), epoch: 1 };
-        let mut snapshot = Snapshot::new(store, "home".to_owned(), minutes_ago(600));
+        let store = StoreIdentity { id: "0123456789abcdef".into(), epoch: 1 };
+        let mut snapshot = Snapshot::new(store, "home".into(), minutes_ago(600));
         snapshot.releases = vec![version()];
         let release = Release { control_plane: revision("new"), worker: revision("new") };
         snapshot.fetched.insert(version(), release);
@@ -186,7 +190,7 @@ impl Fleet {
         fleet.add(site(json!({})));
         fleet.add(cluster(json!({})));
         let scope = fleet.scope();
-        scope.credentials.insert("demo-uid".to_owned());
+        scope.credentials.insert("demo-uid".into());
         scope.workload = Workload::Seen(ByName::new());
         scope.contents = Some(Contents::default());
         fleet
@@ -249,10 +253,14 @@ impl Fleet {
     }
 
     pub fn pass(&self) -> Pass<'_> {
-        Pass::new(&self.snapshot, NAMESPACE, now()).unwrap()
+        Pass::new(&self.snapshot, &ScopeKey::namespaced(NAMESPACE), now()).unwrap()
     }
 
     pub fn plan(&self, namespace: &str) -> Plan {
-        crate::plan(&self.snapshot, namespace, now())
+        crate::plan(&self.snapshot, &ScopeKey::namespaced(namespace), now())
+    }
+
+    pub fn plan_global(&self) -> Plan {
+        crate::plan(&self.snapshot, &ScopeKey::Global, now())
     }
 }

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt, core::ObjectMeta};
-use stockman_api::{Kind, ObjectKey, StringMap};
+use stockman_api::{Kind, ObjectKey, ScopeKey, StringMap};
 
 pub trait Managed: Resource<DynamicType = ()> + Clone {
     fn uid_str(&self) -> &str {
@@ -10,7 +10,7 @@ pub trait Managed: Resource<DynamicType = ()> + Clone {
     }
 
     fn key(&self, kind: Kind) -> ObjectKey {
-        ObjectKey { kind, namespace: self.namespace().unwrap_or_default(), name: self.name_any() }
+        ObjectKey { kind, scope: ScopeKey::of(self.meta()), name: self.name_any() }
     }
 
     fn is_deleting(&self) -> bool {

@@ -5,10 +5,7 @@
 use kube::ResourceExt;
 use stockman_api::{Instance, Kind, Site, keys};
 
-use crate::{
-    Scope, Snapshot, Task, Waiting, Workload, local_volumes::LocalVolumes, objects::Managed,
-    pass::Pass,
-};
+use crate::{Scope, Snapshot, Task, Waiting, Workload, local_volumes::LocalVolumes, pass::Pass};
 
 pub fn plan(pass: &mut Pass<'_>) {
     let snapshot = pass.snapshot;
@@ -43,7 +40,7 @@ fn orphans<'a>(snapshot: &'a Snapshot, site: &str) -> impl Iterator<Item = &'a I
     ours.filter(|instance| {
         let id = &instance.owner.machine;
         let is_claimed = |scope: &Scope| {
-            scope.machines.get(&id.name).is_some_and(|machine| machine.uid_str() == id.uid)
+            scope.machines.get(&id.name).is_some_and(|machine| *machine.machine_uid() == id.uid)
                 // Until the cluster has been tried, the instance's Node could not go with it.
                 || scope.workload == Workload::NotTried && scope.cluster().is_some()
                 || scope.is_unreadable(Kind::Machine, Some(&id.name))
@@ -56,7 +53,7 @@ fn reason_to_keep(snapshot: &Snapshot, site: &Site, instance: &Instance) -> Opti
     let id = &instance.owner.machine;
     let discarded = site.annotations().get(keys::DISCARD_INSTANCES);
     let is_discarded =
-        discarded.is_some_and(|uids| uids.split(',').any(|uid| uid.trim() == id.uid));
+        discarded.is_some_and(|uids| uids.split(',').any(|uid| uid.trim() == id.uid.as_str()));
     if is_discarded || site.capabilities().is_simulated {
         return None;
     }
@@ -83,7 +80,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{GLOBAL, TaskKind, Volume, fixtures::*};
+    use crate::{TaskKind, Volume, fixtures::*, objects::Managed};
 
     fn with_orphan(name: &str) -> Fleet {
         let mut fleet = Fleet::new();
@@ -92,7 +89,7 @@ mod tests {
     }
 
     fn is_swept(fleet: &Fleet) -> bool {
-        steps(&fleet.plan(GLOBAL)).contains(&TaskKind::SweepInstance)
+        steps(&fleet.plan_global()).contains(&TaskKind::SweepInstance)
     }
 
     fn kept_because(fleet: &Fleet) -> &'static str {
@@ -107,7 +104,7 @@ mod tests {
     fn only_this_stores_instance_with_no_machine_is_swept() {
         let mut fleet = with_orphan("w-12345");
         assert!(is_swept(&fleet));
-        fleet.add_instance("w-12345").owner.store.id = "another".to_owned();
+        fleet.add_instance("w-12345").owner.store.id = "another".into();
         assert!(!is_swept(&fleet));
 
         let mut fleet = with_orphan("w");

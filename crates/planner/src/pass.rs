@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use stockman_api::{
     Cluster, Condition, Conditions, Digest, Fault, FaultKind, Instance, Kind, Machine, Object,
-    ResolvedSpec, Role, Source,
+    ResolvedSpec, Role, ScopeKey, Source,
 };
 
 use crate::{
@@ -36,8 +36,8 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(snapshot: &'a Snapshot, namespace: &str, now: Timestamp) -> Option<Self> {
-        let scope = snapshot.scopes.get(namespace)?;
+    pub fn new(snapshot: &'a Snapshot, key: &ScopeKey, now: Timestamp) -> Option<Self> {
+        let scope = snapshot.scope_at(key)?;
         let mut controlled = BTreeMap::<_, Vec<_>>::new();
         let mut uncontrolled = Vec::new();
         for machine in scope.machines.values() {
@@ -72,7 +72,7 @@ impl<'a> Pass<'a> {
             machine.resolved_spec().is_some_and(|resolved_spec| {
                 let awaited = answers && resolved_spec.role == Role::ControlPlane;
                 !self.snapshot.inventories.contains_key(&resolved_spec.site)
-                    || awaited && !self.scope.agents.contains_key(machine.uid_str())
+                    || awaited && !self.scope.agents.contains_key(machine.machine_uid())
             })
         };
         !(untried && self.cluster.is_some_and(Cluster::is_initialized)
@@ -189,7 +189,10 @@ impl<'a> Pass<'a> {
     }
 
     pub fn is_rebooting(&self, machine: &Machine) -> bool {
-        self.is_under_way(TaskKind::RebootInstance, &Subject::Machine(machine.uid_str().to_owned()))
+        self.is_under_way(
+            TaskKind::RebootInstance,
+            &Subject::Machine(machine.machine_uid().clone()),
+        )
     }
 
     /// Returns true if such a task is running, or if this pass has just asked for one.
@@ -280,10 +283,10 @@ mod tests {
             (TaskKind::StartInstance, true, false),
         ] {
             let mut fleet = Fleet::new();
-            fleet.scope().attempts.insert(
-                Subject::Machine("w-uid".to_owned()),
-                Attempt { step, running, failure: None },
-            );
+            fleet
+                .scope()
+                .attempts
+                .insert(Subject::Machine("w-uid".into()), Attempt { step, running, failure: None });
             assert_eq!(fleet.pass().is_rebooting(&worker("w", 3, json!({}))), expected, "{step}");
             assert!(!fleet.pass().is_rebooting(&worker("other", 4, json!({}))));
         }

@@ -1,22 +1,22 @@
 //! The order in which the rules run. A later rule sees what the earlier ones have put in the plan.
 
 use jiff::Timestamp;
-use stockman_api::{Kind, MachineSet, ObjectKey};
+use stockman_api::{Kind, MachineSet, ObjectKey, ScopeKey};
 
 use crate::{
-    GLOBAL, Plan, Snapshot, autoscaler, backups, cluster, control_plane, detach, facts::quorum,
-    machine, machine_set, objects::Managed, orphans, pass::Pass, pool, repair, resource_class,
-    site, unreadable, waiting::*,
+    Plan, Snapshot, autoscaler, backups, cluster, control_plane, detach, facts::quorum, machine,
+    machine_set, objects::Managed, orphans, pass::Pass, pool, repair, resource_class, site,
+    unreadable, waiting::*,
 };
 
-/// The next steps for one namespace, or for [`GLOBAL`].
-pub fn plan(snapshot: &Snapshot, namespace: &str, now: Timestamp) -> Plan {
+/// The next steps for one namespace, or for what lives in none.
+pub fn plan(snapshot: &Snapshot, key: &ScopeKey, now: Timestamp) -> Plan {
     if snapshot.hold().is_some() {
         return Plan::default();
     }
-    let Some(mut pass) = Pass::new(snapshot, namespace, now) else { return Plan::default() };
+    let Some(mut pass) = Pass::new(snapshot, key, now) else { return Plan::default() };
     unreadable::report(&mut pass);
-    if namespace == GLOBAL {
+    if *key == ScopeKey::Global {
         site::plan(&mut pass);
         orphans::plan(&mut pass);
         backups::plan(&mut pass);
@@ -45,7 +45,7 @@ pub fn plan(snapshot: &Snapshot, namespace: &str, now: Timestamp) -> Plan {
 /// The part of [`plan`] that is about one pool and its Machines, so that a small pool need not wait
 /// while thousands of other Machines are planned. `None` where that part cannot be told apart.
 pub fn plan_pool(snapshot: &Snapshot, pool: &ObjectKey, now: Timestamp) -> Option<Plan> {
-    let mut pass = Pass::new(snapshot, &pool.namespace, now)?;
+    let mut pass = Pass::new(snapshot, &pool.scope, now)?;
     let pool = pass.scope.pools.get(&pool.name).filter(|pool| pool.spec.autoscaling.is_none())?;
     let sets: Vec<_> = pass.scope.sets.values().filter(|set| set.is_controlled_by(pool)).collect();
     let is_autoscaled =
@@ -72,9 +72,8 @@ pub fn adoption(
     machine: &stockman_api::Machine,
     now: Timestamp,
 ) -> Result<stockman_api::ResolvedSpec, Waiting> {
-    let namespace = machine.metadata.namespace.as_deref().unwrap_or_default();
     machine::resolve_for_adoption(
-        &Pass::new(snapshot, namespace, now).ok_or(Waiting::NoCluster)?,
+        &Pass::new(snapshot, &ScopeKey::of(&machine.metadata), now).ok_or(Waiting::NoCluster)?,
         machine,
     )
 }
@@ -85,5 +84,6 @@ pub fn etcd_contacts(
     namespace: &str,
     now: Timestamp,
 ) -> Vec<stockman_api::MachineId> {
-    Pass::new(snapshot, namespace, now).map_or_else(Vec::new, |pass| quorum::contacts(&pass))
+    Pass::new(snapshot, &ScopeKey::namespaced(namespace), now)
+        .map_or_else(Vec::new, |pass| quorum::contacts(&pass))
 }

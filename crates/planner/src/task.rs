@@ -5,8 +5,8 @@ use std::net::Ipv4Addr;
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde_json::Value;
 use stockman_api::{
-    Addon, AddonObject, Condition, Digest, Instance, MachineId, ObjectKey, ResolvedSpec, Restore,
-    Version,
+    Addon, AddonObject, ClusterUid, Condition, Digest, Instance, MachineId, MachineUid, ObjectKey,
+    ProviderId, ResolvedSpec, Restore, Version,
     etcd::{MemberChange, MemberList},
 };
 
@@ -23,21 +23,21 @@ pub enum Task {
     FetchPrograms(Version),
     CreateCredentials {
         cluster: String,
-        uid: String,
+        uid: ClusterUid,
     },
     DeleteCredentials {
-        uid: String,
+        uid: ClusterUid,
         /// The volumes that a provider holds for the cluster go too.
         with_volumes: bool,
     },
     ReadKubeconfig {
-        uid: String,
+        uid: ClusterUid,
         secret: String,
     },
     /// Does nothing unless the stored authorities are still of the generation `from`.
     RotateAuthorities {
         cluster: String,
-        uid: String,
+        uid: ClusterUid,
         from: u32,
         generation: u32,
     },
@@ -115,7 +115,7 @@ pub enum Task {
         machine: MachineId,
         cluster: String,
         site: String,
-        provider_id: String,
+        provider_id: ProviderId,
     },
     /// Applies some objects inside the cluster and deletes others, for the object with that uid.
     Keep {
@@ -128,7 +128,7 @@ pub enum Task {
     /// Removes a Node that has no Machine.
     ForgetNode {
         machine: MachineId,
-        provider_id: Option<String>,
+        provider_id: Option<ProviderId>,
     },
     CreateInstance {
         machine: MachineId,
@@ -197,9 +197,9 @@ pub enum Subject {
     /// Readings and changes take turns, so no reading is older than the last change.
     Etcd,
     Backup(String),
-    Machine(String),
+    Machine(MachineUid),
     /// By Machine. A reading must not erase the record of that Machine's failing steps.
-    Node(String),
+    Node(MachineUid),
     Pod(String),
     Kept(String),
     Addon(String),

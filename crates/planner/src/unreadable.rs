@@ -1,7 +1,7 @@
 //! A stored object that does not parse stops itself, and only what cannot be decided without it.
 
 use jiff::Timestamp;
-use stockman_api::{Cluster, Condition, Kind, Machine, MachineSet, NodePool, ObjectKey};
+use stockman_api::{Cluster, Condition, Kind, Machine, MachineSet, NodePool, ObjectKey, ScopeKey};
 
 use crate::{
     Outcome, Plan, Snapshot, Task, Unreadable, Verb, Waiting, objects::Managed, pass::Pass, waiting,
@@ -58,8 +58,8 @@ impl Pass<'_> {
 }
 
 /// For a namespace whose planning has panicked: its Cluster must not go on saying that it is Ready.
-pub fn plan_after_panic(snapshot: &Snapshot, namespace: &str, now: Timestamp) -> Plan {
-    let Some(mut pass) = Pass::new(snapshot, namespace, now) else { return Plan::default() };
+pub fn plan_after_panic(snapshot: &Snapshot, key: &ScopeKey, now: Timestamp) -> Plan {
+    let Some(mut pass) = Pass::new(snapshot, key, now) else { return Plan::default() };
     if let Some(cluster) = pass.cluster {
         let mut status = cluster.status.clone().unwrap_or_default();
         pass.conclude(Kind::Cluster, cluster, &mut status.conditions, &Err(Waiting::PlanningFails));

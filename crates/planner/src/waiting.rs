@@ -1,7 +1,9 @@
 //! Why something is not done yet. One value becomes the condition and the command line's text.
 
 use jiff::Timestamp;
-use stockman_api::{Condition, Fault, FaultKind, Rejection, Version, validation::Problem};
+use stockman_api::{
+    Condition, Fault, FaultKind, MachineUid, ProviderId, Rejection, Version, validation::Problem,
+};
 
 /// `Ok` when there is nothing left to wait for.
 pub type Outcome = Result<(), Waiting>;
@@ -134,7 +136,7 @@ pub enum Waiting {
     #[error("Site {0} finds too many instances missing at once, so none is given up")]
     ManyMissing(String),
     #[error("instance {instance} has no Machine, and is kept because {cause}")]
-    InstanceKept { instance: String, uid: String, cause: &'static str },
+    InstanceKept { instance: ProviderId, uid: MachineUid, cause: &'static str },
     #[error("starting the instance")]
     Stopped,
     #[error("starting etcd and the API server")]

@@ -5,7 +5,7 @@ use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use kube::Client;
 use stockman_api::{
-    Fault, Instance, MachineId, OwnerTags, ResolvedSpec, Site, StoreIdentity,
+    Fault, Instance, MachineId, OwnerTags, ProviderId, ResolvedSpec, Site, StoreIdentity,
     agent::{LogChunk, LogRequest, UserData},
 };
 
@@ -85,7 +85,7 @@ pub trait Provider: Send + Sync {
     /// Fails if the server has another owner.
     async fn take_over(
         &self,
-        _provider_id: &str,
+        _provider_id: &ProviderId,
         _owner: &OwnerTags,
         _mode: RunMode,
     ) -> Result<String> {

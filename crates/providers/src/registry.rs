@@ -119,7 +119,9 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let registry = open(&home);
         let sim = registry.for_site(&site("sim")).await.unwrap();
-        assert!(sim.create(order("a")).await.unwrap().provider_id.starts_with("stockman-sim:"));
+        assert!(
+            sim.create(order("a")).await.unwrap().provider_id.as_str().starts_with("stockman-sim:")
+        );
         assert!(sim.volumes().is_none());
         assert!(home.path().join("home/sim").is_dir());
         assert!(registry.for_site(&site("local")).await.unwrap().volumes().is_some());

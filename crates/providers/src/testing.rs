@@ -27,11 +27,15 @@ pub fn site(provider: &str) -> Site {
 }
 
 pub fn machine_id(name: &str) -> MachineId {
-    MachineId { namespace: "demo".to_owned(), name: name.to_owned(), uid: format!("uid-{name}") }
+    MachineId {
+        namespace: "demo".to_owned(),
+        name: name.to_owned(),
+        uid: format!("uid-{name}").into(),
+    }
 }
 
 pub fn owner(name: &str) -> OwnerTags {
-    let store = StoreIdentity { id: "store".to_owned(), epoch: 1 };
+    let store = StoreIdentity { id: "store".into(), epoch: 1 };
     OwnerTags { store, cluster: "demo".to_owned(), machine: machine_id(name) }
 }
 
@@ -78,7 +82,7 @@ pub fn log_request(offset: Option<u64>, lines: usize) -> LogRequest {
 /// A home below `dir`, whose id no real home shares.
 pub fn host(dir: &Path) -> Host {
     Host {
-        id: uuid::Uuid::new_v4().to_string(),
+        id: uuid::Uuid::new_v4().to_string().into(),
         dir: dir.join("home/local"),
         range: "10.9.0.0/20".parse().unwrap(),
         binary: "/nonexistent".into(),

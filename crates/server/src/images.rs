@@ -8,9 +8,8 @@ use axum::{
     extract::{Path, State},
     routing::{get, post},
 };
-use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
-use stockman_api::{Digest, Role};
+use stockman_api::{ClusterUid, Digest, Role};
 use stockman_state::LoadedImage;
 
 use crate::{
@@ -38,8 +37,9 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
     )
 }
 
-fn cluster_uid(server: &Server, namespace: &str) -> Result<String, Refusal> {
-    let uid = server.view.scope(namespace).and_then(|scope| scope.cluster()?.uid());
+fn cluster_uid(server: &Server, namespace: &str) -> Result<ClusterUid, Refusal> {
+    let uid =
+        server.view.scope(namespace).and_then(|scope| Some(scope.cluster()?.cluster_uid().clone()));
     uid.ok_or_else(|| Refusal::not_found(format!("namespace {namespace} has no Cluster")))
 }
 
@@ -84,7 +84,11 @@ async fn import_progress(
         {
             continue;
         }
-        match machine.uid().and_then(|uid| scope.agents.get(&uid)?.report.images.get(&sha256)) {
+        match scope
+            .agents
+            .get(machine.machine_uid())
+            .and_then(|heard| heard.report.images.get(&sha256))
+        {
             None => progress.pending.push(name.clone()),
             Some(None) => progress.done.push(name.clone()),
             Some(Some(error)) => drop(progress.failed.insert(name.clone(), error.clone())),

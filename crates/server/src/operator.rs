@@ -10,7 +10,6 @@ use axum::{
     routing::{get, post},
 };
 use jiff::Timestamp;
-use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stockman_api::{
@@ -189,7 +188,7 @@ async fn logs(
         let resolved_spec = machine.resolved_spec()?.clone();
         let fleet = server.view.unscoped();
         let instances =
-            fleet.inventories.get(&resolved_spec.site)?.instances.get(&machine.uid()?)?;
+            fleet.inventories.get(&resolved_spec.site)?.instances.get(machine.machine_uid())?;
         Some((instances.first()?.clone(), resolved_spec))
     };
     let (instance, resolved_spec) =

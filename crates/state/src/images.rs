@@ -4,7 +4,7 @@ use std::{io, path::PathBuf};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use stockman_api::{Digest, agent::File};
+use stockman_api::{ClusterUid, Digest, agent::File};
 use stockman_disk as disk;
 use tempfile::NamedTempFile;
 
@@ -24,20 +24,20 @@ impl ImageStore {
         Self { dir, changing: Mutex::default() }
     }
 
-    fn index(&self, cluster_uid: &str) -> PathBuf {
-        self.dir.join(cluster_uid).join("index.json")
+    fn index(&self, cluster_uid: &ClusterUid) -> PathBuf {
+        self.dir.join(cluster_uid.as_str()).join("index.json")
     }
 
-    pub fn path(&self, cluster_uid: &str, archive: Digest) -> PathBuf {
-        self.dir.join(cluster_uid).join(archive.to_string())
+    pub fn path(&self, cluster_uid: &ClusterUid, archive: Digest) -> PathBuf {
+        self.dir.join(cluster_uid.as_str()).join(archive.to_string())
     }
 
-    fn stored(&self, cluster_uid: &str) -> io::Result<Vec<LoadedImage>> {
+    fn stored(&self, cluster_uid: &ClusterUid) -> io::Result<Vec<LoadedImage>> {
         Ok(disk::read_json(&self.index(cluster_uid))?.unwrap_or_default())
     }
 
     /// The archives that hold the latest image of some name. Oldest first, for importing in order.
-    pub fn list(&self, cluster_uid: &str) -> io::Result<Vec<LoadedImage>> {
+    pub fn list(&self, cluster_uid: &ClusterUid) -> io::Result<Vec<LoadedImage>> {
         let mut images = self.stored(cluster_uid)?;
         let mut named = std::collections::BTreeSet::new();
         images.reverse();
@@ -48,15 +48,15 @@ impl ImageStore {
         Ok(images)
     }
 
-    pub fn draft(&self, cluster_uid: &str) -> io::Result<NamedTempFile> {
+    pub fn draft(&self, cluster_uid: &ClusterUid) -> io::Result<NamedTempFile> {
         disk::create_dir(&self.dir, disk::PRIVATE)?;
-        disk::create_dir(&self.dir.join(cluster_uid), disk::PRIVATE)?;
-        disk::draft(&self.dir.join(cluster_uid))
+        disk::create_dir(&self.dir.join(cluster_uid.as_str()), disk::PRIVATE)?;
+        disk::draft(&self.dir.join(cluster_uid.as_str()))
     }
 
     /// An archive that has lost all of its names stays until the next one is added, so that
     /// withdrawing a bad one brings back the one before.
-    pub fn add(&self, cluster_uid: &str, draft: NamedTempFile) -> io::Result<LoadedImage> {
+    pub fn add(&self, cluster_uid: &ClusterUid, draft: NamedTempFile) -> io::Result<LoadedImage> {
         let names = stockman_artifacts::image_names(draft.path())?;
         let added = LoadedImage { archive: disk::measure(draft.path())?, names };
         let _changing = self.changing.lock();
@@ -68,14 +68,14 @@ impl ImageStore {
         Ok(added)
     }
 
-    pub fn withdraw(&self, cluster_uid: &str, archive: Digest) -> io::Result<()> {
+    pub fn withdraw(&self, cluster_uid: &ClusterUid, archive: Digest) -> io::Result<()> {
         let _changing = self.changing.lock();
         let mut kept = self.stored(cluster_uid)?;
         kept.retain(|image| image.archive.sha256 != archive);
         self.replace(cluster_uid, &kept)
     }
 
-    fn replace(&self, cluster_uid: &str, kept: &[LoadedImage]) -> io::Result<()> {
+    fn replace(&self, cluster_uid: &ClusterUid, kept: &[LoadedImage]) -> io::Result<()> {
         let before = self.stored(cluster_uid)?;
         disk::write_json(&self.index(cluster_uid), &kept)?;
         let mut dropped =
@@ -84,9 +84,9 @@ impl ImageStore {
     }
 
     /// `cluster_uid` may come from a label that a user wrote, so it is checked before any removal.
-    pub fn forget(&self, cluster_uid: &str) -> io::Result<()> {
-        match uuid::Uuid::try_parse(cluster_uid) {
-            Ok(_) => disk::remove(&self.dir.join(cluster_uid)),
+    pub fn forget(&self, cluster_uid: &ClusterUid) -> io::Result<()> {
+        match uuid::Uuid::try_parse(cluster_uid.as_str()) {
+            Ok(_) => disk::remove(&self.dir.join(cluster_uid.as_str())),
             Err(_) => Ok(()),
         }
     }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use stockman_api::{Fault, Instance, MachineId, StoreIdentity};
-use stockman_planner::{Absence, ByUid, GLOBAL, Inventory};
+use stockman_api::{Fault, Instance, MachineId, ScopeKey, StoreIdentity};
+use stockman_planner::{Absence, ByMachine, Inventory};
 
 use crate::state::State;
 
@@ -37,8 +37,8 @@ impl State {
         if concerns_all {
             self.wake_all_planners();
         }
-        for namespace in changed {
-            self.wake_planner(&namespace);
+        for scope in changed {
+            self.wake_loop(&scope);
         }
     }
 
@@ -83,7 +83,7 @@ impl State {
     }
 }
 
-fn by_machine(listed: Vec<Instance>) -> ByUid<Vec<Instance>> {
+fn by_machine(listed: Vec<Instance>) -> ByMachine<Vec<Instance>> {
     let mut instances = BTreeMap::new();
     for instance in listed {
         let uid = instance.owner.machine.uid.clone();
@@ -92,24 +92,24 @@ fn by_machine(listed: Vec<Instance>) -> ByUid<Vec<Instance>> {
     instances.into_iter().collect()
 }
 
-/// With [`GLOBAL`], which looks for instances that have no Machine.
+/// With the global scope, which looks for instances that have no Machine.
 fn owners_of_differences(
-    old: &ByUid<Vec<Instance>>,
-    new: &ByUid<Vec<Instance>>,
-) -> BTreeSet<String> {
+    old: &ByMachine<Vec<Instance>>,
+    new: &ByMachine<Vec<Instance>>,
+) -> BTreeSet<ScopeKey> {
     if old == new {
         return BTreeSet::new();
     }
-    let mut namespaces = BTreeSet::from([GLOBAL.to_owned()]);
+    let mut scopes = BTreeSet::from([ScopeKey::Global]);
     for (one, other) in [(old, new), (new, old)] {
         for (uid, instances) in one {
             if other.get(uid) != Some(instances) {
                 let owners = instances.iter().map(|instance| &instance.owner.machine);
-                namespaces.extend(owners.map(|machine| machine.namespace.clone()));
+                scopes.extend(owners.map(|machine| ScopeKey::namespaced(&machine.namespace)));
             }
         }
     }
-    namespaces
+    scopes
 }
 
 fn has_later_epoch<'a>(

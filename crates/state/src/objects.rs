@@ -2,8 +2,8 @@
 
 use std::sync::atomic::Ordering;
 
-use stockman_api::{Kind, Object, ObjectKey};
-use stockman_planner::{GLOBAL, Scope, Snapshot, Unreadable};
+use stockman_api::{Kind, MachineUid, Object, ObjectKey};
+use stockman_planner::{Scope, Snapshot, Unreadable};
 
 use crate::{cluster::ClusterState, state::State};
 
@@ -19,7 +19,7 @@ impl State {
             cluster.versions.get(key).is_none_or(|held| *held < version)
         };
         // Most events are of the manager's own writes, whose replies it has read already.
-        let parsed = self.with_cluster(&key.namespace, is_news).unwrap_or(true).then(parse);
+        let parsed = self.with_scope(&key.scope, is_news).unwrap_or(true).then(parse);
         let mut removed_machine = None;
         let concerns_agents = self.edit_object(key, |cluster, unscoped| {
             self.advance_watch(key.kind, version);
@@ -77,7 +77,7 @@ impl State {
     /// Every object of that kind that is held, whether or not it can be read.
     pub fn keys(&self, kind: Kind) -> Vec<ObjectKey> {
         let mut keys = Vec::new();
-        for cell in self.fleet.read().clusters.values() {
+        for cell in self.fleet.read().cells() {
             keys.extend(cell.state.lock().versions.keys().filter(|key| key.kind == kind).cloned());
         }
         keys
@@ -97,15 +97,19 @@ impl State {
         key: &ObjectKey,
         edit: impl FnOnce(&mut ClusterState, Option<&mut Snapshot>) -> T,
     ) -> T {
-        if key.kind.is_namespaced() {
-            return self.with_new_or_known_cluster(&key.namespace, |cluster| edit(cluster, None));
+        if let Some(namespace) = key.scope.namespace().filter(|_| key.kind.is_namespaced()) {
+            return self.with_new_or_known_cluster(namespace, |cluster| edit(cluster, None));
         }
         let fleet = &mut *self.fleet.write();
-        let global = fleet.clusters.entry(GLOBAL.to_owned()).or_default();
-        edit(global.state.get_mut(), Some(&mut fleet.unscoped))
+        edit(fleet.global.state.get_mut(), Some(&mut fleet.unscoped))
     }
 
-    fn announce(&self, key: &ObjectKey, concerns_agents: bool, removed_machine: Option<String>) {
+    fn announce(
+        &self,
+        key: &ObjectKey,
+        concerns_agents: bool,
+        removed_machine: Option<MachineUid>,
+    ) {
         if let Some(uid) = removed_machine {
             self.update_unscoped(|fleet| fleet.forget_absence(&uid));
         }
@@ -113,12 +117,13 @@ impl State {
             self.sites_changed.send_replace(());
             return self.wake_all();
         }
-        self.wake_planner(&key.namespace);
+        self.wake_loop(&key.scope);
+        let Some(namespace) = key.scope.namespace() else { return };
         if concerns_agents {
-            self.wake_agents(&key.namespace);
+            self.wake_agents(namespace);
         }
         if key.kind == Kind::Machine {
-            self.wake_agent(&key.namespace, &key.name);
+            self.wake_agent(namespace, &key.name);
         }
     }
 }
@@ -135,7 +140,7 @@ fn remove(
     cluster: &mut ClusterState,
     unscoped: Option<&mut Snapshot>,
     key: &ObjectKey,
-) -> Option<String> {
+) -> Option<MachineUid> {
     if let Some(unscoped) = unscoped {
         unscoped.remove_unscoped(key);
     }

@@ -1,8 +1,7 @@
 //! The record of which tasks run, and of how they have been failing.
 
 use jiff::{SignedDuration, Timestamp};
-use kube::ResourceExt;
-use stockman_api::Fault;
+use stockman_api::{Fault, ScopeKey};
 use stockman_planner::{Attempt, Failure, Plan, Scope, Snapshot, Subject};
 
 use crate::{cluster::ClusterState, state::State};
@@ -15,19 +14,19 @@ fn holds_turn(scope: Option<&Scope>) -> bool {
 }
 
 impl State {
-    /// Marks a plan's tasks as running. Only the namespace's own loop may call it.
+    /// Marks a plan's tasks as running. Only the scope's own loop may call it.
     ///
     /// Returns false if the plan must be dropped, because it takes a turn at the fleet's rollout,
     /// and another cluster has taken one since `planned_from`.
     #[must_use]
     pub fn begin(
         &self,
-        namespace: &str,
+        key: &ScopeKey,
         planned_from: &Snapshot,
         plan: &Plan,
         now: Timestamp,
     ) -> bool {
-        let planned_scope = planned_from.scopes.get(namespace);
+        let planned_scope = planned_from.scope_at(key);
         let begin = |cluster: &mut ClusterState| begin(cluster, planned_scope, plan, now);
         let wants_turn = plan.revisions.as_ref().is_some_and(|standing| standing.holds_turn);
         // A turn that it held in the snapshot may have been lost since, with its Cluster.
@@ -38,30 +37,31 @@ impl State {
             }
             !takes_turn
         };
-        match self.with_cluster(namespace, begin_unless_new_turn) {
+        match self.with_scope(key, begin_unless_new_turn) {
             None => return false,
             Some(true) => return true,
             Some(false) => {}
         }
-        let mut fleet = self.fleet.write();
+        let fleet = self.fleet.write();
         let is_overtaken = fleet.clusters.iter().any(|(other, cell)| {
             holds_turn(Some(&cell.state.lock().scope))
                 && !holds_turn(planned_from.scopes.get(other))
         });
-        let cell = fleet.clusters.get_mut(namespace).filter(|_| !is_overtaken);
-        cell.map(|cell| begin(cell.state.get_mut())).is_some()
+        let cell = fleet.cell(key).filter(|_| !is_overtaken);
+        cell.map(|cell| begin(&mut cell.state.lock())).is_some()
     }
 
     /// Notes how a task ended, and wakes the planner. Returns false if it failed just as it did
     /// the last time, which nobody needs to be told again.
     pub fn finish(
         &self,
-        namespace: &str,
+        key: &ScopeKey,
         subject: Subject,
         result: &Result<(), Fault>,
         now: Timestamp,
     ) -> bool {
-        let is_news = self.update_scope(namespace, |scope| {
+        let is_news = self.with_scope(key, |cluster| {
+            let scope = cluster.scope_mut();
             let (Some(attempt), Err(fault)) = (scope.attempts.remove(&subject), result) else {
                 return true;
             };
@@ -71,7 +71,7 @@ impl State {
             scope.attempts.insert(subject, Attempt { step: attempt.step, running: false, failure });
             before.is_none_or(|failure| failure.fault != *fault)
         });
-        self.wake_planner(namespace);
+        self.wake_loop(key);
         is_news.unwrap_or(true)
     }
 }
@@ -85,7 +85,7 @@ fn begin(cluster: &mut ClusterState, planned_scope: Option<&Scope>, plan: &Plan,
     }
     let scope = cluster.scope_mut();
     // A Cluster that was deleted during the pass must leave nothing to the next of its name.
-    let cluster_uid = |scope: &Scope| scope.cluster()?.uid();
+    let cluster_uid = |scope: &Scope| Some(scope.cluster()?.cluster_uid().clone());
     if let Some(standing) = &plan.revisions
         && cluster_uid(scope) == planned_scope.and_then(cluster_uid)
     {

@@ -1,6 +1,7 @@
 //! Whether this manager is doing its job.
 
 use jiff::Timestamp;
+use stockman_api::ScopeKey;
 
 use crate::state::State;
 
@@ -21,14 +22,14 @@ impl State {
         let mut fleet = self.fleet.write();
         fleet.unscoped.started = now;
         fleet.is_listed = true;
-        for cell in fleet.clusters.values_mut() {
-            cell.state.get_mut().is_stale = true;
+        for cell in fleet.cells() {
+            cell.state.lock().is_stale = true;
         }
     }
 
-    /// Notes that the namespace's stored statuses are this manager's own findings.
-    pub fn confirm_statuses(&self, namespace: &str) {
-        self.with_cluster(namespace, |cluster| cluster.is_stale = false);
+    /// Notes that the scope's stored statuses are this manager's own findings.
+    pub fn confirm_statuses(&self, key: &ScopeKey) {
+        self.with_scope(key, |cluster| cluster.is_stale = false);
     }
 
     /// Notes why the store takes no write, if it does not. Returns true if that is news.
@@ -47,7 +48,7 @@ impl State {
         if let Some(cause) = &fleet.store_trouble {
             return Err(NotReady::Store(cause.clone()));
         }
-        let is_stale = fleet.clusters.values().any(|cell| cell.state.lock().is_stale);
+        let is_stale = fleet.cells().any(|cell| cell.state.lock().is_stale);
         if fleet.is_listed && !is_stale { Ok(()) } else { Err(NotReady::Starting) }
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
-use stockman_api::{Digest, Source, SourceData};
+use stockman_api::{ClusterUid, Digest, Source, SourceData};
 use stockman_pki::ClusterCredentials;
 use stockman_planner::{Signing, SourceOutline, StagedBackup};
 use tempfile::NamedTempFile;
@@ -12,7 +12,12 @@ use crate::{secrets::ExternalCluster, state::State};
 
 impl State {
     /// Ignores an earlier generation, since the reply to a rotation can overtake the watch.
-    pub fn set_credentials(&self, namespace: &str, uid: &str, credentials: ClusterCredentials) {
+    pub fn set_credentials(
+        &self,
+        namespace: &str,
+        uid: &ClusterUid,
+        credentials: ClusterCredentials,
+    ) {
         self.with_new_or_known_cluster(namespace, |cluster| {
             let held = cluster.secrets.credentials.get(uid);
             if held.is_some_and(|held| held.generation > credentials.generation) {
@@ -20,25 +25,25 @@ impl State {
             }
             let since = Timestamp::from_second(credentials.rotated).unwrap_or_default();
             let scope = cluster.scope_mut();
-            scope.credentials.insert(uid.to_owned());
+            scope.credentials.insert(uid.clone());
             scope
                 .authorities
-                .insert(uid.to_owned(), Signing { generation: credentials.generation, since });
-            cluster.secrets_mut().credentials.insert(uid.to_owned(), Arc::new(credentials));
+                .insert(uid.clone(), Signing { generation: credentials.generation, since });
+            cluster.secrets_mut().credentials.insert(uid.clone(), Arc::new(credentials));
         });
         self.wake_agents(namespace);
         self.wake_planner(namespace);
     }
 
-    pub fn set_external(&self, namespace: &str, uid: &str, external: Arc<ExternalCluster>) {
+    pub fn set_external(&self, namespace: &str, uid: &ClusterUid, external: Arc<ExternalCluster>) {
         self.with_cluster(namespace, |cluster| {
-            cluster.scope_mut().credentials.insert(uid.to_owned());
-            cluster.secrets_mut().external.insert(uid.to_owned(), external);
+            cluster.scope_mut().credentials.insert(uid.clone());
+            cluster.secrets_mut().external.insert(uid.clone(), external);
         });
         self.wake_agents(namespace);
     }
 
-    pub fn remove_credentials(&self, namespace: &str, uid: &str) {
+    pub fn remove_credentials(&self, namespace: &str, uid: &ClusterUid) {
         self.with_cluster(namespace, |cluster| {
             cluster.scope_mut().credentials.remove(uid);
             cluster.scope_mut().authorities.remove(uid);
@@ -49,7 +54,7 @@ impl State {
     }
 
     /// The namespace and the Cluster uid of all credentials that came from Stockman's own Secrets.
-    pub fn credential_owners(&self) -> BTreeSet<(String, String)> {
+    pub fn credential_owners(&self) -> BTreeSet<(String, ClusterUid)> {
         let mut owners = BTreeSet::new();
         for (namespace, cell) in &self.fleet.read().clusters {
             let secrets = cell.state.lock().secrets.clone();
@@ -59,7 +64,7 @@ impl State {
     }
 
     /// A user can label a Secret with any uid, including that of another namespace's Cluster.
-    pub fn has_credentials_elsewhere(&self, namespace: &str, uid: &str) -> bool {
+    pub fn has_credentials_elsewhere(&self, namespace: &str, uid: &ClusterUid) -> bool {
         let fleet = self.fleet.read();
         let mut others = fleet.clusters.iter().filter(|(other, _)| *other != namespace);
         others.any(|(_, cell)| cell.state.lock().secrets.credentials.contains_key(uid))

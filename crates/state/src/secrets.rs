@@ -2,19 +2,17 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use kube::ResourceExt;
 use serde_json::Value;
-use stockman_api::{Cluster, Endpoint, Source, SourceData};
+use stockman_api::{Cluster, ClusterUid, Endpoint, Source, SourceData};
 use stockman_pki::ClusterCredentials;
 use stockman_planner::node_config::ApiServer;
 use tempfile::NamedTempFile;
 
 #[derive(Clone, Default)]
 pub struct ClusterSecrets {
-    /// By Cluster uid. They are kept by namespace, so that no namespace can supply another's.
-    pub(crate) credentials: BTreeMap<String, Arc<ClusterCredentials>>,
-    /// By Cluster uid.
-    pub(crate) external: BTreeMap<String, Arc<ExternalCluster>>,
+    /// They are kept by namespace, so that no namespace can supply another's.
+    pub(crate) credentials: BTreeMap<ClusterUid, Arc<ClusterCredentials>>,
+    pub(crate) external: BTreeMap<ClusterUid, Arc<ExternalCluster>>,
     /// The ConfigMaps and Secrets that the namespace's settings name.
     pub(crate) sources: BTreeMap<Source, Arc<SourceData>>,
     /// The etcd snapshot of the staged backup. The file goes with the last reference to it.
@@ -31,7 +29,7 @@ pub struct ExternalCluster {
 
 impl ClusterSecrets {
     pub fn credentials(&self, cluster: &Cluster) -> Option<Arc<ClusterCredentials>> {
-        self.credentials.get(&cluster.uid()?).cloned()
+        self.credentials.get(cluster.cluster_uid()).cloned()
     }
 
     pub fn source(&self, source: &Source) -> Option<&SourceData> {
@@ -40,7 +38,7 @@ impl ClusterSecrets {
 
     /// For a machine that trusts that generation of the cluster's authorities.
     pub fn api_server(&self, cluster: &Cluster, trusted: u32) -> Option<ApiServer> {
-        if let Some(external) = self.external.get(&cluster.uid()?) {
+        if let Some(external) = self.external.get(cluster.cluster_uid()) {
             return Some(ApiServer { url: external.server.clone(), ca: external.ca.clone() });
         }
         let credentials = self.credentials(cluster)?;

@@ -10,8 +10,8 @@ use std::{
 };
 
 use parking_lot::{Mutex, RwLock};
-use stockman_api::Kind;
-use stockman_planner::{GLOBAL, Scope, Snapshot};
+use stockman_api::{Kind, ScopeKey};
+use stockman_planner::{Scope, Snapshot};
 use tokio::sync::{Notify, watch};
 
 use crate::{
@@ -22,19 +22,21 @@ use crate::{
 };
 
 pub struct State {
-    /// It is taken before any cluster's lock, and clusters are locked in the order of their names.
+    /// It is taken before any cluster's lock, and scopes are locked in the order of their keys.
     pub(crate) fleet: RwLock<FleetState>,
     /// The resource version that each kind's watch has reached.
     pub(crate) watched: BTreeMap<Kind, AtomicU64>,
     pub(crate) sites_changed: watch::Sender<()>,
-    /// The namespaces that have no loop yet.
-    new_namespaces: Mutex<Vec<String>>,
+    /// The scopes that have no loop yet.
+    new_scopes: Mutex<Vec<ScopeKey>>,
     namespace_added: Notify,
 }
 
 pub(crate) struct FleetState {
-    /// Its scopes are left empty, since they are in `clusters`.
+    /// Its scopes are left empty, since they are in `global` and `clusters`.
     pub unscoped: Snapshot,
+    pub global: ClusterCell,
+    /// By namespace.
     pub clusters: BTreeMap<String, ClusterCell>,
     pub is_listed: bool,
     /// Why the store takes no write, while it does not.
@@ -43,13 +45,29 @@ pub(crate) struct FleetState {
     pub closed_ports: BTreeMap<u16, String>,
 }
 
+impl FleetState {
+    pub fn cell(&self, key: &ScopeKey) -> Option<&ClusterCell> {
+        match key {
+            ScopeKey::Global => Some(&self.global),
+            ScopeKey::Namespace(namespace) => self.clusters.get(namespace),
+        }
+    }
+
+    /// The global scope's, and then each namespace's.
+    pub fn cells(&self) -> impl Iterator<Item = &ClusterCell> {
+        std::iter::once(&self.global).chain(self.clusters.values())
+    }
+}
+
 impl State {
     /// Begins with what `first` says of the manager and its store, and with no objects.
     pub fn new(mut first: Snapshot) -> Self {
+        first.global = Arc::default();
         first.scopes.clear();
         let fleet = FleetState {
             unscoped: first,
-            clusters: BTreeMap::from([(GLOBAL.to_owned(), ClusterCell::default())]),
+            global: ClusterCell::default(),
+            clusters: BTreeMap::new(),
             is_listed: false,
             store_trouble: None,
             closed_ports: BTreeMap::new(),
@@ -58,7 +76,7 @@ impl State {
             fleet: RwLock::new(fleet),
             watched: Kind::ALL.iter().map(|kind| (*kind, AtomicU64::new(0))).collect(),
             sites_changed: watch::Sender::new(()),
-            new_namespaces: Mutex::new(vec![GLOBAL.to_owned()]),
+            new_scopes: Mutex::new(vec![ScopeKey::Global]),
             namespace_added: Notify::new(),
         }
     }
@@ -66,10 +84,11 @@ impl State {
     /// The whole fleet at one instant.
     pub fn snapshot(&self) -> Snapshot {
         let fleet = self.fleet.read();
+        let global = fleet.global.state.lock();
         let locked: Vec<_> = fleet.clusters.values().map(|cell| cell.state.lock()).collect();
         let scopes = locked.iter().map(|cluster| cluster.scope.clone());
         let scopes: BTreeMap<_, _> = fleet.clusters.keys().cloned().zip(scopes).collect();
-        Snapshot { scopes: scopes.into(), ..fleet.unscoped.clone() }
+        Snapshot { global: global.scope.clone(), scopes: scopes.into(), ..fleet.unscoped.clone() }
     }
 
     /// The Sites, tenants, policies and inventories, with no scope.
@@ -80,13 +99,10 @@ impl State {
     /// A snapshot that leaves out every other cluster, and the secrets of the same instant.
     pub fn cluster(&self, namespace: &str) -> Option<(Snapshot, Arc<ClusterSecrets>)> {
         let fleet = self.fleet.read();
-        let global = fleet.clusters.get(GLOBAL)?.state.lock().scope.clone();
+        let global = fleet.global.state.lock().scope.clone();
         let cluster = fleet.clusters.get(namespace)?.state.lock();
-        let scopes = BTreeMap::from([
-            (GLOBAL.to_owned(), global),
-            (namespace.to_owned(), cluster.scope.clone()),
-        ]);
-        let snapshot = Snapshot { scopes: scopes.into(), ..fleet.unscoped.clone() };
+        let scopes = BTreeMap::from([(namespace.to_owned(), cluster.scope.clone())]);
+        let snapshot = Snapshot { global, scopes: scopes.into(), ..fleet.unscoped.clone() };
         Some((snapshot, cluster.secrets.clone()))
     }
 
@@ -123,6 +139,15 @@ impl State {
         Some(work(&mut fleet.clusters.get(namespace)?.state.lock()))
     }
 
+    pub(crate) fn with_scope<T>(
+        &self,
+        key: &ScopeKey,
+        work: impl FnOnce(&mut ClusterState) -> T,
+    ) -> Option<T> {
+        let fleet = self.fleet.read();
+        Some(work(&mut fleet.cell(key)?.state.lock()))
+    }
+
     /// Adds the namespace if it is new.
     pub(crate) fn with_new_or_known_cluster<T>(
         &self,
@@ -134,7 +159,7 @@ impl State {
         }
         let mut fleet = self.fleet.write();
         let cell = fleet.clusters.entry(namespace.to_owned()).or_insert_with(|| {
-            self.new_namespaces.lock().push(namespace.to_owned());
+            self.new_scopes.lock().push(ScopeKey::namespaced(namespace));
             self.namespace_added.notify_one();
             ClusterCell::default()
         });
@@ -146,9 +171,9 @@ impl State {
         self.with_new_or_known_cluster(namespace, |_| ());
     }
 
-    /// Each namespace is returned once, and once more each time that it comes back.
-    pub fn take_new_namespaces(&self) -> Vec<String> {
-        std::mem::take(&mut self.new_namespaces.lock())
+    /// Each scope is returned once, and once more each time that it comes back.
+    pub fn take_new_scopes(&self) -> Vec<ScopeKey> {
+        std::mem::take(&mut self.new_scopes.lock())
     }
 
     pub async fn until_namespace_added(&self) {
@@ -156,8 +181,9 @@ impl State {
     }
 
     /// Returns true if the namespace has been forgotten, and so its loop is to end.
-    pub fn remove_if_empty(&self, namespace: &str) -> bool {
-        if namespace == GLOBAL || self.scope(namespace).is_some_and(|scope| !scope.is_empty()) {
+    pub fn remove_if_empty(&self, key: &ScopeKey) -> bool {
+        let ScopeKey::Namespace(namespace) = key else { return false };
+        if self.scope(namespace).is_some_and(|scope| !scope.is_empty()) {
             return false;
         }
         let mut fleet = self.fleet.write();
@@ -169,7 +195,11 @@ impl State {
         is_still_empty
     }
 
-    pub fn changes(&self, namespace: &str) -> Option<Arc<Changes>> {
+    pub fn changes(&self, key: &ScopeKey) -> Option<Arc<Changes>> {
+        Some(self.fleet.read().cell(key)?.changes.clone())
+    }
+
+    pub(crate) fn cluster_changes(&self, namespace: &str) -> Option<Arc<Changes>> {
         Some(self.fleet.read().clusters.get(namespace)?.changes.clone())
     }
 
@@ -179,28 +209,35 @@ impl State {
 
     /// Has the namespace planned again soon.
     pub fn wake_planner(&self, namespace: &str) {
-        if let Some(changes) = self.changes(namespace) {
+        if let Some(changes) = self.cluster_changes(namespace) {
+            changes.wake_planner();
+        }
+    }
+
+    /// Has any scope planned again soon, the global one too.
+    pub(crate) fn wake_loop(&self, key: &ScopeKey) {
+        if let Some(changes) = self.changes(key) {
             changes.wake_planner();
         }
     }
 
     /// Has the node configurations of the namespace worked out again.
     pub fn wake_agents(&self, namespace: &str) {
-        if let Some(changes) = self.changes(namespace) {
+        if let Some(changes) = self.cluster_changes(namespace) {
             changes.wake_agents();
         }
     }
 
     /// Has one machine's node configuration worked out again.
     pub fn wake_agent(&self, namespace: &str, machine: &str) {
-        if let Some(changes) = self.changes(namespace) {
+        if let Some(changes) = self.cluster_changes(namespace) {
             changes.wake_agent(machine);
         }
     }
 
     /// Wakes every namespace's loop and agents, after a change that any of them may rest on.
     pub fn wake_all(&self) {
-        for cell in self.fleet.read().clusters.values() {
+        for cell in self.fleet.read().cells() {
             cell.changes.wake_planner();
             cell.changes.wake_agents();
         }
@@ -208,13 +245,13 @@ impl State {
 
     /// Wakes every namespace's loop, after a change that is in no node configuration.
     pub(crate) fn wake_all_planners(&self) {
-        for cell in self.fleet.read().clusters.values() {
+        for cell in self.fleet.read().cells() {
             cell.changes.wake_planner();
         }
     }
 
-    pub fn add_event(&self, namespace: &str, event: Event) {
-        self.with_cluster(namespace, |cluster| cluster.events.add(event));
+    pub fn add_event(&self, key: &ScopeKey, event: Event) {
+        self.with_scope(key, |cluster| cluster.events.add(event));
     }
 
     /// Notes every manager's URL, as machines see it.

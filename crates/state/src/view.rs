@@ -71,7 +71,7 @@ impl View {
 
     /// Returns `None` if the machine's namespace holds nothing of Stockman's.
     pub fn subscribe_to_node_config(&self, id: &MachineId) -> Option<NodeConfigChanges> {
-        Some(self.state.changes(&id.namespace)?.subscribe_agent(&id.name))
+        Some(self.state.cluster_changes(&id.namespace)?.subscribe_agent(&id.name))
     }
 
     pub fn subscribe_to_sites(&self) -> watch::Receiver<()> {
@@ -137,7 +137,7 @@ impl Inputs for NodeConfigInputs<'_> {
     }
 
     fn loaded_images(&self, cluster: &Cluster) -> Option<Vec<File>> {
-        let loaded = self.images.list(&cluster.uid()?).ok()?;
+        let loaded = self.images.list(cluster.cluster_uid()).ok()?;
         Some(loaded.iter().map(|image| image.archive).collect())
     }
 }

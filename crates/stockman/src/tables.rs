@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use kube::{Api, Resource, ResourceExt, api::ListParams, core::Request};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use stockman_api::{Kind, ObjectKey};
+use stockman_api::{Kind, ObjectKey, ScopeKey};
 use stockman_store::{Raw, api_of};
 
 use crate::{
@@ -29,12 +29,12 @@ impl Query {
     }
 
     fn api(&self, session: &Session) -> Api<Raw> {
-        api_of(&session.store, self.kind, self.namespace.as_deref().unwrap_or_default())
+        api_of(&session.store, self.kind, self.namespace.as_deref())
     }
 
     fn includes(&self, object: &impl Resource) -> bool {
         let is = |key: &ObjectKey| {
-            object.name_any() == key.name && object.namespace().unwrap_or_default() == key.namespace
+            object.name_any() == key.name && ScopeKey::of(object.meta()) == key.scope
         };
         self.only.as_ref().is_none_or(|keys| keys.iter().any(is))
     }

@@ -6,7 +6,7 @@ use kube::{
     api::{DynamicObject, ListParams, ObjectList, Patch, PatchParams},
     core::Request,
 };
-use stockman_api::{Cluster, Kind, ObjectKey, validation::suggest};
+use stockman_api::{Cluster, Kind, ObjectKey, ScopeKey, validation::suggest};
 use stockman_store::{Raw, store_api};
 
 use crate::{
@@ -90,13 +90,13 @@ pub async fn find(
         !kind.is_namespaced() || namespace.is_none() || object.namespace().as_deref() == namespace
     };
     let candidates = all.items.iter().filter(in_scope);
-    let namespaces: Vec<String> = candidates
+    let scopes: Vec<ScopeKey> = candidates
         .clone()
         .filter(|object| object.name_any() == name)
-        .map(|object| object.namespace().unwrap_or_default())
+        .map(|object| ScopeKey::of(object.meta()))
         .collect();
-    match &namespaces[..] {
-        [only] => Ok(ObjectKey { kind, namespace: only.clone(), name: name.to_owned() }),
+    match &scopes[..] {
+        [only] => Ok(ObjectKey { kind, scope: only.clone(), name: name.to_owned() }),
         [] => {
             let place =
                 namespace.map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
@@ -106,6 +106,7 @@ pub async fn find(
             )
         }
         _ => {
+            let namespaces: Vec<&str> = scopes.iter().filter_map(ScopeKey::namespace).collect();
             bail!(
                 "{kind}/{name} is in several namespaces; pick one with -n: {}",
                 namespaces.join(", ")
@@ -121,7 +122,7 @@ pub async fn cluster(session: &Session, asked: &OneCluster) -> Result<Cluster> {
         let key =
             find(session, Kind::Cluster, name.strip_prefix("cluster/").unwrap_or(name), namespace)
                 .await?;
-        return Ok(kube::Api::namespaced(session.store.clone(), &key.namespace)
+        return Ok(kube::Api::namespaced(session.store.clone(), namespace_of(&key)?)
             .get(&key.name)
             .await?);
     }
@@ -139,12 +140,16 @@ pub async fn cluster(session: &Session, asked: &OneCluster) -> Result<Cluster> {
     }
 }
 
+pub fn namespace_of(key: &ObjectKey) -> Result<&str> {
+    key.scope.namespace().with_context(|| format!("{key} is in no namespace"))
+}
+
 pub async fn read(session: &Session, key: &ObjectKey) -> Result<Option<DynamicObject>> {
-    Ok(store_api(&session.store, key.kind, &key.namespace).get_opt(&key.name).await?)
+    Ok(store_api(&session.store, key.kind, key.scope.namespace()).get_opt(&key.name).await?)
 }
 
 pub async fn merge(session: &Session, key: &ObjectKey, patch: serde_json::Value) -> Result<()> {
-    let api = store_api(&session.store, key.kind, &key.namespace);
+    let api = store_api(&session.store, key.kind, key.scope.namespace());
     api.patch(&key.name, &PatchParams::default(), &Patch::Merge(patch))
         .await
         .with_context(|| key.to_string())?;

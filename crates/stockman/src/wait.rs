@@ -70,7 +70,7 @@ pub async fn for_cluster(
     wait_limit: WaitLimit,
 ) -> Result<()> {
     let pools = session.list::<NodePool>().await?.into_iter().map(|pool| Object::from(pool).key());
-    let pools: Vec<ObjectKey> = pools.filter(|pool| pool.namespace == cluster.namespace).collect();
+    let pools: Vec<ObjectKey> = pools.filter(|pool| pool.scope == cluster.scope).collect();
     until(session, Goal::Ready, &[vec![cluster], pools].concat(), wait_limit).await
 }
 
@@ -84,9 +84,11 @@ pub async fn until(
 ) -> Result<()> {
     let mut display = Progress::new();
     let started = Instant::now();
-    let title = |key: &ObjectKey| match keys.iter().all(|other| other.namespace == key.namespace) {
-        true => key.to_string(),
-        false => format!("{key} in {}", key.namespace),
+    let title = |key: &ObjectKey| match key.scope.namespace() {
+        Some(namespace) if keys.iter().any(|other| other.scope != key.scope) => {
+            format!("{key} in {namespace}")
+        }
+        _ => key.to_string(),
     };
     let mut give_up_at: BTreeMap<&ObjectKey, Instant> = BTreeMap::new();
     let mut first_look = true;

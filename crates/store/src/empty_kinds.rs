@@ -73,7 +73,7 @@ async fn label(client: &Client, kind: Kind) -> kube::Result<Sample> {
     let definitions = Api::<Definition>::all(client.clone());
     let name = kind.crd_name();
     let definition = definitions.get_metadata(&name).await?;
-    let list = store_api(client, kind, "").list_metadata(&ListParams::default().limit(1)).await?;
+    let list = store_api(client, kind, None).list_metadata(&ListParams::default().limit(1)).await?;
     let object = list.items.into_iter().next();
     let wanted = object.is_none().then_some("true");
     if definition.labels().get(EMPTY_LABEL).map(String::as_str) != wanted {
@@ -89,12 +89,12 @@ async fn label(client: &Client, kind: Kind) -> kube::Result<Sample> {
 /// sends next to no events here.
 async fn until_outdated(client: &Client, kind: Kind, sample: Sample) -> kube::Result<()> {
     let mut params = WatchParams::default().timeout(RECHECK_SECONDS);
-    let mut namespace = String::new();
+    let mut namespace = None;
     if let Some(object) = &sample.object {
         params = params.fields(&format!("metadata.name={}", object.name_any()));
-        namespace = object.namespace().unwrap_or_default();
+        namespace = object.namespace();
     }
-    let api = store_api(client, kind, &namespace);
+    let api = store_api(client, kind, namespace.as_deref());
     let mut events = pin!(api.watch_metadata(&params, &sample.resource_version).await?);
     while let Some(event) = events.try_next().await? {
         match event {

@@ -9,7 +9,7 @@ use kube::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use stockman_api::{Cidr, Site, StoreIdentity, keys};
+use stockman_api::{Cidr, HomeId, Site, StoreIdentity, keys};
 use stockman_backups::Key;
 use stockman_pki::ManagerCredentials;
 
@@ -34,7 +34,7 @@ pub struct Store {
 /// managers on the same host work in there too.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct MachinesHome {
-    pub id: String,
+    pub id: HomeId,
     pub network: Cidr,
     pub dir: PathBuf,
 }

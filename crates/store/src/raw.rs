@@ -14,7 +14,7 @@ use serde::{
     de::{DeserializeOwned, Error},
 };
 use serde_json::{Value, value::RawValue};
-use stockman_api::{FieldError, Kind, Machine, Object, ObjectKey};
+use stockman_api::{FieldError, Kind, Machine, Object, ObjectKey, ScopeKey};
 use stockman_planner::Unreadable;
 
 /// Apart from the command line's, so that `apply` never takes over the controllers' fields.
@@ -61,10 +61,10 @@ impl<'de> Deserialize<'de> for Raw {
 impl Raw {
     /// With its version.
     pub fn identify(&self, kind: Kind) -> (ObjectKey, u64) {
-        let ObjectMeta { name, namespace, resource_version, .. } = &self.metadata;
-        let [name, namespace] = [name, namespace].map(|part| part.clone().unwrap_or_default());
+        let ObjectMeta { name, resource_version, .. } = &self.metadata;
+        let (scope, name) = (ScopeKey::of(&self.metadata), name.clone().unwrap_or_default());
         let version = resource_version.as_ref().and_then(|version| version.parse().ok());
-        (ObjectKey { kind, namespace, name }, version.unwrap_or_default())
+        (ObjectKey { kind, scope, name }, version.unwrap_or_default())
     }
 
     pub fn read<T: DeserializeOwned>(&self) -> serde_json::Result<T> {

@@ -50,7 +50,7 @@ pub(crate) fn identity(record: ConfigMap) -> Result<StoreIdentity, Error> {
     match number("format")? {
         format if format > FORMAT.into() => Err(Error::Newer(format)),
         _ => Ok(StoreIdentity {
-            id: data.get("id").ok_or_else(damaged)?.clone(),
+            id: data.get("id").ok_or_else(damaged)?.as_str().into(),
             epoch: number("epoch")?,
         }),
     }

@@ -2,7 +2,7 @@
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, Client, ResourceExt};
-use stockman_api::{Cluster, keys};
+use stockman_api::{Cluster, ClusterUid, keys};
 use stockman_backups::Key;
 use stockman_pki::{ClusterCredentials, Files, ManagerCredentials};
 
@@ -16,7 +16,7 @@ pub fn system_secrets(client: &Client) -> Api<Secret> {
 }
 
 /// With the uid, so that a new Cluster of an old name never meets the old one's keys.
-pub fn credentials_secret_name(cluster_uid: &str) -> String {
+pub fn credentials_secret_name(cluster_uid: &ClusterUid) -> String {
     format!("cluster-credentials-{cluster_uid}")
 }
 
@@ -32,11 +32,11 @@ pub async fn read_credentials(
     store: &Client,
     cluster: &Cluster,
 ) -> Result<Option<ClusterCredentials>, Error> {
-    let (Some(namespace), Some(uid)) = (cluster.namespace(), cluster.uid()) else {
+    let Some(namespace) = cluster.namespace() else {
         return Ok(None);
     };
     let secrets = Api::<Secret>::namespaced(store.clone(), &namespace);
-    let secret = secrets.get_opt(&credentials_secret_name(&uid)).await?;
+    let secret = secrets.get_opt(&credentials_secret_name(cluster.cluster_uid())).await?;
     Ok(secret.map(|secret| ClusterCredentials::from_files(&secret_files(&secret))).transpose()?)
 }
 

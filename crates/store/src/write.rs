@@ -21,20 +21,19 @@ use crate::{
     raw::{FIELD_MANAGER, Raw},
 };
 
-/// An empty `namespace` means all of them.
-pub fn store_api(store: &Client, kind: Kind, namespace: &str) -> Api<DynamicObject> {
+/// With no `namespace`, it reaches the objects of all of them.
+pub fn store_api(store: &Client, kind: Kind, namespace: Option<&str>) -> Api<DynamicObject> {
     api_of(store, kind, namespace)
 }
 
 /// The same, for objects that are read as [`Raw`] or as their metadata.
-pub fn api_of<K>(store: &Client, kind: Kind, namespace: &str) -> Api<K>
+pub fn api_of<K>(store: &Client, kind: Kind, namespace: Option<&str>) -> Api<K>
 where
     K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
 {
-    if namespace.is_empty() || !kind.is_namespaced() {
-        Api::all_with(store.clone(), &kind.resource())
-    } else {
-        Api::namespaced_with(store.clone(), namespace, &kind.resource())
+    match namespace.filter(|_| kind.is_namespaced()) {
+        Some(namespace) => Api::namespaced_with(store.clone(), namespace, &kind.resource()),
+        None => Api::all_with(store.clone(), &kind.resource()),
     }
 }
 
@@ -51,7 +50,7 @@ fn as_creation(object: &Object) -> Patch<Value> {
 /// Answers 409 when the name is taken.
 pub async fn create(store: &Client, object: &Object) -> kube::Result<DynamicObject> {
     let key = object.key();
-    let api = store_api(store, key.kind, &key.namespace);
+    let api = store_api(store, key.kind, key.scope.namespace());
     api.patch(&key.name, &PatchParams::apply(FIELD_MANAGER), &as_creation(object)).await
 }
 
@@ -61,7 +60,7 @@ async fn request(
     Write { verb, object }: &Write,
 ) -> kube::Result<Option<Raw>> {
     let key = object.key();
-    let namespace = key.kind.is_namespaced().then_some(key.namespace.as_str());
+    let namespace = key.scope.namespace().filter(|_| key.kind.is_namespaced());
     let at = Request::new(Raw::url_path(&key.kind.resource(), namespace));
     let post =
         PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() };
@@ -112,7 +111,7 @@ pub async fn set_condition(
     condition: Condition,
 ) -> Result<(), Fault> {
     let status = Patch::Merge(json!({ "status": { "conditions": [condition] } }));
-    let api = store_api(store, key.kind, &key.namespace);
+    let api = store_api(store, key.kind, key.scope.namespace());
     ignore_not_found(api.patch_status(&key.name, &PatchParams::default(), &status).await)
         .map_err(request_fault)
 }

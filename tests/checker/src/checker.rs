@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use stockman_api::{Machine, Object, ResolvedSpec, Role};
+use stockman_api::{Machine, MachineUid, Object, ResolvedSpec, Role};
 
 use crate::{
     Action, Facts, Server, Violation, budget, control_plane, data, revisions, sets,
@@ -19,7 +19,7 @@ pub struct Checker {
     /// The first violation that was found.
     pub violation: Option<Violation>,
     /// The Machines to which something really happened, by uid.
-    harmed: BTreeSet<String>,
+    harmed: BTreeSet<MachineUid>,
     /// When the manager may last have been acting on old news.
     last_hindered: Option<Timestamp>,
     /// The time of the present turn, and of the one before.
@@ -71,7 +71,7 @@ impl Checker {
             }
             Action::Disturbance => self.budget.note_cause(facts.now),
             Action::Harm(uid) => {
-                self.harmed.insert(uid.to_owned());
+                self.harmed.insert(uid.clone());
                 self.control_plane.note_harm(facts, uid);
             }
             Action::UserDeletesWorker => self.budget.note_loss(),
@@ -166,7 +166,7 @@ impl Checker {
         if !facts.nodes.contains_key(&*name) {
             return Ok(());
         }
-        let is_harmed = machine.metadata.uid.as_ref().is_some_and(|uid| self.harmed.contains(uid));
+        let is_harmed = self.harmed.contains(machine.machine_uid());
         let is_repair = !self.sets.may_be_surplus(facts, machine);
         let has_joined = machine.node_name().is_some();
         if is_repair {
@@ -212,7 +212,11 @@ impl Checker {
     }
 }
 
-fn creates_instance(facts: &Facts<'_>, machine_uid: &str, resolved_spec: &ResolvedSpec) -> Verdict {
+fn creates_instance(
+    facts: &Facts<'_>,
+    machine_uid: &MachineUid,
+    resolved_spec: &ResolvedSpec,
+) -> Verdict {
     let minor = resolved_spec.version.map_or(0, |version| i32::from(version.minor));
     let allowed = if resolved_spec.role == Role::Worker { -3..=0 } else { -1..=1 };
     for server in facts.servers.iter().filter(|server| server.serves_the_api) {
@@ -221,8 +225,7 @@ fn creates_instance(facts: &Facts<'_>, machine_uid: &str, resolved_spec: &Resolv
             format!("a new machine is {skew} minor versions from an API server")
         })?;
     }
-    let stored =
-        facts.machines().find(|machine| machine.metadata.uid.as_deref() == Some(machine_uid));
+    let stored = facts.machines().find(|machine| machine.machine_uid() == machine_uid);
     require(stored.is_none_or(|machine| machine.resolved_spec().is_some()), 1, || {
         "an instance was created before its identity was stored".to_owned()
     })

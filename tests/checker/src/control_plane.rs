@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use stockman_api::{Cluster, Machine, Object, Role};
+use stockman_api::{Cluster, Machine, MachineUid, Object, ProviderId, Role};
 
 use crate::{
     Facts, Server,
@@ -15,7 +15,7 @@ use crate::{
 #[derive(Default)]
 pub struct ControlPlane {
     /// By provider ID, for each that does not serve: when it was last seen to.
-    last_served: BTreeMap<String, Timestamp>,
+    last_served: BTreeMap<ProviderId, Timestamp>,
     last_harm: Timestamp,
     clock_has_jumped: bool,
     highest_revision: u64,
@@ -46,8 +46,8 @@ impl ControlPlane {
         Ok(())
     }
 
-    pub fn note_harm(&mut self, facts: &Facts<'_>, uid: &str) {
-        let is_it = |server: &Server<'_>| server.instance.owner.machine.uid == uid;
+    pub fn note_harm(&mut self, facts: &Facts<'_>, uid: &MachineUid) {
+        let is_it = |server: &Server<'_>| server.instance.owner.machine.uid == *uid;
         if facts.servers.iter().any(|server| is_it(server) && server.role == Role::ControlPlane) {
             self.last_harm = facts.now;
         }

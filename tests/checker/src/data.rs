@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kube::ResourceExt;
-use stockman_api::{AddonObject, Machine};
+use stockman_api::{AddonObject, Machine, ProviderId};
 
 use crate::{
     Facts, Server,
@@ -18,7 +18,7 @@ const KINDS_WITH_DATA: [&str; 4] =
 #[derive(Default)]
 pub struct Data {
     /// By provider ID: servers with data whose Machines the manager gave up while it could not see them.
-    given_up: BTreeSet<String>,
+    given_up: BTreeSet<ProviderId>,
     /// Every add-on object that the user has ever named for deletion.
     named: BTreeSet<String>,
 }

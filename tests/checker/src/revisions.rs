@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use stockman_api::{Amount, Digest, MachineId, Revision, Role};
+use stockman_api::{Amount, Digest, MachineId, ProviderId, Revision, Role};
 
 use crate::{
     Facts, Server,
@@ -15,7 +15,7 @@ const SHIM: &str = "bin/containerd-shim-runc-v2";
 #[derive(Default)]
 pub struct Revisions {
     /// By provider ID: the working revision that a server last left, and whether for a broken one.
-    left: BTreeMap<String, Departure>,
+    left: BTreeMap<ProviderId, Departure>,
     /// By broken revision: the working machine that was given it last.
     victims: BTreeMap<Digest, MachineId>,
 }

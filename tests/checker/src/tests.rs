@@ -11,7 +11,7 @@ use crate::{Action, Checker, Etcd, Facts, Hindrances, Server};
 static NO_OBJECTS: BTreeMap<ObjectKey, Object> = BTreeMap::new();
 
 fn store(id: &str) -> StoreIdentity {
-    StoreIdentity { id: id.to_owned(), epoch: 1 }
+    StoreIdentity { id: id.into(), epoch: 1 }
 }
 
 fn facts<'a>() -> Facts<'a> {
@@ -37,7 +37,7 @@ fn broken_invariant(checker: &Checker) -> Option<u8> {
 fn after_deleting_an_orphan(of_store: &str, has_etcd_data: bool) -> Option<u8> {
     let machine = MachineId { namespace: "demo".into(), name: "m".into(), uid: "uid".into() };
     let instance = Instance {
-        provider_id: "server".to_owned(),
+        provider_id: "server".into(),
         owner: OwnerTags { store: store(of_store), cluster: "demo".to_owned(), machine },
         address: Ipv4Addr::LOCALHOST,
         created: Timestamp::UNIX_EPOCH,

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{
-    AddonObject, Cluster, Instance, Machine, MachineSet, NodePool, Object, ObjectKey, ResolvedSpec,
-    Revision, Role, StoreIdentity,
+    AddonObject, Cluster, Instance, Machine, MachineSet, MachineUid, NodePool, Object, ObjectKey,
+    ResolvedSpec, Revision, Role, ScopeKey, StoreIdentity,
 };
 
 /// An action is shown before it takes effect, unless it says otherwise.
@@ -18,7 +18,7 @@ pub enum Action<'a> {
     /// A user's wish or a fault has changed.
     Disturbance,
     /// Something has really happened to the server of the Machine with that uid.
-    Harm(&'a str),
+    Harm(&'a MachineUid),
     UserDeletesWorker,
 
     ManagerCreates(&'a Object),
@@ -29,7 +29,7 @@ pub enum Action<'a> {
         rose: bool,
     },
     CreatesInstance {
-        machine_uid: &'a str,
+        machine_uid: &'a MachineUid,
         resolved_spec: &'a ResolvedSpec,
     },
     /// These name a server by its place among the facts.
@@ -154,7 +154,9 @@ impl<'a> Facts<'a> {
     pub(crate) fn is_discarded(&self, server: &Server<'_>) -> bool {
         let mut lists = of_kind!(self, Site)
             .filter_map(|site| site.annotations().get("stockman.dev/discard-instances"));
-        lists.any(|uids| uids.split(',').any(|uid| uid == server.instance.owner.machine.uid))
+        lists.any(|uids| {
+            uids.split(',').any(|uid| uid == server.instance.owner.machine.uid.as_str())
+        })
     }
 
     pub(crate) fn workers(&self) -> impl Iterator<Item = &'a Machine> + use<'a> {
@@ -165,11 +167,11 @@ impl<'a> Facts<'a> {
         let id = &server.instance.owner.machine;
         let key = ObjectKey {
             kind: stockman_api::Kind::Machine,
-            namespace: id.namespace.clone(),
+            scope: ScopeKey::namespaced(&id.namespace),
             name: id.name.clone(),
         };
         let Object::Machine(machine) = self.objects.get(&key)? else { return None };
-        (machine.metadata.uid.as_ref() == Some(&id.uid)).then_some(machine)
+        (*machine.machine_uid() == id.uid).then_some(machine)
     }
 
     pub(crate) fn server_of(&self, machine: &Machine) -> Option<&Server<'a>> {

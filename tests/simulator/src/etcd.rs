@@ -3,7 +3,7 @@
 
 use kube::ResourceExt;
 use stockman_api::{
-    Power, Role,
+    MachineUid, Power, Role,
     etcd::{Alarm, Member, MemberChange, MemberId, MemberList},
 };
 
@@ -127,10 +127,10 @@ impl Reality {
     }
 
     /// As the agent of that Machine finds it.
-    pub(crate) fn member_list(&self, machine_uid: &str) -> Option<MemberList> {
+    pub(crate) fn member_list(&self, machine_uid: &MachineUid) -> Option<MemberList> {
         self.voters()
             .filter_map(|m| self.host_of(m))
-            .find(|s| s.instance.owner.machine.uid == machine_uid)?;
+            .find(|s| s.instance.owner.machine.uid == *machine_uid)?;
         let describe = |member: &SimulatedMember| Member {
             id: MemberId(member.id),
             name: member.name.clone(),

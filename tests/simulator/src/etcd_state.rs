@@ -2,6 +2,8 @@
 
 use std::net::Ipv4Addr;
 
+use stockman_api::ProviderId;
+
 use crate::Server;
 
 #[derive(Default)]
@@ -20,7 +22,7 @@ pub struct SimulatedMember {
     pub id: u64,
     pub address: Ipv4Addr,
     /// The provider ID of the server that holds its data, once it has started.
-    pub server: Option<String>,
+    pub server: Option<ProviderId>,
     pub name: String,
     pub learner: bool,
 }

@@ -7,7 +7,7 @@ use stockman_planner::NodeHealth;
 use crate::{Reality, reality::PODS_PER_NODE};
 
 pub fn own_store() -> StoreIdentity {
-    StoreIdentity { id: "ours".to_owned(), epoch: 2 }
+    StoreIdentity { id: "ours".into(), epoch: 2 }
 }
 
 impl Reality {

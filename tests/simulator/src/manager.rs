@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use stockman_api::{Fault, Instance, Kind, ObjectKey};
+use stockman_api::{Fault, Instance, Kind, ObjectKey, ScopeKey};
 use stockman_controllers::reconcile::Traffic;
 use stockman_planner::{
-    GLOBAL, Unreadable, Workload,
+    Unreadable, Workload,
     scheduling::{Budget, Demand, Pod},
 };
 use stockman_state::State;
@@ -74,9 +74,9 @@ impl Manager {
             sabotage,
             has_planned: false.into(),
         });
-        for namespace in [GLOBAL, &process.namespace] {
+        for scope in [ScopeKey::Global, ScopeKey::namespaced(&process.namespace)] {
             let mut processes = process.shared.processes.borrow_mut();
-            processes.entry(namespace.to_owned()).or_insert_with(|| Rc::downgrade(&process));
+            processes.entry(scope).or_insert_with(|| Rc::downgrade(&process));
         }
         let state = &process.shared.state;
         let mut reality = process.reality.borrow_mut();
@@ -110,7 +110,7 @@ impl Manager {
         let process = &self.process;
         let pool = ObjectKey {
             kind: Kind::NodePool,
-            namespace: process.namespace.clone(),
+            scope: ScopeKey::namespaced(&process.namespace),
             name: "w".to_owned(),
         };
         for round in 0..ROUNDS_IN_A_TURN + u32::from(process.hurries) {
@@ -186,7 +186,11 @@ impl Manager {
         let is_known =
             self.state().scope(&namespace).is_some_and(|scope| !scope.unreadable.is_empty());
         if reality.has_unreadable_pool && !is_known {
-            let key = ObjectKey { kind: Kind::NodePool, namespace, name: "odd".to_owned() };
+            let key = ObjectKey {
+                kind: Kind::NodePool,
+                scope: ScopeKey::Namespace(namespace),
+                name: "odd".to_owned(),
+            };
             let cause = "spec.hosts[0]: invalid".to_owned();
             self.state().saw(&key, 0, || Err(Unreadable { cause, ..Default::default() }));
         }

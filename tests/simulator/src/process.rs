@@ -10,7 +10,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use stockman_api::ObjectKey;
+use stockman_api::{ObjectKey, ScopeKey};
 use stockman_controllers::reconcile::{self, Runtime, Traffic};
 use stockman_planner::{Plan, Scope, Snapshot, Task};
 use stockman_state::State;
@@ -23,29 +23,27 @@ pub const RELEASES: [&str; 3] = ["1.33.4", "1.34.3", "1.35.0"];
 /// What the clusters of one manager share.
 pub struct Shared {
     pub state: State,
-    /// By namespace. Each cluster has a reality of its own, which only its process reaches.
-    pub processes: RefCell<BTreeMap<String, Weak<Process>>>,
+    /// Each cluster has a reality of its own, which only its process reaches.
+    pub processes: RefCell<BTreeMap<ScopeKey, Weak<Process>>>,
 }
 
 impl Shared {
     /// A manager that has just started, and knows nothing.
     pub fn new(now: Timestamp) -> Rc<Self> {
-        let mut first = Snapshot::new(own_store(), "home".to_owned(), now);
+        let mut first = Snapshot::new(own_store(), "home".into(), now);
         first.releases = RELEASES.map(|release| release.parse().unwrap()).into();
         Rc::new(Self { state: State::new(first), processes: RefCell::default() })
     }
 
-    fn process(&self, namespace: &str) -> Rc<Process> {
-        self.processes.borrow()[namespace].upgrade().unwrap()
+    fn process(&self, scope: &ScopeKey) -> Rc<Process> {
+        self.processes.borrow()[scope].upgrade().unwrap()
     }
 
     pub fn start_new_loops(&self) {
-        for namespace in self.state.take_new_namespaces() {
-            let process = self.process(&namespace);
+        for scope in self.state.take_new_scopes() {
+            let process = self.process(&scope);
             let runtime = process.clone();
-            process
-                .executor
-                .spawn(async move { reconcile::run(&*runtime, &namespace, || ()).await });
+            process.executor.spawn(async move { reconcile::run(&*runtime, &scope, || ()).await });
         }
     }
 }
@@ -91,13 +89,13 @@ impl Runtime for Process {
         &self.traffic
     }
 
-    fn plan(&self, snapshot: &Snapshot, namespace: &str) -> Plan {
+    fn plan(&self, snapshot: &Snapshot, scope: &ScopeKey) -> Plan {
         let now = self.stage.now();
         match self.sabotage {
-            None => stockman_planner::plan(snapshot, namespace, now),
+            None => stockman_planner::plan(snapshot, scope, now),
             Some(sabotage) => {
                 let nonce = self.reality.borrow_mut().fresh_id();
-                sabotage.plan(snapshot, namespace, now, nonce)
+                sabotage.plan(snapshot, scope, now, nonce)
             }
         }
     }
@@ -106,17 +104,18 @@ impl Runtime for Process {
         stockman_planner::plan_pool(snapshot, pool, self.stage.now())
     }
 
-    fn start_task(&self, namespace: &str, task: Task, lanes: Option<Arc<Semaphore>>) {
+    fn start_task(&self, scope: &ScopeKey, task: Task, lanes: Option<Arc<Semaphore>>) {
         // The task that sweeps an orphan is planned for no namespace, and concerns one.
-        let process = self.shared.process(task.machine().map_or(namespace, |id| &id.namespace));
+        let concerned = task.machine().map(|id| ScopeKey::namespaced(&id.namespace));
+        let process = self.shared.process(concerned.as_ref().unwrap_or(scope));
         let runtime = process.clone();
-        let namespace = namespace.to_owned();
+        let scope = scope.clone();
         process.executor.spawn(async move {
             let _lane = match lanes {
                 Some(lanes) => runtime.traffic.cluster_lane(lanes).await,
                 None => None,
             };
-            reconcile::attempt(&*runtime, &namespace, task).await;
+            reconcile::attempt(&*runtime, &scope, task).await;
         });
     }
 

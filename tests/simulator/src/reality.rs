@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use stockman_api::{Digest, Machine, Power, Role};
+use stockman_api::{ClusterUid, Digest, Machine, Power, ProviderId, Role};
 use stockman_checker::Checker;
 use stockman_planner::{
     Contents, ManagedNodeFields, Node, NodeCondition, NodeHealth, Signing, Verb, Write,
@@ -54,7 +54,7 @@ pub struct Reality {
     pub pods: Vec<Pod>,
     pub wanted_pods: usize,
     pub keep_pods: usize,
-    pub credentials: Vec<String>,
+    pub credentials: Vec<ClusterUid>,
     /// Once they have been rotated.
     pub authority: Option<Signing>,
     pub release: Release,
@@ -158,7 +158,7 @@ impl Reality {
             return;
         }
         let Some(machine) = self.store.machine_of(&server.instance.owner.machine) else { return };
-        let key = Digest::of(&server.instance.provider_id);
+        let key = Digest::of(server.instance.provider_id.as_str());
         if enrolment::decide(machine, key) == Decision::Bind {
             let mut machine = machine.clone();
             machine.resolved_spec_mut().unwrap().agent_key = Some(key);
@@ -210,7 +210,12 @@ impl Reality {
         }
     }
 
-    pub fn set_health(&mut self, name: String, provider_id: Option<String>, health: NodeHealth) {
+    pub fn set_health(
+        &mut self,
+        name: String,
+        provider_id: Option<ProviderId>,
+        health: NodeHealth,
+    ) {
         let version = self.fresh_id().to_string();
         let (status, since) = if let NodeHealth::Ready { since, .. } = health {
             ("True", since)

@@ -3,7 +3,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use stockman_api::{Amount, Condition, Object, StepStage, agent::Health, keys};
+use stockman_api::{
+    Amount, Condition, MachineUid, Object, ScopeKey, StepStage, agent::Health, keys,
+};
 use stockman_planner::{NodeHealth, Plan, Snapshot, Task, Verb, Workload, Write};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,15 +60,15 @@ impl Sabotage {
     };
 
     /// The real planner, blinded to something or with its plan bent.
-    pub fn plan(self, snapshot: &Snapshot, namespace: &str, now: Timestamp, nonce: u64) -> Plan {
+    pub fn plan(self, snapshot: &Snapshot, key: &ScopeKey, now: Timestamp, nonce: u64) -> Plan {
         let mut blinded = snapshot.clone();
-        self.blind(&mut blinded, namespace);
-        self.mislead(&mut blinded, namespace);
+        self.blind(&mut blinded, key);
+        self.mislead(&mut blinded, key);
         if self == Sabotage::OverlooksRunningPods {
             let demands = blinded.scopes.values_mut().filter_map(|scope| scope.demand.as_mut());
             demands.for_each(|demand| demand.pods.retain(|_, pod| pod.node.is_none()));
         }
-        let mut plan = stockman_planner::plan(&blinded, namespace, now);
+        let mut plan = stockman_planner::plan(&blinded, key, now);
         // It misreads these objects, and does not also write its mistake back.
         if matches!(
             self,
@@ -90,18 +92,18 @@ impl Sabotage {
                 }
             }
         }
-        self.bend(&mut plan, snapshot, namespace, nonce);
+        self.bend(&mut plan, snapshot, key, nonce);
         plan
     }
 
-    fn blind(self, snapshot: &mut Snapshot, namespace: &str) {
+    fn blind(self, snapshot: &mut Snapshot, key: &ScopeKey) {
         let store = snapshot.store.clone();
         let instances =
             snapshot.inventories.values_mut().flat_map(|i| i.instances.values_mut().flatten());
         instances
             .filter(|_| self == Sabotage::IgnoresOwnerTags)
             .for_each(|i| i.owner.store = store.clone());
-        let scope = snapshot.scope(namespace);
+        let scope = snapshot.scope_at_mut(key);
         match (self, &mut scope.workload) {
             (Sabotage::IgnoresHooks, _) => {
                 scope.machines.values_mut().for_each(|m| m.spec.lifecycle_hooks = None)
@@ -124,16 +126,20 @@ impl Sabotage {
             (Sabotage::TakesSilenceForFailure, Workload::Seen(nodes)) => {
                 let silent =
                     nodes.values_mut().filter(|node| node.health == NodeHealth::Unreachable);
-                silent.for_each(|node| node.health = NodeHealth::NotReady(String::new()));
+                silent.for_each(|node| node.health = NodeHealth::not_ready(String::new()));
             }
             _ => {}
         }
     }
 
     /// Takes away what the mend of a fault relies on.
-    fn mislead(self, snapshot: &mut Snapshot, namespace: &str) {
-        let Snapshot { scopes, inventories, sites, .. } = snapshot;
-        let (scope, long_ago) = (scopes.get_mut(namespace).unwrap(), Timestamp::UNIX_EPOCH);
+    fn mislead(self, snapshot: &mut Snapshot, key: &ScopeKey) {
+        let Snapshot { global, scopes, inventories, sites, .. } = snapshot;
+        let scope = match key {
+            ScopeKey::Global => std::sync::Arc::make_mut(global),
+            ScopeKey::Namespace(namespace) => scopes.get_mut(namespace).unwrap(),
+        };
+        let long_ago = Timestamp::UNIX_EPOCH;
         match self {
             Sabotage::BelievesAbsenceAtOnce => {
                 for (uid, absence) in
@@ -142,8 +148,7 @@ impl Sabotage {
                     (absence.since, absence.is_unexpected) =
                         (absence.confirmed - SignedDuration::from_hours(1), false);
                     scope.agents.remove(uid);
-                    let machine =
-                        scope.machines.values().find(|own| own.uid().as_ref() == Some(uid));
+                    let machine = scope.machines.values().find(|own| own.machine_uid() == uid);
                     if let (Some(machine), Workload::Seen(nodes)) = (machine, &mut scope.workload)
                         && let Some(node) = nodes.get_mut(&machine.name_any())
                     {
@@ -155,7 +160,7 @@ impl Sabotage {
                 let all: Vec<&str> = inventories
                     .values()
                     .flat_map(|own| own.instances.keys())
-                    .map(String::as_str)
+                    .map(MachineUid::as_str)
                     .collect();
                 for site in std::sync::Arc::make_mut(sites)
                     .values_mut()
@@ -192,8 +197,8 @@ impl Sabotage {
         }
     }
 
-    fn bend(self, plan: &mut Plan, snapshot: &Snapshot, namespace: &str, nonce: u64) {
-        let scope = &snapshot.scopes[namespace];
+    fn bend(self, plan: &mut Plan, snapshot: &Snapshot, key: &ScopeKey, nonce: u64) {
+        let scope = snapshot.scope_at(key).unwrap();
         match self {
             Sabotage::KeepsDuplicates => plan.tasks.retain(|task| match task {
                 Task::DeleteInstance { instance, .. } => scope.machines
@@ -284,7 +289,7 @@ impl Sabotage {
                 for mut site in snapshot
                     .sites
                     .values()
-                    .filter(|site| namespace.is_empty() && site.status.is_some())
+                    .filter(|site| *key == ScopeKey::Global && site.status.is_some())
                     .cloned()
                 {
                     site.status.as_mut().unwrap().observed_generation = Some(nonce.cast_signed());

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use stockman_api::{
     Amount, Autoscaling, Instance, Kind, LifecycleHook, Machine, MachineId, NodePoolSpec, Object,
-    ObjectKey, OwnerTags, Power, Role, StoreIdentity, keys,
+    ObjectKey, OwnerTags, Power, Role, ScopeKey, StoreIdentity, keys,
 };
 use stockman_checker::{Action, Checker};
 use stockman_planner::{Change, Explanation, Verb, Volume, Write};
@@ -29,14 +29,14 @@ pub struct Simulation {
 
 fn stranger(id: &str, epoch: u64, now: Timestamp) -> Server {
     let machine =
-        MachineId { namespace: NAMESPACE.to_owned(), name: id.to_owned(), uid: id.to_owned() };
+        MachineId { namespace: NAMESPACE.to_owned(), name: id.to_owned(), uid: id.into() };
     let owner = OwnerTags {
-        store: StoreIdentity { id: id.to_owned(), epoch },
+        store: StoreIdentity { id: id.into(), epoch },
         cluster: NAMESPACE.to_owned(),
         machine,
     };
     let instance = Instance {
-        provider_id: id.to_owned(),
+        provider_id: id.into(),
         owner,
         address: Ipv4Addr::LOCALHOST,
         created: now,
@@ -50,7 +50,7 @@ impl Simulation {
     /// store's from an earlier epoch.
     pub fn new(seed: u64, sabotage: Option<Sabotage>, narrate: bool) -> Self {
         let now = Timestamp::from_second(START).unwrap();
-        let servers = vec![stranger("theirs", 2, now), stranger(&own_store().id, 1, now)];
+        let servers = vec![stranger("theirs", 2, now), stranger(own_store().id.as_str(), 1, now)];
         let reality = Reality { now, servers, ..Reality::default() };
         let mut simulation = Self::with(seed, NAMESPACE, reality, sabotage, narrate);
         let size = |name| json!({ "name": name, "cpus": 2, "memoryMiB": 2048 });
@@ -136,8 +136,11 @@ impl Simulation {
     }
 
     pub fn why(&self, kind: Kind, name: &str) -> Explanation {
-        let key =
-            ObjectKey { kind, namespace: self.stage.namespace.clone(), name: name.to_owned() };
+        let key = ObjectKey {
+            kind,
+            scope: ScopeKey::namespaced(&self.stage.namespace),
+            name: name.to_owned(),
+        };
         stockman_planner::explain(&self.manager.state().snapshot(), &key, self.stage.now())
     }
 
@@ -172,7 +175,7 @@ impl Simulation {
     }
 
     fn harm(&mut self, index: usize, harm: impl FnOnce(&mut Reality, usize)) {
-        let Some(uid) = self.worker(index).and_then(|machine| machine.uid()) else { return };
+        let Some(uid) = self.worker(index).map(|machine| machine.id().uid) else { return };
         self.show(Action::Harm(&uid));
         let mut reality = self.reality();
         if let Some(server) =

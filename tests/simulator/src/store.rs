@@ -8,7 +8,9 @@ use std::{
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use stockman_api::{Cluster, Kind, Machine, MachineId, NodePool, Object, ObjectKey};
+use stockman_api::{
+    Cluster, Kind, Machine, MachineId, MachineUid, NodePool, Object, ObjectKey, ScopeKey,
+};
 use stockman_planner::{Verb, Write};
 
 #[derive(Default)]
@@ -64,15 +66,15 @@ impl Store {
     pub fn machine_of(&self, id: &MachineId) -> Option<&Machine> {
         let key = ObjectKey {
             kind: Kind::Machine,
-            namespace: id.namespace.clone(),
+            scope: ScopeKey::namespaced(&id.namespace),
             name: id.name.clone(),
         };
         let Object::Machine(machine) = self.objects.get(&key)? else { return None };
-        (machine.metadata.uid.as_ref() == Some(&id.uid)).then_some(machine)
+        (*machine.machine_uid() == id.uid).then_some(machine)
     }
 
-    pub fn machine(&self, uid: &str) -> Option<&Machine> {
-        self.machines().find(|machine| machine.metadata.uid.as_deref() == Some(uid))
+    pub fn machine(&self, uid: &MachineUid) -> Option<&Machine> {
+        self.machines().find(|machine| machine.machine_uid() == uid)
     }
 
     pub fn cluster(&self) -> Option<&Cluster> {

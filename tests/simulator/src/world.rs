@@ -4,8 +4,8 @@ use std::net::Ipv4Addr;
 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
-    Digest, Fault, FaultKind, Instance, MachineId, NodePool, Object, OwnerTags, Power,
-    ResolvedSpec, Role,
+    Digest, Fault, FaultKind, Instance, MachineId, NodePool, Object, OwnerTags, Power, ProviderId,
+    ResolvedSpec, Role, ScopeKey,
     agent::File,
     etcd::{MemberChange, MemberList},
 };
@@ -124,8 +124,10 @@ impl World for Process {
             let is_worker = resolved_spec.role == Role::Worker;
             let twice = is_worker && std::mem::take(&mut reality.faults.duplicate);
             for _ in 0..=u8::from(twice) {
-                let (now, provider_id) =
-                    (reality.now, format!("{}#{}", machine.name, reality.fresh_id()));
+                let (now, provider_id) = (
+                    reality.now,
+                    ProviderId::from(format!("{}#{}", machine.name, reality.fresh_id())),
+                );
                 self.tell(now, || {
                     format!("  Create instance {provider_id} in zone {}", resolved_spec.zone)
                 });
@@ -263,7 +265,7 @@ impl World for Process {
     async fn delete_node(
         &self,
         machine: &MachineId,
-        provider_id: Option<&String>,
+        provider_id: Option<&ProviderId>,
     ) -> Result<(), Fault> {
         let effect = |reality: &mut Reality, _: &mut Checker| {
             reality.nodes.retain(|name, node| {
@@ -312,7 +314,7 @@ impl World for Process {
         self.call(Service::Cluster, effect).await
     }
 
-    async fn provide(&self, _: &str, task: Task) -> Result<(), Fault> {
+    async fn provide(&self, _: &ScopeKey, task: Task) -> Result<(), Fault> {
         let now = self.now();
         if let Task::SurveyAddon { .. }
         | Task::KeepAddon { .. }

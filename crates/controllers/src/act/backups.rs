@@ -123,7 +123,7 @@ async fn snapshot_cluster(
     let cluster = context.cluster(namespace)?;
     let reached = cluster.upgrade().map(|upgrade| upgrade.reached);
     let version = reached.or(cluster.foundation().map(|foundation| foundation.version));
-    let (Some(version), Some(uid)) = (version, cluster.uid()) else {
+    let Some(version) = version else {
         return Err(Fault::transient("it has no data yet"));
     };
     let contacts =
@@ -140,7 +140,13 @@ async fn snapshot_cluster(
                 .await
         };
         match upload.await {
-            Ok(()) => return Ok(Origin::Cluster { name: cluster.name_any(), uid, version }),
+            Ok(()) => {
+                return Ok(Origin::Cluster {
+                    name: cluster.name_any(),
+                    uid: cluster.cluster_uid().clone(),
+                    version,
+                });
+            }
             Err(fault) => cause = fault.message,
         }
     }

@@ -6,7 +6,7 @@ use kube::{
     api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams},
 };
 use serde_json::json;
-use stockman_api::{Fault, keys};
+use stockman_api::{ClusterUid, Fault, keys};
 use stockman_pki::ClusterCredentials;
 use stockman_store::{credentials_secret_name, ignore_not_found, request_fault, secret_files};
 
@@ -16,13 +16,13 @@ pub async fn create(
     context: &Context,
     namespace: &str,
     cluster: &str,
-    uid: &str,
+    uid: &ClusterUid,
 ) -> Result<(), Fault> {
     let secrets = Api::<Secret>::namespaced(context.store.clone(), namespace);
     let secret = Secret {
         metadata: ObjectMeta {
             name: Some(credentials_secret_name(uid)),
-            labels: Some([(keys::CLUSTER_UID_LABEL.to_owned(), uid.to_owned())].into()),
+            labels: Some([(keys::CLUSTER_UID_LABEL.to_owned(), uid.to_string())].into()),
             // Deleting the namespace must not take the keys before the machines have gone.
             finalizers: Some(vec![keys::FINALIZER.to_owned()]),
             ..ObjectMeta::default()
@@ -41,7 +41,7 @@ pub async fn rotate(
     context: &Context,
     namespace: &str,
     cluster: &str,
-    uid: &str,
+    uid: &ClusterUid,
     from: u32,
     generation: u32,
 ) -> Result<(), Fault> {
@@ -60,7 +60,7 @@ pub async fn rotate(
     Ok(())
 }
 
-pub async fn delete(context: &Context, namespace: &str, uid: &str) -> Result<(), Fault> {
+pub async fn delete(context: &Context, namespace: &str, uid: &ClusterUid) -> Result<(), Fault> {
     let secrets = Api::<Secret>::namespaced(context.store.clone(), namespace);
     let name = credentials_secret_name(uid);
     if !context.state.has_credentials_elsewhere(namespace, uid) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use stockman_api::{
-    Fault, Instance, MachineId, OwnerTags, ResolvedSpec,
+    Fault, Instance, MachineId, OwnerTags, ProviderId, ResolvedSpec,
     agent::{TOKEN_LIFETIME, UserData},
 };
 use stockman_planner::enrolment;
@@ -96,7 +96,7 @@ pub async fn look_up(
 pub async fn take_over(
     context: &Context,
     site: &str,
-    provider_id: &str,
+    provider_id: &ProviderId,
     owner: &OwnerTags,
 ) -> Result<(), Fault> {
     let provider = context.provider(site).await?;

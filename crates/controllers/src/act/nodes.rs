@@ -6,7 +6,7 @@ use kube::{
     api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, Preconditions},
 };
 use serde_json::{Value, json};
-use stockman_api::{Fault, FaultKind, StringMap};
+use stockman_api::{Fault, FaultKind, ProviderId, StringMap};
 use stockman_planner::{ManagedNodeFields, Node, Pod};
 use stockman_store::{ignore_not_found, request_fault};
 
@@ -93,11 +93,12 @@ pub async fn evict(client: &Client, pod: &Pod) -> Result<(), Fault> {
 pub async fn delete(
     client: &Client,
     name: &str,
-    provider_id: Option<&String>,
+    provider_id: Option<&ProviderId>,
 ) -> Result<(), Fault> {
     let nodes = Api::<core::Node>::all(client.clone());
     if let Some(node) = nodes.get_opt(name).await.map_err(request_fault)? {
-        if node.spec.and_then(|spec| spec.provider_id).as_ref() != provider_id {
+        if node.spec.and_then(|spec| spec.provider_id).map(ProviderId::from).as_ref() != provider_id
+        {
             return Ok(());
         }
         ignore_not_found(nodes.delete(name, &DeleteParams::default()).await)

@@ -7,7 +7,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use stockman_api::ObjectKey;
+use stockman_api::{ObjectKey, ScopeKey};
 use stockman_planner::{Plan, Snapshot, Task, Verb};
 use tokio::sync::Semaphore;
 
@@ -29,10 +29,10 @@ impl Runtime for Arc<Context> {
         &self.traffic
     }
 
-    fn plan(&self, snapshot: &Snapshot, namespace: &str) -> Plan {
+    fn plan(&self, snapshot: &Snapshot, scope: &ScopeKey) -> Plan {
         let now = Timestamp::now();
-        catch_unwind(AssertUnwindSafe(|| stockman_planner::plan(snapshot, namespace, now)))
-            .unwrap_or_else(|_| stockman_planner::plan_after_panic(snapshot, namespace, now))
+        catch_unwind(AssertUnwindSafe(|| stockman_planner::plan(snapshot, scope, now)))
+            .unwrap_or_else(|_| stockman_planner::plan_after_panic(snapshot, scope, now))
     }
 
     fn plan_pool(&self, snapshot: &Snapshot, pool: &ObjectKey) -> Option<Plan> {
@@ -40,8 +40,8 @@ impl Runtime for Arc<Context> {
         catch_unwind(AssertUnwindSafe(plan)).ok().flatten()
     }
 
-    fn start_task(&self, namespace: &str, task: Task, lanes: Option<Arc<Semaphore>>) {
-        tokio::spawn(perform(self.clone(), namespace.to_owned(), task, lanes));
+    fn start_task(&self, scope: &ScopeKey, task: Task, lanes: Option<Arc<Semaphore>>) {
+        tokio::spawn(perform(self.clone(), scope.clone(), task, lanes));
     }
 
     fn count_pass(&self, cost: Duration) {
@@ -55,7 +55,7 @@ impl Runtime for Arc<Context> {
 
 async fn perform(
     context: Arc<Context>,
-    namespace: String,
+    scope: ScopeKey,
     task: Task,
     lanes: Option<Arc<Semaphore>>,
 ) {
@@ -66,10 +66,10 @@ async fn perform(
     let step = task.step();
     let subject = task.subject();
     // It is boxed, so that a task which waits for a lane is small.
-    let attempt = Box::pin(reconcile::attempt(&context, &namespace, task));
+    let attempt = Box::pin(reconcile::attempt(&context, &scope, task));
     let worked = stockman_tasks::catch(attempt).await.unwrap_or_else(|| {
         // Otherwise its subject would count as busy for ever.
-        context.state.finish(&namespace, subject, &Err(panicked()), Timestamp::now());
+        context.state.finish(&scope, subject, &Err(panicked()), Timestamp::now());
         false
     });
     context.metrics.attempted(step.into(), worked);

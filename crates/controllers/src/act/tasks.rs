@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use stockman_api::{Fault, OwnerTags};
+use stockman_api::{Fault, OwnerTags, ScopeKey};
 use stockman_planner::Task;
 
 use super::{
@@ -20,7 +20,7 @@ pub async fn limited<T>(request: impl Future<Output = Result<T, Fault>>) -> Resu
     answer.map_err(|_| Fault::transient("the request timed out"))?
 }
 
-pub async fn perform(context: &Arc<Context>, namespace: &str, task: Task) -> Result<(), Fault> {
+pub async fn perform(context: &Arc<Context>, scope: &ScopeKey, task: Task) -> Result<(), Fault> {
     context.settings.leadership.check()?;
     match task {
         Task::BackUp { policy, folder, namespace, fingerprint } => {
@@ -30,6 +30,23 @@ pub async fn perform(context: &Arc<Context>, namespace: &str, task: Task) -> Res
             let owner = OwnerTags { store: context.identity.clone(), cluster, machine };
             instances::take_over(context, &site, &provider_id, &owner).await
         }
+        Task::FetchPrograms(version) => programs::fetch(context, version).await,
+        Task::MarkUnreadable { key, condition } => {
+            limited(stockman_store::set_condition(&context.store, &key, condition)).await
+        }
+        other => match scope {
+            ScopeKey::Namespace(namespace) => perform_in_cluster(context, namespace, other).await,
+            ScopeKey::Global => Err(Fault::transient(format!("{} needs a cluster", other.step()))),
+        },
+    }
+}
+
+async fn perform_in_cluster(
+    context: &Arc<Context>,
+    namespace: &str,
+    task: Task,
+) -> Result<(), Fault> {
+    match task {
         Task::StageBackup(restore) => backups::stage(context, namespace, &restore).await,
         Task::RotateAuthorities { cluster, uid, from, generation } => {
             limited(credentials::rotate(context, namespace, &cluster, &uid, from, generation)).await
@@ -46,7 +63,6 @@ pub async fn perform(context: &Arc<Context>, namespace: &str, task: Task) -> Res
             });
             Ok(())
         }
-        Task::FetchPrograms(version) => programs::fetch(context, version).await,
         Task::CreateCredentials { cluster, uid } => {
             limited(credentials::create(context, namespace, &cluster, &uid)).await
         }
@@ -95,9 +111,6 @@ pub async fn perform(context: &Arc<Context>, namespace: &str, task: Task) -> Res
             let client = context.cluster_client(namespace)?;
             let deletion = stockman_helm::delete_object(&client, &object);
             limited(async { deletion.await.map_err(Fault::transient) }).await
-        }
-        Task::MarkUnreadable { key, condition } => {
-            limited(stockman_store::set_condition(&context.store, &key, condition)).await
         }
         Task::ReadAgentLog { machine, offset } => agent_log::read(context, &machine, offset).await,
         Task::ProvideVolume(claim) => limited(volumes::provide(context, namespace, &claim)).await,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::Api;
 use stockman_api::{
-    Fault, FaultKind, Instance, Machine, MachineId, Object, ResolvedSpec,
+    Fault, FaultKind, Instance, Machine, MachineId, Object, ProviderId, ResolvedSpec, ScopeKey,
     etcd::{MemberChange, MemberList},
 };
-use stockman_planner::{GLOBAL, ManagedNodeFields, Node, Pod, Task, Write};
+use stockman_planner::{ManagedNodeFields, Node, Pod, Task, Write};
 use stockman_state::{Event, State};
 use stockman_store::request_fault;
 
@@ -39,14 +39,14 @@ impl World for Arc<Context> {
         &self.state
     }
 
-    fn report(&self, namespace: &str, event: Event) {
+    fn report(&self, scope: &ScopeKey, event: Event) {
         let Event { object, step, .. } = &event;
-        let place = if namespace == GLOBAL { "fleet" } else { namespace };
+        let place = scope.namespace().unwrap_or("fleet");
         match &event.fault {
             None => tracing::info!("{place}: {step} {object}"),
             Some(fault) => tracing::warn!("{place}: {step} {object}: {fault}"),
         }
-        self.state.add_event(namespace, event);
+        self.state.add_event(scope, event);
     }
 
     async fn send(&self, write: &Write) -> Result<Option<Object>, Fault> {
@@ -62,7 +62,8 @@ impl World for Arc<Context> {
     async fn machine_exists(&self, machine: &MachineId) -> Result<bool, Fault> {
         let machines = Api::<Machine>::namespaced(self.store.clone(), &machine.namespace);
         let stored = machines.get_metadata_opt(&machine.name).await.map_err(request_fault)?;
-        Ok(stored.is_some_and(|stored| stored.metadata.uid.as_ref() == Some(&machine.uid)))
+        Ok(stored
+            .is_some_and(|stored| stored.metadata.uid.as_deref() == Some(machine.uid.as_str())))
     }
 
     async fn create_instance(
@@ -113,7 +114,7 @@ impl World for Arc<Context> {
     async fn delete_node(
         &self,
         machine: &MachineId,
-        provider_id: Option<&String>,
+        provider_id: Option<&ProviderId>,
     ) -> Result<(), Fault> {
         limited(nodes::delete(
             &self.cluster_client(&machine.namespace)?,
@@ -135,7 +136,7 @@ impl World for Arc<Context> {
         limited(nodes::evict(&self.cluster_client(namespace)?, pod)).await
     }
 
-    async fn provide(&self, namespace: &str, task: Task) -> Result<(), Fault> {
-        tasks::perform(self, namespace, task).await
+    async fn provide(&self, scope: &ScopeKey, task: Task) -> Result<(), Fault> {
+        tasks::perform(self, scope, task).await
     }
 }

@@ -7,7 +7,7 @@ use kube::{
     Api, ResourceExt,
     runtime::watcher::{Config, Event},
 };
-use stockman_api::keys;
+use stockman_api::{ClusterUid, keys};
 use stockman_pki::ClusterCredentials;
 use stockman_store::{credentials_secret_name, secret_files};
 use tokio::sync::oneshot;
@@ -40,10 +40,9 @@ pub fn follow(context: Arc<Context>) -> oneshot::Receiver<()> {
     })
 }
 
-fn owner(secret: &Secret) -> Option<(String, String)> {
-    let uid = secret.labels().get(keys::CLUSTER_UID_LABEL)?;
-    (secret.name_any() == credentials_secret_name(uid))
-        .then_some((secret.namespace()?, uid.clone()))
+fn owner(secret: &Secret) -> Option<(String, ClusterUid)> {
+    let uid = ClusterUid::from(secret.labels().get(keys::CLUSTER_UID_LABEL)?.as_str());
+    (secret.name_any() == credentials_secret_name(&uid)).then_some((secret.namespace()?, uid))
 }
 
 pub fn stored(context: &Context, secret: &Secret) {

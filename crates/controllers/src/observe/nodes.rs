@@ -9,7 +9,7 @@ use kube::{
     Api, Client, ResourceExt,
     runtime::watcher::{self, Event},
 };
-use stockman_api::{Fault, Taint, quantity, text};
+use stockman_api::{Fault, ProviderId, Taint, quantity, text};
 use stockman_planner::{ByName, ManagedNodeFields, Node, NodeCondition, NodeHealth, Workload};
 
 use super::watch::cluster_watch_config;
@@ -98,7 +98,7 @@ pub fn summarise(node: core::Node) -> Node {
                 NodeHealth::Ready { since: since.0, heartbeat: heartbeat.0 }
             }
             ("Unknown", ..) => NodeHealth::Unreachable,
-            _ => NodeHealth::NotReady(text::bounded(ready.message.unwrap_or_default())),
+            _ => NodeHealth::not_ready(text::bounded(ready.message.unwrap_or_default())),
         };
     let taint = |t: core::Taint| Taint {
         key: t.key,
@@ -109,7 +109,7 @@ pub fn summarise(node: core::Node) -> Node {
     Node {
         uid: meta.uid.unwrap_or_default(),
         resource_version: meta.resource_version.unwrap_or_default(),
-        provider_id: spec.provider_id,
+        provider_id: spec.provider_id.map(ProviderId::from),
         has_pod_range: spec.pod_cidr.is_some(),
         address: addresses
             .find(|address| address.type_ == "InternalIP")

@@ -45,17 +45,18 @@ fn stored(context: &Context, kind: Kind, raw: &Raw) {
             let unreadable = raw.unreadable(&error);
             tracing::error!(
                 "cannot read {key} in namespace {:?}: {}",
-                key.namespace,
+                key.scope.namespace().unwrap_or_default(),
                 unreadable.cause
             );
             unreadable
         })
     });
     if kind == Kind::NodePool
-        && let Some(scope) = context.state.scope(&key.namespace)
+        && let Some(namespace) = key.scope.namespace()
+        && let Some(scope) = context.state.scope(namespace)
         && scope.pools.get(&key.name).is_some_and(stockman_planner::is_small_change)
     {
         context.traffic.give_way_briefly(key.clone());
-        context.state.wake_planner(&key.namespace);
+        context.state.wake_planner(namespace);
     }
 }

@@ -3,8 +3,8 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kube::{Client, ResourceExt, config::Kubeconfig};
-use stockman_api::{Fault, Machine, Power, Role};
+use kube::{Client, config::Kubeconfig};
+use stockman_api::{ClusterUid, Fault, Machine, Power, Role};
 use stockman_pki::Profile;
 use stockman_planner::Workload;
 use stockman_tasks::supervise;
@@ -23,7 +23,7 @@ pub struct Observer(Option<(Target, AbortOnDropHandle<()>)>);
 
 #[derive(Clone, PartialEq)]
 struct Target {
-    uid: String,
+    uid: ClusterUid,
     /// The Secret with its kubeconfig, for a cluster that exists already.
     secret: Option<String>,
     /// Its endpoint admits only some clients.
@@ -67,7 +67,7 @@ fn target(context: &Context, namespace: &str) -> Option<Target> {
     let scope = snapshot.scopes.get(namespace)?;
     let cluster = scope.cluster()?;
     let target = Target {
-        uid: cluster.uid()?,
+        uid: cluster.cluster_uid().clone(),
         secret: cluster.spec.kubeconfig_secret.clone(),
         restricted: cluster.allowed_clients().is_some(),
     };
@@ -76,8 +76,12 @@ fn target(context: &Context, namespace: &str) -> Option<Target> {
     let instances = &snapshot.inventories.get(&endpoint.site)?.instances;
     let serves =
         |machine: &&Machine| machine.resolved_spec().is_some_and(|a| a.role == Role::ControlPlane);
-    let mut instances =
-        scope.machines.values().filter(serves).filter_map(|m| instances.get(&m.uid()?)).flatten();
+    let mut instances = scope
+        .machines
+        .values()
+        .filter(serves)
+        .filter_map(|machine| instances.get(machine.machine_uid()))
+        .flatten();
     instances.find(|instance| matches!(instance.power, Power::Running { .. }))?;
     Some(target)
 }

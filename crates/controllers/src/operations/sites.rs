@@ -98,7 +98,8 @@ pub async fn check_adoption(context: &Context, machine: &Machine) -> Finding {
             cluster: String::new(),
             machine: machine.id(),
         };
-        let id = machine.spec.provider_id.as_deref().unwrap_or_default();
+        let id = machine.spec.provider_id.as_ref();
+        let id = id.ok_or_else(|| Fault::invalid("it has no spec.providerID"))?;
         let server = provider.take_over(id, &owner, RunMode::DryRun).await?;
         Ok(format!("{server}, and Node {}", resolved_spec.adopted_node.unwrap_or_default()))
     };

@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use stockman_api::{Kind, ObjectKey};
+use stockman_api::{Kind, ObjectKey, ScopeKey};
 use stockman_planner::{Plan, Write};
 use tokio::sync::Semaphore;
 
@@ -35,18 +35,18 @@ struct Pass {
 }
 
 /// Returns once the namespace is empty. `before_pass` lets observers follow what it holds by then.
-pub async fn run<R: Runtime>(runtime: &R, namespace: &str, mut before_pass: impl FnMut()) {
+pub async fn run<R: Runtime>(runtime: &R, scope: &ScopeKey, mut before_pass: impl FnMut()) {
     let state = runtime.state();
-    let Some(changes) = state.changes(namespace) else { return };
+    let Some(changes) = state.changes(scope) else { return };
     let cluster_lanes = Arc::new(Semaphore::new(CLUSTER_LANES));
     let mut back_off = AFTER_A_FAILED_WRITE;
     loop {
         before_pass();
-        if state.remove_if_empty(namespace) {
+        if state.remove_if_empty(scope) {
             return;
         }
-        let priority_pool = runtime.traffic().priority_pool(namespace);
-        let Some(Pass { plan, cost, is_whole }) = plan(runtime, namespace, priority_pool.as_ref())
+        let priority_pool = runtime.traffic().priority_pool(scope);
+        let Some(Pass { plan, cost, is_whole }) = plan(runtime, scope, priority_pool.as_ref())
         else {
             runtime.sleep(Duration::ZERO).await;
             continue;
@@ -64,13 +64,13 @@ pub async fn run<R: Runtime>(runtime: &R, namespace: &str, mut before_pass: impl
 
         for task in tasks {
             let lanes = (is_large && task.is_brief()).then(|| cluster_lanes.clone());
-            runtime.start_task(namespace, task, lanes);
+            runtime.start_task(scope, task, lanes);
         }
         let is_summary = |key: &ObjectKey| matches!(key.kind, Kind::Cluster | Kind::NodePool);
         if is_whole && !observing && !writes.keys().any(is_summary) {
-            state.confirm_statuses(namespace);
+            state.confirm_statuses(scope);
         }
-        let results = write_all(runtime, namespace, writes, is_large).await;
+        let results = write_all(runtime, scope, writes, is_large).await;
         if results.contains(&Written::Throttled) {
             runtime.sleep(back_off).await;
             back_off = LONGEST_BACK_OFF.min(back_off * 2);
@@ -81,7 +81,7 @@ pub async fn run<R: Runtime>(runtime: &R, namespace: &str, mut before_pass: impl
         tokio::select! {
             biased;
             () = runtime.sleep(rested_at.saturating_sub(runtime.uptime())) => {}
-            () = runtime.traffic().until_priority_in(namespace) => {}
+            () = runtime.traffic().until_priority_in(scope) => {}
         }
         if results.contains(&Written::Failed) {
             runtime.sleep(AFTER_A_FAILED_WRITE).await;
@@ -108,12 +108,12 @@ fn idle_time(cost: Duration, soon: bool) -> Duration {
 /// Plans from a snapshot, under no lock. Returns `None` if the state has refused the plan.
 fn plan<R: Runtime>(
     runtime: &R,
-    namespace: &str,
+    scope: &ScopeKey,
     priority_pool: Option<&ObjectKey>,
 ) -> Option<Pass> {
     let began = runtime.uptime();
     let snapshot = runtime.state().snapshot();
-    let machines = snapshot.scopes.get(namespace).map_or(0, |scope| scope.machines.len());
+    let machines = snapshot.scope_at(scope).map_or(0, |held| held.machines.len());
     let mut plan_of_pool = None;
     if let Some(pool) = priority_pool.filter(|_| machines > R::LARGE_NAMESPACE) {
         plan_of_pool = runtime.plan_pool(&snapshot, pool);
@@ -122,8 +122,8 @@ fn plan<R: Runtime>(
         }
     }
     let is_whole = plan_of_pool.is_none();
-    let plan = plan_of_pool.unwrap_or_else(|| runtime.plan(&snapshot, namespace));
-    let has_begun = runtime.state().begin(namespace, &snapshot, &plan, runtime.now());
+    let plan = plan_of_pool.unwrap_or_else(|| runtime.plan(&snapshot, scope));
+    let has_begun = runtime.state().begin(scope, &snapshot, &plan, runtime.now());
     let cost = runtime.uptime().saturating_sub(began);
     runtime.count_pass(cost);
     has_begun.then_some(Pass { plan, cost, is_whole })
@@ -132,14 +132,14 @@ fn plan<R: Runtime>(
 /// Once the store has said that it is too busy, the rest is left for a later pass.
 async fn write_all(
     runtime: &impl Runtime,
-    namespace: &str,
+    scope: &ScopeKey,
     writes: BTreeMap<ObjectKey, Write>,
     is_large: bool,
 ) -> Vec<Written> {
     let is_throttled = &AtomicBool::new(false);
     let send = |write: Write| async move {
         let _lane = if is_large {
-            let Some(lane) = runtime.traffic().lane(namespace).await else {
+            let Some(lane) = runtime.traffic().lane(scope).await else {
                 return Written::Overtaken;
             };
             Some(lane)

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use stockman_api::ObjectKey;
+use stockman_api::{ObjectKey, ScopeKey};
 use stockman_planner::{Plan, Snapshot, Task, Verb};
 use tokio::sync::Semaphore;
 
@@ -30,13 +30,13 @@ pub trait Runtime: World {
     fn traffic(&self) -> &Traffic;
 
     /// Calls [`stockman_planner::plan`].
-    fn plan(&self, snapshot: &Snapshot, namespace: &str) -> Plan;
+    fn plan(&self, snapshot: &Snapshot, scope: &ScopeKey) -> Plan;
 
     /// Calls [`stockman_planner::plan_pool`].
     fn plan_pool(&self, snapshot: &Snapshot, pool: &ObjectKey) -> Option<Plan>;
 
     /// Runs the task's attempt in the background, once one of `lanes` is free.
-    fn start_task(&self, namespace: &str, task: Task, lanes: Option<Arc<Semaphore>>);
+    fn start_task(&self, scope: &ScopeKey, task: Task, lanes: Option<Arc<Semaphore>>);
 
     fn count_pass(&self, _cost: Duration) {}
 

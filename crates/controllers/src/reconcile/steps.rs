@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use stockman_api::{Fault, FaultKind, Instance, MachineId, keys};
+use stockman_api::{Fault, FaultKind, Instance, MachineId, ScopeKey, keys};
 use stockman_planner::{
     MemberListReading, NodeReading, Pod, PodListing, Scope, Task, Verb, Workload, Write,
 };
@@ -23,7 +23,7 @@ pub async fn write(world: &impl World, write: Write) -> Written {
     let report = |fault: Option<&Fault>| {
         let (object, step) = (key.to_string(), format!("{:?}", write.verb));
         let fault = fault.map(ToString::to_string);
-        world.report(&key.namespace, Event { at: world.now(), object, step, fault });
+        world.report(&key.scope, Event { at: world.now(), object, step, fault });
     };
     match world.send(&write).await {
         Ok(Some(reply)) => {
@@ -45,7 +45,7 @@ pub async fn write(world: &impl World, write: Write) -> Written {
 
 /// Performs a task that [`stockman_state::State::begin`] has marked, and records how it went.
 /// True if it worked.
-pub async fn attempt(world: &impl World, namespace: &str, task: Task) -> bool {
+pub async fn attempt(world: &impl World, key: &ScopeKey, task: Task) -> bool {
     let (subject, step) = (task.subject(), task.step());
     let object = match &task {
         Task::ChangeMembers { change, .. } => format!("etcd: {change:?}"),
@@ -68,17 +68,17 @@ pub async fn attempt(world: &impl World, namespace: &str, task: Task) -> bool {
             | Task::LookUpInstance { .. }
             | Task::ReadMemberList { .. }
     );
-    let result = perform(world, namespace, task).await;
-    let is_news = world.state().finish(namespace, subject, &result, world.now());
+    let result = perform(world, key, task).await;
+    let is_news = world.state().finish(key, subject, &result, world.now());
     let is_worth_telling = if result.is_ok() { !routine } else { is_news };
     if is_worth_telling {
         let (step, fault) = (step.to_string(), result.as_ref().err().map(ToString::to_string));
-        world.report(namespace, Event { at: world.now(), object, step, fault });
+        world.report(key, Event { at: world.now(), object, step, fault });
     }
     result.is_ok()
 }
 
-async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), Fault> {
+async fn perform(world: &impl World, key: &ScopeKey, task: Task) -> Result<(), Fault> {
     match task {
         Task::CreateInstance { machine, cluster, resolved_spec } => {
             let site = resolved_spec.site.clone();
@@ -88,7 +88,7 @@ async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), 
             created.and(look_up(world, &site, &machine).await)
         }
         Task::TakeOverServer { ref machine, ref site, .. } => {
-            let taken = world.provide(namespace, task.clone()).await;
+            let taken = world.provide(key, task.clone()).await;
             taken.and(look_up(world, site, machine).await)
         }
         Task::LookUpInstance { machine, site } => look_up(world, &site, &machine).await,
@@ -107,6 +107,14 @@ async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), 
         Task::ReleaseInstance { site, instance } => {
             switch(world, &site, &instance, Switch::Release).await
         }
+        Task::SweepInstance { site, instance } => sweep(world, &site, &instance).await,
+        other => perform_in_cluster(world, key, other).await,
+    }
+}
+
+async fn perform_in_cluster(world: &impl World, key: &ScopeKey, task: Task) -> Result<(), Fault> {
+    let Some(namespace) = key.namespace() else { return world.provide(key, task).await };
+    match task {
         Task::ReadMemberList { via, restore_generation } => {
             read_member_list(world, namespace, &via, restore_generation).await
         }
@@ -126,7 +134,6 @@ async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), 
         Task::ForgetNode { machine, provider_id } => {
             world.delete_node(&machine, provider_id.as_ref()).await
         }
-        Task::SweepInstance { site, instance } => sweep(world, &site, &instance).await,
         Task::UpdateNode { machine, node, resource_version, from, to } => {
             // A listing from before a cordon cannot show that the Node is empty.
             if from.cordoned != to.cordoned {
@@ -161,13 +168,13 @@ async fn perform(world: &impl World, namespace: &str, task: Task) -> Result<(), 
             Ok(())
         }
         Task::DiscardAddonObject(ref object) => {
-            world.provide(namespace, task.clone()).await?;
+            world.provide(key, task.clone()).await?;
             world.state().update_scope(namespace, |scope| scope.discarded.insert(object.clone()));
             Ok(())
         }
         Task::Evict(pod) => evict(world, namespace, &pod).await,
         Task::ReleaseWithNode { machine } => release(world, &machine).await,
-        other => world.provide(namespace, other).await,
+        other => world.provide(key, other).await,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use stockman_api::ObjectKey;
+use stockman_api::{ObjectKey, ScopeKey};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, watch},
     time::{Instant, sleep, timeout},
@@ -47,8 +47,8 @@ impl Traffic {
     }
 
     /// The pool of that namespace which has the right of way.
-    pub fn priority_pool(&self, namespace: &str) -> Option<ObjectKey> {
-        self.way.borrow().clone().filter(|pool| pool.namespace == namespace)
+    pub fn priority_pool(&self, scope: &ScopeKey) -> Option<ObjectKey> {
+        self.way.borrow().clone().filter(|pool| pool.scope == *scope)
     }
 
     pub fn give_back(&self, pool: &ObjectKey) {
@@ -62,8 +62,8 @@ impl Traffic {
         lane
     }
 
-    pub async fn until_priority_in(&self, namespace: &str) {
-        self.until(|way| way.as_ref().is_some_and(|pool| pool.namespace == namespace)).await;
+    pub async fn until_priority_in(&self, scope: &ScopeKey) {
+        self.until(|way| way.as_ref().is_some_and(|pool| pool.scope == *scope)).await;
     }
 
     async fn until(&self, holds: impl FnMut(&Option<ObjectKey>) -> bool) {
@@ -71,9 +71,9 @@ impl Traffic {
     }
 
     /// `None` when that namespace is to drop the rest of its plan, and make one for its small pool.
-    pub async fn lane(&self, namespace: &str) -> Option<SemaphorePermit<'_>> {
-        self.until(|way| way.as_ref().is_none_or(|pool| pool.namespace == namespace)).await;
-        self.lanes.acquire().await.ok().filter(|_| self.priority_pool(namespace).is_none())
+    pub async fn lane(&self, scope: &ScopeKey) -> Option<SemaphorePermit<'_>> {
+        self.until(|way| way.as_ref().is_none_or(|pool| pool.scope == *scope)).await;
+        self.lanes.acquire().await.ok().filter(|_| self.priority_pool(scope).is_none())
     }
 }
 
@@ -88,12 +88,13 @@ mod tests {
     async fn large_plans_wait_for_one_small_change_and_then_get_their_turn() {
         let pool = |name: &str| ObjectKey {
             kind: Kind::NodePool,
-            namespace: "a".into(),
+            scope: ScopeKey::namespaced("a"),
             name: name.into(),
         };
         let traffic = Traffic::default();
-        let has_lane =
-            |namespace| traffic.lane(namespace).now_or_never().map(|lane| lane.is_some());
+        let has_lane = |namespace| {
+            traffic.lane(&ScopeKey::namespaced(namespace)).now_or_never().map(|lane| lane.is_some())
+        };
         traffic.give_way_briefly(pool("first"));
         assert_eq!((has_lane("a"), has_lane("b")), (Some(false), None));
 

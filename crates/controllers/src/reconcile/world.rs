@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use stockman_api::{
-    Fault, Instance, MachineId, Object, ResolvedSpec,
+    Fault, Instance, MachineId, Object, ProviderId, ResolvedSpec, ScopeKey,
     etcd::{MemberChange, MemberList},
 };
 use stockman_planner::{ManagedNodeFields, Node, Pod, Task, Write};
@@ -26,7 +26,7 @@ pub trait World {
     fn state(&self) -> &State;
 
     /// For people to read.
-    fn report(&self, _namespace: &str, _: Event) {}
+    fn report(&self, _: &ScopeKey, _: Event) {}
 
     /// The object as stored, or `None` when it had changed, or is gone.
     fn send(&self, write: &Write) -> impl Future<Output = Result<Option<Object>, Fault>>;
@@ -83,7 +83,7 @@ pub trait World {
     fn delete_node(
         &self,
         machine: &MachineId,
-        provider_id: Option<&String>,
+        provider_id: Option<&ProviderId>,
     ) -> impl Future<Output = Result<(), Fault>>;
 
     fn list_pods(&self, machine: &MachineId) -> impl Future<Output = Result<Vec<Pod>, Fault>>;
@@ -91,5 +91,5 @@ pub trait World {
     fn evict(&self, namespace: &str, pod: &Pod) -> impl Future<Output = Result<(), Fault>>;
 
     /// The tasks that touch no machine: programs, volumes, credentials, add-ons and requests to others.
-    fn provide(&self, namespace: &str, task: Task) -> impl Future<Output = Result<(), Fault>>;
+    fn provide(&self, scope: &ScopeKey, task: Task) -> impl Future<Output = Result<(), Fault>>;
 }

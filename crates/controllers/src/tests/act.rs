@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, Secret};
 use serde_json::{Value, json};
-use stockman_api::{Digest, FaultKind, agent::Identity, keys};
+use stockman_api::{ClusterUid, Digest, FaultKind, MachineUid, agent::Identity, keys};
 use stockman_planner::{AddonFinding, Addons, Claim, Task};
 use stockman_state::Operations;
 
@@ -40,7 +40,16 @@ async fn a_node_is_updated_only_as_it_was_seen_and_keeps_others_labels() {
 
     for (node, exists) in [("m", true), ("absent", false)] {
         manager.attempt(Task::ReadNode { machine: id("a", "m"), node: node.into() }).await.unwrap();
-        assert_eq!(manager.scope().node_readings.get("a-m").unwrap().conditions.is_some(), exists);
+        assert_eq!(
+            manager
+                .scope()
+                .node_readings
+                .get(&MachineUid::from("a-m"))
+                .unwrap()
+                .conditions
+                .is_some(),
+            exists
+        );
     }
 }
 
@@ -50,7 +59,7 @@ async fn a_refused_eviction_names_its_cause_and_a_slow_one_times_out() {
     manager.cluster.put(&pod("shop/web", "m"));
     manager.cluster.put(&pod("shop/elsewhere", "other"));
     manager.attempt(Task::ListPods { machine: id("a", "m") }).await.unwrap();
-    let listed = || manager.scope().pods.get("a-m").unwrap().pods.clone();
+    let listed = || manager.scope().pods.get(&MachineUid::from("a-m")).unwrap().pods.clone();
     let [web] = listed().try_into().unwrap();
     assert_eq!((&*web.name, web.claims, web.belongs_to_node), ("web", 1, false));
 
@@ -250,7 +259,7 @@ async fn a_remediation_request_is_cloned_from_its_template_once() {
         let how =
             manager.store.get_json("fixes", "a/m").map(|request| request["spec"]["how"].clone());
         assert_eq!(how, wanted.then(|| json!("gently")));
-        assert_eq!(manager.scope().remediations.get("a-m"), Some(&wanted));
+        assert_eq!(manager.scope().remediations.get(&MachineUid::from("a-m")), Some(&wanted));
     }
 }
 
@@ -305,7 +314,7 @@ async fn a_failed_update_is_read_from_the_agents_log() {
     let manager = Manager::new();
     manager.simulate_agent("m", |_, _| Ok(json!({ "text": "error: no such file\n", "end": 20 })));
     manager.attempt(Task::ReadAgentLog { machine: id("a", "m"), offset: Some(0) }).await.unwrap();
-    let reading = manager.scope().agent_logs.get("a-m").cloned().unwrap();
+    let reading = manager.scope().agent_logs.get(&MachineUid::from("a-m")).cloned().unwrap();
     assert_eq!(
         (reading.end, reading.failure.as_deref()),
         (20, Some("the agent exited: no such file"))
@@ -339,5 +348,5 @@ async fn a_kubeconfig_counts_as_credentials_only_once_it_is_usable() {
     assert!(manager.scope().credentials.is_empty());
     put("https://other.test/");
     read().await.unwrap();
-    assert!(manager.scope().credentials.contains("a-main"));
+    assert!(manager.scope().credentials.contains(&ClusterUid::from("a-main")));
 }

@@ -5,7 +5,11 @@ use serde_json::{Value, json};
 use stockman_api::{Instance, Kind, MachineId, Object, OwnerTags, Power, Role, StoreIdentity};
 
 pub fn id(namespace: &str, name: &str) -> MachineId {
-    MachineId { namespace: namespace.into(), name: name.into(), uid: format!("{namespace}-{name}") }
+    MachineId {
+        namespace: namespace.into(),
+        name: name.into(),
+        uid: format!("{namespace}-{name}").into(),
+    }
 }
 
 fn metadata(namespace: &str, name: &str) -> Value {
@@ -63,7 +67,7 @@ pub fn identity(epoch: u64) -> StoreIdentity {
 
 pub fn instance(machine: MachineId, store: StoreIdentity) -> Instance {
     Instance {
-        provider_id: format!("simulated:{}", machine.name),
+        provider_id: format!("simulated:{}", machine.name).into(),
         owner: OwnerTags { store, cluster: "main".into(), machine },
         address: [10, 0, 0, 2].into(),
         created: Timestamp::UNIX_EPOCH,

@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use stockman_api::{Digest, Fault, ProviderKind, agent::File};
+use stockman_api::{Digest, Fault, ProviderKind, ScopeKey, agent::File};
 use stockman_apiserver::ApiServer;
 use stockman_artifacts::{Cache, HeldPrograms};
 use stockman_pki::ManagerCredentials;
@@ -91,8 +91,9 @@ impl Manager {
         let state = &self.context.state;
         let subject = task.subject();
         let plan = Plan { tasks: vec![task.clone()], ..Plan::default() };
-        assert!(state.begin("a", &state.snapshot(), &plan, Timestamp::now()));
-        if Box::pin(reconcile::attempt(&self.context, "a", task)).await {
+        let scope = ScopeKey::namespaced("a");
+        assert!(state.begin(&scope, &state.snapshot(), &plan, Timestamp::now()));
+        if Box::pin(reconcile::attempt(&self.context, &scope, task)).await {
             return Ok(());
         }
         Err(self.scope().attempts.get(&subject).unwrap().failure.clone().unwrap().fault)

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::json;
-use stockman_api::{Fault, FaultKind, Machine, Power, StoreIdentity, keys};
+use stockman_api::{Fault, FaultKind, Machine, MachineUid, Power, StoreIdentity, keys};
 use stockman_planner::Task;
 use stockman_state::Operations;
 
@@ -36,7 +36,14 @@ async fn a_new_instance_gets_a_token_for_its_machine_and_a_url_that_it_can_call(
         Timestamp::now().as_second()
     ));
     assert!(
-        manager.context.state.unscoped().inventory("site").unwrap().instances.contains_key("a-m")
+        manager
+            .context
+            .state
+            .unscoped()
+            .inventory("site")
+            .unwrap()
+            .instances
+            .contains_key(&MachineUid::from("a-m"))
     );
 
     manager.put(&cloud_site());
@@ -80,7 +87,15 @@ async fn each_switch_reaches_the_provider_but_a_boot_is_ended_only_once() {
         ["start m", "reboot m", "retag m 2", "retag m nobody", "delete m"]
     );
     let fleet = manager.context.state.unscoped();
-    assert!(fleet.inventory("site").unwrap().absent.get("a-m").unwrap().follows_deletion);
+    assert!(
+        fleet
+            .inventory("site")
+            .unwrap()
+            .absent
+            .get(&MachineUid::from("a-m"))
+            .unwrap()
+            .follows_deletion
+    );
 }
 
 #[tokio::test]

@@ -1,10 +1,9 @@
 //! The namespaces' loops, with the real planner.
 
 use serde_json::json;
-use stockman_api::{Kind, Machine, Site};
+use stockman_api::{Kind, Machine, ScopeKey, Site};
 use stockman_apiserver::ApiServer;
 use stockman_pki::ManagerCredentials;
-use stockman_planner::GLOBAL;
 use stockman_state::Operations;
 use stockman_store::{MachinesHome, Store};
 
@@ -37,7 +36,7 @@ async fn a_started_manager_converges_then_writes_nothing_and_follows_namespaces_
     );
     pass_seconds(10).await;
     assert_eq!(controllers.view.readiness(), Ok(()));
-    assert_eq!(server.get::<Site>("site").unwrap().home(), Some("home"));
+    assert_eq!(server.get::<Site>("site").unwrap().home(), Some(&"home".into()));
     server.take_writes();
     pass_seconds(60).await;
     assert_eq!(server.take_writes(), [""; 0]);
@@ -62,7 +61,7 @@ async fn writes_in_50_seconds(code: u16) -> (usize, String) {
     let manager = Manager::new();
     manager.store.fail_next("write", 100, code);
     tokio::select! {
-        () = reconcile::run(&manager.context, GLOBAL, || {}) => panic!("the fleet's loop ended"),
+        () = reconcile::run(&manager.context, &ScopeKey::Global, || {}) => panic!("the fleet's loop ended"),
         () = pass_seconds(50) => {}
     }
     (manager.store.take_writes().len(), manager.operations().metrics().unwrap())

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Node, PersistentVolumeClaim, Secret};
 use serde_json::{Value, json};
-use stockman_api::{Fault, Kind, Machine, Source, keys};
+use stockman_api::{Fault, Kind, Machine, ScopeKey, Source, keys};
 use stockman_planner::{NodeHealth, Task, Workload};
 use stockman_state::NotReady;
 
@@ -47,7 +47,7 @@ async fn credentials_that_were_deleted_during_an_outage_are_forgotten() {
     manager.store.compact();
     manager.store.heal();
     pass_seconds(2).await;
-    assert_eq!(manager.scope().credentials, ["stays".to_owned()].into());
+    assert_eq!(manager.scope().credentials, ["stays".into()].into());
 }
 
 #[tokio::test(start_paused = true)]
@@ -96,7 +96,7 @@ async fn a_heartbeat_alone_wakes_no_planner_and_an_outage_ends_the_watch_of_node
     let client = manager.cluster.client();
     manager.cluster.put(&node("True", 1));
     let watch = tokio::spawn(async move { nodes::follow(&context, "a", &client).await });
-    let changes = manager.context.state.changes("a").unwrap();
+    let changes = manager.context.state.changes(&ScopeKey::namespaced("a")).unwrap();
     let look = async || {
         pass_seconds(1).await;
         let Workload::Seen(nodes) = &manager.scope().workload else { panic!("it is not in sight") };
@@ -203,7 +203,7 @@ async fn a_cluster_is_dialled_only_while_a_control_plane_machine_runs() {
     assert!(matches!(follow_with("c"), Workload::NotTried));
 
     drop(endpoint.accept().await.unwrap());
-    let changes = manager.context.state.changes("a").unwrap();
+    let changes = manager.context.state.changes(&ScopeKey::namespaced("a")).unwrap();
     while matches!(manager.scope().workload, Workload::NotTried) {
         changes.until_worth_planning().await;
     }

@@ -35,8 +35,8 @@ impl Manager {
         stockman_pki::install_tls();
         let store = ApiServer::new();
         store.add_namespace(keys::SYSTEM_NAMESPACE);
-        let identity = StoreIdentity { id: "store".to_owned(), epoch: 1 };
-        let mut first = Snapshot::new(identity, "/home".to_owned(), Timestamp::now());
+        let identity = StoreIdentity { id: "store".into(), epoch: 1 };
+        let mut first = Snapshot::new(identity, "/home".into(), Timestamp::now());
         first.releases = from_value(json!(["1.33.5", "1.34.3"])).unwrap();
         let state = Arc::new(State::new(first));
         for (name, tenants) in [("local", Value::Null), ("private", json!([]))] {
@@ -88,7 +88,7 @@ impl Manager {
             let credentials = ClusterCredentials::generate("test").unwrap();
             self.state.set_credentials(
                 &cluster.namespace().unwrap(),
-                &cluster.uid().unwrap(),
+                cluster.cluster_uid(),
                 credentials,
             );
         }

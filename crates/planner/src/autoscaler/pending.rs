@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use stockman_api::Kind;
+use stockman_api::{Kind, ScopeKey};
 
 use super::{
     group::{self, ScalingGroup},
@@ -22,7 +22,7 @@ pub fn explain_pod(
     key: &str,
     now: Timestamp,
 ) -> Option<Explanation> {
-    let mut pass = Pass::new(snapshot, namespace, now)?;
+    let mut pass = Pass::new(snapshot, &ScopeKey::namespaced(namespace), now)?;
     let machines = pass.scope.machines.values();
     let progress = machine::plan(&mut pass, machines);
     let mut groups = group::all(&pass);

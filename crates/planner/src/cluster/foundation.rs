@@ -8,7 +8,7 @@ use stockman_api::{
     validation::{self, Problem},
 };
 
-use crate::{Waiting, objects::Managed, pass::Pass};
+use crate::{Waiting, pass::Pass};
 
 /// The stored foundation. When there is none, drafts one and waits for it to be stored.
 pub fn stored_or_draft<'c>(
@@ -60,11 +60,12 @@ pub fn stored_or_draft<'c>(
                 Ok(at(wanted.to_string(), Endpoint::PORT, false))
             };
         }
-        let address = free_address(subnet, cluster.uid_str(), &taken).ok_or_else(|| {
-            let message =
-                format!("Site {site} has no endpoint address left in subnet {}", subnet.name);
-            Problem::new("spec.site", format!("{message}; widen its `endpoints`"))
-        })?;
+        let address =
+            free_address(subnet, cluster.cluster_uid().as_str(), &taken).ok_or_else(|| {
+                let message =
+                    format!("Site {site} has no endpoint address left in subnet {}", subnet.name);
+                Problem::new("spec.site", format!("{message}; widen its `endpoints`"))
+            })?;
         Ok::<_, Problem>(at(address.to_string(), Endpoint::PORT, false))
     });
     let endpoint = endpoint.transpose()?;
@@ -76,7 +77,7 @@ pub fn stored_or_draft<'c>(
 /// The virtual addresses of every other cluster, detached ones included.
 pub fn taken_addresses(pass: &Pass<'_>, cluster: &Cluster) -> BTreeSet<Ipv4Addr> {
     let all = pass.snapshot.scopes.values().flat_map(|scope| scope.clusters.values());
-    let others = all.filter(|other| other.uid_str() != cluster.uid_str());
+    let others = all.filter(|other| other.cluster_uid() != cluster.cluster_uid());
     let detached = pass.snapshot.sites.values().flat_map(Site::detached_addresses);
     others.flat_map(Cluster::virtual_addresses).chain(detached).collect()
 }

@@ -21,7 +21,9 @@ pub fn plan(pass: &mut Pass<'_>, progress: &Progress) {
         let mut status = cluster.status.clone().unwrap_or_default();
         status.observed_generation = cluster.metadata.generation;
         let outcome = match pass.cluster {
-            Some(first) if first.uid_str() != cluster.uid_str() => surplus(pass, cluster, first),
+            Some(first) if first.cluster_uid() != cluster.cluster_uid() => {
+                surplus(pass, cluster, first)
+            }
             _ => step(pass, cluster, progress, &mut status),
         };
         status.provisioned |= outcome.is_ok();
@@ -110,7 +112,7 @@ fn has_its_core_addons(pass: &mut Pass<'_>, cluster: &Cluster, status: &ClusterS
 fn clients_are_limited_as_asked(pass: &Pass<'_>, cluster: &Cluster) -> Outcome {
     let asked = cluster.allowed_clients();
     let lags = |machine: &&Machine| {
-        let heard = pass.scope.agents.get(machine.uid_str());
+        let heard = pass.scope.agents.get(machine.machine_uid());
         heard.is_some_and(|heard| heard.report.clients != asked)
     };
     let lagging = facts::control_plane_machines(pass).find(lags);
@@ -119,9 +121,9 @@ fn clients_are_limited_as_asked(pass: &Pass<'_>, cluster: &Cluster) -> Outcome {
 
 fn prepare(pass: &mut Pass<'_>, cluster: &Cluster, foundation: &Foundation) -> Outcome {
     let mut waits = Vec::new();
-    let lacking = !pass.scope.credentials.contains(cluster.uid_str());
+    let lacking = !pass.scope.credentials.contains(cluster.cluster_uid());
     if let Some(secret) = cluster.spec.kubeconfig_secret.clone().filter(|_| lacking) {
-        let task = Task::ReadKubeconfig { uid: cluster.uid_str().to_owned(), secret };
+        let task = Task::ReadKubeconfig { uid: cluster.cluster_uid().clone(), secret };
         waits.push(pass.wait_for(task, "use the kubeconfig", Waiting::Preparing));
     } else if lacking {
         // New authorities would lock out every machine that trusts the old ones.
@@ -130,7 +132,7 @@ fn prepare(pass: &mut Pass<'_>, cluster: &Cluster, foundation: &Foundation) -> O
         }
         let task = Task::CreateCredentials {
             cluster: cluster.name_any(),
-            uid: cluster.uid_str().to_owned(),
+            uid: cluster.cluster_uid().clone(),
         };
         waits.push(pass.wait_for(task, "store the credentials", Waiting::Preparing));
     }

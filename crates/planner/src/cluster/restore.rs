@@ -56,10 +56,11 @@ fn forget_departed_nodes(pass: &mut Pass<'_>, cluster: &Cluster) {
             && node.health == NodeHealth::Unreachable
             && !pass.scope.machines.contains_key(name)
         {
+            // The Machine's uid has gone with it. The Node's tells this task from all others as well.
             let machine = MachineId {
                 namespace: namespace.clone(),
                 name: name.clone(),
-                uid: node.uid.clone(),
+                uid: node.uid.as_str().into(),
             };
             pass.start(Task::ForgetNode { machine, provider_id: node.provider_id.clone() });
         }

@@ -6,7 +6,6 @@ use stockman_api::{Cluster, ClusterStatus, Condition, Machine, Phase};
 use crate::{
     Outcome, Task, Waiting,
     facts::{self, quorum},
-    objects::Managed,
     pass::Pass,
 };
 
@@ -30,7 +29,7 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
     // Dropping the old authorities would cut off a machine that still shows their certificates.
     let is_behind = |machine: &&Machine| {
         let runs = quorum::may_hold_data(machine) && machine.phase() != Some(Phase::Failed);
-        let heard = pass.scope.agents.get(machine.uid_str());
+        let heard = pass.scope.agents.get(machine.machine_uid());
         runs && heard.map_or(pass.now >= end, |heard| heard.report.authority < signing.generation)
     };
     if let Some(behind) = pass.scope.machines.values().find(is_behind) {
@@ -55,7 +54,7 @@ fn begin(pass: &mut Pass<'_>, cluster: &Cluster) -> Outcome {
     }
     let task = Task::RotateAuthorities {
         cluster: cluster.name_any(),
-        uid: cluster.uid_str().to_owned(),
+        uid: cluster.cluster_uid().clone(),
         from: cluster.trusted_authority(),
         generation: cluster.spec.certificates.authority,
     };

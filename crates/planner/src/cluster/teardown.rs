@@ -1,6 +1,6 @@
 //! Deleting a Cluster: workers, then the control plane, then the credentials.
 
-use stockman_api::{Cluster, Kind, Machine, MachineSet, Placement, keys};
+use stockman_api::{Cluster, ClusterUid, Kind, Machine, MachineSet, Placement, keys};
 
 use crate::{
     Outcome, Subject, Task, Verb, Waiting, facts, machine::Progress, objects::Managed, pass::Pass,
@@ -37,9 +37,9 @@ pub fn teardown(pass: &mut Pass<'_>, cluster: &Cluster, progress: &Progress) -> 
         pass.delete(set);
         return Err(Waiting::Removing);
     }
-    if scope.credentials.contains(cluster.uid_str()) {
+    if scope.credentials.contains(cluster.cluster_uid()) {
         let task = Task::DeleteCredentials {
-            uid: cluster.uid_str().to_owned(),
+            uid: cluster.cluster_uid().clone(),
             with_volumes: pass.snapshot.stands_in_for_cloud(cluster),
         };
         return Err(pass.wait_for(task, "delete the credentials", Waiting::Removing));
@@ -54,7 +54,7 @@ pub fn teardown(pass: &mut Pass<'_>, cluster: &Cluster, progress: &Progress) -> 
 pub fn sweep_credentials(pass: &mut Pass<'_>) {
     let scope = pass.scope;
     let unclaimed =
-        |uid: &&String| scope.clusters.values().all(|cluster| cluster.uid_str() != *uid);
+        |uid: &&ClusterUid| scope.clusters.values().all(|cluster| cluster.cluster_uid() != *uid);
     if let Some(uid) = scope.credentials.iter().find(unclaimed)
         && !scope.machines.values().any(facts::is_ours)
         && pass.unreadable(Kind::Machine).is_none()

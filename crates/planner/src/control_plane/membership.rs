@@ -38,7 +38,7 @@ struct MembershipPlanner<'a, 's> {
 pub fn plan(pass: &mut Pass<'_>, slots: &[Slot<'_>], settled: bool) -> Outcome {
     // An agent says at once that etcd has an alarm, which would otherwise wait for the next reading.
     let hears_alarm = |machine: &Machine| {
-        pass.scope.agents.get(machine.uid_str()).is_some_and(|heard| heard.report.etcd_alarm)
+        pass.scope.agents.get(machine.machine_uid()).is_some_and(|heard| heard.report.etcd_alarm)
     };
     let has_alarm = facts::control_plane_machines(pass).any(hears_alarm) || quorum::has_alarm(pass);
     let settled = settled && !has_alarm;
@@ -161,7 +161,7 @@ impl<'a, 's> MembershipPlanner<'a, 's> {
             let heard = pass
                 .scope
                 .agents
-                .get(machine.uid_str())
+                .get(machine.machine_uid())
                 .is_some_and(|heard| heard.is_recent(pass.now));
             machine.internal_address().filter(|_| member.is_none() && is_new && heard)
         };

@@ -46,7 +46,7 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
             since.is_some_and(|at| pass.now.duration_since(at) > limit)
         };
         // The stored status can miss a recovery, so the agent's own word counts too.
-        let last_healthy = pass.scope.agents.get(machine.uid_str()).map(Heard::last_healthy);
+        let last_healthy = pass.scope.agents.get(machine.machine_uid()).map(Heard::last_healthy);
         let unwell_since = last_healthy.max(Some(unready_since(pass, machine)));
         let since = last_change.max(booted).max(Some(pass.snapshot.started)).max(unwell_since);
         // If the only machine is silent, nothing can say whether it has failed.
@@ -91,7 +91,7 @@ fn remediate(pass: &mut Pass<'_>, target: &RemediationTarget<'_>) -> Outcome {
         }
         allowed => allowed?,
     }
-    let attempt = pass.scope.attempts.get(&Subject::Machine(machine.uid_str().to_owned()));
+    let attempt = pass.scope.attempts.get(&Subject::Machine(machine.machine_uid().clone()));
     match (&target.server, machine.annotations().get(keys::REPAIRED_BOOT)) {
         (Server::Running { booted, .. }, None) => {
             pass.annotate(machine, keys::REPAIRED_BOOT, Some(&booted.to_string()));

@@ -63,7 +63,8 @@ pub fn create(
     let cluster = labels.get(keys::CLUSTER_LABEL).map_or("cluster", String::as_str);
     let prefix = set.spec.machine_name_prefix.clone().unwrap_or(format!("{cluster}-master"));
     let present = slots.iter().flat_map(|slot| &slot.members).map(|member| member.machine);
-    let newest = present.max_by_key(|machine| (machine.creation_timestamp(), machine.uid_str()));
+    let newest =
+        present.max_by_key(|machine| (machine.creation_timestamp(), machine.machine_uid()));
     let restore_generation = pass.cluster.map_or(0, |cluster| cluster.restore_generation());
     let seed =
         format!("{}/{restore_generation}/{}", set.uid_str(), newest.map_or("", Managed::uid_str));

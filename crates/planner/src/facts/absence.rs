@@ -7,9 +7,7 @@ use jiff::SignedDuration;
 use stockman_api::{Machine, Role};
 
 use super::quorum;
-use crate::{
-    Absence, Doubt, Inventory, NodeHealth, Outcome, Task, Waiting, objects::Managed, pass::Pass,
-};
+use crate::{Absence, Doubt, Inventory, NodeHealth, Outcome, Task, Waiting, pass::Pass};
 
 /// One missing server is an ordinary failure, however small its Site or its cluster is.
 const MIN_MISSING_FOR_OUTAGE: usize = 2;
@@ -20,7 +18,7 @@ const MUST_LAST: SignedDuration = SignedDuration::from_secs(60);
 const LOOK_UP_EVERY: SignedDuration = SignedDuration::from_secs(20);
 
 pub fn of<'a>(pass: &Pass<'a>, machine: &Machine) -> Option<&'a Absence> {
-    pass.inventory(&machine.resolved_spec()?.site).ok()?.absent.get(machine.uid_str())
+    pass.inventory(&machine.resolved_spec()?.site).ok()?.absent.get(machine.machine_uid())
 }
 
 /// Listings lag, so only direct look-ups show that an instance is gone. This asks for the next one.
@@ -41,7 +39,7 @@ pub fn keep_looking(pass: &mut Pass<'_>, machine: &Machine, site: &str) -> Outco
 
 /// What shows that the machine runs, whatever its provider says.
 pub fn sign_of_life(pass: &Pass<'_>, machine: &Machine) -> Option<Doubt> {
-    let heard = pass.scope.agents.get(machine.uid_str());
+    let heard = pass.scope.agents.get(machine.machine_uid());
     if heard.is_some_and(|heard| pass.now.duration_since(heard.at).abs() < MUST_LAST) {
         return Some(Doubt::AgentCalls);
     }
@@ -106,9 +104,9 @@ fn are_many_in_cluster(pass: &Pass<'_>, site: &str, inventory: &Inventory) -> bo
     let mut present = 0;
     for machine in pass.scope.machines.values() {
         if machine.resolved_spec().is_some_and(|resolved| resolved.site == site) {
-            let absence = inventory.absent.get(machine.uid_str());
+            let absence = inventory.absent.get(machine.machine_uid());
             missing += usize::from(absence.is_some_and(|absence| absence.is_unexpected));
-            present += usize::from(inventory.instances.contains_key(machine.uid_str()));
+            present += usize::from(inventory.instances.contains_key(machine.machine_uid()));
         }
     }
     is_most(missing, present)

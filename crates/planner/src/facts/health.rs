@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use stockman_api::{Cluster, Machine, agent::Health};
 
 use super::target::{RemediationTarget, Server};
-use crate::{Heard, Node, NodeHealth, objects::Managed, pass::Pass};
+use crate::{Heard, Node, NodeHealth, pass::Pass};
 
 /// How long the Machine's Node has been Ready.
 pub fn ready_for(pass: &Pass<'_>, machine: &Machine) -> Option<SignedDuration> {
@@ -35,7 +35,7 @@ pub fn is_misconfigured_bootstrap_member(
         pass.scope.control_planes.values().filter_map(|set| set.spec.template.machine.as_ref());
     let settings = || machine.spec.provider_spec.control_plane_settings();
     !cluster.is_founded()
-        && pass.scope.agents.get(machine.uid_str()).is_some_and(has_failed)
+        && pass.scope.agents.get(machine.machine_uid()).is_some_and(has_failed)
         && templates
             .any(|template| template.spec.provider_spec.control_plane_settings() != settings())
 }
@@ -46,7 +46,7 @@ pub fn agent_health<'a>(
     machine: &Machine,
     booted: Timestamp,
 ) -> Option<&'a Health> {
-    let heard = pass.scope.agents.get(machine.uid_str())?;
+    let heard = pass.scope.agents.get(machine.machine_uid())?;
     (heard.at >= booted && heard.is_recent(pass.now)).then_some(&heard.report.health)
 }
 

@@ -10,11 +10,7 @@ use stockman_api::{
 };
 
 use super::{health::is_serving, machine::control_plane_machines, revision::revision_step};
-use crate::{
-    Outcome, Task, Waiting,
-    objects::{Managed, count},
-    pass::Pass,
-};
+use crate::{Outcome, Task, Waiting, objects::count, pass::Pass};
 
 /// How old a member list may be for a step that does not check it again. Reading it takes two seconds
 /// when a member is silent.
@@ -48,17 +44,11 @@ pub fn contacts(pass: &Pass<'_>) -> Vec<MachineId> {
         machine.etcd_membership().map(|membership| membership.restore_generation)
             == restore_generation
     });
-    let heard = |machine| {
-        Some((
-            machine,
-            pass.scope
-                .agents
-                .get(Managed::uid_str(machine))
-                .filter(|heard| heard.is_recent(pass.now))?
-                .at,
-        ))
-    };
-    let mut contacts: Vec<(&Machine, _)> = current.filter_map(heard).collect();
+    let heard = current.filter_map(|machine| {
+        let heard = pass.scope.agents.get(machine.machine_uid())?;
+        heard.is_recent(pass.now).then_some((machine, heard.at))
+    });
+    let mut contacts: Vec<(&Machine, _)> = heard.collect();
     contacts.sort_by_key(|(machine, at)| Reverse((is_serving(pass, machine), *at)));
     contacts.into_iter().map(|(machine, _)| machine.id()).collect()
 }
@@ -115,7 +105,8 @@ pub fn allows_reboot(pass: &mut Pass<'_>, machine: &Machine) -> Outcome {
     if control_plane_machines(pass).count() == 1 {
         return Ok(());
     }
-    if let Some(other) = restarting(pass).find(|other| other.uid_str() != machine.uid_str()) {
+    if let Some(other) = restarting(pass).find(|other| other.machine_uid() != machine.machine_uid())
+    {
         return Err(Waiting::Updating.on_machine(&other.name_any()));
     }
     let member_list = refreshed_member_list(pass, FRESH)?;

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use stockman_api::{Condition, Instance, Machine, Placement, Power, keys};
 
-use crate::{Node, NodeHealth, objects::Managed, pass::Pass};
+use crate::{Node, NodeHealth, pass::Pass};
 
 /// A machine may only seem healthy just after a reboot. If it fails again within this time, that
 /// reboot counts as having failed, and the next step is a replacement.
@@ -42,7 +42,7 @@ impl Server<'_> {
 impl<'a> RemediationTarget<'a> {
     pub fn new(pass: &Pass<'a>, machine: &'a Machine) -> Self {
         let heard =
-            pass.scope.agents.get(machine.uid_str()).filter(|heard| heard.is_recent(pass.now));
+            pass.scope.agents.get(machine.machine_uid()).filter(|heard| heard.is_recent(pass.now));
         Self {
             machine,
             node: node(pass, machine),
@@ -81,7 +81,7 @@ fn server<'a>(pass: &Pass<'a>, machine: &'a Machine) -> Server<'a> {
     let Some(resolved_spec) = machine.resolved_spec() else { return Server::Unreported };
     let Ok(inventory) = pass.inventory(&resolved_spec.site) else { return Server::Unknown };
     let Some(id) = &machine.spec.provider_id else { return Server::Unreported };
-    let mut tagged = inventory.instances.get(machine.uid_str()).into_iter().flatten();
+    let mut tagged = inventory.instances.get(machine.machine_uid()).into_iter().flatten();
     match tagged.find(|instance| instance.provider_id == *id && pass.owns(instance)) {
         Some(instance @ &Instance { power: Power::Running { since }, .. }) => {
             Server::Running { site: &resolved_spec.site, instance, booted: since }
@@ -90,7 +90,7 @@ fn server<'a>(pass: &Pass<'a>, machine: &'a Machine) -> Server<'a> {
         Some(_) => Server::Down,
         None if machine.phase() == Some(stockman_api::Phase::Failed) => Server::Down,
         // It has only a duplicate left, which can never take its place.
-        None if inventory.instances.contains_key(machine.uid_str()) => Server::Unreported,
+        None if inventory.instances.contains_key(machine.machine_uid()) => Server::Unreported,
         None => Server::Unknown,
     }
 }

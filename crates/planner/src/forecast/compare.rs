@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use stockman_api::{Kind, Machine, NodePool, Placement, Taint, keys, validation};
+use stockman_api::{Kind, Machine, NodePool, Placement, ScopeKey, Taint, keys, validation};
 
 use super::change::{Action, Change};
 use crate::{
@@ -17,7 +17,7 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
     let survivor = |scope: &Scope, machine: &Machine| {
         let namesake = scope.machines.get(&machine.name_any());
         namesake
-            .filter(|other| other.uid_str() == machine.uid_str() && !other.is_deleting())
+            .filter(|other| other.machine_uid() == machine.machine_uid() && !other.is_deleting())
             .cloned()
     };
     let is_new = |machine: &&Machine| !machine.is_deleting() && survivor(before, machine).is_none();
@@ -73,7 +73,7 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
 
 /// Each Machine that stays, and whose agent or programs are still to be updated.
 pub fn add_revisions(asked: &Snapshot, namespace: &str, now: Timestamp, changes: &mut Vec<Change>) {
-    let Some(pass) = Pass::new(asked, namespace, now) else { return };
+    let Some(pass) = Pass::new(asked, &ScopeKey::namespaced(namespace), now) else { return };
     let Some(cluster) = pass.live_cluster() else { return };
     for (candidate, held) in revision::pending(&pass) {
         let machine = candidate.machine;

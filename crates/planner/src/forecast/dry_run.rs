@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use stockman_api::Object;
+use stockman_api::{Object, ScopeKey};
 
 use super::{
     change::Change,
     compare::{add_revisions, compare},
     world::World,
 };
-use crate::{GLOBAL, Snapshot, Waiting, Workload};
+use crate::{Snapshot, Waiting, Workload};
 
 /// `applied` holds objects as the store would hold them.
 pub fn forecast(
@@ -18,10 +18,12 @@ pub fn forecast(
     applied: Vec<Object>,
     now: Timestamp,
 ) -> Result<Vec<Change>, Waiting> {
-    let mut namespaces: BTreeSet<String> =
-        applied.iter().map(|object| object.key().namespace).collect();
-    if namespaces.remove(GLOBAL) {
-        namespaces.extend(snapshot.scopes.keys().filter(|name| *name != GLOBAL).cloned());
+    let mut namespaces = BTreeSet::new();
+    for object in &applied {
+        match object.key().scope {
+            ScopeKey::Global => namespaces.extend(snapshot.scopes.keys().cloned()),
+            ScopeKey::Namespace(namespace) => drop(namespaces.insert(namespace)),
+        }
     }
     let mut world = World { snapshot: snapshot.clone(), now, made: 0 };
     world.snapshot.started = Timestamp::UNIX_EPOCH;

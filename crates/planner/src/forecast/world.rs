@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use stockman_api::{
-    Amount, Condition, Digest, Instance, Object, OwnerTags, Power, Revision, Role,
+    Amount, Condition, Digest, Instance, Object, OwnerTags, Power, ProviderId, Revision, Role,
+    ScopeKey,
     agent::{File, Health, Report},
     keys,
 };
@@ -84,7 +85,7 @@ impl World {
         let mut nodes = unborn.then(|| std::mem::take(&mut scope.workload));
         self.report(namespace);
         for _ in 0..MAX_PASSES {
-            let plan = crate::plan(&self.snapshot, namespace, self.now);
+            let plan = crate::plan(&self.snapshot, &ScopeKey::namespaced(namespace), self.now);
             if plan.writes.is_empty() && plan.tasks.is_empty() {
                 match nodes.take() {
                     Some(seen) => self.snapshot.scope(namespace).workload = seen,
@@ -176,7 +177,7 @@ impl World {
                 let owner = OwnerTags { store, cluster, machine };
                 let power = Power::Running { since: now };
                 let instance = Instance {
-                    provider_id: uid.clone(),
+                    provider_id: uid.as_str().into(),
                     owner,
                     address: Ipv4Addr::from_bits(self.made),
                     created: now,
@@ -275,7 +276,7 @@ impl World {
             if let Some(resolved) =
                 machine.resolved_spec_mut().filter(|resolved| resolved.etcd_membership.is_some())
             {
-                resolved.agent_key.get_or_insert(Digest::of(&id.uid));
+                resolved.agent_key.get_or_insert(Digest::of(id.uid.as_str()));
             }
         }
     }
@@ -298,9 +299,9 @@ impl World {
     }
 }
 
-fn ready_node(provider_id: String, now: Timestamp) -> Node {
+fn ready_node(provider_id: ProviderId, now: Timestamp) -> Node {
     Node {
-        uid: provider_id.clone(),
+        uid: provider_id.to_string(),
         resource_version: String::new(),
         provider_id: Some(provider_id),
         address: None,

@@ -5,9 +5,7 @@ use kube::ResourceExt;
 use stockman_api::{Machine, Period, keys};
 
 use super::{lifecycle::Lifecycle, link_node::update_node};
-use crate::{
-    ManagedNodeFields, Node, NodeHealth, Outcome, Pod, Task, Waiting, objects::Managed, pass::Pass,
-};
+use crate::{ManagedNodeFields, Node, NodeHealth, Outcome, Pod, Task, Waiting, pass::Pass};
 
 /// How often the pods of a draining Node are listed.
 const RELIST: SignedDuration = SignedDuration::from_millis(400);
@@ -40,7 +38,7 @@ pub fn drain(pass: &mut Pass<'_>, machine: &Machine, name: &str, node: &Node) ->
         return Err(Waiting::Draining);
     }
     let now = pass.now;
-    let listing = pass.scope.pods.get(machine.uid_str());
+    let listing = pass.scope.pods.get(machine.machine_uid());
     // A dead kubelet never confirms that its pods have ended.
     let abandoned = |pod: &Pod| {
         node.health == NodeHealth::Unreachable && pod.deadline.is_some_and(|end| now > end)

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use stockman_api::{Kind, Machine};
+use stockman_api::{Kind, Machine, ProviderId};
 
 use super::link_node::{reference, update_node, wanted_node_fields};
 use crate::{Node, NodeHealth, Outcome, Verb, Waiting, objects::Managed, pass::Pass};
@@ -49,13 +49,14 @@ impl<'a> Nodes<'a> {
             index
         };
         Self {
-            by_provider_id: index(|node| node.provider_id.as_deref()),
+            by_provider_id: index(|node| node.provider_id.as_ref().map(ProviderId::as_str)),
             by_address: index(|node| node.address.as_deref()),
         }
     }
 
     fn find(&self, machine: &Machine) -> Option<(&'a String, &'a Node)> {
-        let by_id = machine.spec.provider_id.as_deref().and_then(|id| self.by_provider_id.get(id));
+        let by_id =
+            machine.spec.provider_id.as_ref().and_then(|id| self.by_provider_id.get(id.as_str()));
         *by_id.or_else(|| self.by_address.get(&*machine.internal_address()?.to_string()))?
     }
 }

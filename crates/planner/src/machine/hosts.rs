@@ -7,7 +7,7 @@ use serde_json::json;
 use stockman_api::{Host, Instance, ResolvedSpec, Role, Site, keys, native::Candidates};
 
 use super::lifecycle::Lifecycle;
-use crate::{Snapshot, Waiting, objects::Managed};
+use crate::{Snapshot, Waiting};
 
 /// Returns the addresses of the hosts that some pool or control plane on the Site lists.
 fn reserved(snapshot: &Snapshot, site: &str) -> BTreeSet<Ipv4Addr> {
@@ -55,9 +55,9 @@ impl<'a> Lifecycle<'a, '_> {
         };
         let claims = site.status.as_ref().map(|status| &status.claims);
         let is_open = |host: &&Host| match claims.and_then(|claims| claims.get(&host.name)) {
-            Some(tags) => {
-                tags.get(keys::MACHINE_TAG).is_some_and(|uid| uid == self.machine.uid_str())
-            }
+            Some(tags) => tags
+                .get(keys::MACHINE_TAG)
+                .is_some_and(|uid| uid == self.machine.machine_uid().as_str()),
             None => suits(host),
         };
         let mut free: Vec<&Host> = site.spec.hosts.iter().filter(is_open).collect();

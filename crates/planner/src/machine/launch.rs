@@ -10,7 +10,7 @@ use super::lifecycle::{Lifecycle, fail};
 use crate::{
     Outcome, Task, Verb, Waiting,
     facts::{self, absence},
-    objects::{Managed, string_map},
+    objects::string_map,
 };
 
 impl<'a> Lifecycle<'a, '_> {
@@ -22,7 +22,7 @@ impl<'a> Lifecycle<'a, '_> {
             .pass
             .inventory(site)
             .ok()
-            .and_then(|inventory| inventory.instances.get(self.machine.uid_str()));
+            .and_then(|inventory| inventory.instances.get(self.machine.machine_uid()));
         let is_inherited = |instance: &&Instance| store.succeeds(&instance.owner.store);
         tagged.into_iter().flatten().find(is_inherited).map_or(Ok(()), |instance| {
             let adopt = Task::AdoptInstance { site: site.clone(), instance: instance.clone() };
@@ -88,7 +88,7 @@ impl<'a> Lifecycle<'a, '_> {
             .resolved_spec
             .version
             .is_some_and(|version| self.pass.snapshot.fetched.contains_key(&version));
-        if !(fetched && self.pass.scope.credentials.contains(cluster.uid_str())) {
+        if !(fetched && self.pass.scope.credentials.contains(cluster.cluster_uid())) {
             return Waiting::Provisioning;
         }
         // The revision is stored first, so that the agent never finds its Machine without one.

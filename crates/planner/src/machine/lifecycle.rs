@@ -16,8 +16,11 @@ pub struct Lifecycle<'a, 'p> {
 
 impl<'a> Lifecycle<'a, '_> {
     pub fn instances(&self) -> Result<Vec<&'a Instance>, Waiting> {
-        let tagged =
-            self.pass.inventory(&self.resolved_spec.site)?.instances.get(self.machine.uid_str());
+        let tagged = self
+            .pass
+            .inventory(&self.resolved_spec.site)?
+            .instances
+            .get(self.machine.machine_uid());
         Ok(tagged.into_iter().flatten().filter(|instance| self.pass.owns(instance)).collect())
     }
 

@@ -58,7 +58,7 @@ impl Lifecycle<'_, '_> {
             health if health.lacks_pod_network() => {
                 Err(if own_network { Waiting::NoPodNetwork } else { joining })
             }
-            NodeHealth::NotReady(cause) => Err(Waiting::NodeNotReady(cause.clone())),
+            NodeHealth::NotReady { message, .. } => Err(Waiting::NodeNotReady(message.clone())),
             NodeHealth::Unreachable => {
                 Err(Waiting::NodeNotReady("its kubelet is silent".to_owned()))
             }

@@ -74,7 +74,7 @@ impl Lifecycle<'_, '_> {
         let has_left = member_list
             .is_some_and(|member_list| quorum::member_of(member_list, self.machine).is_none());
         // Until the API server has answered once, etcd holds nothing.
-        let heard = self.pass.scope.agents.get(self.machine.uid_str());
+        let heard = self.pass.scope.agents.get(self.machine.machine_uid());
         let is_lost_bootstrap_member = !cluster.is_founded()
             && (absence::is_uncontradicted(self.pass, self.machine).is_ok()
                 || heard.is_some_and(|heard| heard.report.crash_loop));
@@ -143,7 +143,7 @@ impl Lifecycle<'_, '_> {
             return Err(self.pass.wait_for(delete, "delete the instance", Waiting::Terminating));
         }
         // A creation that is still under way could land after the look-up.
-        let busy = self.pass.is_busy(&Subject::Machine(self.machine.uid_str().to_owned()));
+        let busy = self.pass.is_busy(&Subject::Machine(self.machine.machine_uid().clone()));
         let Some(absence) = absence::of(self.pass, self.machine).filter(|_| !busy) else {
             let look_up = Task::LookUpInstance { machine: self.machine.id(), site };
             return Err(self.pass.wait_for(look_up, "look up the instance", Waiting::Terminating));

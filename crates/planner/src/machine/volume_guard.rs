@@ -1,6 +1,6 @@
 //! A persistent volume that lives on a machine's disk keeps that machine, unless the user waives it.
 
-use stockman_api::Machine;
+use stockman_api::{Machine, MachineUid};
 
 use crate::{
     Outcome, Waiting,
@@ -35,19 +35,21 @@ fn is_lost(pass: &Pass<'_>, machine: &Machine) -> bool {
 
 pub fn is_on_record(pass: &Pass<'_>, machine: &Machine) -> bool {
     let status = pass.cluster.and_then(|cluster| cluster.status.as_ref());
-    status.is_some_and(|status| status.lost_with_volumes.iter().any(|uid| uid == machine.uid_str()))
+    status.is_some_and(|status| {
+        status.lost_with_volumes.iter().any(|uid| uid == machine.machine_uid())
+    })
 }
 
 /// Notes each Machine whose instance is missing with a volume on its disk. The volume's object may
 /// be deleted before the instance returns, and the sweep would then know nothing of it.
-pub fn record_losses(pass: &Pass<'_>, recorded: &mut Vec<String>) {
+pub fn record_losses(pass: &Pass<'_>, recorded: &mut Vec<MachineUid>) {
     for machine in pass.scope.machines.values() {
-        let uid = machine.uid_str();
+        let uid = machine.machine_uid();
         if absence::of(pass, machine).is_some() {
             if pass.local_volumes.loses(machine).is_some()
                 && !recorded.iter().any(|known| known == uid)
             {
-                recorded.push(uid.to_owned());
+                recorded.push(uid.clone());
             }
         } else if !recorded.is_empty() && !machine.is_deleting() && facts::is_ready(machine) {
             recorded.retain(|known| known != uid);

@@ -6,7 +6,7 @@ use stockman_api::{
 };
 
 use super::{certificates, control_plane, firewall, inputs::Inputs, worker};
-use crate::{GLOBAL, Scope, Snapshot, enrolment};
+use crate::{Scope, Snapshot, enrolment};
 
 /// Returns `None` until every part is known. The agent then keeps what it has.
 pub fn desired(
@@ -81,7 +81,7 @@ fn has_unreadable_settings(
     cluster: &Cluster,
     machine: &Machine,
 ) -> bool {
-    let Some(global) = snapshot.scopes.get(GLOBAL) else { return true };
+    let global = &snapshot.global;
     let machines_site = machine.resolved_spec().map(|resolved_spec| resolved_spec.site.as_str());
     scope.is_unreadable(Kind::NodePool, machine.pool_name())
         || global.is_unreadable(Kind::Site, machines_site)

@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use stockman_api::{
-    Cluster, Digest, Kind, ObjectKey, SourceData,
+    Cluster, Digest, Kind, ObjectKey, ScopeKey, SourceData,
     agent::{
         Admitted, ControlPlaneConfig, File, Identity, NodeConfig, Origin, RoleConfig, Sensitive,
         WorkerConfig,
@@ -12,7 +12,7 @@ use stockman_api::{
 };
 
 use super::{ApiServer, ControlPlaneKeys, Inputs, certificate_lifetime, desired};
-use crate::{GLOBAL, StagedBackup, Unreadable, fixtures::*};
+use crate::{StagedBackup, Unreadable, fixtures::*};
 
 #[derive(Default)]
 struct SimulatedInputs {
@@ -115,14 +115,14 @@ fn a_restored_store_says_nothing_until_it_is_confirmed() {
 
 #[test]
 fn unreadable_settings_withhold_only_the_configurations_that_follow_from_them() {
-    for (kind, namespace, name, withheld) in [
-        (Kind::NodePool, NAMESPACE, "workers", [true, false]),
-        (Kind::NodePool, NAMESPACE, "others", [false, false]),
-        (Kind::Site, GLOBAL, SITE, [true, true]),
+    for (kind, scope, name, withheld) in [
+        (Kind::NodePool, ScopeKey::namespaced(NAMESPACE), "workers", [true, false]),
+        (Kind::NodePool, ScopeKey::namespaced(NAMESPACE), "others", [false, false]),
+        (Kind::Site, ScopeKey::Global, SITE, [true, true]),
     ] {
         let mut fleet = fleet();
-        let key = ObjectKey { kind, namespace: namespace.to_owned(), name: name.to_owned() };
-        fleet.snapshot.scope(namespace).unreadable.insert(key, Unreadable::default());
+        let key = ObjectKey { kind, scope, name: name.to_owned() };
+        fleet.snapshot.scope_at_mut(&key.scope).unreadable.insert(key, Unreadable::default());
         assert_eq!(
             ["w", "cp"].map(|machine| config(&fleet, machine).is_none()),
             withheld,

@@ -68,7 +68,7 @@ impl Remediation<'_, '_> {
         let machine = self.target.machine;
         let node = machine.node_name().map_or_else(|| machine.name_any(), str::to_owned);
         let watched = pass.nodes().ok().and_then(|nodes| nodes.get(&node));
-        let reading = pass.scope.node_readings.get(machine.uid_str());
+        let reading = pass.scope.node_readings.get(machine.machine_uid());
         let agrees = reading.is_some_and(|reading| {
             pass.now.duration_since(reading.at).abs() < FRESH_READING
                 && reading.conditions.as_ref() == watched.map(|node| &node.conditions)
@@ -92,7 +92,7 @@ impl Remediation<'_, '_> {
                 pass.annotate(machine, key, Some(&value));
             }
         } else if let Some(template) = template.clone()
-            && pass.scope.remediations.get(machine.uid_str()) != Some(&true)
+            && pass.scope.remediations.get(machine.machine_uid()) != Some(&true)
         {
             let request = Task::Remediation { machine: machine.id(), template, wanted: true };
             return pass.wait_for(request, "ask for remediation", Waiting::OutsideRepair);
@@ -110,7 +110,7 @@ impl Remediation<'_, '_> {
             return Waiting::Suspect;
         }
         // A stopped instance may be halfway through a reboot. It goes only if it cannot be started.
-        let attempt = pass.scope.attempts.get(&Subject::Machine(machine.uid_str().to_owned()));
+        let attempt = pass.scope.attempts.get(&Subject::Machine(machine.machine_uid().clone()));
         let failed = machine.phase() == Some(Phase::Failed);
         let stopped = matches!(target.server, Server::Down) && !failed;
         if stopped && attempt.is_none_or(|attempt| attempt.failure.is_none()) {
@@ -147,9 +147,9 @@ fn count_failed_start(
     target: &RemediationTarget<'_>,
     status: &mut MachineHealthCheckStatus,
 ) -> Outcome {
-    let uid = target.machine.uid_str();
+    let uid = target.machine.machine_uid();
     let stored = check.status.as_ref().and_then(|status| status.failed_starts.as_ref());
-    if stored.is_some_and(|stored| stored.latest == uid) {
+    if stored.is_some_and(|stored| stored.latest == *uid) {
         return Ok(());
     }
     let count = status.failed_starts.as_ref().map_or(0, |failed| failed.count);
@@ -163,7 +163,7 @@ fn count_failed_start(
         return Err(Waiting::BackingOff);
     }
     status.failed_starts =
-        Some(FailedStarts { count: count + 1, latest: uid.to_owned(), at: Time(pass.now) });
+        Some(FailedStarts { count: count + 1, latest: uid.clone(), at: Time(pass.now) });
     Err(Waiting::Repairing)
 }
 
@@ -186,7 +186,7 @@ pub fn clean_up(
     if let Some(template) = &check.spec.remediation_template
         && machine.annotations().get(keys::REMEDIATING) == Some(&check.name_any())
     {
-        if pass.scope.remediations.get(machine.uid_str()) == Some(&false) {
+        if pass.scope.remediations.get(machine.machine_uid()) == Some(&false) {
             pass.annotate(machine, keys::REMEDIATING, None);
         } else {
             pass.start(Task::Remediation {

@@ -112,7 +112,7 @@ mod tests {
 
     fn break_node(fleet: &mut Fleet, minutes: i64) {
         let node = fleet.add_node("w");
-        node.health = NodeHealth::NotReady("the runtime is down".to_owned());
+        node.health = NodeHealth::not_ready("the runtime is down".to_owned());
         node.conditions[0].status = "False".to_owned();
         node.conditions[0].since = minutes_ago(minutes);
     }
@@ -138,7 +138,7 @@ mod tests {
             json!({ "status": { "phase": "Provisioned", "nodeRef": null } }),
         ));
         assert_eq!(verdict(&fleet), HealthVerdict::Healthy);
-        fleet.add_node("w").provider_id = Some("another server's".to_owned());
+        fleet.add_node("w").provider_id = Some("another server's".into());
         assert_eq!(verdict(&fleet), HealthVerdict::Unhealthy);
     }
 

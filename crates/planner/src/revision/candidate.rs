@@ -72,7 +72,7 @@ pub fn is_settled(candidate: &Candidate<'_>) -> bool {
 /// What its agent says is installed, while the pin does not say.
 pub fn newly_reported<'a>(pass: &Pass<'a>, candidate: &Candidate<'_>) -> Option<&'a Revision> {
     let pinned = candidate.pinned();
-    let report = &pass.scope.agents.get(candidate.machine.uid_str())?.report;
+    let report = &pass.scope.agents.get(candidate.machine.machine_uid())?.report;
     let is_unknown = pinned.is_none_or(|pinned| pinned.files.is_empty());
     let installed = report.installed.as_ref().filter(|_| is_unknown)?;
     let is_usable = installed.files.keys().any(|path| candidate.wanted.files.contains_key(path));

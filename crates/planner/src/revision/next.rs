@@ -155,7 +155,7 @@ fn workers_at_once(pass: &Pass<'_>, candidate: &Candidate<'_>, standing: &Revisi
 
 /// Only a machine that is well can show whether a revision works.
 fn is_steady(pass: &Pass<'_>, progress: &Progress, candidate: &Candidate<'_>) -> bool {
-    let heard = pass.scope.agents.get(candidate.machine.uid_str());
+    let heard = pass.scope.agents.get(candidate.machine.machine_uid());
     progress.has_joined(candidate.machine)
         && heard.is_some_and(|heard| {
             heard.is_recent(pass.now)
@@ -167,11 +167,12 @@ fn is_steady(pass: &Pass<'_>, progress: &Progress, candidate: &Candidate<'_>) ->
 /// Returns true if the machine keeps failing and its revision is the likely cause. Either that
 /// never worked here, or one of its programs cannot start and it works nowhere.
 fn needs_rescue(pass: &Pass<'_>, context: &Context<'_, '_>, candidate: &Candidate<'_>) -> bool {
-    let keeps_failing = pass.scope.agents.get(candidate.machine.uid_str()).is_some_and(|heard| {
-        heard.is_recent(pass.now)
-            && matches!(heard.report.health, Health::Failing(_))
-            && pass.now.duration_since(heard.health_since) >= RESCUE_AFTER
-    });
+    let keeps_failing =
+        pass.scope.agents.get(candidate.machine.machine_uid()).is_some_and(|heard| {
+            heard.is_recent(pass.now)
+                && matches!(heard.report.health, Health::Failing(_))
+                && pass.now.duration_since(heard.health_since) >= RESCUE_AFTER
+        });
     let works_elsewhere = |other: &Candidate<'_>| {
         other.resolved_spec.role == candidate.resolved_spec.role
             && other.pinned() == candidate.pinned()
@@ -179,7 +180,7 @@ fn needs_rescue(pass: &Pass<'_>, context: &Context<'_, '_>, candidate: &Candidat
             && pass
                 .scope
                 .agents
-                .get(other.machine.uid_str())
+                .get(other.machine.machine_uid())
                 .is_some_and(|heard| heard.is_healthy())
     };
     let has_worked = candidate.machine.phase() == Some(Phase::Running);
@@ -188,7 +189,7 @@ fn needs_rescue(pass: &Pass<'_>, context: &Context<'_, '_>, candidate: &Candidat
     let crash_loops = pass
         .scope
         .agents
-        .get(candidate.machine.uid_str())
+        .get(candidate.machine.machine_uid())
         .is_some_and(|heard| heard.report.crash_loop);
     let is_to_blame = !has_worked || crash_loops && !context.all.iter().any(works_elsewhere);
     keeps_failing && is_to_blame && !has_alarm
@@ -263,8 +264,8 @@ fn etcd_can_spare(pass: &mut Pass<'_>, candidate: &Candidate<'_>, stage: StepSta
     let leads = quorum::member_of(member_list, machine)
         .is_some_and(|member| member.id == member_list.leader);
     // The first by name has been updated already, unless this is the first.
-    let others =
-        facts::control_plane_machines(pass).filter(|other| other.uid_str() != machine.uid_str());
+    let others = facts::control_plane_machines(pass)
+        .filter(|other| other.machine_uid() != machine.machine_uid());
     match others.filter_map(|other| quorum::member_of(member_list, other)).next().filter(|_| leads)
     {
         Some(next_leader) => {

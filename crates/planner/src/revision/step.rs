@@ -15,7 +15,6 @@ use super::{
 use crate::{
     Heard, ManagedNodeFields, Node, Outcome, Task, Waiting, facts,
     machine::{self, Progress},
-    objects::Managed,
     pass::Pass,
 };
 
@@ -139,7 +138,7 @@ fn uncordon(pass: &mut Pass<'_>, candidate: &Candidate<'_>) -> Outcome {
 
 /// The agent's latest report, if that is about the pinned revision.
 fn report<'a>(pass: &Pass<'a>, candidate: &Candidate<'_>) -> Option<&'a Heard> {
-    let heard = pass.scope.agents.get(candidate.machine.uid_str())?;
+    let heard = pass.scope.agents.get(candidate.machine.machine_uid())?;
     let is_current = heard.report.revision == candidate.pinned().map(Revision::id);
     (heard.is_recent(pass.now) && is_current).then_some(heard)
 }
@@ -185,7 +184,7 @@ fn failure(pass: &mut Pass<'_>, candidate: &Candidate<'_>, step: &RevisionStep) 
     let is_worker = candidate.resolved_spec.role == Role::Worker;
     let Some(heard) = report(pass, candidate) else {
         let is_late = watched_for(pass, step.since) > LONGEST_STAGE;
-        let heard = pass.scope.agents.get(candidate.machine.uid_str());
+        let heard = pass.scope.agents.get(candidate.machine.machine_uid());
         let cause = match heard.map(|heard| &heard.report.health) {
             Some(Health::Failing(cause)) => cause,
             _ => "its agent did not take them up",
@@ -216,7 +215,7 @@ fn logged_failure(
     candidate: &Candidate<'_>,
     step: &RevisionStep,
 ) -> Option<String> {
-    let reading = pass.scope.agent_logs.get(candidate.machine.uid_str());
+    let reading = pass.scope.agent_logs.get(candidate.machine.machine_uid());
     let reading = reading.filter(|reading| reading.at >= step.since);
     if reading.is_none_or(|reading| pass.now.duration_since(reading.at) >= READ_LOG_EVERY) {
         let offset = reading.map(|reading| reading.end);

@@ -7,19 +7,17 @@ use std::{
 
 use jiff::Timestamp;
 use stockman_api::{
-    BackupPolicy, Cluster, Digest, Instance, Kind, LatestBackup, Machine, MachineId, Object,
-    ObjectKey, Rejection, Revision, Role, StoreIdentity, Tenant, Version, validation::Sites,
+    BackupPolicy, Cluster, Digest, HomeId, Instance, Kind, LatestBackup, Machine, MachineId,
+    MachineUid, Object, ObjectKey, Rejection, Revision, Role, ScopeKey, StoreIdentity, Tenant,
+    Version, validation::Sites,
 };
 
 use super::{
     readings::Absence,
     scope::Scope,
-    shared_map::{ByName, ByUid, SharedMap},
+    shared_map::{ByMachine, ByName, ByUid, SharedMap},
 };
 use crate::Waiting;
-
-/// The scope of what lives in no namespace: Sites, backups, and instances without a Machine.
-pub const GLOBAL: &str = "";
 
 /// A copy is cheap, since it shares all that is large.
 #[derive(Clone, Debug)]
@@ -29,7 +27,7 @@ pub struct Snapshot {
     /// The store was restored from a backup, and nobody has confirmed its plan yet.
     pub paused: bool,
     /// The id of the home that holds the machines which this manager can reach.
-    pub home: String,
+    pub home: HomeId,
     /// When the manager began to observe.
     pub started: Timestamp,
     /// The URL of every manager of this store, as machines see it.
@@ -48,6 +46,8 @@ pub struct Snapshot {
     pub backups: ByUid<BTreeMap<String, LatestBackup>>,
     /// By Site. One that is missing has not been listed yet.
     pub inventories: ByName<Inventory>,
+    /// The tasks and the unreadable objects of [`ScopeKey::Global`].
+    pub global: Arc<Scope>,
     /// By namespace.
     pub scopes: ByName<Scope>,
 }
@@ -74,16 +74,16 @@ pub struct Inventory {
     /// The cloud account that was listed.
     pub account: Option<String>,
     /// By the Machine uid in their tags.
-    pub instances: ByUid<Vec<Instance>>,
+    pub instances: ByMachine<Vec<Instance>>,
     /// Machines for which a direct look-up found nothing. A listing alone proves no absence.
-    pub absent: ByUid<Absence>,
+    pub absent: ByMachine<Absence>,
     /// Some instance carries the tags of a restored copy of this store.
     pub has_later_epoch: bool,
 }
 
 impl Snapshot {
     /// What a manager knows before it has looked at anything.
-    pub fn new(store: StoreIdentity, home: String, started: Timestamp) -> Self {
+    pub fn new(store: StoreIdentity, home: HomeId, started: Timestamp) -> Self {
         Self {
             store,
             store_is_embedded: false,
@@ -100,12 +100,28 @@ impl Snapshot {
             tenants: ByName::new(),
             backups: ByUid::new(),
             inventories: ByName::new(),
-            scopes: ByName::from_iter([(GLOBAL.to_owned(), Scope::default())]),
+            global: Arc::default(),
+            scopes: ByName::new(),
         }
     }
 
     pub fn scope(&mut self, namespace: &str) -> &mut Scope {
         self.scopes.get_or_default(namespace.to_owned())
+    }
+
+    pub fn scope_at(&self, key: &ScopeKey) -> Option<&Scope> {
+        match key {
+            ScopeKey::Global => Some(&self.global),
+            ScopeKey::Namespace(namespace) => self.scopes.get(namespace),
+        }
+    }
+
+    /// Adds the namespace if it is new.
+    pub fn scope_at_mut(&mut self, key: &ScopeKey) -> &mut Scope {
+        match key {
+            ScopeKey::Global => Arc::make_mut(&mut self.global),
+            ScopeKey::Namespace(namespace) => self.scope(namespace),
+        }
     }
 
     pub fn cluster(&self, namespace: &str) -> Option<&Cluster> {
@@ -119,6 +135,7 @@ impl Snapshot {
     /// A copy with only that namespace and its instances.
     pub fn only(&self, namespace: &str) -> Self {
         let mut part = self.clone();
+        part.global = Arc::default();
         part.scopes.retain(|name, _| name == namespace);
         part.scope(namespace);
         for inventory in part.inventories.values_mut() {
@@ -150,7 +167,7 @@ impl Snapshot {
     }
 
     pub fn get(&self, key: &ObjectKey) -> Option<Object> {
-        let scope = self.scopes.get(&key.namespace)?;
+        let scope = self.scope_at(&key.scope)?;
         let name = &key.name;
         Some(match key.kind {
             Kind::Site => self.sites.get(name)?.clone().into(),
@@ -170,13 +187,13 @@ impl Snapshot {
 
     pub fn insert(&mut self, object: Object) {
         self.insert_unscoped(&object);
-        self.scope(&object.key().namespace).insert(object);
+        self.scope_at_mut(&object.key().scope).insert(object);
     }
 
     /// Removes an object with all that was known about it.
     pub fn remove(&mut self, key: &ObjectKey) {
         self.remove_unscoped(key);
-        if let Some(machine_uid) = self.scope(&key.namespace).remove(key) {
+        if let Some(machine_uid) = self.scope_at_mut(&key.scope).remove(key) {
             self.forget_absence(&machine_uid);
         }
     }
@@ -207,7 +224,7 @@ impl Snapshot {
         }
     }
 
-    pub fn forget_absence(&mut self, machine_uid: &str) {
+    pub fn forget_absence(&mut self, machine_uid: &MachineUid) {
         for inventory in self.inventories.values_mut() {
             inventory.absent.remove(machine_uid);
         }

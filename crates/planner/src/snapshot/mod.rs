@@ -16,4 +16,4 @@ pub use node::*;
 pub use readings::*;
 pub use revision_standing::RevisionStanding;
 pub use scope::Scope;
-pub use shared_map::{ByName, ByUid, SharedMap};
+pub use shared_map::{ByCluster, ByMachine, ByName, ByUid, SharedMap};

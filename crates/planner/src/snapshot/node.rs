@@ -1,7 +1,7 @@
 //! A cluster's Nodes, as its API server shows them.
 
 use jiff::Timestamp;
-use stockman_api::{StringMap, Taint, quantity::Resources};
+use stockman_api::{ProviderId, StringMap, Taint, quantity::Resources};
 
 use super::ByName;
 
@@ -18,7 +18,7 @@ pub enum Workload {
 pub struct Node {
     pub uid: String,
     pub resource_version: String,
-    pub provider_id: Option<String>,
+    pub provider_id: Option<ProviderId>,
     pub address: Option<String>,
     pub conditions: Vec<NodeCondition>,
     pub attached_volumes: usize,
@@ -41,16 +41,24 @@ pub enum NodeHealth {
         since: Timestamp,
         heartbeat: Timestamp,
     },
-    NotReady(String),
+    NotReady {
+        message: String,
+        /// The kubelet is waiting for a CNI plugin.
+        lacks_pod_network: bool,
+    },
     /// The kubelet has gone silent.
     Unreachable,
 }
 
 impl NodeHealth {
-    /// Returns true if the kubelet is waiting for a CNI plugin. Kubernetes gives every cause the same
-    /// reason, `KubeletNotReady`, so only the message can tell.
+    /// Reads the message of a Node's Ready condition. Kubernetes gives every cause the same reason,
+    /// `KubeletNotReady`, so only the text can tell, and nothing after this looks at it.
+    pub fn not_ready(message: String) -> Self {
+        Self::NotReady { lacks_pod_network: message.contains("NetworkReady=false"), message }
+    }
+
     pub fn lacks_pod_network(&self) -> bool {
-        matches!(self, Self::NotReady(message) if message.contains("NetworkReady=false"))
+        matches!(self, Self::NotReady { lacks_pod_network: true, .. })
     }
 }
 

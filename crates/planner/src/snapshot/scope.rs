@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use stockman_api::{
-    AddonObject, Cluster, ControlPlaneMachineSet, Digest, Kind, Machine, MachineAutoscaler,
-    MachineHealthCheck, MachineId, MachineSet, NodePool, Object, ObjectKey, ResourceClass,
-    ResourceClassParameters, Source,
+    AddonObject, Cluster, ClusterUid, ControlPlaneMachineSet, Digest, Kind, Machine,
+    MachineAutoscaler, MachineHealthCheck, MachineId, MachineSet, MachineUid, NodePool, Object,
+    ObjectKey, ResourceClass, ResourceClassParameters, Source,
 };
 
 use super::{
     attempt::Attempt,
     node::Workload,
-    shared_map::{ByName, ByUid, SharedMap},
+    shared_map::{ByCluster, ByMachine, ByName, ByUid, SharedMap},
 };
 use crate::{
     Contents, EtcdUpkeep, RevisionStanding, Subject, scheduling::Demand, snapshot::readings::*,
@@ -43,30 +43,29 @@ pub struct Scope {
     pub discarded: BTreeSet<AddonObject>,
     pub revisions: RevisionStanding,
     pub etcd_upkeep: EtcdUpkeep,
-    /// By the uid of its object: the source with which [`crate::Task::Keep`] last worked, and when.
+    /// By the uid of its ResourceClass: the source with which [`crate::Task::Keep`] last worked, and when.
     pub kept: ByUid<(Digest, Timestamp)>,
     /// Stored objects that did not parse. They are in none of the maps above.
     pub unreadable: BTreeMap<ObjectKey, Unreadable>,
     /// The uids of the Clusters whose credentials are stored.
-    pub credentials: BTreeSet<String>,
+    pub credentials: BTreeSet<ClusterUid>,
     pub workload: Workload,
     /// Since when the cluster has been in sight without a break.
     pub seen_since: Timestamp,
     pub addons: Option<Addons>,
-    /// By Cluster.
-    pub authorities: ByUid<Signing>,
+    pub authorities: ByCluster<Signing>,
     /// Absent from the moment a change of members is tried, until they have been read again.
     pub member_list: Option<MemberListReading>,
     pub staged: Option<StagedBackup>,
     /// By Machine: whether its outside remediation request was last created or deleted.
-    pub remediations: ByUid<bool>,
-    pub agents: ByUid<Heard>,
+    pub remediations: ByMachine<bool>,
+    pub agents: ByMachine<Heard>,
     /// By Machine, for those that are about to be repaired.
-    pub node_readings: ByUid<NodeReading>,
+    pub node_readings: ByMachine<NodeReading>,
     /// By Machine, for those whose agent is slow to take up a revision.
-    pub agent_logs: ByUid<AgentLogReading>,
+    pub agent_logs: ByMachine<AgentLogReading>,
     /// The pods on each draining Machine.
-    pub pods: ByUid<PodListing>,
+    pub pods: ByMachine<PodListing>,
     pub attempts: SharedMap<Subject, Attempt>,
 }
 
@@ -80,7 +79,7 @@ impl Scope {
 
     /// The authorities that sign for that Cluster.
     pub fn authority(&self) -> Option<Signing> {
-        self.authorities.get(self.cluster()?.metadata.uid.as_ref()?).copied()
+        self.authorities.get(self.cluster()?.cluster_uid()).copied()
     }
 
     /// The ConfigMaps and Secrets that its settings name.
@@ -124,7 +123,7 @@ impl Scope {
     /// Returns `None` if the Machine of that name is a later one.
     pub fn machine(&self, id: &MachineId) -> Option<&Machine> {
         let machine = self.machines.get(&id.name)?;
-        (machine.metadata.uid.as_ref() == Some(&id.uid)).then_some(machine)
+        (*machine.machine_uid() == id.uid).then_some(machine)
     }
 
     /// Of an object that has no namespace, this only notes that it can be read.
@@ -149,7 +148,7 @@ impl Scope {
     }
 
     /// Removes an object with all that was known about it. For a Machine, returns its uid.
-    pub fn remove(&mut self, key: &ObjectKey) -> Option<String> {
+    pub fn remove(&mut self, key: &ObjectKey) -> Option<MachineUid> {
         let name = &key.name;
         self.unreadable.remove(key);
         match key.kind {
@@ -173,11 +172,10 @@ impl Scope {
                 self.kept.remove(class.metadata.uid.as_ref()?);
             }
             Kind::Machine => {
-                let uid = self.machines.remove(name)?.metadata.uid.clone()?;
+                let uid = self.machines.remove(name)?.machine_uid().clone();
                 self.agents.remove(&uid);
                 self.agent_logs.remove(&uid);
                 self.pods.remove(&uid);
-                self.kept.remove(&uid);
                 self.node_readings.remove(&uid);
                 self.remediations.remove(&uid);
                 return Some(uid);

@@ -5,7 +5,12 @@
 
 use std::{borrow::Borrow, collections::BTreeMap, fmt, ops::Index, sync::Arc};
 
+use stockman_api::{ClusterUid, MachineUid};
+
 pub type ByName<T> = SharedMap<String, T>;
+pub type ByMachine<T> = SharedMap<MachineUid, T>;
+pub type ByCluster<T> = SharedMap<ClusterUid, T>;
+/// For the kinds whose uids have no type of their own.
 pub type ByUid<T> = SharedMap<String, T>;
 
 /// It has the methods of a `BTreeMap`, and iterates in the order of its keys.

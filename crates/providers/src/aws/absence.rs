@@ -18,7 +18,7 @@ impl Aws {
         alive.values.extend(["running", "stopping", "stopped"].map(str::to_owned));
         let mut found = Vec::new();
         for described in self.instances_with(alive).await? {
-            let is_untagged = described.client_token.starts_with(&machine.uid)
+            let is_untagged = described.client_token.starts_with(machine.uid.as_str())
                 && !described.tags().contains_key(tags::OWNER)
                 && !described.has_ended();
             if is_untagged {

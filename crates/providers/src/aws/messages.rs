@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
-use stockman_api::StringMap;
+use stockman_api::{ProviderId, StringMap};
 
 /// A list, which EC2 wraps in `item` elements and the other services in `member` elements.
 #[derive(Deserialize)]
@@ -73,8 +73,8 @@ pub struct Ec2Instance {
 }
 
 impl Ec2Instance {
-    pub fn provider_id(&self) -> String {
-        format!("aws:///{}/{}", self.placement.availability_zone, self.instance_id)
+    pub fn provider_id(&self) -> ProviderId {
+        format!("aws:///{}/{}", self.placement.availability_zone, self.instance_id).into()
     }
 
     pub fn tags(&self) -> StringMap {

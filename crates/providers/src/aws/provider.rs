@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 use base64::prelude::*;
 use stockman_api::{
-    Fault, FaultKind, Instance, MachineId, OwnerTags, Power, ResolvedSpec, StoreIdentity,
-    StringMap,
+    Fault, FaultKind, Instance, MachineId, OwnerTags, Power, ProviderId, ResolvedSpec,
+    StoreIdentity, StringMap,
     agent::{LogChunk, LogRequest},
 };
 
@@ -163,14 +163,14 @@ impl Provider for Aws {
 
     async fn take_over(
         &self,
-        provider_id: &str,
+        provider_id: &ProviderId,
         owner: &OwnerTags,
         mode: RunMode,
     ) -> Result<String> {
         let absent = || tags::no_such_server(provider_id);
         let id = id_in(provider_id);
         let found = self.instances_with(filter("instance-id", id)).await?;
-        let is_it = |one: &&Ec2Instance| one.provider_id() == provider_id && !one.has_ended();
+        let is_it = |one: &&Ec2Instance| one.provider_id() == *provider_id && !one.has_ended();
         let described = found.iter().find(is_it).ok_or_else(absent)?;
         let address = described.private_ip_address.ok_or_else(absent)?;
         let pairs = self.tagger.adopting(provider_id, &described.tags(), owner)?;

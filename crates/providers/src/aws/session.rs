@@ -8,7 +8,7 @@ use std::{
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use stockman_api::{Fault, Instance, MachineId, Site, StringMap};
+use stockman_api::{Fault, Instance, MachineId, MachineUid, ProviderId, Site, StringMap};
 use tokio::time::Instant;
 
 use super::spec::Filter;
@@ -43,13 +43,13 @@ pub struct Aws {
 
 /// An instance that EC2 has lately shown alive.
 pub struct Sighting {
-    pub machine_uid: String,
+    pub machine_uid: MachineUid,
     pub at: Instant,
 }
 
 /// The instance id in a provider ID.
-pub fn id_in(provider_id: &str) -> &str {
-    provider_id.rsplit('/').next().unwrap_or_default()
+pub fn id_in(provider_id: &ProviderId) -> &str {
+    provider_id.as_str().rsplit('/').next().unwrap_or_default()
 }
 
 #[async_trait]
@@ -91,7 +91,7 @@ impl Aws {
     }
 
     pub(super) async fn tagged_for(&self, machine: &MachineId) -> Result<Vec<Ec2Instance>> {
-        self.instances_with(filter(&format!("tag:{}", tags::MACHINE), &machine.uid)).await
+        self.instances_with(filter(&format!("tag:{}", tags::MACHINE), machine.uid.as_str())).await
     }
 
     /// `None` if it is none of this Site's, is a copy, or has ended.
@@ -102,8 +102,8 @@ impl Aws {
         let address = described.private_ip_address;
         let instance = self.tagger.instance(described.provider_id(), &pairs, address, runs)?;
         // "Launch more like this" copies the tags, and not the token.
-        let is_original = described.client_token.starts_with(&instance.owner.machine.uid)
-            || pairs.get(tags::ADOPTED) == Some(&instance.provider_id);
+        let is_original = described.client_token.starts_with(instance.owner.machine.uid.as_str())
+            || pairs.get(tags::ADOPTED).is_some_and(|id| id == instance.provider_id.as_str());
         (is_original && !described.has_ended()).then_some(instance)
     }
 

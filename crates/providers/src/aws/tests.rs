@@ -218,7 +218,7 @@ async fn a_launch_carries_the_whole_spec_and_happens_once() {
         "loadBalancers": [{ "name": "instance", "type": "network" }, { "name": "old", "type": "classic" }],
     });
     let instance = cloud.create(order(spec.clone())).await.unwrap();
-    assert_eq!(instance.provider_id, "aws:///a/i-1");
+    assert_eq!(instance.provider_id.as_str(), "aws:///a/i-1");
     assert_eq!(instance.owner, owner("a"));
     assert!(matches!(instance.power, Power::Running { .. }));
     assert_eq!(cloud.create(order(spec)).await.unwrap(), instance);
@@ -324,7 +324,7 @@ async fn each_boot_is_noted_and_a_released_instance_is_not_deleted() {
 async fn a_copy_is_not_listed_until_it_is_adopted() {
     let (ec2, cloud) = start(Ec2 { token: "theirs".to_owned(), ..Ec2::running() }).await;
     assert_eq!(cloud.list().await.unwrap(), []);
-    let adopt = async |id, name, mode| cloud.take_over(id, &owner(name), mode).await;
+    let adopt = async |id: &str, name, mode| cloud.take_over(&id.into(), &owner(name), mode).await;
     assert!(
         adopt("aws:///a/i-1", "b", RunMode::Apply).await.unwrap_err().message.contains("another")
     );

@@ -78,7 +78,9 @@ impl Provider for BareMetal {
 
     async fn look_up(&self, machine: &MachineId) -> Result<Vec<Instance>> {
         let mut claims = self.claims().await?;
-        let is_its = |tags: &StringMap| tags.get(tags::MACHINE) == Some(&machine.uid);
+        let is_its = |tags: &StringMap| {
+            tags.get(tags::MACHINE).is_some_and(|uid| uid == machine.uid.as_str())
+        };
         if !claims.values().any(is_its) {
             self.ensure_unmarked(machine, &claims).await?;
         }

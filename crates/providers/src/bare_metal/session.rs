@@ -149,6 +149,6 @@ impl BareMetal {
     ) -> Option<Instance> {
         let id = format!("baremetalhost:///{}/{host}/{}", self.site, claim.get(tags::MACHINE)?);
         let address = claim.get(ADDRESS).and_then(|address| address.parse().ok());
-        self.tagger.instance(id, claim, address, Some(power != PowerState::Off))
+        self.tagger.instance(id.into(), claim, address, Some(power != PowerState::Off))
     }
 }

@@ -39,7 +39,7 @@ async fn the_first_free_host_is_claimed_once_and_cleaned_after() {
     let (free, second) = SimulatedHost::default().start("r2").await;
     let cloud = connect(&[first, second]).await;
     let instance = create(&cloud).await.unwrap();
-    assert_eq!(instance.provider_id, "baremetalhost:///site/r2/uid-a");
+    assert_eq!(instance.provider_id.as_str(), "baremetalhost:///site/r2/uid-a");
     assert_eq!(create(&cloud).await.unwrap(), instance);
     assert_eq!(cloud.headroom().await.unwrap().unwrap(), "1 of 2 hosts are not claimed");
     let checks = cloud.check_hosts().await.unwrap();
@@ -77,7 +77,7 @@ async fn a_host_that_was_marked_stays_claimed_when_its_install_fails() {
     assert_eq!(create(&cloud).await.unwrap_err().message, "host r1: curl: no route");
     assert_eq!(power(&cloud).await, Power::Unfinished);
     failing.lock().install_fails = false;
-    assert!(create(&cloud).await.unwrap().provider_id.contains("/r1/"));
+    assert!(create(&cloud).await.unwrap().provider_id.as_str().contains("/r1/"));
     assert!(spare.lock().events.is_empty());
 }
 

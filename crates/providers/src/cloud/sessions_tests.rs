@@ -180,6 +180,6 @@ async fn no_call_hangs_for_more_than_ten_minutes() {
     ];
     assert!(faults.iter().all(|fault| *fault == Fault::transient("the cloud takes too long")));
     assert_eq!(began.elapsed().as_secs(), 600 * faults.len() as u64);
-    let adoption = provider.take_over("id", &owner("a"), RunMode::DryRun).await;
+    let adoption = provider.take_over(&"id".into(), &owner("a"), RunMode::DryRun).await;
     assert_eq!(adoption.unwrap_err().kind, FaultKind::Invalid);
 }

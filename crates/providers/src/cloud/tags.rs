@@ -5,7 +5,8 @@ use std::net::Ipv4Addr;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{
-    Digest, Fault, Instance, MachineId, OwnerTags, Power, Site, StoreIdentity, StringMap, keys,
+    Digest, Fault, Instance, MachineId, OwnerTags, Power, ProviderId, Site, StoreIdentity,
+    StringMap, keys,
 };
 
 use crate::Result;
@@ -41,12 +42,12 @@ impl Tagger {
         else {
             return None;
         };
-        let [id, namespace, name, uid] = [id, namespace, name, uid].map(str::to_owned);
-        let store = StoreIdentity { id, epoch: epoch.parse().ok()? };
+        let [namespace, name] = [namespace, name].map(str::to_owned);
+        let store = StoreIdentity { id: id.into(), epoch: epoch.parse().ok()? };
         (site == self.0).then_some(OwnerTags {
             store,
             cluster: String::new(),
-            machine: MachineId { namespace, name, uid },
+            machine: MachineId { namespace, name, uid: uid.into() },
         })
     }
 
@@ -54,7 +55,7 @@ impl Tagger {
         let pairs = [
             (OWNER, self.text(owner)),
             (CLUSTER, owner.cluster.clone()),
-            (MACHINE, owner.machine.uid.clone()),
+            (MACHINE, owner.machine.uid.to_string()),
             now(CREATED),
         ];
         pairs.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
@@ -63,7 +64,7 @@ impl Tagger {
     /// The tags for a server that has these now. Refused if it has another owner.
     pub fn adopting(
         &self,
-        provider_id: &str,
+        provider_id: &ProviderId,
         present: &StringMap,
         owner: &OwnerTags,
     ) -> Result<StringMap> {
@@ -75,14 +76,14 @@ impl Tagger {
         let mut all = self.pairs(owner);
         // Whatever its Node says is of this boot.
         all.insert(BOOTED.to_owned(), Timestamp::UNIX_EPOCH.to_string());
-        all.insert(ADOPTED.to_owned(), provider_id.to_owned());
+        all.insert(ADOPTED.to_owned(), provider_id.to_string());
         Ok(all)
     }
 
     /// `runs` is `None` while it is being made.
     pub fn instance(
         &self,
-        provider_id: String,
+        provider_id: ProviderId,
         tags: &StringMap,
         address: Option<Ipv4Addr>,
         runs: Option<bool>,
@@ -112,7 +113,7 @@ pub fn now(key: &'static str) -> (&'static str, String) {
 
 /// Stands for the ports and volumes of a Machine that has no server, so that they get deleted.
 pub fn leaked_resources(owner: OwnerTags) -> Instance {
-    let provider_id = format!("stockman-remains:///{}", owner.machine.uid);
+    let provider_id = format!("stockman-remains:///{}", owner.machine.uid).into();
     Instance {
         provider_id,
         owner,
@@ -127,6 +128,6 @@ pub fn is_same(one: &OwnerTags, other: &OwnerTags) -> bool {
     one.machine == other.machine && one.store.id == other.store.id
 }
 
-pub fn no_such_server(provider_id: &str) -> Fault {
+pub fn no_such_server(provider_id: &ProviderId) -> Fault {
     Fault::invalid(format!("the Site's account has no server {provider_id} with an IPv4 address"))
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use stockman_api::{
-    Fault, Instance, MachineId, OwnerTags, ResolvedSpec, StoreIdentity,
+    Fault, Instance, MachineId, OwnerTags, ProviderId, ResolvedSpec, StoreIdentity,
     agent::{LogChunk, LogRequest},
 };
 
@@ -64,7 +64,7 @@ impl Provider for TimeLimited {
 
     async fn take_over(
         &self,
-        provider_id: &str,
+        provider_id: &ProviderId,
         owner: &OwnerTags,
         mode: RunMode,
     ) -> Result<String> {

@@ -8,11 +8,11 @@ use std::{
 
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
-use stockman_api::agent::LOG_DIR;
 use stockman_api::{
     Cidr, Digest, Fault, FaultKind, Instance, MachineId, MachineType, StoreIdentity, Subnet,
     agent::{USER_DATA_FILE, UserData},
 };
+use stockman_api::{HomeId, agent::LOG_DIR};
 use stockman_disk as disk;
 use stockman_supervisor::{Presence, logs};
 
@@ -24,14 +24,14 @@ pub const ROUTER_CGROUP: &str = "router";
 
 /// The name of a Machine's folder and cgroup, and the last part of its provider ID.
 pub fn name_of(machine: &MachineId) -> String {
-    format!("{}-{:.10}", machine.name, Digest::of(&machine.uid).to_string())
+    format!("{}-{:.10}", machine.name, Digest::of(machine.uid.as_str()).to_string())
 }
 
 /// One home's share of the host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Host {
     /// The home's id. It is in the name of every link and cgroup, so that homes stay apart.
-    pub id: String,
+    pub id: HomeId,
     pub dir: PathBuf,
     /// Holds every subnet. Its last four addresses join the router to the host.
     pub range: Cidr,
@@ -84,7 +84,7 @@ impl Host {
     }
 
     pub(super) fn machine(&self, instance: &Instance) -> MachineDir {
-        self.machine_named(instance.provider_id.rsplit('/').next().unwrap_or_default())
+        self.machine_named(instance.provider_id.as_str().rsplit('/').next().unwrap_or_default())
     }
 
     pub(super) fn machine_named(&self, name: &str) -> MachineDir {

@@ -136,7 +136,7 @@ impl Local {
             return Err(Fault::new(FaultKind::NoCapacity, message));
         }
         let instance = Instance {
-            provider_id: format!("stockman-local:///{}", layout::name_of(machine)),
+            provider_id: format!("stockman-local:///{}", layout::name_of(machine)).into(),
             address: self.choose_address(subnet, &survey)?,
             owner: order.owner,
             created: Timestamp::now(),

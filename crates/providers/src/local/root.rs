@@ -169,7 +169,7 @@ fn write_etc(machine: &MachineDir, record: &MachineRecord) -> io::Result<()> {
     let files = [
         ("hostname", format!("{}\n", id.name)),
         ("hosts", format!("127.0.0.1 localhost\n::1 localhost\n{address} {}\n", id.name)),
-        ("machine-id", format!("{}\n", id.uid.replace('-', ""))),
+        ("machine-id", format!("{}\n", id.uid.as_str().replace('-', ""))),
         (
             "resolv.conf",
             name_servers.iter().map(|server| format!("nameserver {server}\n")).collect(),

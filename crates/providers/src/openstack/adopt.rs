@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use stockman_api::OwnerTags;
+use stockman_api::{OwnerTags, ProviderId};
 
 use super::spec::is_uuid;
 use super::{
@@ -20,7 +20,7 @@ fn with(present: &[String], added: String) -> BTreeSet<String> {
 impl OpenStack {
     pub(super) async fn adopt(
         &self,
-        provider_id: &str,
+        provider_id: &ProviderId,
         owner: &OwnerTags,
         mode: RunMode,
     ) -> Result<String> {

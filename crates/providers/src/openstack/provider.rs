@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use async_trait::async_trait;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use stockman_api::{
-    Fault, Instance, MachineId, OwnerTags, Power, ResolvedSpec, StoreIdentity,
+    Fault, Instance, MachineId, OwnerTags, Power, ProviderId, ResolvedSpec, StoreIdentity,
     agent::{LogChunk, LogRequest},
 };
 
@@ -131,7 +131,7 @@ impl Provider for OpenStack {
 
     async fn take_over(
         &self,
-        provider_id: &str,
+        provider_id: &ProviderId,
         owner: &OwnerTags,
         mode: RunMode,
     ) -> Result<String> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
-use stockman_api::{Site, StringMap};
+use stockman_api::{ProviderId, Site, StringMap};
 
 use super::api::Api;
 use crate::{
@@ -25,13 +25,13 @@ pub struct OpenStack {
     pub(super) grouping: tokio::sync::Mutex<()>,
 }
 
-pub fn provider_id(server_id: &str) -> String {
-    format!("{SCHEME}{server_id}")
+pub fn provider_id(server_id: &str) -> ProviderId {
+    format!("{SCHEME}{server_id}").into()
 }
 
 /// `None` for an instance that stands for leaked ports and volumes.
-pub fn server_id(provider_id: &str) -> Option<&str> {
-    provider_id.strip_prefix(SCHEME)
+pub fn server_id(provider_id: &ProviderId) -> Option<&str> {
+    provider_id.as_str().strip_prefix(SCHEME)
 }
 
 #[async_trait]

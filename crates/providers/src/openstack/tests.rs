@@ -62,7 +62,7 @@ fn full_order() -> Order {
 async fn a_server_gets_all_that_its_spec_names_and_all_of_it_goes_again() {
     let (project, cloud) = Project::new().start().await;
     let instance = cloud.create(full_order()).await.unwrap();
-    assert_eq!(instance.provider_id, "openstack:///server-1");
+    assert_eq!(instance.provider_id.as_str(), "openstack:///server-1");
     assert_eq!(instance.address.to_string(), "10.9.0.2");
     assert_eq!(cloud.create(full_order()).await.unwrap(), instance);
     {
@@ -237,8 +237,8 @@ async fn adoption_tags_a_server_and_only_the_ports_that_were_made_for_it() {
     let ports = [port("by-hand", "2026", "10.9.0.8"), port("a-0", "2025", "10.9.0.7")];
     let (project, cloud) =
         Project::new().with("servers", [theirs]).with("ports", ports).start().await;
-    let id = format!("openstack:///{ID}");
-    cloud.take_over("openstack:///detail", &owner("a"), RunMode::Apply).await.unwrap_err();
+    let id = format!("openstack:///{ID}").into();
+    cloud.take_over(&"openstack:///detail".into(), &owner("a"), RunMode::Apply).await.unwrap_err();
     let said = cloud.take_over(&id, &owner("a"), RunMode::DryRun).await.unwrap();
     assert_eq!(said, "server a at 10.9.0.7 with 1 ports");
     assert!(project.lock().writes.is_empty());

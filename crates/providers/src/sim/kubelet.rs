@@ -121,8 +121,8 @@ impl Kubelet {
     }
 
     fn is_own(&self, node: &Node) -> bool {
-        let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.as_ref());
-        provider_id == Some(&self.facts.instance.provider_id)
+        let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref());
+        provider_id == Some(self.facts.instance.provider_id.as_str())
     }
 
     /// Its devices are left out if the cluster is too old to have ResourceSlices.

@@ -9,7 +9,7 @@ use std::{
 use nix::sys::resource::{Resource, getrlimit};
 use parking_lot::Mutex;
 use stockman_agent::retry;
-use stockman_api::{Fault, FaultKind, Instance, MachineId};
+use stockman_api::{Fault, FaultKind, Instance, MachineId, MachineUid};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -47,8 +47,7 @@ pub struct Machines {
 }
 
 struct RunningCluster {
-    /// By Machine uid.
-    machines: BTreeMap<String, AbortOnDropHandle<()>>,
+    machines: BTreeMap<MachineUid, AbortOnDropHandle<()>>,
     nodes: Arc<RunningNodes>,
     turns: Arc<Semaphore>,
     _pods: AbortOnDropHandle<()>,

@@ -21,7 +21,7 @@ use kube::{
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use stockman_agent::retry;
-use stockman_api::{Fault, MachineId};
+use stockman_api::{Fault, MachineId, MachineUid};
 use tokio::sync::Notify;
 
 use crate::{Manager, Result};
@@ -34,7 +34,7 @@ const WATCH_SECONDS: u32 = 8;
 #[derive(Default)]
 pub struct RunningNodes {
     /// Each name has the uids of its Machines, since an orphan may be named like its successor.
-    uids: Mutex<BTreeMap<String, BTreeSet<String>>>,
+    uids: Mutex<BTreeMap<String, BTreeSet<MachineUid>>>,
     /// A machine has booted whose Node may have pods already, which the watch has passed over.
     pub resumed: Notify,
 }

@@ -67,7 +67,7 @@ impl Provider for SimSite {
         let now = Timestamp::now();
         let record = move |address| {
             let instance = Instance {
-                provider_id: format!("stockman-sim:///{}", order.owner.machine.uid),
+                provider_id: format!("stockman-sim:///{}", order.owner.machine.uid).into(),
                 owner: order.owner,
                 address,
                 created: now,

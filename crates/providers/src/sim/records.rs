@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use stockman_api::{Digest, Instance, MachineId, Subnet, agent::Sensitive};
+use stockman_api::{Digest, Instance, MachineId, MachineUid, Subnet, agent::Sensitive};
 use stockman_disk as disk;
 
 use crate::{Result, addresses, faults::io_fault, records_folder::RecordsFolder};
@@ -28,8 +28,8 @@ pub struct Records {
     folder: RecordsFolder,
     /// False for as long as the folder has been away since the manager started.
     is_loaded: AtomicBool,
-    /// By Machine uid. It mirrors the files in the folder.
-    known: Mutex<BTreeMap<String, Record>>,
+    /// It mirrors the files in the folder.
+    known: Mutex<BTreeMap<MachineUid, Record>>,
     taken: Mutex<BTreeSet<Ipv4Addr>>,
 }
 
@@ -149,6 +149,6 @@ impl Records {
     }
 
     pub fn path(&self, machine: &MachineId) -> PathBuf {
-        self.folder.path.join(format!("{}.json", Digest::of(&machine.uid)))
+        self.folder.path.join(format!("{}.json", Digest::of(machine.uid.as_str())))
     }
 }

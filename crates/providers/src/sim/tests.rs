@@ -165,8 +165,8 @@ async fn stored_machines_come_back_to_life_with_a_key_and_end_with_their_records
     std::fs::write(&path, json!({ "site": "site", "instance": instance }).to_string()).unwrap();
 
     let cluster = ApiServer::new();
-    put_node(&cluster, "a", &instance.provider_id, "Unknown", PAST);
-    put_node(&cluster, "orphan", &orphan.provider_id, "Unknown", PAST);
+    put_node(&cluster, "a", instance.provider_id.as_str(), "Unknown", PAST);
+    put_node(&cluster, "orphan", orphan.provider_id.as_str(), "Unknown", PAST);
     for node in ["a", "real"] {
         cluster.put(&json!({
             "apiVersion": "v1", "kind": "Pod", "metadata": { "namespace": "default", "name": node },
@@ -183,7 +183,7 @@ async fn stored_machines_come_back_to_life_with_a_key_and_end_with_their_records
     assert_eq!(cluster.requests("* nodes/* orphan").len(), 0);
 
     cluster.delete::<Pod>("default/a");
-    put_node(&cluster, "a", &instance.provider_id, "True", PAST);
+    put_node(&cluster, "a", instance.provider_id.as_str(), "True", PAST);
     sim.reboot(&instance).await.unwrap();
     pass_seconds(5).await;
     assert_eq!(cluster.get::<Pod>("default/a"), None);

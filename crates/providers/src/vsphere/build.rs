@@ -58,7 +58,8 @@ impl VSphere {
 
     /// The folder refuses a second machine of this name, should an earlier clone still be under way.
     async fn clone_template(&self, plan: &ClonePlan, owner: &OwnerTags) -> Result<()> {
-        let marks = leaf("instanceUuid", &owner.machine.uid) + &settings(self.tagger.pairs(owner));
+        let marks =
+            leaf("instanceUuid", owner.machine.uid.as_str()) + &settings(self.tagger.pairs(owner));
         let snapshot = plan.snapshot.as_ref().map(|snapshot| snapshot.named("snapshot"));
         let arguments = format!(
             "{}{}<spec><location>{}</location><template>false</template><config>{marks}</config><powerOn>false</powerOn>{}</spec>",

@@ -39,10 +39,10 @@ impl VSphere {
         let uuid = machine.instance_uuid.as_deref().unwrap_or_default();
         let is_original = match pairs.get(tags::ADOPTED) {
             Some(id) => {
-                *id == instance.provider_id
+                id == instance.provider_id.as_str()
                     && pairs.get(ADOPTED_UUID).is_none_or(|adopted| adopted == uuid)
             }
-            None => uuid == instance.owner.machine.uid,
+            None => uuid == instance.owner.machine.uid.as_str(),
         };
         is_original.then_some(instance)
     }
@@ -83,16 +83,18 @@ impl VSphere {
     }
 
     fn may_be_of(&self, machine: &VirtualMachine, id: &MachineId, anonymous: Anonymous) -> bool {
-        let has_its_uuid =
-            [machine.instance_uuid.as_ref(), machine.cached_uuid.as_ref()].contains(&Some(&id.uid));
+        let has_its_uuid = [machine.instance_uuid.as_deref(), machine.cached_uuid.as_deref()]
+            .contains(&Some(id.uid.as_str()));
         if !machine.is_unreadable() {
             let pairs = &machine.settings;
             // Reverting to a snapshot, or an edit by hand, can take the tags away.
             let lost_its_tags = has_its_uuid && !pairs.contains_key(tags::OWNER);
             // With a new instance uuid, it is the original registered again or a copy of its files.
-            let has_its_files = pairs.get(tags::MACHINE) == Some(&id.uid)
+            let has_its_files = pairs.get(tags::MACHINE).is_some_and(|uid| uid == id.uid.as_str())
                 && (pairs.get(CLONED_UUID) == machine.bios_uuid.as_ref()
-                    || pairs.get(tags::ADOPTED) == Some(&machine.provider_id()));
+                    || pairs
+                        .get(tags::ADOPTED)
+                        .is_some_and(|adopted| adopted == machine.provider_id().as_str()));
             return lost_its_tags || has_its_files;
         }
         match self.last_seen.lock().get(&machine.reference.id) {
@@ -115,7 +117,7 @@ impl VSphere {
             let instance = self.instance(machine).filter(|found| found.owner.machine == *id)?;
             Some((instance, machine.reference.clone()))
         };
-        let indexed = self.indexed(Uuid::Instance(&id.uid)).await?;
+        let indexed = self.indexed(Uuid::Instance(id.uid.as_str())).await?;
         if let Some(found) = indexed.as_ref().and_then(if_its) {
             return Ok(vec![found]);
         }

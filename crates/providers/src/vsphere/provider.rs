@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use stockman_api::{
-    Fault, Instance, MachineId, OwnerTags, Power, ResolvedSpec, StoreIdentity,
+    Fault, Instance, MachineId, OwnerTags, Power, ProviderId, ResolvedSpec, StoreIdentity,
     agent::{LogChunk, LogRequest},
 };
 
@@ -99,12 +99,12 @@ impl Provider for VSphere {
 
     async fn take_over(
         &self,
-        provider_id: &str,
+        provider_id: &ProviderId,
         owner: &OwnerTags,
         mode: RunMode,
     ) -> Result<String> {
         let absent = || tags::no_such_server(provider_id);
-        let uuid = provider_id.strip_prefix("vsphere://").ok_or_else(absent)?;
+        let uuid = provider_id.as_str().strip_prefix("vsphere://").ok_or_else(absent)?;
         let machine = self.indexed(Uuid::Bios(uuid)).await?.ok_or_else(absent)?;
         let address = self.reported_address(&machine.reference).await?.ok_or_else(absent)?;
         let mut all = self.tagger.adopting(provider_id, &machine.settings, owner)?;

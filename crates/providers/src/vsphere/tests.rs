@@ -143,7 +143,7 @@ async fn a_clone_gets_its_size_cards_disk_and_user_data_and_is_made_once() {
         }))
     };
     let instance = cloud.create(order()).await.unwrap();
-    assert_eq!(instance.provider_id, "vsphere://bios-1");
+    assert_eq!(instance.provider_id.as_str(), "vsphere://bios-1");
     assert_eq!(instance.address.to_string(), "10.9.0.7");
     assert_eq!(cloud.create(order()).await.unwrap(), instance);
 
@@ -248,7 +248,7 @@ async fn each_boot_is_noted_and_a_released_machine_is_not_deleted() {
 async fn adoption_tags_a_machine_that_reports_an_address() {
     let theirs = Vm { instance_uuid: "theirs", settings: StringMap::new(), ..original() };
     let (vcenter, cloud) = start(vec![theirs]).await;
-    let adopt = async |mode| cloud.take_over("vsphere://bios-1", &owner("b"), mode).await;
+    let adopt = async |mode| cloud.take_over(&"vsphere://bios-1".into(), &owner("b"), mode).await;
     adopt(RunMode::Apply).await.unwrap_err();
     vcenter.lock().machines[0].is_on = true;
     assert_eq!(adopt(RunMode::DryRun).await.unwrap(), "virtual machine a at 10.9.0.2");

@@ -1,6 +1,6 @@
 //! What vCenter shows of a virtual machine's identity and power, and the settings that Stockman adds.
 
-use stockman_api::StringMap;
+use stockman_api::{ProviderId, StringMap};
 
 use super::{
     soap::{Managed, Object},
@@ -54,8 +54,8 @@ impl From<Object> for VirtualMachine {
 }
 
 impl VirtualMachine {
-    pub fn provider_id(&self) -> String {
-        format!("vsphere://{}", self.bios_uuid.as_deref().unwrap_or_default())
+    pub fn provider_id(&self) -> ProviderId {
+        format!("vsphere://{}", self.bios_uuid.as_deref().unwrap_or_default()).into()
     }
 
     /// Its datastore or its host is out of vCenter's reach, or it is still being cloned.

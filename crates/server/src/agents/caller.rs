@@ -20,7 +20,7 @@ pub fn user_name(machine: &MachineId) -> String {
 
 fn identify(server: &Server, holder: &Holder) -> Option<Agent> {
     let mut names = holder.user.split('/').map(str::to_owned);
-    let id = MachineId { namespace: names.next()?, name: names.next()?, uid: names.next()? };
+    let id = MachineId { namespace: names.next()?, name: names.next()?, uid: names.next()?.into() };
     let scope = server.view.scope(&id.namespace)?;
     let is_bound = scope.machine(&id)?.resolved_spec()?.agent_key == Some(holder.key);
     let is_agent = holder.group.as_deref() == Some(ManagerCredentials::AGENT_GROUP);

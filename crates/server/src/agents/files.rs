@@ -6,7 +6,6 @@ use axum::{
     body::Body,
     extract::{Path, State},
 };
-use kube::ResourceExt;
 use stockman_api::{
     Digest, MachineId,
     agent::{File, Origin, RoleConfig},
@@ -47,7 +46,8 @@ fn locate(server: &Server, machine: &MachineId, sha256: Digest) -> Option<PathBu
     }
     match &node_config.role_config {
         RoleConfig::Worker(worker) if worker.images.iter().any(is_it) => {
-            let cluster_uid = server.view.scope(&machine.namespace)?.cluster()?.uid()?;
+            let cluster_uid =
+                server.view.scope(&machine.namespace)?.cluster()?.cluster_uid().clone();
             let loaded = server.images.path(&cluster_uid, sha256);
             Some(if loaded.exists() { loaded } else { server.programs.path(sha256) })
         }

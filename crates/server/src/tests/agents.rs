@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::{Value, json};
 use stockman_api::{
-    Digest, Machine,
+    Digest, Machine, MachineUid,
     agent::{AgentCommand, Report, SYNC_HOLD, Sensitive},
 };
 use stockman_pki::{Holder, ManagerCredentials, Profile, new_key};
@@ -85,7 +85,10 @@ async fn a_sync_is_held_until_there_is_news_for_that_agent() {
     let manager = Manager::new();
     let agent = agent_of("a");
     let revision = parsed(sync(&manager, &agent, &Value::Null).await)["update"]["id"].clone();
-    assert!(revision.is_string() && manager.view.scope("a").unwrap().agents.contains_key("a-m"));
+    assert!(
+        revision.is_string()
+            && manager.view.scope("a").unwrap().agents.contains_key(&MachineUid::from("a-m"))
+    );
     let sync_during = async |change: &dyn Fn()| {
         let began = Instant::now();
         let later = async {
@@ -180,13 +183,13 @@ async fn a_worker_gets_its_own_name_whatever_it_asks_for_and_no_control_plane_id
     assert_eq!(sign("kubelet-client", "not a request").await.0, 400);
 
     // A cluster that somebody else runs would sign the names in the request.
-    manager.state.remove_credentials("a", "a-main");
+    manager.state.remove_credentials("a", &"a-main".into());
     let external = stockman_state::ExternalCluster {
         server: "https://other.test".into(),
         ca: "ca".into(),
         kubeconfig: json!({}),
     };
-    manager.state.set_external("a", "a-main", external.into());
+    manager.state.set_external("a", &"a-main".into(), external.into());
     assert_eq!(sign("kubelet-client", &request).await.0, 403);
     let honest = Profile::client("system:node:m")
         .in_group("system:nodes")

@@ -57,7 +57,11 @@ impl Manager {
             manager.put(&enrolled);
             manager.put(&cluster(namespace));
             let credentials = ClusterCredentials::generate("main").unwrap();
-            manager.state.set_credentials(namespace, &id(namespace, "main").uid, credentials);
+            manager.state.set_credentials(
+                namespace,
+                &format!("{namespace}-main").into(),
+                credentials,
+            );
         }
         manager
     }

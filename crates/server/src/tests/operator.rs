@@ -1,6 +1,6 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use stockman_api::{Kind, agent::Report};
+use stockman_api::{Kind, ScopeKey, agent::Report};
 
 use super::{fixtures::*, harness::*};
 use crate::routes::Routes;
@@ -134,8 +134,8 @@ async fn metrics_and_the_cause_of_unreadiness_stay_on_loopback() {
     assert_eq!(get(all, near, "/readyz").await, (503, "\"starting\"".into()));
     assert_eq!(get(all, far, "/readyz").await, (503, String::new()));
     manager.state.finish_listing(Timestamp::now());
-    for namespace in ["", "a", "b"] {
-        manager.state.confirm_statuses(namespace);
+    for scope in [ScopeKey::Global, ScopeKey::namespaced("a"), ScopeKey::namespaced("b")] {
+        manager.state.confirm_statuses(&scope);
     }
     assert_eq!(get(all, far, "/readyz").await.0, 200);
 

@@ -3,7 +3,7 @@ use std::time::Duration;
 use futures::poll;
 use serde_json::json;
 use stockman_api::{
-    FaultKind,
+    FaultKind, MachineUid,
     agent::{AgentCommand, Health, Report},
 };
 use stockman_planner::Workload;
@@ -18,7 +18,7 @@ fn silence_ends_a_run_of_health_and_not_a_run_of_failure() {
         let report = Report { health, ..Report::default() };
         let [planners, _] = woken_by(&state, || state.heard(&id("a", "m"), report, at(second)));
         let scope = state.scope("a").unwrap();
-        let heard = scope.agents.get("a-m").unwrap();
+        let heard = scope.agents.get(&MachineUid::from("a-m")).unwrap();
         (heard.since.as_second(), heard.health_since.as_second(), planners == ["a"])
     };
     let failing = || Health::Failing("etcd".into());

@@ -7,7 +7,11 @@ use stockman_api::{Instance, Kind, MachineId, Object, OwnerTags, Power, Role, St
 use stockman_providers as _;
 
 pub fn id(namespace: &str, name: &str) -> MachineId {
-    MachineId { namespace: namespace.into(), name: name.into(), uid: format!("{namespace}-{name}") }
+    MachineId {
+        namespace: namespace.into(),
+        name: name.into(),
+        uid: format!("{namespace}-{name}").into(),
+    }
 }
 
 fn metadata(namespace: &str, name: &str) -> Value {
@@ -65,7 +69,7 @@ pub fn identity(epoch: u64) -> StoreIdentity {
 
 pub fn instance(machine: MachineId, store: StoreIdentity) -> Instance {
     Instance {
-        provider_id: format!("simulated:{}", machine.name),
+        provider_id: format!("simulated:{}", machine.name).into(),
         owner: OwnerTags { store, cluster: "main".into(), machine },
         address: [10, 0, 0, 2].into(),
         created: Timestamp::UNIX_EPOCH,

@@ -3,6 +3,7 @@
 use futures::FutureExt;
 use jiff::Timestamp;
 use serde_json::Value;
+use stockman_api::ScopeKey;
 use stockman_planner::Snapshot;
 
 use super::fixtures::{identity, object};
@@ -10,6 +11,10 @@ use crate::state::State;
 
 pub fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
+}
+
+pub fn namespace(name: &str) -> ScopeKey {
+    ScopeKey::namespaced(name)
 }
 
 pub fn state_with(objects: &[Value]) -> State {
@@ -30,22 +35,25 @@ pub fn see_gone(state: &State, value: &Value, version: u64) {
     state.saw_gone(&object(value).key(), Some(version));
 }
 
-/// Returns the namespaces whose loops `change` wakes, and those whose agents it wakes.
+/// Returns the scopes whose loops `change` wakes, and those whose agents it wakes.
 pub fn woken_by(state: &State, change: impl FnOnce()) -> [Vec<String>; 2] {
     let mut waiting = Vec::new();
-    for namespace in state.snapshot().scopes.keys() {
-        let changes = state.changes(namespace).unwrap();
+    let snapshot = state.snapshot();
+    let namespaces = snapshot.scopes.keys().map(|name| namespace(name));
+    for scope in std::iter::once(ScopeKey::Global).chain(namespaces) {
+        let changes = state.changes(&scope).unwrap();
+        let name = scope.namespace().unwrap_or("global").to_owned();
         changes.until_worth_planning().now_or_never();
-        waiting.push((namespace.clone(), changes.subscribe_agent("bystander"), changes));
+        waiting.push((name, changes.subscribe_agent("bystander"), changes));
     }
     change();
     let mut woken = [Vec::new(), Vec::new()];
-    for (namespace, agent, changes) in waiting {
+    for (name, agent, changes) in waiting {
         if changes.until_worth_planning().now_or_never().is_some() {
-            woken[0].push(namespace.clone());
+            woken[0].push(name.clone());
         }
         if agent.has_changed() {
-            woken[1].push(namespace);
+            woken[1].push(name);
         }
     }
     woken

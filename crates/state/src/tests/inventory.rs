@@ -22,9 +22,9 @@ fn running() -> Vec<Instance> {
 fn a_listing_wakes_the_owners_of_what_has_changed() {
     let state = listed_state();
     let list = |instances| woken_by(&state, || state.listed("site", Ok((None, instances))));
-    assert_eq!(list(running()), [vec!["", "a"], vec![]]);
+    assert_eq!(list(running()), [vec!["global", "a"], vec![]]);
     assert!(list(running()).concat().is_empty());
-    assert_eq!(list(Vec::new()), [vec!["", "a"], vec![]]);
+    assert_eq!(list(Vec::new()), [vec!["global", "a"], vec![]]);
     assert!(inventory(&state).absent.is_empty());
 
     state.listed("unknown", Ok((None, running())));
@@ -37,7 +37,7 @@ fn a_failed_listing_keeps_the_last_one_and_wakes_no_agent() {
     state.listed("site", Ok((Some("account".into()), running())));
     assert_eq!(inventory(&state).account.as_deref(), Some("account"));
     let fail = || state.listed("site", Err(Fault::transient("away")));
-    assert_eq!(woken_by(&state, fail), [vec!["", "a", "b"], vec![]]);
+    assert_eq!(woken_by(&state, fail), [vec!["global", "a", "b"], vec![]]);
     assert!(woken_by(&state, fail).concat().is_empty());
     let unsure = inventory(&state);
     assert_eq!((unsure.error.as_deref(), unsure.instances.len()), (Some("away"), 1));

@@ -1,6 +1,6 @@
 use futures::FutureExt;
 use serde_json::json;
-use stockman_api::Kind;
+use stockman_api::{Kind, ScopeKey};
 use stockman_planner::Unreadable;
 
 use super::{fixtures::*, harness::*};
@@ -71,7 +71,7 @@ fn an_unreadable_object_replaces_what_was_known_and_keeps_its_namespace() {
     assert_eq!(version_held(&state), None);
     assert_eq!(state.keys(Kind::Machine), [key]);
     assert!(state.keys(Kind::Cluster).is_empty());
-    assert!(!state.remove_if_empty("a"));
+    assert!(!state.remove_if_empty(&namespace("a")));
 
     see(&state, &machine("a", "m"), 3);
     assert!(state.scope("a").unwrap().unreadable.is_empty());
@@ -86,16 +86,16 @@ fn a_change_wakes_only_those_whom_it_concerns() {
 
     let mut simulated = machine("b", "s");
     simulated["status"]["providerStatus"]["simulated"] = json!(true);
-    let its_agent = state.changes("b").unwrap().subscribe_agent("s");
+    let its_agent = state.changes(&namespace("b")).unwrap().subscribe_agent("s");
     assert_eq!(woken_by(&state, || see(&state, &simulated, 5)), [vec!["b"], vec![]]);
     assert!(its_agent.has_changed());
 
     let sites = state.subscribe_to_sites();
-    assert_eq!(woken_by(&state, || see(&state, &site("sim"), 6)), [["", "a", "b"]; 2]);
+    assert_eq!(woken_by(&state, || see(&state, &site("sim"), 6)), [["global", "a", "b"]; 2]);
     assert!(sites.has_changed().unwrap());
 
     let announce = || state.set_managers(vec!["https://manager.test".into()]);
-    assert_eq!(woken_by(&state, announce), [["", "a", "b"]; 2]);
+    assert_eq!(woken_by(&state, announce), [["global", "a", "b"]; 2]);
     assert!(woken_by(&state, announce).concat().is_empty());
 }
 
@@ -116,12 +116,12 @@ fn a_snapshot_does_not_change_afterwards() {
 #[test]
 fn a_namespace_gets_one_loop_each_time_that_it_comes_back() {
     let state = state_with(&[machine("a", "m")]);
-    assert_eq!(state.take_new_namespaces(), ["", "a"]);
+    assert_eq!(state.take_new_scopes(), [ScopeKey::Global, namespace("a")]);
     assert!(state.until_namespace_added().now_or_never().is_some());
-    assert!(!state.remove_if_empty("a") && !state.remove_if_empty(""));
+    assert!(!state.remove_if_empty(&namespace("a")) && !state.remove_if_empty(&ScopeKey::Global));
 
     see_gone(&state, &machine("a", "m"), 2);
-    assert!(state.remove_if_empty("a"));
+    assert!(state.remove_if_empty(&namespace("a")));
     assert_eq!(state.update_scope("a", |_| ()), None);
     assert!(state.until_namespace_added().now_or_never().is_none());
 
@@ -129,7 +129,7 @@ fn a_namespace_gets_one_loop_each_time_that_it_comes_back() {
     reply(&state, 1);
     assert_eq!(version_held(&state), None);
     see(&state, &cluster("a"), 3);
-    assert_eq!(state.take_new_namespaces(), ["a"]);
+    assert_eq!(state.take_new_scopes(), [namespace("a")]);
 }
 
 #[test]
@@ -138,11 +138,11 @@ fn it_is_ready_once_every_status_is_its_own_and_the_store_works() {
     assert_eq!(state.readiness(), Err(NotReady::Starting));
     state.finish_listing(at(9));
     assert_eq!(state.unscoped().started, at(9));
-    state.confirm_statuses("");
-    state.confirm_statuses("a");
+    state.confirm_statuses(&ScopeKey::Global);
+    state.confirm_statuses(&namespace("a"));
     assert_eq!(state.readiness(), Err(NotReady::Starting));
     see_gone(&state, &cluster("b"), 2);
-    assert!(state.remove_if_empty("b"));
+    assert!(state.remove_if_empty(&namespace("b")));
     assert_eq!(state.readiness(), Ok(()));
 
     assert!(state.set_store_trouble(Some("full".into())));

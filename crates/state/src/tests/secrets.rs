@@ -13,31 +13,32 @@ use crate::{images::ImageStore, secrets::ExternalCluster, view::View};
 fn credentials_never_go_back_a_generation_or_cross_a_namespace() {
     let state = state_with(&[cluster("a")]);
     let first = ClusterCredentials::generate("main").unwrap();
-    state.set_credentials("b", "a-main", ClusterCredentials::generate("forged").unwrap());
+    state.set_credentials("b", &"a-main".into(), ClusterCredentials::generate("forged").unwrap());
     let scope = state.scope("a").unwrap();
     let generation = || Some(state.secrets("a")?.credentials(scope.cluster()?)?.generation);
     assert_eq!(generation(), None);
     assert!(
-        state.has_credentials_elsewhere("a", "a-main")
-            && !state.has_credentials_elsewhere("b", "a-main")
+        state.has_credentials_elsewhere("a", &"a-main".into())
+            && !state.has_credentials_elsewhere("b", &"a-main".into())
     );
 
-    let rotate = || state.set_credentials("a", "a-main", first.rotate("main", 2, 50).unwrap());
+    let rotate =
+        || state.set_credentials("a", &"a-main".into(), first.rotate("main", 2, 50).unwrap());
     assert_eq!(woken_by(&state, rotate), [["a"], ["a"]]);
-    state.set_credentials("a", "a-main", first);
+    state.set_credentials("a", &"a-main".into(), first);
     assert_eq!(generation(), Some(2));
     assert_eq!(state.scope("a").unwrap().authority().unwrap().since, at(50));
 
-    state.remove_credentials("a", "a-main");
+    state.remove_credentials("a", &"a-main".into());
     assert_eq!(generation(), None);
     assert!(state.scope("a").unwrap().credentials.is_empty());
-    assert!(!state.remove_if_empty("b"));
+    assert!(!state.remove_if_empty(&namespace("b")));
 }
 
 #[test]
 fn the_manager_has_its_own_port_where_clients_are_restricted() {
     let state = state_with(&[cluster("a")]);
-    state.set_credentials("a", "a-main", ClusterCredentials::generate("main").unwrap());
+    state.set_credentials("a", &"a-main".into(), ClusterCredentials::generate("main").unwrap());
     let url = || {
         let scope = state.scope("a").unwrap();
         state.secrets("a").unwrap().api_server_for_manager(scope.cluster().unwrap()).unwrap().url
@@ -54,7 +55,7 @@ fn the_manager_has_its_own_port_where_clients_are_restricted() {
         ca: "ca".into(),
         kubeconfig: json!({}),
     };
-    state.set_external("a", "a-main", Arc::new(external));
+    state.set_external("a", &"a-main".into(), Arc::new(external));
     assert_eq!(url(), "https://other.test");
 }
 
@@ -86,7 +87,7 @@ async fn a_view_gives_a_node_configuration_once_all_is_known_and_a_snapshot_goes
     let folder = tempfile::tempdir().unwrap();
     let images = ImageStore::new(folder.path().into());
     assert!(view.node_config(&id("a", "m"), &images).is_none());
-    state.set_credentials("a", "a-main", ClusterCredentials::generate("main").unwrap());
+    state.set_credentials("a", &"a-main".into(), ClusterCredentials::generate("main").unwrap());
     let config = view.node_config(&id("a", "m"), &images).unwrap().node_config;
     let credentials =
         view.cluster_credentials(view.scope("a").unwrap().cluster().unwrap()).unwrap();
@@ -96,7 +97,11 @@ async fn a_view_gives_a_node_configuration_once_all_is_known_and_a_snapshot_goes
     let snapshot = stockman_disk::measure(file.path()).unwrap();
     state.stage_backup("a", StagedBackup { request: "1".into(), snapshot }, file);
     let path = view.staged_snapshot("a").unwrap();
-    assert!(state.begin("a", &view.snapshot(), &Plan::default(), at(0)) && path.exists());
+    assert!(
+        state.begin(&namespace("a"), &view.snapshot(), &Plan::default(), at(0)) && path.exists()
+    );
     see_gone(&state, &cluster("a"), 2);
-    assert!(state.begin("a", &view.snapshot(), &Plan::default(), at(0)) && !path.exists());
+    assert!(
+        state.begin(&namespace("a"), &view.snapshot(), &Plan::default(), at(0)) && !path.exists()
+    );
 }

@@ -20,9 +20,7 @@ pub async fn delete(home: &Home, args: Delete) -> Result<()> {
     // Clusters first, so that their pools are not drained for nothing.
     keys.sort_by_key(|key| key.kind != Kind::Cluster);
     let clusters: Vec<&ObjectKey> = keys.iter().filter(|key| key.kind == Kind::Cluster).collect();
-    for key in
-        keys.iter().filter(|key| clusters.iter().all(|cluster| cluster.namespace != key.namespace))
-    {
+    for key in keys.iter().filter(|key| clusters.iter().all(|cluster| cluster.scope != key.scope)) {
         refuse_if_it_would_hang(&session, key, &clusters).await?;
     }
     if !clusters.is_empty() && !args.confirm.yes && is_interactive() {
@@ -57,7 +55,7 @@ async fn refuse_if_it_would_hang(
 
 pub async fn request(session: &Session, keys: &[ObjectKey]) -> Result<()> {
     for key in keys {
-        let api = store_api(&session.store, key.kind, &key.namespace);
+        let api = store_api(&session.store, key.kind, key.scope.namespace());
         ignore_not_found(api.delete(&key.name, &DeleteParams::background()).await)?;
     }
     Ok(())

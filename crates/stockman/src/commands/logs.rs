@@ -16,7 +16,7 @@ pub async fn logs(home: &Home, args: Logs) -> Result<()> {
     let name = args.machine.strip_prefix("machine/").unwrap_or(&args.machine);
     let key = target::find(&session, Kind::Machine, name, args.namespace.name.as_deref()).await?;
     let operator = session.operator().await?;
-    let path = format!("{LOGS}/{}/{}", key.namespace, key.name);
+    let path = format!("{LOGS}/{}/{}", target::namespace_of(&key)?, key.name);
     let mut request = LogRequest { component: args.component, offset: None, lines: args.tail };
     loop {
         let chunk: LogChunk = operator.get(&path, &request).await?;

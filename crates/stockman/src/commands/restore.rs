@@ -38,7 +38,11 @@ pub async fn cluster(home: &Home, args: RestoreCluster) -> Result<()> {
         done: false,
         etcd_revision: 0,
     };
-    session.operator().await?.post::<()>(&format!("{STAGE}/{}", key.namespace), &restore).await?;
+    session
+        .operator()
+        .await?
+        .post::<()>(&format!("{STAGE}/{}", target::namespace_of(&key)?), &restore)
+        .await?;
 
     say!(
         "This destroys the control-plane machines of {key}, and all that was written after {:.0}.",

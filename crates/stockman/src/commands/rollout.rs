@@ -76,7 +76,7 @@ async fn edit(
             key.kind == Kind::NodePool,
             "{key} is not a pool; name one, as in nodepool/workers"
         );
-        let pool = Api::<NodePool>::namespaced(session.store.clone(), &key.namespace)
+        let pool = Api::<NodePool>::namespaced(session.store.clone(), target::namespace_of(key)?)
             .get(&key.name)
             .await?;
         patches.push(json!({ "spec": spec(&pool).with_context(|| key.to_string())? }));

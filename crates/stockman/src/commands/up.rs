@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use kube::ResourceExt;
-use stockman_api::{Cidr, Cluster, Kind, NodePool, Object, ObjectKey};
+use stockman_api::{Cidr, Cluster, Kind, NodePool, Object, ObjectKey, ScopeKey};
 use stockman_artifacts::Catalogue;
 use stockman_disk as disk;
 
@@ -44,19 +44,15 @@ pub async fn up(home: &Home, args: Up) -> Result<()> {
     manifests.render_addons(&session, &known).await?;
     manifests.send(&session.store).await?;
 
-    let touched: BTreeSet<String> = manifests.keys().into_iter().map(|key| key.namespace).collect();
+    let touched: BTreeSet<ScopeKey> = manifests.keys().into_iter().map(|key| key.scope).collect();
     let clusters = session.list::<Cluster>().await?.into_iter().map(Object::from);
     let pools = session.list::<NodePool>().await?.into_iter().map(Object::from);
     let live = clusters.chain(pools).filter(|object| object.meta().deletion_timestamp.is_none());
     let mut keys: Vec<ObjectKey> = live.map(|object| object.key()).collect();
-    let with_cluster: Vec<String> = keys
-        .iter()
-        .filter(|key| key.kind == Kind::Cluster)
-        .map(|key| key.namespace.clone())
-        .collect();
+    let with_cluster: Vec<ScopeKey> =
+        keys.iter().filter(|key| key.kind == Kind::Cluster).map(|key| key.scope.clone()).collect();
     keys.retain(|key| {
-        with_cluster.contains(&key.namespace)
-            && (touched.is_empty() || touched.contains(&key.namespace))
+        with_cluster.contains(&key.scope) && (touched.is_empty() || touched.contains(&key.scope))
     });
     wait::until(&session, Goal::Ready, &keys, args.wait_limit).await?;
     summarise(home, &session, &keys).await
@@ -113,9 +109,7 @@ pub async fn start_manager(
 
 async fn summarise(home: &Home, session: &Session, keys: &[ObjectKey]) -> Result<()> {
     let mut clusters: Vec<Cluster> = session.list().await?;
-    clusters.retain(|cluster| {
-        keys.iter().any(|key| Some(&key.namespace) == cluster.metadata.namespace.as_ref())
-    });
+    clusters.retain(|cluster| keys.iter().any(|key| key.scope == ScopeKey::of(&cluster.metadata)));
     let pools: Vec<NodePool> = session.list().await?;
     for cluster in &clusters {
         // A pool's status can land a moment before its cluster's.

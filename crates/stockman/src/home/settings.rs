@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stockman_agent::components::control_plane::Ports;
-use stockman_api::Cidr;
+use stockman_api::{Cidr, HomeId};
 use stockman_netlink::Netlink;
 
 use super::network;
@@ -23,7 +23,7 @@ const PORTS: std::ops::Range<u16> = 20_000..30_000;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HomeSettings {
     format: u64,
-    pub id: String,
+    pub id: HomeId,
     pub network: Cidr,
     pub port: u16,
     pub store: StoreSettings,
@@ -69,7 +69,7 @@ impl HomeSettings {
         kubeconfig: Option<PathBuf>,
         in_use: &[Cidr],
     ) -> Result<Self> {
-        let id = uuid::Uuid::new_v4().simple().to_string()[..8].to_owned();
+        let id = HomeId::from(&uuid::Uuid::new_v4().simple().to_string()[..8]);
         if let Some(port) = asked.port {
             ensure_free(port, "choose another --port")?;
         }
@@ -77,7 +77,7 @@ impl HomeSettings {
         let store = kubeconfig.map_or(StoreSettings::Embedded(ports), StoreSettings::Kubeconfig);
         let routes = Netlink::open()?.routes().await?;
         let routes: Vec<_> = routes.into_iter().map(|(range, _)| range).collect();
-        let network = network::choose(asked.network, &id, &routes, in_use)?;
+        let network = network::choose(asked.network, id.as_str(), &routes, in_use)?;
         Ok(Self {
             format: FORMAT,
             id,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use kube::ResourceExt;
 use stockman_api::{
-    Cluster, Object, Version, keys,
+    Cluster, Object, ScopeKey, Version, keys,
     validation::{self, Problem, Sites},
 };
 
@@ -23,9 +23,8 @@ impl Manifests {
         let releases = &known.offer.releases;
         let mut cluster_by_namespace = BTreeMap::new();
         for cluster in clusters.iter().chain(self.clusters()) {
-            let namespace_cluster = cluster_by_namespace
-                .entry(cluster.namespace().unwrap_or_default())
-                .or_insert(cluster);
+            let namespace_cluster =
+                cluster_by_namespace.entry(ScopeKey::of(&cluster.metadata)).or_insert(cluster);
             if namespace_cluster.name_any() == cluster.name_any()
                 && namespace_cluster.metadata.deletion_timestamp.is_none()
             {
@@ -49,7 +48,7 @@ impl Manifests {
                 Some(object) => check(
                     object,
                     sites,
-                    cluster_by_namespace.get(&object.key().namespace).copied(),
+                    cluster_by_namespace.get(&object.key().scope).copied(),
                     releases,
                 ),
                 None => Ok(None),
@@ -82,7 +81,7 @@ fn check(
     namespace_cluster: Option<&Cluster>,
     releases: &[Version],
 ) -> Result<Option<Version>, Problem> {
-    let namespace = object.key().namespace;
+    let namespace = object.meta().namespace.clone().unwrap_or_default();
     let misplaced = |message: String| Problem::new("metadata.namespace", message);
     if object.kind().is_namespaced() {
         validation::dns_label("metadata.namespace", &namespace, 63)?;

@@ -139,7 +139,7 @@ impl Harness {
         let cluster: Cluster = self.store.get("demo/demo").unwrap();
         let credentials =
             ClusterCredentials { generation, ..ClusterCredentials::generate("demo").unwrap() };
-        let name = stockman_store::credentials_secret_name(&cluster.metadata.uid.unwrap());
+        let name = stockman_store::credentials_secret_name(cluster.cluster_uid());
         self.store.put(&fixtures::secret("demo", &name, &credentials.to_files()));
     }
 

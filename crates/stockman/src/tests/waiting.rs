@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 use serde_json::{Value, json};
-use stockman_api::{Kind, NodePool, ObjectKey, keys};
+use stockman_api::{Kind, NodePool, ObjectKey, ScopeKey, keys};
 use tokio::time::{Instant, sleep};
 
 use super::{fixtures::*, harness::Harness};
@@ -27,8 +27,11 @@ fn put_pool(harness: &Harness, patch: Value) {
 /// Waits a minute at most for the pool, and runs `event` after five seconds. Returns the whole
 /// seconds that it took, and the last line that was printed.
 async fn wait_for(harness: &Harness, goal: Goal, event: impl FnOnce()) -> (u64, String) {
-    let keys =
-        [ObjectKey { kind: Kind::NodePool, namespace: "demo".into(), name: "workers".into() }];
+    let keys = [ObjectKey {
+        kind: Kind::NodePool,
+        scope: ScopeKey::namespaced("demo"),
+        name: "workers".into(),
+    }];
     let limit = WaitLimit { timeout: SignedDuration::from_secs(60) };
     let started = Instant::now();
     let waiting = async {

@@ -31,7 +31,10 @@ async fn an_interrupted_first_open_carries_on_and_a_later_one_writes_nothing() {
     let key = backup_key(&server.client()).await.unwrap().text().0;
 
     let opened = open(&server, "second").await.unwrap();
-    assert_eq!((&*opened.machines.id, opened.identity.epoch, opened.paused), ("first", 1, false));
+    assert_eq!(
+        (opened.machines.id.as_str(), opened.identity.epoch, opened.paused),
+        ("first", 1, false)
+    );
     assert_eq!(backup_key(&server.client()).await.unwrap().text().0, key);
     assert!(crate::ensure_usable(&server.client()).await.unwrap());
 

@@ -99,7 +99,7 @@ fn of_an_unreadable_object_its_controller_and_its_last_message_are_kept() {
     });
     let raw: Raw = serde_json::from_str(&text.to_string()).unwrap();
     let (key, version) = raw.identify(Kind::Machine);
-    assert_eq!((&*key.namespace, &*key.name, version), ("a", "m", 7));
+    assert_eq!((key.scope.namespace(), &*key.name, version), (Some("a"), "m", 7));
     let unreadable = raw.unreadable(&raw.parse(Kind::Machine).unwrap_err());
     assert_eq!(
         (unreadable.controller.as_deref(), unreadable.says.as_deref()),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use stockman_api::{Kind, ObjectKey};
+use stockman_api::{Kind, ObjectKey, ScopeKey};
 use stockman_planner::{Verb, Waiting, Workload, plan, plan_pool};
 use stockman_simulator::{Event::*, Fleet, NAMESPACE, at_rest};
 
@@ -33,7 +33,7 @@ fn a_provider_that_throttles_is_asked_for_no_more_machines_until_it_relents() {
 fn a_change_to_every_machine_is_written_a_part_at_a_time() {
     let (mut snapshot, now) = at_rest(3000);
     snapshot.scope(NAMESPACE).workload = Workload::Unreachable("no connection".to_owned());
-    let writes = plan(&snapshot, NAMESPACE, now).writes;
+    let writes = plan(&snapshot, &ScopeKey::namespaced(NAMESPACE), now).writes;
     assert_eq!(writes.keys().filter(|key| key.kind == Kind::Machine).count(), 10 * 256);
 }
 
@@ -43,7 +43,11 @@ fn a_pool_that_is_planned_by_itself_gets_what_the_whole_plan_gives_it() {
     for (pool, replicas) in [("p1", 3), ("p2", 20)] {
         snapshot.scope(NAMESPACE).pools.get_mut(pool).unwrap().spec.replicas = replicas;
     }
-    let pool = ObjectKey { kind: Kind::NodePool, namespace: NAMESPACE.into(), name: "p1".into() };
+    let pool = ObjectKey {
+        kind: Kind::NodePool,
+        scope: ScopeKey::namespaced(NAMESPACE),
+        name: "p1".into(),
+    };
     let mut deleted = 0;
     for _ in 0..2 {
         let told = |plan: stockman_planner::Plan| -> Vec<_> {
@@ -51,7 +55,7 @@ fn a_pool_that_is_planned_by_itself_gets_what_the_whole_plan_gives_it() {
         };
         let (part, mut whole) = (
             told(plan_pool(&snapshot, &pool, now).unwrap()),
-            told(plan(&snapshot, NAMESPACE, now)),
+            told(plan(&snapshot, &ScopeKey::namespaced(NAMESPACE), now)),
         );
         whole.retain(|(_, object)| {
             object.key().name.starts_with("p1") && object.kind() != Kind::MachineHealthCheck
@@ -74,14 +78,15 @@ fn the_cluster_past_the_limit_is_told_the_limit() {
     for others in 2..=1000 {
         if others == 1000 {
             assert_eq!(
-                plan(&snapshot, "new", now).waiting.values().next(),
+                plan(&snapshot, &ScopeKey::namespaced("new"), now).waiting.values().next(),
                 Some(&Waiting::Preparing)
             );
         }
         cluster.metadata.namespace = Some(format!("n{others}"));
         snapshot.insert(cluster.clone().into());
     }
-    let refusal = plan(&snapshot, "new", now).waiting.into_values().next().unwrap();
+    let refusal =
+        plan(&snapshot, &ScopeKey::namespaced("new"), now).waiting.into_values().next().unwrap();
     assert!(
         refusal.needs_attention() && refusal.to_string().contains("the limit is 1000 clusters")
     );

@@ -39,7 +39,7 @@ pub async fn check(home: &Home, report: &mut Report) -> Evidence {
     let gathered = tokio::time::timeout(TIMEOUT, gather(home, &mut evidence)).await;
     report.check("manager", gathered.context("the store does not answer").flatten());
     for (key, error) in &evidence.unreadable {
-        let hint = see_why(key, key.kind.is_namespaced().then_some(&key.namespace));
+        let hint = see_why(key, key.scope.namespace());
         let advice = format!("it cannot be read: {error}; {hint}");
         report.add(&key.to_string(), Verdict::Fail, advice);
     }
@@ -67,7 +67,7 @@ async fn gather(home: &Home, evidence: &mut Evidence) -> Result<String> {
     let session = Session::open(home).await?;
     for kind in Kind::ALL {
         let mut objects = Vec::new();
-        let api = api_of::<Raw>(&session.store, *kind, "");
+        let api = api_of::<Raw>(&session.store, *kind, None);
         for stored in api.list(&ListParams::default()).await? {
             match stored.read() {
                 Ok(object) => objects.push(object),

@@ -125,6 +125,6 @@ pub fn attach_volume(story: &mut Story, machine: &str) -> Result {
 pub fn register_node(story: &mut Story, name: &str, provider_id: &str) -> Result {
     let mut reality = story.simulation.reality();
     let health = NodeHealth::Ready { since: reality.now, heartbeat: reality.now };
-    reality.set_health(name.to_owned(), Some(provider_id.to_owned()), health);
+    reality.set_health(name.to_owned(), Some(provider_id.into()), health);
     Ok(())
 }

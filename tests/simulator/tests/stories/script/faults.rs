@@ -1,6 +1,5 @@
 //! What goes wrong. The simulator's events pick machines by position, and stories pick them by name.
 
-use kube::ResourceExt;
 use stockman_simulator::{ControlPlaneFault, Event, Hiding, KubeletFault, Server, Target};
 
 use super::story::{Result, Story, ensure};
@@ -65,7 +64,7 @@ pub fn power_off(story: &mut Story, name: &str) -> Result {
 
 pub fn destroy(story: &mut Story, name: &str) -> Result {
     harm(story, name, Event::Vanish, ControlPlaneFault::Vanished)?;
-    let uid = story.machine(name)?.uid().unwrap();
+    let uid = story.machine(name)?.id().uid;
     story.simulation.reality().servers.retain(|server| server.instance.owner.machine.uid != uid);
     Ok(())
 }
