@@ -6,6 +6,7 @@ use stockman_api::validation;
 
 use super::{
     flavour::{Flavour, release, spell},
+    message_name::ResourceKind,
     messages::{Action, EnrollRequest, FleetMembership, Page, Resource},
     operation::Operation,
     output,
@@ -17,7 +18,7 @@ use crate::{
     model::{Address, OriginApi, Stamp, Standing, TenantRecord, Write},
 };
 
-const KIND: &str = "AdminCluster";
+const KIND: &str = ResourceKind::AdminCluster.name();
 const PLATFORM: &str = "platformConfig.requiredPlatformVersion";
 
 #[derive(Serialize, Deserialize)]
@@ -130,7 +131,7 @@ pub async fn enrol(request: &Request) -> Result<Operation> {
     if !request.validate_only {
         call.gateway.put_record(&admin).await?;
     }
-    Operation::new(request, KIND, name, Action::Create).begin(request).await
+    Operation::new(request, ResourceKind::AdminCluster, name, Action::Create).begin(request).await
 }
 
 pub async fn update(request: &Request, id: &str) -> Result<Operation> {
@@ -149,7 +150,7 @@ pub async fn update(request: &Request, id: &str) -> Result<Operation> {
         let stamp = Stamp::after(Some(admin.stamp));
         request.call.gateway.put_record(&AdminCluster { fields, stamp, ..admin }).await?;
     }
-    Operation::new(request, KIND, name, Action::Update).begin(request).await
+    Operation::new(request, ResourceKind::AdminCluster, name, Action::Update).begin(request).await
 }
 
 pub async fn unenrol(request: &Request, id: &str) -> Result<Operation> {
@@ -165,5 +166,5 @@ pub async fn unenrol(request: &Request, id: &str) -> Result<Operation> {
             }
         }
     }
-    Operation::new(request, KIND, name, Action::Delete).begin(request).await
+    Operation::new(request, ResourceKind::AdminCluster, name, Action::Delete).begin(request).await
 }

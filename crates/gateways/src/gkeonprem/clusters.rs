@@ -7,6 +7,7 @@ use stockman_api::{Cluster, Version, validation};
 use super::{
     admin::AdminCluster,
     flavour::spell,
+    message_name::ResourceKind,
     messages::{Action, Kubeconfig, Page, Resource, VersionConfig, VersionInfo},
     operation::Operation,
     output,
@@ -18,7 +19,7 @@ use crate::{
     model::{Address, Stored, Write},
 };
 
-const KIND: &str = "Cluster";
+const KIND: &str = ResourceKind::Cluster.name();
 
 pub async fn find(request: &Request, name: &str) -> Result<(Address, Cluster)> {
     let address = request.address(name)?;
@@ -141,7 +142,7 @@ async fn write(
         Some(_) => Action::Update,
     };
     let has_work = stored.is_none_or(|stored| !stored.has_spec_of(&saved));
-    Operation::new(request, KIND, name, action)
+    Operation::new(request, ResourceKind::Cluster, name, action)
         .awaiting(has_work.then_some(&saved))
         .begin(request)
         .await
@@ -167,7 +168,7 @@ pub async fn delete(request: &Request, name: &str) -> Result<Operation> {
             }
         }
     }
-    Operation::new(request, KIND, name, Action::Delete)
+    Operation::new(request, ResourceKind::Cluster, name, Action::Delete)
         .awaiting(stored.as_ref())
         .begin(request)
         .await

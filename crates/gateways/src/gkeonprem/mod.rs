@@ -7,6 +7,7 @@ pub mod flat;
 mod flavour;
 mod hosts;
 mod locations;
+mod message_name;
 mod messages;
 mod node_configs;
 mod operation;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use stockman_api::{Cluster, NodePool};
 
 use super::{
+    message_name::{MessageName, ResourceKind},
     messages::{
         self, Action, OperationError, OperationMetadata, OperationResponse, OperationResult,
     },
@@ -31,7 +32,7 @@ pub struct Operation {
     pub location: String,
     /// The resource's name, and its message's.
     pub target: String,
-    pub message: String,
+    pub message: MessageName,
     action: Action,
     created: Timestamp,
     awaited: Option<Awaited>,
@@ -90,7 +91,7 @@ fn progress(action: Action, object: Option<&impl Stored>) -> Progress {
 }
 
 impl Operation {
-    pub fn new(request: &Request, kind: &str, target: String, action: Action) -> Self {
+    pub fn new(request: &Request, kind: ResourceKind, target: String, action: Action) -> Self {
         let created = Timestamp::now();
         Self {
             id: format!(
@@ -101,7 +102,7 @@ impl Operation {
             tenant: request.call.tenant().to_owned(),
             location: request.location.to_owned(),
             target,
-            message: request.message(kind),
+            message: MessageName { flavour: request.flavour, kind },
             action,
             created,
             awaited: None,
@@ -133,7 +134,7 @@ impl Operation {
             return Ok(Progress::Done);
         };
         let store = gateway.view.store.clone();
-        if self.message.ends_with("NodePool") {
+        if self.message.kind == ResourceKind::NodePool {
             let pool = Api::<NodePool>::namespaced(store, namespace).get_opt(name).await?;
             return Ok(progress(self.action, pool.as_ref().filter(|pool| pool.uid() == *uid)));
         }

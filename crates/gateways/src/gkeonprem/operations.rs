@@ -5,7 +5,7 @@ use stockman_planner::garbage;
 
 use super::{
     admin, clusters,
-    flavour::Flavour,
+    message_name::{MessageName, ResourceKind},
     messages::{self, Action, OperationResult, Page},
     operation::Operation,
     pools,
@@ -24,13 +24,11 @@ pub async fn with_resource(
         return Ok(wire);
     }
     let Some(response) = &mut wire.response else { return Ok(wire) };
-    let flavour =
-        Flavour::ALL.into_iter().find(|flavour| operation.message.starts_with(flavour.title));
-    let request =
-        Request::new(request.call.clone(), flavour.unwrap_or(request.flavour), &request.location)?;
+    let MessageName { flavour, kind } = operation.message;
+    let request = Request::new(request.call.clone(), flavour, &request.location)?;
     let resource = match operation.target.split('/').skip(5).collect::<Vec<_>>()[..] {
         [cluster, _, pool] => pools::get(&request, cluster, pool).await,
-        [name] if operation.message.ends_with("AdminCluster") => admin::get(&request, name).await,
+        [name] if kind == ResourceKind::AdminCluster => admin::get(&request, name).await,
         [name] => clusters::get(&request, name).await,
         _ => return Ok(wire),
     };

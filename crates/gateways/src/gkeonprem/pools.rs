@@ -4,6 +4,7 @@ use stockman_api::{Cluster, NodePool, validation};
 
 use super::{
     clusters,
+    message_name::ResourceKind,
     messages::{Action, Page, Resource},
     operation::Operation,
     output,
@@ -14,7 +15,7 @@ use crate::{
     model::{Address, Stored, new_pool, outside_name},
 };
 
-const KIND: &str = "NodePool";
+const KIND: &str = ResourceKind::NodePool.name();
 
 /// A pool's place, and the pool if it exists.
 struct Slot {
@@ -79,7 +80,7 @@ async fn write(
     let saved = call.save_pool(&cluster, stored, pool, write).await?;
     let action = if stored.is_some() { Action::Update } else { Action::Create };
     let has_work = stored.is_none_or(|stored| !stored.has_spec_of(&saved));
-    Operation::new(request, KIND, name, action)
+    Operation::new(request, ResourceKind::NodePool, name, action)
         .awaiting(has_work.then_some(&saved))
         .begin(request)
         .await
@@ -102,7 +103,7 @@ pub async fn delete(request: &Request, cluster: &str, id: &str) -> Result<Operat
             }
         }
     }
-    Operation::new(request, KIND, name, Action::Delete)
+    Operation::new(request, ResourceKind::NodePool, name, Action::Delete)
         .awaiting(stored.as_ref())
         .begin(request)
         .await
