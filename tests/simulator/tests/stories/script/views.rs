@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use stockman_api::{Power, StoreIdentity, keys};
+use stockman_api::{Power, ProviderId, StoreIdentity, keys};
 
 use super::story::{Result, Story, ensure, label, zone_of};
 
@@ -124,7 +124,8 @@ pub fn instances(story: &mut Story) -> Result {
 
 pub fn etcd(story: &mut Story) -> Result {
     let reality = story.simulation.reality();
-    let hosts = reality.voters().map(|member| member.server.as_deref().unwrap_or("-"));
+    let hosts =
+        reality.voters().map(|member| member.server.as_ref().map_or("-", ProviderId::as_str));
     let mut lines: Vec<String> = hosts.map(|host| format!("{host} is a voter")).collect();
     lines.push(format!("the API is {}", if reality.cluster_runs() { "up" } else { "down" }));
     drop(reality);
