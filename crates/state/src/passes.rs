@@ -60,8 +60,7 @@ impl State {
         result: &Result<(), Fault>,
         now: Timestamp,
     ) -> bool {
-        let is_news = self.with_scope(key, |cluster| {
-            let scope = cluster.scope_mut();
+        let is_news = self.update_scope_at(key, |scope| {
             let (Some(attempt), Err(fault)) = (scope.attempts.remove(&subject), result) else {
                 return true;
             };

@@ -125,6 +125,15 @@ impl State {
         self.with_cluster(namespace, |cluster| edit(cluster.scope_mut()))
     }
 
+    /// As [`Self::update_scope`], for the global scope too.
+    pub fn update_scope_at<T>(
+        &self,
+        key: &ScopeKey,
+        edit: impl FnOnce(&mut Scope) -> T,
+    ) -> Option<T> {
+        self.with_scope(key, |cluster| edit(cluster.scope_mut()))
+    }
+
     /// Changes what lives in no namespace. It wakes nobody.
     pub fn update_unscoped<T>(&self, edit: impl FnOnce(&mut Snapshot) -> T) -> T {
         edit(&mut self.fleet.write().unscoped)

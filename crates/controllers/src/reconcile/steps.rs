@@ -108,6 +108,16 @@ async fn perform(world: &impl World, key: &ScopeKey, task: Task) -> Result<(), F
             switch(world, &site, &instance, Switch::Release).await
         }
         Task::SweepInstance { site, instance } => sweep(world, &site, &instance).await,
+        Task::MarkUnreadable { key: ref object, ref condition } => {
+            world.provide(key, task.clone()).await?;
+            // Without this, every pass would write it again until the watch had caught up.
+            world.state().update_scope_at(key, |scope| {
+                if let Some(unreadable) = scope.unreadable.get_mut(object) {
+                    unreadable.says = Some(condition.message.clone());
+                }
+            });
+            Ok(())
+        }
         other => perform_in_cluster(world, key, other).await,
     }
 }

@@ -3,10 +3,11 @@
 use jiff::Timestamp;
 use serde_json::json;
 use stockman_api::{Fault, FaultKind, Machine, MachineUid, Power, StoreIdentity, keys};
+use stockman_fixtures::objects::*;
 use stockman_planner::Task;
 use stockman_state::Operations;
 
-use super::{fixtures::*, harness::*};
+use super::harness::*;
 
 fn creation() -> Task {
     let stored: Machine = serde_json::from_value(machine("a", "m")).unwrap();
@@ -142,7 +143,7 @@ async fn a_restored_store_claims_only_its_own_instances_and_only_once_confirmed(
     assert_eq!(site["metadata"]["annotations"][keys::DISCARD_INSTANCES], "a-old");
 
     *manager.provider.outage.lock() = Some(Fault::transient("away"));
-    assert_eq!(operations.instances().await.unwrap_err().message, "cannot see Site site: away");
+    assert_eq!(operations.instances().await.unwrap_err().message, "cannot reach Site site: away");
 }
 
 #[tokio::test]

@@ -60,7 +60,7 @@ impl Lifecycle<'_, '_> {
             }
             NodeHealth::NotReady { message, .. } => Err(Waiting::NodeNotReady(message.clone())),
             NodeHealth::Unreachable => {
-                Err(Waiting::NodeNotReady("its kubelet is silent".to_owned()))
+                Err(Waiting::NodeNotReady("its kubelet has stopped reporting".to_owned()))
             }
         }
     }

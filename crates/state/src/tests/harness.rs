@@ -4,9 +4,9 @@ use futures::FutureExt;
 use jiff::Timestamp;
 use serde_json::Value;
 use stockman_api::ScopeKey;
+use stockman_fixtures::objects::{identity, object};
 use stockman_planner::Snapshot;
 
-use super::fixtures::{identity, object};
 use crate::state::State;
 
 pub fn at(second: i64) -> Timestamp {
