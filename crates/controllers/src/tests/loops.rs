@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use serde_json::json;
-use stockman_api::{Kind, Machine, Site};
+use stockman_api::{Kind, Machine, ScopeKey, Site};
 use stockman_apiserver::ApiServer;
 use stockman_fixtures::objects::*;
 use stockman_pki::ManagerCredentials;
-use stockman_planner::GLOBAL;
 use stockman_state::Operations;
 use stockman_store::{MachinesHome, Store};
 
@@ -41,7 +40,7 @@ async fn a_started_manager_converges_then_writes_nothing_and_follows_namespaces_
     pass_seconds(10).await;
     assert_eq!(controllers.view.readiness(), Ok(()));
     let claimed = server.get::<Site>("site").unwrap();
-    assert_eq!(claimed.home(), Some("home"));
+    assert_eq!(claimed.home(), Some(&"home".into()));
     // The Site is listed only once the watch has shown the claim.
     assert!(controllers.state.unscoped().inventories.contains_key("site"));
     server.take_writes();
@@ -75,7 +74,7 @@ async fn writes_in_50_seconds(code: u16) -> (usize, String) {
     let manager = Manager::new();
     manager.store.fail_next("write", 100, code);
     tokio::select! {
-        () = reconcile::run(&manager.context, GLOBAL, || {}) => panic!("the fleet's loop ended"),
+        () = reconcile::run(&manager.context, &ScopeKey::Global, || {}) => panic!("the fleet's loop ended"),
         () = pass_seconds(50) => {}
     }
     (manager.store.take_writes().len(), manager.operations().metrics().unwrap())
