@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::{
-    process::{self, FETCH, as_root, built, cache, release},
+    process::{self, FETCH, as_root, built, cache, optimised},
     tools,
 };
 
@@ -58,7 +58,7 @@ pub fn run(mut subjects: Vec<Subject>, rounds: u32) -> Result<()> {
         subjects = vec![Set, Pool, Neighbours, Up, Planning, Autoscaler];
     }
     tools::install()?;
-    process::run(std::process::Command::new(release("stockman")?).args(FETCH))?;
+    process::run(std::process::Command::new(optimised("stockman")?).args(FETCH))?;
     let mut figures = Figures::new();
     for subject in subjects {
         let each = |words: &[&str]| {
@@ -86,7 +86,7 @@ pub fn run(mut subjects: Vec<Subject>, rounds: u32) -> Result<()> {
 fn measure(words: &str) -> Result<Figures> {
     eprintln!("{words}");
     let mut round = as_root("bash");
-    let binary = built("../release/stockman")?;
+    let binary = built("../optimised/stockman")?;
     round.arg("bench/round.sh").arg(binary).arg(cache()?).args(words.split(' '));
     let output = round.stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "the measurement failed");

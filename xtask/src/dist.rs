@@ -10,11 +10,17 @@ use crate::process::{built, cargo, run};
 const EARLIER: &str = "9a556a4";
 
 pub fn make() -> Result<()> {
-    // Only the last step differs from an ordinary release build, so all else is shared with it.
+    // Only the last step differs from the benchmarks' build, so all else is shared with it.
     let mut build = cargo();
-    build.args(["rustc", "--release", "--locked", "--package=stockman", "--bin=stockman"]);
+    build.args([
+        "rustc",
+        "--profile=optimised",
+        "--locked",
+        "--package=stockman",
+        "--bin=stockman",
+    ]);
     run(build.args(["--", "-C", "target-feature=+crt-static"]))?;
-    let binary = built("../release/stockman")?;
+    let binary = built("../optimised/stockman")?;
     run(Command::new("deploy/dist.sh").arg(binary).args(["target/dist-cache", "target/dist"]))
 }
 

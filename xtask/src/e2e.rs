@@ -27,7 +27,7 @@ const SAMPLES: [&str; 5] = [
 
 /// Naming the whole workspace gives the dependencies the features that the quick tests build.
 const DEBUG_BUILD: &[&str] = &["--workspace"];
-const RELEASE_BUILD: &[&str] = &["--release"];
+const OPTIMISED_BUILD: &[&str] = &["--profile=optimised"];
 
 #[derive(clap::Args)]
 pub struct Selection {
@@ -99,7 +99,7 @@ impl SlowSuite {
     pub fn run(self, selection: &Selection) -> Result<()> {
         let results = open_results(selection)?;
         self.install()?;
-        let build = if self == Self::Clients { RELEASE_BUILD } else { DEBUG_BUILD };
+        let build = if self == Self::Clients { OPTIMISED_BUILD } else { DEBUG_BUILD };
         let scenarios = Scenarios::build(build)?;
         let mut tests = selection.among(&scenarios.slow);
         tests.retain(|test| self.holds(test));
@@ -189,7 +189,7 @@ impl Scenarios {
         }
         let mut ordinary = list(&[])?;
         ordinary.retain(|test| !slow.contains(test));
-        let stockman = if flags == RELEASE_BUILD { "../release/stockman" } else { "stockman" };
+        let stockman = if flags == OPTIMISED_BUILD { "../optimised/stockman" } else { "stockman" };
         Ok(Self { executable, stockman: built(stockman)?, ordinary, slow })
     }
 

@@ -24,7 +24,7 @@ use clap::Parser;
 
 use crate::{
     e2e::{Selection, SlowSuite},
-    process::{release, run},
+    process::{optimised, run},
 };
 
 #[derive(Parser)]
@@ -84,7 +84,7 @@ enum Task {
     Release(Selection),
     /// Hold the autoscaler against the real scheduler, and ResourceClasses against Kubernetes 1.30
     References(Selection),
-    /// Measure a release build against plain clients and scripts. Default: all but the soak
+    /// Measure a fully optimised build against plain clients and scripts. Default: all but the soak
     Bench {
         #[arg(value_enum)]
         subjects: Vec<bench::Subject>,
@@ -135,7 +135,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Dist => dist::make(),
         Task::Bench { subjects, rounds } => bench::run(subjects, rounds),
         Task::Simulate { seeds, from } => {
-            let simulator = release("stockman-simulator")?;
+            let simulator = optimised("stockman-simulator")?;
             run(Command::new(&simulator).args([from, seeds].map(|number| number.to_string())))?;
             if from == 0 { run(Command::new(simulator).arg("fleet")) } else { Ok(()) }
         }

@@ -53,10 +53,10 @@ pub fn built(path: &str) -> Result<PathBuf> {
 }
 
 /// Builds every program, so that they share one build of their dependencies, and finds that one.
-pub fn release(program: &str) -> Result<PathBuf> {
+pub fn optimised(program: &str) -> Result<PathBuf> {
     let packages = ["-p=stockman", "-p=stockman-bench", "-p=stockman-simulator"];
-    run(cargo().args(["build", "--release", "--locked", "--bins"]).args(packages))?;
-    Ok(built("../release")?.join(program))
+    run(cargo().args(["build", "--profile=optimised", "--locked", "--bins"]).args(packages))?;
+    Ok(built("../optimised")?.join(program))
 }
 
 /// Builds the tests of a `cargo test` command, and returns their executables.
