@@ -46,6 +46,13 @@ pub struct Member {
     pub used: u64,
 }
 
+impl Member {
+    /// etcd tells that only by the name, which a member announces as it first starts.
+    pub fn has_started(&self) -> bool {
+        !self.name.is_empty()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum MemberChange {

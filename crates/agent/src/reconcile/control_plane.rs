@@ -171,7 +171,7 @@ async fn members_from_any_peer(etcd: &Etcd, node_config: &NodeConfig) -> Option<
 fn members_to_join(members: &[Member], address: Ipv4Addr, ports: Ports) -> Option<Vec<String>> {
     let this = members.iter().find(|member| member.address == address)?;
     // etcd shows that a member has never started by its having no name.
-    if !this.learner || !this.name.is_empty() {
+    if !this.learner || this.has_started() {
         return None;
     }
     let others = members.iter().filter(|member| member.address != address);

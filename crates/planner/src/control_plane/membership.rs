@@ -148,7 +148,7 @@ impl<'a, 's> MembershipPlanner<'a, 's> {
             return self.depart(pass, machine, member).map(Some);
         }
         if let Some(learner) = self.member_list.members.iter().find(|member| member.learner) {
-            let has_started = learner.healthy && !learner.name.is_empty();
+            let has_started = learner.healthy && learner.has_started();
             return Ok(has_started.then_some(MemberChange::Promote(learner.id)));
         }
         Ok(self.next_to_join(pass).or_else(|| self.upkeep_while_healthy(upkeep?)))

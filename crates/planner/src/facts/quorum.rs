@@ -76,7 +76,7 @@ pub fn member_of<'r>(member_list: &'r MemberList, machine: &Machine) -> Option<&
     member_list
         .members
         .iter()
-        .find(|member| member.name == name || member.name.is_empty() && at_its_address(member))
+        .find(|member| member.name == name || !member.has_started() && at_its_address(member))
 }
 
 pub fn voters(member_list: &MemberList) -> impl Iterator<Item = &Member> + Clone {
