@@ -26,5 +26,9 @@ fn a_home_of_the_earlier_release_opens_and_no_machine_is_replaced() {
     eventually("the plan is empty", || host.succeeds("stockman up && stockman plan -f fleet.yaml"));
     assert_eq!(host.run("stockman plan -f fleet.yaml"), "No changes.");
     assert_eq!((machines(), pods()), before);
+    eventually("the simulated machines have enrolled", || {
+        let keys = demo.admin("get machines -n many -o jsonpath='{..agentKey}'");
+        keys.split_whitespace().count() == 4
+    });
     host.run("stockman scale nodepool/workers -n many --replicas 4 --wait");
 }
