@@ -22,6 +22,7 @@ const LAYERS: &[&[&str]] = &[
 
 /// The first of each pair may also use the second, which is in its own row.
 const WITHIN_A_LAYER: &[(&str, &str)] = &[
+    ("fixtures", "apiserver"),
     ("server", "gateways"),
     ("server", "console"),
     ("console", "gateways"),
