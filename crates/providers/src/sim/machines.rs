@@ -105,33 +105,34 @@ impl Machines {
         Err(Fault::new(FaultKind::NoCapacity, message))
     }
 
-    /// Boots those of the instances that do not run.
+    /// Boots those of the machines that do not run.
     pub fn ensure_running<'a>(
         &self,
-        instances: impl IntoIterator<Item = &'a Instance>,
+        machines: impl IntoIterator<Item = &'a MachineId>,
         boot: Boot,
     ) {
         let Some(manager) = self.manager.get() else { return };
         let mut clusters = self.clusters.lock();
         let mut delay = Duration::ZERO;
-        for instance in instances {
-            let machine = &instance.owner.machine;
-            // It may have been deleted since it was listed, and must not then come back to life.
-            if !self.records.has(machine) {
+        for machine in machines {
+            let task = clusters
+                .get(&machine.namespace)
+                .and_then(|cluster| cluster.machines.get(&machine.uid));
+            if task.is_some_and(|task| !task.is_finished()) {
                 continue;
             }
+            // The record is read under the lock, since the machine may have been deleted or rebooted
+            // since it was listed.
+            let Some(instance) = self.records.instance(machine) else { continue };
             let cluster = clusters
                 .entry(machine.namespace.clone())
                 .or_insert_with(|| RunningCluster::start(manager, &machine.namespace));
-            if cluster.machines.get(&machine.uid).is_some_and(|task| !task.is_finished()) {
-                continue;
-            }
             let simulated = SimulatedMachine {
                 manager: manager.clone(),
                 records: self.records.clone(),
                 connections: self.connections.clone(),
                 turns: cluster.turns.clone(),
-                instance: instance.clone(),
+                instance,
             };
             let task = AbortOnDropHandle::new(tokio::spawn(simulated.run(boot, delay)));
             cluster.machines.insert(machine.uid.clone(), task);

@@ -46,7 +46,8 @@ impl Provider for SimSite {
     async fn list(&self) -> Result<Vec<Instance>> {
         let records = &self.machines.records;
         let instances = records.on_site(&self.site.metadata.name).map_err(io_fault)?;
-        self.machines.ensure_running(&instances, Boot::Resumed);
+        let machines = instances.iter().map(|instance| &instance.owner.machine);
+        self.machines.ensure_running(machines, Boot::Resumed);
         Ok(instances)
     }
 
@@ -77,7 +78,7 @@ impl Provider for SimSite {
         };
         let added = tokio::task::spawn_blocking(move || records.add(&subnet, record)).await;
         let instance = added.map_err(Fault::transient)??;
-        self.machines.ensure_running([&instance], Boot::First);
+        self.machines.ensure_running([&instance.owner.machine], Boot::First);
         Ok(instance)
     }
 
@@ -89,11 +90,10 @@ impl Provider for SimSite {
     async fn reboot(&self, instance: &Instance) -> Result<()> {
         let machine = &instance.owner.machine;
         let power = Power::Running { since: Timestamp::now() };
-        let edited = self.machines.records.edit(machine, |record| record.instance.power = power);
-        if let Some(rebooted) = edited.map_err(io_fault)? {
-            self.machines.halt(machine).await;
-            self.machines.ensure_running([&rebooted.instance], Boot::Resumed);
-        }
+        let records = &self.machines.records;
+        records.edit(machine, |record| record.instance.power = power).map_err(io_fault)?;
+        self.machines.halt(machine).await;
+        self.machines.ensure_running([machine], Boot::Resumed);
         Ok(())
     }
 

@@ -139,8 +139,9 @@ impl Records {
         Ok(())
     }
 
-    pub fn has(&self, machine: &MachineId) -> bool {
-        self.known.lock().contains_key(&machine.uid)
+    /// Unlike [`Self::find`], this never reads the disk.
+    pub fn instance(&self, machine: &MachineId) -> Option<Instance> {
+        Some(self.known.lock().get(&machine.uid)?.instance.clone())
     }
 
     fn ensure_writable(&self) -> io::Result<()> {

@@ -6,7 +6,7 @@ use clap::Command;
 use serde_json::{Value, json};
 use stockman_api::Kind;
 
-const NOTE: &str = "Generated from the source by `REWRITE=1 cargo test --bin stockman reference`.";
+const NOTE: &str = "Generated from the source by `REWRITE=1 cargo xtask quick reference`.";
 
 fn cell(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ").replace('|', "\\|")
