@@ -7,6 +7,7 @@ mod limits;
 mod seca;
 
 use serde_json::{Value, json};
+pub use stockman_fixtures::seca::{seca_cluster, seca_pool};
 
 pub fn workspace(region: &str, tenant: &str) -> String {
     format!("/regions/{region}/providers/seca.workspace/v1/tenants/{tenant}/workspaces/dev")
@@ -16,19 +17,6 @@ pub fn clusters(region: &str, tenant: &str) -> String {
     format!(
         "/regions/{region}/providers/seca.kubernetes/v1beta1/tenants/{tenant}/workspaces/dev/clusters"
     )
-}
-
-pub fn seca_cluster() -> Value {
-    json!({ "spec": { "skuRef": { "resource": "skus/k8s-1.34-shared" } } })
-}
-
-pub fn seca_pool(instances: u32) -> Value {
-    json!({ "spec": { "instances": instances, "nodeTemplate": {
-        "skuRef": { "provider": "seca.compute/v1", "resource": "tenants/seca/skus/small" },
-        "subnetRef": { "resource": "networks/default/subnets/default" },
-        "zone": "b",
-        "rootVolume": { "skuRef": { "resource": "skus/standard" }, "sizeGB": 30 },
-    }}})
 }
 
 pub fn vmware_cluster() -> Value {

@@ -1,6 +1,7 @@
 //! Paths and bodies that several tests send.
 
 use serde_json::{Value, json};
+pub use stockman_fixtures::seca::{seca_cluster, seca_pool};
 
 use super::fixture::{Client, Manager};
 
@@ -18,19 +19,6 @@ pub async fn with_workspace(manager: &Manager) -> Client {
     let acme = sign_in(manager, "acme", "admin").await;
     acme.expect(201, "PUT", WORKSPACE, &json!({ "spec": {} })).await;
     acme
-}
-
-pub fn seca_cluster() -> Value {
-    json!({ "spec": { "skuRef": { "resource": "skus/k8s-1.34-shared" } } })
-}
-
-pub fn seca_pool(instances: u32) -> Value {
-    json!({ "spec": { "instances": instances, "nodeTemplate": {
-        "skuRef": { "provider": "seca.compute/v1", "resource": "tenants/seca/skus/small" },
-        "subnetRef": { "resource": "networks/default/subnets/default" },
-        "zone": "b",
-        "rootVolume": { "skuRef": { "resource": "skus/standard" }, "sizeGB": 30 },
-    }}})
 }
 
 pub fn vmware_cluster() -> Value {

@@ -2,7 +2,6 @@
 
 use std::{convert::Infallible, io, net::Ipv4Addr, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
 use serde_json::Value;
 use stockman_agent::{
     protocol::{CommandHandler, ManagerClient, Storage, SyncLoop},
@@ -36,8 +35,8 @@ pub async fn run(
     // The address that `local`'s machines call exists only while one of them does.
     user_data.manager_url = on_loopback(&user_data.manager_url).unwrap_or(user_data.manager_url);
     let (reporter, reports) = watch::channel(Report::default());
-    let memory = Arc::new(Memory { certificate: Mutex::default(), reporter });
-    let manager = ManagerClient::new(user_data, key, memory).without_failover();
+    let storage = Arc::new(NoDisk { reporter });
+    let manager = ManagerClient::new(user_data, key, storage).without_failover();
     SyncLoop::new(Arc::new(manager), NoPrograms, node_configs, reports).run().await
 }
 
@@ -56,19 +55,18 @@ fn on_loopback(url: &str) -> Option<String> {
     Some(format!("https://{}:{port}", Ipv4Addr::LOCALHOST))
 }
 
-/// A simulated machine ends with its manager. With the next one it enrols again, by its key.
-struct Memory {
-    certificate: Mutex<Option<String>>,
+/// Stores nothing. The client holds the certificate in use, and a simulated machine ends with its
+/// manager. With the next one it enrols again, by its key.
+struct NoDisk {
     reporter: watch::Sender<Report>,
 }
 
-impl Storage for Memory {
+impl Storage for NoDisk {
     fn certificate(&self) -> Option<String> {
-        self.certificate.lock().clone()
+        None
     }
 
-    fn store_certificate(&self, certificate: &str) -> io::Result<()> {
-        *self.certificate.lock() = Some(certificate.to_owned());
+    fn store_certificate(&self, _: &str) -> io::Result<()> {
         Ok(())
     }
 

@@ -8,10 +8,10 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams},
+    api::{DynamicObject, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
-use stockman_agent::retry;
+use stockman_agent::{dra_resource, retry};
 use stockman_api::{
     Fault,
     agent::{RoleConfig, VersionedNodeConfig, WorkerConfig},
@@ -148,8 +148,7 @@ impl Kubelet {
         if wanted == self.published_slices {
             return Ok(());
         }
-        let kind = GroupVersionKind::gvk("resource.k8s.io", "v1", "ResourceSlice");
-        let api = Api::<DynamicObject>::all_with(client, &ApiResource::from_gvk(&kind));
+        let api = Api::<DynamicObject>::all_with(client, &dra_resource("ResourceSlice"));
         for slice in &wanted {
             let name = slice["metadata"]["name"].as_str().unwrap_or_default();
             api.patch(name, &apply_params(), &Patch::Apply(slice))

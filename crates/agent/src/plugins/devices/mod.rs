@@ -7,3 +7,4 @@ mod plugin;
 mod tests;
 
 pub use driver::serve;
+pub use plugin::dra_resource;
