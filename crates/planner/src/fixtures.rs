@@ -5,18 +5,20 @@
 use std::net::Ipv4Addr;
 
 use jiff::{SignedDuration, Timestamp};
+use kube::{Resource, ResourceExt};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use stockman_api::{
-    BackupPolicy, Cluster, Digest, Instance, Machine, MachineId, NodePool, Object, OwnerTags,
-    Power, ProviderId, Revision, ScopeKey, Site, StoreIdentity, Version, agent::File, keys,
+    BackupPolicy, Cluster, Digest, Instance, Machine, MachineId, MachineSpec, NodePool, Object,
+    OwnerTags, Power, ProviderId, Revision, ScopeKey, Site, StoreIdentity, Version, agent::File,
+    keys, validation,
 };
 // A Site can only name a provider that is linked.
 use stockman_providers as _;
 
 use crate::{
     ByName, Contents, ManagedNodeFields, Node, NodeCondition, NodeHealth, Plan, Release, Scope,
-    Snapshot, TaskKind, Workload, pass::Pass,
+    Snapshot, TaskKind, Workload, objects::count, pass::Pass, pool::new_set,
 };
 
 pub const NAMESPACE: &str = "demo";
@@ -174,6 +176,14 @@ pub fn written<'a>(plan: &'a Plan, name: &str) -> Option<&'a Machine> {
     })
 }
 
+/// Returns the size that the plan gives to the MachineSet of that name, if it writes the set.
+pub fn resized(plan: &Plan, set: &str) -> Option<u32> {
+    plan.writes.iter().find_map(|(key, write)| match &write.object {
+        Object::MachineSet(written) if key.name == set => Some(written.spec.replicas),
+        _ => None,
+    })
+}
+
 pub struct Fleet {
     pub snapshot: Snapshot,
 }
@@ -207,6 +217,26 @@ impl Fleet {
         self.add(machine);
         self.add_instance(&name);
         self.add_node(&name);
+    }
+
+    /// Adds the pool, and a MachineSet of its spec that owns those running workers. Returns the
+    /// set's name. To start a resize or a rollout, `add` the pool again with another spec.
+    pub fn add_pool(&mut self, pool: NodePool, workers: Vec<Machine>) -> String {
+        let cluster = self.pass().cluster.unwrap();
+        let placements = validation::node_pool(&pool, cluster, &self.snapshot.sites).unwrap();
+        let mut set = new_set(&pool, "demo", &placements[0], count(&workers));
+        let name = set.name_any();
+        set.metadata = patched(&set.metadata, metadata(&name));
+        for mut worker in workers {
+            worker.labels_mut().extend(set.spec.template.metadata.labels.clone());
+            worker.owner_references_mut().extend(set.controller_owner_ref(&()));
+            let provider_id = worker.spec.provider_id;
+            worker.spec = MachineSpec { provider_id, ..set.spec.template.spec.clone() };
+            self.add_running(worker);
+        }
+        self.add(set);
+        self.add(pool);
+        name
     }
 
     pub fn add_instance(&mut self, machine: &str) -> &mut Instance {

@@ -69,3 +69,26 @@ pub fn plan_after_panic(snapshot: &Snapshot, key: &ScopeKey, now: Timestamp) -> 
     }
     Plan { revisions: Some(Default::default()), look_again: false, ..pass.plan }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{TaskKind, fixtures::*};
+
+    #[test]
+    fn an_unreadable_site_is_marked_once() {
+        let mut fleet = Fleet::new();
+        let key = ObjectKey { kind: Kind::Site, scope: ScopeKey::Global, name: "odd".to_owned() };
+        let mut marks = |says: Option<String>| {
+            let found =
+                Unreadable { cause: "spec.zones: invalid".to_owned(), says, controller: None };
+            fleet.snapshot.scope_at_mut(&key.scope).unreadable.insert(key.clone(), found);
+            let mut tasks = fleet.plan_global().tasks;
+            tasks.retain(|task| task.step() == TaskKind::MarkUnreadable);
+            tasks
+        };
+        let [Task::MarkUnreadable { condition, .. }] = &marks(None)[..] else { panic!("no mark") };
+        assert!(condition.message.contains("spec.zones: invalid"));
+        assert!(marks(Some(condition.message.clone())).is_empty());
+    }
+}

@@ -10,4 +10,6 @@ mod up_to_date;
 pub use reconcile::{is_small_change, plan};
 pub use resize::{excess, hold_on_replacements};
 pub use template::machine_spec;
+#[cfg(test)]
+pub use template::new_set;
 pub use up_to_date::{are_current, is_on_unlisted_host, is_up_to_date};

@@ -221,3 +221,39 @@ impl Group<'_> {
         old.max(self.due())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use crate::fixtures::*;
+
+    /// The planned size of a set of two ready Machines, once their pool has this spec.
+    fn size_after(spec: Value) -> u32 {
+        let mut fleet = Fleet::new();
+        let workers = vec![worker("one", 3, json!({})), worker("two", 4, json!({}))];
+        let set = fleet.add_pool(pool(json!({ "spec": { "replicas": 2 } })), workers);
+        fleet.add(pool(json!({ "spec": spec })));
+        resized(&fleet.plan(NAMESPACE), &set).unwrap_or(2)
+    }
+
+    #[test]
+    fn a_pool_follows_its_size_even_while_it_is_paused() {
+        for (replicas, paused) in [(1, false), (3, false), (1, true), (3, true)] {
+            assert_eq!(size_after(json!({ "replicas": replicas, "paused": paused })), replicas);
+        }
+    }
+
+    #[test]
+    fn a_rollout_takes_a_machine_before_its_replacement_only_within_the_budget() {
+        let rollout = |unavailable: u32, paused: bool| {
+            size_after(json!({
+                "replicas": 2,
+                "paused": paused,
+                "rootVolume": { "sizeGB": 50 },
+                "rollout": { "maxSurge": 1 - unavailable, "maxUnavailable": unavailable },
+            }))
+        };
+        assert_eq!([rollout(0, false), rollout(1, false), rollout(1, true)], [2, 1, 2]);
+    }
+}

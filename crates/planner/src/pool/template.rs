@@ -120,7 +120,7 @@ pub fn machine_spec(pool: &NodePool, placement: &Placement) -> MachineSpec {
     spec
 }
 
-fn new_set(pool: &NodePool, cluster: &str, placement: &Placement, replicas: u32) -> MachineSet {
+pub fn new_set(pool: &NodePool, cluster: &str, placement: &Placement, replicas: u32) -> MachineSet {
     let name = set_name(pool, placement);
     let own_labels =
         string_map([(keys::CLUSTER_LABEL, cluster), (keys::POOL_LABEL, &pool.name_any())]);
