@@ -59,6 +59,7 @@ pub fn run(mut subjects: Vec<Subject>, rounds: u32) -> Result<()> {
     }
     tools::install()?;
     process::run(std::process::Command::new(optimised("stockman")?).args(FETCH))?;
+    optimised("stockman-bench")?;
     let mut figures = Figures::new();
     for subject in subjects {
         let each = |words: &[&str]| {

@@ -1,6 +1,9 @@
 //! Builds what a release is packed around.
 
-use std::{path::Path, process::Command};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::Result;
 
@@ -9,18 +12,17 @@ use crate::process::{built, cargo, run};
 /// The release that wrote the oldest formats of the home, the store and backups.
 const EARLIER: &str = "9a556a4";
 
-pub fn make() -> Result<()> {
+/// Builds the static, fully optimised binary that users install.
+pub fn build_binary() -> Result<PathBuf> {
     // Only the last step differs from the benchmarks' build, so all else is shared with it.
     let mut build = cargo();
-    build.args([
-        "rustc",
-        "--profile=optimised",
-        "--locked",
-        "--package=stockman",
-        "--bin=stockman",
-    ]);
+    build.args(["rustc", "--profile=optimised", "--locked", "-p=stockman", "--bin=stockman"]);
     run(build.args(["--", "-C", "target-feature=+crt-static"]))?;
-    let binary = built("../optimised/stockman")?;
+    built("../optimised/stockman")
+}
+
+pub fn make() -> Result<()> {
+    let binary = build_binary()?;
     run(Command::new("deploy/dist.sh").arg(binary).args(["target/dist-cache", "target/dist"]))
 }
 

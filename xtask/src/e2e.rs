@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::{
     dist,
-    process::{FETCH, as_root, build_tests, built, cache, cargo, read, run},
+    process::{FETCH, as_root, build_tests, built, cache, cargo, optimised, read, run},
     quick::E2E_TARGET,
     results::Results,
     tools,
@@ -24,10 +24,6 @@ const SAMPLES: [&str; 5] = [
     "console::an_operator_and_tenants_work_in_the_console",
     "providers::aws::aws_keeps_the_contract",
 ];
-
-/// Naming the whole workspace gives the dependencies the features that the quick tests build.
-const DEBUG_BUILD: &[&str] = &["--workspace"];
-const OPTIMISED_BUILD: &[&str] = &["--profile=optimised"];
 
 #[derive(clap::Args)]
 pub struct Selection {
@@ -52,9 +48,10 @@ pub enum SlowSuite {
 }
 
 impl SlowSuite {
+    /// The longest come first, so that suites which run side by side end at about the same time.
     pub const ALL: [Self; 8] = {
         use SlowSuite::*;
-        [Apps, Devices, Drills, Console, Clients, Providers, References, Release]
+        [Release, Drills, Providers, Apps, Clients, References, Devices, Console]
     };
 
     pub fn name(self) -> &'static str {
@@ -87,7 +84,6 @@ impl SlowSuite {
             Self::Providers => tools::install_peers(),
             Self::References => tools::install_old_api_server(),
             Self::Release => {
-                dist::make()?;
                 dist::build_earlier_release()?;
                 tools::install_guest()?;
                 tools::unpack("target/promtool", "promtool", "prometheus")?;
@@ -99,8 +95,13 @@ impl SlowSuite {
     pub fn run(self, selection: &Selection) -> Result<()> {
         let results = open_results(selection)?;
         self.install()?;
-        let build = if self == Self::Clients { OPTIMISED_BUILD } else { DEBUG_BUILD };
-        let scenarios = Scenarios::build(build)?;
+        let mut scenarios = Scenarios::build()?;
+        match self {
+            // A debug build is too slow for a pool of 5,000.
+            Self::Clients => scenarios.stockman = dist::build_binary()?,
+            Self::Release => dist::make()?,
+            _ => {}
+        }
         let mut tests = selection.among(&scenarios.slow);
         tests.retain(|test| self.holds(test));
         ensure!(!tests.is_empty(), "no test of the {} suite has such a name", self.name());
@@ -124,6 +125,14 @@ fn open_results(selection: &Selection) -> Result<Option<Results>> {
     Ok(None)
 }
 
+/// Suites that run side by side must not both install a tool, or compile during each other's tests.
+pub fn prepare() -> Result<()> {
+    Scenarios::build()?.fetch_programs()?;
+    SlowSuite::ALL.into_iter().try_for_each(SlowSuite::install)?;
+    optimised("stockman-simulator")?;
+    dist::build_binary().map(drop)
+}
+
 fn install_for_samples() -> Result<()> {
     tools::install_browser()?;
     tools::install_moto()
@@ -131,7 +140,7 @@ fn install_for_samples() -> Result<()> {
 
 pub fn run_ordinary(selection: &Selection, with_samples: bool) -> Result<()> {
     let results = open_results(selection)?;
-    let scenarios = Scenarios::build(DEBUG_BUILD)?;
+    let scenarios = Scenarios::build()?;
     let mut lanes = vec![selection.among(&scenarios.ordinary)];
     if with_samples {
         without_samples(&scenarios.slow)?;
@@ -145,7 +154,7 @@ pub fn run_ordinary(selection: &Selection, with_samples: bool) -> Result<()> {
 }
 
 pub fn left_out_of_ci() -> Result<Vec<String>> {
-    without_samples(&Scenarios::build(DEBUG_BUILD)?.slow)
+    without_samples(&Scenarios::build()?.slow)
 }
 
 /// Fails if a sample has been renamed or removed, which would otherwise go unnoticed.
@@ -173,9 +182,10 @@ struct Scenarios {
 }
 
 impl Scenarios {
-    fn build(flags: &[&str]) -> Result<Self> {
+    fn build() -> Result<Self> {
+        // Naming the whole workspace gives the dependencies the features that the quick tests build.
         let mut built_tests =
-            build_tests(cargo().args(["test", "--locked", "--test", E2E_TARGET]).args(flags))?;
+            build_tests(cargo().args(["test", "--locked", "--workspace", "--test", E2E_TARGET]))?;
         let executable = built_tests.pop().context("Cargo built no end-to-end tests")?;
         let list = |flags: &[&str]| {
             let listed = read(Command::new(&executable).arg("--list").args(flags))?;
@@ -189,8 +199,15 @@ impl Scenarios {
         }
         let mut ordinary = list(&[])?;
         ordinary.retain(|test| !slow.contains(test));
-        let stockman = if flags == OPTIMISED_BUILD { "../optimised/stockman" } else { "stockman" };
-        Ok(Self { executable, stockman: built(stockman)?, ordinary, slow })
+        Ok(Self { executable, stockman: built("stockman")?, ordinary, slow })
+    }
+
+    /// Returns the cache that holds them.
+    fn fetch_programs(&self) -> Result<PathBuf> {
+        tools::install()?;
+        let cache = cache()?;
+        run(Command::new(&self.stockman).args(FETCH).arg("--cache").arg(&cache))?;
+        Ok(cache)
     }
 
     fn run(
@@ -203,16 +220,15 @@ impl Scenarios {
         if lanes.iter().all(Vec::is_empty) {
             return Ok(());
         }
-        tools::install()?;
-        let cache = cache()?;
-        run(Command::new(&self.stockman).args(FETCH).arg("--cache").arg(&cache))?;
+        let cache = self.fetch_programs()?;
         run_lanes(lanes, selection.resume, results, &|test| self.run_one(test, &cache, output))
     }
 
     /// Returns whether it passed. The build stays the user's, and only the test runs as root.
     fn run_one(&self, test: &str, cache: &Path, output: Output) -> Result<bool> {
         let mut command = as_root("env");
-        command.arg(format!("STOCKMAN_CACHE={}", cache.display())).arg(&self.executable);
+        command.arg(format!("STOCKMAN_CACHE={}", cache.display()));
+        command.arg(format!("STOCKMAN_BINARY={}", self.stockman.display())).arg(&self.executable);
         command.args(["--include-ignored", "--exact", test]).current_dir("crates/stockman");
         if output == Output::Always {
             return Ok(command.arg("--nocapture").status()?.success());

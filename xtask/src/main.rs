@@ -48,6 +48,8 @@ enum Task {
     },
     /// Run ShellCheck, Ruff and ESLint
     Lint,
+    /// Build and install what the end-to-end suites need. Each also does so for itself
+    Prepare,
     /// Run the quick tests, or those whose names hold FILTER. They need no root and no downloads
     Quick { filter: Option<String> },
     /// Report the share of each product crate's lines that the quick tests run
@@ -120,6 +122,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Ci => check::ci(),
         Task::Layout { .. } => layout::check(),
         Task::Lint => linters::run_all(),
+        Task::Prepare => e2e::prepare(),
         Task::Quick { filter } => quick::run_all(filter.as_deref()),
         Task::Coverage { crates } => coverage::report(&crates),
         Task::Test(selection) => test(&selection),

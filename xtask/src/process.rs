@@ -52,11 +52,10 @@ pub fn built(path: &str) -> Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name(path))
 }
 
-/// Builds every program, so that they share one build of their dependencies, and finds that one.
-pub fn optimised(program: &str) -> Result<PathBuf> {
-    let packages = ["-p=stockman", "-p=stockman-bench", "-p=stockman-simulator"];
-    run(cargo().args(["build", "--profile=optimised", "--locked", "--bins"]).args(packages))?;
-    Ok(built("../optimised")?.join(program))
+/// Builds a package's program of the same name, fully optimised.
+pub fn optimised(package: &str) -> Result<PathBuf> {
+    run(cargo().args(["build", "--profile=optimised", "--locked", "--package", package]))?;
+    Ok(built("../optimised")?.join(package))
 }
 
 /// Builds the tests of a `cargo test` command, and returns their executables.

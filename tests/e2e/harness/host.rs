@@ -10,7 +10,10 @@ use std::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_stockman");
+/// The debug build, unless xtask names another.
+fn binary() -> PathBuf {
+    std::env::var_os("STOCKMAN_BINARY").unwrap_or(env!("CARGO_BIN_EXE_stockman").into()).into()
+}
 
 pub struct Host {
     /// Its child is the namespaces' process 1, which ends when this process closes its input.
@@ -39,7 +42,7 @@ pub fn cache() -> PathBuf {
     let default = || std::env::home_dir().unwrap().join(".cache/stockman");
     let cache = std::env::var_os("STOCKMAN_CACHE").map_or_else(default, PathBuf::from);
     FETCHED.call_once(|| {
-        let mut fetch = Command::new(BINARY);
+        let mut fetch = Command::new(binary());
         fetch.args(["--home", "/nonexistent", "artifacts", "fetch", "--cache"]).arg(&cache);
         assert!(fetch.status().unwrap().success(), "cannot fetch the programs");
     });
@@ -74,8 +77,7 @@ impl Host {
     /// A bash script in the host's folder, with `stockman` and `kubectl` on its path.
     pub fn command(&self, script: &str) -> Command {
         let namespaces = format!("/proc/{}/ns", self.holder.id());
-        let (own, programs) =
-            (Path::new(BINARY).parent().unwrap(), self.home().join("programs/bin"));
+        let (own, programs) = (binary().with_file_name(""), self.home().join("programs/bin"));
         let mut command = Command::new("nsenter");
         command
             .args(

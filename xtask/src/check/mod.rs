@@ -56,19 +56,29 @@ pub fn ci() -> Result<()> {
 }
 
 pub fn all(fresh: bool) -> Result<()> {
-    let mut suites = suites_before_commit()?;
-    suites.push(task("lint", &[])?);
-    suites.push(task("scenarios", &["--resume"])?);
-    for suite in SlowSuite::ALL {
-        suites.push(task(suite.name(), &["--resume"])?);
-    }
-    suites.push(task("simulate", &[])?);
+    let mut builds = suites_before_commit()?;
+    builds.extend([task("lint", &[])?, task("prepare", &[])?]);
+
+    // An end-to-end test keeps most of one core busy.
+    let resumed = |name| task(name, &["--resume"]);
+    let others = SlowSuite::ALL.into_iter().filter(|suite| *suite != SlowSuite::Release);
+    let names = ["scenarios"].into_iter().chain(others.map(SlowSuite::name));
+    let end_to_end = names.map(resumed).collect::<Result<_>>()?;
+
+    // The release's tests compile, and emulate a processor, which would upset the drills' timing.
+    // The simulator can take whatever they leave.
+    let mut command = Command::new("nice");
+    command.arg("-n19").arg(built("xtask")?).arg("simulate");
+    let heavy = vec![resumed(SlowSuite::Release.name())?, Suite { name: "simulate", command }];
 
     let results = Results::open(Path::new("."))?;
     if fresh {
         results.clear()?;
     }
-    let rows = runner::run_resuming(suites, &results)?;
+    let mut rows = Vec::new();
+    for (suites, at_once) in [(builds, 1), (end_to_end, 2), (heavy, 2)] {
+        rows.extend(runner::run_resuming(suites, at_once, &results)?);
+    }
     print!("{}", runner::table(&rows));
     runner::ensure_passed(&rows)
 }

@@ -1,13 +1,15 @@
-//! Runs suites one after another, whatever fails, and shows how each ended.
+//! Runs suites, whatever fails, and shows how each ended.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
     path::PathBuf,
     process::{Command, Stdio},
+    sync::{Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use crate::{process::run, results::Results};
 
@@ -56,32 +58,46 @@ pub fn run_plainly(suites: Vec<Suite>) -> Vec<Row> {
     rows
 }
 
-/// Each suite writes to its log, and one that has passed on this working tree is not run again.
-pub fn run_resuming(suites: Vec<Suite>, results: &Results) -> Result<Vec<Row>> {
-    let mut rows = Vec::new();
-    for mut suite in suites {
-        let log = results.folder().join(format!("{}.log", suite.name));
-        let mut row = if let Some(took) = results.passed(suite.name) {
-            Row { suite: suite.name, verdict: Verdict::PassedEarlier, took, log: None }
-        } else {
-            println!("{} is running, and writes to {}", suite.name, log.display());
-            // A resumed suite skips its passed tests, so the log of its earlier runs has to stay.
-            let file = File::options().create(true).append(true).open(&log)?;
-            suite.command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
-            let was_unchanged = results.is_tree_unchanged()?;
-            let mut row = suite.run();
-            if row.verdict == Verdict::Passed
-                && !(was_unchanged && results.record_pass(suite.name, row.took)?)
-            {
-                row.verdict = Verdict::TreeChanged;
-            }
-            row
-        };
-        println!("{} {}", row.suite, row.verdict.text());
-        row.log = Some(log);
-        rows.push(row);
-    }
-    Ok(rows)
+/// Starts the suites in their order, `at_once` at a time, and returns their rows in that order.
+pub fn run_resuming(suites: Vec<Suite>, at_once: usize, results: &Results) -> Result<Vec<Row>> {
+    let waiting = Mutex::new(suites.into_iter().enumerate());
+    let next = || waiting.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let work = || -> Result<Vec<(usize, Row)>> {
+        let run = |(index, suite)| Ok((index, resume(suite, results)?));
+        std::iter::from_fn(next).map(run).collect()
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..at_once).map(|_| scope.spawn(work)).collect();
+        let mut rows = BTreeMap::new();
+        for thread in threads {
+            rows.extend(thread.join().map_err(|_| anyhow!("a suite's thread panicked"))??);
+        }
+        Ok(rows.into_values().collect())
+    })
+}
+
+/// The suite writes to its log. It is not run again if it has passed on this working tree.
+fn resume(mut suite: Suite, results: &Results) -> Result<Row> {
+    let log = results.folder().join(format!("{}.log", suite.name));
+    let mut row = if let Some(took) = results.passed(suite.name) {
+        Row { suite: suite.name, verdict: Verdict::PassedEarlier, took, log: None }
+    } else {
+        println!("{} is running, and writes to {}", suite.name, log.display());
+        // A resumed suite skips its passed tests, so the log of its earlier runs has to stay.
+        let file = File::options().create(true).append(true).open(&log)?;
+        suite.command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
+        let was_unchanged = results.is_tree_unchanged()?;
+        let mut row = suite.run();
+        if row.verdict == Verdict::Passed
+            && !(was_unchanged && results.record_pass(suite.name, row.took)?)
+        {
+            row.verdict = Verdict::TreeChanged;
+        }
+        row
+    };
+    println!("{} {}", row.suite, row.verdict.text());
+    row.log = Some(log);
+    Ok(row)
 }
 
 impl Verdict {
@@ -141,7 +157,7 @@ mod tests {
         let dir = scratch_tree();
         let scripts = [("first", "echo said >&2; test -e target/mended"), ("second", "echo ran")];
         let results = Results::open(dir.path()).unwrap();
-        let run = || run_resuming(suites(dir.path(), &scripts), &results).unwrap();
+        let run = || run_resuming(suites(dir.path(), &scripts), 1, &results).unwrap();
         let log = |name: &str| std::fs::read_to_string(results.folder().join(name)).unwrap();
 
         let rows = run();
@@ -166,9 +182,24 @@ mod tests {
         let dir = scratch_tree();
         let scripts = [("edit", "printf two > code"), ("undo", "printf one > code"), ("last", ":")];
         let results = Results::open(dir.path()).unwrap();
-        let rows = run_resuming(suites(dir.path(), &scripts), &results).unwrap();
+        let rows = run_resuming(suites(dir.path(), &scripts), 1, &results).unwrap();
         assert_eq!(verdicts(&rows), [TreeChanged, TreeChanged, Passed]);
         assert!(ensure_passed(&rows).is_err() && results.passed("undo").is_none());
+    }
+
+    #[test]
+    fn suites_run_side_by_side_and_their_rows_keep_their_order() {
+        let dir = scratch_tree();
+        // Each end of the pipe waits for the other, so the first suite ends only beside the last.
+        let scripts = [
+            ("first", "timeout 60 cat target/pipe"),
+            ("failing", "false"),
+            ("last", "timeout 60 tee target/pipe"),
+        ];
+        let results = Results::open(dir.path()).unwrap();
+        run(Command::new("mkfifo").arg(dir.path().join("target/pipe"))).unwrap();
+        let rows = run_resuming(suites(dir.path(), &scripts), 2, &results).unwrap();
+        assert_eq!(verdicts(&rows), [Passed, Failed, Passed]);
     }
 
     #[test]
