@@ -136,6 +136,22 @@ async fn a_change_is_made_only_on_the_basis_that_was_planned() {
 }
 
 #[tokio::test]
+async fn an_operators_cluster_is_made_on_the_chosen_site_in_a_namespace_of_its_name() {
+    let manager = Manager::new();
+    let console = Console::new(gateway(&manager));
+    let link = console.invite(operator_invitation()).await.unwrap().0;
+    let mut browser =
+        Client { routes: console.routes(Guests::TenantsAndOperators), token: String::new() };
+    let mut session = browser.expect(200, "POST", SIGN_IN, &json!(link.rsplit('/').next())).await;
+    browser.token = from_value(session["token"].take()).unwrap();
+
+    let mut change = create();
+    change["site"] = json!("private");
+    assert_eq!(plan_and_apply(&browser, &change).await, "web");
+    assert_eq!(manager.store.list::<Cluster>()[0].spec.site, "private");
+}
+
+#[tokio::test]
 async fn no_cluster_is_made_whose_pool_is_over_the_quota() {
     let manager = Manager::new();
     manager.add_tenant("acme", json!({ "quota": { "machines": 2 } }));
@@ -210,4 +226,26 @@ async fn machines_are_paged_with_the_unwell_first_and_counted_by_pool() {
     );
     assert_eq!(part("part=devices").await, json!({ "groups": [], "classes": [] }));
     assert_eq!(part("part=backups").await, json!([]));
+}
+
+#[tokio::test]
+async fn a_running_machine_that_is_not_ready_is_unwell_unless_it_is_on_its_way() {
+    let manager = Manager::new();
+    let acme = tenant(&manager, "acme", "editor").await;
+    let namespace = plan_and_apply(&acme, &create()).await;
+    manager.make_ready();
+    for (status, reason, state) in [
+        ("False", "Joining", "starting"),
+        ("False", "Rebooting", "starting"),
+        ("False", "NodeNotReady", "unwell"),
+        ("True", "Ready", "ready"),
+    ] {
+        let mut machine = Machine::new("m", Default::default());
+        machine.metadata.namespace = Some(namespace.clone());
+        let ready = json!({ "type": "Ready", "status": status, "reason": reason, "lastTransitionTime": "2026-01-01T00:00:00Z" });
+        machine.status = from_value(json!({ "phase": "Running", "conditions": [ready] })).unwrap();
+        manager.state.wrote(manager.store.put(&machine).into());
+        let page = acme.get(200, &format!("/console/api/clusters/{namespace}?part=machines")).await;
+        assert_eq!(page["part"]["machines"][0]["state"], state, "{reason}");
+    }
 }

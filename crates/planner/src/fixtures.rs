@@ -18,7 +18,8 @@ use stockman_providers as _;
 
 use crate::{
     ByName, Contents, ManagedNodeFields, Node, NodeCondition, NodeHealth, Plan, Release, Scope,
-    Snapshot, TaskKind, Workload, objects::count, pass::Pass, pool::new_set,
+    Snapshot, TaskKind, Verb, Workload, machine::wanted_node_fields, objects::count, pass::Pass,
+    pool::new_set,
 };
 
 pub const NAMESPACE: &str = "demo";
@@ -176,10 +177,12 @@ pub fn written<'a>(plan: &'a Plan, name: &str) -> Option<&'a Machine> {
     })
 }
 
-/// Returns the size that the plan gives to the MachineSet of that name, if it writes the set.
+/// Returns the size that the plan gives to the MachineSet of that name, if it changes its spec.
 pub fn resized(plan: &Plan, set: &str) -> Option<u32> {
     plan.writes.iter().find_map(|(key, write)| match &write.object {
-        Object::MachineSet(written) if key.name == set => Some(written.spec.replicas),
+        Object::MachineSet(written) if key.name == set && write.verb != Verb::UpdateStatus => {
+            Some(written.spec.replicas)
+        }
         _ => None,
     })
 }
@@ -219,7 +222,7 @@ impl Fleet {
         self.add_node(&name);
     }
 
-    /// Adds the pool, and a MachineSet of its spec that owns those running workers. Returns the
+    /// Adds the pool, and a MachineSet of its spec that owns those workers, ready. Returns the
     /// set's name. To start a resize or a rollout, `add` the pool again with another spec.
     pub fn add_pool(&mut self, pool: NodePool, workers: Vec<Machine>) -> String {
         let cluster = self.pass().cluster.unwrap();
@@ -232,7 +235,10 @@ impl Fleet {
             worker.owner_references_mut().extend(set.controller_owner_ref(&()));
             let provider_id = worker.spec.provider_id;
             worker.spec = MachineSpec { provider_id, ..set.spec.template.spec.clone() };
+            let shape = wanted_node_fields(&worker, worker.resolved_spec(), &Default::default());
+            let node = worker.name_any();
             self.add_running(worker);
+            self.add_node(&node).shape = shape;
         }
         self.add(set);
         self.add(pool);

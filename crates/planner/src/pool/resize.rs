@@ -238,6 +238,15 @@ mod tests {
     }
 
     #[test]
+    fn a_pool_that_has_its_machines_waits_for_nothing() {
+        let mut fleet = Fleet::new();
+        let set = fleet.add_pool(pool(json!({})), vec![worker("one", 3, json!({}))]);
+        let plan = fleet.plan(NAMESPACE);
+        assert_eq!(plan.waiting.iter().find(|(key, _)| key.name == "workers"), None);
+        assert_eq!(resized(&plan, &set), None);
+    }
+
+    #[test]
     fn a_pool_follows_its_size_even_while_it_is_paused() {
         for (replicas, paused) in [(1, false), (3, false), (1, true), (3, true)] {
             assert_eq!(size_after(json!({ "replicas": replicas, "paused": paused })), replicas);
