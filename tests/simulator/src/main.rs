@@ -9,6 +9,10 @@ use std::{
     time::Instant,
 };
 
+/// With the system's allocator, a third of a run goes to making and freeing small strings.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn fleet(clusters: u64) -> ExitCode {
     let started = Instant::now();
     let mut fleet = stockman_simulator::Fleet::new(clusters, 100);
