@@ -32,6 +32,9 @@ pub struct Selection {
     /// Skip the end-to-end tests that have passed on this very working tree
     #[arg(long)]
     resume: bool,
+    /// Test the optimised binary that users install, and not the debug build
+    #[arg(long)]
+    optimised: bool,
 }
 
 /// Each is the module of that name in tests/e2e, whose tests are marked `#[ignore]`.
@@ -51,7 +54,7 @@ impl SlowSuite {
     /// The longest come first, so that suites which run side by side end at about the same time.
     pub const ALL: [Self; 8] = {
         use SlowSuite::*;
-        [Release, Drills, Providers, Apps, Clients, References, Devices, Console]
+        [Release, Drills, Providers, Clients, Apps, References, Devices, Console]
     };
 
     pub fn name(self) -> &'static str {
@@ -93,14 +96,15 @@ impl SlowSuite {
     }
 
     pub fn run(self, selection: &Selection) -> Result<()> {
-        let results = open_results(selection)?;
+        let results = Results::of_this_tree(selection.resume)?;
         self.install()?;
         let mut scenarios = Scenarios::build()?;
-        match self {
-            // A debug build is too slow for a pool of 5,000.
-            Self::Clients => scenarios.stockman = dist::build_binary()?,
-            Self::Release => dist::make()?,
-            _ => {}
+        // A debug build is too slow for the clients' pool of 5,000.
+        if selection.optimised || self == Self::Clients {
+            scenarios.stockman = dist::build_binary()?;
+        }
+        if self == Self::Release {
+            dist::make()?;
         }
         let mut tests = selection.among(&scenarios.slow);
         tests.retain(|test| self.holds(test));
@@ -114,15 +118,6 @@ impl Selection {
         let is_wanted = |test: &&str| self.filter.as_ref().is_none_or(|part| test.contains(part));
         tests.iter().map(String::as_str).filter(is_wanted).collect()
     }
-}
-
-/// Call this before the build, so that a pass belongs to the code that was built. Sources that were
-/// unpacked from an archive have no Git to list them, and can be tested but not resumed.
-fn open_results(selection: &Selection) -> Result<Option<Results>> {
-    if selection.resume || Path::new(".git").exists() {
-        return Results::open(Path::new(".")).map(Some);
-    }
-    Ok(None)
 }
 
 /// Suites that run side by side must not both install a tool, or compile during each other's tests.
@@ -139,8 +134,11 @@ fn install_for_samples() -> Result<()> {
 }
 
 pub fn run_ordinary(selection: &Selection, with_samples: bool) -> Result<()> {
-    let results = open_results(selection)?;
-    let scenarios = Scenarios::build()?;
+    let results = Results::of_this_tree(selection.resume)?;
+    let mut scenarios = Scenarios::build()?;
+    if selection.optimised {
+        scenarios.stockman = dist::build_binary()?;
+    }
     let mut lanes = vec![selection.among(&scenarios.ordinary)];
     if with_samples {
         without_samples(&scenarios.slow)?;

@@ -11,21 +11,19 @@ mod linters;
 mod process;
 mod quick;
 mod results;
+mod simulate;
 mod tools;
 mod workspace;
 
 use std::{
     path::{Path, PathBuf},
-    process::{Command, ExitCode},
+    process::ExitCode,
 };
 
 use anyhow::Result;
 use clap::Parser;
 
-use crate::{
-    e2e::{Selection, SlowSuite},
-    process::{optimised, run},
-};
+use crate::e2e::{Selection, SlowSuite};
 
 #[derive(Parser)]
 enum Task {
@@ -94,13 +92,7 @@ enum Task {
         rounds: u32,
     },
     /// Run the planner and the controllers through simulated faults: many seeds, and one large fleet
-    Simulate {
-        #[arg(long, default_value_t = 100_000)]
-        seeds: u64,
-        /// The first seed. With any other, the fleet is left out
-        #[arg(long, default_value_t = 0)]
-        from: u64,
-    },
+    Simulate(simulate::Seeds),
     /// Run the README's two commands in a fresh clone of HEAD, with an empty cache
     Fresh,
 }
@@ -137,11 +129,7 @@ fn perform(task: Task) -> Result<()> {
         Task::References(selection) => SlowSuite::References.run(&selection),
         Task::Dist => dist::make(),
         Task::Bench { subjects, rounds } => bench::run(subjects, rounds),
-        Task::Simulate { seeds, from } => {
-            let simulator = optimised("stockman-simulator")?;
-            run(Command::new(&simulator).args([from, seeds].map(|number| number.to_string())))?;
-            if from == 0 { run(Command::new(simulator).arg("fleet")) } else { Ok(()) }
-        }
+        Task::Simulate(seeds) => seeds.simulate(),
         Task::Fresh => fresh::run(),
     }
 }
@@ -162,7 +150,9 @@ mod tests {
     #[test]
     fn every_suite_of_check_all_is_a_task() {
         for suite in SlowSuite::ALL {
-            assert!(Task::try_parse_from(["xtask", suite.name(), "--resume"]).is_ok());
+            assert!(
+                Task::try_parse_from(["xtask", suite.name(), "--resume", "--optimised"]).is_ok()
+            );
         }
         assert!(Task::try_parse_from(["xtask", "check", "--fresh"]).is_err());
     }

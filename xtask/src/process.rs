@@ -54,7 +54,10 @@ pub fn built(path: &str) -> Result<PathBuf> {
 
 /// Builds a package's program of the same name, fully optimised.
 pub fn optimised(package: &str) -> Result<PathBuf> {
-    run(cargo().args(["build", "--profile=optimised", "--locked", "--package", package]))?;
+    // Naming the product gives the dependencies its features, so that they are built only once.
+    let mut build = cargo();
+    build.args(["build", "--profile=optimised", "--locked", "--package=stockman"]);
+    run(build.args(["--package", package, "--bin", package]))?;
     Ok(built("../optimised")?.join(package))
 }
 

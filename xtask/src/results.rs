@@ -27,6 +27,12 @@ impl Results {
         Ok(results)
     }
 
+    /// Call this before the build, so that a pass belongs to the code that was built. Sources that
+    /// were unpacked from an archive have no Git to list them, and can be tested but not resumed.
+    pub fn of_this_tree(to_resume: bool) -> Result<Option<Self>> {
+        (to_resume || Path::new(".git").exists()).then(|| Self::open(Path::new("."))).transpose()
+    }
+
     /// It holds the logs too.
     pub fn folder(&self) -> PathBuf {
         self.root.join("target/check").join(&self.tree)

@@ -26,7 +26,9 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
         assert!(started.elapsed() < TIMEOUT, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(100));
+        // Most looks start a program, and would take a core from what they wait for.
+        let pauses = (Duration::from_millis(100), Duration::from_millis(500));
+        std::thread::sleep((started.elapsed() / 10).clamp(pauses.0, pauses.1));
     }
 }
 

@@ -13,6 +13,9 @@ use crate::{
     results::Results,
 };
 
+/// An end-to-end test waits for much of its time, so it takes this many to keep two cores busy.
+const END_TO_END_AT_ONCE: usize = 3;
+
 fn cargo_suite(name: &'static str, arguments: &str) -> Suite {
     let mut command = cargo();
     command.args(arguments.split(' '));
@@ -59,16 +62,15 @@ pub fn all(fresh: bool) -> Result<()> {
     let mut builds = suites_before_commit()?;
     builds.extend([task("lint", &[])?, task("prepare", &[])?]);
 
-    // An end-to-end test keeps most of one core busy.
-    let resumed = |name| task(name, &["--resume"]);
+    let resumed = |name| task(name, &["--resume", "--optimised"]);
     let others = SlowSuite::ALL.into_iter().filter(|suite| *suite != SlowSuite::Release);
-    let names = ["scenarios"].into_iter().chain(others.map(SlowSuite::name));
+    let names = others.map(SlowSuite::name).chain(["scenarios"]);
     let end_to_end = names.map(resumed).collect::<Result<_>>()?;
 
     // The release's tests compile, and emulate a processor, which would upset the drills' timing.
     // The simulator can take whatever they leave.
     let mut command = Command::new("nice");
-    command.arg("-n19").arg(built("xtask")?).arg("simulate");
+    command.arg("-n19").arg(built("xtask")?).args(["simulate", "--resume"]);
     let heavy = vec![resumed(SlowSuite::Release.name())?, Suite { name: "simulate", command }];
 
     let results = Results::open(Path::new("."))?;
@@ -76,7 +78,7 @@ pub fn all(fresh: bool) -> Result<()> {
         results.clear()?;
     }
     let mut rows = Vec::new();
-    for (suites, at_once) in [(builds, 1), (end_to_end, 2), (heavy, 2)] {
+    for (suites, at_once) in [(builds, 1), (end_to_end, END_TO_END_AT_ONCE), (heavy, 2)] {
         rows.extend(runner::run_resuming(suites, at_once, &results)?);
     }
     print!("{}", runner::table(&rows));
