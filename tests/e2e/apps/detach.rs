@@ -30,7 +30,7 @@ fn a_detached_cluster_outlives_its_managers_home_and_a_restart_of_every_componen
     host.run("mkdir former; cp home/home.json former");
     assert_says(
         &host.run("mkdir bin; cp -L home/programs/bin/kubectl bin; stockman down --yes"),
-        &["home.detached run on"],
+        &["home.detached keep running"],
     );
     host.run(
         "rm -rf home; mkdir -p home/programs; mv bin home/programs; cp keys/admin.conf demo.conf",
