@@ -6,7 +6,7 @@ use backon::{BackoffBuilder, ConstantBuilder};
 
 /// Waits for `mean`, give or take a third, so that a fleet's agents do not return in step.
 ///
-/// The pause does not grow. What an agent waits for is usually starting, and a machine's start-up
+/// Most callers keep one mean. What an agent waits for is usually starting, and a machine's start-up
 /// time depends on noticing that soon.
 pub async fn pause(mean: Duration) {
     // Jitter adds up to the delay itself.

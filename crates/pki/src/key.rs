@@ -1,7 +1,7 @@
 //! Private keys, and what can be read from a certificate.
 
 use base64::prelude::*;
-use rcgen::{CertificateSigningRequestParams, KeyPair, PKCS_ECDSA_P384_SHA384, PublicKeyData};
+use rcgen::{CertificateSigningRequestParams, KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
 use ring::rand::{SystemRandom, generate};
 use stockman_api::{Digest, agent::Sensitive};
 use time::OffsetDateTime;
@@ -9,8 +9,9 @@ use x509_parser::{parse_x509_certificate, pem::parse_x509_pem};
 
 use crate::{Error, Result};
 
+/// A handshake with P-384 keys takes many times the work, and a manager has thousands of agents.
 pub fn new_key() -> Result<Sensitive> {
-    Ok(Sensitive(KeyPair::generate_for(&PKCS_ECDSA_P384_SHA384)?.serialize_pem()))
+    Ok(Sensitive(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?.serialize_pem()))
 }
 
 pub fn public_key(key: &Sensitive) -> Result<String> {

@@ -18,9 +18,31 @@ use super::{
 use crate::retry;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(16);
 /// A detached machine whose manager is gone for good stops calling it after about an hour.
 const REPORTS_AFTER_DETACHING: u32 = 1800;
 const PAUSE_AFTER_DETACHING: Duration = Duration::from_secs(2);
+
+/// A manager that refuses at once is usually starting, and is tried again soon. One that is too slow
+/// may be overloaded. It spends a handshake on each caller that gives up, so a fleet that kept its
+/// pace would keep it overloaded for good.
+struct Pauses {
+    after_timeout: Duration,
+}
+
+impl Pauses {
+    fn new() -> Self {
+        Self { after_timeout: RETRY_PAUSE }
+    }
+
+    fn after(&mut self, error: &Error) -> Duration {
+        if !matches!(error, Error::Request(error) if error.is_timeout()) {
+            return RETRY_PAUSE;
+        }
+        let longer = LONGEST_PAUSE.min(self.after_timeout * 2);
+        std::mem::replace(&mut self.after_timeout, longer)
+    }
+}
 
 /// Carries out the manager's commands. Several may run at once.
 pub trait CommandHandler: Send + Sync + 'static {
@@ -61,6 +83,7 @@ impl<H: CommandHandler> SyncLoop<H> {
 
     pub async fn run(mut self) -> Infallible {
         let mut is_failing = false;
+        let mut pauses = Pauses::new();
         while !self.is_detached() {
             let result = self.exchange().await;
             if let Err(error) = &result {
@@ -68,7 +91,9 @@ impl<H: CommandHandler> SyncLoop<H> {
                 if !is_failing {
                     tracing::warn!("no word from the manager, so carrying on as before: {error}");
                 }
-                retry::pause(RETRY_PAUSE).await;
+                retry::pause(pauses.after(error)).await;
+            } else {
+                pauses = Pauses::new();
             }
             is_failing = result.is_err();
         }

@@ -1,3 +1,5 @@
+use std::{net::TcpListener, time::Duration};
+
 use serde_json::{Value, json};
 use stockman_api::agent::{
     AgentCommand, COMMANDS, ENROL, Health, Report, SYNC, SyncResponse, UPLOADS, VersionedNodeConfig,
@@ -181,4 +183,26 @@ async fn a_detached_machine_reports_and_takes_no_more_orders() {
     setup.manager.state.lock().refusal = Some(403);
     setup.sync_loop().report_until_forgotten().await;
     assert_eq!(setup.manager.server.received(SYNC).len(), 3);
+}
+
+#[tokio::test]
+async fn a_manager_that_is_too_slow_is_called_ever_less_often_but_not_given_up() {
+    let Setup { machine, manager, node_configs, reports } = Setup::new().await;
+    // The kernel takes its connections, and nothing answers them.
+    let overloaded = TcpListener::bind("127.0.0.1:0").unwrap();
+    overloaded.set_nonblocking(true).unwrap();
+    let mut user_data = manager.user_data();
+    user_data.manager_url = format!("https://{}", overloaded.local_addr().unwrap());
+    let client = machine.client(user_data).into();
+    tokio::time::pause();
+    tokio::spawn(SyncLoop::new(client, SimulatedHandler, node_configs, reports.subscribe()).run());
+
+    let calls_in_a_minute = async || {
+        tokio::time::sleep(Duration::from_mins(1)).await;
+        overloaded.incoming().map_while(Result::ok).count()
+    };
+    assert!((6..=8).contains(&calls_in_a_minute().await));
+    for _ in 0..10 {
+        assert!((2..=5).contains(&calls_in_a_minute().await));
+    }
 }

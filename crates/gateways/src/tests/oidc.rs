@@ -39,7 +39,7 @@ async fn serve_issuer(authority: &Authority, key: &EncodingKey) -> (String, Join
     let acceptor = TlsAcceptor::from(Arc::new(tls));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("https://{}", listener.local_addr().unwrap());
-    let jwk = Jwk::from_encoding_key(key, Algorithm::ES384).unwrap();
+    let jwk = Jwk::from_encoding_key(key, Algorithm::ES256).unwrap();
     let body =
         json!({ "issuer": url, "jwks_uri": url, "keys": [{ "kty": "unknown" }, jwk] }).to_string();
     let reply = format!(
@@ -69,7 +69,7 @@ async fn an_issuers_tokens_get_their_members_roles_while_its_keys_are_trusted() 
     manager.add_tenant("acme", json!({ "oidc": oidc }));
     let client = |claims: &Value, key: &EncodingKey| Client {
         routes: manager.gateway.clone().routes(),
-        token: jsonwebtoken::encode(&Header::new(Algorithm::ES384), claims, key).unwrap(),
+        token: jsonwebtoken::encode(&Header::new(Algorithm::ES256), claims, key).unwrap(),
     };
     let ann = json!({ "iss": issuer, "aud": ["stockman"], "sub": "ann", "exp": Timestamp::now().as_second() + 600 });
     let workspace = json!({ "spec": {} });
