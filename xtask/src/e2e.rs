@@ -12,7 +12,7 @@ use crate::{
     dist,
     process::{FETCH, as_root, build_tests, built, cache, cargo, optimised, read, run},
     quick::E2E_TARGET,
-    results::Results,
+    results::{Results, run_recorded},
     tools,
 };
 
@@ -249,21 +249,15 @@ fn run_lanes(
     let run_lane = |tests: &[&str]| {
         let mut failed = Vec::new();
         for &test in tests {
-            if let Some(results) = results {
-                if resume && results.passed(test).is_some() {
-                    println!("{test} passed earlier");
-                    continue;
-                }
-                results.forget(test)?;
-            }
-            let started = Instant::now();
-            let has_passed = passes(test)?;
-            let verdict = if has_passed { "passed" } else { "FAILED" };
-            println!("{test} {verdict} in {} s", started.elapsed().as_secs());
-            if !has_passed {
+            let run = || {
+                let started = Instant::now();
+                let has_passed = passes(test)?;
+                let verdict = if has_passed { "passed" } else { "FAILED" };
+                println!("{test} {verdict} in {} s", started.elapsed().as_secs());
+                Ok(has_passed)
+            };
+            if !run_recorded(test, resume, results, run)? {
                 failed.push(test.to_owned());
-            } else if let Some(results) = results {
-                results.record_pass(test, started.elapsed())?;
             }
         }
         anyhow::Ok(failed)

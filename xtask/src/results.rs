@@ -5,7 +5,7 @@ use std::{
     io::ErrorKind,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -53,7 +53,7 @@ impl Results {
     }
 
     /// Call this before a run, so that an earlier pass does not outlive a failure.
-    pub fn forget(&self, name: &str) -> Result<()> {
+    fn forget(&self, name: &str) -> Result<()> {
         match fs::remove_file(self.marker(name)) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
             _ => Ok(()),
@@ -72,6 +72,27 @@ impl Results {
         fs::write(self.marker(name), took.as_secs().to_string())?;
         Ok(true)
     }
+}
+
+/// Runs a test and records its pass. With `resume`, one that has passed is not run again.
+pub fn run_recorded(
+    name: &str,
+    resume: bool,
+    results: Option<&Results>,
+    passes: impl FnOnce() -> Result<bool>,
+) -> Result<bool> {
+    let Some(results) = results else { return passes() };
+    if resume && results.passed(name).is_some() {
+        println!("{name} passed earlier");
+        return Ok(true);
+    }
+    results.forget(name)?;
+    let started = Instant::now();
+    let has_passed = passes()?;
+    if has_passed {
+        results.record_pass(name, started.elapsed())?;
+    }
+    Ok(has_passed)
 }
 
 /// It follows the files' names, content and executable bits. Committing them does not change it.

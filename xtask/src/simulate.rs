@@ -1,12 +1,12 @@
 //! Runs the simulator's seeds and its large fleet, in parts that can be resumed.
 
-use std::{process::Command, time::Instant};
+use std::process::Command;
 
 use anyhow::Result;
 
 use crate::{
     process::{optimised, run},
-    results::Results,
+    results::{Results, run_recorded},
 };
 
 /// A part takes a few minutes of one core.
@@ -38,19 +38,8 @@ impl Seeds {
         let results = Results::of_this_tree(self.resume)?;
         let simulator = optimised("stockman-simulator")?;
         for part in self.parts() {
-            let name = format!("simulate {part}");
-            if let Some(results) = &results {
-                if self.resume && results.passed(&name).is_some() {
-                    println!("{name} passed earlier");
-                    continue;
-                }
-                results.forget(&name)?;
-            }
-            let started = Instant::now();
-            run(Command::new(&simulator).args(part.split(' ')))?;
-            if let Some(results) = &results {
-                results.record_pass(&name, started.elapsed())?;
-            }
+            let passes = || run(Command::new(&simulator).args(part.split(' '))).map(|()| true);
+            run_recorded(&format!("simulate {part}"), self.resume, results.as_ref(), passes)?;
         }
         Ok(())
     }
