@@ -24,6 +24,7 @@ mod release;
 mod repair;
 mod resize;
 mod rollouts;
+mod scale;
 mod simulated;
 mod store;
 mod upkeep;

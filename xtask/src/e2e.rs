@@ -48,13 +48,14 @@ pub enum SlowSuite {
     Providers,
     References,
     Release,
+    Scale,
 }
 
 impl SlowSuite {
     /// The longest come first, so that suites which run side by side end at about the same time.
-    pub const ALL: [Self; 8] = {
+    pub const ALL: [Self; 9] = {
         use SlowSuite::*;
-        [Release, Drills, Providers, Clients, Apps, References, Devices, Console]
+        [Release, Drills, Providers, Apps, Clients, References, Devices, Scale, Console]
     };
 
     pub fn name(self) -> &'static str {
@@ -67,6 +68,7 @@ impl SlowSuite {
             Self::Providers => "providers",
             Self::References => "references",
             Self::Release => "release",
+            Self::Scale => "scale",
         }
     }
 
@@ -77,7 +79,7 @@ impl SlowSuite {
     fn install(self) -> Result<()> {
         match self {
             Self::Apps => tools::unpack("target/registry", "docker-registry", "docker-registry"),
-            Self::Devices => Ok(()),
+            Self::Devices | Self::Scale => Ok(()),
             Self::Drills => {
                 tools::install_s3_server()?;
                 dist::build_earlier_release()
@@ -98,11 +100,9 @@ impl SlowSuite {
     pub fn run(self, selection: &Selection) -> Result<()> {
         let results = Results::of_this_tree(selection.resume)?;
         self.install()?;
-        let mut scenarios = Scenarios::build()?;
-        // A debug build is too slow for the clients' pool of 5,000.
-        if selection.optimised || self == Self::Clients {
-            scenarios.stockman = dist::build_binary()?;
-        }
+        // A debug build is too slow for a pool of 5,000, and the clients meet the build that users have.
+        let needs_speed = matches!(self, Self::Scale | Self::Clients);
+        let scenarios = Scenarios::build()?.optimised_if(selection.optimised || needs_speed)?;
         if self == Self::Release {
             dist::make()?;
         }
@@ -135,10 +135,7 @@ fn install_for_samples() -> Result<()> {
 
 pub fn run_ordinary(selection: &Selection, with_samples: bool) -> Result<()> {
     let results = Results::of_this_tree(selection.resume)?;
-    let mut scenarios = Scenarios::build()?;
-    if selection.optimised {
-        scenarios.stockman = dist::build_binary()?;
-    }
+    let scenarios = Scenarios::build()?.optimised_if(selection.optimised)?;
     let mut lanes = vec![selection.among(&scenarios.ordinary)];
     if with_samples {
         without_samples(&scenarios.slow)?;
@@ -198,6 +195,13 @@ impl Scenarios {
         let mut ordinary = list(&[])?;
         ordinary.retain(|test| !slow.contains(test));
         Ok(Self { executable, stockman: built("stockman")?, ordinary, slow })
+    }
+
+    fn optimised_if(mut self, is_wanted: bool) -> Result<Self> {
+        if is_wanted {
+            self.stockman = dist::build_binary()?;
+        }
+        Ok(self)
     }
 
     /// Returns the cache that holds them.

@@ -72,8 +72,10 @@ enum Task {
     Devices(Selection),
     /// Take real control planes through failures, upgrades and restores
     Drills(Selection),
-    /// Run gcloud, generated clients and Schemathesis against the APIs, and grow a pool to 5,000
+    /// Run gcloud, generated clients and Schemathesis against the APIs
     Clients(Selection),
+    /// Grow a pool to 5,000 simulated machines, and kill its manager on the way. It needs two idle cores
+    Scale(Selection),
     /// Work in the console with a real Chromium, and leave screenshots in target/screenshots
     Console(Selection),
     /// Hold each provider to the contract, against emulators of the clouds
@@ -123,6 +125,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Devices(selection) => SlowSuite::Devices.run(&selection),
         Task::Drills(selection) => SlowSuite::Drills.run(&selection),
         Task::Clients(selection) => SlowSuite::Clients.run(&selection),
+        Task::Scale(selection) => SlowSuite::Scale.run(&selection),
         Task::Console(selection) => SlowSuite::Console.run(&selection),
         Task::Providers(selection) => SlowSuite::Providers.run(&selection),
         Task::Release(selection) => SlowSuite::Release.run(&selection),

@@ -63,7 +63,12 @@ pub fn all(fresh: bool) -> Result<()> {
     builds.extend([task("lint", &[])?, task("prepare", &[])?]);
 
     let resumed = |name| task(name, &["--resume", "--optimised"]);
-    let others = SlowSuite::ALL.into_iter().filter(|suite| *suite != SlowSuite::Release);
+
+    // A pool of 5,000 keeps two cores busy, and makes no headway on a share of them.
+    let alone = vec![resumed(SlowSuite::Scale.name())?];
+
+    let has_own_stage = |suite: &SlowSuite| matches!(suite, SlowSuite::Scale | SlowSuite::Release);
+    let others = SlowSuite::ALL.into_iter().filter(|suite| !has_own_stage(suite));
     let names = others.map(SlowSuite::name).chain(["scenarios"]);
     let end_to_end = names.map(resumed).collect::<Result<_>>()?;
 
@@ -77,8 +82,9 @@ pub fn all(fresh: bool) -> Result<()> {
     if fresh {
         results.clear()?;
     }
+    let stages = [(builds, 1), (alone, 1), (end_to_end, END_TO_END_AT_ONCE), (heavy, 2)];
     let mut rows = Vec::new();
-    for (suites, at_once) in [(builds, 1), (end_to_end, END_TO_END_AT_ONCE), (heavy, 2)] {
+    for (suites, at_once) in stages {
         rows.extend(runner::run_resuming(suites, at_once, &results)?);
     }
     print!("{}", runner::table(&rows));
