@@ -90,7 +90,8 @@ for name in SECA_FILES:
         Path("spec.json").write_text(json.dumps(spec))
     fuzz(aimed)
 
-statuses = [json.loads(line) for line in run("cat home/logs/audit/*").splitlines()]
+# `splitlines` would also split at U+0085 and U+2028, which the fuzzer puts in names of parameters.
+statuses = [json.loads(line) for line in run("cat home/logs/audit/*").strip().split("\n")]
 for collection in ("workspaces", "clusters", "node-pools"):
     writes = [
         s for s in statuses if s["method"] == "PUT" and s["path"].split("/")[-2] == collection
