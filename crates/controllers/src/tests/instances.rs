@@ -2,10 +2,12 @@
 
 use jiff::Timestamp;
 use serde_json::json;
-use stockman_api::{Fault, FaultKind, Machine, MachineUid, Power, StoreIdentity, keys};
+use stockman_api::{
+    Fault, FaultKind, Instance, Machine, MachineUid, Power, ScopeKey, StoreIdentity, keys,
+};
 use stockman_fixtures::objects::*;
 use stockman_planner::Task;
-use stockman_state::Operations;
+use stockman_state::{NotReady, Operations};
 
 use super::harness::*;
 
@@ -115,21 +117,57 @@ async fn an_instance_is_swept_only_if_it_has_no_machine_and_is_still_ours() {
     assert_eq!(manager.provider.take_calls(), ["delete orphan"]);
 }
 
-#[tokio::test]
-async fn a_restored_store_claims_only_its_own_instances_and_only_once_confirmed() {
+/// Its store is paused, has the epoch 2, and knows only the Machine `m`.
+fn restored_manager(instances: &[Instance]) -> Manager {
     let manager = Manager::new();
-    let operations = manager.operations();
-    let foreign = instance(id("a", "foreign"), StoreIdentity { id: "other".into(), epoch: 1 });
-    let all =
-        vec![instance(id("a", "m"), identity(2)), instance(id("a", "old"), identity(1)), foreign];
-    manager.provider.instances.lock().clone_from(&all);
-    manager.context.state.listed("site", Ok((None, all.clone())));
+    *manager.provider.instances.lock() = instances.to_vec();
+    manager.context.state.listed("site", Ok((None, instances.to_vec())));
     manager.store.put(&core(
         "ConfigMap",
         "stockman-system/store",
         json!({ "data": { "paused": "true" } }),
     ));
     manager.context.state.update_unscoped(|fleet| fleet.paused = true);
+    manager
+}
+
+#[tokio::test]
+async fn a_restore_is_confirmed_only_once_the_old_store_can_tell_that_it_is_superseded() {
+    let manager = restored_manager(&["m", "new"].map(|name| instance(id("a", name), identity(1))));
+    let is_paused = async || stockman_store::is_paused(&manager.store.client()).await.unwrap();
+
+    *manager.provider.outage.lock() = Some(Fault::transient("away"));
+    let refusal = manager.operations().confirm_takeover().await.unwrap_err().message;
+    assert!(refusal.starts_with("cannot take over any instance on Site site: away"), "{refusal}");
+    assert!(is_paused().await && manager.context.state.unscoped().paused);
+
+    *manager.provider.outage.lock() = None;
+    manager.provider.take_calls();
+    manager.operations().confirm_takeover().await.unwrap();
+    assert_eq!(manager.provider.take_calls(), ["retag m 2"]);
+    assert!(!is_paused().await);
+}
+
+#[tokio::test]
+async fn the_statuses_in_a_backup_do_not_make_a_restored_manager_ready() {
+    let manager = restored_manager(&[]);
+    let state = &manager.context.state;
+    state.finish_listing(Timestamp::now());
+    for scope in [ScopeKey::Global, ScopeKey::Namespace("a".into())] {
+        state.confirm_statuses(&scope);
+    }
+    assert_eq!(state.readiness(), Ok(()));
+    manager.operations().confirm_takeover().await.unwrap();
+    assert_eq!(state.readiness(), Err(NotReady::Starting));
+}
+
+#[tokio::test]
+async fn a_restored_store_claims_only_its_own_instances_and_only_once_confirmed() {
+    let foreign = instance(id("a", "foreign"), StoreIdentity { id: "other".into(), epoch: 1 });
+    let all =
+        vec![instance(id("a", "m"), identity(2)), instance(id("a", "old"), identity(1)), foreign];
+    let manager = restored_manager(&all);
+    let operations = manager.operations();
     assert!(
         operations.instances().await.is_err() && operations.claim_all_instances().await.is_err()
     );
