@@ -126,7 +126,9 @@ fn a_home_whose_disk_was_full_recovers_by_itself() {
         host.run(&format!("{kubectl} -n default create configmap big"));
     }
 
-    host.run("mount -o remount,size=$(df -B1 --output=used home | tail -1 | tr -d ' ') home");
+    // The kernel refuses a size that the files have outgrown since `df` looked.
+    let shrink = "mount -o remount,size=$(df -B1 --output=used home | tail -1 | tr -d ' ') home";
+    eventually("the disk has no room left", || host.succeeds(shrink));
     // An etcd that exits frees the log that it had reserved, so something has to keep the disk full.
     let hog = host.run(
         "while sleep 0.05; do cat /dev/zero >> home/hog || true; done >/dev/null 2>&1 & echo $!",
