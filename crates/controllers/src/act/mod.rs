@@ -7,7 +7,7 @@ pub mod backups;
 mod core_addons;
 mod credentials;
 mod etcd;
-mod instances;
+pub mod instances;
 mod managed_objects;
 mod nodes;
 pub mod programs;

@@ -10,7 +10,7 @@ use stockman_api::{Fault, Instance, Site, keys};
 use stockman_planner::Snapshot;
 use stockman_store::request_fault;
 
-use crate::{context::Context, observe::inventory};
+use crate::{act::instances::switch, context::Context, observe::inventory, reconcile::Switch};
 
 /// A Site that refuses to retag this many instances is unlikely to retag another.
 const TRIES_PER_SITE: usize = 3;
@@ -50,7 +50,7 @@ async fn fence_old_store(context: &Context, snapshot: &Snapshot) -> Result<(), F
         });
         let candidates: Vec<&Instance> = inherited.take(TRIES_PER_SITE).collect();
         for instance in candidates {
-            match retag(context, site, instance).await {
+            match switch(context, site, instance, Switch::Adopt).await {
                 Ok(()) => {
                     is_fenced = true;
                     break;
@@ -65,10 +65,6 @@ async fn fence_old_store(context: &Context, snapshot: &Snapshot) -> Result<(), F
         ))),
         _ => Ok(()),
     }
-}
-
-async fn retag(context: &Context, site: &str, instance: &Instance) -> Result<(), Fault> {
-    context.provider(site).await?.retag(instance, context.identity.clone()).await
 }
 
 /// Fails if any Site that may have some cannot be listed.
@@ -97,7 +93,7 @@ pub async fn claim_all_instances(context: &Context) -> Result<(), Fault> {
         let instances = inventory.instances.values().flatten();
         for instance in instances.filter(|found| found.owner.store.id == snapshot.store.id) {
             if snapshot.store.succeeds(&instance.owner.store) {
-                retag(context, name, instance).await?;
+                switch(context, name, instance, Switch::Adopt).await?;
             }
             if snapshot.machine(&instance.owner.machine).is_none() {
                 unclaimed.push(instance.owner.machine.uid.as_str());
