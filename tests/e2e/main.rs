@@ -3,6 +3,7 @@
 //! Each runs in network, mount and pid namespaces of its own, with no way out.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod access;
 mod apps;
 mod autoscaling;
 mod bad_input;

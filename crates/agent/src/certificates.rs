@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, io};
 
-use stockman_api::agent::{Identity, NodeConfig};
+use stockman_api::agent::{Identity, NodeConfig, Sensitive};
 use stockman_disk as disk;
 
 use crate::{
@@ -13,6 +13,10 @@ use crate::{
 };
 
 const TERMS_FILE: &str = "certificates.json";
+const STAGED_FILE: &str = "certificates-staged.json";
+
+/// Certificates with their keys.
+type Staged = Vec<(Identity, String, Sensitive)>;
 
 /// The generation of the authorities that signed, and the lifetime in seconds.
 type Terms = (u32, u64);
@@ -48,6 +52,17 @@ fn is_due(config: &ConfigDir, identity: Identity) -> bool {
     }
 }
 
+/// A key and its certificate are two files. They are stored as one first, so that a crash between
+/// the two cannot leave a machine with a pair that does not match.
+fn put_staged_in_place(config: &ConfigDir) -> io::Result<()> {
+    let staged = config.path(STAGED_FILE);
+    for (identity, certificate, key) in disk::read_json::<Staged>(&staged)?.unwrap_or_default() {
+        disk::write(&config.key(identity), key.0)?;
+        disk::write(&config.certificate(identity), certificate)?;
+    }
+    disk::remove(&staged)
+}
+
 /// All are renewed together, so that a component which restarts for them does so once.
 pub async fn renew_if_due(
     manager: &ManagerClient,
@@ -55,6 +70,7 @@ pub async fn renew_if_due(
     node_config: &NodeConfig,
 ) -> Result<Renewal> {
     let identities = node_config.role_config.identities();
+    put_staged_in_place(config)?;
     if have_wanted_terms(config, node_config)? {
         // The owner of a detached cluster may renew them at any time, and components must follow.
         if node_config.detached {
@@ -64,15 +80,23 @@ pub async fn renew_if_due(
             return Ok(Renewal::UpToDate);
         }
     }
+    // A server shows its certificate to anyone, so a key that has leaked must not get a new one.
+    let has_rotated = authority(config)? != node_config.authority;
     let mut keys = BTreeMap::new();
     for &identity in identities {
-        keys.insert(identity, read_or_create_key(&config.key(identity))?);
+        let key = match has_rotated {
+            true => stockman_pki::new_key()?,
+            false => read_or_create_key(&config.key(identity))?,
+        };
+        keys.insert(identity, key);
     }
     match manager.request_certificates(node_config, &keys).await {
         Ok(signed) => {
-            for (identity, certificate) in signed {
-                disk::write(&config.certificate(identity), certificate)?;
-            }
+            let pairs = signed.into_iter().filter_map(|(identity, certificate)| {
+                Some((identity, certificate, keys.remove(&identity)?))
+            });
+            disk::write_json(&config.path(STAGED_FILE), &pairs.collect::<Staged>())?;
+            put_staged_in_place(config)?;
             disk::write_json(&config.path(TERMS_FILE), &wanted_terms(node_config))?;
             Ok(Renewal::UpToDate)
         }
@@ -106,10 +130,14 @@ mod tests {
         let mut node_config = machine.worker();
         assert_eq!(requests_after(&node_config, Renewal::UpToDate).await, 1);
         assert_eq!(requests_after(&node_config, Renewal::UpToDate).await, 1);
+        let key = || config.credential(Identity::KubeletServer).unwrap().key;
+        let first_key = key();
         fs_err::write(config.certificate(Identity::KubeProxy), "damaged").unwrap();
         assert_eq!(requests_after(&node_config, Renewal::UpToDate).await, 2);
+        assert_eq!(key(), first_key);
         node_config.authority = 2;
         assert_eq!(requests_after(&node_config, Renewal::UpToDate).await, 3);
+        assert_ne!(key(), first_key);
         assert_eq!(authority(&config).unwrap(), 2);
 
         // A detached machine asks once more, for certificates of its last lifetime, and never again.

@@ -4,15 +4,17 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `run` | Starts the two loops below. Read this first. |
+//! | `run` | Starts the three loops below. Read this first. |
 //! | [`protocol`] | Talks to the manager: enrolment, the sync loop, certificates and files |
 //! | `reconcile` | Brings the machine in line with its node configuration, and reports its health |
+//! | `access` | Has the API server trust the kubeconfigs that work, and no other |
 //! | [`components`] | The flags and files of etcd, Kubernetes' components and containerd |
 //! | `programs` | Installs programs and images, and updates the agent itself |
 //! | `network` | The firewall, the pod network, the API proxy, tunnels and virtual addresses |
 //! | `plugins` | The kubelet's CSI and DRA drivers |
 //! | `layout` | Every path and port, as one value that tests point elsewhere |
 
+mod access;
 mod background;
 mod causes;
 mod certificates;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stockman_api::agent::RoleConfig;
-use stockman_pki::{ClusterCredentials, Host, Profile, ProvenKey, YEAR, kubeconfig};
+use stockman_pki::{ClusterCredentials, Host, ProvenKey, YEAR, kubeconfig};
 
 use crate::{
     error::{Error, Result},
@@ -27,9 +27,7 @@ fn emergency_kubeconfig_in(layout: &Layout, lifetime: Duration) -> Result<serde_
     let RoleConfig::ControlPlane(_) = node_config.role_config else {
         return Err(Error::NotAControlPlaneMachine);
     };
-    let profile =
-        Profile::client("stockman:emergency").in_group("system:masters").lasting(lifetime);
-    let user = layout.config().emergency_authority()?.issue(&profile)?;
+    let user = kubeconfig::emergency_user(&layout.config().emergency_authority()?, lifetime)?;
     let server = format!("https://{}:{}", node_config.address, layout.ports.api);
     Ok(kubeconfig::new("emergency", &server, &node_config.cluster_ca, &user))
 }

@@ -1,4 +1,4 @@
-//! Starts the agent: one loop talks to the manager, and the other reconciles the machine.
+//! Starts the agent: one loop talks to the manager, and the others follow what it says.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -8,6 +8,7 @@ use stockman_supervisor::logs;
 use tokio::sync::watch;
 
 use crate::{
+    access,
     commands::Commands,
     error::{Error, Result},
     layout::Layout,
@@ -37,11 +38,15 @@ async fn run_in(layout: Layout) -> Result<Infallible> {
     let manager = Arc::new(ManagerClient::new(user_data, state.key()?, Arc::new(state)));
     let commands = Commands { layout: layout.clone(), manager: manager.clone() };
     let sync = SyncLoop::new(manager.clone(), commands, node_config_sender, reports);
+    let trusting = access::follow(&layout, node_configs.clone(), report_sender.clone());
     let reconciling = async {
         let updater = Updater::new(&layout, &previous_exit).await?;
         reconcile(&layout, &manager, updater, node_configs, report_sender).await
     };
     tokio::select! {
+        // The issuers' file has to be there before the reconciler starts an API server.
+        biased;
+        failed = trusting => failed,
         never = sync.run() => Ok(never),
         never = rotate_log(&layout) => Ok(never),
         failed = reconciling => failed,

@@ -15,13 +15,16 @@ pub struct Certificates {
     /// The generation of the certificate authorities. Raising it rotates them.
     #[schemars(range(min = 1))]
     pub authority: u32,
-    /// How long kubeconfigs from before a rotation go on working.
+    /// The generation of the service-account and encryption keys. Raising it rotates them.
+    #[schemars(range(min = 1))]
+    pub keys: u32,
+    /// How long kubeconfigs and service-account tokens from before a rotation go on working.
     pub overlap: Period,
 }
 
 impl Default for Certificates {
     fn default() -> Self {
-        Self { lifetime: "8760h".into(), authority: 1, overlap: "24h".into() }
+        Self { lifetime: "8760h".into(), authority: 1, keys: 1, overlap: "24h".into() }
     }
 }
 

@@ -25,6 +25,9 @@ pub const FILES: &str = "/agent/v1/files";
 pub const COMMANDS: &str = "/agent/v1/errands";
 pub const UPLOADS: &str = "/agent/v1/uploads";
 
+/// From 1, a control-plane machine's agent takes `issuers` and `keys`, and every agent `managerCa`.
+pub const PROTOCOL_MINOR: u32 = 1;
+
 pub const TOKEN_LIFETIME: Duration = Duration::from_secs(15 * 60);
 /// How long the manager holds a sync request open when it has nothing new.
 pub const SYNC_HOLD: Duration = Duration::from_secs(20);
@@ -47,7 +50,7 @@ pub struct UserData {
     /// Managers that may take over before the agent has enrolled.
     #[serde(default)]
     pub other_managers: Vec<String>,
-    /// The only certificate authority that the agent trusts.
+    /// The only certificate authority that the agent trusts, until a node configuration names another.
     pub manager_ca: String,
     pub machine: MachineId,
     pub token: Sensitive,
@@ -136,6 +139,15 @@ pub struct Report {
     /// Its etcd member has raised or heard an alarm.
     #[serde(default, rename = "etcdAlarm")]
     pub etcd_alarm: bool,
+    /// The agent's [`PROTOCOL_MINOR`].
+    #[serde(default, rename = "protocolMinor")]
+    pub protocol_minor: u32,
+    /// The digest of the `issuers` that its API server has been seen to trust.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issuers: Option<Digest>,
+    /// The digest of the `managerCa` that it has stored.
+    #[serde(default, rename = "managerCa", skip_serializing_if = "Option::is_none")]
+    pub manager_ca: Option<Digest>,
 }
 
 impl Report {
@@ -185,6 +197,9 @@ pub struct NodeConfig {
     pub restores: u32,
     /// The URL of every manager of this store.
     pub managers: Vec<String>,
+    /// Present once the managers' authority has been rotated. The agent then trusts no other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manager_ca: Option<String>,
     /// The id of the revision that is pinned on its Machine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<Digest>,
@@ -237,12 +252,33 @@ pub struct ControlPlaneConfig {
     pub oidc: Option<Box<Oidc>>,
     pub etcd_ca: String,
     pub front_proxy_ca: String,
-    pub service_account_key: Sensitive,
-    pub encryption_key: Sensitive,
+    #[serde(flatten)]
+    pub keys: Box<ApiServerKeys>,
+    /// A certificate for each personal kubeconfig that works. The API server trusts them for clients.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub issuers: Vec<String>,
     /// How long a silent Node still counts as Ready.
     pub node_grace_seconds: u32,
     #[serde(default)]
     pub settings: Box<ControlPlaneSettings>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ApiServerKeys {
+    /// It signs service accounts' tokens.
+    pub service_account_key: Sensitive,
+    /// It encrypts Secrets.
+    pub encryption_key: Sensitive,
+    /// The generation of those two.
+    #[serde(default = "crate::schema::one")]
+    pub key_generation: u32,
+    /// The public keys of other generations whose tokens are accepted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub verifying_keys: Vec<String>,
+    /// Other generations' encryption keys. The earliest stay, since a backup may need them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub decrypting_keys: Vec<(u32, Sensitive)>,
 }
 
 /// Where a member that has no data yet gets it.

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Addon, AddonObject, AddonStatus, Certificates, Cidr, ClusterUid, Conditions,
-    ControlPlaneSettings, MachineUid, Oidc, Period, Range, RevisionStatus, Version, client_range,
-    keys, schema,
+    ControlPlaneSettings, KeyRotation, Leak, MachineUid, Oidc, Period, Range, RevisionStatus,
+    Version, client_range, keys, schema,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -191,6 +191,10 @@ pub struct ClusterStatus {
     /// The generation of the authorities that are trusted. Absent until the first rotation ends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub authority: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keys: Option<KeyRotation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leak: Option<Leak>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restore: Option<Restore>,
     /// The API server has answered at least once, so etcd may hold data.

@@ -50,6 +50,8 @@ pub const STANDING_DOWN: &str = "stockman.dev/standing-down";
 /// On a Cluster: asks for a restore, as `NUMBER:POLICY/BACKUP`. Only the next number counts, so an
 /// old copy of the Cluster that is applied again restores nothing.
 pub const RESTORE: &str = "stockman.dev/restore";
+/// On a Cluster: each new value says that its credentials have leaked, and asks for all to be replaced.
+pub const LEAK: &str = "stockman.dev/leak";
 pub const MIN_SIZE: &str = "machine.openshift.io/cluster-api-autoscaler-node-group-min-size";
 pub const MAX_SIZE: &str = "machine.openshift.io/cluster-api-autoscaler-node-group-max-size";
 /// On an autoscaled MachineSet: how long a Node must be unneeded.

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    BackupPolicy, Cluster, ControlPlaneMachineSet, Machine, MachineAutoscaler, MachineHealthCheck,
-    MachineSet, NodePool, ResourceClass, ResourceClassParameters, ScopeKey, Site, Tenant, keys,
-    schema,
+    BackupPolicy, Cluster, ControlPlaneMachineSet, IssuedCredential, Machine, MachineAutoscaler,
+    MachineHealthCheck, MachineSet, NodePool, ResourceClass, ResourceClassParameters, ScopeKey,
+    Site, Tenant, keys, schema,
 };
 
 macro_rules! kinds {
@@ -77,14 +77,15 @@ kinds!(
     Tenant,
     MachineAutoscaler,
     ResourceClass,
-    ResourceClassParameters
+    ResourceClassParameters,
+    IssuedCredential
 );
 
 pub type FieldError = serde_path_to_error::Error<serde_json::Error>;
 
 impl Kind {
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Kind::Site | Kind::BackupPolicy | Kind::Tenant)
+        !matches!(self, Kind::Site | Kind::BackupPolicy | Kind::Tenant | Kind::IssuedCredential)
     }
 
     /// Reads an object as the store holds it.

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize, de::value::MapDeserializer};
 use serde_json::{Value, json};
 
-use crate::{BootSettings, ControlPlaneSettings, ProviderSpec, RootVolume, Version, schema};
+use crate::{
+    BootSettings, ControlPlaneSettings, KeyStage, ProviderSpec, RootVolume, Version, schema,
+};
 
 /// Where a Machine is asked to run: the content of a `providerSpec` of kind `Placement`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +25,9 @@ pub struct Placement {
     /// On a control-plane machine: the generation of the authorities that it trusts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub authority: Option<u32>,
+    /// On a control-plane machine: the service-account and encryption keys that it has.
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub key_stage: KeyStage,
     #[serde(default, skip_serializing_if = "schema::is_default")]
     pub node: BootSettings,
     #[serde(default, skip_serializing_if = "schema::is_default")]
@@ -62,6 +67,8 @@ impl Placement {
 pub struct Stamp {
     pub version: Version,
     pub authority: u32,
+    #[serde(default, rename = "keyStage", skip_serializing_if = "schema::is_default")]
+    pub key_stage: KeyStage,
     #[serde(default, skip_serializing_if = "schema::is_default")]
     pub settings: ControlPlaneSettings,
 }

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Digest, MachineType, Rejection, Revision, RevisionStep, RootVolume, Version};
+use crate::{
+    Digest, KeyStage, MachineType, Rejection, Revision, RevisionStep, RootVolume, Version,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
@@ -73,4 +75,6 @@ pub struct EtcdMembership {
     #[serde(rename = "lineage")]
     pub restore_generation: u32,
     pub authority: u32,
+    #[serde(default, rename = "keyStage", skip_serializing_if = "crate::schema::is_default")]
+    pub key_stage: KeyStage,
 }

@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::validation::Problem;
+use crate::{Digest, validation::Problem};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "stockman.dev", version = "v1alpha1", kind = "Tenant", category = "stockman")]
@@ -134,6 +134,16 @@ pub struct IssuedToken {
     #[serde(flatten)]
     pub grant: Grant,
     pub expires: Time,
+    /// The token's checksum, so that it neither needs the manager's key nor can be forged with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<Digest>,
+}
+
+impl TenantIssuer {
+    /// Names one of the members, for as long as neither it nor the issuer changes.
+    pub fn membership(&self, member: &Member) -> Digest {
+        Digest::of_json(&(&self.issuer, &self.client_id, member))
+    }
 }
 
 impl Tenant {

@@ -36,11 +36,23 @@ pub enum Origin {
     },
 }
 
+pub(crate) fn encrypt<W: Write>(key: &Key, sealed: W) -> Result<age::stream::StreamWriter<W>> {
+    let recipient = key.newest.to_public();
+    Ok(age::Encryptor::with_recipients(iter::once(&recipient as _))?.wrap_output(sealed)?)
+}
+
+pub(crate) fn decrypt(key: &Key, sealed: impl Read) -> Result<impl Read> {
+    let identities = key.identities().map(|identity| identity as _);
+    let decrypted = age::Decryptor::new(sealed).and_then(|sealed| sealed.decrypt(identities));
+    decrypted.map_err(|error| match error {
+        age::DecryptError::NoMatchingKeys => Error::WrongKey,
+        age::DecryptError::Io(error) => classify(error),
+        other => Error::Damaged(other.into()),
+    })
+}
+
 pub fn seal(key: &Key, origin: &Origin, snapshot: &Path, sealed: impl Write) -> Result<()> {
-    let recipient = key.0.to_public();
-    let encrypted =
-        age::Encryptor::with_recipients(iter::once(&recipient as _))?.wrap_output(sealed)?;
-    let mut archive = tar::Builder::new(zstd::Encoder::new(encrypted, 3)?);
+    let mut archive = tar::Builder::new(zstd::Encoder::new(encrypt(key, sealed)?, 3)?);
     let origin = json!({ "format": FORMAT, "origin": origin }).to_string();
     let mut header = tar::Header::new_gnu();
     header.set_size(origin.len() as u64);
@@ -52,14 +64,7 @@ pub fn seal(key: &Key, origin: &Origin, snapshot: &Path, sealed: impl Write) -> 
 
 /// Succeeds only once every byte has been read and found genuine.
 pub fn open(key: &Key, sealed: impl Read, snapshot: &mut impl Write) -> Result<Origin> {
-    let decrypted =
-        age::Decryptor::new(sealed).and_then(|sealed| sealed.decrypt(iter::once(&key.0 as _)));
-    let decrypted = decrypted.map_err(|error| match error {
-        age::DecryptError::NoMatchingKeys => Error::WrongKey,
-        age::DecryptError::Io(error) => classify(error),
-        other => Error::Damaged(other.into()),
-    })?;
-    let described = unpack(decrypted, snapshot).map_err(classify)?;
+    let described = unpack(decrypt(key, sealed)?, snapshot).map_err(classify)?;
     let format = described["format"].as_u64().unwrap_or_default();
     if format > FORMAT {
         return Err(Error::NewerFormat { found: format, known: FORMAT });
@@ -160,7 +165,7 @@ mod tests {
                 archive.append_data(&mut header, name, content.as_bytes()).unwrap();
             }
             let compressed = zstd::encode_all(&archive.into_inner().unwrap()[..], 1).unwrap();
-            let said = refusal(&key, &age::encrypt(&key.0.to_public(), &compressed).unwrap());
+            let said = refusal(&key, &age::encrypt(&key.newest.to_public(), &compressed).unwrap());
             assert!(said.contains(cause), "{said}");
         }
     }

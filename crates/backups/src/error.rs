@@ -23,7 +23,7 @@ pub enum Error {
     Name(String),
     #[error("it holds no key; use what `stockman backup key` printed")]
     NoKey,
-    #[error("it was made with another store's key")]
+    #[error("it was made with another store's key, or with a later one")]
     WrongKey,
     #[error("it is damaged ({0}); use an earlier backup")]
     Damaged(#[source] Source),

@@ -1,4 +1,4 @@
-//! The one key that opens all of a store's backups: an age identity.
+//! The age identities that open a store's backups. The first encrypts the new ones.
 
 use age::{pq::Identity, secrecy::ExposeSecret};
 use stockman_api::agent::Sensitive;
@@ -6,22 +6,35 @@ use stockman_api::agent::Sensitive;
 use crate::{Error, Result};
 
 #[derive(Clone)]
-pub struct Key(pub(crate) Identity);
+pub struct Key {
+    pub(crate) newest: Identity,
+    earlier: Vec<Identity>,
+}
 
 impl Key {
     pub fn generate() -> Self {
-        Self(Identity::generate())
+        Self { newest: Identity::generate(), earlier: Vec::new() }
+    }
+
+    /// It still opens every earlier backup, and no earlier key opens its own.
+    pub fn successor(&self) -> Self {
+        Self { newest: Identity::generate(), earlier: self.identities().cloned().collect() }
     }
 
     /// Reads an identity file, which may hold comments too.
     pub fn parse(text: &str) -> Result<Self> {
-        let mut words = text.split(|c: char| c.is_whitespace() || c == '\u{feff}');
-        let found = words.find_map(|word| word.parse().ok());
-        found.map(Self).ok_or(Error::NoKey)
+        let words = text.split(|c: char| c.is_whitespace() || c == '\u{feff}');
+        let mut found = words.filter_map(|word| word.parse().ok());
+        Ok(Self { newest: found.next().ok_or(Error::NoKey)?, earlier: found.collect() })
     }
 
     pub fn text(&self) -> Sensitive {
-        Sensitive(self.0.to_string().expose_secret().to_owned())
+        let line = |identity: &Identity| identity.to_string().expose_secret().to_owned();
+        Sensitive(self.identities().map(line).collect::<Vec<_>>().join("\n"))
+    }
+
+    pub(crate) fn identities(&self) -> impl Iterator<Item = &Identity> {
+        [&self.newest].into_iter().chain(&self.earlier)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Encrypted backups, and the repositories that hold them.
 
 mod archive;
+mod credentials;
 mod error;
 mod key;
 mod name;
@@ -8,6 +9,7 @@ mod repository;
 mod s3;
 
 pub use archive::{Origin, open, seal};
+pub use credentials::CurrentCredentials;
 pub use error::{Error, Result, S3Refusal};
 pub use key::Key;
 pub use name::BackupName;

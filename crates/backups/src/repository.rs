@@ -38,11 +38,9 @@ impl Repository {
 
     /// The backups whose names begin with `start`, oldest first.
     pub async fn list(&self, start: &str) -> Result<Vec<BackupName>> {
-        let names = match &self.0 {
-            Backend::Directory(directory) => files_in(directory)?,
-            Backend::Bucket(bucket) => bucket.list(start).await?,
-        };
-        let mut names: Vec<BackupName> = names
+        let mut names: Vec<BackupName> = self
+            .files(start)
+            .await?
             .iter()
             .filter(|name| name.starts_with(start))
             .filter_map(|name| name.parse().ok())
@@ -51,19 +49,46 @@ impl Repository {
         Ok(names)
     }
 
+    /// It may return names with another start too.
+    pub(crate) async fn files(&self, start: &str) -> Result<Vec<String>> {
+        match &self.0 {
+            Backend::Directory(directory) => files_in(directory),
+            Backend::Bucket(bucket) => bucket.list(start).await,
+        }
+    }
+
     /// Stores the file `sealed`, whole or not at all. It removes no other backup.
     pub async fn add(&self, name: &BackupName, sealed: &Path) -> Result<()> {
+        self.put(&name.to_string(), sealed).await
+    }
+
+    pub(crate) async fn put(&self, name: &str, sealed: &Path) -> Result<()> {
         match &self.0 {
             Backend::Directory(directory) => {
-                let folder = directory.join(&name.folder);
-                disk::create_dir(&folder, disk::PRIVATE)?;
-                let draft = disk::draft(&folder)?;
+                let path = directory.join(name);
+                let folder = path.parent().unwrap_or(directory);
+                disk::create_dir(folder, disk::PRIVATE)?;
+                let draft = disk::draft(folder)?;
                 tokio::fs::copy(sealed, draft.path()).await?;
-                disk::keep(draft, &directory.join(name.to_string()))?;
+                Ok(disk::keep(draft, &path)?)
             }
-            Backend::Bucket(bucket) => bucket.put(&name.to_string(), sealed).await?,
+            Backend::Bucket(bucket) => bucket.put(name, sealed).await,
         }
-        Ok(())
+    }
+
+    pub(crate) async fn get(&self, name: &str, scratch: &Path) -> Result<std::fs::File> {
+        match &self.0 {
+            Backend::Directory(directory) => match fs_err::File::open(directory.join(name)) {
+                Ok(file) => Ok(file.into()),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Error::Absent(error)),
+                Err(error) => Err(Error::Io(error)),
+            },
+            Backend::Bucket(bucket) => {
+                let mut copy = disk::draft(scratch)?;
+                bucket.get(name, &mut copy).await?;
+                Ok(copy.reopen()?)
+            }
+        }
     }
 
     /// Succeeds if the backup is already gone, so it is safe to repeat.
@@ -81,22 +106,7 @@ impl Repository {
         key: &Key,
         scratch: &Path,
     ) -> Result<(Origin, NamedTempFile)> {
-        let sealed = match &self.0 {
-            Backend::Directory(directory) => {
-                match fs_err::File::open(directory.join(name.to_string())) {
-                    Ok(file) => file.into(),
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                        return Err(Error::Absent(error));
-                    }
-                    Err(error) => return Err(Error::Io(error)),
-                }
-            }
-            Backend::Bucket(bucket) => {
-                let mut copy = disk::draft(scratch)?;
-                bucket.get(&name.to_string(), &mut copy).await?;
-                copy.reopen()?
-            }
-        };
+        let sealed = self.get(&name.to_string(), scratch).await?;
         let key = key.clone();
         let mut snapshot = disk::draft(scratch)?;
         let open = move || Ok((archive::open(&key, sealed, &mut snapshot)?, snapshot));

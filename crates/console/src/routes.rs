@@ -37,7 +37,7 @@ static ROUTES: LazyLock<Router> = LazyLock::new(|| {
         .route(
             "/console/api/clusters/{namespace}/kubeconfig",
             post(async |visit: SignedIn, Params([namespace]): Params<1>| {
-                views::kubeconfig(&visit.call, &namespace).map(Json)
+                views::kubeconfig(&visit.call, &namespace).await.map(Json)
             }),
         )
         .route(

@@ -34,7 +34,7 @@ async fn tenant(manager: &Manager, name: &str, role: &str) -> Client {
 }
 
 fn operator_invitation() -> Invitation {
-    Invitation::Operator { expires: in_an_hour() }
+    Invitation::Operator { user: "operator".to_owned(), expires: in_an_hour() }
 }
 
 fn create() -> Value {

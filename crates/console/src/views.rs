@@ -120,11 +120,11 @@ pub async fn why(
         .await
 }
 
-pub fn kubeconfig(call: &Call, namespace: &str) -> Result<Value> {
+pub async fn kubeconfig(call: &Call, namespace: &str) -> Result<Value> {
     let cluster = cluster_in(call, namespace, TenantRole::Editor)?;
     let none =
         Cause::WrongState.with("its API server has not answered yet, or is not Stockman's own");
-    Ok(json!({ "kubeconfig": call.kubeconfig(&cluster).ok_or(none)? }))
+    Ok(json!({ "kubeconfig": call.kubeconfig(&cluster).await?.ok_or(none)? }))
 }
 
 fn control_plane(snapshot: &Snapshot, scope: &Scope, cluster: &Cluster) -> Value {

@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Instant};
 
 use kube::Client;
 use parking_lot::Mutex;
+use stockman_agent::components::{ConfigDir, control_plane::Ports};
 use stockman_api::{
     Cluster, Digest, Fault, FaultKind, HomeId, Rejection, Site, StoreIdentity, Version, agent::File,
 };
 use stockman_artifacts::{Cache, HeldPrograms, Programs};
 use stockman_backups::Origin;
-use stockman_etcd::ClientFiles;
-use stockman_pki::ManagerCredentials;
+use stockman_pki::{ClusterCredentials, ManagerCredentials};
 use stockman_providers::{Provider, Registry};
 use stockman_state::{AgentCommands, ImageStore, State};
 use stockman_store::lease::LeadershipGuard;
@@ -23,9 +23,18 @@ const CONCURRENT_BACKUPS: usize = 2;
 
 /// What it takes to look after the embedded store, and to back it up.
 pub struct EmbeddedStore {
-    pub client_files: ClientFiles,
-    pub etcd_port: u16,
+    pub config: ConfigDir,
+    pub ports: Ports,
+    /// The certificate of its own authority.
+    pub ca: String,
     pub origin: Origin,
+}
+
+impl EmbeddedStore {
+    pub fn open_etcd(&self) -> Result<stockman_etcd::Etcd, Fault> {
+        stockman_etcd::Etcd::open(&self.config.etcd_client(), self.ports.etcd)
+            .map_err(Fault::transient)
+    }
 }
 
 pub struct Settings {
@@ -130,6 +139,12 @@ impl Context {
     pub fn cluster(&self, namespace: &str) -> Result<Cluster, Fault> {
         let cluster = self.state.scope(namespace).and_then(|scope| scope.cluster().cloned());
         cluster.ok_or_else(|| Fault::transient(format!("namespace {namespace} has no Cluster")))
+    }
+
+    pub fn cluster_credentials(&self, namespace: &str) -> Result<Arc<ClusterCredentials>, Fault> {
+        let cluster = self.cluster(namespace)?;
+        let credentials = self.state.secrets(namespace).and_then(|all| all.credentials(&cluster));
+        credentials.ok_or_else(|| Fault::transient("its credentials are gone"))
     }
 
     pub fn cluster_client(&self, namespace: &str) -> Result<Client, Fault> {

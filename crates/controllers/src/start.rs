@@ -33,6 +33,8 @@ pub async fn start(client: Client, store: Store, settings: Settings) -> Controll
         paused: store.paused,
         store_is_embedded: settings.embedded.is_some(),
         store_rejection: settings.store_rejection.clone(),
+        manager_ca: (store.credentials.generation > 1)
+            .then(|| store.credentials.ca.certificate().to_owned()),
         managers: vec![settings.agent_url.clone()],
         ..Snapshot::new(store.identity, settings.home_id.clone(), Timestamp::now())
     };
@@ -50,6 +52,7 @@ pub async fn start(client: Client, store: Store, settings: Settings) -> Controll
     // Nothing is planned before this, since an object that is not listed yet would seem to be gone.
     context.state.finish_listing(Timestamp::now());
     context.keep_running("looks after the store", store_health::follow);
+    context.keep_running("tells the store whom to trust", act::store_issuers::follow);
     context.keep_running("removes unused programs", act::programs::drop_unused);
     context.keep_running("starts the namespaces' loops", start_loops);
 

@@ -4,11 +4,16 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
     sync::Arc,
+    time::Duration,
 };
 
 use parking_lot::Mutex;
+use stockman_planner::Snapshot;
 use stockman_state::View;
-use tokio::sync::OwnedMutexGuard;
+use tokio::{
+    sync::OwnedMutexGuard,
+    time::{Instant, sleep},
+};
 
 use crate::{
     access::{Account, Issuers, RateLimits},
@@ -48,6 +53,22 @@ impl Gateway {
         match self.view.unscoped().hold() {
             Some(hold) => Err(Cause::Unavailable.with(hold.to_string())),
             None => Ok(guard),
+        }
+    }
+
+    /// Returns the fleet as soon as it is like that, or as it is when the time is up.
+    pub(crate) async fn await_fleet(
+        &self,
+        limit: Duration,
+        is_so: impl Fn(&Snapshot) -> bool,
+    ) -> Snapshot {
+        let started = Instant::now();
+        loop {
+            let fleet = self.view.snapshot();
+            if is_so(&fleet) || started.elapsed() >= limit {
+                return fleet;
+            }
+            sleep((started.elapsed() / 4).max(Duration::from_millis(10))).await;
         }
     }
 

@@ -21,7 +21,10 @@ mod service;
 #[cfg(test)]
 mod tests;
 
-pub use access::{Account, Caller, Guests, Invitation, NewToken, Principal, TokenRequest};
+pub use access::{
+    Account, Caller, Guests, Invitation, KubeconfigRequest, NewKubeconfig, NewToken, Principal,
+    Revocation, Revoked, TokenRequest,
+};
 pub use call::{Call, Query};
 pub use failure::{Cause, Failure, Result};
 pub use gateway::Gateway;

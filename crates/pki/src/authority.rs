@@ -10,7 +10,7 @@ use stockman_api::agent::Sensitive;
 use time::OffsetDateTime;
 use x509_parser::prelude::{FromDer, X509CertificationRequest, parse_x509_pem};
 
-use crate::{ProvenKey, Result, new_key, new_secret};
+use crate::{ProvenKey, Result, certificates_in, new_key, new_secret};
 
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 pub const YEAR: Duration = DAY.saturating_mul(365);
@@ -20,6 +20,9 @@ const CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
 
 /// Every handshake carries the bridges, so only those of the latest rotations are kept.
 const MOST_BRIDGES: usize = 10;
+
+/// The part of a subject from which Kubernetes reads a user's uid.
+const UID_ATTRIBUTE: [u64; 8] = [1, 3, 6, 1, 4, 1, 57683, 2];
 
 #[derive(Clone, Debug)]
 pub struct Authority {
@@ -41,6 +44,7 @@ pub struct Credential {
 pub struct Profile {
     pub(crate) user: String,
     pub(crate) group: Option<String>,
+    uid: Option<String>,
     pub(crate) hosts: Vec<String>,
     usages: Vec<ExtendedKeyUsagePurpose>,
     lifetime: Duration,
@@ -49,7 +53,14 @@ pub struct Profile {
 impl Profile {
     pub fn client(user: &str) -> Self {
         let usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        Self { user: user.to_owned(), group: None, hosts: Vec::new(), usages, lifetime: YEAR }
+        Self {
+            user: user.to_owned(),
+            group: None,
+            uid: None,
+            hosts: Vec::new(),
+            usages,
+            lifetime: YEAR,
+        }
     }
 
     /// `hosts` are DNS names and IP addresses.
@@ -65,6 +76,11 @@ impl Profile {
 
     pub fn in_group(self, group: &str) -> Self {
         Self { group: Some(group.to_owned()), ..self }
+    }
+
+    /// An API server shows it as the user's `uid`, in its audit log too.
+    pub fn with_uid(self, uid: &str) -> Self {
+        Self { uid: Some(uid.to_owned()), ..self }
     }
 
     pub fn lasting(self, lifetime: Duration) -> Self {
@@ -100,6 +116,9 @@ impl Profile {
             params.distinguished_name.push(DnType::OrganizationName, group);
         }
         params.distinguished_name.push(DnType::CommonName, &self.user);
+        if let Some(uid) = &self.uid {
+            params.distinguished_name.push(DnType::CustomDnType(UID_ATTRIBUTE.into()), uid);
+        }
         // The default serial number follows from the key, and keys are kept across renewals.
         params.serial_number = Some(SerialNumber::from_slice(&new_secret()?.0.as_bytes()[..20]));
         params.not_before = OffsetDateTime::now_utc() - CLOCK_SKEW.min(self.lifetime / 10);
@@ -111,8 +130,8 @@ impl Profile {
     }
 }
 
-fn authority_params(name: &str) -> Result<CertificateParams> {
-    let mut params = Profile::client(name).lasting(DECADE).params()?;
+fn authority_params(name: &str, lifetime: Duration) -> Result<CertificateParams> {
+    let mut params = Profile::client(name).lasting(lifetime).params()?;
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages.push(KeyUsagePurpose::KeyCertSign);
     params.extended_key_usages.clear();
@@ -122,7 +141,8 @@ fn authority_params(name: &str) -> Result<CertificateParams> {
 impl Authority {
     pub fn generate(name: &str) -> Result<Self> {
         let key = new_key()?;
-        let certificate = authority_params(name)?.self_signed(&KeyPair::from_pem(&key.0)?)?.pem();
+        let certificate =
+            authority_params(name, DECADE)?.self_signed(&KeyPair::from_pem(&key.0)?)?.pem();
         Ok(Self { credential: Credential { certificate, key }, bridge: None, previous: None })
     }
 
@@ -130,11 +150,24 @@ impl Authority {
     pub fn successor(&self, name: &str) -> Result<Self> {
         let next = Self::generate(name)?;
         let key = KeyPair::from_pem(&next.credential.key.0)?;
-        let bridge = authority_params(name)?.signed_by(&key, &self.issuer()?)?.pem();
-        let earlier =
-            self.bridge.iter().flat_map(|all| all.split_inclusive("-----END CERTIFICATE-----\n"));
+        let bridge = authority_params(name, DECADE)?.signed_by(&key, &self.issuer()?)?.pem();
+        let earlier = self.bridge.iter().flat_map(|all| certificates_in(all));
         let bridge = bridge + &earlier.take(MOST_BRIDGES - 1).collect::<String>();
         Ok(Self { bridge: Some(bridge), previous: Some(self.certificate().to_owned()), ..next })
+    }
+
+    /// The certificate of an issuer for one personal credential: this authority's key under another
+    /// name. A chain is built by name, so nothing that trusts this authority accepts what that issuer
+    /// signs. An API server does only while it lists the issuer, which makes the credential revocable.
+    pub fn personal_issuer(&self, id: &str, lifetime: Duration) -> Result<String> {
+        let key = KeyPair::from_pem(&self.credential.key.0)?;
+        Ok(authority_params(id, lifetime)?.self_signed(&key)?.pem())
+    }
+
+    /// Signs as an issuer that [`Self::personal_issuer`] has made.
+    pub fn as_personal_issuer(&self, certificate: &str) -> Self {
+        let key = self.credential.key.clone();
+        Self::from_credential(Credential { certificate: certificate.to_owned(), key })
     }
 
     /// Rebuilds an authority from the texts that [`Self::credential`] gave.
@@ -298,5 +331,19 @@ mod tests {
             assert!(!profile.matches(&other.request(&key).unwrap()).unwrap());
         }
         assert!(!profile.matches("junk").unwrap());
+    }
+
+    #[test]
+    fn a_personal_certificate_is_accepted_only_where_its_own_issuer_is_listed() {
+        let authority = Authority::generate("ca").unwrap();
+        let [own, other] = ["own", "other"]
+            .map(|id| authority.as_personal_issuer(&authority.personal_issuer(id, DAY).unwrap()));
+        let certificate = own.issue(&Profile::client("a").with_uid("own")).unwrap().certificate;
+        let accepted = [&own, &other, &authority].map(|root| is_accepted(root, &certificate, 0)[0]);
+        assert_eq!(accepted, [true, false, false]);
+        assert_ne!(crate::subject_of(own.certificate()), crate::subject_of(other.certificate()));
+        for text in ["junk\n".to_owned(), own.certificate().repeat(2)] {
+            assert_eq!(crate::subject_of(&text), None);
+        }
     }
 }

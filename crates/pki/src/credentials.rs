@@ -1,24 +1,43 @@
-//! The long-lived secrets of a cluster and of a manager, and how each is laid out as files.
+//! The long-lived secrets of a cluster, or of the embedded store.
 
-use std::{collections::BTreeMap, num::ParseIntError, str::FromStr};
+use stockman_api::{
+    KeyStage,
+    agent::{ApiServerKeys, ControlPlaneConfig, Identity, Origin, Sensitive},
+};
 
-use stockman_api::agent::{ControlPlaneConfig, Identity, Origin, Sensitive};
+use crate::{
+    Authority, Error, FRONT_PROXY_AUTHORITY, Files, Result,
+    files::{authority, file, number, put_authority},
+    new_key, new_secret, public_key,
+};
 
-use crate::{Authority, Credential, Error, Result, new_key, new_secret};
+const SERVICE_ACCOUNT: &str = "service-account";
+const ENCRYPTION: &str = "encryption";
+const LISTS_KUBECONFIGS: &str = "lists-kubeconfigs";
 
-/// Texts by their file names, as a Secret holds them.
-pub type Files = BTreeMap<String, String>;
+/// One generation of the keys that are no authority's.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Keys {
+    pub service_account: Sensitive,
+    pub encryption: Sensitive,
+}
 
-/// Bound to `cluster-admin` in every cluster. Unlike `system:masters`, it can be unbound.
-pub const ADMIN_GROUP: &str = "stockman:admins";
+impl Keys {
+    pub fn generate() -> Result<Self> {
+        Ok(Self { service_account: new_key()?, encryption: new_secret()? })
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct ClusterCredentials {
     pub ca: Authority,
     pub etcd_ca: Authority,
     pub front_proxy_ca: Authority,
-    pub service_account_key: Sensitive,
-    pub encryption_key: Sensitive,
+    /// Every generation, from the first.
+    pub keys: Vec<Keys>,
+    /// False for an authority that may have signed kubeconfigs itself. Nothing lists those, and only
+    /// a rotation ends them.
+    pub lists_kubeconfigs: bool,
     /// The three authorities rotate together, and this counts their generations.
     pub generation: u32,
     /// When the authorities last rotated, in Unix seconds.
@@ -30,9 +49,9 @@ impl ClusterCredentials {
         Ok(Self {
             ca: Authority::generate(&format!("{cluster}-ca"))?,
             etcd_ca: Authority::generate(&format!("{cluster}-etcd-ca"))?,
-            front_proxy_ca: Authority::generate(&format!("{cluster}-front-proxy-ca"))?,
-            service_account_key: new_key()?,
-            encryption_key: new_secret()?,
+            front_proxy_ca: Authority::generate(&format!("{cluster}-{FRONT_PROXY_AUTHORITY}"))?,
+            keys: vec![Keys::generate()?],
+            lists_kubeconfigs: true,
             generation: 1,
             rotated: 0,
         })
@@ -43,11 +62,40 @@ impl ClusterCredentials {
         Ok(Self {
             ca: next(&self.ca, "ca")?,
             etcd_ca: next(&self.etcd_ca, "etcd-ca")?,
-            front_proxy_ca: next(&self.front_proxy_ca, "front-proxy-ca")?,
+            front_proxy_ca: next(&self.front_proxy_ca, FRONT_PROXY_AUTHORITY)?,
             generation,
             rotated: now,
-            ..self.clone()
+            keys: self.keys.clone(),
+            lists_kubeconfigs: true,
         })
+    }
+
+    /// The newest generation of the keys.
+    pub fn key_generation(&self) -> u32 {
+        self.keys.len().try_into().unwrap_or(u32::MAX)
+    }
+
+    /// What an API server at that stage is given.
+    pub fn api_server_keys(&self, stage: KeyStage) -> Result<ApiServerKeys> {
+        let of = |generation: u32| {
+            let found = self.keys.get(generation as usize - 1);
+            found.ok_or_else(|| Error::Missing(key_file(ENCRYPTION, generation)))
+        };
+        let in_use = stage.in_use();
+        let mut keys = ApiServerKeys {
+            service_account_key: of(in_use)?.service_account.clone(),
+            encryption_key: of(in_use)?.encryption.clone(),
+            key_generation: in_use,
+            verifying_keys: Vec::new(),
+            decrypting_keys: Vec::new(),
+        };
+        for other in (1..=*stage.trusted().end()).filter(|generation| *generation != in_use) {
+            keys.decrypting_keys.push((other, of(other)?.encryption.clone()));
+            if stage.trusted().contains(&other) {
+                keys.verifying_keys.push(public_key(&of(other)?.service_account)?);
+            }
+        }
+        Ok(keys)
     }
 
     /// The certificate of `authority` for a machine that trusts that generation.
@@ -65,11 +113,16 @@ impl ClusterCredentials {
 
     pub fn to_files(&self) -> Files {
         let mut files = Files::from([
-            ("service-account.key".to_owned(), self.service_account_key.0.clone()),
-            ("encryption.key".to_owned(), self.encryption_key.0.clone()),
             ("generation".to_owned(), self.generation.to_string()),
             ("rotated".to_owned(), self.rotated.to_string()),
         ]);
+        for (generation, keys) in (1..).zip(&self.keys) {
+            files.insert(key_file(SERVICE_ACCOUNT, generation), keys.service_account.0.clone());
+            files.insert(key_file(ENCRYPTION, generation), keys.encryption.0.clone());
+        }
+        if self.lists_kubeconfigs {
+            files.insert(LISTS_KUBECONFIGS.to_owned(), true.to_string());
+        }
         put_authority(&mut files, "ca", &self.ca);
         put_authority(&mut files, "etcd-ca", &self.etcd_ca);
         put_authority(&mut files, "front-proxy-ca", &self.front_proxy_ca);
@@ -77,32 +130,43 @@ impl ClusterCredentials {
     }
 
     pub fn from_files(files: &Files) -> Result<Self> {
+        let is_stored = |generation: &u32| {
+            *generation == 1 || files.contains_key(&key_file(ENCRYPTION, *generation))
+        };
+        let mut keys = Vec::new();
+        for generation in (1..).take_while(is_stored) {
+            keys.push(Keys {
+                service_account: file(files, &key_file(SERVICE_ACCOUNT, generation))?,
+                encryption: file(files, &key_file(ENCRYPTION, generation))?,
+            });
+        }
         Ok(Self {
             ca: authority(files, "ca")?,
             etcd_ca: authority(files, "etcd-ca")?,
             front_proxy_ca: authority(files, "front-proxy-ca")?,
-            service_account_key: file(files, "service-account.key")?,
-            encryption_key: file(files, "encryption.key")?,
+            keys,
+            lists_kubeconfigs: files.contains_key(LISTS_KUBECONFIGS),
             generation: number(files, "generation")?,
             rotated: number(files, "rotated")?,
         })
     }
 
-    /// What a lone control-plane machine is given. No authority's key is among it.
-    pub fn role_config(&self, member_name: String, trusted: u32) -> ControlPlaneConfig {
-        ControlPlaneConfig {
+    /// What a lone control-plane machine with the newest of everything is given. No authority's key
+    /// is among it.
+    pub fn role_config(&self, member_name: String) -> Result<ControlPlaneConfig> {
+        Ok(ControlPlaneConfig {
             member_name,
             origin: Origin::Empty,
             first_etcd_revision: 0,
             serves: true,
             oidc: None,
-            etcd_ca: self.root(&self.etcd_ca, trusted).to_owned(),
-            front_proxy_ca: self.root(&self.front_proxy_ca, trusted).to_owned(),
-            service_account_key: self.service_account_key.clone(),
-            encryption_key: self.encryption_key.clone(),
+            etcd_ca: self.etcd_ca.certificate().to_owned(),
+            front_proxy_ca: self.front_proxy_ca.certificate().to_owned(),
+            keys: Box::new(self.api_server_keys(KeyStage::settled_on(self.key_generation()))?),
+            issuers: Vec::new(),
             node_grace_seconds: 0,
             settings: Box::default(),
-        }
+        })
     }
 
     pub fn signer(&self, identity: Identity) -> &Authority {
@@ -114,60 +178,9 @@ impl ClusterCredentials {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct ManagerCredentials {
-    pub ca: Authority,
-    pub token_key: Sensitive,
-}
-
-impl ManagerCredentials {
-    pub const AGENT_GROUP: &str = "stockman:agents";
-    pub const OPERATOR_GROUP: &str = "stockman:operators";
-
-    pub fn generate() -> Result<Self> {
-        Ok(Self { ca: Authority::generate("stockman-manager-ca")?, token_key: new_secret()? })
-    }
-
-    pub fn to_files(&self) -> Files {
-        let mut files = Files::from([("token.key".to_owned(), self.token_key.0.clone())]);
-        put_authority(&mut files, "ca", &self.ca);
-        files
-    }
-
-    pub fn from_files(files: &Files) -> Result<Self> {
-        Ok(Self { ca: authority(files, "ca")?, token_key: file(files, "token.key")? })
-    }
-}
-
-fn file(files: &Files, name: &str) -> Result<Sensitive> {
-    files.get(name).cloned().map(Sensitive).ok_or_else(|| Error::Missing(name.to_owned()))
-}
-
-fn number<T: FromStr<Err = ParseIntError>>(files: &Files, name: &str) -> Result<T> {
-    file(files, name)?.0.parse().map_err(|source| Error::NoNumber { file: name.to_owned(), source })
-}
-
-fn authority(files: &Files, name: &str) -> Result<Authority> {
-    let certificate = file(files, &format!("{name}.crt"))?.0;
-    Ok(Authority {
-        credential: Credential { certificate, key: file(files, &format!("{name}.key"))? },
-        bridge: files.get(&format!("{name}-bridge.crt")).cloned(),
-        previous: files.get(&format!("{name}-previous.crt")).cloned(),
-    })
-}
-
-fn put_authority(files: &mut Files, name: &str, authority: &Authority) {
-    let parts = [
-        (".crt", Some(&authority.credential.certificate)),
-        (".key", Some(&authority.credential.key.0)),
-        ("-bridge.crt", authority.bridge.as_ref()),
-        ("-previous.crt", authority.previous.as_ref()),
-    ];
-    for (ending, text) in parts {
-        if let Some(text) = text {
-            files.insert(format!("{name}{ending}"), text.clone());
-        }
-    }
+/// The first generation's files have no number.
+fn key_file(name: &str, generation: u32) -> String {
+    if generation == 1 { format!("{name}.key") } else { format!("{name}-{generation}.key") }
 }
 
 #[cfg(test)]
@@ -184,12 +197,9 @@ mod tests {
     fn a_machine_keeps_the_old_roots_until_it_trusts_the_new_generation() {
         let (old, new) = rotated();
         assert_eq!((old.generation, new.generation, new.rotated), (1, 2, 1000));
-        assert_eq!(new.service_account_key, old.service_account_key);
-        assert_eq!(new.encryption_key, old.encryption_key);
+        assert_eq!(new.keys, old.keys);
         for (trusted, roots) in [(1, &old), (2, &new)] {
-            let config = new.role_config("a".to_owned(), trusted);
-            assert_eq!(config.etcd_ca, roots.etcd_ca.certificate());
-            assert_eq!(config.front_proxy_ca, roots.front_proxy_ca.certificate());
+            assert_eq!(new.root(&new.etcd_ca, trusted), roots.etcd_ca.certificate());
         }
         assert_eq!(new.roots_for_clients(1), [new.ca.certificate(), old.ca.certificate()].concat());
         assert_eq!(new.roots_for_clients(2), new.ca.certificate());
@@ -215,16 +225,12 @@ mod tests {
         assert_eq!(
             names(&old.to_files()),
             "ca.crt ca.key encryption.key etcd-ca.crt etcd-ca.key front-proxy-ca.crt \
-             front-proxy-ca.key generation rotated service-account.key"
+             front-proxy-ca.key generation lists-kubeconfigs rotated service-account.key"
         );
         let files = new.to_files();
         assert_eq!(files["ca-previous.crt"], old.ca.certificate());
         assert!(files.contains_key("etcd-ca-bridge.crt"));
         assert_eq!(ClusterCredentials::from_files(&files).unwrap().to_files(), files);
-
-        let files = ManagerCredentials::generate().unwrap().to_files();
-        assert_eq!(names(&files), "ca.crt ca.key token.key");
-        assert_eq!(ManagerCredentials::from_files(&files).unwrap().to_files(), files);
     }
 
     #[test]
@@ -236,5 +242,36 @@ mod tests {
         files.remove("etcd-ca.key");
         let error = ClusterCredentials::from_files(&files).unwrap_err();
         assert_eq!(error.to_string(), "the stored credentials lack etcd-ca.key");
+    }
+
+    #[test]
+    fn an_old_key_decrypts_for_good_and_verifies_only_until_its_rotation_ends() {
+        let mut stored = ClusterCredentials::generate("shop").unwrap();
+        let missing = stored.api_server_keys(KeyStage(1)).unwrap_err();
+        assert_eq!(missing.to_string(), "the stored credentials lack encryption-2.key");
+        stored.keys.push(Keys::generate().unwrap());
+        let cluster = ClusterCredentials::from_files(&stored.to_files()).unwrap();
+        let [old, new] = [&stored.keys[0], &stored.keys[1]];
+        for (stage, used, other, verifies) in
+            [(1, old, (2, new), true), (2, new, (1, old), true), (3, new, (1, old), false)]
+        {
+            let keys = cluster.api_server_keys(KeyStage(stage)).unwrap();
+            assert_eq!(keys.service_account_key, used.service_account);
+            assert_eq!(keys.encryption_key, used.encryption);
+            assert_eq!(keys.decrypting_keys, [(other.0, other.1.encryption.clone())]);
+            let public = public_key(&other.1.service_account).unwrap();
+            assert_eq!(keys.verifying_keys, Vec::from_iter(verifies.then_some(public)));
+        }
+        // A machine from before the rotation must not see its configuration change.
+        assert!(cluster.api_server_keys(KeyStage(0)).unwrap().decrypting_keys.is_empty());
+    }
+
+    #[test]
+    fn an_authority_from_before_kubeconfigs_were_listed_says_so_until_it_is_rotated() {
+        let mut files = ClusterCredentials::generate("shop").unwrap().to_files();
+        files.remove("lists-kubeconfigs");
+        let earlier = ClusterCredentials::from_files(&files).unwrap();
+        assert!(!earlier.lists_kubeconfigs && earlier.to_files() == files);
+        assert!(earlier.rotate("shop", 2, 0).unwrap().lists_kubeconfigs);
     }
 }

@@ -18,6 +18,29 @@ pub fn public_key(key: &Sensitive) -> Result<String> {
     Ok(KeyPair::from_pem(&key.0)?.public_key_pem())
 }
 
+/// Whether that key's id is in the header of a service account's token. The signature is not checked.
+pub fn names_key(token: &str, key: &Sensitive) -> Result<bool> {
+    let public = KeyPair::from_pem(&key.0)?.subject_public_key_info();
+    let id = BASE64_URL_SAFE_NO_PAD.encode(ring::digest::digest(&ring::digest::SHA256, &public));
+    let header = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').next().unwrap_or_default());
+    let header: Option<serde_json::Value> =
+        header.ok().and_then(|header| serde_json::from_slice(&header).ok());
+    Ok(header.is_some_and(|header| header["kid"] == id))
+}
+
+/// The PEM blocks of a bundle.
+pub fn certificates_in(bundle: &str) -> impl Iterator<Item = &str> {
+    bundle.split_inclusive("-----END CERTIFICATE-----\n")
+}
+
+/// A certificate's subject, as a TLS server names an issuer that it trusts. Returns `None` unless
+/// the text is one certificate and nothing else.
+pub fn subject_of(certificate: &str) -> Option<Vec<u8>> {
+    let (rest, pem) = parse_x509_pem(certificate.as_bytes()).ok()?;
+    let is_alone = rest.is_empty() && certificate.ends_with('\n') && pem.label == "CERTIFICATE";
+    Some(pem.parse_x509().ok()?.subject().as_raw().to_vec()).filter(|_| is_alone)
+}
+
 /// 32 random bytes, in base64.
 pub fn new_secret() -> Result<Sensitive> {
     let bytes: [u8; 32] = generate(&SystemRandom::new()).map_err(|_| Error::Random)?.expose();

@@ -1,9 +1,12 @@
 //! Kubeconfigs with one cluster and one user.
 
+use std::time::Duration;
+
 use base64::prelude::*;
 use serde_json::{Value, json};
+use stockman_api::{IssuedCredential, user};
 
-use crate::Credential;
+use crate::{Authority, Credential, Profile, Result};
 
 pub fn new(name: &str, server: &str, ca: &str, user: &Credential) -> Value {
     let cluster =
@@ -13,6 +16,22 @@ pub fn new(name: &str, server: &str, ca: &str, user: &Credential) -> Value {
         "client-key-data": BASE64_STANDARD.encode(&user.key.0),
     });
     of(name, cluster, user)
+}
+
+/// Signs a certificate for a recorded credential. `user` is the name that the API server sees.
+pub fn personal_user(
+    authority: &Authority,
+    record: &IssuedCredential,
+    user: &str,
+    lifetime: Duration,
+) -> Result<Credential> {
+    let profile = Profile::client(user).in_group(record.spec.role.group()).with_uid(record.id());
+    authority.as_personal_issuer(&record.spec.verifier).issue(&profile.lasting(lifetime))
+}
+
+/// It bypasses RBAC, and needs no record. Every audit policy logs all that it does.
+pub fn emergency_user(authority: &Authority, lifetime: Duration) -> Result<Credential> {
+    authority.issue(&Profile::client(user::EMERGENCY).in_group("system:masters").lasting(lifetime))
 }
 
 pub fn of(name: &str, cluster: Value, user: Value) -> Value {

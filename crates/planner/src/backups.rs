@@ -9,7 +9,7 @@ use stockman_api::{
     Phase, Version, validation,
 };
 
-use crate::{Outcome, Snapshot, Task, Verb, Waiting, facts, objects::Managed, pass::Pass};
+use crate::{Outcome, Snapshot, Task, Verb, Waiting, access, facts, objects::Managed, pass::Pass};
 
 /// What a policy covers, by folder: a cluster's namespace, or `None` for the store.
 pub fn covered(snapshot: &Snapshot, policy: &BackupPolicy) -> BTreeMap<String, Option<String>> {
@@ -97,7 +97,8 @@ pub fn plan(pass: &mut Pass<'_>) {
     for policy in pass.snapshot.policies.values().filter(|policy| !policy.is_deleting()) {
         let mut status = policy.status.clone().unwrap_or_default();
         status.observed_generation = policy.metadata.generation;
-        let outcome = back_up_what_is_due(pass, policy, &mut status);
+        let outcome = back_up_what_is_due(pass, policy, &mut status)
+            .and(access::list_beside_backups(pass, policy));
         pass.conclude(Kind::BackupPolicy, policy, &mut status.conditions, &outcome);
         if policy.status.as_ref() != Some(&status) {
             pass.write(Verb::UpdateStatus, BackupPolicy { status: Some(status), ..policy.clone() });

@@ -131,6 +131,7 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
         Waiting::NoBudget => "raise spec.rollout.maxSurge or maxUnavailable".to_owned(),
         Waiting::SuspectedPartition(_) | Waiting::OutOfSight => format!("check the network; if the machine is really lost, `stockman replace {there}`"),
         Waiting::TooManyUnhealthy { .. } => "find what they have in common, or raise maxUnhealthy".to_owned(),
+        Waiting::LeakedKeys => "let its pool roll out; a machine that is in no pool needs `stockman replace`".to_owned(),
         Waiting::NoPodNetwork => "install a CNI plugin in the cluster".to_owned(),
         Waiting::NodeNotReady(_) => logs("kubelet"),
         Waiting::AgentSilent | Waiting::ComponentFailing(_) => logs("agent"),

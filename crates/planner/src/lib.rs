@@ -13,6 +13,7 @@
 //! | Order | `rule_order` | [`plan()`], which runs the rules. Start reading here. |
 //! | Previews | `explain`, `forecast`, `takeover` | Run the planner to answer a person |
 
+pub mod access;
 mod addon_objects;
 mod autoscaler;
 mod backups;

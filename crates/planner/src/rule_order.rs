@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use stockman_api::{Kind, MachineSet, ObjectKey, ScopeKey};
 
 use crate::{
-    Plan, Snapshot, autoscaler, backups, cluster, control_plane, detach, facts::quorum, machine,
-    machine_set, objects::Managed, orphans, pass::Pass, pool, repair, resource_class, site,
-    unreadable, waiting::*,
+    Plan, Snapshot, access, autoscaler, backups, cluster, control_plane, detach, facts::quorum,
+    machine, machine_set, objects::Managed, orphans, pass::Pass, pool, repair, resource_class,
+    site, unreadable, waiting::*,
 };
 
 /// The next steps for one namespace, or for what lives in none.
@@ -19,6 +19,7 @@ pub fn plan(snapshot: &Snapshot, key: &ScopeKey, now: Timestamp) -> Plan {
     if *key == ScopeKey::Global {
         site::plan(&mut pass);
         orphans::plan(&mut pass);
+        access::plan(&mut pass);
         backups::plan(&mut pass);
     } else if pass.unreadable(Kind::Cluster).is_some() {
         // Every decision in a namespace follows from its Cluster.

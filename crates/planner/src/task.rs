@@ -1,6 +1,6 @@
 //! Steps outside Stockman's own kinds, which the controllers run in the background.
 
-use std::net::Ipv4Addr;
+use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde_json::Value;
@@ -10,7 +10,7 @@ use stockman_api::{
     etcd::{MemberChange, MemberList},
 };
 
-use crate::{Addons, Claim, ManagedNodeFields, Pod};
+use crate::{Addons, Claim, ManagedNodeFields, Pod, Rewrite};
 
 /// A step outside Stockman's own kinds. Each is safe to repeat.
 #[derive(Clone, Debug, strum::EnumDiscriminants)]
@@ -40,6 +40,26 @@ pub enum Task {
         uid: ClusterUid,
         from: u32,
         generation: u32,
+    },
+    /// Stores the next generation of keys, unless the newest is no longer `from`.
+    AddKeys {
+        uid: ClusterUid,
+        from: u32,
+    },
+    /// Has every Secret encrypted anew, and every token in one signed anew.
+    RewriteSecrets(Rewrite),
+    /// Takes whatever is no longer trusted off the list of issuers that aggregated APIs read.
+    PruneIssuers {
+        /// Of all that the list follows from.
+        source: Digest,
+        issuers: Vec<String>,
+        /// Each has an issuer of its own, for emergencies.
+        machines: usize,
+    },
+    /// Puts the ids of the credentials that work beside a policy's backups of the store.
+    ListCredentials {
+        policy: String,
+        ids: BTreeSet<String>,
     },
     InstallAddons(Addons),
     /// Lists the objects that a release has, and those that it is to have.
@@ -208,6 +228,8 @@ pub enum Subject {
     Volume(String),
     Service(String, String),
     PodRanges,
+    Secrets,
+    Issuers,
 }
 
 impl Task {
@@ -275,6 +297,9 @@ impl Task {
                 Subject::Service(namespace.clone(), name.clone())
             }
             (Task::AssignPodRanges, _) => Subject::PodRanges,
+            (Task::RewriteSecrets(_), _) => Subject::Secrets,
+            (Task::PruneIssuers { .. }, _) => Subject::Issuers,
+            (Task::ListCredentials { policy, .. }, _) => Subject::Backup(policy.clone()),
             _ => Subject::Cluster,
         }
     }

@@ -85,6 +85,14 @@ pub enum Waiting {
     Rotating,
     #[error("its certificates are still from the old authorities")]
     Reissuing,
+    #[error("rotating the service-account and encryption keys")]
+    RotatingKeys,
+    #[error("its agent has to be updated before the keys can be rotated")]
+    AgentFirst,
+    #[error("replacing every credential, because of a leak")]
+    ClosingLeak,
+    #[error("it has keys from before the leak, until it is replaced")]
+    LeakedKeys,
     #[error("changing who may reach its API server")]
     Filtering,
     #[error("the control plane is upgraded first")]
@@ -314,6 +322,7 @@ impl Waiting {
             | Waiting::StillAMember
             | Waiting::AskingEtcd
             | Waiting::Filtering
+            | Waiting::ClosingLeak
             | Waiting::AfterAddon(_)
             | Waiting::Detaching
             | Waiting::ControlPlaneFirst => 3,

@@ -70,8 +70,8 @@ fn serve(
     hosts: BTreeSet<String>,
     routes: watch::Receiver<Routes>,
 ) -> Result<Listener, Fault> {
-    let tls = Tls::own(&view.credentials.ca, hosts.iter().cloned().collect())
-        .map_err(Fault::transient)?;
+    let tls =
+        Tls::own(&view.credentials, hosts.iter().cloned().collect()).map_err(Fault::transient)?;
     let socket = listen::bind(Ipv4Addr::UNSPECIFIED, port).map_err(Fault::transient)?;
     let task = tokio::spawn(listen::serve(socket, tls, Audience::Agents, routes));
     Ok(Listener { hosts, task: AbortOnDropHandle::new(task) })

@@ -1,5 +1,6 @@
 //! The manager's HTTPS interface, for agents, the command line and tenants.
 
+pub mod access;
 pub mod advertised;
 mod agents;
 pub mod images;

@@ -8,7 +8,6 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use nix::sys::socket::{setsockopt, sockopt::IpFreebind};
-use stockman_pki::Holder;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
@@ -80,8 +79,7 @@ async fn connection(
     let remote = ConnectInfo(stream.peer_addr().ok()?);
     let stream =
         tokio::time::timeout(HANDSHAKE_LIMIT, tls.acceptor().accept(stream)).await.ok()?.ok()?;
-    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let peer = Peer(certificate.and_then(|der| Holder::from_der(der)));
+    let peer = Peer(stream.get_ref().1.peer_certificates().and_then(|chain| tls.holder(chain)));
     let router = match audience {
         Audience::All => routes.borrow_and_update().all.clone(),
         Audience::Tenants => routes.borrow_and_update().public.clone(),

@@ -26,7 +26,7 @@ use stockman_planner::{
 use stockman_state::{AddonDryRun, Finding};
 
 use crate::{
-    images,
+    access, images,
     peer::Peer,
     recovery,
     refusal::{Refusal, Reply},
@@ -44,7 +44,6 @@ pub const ADOPTION: &str = "/internal/adoption";
 pub const ADDON_CHECK: &str = "/internal/addon-check";
 pub const TOKENS: &str = "/internal/tokens";
 pub const INVITATIONS: &str = "/internal/invitations";
-pub const REVOCATIONS: &str = "/internal/revocations";
 
 pub(crate) fn routes() -> Router<Arc<Server>> {
     Router::new()
@@ -57,8 +56,8 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
         .route(ADDON_CHECK, post(check_addon).layer(DefaultBodyLimit::max(manifest::MAX_BYTES)))
         .route(TOKENS, post(create_token))
         .route(INVITATIONS, post(invite))
-        .route(REVOCATIONS, post(revoke_token))
         .route(&format!("{LOGS}/{{namespace}}/{{name}}"), get(logs))
+        .merge(access::routes())
         .merge(images::routes())
         .merge(recovery::routes())
         .route_layer(middleware::from_fn(operators_only))
@@ -172,10 +171,6 @@ async fn create_token(State(server): Shared, Json(asked): Json<TokenRequest>) ->
 
 async fn invite(State(server): Shared, Json(asked): Json<Invitation>) -> Reply<Sensitive> {
     server.console.invite(asked).await.map(Json).map_err(Refusal::bad_request)
-}
-
-async fn revoke_token(State(server): Shared, Json(id): Json<String>) -> Reply<()> {
-    server.gateway.revoke_token(&id).await.map(Json).map_err(Refusal::bad_request)
 }
 
 async fn logs(

@@ -9,10 +9,10 @@ use std::{
 
 use rustls::{
     RootCertStore, ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::WebPkiClientVerifier,
+    pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
+    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
 };
-use stockman_pki::{Authority, DECADE, Profile};
+use stockman_pki::{DECADE, Holder, ManagerCredentials, Profile};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
@@ -50,24 +50,31 @@ impl TlsError {
 }
 
 #[derive(Clone)]
-pub struct Tls(watch::Receiver<TlsAcceptor>);
+pub struct Tls {
+    acceptor: watch::Receiver<TlsAcceptor>,
+    /// It knows the present authority alone. Absent where no client shows a certificate.
+    present_authority: Option<Arc<dyn ClientCertVerifier>>,
+}
 
 impl Tls {
     /// The key lives only in memory, and each start makes a new one.
-    pub fn own(ca: &Authority, hosts: Vec<String>) -> Result<Self, TlsError> {
+    pub fn own(credentials: &ManagerCredentials, hosts: Vec<String>) -> Result<Self, TlsError> {
+        let ca = &credentials.ca;
         let own = ca.issue(&Profile::server("stockman", hosts).lasting(DECADE))?;
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(ca.certificate().as_bytes())?)?;
-        let crypto = stockman_pki::install_tls();
-        let clients = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), crypto.clone());
-        let clients = clients.allow_unauthenticated().build()?;
-        let config =
-            ServerConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
-        let config = config.with_client_cert_verifier(clients).with_single_cert(
-            vec![CertificateDer::from_pem_slice(own.certificate.as_bytes())?],
-            PrivateKeyDer::from_pem_slice(own.key.0.as_bytes())?,
-        )?;
-        Ok(Self(watch::channel(Arc::new(config).into()).1))
+        let clients = verifier(&[ca.certificate(), &credentials.former_authorities].concat())?;
+        let config = ServerConfig::builder_with_provider(stockman_pki::install_tls())
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(clients)
+            .with_single_cert(
+                // The chain leads to the former authorities too, for clients that know only those.
+                CertificateDer::pem_slice_iter(own.certificate.as_bytes())
+                    .collect::<Result<_, _>>()?,
+                PrivateKeyDer::from_pem_slice(own.key.0.as_bytes())?,
+            )?;
+        Ok(Self {
+            acceptor: watch::channel(Arc::new(config).into()).1,
+            present_authority: Some(verifier(ca.certificate())?),
+        })
     }
 
     /// Follows the files as they are renewed. While they are no pair, the last one stays.
@@ -85,12 +92,36 @@ impl Tls {
                 }
             }
         });
-        Ok(Self(current))
+        Ok(Self { acceptor: current, present_authority: None })
     }
 
     pub(crate) fn acceptor(&self) -> TlsAcceptor {
-        self.0.borrow().clone()
+        self.acceptor.borrow().clone()
     }
+
+    /// Who holds a chain that the handshake has accepted. A former authority's key may have leaked, so
+    /// it vouches only for agents, whose own keys are checked against their Machines.
+    pub(crate) fn holder(&self, chain: &[CertificateDer<'_>]) -> Option<Holder> {
+        let (own, issuers) = chain.split_first()?;
+        let holder = Holder::from_der(own)?;
+        if holder.group.as_deref() != Some(ManagerCredentials::AGENT_GROUP) {
+            self.present_authority
+                .as_ref()?
+                .verify_client_cert(own, issuers, UnixTime::now())
+                .ok()?;
+        }
+        Some(holder)
+    }
+}
+
+fn verifier(authorities: &str) -> Result<Arc<dyn ClientCertVerifier>, TlsError> {
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(authorities.as_bytes()) {
+        roots.add(certificate?)?;
+    }
+    let clients =
+        WebPkiClientVerifier::builder_with_provider(roots.into(), stockman_pki::install_tls());
+    Ok(clients.allow_unauthenticated().build()?)
 }
 
 fn read(chain: &Path, key: &Path) -> Result<TlsAcceptor, TlsError> {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use stockman_api::{Kind, MachineUid, Object, ObjectKey};
+use stockman_api::{Kind, MachineUid, Object, ObjectKey, ScopeKey};
 use stockman_planner::{Scope, Snapshot, Unreadable};
 
 use crate::{cluster::ClusterState, state::State};
@@ -116,6 +116,13 @@ impl State {
         if key.kind == Kind::Site {
             self.sites_changed.send_replace(());
             return self.wake_all();
+        }
+        if key.kind == Kind::IssuedCredential {
+            self.issued_changed.send_replace(());
+        }
+        // A kubeconfig ends with its cluster, or with that cluster's authorities.
+        if key.kind == Kind::Cluster && !self.fleet.read().unscoped.issued.is_empty() {
+            self.wake_loop(&ScopeKey::Global);
         }
         self.wake_loop(&key.scope);
         let Some(namespace) = key.scope.namespace() else { return };

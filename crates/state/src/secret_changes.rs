@@ -20,7 +20,11 @@ impl State {
     ) {
         self.with_new_or_known_cluster(namespace, |cluster| {
             let held = cluster.secrets.credentials.get(uid);
-            if held.is_some_and(|held| held.generation > credentials.generation) {
+            let keys = credentials.key_generation();
+            let is_later = |held: &Arc<ClusterCredentials>| {
+                held.generation > credentials.generation || held.key_generation() > keys
+            };
+            if held.is_some_and(is_later) {
                 return;
             }
             let since = Timestamp::from_second(credentials.rotated).unwrap_or_default();
@@ -28,7 +32,7 @@ impl State {
             scope.credentials.insert(uid.clone());
             scope
                 .authorities
-                .insert(uid.clone(), Signing { generation: credentials.generation, since });
+                .insert(uid.clone(), Signing { generation: credentials.generation, since, keys });
             cluster.secrets_mut().credentials.insert(uid.clone(), Arc::new(credentials));
         });
         self.wake_agents(namespace);

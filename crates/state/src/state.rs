@@ -27,6 +27,7 @@ pub struct State {
     /// The resource version that each kind's watch has reached.
     pub(crate) watched: BTreeMap<Kind, AtomicU64>,
     pub(crate) sites_changed: watch::Sender<()>,
+    pub(crate) issued_changed: watch::Sender<()>,
     /// The scopes that have no loop yet.
     new_scopes: Mutex<Vec<ScopeKey>>,
     namespace_added: Notify,
@@ -76,6 +77,7 @@ impl State {
             fleet: RwLock::new(fleet),
             watched: Kind::ALL.iter().map(|kind| (*kind, AtomicU64::new(0))).collect(),
             sites_changed: watch::Sender::new(()),
+            issued_changed: watch::Sender::new(()),
             new_scopes: Mutex::new(vec![ScopeKey::Global]),
             namespace_added: Notify::new(),
         }
@@ -214,6 +216,11 @@ impl State {
 
     pub fn subscribe_to_sites(&self) -> watch::Receiver<()> {
         self.sites_changed.subscribe()
+    }
+
+    /// Only API servers rest on IssuedCredentials, and a revocation must not queue behind workers.
+    pub fn subscribe_to_issued(&self) -> watch::Receiver<()> {
+        self.issued_changed.subscribe()
     }
 
     /// Has the namespace planned again soon.

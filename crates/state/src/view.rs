@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use stockman_api::{
-    Cluster, Machine, MachineId, Object, Source, SourceData,
+    Cluster, EtcdMembership, Machine, MachineId, Object, Source, SourceData,
     agent::{File, Report, VersionedNodeConfig},
 };
 use stockman_pki::{ClusterCredentials, ManagerCredentials};
@@ -78,6 +78,10 @@ impl View {
         self.state.subscribe_to_sites()
     }
 
+    pub fn subscribe_to_issued(&self) -> watch::Receiver<()> {
+        self.state.subscribe_to_issued()
+    }
+
     pub fn staged_snapshot(&self, namespace: &str) -> Option<PathBuf> {
         Some(self.state.secrets(namespace)?.staged_snapshot.as_ref()?.path().to_owned())
     }
@@ -122,13 +126,17 @@ impl Inputs for NodeConfigInputs<'_> {
         self.secrets.api_server(cluster, trusted)
     }
 
-    fn control_plane_keys(&self, cluster: &Cluster, trusted: u32) -> Option<ControlPlaneKeys> {
+    fn control_plane_keys(
+        &self,
+        cluster: &Cluster,
+        member: EtcdMembership,
+    ) -> Option<ControlPlaneKeys> {
         let credentials = self.secrets.credentials(cluster)?;
+        let root = |authority| credentials.root(authority, member.authority).to_owned();
         Some(ControlPlaneKeys {
-            etcd_ca: credentials.root(&credentials.etcd_ca, trusted).to_owned(),
-            front_proxy_ca: credentials.root(&credentials.front_proxy_ca, trusted).to_owned(),
-            service_account_key: credentials.service_account_key.clone(),
-            encryption_key: credentials.encryption_key.clone(),
+            etcd_ca: root(&credentials.etcd_ca),
+            front_proxy_ca: root(&credentials.front_proxy_ca),
+            keys: credentials.api_server_keys(member.key_stage).ok()?,
         })
     }
 

@@ -6,6 +6,7 @@ mod errors;
 mod home;
 mod manager;
 mod manifests;
+mod person;
 mod progress;
 mod session;
 mod sudo;

@@ -15,7 +15,8 @@ use stockman_store::Raw;
 
 use crate::{
     errors::see_why,
-    home::{Home, HomeSettings},
+    home::{Home, HomeSettings, StoreSettings},
+    person,
     terminal::note,
 };
 
@@ -26,6 +27,10 @@ pub struct Session {
 }
 
 pub async fn store_client(kubeconfig: &Path) -> Result<Client> {
+    Ok(store_config(kubeconfig).await?.try_into()?)
+}
+
+async fn store_config(kubeconfig: &Path) -> Result<kube::Config> {
     let unusable = || format!("cannot use {}", kubeconfig.display());
     let kubeconfig = Kubeconfig::read_from(kubeconfig).with_context(unusable)?;
     let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default())
@@ -35,7 +40,7 @@ pub async fn store_client(kubeconfig: &Path) -> Result<Client> {
         config.proxy_url = None;
     }
     config.connect_timeout = Some(Duration::from_secs(5));
-    Ok(config.try_into()?)
+    Ok(config)
 }
 
 /// Parses objects of one kind. One that cannot be read is named in a warning and left out, so that
@@ -83,11 +88,13 @@ impl Session {
         };
         let settings = home.settings()?.with_context(stopped)?;
         ensure!(home.manager().holder()?.is_some(), stopped());
-        Ok(Self {
-            store: store_client(&home.admin_kubeconfig(&settings)).await?,
-            settings,
-            home: home.clone(),
-        })
+        let mut config = store_config(&home.admin_kubeconfig(&settings)).await?;
+        if let StoreSettings::Embedded(_) = settings.store {
+            // The store's audit log then says whose command it was.
+            config.auth_info.impersonate = Some(person::name());
+            config.auth_info.impersonate_groups = Some(vec!["system:masters".to_owned()]);
+        }
+        Ok(Self { store: config.try_into()?, settings, home: home.clone() })
     }
 
     /// Lists a kind's objects in all namespaces.
@@ -104,7 +111,9 @@ impl Session {
     pub async fn operator(&self) -> Result<Operator> {
         let ca = stockman_store::manager_credentials(&self.store).await?.ca;
         let credential = ca.issue(
-            &Profile::client("operator").in_group(ManagerCredentials::OPERATOR_GROUP).lasting(DAY),
+            &Profile::client(&person::name())
+                .in_group(ManagerCredentials::OPERATOR_GROUP)
+                .lasting(DAY),
         )?;
         let client = manager_client(ca.certificate().as_bytes())?
             .identity(reqwest::Identity::from_pem(&credential.bundle())?);

@@ -48,7 +48,11 @@ pub async fn resolve(session: &Session, selection: &Selection) -> Result<Targets
             manifests.place(namespace, &mut Known::read(session).await?)?;
             return Ok(Targets::Named(manifests.keys()));
         }
-        [all] if all == "all" => return Ok(Targets::Every(Kind::ALL.to_vec())),
+        [all] if all == "all" => {
+            // What `get all` prints can be applied again, and a credential cannot.
+            let kinds = Kind::ALL.iter().copied().filter(|kind| *kind != Kind::IssuedCredential);
+            return Ok(Targets::Every(kinds.collect()));
+        }
         [kinds] if !kinds.contains('/') => {
             return Ok(Targets::Every(kinds.split(',').map(kind).collect::<Result<_>>()?));
         }

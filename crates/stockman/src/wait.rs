@@ -23,6 +23,8 @@ const UP_TO_THE_USER: [&str; 4] = ["NoPodNetwork", "Paused", "OutsideWindow", "O
 pub enum Goal {
     Ready,
     Adopted,
+    /// A Cluster has replaced all that the leak in its annotation has touched.
+    LeakClosed,
     Gone,
 }
 
@@ -48,10 +50,18 @@ fn state(object: Option<DynamicObject>, goal: Goal) -> State {
         .is_none_or(|seen| Some(seen) == object.metadata.generation);
     let conditions = Conditions::deserialize(&status["conditions"]).unwrap_or_default();
     let deleting = object.metadata.deletion_timestamp.is_some();
+    let leak = &status["leak"];
+    let is_leak_closed = leak["closed"] == true
+        && object.annotations().get(keys::LEAK).is_some_and(|id| leak["id"] == **id);
     match conditions.get(Condition::READY).filter(|_| current).cloned() {
         _ if goal == Goal::Adopted && conditions.holds(keys::ADOPTED) => State::Reached,
+        _ if goal == Goal::LeakClosed && is_leak_closed => State::Reached,
         Some(ready) if ready.needs_attention() => State::Stuck(ready.message),
-        Some(ready) if UP_TO_THE_USER.contains(&ready.reason.as_str()) && !deleting => {
+        Some(ready)
+            if UP_TO_THE_USER.contains(&ready.reason.as_str())
+                && !deleting
+                && goal != Goal::LeakClosed =>
+        {
             State::UpToTheUser(ready.message)
         }
         Some(ready) if !ready.holds() => State::Waiting(ready.message),
@@ -115,6 +125,7 @@ pub async fn until(
                     let word = match goal {
                         Goal::Ready => "ready",
                         Goal::Adopted => "adopted",
+                        Goal::LeakClosed => "rotated",
                         Goal::Gone => "gone",
                     };
                     display.show(&title(key), word);

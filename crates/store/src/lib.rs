@@ -2,6 +2,7 @@
 //!
 //! This crate opens one, writes to it, and elects the manager that may act on it.
 
+pub mod access;
 mod definitions;
 mod empty_kinds;
 mod error;
@@ -9,6 +10,8 @@ pub mod lease;
 mod open;
 mod raw;
 mod record;
+mod rewrite;
+pub mod rotation;
 mod secrets;
 #[cfg(test)]
 mod tests;
@@ -20,6 +23,7 @@ pub use error::{Error, FORMAT, describe, ignore_conflict, ignore_not_found, requ
 pub use open::{MachinesHome, Store, close, open};
 pub use raw::{FIELD_MANAGER, ParseError, Raw};
 pub use record::{begin_epoch, is_paused, unpause};
+pub use rewrite::rewrite_secrets;
 pub use secrets::{
     backup_key, credentials_secret_name, manager_credentials, read_credentials, secret_files,
     system_secrets,

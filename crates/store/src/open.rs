@@ -17,6 +17,7 @@ use crate::{
     definitions,
     error::{Error, FORMAT, ignore_conflict, ignore_not_found},
     record::{RECORD, amend, identity, is_paused, records},
+    rotation,
     secrets::{BACKUP_KEY, CREDENTIALS, manager_credentials, system_secrets},
     write,
 };
@@ -57,6 +58,7 @@ pub async fn open(
     if let Some(entry) = installed {
         amend(client, entry).await?;
     }
+    rotation::finish(client).await?;
     Ok(Store {
         identity: identity(records(client).get(RECORD).await?)?,
         paused: is_paused(client).await?,
@@ -80,7 +82,7 @@ async fn initialize(
     };
     let namespace = Namespace { metadata: named(keys::SYSTEM_NAMESPACE), ..Namespace::default() };
     ignore_conflict(Api::all(client.clone()).create(&post, &namespace).await)?;
-    let backup_key = [("key".to_owned(), Key::generate().text().0)].into();
+    let backup_key = rotation::backup_key_files(&Key::generate());
     for (name, files) in
         [(CREDENTIALS, ManagerCredentials::generate()?.to_files()), (BACKUP_KEY, backup_key)]
     {
@@ -93,8 +95,11 @@ async fn initialize(
         ignore_conflict(write::create(client, &site.into()).await)?;
     }
     let id = uuid::Uuid::new_v4().to_string();
-    Ok(record(RECORD, vec![("format", FORMAT.to_string()), ("id", id), ("epoch", "1".to_owned())])
-        .await?)
+    let mut data = vec![("format", FORMAT.to_string()), ("id", id), ("epoch", "1".to_owned())];
+    // A store that was closed has kept its managers' keys, and those count on.
+    let generation = manager_credentials(client).await?.generation;
+    data.extend((generation > 1).then(|| (rotation::ASKED, generation.to_string())));
+    Ok(record(RECORD, data).await?)
 }
 
 async fn machines_home(client: &Client) -> Result<MachinesHome, Error> {

@@ -41,8 +41,11 @@ pub async fn read_credentials(
 }
 
 pub async fn backup_key(client: &Client) -> Result<Key, Error> {
-    let secret = system_secrets(client).get_opt(BACKUP_KEY).await?;
-    let key = secret.and_then(|secret| Key::parse(secret_files(&secret).get("key")?).ok());
+    backup_key_in(&system_secrets(client).get_opt(BACKUP_KEY).await?.unwrap_or_default())
+}
+
+pub(crate) fn backup_key_in(secret: &Secret) -> Result<Key, Error> {
+    let key = secret_files(secret).get("key").and_then(|text| Key::parse(text).ok());
     key.ok_or(Error::Damaged("Secret stockman-system/backup-key"))
 }
 

@@ -9,7 +9,7 @@ use std::{
 use stockman_api::agent::LogChunk;
 
 const ROTATE_AT: u64 = 16 << 20;
-const MAX_CHUNK: u64 = 1 << 20;
+pub const MAX_CHUNK: u64 = 1 << 20;
 const LONGEST_QUOTE: usize = 400;
 
 pub fn path(folder: &Path, component: &str) -> PathBuf {

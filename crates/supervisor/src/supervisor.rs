@@ -75,6 +75,14 @@ impl Supervisor {
         Ok(Running::find(&self.programs.join(name))?.is_some())
     }
 
+    /// Returns true if the program runs, and [`Self::run`] would restart it.
+    pub fn is_outdated(&self, component: &Component) -> io::Result<bool> {
+        let program = self.programs.join(component.name);
+        let Some(running) = Running::find(&program)? else { return Ok(false) };
+        let wanted = component.digests(&fs_err::canonicalize(&program)?)?.with_path;
+        Ok(running.settings != wanted.to_string())
+    }
+
     /// Also stops a process that an earlier supervisor left.
     pub async fn stop(&mut self, name: &str, grace: Duration) -> io::Result<()> {
         if let Some(watched) = self.watched.remove(name) {

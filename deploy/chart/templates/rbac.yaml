@@ -1,7 +1,7 @@
 {{- if ne .Release.Namespace "stockman-system" }}
 {{- fail "install it with --namespace stockman-system" }}
 {{- end }}
-{{- $own := list "sites" "clusters" "nodepools" "backuppolicies" "tenants" "resourceclasses" "resourceclassparameters" }}
+{{- $own := list "sites" "clusters" "nodepools" "backuppolicies" "tenants" "resourceclasses" "resourceclassparameters" "issuedcredentials" }}
 {{- $machine := list "machines" "machinesets" "machinehealthchecks" "controlplanemachinesets" }}
 {{- $kinds := dict "stockman.dev" $own "machine.openshift.io" $machine "autoscaling.openshift.io" (list "machineautoscalers") }}
 apiVersion: v1
@@ -31,7 +31,7 @@ rules:
   # Each cluster's keys, and what its settings name, are in its own namespace.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, watch, create, update, delete]
+    verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch]

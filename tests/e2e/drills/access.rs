@@ -37,10 +37,7 @@ fn short_certificates_renew_and_the_authorities_rotate_with_no_outage() {
     host.run(
         "kubectl --kubeconfig old.conf get nodes; stockman rotate --overlap 0s --wait --timeout 3m",
     );
-    assert_says(
-        &host.fails("kubectl --kubeconfig old.conf get --raw /api"),
-        &["You must be logged in"],
-    );
+    host.assert_unknown("--kubeconfig old.conf");
     assert_says(&demo.fetch("deployment/hello", "http://hello"), &["hello from"]);
     assert!(demo.answers() > 0 && demo.workers() == [worker]);
     assert!(writer.assert_nothing_lost() <= LONGEST_GAP);

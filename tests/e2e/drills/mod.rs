@@ -6,6 +6,7 @@ mod control_plane;
 mod existing_cluster;
 mod failures;
 mod isolation;
+mod keys;
 mod managers;
 mod revisions;
 mod storage;

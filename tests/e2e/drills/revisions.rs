@@ -68,6 +68,7 @@ fn the_earlier_releases_home_is_taken_over_under_a_writer_and_its_backups_restor
     let plan = host.run("stockman plan -f fleet.yaml || test $? = 3");
     assert_says(&plan, &["agent", "0 to replace"]);
     assert_says(&host.run("stockman status"), &["of 4 machines run the newest revision"]);
+    host.run("stockman kubeconfig demo > early.conf; kubectl --kubeconfig early.conf get nodes");
     demo.await_newest_revision(THIS_BUILD);
     println!("four machines were taken over in {:.0?}", started.elapsed());
     assert!(writer.assert_nothing_lost() < LONGEST_GAP);
@@ -95,6 +96,18 @@ fn the_earlier_releases_home_is_taken_over_under_a_writer_and_its_backups_restor
     ));
     writer.assert_kept(&backed_up);
     assert_says(&host.fails(&demo.script("get configmap after-the-backup")), &["not found"]);
+
+    // The earlier release's kubeconfigs have worked all along, and end as `doctor` says.
+    let advice = || host.run("stockman --home new doctor || true");
+    demo.admin("get clusters");
+    let said = advice();
+    for command in ["rotate --manager", "rotate demo -n demo --overlap 0s"] {
+        assert_says(&said, &[&format!("`stockman {command}` ends them")]);
+        host.run(&format!("stockman --home new {command} --wait --timeout 8m"));
+    }
+    host.assert_unknown("--kubeconfig admin.conf");
+    host.assert_unknown("--kubeconfig demo.conf");
+    assert!(!advice().contains("earlier release"));
 }
 
 #[test]

@@ -75,6 +75,12 @@ impl Cluster<'_> {
         assert_eq!(members, masters);
     }
 
+    /// The audit log of its first control-plane machine.
+    pub fn audit_log(&self) -> Vec<Value> {
+        let lines = self.host.on(&self.masters()[0], "cat /var/log/stockman/audit.log");
+        lines.lines().filter_map(|line| line.parse().ok()).collect()
+    }
+
     /// With its disk, so that nothing can start it again.
     pub fn destroy(&self, machine: &str) {
         let init = self.host.init_of(machine);

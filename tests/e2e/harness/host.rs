@@ -135,6 +135,13 @@ impl Host {
             .unwrap();
     }
 
+    /// Fails unless an API server answers that kubectl command with 401.
+    #[track_caller]
+    pub fn assert_unknown(&self, kubectl: &str) {
+        let refusal = self.fails(&format!("kubectl {kubectl} get --raw /api"));
+        super::assert_says(&refusal, &["You must be logged in"]);
+    }
+
     pub fn kill_manager(&self) {
         let pid = &self.json("stockman status -o json")["manager"]["pid"];
         self.run(&format!("kill -KILL {pid}; while test -e /proc/{pid}; do sleep 0.02; done"));

@@ -7,7 +7,7 @@ pub struct Writer<'a>(&'a Cluster<'a>);
 /// Like a pod, it has a token, and reads the cluster's authority only once.
 const WRITE: &str = r#"
 for ((n = 0; ; n++)); do
-    if curl -sf -m 2 -o /dev/null --cacert writer.crt -H "Authorization: Bearer $token" -H content-type:application/json \
+    if curl -sf -m 2 -o /dev/null --cacert writer.crt -H "Authorization: Bearer $(<writer.token)" -H content-type:application/json \
         -d "{\"metadata\": {\"name\": \"w$n\"}}" "$endpoint/api/v1/namespaces/writes/configmaps"
     then echo "w$n ${EPOCHREALTIME}" >> acknowledged; fi
     sleep 0.25
@@ -20,8 +20,11 @@ impl<'a> Cluster<'a> {
         self.kubectl("-n writes create rolebinding writer --clusterrole cluster-admin --serviceaccount writes:writer");
         self.kubectl("config view --raw -o jsonpath='{.clusters[0].cluster.certificate-authority-data}' | base64 -d > writer.crt");
         self.host.write("write.sh", WRITE);
-        let (token, endpoint) = (self.kubectl("-n writes create token writer"), self.endpoint());
-        self.host.run(&format!("touch acknowledged; token={token} endpoint={endpoint} setsid bash write.sh >/dev/null 2>&1 &"));
+        self.kubectl("-n writes create token writer > writer.token");
+        let endpoint = self.endpoint();
+        self.host.run(&format!(
+            "touch acknowledged; endpoint={endpoint} setsid bash write.sh >/dev/null 2>&1 &"
+        ));
         let writer = Writer(self);
         writer.await_more();
         writer
@@ -29,6 +32,18 @@ impl<'a> Cluster<'a> {
 }
 
 impl Writer<'_> {
+    /// Gives it a new token every few seconds, as a kubelet does for a pod every hour.
+    pub fn keep_renewing_its_token(&self) {
+        let renew = format!(
+            "while sleep 3; do stockman kubeconfig {} --user renewer --ttl 1m > renewer.yaml &&
+                kubectl --kubeconfig renewer.yaml --request-timeout 3s -n writes create token writer > next.token &&
+                mv next.token writer.token; done",
+            self.0.name
+        );
+        self.0.host.write("renew.sh", renew);
+        self.0.host.run("setsid bash renew.sh >/dev/null 2>&1 &");
+    }
+
     /// Each write's name, and when it was acknowledged.
     pub fn acknowledged(&self) -> Vec<(String, f64)> {
         let parse = |line: &str| {

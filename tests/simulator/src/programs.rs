@@ -1,8 +1,8 @@
 //! Simulated agents, which take up whatever revision is pinned for them.
 
 use stockman_api::{
-    Revision, Role,
-    agent::{Health, Report},
+    Digest, Revision, Role,
+    agent::{Health, PROTOCOL_MINOR, Report},
 };
 use stockman_checker::{Action, Checker};
 
@@ -77,6 +77,9 @@ impl Reality {
             authority: server.authority.unwrap_or(0),
             etcd_alarm: self.etcd.has_alarm && server.runs_etcd(),
             detached: self.store.cluster().is_some_and(|own| own.is_detaching()),
+            protocol_minor: PROTOCOL_MINOR,
+            // No kubeconfig is issued here.
+            issuers: Some(Digest::of_json(&[""; 0])),
             ..Report::default()
         }
     }

@@ -339,10 +339,23 @@ impl World for Process {
                     self.update_scope(|scope| scope.staged = Some(staged));
                 }
                 Task::RotateAuthorities { from, generation, .. } => {
-                    let signing = reality.authority.map_or(1, |authority| authority.generation);
-                    if signing < *generation && signing == *from {
-                        reality.authority = Some(Signing { generation: *generation, since: now });
+                    let signing = reality.signing();
+                    if signing.generation < *generation && signing.generation == *from {
+                        reality.authority =
+                            Some(Signing { generation: *generation, since: now, ..signing });
                     }
+                }
+                Task::AddKeys { from, .. } => {
+                    let signing = reality.signing();
+                    if signing.keys == *from {
+                        reality.authority = Some(Signing { keys: from + 1, ..signing });
+                    }
+                }
+                Task::RewriteSecrets(rewrite) => {
+                    self.update_scope(|scope| scope.rewritten_secrets = Some(*rewrite))
+                }
+                Task::PruneIssuers { source, .. } => {
+                    self.update_scope(|scope| scope.pruned_issuers = Some(*source))
                 }
                 Task::MarkUnreadable { key, condition } => self.update_scope(|scope| {
                     if let Some(unreadable) = scope.unreadable.get_mut(key) {
@@ -372,9 +385,12 @@ impl World for Process {
 }
 
 impl Reality {
+    fn signing(&self) -> Signing {
+        self.authority.unwrap_or(Signing { generation: 1, since: Timestamp::UNIX_EPOCH, keys: 1 })
+    }
+
     pub(crate) fn show_credentials(&self, scope: &mut Scope) {
-        let signing =
-            self.authority.unwrap_or(Signing { generation: 1, since: Timestamp::UNIX_EPOCH });
+        let signing = self.signing();
         scope.credentials = self.credentials.iter().cloned().collect();
         scope.authorities = self.credentials.iter().map(|uid| (uid.clone(), signing)).collect();
     }

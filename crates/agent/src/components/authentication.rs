@@ -1,12 +1,24 @@
-//! Whom an API server trusts. It notices a change to either file without a restart.
+//! An API server's users who have no personal kubeconfig: root, an OpenID provider's, and nobody.
 
 use std::{io, path::PathBuf};
 
 use serde_json::{Value, json};
 use stockman_api::{Oidc, agent::Sensitive};
-use stockman_pki::{Authority, Credential};
+use stockman_pki::{Authority, Credential, EMERGENCY_AUTHORITY};
 
-use super::config_dir::{CA, ConfigDir};
+use super::config_dir::ConfigDir;
+
+/// Load balancers probe the first four without credentials. RBAC keeps the rest closed, unless the
+/// cluster's owner has opened them to let others join nodes or check service accounts' tokens.
+const OPEN_PATHS: [&str; 7] = [
+    "/healthz",
+    "/livez",
+    "/readyz",
+    "/version",
+    "/.well-known/openid-configuration",
+    "/openid/v1/jwks",
+    "/api/v1/namespaces/kube-public/configmaps/cluster-info",
+];
 
 impl ConfigDir {
     /// This machine's own authority, which its API server alone trusts. It needs no manager, and
@@ -16,20 +28,16 @@ impl ConfigDir {
         if let Some((certificate, key)) = stockman_disk::read_json::<(String, Sensitive)>(&path)? {
             return Ok(Authority::from_credential(Credential { certificate, key }));
         }
-        let authority = Authority::generate("emergency-ca").map_err(io::Error::other)?;
+        let authority = Authority::generate(EMERGENCY_AUTHORITY).map_err(io::Error::other)?;
         stockman_disk::write_json(&path, &(authority.certificate(), &authority.credential().key))?;
         Ok(authority)
-    }
-
-    pub(super) fn client_authorities(&self) -> io::Result<PathBuf> {
-        let cluster = fs_err::read_to_string(self.path(CA))?;
-        self.write("client-ca.crt", cluster + self.emergency_authority()?.certificate())
     }
 
     pub(super) fn token_issuers(&self, oidc: Option<&Oidc>) -> io::Result<PathBuf> {
         let settings = json!({
             "apiVersion": "apiserver.config.k8s.io/v1beta1",
             "kind": "AuthenticationConfiguration",
+            "anonymous": { "enabled": true, "conditions": OPEN_PATHS.map(|path| json!({ "path": path })) },
             "jwt": oidc.into_iter().map(issuer).collect::<Vec<_>>(),
         });
         self.write("authentication.json", settings.to_string())

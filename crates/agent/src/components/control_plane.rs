@@ -10,14 +10,15 @@ use std::{
 use serde_json::{Value, json};
 use stockman_api::{
     Endpoint, Foundation, StringMap,
-    agent::{ControlPlaneConfig, Identity, LOG_DIR},
+    agent::{ApiServerKeys, ControlPlaneConfig, Identity},
     first_of_each,
 };
-use stockman_supervisor::{Component, logs};
+use stockman_supervisor::Component;
 
 use super::{
+    admission, audit,
     config_dir::{CA, ConfigDir, ETCD_CA},
-    flags::{flag, overlay, ranges_flag_value},
+    flags::{CIPHER_SUITES, flag, ranges_flag_value},
 };
 
 pub const ETCD: &str = "etcd";
@@ -33,6 +34,7 @@ const SERVICE_ACCOUNT_KEY: &str = "service-account.key";
 pub struct ControlPlane<'a> {
     pub config: &'a ConfigDir,
     pub data: PathBuf,
+    pub audit_log: PathBuf,
     pub address: Ipv4Addr,
     pub ports: Ports,
     pub role_config: &'a ControlPlaneConfig,
@@ -119,18 +121,12 @@ impl ControlPlane<'_> {
 
     pub fn api_server(&self) -> io::Result<Component> {
         let config = self.config;
-        let secretbox =
-            json!({ "keys": [{ "name": "first", "secret": self.role_config.encryption_key }] });
-        let encryption = json!({
-            "apiVersion": "apiserver.config.k8s.io/v1",
-            "kind": "EncryptionConfiguration",
-            "resources": [{ "resources": ["secrets"], "providers": [{ "secretbox": secretbox }] }],
-        });
-        let encryption = config.write("encryption.json", encryption.to_string())?;
-        let public_key = stockman_pki::public_key(&self.role_config.service_account_key)
-            .map_err(io::Error::other)?;
-        let signing_key =
-            config.write(SERVICE_ACCOUNT_KEY, &self.role_config.service_account_key.0)?;
+        let keys = &self.role_config.keys;
+        let encryption = config.write("encryption.json", encryption(keys).to_string())?;
+        let public_key =
+            stockman_pki::public_key(&keys.service_account_key).map_err(io::Error::other)?;
+        let public_keys = public_key + &keys.verifying_keys.concat();
+        let signing_key = config.write(SERVICE_ACCOUNT_KEY, &keys.service_account_key.0)?;
         let mut args = vec![
             format!("--secure-port={}", self.ports.api),
             format!("--advertise-address={}", self.address),
@@ -141,13 +137,20 @@ impl ControlPlane<'_> {
             flag("etcd-certfile", config.certificate(Identity::EtcdClient)),
             flag("etcd-keyfile", config.key(Identity::EtcdClient)),
             flag("encryption-provider-config", &encryption),
-            flag("service-account-key-file", config.write("service-account.pub", public_key)?),
+            flag("service-account-key-file", config.write("service-account.pub", public_keys)?),
             flag("service-account-signing-key-file", &signing_key),
             "--service-account-issuer=https://kubernetes.default.svc.cluster.local".to_owned(),
             "--profiling=false".to_owned(),
+            flag("client-ca-file", config.issuers_file()),
+            flag("authentication-config", config.token_issuers(self.role_config.oidc.as_deref())?),
         ];
+        let settings = &self.role_config.settings;
+        // The values of a repeated list add up, so the user's own list has to stand alone.
+        if !settings.extra_args.api_server.contains_key("tls-cipher-suites") {
+            args.push(format!("--tls-cipher-suites={}", CIPHER_SUITES.join(",")));
+        }
         let Some(cluster) = self.cluster else {
-            args.push(flag("client-ca-file", config.path(CA)));
+            args.extend(audit::flags(config, &audit::store_policy(), &self.audit_log)?);
             args.extend(
                 [
                     "--bind-address=127.0.0.1",
@@ -175,11 +178,8 @@ impl ControlPlane<'_> {
         });
         args.extend([
             flag("egress-selector-config-file", config.write("egress.json", egress.to_string())?),
-            flag("client-ca-file", config.client_authorities()?),
-            flag("authentication-config", config.token_issuers(self.role_config.oidc.as_deref())?),
             format!("--service-cluster-ip-range={}", ranges_flag_value(&cluster.service_ranges())),
             "--authorization-mode=Node,RBAC".to_owned(),
-            "--enable-admission-plugins=NodeRestriction".to_owned(),
             "--allow-privileged".to_owned(),
             // A running kubelet shows a renewed certificate only to clients that ask for it by name.
             "--kubelet-preferred-address-types=Hostname,InternalIP".to_owned(),
@@ -199,8 +199,10 @@ impl ControlPlane<'_> {
             "--requestheader-group-headers=X-Remote-Group".to_owned(),
             "--requestheader-extra-headers-prefix=X-Remote-Extra-".to_owned(),
         ]);
-        args.extend(self.policies()?);
-        args.extend(self.user_flags(&self.role_config.settings.extra_args.api_server));
+        let policy = settings.audit_policy.clone().unwrap_or_else(audit::cluster_policy);
+        args.extend(audit::flags(config, &policy, &self.audit_log)?);
+        args.extend(admission::flags(config, settings)?);
+        args.extend(self.user_flags(&settings.extra_args.api_server));
         // It reads renewed certificates by itself.
         Ok(Component { name: API_SERVER, args, reads: vec![encryption], ..Component::default() })
     }
@@ -214,6 +216,8 @@ impl ControlPlane<'_> {
             }
             Some(cluster) => vec![
                 flag("root-ca-file", self.config.path(CA)),
+                // This is Kubernetes' own default. A lower one would delete pods whose logs people want.
+                "--terminated-pod-gc-threshold=12500".to_owned(),
                 flag("service-account-private-key-file", self.config.path(SERVICE_ACCOUNT_KEY)),
                 format!("--allocate-node-cidrs={}", !cluster.has_several_pod_ranges()),
                 format!("--cluster-cidr={}", ranges_flag_value(&cluster.pod_ranges())),
@@ -256,35 +260,14 @@ impl ControlPlane<'_> {
             .collect()
     }
 
-    fn policies(&self) -> io::Result<Vec<String>> {
-        let settings = &self.role_config.settings;
-        let mut args = Vec::new();
-        let file = |group: &str, kind: &str, given: &Value| {
-            let mut document = json!({ "apiVersion": format!("{group}.k8s.io/v1"), "kind": kind });
-            overlay(&mut document, given);
-            self.config.write(&format!("{kind}.json"), document.to_string())
-        };
-        if let Some(policy) = &settings.audit_policy {
-            args.push(flag("audit-policy-file", file("audit", "Policy", policy)?));
-            args.push(flag("audit-log-path", logs::path(LOG_DIR.as_ref(), "audit")));
-            args.extend(["--audit-log-maxsize=100", "--audit-log-maxbackup=2"].map(String::from));
-        }
-        if let Some(plugins) = &settings.admission_configuration {
-            args.push(flag(
-                "admission-control-config-file",
-                file("apiserver.config", "AdmissionConfiguration", plugins)?,
-            ));
-        }
-        Ok(args)
-    }
-
     fn controller(&self, name: &'static str, identity: Identity) -> io::Result<Component> {
         let kubeconfig = self.config.kubeconfig(identity, &self.ports.local_api())?;
         let mut args = vec![flag("kubeconfig", &kubeconfig)];
         // The store has only one of each, and waiting out its own old lease would slow every start.
         args.push(format!("--leader-elect={}", self.cluster.is_some()));
         // The default rate limit would delay the default ServiceAccount by seconds.
-        let common = ["--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"];
+        let common =
+            ["--secure-port=0", "--profiling=false", "--kube-api-qps=200", "--kube-api-burst=400"];
         args.extend(common.map(String::from));
         Ok(Component {
             name,
@@ -293,6 +276,21 @@ impl ControlPlane<'_> {
             ..Component::default()
         })
     }
+}
+
+/// The first key encrypts. A stored Secret names its key, so the names never change.
+fn encryption(keys: &ApiServerKeys) -> Value {
+    let in_use = (keys.key_generation, keys.encryption_key.clone());
+    let named = [&in_use].into_iter().chain(&keys.decrypting_keys).map(|(generation, secret)| {
+        let name = if *generation == 1 { "first".to_owned() } else { format!("key-{generation}") };
+        json!({ "name": name, "secret": secret })
+    });
+    let secretbox = json!({ "keys": named.collect::<Vec<_>>() });
+    json!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "EncryptionConfiguration",
+        "resources": [{ "resources": ["secrets"], "providers": [{ "secretbox": secretbox }] }],
+    })
 }
 
 fn flags(extra: &StringMap) -> impl Iterator<Item = String> {

@@ -22,3 +22,14 @@ pub fn overlay(document: &mut Value, given: &Value) {
         }
     }
 }
+
+/// For TLS 1.2, those with forward secrecy and authenticated encryption. Every certificate of
+/// Stockman's has an ECDSA key, and the rest are for certificates that users bring.
+pub const CIPHER_SUITES: [&str; 6] = [
+    "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
+    "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384",
+    "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305",
+    "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
+    "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384",
+    "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305",
+];

@@ -2,10 +2,13 @@
 //!
 //! A component restarts whenever its flags or files change, even if only in their order.
 
+mod admission;
+mod audit;
 mod authentication;
 mod config_dir;
 pub mod control_plane;
 mod flags;
+mod issuers;
 mod probe;
 pub(crate) mod proxy_and_registries;
 pub(crate) mod worker;

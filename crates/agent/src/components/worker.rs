@@ -13,7 +13,7 @@ use stockman_supervisor::Component;
 
 use super::{
     config_dir::{CA, ConfigDir},
-    flags::{flag, overlay, ranges_flag_value},
+    flags::{CIPHER_SUITES, flag, overlay, ranges_flag_value},
     proxy_and_registries,
 };
 
@@ -27,6 +27,8 @@ pub const STANDARD_CNI_DIR: &str = "/opt/cni/bin";
 const EVICTION_MIB: u64 = 100;
 /// The kubelet's own default.
 const MOST_PODS: u32 = 110;
+/// Threads count too. It is half of the smallest usual `pid_max`, so one pod cannot use up its node's.
+const MOST_PROCESSES_IN_A_POD: u32 = 16_384;
 /// With systemd-resolved, the usual file names a server on loopback, which no pod can reach.
 const UPSTREAM_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
 
@@ -107,6 +109,9 @@ bin_dir = "{plugins}"
             "clusterDNS": [node_config.cluster.dns_service()],
             "providerID": self.role_config.provider_id,
             "registerWithTaints": self.role_config.taints,
+            "tlsCipherSuites": CIPHER_SUITES,
+            "podPidsLimit": MOST_PROCESSES_IN_A_POD,
+            "seccompDefault": true,
         });
         if node_config.built_in_network {
             let ipv4 =

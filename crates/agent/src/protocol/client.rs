@@ -39,6 +39,8 @@ pub struct ManagerClient {
     /// Of several managers, only the leader answers. The one to try next is in front.
     urls: parking_lot::Mutex<VecDeque<String>>,
     fails_over: bool,
+    /// The certificate of the only authority that it trusts.
+    manager_ca: parking_lot::Mutex<String>,
     session: tokio::sync::Mutex<Option<Session>>,
     has_answered: AtomicBool,
 }
@@ -46,6 +48,7 @@ pub struct ManagerClient {
 /// The certificate in use, and a client that presents it.
 struct Session {
     certificate: String,
+    manager_ca: String,
     client: Client,
 }
 
@@ -58,6 +61,7 @@ impl ManagerClient {
     pub fn new(user_data: UserData, key: Sensitive, storage: Arc<dyn Storage>) -> Self {
         let client = Self {
             urls: parking_lot::Mutex::new([user_data.manager_url.clone()].into()),
+            manager_ca: parking_lot::Mutex::new(user_data.manager_ca.clone()),
             user_data,
             key,
             storage,
@@ -86,6 +90,10 @@ impl ManagerClient {
                 urls.push_back(url.clone());
             }
         }
+    }
+
+    pub(super) fn trust_only(&self, manager_ca: &str) {
+        manager_ca.clone_into(&mut self.manager_ca.lock());
     }
 
     /// Whether a manager has answered this process over mutual TLS.
@@ -175,14 +183,16 @@ impl ManagerClient {
 
     fn builder(&self) -> Result<ClientBuilder> {
         Ok(Client::builder()
-            .tls_certs_only([Certificate::from_pem(self.user_data.manager_ca.as_bytes())?])
+            .tls_certs_only([Certificate::from_pem(self.manager_ca.lock().as_bytes())?])
             .no_proxy()
             .connect_timeout(CONNECT_TIMEOUT))
     }
 
     async fn authenticated(&self) -> Result<Client> {
         let mut session = self.session.lock().await;
+        let manager_ca = self.manager_ca.lock().clone();
         if let Some(current) = &*session
+            && current.manager_ca == manager_ca
             && is_fresh(&current.certificate)
         {
             return Ok(current.client.clone());
@@ -194,7 +204,7 @@ impl ManagerClient {
         let credential = Credential { certificate: certificate.clone(), key: self.key.clone() };
         let identity = reqwest::Identity::from_pem(&credential.bundle())?;
         let client = self.builder()?.identity(identity).build()?;
-        *session = Some(Session { certificate, client: client.clone() });
+        *session = Some(Session { certificate, manager_ca, client: client.clone() });
         Ok(client)
     }
 

@@ -6,7 +6,7 @@ use reqwest::StatusCode;
 use serde_json::Value;
 use stockman_api::{
     Digest,
-    agent::{AgentCommand, Report, SyncRequest, VersionedNodeConfig},
+    agent::{AgentCommand, PROTOCOL_MINOR, Report, SyncRequest, VersionedNodeConfig},
 };
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -78,7 +78,21 @@ impl<H: CommandHandler> SyncLoop<H> {
     ) -> Self {
         let handler = Arc::new(handler);
         let running_commands = BTreeMap::new();
-        Self { manager, handler, node_configs, reports, received: None, running_commands }
+        let sync =
+            Self { manager, handler, node_configs, reports, received: None, running_commands };
+        sync.follow_managers();
+        sync
+    }
+
+    /// Has the client use the managers and the authority that the node configuration names.
+    /// Returns the digest of that authority.
+    fn follow_managers(&self) -> Option<Digest> {
+        let current = self.node_configs.borrow();
+        let node_config = &current.as_ref()?.node_config;
+        self.manager.add_managers(&node_config.managers);
+        let manager_ca = node_config.manager_ca.as_ref()?;
+        self.manager.trust_only(manager_ca);
+        Some(Digest::of(manager_ca))
     }
 
     pub async fn run(mut self) -> Infallible {
@@ -106,13 +120,12 @@ impl<H: CommandHandler> SyncLoop<H> {
     }
 
     pub(super) async fn exchange(&mut self) -> Result<()> {
-        if let Some(current) = &*self.node_configs.borrow() {
-            self.manager.add_managers(&current.node_config.managers);
-        }
+        let manager_ca = self.follow_managers();
+        let report = self.reports.borrow_and_update().clone();
         self.running_commands.retain(|_, command| !command.is_finished());
         let request = SyncRequest {
             revision: self.received,
-            report: self.reports.borrow_and_update().clone(),
+            report: Report { protocol_minor: PROTOCOL_MINOR, manager_ca, ..report },
             working_on: self.running_commands.keys().copied().collect(),
         };
         let response = tokio::select! {

@@ -49,6 +49,7 @@ pub async fn pass(
     let components = ControlPlane {
         config: &config,
         data: layout.path(ETCD_DATA),
+        audit_log: layout.log("audit"),
         address: node_config.address,
         ports,
         role_config,

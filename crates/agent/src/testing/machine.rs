@@ -106,7 +106,7 @@ impl SimulatedMachine {
 
     pub fn control_plane(&self) -> NodeConfig {
         self.node_config(
-            json!({ "controlPlane": self.credentials.role_config("node".to_owned(), 1) }),
+            json!({ "controlPlane": self.credentials.role_config("node".to_owned()).unwrap() }),
         )
     }
 

@@ -34,6 +34,20 @@ pub fn allowed_clients(spec: &ClusterSpec) -> Result<(), Problem> {
     Ok(())
 }
 
+/// The name in a personal credential. Names with a colon are Kubernetes' and Stockman's own, and
+/// have rights of their own, as the API server's does. A slash marks a tenant's user.
+pub fn user_name(field: &str, name: &str) -> Result<(), Problem> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "@._+-".contains(c);
+    if !(1..=64).contains(&name.len()) || !name.chars().all(is_plain) {
+        let fix = "write up to 64 letters, digits and @._+-";
+        return Err(Problem::new(field, format!("{name:?} is no user's name; {fix}")));
+    }
+    if name == crate::user::API_SERVER {
+        return Err(Problem::new(field, format!("{name:?} is a component's name; choose another")));
+    }
+    Ok(())
+}
+
 pub fn certificates(certificates: &Certificates) -> Result<(), Problem> {
     const FIELD: &str = "spec.certificates.lifetime";
     certificates.overlap.length("spec.certificates.overlap")?;

@@ -19,7 +19,7 @@ mod sites;
 mod upgrade;
 
 pub(crate) use crate::text::plain_url;
-pub use access::{oidc, tenant};
+pub use access::{oidc, tenant, user_name};
 pub use addons::addon;
 pub use autoscaling::{autoscaling, machine_autoscaler, set_bounds};
 pub use backup::backup_policy;

@@ -1,6 +1,6 @@
 //! Takes backups of the store and of clusters, and readies one for a restore.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -8,10 +8,9 @@ use kube::ResourceExt;
 use stockman_api::{
     BackupPolicy, Cluster, Fault, FaultKind, LatestBackup, Restore, agent::AgentCommand,
 };
-use stockman_backups::{BackupName, Origin, Repository};
+use stockman_backups::{BackupName, CurrentCredentials, Origin, Repository};
 use stockman_disk as disk;
-use stockman_etcd::Etcd;
-use stockman_planner::StagedBackup;
+use stockman_planner::{StagedBackup, access};
 use stockman_store::{backup_key, request_fault, secret_files, system_secrets};
 use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
@@ -66,6 +65,25 @@ pub async fn take_scheduled(
     Ok(())
 }
 
+pub async fn list_credentials(
+    context: &Context,
+    policy_name: &str,
+    ids: BTreeSet<String>,
+) -> Result<(), Fault> {
+    let policy = policy(context, policy_name)?;
+    let listed = access::listing(&policy, &ids);
+    let current = CurrentCredentials { ids, manager: context.credentials.to_files() };
+    let repository = repository(context, &policy).await?;
+    let (folder, key) = (context.identity.backup_folder(), backup_key(&context.store).await?);
+    current
+        .store(&repository, &folder, &key, &context.settings.scratch)
+        .await
+        .map_err(backup_fault)?;
+    let uid = policy.uid().unwrap_or_default();
+    context.state.update_unscoped(|fleet| fleet.listed_credentials.insert(uid, listed));
+    Ok(())
+}
+
 /// Backs up the namespace's cluster, or else the store.
 pub async fn take(
     context: &Context,
@@ -110,7 +128,7 @@ async fn snapshot_store(context: &Context, file: &mut NamedTempFile) -> Result<O
     let Some(store) = &context.settings.embedded else {
         return Err(Fault::invalid("the store is in another cluster, whose own backups cover it"));
     };
-    let etcd = Etcd::open(&store.client_files, store.etcd_port).map_err(Fault::transient)?;
+    let etcd = store.open_etcd()?;
     etcd.snapshot(file).await.map_err(Fault::transient)?;
     Ok(store.origin.clone())
 }

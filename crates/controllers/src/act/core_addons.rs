@@ -12,10 +12,10 @@ pub async fn install(context: &Context, namespace: &str, addons: Addons) -> Resu
     let client = context.cluster_client(namespace)?;
     let cluster = context.cluster(namespace)?;
     let foundation = cluster.foundation().ok_or_else(|| Fault::transient("the Cluster is gone"))?;
-    let mut text = include_str!("core_addons.yaml")
+    let mut text = concat!(include_str!("core_addons.yaml"), "---\n", include_str!("roles.yaml"))
         .replace("$DNS_ADDRESS", &foundation.dns_service().to_string())
         .replace("$DNS_IMAGE", image::COREDNS)
-        .replace("$ADMIN_GROUP", stockman_pki::ADMIN_GROUP)
+        .replace("$ADMIN_GROUP", stockman_api::AccessRole::Admin.group())
         .replace("$API_SERVER_USER", stockman_pki::API_SERVER_USER);
     if context.state.unscoped().stands_in_for_cloud(&cluster) {
         text += &include_str!("storage.yaml").replace("$DRIVER", keys::VOLUME_DRIVER);

@@ -7,8 +7,8 @@ use stockman_api::{Fault, OwnerTags, ScopeKey};
 use stockman_planner::Task;
 
 use super::{
-    addons, addresses, agent_log, backups, core_addons, credentials, instances, managed_objects,
-    programs, remediation, volumes,
+    addons, addresses, agent_log, backups, core_addons, credentials, instances, issuers,
+    managed_objects, programs, remediation, volumes,
 };
 use crate::{context::Context, external};
 
@@ -30,6 +30,9 @@ pub async fn perform(context: &Arc<Context>, scope: &ScopeKey, task: Task) -> Re
             let owner = OwnerTags { store: context.identity.clone(), cluster, machine };
             instances::take_over(context, &site, &provider_id, &owner).await
         }
+        Task::ListCredentials { policy, ids } => {
+            limited(backups::list_credentials(context, &policy, ids)).await
+        }
         Task::FetchPrograms(version) => programs::fetch(context, version).await,
         Task::MarkUnreadable { key, condition } => {
             limited(stockman_store::set_condition(&context.store, &key, condition)).await
@@ -50,6 +53,15 @@ async fn perform_in_cluster(
         Task::StageBackup(restore) => backups::stage(context, namespace, &restore).await,
         Task::RotateAuthorities { cluster, uid, from, generation } => {
             limited(credentials::rotate(context, namespace, &cluster, &uid, from, generation)).await
+        }
+        Task::AddKeys { uid, from } => {
+            limited(credentials::add_keys(context, namespace, &uid, from)).await
+        }
+        Task::RewriteSecrets(rewrite) => {
+            credentials::rewrite_secrets(context, namespace, rewrite).await
+        }
+        Task::PruneIssuers { source, issuers, machines } => {
+            limited(issuers::prune(context, namespace, source, &issuers, machines)).await
         }
         Task::Keep { uid, source, wanted, unwanted } => {
             limited(managed_objects::reconcile(

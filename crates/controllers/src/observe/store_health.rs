@@ -4,7 +4,6 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use stockman_api::Fault;
-use stockman_etcd::Etcd;
 use stockman_planner::{DEFAULT_ETCD_QUOTA, EtcdUpkeep, next_upkeep, write_obstacle};
 
 use super::watch::probe;
@@ -37,7 +36,7 @@ pub async fn follow(context: Arc<Context>) {
 
 /// Takes the next step that its etcd needs, if any. An error says why it takes no write.
 async fn maintain_etcd(store: &EmbeddedStore, upkeep: &mut EtcdUpkeep) -> Result<(), Fault> {
-    let etcd = Etcd::open(&store.client_files, store.etcd_port).map_err(Fault::transient)?;
+    let etcd = store.open_etcd()?;
     let member_list = etcd.member_list().await.map_err(Fault::transient)?;
     if let Some(step) = next_upkeep(&member_list, DEFAULT_ETCD_QUOTA, upkeep, Timestamp::now()) {
         match etcd.change(&member_list, step).await {

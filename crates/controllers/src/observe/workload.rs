@@ -160,8 +160,8 @@ fn managers_kubeconfig(context: &Context, namespace: &str) -> Result<serde_json:
     let cluster = context.cluster(namespace)?;
     let secrets = context.state.secrets(namespace).ok_or_else(gone)?;
     let api_server = secrets.api_server_for_manager(&cluster).ok_or_else(gone)?;
-    let credentials = secrets.credentials(&cluster).ok_or_else(gone)?;
-    let profile = Profile::client("stockman:manager").in_group("system:masters");
+    let credentials = context.cluster_credentials(namespace)?;
+    let profile = Profile::client(stockman_api::user::MANAGER).in_group("system:masters");
     let user = credentials.ca.issue(&profile).map_err(Fault::transient)?;
     let roots = credentials.roots_for_clients(cluster.trusted_authority());
     Ok(stockman_pki::kubeconfig::new("cluster", &api_server.url, &roots, &user))

@@ -50,6 +50,7 @@ pub async fn attempt(world: &impl World, key: &ScopeKey, task: Task) -> bool {
     let object = match &task {
         Task::ChangeMembers { change, .. } => format!("etcd: {change:?}"),
         Task::BackUp { folder, .. } => folder.clone(),
+        Task::ListCredentials { policy, .. } => format!("backuppolicy/{policy}"),
         Task::DiscardAddonObject(object) => object.to_string(),
         Task::MarkUnreadable { key, .. } => key.to_string(),
         Task::Evict(pod) => format!("pod/{}/{}", pod.namespace, pod.name),
@@ -61,6 +62,7 @@ pub async fn attempt(world: &impl World, key: &ScopeKey, task: Task) -> bool {
         task,
         Task::ListPods { .. }
             | Task::Keep { .. }
+            | Task::PruneIssuers { .. }
             | Task::KeepAddon { .. }
             | Task::SurveyAddon { .. }
             | Task::ReadAgentLog { .. }

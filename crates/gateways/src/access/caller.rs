@@ -1,7 +1,10 @@
 //! A caller whose token has been checked.
 
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
 use kube::ResourceExt;
-use stockman_api::{Grant, Tenant, TenantRole};
+use stockman_api::{Digest, Grant, Tenant, TenantRole};
 
 use crate::failure::{Cause, Result};
 
@@ -33,6 +36,10 @@ pub struct Caller {
     pub subject: String,
     /// The id of a token that this manager issued.
     pub token: Option<String>,
+    /// When that token expires.
+    pub(super) expires: Option<Timestamp>,
+    /// With OpenID Connect: the Tenant's members that the caller is among.
+    pub(super) memberships: BTreeSet<Digest>,
     pub(super) grants: Vec<Grant>,
 }
 

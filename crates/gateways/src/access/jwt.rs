@@ -1,7 +1,9 @@
 //! The rules that hold for every kind of token.
 
 use axum::http::{HeaderMap, header};
+use jiff::Timestamp;
 use jsonwebtoken::{Validation, errors::ErrorKind};
+use stockman_api::Digest;
 
 use crate::failure::{Cause, Failure};
 
@@ -16,6 +18,18 @@ pub fn strict(mut rules: Validation, issuer: &str, audience: &str) -> Validation
     rules.set_required_spec_claims(&["iss", "aud", "sub", "exp"]);
     rules.validate_nbf = true;
     rules
+}
+
+/// A token whose checksum is on record needs no key, so it outlives a rotation, and nobody who has a
+/// key can make another with its id.
+pub fn check_recorded(token: &str, checksum: &str, expires: Timestamp) -> Result<(), Failure> {
+    if Digest::of(token).to_string() != checksum {
+        return Err(refusal(ErrorKind::InvalidSignature.into()));
+    }
+    if expires <= Timestamp::now() {
+        return Err(refusal(ErrorKind::ExpiredSignature.into()));
+    }
+    Ok(())
 }
 
 pub fn refusal(error: jsonwebtoken::errors::Error) -> Failure {

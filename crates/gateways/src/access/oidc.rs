@@ -3,7 +3,7 @@
 use jsonwebtoken::{TokenData, Validation};
 use kube::ResourceExt;
 use serde_json::Value;
-use stockman_api::{Grant, Member, Tenant, validation};
+use stockman_api::{Member, Tenant, validation};
 
 use super::{
     caller::{Caller, Principal},
@@ -28,7 +28,7 @@ impl Gateway {
         let fit = |tenant: &&Tenant| {
             let is_addressed =
                 tenant.spec.oidc.iter().any(|own| holds(&claims["aud"], &own.client_id));
-            (is_addressed, !grants(tenant, claims).is_empty(), wanted == Some(&tenant.name_any()))
+            (is_addressed, !members(tenant, claims).is_empty(), wanted == Some(&tenant.name_any()))
         };
         let tenant = self.view.unscoped().tenants.values().filter(trusts).max_by_key(fit).cloned();
         let usable = tenant.filter(|tenant| validation::tenant(tenant).is_ok());
@@ -43,12 +43,19 @@ impl Gateway {
                 checked.or(jsonwebtoken::decode::<Value>(token, &key, &rules).map_err(refusal));
         }
         let claims = checked?.claims;
-        let grants = grants(&tenant, &claims);
-        if grants.is_empty() {
+        let members = members(&tenant, &claims);
+        if members.is_empty() {
             return Err(Cause::Forbidden.with("the token's subject and groups have no role here"));
         }
         let subject = format!("oidc:{}", claims["sub"].as_str().unwrap_or_default());
-        Ok(Caller { principal: Principal::Tenant(Box::new(tenant)), subject, token: None, grants })
+        Ok(Caller {
+            subject,
+            token: None,
+            expires: None,
+            memberships: members.iter().map(|member| provider.membership(member)).collect(),
+            grants: members.iter().map(|member| member.grant.clone()).collect(),
+            principal: Principal::Tenant(Box::new(tenant)),
+        })
     }
 }
 
@@ -57,12 +64,12 @@ fn holds(claim: &Value, text: &str) -> bool {
     claim == text || claim.as_array().is_some_and(|items| items.iter().any(|item| item == text))
 }
 
-fn grants(tenant: &Tenant, claims: &Value) -> Vec<Grant> {
+fn members<'a>(tenant: &'a Tenant, claims: &Value) -> Vec<&'a Member> {
     let Some(provider) = &tenant.spec.oidc else { return Vec::new() };
     let groups = &claims[provider.groups_claim.as_deref().unwrap_or("groups")];
     let applies = |member: &&Member| {
         member.subject.as_ref().is_some_and(|subject| claims["sub"] == **subject)
             || member.group.as_ref().is_some_and(|group| holds(groups, group))
     };
-    provider.members.iter().filter(applies).map(|member| member.grant.clone()).collect()
+    provider.members.iter().filter(applies).collect()
 }

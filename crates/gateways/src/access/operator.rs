@@ -1,48 +1,60 @@
 //! The operator's sign-in to the console. It opens neither of the two APIs.
 
+use std::collections::BTreeSet;
+
 use axum::http::HeaderMap;
 use jiff::Timestamp;
-use jsonwebtoken::{
-    Algorithm, DecodingKey, EncodingKey, Header, Validation, dangerous::insecure_decode,
-};
+use jsonwebtoken::dangerous::insecure_decode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use stockman_api::{Digest, Grant, TenantRole, agent::Sensitive};
+use stockman_api::{
+    AccessRole, Digest, Grant, IssuedCredentialSpec, Opens, TenantRole, agent::Sensitive,
+};
+use stockman_store::access;
 
 use super::{
     caller::{Caller, Principal},
-    jwt::{bearer, refusal, strict},
+    jwt::{bearer, check_recorded},
     tokens::TokenRequest,
 };
-use crate::{failure::Result, gateway::Gateway};
+use crate::{
+    failure::{Cause, Result},
+    gateway::Gateway,
+};
 
 const AUDIENCE: &str = "stockman-console";
-const SUBJECT: &str = "operator";
 
 /// Whom a link to the console signs in.
 #[derive(Serialize, Deserialize)]
 pub enum Invitation {
-    Operator { expires: Timestamp },
+    Operator { user: String, expires: Timestamp },
     Tenant(TokenRequest),
 }
 
 impl Gateway {
     pub async fn token_for(&self, invitation: Invitation) -> Result<Sensitive> {
         match invitation {
-            Invitation::Operator { expires } => self.operators_token(expires),
+            Invitation::Operator { user, expires } => self.operators_token(user, expires).await,
             Invitation::Tenant(asked) => Ok(self.create_token(asked).await?.token),
         }
     }
 
-    /// Apart from the key of tenants' tokens, so that neither kind can pass for the other.
-    fn operators_key(&self) -> String {
-        Digest::of(format!("console/{}", self.view.credentials.token_key.0)).to_string()
-    }
-
-    fn operators_token(&self, expires: Timestamp) -> Result<Sensitive> {
-        let claims = json!({ "iss": self.own_issuer(), "aud": AUDIENCE, "sub": SUBJECT, "exp": expires.as_second() });
-        let key = EncodingKey::from_secret(self.operators_key().as_bytes()).map_err(refusal)?;
-        jsonwebtoken::encode(&Header::default(), &claims, &key).map(Sensitive).map_err(refusal)
+    async fn operators_token(&self, user: String, expires: Timestamp) -> Result<Sensitive> {
+        let id = access::new_id();
+        let token = self.sign(&json!({
+            "iss": self.own_issuer(), "aud": AUDIENCE, "sub": user, "jti": id, "exp": expires.as_second(),
+        }))?;
+        let spec = IssuedCredentialSpec {
+            user,
+            role: AccessRole::Admin,
+            opens: Opens::Console,
+            cluster: None,
+            expires: access::expiry(expires),
+            verifier: Digest::of(&token.0).to_string(),
+            fetched_with: None,
+        };
+        self.view.wrote(access::record(&self.view.store, &id, spec).await?.into());
+        Ok(token)
     }
 
     /// `None` unless the token claims to be an operator's.
@@ -50,14 +62,21 @@ impl Gateway {
         let token = bearer(headers)?;
         let claimed = insecure_decode::<Value>(token).ok()?.claims;
         (claimed["aud"] == AUDIENCE && claimed["iss"] == self.own_issuer()).then(|| {
-            let mut rules = strict(Validation::new(Algorithm::HS256), &self.own_issuer(), AUDIENCE);
-            rules.leeway = 0;
-            let key = DecodingKey::from_secret(self.operators_key().as_bytes()).map_err(refusal)?;
-            jsonwebtoken::decode::<Value>(token, &key, &rules).map_err(refusal)?;
+            let fleet = self.view.unscoped();
+            let record = claimed["jti"].as_str().and_then(|id| fleet.issued.get(id));
+            let record = record
+                .filter(|record| record.spec.opens == Opens::Console)
+                .filter(|record| record.metadata.deletion_timestamp.is_none())
+                .ok_or(
+                    Cause::Unauthenticated.with("the sign-in has expired, or has been revoked"),
+                )?;
+            check_recorded(token, &record.spec.verifier, record.spec.expires.0)?;
             Ok(Caller {
                 principal: Principal::Operator,
-                subject: SUBJECT.to_owned(),
-                token: None,
+                subject: record.spec.user.clone(),
+                token: Some(record.id().to_owned()),
+                expires: Some(record.spec.expires.0),
+                memberships: BTreeSet::new(),
                 grants: vec![Grant { role: TenantRole::Admin, workspaces: Vec::new() }],
             })
         })

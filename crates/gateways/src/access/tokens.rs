@@ -1,18 +1,22 @@
 //! The manager's own tokens. Each works only while its Tenant lists it.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
-use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
+use jsonwebtoken::{
+    Algorithm, DecodingKey, EncodingKey, Header, Validation, dangerous::insecure_decode,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::{Api, ResourceExt, api::PostParams};
+use kube::{Api, api::PostParams};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use stockman_api::{
     Digest, Grant, IssuedToken, Tenant, TenantSpec, TenantStatus, agent::Sensitive, validation,
 };
 
 use super::{
     caller::{Caller, Principal},
-    jwt::{refusal, strict},
+    jwt::{check_recorded, refusal, strict},
 };
 use crate::{
     failure::{Cause, Result},
@@ -43,38 +47,62 @@ struct Claims {
     jti: String,
 }
 
+fn derived_key(secret: &Sensitive) -> String {
+    Digest::of(format!("tenants/{}", secret.0)).to_string()
+}
+
 impl Gateway {
     pub(super) fn own_issuer(&self) -> String {
         format!("stockman:{}", self.view.unscoped().store.id)
     }
 
-    /// Apart from the key of enrolment tokens, so that neither kind can pass for the other.
-    fn key(&self) -> String {
-        Digest::of(format!("tenants/{}", self.view.credentials.token_key.0)).to_string()
+    /// The key is apart from that of enrolment tokens, so that neither kind can pass for the other.
+    pub(super) fn sign(&self, claims: &Value) -> Result<Sensitive> {
+        let key = derived_key(&self.view.credentials.token_key);
+        let key = EncodingKey::from_secret(key.as_bytes()).map_err(refusal)?;
+        jsonwebtoken::encode(&Header::default(), claims, &key).map(Sensitive).map_err(refusal)
+    }
+
+    fn check_signature(&self, token: &str) -> Result<()> {
+        let mut rules = strict(Validation::new(Algorithm::HS256), &self.own_issuer(), AUDIENCE);
+        rules.leeway = 0;
+        let check = |secret: &Sensitive| {
+            let key = DecodingKey::from_secret(derived_key(secret).as_bytes())?;
+            jsonwebtoken::decode::<Value>(token, &key, &rules).map(drop)
+        };
+        let credentials = &self.view.credentials;
+        let by_previous = |error| credentials.previous_token_key.as_ref().map_or(Err(error), check);
+        check(&credentials.token_key).or_else(by_previous).map_err(refusal)
     }
 
     pub(super) fn check_own(&self, token: &str) -> Result<Caller> {
-        let mut rules = strict(Validation::new(Algorithm::HS256), &self.own_issuer(), AUDIENCE);
-        rules.leeway = 0;
-        let key = DecodingKey::from_secret(self.key().as_bytes()).map_err(refusal)?;
-        let claims = jsonwebtoken::decode::<Claims>(token, &key, &rules).map_err(refusal)?.claims;
-        let revoked = || Cause::Unauthenticated.with("the token has been revoked");
+        let claims = insecure_decode::<Claims>(token).map_err(refusal)?.claims;
         let tenant = self.view.unscoped().tenants.get(&claims.tenant).cloned();
-        let tenant = tenant.ok_or_else(revoked)?;
-        let issued = tenant.tokens().iter().find(|issued| issued.id == claims.jti).cloned();
-        let IssuedToken { id, subject, grant, .. } = issued.ok_or_else(revoked)?;
+        let listed = tenant.iter().flat_map(Tenant::tokens).find(|issued| issued.id == claims.jti);
+        let (Some(issued), Some(tenant)) = (listed.cloned(), tenant) else {
+            // Only the holder of a real token learns that it has been revoked.
+            self.check_signature(token)?;
+            return Err(Cause::Unauthenticated.with("the token has been revoked"));
+        };
+        match issued.checksum {
+            Some(checksum) => check_recorded(token, &checksum.to_string(), issued.expires.0)?,
+            // Tokens that were stored without a checksum rest on the key.
+            None => self.check_signature(token)?,
+        }
         Ok(Caller {
             principal: Principal::Tenant(Box::new(tenant)),
-            subject,
-            token: Some(id),
-            grants: vec![grant],
+            subject: issued.subject,
+            token: Some(issued.id),
+            expires: Some(issued.expires.0),
+            memberships: BTreeSet::new(),
+            grants: vec![issued.grant],
         })
     }
 
     /// Creates the Tenant too, if there is none.
     pub async fn create_token(&self, asked: TokenRequest) -> Result<NewToken> {
         validation::dns_label("--tenant", &asked.tenant, 63)?;
-        let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
+        let id = stockman_store::access::new_id();
         let subject = asked.subject.unwrap_or_else(|| format!("token-{id}"));
         if !(1..=128).contains(&subject.len()) || subject.contains(char::is_control) {
             return Err(Cause::Invalid.at("--subject", "write 1 to 128 plain characters"));
@@ -86,8 +114,7 @@ impl Gateway {
             "iss": self.own_issuer(), "aud": AUDIENCE, "sub": subject, "jti": id, "tenant": asked.tenant,
             "iat": Timestamp::now().as_second(), "exp": asked.expires.as_second(),
         });
-        let key = EncodingKey::from_secret(self.key().as_bytes()).map_err(refusal)?;
-        let token = jsonwebtoken::encode(&Header::default(), &claims, &key).map_err(refusal)?;
+        let token = self.sign(&claims)?;
 
         let _turn = self.turn(&asked.tenant).await?;
         let tenants = Api::<Tenant>::all(self.view.store.clone());
@@ -100,20 +127,15 @@ impl Gateway {
             subject,
             grant: asked.grant,
             expires: Time(asked.expires),
+            checksum: Some(Digest::of(&token.0)),
         };
         self.edit_tokens(&asked.tenant, |tokens| tokens.push(issued)).await?;
-        Ok(NewToken { id, token: Sensitive(token) })
+        Ok(NewToken { id, token })
     }
 
-    pub async fn revoke_token(&self, id: &str) -> Result<()> {
-        let holds = |tenant: &&Tenant| tenant.tokens().iter().any(|issued| issued.id == id);
-        let holder = self.view.unscoped().tenants.values().find(holds).map(Tenant::name_any);
-        // What was typed is not repeated, since it may be a token itself.
-        let holder = holder.ok_or(
-            Cause::NotFound.with("no token has that id; `stockman token list` shows them"),
-        )?;
-        let _turn = self.turn(&holder).await?;
-        self.edit_tokens(&holder, |tokens| tokens.retain(|issued| issued.id != id)).await
+    pub(super) async fn revoke_tokens(&self, tenant: &str, ids: &BTreeSet<String>) -> Result<()> {
+        let _turn = self.turn(tenant).await?;
+        self.edit_tokens(tenant, |tokens| tokens.retain(|issued| !ids.contains(&issued.id))).await
     }
 
     /// The change holds from the next request on.

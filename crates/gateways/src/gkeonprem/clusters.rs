@@ -66,7 +66,7 @@ pub async fn get(request: &Request, name: &str) -> Result<Resource> {
 
 /// Stockman's own method, in place of Google's Connect gateway.
 pub async fn kubeconfig(request: &Request, name: &str) -> Result<Kubeconfig> {
-    let made = request.call.kubeconfig(&find(request, name).await?.1);
+    let made = request.call.kubeconfig(&find(request, name).await?.1).await?;
     let made =
         made.ok_or(Cause::WrongState.with("the cluster's API server has not answered yet"))?;
     Ok(Kubeconfig { kubeconfig: made })

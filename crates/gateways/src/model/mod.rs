@@ -2,7 +2,6 @@
 //! within the tenant's limits.
 
 mod address;
-mod kubeconfig;
 mod limits;
 mod offer;
 mod records;

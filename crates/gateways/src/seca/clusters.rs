@@ -4,6 +4,7 @@ use axum::{
     Json,
     response::{IntoResponse, Response},
 };
+use futures::future::join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stockman_api::{
@@ -50,7 +51,7 @@ pub async fn all(place: &Place<'_>) -> Result<Vec<Cluster>> {
 }
 
 pub async fn list(place: &Place<'_>) -> Result<Response> {
-    let views = all(place).await?.iter().map(|cluster| view(place, cluster)).collect();
+    let views = join_all(all(place).await?.iter().map(|cluster| view(place, cluster))).await;
     listing::list(place.call, place.provider, &place.resource("clusters"), views)
 }
 
@@ -66,11 +67,11 @@ pub async fn one(place: &Place<'_>, name: &str) -> Result<Response> {
             from_wire(place, stored.clone().unwrap_or_else(|| address.new_cluster()), notes, spec)?;
         let saved = call.save_cluster(stored.as_ref(), cluster, write).await;
         let saved = saved.map_err(|failure| failure.renamed(&FIELDS))?;
-        return Ok(document::written(stored.is_none(), view(place, &saved)));
+        return Ok(document::written(stored.is_none(), view(place, &saved).await));
     }
     let cluster = stored.ok_or_else(|| document::missing("cluster", name))?;
     if request.verb == Verb::Get {
-        return Ok(Json(view(place, &cluster)).into_response());
+        return Ok(Json(view(place, &cluster).await).into_response());
     }
     if !cluster.is_deleting() {
         request.check(Some(cluster.stamp()))?;
@@ -131,7 +132,7 @@ fn from_wire(place: &Place<'_>, mut cluster: Cluster, notes: Notes, spec: Spec) 
     Ok(cluster)
 }
 
-fn view(place: &Place<'_>, cluster: &Cluster) -> Value {
+async fn view(place: &Place<'_>, cluster: &Cluster) -> Value {
     let (mut view, references) = document::kept(cluster);
     let below = format!("clusters/{}", outside_name(cluster));
     view["metadata"] = place.metadata("cluster", &below, Some(cluster.stamp()));
@@ -145,10 +146,13 @@ fn view(place: &Place<'_>, cluster: &Cluster) -> Value {
     }
     view["status"] = status::of(cluster, cluster.standing());
     // It makes its holder the cluster's administrator, which a viewer must not become.
-    if place.call.caller.may(TenantRole::Editor, place.workspace)
-        && let Some(kubeconfig) = place.call.kubeconfig(cluster)
-    {
-        view["status"]["kubeConfig"] = json!(kubeconfig);
+    if place.call.caller.may(TenantRole::Editor, place.workspace) {
+        match place.call.kubeconfig(cluster).await {
+            Ok(Some(kubeconfig)) => view["status"]["kubeConfig"] = json!(kubeconfig),
+            Ok(None) => {}
+            // The cluster can still be read, and its status says why it has no kubeconfig.
+            Err(failure) => status::note(&mut view["status"], "NoKubeconfig", &failure.to_string()),
+        }
     }
     view
 }

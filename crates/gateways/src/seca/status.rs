@@ -27,3 +27,11 @@ pub fn of(object: &impl Stored, standing: Standing) -> Value {
 pub fn plain(state: &str, since: Timestamp) -> Value {
     json!({ "state": state, "conditions": [{ "type": "Ready", "state": state, "lastTransitionAt": since }] })
 }
+
+/// Adds a condition that leaves the resource's state as it is.
+pub fn note(status: &mut Value, reason: &str, message: &str) {
+    let mut condition = status["conditions"][0].clone();
+    condition["type"] = json!(reason);
+    (condition["reason"], condition["message"]) = (json!(reason), json!(message));
+    status["conditions"].as_array_mut().into_iter().for_each(|all| all.push(condition.clone()));
+}

@@ -25,15 +25,16 @@ async fn a_token_works_until_it_is_revoked_or_expires() {
         (&json!("acme"), &json!(issued.id), &json!(LOCATION))
     );
     assert_eq!(line["switches"], json!(["validateOnly"]));
-    gateway.revoke_token(&issued.id).await.unwrap();
+    let revoke = || gateway.revoke(crate::Revocation::Id(issued.id.clone()));
+    revoke().await.unwrap();
     assert_says(&holder.get(401, LOCATION).await, "revoked");
-    assert_eq!(gateway.revoke_token(&issued.id).await.unwrap_err().cause, Cause::NotFound);
+    assert_eq!(revoke().await.unwrap_err().cause, Cause::NotFound);
 
     let mut old = viewer();
     old.expires = Timestamp::now() - SignedDuration::from_secs(5);
     let expired = client(gateway.create_token(old).await.unwrap().token.0);
     assert_says(&expired.get(401, LOCATION).await, "expired");
-    let invitation = Invitation::Operator { expires: viewer().expires };
+    let invitation = Invitation::Operator { user: "ana".to_owned(), expires: viewer().expires };
     client(gateway.token_for(invitation).await.unwrap().0).get(401, LOCATION).await;
 
     let stranger = client("nonsense".to_owned());

@@ -60,7 +60,8 @@ pub fn plan(
         if let Some(template) = &mut wanted.spec.template.machine {
             match placement.version.zip(placement.authority).filter(|_| is_supplied) {
                 Some((version, authority)) => {
-                    Stamp { version, authority, settings: placement.control_plane }
+                    let Placement { key_stage, control_plane: settings, .. } = placement;
+                    Stamp { version, authority, key_stage, settings }
                         .put_on(&mut template.spec.provider_spec)
                 }
                 None => template.spec.provider_spec = placement.to_provider_spec(),
@@ -121,6 +122,7 @@ fn placement(
         subnet: Some(endpoint.subnet.clone()),
         version: Some(layout.version),
         authority: Some(cluster.trusted_authority()),
+        key_stage: cluster.key_stage(),
         control_plane: cluster.spec.control_plane.settings.clone(),
         ..Placement::default()
     })

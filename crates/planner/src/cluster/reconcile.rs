@@ -5,7 +5,10 @@ use stockman_api::{
     Cluster, ClusterStatus, Condition, Foundation, Kind, Machine, keys, validation::Problem,
 };
 
-use super::{addons, control_plane, foundation, restore, rotation, services, teardown, upgrade};
+use super::{
+    addons, control_plane, foundation, issuers, key_rotation, leak, restore, rotation, services,
+    teardown, upgrade,
+};
 use crate::{
     Addons, Outcome, Task, Verb, Waiting, Workload, facts,
     machine::{self, Progress},
@@ -82,15 +85,21 @@ fn step<'a>(
         control_plane::plan(pass, cluster, progress, status),
         restore::plan(pass, cluster, status),
         rotation::plan(pass, cluster, status),
+        key_rotation::plan(pass, cluster, status),
         clients_are_limited_as_asked(pass, cluster),
     ];
-    let is_at_rest = steps.iter().all(|step| matches!(step, Ok(()) | Err(Waiting::OnDelete)));
-    revision::plan(pass, progress, is_at_rest, status);
+    let rests = |step: &Outcome| {
+        let waiting = step.as_ref().err().map(Waiting::root);
+        matches!(waiting, None | Some(Waiting::OnDelete | Waiting::AgentFirst))
+    };
+    revision::plan(pass, progress, steps.iter().all(rests), status);
+    let issuers_are_pruned = issuers::prune(pass, cluster);
+    let leak = leak::plan(pass, cluster, issuers_are_pruned, status);
 
     if let Workload::Seen(_) = pass.scope.workload {
         status.initialized = true;
     }
-    Waiting::most_telling(steps.into_iter().filter_map(Result::err))?;
+    Waiting::most_telling(steps.into_iter().chain([leak]).filter_map(Result::err))?;
     has_its_core_addons(pass, cluster, status).and(users_addons)
 }
 

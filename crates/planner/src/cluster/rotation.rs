@@ -1,7 +1,10 @@
 //! Rotating a cluster's authorities: new ones sign at once, and the old ones go after the overlap.
 
+use jiff::SignedDuration;
 use kube::ResourceExt;
-use stockman_api::{Cluster, ClusterStatus, Condition, Machine, Phase};
+use stockman_api::{
+    Cluster, ClusterStatus, Condition, EtcdMembership, Machine, Phase, validation::Problem,
+};
 
 use crate::{
     Outcome, Task, Waiting,
@@ -13,16 +16,16 @@ const ROTATING: &str = "Rotating";
 
 pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> Outcome {
     let Some(signing) = pass.scope.authority() else { return Ok(()) };
-    let asked = &cluster.spec.certificates;
+    let after_leak = cluster.open_leak().map_or(0, |leak| leak.authority);
+    let wanted = cluster.spec.certificates.authority.max(after_leak);
     let trusted = cluster.trusted_authority();
     if signing.generation <= trusted {
         if status.conditions.holds(ROTATING) {
             status.conditions.set(Condition::new(ROTATING, false, "Done", String::new(), pass.now));
         }
-        return if asked.authority > signing.generation { begin(pass, cluster) } else { Ok(()) };
+        return if wanted > signing.generation { begin(pass, cluster, wanted) } else { Ok(()) };
     }
-    let overlap = asked.overlap.length("spec.certificates.overlap")?;
-    let end = signing.since.saturating_add(overlap).unwrap_or(signing.since);
+    let end = signing.since.saturating_add(overlap(cluster)?).unwrap_or(signing.since);
     let message = format!("the old authorities are trusted until {end}");
     status.conditions.set(Condition::new(ROTATING, true, "Overlap", message, pass.now));
 
@@ -42,21 +45,36 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
     Err(Waiting::Rotating)
 }
 
+/// How long the old credentials stay trusted beside the new. Those that have leaked get no time.
+pub fn overlap(cluster: &Cluster) -> Result<SignedDuration, Problem> {
+    match cluster.open_leak() {
+        Some(_) => Ok(SignedDuration::ZERO),
+        None => cluster.spec.certificates.overlap.length("spec.certificates.overlap"),
+    }
+}
+
+/// Returns true if etcd runs, and every control-plane Machine is like that. Those that are leaving
+/// count, since their API servers may still answer.
+pub fn all_members(
+    pass: &Pass<'_>,
+    cluster: &Cluster,
+    is_so: impl Fn(EtcdMembership) -> bool,
+) -> bool {
+    cluster.is_founded()
+        && facts::control_plane_machines(pass)
+            .all(|machine| machine.etcd_membership().is_some_and(&is_so))
+}
+
 /// Only one earlier generation is kept, so no machine may still rest on the one before.
-fn begin(pass: &mut Pass<'_>, cluster: &Cluster) -> Outcome {
-    let is_current = |machine: &Machine| {
-        machine
-            .etcd_membership()
-            .is_some_and(|membership| membership.authority == cluster.trusted_authority())
-    };
-    if !(cluster.is_founded() && facts::control_plane_machines(pass).all(is_current)) {
+fn begin(pass: &mut Pass<'_>, cluster: &Cluster, generation: u32) -> Outcome {
+    if !all_members(pass, cluster, |member| member.authority == cluster.trusted_authority()) {
         return Err(Waiting::Rolling);
     }
     let task = Task::RotateAuthorities {
         cluster: cluster.name_any(),
         uid: cluster.cluster_uid().clone(),
         from: cluster.trusted_authority(),
-        generation: cluster.spec.certificates.authority,
+        generation,
     };
     Err(pass.wait_for(task, "make new authorities", Waiting::Rotating))
 }

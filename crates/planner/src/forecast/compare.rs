@@ -211,6 +211,7 @@ fn outdated_by_cluster(machine: &Machine, after: &Scope) -> Vec<&'static str> {
         (versions.is_some_and(|(runs, asked)| runs != asked), VERSION),
         (placed.machine_type != wanted.machine_type, "spec.controlPlane.machineType"),
         (placed.authority != wanted.authority, "spec.certificates.authority"),
+        (placed.key_stage != wanted.key_stage, "spec.certificates.keys"),
         (old.extra_args != new.extra_args, "spec.controlPlane.extraArgs"),
         (old.feature_gates != new.feature_gates, "spec.controlPlane.featureGates"),
         (old.certificate_names != new.certificate_names, "spec.controlPlane.certificateNames"),

@@ -15,7 +15,7 @@ use stockman_api::{
 use super::etcd;
 use crate::{
     Absence, Heard, ManagedNodeFields, MemberListReading, Node, NodeHealth, PodListing, Release,
-    Signing, Snapshot, StagedBackup, Task, Verb, Workload, Write,
+    Snapshot, StagedBackup, Task, Verb, Workload, Write,
 };
 
 /// A forecast ends after this many passes, which is far more than the largest pool needs.
@@ -138,8 +138,15 @@ impl World {
             Task::DeleteCredentials { uid, .. } => drop(scope.credentials.remove(&uid)),
             Task::InstallAddons(addons) => scope.addons = Some(addons),
             Task::RotateAuthorities { uid, generation, .. } => {
-                scope.authorities.insert(uid, Signing { generation, since: now });
+                if let Some(signing) = scope.authorities.get_mut(&uid) {
+                    (signing.generation, signing.since) = (generation, now);
+                }
             }
+            Task::AddKeys { uid, from } => {
+                scope.authorities.get_mut(&uid).into_iter().for_each(|own| own.keys = from + 1);
+            }
+            Task::RewriteSecrets(rewrite) => scope.rewritten_secrets = Some(rewrite),
+            Task::PruneIssuers { source, .. } => scope.pruned_issuers = Some(source),
             Task::Keep { uid, source, .. } => scope.kept.insert(uid, (source, now)),
             Task::StageBackup(restore) => {
                 let snapshot = File { sha256: Digest::of("not staged yet"), size: 0 };
@@ -245,6 +252,7 @@ impl World {
             | Task::DeleteVolume(_)
             | Task::PublishAddress { .. }
             | Task::AssignPodRanges
+            | Task::ListCredentials { .. }
             | Task::BackUp { .. } => {}
         }
     }
@@ -268,8 +276,13 @@ impl World {
                 || scope.member_list.as_ref().is_none_or(is_member)
                     && !machine.annotations().contains_key(keys::STANDING_DOWN);
             let health = if serves { Health::Healthy } else { Health::Starting };
-            let report =
-                Report { health, authority, clients: clients.clone(), ..Report::default() };
+            let report = Report {
+                health,
+                authority,
+                clients: clients.clone(),
+                protocol_minor: stockman_api::agent::PROTOCOL_MINOR,
+                ..Report::default()
+            };
             scope
                 .agents
                 .insert(id.uid.clone(), Heard { at: now, since: now, health_since: now, report });

@@ -73,14 +73,21 @@ fn etcd_membership(
         return None;
     }
     let spec = &machine.spec.provider_spec;
-    let asked = match Stamp::of(spec) {
-        Some(stamp) => Some(stamp.authority),
-        None => Placement::parse(spec)?.ok()?.authority,
+    let (asked, key_stage) = match Stamp::of(spec) {
+        Some(stamp) => (Some(stamp.authority), stamp.key_stage),
+        None => {
+            let placement = Placement::parse(spec)?.ok()?;
+            // A Machine that a person wrote names neither, and gets what the cluster has now.
+            let key_stage =
+                placement.authority.map_or(cluster.key_stage(), |_| placement.key_stage);
+            (placement.authority, key_stage)
+        }
     };
     let authority = asked.unwrap_or(cluster.trusted_authority());
     Some(EtcdMembership {
         bootstrap_member,
         restore_generation: cluster.restore_generation(),
         authority,
+        key_stage,
     })
 }

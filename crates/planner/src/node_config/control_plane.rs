@@ -8,7 +8,7 @@ use stockman_api::{
 };
 
 use super::inputs::Inputs;
-use crate::Snapshot;
+use crate::{Snapshot, access};
 
 pub fn config(
     snapshot: &Snapshot,
@@ -30,7 +30,7 @@ pub fn config(
             (Origin::Snapshot(staged.snapshot), restore.etcd_revision)
         }
     };
-    let keys = inputs.control_plane_keys(cluster, membership.authority)?;
+    let keys = inputs.control_plane_keys(cluster, membership)?;
     Some(ControlPlaneConfig {
         member_name: machine.id().member_name(),
         origin,
@@ -39,8 +39,8 @@ pub fn config(
         oidc: cluster.spec.oidc.clone().filter(|oidc| validation::oidc(oidc).is_ok()).map(Box::new),
         etcd_ca: keys.etcd_ca,
         front_proxy_ca: keys.front_proxy_ca,
-        service_account_key: keys.service_account_key,
-        encryption_key: keys.encryption_key,
+        keys: Box::new(keys.keys),
+        issuers: access::issuers(snapshot, Some(cluster)),
         node_grace_seconds: snapshot.node_grace_seconds(cluster),
         settings: Box::new(settings(snapshot, cluster, machine)),
     })

@@ -56,6 +56,7 @@ pub fn desired(
         detached: cluster.is_detaching(),
         restores: finished_restores(cluster),
         managers,
+        manager_ca: snapshot.manager_ca.clone(),
         revision: revision.map(Revision::id),
         agent: revision.map(|revision| revision.agent),
         built_in_network: cluster.has_built_in_network(),

@@ -1,8 +1,8 @@
 //! What a node configuration holds and the snapshot does not: keys, passwords and files.
 
 use stockman_api::{
-    Cluster, SourceData,
-    agent::{File, Sensitive},
+    Cluster, EtcdMembership, SourceData,
+    agent::{ApiServerKeys, File},
 };
 
 pub struct ApiServer {
@@ -14,8 +14,7 @@ pub struct ApiServer {
 pub struct ControlPlaneKeys {
     pub etcd_ca: String,
     pub front_proxy_ca: String,
-    pub service_account_key: Sensitive,
-    pub encryption_key: Sensitive,
+    pub keys: ApiServerKeys,
 }
 
 /// The inputs of one namespace. Each method returns `None` for what is not known yet.
@@ -23,7 +22,11 @@ pub trait Inputs {
     /// For a machine that trusts that generation of the cluster's authorities.
     fn api_server(&self, cluster: &Cluster, trusted: u32) -> Option<ApiServer>;
 
-    fn control_plane_keys(&self, cluster: &Cluster, trusted: u32) -> Option<ControlPlaneKeys>;
+    fn control_plane_keys(
+        &self,
+        cluster: &Cluster,
+        member: EtcdMembership,
+    ) -> Option<ControlPlaneKeys>;
 
     /// A Secret that a pool's settings name.
     fn secret(&self, name: &str) -> Option<&SourceData>;

@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 use stockman_api::{
     Cluster, Digest, Kind, ObjectKey, ScopeKey, SourceData,
     agent::{
-        Admitted, ControlPlaneConfig, File, Identity, NodeConfig, Origin, RoleConfig, Sensitive,
-        WorkerConfig,
+        Admitted, ControlPlaneConfig, File, Identity, NodeConfig, Origin, RoleConfig, WorkerConfig,
     },
     keys,
 };
@@ -26,12 +25,16 @@ impl Inputs for SimulatedInputs {
         Some(ApiServer { url: "https://10.0.1.249:6443".to_owned(), ca: format!("ca-{trusted}") })
     }
 
-    fn control_plane_keys(&self, _: &Cluster, trusted: u32) -> Option<ControlPlaneKeys> {
+    fn control_plane_keys(
+        &self,
+        _: &Cluster,
+        member: stockman_api::EtcdMembership,
+    ) -> Option<ControlPlaneKeys> {
+        let trusted = member.authority;
         (!self.lacks_keys).then(|| ControlPlaneKeys {
             etcd_ca: format!("etcd-{trusted}"),
             front_proxy_ca: "front-proxy".to_owned(),
-            service_account_key: Sensitive("accounts".to_owned()),
-            encryption_key: Sensitive("secrets".to_owned()),
+            keys: parse(json!({ "serviceAccountKey": "accounts", "encryptionKey": "secrets" })),
         })
     }
 

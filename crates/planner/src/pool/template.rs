@@ -29,6 +29,7 @@ pub fn set_name(pool: &NodePool, placement: &Placement) -> String {
         version,
         node,
         authority: _,
+        key_stage: _,
         control_plane: _,
     } = placement;
     let version = version.map(String::from).unwrap_or_default();

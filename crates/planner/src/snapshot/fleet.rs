@@ -7,9 +7,9 @@ use std::{
 
 use jiff::Timestamp;
 use stockman_api::{
-    BackupPolicy, Cluster, Digest, HomeId, Instance, Kind, LatestBackup, Machine, MachineId,
-    MachineUid, Object, ObjectKey, Rejection, Revision, Role, ScopeKey, StoreIdentity, Tenant,
-    Version, validation::Sites,
+    BackupPolicy, Cluster, Digest, HomeId, Instance, IssuedCredential, Kind, LatestBackup, Machine,
+    MachineId, MachineUid, Object, ObjectKey, Rejection, Revision, Role, ScopeKey, StoreIdentity,
+    Tenant, Version, validation::Sites,
 };
 
 use super::{
@@ -32,6 +32,8 @@ pub struct Snapshot {
     pub started: Timestamp,
     /// The URL of every manager of this store, as machines see it.
     pub managers: Vec<String>,
+    /// The certificate of the managers' authority, once that has been rotated.
+    pub manager_ca: Option<String>,
     pub releases: Vec<Version>,
     /// The releases whose programs this manager has, and what their machines should run.
     pub fetched: SharedMap<Version, Release>,
@@ -42,6 +44,11 @@ pub struct Snapshot {
     pub sites: Arc<Sites>,
     pub policies: ByName<BackupPolicy>,
     pub tenants: ByName<Tenant>,
+    pub issued: ByName<IssuedCredential>,
+    /// The digest of the issuers that the embedded store has been seen to trust.
+    pub store_issuers: Option<Digest>,
+    /// By policy: the digest of the list of credentials that this manager last put beside its backups.
+    pub listed_credentials: ByUid<Digest>,
     /// What this manager has backed up, by policy and folder.
     pub backups: ByUid<BTreeMap<String, LatestBackup>>,
     /// By Site. One that is missing has not been listed yet.
@@ -91,6 +98,7 @@ impl Snapshot {
             home,
             started,
             managers: Vec::new(),
+            manager_ca: None,
             releases: Vec::new(),
             fetched: SharedMap::new(),
             programs: Arc::default(),
@@ -98,6 +106,9 @@ impl Snapshot {
             sites: Arc::default(),
             policies: ByName::new(),
             tenants: ByName::new(),
+            issued: ByName::new(),
+            store_issuers: None,
+            listed_credentials: ByUid::new(),
             backups: ByUid::new(),
             inventories: ByName::new(),
             global: Arc::default(),
@@ -173,6 +184,7 @@ impl Snapshot {
             Kind::Site => self.sites.get(name)?.clone().into(),
             Kind::BackupPolicy => self.policies.get(name)?.clone().into(),
             Kind::Tenant => self.tenants.get(name)?.clone().into(),
+            Kind::IssuedCredential => self.issued.get(name)?.clone().into(),
             Kind::Cluster => scope.clusters.get(name)?.clone().into(),
             Kind::NodePool => scope.pools.get(name)?.clone().into(),
             Kind::ControlPlaneMachineSet => scope.control_planes.get(name)?.clone().into(),
@@ -207,6 +219,7 @@ impl Snapshot {
             }
             Object::BackupPolicy(policy) => self.policies.insert(name(), policy.as_ref().clone()),
             Object::Tenant(tenant) => self.tenants.insert(name(), tenant.as_ref().clone()),
+            Object::IssuedCredential(record) => self.issued.insert(name(), record.as_ref().clone()),
             _ => {}
         }
     }
@@ -220,6 +233,7 @@ impl Snapshot {
             }
             Kind::BackupPolicy => drop(self.policies.remove(&key.name)),
             Kind::Tenant => drop(self.tenants.remove(&key.name)),
+            Kind::IssuedCredential => drop(self.issued.remove(&key.name)),
             _ => {}
         }
     }

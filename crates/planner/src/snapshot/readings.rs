@@ -88,6 +88,15 @@ pub struct StagedBackup {
 pub struct Signing {
     pub generation: u32,
     pub since: Timestamp,
+    /// The newest generation of the service-account and encryption keys that is stored.
+    pub keys: u32,
+}
+
+/// The keys with which a cluster's Secrets are written anew, and the etcd that holds them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rewrite {
+    pub keys: u32,
+    pub restore_generation: u32,
 }
 
 #[derive(Clone, Debug)]

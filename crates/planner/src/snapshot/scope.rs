@@ -54,6 +54,9 @@ pub struct Scope {
     pub seen_since: Timestamp,
     pub addons: Option<Addons>,
     pub authorities: ByCluster<Signing>,
+    pub rewritten_secrets: Option<Rewrite>,
+    /// The digest with which [`crate::Task::PruneIssuers`] last worked.
+    pub pruned_issuers: Option<Digest>,
     /// Absent from the moment a change of members is tried, until they have been read again.
     pub member_list: Option<MemberListReading>,
     pub staged: Option<StagedBackup>,
@@ -132,7 +135,10 @@ impl Scope {
         self.unreadable.remove(&key);
         let name = key.name;
         match object {
-            Object::Site(_) | Object::BackupPolicy(_) | Object::Tenant(_) => {}
+            Object::Site(_)
+            | Object::BackupPolicy(_)
+            | Object::Tenant(_)
+            | Object::IssuedCredential(_) => {}
             Object::Cluster(cluster) => self.clusters.insert(name, *cluster),
             Object::NodePool(pool) => self.pools.insert(name, *pool),
             Object::ControlPlaneMachineSet(set) => self.control_planes.insert(name, *set),
@@ -152,7 +158,7 @@ impl Scope {
         let name = &key.name;
         self.unreadable.remove(key);
         match key.kind {
-            Kind::Site | Kind::BackupPolicy | Kind::Tenant => {}
+            Kind::Site | Kind::BackupPolicy | Kind::Tenant | Kind::IssuedCredential => {}
             Kind::Cluster => {
                 self.clusters.remove(name);
                 self.addon_reports.clear();
@@ -160,6 +166,7 @@ impl Scope {
                 self.revisions = RevisionStanding::default();
                 self.member_list = None;
                 self.staged = None;
+                self.rewritten_secrets = None;
             }
             Kind::NodePool => drop(self.pools.remove(name)),
             Kind::ControlPlaneMachineSet => drop(self.control_planes.remove(name)),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::{Json, extract::State};
 use stockman_api::{
-    ResolvedSpec,
+    Machine, ResolvedSpec,
     agent::{SYNC_HOLD, SyncRequest, SyncResponse},
 };
 use tokio::time::{Instant, sleep_until};
@@ -30,9 +30,11 @@ pub async fn sync(
         return Ok(Json(SyncResponse::default()));
     };
     let mut posted = server.commands.posted.subscribe();
-    let is_restarting = view
-        .machine(&agent.id)
-        .is_some_and(|machine| machine.resolved_spec().is_some_and(ResolvedSpec::is_restarting));
+    let mut issued = view.subscribe_to_issued();
+    let machine = view.machine(&agent.id);
+    let resolved_spec = machine.as_ref().and_then(Machine::resolved_spec);
+    let is_restarting = resolved_spec.is_some_and(ResolvedSpec::is_restarting);
+    let has_api_server = resolved_spec.is_some_and(|spec| spec.etcd_membership.is_some());
     let deadline = Instant::now() + if is_restarting { HOLD_DURING_A_RESTART } else { SYNC_HOLD };
     let new_config = || {
         let current = view.node_config(&agent.id, &server.images);
@@ -47,6 +49,7 @@ pub async fn sync(
         }
         tokio::select! {
             () = changes.changed() => update = new_config(),
+            Ok(()) = issued.changed(), if has_api_server => update = new_config(),
             Ok(()) = posted.changed() => {}
             () = sleep_until(deadline) => return Ok(Json(SyncResponse::default())),
         }

@@ -60,7 +60,8 @@ async fn only_a_certificate_of_the_managers_own_authority_makes_an_operator() {
     let manager = Manager::new();
     let ca = &manager.view.credentials.ca;
     let routes = watch::Sender::new(manager.routes.clone());
-    let port = serve(Tls::own(ca, vec!["manager.test".into()]).unwrap(), &routes);
+    let port =
+        serve(Tls::own(&manager.view.credentials, vec!["manager.test".into()]).unwrap(), &routes);
     let profile = Profile::client("admin").in_group(ManagerCredentials::OPERATOR_GROUP);
     let operator = ca.issue(&profile).unwrap();
     let foreign = Authority::generate("other").unwrap().issue(&profile).unwrap();
@@ -70,6 +71,21 @@ async fn only_a_certificate_of_the_managers_own_authority_makes_an_operator() {
     assert_eq!(get(port, ca, Some(&foreign), path).await, None);
     routes.send_replace(Routes::standby(true));
     assert_eq!(get(port, ca, Some(&operator), path).await, Some(421));
+}
+
+#[tokio::test]
+async fn a_former_authority_still_finds_the_manager_and_makes_no_operator() {
+    let manager = Manager::new();
+    let old = &manager.view.credentials;
+    let new = old.rotate(2, 0, true).unwrap();
+    let routes = watch::Sender::new(manager.routes.clone());
+    let port = serve(Tls::own(&new, vec!["manager.test".into()]).unwrap(), &routes);
+    let profile = Profile::client("admin").in_group(ManagerCredentials::OPERATOR_GROUP);
+    for (signer, status) in [(&new.ca, 404), (&old.ca, 403)] {
+        let operator = signer.issue(&profile).unwrap();
+        let answer = get(port, &old.ca, Some(&operator), "/internal/backups/absent").await;
+        assert_eq!(answer, Some(status));
+    }
 }
 
 /// Lets every timer that is due within that time fire, without waiting for it.

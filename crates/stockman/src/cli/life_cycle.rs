@@ -40,9 +40,20 @@ pub struct Upgrade {
 pub struct Rotate {
     #[command(flatten)]
     pub cluster: OneCluster,
-    /// How long earlier kubeconfigs stay valid. During a rotation, only this changes
+    /// Rotate the service-account and encryption keys, and not the authorities
+    #[arg(long)]
+    pub keys: bool,
+    /// Rotate the manager's and the store's own authorities and keys. The manager restarts
+    #[arg(long, conflicts_with_all = ["cluster", "namespace", "keys", "overlap"])]
+    pub manager: bool,
+    /// End every earlier credential, and replace every machine. With --manager, of every cluster too
+    #[arg(long, conflicts_with_all = ["keys", "overlap"])]
+    pub leak: bool,
+    /// How long earlier kubeconfigs, or with --keys tokens, stay valid. During a rotation, only this changes
     #[arg(long, value_name = "DURATION")]
     pub overlap: Option<SignedDuration>,
+    #[command(flatten)]
+    pub confirm: Confirm,
     /// Wait until only the overlap is left, or with none, until it is done
     #[arg(long)]
     pub wait: bool,
@@ -60,7 +71,11 @@ pub enum Backup {
         output: Option<Data>,
     },
     /// Print the key that opens every backup. Keep it away from this host
-    Key,
+    Key {
+        /// First replace it. The new key opens earlier backups too, and the old one opens no later one
+        #[arg(long)]
+        rotate: bool,
+    },
 }
 
 #[derive(Args)]

@@ -1,5 +1,6 @@
 //! The command line's grammar.
 
+mod access;
 mod common;
 mod examples;
 mod life_cycle;
@@ -10,6 +11,7 @@ mod tenants;
 mod top;
 mod upkeep;
 
+pub use access::*;
 pub use common::*;
 pub use examples::grammar;
 pub use life_cycle::*;

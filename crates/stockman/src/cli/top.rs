@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use jiff::SignedDuration;
 use stockman_api::Cidr;
 
 use super::{
+    access::{Access, Kubeconfig},
     common::{Confirm, Data, Namespace, WaitLimit},
     life_cycle::{Backup, Detach, Restore, Rotate, Upgrade},
     objects::{Act, Adopt, Apply, Convert, Delete, Get, Plan, Scale, Selection, Why},
@@ -76,7 +76,7 @@ pub enum Command {
     Adopt(Adopt),
     /// Upgrade a cluster's control plane and then its pools, or list what is possible
     Upgrade(Upgrade),
-    /// Give a cluster new certificate authorities
+    /// Give a cluster or the manager new authorities and keys, routinely or after a leak
     Rotate(Rotate),
     /// Hand a cluster and its keys to its owner. It keeps running, and Stockman stops managing it
     Detach(Detach),
@@ -96,8 +96,11 @@ pub enum Command {
     Scale(Scale),
     /// Delete objects. Nodes are drained first, unless their cluster is deleted too
     Delete(Delete),
-    /// Print a cluster's kubeconfig, or the store's
+    /// Print a personal kubeconfig for a cluster, or for the store
     Kubeconfig(Kubeconfig),
+    /// The kubeconfigs, tokens and sign-ins that work
+    #[command(subcommand)]
+    Access(Access),
     /// Print the log of one of a machine's components
     Logs(Logs),
     /// Infrastructure accounts
@@ -172,24 +175,6 @@ pub struct Serve {
 pub struct Status {
     #[arg(short, long)]
     pub output: Option<Data>,
-}
-
-#[derive(Args)]
-pub struct Kubeconfig {
-    /// The cluster
-    #[arg(required_unless_present_any = ["admin", "emergency"])]
-    pub name: Option<String>,
-    /// The store's kubeconfig, with which kubectl manages clusters and pools
-    #[arg(long, conflicts_with = "name")]
-    pub admin: bool,
-    /// On a control-plane machine: one for its own API server, with no manager
-    #[arg(long, conflicts_with_all = ["name", "admin"])]
-    pub emergency: bool,
-    /// How long it works, from 1m to 720h
-    #[arg(long, default_value = "8h", value_name = "DURATION", conflicts_with = "admin")]
-    pub ttl: SignedDuration,
-    #[command(flatten)]
-    pub namespace: Namespace,
 }
 
 #[derive(Args)]

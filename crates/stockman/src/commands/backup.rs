@@ -69,6 +69,11 @@ pub async fn list(home: &Home, output: Option<Data>) -> Result<()> {
     }
 }
 
-pub async fn key(home: &Home) -> Result<()> {
-    Ok(say!("{}", store::backup_key(&Session::open(home).await?.store).await?.text().0)?)
+pub async fn key(home: &Home, rotate: bool) -> Result<()> {
+    let store = Session::open(home).await?.store;
+    let key = match rotate {
+        true => store::rotation::rotate_backup_key(&store).await?,
+        false => store::backup_key(&store).await?,
+    };
+    Ok(say!("{}", key.text().0)?)
 }

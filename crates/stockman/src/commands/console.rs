@@ -9,6 +9,7 @@ use stockman_server::operator::INVITATIONS;
 use crate::{
     cli::Console,
     home::Home,
+    person,
     session::Session,
     terminal::{note, say},
 };
@@ -20,14 +21,15 @@ pub async fn console(home: &Home, Console { tenant, role, ttl }: Console) -> Res
     );
     let expires = Timestamp::now() + ttl;
     let grant = Grant { role, workspaces: Vec::new() };
-    let invitation = tenant.map_or(Invitation::Operator { expires }, |tenant| {
-        Invitation::Tenant(TokenRequest {
-            tenant,
-            subject: Some("console".to_owned()),
-            grant,
-            expires,
-        })
-    });
+    let invitation =
+        tenant.map_or(Invitation::Operator { user: person::name(), expires }, |tenant| {
+            Invitation::Tenant(TokenRequest {
+                tenant,
+                subject: Some("console".to_owned()),
+                grant,
+                expires,
+            })
+        });
     let operator = Session::open(home).await?.operator().await?;
     let Sensitive(path) = operator.post(INVITATIONS, &invitation).await?;
     say!("{}{path}", operator.url)?;

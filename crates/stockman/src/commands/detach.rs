@@ -5,9 +5,9 @@ use std::{os::unix::fs::MetadataExt, path::Path};
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use serde_json::json;
-use stockman_api::{Cluster, Condition, Machine, NodePool, Object, Site, keys};
+use stockman_api::{AccessRole, Cluster, Condition, Machine, NodePool, Object, Site, keys};
 use stockman_disk as disk;
-use stockman_pki::{ADMIN_GROUP, ClusterCredentials, Files, Profile, YEAR};
+use stockman_pki::{ClusterCredentials, Files, Profile, YEAR};
 use stockman_store::read_credentials;
 
 use crate::{
@@ -121,8 +121,9 @@ fn hand_over(
     for (name, content) in files.iter().filter(|(name, _)| name.contains('.')) {
         disk::write(&folder.join("pki").join(name), content)?;
     }
-    let admin =
-        credentials.ca.issue(&Profile::client("owner").in_group(ADMIN_GROUP).lasting(YEAR))?;
+    let admin = credentials
+        .ca
+        .issue(&Profile::client("owner").in_group(AccessRole::Admin.group()).lasting(YEAR))?;
     let server = cluster.endpoint().context("it has no endpoint")?.url();
     let roots = credentials.roots_for_clients(cluster.trusted_authority());
     let objects: Vec<_> =

@@ -3,54 +3,140 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-
-use stockman_api::Object;
-use stockman_pki::{ADMIN_GROUP, Profile};
-use stockman_store::read_credentials;
+use jiff::{SignedDuration, Timestamp};
+use stockman_agent::components::control_plane::Ports;
+use stockman_api::{AccessRole, IssuedCredential, IssuedCredentialSpec, Object, Opens, validation};
+use stockman_gateways::{KubeconfigRequest, NewKubeconfig};
+use stockman_pki::{Authority, Credential, kubeconfig};
+use stockman_server::access::{KUBECONFIGS, STORE_KUBECONFIGS};
+use stockman_store::access;
 
 use crate::{
     cli::{Data, Kubeconfig, OneCluster},
-    home::Home,
+    home::{Home, StoreSettings},
+    manager::embedded_store::EmbeddedStore,
+    person,
     session::Session,
     target,
-    terminal::{print_data, say},
+    terminal::{note, print_data, say},
 };
+
+const DEFAULT_LIFETIME: SignedDuration = SignedDuration::from_hours(8);
 
 pub async fn kubeconfig(home: &Home, args: Kubeconfig) -> Result<()> {
     let lifetime = lifetime(&args)?;
+    if args.emergency {
+        return emergency_for_store(home, lifetime);
+    }
+    let user = args.user.clone().unwrap_or_else(person::name);
+    validation::user_name("--user", &user)?;
+    let role = args.role.unwrap_or(AccessRole::Admin);
     let session = Session::open(home).await?;
-    let Some(name) = args.name else {
-        return Ok(say!(
-            "{}",
-            fs_err::read_to_string(home.admin_kubeconfig(&session.settings))?.trim_end()
-        )?);
-    };
-    let asked = OneCluster { name: Some(name), namespace: args.namespace };
-    let cluster = target::cluster(&session, &asked).await?;
+    match (&args.name, &session.settings.store) {
+        (Some(_), _) => {
+            let asked = OneCluster { name: args.name, namespace: args.namespace };
+            for_cluster(&session, &asked, user, role, lifetime).await
+        }
+        (None, StoreSettings::Embedded(ports)) => {
+            for_store(&session, *ports, user, role, lifetime).await
+        }
+        (None, StoreSettings::Kubeconfig(file)) => {
+            ensure!(
+                args.user.is_none() && args.role.is_none() && args.ttl.is_none(),
+                "the store is another cluster, which issues its own credentials; leave out --user, --role and --ttl"
+            );
+            Ok(say!("{}", fs_err::read_to_string(file)?.trim_end())?)
+        }
+    }
+}
+
+async fn for_cluster(
+    session: &Session,
+    asked: &OneCluster,
+    user: String,
+    role: AccessRole,
+    lifetime: Duration,
+) -> Result<()> {
+    let cluster = target::cluster(session, asked).await?;
     let key = Object::from(cluster.clone()).key();
-    let not_yet = || format!("{key} has no endpoint yet; `stockman status` says why");
     ensure!(
         !cluster.is_external(),
         "{key} is not Stockman's own; use the kubeconfig in its Secret"
     );
-    let endpoint = cluster.endpoint().with_context(not_yet)?.url();
-    let credentials = read_credentials(&session.store, &cluster).await?.with_context(not_yet)?;
-    let admin = credentials
-        .ca
-        .issue(&Profile::client("stockman:admin").in_group(ADMIN_GROUP).lasting(lifetime))?;
-    let roots = credentials.roots_for_clients(cluster.trusted_authority());
-    print_data(&stockman_pki::kubeconfig::new(&key.name, &endpoint, &roots, &admin), Data::Yaml)
+    let namespace = target::namespace_of(&key)?.to_owned();
+    let request = KubeconfigRequest { namespace, user, role, expires: Timestamp::now() + lifetime };
+    let made = session.operator().await?.post(KUBECONFIGS, &request).await;
+    let NewKubeconfig { id, text, unconfirmed } = made.with_context(|| key.to_string())?;
+    if id.is_none() {
+        note!(
+            "warning: only `stockman rotate` ends this one early, since the control plane is not updated yet"
+        );
+    }
+    if !unconfirmed.is_empty() {
+        note!("warning: it works on {} only once the manager gets through", unconfirmed.join(", "));
+    }
+    Ok(say!("{}", text.0.trim_end())?)
 }
 
-pub fn emergency(args: &Kubeconfig) -> Result<()> {
+async fn for_store(
+    session: &Session,
+    ports: Ports,
+    user: String,
+    role: AccessRole,
+    lifetime: Duration,
+) -> Result<()> {
+    let records = session.list::<IssuedCredential>().await?;
+    let most = IssuedCredential::MOST_FOR_ONE_SERVER;
+    ensure!(
+        records.iter().filter(|record| record.spec.opens == Opens::Store).count() < most,
+        "the store has reached the limit of {most} kubeconfigs; revoke some, or wait for them to expire"
+    );
+    let ca = EmbeddedStore::new(&session.home).credentials()?.ca;
+    let id = access::new_id();
+    let spec = IssuedCredentialSpec {
+        user,
+        role,
+        opens: Opens::Store,
+        cluster: None,
+        expires: access::expiry(Timestamp::now() + lifetime),
+        verifier: ca.personal_issuer(&id, lifetime)?,
+        fetched_with: None,
+    };
+    let record = access::record(&session.store, &id, spec).await;
+    let record = record.context("cannot record it; add --emergency if the store takes no write")?;
+    if !session.operator().await?.post::<bool>(STORE_KUBECONFIGS, &id).await? {
+        note!("warning: the store does not accept it yet; see `stockman doctor`");
+    }
+    print_for_store(
+        ports,
+        &ca,
+        &kubeconfig::personal_user(&ca, &record, &record.spec.user, lifetime)?,
+    )
+}
+
+/// It needs neither a manager nor a store that takes writes.
+fn emergency_for_store(home: &Home, lifetime: Duration) -> Result<()> {
+    let Some(StoreSettings::Embedded(ports)) = home.settings()?.map(|settings| settings.store)
+    else {
+        anyhow::bail!("{} holds no store of its own", home.dir().display());
+    };
+    let ca = EmbeddedStore::new(home).credentials()?.ca;
+    print_for_store(ports, &ca, &kubeconfig::emergency_user(&ca, lifetime)?)
+}
+
+fn print_for_store(ports: Ports, ca: &Authority, user: &Credential) -> Result<()> {
+    print_data(&kubeconfig::new("stockman", &ports.local_api(), ca.certificate(), user), Data::Yaml)
+}
+
+pub fn emergency_for_machine(args: &Kubeconfig) -> Result<()> {
     print_data(&stockman_agent::emergency_kubeconfig(lifetime(args)?)?, Data::Yaml)
 }
 
-/// Nothing but a rotation revokes a kubeconfig, so none lasts long.
 fn lifetime(args: &Kubeconfig) -> Result<Duration> {
+    let ttl = args.ttl.unwrap_or(DEFAULT_LIFETIME);
     ensure!(
-        (1..=720 * 60).contains(&args.ttl.as_mins()),
+        (1..=720 * 60).contains(&ttl.as_mins()),
         "--ttl is out of range; write one from 1m to 720h"
     );
-    Ok(args.ttl.unsigned_abs())
+    Ok(ttl.unsigned_abs())
 }

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod access;
 mod adopt;
 mod apply;
 mod artifacts;
@@ -69,15 +70,18 @@ pub async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Renew => detach::renew(),
         Command::Backup(Backup::Create(args)) => backup::create(&home()?, args).await,
         Command::Backup(Backup::List { output }) => backup::list(&home()?, output).await,
-        Command::Backup(Backup::Key) => backup::key(&home()?).await,
+        Command::Backup(Backup::Key { rotate }) => backup::key(&home()?, rotate).await,
         Command::Restore(Restore::Cluster(args)) => restore::cluster(&home()?, args).await,
         Command::Restore(Restore::Store(args)) => restore_store::restore(&home()?, args).await,
-        Command::Kubeconfig(args) if args.emergency => kubeconfig::emergency(&args),
+        Command::Kubeconfig(args) if args.emergency && !args.admin => {
+            kubeconfig::emergency_for_machine(&args)
+        }
         Command::Convert(args) => convert::convert(&args),
         Command::Get(args) => get::get(&home()?, args).await,
         Command::Scale(args) => scale::scale(&home()?, args).await,
         Command::Delete(args) => delete::delete(&home()?, args).await,
         Command::Kubeconfig(args) => kubeconfig::kubeconfig(&home()?, args).await,
+        Command::Access(command) => access::access(&home()?, command).await,
         Command::Site(Site::Check { name, output }) => site::check(&home()?, &name, output).await,
         Command::Token(command) => token::token(&home()?, command).await,
         Command::Logs(args) => logs::logs(&home()?, args).await,

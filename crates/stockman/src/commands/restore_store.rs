@@ -5,7 +5,7 @@ use std::{io::Read, path::Path};
 use anyhow::{Context, Result, bail, ensure};
 use stockman_api::{MachineId, StoreIdentity};
 use stockman_artifacts::Catalogue;
-use stockman_backups::{Key, Origin};
+use stockman_backups::{CurrentCredentials, Key, Origin};
 use stockman_planner::Takeover;
 use stockman_server::recovery::{CLAIM, TAKEOVER};
 use stockman_store as store;
@@ -14,11 +14,11 @@ use super::{plan, up};
 use crate::{
     cli::RestoreStore,
     home::{Home, HomeSettings},
-    manager::embedded_store::EmbeddedStore,
+    manager::embedded_store::{EmbeddedStore, SinceBackup},
     manifests::Manifests,
     progress,
     session::Session,
-    terminal::{confirm, say},
+    terminal::{confirm, note, say},
 };
 
 pub async fn restore(home: &Home, args: RestoreStore) -> Result<()> {
@@ -92,6 +92,20 @@ async fn fill(home: &Home, key_file: &Path, args: &RestoreStore) -> Result<HomeS
     let Origin::Store { credentials, home: old } = origin else {
         bail!("{name}: it is a cluster's backup; name one under {}", StoreIdentity::BACKUP_PREFIX)
     };
+    let fetched = CurrentCredentials::fetch(&repository, &name.folder, &key, scratch.path()).await;
+    let since = fetched.with_context(|| {
+        format!(
+            "cannot tell what has been revoked since the backup; give the latest key, or remove {} \
+             to bring back every credential of that time",
+            CurrentCredentials::file_in(&name.folder)
+        )
+    })?;
+    let since = since.map(|credentials| SinceBackup { credentials, key: key.text() });
+    if since.is_none() {
+        note!(
+            "warning: nothing here says what was revoked since the backup; check `stockman access list`"
+        );
+    }
     let draft = HomeSettings::succeeding(old)?;
     let programs = progress::fetch(home, &home.catalogue()?, Catalogue::STORE_RELEASE).await?;
     programs.link(&home.cache, scratch.path())?;
@@ -100,6 +114,7 @@ async fn fill(home: &Home, key_file: &Path, args: &RestoreStore) -> Result<HomeS
         &filled,
         &draft,
         &credentials,
+        since.as_ref(),
         snapshot.path(),
         &scratch.path().join("bin"),
     )

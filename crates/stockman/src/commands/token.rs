@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
 use stockman_api::{Grant, IssuedToken, Tenant};
-use stockman_gateways::{NewToken, TokenRequest};
-use stockman_server::operator::{REVOCATIONS, TOKENS};
+use stockman_gateways::{NewToken, Revocation, TokenRequest};
+use stockman_server::operator::TOKENS;
 
 use crate::{
     cli::{Data, Token, TokenCreate},
@@ -23,7 +23,7 @@ pub async fn token(home: &Home, command: Token) -> Result<()> {
         Token::Create(args) => create(&session, args).await,
         Token::List { tenant, output } => list(&session, tenant, output).await,
         Token::Revoke { id } => {
-            session.operator().await?.post::<()>(REVOCATIONS, &id).await?;
+            super::access::revoke(&session, Revocation::Id(id.clone())).await?;
             Ok(say!("token {id} revoked")?)
         }
     }
@@ -55,7 +55,7 @@ async fn list(session: &Session, only: Option<String>, output: Option<Data>) -> 
     let live = all.filter(|(_, token)| token.expires.0 > Timestamp::now());
     if let Some(format) = output {
         let item = |(tenant, token): (String, &IssuedToken)| {
-            let mut item = json!(token);
+            let mut item = json!(IssuedToken { checksum: None, ..token.clone() });
             item["tenant"] = json!(tenant);
             item
         };
@@ -63,7 +63,7 @@ async fn list(session: &Session, only: Option<String>, output: Option<Data>) -> 
     }
     let mut table = tabwriter::TabWriter::new(stdout()).padding(3);
     writeln!(table, "ID\tTENANT\tSUBJECT\tROLE\tWORKSPACES\tEXPIRES")?;
-    for (tenant, IssuedToken { id, subject, grant, expires }) in live {
+    for (tenant, IssuedToken { id, subject, grant, expires, .. }) in live {
         let workspaces =
             if grant.workspaces.is_empty() { "all".to_owned() } else { grant.workspaces.join(",") };
         writeln!(

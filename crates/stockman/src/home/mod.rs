@@ -105,6 +105,14 @@ impl Home {
         }
     }
 
+    /// The embedded store tells the manager from people's commands, for its audit log.
+    pub fn managers_kubeconfig(&self, settings: &HomeSettings) -> PathBuf {
+        match &settings.store {
+            StoreSettings::Embedded(_) => self.path("store/manager.conf"),
+            StoreSettings::Kubeconfig(path) => path.clone(),
+        }
+    }
+
     /// The home that holds this one's machines and their images: itself, or that of an earlier manager.
     pub fn machines_dir(&self, settings: &HomeSettings) -> PathBuf {
         settings.machines.clone().unwrap_or(self.dir.clone())

@@ -12,12 +12,12 @@ use stockman_agent::components::{
     control_plane::{API_SERVER, CONTROLLER_MANAGER, ControlPlane, ETCD, Ports},
 };
 use stockman_api::{
-    agent::{ControlPlaneConfig, Identity},
-    etcd,
+    agent::{ControlPlaneConfig, Identity, Sensitive},
+    etcd, user,
 };
-use stockman_backups::Origin;
+use stockman_backups::{CurrentCredentials, Key, Origin};
 use stockman_disk as disk;
-use stockman_pki::{ClusterCredentials, DECADE, Files, Host, Profile, kubeconfig};
+use stockman_pki::{ClusterCredentials, DECADE, Files, Host, Keys, Profile, kubeconfig};
 use stockman_store as store;
 use stockman_supervisor::Supervisor;
 
@@ -27,7 +27,19 @@ const NAME: &str = "store";
 const CREDENTIALS: &str = "credentials.json";
 /// Present from a restore until the store has begun its new epoch.
 const RESTORED: &str = "restored";
+/// Present from a restore until the store has taken it in.
+const SINCE_BACKUP: &str = "since-backup.json";
+/// Present from a rotation until the store's Secrets have been encrypted anew.
+const TO_REWRITE: &str = "to-rewrite";
 const START_LIMIT: Duration = Duration::from_secs(300);
+
+/// What has been revoked and rotated since the backup that a store is restored from.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct SinceBackup {
+    pub credentials: CurrentCredentials,
+    /// The backup key that opened them.
+    pub key: Sensitive,
+}
 
 pub struct EmbeddedStore {
     dir: PathBuf,
@@ -53,10 +65,14 @@ impl EmbeddedStore {
         }
         let credentials = self.credentials()?;
         self.issue_certificates(&credentials, ports)?;
-        let role_config = credentials.role_config(NAME.to_owned(), 1);
+        let role_config = credentials.role_config(NAME.to_owned())?;
         let components = self.components(ports, &role_config);
         let etcd = components.etcd(&[])?;
         let api_server = components.api_server()?;
+        // One that runs with other settings would answer the probe below, and then go away.
+        if self.supervisor.is_outdated(&etcd)? || self.supervisor.is_outdated(&api_server)? {
+            self.stop().await?;
+        }
 
         self.supervisor.run(etcd)?;
         self.until(ports.etcd_listens()).await?;
@@ -69,6 +85,7 @@ impl EmbeddedStore {
         dir: &Path,
         settings: &HomeSettings,
         credentials: &Files,
+        since: Option<&SinceBackup>,
         snapshot: &Path,
         programs: &Path,
     ) -> Result<()> {
@@ -78,6 +95,7 @@ impl EmbeddedStore {
         disk::create_dir(dir, disk::PRIVATE)?;
         disk::write_json(&dir.join(CREDENTIALS), credentials)?;
         disk::write(&dir.join(RESTORED), "")?;
+        since.map(|since| disk::write_json(&dir.join(SINCE_BACKUP), since)).transpose()?;
         let peer_url = ports.peer_url(Ipv4Addr::LOCALHOST);
         let first = etcd::first_revision_after_restore(jiff::Timestamp::now(), 0);
         Ok(stockman_etcd::restore(programs, snapshot, &dir.join("etcd"), NAME, &peer_url, first)
@@ -88,7 +106,34 @@ impl EmbeddedStore {
         if self.dir.join(RESTORED).exists() {
             store::begin_epoch(client).await?;
         }
-        Ok(disk::remove(&self.dir.join(RESTORED))?)
+        disk::remove(&self.dir.join(RESTORED))?;
+        if let Some(since) = disk::read_json::<SinceBackup>(&self.dir.join(SINCE_BACKUP))? {
+            store::rotation::catch_up(client, &since.credentials, &Key::parse(&since.key.0)?)
+                .await?;
+        }
+        Ok(disk::remove(&self.dir.join(SINCE_BACKUP))?)
+    }
+
+    /// Gives the store new authorities and keys, unless it has that generation. They take effect at
+    /// its next start. Returns true if it did.
+    pub fn rotate_to(&self, generation: u32) -> Result<bool> {
+        let old = self.credentials()?;
+        if old.generation >= generation {
+            return Ok(false);
+        }
+        let mut new = old.rotate(NAME, generation, jiff::Timestamp::now().as_second())?;
+        new.keys.push(Keys::generate()?);
+        disk::write(&self.dir.join(TO_REWRITE), "")?;
+        disk::write_json(&self.dir.join(CREDENTIALS), &new.to_files())?;
+        Ok(true)
+    }
+
+    pub async fn rewrite_secrets_if_rotated(&self, client: &kube::Client) -> Result<()> {
+        if self.dir.join(TO_REWRITE).exists() {
+            let keys = self.credentials()?.role_config(NAME.to_owned())?.keys;
+            store::rewrite_secrets(client, &keys.service_account_key).await?;
+        }
+        Ok(disk::remove(&self.dir.join(TO_REWRITE))?)
     }
 
     pub fn for_backups(
@@ -96,18 +141,19 @@ impl EmbeddedStore {
         ports: Ports,
         home: serde_json::Value,
     ) -> Result<stockman_controllers::EmbeddedStore> {
-        let origin = Origin::Store { credentials: self.credentials()?.to_files(), home };
+        let credentials = self.credentials()?;
         Ok(stockman_controllers::EmbeddedStore {
-            client_files: self.config.etcd_client(),
-            etcd_port: ports.etcd,
-            origin,
+            config: self.config.clone(),
+            ports,
+            ca: credentials.ca.certificate().to_owned(),
+            origin: Origin::Store { credentials: credentials.to_files(), home },
         })
     }
 
     /// Started after the CRDs exist, since it looks for new kinds only every 30 seconds.
     pub fn collect_garbage(&mut self, ports: Ports) -> Result<()> {
         let component = self
-            .components(ports, &self.credentials()?.role_config(NAME.to_owned(), 1))
+            .components(ports, &self.credentials()?.role_config(NAME.to_owned())?)
             .controller_manager()?;
         Ok(self.supervisor.run(component)?)
     }
@@ -129,6 +175,7 @@ impl EmbeddedStore {
         ControlPlane {
             config,
             data,
+            audit_log: self.logs.join("store-audit/audit.log"),
             address: Ipv4Addr::LOCALHOST,
             ports,
             role_config,
@@ -153,7 +200,7 @@ impl EmbeddedStore {
         bail!("the store did not start (its logs are in {}): {cause}", self.logs.display())
     }
 
-    fn credentials(&self) -> Result<ClusterCredentials> {
+    pub fn credentials(&self) -> Result<ClusterCredentials> {
         let path = self.dir.join(CREDENTIALS);
         if let Some(files) = disk::read_json(&path)? {
             return ClusterCredentials::from_files(&files)
@@ -174,25 +221,35 @@ impl EmbeddedStore {
     /// They last as long as the authority whose key lies beside them.
     fn issue_certificates(&self, credentials: &ClusterCredentials, ports: Ports) -> Result<()> {
         let ca = credentials.ca.certificate();
-        self.config.write(CA, ca)?;
+        // The authority's file is written last, so it says which one has signed the certificates.
+        let has_rotated = !fs_err::read_to_string(self.config.path(CA)).is_ok_and(|old| old == ca);
         let host =
             Host { name: NAME.to_owned(), address: Ipv4Addr::LOCALHOST, api_hosts: Vec::new() };
         for identity in
             [Identity::Etcd, Identity::EtcdClient, Identity::ApiServer, Identity::ControllerManager]
         {
-            if !self.config.certificate(identity).exists() {
+            if has_rotated || !self.config.certificate(identity).exists() {
                 let issued =
                     credentials.signer(identity).issue(&host.profile(identity).lasting(DECADE))?;
                 disk::write(&self.config.key(identity), issued.key.0)?;
                 disk::write(&self.config.certificate(identity), issued.certificate)?;
             }
         }
-        let admin = credentials
-            .ca
-            .issue(&Profile::client("stockman:admin").in_group("system:masters").lasting(DECADE))?;
-        let admin =
-            serde_saphyr::to_string(&kubeconfig::new("stockman", &ports.local_api(), ca, &admin))?;
-        Ok(disk::write(&self.dir.join("admin.conf"), admin)?)
+        if has_rotated || !self.config.issuers_file().exists() {
+            self.config.write_issuers(ca, &[])?;
+        }
+        self.config.write(CA, ca)?;
+        for (file, user) in [("admin.conf", user::COMMAND_LINE), ("manager.conf", user::MANAGER)] {
+            let profile = Profile::client(user).in_group("system:masters").lasting(DECADE);
+            let own = kubeconfig::new(
+                "stockman",
+                &ports.local_api(),
+                ca,
+                &credentials.ca.issue(&profile)?,
+            );
+            disk::write(&self.dir.join(file), serde_saphyr::to_string(&own)?)?;
+        }
+        Ok(())
     }
 }
 
@@ -235,6 +292,31 @@ mod tests {
         assert_eq!(certificate(), first);
         let admin = fs_err::read_to_string(store.dir.join("admin.conf")).unwrap();
         assert!(admin.contains("https://127.0.0.1:9"));
+    }
+
+    #[test]
+    fn a_rotation_replaces_every_certificate_once_and_keeps_the_key_that_reads_the_secrets() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = store_in(folder.path());
+        let old = store.credentials().unwrap();
+        store.issue_certificates(&old, PORTS).unwrap();
+        let etcd_key = || store.config.credential(Identity::Etcd).unwrap().key;
+        let before = etcd_key();
+        assert_eq!(
+            [1, 2, 2].map(|generation| store.rotate_to(generation).unwrap()),
+            [false, true, false]
+        );
+
+        let new = store.credentials().unwrap();
+        store.issue_certificates(&new, PORTS).unwrap();
+        assert_ne!(etcd_key(), before);
+        assert_eq!(
+            fs_err::read_to_string(store.config.issuers_file()).unwrap(),
+            new.ca.certificate()
+        );
+        let keys = new.role_config(NAME.to_owned()).unwrap().keys;
+        assert_eq!(keys.decrypting_keys, [(1, old.keys[0].encryption.clone())]);
+        assert!(keys.verifying_keys.is_empty());
     }
 
     #[tokio::test]

@@ -88,24 +88,32 @@ pub async fn serve(home: &Home, args: Serve) -> Result<()> {
     };
     if let Ok(End::Deposed) = ended {
         tracing::warn!("lost the Lease, so standing by");
-        // Starting afresh is the surest way to drop every step that is under way.
-        let mut args = std::env::args_os();
-        return Err(Command::new("/proc/self/exe")
-            .arg0(args.next().unwrap_or_default())
-            .args(args)
-            .exec()
-            .into());
+        return Err(start_afresh());
     }
-    tracing::info!("stopping; clusters keep running");
+    match ended {
+        Ok(End::Rotating) => tracing::info!("restarting, to rotate the manager's keys"),
+        _ => tracing::info!("stopping; clusters keep running"),
+    }
     if let Some(candidate) = candidate.get() {
         candidate.resign().await;
     }
-    ended.and(embedded.stop().await)
+    let stopped = embedded.stop().await;
+    match ended? {
+        End::Rotating => stopped.and_then(|()| Err(start_afresh())),
+        End::Stopped | End::Deposed => stopped,
+    }
+}
+
+/// This is the surest way to drop every step that is under way. It returns only if it fails.
+fn start_afresh() -> anyhow::Error {
+    let mut args = std::env::args_os();
+    Command::new("/proc/self/exe").arg0(args.next().unwrap_or_default()).args(args).exec().into()
 }
 
 enum End {
     Stopped,
     Deposed,
+    Rotating,
 }
 
 async fn run(
@@ -130,7 +138,7 @@ async fn run(
 
     let hosts =
         vec!["localhost".to_owned(), Ipv4Addr::LOCALHOST.to_string(), machines_side.to_string()];
-    let tls = Tls::own(&store.credentials.ca, hosts)?;
+    let tls = Tls::own(&store.credentials, hosts)?;
     for listener in [on_loopback, bind(machines_side, settings.port)?] {
         tokio::spawn(stockman_server::serve(
             listener,
@@ -139,7 +147,7 @@ async fn run(
             routes.subscribe(),
         ));
     }
-    public.map(|public| public.serve(&store.credentials.ca, routes.subscribe())).transpose()?;
+    public.map(|public| public.serve(&store.credentials, routes.subscribe())).transpose()?;
     let log = home.manager_log();
     stockman_tasks::supervise("rotates the log", move || {
         let log = log.clone();
@@ -151,6 +159,9 @@ async fn run(
         }
     });
 
+    let for_rotation = client.clone();
+    let rotation = store::rotation::asked_beyond(&for_rotation, store.credentials.generation);
+    let mut rotation = std::pin::pin!(rotation);
     let fleet_settings = match settings.store {
         StoreSettings::Embedded(ports) => {
             let mut recorded = settings.clone();
@@ -162,7 +173,10 @@ async fn run(
             let identity = format!("{}-{}", settings.id, settings.port);
             let entered =
                 Candidate::enter(client.clone(), identity, settings.url(), &agent_url).await?;
-            let leadership = stand_by(candidate.get_or_init(|| entered), &routes).await;
+            let leadership = tokio::select! {
+                won = stand_by(candidate.get_or_init(|| entered), &routes) => won,
+                _ = &mut rotation => return Ok(End::Rotating),
+            };
             lease::label_pod(&client, pod, true).await?;
             Settings { leadership, ..fleet_settings(&client, home, settings, agent_url, revision)? }
         }
@@ -189,12 +203,22 @@ async fn run(
             tokio::time::sleep(Duration::from_secs(2)).await;
         }
     };
-    match candidate.get() {
-        None => lead.await,
-        Some(candidate) => tokio::select! {
-            never = lead => never,
-            () = candidate.hold() => Ok(End::Deposed),
-        },
+    let deposed = async {
+        match candidate.get() {
+            Some(candidate) => candidate.hold().await,
+            None => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        never = lead => never,
+        () = deposed => Ok(End::Deposed),
+        generation = rotation => {
+            // The next start would do this too, and would have to start the store twice for it.
+            if let StoreSettings::Embedded(_) = settings.store {
+                embedded.rotate_to(generation)?;
+            }
+            Ok(End::Rotating)
+        }
     }
 }
 
@@ -209,8 +233,18 @@ async fn open_store(
         StoreSettings::Kubeconfig(_) => None,
     };
     let revision = store_revision::start(home, embedded, ports).await?;
-    let client = store_client(&home.admin_kubeconfig(settings)).await?;
-    embedded.begin_epoch_if_restored(&client).await?;
+    let kubeconfig = home.managers_kubeconfig(settings);
+    let mut client = store_client(&kubeconfig).await?;
+    if let Some(ports) = ports {
+        embedded.begin_epoch_if_restored(&client).await?;
+        // The store's own keys go first, so that whoever has the old ones cannot read the rest.
+        if embedded.rotate_to(store::rotation::wanted(&client).await?)? {
+            embedded.start(ports).await?;
+            client = store_client(&kubeconfig).await?;
+        }
+        embedded.rewrite_secrets_if_rotated(&client).await?;
+        store::access::install_roles(&client).await?;
+    }
     let own = MachinesHome {
         id: settings.id.clone(),
         network: settings.network,

@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use anyhow::{Context, Result};
-use stockman_pki::Authority;
+use stockman_pki::ManagerCredentials;
 use stockman_server::{Audience, Routes, Tls};
 use tokio::sync::watch;
 
@@ -27,12 +27,16 @@ impl Public {
         Ok(Some(Self { listener, given }))
     }
 
-    pub fn serve(self, ca: &Authority, routes: watch::Receiver<Routes>) -> Result<()> {
+    pub fn serve(
+        self,
+        credentials: &ManagerCredentials,
+        routes: watch::Receiver<Routes>,
+    ) -> Result<()> {
         let address = self.listener.local_addr()?;
         let name = nix::unistd::gethostname()?.into_string().ok().filter(|name| name.is_ascii());
         let hosts =
             [address.ip().to_string(), "localhost".to_owned()].into_iter().chain(name).collect();
-        let tls = self.given.map_or_else(|| Tls::own(ca, hosts), Ok)?;
+        let tls = self.given.map_or_else(|| Tls::own(credentials, hosts), Ok)?;
         let listener = tokio::net::TcpListener::from_std(self.listener)?;
         tokio::spawn(stockman_server::serve(listener, tls, Audience::Tenants, routes));
         tracing::info!("serving tenants at https://{address}");

@@ -131,6 +131,10 @@ fn check(
         Object::ResourceClassParameters(parameters) => {
             drop(stockman_devices::class::filters(parameters)?)
         }
+        // Applying an old export would bring back what has been revoked since.
+        Object::IssuedCredential(_) => {
+            return Err(Problem::new("kind", "only `stockman kubeconfig` makes these; remove it"));
+        }
         Object::ControlPlaneMachineSet(_) => {}
     }
     Ok(None)

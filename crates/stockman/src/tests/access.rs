@@ -1,7 +1,5 @@
 //! The commands that hand out credentials.
 
-use std::time::Duration;
-
 use insta::assert_snapshot;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -60,9 +58,20 @@ async fn revoke_passes_on_the_managers_refusal() {
     let harness = Harness::empty().await;
     harness.manager.refuse(ROUTE, "there is no token a1");
     assert_eq!(harness.run("token revoke a1").await, "error: there is no token a1");
-    harness.manager.answer(ROUTE, Value::Null);
+    harness.manager.answer(ROUTE, json!({ "ids": ["a1"], "unconfirmed": [], "unrecorded": [] }));
     assert_eq!(harness.run("token revoke a1").await, "token a1 revoked");
-    assert_eq!(harness.manager.received(ROUTE), ["a1", "a1"]);
+    assert_eq!(harness.manager.received(ROUTE)[1], json!({ "id": "a1" }));
+}
+
+#[tokio::test]
+async fn a_revocation_that_has_not_reached_every_server_fails_and_says_where() {
+    let harness = Harness::empty().await;
+    let revoked = json!({ "ids": ["a1"], "unconfirmed": ["machine m"], "unrecorded": ["away"] });
+    harness.manager.answer("POST /internal/revocations", revoked);
+    assert_snapshot!(harness.run("access revoke --user ana").await, @r#"
+    ! warning: a restore from backuppolicy/away would undo this, until the manager can write there
+    error: a1 revoked, but not confirmed by machine m, where it works until the manager gets through; see `stockman status`
+    "#);
 }
 
 #[tokio::test]
@@ -100,25 +109,37 @@ async fn console_prints_a_link_for_the_operator_or_a_tenant() {
 }
 
 #[tokio::test]
-async fn a_kubeconfig_has_the_endpoint_and_lasts_as_long_as_asked() {
+async fn a_kubeconfig_is_asked_for_with_its_user_its_role_and_its_time() {
+    const ROUTE: &str = "POST /internal/kubeconfigs";
     let harness = Harness::demo().await;
     harness
         .store
         .put(&with(cluster("theirs"), json!({ "spec": { "kubeconfigSecret": "theirs" } })));
-    assert_snapshot!(harness.transcript(&["kubeconfig demo", "kubeconfig theirs"]).await, @r#"
-    $ kubeconfig demo
-    error: cluster/demo has no endpoint yet; `stockman status` says why
+    harness
+        .manager
+        .answer(ROUTE, json!({ "id": "a1", "text": "kind: Config\n", "unconfirmed": [] }));
+    let commands = [
+        "kubeconfig demo --user ana --role view --ttl 2h",
+        "kubeconfig theirs",
+        "kubeconfig demo --user system:kube-scheduler",
+        "kubeconfig demo --user kube-apiserver",
+        "kubeconfig --admin --user ana",
+    ];
+    assert_snapshot!(harness.transcript(&commands).await, @r#"
+    $ kubeconfig demo --user ana --role view --ttl 2h
+    kind: Config
     $ kubeconfig theirs
     error: cluster/theirs is not Stockman's own; use the kubeconfig in its Secret
+    $ kubeconfig demo --user system:kube-scheduler
+    error: --user: "system:kube-scheduler" is no user's name; write up to 64 letters, digits and @._+-
+    $ kubeconfig demo --user kube-apiserver
+    error: --user: "kube-apiserver" is a component's name; choose another
+    $ kubeconfig --admin --user ana
+    error: the store is another cluster, which issues its own credentials; leave out --user, --role and --ttl
     "#);
-
-    harness.add_credentials(1);
-    let printed = harness.data("kubeconfig demo --ttl 2h").await;
-    assert_eq!(printed["clusters"][0]["cluster"]["server"], "https://192.0.2.1:6443");
-    let certificate = printed["users"][0]["user"]["client-certificate-data"].clone();
-    let certificate: k8s_openapi::ByteString = serde_json::from_value(certificate).unwrap();
-    let left = stockman_pki::time_left(str::from_utf8(&certificate.0).unwrap()).unwrap();
-    assert!(left.abs_diff(Duration::from_secs(7200)) < Duration::from_secs(300), "{left:?}");
+    let [asked] = &harness.manager.received(ROUTE)[..] else { panic!("it asked more than once") };
+    assert_eq!([&asked["namespace"], &asked["user"], &asked["role"]], ["demo", "ana", "view"]);
+    assert_eq!(hours_until(&asked["expires"]), 2.0);
 
     let admin = std::fs::read_to_string(harness.path("admin.conf")).unwrap();
     assert_eq!(harness.run("kubeconfig --admin").await, admin);

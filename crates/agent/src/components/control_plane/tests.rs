@@ -24,6 +24,7 @@ impl Setup {
         ControlPlane {
             config: &self.config,
             data: "/data".into(),
+            audit_log: "/audit.log".into(),
             address: Ipv4Addr::new(192, 0, 2, 1),
             ports: Ports::STANDARD,
             role_config: &self.role_config,
@@ -71,29 +72,26 @@ fn the_store_listens_on_loopback_and_runs_no_workloads() {
 }
 
 #[test]
-fn an_api_server_trusts_its_cluster_its_own_machine_and_the_users_issuer() {
+fn an_api_server_trusts_the_users_issuer() {
     let mut setup = Setup::new();
     setup.role_config.oidc =
         from_value(json!({ "issuer": "https://id.test", "clientId": "k" })).unwrap();
     let api_server = setup.components().api_server().unwrap();
     assert_eq!(value(&api_server, "authorization-mode"), Some("Node,RBAC"));
-    let emergency = setup.config.emergency_authority().unwrap();
-    let trusted = [setup.machine.credentials.ca.certificate(), emergency.certificate()].concat();
-    assert_eq!(setup.file_of_flag(&api_server, "client-ca-file"), trusted);
     let tokens = setup.file_of_flag(&api_server, "authentication-config");
     let mappings = &serde_json::from_str::<Value>(&tokens).unwrap()["jwt"][0]["claimMappings"];
     assert_eq!(
         *mappings,
         json!({ "username": { "claim": "sub", "prefix": "oidc:" }, "groups": null })
     );
-    assert!(!api_server.args.concat().contains(&setup.role_config.encryption_key.0));
+    assert!(!api_server.args.concat().contains(&setup.role_config.keys.encryption_key.0));
 }
 
 #[test]
 fn the_users_settings_come_last_and_reach_only_their_component() {
     let mut setup = Setup::new();
     let settings = json!({
-        "extraArgs": { "apiServer": { "profiling": "true" }, "etcd": { "log-level": "info" } },
+        "extraArgs": { "apiServer": { "profiling": "true", "disable-admission-plugins": "DenyServiceExternalIPs" }, "etcd": { "log-level": "info" } },
         "featureGates": { "New": true },
         "auditPolicy": { "rules": [] },
         "admissionConfiguration": { "plugins": [] },
@@ -102,11 +100,15 @@ fn the_users_settings_come_last_and_reach_only_their_component() {
     let api_server = setup.components().api_server().unwrap();
     let scheduler = setup.components().scheduler().unwrap();
     assert_eq!(value(&api_server, "profiling"), Some("true"));
-    assert_eq!(value(&scheduler, "profiling"), None);
+    assert_eq!(value(&scheduler, "profiling"), Some("false"));
+    assert_eq!(
+        value(&api_server, "enable-admission-plugins"),
+        Some("NodeRestriction,EventRateLimit")
+    );
     assert_eq!(value(&scheduler, "feature-gates"), Some("New=true"));
     assert_eq!(value(&setup.components().etcd(&[]).unwrap(), "log-level"), Some("info"));
     let policy: Value = setup.file_of_flag(&api_server, "audit-policy-file").parse().unwrap();
-    assert_eq!(policy, json!({ "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [] }));
+    assert_eq!(policy["rules"], json!([{ "level": "Metadata", "users": ["stockman:emergency"] }]));
     assert!(setup.file_of_flag(&api_server, "admission-control-config-file").contains("plugins"));
 }
 
@@ -120,5 +122,25 @@ fn kubernetes_allocates_pod_ranges_only_while_each_family_has_one() {
         assert_eq!(value(&manager, "cluster-cidr"), Some("10.1.0.0/16,fd00::/56"));
         assert_eq!(value(&manager, "node-cidr-mask-size-ipv6"), Some("64"));
         assert!(manager.reads.contains(&setup.config.certificate(Identity::ControllerManager)));
+    }
+}
+
+#[test]
+fn the_key_in_use_comes_first_and_each_keeps_its_name() {
+    let mut setup = Setup::new();
+    let mut credentials = (*setup.machine.credentials).clone();
+    credentials.keys.push(stockman_pki::Keys::generate().unwrap());
+    for (stage, names, verifying) in
+        [(1, ["first", "key-2"], 2), (2, ["key-2", "first"], 2), (3, ["key-2", "first"], 1)]
+    {
+        *setup.role_config.keys =
+            credentials.api_server_keys(stockman_api::KeyStage(stage)).unwrap();
+        let api_server = setup.components().api_server().unwrap();
+        let file: Value =
+            setup.file_of_flag(&api_server, "encryption-provider-config").parse().unwrap();
+        let keys = &file["resources"][0]["providers"][0]["secretbox"]["keys"];
+        assert_eq!([&keys[0]["name"], &keys[1]["name"]], names);
+        let public_keys = setup.file_of_flag(&api_server, "service-account-key-file");
+        assert_eq!(public_keys.matches("BEGIN PUBLIC KEY").count(), verifying);
     }
 }

@@ -36,8 +36,10 @@ pub async fn check(home: &Home, report: &mut Report) -> Evidence {
         report.add("manager", Verdict::Note, "this home is new; `stockman up` starts one");
         return evidence;
     }
-    let gathered = tokio::time::timeout(TIMEOUT, gather(home, &mut evidence)).await;
+    let mut access = Report::default();
+    let gathered = tokio::time::timeout(TIMEOUT, gather(home, &mut evidence, &mut access)).await;
     report.check("manager", gathered.context("the store does not answer").flatten());
+    report.checks.append(&mut access.checks);
     for (key, error) in &evidence.unreadable {
         let hint = see_why(key, key.scope.namespace());
         let advice = format!("it cannot be read: {error}; {hint}");
@@ -63,7 +65,7 @@ pub async fn check(home: &Home, report: &mut Report) -> Evidence {
     evidence
 }
 
-async fn gather(home: &Home, evidence: &mut Evidence) -> Result<String> {
+async fn gather(home: &Home, evidence: &mut Evidence, access: &mut Report) -> Result<String> {
     let session = Session::open(home).await?;
     for kind in Kind::ALL {
         let mut objects = Vec::new();
@@ -86,6 +88,9 @@ async fn gather(home: &Home, evidence: &mut Evidence) -> Result<String> {
         stockman_planner::Waiting::Unconfirmed
     );
     evidence.metrics = session.operator().await?.text("/metrics").await.unwrap_or_default();
+    if let Err(error) = super::access::check(&session, access).await {
+        access.check("access", Err(error));
+    }
     Ok(format!("ready at {}", session.settings.url()))
 }
 

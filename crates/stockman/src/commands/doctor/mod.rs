@@ -1,5 +1,6 @@
 //! `doctor`: what is wrong with this host or the fleet, and what to do about it.
 
+mod access;
 mod bundle;
 mod fleet;
 mod host;

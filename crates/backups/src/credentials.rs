@@ -1,0 +1,88 @@
+//! The credentials that work now, kept beside a store's backups so that a restore revives no other.
+
+use std::{
+    collections::BTreeSet,
+    io::{Read, Write},
+    path::Path,
+};
+
+use serde::{Deserialize, Serialize};
+use stockman_disk as disk;
+use stockman_pki::Files;
+
+use crate::{Error, Key, Repository, Result, archive};
+
+const LARGEST: u64 = 64 << 20;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct CurrentCredentials {
+    /// Of the tokens, kubeconfigs and sign-ins that have not been revoked.
+    pub ids: BTreeSet<String>,
+    /// The managers' own keys, which agents trust however old the backup is.
+    pub manager: Files,
+}
+
+impl CurrentCredentials {
+    /// It is no backup's name, so the file is neither listed nor expired.
+    pub fn file_in(folder: &str) -> String {
+        format!("{folder}/credentials.age")
+    }
+
+    pub async fn store(
+        &self,
+        repository: &Repository,
+        folder: &str,
+        key: &Key,
+        scratch: &Path,
+    ) -> Result<()> {
+        let sealed = disk::draft(scratch)?;
+        let mut encrypted = archive::encrypt(key, sealed.as_file())?;
+        encrypted.write_all(&serde_json::to_vec(self).map_err(std::io::Error::from)?)?;
+        encrypted.finish()?;
+        repository.put(&Self::file_in(folder), sealed.path()).await
+    }
+
+    /// Returns `None` if no manager has stored them in that folder.
+    pub async fn fetch(
+        repository: &Repository,
+        folder: &str,
+        key: &Key,
+        scratch: &Path,
+    ) -> Result<Option<Self>> {
+        let name = Self::file_in(folder);
+        // A server may refuse to say that a file is missing, so its listing is asked.
+        if !repository.files(&name).await?.contains(&name) {
+            return Ok(None);
+        }
+        let decrypted = archive::decrypt(key, repository.get(&name, scratch).await?)?;
+        serde_json::from_reader(decrypted.take(LARGEST))
+            .map_err(|error| Error::Damaged(error.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+    use stockman_api::BackupPolicy;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_list_is_no_backup_and_opens_only_with_the_key_of_its_time_or_a_later_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let spec = from_value(json!({ "directory": folder.path() })).unwrap();
+        let repository = Repository::of(&BackupPolicy::new("p", spec), None).unwrap();
+        let old = Key::generate();
+        let new = old.successor();
+        let fetch =
+            async |key| CurrentCredentials::fetch(&repository, "store.1", key, folder.path()).await;
+        assert_eq!(fetch(&new).await.unwrap(), None);
+
+        let current = CurrentCredentials { ids: ["a".to_owned()].into(), manager: Files::new() };
+        current.store(&repository, "store.1", &new, folder.path()).await.unwrap();
+        assert_eq!(repository.list("").await.unwrap(), []);
+        assert!(matches!(fetch(&old).await, Err(Error::WrongKey)));
+        let later = Key::parse(&new.successor().text().0).unwrap();
+        assert_eq!(fetch(&later).await.unwrap(), Some(current));
+    }
+}
