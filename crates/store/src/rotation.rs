@@ -63,7 +63,7 @@ pub async fn asked_beyond(client: &Client, present: u32) -> u32 {
 }
 
 /// What the Clusters' annotation says after the leak that called for that generation.
-pub fn leak_id(generation: u32) -> String {
+fn leak_id(generation: u32) -> String {
     format!("manager-{generation}")
 }
 

@@ -125,7 +125,10 @@ impl Checker {
     fn writes(&mut self, facts: &Facts<'_>, object: &Object) -> Verdict {
         match object {
             Object::MachineSet(set) => self.sets.writes(facts, set),
-            Object::Cluster(cluster) => control_plane::drops_authorities(facts, cluster)?,
+            Object::Cluster(cluster) => {
+                control_plane::drops_authorities(facts, cluster)?;
+                control_plane::moves_keys_on(facts, cluster)?;
+            }
             Object::Machine(machine) => {
                 // Pods that a drain turns out are a new demand.
                 let step =

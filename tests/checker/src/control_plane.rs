@@ -140,3 +140,16 @@ pub fn drops_authorities(facts: &Facts<'_>, written: &Cluster) -> Verdict {
         "the old authorities were dropped while a machine still used them".to_owned()
     })
 }
+
+/// An API server that is two stages behind would refuse the others' tokens, or fail on their Secrets.
+pub fn moves_keys_on(facts: &Facts<'_>, written: &Cluster) -> Verdict {
+    let stage = written.key_stage().0;
+    if facts.living_cluster().is_none_or(|stored| stored.key_stage().0 >= stage) {
+        return Ok(());
+    }
+    let serving = facts.servers.iter().filter(|server| server.serves_the_api);
+    let mut members = serving.filter_map(|server| facts.machine_of(server)?.etcd_membership());
+    require(members.all(|member| member.key_stage.0 + 1 == stage), 4, || {
+        "the keys moved on while an API server had not reached the stage before".to_owned()
+    })
+}

@@ -57,9 +57,12 @@ fn control_plane(facts: &Facts<'_>, cluster: &Cluster, ours: &[&Server<'_>]) -> 
     ];
     let has_version =
         |server: &&Server<'_>| cluster.spec.version == format!("1.{}", server.minor_version);
+    let after_leak = cluster.leak().map_or(0, |leak| leak.authority);
     let is_as_asked = sizes == [cluster.spec.control_plane.replicas as usize; 3]
         && ours.iter().all(has_version)
-        && cluster.trusted_authority() == cluster.spec.certificates.authority
+        && cluster.trusted_authority() == cluster.spec.certificates.authority.max(after_leak)
+        && cluster.annotations().get("stockman.dev/leak")
+            == cluster.leak().filter(|leak| leak.closed).map(|leak| &leak.id)
         && !cluster.annotations().contains_key("stockman.dev/restore");
     require(is_as_asked && says_ready, 8, || {
         "the control plane or the version never became what was asked for".to_owned()

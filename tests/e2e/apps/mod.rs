@@ -3,6 +3,7 @@
 mod addons;
 mod detach;
 mod dual_stack;
+mod hardening;
 mod networks;
 mod settings;
 mod stateful;

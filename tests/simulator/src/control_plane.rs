@@ -21,6 +21,14 @@ impl Simulation {
         }
     }
 
+    /// As `rotate --leak` does.
+    pub(crate) fn declare_leak(&mut self) {
+        let Some(mut cluster) = self.reality().store.cluster().cloned() else { return };
+        let id = self.reality().fresh_id().to_string();
+        cluster.metadata.annotations.get_or_insert_default().insert(keys::LEAK.to_owned(), id);
+        self.write(Verb::Update, cluster.into());
+    }
+
     /// As `restore cluster` asks for it.
     pub(crate) fn ask_for_restore(&mut self) {
         let cluster = self.reality().store.cluster().cloned();

@@ -46,6 +46,8 @@ pub enum Event {
     Discard(&'static str),
     Restore,
     Rotate,
+    /// It rotates the authorities and the keys, and replaces every machine.
+    Leak,
     /// A persistent volume is put on that worker's disk.
     Volume(usize),
     DeleteVolumes,
@@ -184,7 +186,7 @@ fn episode(which: u64, rng: &mut fastrand::Rng) -> Vec<Event> {
             changes
         }
         6 => vec![vec![Restore], waits(&[10; 8]), vec![Restore], waits(&[10])],
-        _ => vec![vec![rng.choice([Rotate, Rotate, UnreadablePool]).unwrap()], waits(&[10, 60])],
+        _ => vec![vec![rng.choice([Rotate, Leak, UnreadablePool]).unwrap()], waits(&[10, 60])],
     };
     parts.concat()
 }

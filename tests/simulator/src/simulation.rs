@@ -335,6 +335,7 @@ impl Simulation {
                 cluster.certificates.authority += 1;
                 cluster.certificates.overlap = "1m".into();
             }),
+            Event::Leak => self.declare_leak(),
             Event::Volume(index) => self.add_volume(index),
             Event::DeleteVolumes => {
                 let mut reality = self.reality();

@@ -143,6 +143,18 @@ async fn a_node_configuration_from_before_a_rotation_is_refused() {
 }
 
 #[tokio::test]
+async fn once_the_managers_have_a_new_authority_the_old_one_is_not_obeyed() {
+    let setup = Setup::new().await;
+    let mut sync = setup.sync_loop();
+    let mut node_config = setup.machine.worker();
+    node_config.manager_ca = Some(setup.machine.credentials.etcd_ca.certificate().to_owned());
+    setup.answer(SyncResponse { update: Some(versioned(node_config)), commands: Vec::new() });
+    sync.exchange().await.unwrap();
+    let error = sync.exchange().await.unwrap_err();
+    assert!(error.to_string().contains("invalid peer certificate"), "{error}");
+}
+
+#[tokio::test]
 async fn commands_are_answered_and_those_still_running_are_reported() {
     let setup = Setup::new().await;
     let read_log = json!({ "readLog": { "component": "etcd", "offset": null, "lines": 1 } });
@@ -159,7 +171,7 @@ async fn commands_are_answered_and_those_still_running_are_reported() {
     // The manager is holding a request open, and a new report does not wait for its answer.
     until(|| {
         let last = setup.manager.syncs().pop().unwrap();
-        if last.report == *setup.reports.borrow() {
+        if last.report.authority == setup.reports.borrow().authority {
             setup.reports.send_modify(|report| report.authority += 1);
         }
         last.report.authority > 0 && last.working_on == [4]

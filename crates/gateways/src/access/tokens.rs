@@ -57,7 +57,7 @@ impl Gateway {
     }
 
     /// The key is apart from that of enrolment tokens, so that neither kind can pass for the other.
-    pub(super) fn sign(&self, claims: &Value) -> Result<Sensitive> {
+    pub(crate) fn sign(&self, claims: &Value) -> Result<Sensitive> {
         let key = derived_key(&self.view.credentials.token_key);
         let key = EncodingKey::from_secret(key.as_bytes()).map_err(refusal)?;
         jsonwebtoken::encode(&Header::default(), claims, &key).map(Sensitive).map_err(refusal)

@@ -5,6 +5,7 @@ mod fixture;
 mod flat;
 mod garbage;
 mod gkeonprem;
+mod kubeconfigs;
 mod oidc;
 mod orders;
 mod seca;

@@ -334,7 +334,7 @@ async fn a_backup_that_cannot_fill_a_store_leaves_the_home_unmade() {
     $ restore store -f @policy --key @key
     error: that policy holds no backup of a store
     $ restore store -f @policy --key @other-key --backup demo.1/20260101T000000.000Z.age
-    error: demo.1/20260101T000000.000Z.age: it was made with another store's key
+    error: demo.1/20260101T000000.000Z.age: it was made with another store's key, or with a later one
     $ restore store -f @policy --key @key --backup demo.1/20260101T000000.000Z.age
     error: demo.1/20260101T000000.000Z.age: it is a cluster's backup; name one under _store
     "#);

@@ -1,3 +1,4 @@
 mod lease;
 mod open;
+mod rotation;
 mod write;

@@ -7,7 +7,7 @@ use stockman_apiserver::ApiServer;
 
 use crate::{Error, MachinesHome, Store, backup_key, begin_epoch, close, is_paused, unpause};
 
-async fn open(server: &ApiServer, home: &str) -> Result<Store, Error> {
+pub async fn open(server: &ApiServer, home: &str) -> Result<Store, Error> {
     let machines = MachinesHome {
         id: home.into(),
         network: "10.9.0.0/20".parse().unwrap(),
