@@ -39,7 +39,7 @@ fn a_kubeconfig_has_one_user_and_one_role_and_ends_when_it_is_revoked() {
     is_forbidden("eli-store", "delete issuedcredentials --all");
     assert_says(
         &host.fails("stockman kubeconfig demo --role viewer"),
-        &["viewer", r#"did you mean "view""#],
+        &["viewer", "view, edit, admin"],
     );
 
     let listed = host.json("stockman access list -o json");
@@ -62,10 +62,16 @@ fn a_kubeconfig_has_one_user_and_one_role_and_ends_when_it_is_revoked() {
         .contains(&issuer)
     };
     eventually("the issuer is published", is_published);
+    host.run(&format!("setsid {} > watched 2>&1 &", kubectl("ana", "get configmaps --watch")));
+    demo.kubectl("create configmap seen");
+    eventually("the watch works", || host.run("cat watched").contains("seen"));
     // The command returns once it holds, so no time is allowed for.
     assert_eq!(host.run("stockman access revoke --user ana").lines().count(), 2);
     host.assert_unknown("--kubeconfig ana.conf");
     host.assert_unknown("--kubeconfig ana-store.conf");
+    demo.kubectl("create configmap too-late");
+    eventually("the watch has ended", || !host.succeeds("pgrep -f '^kubectl .* --watch'"));
+    assert!(!host.run("cat watched").contains("too-late"));
     eventually("the issuer is withdrawn", || !is_published());
     assert_says(&host.fails(&format!("stockman access revoke {id}")), &["no credential has", id]);
     assert_says(&host.fails("stockman access revoke --user elli"), &[r#"did you mean "eli""#]);
@@ -116,19 +122,20 @@ fn a_revoked_token_takes_its_kubeconfigs_along_and_no_restore_brings_them_back()
         "stockman token revoke {}; stockman access revoke --user leaver",
         token.unwrap()["id"]
     ));
-    let assert_revoked = || {
+    let assert_revoked = |home: &str| {
         assert_eq!(leaver.status("GET", clusters), 401);
-        for file in ["first", "second", "store"] {
+        for file in ["first", "second"] {
             host.assert_unknown(&format!("--kubeconfig {file}.conf"));
         }
+        host.assert_unknown(&format!("--kubeconfig store.conf {}", host.store_server(home)));
         assert_eq!(stayer.status("GET", clusters), 200);
         host.run("kubectl --kubeconfig stays.conf get namespaces");
     };
-    assert_revoked();
+    assert_revoked("home");
 
     // The backup is from before this too, and agents then trust only the new authority.
     host.run("stockman rotate --manager --wait --timeout 2m");
-    assert_revoked();
+    assert_revoked("home");
     host.run(
         "stockman stop; stockman --home new restore store -f policy.yaml --key key.txt --yes
         stockman --home new up --empty --timeout 2m; cmp new/manager-ca.crt home/manager-ca.crt",
@@ -139,5 +146,5 @@ fn a_revoked_token_takes_its_kubeconfigs_along_and_no_restore_brings_them_back()
         host.run("stockman --home new kubeconfig $(stockman --home new get clusters -o name)"),
     );
     host.run("kubectl --kubeconfig later.conf get namespaces");
-    assert_revoked();
+    assert_revoked("new");
 }

@@ -41,6 +41,12 @@ pub fn subject_of(certificate: &str) -> Option<Vec<u8>> {
     Some(pem.parse_x509().ok()?.subject().as_raw().to_vec()).filter(|_| is_alone)
 }
 
+/// A certificate's common name. A personal issuer has its credential's id there.
+pub fn name_of(certificate: &str) -> Option<String> {
+    let (_, pem) = parse_x509_pem(certificate.as_bytes()).ok()?;
+    Some(Holder::from_der(&pem.contents)?.user)
+}
+
 /// 32 random bytes, in base64.
 pub fn new_secret() -> Result<Sensitive> {
     let bytes: [u8; 32] = generate(&SystemRandom::new()).map_err(|_| Error::Random)?.expose();

@@ -142,10 +142,9 @@ fn after_the_command_for_a_leak_no_earlier_credential_works() {
     kubectls.iter().for_each(|flags| host.assert_unknown(flags));
     assert_eq!(others(), [false; 4]);
     assert!(!host.run("stockman backup key").starts_with(&host.run("cat old-key.txt")));
-    let published =
-        "-n kube-system get configmap extension-apiserver-authentication -o jsonpath='{.data.*}'";
+    let published = "-n kube-system get configmap extension-apiserver-authentication -o jsonpath='{.data.client-ca-file}{.data.requestheader-client-ca-file}'";
     let subjects = demo.kubectl(&format!(
-        "{published} | sed 's/^ //' | openssl crl2pkcs7 -nocrl -certfile /dev/stdin | openssl pkcs7 -print_certs -noout | grep ^subject"
+        "{published} | openssl crl2pkcs7 -nocrl -certfile /dev/stdin | openssl pkcs7 -print_certs -noout | grep ^subject"
     ));
     assert!(
         subjects.matches("emergency-ca").count() <= 1 && subjects.contains("demo-ca-2"),

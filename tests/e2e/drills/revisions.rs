@@ -99,13 +99,14 @@ fn the_earlier_releases_home_is_taken_over_under_a_writer_and_its_backups_restor
 
     // The earlier release's kubeconfigs have worked all along, and end as `doctor` says.
     let advice = || host.run("stockman --home new doctor || true");
-    demo.admin("get clusters");
+    let old_store = format!("--kubeconfig admin.conf {}", host.store_server("new"));
+    host.run(&format!("kubectl {old_store} get clusters -A"));
     let said = advice();
     for command in ["rotate --manager", "rotate demo -n demo --overlap 0s"] {
         assert_says(&said, &[&format!("`stockman {command}` ends them")]);
         host.run(&format!("stockman --home new {command} --wait --timeout 8m"));
     }
-    host.assert_unknown("--kubeconfig admin.conf");
+    host.assert_unknown(&old_store);
     host.assert_unknown("--kubeconfig demo.conf");
     assert!(!advice().contains("earlier release"));
 }

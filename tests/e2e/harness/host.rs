@@ -142,6 +142,12 @@ impl Host {
         super::assert_says(&refusal, &["You must be logged in"]);
     }
 
+    /// The kubectl flag for the store of that home. A restored store has a port of its own.
+    pub fn store_server(&self, home: &str) -> String {
+        let port = &self.json(&format!("cat {home}/home.json"))["store"]["embedded"]["api"];
+        format!("--server https://127.0.0.1:{port}")
+    }
+
     pub fn kill_manager(&self) {
         let pid = &self.json("stockman status -o json")["manager"]["pid"];
         self.run(&format!("kill -KILL {pid}; while test -e /proc/{pid}; do sleep 0.02; done"));

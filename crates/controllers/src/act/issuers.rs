@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, api::PostParams};
 use stockman_api::{Digest, Fault};
-use stockman_pki::{EMERGENCY_AUTHORITY, certificates_in, subject_of};
+use stockman_pki::{EMERGENCY_AUTHORITY, certificates_in, name_of};
 use stockman_store::request_fault;
 
 use crate::context::Context;
@@ -41,9 +41,8 @@ pub async fn prune(
 
 /// Only its machine knows an emergency authority. So all of them go if there is one too many.
 fn keep(bundle: &str, root: &str, issuers: &[String], machines: usize) -> String {
-    let is_for_emergencies = |certificate: &&str| {
-        subject_of(certificate).is_some_and(|name| name.ends_with(EMERGENCY_AUTHORITY.as_bytes()))
-    };
+    let is_for_emergencies =
+        |certificate: &&str| name_of(certificate).is_some_and(|name| name == EMERGENCY_AUTHORITY);
     let has_departed = certificates_in(bundle).filter(is_for_emergencies).count() > machines;
     let stays = |certificate: &&str| {
         *certificate == root

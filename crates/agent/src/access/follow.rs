@@ -1,16 +1,17 @@
-//! Keeps a control-plane machine's API server trusting the kubeconfigs that work.
-//!
-//! It is apart from the reconciler, so that no download or slow start holds up a revocation.
+//! Follows the list of issuers. It is apart from the reconciler, so that no download or slow start
+//! holds up a revocation.
 
-use std::{convert::Infallible, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
 use stockman_api::{
     Digest,
     agent::{Report, RoleConfig, VersionedNodeConfig},
 };
+use stockman_pki::{certificates_in, name_of};
 use tokio::sync::watch;
 
-use crate::{error::Result, layout::Layout, retry};
+use super::open_requests;
+use crate::{components::ConfigDir, error::Result, layout::Layout, retry};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -19,23 +20,27 @@ pub async fn follow(
     mut node_configs: watch::Receiver<Option<VersionedNodeConfig>>,
     reports: watch::Sender<Report>,
 ) -> Result<Infallible> {
+    let config = layout.config();
+    // Those that have been trusted, until their open requests have been dealt with.
+    let stored = fs_err::read_to_string(config.issuers_file()).unwrap_or_default();
+    let mut known: BTreeSet<String> = certificates_in(&stored).filter_map(name_of).collect();
     loop {
         let current = node_configs.borrow_and_update().clone();
         let enforce = async {
             if let Some(VersionedNodeConfig { node_config, .. }) = current
                 && let RoleConfig::ControlPlane(role_config) = node_config.role_config
             {
-                let config = layout.config();
-                let emergency = loop {
-                    match config.emergency_authority() {
-                        Ok(authority) => break authority,
-                        Err(error) => tracing::warn!("cannot use the emergency authority: {error}"),
-                    }
-                    retry::pause(RETRY_PAUSE).await;
-                };
-                let roots = node_config.cluster_ca + emergency.certificate();
-                config.enforce_issuers(&roots, &role_config.issuers, layout.ports.api).await;
-                let trusted = Some(Digest::of_json(&role_config.issuers));
+                let (roots, issuers) =
+                    (node_config.cluster_ca + &emergency_root(&config).await, role_config.issuers);
+                let listed = certificates_in(&roots).chain(issuers.iter().map(String::as_str));
+                let listed: BTreeSet<String> = listed.filter_map(name_of).collect();
+                known.extend(listed.iter().cloned());
+                config.enforce_issuers(&roots, &issuers, layout.ports.api).await;
+                if let Err(error) = open_requests::cut(layout, &known - &listed).await {
+                    tracing::warn!("cannot end the open requests of revoked kubeconfigs: {error}");
+                }
+                known = listed;
+                let trusted = Some(Digest::of_json(&issuers));
                 reports.send_if_modified(|report| {
                     std::mem::replace(&mut report.issuers, trusted) != trusted
                 });
@@ -46,6 +51,16 @@ pub async fn follow(
             () = enforce => {}
             changed = node_configs.changed() => changed?,
         }
+    }
+}
+
+async fn emergency_root(config: &ConfigDir) -> String {
+    loop {
+        match config.emergency_authority() {
+            Ok(authority) => return authority.certificate().to_owned(),
+            Err(error) => tracing::warn!("cannot use the emergency authority: {error}"),
+        }
+        retry::pause(RETRY_PAUSE).await;
     }
 }
 
