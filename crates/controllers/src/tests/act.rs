@@ -222,6 +222,24 @@ async fn core_addons_are_put_right_except_for_what_users_may_edit() {
 }
 
 #[tokio::test]
+async fn agents_get_rights_only_on_the_built_in_network_and_anothers_cluster_gets_nothing_else() {
+    let written = async |is_external: bool, built_in: bool| {
+        let manager = Manager::new();
+        let mut cluster = cluster("a");
+        cluster["spec"]["network"] = json!({ "builtIn": built_in });
+        cluster["spec"]["kubeconfigSecret"] = json!(is_external.then_some("access"));
+        manager.put(&cluster);
+        manager.attempt(Task::InstallAddons(Addons { restore_generation: 0 })).await.unwrap();
+        let writes = manager.cluster.take_writes();
+        let rights = writes.iter().filter(|write| write.contains("network-policy")).count();
+        (rights, writes.len() > rights)
+    };
+    assert_eq!(written(false, true).await, (2, true));
+    assert_eq!(written(false, false).await, (0, true));
+    assert_eq!(written(true, true).await, (2, false));
+}
+
+#[tokio::test]
 async fn an_object_without_stockmans_label_is_neither_changed_nor_deleted() {
     let manager = Manager::new();
     let [ours, theirs] = ["ours", "theirs"].map(|name| core("Namespace", name, json!({})));

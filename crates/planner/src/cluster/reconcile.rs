@@ -67,9 +67,16 @@ fn step<'a>(
     if cluster.is_external() {
         revision::plan(pass, progress, true, status);
         status.initialized |= pass.nodes().is_ok();
+        // Its agents need rights there, without which they start no pod on the built-in network.
+        let rights = if cluster.has_built_in_network() {
+            has_its_core_addons(pass, cluster, status)
+        } else {
+            Ok(())
+        };
         return prepared
             .and(upgrade::follow_external(pass, cluster, status))
             .and(pass.nodes().map(drop))
+            .and(rights)
             .and(users_addons);
     }
     services::plan(pass, cluster, status);
@@ -90,8 +97,10 @@ fn step<'a>(
     if let Workload::Seen(_) = pass.scope.workload {
         status.initialized = true;
     }
+    // Whenever agents may be updated, they get the rights that the new ones need.
+    let core_addons = if is_at_rest { has_its_core_addons(pass, cluster, status) } else { Ok(()) };
     Waiting::most_telling(steps.into_iter().filter_map(Result::err))?;
-    has_its_core_addons(pass, cluster, status).and(users_addons)
+    core_addons.and(users_addons)
 }
 
 fn has_its_core_addons(pass: &mut Pass<'_>, cluster: &Cluster, status: &ClusterStatus) -> Outcome {
@@ -99,7 +108,9 @@ fn has_its_core_addons(pass: &mut Pass<'_>, cluster: &Cluster, status: &ClusterS
     match &pass.scope.workload {
         Workload::Seen(_) if pass.scope.addons == Some(addons) => Ok(()),
         Workload::Seen(_) => {
-            match pass.wait_for(Task::InstallAddons(addons), "install DNS", Waiting::Preparing) {
+            let step =
+                if cluster.is_external() { "give agents their rights" } else { "install DNS" };
+            match pass.wait_for(Task::InstallAddons(addons), step, Waiting::Preparing) {
                 Waiting::Preparing if status.conditions.holds(Condition::READY) => Ok(()),
                 waiting => Err(waiting),
             }
@@ -153,4 +164,22 @@ fn surplus(pass: &mut Pass<'_>, cluster: &Cluster, first: &Cluster) -> Outcome {
     let message =
         format!("it holds Cluster {} already; use a namespace for each", first.name_any());
     Err(Problem::new("metadata.namespace", message).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::{Task, fixtures::*};
+
+    #[test]
+    fn anothers_cluster_is_given_agents_rights_only_if_it_uses_the_built_in_network() {
+        for built_in in [true, false] {
+            let mut fleet = Fleet::new();
+            let spec = json!({ "kubeconfigSecret": "access", "network": { "builtIn": built_in } });
+            fleet.add(cluster(json!({ "spec": spec })));
+            let tasks = fleet.plan(NAMESPACE).tasks;
+            assert_eq!(tasks.iter().any(|task| matches!(task, Task::InstallAddons(_))), built_in);
+        }
+    }
 }
