@@ -9,7 +9,7 @@
 //! | `reconcile` | Brings the machine in line with its node configuration, and reports its health |
 //! | [`components`] | The flags and files of etcd, Kubernetes' components and containerd |
 //! | `programs` | Installs programs and images, and updates the agent itself |
-//! | `network` | The firewall, the pod network, the API proxy, tunnels and virtual addresses |
+//! | `network` | The firewall, the pod network and its policies, the API proxy, tunnels and virtual addresses |
 //! | `plugins` | The kubelet's CSI and DRA drivers |
 //! | `layout` | Every path and port, as one value that tests point elsewhere |
 
@@ -35,6 +35,7 @@ mod state;
 mod testing;
 
 pub use error::Error;
+pub use network::policy::plugin as cni_plugin;
 pub use offline::{emergency_kubeconfig, renew};
 pub use plugins::devices::dra_resource;
 pub use run::run;

@@ -19,6 +19,7 @@ mod wait;
 use std::{io, process::ExitCode};
 
 use clap::FromArgMatches;
+use stockman_agent::cni_plugin;
 use stockman_providers::local::Helper;
 use tokio::runtime::Builder;
 use tracing_subscriber::{filter::Targets, prelude::*};
@@ -29,6 +30,9 @@ use terminal::note;
 fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|command| command == Helper::COMMAND) {
         return Helper::main();
+    }
+    if std::env::args_os().nth(1).is_some_and(|command| command == cni_plugin::COMMAND) {
+        return cni_plugin::main();
     }
     let cli = Cli::from_arg_matches(&cli::grammar().get_matches()).unwrap_or_else(|e| e.exit());
     let error = match run(cli) {

@@ -6,6 +6,7 @@ pub mod endpoint;
 pub mod firewall;
 mod keepalive;
 pub mod pods;
+pub mod policy;
 pub mod proxy;
 mod routes;
 pub mod tunnel;

@@ -3,11 +3,33 @@
 use std::{convert::Infallible, io};
 
 use serde_json::{Value, json};
+use stockman_api::Range;
 
-use super::routes::Routes;
+use super::{policy, routes::Routes};
 use crate::{background::JobInputs, error::Result, layout::Layout, nodes::Peer};
 
 pub const CNI_CONFIG_DIR: &str = "/etc/cni/net.d";
+/// kube-proxy marks with this bit the packets whose source it is going to replace.
+const MASQUERADE_MARK: u32 = 0x4000;
+
+/// An nft script under which a pod keeps its address when it calls a NodePort or a load balancer.
+///
+/// It would otherwise reach another node's pod under this node's address, which no policy's selector
+/// matches. Its replies come back this way in any case. This holds even while there is no policy, or
+/// the first one would cut open connections that it allows.
+pub fn keep_addresses(pod_ranges: &[Range]) -> String {
+    let table = "table inet stockman-pods";
+    let links = policy::POD_LINKS;
+    let rule = |range: &Range| {
+        let ip = if range.is_ipv6() { "ip6" } else { "ip" };
+        let unmark = format!("meta mark set meta mark & {:#x}", !MASQUERADE_MARK);
+        format!(" iifname {links} oifname != {links} {ip} daddr {range} {unmark}\n")
+    };
+    let rules: String = pod_ranges.iter().map(rule).collect();
+    let chain =
+        format!("chain to-other-nodes {{\n type filter hook forward priority filter\n{rules}}}");
+    format!("add {table}\nflush {table}\n{table} {{\n{chain}\n}}\n")
+}
 
 /// Keeps a route to every other node's pods. Runs until something fails.
 pub async fn route(mut inputs: JobInputs, always_tunnels: bool) -> Result<Infallible> {
@@ -35,19 +57,19 @@ fn cni_config(node: &Peer, mtu: u32) -> Value {
         ranges.push(json!([{ "subnet": pods }]));
         routes.push(json!({ "dst": "::/0" }));
     }
-    // The leases are in /run, so a reboot frees the addresses of the pods that it ended.
     let ipam = json!({
         "type": "host-local",
-        "dataDir": "/run/cni-leases",
+        "dataDir": policy::LEASES_DIR,
         "ranges": ranges,
         "routes": routes,
     });
     // ptp routes every packet, so Services work without the host's br_netfilter module.
     let plugins = json!([
         { "type": "ptp", "mtu": mtu, "ipam": ipam },
+        { "type": policy::plugin::NAME },
         { "type": "portmap", "capabilities": { "portMappings": true } },
     ]);
-    json!({ "cniVersion": "1.0.0", "name": "stockman", "plugins": plugins })
+    json!({ "cniVersion": "1.0.0", "name": policy::NETWORK_NAME, "plugins": plugins })
 }
 
 fn write_cni_config(layout: &Layout, node: &Peer, mtu: u32) -> io::Result<()> {

@@ -16,7 +16,7 @@ use crate::{
         worker::{KUBELET, OsFacts, STANDARD_CNI_DIR, Worker},
     },
     error::Result,
-    network::{balancers, pods},
+    network::{balancers, pods, policy},
     plugins::{devices, volumes},
     programs::images,
 };
@@ -35,14 +35,19 @@ pub async fn pass(
     let resolved = boot::latest_proxy_and_registries(layout, role_config)?;
     // The keys come first, so that the machine's owner can log in whatever else fails.
     boot::authorize_ssh_keys(layout, &resolved.settings.ssh_keys)?;
+    // A cluster that someone else runs has no endpoint of Stockman's, and is reached directly.
+    let has_proxy = node_config.cluster.endpoint.is_some();
+    let server = &if has_proxy { layout.proxy_url() } else { node_config.server.clone() };
+    // Pods may have outlived the last agent, so their policies wait for no step that could fail.
+    if node_config.built_in_network {
+        node.follow_nodes(server)?;
+        policy::start(&mut node.jobs, layout, config.kubeconfig(Identity::KubeProxy, server)?)?;
+    }
     proxy_and_registries::authorities(&config, &resolved)?;
     let variables = proxy_and_registries::variables(&config, node_config, &resolved);
     boot::first_boot(layout, &role_config.boot, &variables).await?;
     prepare_network(node, node_config, role_config)?;
 
-    // A cluster that someone else runs has no endpoint of Stockman's, and is reached directly.
-    let has_proxy = node_config.cluster.endpoint.is_some();
-    let server = &if has_proxy { layout.proxy_url() } else { node_config.server.clone() };
     let os = OsFacts::read(&layout.root);
     let components = Worker { config: &config, node_config, role_config, server, os };
     node.supervisor.run(components.containerd(&resolved)?)?;
@@ -64,7 +69,6 @@ pub async fn pass(
         start_volumes_and_balancers(node, server)?;
     }
     if node_config.built_in_network {
-        node.follow_nodes(server)?;
         let always_tunnels = role_config.tunnels_pods;
         node.jobs
             .ensure("update the routes to pods", move |inputs| pods::route(inputs, always_tunnels));
@@ -84,7 +88,8 @@ fn prepare_network(
     boot::set_sysctls(layout, &role_config.boot)?;
     fs_err::create_dir_all(layout.path(pods::CNI_CONFIG_DIR))?;
     if node_config.built_in_network {
-        layout.nft(&masquerade("stockman", &node_config.cluster.pod_ranges()))?;
+        let ranges = node_config.cluster.pod_ranges();
+        layout.nft(&(masquerade("stockman", &ranges) + &pods::keep_addresses(&ranges)))?;
     } else {
         node.installer.copy_cni_plugins(&layout.path(STANDARD_CNI_DIR))?;
     }
