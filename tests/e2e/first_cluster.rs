@@ -22,6 +22,14 @@ fn up_gives_a_cluster_that_runs_pods() {
         &demo.fetch("client", "http://hello.default.svc.cluster.local"),
         &["hello from", &server],
     );
+    demo.kubectl(r#"apply -f "$REPO/examples/default-deny.yaml""#);
+    let hello = demo.select("pods -l app=hello", ".status.podIP").remove(0);
+    let connect = demo.script(&format!("exec client -- nc -w 1 {hello} 80"));
+    eventually("the policy closes the server", || {
+        String::from_utf8_lossy(&host.attempt(&connect).stderr).contains("timed out")
+    });
+    demo.kubectl("delete networkpolicy default-deny");
+    eventually("the server is open again", || host.succeeds(&connect));
     demo.deploy_hello();
     assert_says(&demo.fetch("client", "http://hello"), &["hello from"]);
     assert_says(&demo.kubectl("logs deployment/hello"), &["hello from"]);

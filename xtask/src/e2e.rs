@@ -17,7 +17,8 @@ use crate::{
 };
 
 /// The tests of the slow suites that CI runs. `install_for_samples` gets what they need.
-const SAMPLES: [&str; 5] = [
+const SAMPLES: [&str; 6] = [
+    "apps::policies::agreement::twenty_seeds_give_the_connections_that_the_model_predicts",
     "apps::stateful::a_volume_on_a_machines_disk_holds_up_its_rollout_until_that_is_waived",
     "devices::a_claim_grows_only_the_pool_with_its_device_which_then_returns_to_zero",
     "drills::control_plane::a_control_plane_is_replaced_and_then_restored_from_a_directory",

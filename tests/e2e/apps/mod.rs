@@ -4,6 +4,7 @@ mod addons;
 mod detach;
 mod dual_stack;
 mod networks;
+mod policies;
 mod settings;
 mod stateful;
 

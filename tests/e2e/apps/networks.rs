@@ -69,7 +69,10 @@ fn a_cluster_can_bring_its_own_cni() {
     own.kubectl("wait --for=create serviceaccount/default --timeout 150s");
     own.kubectl("apply -f installer.json");
     own.admin("wait nodepool/workers --for=condition=Ready --timeout 150s");
+    own.kubectl(r#"apply -f "$REPO/examples/default-deny.yaml""#);
     own.deploy_hello();
+    assert!(!host.on(&node, "/opt/stockman/bin/nft list tables").contains("stockman-policy"));
+    assert!(!own.kubectl("get clusterroles").contains("stockman:network-policy"));
     assert!(
         own.select("pods -l app=hello", ".status.podIP")
             .iter()

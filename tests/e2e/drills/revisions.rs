@@ -54,6 +54,13 @@ fn the_earlier_releases_home_is_taken_over_under_a_writer_and_its_backups_restor
     let host = Host::new();
     let demo = up_with_the_earlier_release(&host);
     demo.pod_on(&demo.workers()[0], "steady", "sleep 1d");
+    demo.kubectl(r#"apply -f "$REPO/examples/default-deny.yaml""#);
+    demo.kubectl("-n kube-system rollout status daemonset/coredns --timeout 150s");
+    let dns = demo.select("pods -n kube-system", ".status.podIP").remove(0);
+    let connects = |pod: &str, port: u16| {
+        host.succeeds(&demo.script(&format!("exec {pod} -- nc -w 2 {dns} {port}")))
+    };
+    eventually("the earlier release ignores the policy", || connects("steady", 8181));
     let (writer, before) = (demo.start_writing(), machines_and_pods(&demo));
     host.run(&format!(
         r#"sed "s|/var/backups/stockman|$HOME/backups|" "$REPO/examples/backups.yaml" > policy.yaml
@@ -73,6 +80,10 @@ fn the_earlier_releases_home_is_taken_over_under_a_writer_and_its_backups_restor
     assert!(writer.assert_nothing_lost() < LONGEST_GAP);
     assert_eq!(machines_and_pods(&demo), before);
     assert_eq!(host.run("stockman plan -f fleet.yaml"), "No changes.");
+    demo.pod_on(&demo.workers()[0], "later", "sleep 1d");
+    for pod in ["steady", "later"] {
+        assert!(connects(pod, 53) && !connects(pod, 8181), "the policy does not hold for {pod}");
+    }
 
     let instances = "pgrep -f '^stockman local-helper init'";
     let running = host.run(instances);

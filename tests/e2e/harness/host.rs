@@ -152,6 +152,11 @@ impl Host {
         self.run(&format!("nsenter --all --target {} {command}", self.init_of(machine)))
     }
 
+    /// The network namespace of one of the host's processes.
+    pub fn network_of(&self, pid: &str) -> std::fs::File {
+        std::fs::File::open(format!("/proc/{}/root/proc/{pid}/ns/net", self.holder.id())).unwrap()
+    }
+
     /// Every process is killed, and every namespace and cgroup is gone. Only the disk stays.
     pub fn reboot(&mut self) {
         self.power_off();
