@@ -5,6 +5,7 @@ mod detach;
 mod dual_stack;
 mod hardening;
 mod networks;
+mod policies;
 mod settings;
 mod stateful;
 
