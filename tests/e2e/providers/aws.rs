@@ -11,7 +11,7 @@ fn peer() -> Peer {
         site: json!({
             "provider": "aws",
             "access": { "secret": "cloud", "region": "us-east-2", "endpoint": "http://127.0.0.1:5555" },
-            "template": { "ami": { "filters": [{ "name": "name", "values": ["debian"] }] } },
+            "template": { "ami": { "filters": [{ "name": "name", "values": ["debian"] }, { "name": "owner-id", "values": ["123456789012"] }] } },
             "zones": ["us-east-2a", "us-east-2b"],
             "machineTypes": [{ "name": "small", "id": "t3.small", "cpus": 2, "memoryMiB": 2048 }],
             "volumeTypes": [{ "name": "gp3" }],
@@ -50,6 +50,7 @@ fn aws_takes_openshifts_spec_and_its_user_data_makes_nodes() {
         &[
             ("/instanceType", json!("m5.gigantic"), r#"no instance type "m5.gigantic""#),
             ("/ami", json!({ "id": "ami-00000000" }), "no ami with image-id=ami-00000000"),
+            ("/ami/filters", json!([{ "name": "name", "values": ["debian"] }]), "anyone's image"),
             (
                 "/placement/availabilityZone",
                 json!("us-east-2c"),

@@ -47,10 +47,14 @@ struct Matches<R> {
     wanted: String,
 }
 
+fn given_id(given: &Reference) -> Option<&str> {
+    let in_arn = given.arn.rsplit('/').next().unwrap_or_default();
+    [given.id.as_str(), in_arn].into_iter().find(|id| !id.is_empty())
+}
+
 /// `within` narrows the search further, unless the spec left its value out.
 async fn resolve<R: Resource>(api: &Api, given: &Reference, within: Filter) -> Result<Matches<R>> {
-    let in_arn = given.arn.rsplit('/').next().unwrap_or_default();
-    let mut filters = match [given.id.as_str(), in_arn].into_iter().find(|id| !id.is_empty()) {
+    let mut filters = match given_id(given) {
         Some(id) => vec![filter(R::ID_FILTER, id)],
         None => given.filters.clone(),
     };
@@ -90,7 +94,38 @@ async fn check_region(api: &Api, spec: &Spec) -> Result<()> {
     Ok(())
 }
 
+/// Anyone can publish an image under any name, and the newest match would boot.
+fn check_image_owner(ami: &Reference) -> Result<()> {
+    let names_its_source = |filter: &Filter| {
+        let is_exact = |value: &String| match filter.name.as_str() {
+            "owner-id" | "image-id" => !value.is_empty() && !value.contains(['*', '?']),
+            // The alias `aws-marketplace` stands for every seller there.
+            "owner-alias" => value == "amazon",
+            _ => false,
+        };
+        !filter.values.is_empty() && filter.values.iter().all(is_exact)
+    };
+    let is_searched = given_id(ami).is_none() && !ami.filters.is_empty();
+    if is_searched && !ami.filters.iter().any(names_its_source) {
+        let fix = "add the filter owner-id with its publisher's account, or give ami.id";
+        return Err(Fault::invalid(format!("ami.filters would match anyone's image; {fix}")));
+    }
+    Ok(())
+}
+
+/// The metadata service holds the enrolment token and the instance's role.
+fn check_metadata_service(spec: &Spec) -> Result<()> {
+    let asked = &spec.metadata_service_options.authentication;
+    if asked.is_empty() || asked.eq_ignore_ascii_case("Required") {
+        return Ok(());
+    }
+    let field = "metadataServiceOptions.authentication";
+    Err(Fault::invalid(format!("{field} is {asked:?}, and IMDSv2 is required; write Required")))
+}
+
 pub async fn parameters(api: &Api, spec: &Spec) -> Result<Parameters> {
+    check_image_owner(&spec.ami)?;
+    check_metadata_service(spec)?;
     check_region(api, spec).await?;
     let images = resolve::<Image>(api, &spec.ami, filter("state", "available")).await?.found;
     let newest = images.into_iter().max_by(|a, b| a.creation_date.cmp(&b.creation_date));
@@ -107,7 +142,6 @@ pub async fn parameters(api: &Api, spec: &Spec) -> Result<Parameters> {
 
     let is_confidential =
         spec.cpu_options.confidential_compute == "AMDEncryptedVirtualizationNestedPaging";
-    let tokens = spec.metadata_service_options.authentication.to_lowercase();
     let parameters = Parameters::of("ImageId", &image.image_id)
         .with("InstanceType", &spec.instance_type)
         .with("MinCount", 1)
@@ -119,7 +153,10 @@ pub async fn parameters(api: &Api, spec: &Spec) -> Result<Parameters> {
         .with_given("Placement.Tenancy", &spec.placement.tenancy)
         .with_given("Placement.GroupName", &spec.placement_group_name)
         .with_given("Placement.PartitionNumber", &spec.placement_group_partition.unwrap_or(0))
-        .with_given("MetadataOptions.HttpTokens", &tokens)
+        .with("MetadataOptions.HttpEndpoint", "enabled")
+        .with("MetadataOptions.HttpTokens", "required")
+        // The reply with a session's token then ends at the node, and reaches no pod.
+        .with("MetadataOptions.HttpPutResponseHopLimit", 1)
         .with_given(
             "CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId",
             &spec.capacity_reservation_id,

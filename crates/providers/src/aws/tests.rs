@@ -210,7 +210,6 @@ async fn a_launch_carries_the_whole_spec_and_happens_once() {
         "securityGroups": [{ "arn": "arn:aws:ec2:group/sg-2" }, { "id": "sg-1" }, { "id": "sg-1" }],
         "tags": [{ "name": "team", "value": "R&D" }, { "name": tags::OWNER, "value": "forged" }],
         "publicIp": false, "networkInterfaceType": "EFA", "spotMarketOptions": { "maxPrice": "0.1" },
-        "metadataServiceOptions": { "authentication": "Required" },
         "blockDevices": [
             { "ebs": { "volumeSize": 20, "kmsKey": { "arn": "kms" } } },
             { "deviceName": "/dev/sdb", "noDevice": "yes" },
@@ -231,6 +230,7 @@ async fn a_launch_carries_the_whole_spec_and_happens_once() {
         ("KeyName", None),
         ("CpuOptions.AmdSevSnp", None),
         ("MetadataOptions.HttpTokens", Some("required")),
+        ("MetadataOptions.HttpPutResponseHopLimit", Some("1")),
         ("NetworkInterface.1.DeviceIndex", Some("0")),
         ("NetworkInterface.1.AssociatePublicIpAddress", Some("false")),
         ("NetworkInterface.1.InterfaceType", Some("efa")),
@@ -281,7 +281,16 @@ async fn an_instance_that_ends_as_it_starts_says_why_and_the_next_has_a_new_toke
 #[tokio::test(start_paused = true)]
 async fn a_mistake_in_the_spec_is_named_and_launches_nothing() {
     let (ec2, cloud) = start(Ec2::default()).await;
+    let image_by = |name: &str, values: &[&str]| {
+        let named = json!({ "name": "name", "values": ["debian-*"] });
+        json!({ "ami": { "filters": [named, { "name": name, "values": values }] } })
+    };
     let cases = [
+        (image_by("is-public", &["false"]), "anyone's image; add the filter owner-id"),
+        (image_by("owner-id", &[]), "anyone's image"),
+        (image_by("owner-id", &["123456789012", "*"]), "anyone's image"),
+        (image_by("owner-alias", &["aws-marketplace"]), "anyone's image"),
+        (json!({ "metadataServiceOptions": { "authentication": "Optional" } }), "IMDSv2"),
         (json!({ "placement": { "region": "far" } }), "placement.region is far"),
         (json!({ "instanceType": "missing" }), "test has no instance type"),
         (json!({ "ami": { "id": "missing" } }), "no ami with image-id=missing, state=available"),
@@ -296,7 +305,9 @@ async fn a_mistake_in_the_spec_is_named_and_launches_nothing() {
         assert!(fault.message.contains(cause), "{fault}");
         assert_eq!(cloud.dry_run(&order(changes).resolved_spec).await, Err(fault));
     }
-    cloud.dry_run(&order(json!({})).resolved_spec).await.unwrap();
+    for changes in [json!({}), image_by("owner-id", &["123456789012"])] {
+        cloud.dry_run(&order(changes).resolved_spec).await.unwrap();
+    }
     assert_eq!(ec2.lock().state, None);
 }
 

@@ -38,7 +38,11 @@ impl Project {
                 "flavors",
                 ["x", "y", "small"].map(|name| json!({ "id": format!("{name}-id"), "name": name })),
             )
-            .with("images", [json!({ "id": "debian-id", "name": "debian" })])
+            .with("images", [
+                json!({ "id": "debian-id", "name": "debian", "visibility": "public" }),
+                json!({ "id": "copy-id", "name": "debian", "visibility": "shared", "owner": "q" }),
+                json!({ "id": "theirs-id", "name": "theirs", "visibility": "shared", "owner": "q" }),
+            ])
             .with(
                 "volume_types",
                 [json!({ "id": "fast-id", "name": "fast" }), json!({ "id": "t", "name": null })],

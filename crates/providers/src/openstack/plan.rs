@@ -110,7 +110,18 @@ async fn image(api: &Api, spec: &Spec) -> Result<String> {
         ));
     }
     let by = query([(if is_uuid(given) { "id" } else { "name" }, given), ("status", "active")]);
-    Ok(only(api.list::<Image>(by).await?, &format!("image {given:?}"))?.id)
+    let mut images: Vec<Image> = api.list(by).await?;
+    if !is_uuid(given) && !images.is_empty() {
+        // Any project can give an image any name. Only the cloud's administrators publish one.
+        let project = api.login().project.clone();
+        images
+            .retain(|image| image.visibility == "public" || image.owner.as_ref() == Some(&project));
+        if images.is_empty() {
+            let message = format!("image {given:?} is another project's; name it by its id");
+            return Err(Fault::invalid(message));
+        }
+    }
+    Ok(only(images, &format!("image {given:?}"))?.id)
 }
 
 pub async fn server_group(api: &Api, spec: &Spec) -> Result<Option<String>> {

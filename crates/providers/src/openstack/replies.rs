@@ -52,7 +52,7 @@ resource!(FloatingIp, Neutron, "floatingips", "floatingip");
 resource!(struct Network, Neutron, "networks", "network");
 resource!(struct SecurityGroup, Neutron, "security-groups", "security_group");
 resource!(struct Trunk, Neutron, "trunks", "trunk");
-resource!(struct Image, Glance, "images", "image");
+resource!(Image, Glance, "images", "image");
 resource!(Volume, Cinder, "volumes", "volume", listed at "volumes/detail");
 resource!(VolumeType, Cinder, "types", "volume_type");
 
@@ -65,6 +65,15 @@ fn texts<'de, D: Deserializer<'de>>(from: D) -> Result<StringMap, D::Error> {
 /// Neutron writes an empty text for an id that is not set.
 fn optional_id<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
     Ok(Some(String::deserialize(from)?).filter(|id| !id.is_empty()))
+}
+
+#[derive(Deserialize)]
+pub struct Image {
+    pub id: String,
+    /// A project's id.
+    pub owner: Option<String>,
+    #[serde(default)]
+    pub visibility: String,
 }
 
 #[derive(Deserialize)]

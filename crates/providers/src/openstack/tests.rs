@@ -165,6 +165,7 @@ async fn a_mistake_in_the_spec_is_named_and_makes_nothing() {
         (json!({ "availabilityZone": "b" }), "no zone"),
         (json!({ "keyName": "mine" }), "no key pair"),
         (json!({ "image": "" }), "no image is named"),
+        (json!({ "image": "theirs" }), "is another project's; name it by its id"),
         (json!({ "rootVolume": { "diskSize": 1, "sourceUUID": "arch" } }), "no image \"arch\""),
         (json!({ "rootVolume": {} }), "diskSize"),
         (json!({ "rootVolume": { "diskSize": 1, "volumeType": "slow" } }), "no volume type"),
