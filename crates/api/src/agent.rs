@@ -193,6 +193,10 @@ pub struct NodeConfig {
     pub built_in_network: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub firewall: Option<Firewall>,
+    /// The address that the provider gives for each machine with an agent, this one included. No
+    /// Node's word counts against it. Empty: not known.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub machines: BTreeMap<String, Ipv4Addr>,
     /// This node configuration is the last.
     #[serde(default)]
     pub detached: bool,
@@ -234,6 +238,9 @@ pub struct ControlPlaneConfig {
     pub first_etcd_revision: u64,
     /// False once its API server is to stop.
     pub serves: bool,
+    /// Whatever its components dial is dialled by one of the cluster's nodes.
+    #[serde(default, skip_serializing_if = "crate::schema::is_default")]
+    pub dials_through_nodes: bool,
     pub oidc: Option<Box<Oidc>>,
     pub etcd_ca: String,
     pub front_proxy_ca: String,

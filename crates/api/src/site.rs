@@ -140,6 +140,9 @@ pub struct SiteStatus {
     /// On bare metal: the owner tags of each host that is claimed.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub claims: Claims,
+    /// On bare metal: whom each host has served since it was last installed or freed.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub used_hosts: BTreeMap<String, crate::HostUse>,
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }

@@ -95,6 +95,7 @@ impl ClusterCredentials {
             origin: Origin::Empty,
             first_etcd_revision: 0,
             serves: true,
+            dials_through_nodes: false,
             oidc: None,
             etcd_ca: self.root(&self.etcd_ca, trusted).to_owned(),
             front_proxy_ca: self.root(&self.front_proxy_ca, trusted).to_owned(),

@@ -36,6 +36,7 @@ pub fn config(
         origin,
         first_etcd_revision,
         serves: !machine.annotations().contains_key(keys::STANDING_DOWN),
+        dials_through_nodes: super::firewall::dials_through_nodes(cluster),
         oidc: cluster.spec.oidc.clone().filter(|oidc| validation::oidc(oidc).is_ok()).map(Box::new),
         etcd_ca: keys.etcd_ca,
         front_proxy_ca: keys.front_proxy_ca,
