@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::schema;
+use crate::{SiteStatus, schema};
 
 /// Their claims have to fit in the Site's status.
 pub const MAX_HOSTS: usize = 1000;
@@ -51,4 +51,61 @@ pub struct Bmc {
     /// turned off once it is released.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+}
+
+/// Whom a host has served. Its user was root on it, so no cleaning makes it safe for another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HostUse {
+    /// The host is known by this too, so that another name does not free it.
+    pub address: Ipv4Addr,
+    /// Absent: the operator.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
+    /// Why nobody may take the host, not even that tenant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quarantine: Option<String>,
+}
+
+impl HostUse {
+    /// Returns true if that tenant, or with `None` the operator, may take the host as it is.
+    pub fn admits(&self, tenant: Option<&str>) -> bool {
+        self.quarantine.is_none() && self.tenant.as_deref() == tenant
+    }
+}
+
+/// For the operator alone, since it names a tenant.
+impl std::fmt::Display for HostUse {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (&self.quarantine, &self.tenant) {
+            (Some(cause), _) => write!(f, "in quarantine, since {cause}"),
+            (None, Some(tenant)) => write!(f, "kept for tenant {tenant}"),
+            (None, None) => f.write_str("kept for the operator"),
+        }
+    }
+}
+
+impl Host {
+    /// The URL of the installer that it boots if it is off as it is claimed.
+    pub fn install_image(&self) -> Option<&String> {
+        self.bmc.as_ref()?.image.as_ref()
+    }
+}
+
+impl SiteStatus {
+    /// There are two if hosts have swapped their names or addresses, and both then count.
+    pub fn uses_of(&self, host: &Host) -> impl Iterator<Item = &HostUse> {
+        let all = self.used_hosts.iter();
+        all.filter(|(name, used)| **name == host.name || used.address == host.address)
+            .map(|(_, used)| used)
+    }
+
+    /// Returns true if that tenant may take the host without its being installed afresh.
+    pub fn host_admits(&self, host: &Host, tenant: Option<&str>) -> bool {
+        self.uses_of(host).all(|used| used.admits(tenant))
+    }
+
+    pub fn forget_uses(&mut self, host: &Host) {
+        self.used_hosts.retain(|name, used| *name != host.name && used.address != host.address);
+    }
 }

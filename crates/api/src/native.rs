@@ -92,4 +92,7 @@ pub(crate) fn without_blanks(value: Value) -> Value {
 #[serde(default)]
 pub struct Candidates {
     pub hosts: Vec<String>,
+    /// Whose the Machine is. Absent: the operator's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
 }

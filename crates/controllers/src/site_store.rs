@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use kube::{Api, Client, api::PostParams};
-use stockman_api::{Claims, Fault, FaultKind, Site, StringMap, keys};
+use stockman_api::{Fault, FaultKind, Site, SiteStatus, StringMap, keys};
 use stockman_providers::SiteStore;
 use stockman_store::{request_fault, secret_files, system_secrets};
 
@@ -18,18 +18,18 @@ impl SiteStore for StoredSites {
         found.as_ref().map(secret_files).ok_or_else(|| Fault::new(FaultKind::Denied, absent()))
     }
 
-    async fn claims(
+    async fn status(
         &self,
         site: &str,
-        edit: &(dyn for<'c> Fn(&'c mut Claims) + Sync),
-    ) -> Result<Claims, Fault> {
+        edit: &(dyn for<'s> Fn(&'s mut SiteStatus) + Sync),
+    ) -> Result<SiteStatus, Fault> {
         let sites = Api::<Site>::all(self.0.clone());
         loop {
             let mut stored = sites.get(site).await.map_err(Fault::transient)?;
-            let claims = &mut stored.status.get_or_insert_default().claims;
-            let before = claims.clone();
-            edit(claims);
-            let after = claims.clone();
+            let status = stored.status.get_or_insert_default();
+            let before = status.clone();
+            edit(status);
+            let after = status.clone();
             if after == before {
                 return Ok(after);
             }

@@ -113,7 +113,7 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
         Waiting::Unconfirmed => "`stockman restore store` shows the plan, and asks".to_owned(),
         Waiting::Superseded => "`stockman stop` here, and use the restored home".to_owned(),
         Waiting::NodeTooOld { .. } => "let its pool finish rolling out, or replace the machine".to_owned(),
-        Waiting::NoFreeHost(_) => "add a host to the Site; or, to replace a pool's machines on their own hosts, set maxSurge to 0 and maxUnavailable to 1".to_owned(),
+        Waiting::NoFreeHost(_) => "add a host to the Site, or see with `stockman site check` which can be freed; or, to replace a pool's machines on their own hosts, set maxSurge to 0 and maxUnavailable to 1".to_owned(),
         Waiting::Unreadable { object, .. } => format!("correct that field with `kubectl edit {object}`, or apply the object again"),
         Waiting::EtcdFull(_) => "delete objects that the cluster does not need; etcd then accepts writes again by itself".to_owned(),
         Waiting::EtcdCorrupt(_) => "`stockman restore cluster NAME`".to_owned(),

@@ -1,7 +1,7 @@
 //! A Site belongs to one home, and cannot go while anything uses it.
 
 use kube::ResourceExt;
-use stockman_api::{Kind, Site, keys, validation};
+use stockman_api::{HostUse, Kind, MachineUid, Power, Site, SiteStatus, keys, validation};
 
 use crate::{Outcome, Verb, Waiting, facts::absence, objects::Managed, orphans, pass::Pass};
 
@@ -14,10 +14,34 @@ pub fn plan(pass: &mut Pass<'_>) {
         let reached =
             pass.inventory(&site.name_any()).ok().and_then(|inventory| inventory.account.clone());
         status.account = status.account.or(reached.filter(|_| !site.is_deleting()));
+        record_hosts_in_use(pass, site, &mut status);
         pass.conclude(Kind::Site, site, &mut status.conditions, &outcome);
         let listed = pass.snapshot.inventories.contains_key(&site.name_any());
         if site.status.as_ref() != Some(&status) && (listed || site.home().is_none()) {
             pass.write(Verb::UpdateStatus, Site { status: Some(status), ..site.clone() });
+        }
+    }
+}
+
+/// A claim records its host's tenant. This does so for a host that runs with no such record, which
+/// would otherwise go into quarantine as it is released.
+fn record_hosts_in_use(pass: &Pass<'_>, site: &Site, status: &mut SiteStatus) {
+    let Ok(inventory) = pass.inventory(&site.name_any()) else { return };
+    for host in &site.spec.hosts {
+        let claim = status.claims.get(&host.name);
+        let Some(uid) = claim.and_then(|tags| tags.get(keys::MACHINE_TAG)) else { continue };
+        if status.used_hosts.contains_key(&host.name) {
+            continue;
+        }
+        let mut instances =
+            inventory.instances.get(&MachineUid::from(uid.as_str())).into_iter().flatten();
+        if let Some(instance) = instances.find(|instance| instance.power != Power::Unfinished)
+            && let Some(scope) = pass.snapshot.scopes.get(&instance.owner.machine.namespace)
+            && let Some(cluster) = scope.cluster()
+        {
+            let tenant = cluster.tenant().map(str::to_owned);
+            let used = HostUse { address: host.address, tenant, quarantine: None };
+            status.used_hosts.insert(host.name.clone(), used);
         }
     }
 }
@@ -63,4 +87,32 @@ fn release(pass: &mut Pass<'_>, site: &Site) -> Outcome {
         pass.write(Verb::Update, site.without_finalizer(keys::FINALIZER));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use stockman_api::Object;
+
+    use super::*;
+    use crate::fixtures::*;
+
+    #[test]
+    fn a_host_that_runs_with_no_record_is_put_down_to_its_clusters_tenant() {
+        let host = |n: u8| json!({ "name": format!("r{n}"), "address": format!("10.0.1.{n}"), "hostKey": "" });
+        let mut fleet = Fleet::new();
+        fleet.add(site(json!({
+            "metadata": { "finalizers": [keys::FINALIZER] },
+            "spec": { "provider": "baremetal", "hosts": [host(3), host(4)] },
+            "status": { "claims": { "r3": { keys::MACHINE_TAG: "w-uid" } } },
+        })));
+        fleet.add(cluster(json!({ "metadata": { "labels": { keys::TENANT_LABEL: "acme" } } })));
+        fleet.add_running(worker("w", 3, json!({})));
+        let plan = fleet.plan_global();
+        let used = plan.writes.values().find_map(|write| match &write.object {
+            Object::Site(site) => Some(json!(site.status.as_ref()?.used_hosts)),
+            _ => None,
+        });
+        assert_eq!(used, Some(json!({ "r3": { "address": "10.0.1.3", "tenant": "acme" } })));
+    }
 }

@@ -11,7 +11,7 @@ use axum::{Router, extract::Request, http::HeaderMap, response::Response};
 use parking_lot::Mutex;
 use serde_json::{Value, from_value, json};
 use stockman_api::{
-    Claims, MachineId, OwnerTags, Site, StoreIdentity, StringMap,
+    MachineId, OwnerTags, Site, SiteStatus, StoreIdentity, StringMap,
     agent::{LogRequest, Sensitive, UserData},
 };
 
@@ -95,7 +95,7 @@ pub fn host(dir: &Path) -> Host {
 #[derive(Default)]
 pub struct MemoryStore {
     pub secret: Mutex<StringMap>,
-    pub claims: Mutex<Claims>,
+    pub status: Mutex<SiteStatus>,
 }
 
 #[async_trait]
@@ -104,14 +104,14 @@ impl SiteStore for MemoryStore {
         Ok(self.secret.lock().clone())
     }
 
-    async fn claims(
+    async fn status(
         &self,
         _: &str,
-        edit: &(dyn for<'c> Fn(&'c mut Claims) + Sync),
-    ) -> Result<Claims> {
-        let mut claims = self.claims.lock();
-        edit(&mut claims);
-        Ok(claims.clone())
+        edit: &(dyn for<'s> Fn(&'s mut SiteStatus) + Sync),
+    ) -> Result<SiteStatus> {
+        let mut status = self.status.lock();
+        edit(&mut status);
+        Ok(status.clone())
     }
 }
 

@@ -21,6 +21,7 @@ from blank import PEERS, Server, helper
 PASSWORD, INSTALLER = "demo-password", b"an installer"
 SSHD = "UsePAM no\nStrictModes no\nAuthorizedKeysFile /etc/ssh/authorized\n"
 # All that a host has which no machine wrote.
+USED = "etc/stockman-used"
 OWN = ("opt/test", "opt/openssh", "etc/ssh", "etc/pam.d", "var/log/services.log")
 lock = threading.RLock()
 
@@ -61,6 +62,7 @@ class Host(Server):
             self.switch(True)
 
     def install(self):
+        (self.root / USED).unlink(missing_ok=True)
         shutil.copytree(PEERS / "openssh", self.root / "opt/openssh", True, dirs_exist_ok=True)
 
     def switch(self, on):
@@ -131,7 +133,7 @@ class Host(Server):
         """Each file that is neither the host's own nor one that any system has in /etc."""
         paths = (path for top in ("etc", "opt", "var") for path in (self.root / top).rglob("*"))
         names = (str(p.relative_to(self.root)) for p in paths if p.is_file() or p.is_symlink())
-        is_usual = lambda name: name.count("/") == 1 and "stockman" not in name
+        is_usual = lambda name: name.count("/") == 1 and "stockman" not in name or name == USED
         return [f"{self.name}:{n}" for n in names if not n.startswith(OWN) and not is_usual(n)]
 
 

@@ -1,11 +1,14 @@
 //! Claims a host and releases it. Each stage is noted in the claim before it begins, so that
 //! whoever carries on after a crash knows how far the host may have been changed.
 
-use stockman_api::{Claims, Fault, FaultKind, Host, Instance, OwnerTags, StringMap};
+use stockman_api::{
+    Claims, Fault, FaultKind, Host, Instance, OwnerTags, StringMap, native::Candidates,
+};
 
 use super::{
     scripts::{self, HostState},
     session::{ADDRESS, BareMetal, PowerState},
+    used_hosts,
 };
 use crate::{
     Order, Result,
@@ -14,6 +17,7 @@ use crate::{
 };
 
 const STAGE: &str = "stockman-stage";
+const NOT_ERASED: &str = "its installer did not erase it, so check its bmc.image";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -59,8 +63,9 @@ fn unusable(reason: &str) -> Fault {
     Fault::new(FaultKind::Quota, format!("{reason}; clean it, or remove it from the Site"))
 }
 
-fn install_image(host: &Host) -> Option<&String> {
-    host.bmc.as_ref()?.image.as_ref()
+/// Tenants read this, so it does not say whose the host was.
+fn withheld(fix: &str) -> Fault {
+    Fault::new(FaultKind::Quota, format!("it may hold data of its last user; {fix}"))
 }
 
 impl BareMetal {
@@ -77,11 +82,11 @@ impl BareMetal {
     }
 
     /// Takes the host that the Machine has begun with, or else the first usable one of `candidates`.
-    pub(super) async fn claim(&self, candidates: &[String], order: &Order) -> Result<Instance> {
+    pub(super) async fn claim(&self, candidates: &Candidates, order: &Order) -> Result<Instance> {
         let owner = &order.owner;
         let mut first_refusal = None;
         let begun = self.claim_of(owner).await?.map(|(name, _)| name);
-        for name in begun.iter().chain(candidates) {
+        for name in begun.iter().chain(&candidates.hosts) {
             let take = |claims: &mut Claims| {
                 claims.entry(name.clone()).or_insert_with(|| self.tagger.pairs(owner));
             };
@@ -90,10 +95,10 @@ impl BareMetal {
                 continue;
             };
             let Some(host) = self.host(name) else {
-                self.forget(name, owner).await?;
+                self.release_claim(owner).await?;
                 continue;
             };
-            let joined = self.join(host, claim, order).await;
+            let joined = self.join(host, claim, order, candidates.tenant.as_deref()).await;
             let now = self.claim_of(owner).await?;
             let Err(fault) = joined else {
                 let made = now.and_then(|(name, claim)| {
@@ -114,16 +119,31 @@ impl BareMetal {
             .unwrap_or(Fault::transient("other machines were quicker to the free hosts")))
     }
 
-    async fn join(&self, host: &Host, claim: &StringMap, order: &Order) -> Result<()> {
+    async fn join(
+        &self,
+        host: &Host,
+        claim: &StringMap,
+        order: &Order,
+        tenant: Option<&str>,
+    ) -> Result<()> {
         if claim.contains_key(ADDRESS) {
             return Ok(());
         }
         let owner = &order.owner;
         let stage = Stage::of(claim);
         if stage != Stage::Marked {
-            if let HostState::Unusable(reason) = self.bring_up(host, stage, owner).await? {
-                return Err(unusable(&reason));
+            // The planner's snapshot may be old. This is read with the claim held, so it is not.
+            let is_anothers = !self.status().await?.host_admits(host, tenant);
+            if is_anothers {
+                self.ensure_installable(host, stage).await?;
             }
+            if let HostState::Unusable(reason) = self.bring_up(host, stage, owner).await? {
+                return Err(if is_anothers { withheld(NOT_ERASED) } else { unusable(&reason) });
+            }
+            if is_anothers && self.ssh.run(host, scripts::USED).await?.trim() != scripts::UNUSED {
+                return Err(withheld(NOT_ERASED));
+            }
+            self.record_use(host, tenant).await?;
             self.enter(Stage::Marked, host, owner).await?;
         }
         let script = scripts::join(&self.tagger.text(owner), &order.user_data)?;
@@ -140,11 +160,21 @@ impl BareMetal {
         .await
     }
 
+    /// Fails unless bringing the host up will boot its installer.
+    async fn ensure_installable(&self, host: &Host, stage: Stage) -> Result<()> {
+        let bmc = self.bmc(host).await?.filter(|_| host.install_image().is_some());
+        match bmc {
+            None => Err(withheld("reinstall it, and run `stockman site free`")),
+            Some(bmc) if stage == Stage::Powered || bmc.is_off().await? => Ok(()),
+            Some(_) => Err(withheld("turn it off, so that it is reinstalled")),
+        }
+    }
+
     /// A host that is on is never booted from an image, since it may be somebody's.
     async fn bring_up(&self, host: &Host, stage: Stage, owner: &OwnerTags) -> Result<HostState> {
         let mark = self.tagger.text(owner);
         let Some(bmc) = self.bmc(host).await? else { return self.host_state(host, &mark).await };
-        let image = install_image(host);
+        let image = host.install_image();
         if bmc.is_off().await? {
             self.enter(Stage::Powered, host, owner).await?;
             if image.is_some() {
@@ -164,27 +194,37 @@ impl BareMetal {
     pub(super) async fn release_claim(&self, owner: &OwnerTags) -> Result<()> {
         let Some((name, claim)) = self.claim_of(owner).await? else { return Ok(()) };
         let stage = Stage::of(&claim);
-        // Taking a host off its Site is how one that will never answer again is given up.
-        if let Some(host) = self.host(&name)
-            && stage != Stage::Untouched
-        {
-            self.clean(host, stage, owner).await.map_err(|fault| {
+        let quarantine = match self.host(&name) {
+            _ if stage == Stage::Untouched => None,
+            Some(host) => self.clean(host, &claim, owner).await.map_err(|fault| {
                 let fix = "repair it, or remove it from the Site to release it without cleaning";
                 Fault::new(fault.kind, format!("host {name}: {fault}; {fix}"))
-            })?;
+            })?,
+            // Taking a host off its Site is how one that will never answer again is given up.
+            None => (stage != Stage::Cleaned).then_some(used_hosts::ABANDONED),
+        };
+        match stage {
+            Stage::Untouched | Stage::Powered => self.forget(&name, owner).await,
+            _ => self.end_use(&name, owner, quarantine).await,
         }
-        self.forget(&name, owner).await
     }
 
-    async fn clean(&self, host: &Host, stage: Stage, owner: &OwnerTags) -> Result<()> {
+    /// Returns why the host has to go into quarantine, if it does.
+    async fn clean(
+        &self,
+        host: &Host,
+        claim: &StringMap,
+        owner: &OwnerTags,
+    ) -> Result<Option<&'static str>> {
+        let stage = Stage::of(claim);
         let bmc = self.bmc(host).await?;
-        let installer = bmc.as_ref().filter(|_| install_image(host).is_some());
+        let installer = bmc.as_ref().filter(|_| host.install_image().is_some());
         if stage == Stage::Powered {
             // Whose it is was never seen, so it is left on.
             if let Some(bmc) = installer {
                 bmc.boot_from(None).await?;
             }
-            return Ok(());
+            return Ok(None);
         }
         if stage != Stage::Cleaned {
             let mark = self.tagger.text(owner);
@@ -195,9 +235,10 @@ impl BareMetal {
                 }
                 _ => self.host_state(host, &mark).await?,
             };
-            // It has become somebody else's, so it is neither cleaned nor turned off.
-            if let HostState::Unusable(_) = state {
-                return Ok(());
+            // It may have become somebody else's, so it is neither cleaned nor turned off.
+            let was_marked = stage == Stage::Marked && claim.contains_key(ADDRESS);
+            if matches!(state, HostState::Unusable(_)) || was_marked && state == HostState::Free {
+                return Ok(Some(used_hosts::MARK_CHANGED));
             }
             self.enter(Stage::Leaving, host, owner).await?;
             let script = scripts::release(&mark)?;
@@ -212,6 +253,6 @@ impl BareMetal {
         if let Some(bmc) = installer {
             bmc.switch(false).await?;
         }
-        Ok(())
+        Ok(None)
     }
 }

@@ -28,6 +28,10 @@ pub struct SimulatedHost {
     pub install_fails: bool,
     pub is_leaving: bool,
     pub has_cd: bool,
+    /// It has the file that a release leaves.
+    pub is_used: bool,
+    /// It boots from its disk, whatever is in its drive.
+    pub ignores_cd: bool,
     /// The status with which its BMC refuses everything.
     pub bmc_refusal: Option<u16>,
     pub bmc_requests: usize,
@@ -68,6 +72,9 @@ impl SimulatedHost {
             let word = script.rsplit_once(prefix)?.1.split_whitespace().next()?;
             Some(word.trim_matches('\'').to_owned())
         };
+        if script.contains(scripts::USED) {
+            return (0, if self.is_used { "" } else { scripts::UNUSED }.to_owned());
+        }
         let Some(owner) = word_after("\nowner=") else {
             let is_for_mark = script.contains(scripts::MARK);
             return (
@@ -94,6 +101,7 @@ impl SimulatedHost {
                 return (0, scripts::REBOOTING.to_owned());
             }
             self.mark = None;
+            self.is_used = true;
             "clean"
         } else if let Some(next) = word_after("!= ours ] || put_mark ") {
             self.mark = Some(next);
@@ -135,6 +143,10 @@ impl SimulatedHost {
                     "/reset" => self.is_off = body["ResetType"] == "ForceOff",
                     "/insert" | "/eject" => self.has_cd = path == "/insert",
                     _ => {}
+                }
+                if body["ResetType"] == "On" && self.has_cd && !self.ignores_cd {
+                    self.mark = None;
+                    self.is_used = false;
                 }
                 let detail = body["ResetType"]
                     .as_str()

@@ -11,5 +11,6 @@ mod session;
 mod ssh;
 #[cfg(test)]
 mod tests;
+mod used_hosts;
 
 pub use declaration::REGISTRATION;

@@ -90,7 +90,7 @@ impl Provider for BareMetal {
 
     async fn create(&self, order: Order) -> Result<Instance> {
         let candidates: Candidates = provider_spec(&order.resolved_spec)?;
-        self.claim(&candidates.hosts, &order).await
+        self.claim(&candidates, &order).await
     }
 
     async fn start(&self, instance: &Instance) -> Result<()> {
@@ -142,9 +142,20 @@ impl Provider for BareMetal {
     }
 
     async fn check_hosts(&self) -> Result<Vec<HostCheck>> {
-        let claims = &self.claims().await?;
+        let status = &self.status().await?;
         let checks = self.hosts.iter().map(|host| async move {
-            let state = self.examine(host, claims.get(&host.name)).await;
+            let claim = status.claims.get(&host.name);
+            let used = status.uses_of(host).max_by_key(|used| used.quarantine.is_some());
+            let state = match used.filter(|_| claim.is_none()) {
+                Some(used) if used.quarantine.is_some() => Err(Fault::transient(format!(
+                    "{used}; reinstall it, and run `stockman site free {} {}`",
+                    self.site, host.name
+                ))),
+                Some(used) => {
+                    self.examine(host, None).await.map(|state| format!("{state}, {used}"))
+                }
+                None => self.examine(host, claim).await,
+            };
             HostCheck { name: host.name.clone(), state }
         });
         Ok(join_all(checks).await)

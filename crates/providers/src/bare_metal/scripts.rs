@@ -1,4 +1,4 @@
-//! What runs on a host. Its own mark has the last word on whose it is, whatever any store says.
+//! What runs on a host. A host with another's mark is left alone, whatever any store says.
 
 use std::collections::BTreeSet;
 
@@ -54,6 +54,7 @@ for folder in $folders; do
   rmdir $folder 2> /dev/null || true
 done
 [ ! -e /root/.ssh/authorized_keys ] || sed -i '/ stockman-managed$/d' /root/.ssh/authorized_keys
+touch /etc/stockman-used
 rm $leaving
 rm $mark
 "#;
@@ -144,5 +145,10 @@ pub fn retag(owner: &str, next: &str) -> Result<String> {
 
 /// Prints whose the host is, or nothing.
 pub const MARK: &str = "cat /etc/stockman-owner 2> /dev/null || true";
+
+/// Prints [`UNUSED`] unless the file that a release leaves is there. That shows an installer which
+/// did not run, or left the disk as it was.
+pub const USED: &str = "[ -e /etc/stockman-used ] || echo unused";
+pub const UNUSED: &str = "unused";
 
 pub const CONSOLE: &str = "tail -c 60000 /var/log/stockman/agent.log";

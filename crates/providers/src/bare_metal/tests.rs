@@ -24,8 +24,12 @@ async fn connect(hosts: &[Value]) -> BareMetal {
 
 /// Machine `a`, on any of the Site's hosts.
 async fn create(cloud: &BareMetal) -> Result<Instance> {
+    create_for(cloud, "acme").await
+}
+
+async fn create_for(cloud: &BareMetal, tenant: &str) -> Result<Instance> {
     let names: Vec<&String> = cloud.hosts.iter().map(|host| &host.name).collect();
-    cloud.create(order_with(json!({ "hosts": names }), json!({}))).await
+    cloud.create(order_with(json!({ "hosts": names, "tenant": tenant }), json!({}))).await
 }
 
 async fn power(cloud: &BareMetal) -> Power {
@@ -51,7 +55,10 @@ async fn the_first_free_host_is_claimed_once_and_cleaned_after() {
     assert_eq!(free.lock().events, ["join", "clean"]);
     assert!(taken.lock().events.is_empty());
     assert_eq!(cloud.list().await.unwrap(), []);
-    assert_eq!(cloud.check_hosts().await.unwrap()[1].state.as_deref(), Ok("free"));
+    assert_eq!(
+        cloud.check_hosts().await.unwrap()[1].state.as_deref(),
+        Ok("free, kept for tenant acme")
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -64,7 +71,8 @@ async fn only_a_host_that_is_off_is_booted_from_its_image() {
         let cloud = connect(&[entry]).await;
         cloud.delete(&create(&cloud).await.unwrap()).await.unwrap();
         assert_eq!(host.lock().events, events);
-        assert_eq!(cloud.check_hosts().await.unwrap()[0].state.as_deref(), Ok("off"));
+        let check = cloud.check_hosts().await.unwrap().remove(0);
+        assert_eq!(check.state.as_deref(), Ok("off, kept for tenant acme"));
     }
 }
 
@@ -170,4 +178,63 @@ async fn a_host_whose_claim_was_lost_is_known_by_its_mark() {
     assert!(cloud.look_up(&machine_id("b")).await.unwrap().is_empty());
     host.lock().is_silent = true;
     assert!(cloud.look_up(&machine_id("a")).await.unwrap().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_released_host_serves_its_own_tenant_again_and_no_other_until_it_is_freed() {
+    let (host, entry) = SimulatedHost::default().start("r1").await;
+    let cloud = connect(&[entry]).await;
+    for _ in 0..2 {
+        cloud.delete(&create(&cloud).await.unwrap()).await.unwrap();
+        let refusal = create_for(&cloud, "rival").await.unwrap_err().message;
+        assert!(refusal.contains("site free") && !refusal.contains("acme"), "{refusal}");
+        assert_eq!(cloud.list().await.unwrap(), []);
+    }
+    assert_eq!(host.lock().events, ["join", "clean", "join", "clean"]);
+    cloud.store.status("site", &|status| status.used_hosts.clear()).await.unwrap();
+    create_for(&cloud, "rival").await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_was_not_cleaned_goes_to_nobody_however_free_it_looks() {
+    for (mark, is_listed) in [(Some("edited"), true), (None, true), (None, false)] {
+        let (host, entry) = SimulatedHost::default().start("r1").await;
+        let mut cloud = connect(&[entry]).await;
+        let instance = create(&cloud).await.unwrap();
+        host.lock().mark = mark.map(str::to_owned);
+        let mut hosts = cloud.hosts.clone();
+        cloud.hosts.retain(|_| is_listed);
+        cloud.delete(&instance).await.unwrap();
+
+        host.lock().mark = None;
+        hosts[0].name = "renamed".to_owned();
+        cloud.hosts = hosts;
+        for tenant in ["acme", "rival"] {
+            assert_eq!(create_for(&cloud, tenant).await.unwrap_err().kind, FaultKind::Quota);
+        }
+        assert_eq!(host.lock().events, ["join"]);
+        let check = cloud.check_hosts().await.unwrap().remove(0);
+        assert!(check.state.unwrap_err().message.starts_with("in quarantine, since"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_host_passes_to_another_tenant_only_once_its_installer_has_erased_it() {
+    let (host, mut entry) = SimulatedHost::default().start("r1").await;
+    entry["bmc"]["image"] = json!("http://127.0.0.1:1/installer.iso");
+    let cloud = connect(&[entry]).await;
+    cloud.delete(&create(&cloud).await.unwrap()).await.unwrap();
+    // Its last tenant set it to wake up, so that it would not be booted from the image.
+    host.lock().is_off = false;
+    assert!(create_for(&cloud, "rival").await.unwrap_err().message.contains("turn it off"));
+
+    host.lock().is_off = true;
+    host.lock().ignores_cd = true;
+    assert!(create_for(&cloud, "rival").await.unwrap_err().message.contains("did not erase"));
+    assert_eq!(host.lock().mark, None);
+
+    host.lock().is_off = true;
+    host.lock().ignores_cd = false;
+    create_for(&cloud, "rival").await.unwrap();
+    assert_eq!(cloud.status().await.unwrap().used_hosts["r1"].tenant.as_deref(), Some("rival"));
 }

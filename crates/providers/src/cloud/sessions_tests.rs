@@ -104,7 +104,7 @@ impl Fixture {
     }
 
     fn logins(&self) -> usize {
-        self.store.claims.lock().len()
+        self.store.status.lock().claims.len()
     }
 }
 

@@ -46,6 +46,7 @@ const EXAMPLES: &[&str] = &[
     "kubeconfig --admin > admin.conf",
     "logs workers-7f2kq kubelet --follow",
     "site check lab",
+    "site free rack r1 r2",
     "token create --tenant acme --role viewer --ttl 24h",
     "token list",
     "token revoke 3f9c0a7be214",

@@ -216,6 +216,12 @@ pub enum Site {
         #[arg(short, long)]
         output: Option<Data>,
     },
+    /// Let any tenant take bare-metal hosts that you have reinstalled. `site check` shows whose they were
+    Free {
+        name: String,
+        #[arg(required = true, value_name = "HOST")]
+        hosts: Vec<String>,
+    },
 }
 
 #[derive(Subcommand)]

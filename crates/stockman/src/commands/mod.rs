@@ -79,6 +79,7 @@ pub async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Delete(args) => delete::delete(&home()?, args).await,
         Command::Kubeconfig(args) => kubeconfig::kubeconfig(&home()?, args).await,
         Command::Site(Site::Check { name, output }) => site::check(&home()?, &name, output).await,
+        Command::Site(Site::Free { name, hosts }) => site::free(&home()?, &name, &hosts).await,
         Command::Token(command) => token::token(&home()?, command).await,
         Command::Logs(args) => logs::logs(&home()?, args).await,
         Command::Image(Image::Load(args)) => image::load(&home()?, args).await,
