@@ -97,6 +97,11 @@ fn baremetal_runs_a_cluster_from_the_gke_api_repairs_by_redfish_and_cleans_its_h
         &acme.expect(400, "POST", &create, &stray).to_string(),
         &["nodeConfigs", "no host at 10.184.1.19"],
     );
+    for address in ["127.0.0.1", "10.184.15.254"] {
+        let balancer = json!({ "vipConfig": { "controlPlaneVip": address }, "manualLbConfig": { "enabled": true } });
+        let refusal = acme.expect(400, "POST", &create, &with(&wanted, "/loadBalancer", balancer));
+        assert_says(&refusal.to_string(), &["controlPlaneVip", "is not open to tenants"]);
+    }
     finish(acme.expect(200, "POST", &create, &wanted));
     finish(acme.expect(200, "POST", &format!("{pools}?bareMetalNodePoolId=p"), &nodes(&[2, 5])));
     assert_eq!(acme.get(&format!("{clusters}/c"))["endpoint"], "10.184.1.250:6443");
@@ -147,4 +152,20 @@ fn baremetal_runs_a_cluster_from_the_gke_api_repairs_by_redfish_and_cleans_its_h
     finish(acme.expect(200, "DELETE", &format!("{clusters}/c?force=true"), &Value::Null));
     cloud.assert_clean();
     assert_says(&host.run("cat rack.log"), &["r5 Off from Hdd"]);
+
+    // Its hosts stay with the tenant. Only r5 has an installer, and so changes hands by itself.
+    let check = || host.run("stockman site check cloud || true");
+    assert_says(&check(), &["host r2: free, kept for tenant acme"]);
+    let listing = with(&pool(2), "/spec/hosts", json!(["10.184.1.12", "10.184.1.15"]));
+    cloud.apply(&[cluster(), listing], "");
+    eventually("r5 is reinstalled for another", || on("r5").is_some());
+    cloud.why_says("nodepool/workers", &["1 kept back"]);
+    assert_eq!(on("r2"), None);
+    assert_says(&host.fails("stockman site free cloud r5"), &["in use"]);
+    assert_says(&host.run("stockman site free cloud r2"), &["it was kept for tenant acme"]);
+    cloud.settled_at(2);
+
+    host.on("r2", "sh -c 'echo edited > /etc/stockman-owner'");
+    host.run("stockman delete nodepool/workers --timeout 3m");
+    assert_says(&check(), &["FAIL  host r2: in quarantine", "host r5: off, kept for the operator"]);
 }

@@ -45,6 +45,7 @@ pub fn cluster<'a>(
     spec.oidc.as_ref().map(access::oidc).transpose()?;
 
     let site = known_site("spec.site", &spec.site, sites)?;
+    super::tenant_endpoint(cluster, site)?;
     if let Some(secret) = &spec.kubeconfig_secret {
         names::subdomain("spec.kubeconfigSecret", secret)?;
     }

@@ -16,6 +16,7 @@ mod ranges;
 mod settings;
 mod site;
 mod sites;
+mod tenant_endpoint;
 mod upgrade;
 
 pub(crate) use crate::text::plain_url;
@@ -34,6 +35,7 @@ pub use settings::proxy_and_registries;
 pub use site::site;
 pub use sites::Sites;
 pub(crate) use sites::known_site;
+pub use tenant_endpoint::tenant_endpoint;
 pub use upgrade::{upgrade, version};
 
 pub use crate::problem::{Problem, suggest};

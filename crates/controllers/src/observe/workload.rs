@@ -4,7 +4,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kube::{Client, config::Kubeconfig};
-use stockman_api::{ClusterUid, Fault, Machine, Power, Role};
+use stockman_api::{ClusterUid, Fault, Machine, Power, Role, validation};
 use stockman_pki::Profile;
 use stockman_planner::Workload;
 use stockman_tasks::supervise;
@@ -158,6 +158,12 @@ async fn connect(context: &Context, namespace: &str, target: &Target) -> Result<
 fn managers_kubeconfig(context: &Context, namespace: &str) -> Result<serde_json::Value, Fault> {
     let gone = || Fault::transient("its credentials are gone");
     let cluster = context.cluster(namespace)?;
+    // A stored endpoint is checked too, since every use of the cluster begins here.
+    if cluster.tenant().is_some() {
+        let site = context.site(&cluster.spec.site)?;
+        validation::tenant_endpoint(&cluster, &site)
+            .map_err(|problem| Fault::invalid(problem.to_string()))?;
+    }
     let secrets = context.state.secrets(namespace).ok_or_else(gone)?;
     let api_server = secrets.api_server_for_manager(&cluster).ok_or_else(gone)?;
     let credentials = secrets.credentials(&cluster).ok_or_else(gone)?;
