@@ -60,8 +60,10 @@ pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const OUTDATED_TAINT: &str = "stockman.dev/outdated";
 /// On a Node: its Machine, as `namespace/name`.
 pub const NODE_MACHINE: &str = "machine.openshift.io/machine";
-/// On a Node: the labels, annotations and taints that Stockman set, so that it can remove them.
-pub const NODE_MANAGED: &str = "stockman.dev/managed";
+/// On a Node: the only address that its kubelet may give it.
+pub const NODE_ADDRESS: &str = "stockman.dev/address";
+/// A Node registers with this taint, and keeps it until it has been linked to its Machine.
+pub const JOINING_TAINT: &str = "stockman.dev/joining";
 
 /// The only name that a ControlPlaneMachineSet may have.
 pub const CONTROL_PLANE_SET_NAME: &str = "cluster";

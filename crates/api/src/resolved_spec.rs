@@ -50,6 +50,22 @@ pub struct ResolvedSpec {
     pub revision_step: Option<Box<RevisionStep>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rejected: Option<Box<Rejection>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_keys: Option<Box<NodeKeys>>,
+}
+
+/// What Stockman has put on a Node because its Machine asked, and so may take off again. It is kept
+/// on the Machine, since a worker can write to its own Node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeKeys {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub annotations: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<String>,
+    /// Each is a taint's key and effect.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<String>,
 }
 
 impl ResolvedSpec {

@@ -57,8 +57,9 @@ impl NodeRuntime<'_> {
     pub fn follow_nodes(&mut self, server: &str) -> Result<()> {
         let kubeconfig = self.config.kubeconfig(Identity::KubeProxy, server)?;
         let peers = self.peers.clone();
-        self.jobs
-            .ensure("watch the Nodes", move |_| nodes::follow(kubeconfig.clone(), peers.clone()));
+        self.jobs.ensure("watch the Nodes", move |inputs| {
+            nodes::follow(kubeconfig.clone(), inputs.node_config, peers.clone())
+        });
         Ok(())
     }
 }

@@ -9,6 +9,8 @@ mod waiting;
 
 pub use https::{Answer, HttpsServer, Received};
 pub use kubelet::{SimulatedKubelet, field};
-pub use machine::{SimulatedMachine, control_plane_role, file_of, peer, versioned, worker_role};
+pub use machine::{
+    JobControls, SimulatedMachine, control_plane_role, file_of, peer, versioned, worker_role,
+};
 pub use manager::SimulatedManager;
 pub use waiting::{spawn, until};

@@ -60,6 +60,7 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Resol
         revision: None,
         revision_step: None,
         rejected: None,
+        node_keys: None,
         native: None,
     };
     Ok(ResolvedSpec { native: native_spec_of(site, &resolved_spec)?, ..resolved_spec })
@@ -120,6 +121,7 @@ pub fn native_machine(machine: &Machine, site: &Site) -> Result<ResolvedSpec, Pr
         revision: None,
         revision_step: None,
         rejected: None,
+        node_keys: None,
         native: Some(value),
     })
 }

@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use stockman_api::{FaultKind, Machine, ResolvedSpec, keys, validation};
 
-use super::{hooks, lifecycle::Lifecycle};
+use super::{foreign::is_own_worker, hooks, lifecycle::Lifecycle};
 use crate::{
     Outcome, Task, Waiting,
     facts::{is_control_plane, native_site},
@@ -33,7 +33,10 @@ pub fn resolved_spec(pass: &Pass<'_>, machine: &Machine) -> Result<ResolvedSpec,
     if let Some(twin) = pass.scope.machines.values().find(is_twin) {
         return Err(refuse(&format!("machine {} names the same server", twin.name_any())));
     }
-    let mut found = pass.nodes()?.iter().filter(|(_, node)| node.provider_id.as_ref() == Some(id));
+    let mut found = pass
+        .nodes()?
+        .iter()
+        .filter(|(name, node)| node.provider_id.as_ref() == Some(id) && !is_own_worker(pass, name));
     let found = found.next().filter(|_| found.next().is_none());
     let (node, _) = found.ok_or(refuse("no one Node of the cluster has its providerID"))?;
     Ok(ResolvedSpec {

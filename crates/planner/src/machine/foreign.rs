@@ -30,6 +30,13 @@ pub fn link(pass: &mut Pass<'_>, machine: &Machine, nodes: &Nodes<'_>) -> Outcom
     outcome
 }
 
+/// Returns true if that Node is one of a machine that Stockman made. It is then no other Machine's,
+/// whatever provider ID or address it claims.
+pub fn is_own_worker(pass: &Pass<'_>, node: &str) -> bool {
+    let resolved_spec = pass.scope.machines.get(node).and_then(Machine::resolved_spec);
+    resolved_spec.is_some_and(|resolved_spec| resolved_spec.adopted_node.is_none())
+}
+
 /// `None` where two Nodes have the same key, since neither is then taken.
 type Index<'a> = HashMap<&'a str, Option<(&'a String, &'a Node)>>;
 
@@ -43,6 +50,9 @@ impl<'a> Nodes<'a> {
         let index = |key: fn(&Node) -> Option<&str>| {
             let mut index = Index::new();
             for (name, node) in pass.nodes().into_iter().flatten() {
+                if is_own_worker(pass, name) {
+                    continue;
+                }
                 let Some(key) = key(node) else { continue };
                 index.entry(key).and_modify(|found| *found = None).or_insert(Some((name, node)));
             }

@@ -3,19 +3,16 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use serde::{Deserialize, Serialize};
-use stockman_api::{Machine, Phase, ResolvedSpec, StringMap, Taint, keys};
+use stockman_api::{Machine, NodeKeys, Phase, ResolvedSpec, StringMap, Taint, keys};
 
 use super::lifecycle::Lifecycle;
 use crate::{ManagedNodeFields, Node, Task, Waiting, pass::Pass};
-
-const JOINING_TAINT: &str = "stockman.dev/joining";
 
 /// Returns the taints that a Node registers with. They keep pods off it until it has been linked,
 /// so a Machine whose Node has not been seen has no pods to lose.
 pub fn first_taints() -> Vec<Taint> {
     vec![Taint {
-        key: JOINING_TAINT.to_owned(),
+        key: keys::JOINING_TAINT.to_owned(),
         value: None,
         effect: "NoSchedule".to_owned(),
         time_added: None,
@@ -40,10 +37,15 @@ impl<'a> Lifecycle<'a, '_> {
         self.status.phase = Some(Phase::Running);
         self.status.node_ref = Some(reference(self.node_name(), node));
         let wanted = WantedNodeFields::new(self.machine, Some(&self.resolved_spec));
+        let to = (!wanted.is_met_by(&node.shape)).then(|| wanted.put_on(&node.shape));
+        let node_keys = wanted.keys_to_record(&node.shape);
+        if node_keys != self.resolved_spec.node_keys {
+            self.resolved_spec.to_mut().node_keys = node_keys;
+            self.status.provider_status = Some(self.resolved_spec.clone().into_owned().into());
+        }
         // Drains and the guard of volumes go by the stored link, so no pod may come before it.
         let is_linked = self.machine.node_name().is_some();
-        wanted.is_met_by(&node.shape)
-            || is_linked && self.update_node(node, wanted.put_on(&node.shape))
+        to.is_none_or(|to| is_linked && self.update_node(node, to))
     }
 
     pub(super) fn update_node(&mut self, node: &Node, to: ManagedNodeFields) -> bool {
@@ -90,17 +92,16 @@ struct WantedNodeFields<'a> {
     labels: BTreeMap<&'a str, &'a str>,
     annotations: BTreeMap<&'a str, &'a str>,
     taints: &'a [Taint],
-    /// Stockman's own two annotations.
-    notes: [(&'static str, String); 2],
+    /// Stockman's own annotations.
+    notes: Vec<(&'static str, String)>,
+    machine: &'a Machine,
+    /// What Stockman set before, and is no longer asked for. Another controller's Machine has no
+    /// record of that, so nothing is taken off its Node, as in OpenShift.
+    dropped: NodeKeys,
 }
 
-/// What Stockman has set on a Node, so that it can take that off again.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct ManagedKeys<Text: Default> {
-    annotations: Vec<Text>,
-    labels: Vec<Text>,
-    taints: Vec<String>,
+fn matching(keys: &[String], condition: impl Fn(&str) -> bool) -> Vec<String> {
+    keys.iter().filter(|key| condition(key)).cloned().collect()
 }
 
 fn value_of(taint: &Taint) -> Option<&String> {
@@ -130,16 +131,42 @@ impl<'a> WantedNodeFields<'a> {
             annotations.extend(asked.annotations.iter().map(text));
         }
         let taints = &machine.spec.taints;
-        let record = ManagedKeys {
-            annotations: annotations.keys().copied().collect(),
-            labels: labels.keys().copied().collect(),
-            taints: taints.iter().map(Taint::id).collect(),
-        };
-        let notes = [
-            (keys::NODE_MACHINE, machine.id().to_string()),
-            (keys::NODE_MANAGED, serde_json::to_string(&record).unwrap_or_default()),
-        ];
-        Self { labels, annotations, taints, notes }
+        let mut notes = vec![(keys::NODE_MACHINE, machine.id().to_string())];
+        if resolved_spec.is_some_and(ResolvedSpec::runs_programs)
+            && let Some(address) = machine.internal_address()
+        {
+            notes.push((keys::NODE_ADDRESS, address.to_string()));
+        }
+        let mut dropped = NodeKeys::default();
+        if let Some(before) = resolved_spec.and_then(|resolved| resolved.node_keys.as_deref()) {
+            dropped = NodeKeys {
+                labels: matching(&before.labels, |key| !labels.contains_key(key)),
+                annotations: matching(&before.annotations, |key| !annotations.contains_key(key)),
+                taints: matching(&before.taints, |id| taints.iter().all(|taint| taint.id() != id)),
+            };
+        }
+        Self { labels, annotations, taints, notes, machine, dropped }
+    }
+
+    /// The dropped keys that the Node still has.
+    fn left_on(&self, shape: &ManagedNodeFields) -> NodeKeys {
+        let NodeKeys { annotations, labels, taints } = &self.dropped;
+        NodeKeys {
+            labels: matching(labels, |key| shape.labels.contains_key(key)),
+            annotations: matching(annotations, |key| shape.annotations.contains_key(key)),
+            taints: matching(taints, |id| shape.taints.iter().any(|taint| taint.id() == id)),
+        }
+    }
+
+    /// The keys that the Machine asks for, and those that have yet to be taken off its Node.
+    fn keys_to_record(&self, shape: &ManagedNodeFields) -> Option<Box<NodeKeys>> {
+        let mut record = self.left_on(shape);
+        if let Some(asked) = &self.machine.spec.metadata {
+            record.labels.extend(asked.labels.keys().cloned());
+            record.annotations.extend(asked.annotations.keys().cloned());
+        }
+        record.taints.extend(self.taints.iter().map(Taint::id));
+        (record != NodeKeys::default()).then(|| Box::new(record))
     }
 
     fn all_annotations(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -147,8 +174,7 @@ impl<'a> WantedNodeFields<'a> {
         self.annotations.iter().map(|(key, value)| (*key, *value)).chain(notes)
     }
 
-    /// Returns true if the Node needs no change. That is the usual case, so this copies nothing. If
-    /// the Node lists the same managed keys, nothing has to be removed from it either.
+    /// Returns true if the Node needs no change. That is the usual case, so this copies nothing.
     fn is_met_by(&self, shape: &ManagedNodeFields) -> bool {
         let has = |map: &StringMap, key: &str, value: &str| {
             map.get(key).is_some_and(|present| present == value)
@@ -161,23 +187,20 @@ impl<'a> WantedNodeFields<'a> {
         self.labels.iter().all(|(key, value)| has(&shape.labels, key, value))
             && self.all_annotations().all(|(key, value)| has(&shape.annotations, key, value))
             && self.taints.iter().all(has_taint)
-            && shape.taints.iter().all(|taint| taint.key != JOINING_TAINT)
+            && self.left_on(shape) == NodeKeys::default()
+            && shape.taints.iter().all(|taint| taint.key != keys::JOINING_TAINT)
     }
 
     /// What Stockman set before is replaced by what it wants now. What others set stays.
     fn put_on(&self, current: &ManagedNodeFields) -> ManagedNodeFields {
-        let record = current.annotations.get(keys::NODE_MANAGED);
-        let before: ManagedKeys<String> =
-            record.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         let owned = |(key, value): (&str, &str)| (key.to_owned(), value.to_owned());
         let mut shape = current.clone();
-        shape.labels.retain(|key, _| !before.labels.contains(key));
+        shape.labels.retain(|key, _| !self.dropped.labels.contains(key));
         shape.labels.extend(self.labels.iter().map(|(key, value)| owned((key, value))));
-        shape.annotations.retain(|key, _| !before.annotations.contains(key));
+        shape.annotations.retain(|key, _| !self.dropped.annotations.contains(key));
         shape.annotations.extend(self.all_annotations().map(owned));
         shape.taints.retain(|taint| {
-            let is_wanted = self.taints.iter().any(|wanted| wanted.id() == taint.id());
-            taint.key != JOINING_TAINT && (is_wanted || !before.taints.contains(&taint.id()))
+            taint.key != keys::JOINING_TAINT && !self.dropped.taints.contains(&taint.id())
         });
         for taint in self.taints {
             let value = value_of(taint).cloned();
@@ -213,5 +236,64 @@ mod tests {
         let untaints =
             |task: &Task| matches!(task, Task::UpdateNode { to, .. } if to.taints.is_empty());
         assert!(fleet.plan(NAMESPACE).tasks.iter().any(untaints));
+    }
+
+    /// The labels and taints that the next pass gives Node `w`, if it changes any.
+    fn update(fleet: &Fleet) -> Option<(Vec<String>, Vec<String>)> {
+        fleet.plan(NAMESPACE).tasks.into_iter().find_map(|task| match task {
+            Task::UpdateNode { to, .. } => {
+                let labels = to.labels.into_keys().filter(|key| !key.contains('/'));
+                Some((labels.collect(), to.taints.iter().map(Taint::id).collect()))
+            }
+            _ => None,
+        })
+    }
+
+    #[test]
+    fn only_what_the_machine_has_on_record_is_taken_off_its_node() {
+        let taint = |key: &str| json!({ "key": key, "effect": "NoSchedule" });
+        let asked =
+            json!({ "metadata": { "labels": { "pools": "" } }, "taints": [taint("pools")] });
+        let mut fleet = Fleet::new();
+        let machine = worker("w", 3, json!({ "spec": asked }));
+        let mut shape = wanted_node_fields(&machine, machine.resolved_spec(), &Default::default());
+        shape.labels.insert("admins".to_owned(), String::new());
+        shape.taints.push(parse(taint("admins")));
+        // The worker lists its administrator's keys where earlier releases kept their record.
+        let forged = json!({ "labels": ["admins"], "taints": ["admins:NoSchedule"] });
+        shape.annotations.insert("stockman.dev/managed".to_owned(), forged.to_string());
+        fleet.add_running(machine);
+        fleet.add_node("w").shape = shape;
+        assert_eq!(update(&fleet), None);
+
+        let recorded = written(&fleet.plan(NAMESPACE), "w").unwrap().clone();
+        let asks_nothing = json!({ "spec": { "metadata": null, "taints": [] } });
+        fleet.add(patched::<Machine>(recorded, asks_nothing));
+        let kept = (vec!["admins".to_owned()], vec!["admins:NoSchedule".to_owned()]);
+        assert_eq!(update(&fleet), Some(kept));
+    }
+
+    #[test]
+    fn a_worker_that_claims_another_servers_id_or_address_is_not_linked_to_its_machine() {
+        let mut fleet = Fleet::new();
+        fleet.add_running(worker("w", 3, json!({})));
+        let spec =
+            json!({ "providerID": "other://1", "providerSpec": { "value": { "kind": "Other" } } });
+        let addresses = json!([{ "type": "InternalIP", "address": "10.0.1.9" }]);
+        let mut theirs: Machine = parse(
+            json!({ "metadata": metadata("theirs"), "spec": spec, "status": { "addresses": addresses } }),
+        );
+        theirs.metadata.finalizers = None;
+        fleet.add(theirs);
+        let linked = |fleet: &Fleet| {
+            written(&fleet.plan(NAMESPACE), "theirs")
+                .and_then(|machine| machine.node_name().map(str::to_owned))
+        };
+        let node = fleet.add_node("w");
+        node.provider_id = Some("other://1".into());
+        node.address = Some("10.0.1.9".to_owned());
+        assert_eq!(linked(&fleet), None);
+        fleet.add_node("genuine").provider_id = Some("other://1".into());
+        assert_eq!(linked(&fleet).as_deref(), Some("genuine"));
     }
 }

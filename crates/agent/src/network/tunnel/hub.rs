@@ -9,11 +9,13 @@ use std::{
 };
 
 use futures::FutureExt;
+use nix::sys::socket::{getsockopt, sockopt::OriginalDst};
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
-use stockman_api::agent::Identity;
+use stockman_api::agent::{Identity, NodeConfig};
+use stockman_pki::Holder;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream, UnixListener, UnixStream},
     sync::watch,
     time::{Instant, timeout, timeout_at},
@@ -23,9 +25,9 @@ use tokio_rustls::client::TlsStream;
 use super::wire::{self, CONNECT_TIMEOUT, CONNECTED, LONGEST_LINE, TunnelError};
 use crate::{
     background::JobInputs,
-    components::{ConfigDir, control_plane::TUNNEL_SOCKET},
+    components::ConfigDir,
     error::Error,
-    network::keepalive,
+    network::{egress::TUNNEL_SOCKET, keepalive},
     nodes::Peers,
 };
 
@@ -36,13 +38,16 @@ const LONGEST_REQUEST: usize = 8 << 10;
 
 type Tunnel = TlsStream<TcpStream>;
 
-struct Spare {
-    arrived: Instant,
-    tunnel: Tunnel,
+enum Spare {
+    /// With the user that the node's certificate names.
+    Ready(Box<Tunnel>, String),
+    /// It was used at that time, and the node is dialling the next.
+    Used(Instant),
 }
 
 struct Hub {
     config: ConfigDir,
+    node_config: watch::Receiver<NodeConfig>,
     peers: watch::Receiver<Peers>,
     /// By the node's address.
     spares: Mutex<BTreeMap<Ipv4Addr, Spare>>,
@@ -51,15 +56,23 @@ struct Hub {
 
 pub async fn serve(inputs: JobInputs) -> Result<Infallible, Error> {
     let address = inputs.node_config.borrow().address;
-    serve_on(TcpListener::bind((address, inputs.layout.tunnel_port)).await?, inputs).await
+    let nodes = TcpListener::bind((address, inputs.layout.tunnel_port)).await?;
+    let diverted = TcpListener::bind((Ipv4Addr::LOCALHOST, inputs.layout.tunnel_port)).await?;
+    serve_on(nodes, diverted, inputs).await
 }
 
-pub(super) async fn serve_on(nodes: TcpListener, inputs: JobInputs) -> Result<Infallible, Error> {
+/// `diverted` gets the connections that the firewall keeps from leaving the machine.
+pub(super) async fn serve_on(
+    nodes: TcpListener,
+    diverted: TcpListener,
+    inputs: JobInputs,
+) -> Result<Infallible, Error> {
     let socket = inputs.layout.path(TUNNEL_SOCKET);
     stockman_disk::remove(&socket)?;
     let api_server = UnixListener::bind(socket)?;
     let hub = Arc::new(Hub {
         config: inputs.layout.config(),
+        node_config: inputs.node_config,
         peers: inputs.peers,
         spares: Mutex::default(),
         arrivals: watch::Sender::new(()),
@@ -73,7 +86,13 @@ pub(super) async fn serve_on(nodes: TcpListener, inputs: JobInputs) -> Result<In
             accepted = api_server.accept() => {
                 tokio::spawn(hub.clone().answer(accepted?.0));
             }
-            _ = dropping.tick() => hub.spares.lock().retain(|_, spare| is_open(&mut spare.tunnel)),
+            accepted = diverted.accept() => {
+                tokio::spawn(hub.clone().pass_on(accepted?.0));
+            }
+            _ = dropping.tick() => hub.spares.lock().retain(|_, spare| match spare {
+                Spare::Ready(tunnel, _) => is_open(tunnel),
+                Spare::Used(at) => at.elapsed() < REDIAL_TIMEOUT,
+            }),
         }
     }
 }
@@ -100,15 +119,26 @@ impl Hub {
         keepalive::enable(&stream)?;
         let node = Ipv4Addr::from_bits(stream.read_u32().await?);
         let tunnel = wire::connector(&self.config)?.connect(ServerName::from(node), stream).await?;
-        self.spares.lock().insert(node, Spare { arrived: Instant::now(), tunnel });
+        let chain = tunnel.get_ref().1.peer_certificates();
+        let holder = chain.and_then(|chain| Holder::from_der(chain.first()?));
+        let user = holder.map(|holder| holder.user).filter(|user| self.is_at(node, user));
+        let spare = Spare::Ready(Box::new(tunnel), user.ok_or(TunnelError::NotMachine)?);
+        self.spares.lock().insert(node, spare);
         self.arrivals.send_replace(());
         Ok(())
+    }
+
+    /// A certificate outlives its Machine, whose address may since have become another's.
+    fn is_at(&self, address: Ipv4Addr, user: &str) -> bool {
+        let machines = &self.node_config.borrow().machines;
+        let name = user.strip_prefix("system:node:").unwrap_or_default();
+        machines.is_empty() || machines.get(name) == Some(&address)
     }
 
     async fn answer(self: Arc<Self>, api_server: UnixStream) -> Result<(), TunnelError> {
         let mut api_server = BufReader::new(api_server);
         let target = read_target(&mut api_server).await?;
-        let mut tunnel = match self.open(&self.resolve(target)).await {
+        let tunnel = match self.open(&self.resolve(target)).await {
             Ok(tunnel) => tunnel,
             Err(cause) => {
                 let refusal = format!("HTTP/1.1 502 {cause}\r\n\r\n");
@@ -116,8 +146,25 @@ impl Hub {
             }
         };
         api_server.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+        self.join(api_server, tunnel).await
+    }
+
+    /// Has a node dial what the connection was meant for.
+    async fn pass_on(self: Arc<Self>, diverted: TcpStream) -> Result<(), TunnelError> {
+        let meant = getsockopt(&diverted, OriginalDst).map_err(std::io::Error::from)?;
+        let address = Ipv4Addr::from_bits(u32::from_be(meant.sin_addr.s_addr));
+        let target = SocketAddrV4::new(address, u16::from_be(meant.sin_port));
+        let tunnel = self.open(&target.to_string()).await?;
+        self.join(diverted, tunnel).await
+    }
+
+    async fn join(
+        &self,
+        mut client: impl AsyncRead + AsyncWrite + Unpin,
+        mut tunnel: Tunnel,
+    ) -> Result<(), TunnelError> {
         let life = self.config.connection_life(Identity::ApiServerClient)?;
-        timeout(life, tokio::io::copy_bidirectional(&mut api_server, &mut tunnel)).await??;
+        timeout(life, tokio::io::copy_bidirectional(&mut client, &mut tunnel)).await??;
         Ok(())
     }
 
@@ -132,40 +179,60 @@ impl Hub {
         target
     }
 
-    /// The node that has the address, or the pod. Any other target can be reached from every node.
-    fn node_of(&self, target: &str) -> Option<Ipv4Addr> {
+    /// The machine that has the address, or the pod. No other gets that traffic, even while this one
+    /// has no tunnel. A Node that was joined by other means has no agent, so others dial for it.
+    fn owner_of(&self, target: &str) -> Option<Ipv4Addr> {
         let address = *target.parse::<SocketAddrV4>().ok()?.ip();
-        for peer in self.peers.borrow().iter().flat_map(BTreeMap::values) {
-            if peer.address == address || peer.pods.contains(&address) {
-                return Some(peer.address);
-            }
-        }
-        self.spares.lock().contains_key(&address).then_some(address)
+        let peers = self.peers.borrow();
+        let mut nodes = peers.iter().flat_map(BTreeMap::values);
+        let with_pod = nodes.find(|peer| peer.pods.contains(&address));
+        let node = with_pod.map_or(address, |peer| peer.address);
+        drop(peers);
+        let is_machine = self.node_config.borrow().machines.values().any(|own| *own == node);
+        (is_machine || self.spares.lock().contains_key(&node)).then_some(node)
     }
 
-    /// Takes that node's spare. Without a node it takes the newest, which is the likeliest to work.
-    fn take_spare(&self, node: Option<Ipv4Addr>) -> Option<Tunnel> {
+    /// The node that dials what is no machine's own: the oldest that is ready. A worker can neither
+    /// make its Node older, nor get a turn by being quicker than the others.
+    fn relay(&self) -> Option<Ipv4Addr> {
+        let peers = self.peers.borrow();
+        let nodes = peers.iter().flat_map(BTreeMap::values);
+        let ranks: BTreeMap<_, _> =
+            nodes.map(|peer| (peer.address, (!peer.is_ready, peer.created))).collect();
+        drop(peers);
+        let spares = self.spares.lock();
+        let connected = spares.iter().filter(|(_, spare)| match spare {
+            Spare::Ready(..) => true,
+            Spare::Used(at) => at.elapsed() < REDIAL_TIMEOUT,
+        });
+        let addresses = connected.map(|(address, _)| *address);
+        addresses.min_by_key(|address| (!ranks.contains_key(address), ranks.get(address)))
+    }
+
+    fn take_spare(&self, node: Ipv4Addr) -> Option<Tunnel> {
         let mut spares = self.spares.lock();
-        let newest = || spares.iter().max_by_key(|(_, spare)| spare.arrived).map(|(node, _)| *node);
-        let node = node.or_else(newest)?;
-        spares.remove(&node).map(|spare| spare.tunnel)
+        let spare = spares.get_mut(&node).filter(|spare| matches!(spare, Spare::Ready(..)))?;
+        let taken = std::mem::replace(spare, Spare::Used(Instant::now()));
+        drop(spares);
+        match taken {
+            Spare::Ready(tunnel, user) if self.is_at(node, &user) => Some(*tunnel),
+            Spare::Ready(..) | Spare::Used(_) => None,
+        }
     }
 
     async fn open(&self, target: &str) -> Result<Tunnel, TunnelError> {
-        let mut node = self.node_of(target);
+        let owner = self.owner_of(target);
         let deadline = Instant::now() + 2 * CONNECT_TIMEOUT;
-        let redial_deadline = Instant::now() + REDIAL_TIMEOUT;
         let mut arrivals = self.arrivals.subscribe();
         loop {
-            let Some(mut tunnel) = self.take_spare(node) else {
-                let wait_until = if node.is_some() { redial_deadline } else { deadline };
-                if timeout_at(wait_until, arrivals.changed()).await.is_err() {
-                    if node.is_none() {
-                        return Err(TunnelError::NoTunnel);
-                    }
-                    // A node that was joined by other means has no tunnel, and its neighbours may reach it.
-                    node = None;
+            let node = owner.or_else(|| self.relay());
+            let Some(mut tunnel) = node.and_then(|node| self.take_spare(node)) else {
+                if Instant::now() >= deadline {
+                    return Err(TunnelError::NoTunnel);
                 }
+                // A relay that has not dialled again by then is passed over.
+                let wait_until = deadline.min(Instant::now() + REDIAL_TIMEOUT);
+                timeout_at(wait_until, arrivals.changed()).await.ok();
                 continue;
             };
             let ask = async {

@@ -35,6 +35,8 @@ pub enum TunnelError {
     NotConnect,
     #[error("that is no API server")]
     NotApiServer,
+    #[error("that is not the machine which has the address")]
+    NotMachine,
     #[error("the control plane hung up")]
     HungUp,
     #[error("the node's agent has no tunnel to this API server")]
