@@ -16,6 +16,8 @@ pub struct Component {
     pub variables: Vec<(&'static str, String)>,
     /// The program restarts when the content of one of these changes.
     pub reads: Vec<PathBuf>,
+    /// The id of the group that it runs in, by which a firewall can know its sockets.
+    pub group: Option<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -34,6 +36,7 @@ impl Component {
         for file in &self.reads {
             inputs.push(Digest::of(fs_err::read(file)?));
         }
+        inputs.extend(self.group.map(|group| Digest::of(format!("group {group}"))));
         let digest = |program: &OsStr| {
             Digest::of_json(&(program.to_string_lossy(), &self.args, &self.variables, &inputs))
         };
@@ -58,6 +61,7 @@ mod tests {
             args: vec!["--flag".to_owned()],
             variables: vec![("NAME", "value".to_owned())],
             reads: vec![file],
+            group: None,
         };
         let digests = component.digests(Path::new("/files/abc")).unwrap();
         let rest = format!(r#"["--flag"],[["NAME","value"]],["{}"]"#, Digest::of("content"));

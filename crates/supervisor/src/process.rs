@@ -112,7 +112,11 @@ pub fn spawn(
     log: File,
 ) -> io::Result<Handle> {
     let folder = program.parent().unwrap_or(program);
-    let child = Command::new(program)
+    let mut command = Command::new(program);
+    if let Some(group) = component.group {
+        command.gid(group);
+    }
+    let child = command
         .args(&component.args)
         .env_clear()
         .envs(component.variables.clone())

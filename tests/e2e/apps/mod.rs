@@ -1,6 +1,7 @@
 //! Real applications on real nodes. `cargo xtask apps` runs these.
 
 mod addons;
+mod boundaries;
 mod detach;
 mod dual_stack;
 mod networks;

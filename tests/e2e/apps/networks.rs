@@ -75,4 +75,9 @@ fn a_cluster_can_bring_its_own_cni() {
             .iter()
             .all(|ip| ip.starts_with("10.244.99."))
     );
+
+    // The kubelet is open to that CNI's pods, and closed to the host.
+    let address = own.select("nodes", ".status.addresses[0].address").remove(0);
+    own.kubectl(&format!("exec deployment/hello -- nc -w 2 {address} 10250 -e true"));
+    assert_says(&host.fails(&format!("curl -vk -m 2 https://{address}:10250")), &["refused"]);
 }

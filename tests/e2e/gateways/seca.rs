@@ -59,8 +59,8 @@ fn a_seca_cluster_runs_pods_and_follows_changes_through_either_door() {
         &pool,
         &with(&nodes, "/spec/nodeTemplate/securityGroupRef", Value::Null),
     );
-    eventually("the kubelet is open again", || {
-        host.succeeds(&format!("curl -k -m 1 https://{node}:10250"))
+    eventually("the group has gone, and the kubelet is still closed", || {
+        host.fails(&format!("curl -vk -m 1 https://{node}:10250")).contains("refused")
     });
 
     let restrict = |ranges: Value| {

@@ -2,6 +2,7 @@
 //! and from the API servers.
 
 pub mod balancers;
+pub mod egress;
 pub mod endpoint;
 pub mod firewall;
 mod keepalive;

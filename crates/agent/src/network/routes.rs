@@ -15,7 +15,7 @@ use stockman_netlink::{Link, Netlink, hardware_address};
 use crate::nodes::Peer;
 
 const VXLAN_LINK: &str = "stockman-vxlan";
-const VXLAN_PORT: u16 = 4789;
+pub const VXLAN_PORT: u16 = 4789;
 const VXLAN_OVERHEAD: u32 = 50;
 /// The second byte of each VXLAN link's hardware address.
 const VXLAN_SERIES: u8 = 0x56;

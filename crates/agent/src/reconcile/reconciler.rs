@@ -37,8 +37,6 @@ const AFTER_POSTPONED: Duration = Duration::from_secs(30);
 const AFTER_UNFINISHED: Duration = Duration::from_millis(500);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
 const CHECK_HEALTH_EVERY: Duration = Duration::from_secs(2);
-/// Present once the machine has had a firewall.
-const FIREWALL_MARKER: &str = "firewall";
 
 struct Reconciler<'a> {
     node: NodeRuntime<'a>,
@@ -128,7 +126,7 @@ impl Reconciler<'_> {
         self.start_proxy_and_tunnels(node_config);
         self.install(node_config, mismatch).await?;
         // This comes before any component starts, so that none is ever open to all.
-        self.apply_firewall(node_config)?;
+        self.apply_firewall(node_config).await?;
 
         let node = &mut self.node;
         node.config.write(CA, &node_config.cluster_ca)?;
@@ -143,6 +141,12 @@ impl Reconciler<'_> {
             RoleConfig::ControlPlane(role) => control_plane::pass(node, node_config, role).await?,
             RoleConfig::Worker(role) => worker::pass(node, node_config, role).await?,
         };
+        if let RoleConfig::Worker(_) = node_config.role_config
+            && node_config.cluster.endpoint.is_some()
+        {
+            // The firewall needs the Nodes even where the pod network is not Stockman's.
+            node.follow_nodes(&node.layout.proxy_url())?;
+        }
         let authority = certificates::authority(&node.config)?;
         node.report(|report| report.authority = authority);
         Ok(match renewal {
@@ -194,15 +198,9 @@ impl Reconciler<'_> {
         Ok(())
     }
 
-    fn apply_firewall(&self, node_config: &NodeConfig) -> Result<()> {
-        // A machine that has never had a firewall asks nothing of its kernel for one.
-        let marker = self.node.layout.state_file(FIREWALL_MARKER);
-        if node_config.firewall.is_some() {
-            stockman_disk::write(&marker, "")?;
-        }
-        if marker.exists() {
-            self.node.layout.nft(&firewall::script(node_config))?;
-        }
+    async fn apply_firewall(&mut self, node_config: &NodeConfig) -> Result<()> {
+        firewall::apply(self.node.layout, node_config).await?;
+        self.node.jobs.ensure("update the firewall", firewall::follow_cluster);
         let clients = match node_config.firewall.as_ref().map(|firewall| &firewall.admits) {
             Some(Admitted::ToApiServer { clients, .. }) => Some(clients.clone()),
             Some(Admitted::ToWorker(_)) | None => None,

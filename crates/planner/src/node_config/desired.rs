@@ -60,6 +60,7 @@ pub fn desired(
         agent: revision.map(|revision| revision.agent),
         built_in_network: cluster.has_built_in_network(),
         firewall: firewall::of(snapshot, scope, machine),
+        machines: firewall::machines(scope, resolved_spec),
         files: revision.map(|revision| revision.files.clone()).unwrap_or_default(),
         role_config,
     };

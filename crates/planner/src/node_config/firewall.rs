@@ -1,15 +1,56 @@
-//! A machine's firewall, from its Cluster's `allowFrom` or its pool's security group.
+//! What a machine's firewall is made from: its cluster's machines, its Cluster's `allowFrom` and its
+//! pool's security group.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{Ipv4Addr, SocketAddrV4},
+};
 
+use kube::ResourceExt;
 use stockman_api::{
-    Machine, Site,
+    Balancer, Cluster, Machine, ResolvedSpec, Site,
     agent::{Admitted, Firewall},
 };
 
 use crate::{Scope, Snapshot};
 
-/// Returns `None` if the user has asked for no firewall.
+/// The machines that have an agent, at the addresses that their provider gives. A simulated machine
+/// has no network, and is told of none.
+pub fn machines(scope: &Scope, receiver: &ResolvedSpec) -> BTreeMap<String, Ipv4Addr> {
+    if receiver.simulated {
+        return BTreeMap::new();
+    }
+    let has_agent =
+        |machine: &&Machine| machine.resolved_spec().is_some_and(ResolvedSpec::runs_programs);
+    let entry = |machine: &Machine| Some((machine.name_any(), machine.internal_address()?));
+    scope.machines.values().filter(has_agent).filter_map(entry).collect()
+}
+
+/// A hosted control plane sits in a network that its tenant was not given.
+pub fn dials_through_nodes(cluster: &Cluster) -> bool {
+    let is_hosted = cluster.endpoint().is_some_and(|endpoint| endpoint.site != cluster.spec.site);
+    is_hosted && cluster.tenant().is_some()
+}
+
+/// The security group that applies to a load balancer is that of the node which holds its address.
+/// So where pools differ in theirs, that has to be a node which runs the Service's pods.
+pub fn balancers(scope: &Scope, cluster: &Cluster) -> Vec<Balancer> {
+    let stored = cluster.status.as_ref().map(|status| status.load_balancers.clone());
+    let mut balancers = stored.unwrap_or_default();
+    if balancers.is_empty() {
+        return balancers;
+    }
+    let workers = scope.machines.values().filter(|machine| machine.etcd_membership().is_none());
+    let group_of =
+        |machine: &Machine| scope.pools.get(machine.pool_name()?)?.spec.security_group.as_deref();
+    let groups: BTreeSet<Option<&str>> = workers.map(group_of).collect();
+    for balancer in &mut balancers {
+        balancer.keeps_to_its_nodes |= groups.len() > 1;
+    }
+    balancers
+}
+
+/// The rules that the user has asked for, if any. An agent closes its cluster's own ports unasked.
 pub fn of(snapshot: &Snapshot, scope: &Scope, machine: &Machine) -> Option<Firewall> {
     let resolved_spec = machine.resolved_spec()?;
     let site = snapshot.sites.get(&resolved_spec.site);

@@ -263,3 +263,66 @@ fn a_machine_gets_only_its_roles_certificates_and_long_ones_once_it_is_detached(
         Some(Duration::from_secs(365 * 24 * 3600))
     );
 }
+
+#[test]
+fn every_agent_is_told_the_providers_address_of_each_machine_that_has_one() {
+    let mut fleet = fleet();
+    let resolved = |fields: Value| json!({ "status": { "providerStatus": fields } });
+    fleet.add(worker("simulated", 4, resolved(json!({ "simulated": true }))));
+    fleet.add(worker("adopted", 5, resolved(json!({ "adoptedNode": "theirs" }))));
+    fleet.add_node("w").address = Some("10.0.1.2".to_owned());
+    for name in ["cp", "w"] {
+        let machines = config(&fleet, name).unwrap().machines;
+        assert_eq!(json!(machines), json!({ "cp": "10.0.1.2", "w": "10.0.1.3" }));
+    }
+    assert!(config(&fleet, "simulated").unwrap().machines.is_empty());
+}
+
+#[test]
+fn only_a_tenants_hosted_control_plane_dials_through_its_nodes() {
+    let mut fleet = fleet();
+    let acme = json!({ keys::TENANT_LABEL: "acme" });
+    for (labels, site, expected) in
+        [(&acme, "far", true), (&acme, SITE, false), (&json!({}), "far", false)]
+    {
+        fleet.add(cluster(json!({ "metadata": { "labels": labels }, "spec": { "site": site } })));
+        assert_eq!(control_plane_config(&fleet).dials_through_nodes, expected, "{labels} {site}");
+    }
+}
+
+#[test]
+fn a_load_balancer_stays_with_its_pods_where_pools_differ_in_their_security_group() {
+    let mut fleet = fleet();
+    let balancer = json!({ "namespace": "shop", "name": "web", "address": "10.0.1.250" });
+    fleet.add(cluster(json!({ "status": { "loadBalancers": [balancer] } })));
+    fleet.add(pool(json!({ "spec": { "securityGroup": "web" } })));
+    let stays = |fleet: &Fleet| {
+        worker_config(fleet, &SimulatedInputs::default()).balancers[0].keeps_to_its_nodes
+    };
+    assert!(!stays(&fleet));
+    fleet.add(pool(json!({ "metadata": { "name": "open" } })));
+    fleet.add(worker("o", 4, json!({ "metadata": { "labels": { keys::POOL_LABEL: "open" } } })));
+    assert!(stays(&fleet));
+}
+
+#[test]
+fn a_tenants_endpoint_must_lie_among_its_nodes() {
+    let site = site(json!({ "spec": {
+        "managerUrl": "https://10.0.1.5:8443",
+        "hosts": [{ "name": "r1", "address": "10.0.1.11", "hostKey": "", "bmc": { "url": "https://10.0.9.11/s" } }],
+    }}));
+    let sites = [(SITE.to_owned(), site)].into();
+    let check = |labels: Value, endpoint: &str| {
+        let spec = json!({ "controlPlane": { "endpoint": endpoint } });
+        let cluster = cluster(json!({ "metadata": { "labels": labels }, "spec": spec }));
+        stockman_api::validation::cluster(&cluster, &sites, &[version()]).map(drop)
+    };
+    let acme = || json!({ keys::TENANT_LABEL: "acme" });
+    assert_eq!(check(acme(), "10.0.1.200:443"), Ok(()));
+    for endpoint in ["127.0.0.1:2379", "0.0.0.0", "192.0.2.1", "10.0.1.5:22", "10.0.9.11", "a.test"]
+    {
+        let refusal = check(acme(), endpoint).unwrap_err().to_string();
+        assert!(refusal.contains("is not open to tenants; give a load balancer's"), "{refusal}");
+        assert_eq!(check(json!({}), endpoint), Ok(()));
+    }
+}

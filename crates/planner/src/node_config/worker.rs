@@ -21,7 +21,6 @@ pub fn config(
     let provider = snapshot.sites.get(&resolved_spec.site)?.capabilities();
     let built_in_images = resolved_spec.revision.as_ref().and_then(|revision| revision.images);
     let has_devices = !resolved_spec.machine_type.devices.is_empty();
-    let balancers = cluster.status.as_ref().map(|status| status.load_balancers.clone());
     Some(WorkerConfig {
         provider_id: machine.spec.provider_id.clone()?,
         machine_type: resolved_spec.machine_type.clone(),
@@ -33,7 +32,7 @@ pub fn config(
         images: built_in_images.into_iter().chain(inputs.loaded_images(cluster)?).collect(),
         boot: Box::new(machine.spec.provider_spec.boot_settings()),
         proxy_and_registries: proxy_and_registries(scope, inputs, machine).map(Box::new),
-        balancers: balancers.unwrap_or_default(),
+        balancers: super::firewall::balancers(scope, cluster),
     })
 }
 

@@ -24,6 +24,7 @@ impl Folder {
             args: vec!["-c".to_owned(), script.to_owned()],
             variables: vec![("FOLDER", self.0.path().display().to_string())],
             reads: vec![self.0.path().join("settings")],
+            group: None,
         }
     }
 
