@@ -19,14 +19,12 @@ use super::{
     config_dir::{CA, ConfigDir, ETCD_CA},
     flags::{flag, overlay, ranges_flag_value},
 };
+use crate::network::egress;
 
 pub const ETCD: &str = "etcd";
 pub const API_SERVER: &str = "kube-apiserver";
 pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub const SCHEDULER: &str = "kube-scheduler";
-
-/// Where the API server sends its CONNECT requests, for the agent to pass to nodes.
-pub const TUNNEL_SOCKET: &str = "/run/stockman-tunnels.sock";
 
 const SERVICE_ACCOUNT_KEY: &str = "service-account.key";
 
@@ -166,13 +164,7 @@ impl ControlPlane<'_> {
                 ..Component::default()
             });
         };
-        let egress = json!({
-            "apiVersion": "apiserver.k8s.io/v1beta1",
-            "kind": "EgressSelectorConfiguration",
-            "egressSelections": [{ "name": "cluster", "connection": {
-                "proxyProtocol": "HTTPConnect", "transport": { "uds": { "udsName": TUNNEL_SOCKET } },
-            }}],
-        });
+        let egress = egress::selector_configuration(self.role_config);
         args.extend([
             flag("egress-selector-config-file", config.write("egress.json", egress.to_string())?),
             flag("client-ca-file", config.client_authorities()?),

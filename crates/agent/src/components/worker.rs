@@ -86,6 +86,7 @@ bin_dir = "{plugins}"
             args: vec![flag("config", &file)],
             variables: proxy_and_registries::variables(self.config, self.node_config, resolved),
             reads: vec![file, proxy_and_registries::authorities(self.config, resolved)?],
+            ..Component::default()
         })
     }
 

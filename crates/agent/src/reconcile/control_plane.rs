@@ -19,7 +19,7 @@ use crate::{
         control_plane::{API_SERVER, CONTROLLER_MANAGER, ControlPlane, ETCD, Ports, SCHEDULER},
     },
     error::{Error, Result},
-    network::endpoint,
+    network::{egress::confine, endpoint},
 };
 
 const ETCD_DATA: &str = "/var/lib/etcd";
@@ -73,14 +73,14 @@ pub async fn pass(
             return Ok(Progress::Unfinished);
         }
     }
-    node.supervisor.run(components.api_server()?)?;
+    node.supervisor.run(confine(components.api_server()?, role_config))?;
     let probe = Probe::new(&ports.local_api(), &node_config.cluster_ca)?;
     if node.api_server.is_none() && !starts_in_time(&node.supervisor, probe.ready()).await {
         return Ok(Progress::Unfinished);
     }
     disk::write(&has_voted, "")?;
-    node.supervisor.run(components.controller_manager()?)?;
-    node.supervisor.run(components.scheduler()?)?;
+    node.supervisor.run(confine(components.controller_manager()?, role_config))?;
+    node.supervisor.run(confine(components.scheduler()?, role_config))?;
     // These two have no probe, and would die of a bad setting only after the old machine had gone.
     let settings_proven = layout.state_file(SETTINGS_PROVEN_MARKER);
     if *role_config.settings != Default::default() && !settings_proven.exists() {

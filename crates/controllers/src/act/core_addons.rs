@@ -20,6 +20,10 @@ pub async fn install(context: &Context, namespace: &str, addons: Addons) -> Resu
     if context.state.unscoped().stands_in_for_cloud(&cluster) {
         text += &include_str!("storage.yaml").replace("$DRIVER", keys::VOLUME_DRIVER);
     }
+    // A simulated Node has no kubelet, and each of its heartbeats would pay for the policy.
+    if !context.site(&cluster.spec.site).is_ok_and(|site| site.capabilities().is_simulated) {
+        text += include_str!("node_restriction.yaml");
+    }
     let in_flags = first_of_each(&foundation.service_ranges());
     for (index, range) in
         foundation.more_services.iter().enumerate().filter(|(_, range)| !in_flags.contains(range))
