@@ -63,7 +63,8 @@ class Host(Server):
 
     def install(self):
         (self.root / USED).unlink(missing_ok=True)
-        shutil.copytree(PEERS / "openssh", self.root / "opt/openssh", True, dirs_exist_ok=True)
+        shutil.rmtree(self.root / "opt/openssh", ignore_errors=True)
+        shutil.copytree(PEERS / "openssh", self.root / "opt/openssh", symlinks=True)
 
     def switch(self, on):
         if on and not self.relay:
