@@ -159,6 +159,7 @@ impl ClusterCredentials {
             origin: Origin::Empty,
             first_etcd_revision: 0,
             serves: true,
+            dials_through_nodes: false,
             oidc: None,
             etcd_ca: self.etcd_ca.certificate().to_owned(),
             front_proxy_ca: self.front_proxy_ca.certificate().to_owned(),

@@ -21,6 +21,7 @@ from blank import PEERS, Server, helper
 PASSWORD, INSTALLER = "demo-password", b"an installer"
 SSHD = "UsePAM no\nStrictModes no\nAuthorizedKeysFile /etc/ssh/authorized\n"
 # All that a host has which no machine wrote.
+USED = "etc/stockman-used"
 OWN = ("opt/test", "opt/openssh", "etc/ssh", "etc/pam.d", "var/log/services.log")
 lock = threading.RLock()
 
@@ -61,7 +62,9 @@ class Host(Server):
             self.switch(True)
 
     def install(self):
-        shutil.copytree(PEERS / "openssh", self.root / "opt/openssh", True, dirs_exist_ok=True)
+        (self.root / USED).unlink(missing_ok=True)
+        shutil.rmtree(self.root / "opt/openssh", ignore_errors=True)
+        shutil.copytree(PEERS / "openssh", self.root / "opt/openssh", symlinks=True)
 
     def switch(self, on):
         if on and not self.relay:
@@ -131,7 +134,7 @@ class Host(Server):
         """Each file that is neither the host's own nor one that any system has in /etc."""
         paths = (path for top in ("etc", "opt", "var") for path in (self.root / top).rglob("*"))
         names = (str(p.relative_to(self.root)) for p in paths if p.is_file() or p.is_symlink())
-        is_usual = lambda name: name.count("/") == 1 and "stockman" not in name
+        is_usual = lambda name: name.count("/") == 1 and "stockman" not in name or name == USED
         return [f"{self.name}:{n}" for n in names if not n.startswith(OWN) and not is_usual(n)]
 
 

@@ -52,6 +52,7 @@ const EXAMPLES: &[&str] = &[
     "access revoke --user ana",
     "logs workers-7f2kq kubelet --follow",
     "site check lab",
+    "site free rack r1 r2",
     "token create --tenant acme --role viewer --ttl 24h",
     "token list",
     "token revoke 3f9c0a7be214",
