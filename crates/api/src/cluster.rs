@@ -61,6 +61,11 @@ pub struct ClusterSpec {
     pub certificates: Certificates,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub oidc: Option<Oidc>,
+    /// Users who are bound to `cluster-admin`, under these names and under those that `oidc` gives
+    /// them. A name may not start with `system:` or `stockman:`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub admin_users: Vec<String>,
     #[serde(default)]
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "self == oldSelf", "message": "the network is fixed when a cluster is created"
@@ -201,6 +206,9 @@ pub struct ClusterStatus {
     /// Worker machines, not counting those that are leaving.
     pub nodes: u32,
     pub ready_nodes: u32,
+    /// The users that were last bound to `cluster-admin`. Absent until `spec.adminUsers` is first set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub admin_users: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addons: Vec<AddonStatus>,
     /// Objects that left their add-on, and stay because they can hold data.
@@ -390,6 +398,11 @@ impl Cluster {
 
     pub fn trusted_authority(&self) -> u32 {
         self.status.as_ref().and_then(|status| status.authority).unwrap_or(1)
+    }
+
+    /// Returns the name of the tenant that it belongs to, if any.
+    pub fn tenant_name(&self) -> Option<&str> {
+        self.metadata.labels.as_ref()?.get(keys::TENANT_LABEL).map(String::as_str)
     }
 
     pub fn uses_site(&self, site: &str) -> bool {

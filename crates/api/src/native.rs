@@ -1,7 +1,7 @@
 //! OpenShift's own `providerSpec`s. A cloud's provider sees no other kind: a Placement becomes one
 //! as its Machine's spec is resolved.
 
-use schemars::{JsonSchema, generate::SchemaSettings};
+use schemars::{JsonSchema, Schema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -44,10 +44,14 @@ pub struct Summary {
 
 /// As Go reads it: names in any case, and unknown fields and nulls ignored. `at` is its own path.
 pub fn read<T: DeserializeOwned + JsonSchema>(at: &str, value: &Value) -> Result<T, Problem> {
-    let inline = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
-    let schema = inline.into_generator().into_root_schema_for::<T>();
-    serde_path_to_error::deserialize(respell(value, schema.as_value()))
+    serde_path_to_error::deserialize(respell(value, schema_of::<T>().as_value()))
         .map_err(|error| Problem::new(format!("{at}.{}", error.path()), error.inner().to_string()))
+}
+
+/// Returns the schema of the fields that [`read`] takes in, with no references.
+pub fn schema_of<T: JsonSchema>() -> Schema {
+    let inline = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
+    inline.into_generator().into_root_schema_for::<T>()
 }
 
 fn respell(value: &Value, schema: &Value) -> Value {

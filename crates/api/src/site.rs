@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::{
     Capabilities, Cidr, Conditions, HomeId, Host, MAX_HOSTS, MachineType, ProviderKind,
-    SecurityGroup, StringMap, schema, text::plain_url,
+    SecurityGroup, StringMap, TenantSpec, schema, text::plain_url,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -70,7 +70,8 @@ pub struct SiteSpec {
     pub networks: Vec<Network>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub security_groups: Vec<SecurityGroup>,
-    /// The only Tenants that may order machines here. Default: all. An empty list admits none.
+    /// The only Tenants that may order machines here. An empty list admits none. Default: all, but
+    /// where pods share the manager's kernel, only those whose `sites` name this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tenants: Option<Vec<String>>,
 }
@@ -199,10 +200,6 @@ impl SiteSpec {
         self.security_groups.iter().find(|group| group.name == name)
     }
 
-    pub fn admits(&self, tenant: &str) -> bool {
-        self.tenants.as_ref().is_none_or(|named| named.iter().any(|name| name == tenant))
-    }
-
     pub fn subnets(&self) -> impl Iterator<Item = &Subnet> {
         self.networks.iter().flat_map(|network| &network.subnets)
     }
@@ -216,6 +213,18 @@ impl SiteSpec {
 impl Site {
     pub fn capabilities(&self) -> Capabilities {
         self.spec.provider.capabilities()
+    }
+
+    /// Whether the tenant may order a new cluster here. `spec` is absent if it has no Tenant.
+    pub fn admits(&self, tenant: &str, spec: Option<&TenantSpec>) -> bool {
+        if let Some(listed) = &self.spec.tenants {
+            return listed.iter().any(|name| name == tenant);
+        }
+        let is_named = |spec: &TenantSpec| {
+            spec.sites.iter().any(|name| self.metadata.name.as_ref() == Some(name))
+        };
+        // A privileged pod on such a Site is root on the manager's host.
+        !self.capabilities().shares_kernel || spec.is_some_and(is_named)
     }
 
     pub fn account(&self) -> Option<&str> {

@@ -23,7 +23,12 @@ use crate::validation::Problem;
 pub struct TenantSpec {
     #[serde(default)]
     pub quota: Quota,
-    /// Default: 200. Ten seconds' worth may come at once.
+    /// Sites that admit no tenant by default, and admit this one. A privileged pod there is root on
+    /// the manager's host. A Site's own `tenants` list takes precedence.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sites: Vec<String>,
+    /// Default: 200. Ten seconds' worth may come at once. A multiple of 200 also multiplies the
+    /// tenant's other bounds on requests and connections.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100_000))]
     pub requests_per_second: Option<u32>,
@@ -31,16 +36,43 @@ pub struct TenantSpec {
     pub oidc: Option<TenantIssuer>,
 }
 
-/// What is absent has no limit.
+/// A tenant that is over a quota keeps what it has, and cannot add to it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Quota {
+    /// Default: 10.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = i32::MAX))]
     pub clusters: Option<u32>,
-    /// The replicas of all pools and control planes.
+    /// The replicas of all pools and control planes. Default: 500.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = i32::MAX))]
     pub machines: Option<u32>,
+    /// Default: 100.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = i32::MAX))]
+    pub pools: Option<u32>,
+    /// The size of its clusters, pools, workspaces and admin clusters in the store. Default: 32.
+    #[serde(default, rename = "storeMiB", skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = i32::MAX))]
+    pub store_mib: Option<u32>,
+    /// The CPUs of its control-plane machines on the manager's host. Default: 32.
+    #[serde(default, rename = "hostedCpus", skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = i32::MAX))]
+    pub hosted_cpus: Option<u32>,
+    /// The memory of those machines. Default: 65536.
+    #[serde(default, rename = "hostedMemoryMiB", skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = i32::MAX))]
+    pub hosted_memory_mib: Option<u32>,
+    /// The disks of those machines, at 8 GiB each. Default: 128.
+    #[serde(default, rename = "hostedDiskGiB", skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = i32::MAX))]
+    pub hosted_disk_gib: Option<u32>,
+}
+
+impl Quota {
+    /// The disk of a tenant's control-plane machine on the manager's host. It holds etcd's 2 GiB, a
+    /// copy while that is defragmented or backed up, its write-ahead log, and the components' logs.
+    pub const HOSTED_MACHINE_DISK_GIB: u64 = 8;
 }
 
 /// An OpenID Connect provider whose tokens act for the tenant.

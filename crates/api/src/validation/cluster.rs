@@ -41,6 +41,7 @@ pub fn cluster<'a>(
         return Err(Problem::new("spec.controlPlane", "someone else runs it; remove its settings"));
     }
     access::allowed_clients(spec)?;
+    super::admin_users(&spec.admin_users)?;
     access::certificates(&spec.certificates)?;
     spec.oidc.as_ref().map(access::oidc).transpose()?;
 

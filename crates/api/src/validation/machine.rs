@@ -124,6 +124,14 @@ pub fn native_machine(machine: &Machine, site: &Site) -> Result<ResolvedSpec, Pr
     })
 }
 
+/// Checks the `providerSpec` of the spec at `at`, if it is that Site's cloud's own.
+pub fn native_provider_spec(at: &str, spec: &MachineSpec, site: &Site) -> Result<(), Problem> {
+    let given = &spec.provider_spec;
+    let native_spec = site.spec.provider.0.native_spec.filter(|native| native.is_kind_of(given));
+    let Some((native_spec, value)) = native_spec.zip(given.value.as_ref()) else { return Ok(()) };
+    (native_spec.summarise)(&format!("{at}.providerSpec.value"), value).map(drop)
+}
+
 /// The pool's placement in each of its zones.
 pub fn node_pool(
     pool: &NodePool,

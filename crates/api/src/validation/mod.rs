@@ -4,6 +4,7 @@
 
 mod access;
 mod addons;
+mod admin_users;
 mod autoscaling;
 mod backup;
 mod cluster;
@@ -21,13 +22,16 @@ mod upgrade;
 pub(crate) use crate::text::plain_url;
 pub use access::{oidc, tenant};
 pub use addons::addon;
+pub use admin_users::{MOST_ADMIN_USERS, admin_user, admin_users};
 pub use autoscaling::{autoscaling, machine_autoscaler, set_bounds};
 pub use backup::backup_policy;
 pub use cluster::{
     ClusterLayout, cluster, control_plane_site, control_plane_type, room_for_cluster,
 };
 pub use devices::{class_parameters, is_identifier, resource_class};
-pub use machine::{machine, machine_set, native_machine, node_pool, placement};
+pub use machine::{
+    machine, machine_set, native_machine, native_provider_spec, node_pool, placement,
+};
 pub use names::{dns_label, label, subdomain};
 pub use policy::{Budget, HealthRules, budget, health_check};
 pub use settings::proxy_and_registries;
