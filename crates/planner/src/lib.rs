@@ -48,6 +48,7 @@ mod site;
 mod snapshot;
 mod takeover;
 mod task;
+mod tenancy;
 mod unreadable;
 mod waiting;
 

@@ -8,7 +8,7 @@ use stockman_api::{
     validation::{self, Problem},
 };
 
-use crate::{Waiting, pass::Pass};
+use crate::{Waiting, pass::Pass, tenancy};
 
 /// The stored foundation. When there is none, drafts one and waits for it to be stored.
 pub fn stored_or_draft<'c>(
@@ -33,6 +33,7 @@ pub fn stored_or_draft<'c>(
     if cluster.foundation().is_none() {
         let all = pass.snapshot.scopes.values().filter_map(|scope| scope.cluster()?.foundation());
         validation::room_for_cluster(all.count())?;
+        tenancy::may_be_founded(pass.snapshot, cluster)?;
     }
     let layout = validation::cluster(cluster, &pass.snapshot.sites, &pass.snapshot.releases)?;
     let site = layout.control_plane_site.name_any();

@@ -3,6 +3,7 @@
 mod addon_digest;
 mod addon_handover;
 mod addons;
+mod admin_users;
 mod control_plane;
 mod foundation;
 mod reconcile;

@@ -62,7 +62,8 @@ fn step<'a>(
     if !cluster.is_initialized() || prepared == Err(Waiting::CredentialsLost) {
         prepared.clone()?;
     }
-    let users_addons = addons::plan(pass, cluster, status);
+    let administrators = super::admin_users::plan(pass, cluster, status);
+    let users_addons = administrators.and(addons::plan(pass, cluster, status));
     machine::volume_guard::record_losses(pass, &mut status.lost_with_volumes);
     if cluster.is_external() {
         revision::plan(pass, progress, true, status);
