@@ -42,6 +42,9 @@ pub fn resolve(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -
     } else if machine.labels().get(keys::ROLE_LABEL).is_some_and(|role| role == "master") {
         return invalid("only a Cluster's ControlPlaneMachineSet makes such machines".to_owned());
     }
+    if let Err(problem) = crate::tenancy::may_place(pass.snapshot, cluster, &resolved_spec) {
+        return invalid(problem.to_string());
+    }
     let site = pass.snapshot.sites.get(&resolved_spec.site);
     if site.is_some_and(Managed::is_deleting) {
         return invalid(format!("Site {} is being deleted", resolved_spec.site));
