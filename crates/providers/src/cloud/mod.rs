@@ -4,6 +4,7 @@ pub mod boot;
 mod console;
 pub mod http;
 mod native_spec;
+mod security_fields;
 mod sessions;
 mod spec;
 pub mod tags;

@@ -3,7 +3,12 @@
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
-use stockman_api::native::{self, Choices, NativeSpec, Summary};
+use stockman_api::{
+    native::{self, Choices, NativeSpec, Summary},
+    validation::Problem,
+};
+
+use super::security_fields;
 
 pub trait NativeProviderSpec: Serialize + DeserializeOwned + JsonSchema {
     const KIND: &str;
@@ -12,6 +17,11 @@ pub trait NativeProviderSpec: Serialize + DeserializeOwned + JsonSchema {
     fn choose(self, choices: &Choices<'_>) -> Self;
 
     fn summarise(self) -> Summary;
+
+    /// Refuses a value of a known field that asks for a protection which would not be given.
+    fn refuse_ignored_protections(&self, _at: &str) -> Result<(), Problem> {
+        Ok(())
+    }
 }
 
 pub const fn native_spec<S: NativeProviderSpec>() -> Option<NativeSpec> {
@@ -20,7 +30,12 @@ pub const fn native_spec<S: NativeProviderSpec>() -> Option<NativeSpec> {
         fill_in: |at, template, choices| {
             Ok(json!(native::read::<S>(at, template)?.choose(choices)))
         },
-        summarise: |at, value| native::read(at, value).map(S::summarise),
+        summarise: |at, value| {
+            let spec: S = native::read(at, value)?;
+            security_fields::refuse_ignored(at, value, native::schema_of::<S>().as_value())?;
+            spec.refuse_ignored_protections(at)?;
+            Ok(spec.summarise())
+        },
     })
 }
 

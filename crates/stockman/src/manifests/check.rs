@@ -94,6 +94,9 @@ fn check(
             namespace_cluster.name_any()
         )));
     }
+    let site = namespace_cluster.and_then(|cluster| sites.get(&cluster.spec.site));
+    let check_native =
+        |at, spec| site.map_or(Ok(()), |site| validation::native_provider_spec(at, spec, site));
     match object {
         Object::Site(site) => validation::site(site, sites)?,
         Object::Cluster(_) if namespace == keys::SYSTEM_NAMESPACE => {
@@ -121,8 +124,14 @@ fn check(
             validation::node_pool(pool, namespace_cluster.ok_or_else(no_cluster)?, sites)?;
             validation::proxy_and_registries("spec.node", &pool.spec.node.proxy_and_registries)?;
         }
-        Object::MachineSet(set) => drop(validation::machine_set(set, sites)?),
-        Object::Machine(machine) => drop(validation::machine(machine, sites)?),
+        Object::MachineSet(set) => {
+            validation::machine_set(set, sites)?;
+            check_native("spec.template.spec", &set.spec.template.spec)?;
+        }
+        Object::Machine(machine) => {
+            validation::machine(machine, sites)?;
+            check_native("spec", &machine.spec)?;
+        }
         Object::MachineHealthCheck(check) => drop(validation::health_check(check)?),
         Object::BackupPolicy(policy) => drop(validation::backup_policy(policy)?),
         Object::Tenant(tenant) => validation::tenant(tenant)?,
