@@ -1,6 +1,9 @@
 //! `AWSMachineProviderConfig`.
 
-use stockman_api::native::{Choices, Summary};
+use stockman_api::{
+    native::{Choices, Summary},
+    validation::Problem,
+};
 
 use crate::cloud::{NativeProviderSpec, specs};
 
@@ -45,6 +48,22 @@ impl NativeProviderSpec for Spec {
 
     fn summarise(self) -> Summary {
         Summary { machine_type: self.instance_type, zone: self.placement.availability_zone }
+    }
+
+    fn refuse_ignored_protections(&self, at: &str) -> Result<(), Problem> {
+        const MODES: [&str; 2] = ["Disabled", "AMDEncryptedVirtualizationNestedPaging"];
+        let mode = self.cpu_options.confidential_compute.as_str();
+        if !mode.is_empty() && !MODES.contains(&mode) {
+            let field = format!("{at}.cpuOptions.confidentialCompute");
+            return Err(Problem::unknown(&field, "mode", mode, MODES));
+        }
+        let searches_for_key =
+            |disk: &BlockDevice| disk.ebs.iter().any(|ebs| !ebs.kms_key.filters.is_empty());
+        if let Some(index) = self.block_devices.iter().position(searches_for_key) {
+            let field = format!("{at}.blockDevices[{index}].ebs.kmsKey.filters");
+            return Err(Problem::new(field, "a key cannot be searched for; give its id or arn"));
+        }
+        Ok(())
     }
 
     fn choose(mut self, choices: &Choices<'_>) -> Self {
