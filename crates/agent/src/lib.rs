@@ -36,5 +36,5 @@ mod testing;
 
 pub use error::Error;
 pub use offline::{emergency_kubeconfig, renew};
-pub use plugins::devices::dra_resource;
+pub use plugins::{devices::dra_resource, volumes::LoopDevice};
 pub use run::run;

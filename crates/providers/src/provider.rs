@@ -18,6 +18,16 @@ pub struct Order {
     pub user_data: UserData,
     /// The cluster's virtual address, if this machine may come to hold it.
     pub endpoint: Option<Ipv4Addr>,
+    /// Set for a tenant's control-plane machine, which a provider that shares its host confines.
+    pub hosting: Option<Hosting>,
+}
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hosting {
+    pub tenant: String,
+    /// The tenant's `hostedMemoryMiB`, if the operator has set it.
+    pub granted_memory_mib: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

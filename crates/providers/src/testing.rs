@@ -56,6 +56,7 @@ pub fn order(name: &str) -> Order {
         resolved_spec: from_value(resolved_spec).unwrap(),
         user_data,
         endpoint: None,
+        hosting: None,
     }
 }
 

@@ -5,11 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use stockman_api::{
-    Fault, Instance, MachineId, OwnerTags, ProviderId, ResolvedSpec,
+    Fault, Instance, MachineId, OwnerTags, ProviderId, ResolvedSpec, Role,
     agent::{TOKEN_LIFETIME, UserData},
 };
-use stockman_planner::enrolment;
-use stockman_providers::{Manager, Order, RunMode};
+use stockman_planner::{Snapshot, enrolment};
+use stockman_providers::{Hosting, Manager, Order, RunMode};
 
 use crate::{context::Context, reconcile::Switch};
 
@@ -47,7 +47,15 @@ fn order(
         machine: machine.clone(),
     };
     let owner = OwnerTags { store: context.identity.clone(), cluster, machine: machine.clone() };
-    Ok(Order { owner, resolved_spec, user_data, endpoint })
+    let hosting = hosting(&snapshot, machine).filter(|_| resolved_spec.role == Role::ControlPlane);
+    Ok(Order { owner, resolved_spec, user_data, endpoint, hosting })
+}
+
+fn hosting(snapshot: &Snapshot, machine: &MachineId) -> Option<Hosting> {
+    let tenant = snapshot.scopes.get(&machine.namespace)?.cluster()?.tenant_name()?;
+    let quota = snapshot.tenants.get(tenant).map(|tenant| &tenant.spec.quota);
+    let granted_memory_mib = quota.and_then(|quota| quota.hosted_memory_mib);
+    Some(Hosting { tenant: tenant.to_owned(), granted_memory_mib })
 }
 
 impl Manager for Context {

@@ -5,7 +5,7 @@ use nix::sched::{CloneFlags, unshare};
 use super::{
     Helper, Host, cgroups,
     error::{HelperError, Result},
-    helper,
+    helper, hosted,
     layout::MachineDir,
     router,
 };
@@ -16,11 +16,15 @@ pub fn boot(host: &Host, machine: &MachineDir) -> Result<()> {
     if machine.presence().holder()?.is_some() {
         return Ok(());
     }
-    let group = host.cgroup().join(machine.name());
+    let group = host.machine_cgroup(machine, record.hosting.as_ref());
     helper::block_on(async {
         // What the last boot left would stop the kubelet from making its own groups.
         cgroups::remove(&group).await?;
         cgroups::join(&group, Some(&record.machine_type))?;
+        if let Some(hosting) = &record.hosting {
+            hosted::confine(host, &group, hosting, &record.machine_type)?;
+            hosted::make_disk(machine)?;
+        }
         router::attach(host, &record).await.map_err(|error| HelperError::Connect(error.into()))
     })?;
     // The cgroup namespace is rooted where its maker is, so it comes after the cgroups are joined.

@@ -154,20 +154,54 @@ fn delegate(group: &Path) -> io::Result<()> {
 }
 
 fn limit(hierarchy: &Hierarchy, group: &Path, machine_type: &MachineType) -> io::Result<()> {
-    let bytes = ((u64::from(machine_type.memory_mib) + OVERHEAD_MIB) << 20).to_string();
+    limit_memory_in(hierarchy, group, (u64::from(machine_type.memory_mib) + OVERHEAD_MIB) << 20)?;
     if hierarchy.is_unified() {
-        fs_err::write(group.join("memory.max"), &bytes)?;
         fs_err::write(
             group.join("cpu.max"),
             format!("{} 100000", u64::from(machine_type.cpus) * 100_000),
         )?;
     }
-    if hierarchy.has("memory") {
-        fs_err::write(group.join("memory.limit_in_bytes"), &bytes)?;
-    }
     // A weight and no quota: version 1 refuses to start a pod whose limit is above its machine's.
     if hierarchy.has("cpu") {
         fs_err::write(group.join("cpu.shares"), (machine_type.cpus * 1024).to_string())?;
+    }
+    Ok(())
+}
+
+fn limit_memory_in(hierarchy: &Hierarchy, group: &Path, bytes: u64) -> io::Result<()> {
+    if hierarchy.is_unified() {
+        fs_err::write(group.join("memory.max"), bytes.to_string())?;
+    }
+    if hierarchy.has("memory") {
+        fs_err::write(group.join("memory.limit_in_bytes"), bytes.to_string())?;
+    }
+    Ok(())
+}
+
+/// Bounds the memory of all that is in `group`, or below it.
+pub fn limit_memory(group: &Path, bytes: u64) -> io::Result<()> {
+    for hierarchy in hierarchies()? {
+        match limit_memory_in(&hierarchy, &hierarchy.path.join(group), bytes) {
+            // Version 1 refuses a limit below what is in use. The earlier limit then stays.
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {}
+            result => result?,
+        }
+    }
+    Ok(())
+}
+
+/// Adds the limits that only a machine without pods can have.
+pub fn limit_control_plane(group: &Path, cpus: u32, threads: u32) -> io::Result<()> {
+    for hierarchy in hierarchies()? {
+        let path = hierarchy.path.join(group);
+        if hierarchy.is_unified() || hierarchy.has("pids") {
+            fs_err::write(path.join("pids.max"), threads.to_string())?;
+        }
+        // Version 2 has its quota already, and a kernel may be built without version 1's.
+        let quota = path.join("cpu.cfs_quota_us");
+        if quota.exists() {
+            fs_err::write(quota, (u64::from(cpus) * 100_000).to_string())?;
+        }
     }
     Ok(())
 }

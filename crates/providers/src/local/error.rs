@@ -39,6 +39,8 @@ pub enum HelperError {
     RouteInRange { route: Ipv4Net, range: Cidr },
     #[error("cannot mount {} on {}: {source}", .from.display(), .on.display())]
     Mount { from: PathBuf, on: PathBuf, source: Errno },
+    #[error("cannot attach the machine's disk: {0}")]
+    Disk(String),
     #[error("cannot set up the machines' network: {0}")]
     Network(#[source] Box<Self>),
     #[error("cannot connect the machine: {0}")]

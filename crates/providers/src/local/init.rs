@@ -11,7 +11,7 @@ use stockman_supervisor::logs;
 use super::{
     Host,
     error::{HelperError, Result},
-    helper,
+    helper, hosted,
     layout::MachineDir,
     root,
 };
@@ -22,6 +22,9 @@ pub fn serve(host: &Host, machine: &MachineDir) -> Result<()> {
     let _alive = machine.presence().claim()?.ok_or(HelperError::MachineRunning)?;
     let _sign_of_life =
         root::enter(host, machine, &record).map_err(|error| HelperError::Files(error.into()))?;
+    if record.hosting.is_some() {
+        hosted::mount_disk().map_err(|error| HelperError::Files(error.into()))?;
+    }
     helper::report_success();
     loop {
         let mut agent = Command::new(root::BINARY);

@@ -17,10 +17,13 @@ use stockman_disk as disk;
 use stockman_supervisor::{Presence, logs};
 
 use super::{leases::Leases, volumes::Volumes};
-use crate::records_folder::RecordsFolder;
+use crate::{Hosting, records_folder::RecordsFolder};
 
-/// Every other child of a home's cgroup is a machine's, and has the name of its folder.
+/// Apart from these two, each child of a home's cgroup is a machine's, and has the name of its folder.
 pub const ROUTER_CGROUP: &str = "router";
+/// Holds a group for each tenant, which holds that tenant's control-plane machines. The kernel
+/// divides the CPU among siblings, so a tenant gains no share by having more machines.
+pub const TENANTS_CGROUP: &str = "tenants";
 
 /// The name of a Machine's folder and cgroup, and the last part of its provider ID.
 pub fn name_of(machine: &MachineId) -> String {
@@ -51,6 +54,8 @@ pub struct MachineRecord {
     pub instance: Instance,
     pub subnet: Cidr,
     pub machine_type: MachineType,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hosting: Option<Hosting>,
 }
 
 #[derive(Clone, Debug)]
@@ -77,6 +82,20 @@ impl Host {
 
     pub(super) fn cgroup(&self) -> PathBuf {
         format!("stockman-{}", self.id).into()
+    }
+
+    pub(super) fn tenant_cgroup(&self, tenant: &str) -> PathBuf {
+        // The prefix keeps a tenant's name apart from the kernel's files, such as `tasks`.
+        self.cgroup().join(TENANTS_CGROUP).join(format!("tenant-{tenant}"))
+    }
+
+    pub(super) fn machine_cgroup(
+        &self,
+        machine: &MachineDir,
+        hosting: Option<&Hosting>,
+    ) -> PathBuf {
+        let parent = hosting.map_or(self.cgroup(), |hosting| self.tenant_cgroup(&hosting.tenant));
+        parent.join(machine.name())
     }
 
     pub(super) fn router(&self) -> Presence {

@@ -147,6 +147,7 @@ impl Local {
             instance: instance.clone(),
             subnet: subnet.cidr,
             machine_type: order.resolved_spec.machine_type,
+            hosting: order.hosting,
         };
         self.host.machine(&instance).create(&record, &order.user_data).map_err(io_fault)?;
         self.protect(&[record]).map_err(io_fault)?;
@@ -177,7 +178,8 @@ impl Local {
             return Ok(());
         };
         machine.presence().stop(Duration::ZERO).await?;
-        cgroups::remove(&self.host.cgroup().join(machine.name())).await?;
+        let hosting = machine.record()?.and_then(|record| record.hosting);
+        cgroups::remove(&self.host.machine_cgroup(&machine, hosting.as_ref())).await?;
         let leases = self.host.leases();
         tokio::task::spawn_blocking(move || {
             machine.remove().and_then(|()| leases.remove(machine.name()))

@@ -10,6 +10,7 @@ mod declaration;
 mod error;
 mod helper;
 mod helper_main;
+mod hosted;
 mod init;
 mod layout;
 mod leases;

@@ -60,7 +60,7 @@ const DEVICES: [(&str, u64, u64); 7] = [
     ("net/tun", 10, 200),
 ];
 
-fn mount(
+pub fn mount(
     source: impl AsRef<Path>,
     target: &Path,
     kind: Option<&str>,
@@ -84,7 +84,7 @@ fn fresh(kind: &str, target: &Path, options: &str) -> Result<()> {
     mount(kind, target, Some(kind), MsFlags::MS_NOSUID, options)
 }
 
-fn bind(source: &Path, target: &Path) -> Result<()> {
+pub fn bind(source: &Path, target: &Path) -> Result<()> {
     if source.is_dir() {
         fs_err::create_dir_all(target)?;
     } else if !target.exists() {

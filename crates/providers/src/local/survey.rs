@@ -1,13 +1,17 @@
 //! Which machines exist. Their records say so, but a record can be away while its machine lives,
 //! so the records are checked against the machines' cgroups.
 
-use std::{collections::BTreeMap, io, path::Path};
+use std::{
+    collections::BTreeMap,
+    io,
+    path::{Path, PathBuf},
+};
 
 use stockman_disk as disk;
 
 use super::{
     Host, cgroups,
-    layout::{MachineDir, MachineRecord, ROUTER_CGROUP},
+    layout::{MachineDir, MachineRecord, ROUTER_CGROUP, TENANTS_CGROUP},
 };
 
 #[derive(Default)]
@@ -26,11 +30,11 @@ impl Survey {
     fn with_cgroups(host: &Host, home_cgroup: Option<&Path>) -> io::Result<Self> {
         // A record is written before its cgroup is made and removed after it. Reading them in this
         // order therefore never takes a machine that comes or goes for one that is out of sight.
-        let groups = home_cgroup.map(cgroups::children).transpose()?.unwrap_or_default();
+        let groups = home_cgroup.map(machine_cgroups).transpose()?.unwrap_or_default();
         let mut survey = Self::of_folder(host)?;
         for group in groups.into_iter().map(MachineDir) {
             let name = group.name().to_string_lossy().into_owned();
-            if name == ROUTER_CGROUP || survey.has(host, &name) {
+            if survey.has(host, &name) {
                 continue;
             }
             let is_detached = host.detached().machine_named(&name).0.exists();
@@ -94,9 +98,18 @@ impl Survey {
     }
 }
 
+fn machine_cgroups(home: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut groups = cgroups::children(home)?;
+    groups.retain(|group| !group.ends_with(ROUTER_CGROUP) && !group.ends_with(TENANTS_CGROUP));
+    for tenant in cgroups::children(&home.join(TENANTS_CGROUP))? {
+        groups.extend(cgroups::children(&tenant)?);
+    }
+    Ok(groups)
+}
+
 #[cfg(test)]
 mod tests {
-    use std::{fs, path::PathBuf, sync::Arc};
+    use std::{fs, sync::Arc};
 
     use stockman_api::Instance;
 
@@ -206,6 +219,17 @@ mod tests {
         assert!(home.survey().unwrap().out_of_sight.is_empty());
         let next = home.local.register(&site("local"), order("c")).await.unwrap();
         assert_ne!(next.address, home.machines[0].address, "the folder may yet come back");
+    }
+
+    #[tokio::test]
+    async fn a_machine_in_a_tenants_cgroup_is_seen_to_run_while_its_folder_is_away() {
+        let home = Home::new().await;
+        let tenant = home.dir.path().join("cgroups/tenants/tenant-acme");
+        let group = tenant.join(home.folder(0).file_name().unwrap());
+        disk::write(&group.join("cgroup.procs"), "7\n").unwrap();
+        assert!(home.survey().unwrap().out_of_sight.is_empty());
+        fs::rename(home.folder(0), home.dir.path().join("away")).unwrap();
+        assert_eq!(home.survey().unwrap().out_of_sight.len(), 1);
     }
 
     #[tokio::test]

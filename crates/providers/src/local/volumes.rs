@@ -85,7 +85,8 @@ impl Volumes {
     }
 }
 
-fn make_image(path: &Path, bytes: u64) -> io::Result<()> {
+/// Makes an ext4 file system in a new file, which takes space only as it is written.
+pub fn make_sparse_image(path: &Path, bytes: u64) -> io::Result<fs_err::File> {
     let image = fs_err::File::create_new(path)?;
     image.set_len(bytes)?;
     // A new file reads as zeros, so its inode tables and journal need not be written.
@@ -100,6 +101,11 @@ fn make_image(path: &Path, bytes: u64) -> io::Result<()> {
         let said = String::from_utf8_lossy(&output.stderr);
         return Err(io::Error::other(format!("mkfs.ext4 failed: {}", said.trim())));
     }
+    Ok(image)
+}
+
+fn make_image(path: &Path, bytes: u64) -> io::Result<()> {
+    let image = make_sparse_image(path, bytes)?;
     // This comes last, because mkfs zeroes blocks by punching holes.
     nix::fcntl::posix_fallocate(image.file(), 0, bytes.try_into().map_err(io::Error::other)?)?;
     image.sync_all()

@@ -9,4 +9,5 @@ mod shared;
 #[cfg(test)]
 mod tests;
 
+pub use loop_device::LoopDevice;
 pub use plugin::serve;
