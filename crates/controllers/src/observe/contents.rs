@@ -9,10 +9,11 @@ use kube::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stockman_api::{NodeSelector, keys};
+use stockman_api::{Fault, NodeSelector, keys};
 use stockman_planner::{Claim, Contents, Scope, Service, Volume};
 
 use super::{
+    allowance,
     mirror::{self, Mirror},
     watch::cluster_watch_config,
 };
@@ -24,6 +25,8 @@ const SERVICE: &str = "Service";
 
 impl Mirror for Contents {
     type Kind = &'static str;
+
+    const NAME: &str = "volumes, claims and Services";
 
     fn place(scope: &mut Scope) -> &mut Option<Self> {
         &mut scope.contents
@@ -40,7 +43,12 @@ impl Mirror for Contents {
     }
 }
 
-pub async fn follow(context: &Arc<Context>, namespace: &str, client: &Client) -> Infallible {
+/// Fails only if there are too many.
+pub async fn follow(
+    context: &Arc<Context>,
+    namespace: &str,
+    client: &Client,
+) -> Result<Infallible, Fault> {
     let mut last = String::new();
     loop {
         let stands_in_for_cloud = context
@@ -48,10 +56,12 @@ pub async fn follow(context: &Arc<Context>, namespace: &str, client: &Client) ->
             .is_ok_and(|cluster| context.state.unscoped().stands_in_for_cloud(&cluster));
         let kinds: &[&str] =
             if stands_in_for_cloud { &[VOLUME, CLAIM, SERVICE] } else { &[VOLUME] };
-        if let Err(error) = mirror::follow::<Contents>(context, namespace, client, kinds).await
-            && std::mem::replace(&mut last, error.to_string()) != last
-        {
-            tracing::warn!("{namespace}: cannot watch the cluster's volumes: {last}");
+        match mirror::follow::<Contents>(context, namespace, client, kinds).await {
+            Err(fault) if allowance::is_exceeded(&fault) => return Err(fault),
+            Err(fault) if std::mem::replace(&mut last, fault.to_string()) != last => {
+                tracing::warn!("{namespace}: cannot watch the cluster's volumes: {last}");
+            }
+            _ => {}
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }

@@ -8,6 +8,7 @@ use kube::{
     runtime::watcher::Config,
 };
 use serde_json::Value;
+use stockman_api::Fault;
 use stockman_planner::{
     Scope,
     scheduling::{Demand, Source},
@@ -15,6 +16,7 @@ use stockman_planner::{
 use tokio::time::sleep;
 
 use super::{
+    allowance,
     mirror::{self, Mirror},
     watch::cluster_watch_config,
 };
@@ -24,6 +26,8 @@ const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
 impl Mirror for Demand {
     type Kind = Source;
+
+    const NAME: &str = "Pods, and the objects that they are scheduled by,";
 
     fn place(scope: &mut Scope) -> &mut Option<Self> {
         &mut scope.demand
@@ -49,7 +53,12 @@ fn sources(scope: &Scope) -> Vec<Source> {
     Source::ALL.iter().copied().filter(is_needed).collect()
 }
 
-pub async fn follow(context: &Arc<Context>, namespace: &str, client: &Client) -> Infallible {
+/// Fails only if there are too many.
+pub async fn follow(
+    context: &Arc<Context>,
+    namespace: &str,
+    client: &Client,
+) -> Result<Infallible, Fault> {
     let wanted = || context.state.scope(namespace).as_deref().map(sources).unwrap_or_default();
     let mut last = String::new();
     loop {
@@ -62,6 +71,9 @@ pub async fn follow(context: &Arc<Context>, namespace: &str, client: &Client) ->
         tokio::select! {
             () = changed => {}
             Err(error) = mirror::follow::<Demand>(context, namespace, client, &watched) => {
+                if allowance::is_exceeded(&error) {
+                    return Err(error);
+                }
                 if std::mem::replace(&mut last, error.to_string()) != last {
                     tracing::warn!("{namespace}: the autoscaler cannot watch the cluster: {last}");
                 }

@@ -6,15 +6,20 @@ use futures::{StreamExt, TryStreamExt, stream};
 use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject},
-    runtime::watcher::{self, Config, Event, watcher},
+    runtime::watcher::{Config, Event, watcher},
 };
 use serde_json::{Value, json};
+use stockman_api::Fault;
 use stockman_planner::Scope;
 
+use super::allowance::Allowance;
 use crate::context::Context;
 
 pub trait Mirror: Default {
     type Kind: Copy + Ord + Send + 'static;
+
+    /// What a message calls these objects.
+    const NAME: &str;
 
     fn place(scope: &mut Scope) -> &mut Option<Self>;
     fn source(kind: Self::Kind) -> (ApiResource, Config);
@@ -36,7 +41,7 @@ pub async fn follow<M: Mirror>(
     namespace: &str,
     client: &Client,
     kinds: &[M::Kind],
-) -> Result<(), watcher::Error> {
+) -> Result<(), Fault> {
     let _forget = Forget(context, namespace, M::place);
     let mut watches = Vec::new();
     for &kind in kinds {
@@ -47,7 +52,8 @@ pub async fn follow<M: Mirror>(
     let mut events = stream::select_all(watches);
     let mut unlisted: BTreeSet<M::Kind> = kinds.iter().copied().collect();
     let mut listing = Some(M::default());
-    while let Some((kind, event)) = events.try_next().await? {
+    let mut allowance = Allowance::new(context, namespace, M::NAME);
+    while let Some((kind, event)) = events.try_next().await.map_err(Fault::transient)? {
         let exists = !matches!(event, Event::Delete(_));
         match event {
             Event::Init => continue,
@@ -60,6 +66,12 @@ pub async fn follow<M: Mirror>(
             Event::InitApply(mut object) | Event::Apply(mut object) | Event::Delete(mut object) => {
                 object.metadata.managed_fields = None;
                 let object = json!(object);
+                let uid = object["metadata"]["uid"].as_str().unwrap_or_default();
+                if exists {
+                    allowance.count(uid, || object.to_string().len())?;
+                } else {
+                    allowance.forget(uid);
+                }
                 if let Some(listing) = &mut listing {
                     listing.reflect(kind, &object, exists);
                 } else {

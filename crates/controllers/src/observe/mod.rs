@@ -1,5 +1,6 @@
 //! Everything that fills the state.
 
+mod allowance;
 pub mod catalogue;
 pub mod contents;
 pub mod credentials;

@@ -12,7 +12,7 @@ use kube::{
 use stockman_api::{Fault, ProviderId, Taint, quantity, text};
 use stockman_planner::{ByName, ManagedNodeFields, Node, NodeCondition, NodeHealth, Workload};
 
-use super::watch::cluster_watch_config;
+use super::{allowance::Allowance, watch::cluster_watch_config};
 use crate::context::Context;
 
 /// A kubelet has five, and problem detectors add a few.
@@ -26,10 +26,20 @@ pub async fn follow(
     let mut events =
         pin!(watcher::watcher(Api::<core::Node>::all(client.clone()), cluster_watch_config()));
     let mut listing = ByName::new();
+    let mut allowance = Allowance::new(context, namespace, "Nodes");
     loop {
         let event =
             events.try_next().await.map_err(|_| Fault::transient("the watch of Nodes failed"))?;
-        match event.ok_or_else(|| Fault::transient("the watch of Nodes ended"))? {
+        let event = event.ok_or_else(|| Fault::transient("the watch of Nodes ended"))?;
+        match &event {
+            Event::InitApply(node) | Event::Apply(node) => {
+                let size = || serde_json::to_vec(node).map_or(0, |text| text.len());
+                allowance.count(&node.uid().unwrap_or_default(), size)?;
+            }
+            Event::Delete(node) => allowance.forget(&node.uid().unwrap_or_default()),
+            Event::Init | Event::InitDone => {}
+        }
+        match event {
             Event::Init => listing.clear(),
             Event::InitApply(node) => listing.insert(node.name_any(), summarise(node)),
             Event::InitDone => context.state.observed(

@@ -11,7 +11,7 @@ use stockman_tasks::supervise;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{contents, demand, nodes, watch::probe};
+use super::{allowance, contents, demand, nodes, watch::probe};
 use crate::{context::Context, external};
 
 const PROBE_EVERY: Duration = Duration::from_secs(5);
@@ -107,11 +107,14 @@ async fn observe(context: Arc<Context>, namespace: String, target: Target) {
         let Err(cause): Result<Infallible, Fault> = tokio::select! {
             failed = answering => failed,
             failed = nodes::follow(&context, &namespace, &client) => failed,
-            never = demand::follow(&context, &namespace, &client) => Ok(never),
-            never = contents::follow(&context, &namespace, &client) => Ok(never),
+            failed = demand::follow(&context, &namespace, &client) => failed,
+            failed = contents::follow(&context, &namespace, &client) => failed,
             () = sleep(RECONNECT_AFTER) => continue,
         };
-        if probe(&client).await.is_err() {
+        if allowance::is_exceeded(&cause) {
+            record_unreachable(&context, &namespace, cause);
+            sleep(allowance::RETRY_AFTER).await;
+        } else if probe(&client).await.is_err() {
             context.cluster_clients.lock().remove(&namespace);
             record_unreachable(&context, &namespace, cause);
         }

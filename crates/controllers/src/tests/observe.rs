@@ -231,3 +231,29 @@ async fn pods_are_watched_only_while_a_pool_autoscales() {
     assert_eq!(pods_with(json!({ "min": 1, "max": 3 })).await, Some(1));
     assert_eq!(pods_with(Value::Null).await, None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tenants_cluster_is_not_read_past_its_bound_and_an_operators_is() {
+    let manager = Manager::new();
+    let filler = json!({ "metadata": { "annotations": { "filler": "x".repeat(1 << 20) } } });
+    for kind in ["Node", "PersistentVolume"] {
+        for number in 0..34 {
+            manager.cluster.put(&core(kind, &format!("n{number}"), filler.clone()));
+        }
+    }
+    let (context, client) = (&manager.context, manager.cluster.client());
+    let failures = async || {
+        let limit = std::time::Duration::from_secs(1);
+        let of_nodes = tokio::time::timeout(limit, nodes::follow(context, "a", &client)).await;
+        let of_volumes = tokio::time::timeout(limit, contents::follow(context, "a", &client)).await;
+        [of_nodes, of_volumes].map(|ended| ended.ok().map(|failed| failed.unwrap_err().message))
+    };
+    assert_eq!(failures().await, [None, None]);
+
+    let mut labelled = json!(manager.scope().cluster().unwrap());
+    labelled["metadata"]["labels"] = json!({ keys::TENANT_LABEL: "acme" });
+    manager.put(&labelled);
+    let [of_nodes, of_volumes] = failures().await.map(Option::unwrap);
+    assert!(of_nodes.starts_with("its Nodes are past a tenant's bound of 32 MiB"), "{of_nodes}");
+    assert!(of_volumes.starts_with("its volumes"), "{of_volumes}");
+}
