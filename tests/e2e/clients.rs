@@ -10,7 +10,7 @@ const GCLOUD_SETTINGS: &str = "export CLOUDSDK_CORE_CHECK_GCE_METADATA=false CLO
 /// A manager, and the start of a script that can run the clients against it.
 fn serve(host: &Host) -> String {
     host.run("stockman up --empty");
-    let Tenant { url, token, .. } = host.tenant("--tenant acme");
+    let Tenant { url, token, .. } = host.tenant("--tenant acme --site local");
     format!(
         r#"export URL={url} TOKEN={token} CA=$STOCKMAN_HOME/manager-ca.crt SPECS=$REPO/../shared/specs
         export PATH=$PATH:$REPO/target/clients/bin PYTHONDONTWRITEBYTECODE=1 CLOUDSDK_PYTHON=python3.12

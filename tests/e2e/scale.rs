@@ -15,6 +15,7 @@ fn a_pool_of_5000_becomes_active_though_its_manager_is_killed() {
     let host = Host::new();
     host.run("stockman up --empty");
     let (acme, cluster) = (host.tenant("--tenant acme"), format!("{}/c", clusters("sim", "acme")));
+    host.run(r#"kubectl --kubeconfig <(stockman kubeconfig --admin) patch tenant acme --type merge -p '{"spec": {"quota": {"machines": 5001}}}'"#);
     let pool = format!("{cluster}/node-pools/p");
     acme.expect(201, "PUT", &workspace("sim", "acme"), &json!({ "spec": {} }));
     acme.expect(201, "PUT", &cluster, &seca_cluster());

@@ -106,8 +106,7 @@ impl Edits {
     async fn save(&self, call: &Call, write: Write) -> Result<()> {
         let (before, cluster) = &self.cluster;
         if let (None, Some((_, pool))) = (before, &self.pool) {
-            let machines = pool.spec.replicas.saturating_add(cluster.spec.control_plane.replicas);
-            call.check_quota(true, machines).await?;
+            call.check_quota_for(cluster, pool).await?;
         }
         if before.as_ref() != Some(cluster) {
             call.save_cluster(before.as_ref(), cluster.clone(), write).await?;

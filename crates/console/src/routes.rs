@@ -94,6 +94,8 @@ struct ConsoleApi {
 }
 
 impl Api for ConsoleApi {
+    const NAME: &str = "console";
+
     async fn answer(&self, incoming: &mut Incoming<'_>, path: &[&str]) -> Result<Response> {
         // No cookie is used, so another origin has no credential to borrow. This holds even if it had.
         if incoming.parts.headers.get(header::ORIGIN).is_some_and(|origin| *origin != incoming.base)

@@ -34,7 +34,7 @@ async fn tenant(manager: &Manager, name: &str, role: &str) -> Client {
 }
 
 fn operator_invitation() -> Invitation {
-    Invitation::Operator { expires: in_an_hour() }
+    Invitation::Operator { expires: in_an_hour(), person: Some("ann".to_owned()) }
 }
 
 fn create() -> Value {
@@ -80,6 +80,7 @@ async fn a_link_works_once_and_soon_and_an_operators_only_where_operators_may_si
         );
     }
     assert_eq!(manager.audit_log()[lines]["tenant"], "");
+    assert_eq!(manager.audit_log()[lines]["subject"], "operator:ann");
     for (origin, status) in [("https://manager.test", 200), ("https://other.test", 403)] {
         assert_eq!(
             browser.send(Request::get(FLEET).header("origin", origin), &Value::Null).await.0,
@@ -124,6 +125,9 @@ async fn a_change_is_made_only_on_the_basis_that_was_planned() {
     acme.expect(409, "POST", "/console/api/apply", &stale).await;
     plan_and_apply(&acme, &resize).await;
     assert_eq!(manager.store.list::<NodePool>()[0].spec.replicas, 5);
+    let logged = manager.audit_log().pop().unwrap()["changes"][0].take();
+    assert_eq!((&logged["cluster"], &logged["name"]), (&json!("web"), &json!("workers")));
+    assert_eq!(logged["fields"], json!([{ "path": "spec.replicas", "old": 3, "new": 5 }]));
     plan_and_apply(
         &acme,
         &json!({ "verb": "upgrade", "namespace": namespace, "version": "1.34.3" }),
@@ -149,6 +153,28 @@ async fn an_operators_cluster_is_made_on_the_chosen_site_in_a_namespace_of_its_n
     change["site"] = json!("private");
     assert_eq!(plan_and_apply(&browser, &change).await, "web");
     assert_eq!(manager.store.list::<Cluster>()[0].spec.site, "private");
+}
+
+#[tokio::test]
+async fn a_tenant_keeps_its_cluster_on_the_managers_kernel_and_is_offered_no_other_there() {
+    let manager = Manager::new();
+    let acme = tenant(&manager, "acme", "editor").await;
+    let namespace = plan_and_apply(&acme, &create()).await;
+    manager.make_ready();
+    let mut site = manager.store.get::<stockman_api::Site>("local").unwrap();
+    site.spec.tenants = None;
+    manager.state.wrote(manager.store.put(&site).into());
+
+    let fleet = acme.get(200, FLEET).await;
+    assert_eq!((&fleet["clusters"][0]["name"], &fleet["sites"]), (&json!("web"), &json!([])));
+    assert_eq!(fleet["mayCreate"], false);
+    let resize =
+        json!({ "verb": "resize", "namespace": namespace, "pool": "workers", "replicas": 1 });
+    plan_and_apply(&acme, &resize).await;
+    let mut another = create();
+    another["name"] = json!("another");
+    plan(&acme, 403, &another).await;
+    plan(&tenant(&manager, "other", "admin").await, 404, &another).await;
 }
 
 #[tokio::test]

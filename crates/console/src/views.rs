@@ -69,9 +69,10 @@ pub fn fleet(call: &Call) -> Value {
     };
     let mut view = frame(call, snapshot);
     view["clusters"] = own.map(|(scope, cluster)| summary(call, scope, cluster)).collect();
-    view["sites"] = call.sites().map(site).collect();
+    view["sites"] = call.sites().filter(|(_, site)| call.is_admitted_to(site)).map(site).collect();
     view["releases"] = json!(call.offer.releases);
-    view["mayCreate"] = json!(call.caller.may(TenantRole::Editor, None));
+    view["mayCreate"] =
+        json!(call.caller.may(TenantRole::Editor, None) && view["sites"] != json!([]));
     view
 }
 

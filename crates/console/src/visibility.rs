@@ -9,7 +9,7 @@ pub fn may_on(call: &Call, cluster: &Cluster, role: TenantRole) -> bool {
     let Principal::Tenant(tenant) = &call.caller.principal else { return true };
     let Some(address) = Address::of(cluster) else { return false };
     address.tenant == tenant.name_any()
-        && call.sites().any(|(name, _)| *name == address.site)
+        && call.site("site", &address.site).is_ok()
         && call.caller.may(role, address.workspace.as_deref())
 }
 

@@ -1,6 +1,10 @@
 //! One request, from a caller who is known.
 
-use std::{collections::BTreeMap, ops::Deref, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Deref,
+    sync::{Arc, OnceLock},
+};
 
 use axum::http::request::Parts;
 use kube::ResourceExt;
@@ -22,6 +26,7 @@ pub struct Call {
     /// The scheme and host.
     pub base: String,
     pub offer: Offer,
+    pub(crate) sites_in_use: OnceLock<BTreeSet<String>>,
 }
 
 /// A call to one of the two APIs, which the operator cannot make.
@@ -47,23 +52,45 @@ impl Deref for TenantCall {
 pub struct Query(BTreeMap<String, String>);
 
 impl Call {
-    /// Returns the Sites that the caller may use.
+    /// Returns the Sites that the caller sees: those that admit it, and those where it keeps clusters.
     pub fn sites(&self) -> impl Iterator<Item = (&String, &Site)> {
-        let tenant = self.caller.tenant().map(Tenant::name_any);
-        self.offer
-            .sites
-            .iter()
-            .filter(move |(_, site)| tenant.as_ref().is_none_or(|tenant| site.spec.admits(tenant)))
+        self.offer.sites.iter().filter(|(_, site)| self.sees(site))
+    }
+
+    /// Whether the caller may order a new cluster there.
+    pub fn is_admitted_to(&self, site: &Site) -> bool {
+        let tenant = self.caller.tenant();
+        tenant.is_none_or(|tenant| site.admits(&tenant.name_any(), Some(&tenant.spec)))
+    }
+
+    /// A Site's own list shuts out all others. Its default only keeps them from ordering more.
+    fn sees(&self, site: &Site) -> bool {
+        self.is_admitted_to(site)
+            || site.spec.tenants.is_none() && self.sites_in_use().contains(&site.name_any())
+    }
+
+    fn sites_in_use(&self) -> &BTreeSet<String> {
+        self.sites_in_use.get_or_init(|| {
+            let tenant = self.caller.tenant().map(Tenant::name_any);
+            let snapshot = self.gateway.view.snapshot();
+            let clusters = snapshot.scopes.values().filter_map(|scope| scope.cluster());
+            let own = clusters.filter(|cluster| cluster.tenant_name() == tenant.as_deref());
+            own.map(|cluster| cluster.spec.site.clone()).collect()
+        })
     }
 
     /// `called` is the API's word for a Site.
     pub fn site(&self, called: &str, name: &str) -> Result<&Site> {
-        self.sites().find(|(site_name, _)| *site_name == name).map(|(_, site)| site).ok_or_else(
-            || {
-                let fix = suggest(name, self.sites().map(|(name, _)| name));
-                Cause::NotFound.with(format!("there is no {called} {name:?}; {fix}"))
-            },
-        )
+        self.offer.sites.get(name).filter(|site| self.sees(site)).ok_or_else(|| {
+            let fix = suggest(name, self.sites().map(|(name, _)| name));
+            Cause::NotFound.with(format!("there is no {called} {name:?}; {fix}"))
+        })
+    }
+
+    /// Like [`Call::site`], for reading and deleting what outlasts a tenant's last cluster there.
+    pub(crate) fn site_of_records(&self, called: &str, name: &str) -> Result<&Site> {
+        let unlisted = self.offer.sites.get(name).filter(|site| site.spec.tenants.is_none());
+        unlisted.map_or_else(|| self.site(called, name), Ok)
     }
 
     /// The parser refuses more than 128 levels of nesting.

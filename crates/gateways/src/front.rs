@@ -14,7 +14,8 @@ use percent_encoding::percent_decode_str;
 use tower_http::set_header::SetResponseHeaderLayer;
 
 use crate::{
-    access::{Caller, Guests},
+    access::{Account, Caller, Connection, Guests, InFlight, RateLimits, Turn},
+    audit,
     call::{Call, TenantCall},
     failure::{Cause, Failure, Result},
     gateway::Gateway,
@@ -25,9 +26,16 @@ const LARGEST_BODY: usize = 256 << 10;
 /// tower-http's limit would cut it off, and would answer before the caller is known.
 const LARGEST_DRAINED: usize = 32 << 20;
 const BODY_TIME: Duration = Duration::from_secs(10);
+/// Refusals cost CPU too, and no tenant's share bounds them. Beyond this rate each one waits, which
+/// slows a client that retries at once and costs nothing to a caller who is within its bounds.
+const PROMPT_REFUSALS_PER_SECOND: u32 = 50;
+const REFUSAL_DELAY: Duration = Duration::from_secs(1);
 
 /// SECA, GKE On-Prem or the console's requests.
 pub trait Api: Clone + Send + Sync + 'static {
+    /// What the audit log calls it.
+    const NAME: &str;
+
     /// `path` holds the segments of the request's path, each percent-decoded.
     fn answer(
         &self,
@@ -52,6 +60,9 @@ pub struct Incoming<'a> {
     body: Body,
     /// The audit log names a caller who was identified, even if the request is then refused.
     identified: &'a mut Option<Caller>,
+    /// These count against the caller's share until the request has been answered.
+    in_flight: Option<InFlight>,
+    turn: Option<Turn>,
 }
 
 impl Incoming<'_> {
@@ -77,7 +88,7 @@ impl Incoming<'_> {
         read_in_time(std::mem::take(&mut self.body)).await
     }
 
-    /// Also counts the request against the caller's rate limit.
+    /// Also counts the request against the caller's bounds.
     async fn identify(&mut self, guests: Guests, named: Option<&str>) -> Result<Caller> {
         let headers = &self.parts.headers;
         let operator = match guests {
@@ -89,12 +100,29 @@ impl Incoming<'_> {
             None => self.gateway.identify(headers, named).await?,
         };
         *self.identified = Some(caller.clone());
-        self.gateway.rate_limits.take(&caller)?;
+        self.claim_connection(&caller)?;
+        self.in_flight = Some(self.gateway.rate_limits.take(&caller)?);
         Ok(caller)
+    }
+
+    fn claim_connection(&self, caller: &Caller) -> Result<()> {
+        let Some(connection) = self.parts.extensions.get::<Connection>() else { return Ok(()) };
+        let owner = match caller.account() {
+            Account::Operator => "console".to_owned(),
+            Account::Tenant(name) => format!("tenant/{name}"),
+        };
+        let most = RateLimits::most_connections(caller);
+        if self.gateway.connections.claim(connection, owner, most) {
+            return Ok(());
+        }
+        Err(Cause::Throttled.with(format!("this tenant may have {most} connections open")))
     }
 
     async fn accept(&mut self, caller: Caller) -> Result<Call> {
         let body = self.read_body().await?;
+        if let Some(in_flight) = self.in_flight.as_ref().filter(|_| !caller.is_operator()) {
+            self.turn = Some(in_flight.wait_for_turn(self.parts.method != Method::GET).await?);
+        }
         Ok(Call {
             gateway: self.gateway.clone(),
             caller,
@@ -102,6 +130,7 @@ impl Incoming<'_> {
             body,
             base: self.base.clone(),
             offer: self.gateway.offer(),
+            sites_in_use: Default::default(),
         })
     }
 }
@@ -133,17 +162,28 @@ async fn receive<A: Api>(
         segments.map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect();
     let path: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
     let mut caller = None;
-    let answer = match base_url(&parts) {
-        Ok(base) => {
-            let mut incoming =
-                Incoming { parts: &parts, base, gateway: &gateway, body, identified: &mut caller };
-            api.answer(&mut incoming, &path).await
-        }
-        Err(failure) => Err(failure),
-    };
+    let (answer, changes) = audit::with_changes(async {
+        let mut incoming = Incoming {
+            parts: &parts,
+            base: base_url(&parts)?,
+            gateway: &gateway,
+            body,
+            identified: &mut caller,
+            in_flight: None,
+            turn: None,
+        };
+        api.answer(&mut incoming, &path).await
+    })
+    .await;
+    let is_unbounded =
+        answer.as_ref().is_err_and(|failure| caller.is_none() || failure.cause == Cause::Throttled);
     let response = answer.unwrap_or_else(|failure| refuse::<A>(&failure, parts.uri.path()));
     if A::is_audited(&parts.method, response.status()) {
-        gateway.audit.record(remote, caller.as_ref(), &parts, response.status());
+        let request = audit::Request::new(A::NAME, remote, &parts);
+        gateway.audit.record(request.by(caller.as_ref()), response.status(), changes);
+    }
+    if is_unbounded && !gateway.refusals.lock().take(PROMPT_REFUSALS_PER_SECOND) {
+        tokio::time::sleep(REFUSAL_DELAY).await;
     }
     response
 }

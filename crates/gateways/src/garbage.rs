@@ -29,6 +29,7 @@ pub async fn run(gateway: Arc<Gateway>) {
 pub async fn collect(gateway: &Gateway, empty: &mut EmptyNamespaces, now: Timestamp) {
     seca::finish_deletions(gateway).await.ok();
     gkeonprem::collect_operations(gateway, now).await.ok();
+    gkeonprem::bind_kept_admin_users(gateway).await;
     if let Ok(namespaces) = observe_namespaces(gateway).await {
         *empty = empty.after(&namespaces, now);
         for namespace in empty.expired(&namespaces, now) {

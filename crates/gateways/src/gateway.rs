@@ -11,16 +11,18 @@ use stockman_state::View;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::{
-    access::{Account, Issuers, RateLimits},
+    access::{Account, Bucket, Connections, Issuers, RateLimits},
     audit,
     failure::{Cause, Result},
 };
 
 pub struct Gateway {
     pub view: View,
-    pub(crate) audit: audit::Log,
+    pub audit: audit::Log,
+    pub connections: Connections,
     pub(crate) issuers: Issuers,
     pub(crate) rate_limits: RateLimits,
+    pub(crate) refusals: Mutex<Bucket>,
     /// The tenants that have begun an operation since their old ones were last removed.
     pub(crate) operated: Mutex<BTreeSet<String>>,
     write_locks: Mutex<BTreeMap<Account, Arc<tokio::sync::Mutex<()>>>>,
@@ -32,8 +34,10 @@ impl Gateway {
         Arc::new(Self {
             view,
             audit: audit::Log::new(audit_folder),
+            connections: Connections::default(),
             issuers: Issuers::default(),
             rate_limits: RateLimits::default(),
+            refusals: Mutex::default(),
             operated: Mutex::default(),
             write_locks: Mutex::default(),
         })

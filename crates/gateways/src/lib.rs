@@ -7,7 +7,7 @@
 //! (role, route), then a method, which reads and writes through `model`.
 
 mod access;
-mod audit;
+pub mod audit;
 mod call;
 mod failure;
 pub mod front;
@@ -21,7 +21,10 @@ mod service;
 #[cfg(test)]
 mod tests;
 
-pub use access::{Account, Caller, Guests, Invitation, NewToken, Principal, TokenRequest};
+pub use access::{
+    Account, Admission, Bucket, Caller, Connection, Guests, Invitation, NewToken, Principal,
+    TokenRequest,
+};
 pub use call::{Call, Query};
 pub use failure::{Cause, Failure, Result};
 pub use gateway::Gateway;

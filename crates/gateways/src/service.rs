@@ -14,6 +14,11 @@ impl Gateway {
         stockman_tasks::supervise_essential("finishes tenants' operations", move || {
             garbage::run(collected.clone())
         });
+        let audited = gateway.clone();
+        stockman_tasks::supervise("bounds the audit log", move || {
+            let gateway = audited.clone();
+            async move { gateway.audit.keep_within_bounds().await }
+        });
         gateway
     }
 

@@ -1,7 +1,10 @@
 //! The manager's HTTPS interface, for agents, the command line and tenants.
 
+pub mod admissions;
 pub mod advertised;
+mod agent_pace;
 mod agents;
+mod audit;
 pub mod images;
 mod listen;
 mod monitoring;
@@ -11,6 +14,7 @@ pub mod recovery;
 mod refusal;
 mod routes;
 mod server;
+mod strangers;
 #[cfg(test)]
 mod tests;
 mod tls;

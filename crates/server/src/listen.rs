@@ -1,13 +1,21 @@
 //! TLS connections, each tagged with the holder of its client certificate.
 
-use std::{io, net::Ipv4Addr, time::Duration};
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
 
 use axum::{Extension, Router, extract::ConnectInfo};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use nix::sys::socket::{setsockopt, sockopt::IpFreebind};
+use nix::sys::socket::{
+    setsockopt,
+    sockopt::{IpFreebind, TcpUserTimeout},
+};
+use stockman_gateways::Connection;
 use stockman_pki::Holder;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -16,9 +24,20 @@ use tokio::{
 };
 use tower::Layer;
 
-use crate::{peer::Peer, routes::Routes, tls::Tls};
+use crate::{
+    peer::Peer,
+    routes::Routes,
+    strangers::{MOST_STRANGERS, Strangers},
+    tls::Tls,
+};
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+/// A connection is closed if it takes longer to send its next request's headers, or sends none.
+const IDLE_LIMIT: Duration = Duration::from_secs(30);
+/// The kernel closes a connection whose client takes none of a reply for this long.
+const STALLED_REPLY_MILLISECONDS: u32 = 60_000;
+/// This bounds a request's headers, and so the memory that a stranger's connection can take.
+const LARGEST_BUFFER: usize = 128 << 10;
 
 #[derive(Clone, Copy)]
 pub enum Audience {
@@ -45,39 +64,53 @@ pub async fn serve(
     audience: Audience,
     routes: watch::Receiver<Routes>,
 ) {
-    loop {
-        tokio::spawn(connection(accept(&listener).await, tls.clone(), audience, routes.clone()));
-    }
+    accept_all(listener, move |stream, remote, counted| {
+        connection(stream, remote, counted, tls.clone(), audience, routes.clone())
+    })
+    .await
 }
 
 /// In plain HTTP, as Prometheus and the kubelet's probes expect.
 pub async fn serve_monitoring(listener: TcpListener, routes: watch::Receiver<Routes>) {
-    loop {
-        let stream = accept(&listener).await;
+    accept_all(listener, move |stream, _, counted| {
         let mut routes = routes.clone();
         let router = routes.borrow_and_update().monitoring.clone();
-        tokio::spawn(answer(stream, router, routes));
-    }
+        async move {
+            let _counted = counted;
+            answer(stream, router, routes).await
+        }
+    })
+    .await
 }
 
-async fn accept(listener: &TcpListener) -> TcpStream {
+async fn accept_all<F: Future<Output = Option<()>> + Send + 'static>(
+    listener: TcpListener,
+    handle: impl Fn(TcpStream, SocketAddr, Connection) -> F,
+) {
+    let mut strangers = Strangers::new(MOST_STRANGERS);
     loop {
-        match listener.accept().await {
-            Ok((stream, _)) => return stream,
+        let Ok((stream, remote)) = listener.accept().await else {
             // Out of file descriptors, most likely. Open connections will end.
-            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-        }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        setsockopt(&stream, TcpUserTimeout, &STALLED_REPLY_MILLISECONDS).ok();
+        let place = strangers.enter(remote.ip()).await;
+        let evicted = place.evicted.clone();
+        let handled = handle(stream, remote, Connection::new(place));
+        tokio::spawn(evicted.run_until_cancelled_owned(handled));
     }
 }
 
 async fn connection(
     stream: TcpStream,
+    remote: SocketAddr,
+    counted: Connection,
     tls: Tls,
     audience: Audience,
     mut routes: watch::Receiver<Routes>,
 ) -> Option<()> {
     stream.set_nodelay(true).ok()?;
-    let remote = ConnectInfo(stream.peer_addr().ok()?);
     let stream =
         tokio::time::timeout(HANDSHAKE_LIMIT, tls.acceptor().accept(stream)).await.ok()?.ok()?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
@@ -88,7 +121,8 @@ async fn connection(
         Audience::Agents => routes.borrow_and_update().agents.clone(),
     };
     // `Router::layer` would copy every route for each connection, and agents hold thousands.
-    let tagged = (Extension(peer), Extension(remote)).layer(router);
+    let tagged =
+        (Extension(peer), Extension(ConnectInfo(remote)), Extension(counted)).layer(router);
     answer(stream, Router::new().fallback_service(tagged), routes).await
 }
 
@@ -99,8 +133,9 @@ async fn answer(
 ) -> Option<()> {
     let service = TowerToHyperService::new(router);
     let mut http = hyper::server::conn::http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT).max_buf_size(LARGEST_BUFFER);
     tokio::select! {
-        served = http.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service) => served.ok(),
+        served = http.serve_connection(TokioIo::new(stream), service) => served.ok(),
         _ = routes.changed() => None,
     }
 }

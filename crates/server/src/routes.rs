@@ -2,12 +2,12 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use axum::{Router, http::StatusCode};
+use axum::{Router, http::StatusCode, middleware};
 use stockman_console::Console;
 use stockman_gateways::{Gateway, Guests};
 
 use crate::{
-    agents, monitoring, operator,
+    agents, audit, monitoring, operator,
     server::{Backend, Server},
 };
 
@@ -28,12 +28,18 @@ impl Routes {
         let gateway = Gateway::start(backend.view.clone(), audit_folder);
         let console = Console::new(gateway.clone());
         let for_tenants = |guests| console.routes(guests).merge(gateway.clone().routes());
-        let server =
-            Arc::new(Server { backend, gateway: gateway.clone(), console: console.clone() });
+        let server = Arc::new(Server {
+            backend,
+            gateway: gateway.clone(),
+            console: console.clone(),
+            agent_pace: Default::default(),
+        });
         let with_server = |routes: Router<Arc<Server>>| routes.with_state(server.clone());
         let health = with_server(monitoring::health());
         let agents = with_server(agents::routes());
-        let all = with_server(operator::routes().merge(monitoring::on_loopback()))
+        let audited = middleware::from_fn_with_state(server.clone(), audit::record);
+        let operators = operator::routes().route_layer(audited);
+        let all = with_server(operators.merge(monitoring::on_loopback()))
             .merge(agents.clone())
             .merge(health.clone())
             .merge(for_tenants(Guests::TenantsAndOperators));

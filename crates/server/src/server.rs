@@ -9,6 +9,8 @@ use stockman_console::Console;
 use stockman_gateways::Gateway;
 use stockman_state::{AgentCommands, ImageStore, Operations, View};
 
+use crate::agent_pace::AgentPace;
+
 /// All that the server has of the rest of the manager.
 pub struct Backend {
     pub view: View,
@@ -24,6 +26,7 @@ pub struct Server {
     pub backend: Backend,
     pub gateway: Arc<Gateway>,
     pub console: Console,
+    pub agent_pace: AgentPace,
 }
 
 impl Deref for Server {

@@ -104,7 +104,9 @@ impl Session {
     pub async fn operator(&self) -> Result<Operator> {
         let ca = stockman_store::manager_credentials(&self.store).await?.ca;
         let credential = ca.issue(
-            &Profile::client("operator").in_group(ManagerCredentials::OPERATOR_GROUP).lasting(DAY),
+            &Profile::client(&format!("operator:{}", crate::sudo::person()))
+                .in_group(ManagerCredentials::OPERATOR_GROUP)
+                .lasting(DAY),
         )?;
         let client = manager_client(ca.certificate().as_bytes())?
             .identity(reqwest::Identity::from_pem(&credential.bundle())?);

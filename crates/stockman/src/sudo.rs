@@ -48,3 +48,11 @@ pub fn run(home: &Home, why: &str, args: &[String]) -> Result<()> {
     }
     Ok(())
 }
+
+/// Returns the login name of whoever runs this command, for the audit log.
+pub fn person() -> String {
+    let uid = nix::unistd::getuid();
+    let before_sudo = std::env::var("SUDO_USER").ok().filter(|name| is_root() && !name.is_empty());
+    let own = || Some(nix::unistd::User::from_uid(uid).ok()??.name);
+    before_sudo.or_else(own).unwrap_or_else(|| uid.to_string())
+}

@@ -45,6 +45,15 @@ fn operations_etags_and_masks_follow_googles_rules() {
         "c.conf",
         acme.get(&format!("{cluster}:kubeconfig"))["kubeconfig"].as_str().unwrap(),
     );
+    let is_admin = |user: &str| {
+        host.succeeds(&format!("kubectl --kubeconfig c.conf auth can-i '*' '*' --as {user}"))
+    };
+    for (users, expected) in [(json!([{ "username": "ann" }]), true), (json!([]), false)] {
+        let edit = json!({ "authorization": { "adminUsers": users } });
+        finish(acme.expect(200, "PATCH", cluster, &edit));
+        eventually("the API server has seen the binding", || is_admin("ann") == expected);
+        assert!(!is_admin("bob"));
+    }
     let capacity = host.json("kubectl --kubeconfig c.conf get nodes -o json")["items"][1]["status"]
         ["capacity"]
         .take();

@@ -31,10 +31,7 @@ fn an_operator_bounds_tenants_and_serves_them_under_its_own_certificate() {
         host.run(&format!("kubectl --kubeconfig <(stockman kubeconfig --admin) patch {object} --type merge -p '{patch}'"))
     });
     set("tenant acme", json!({ "quota": { "clusters": 1, "machines": 6 } }));
-    set("site local", json!({ "tenants": ["other"] }));
-    eventually("local is hidden", || {
-        acme.status("GET", "/providers/seca.region/v1/regions/local") == 404
-    });
+    assert_eq!(acme.status("GET", "/providers/seca.region/v1/regions/local"), 404);
     acme.expect(404, "PUT", &workspace("local", "acme"), &json!({ "spec": {} }));
     acme.expect(
         404,
@@ -43,6 +40,14 @@ fn an_operator_bounds_tenants_and_serves_them_under_its_own_certificate() {
         &vmware_cluster(),
     );
     assert_eq!(acme.get("/v1/projects/acme/locations")["locations"].as_array().unwrap().len(), 1);
+
+    host.write("own.yaml", "{name: projects/acme/locations/local/vmwareClusters/own}");
+    assert_says(
+        &host.fails("stockman apply -f own.yaml --wait --timeout 1m"),
+        &["Site local does not admit tenant acme"],
+    );
+    assert_eq!(host.run("stockman get machines -o name"), "");
+    host.run("stockman delete -f own.yaml --yes --wait");
 
     let cluster = format!("{}/c", clusters("sim", "acme"));
     acme.expect(201, "PUT", &workspace("sim", "acme"), &json!({ "spec": {} }));
@@ -74,11 +79,46 @@ fn an_operator_bounds_tenants_and_serves_them_under_its_own_certificate() {
         (1, None)
     );
 
+    acme.active(&cluster);
+    a_hosted_control_plane_is_confined_and_keeps_its_data(&host);
+
     set("tenant acme", json!({ "requestsPerSecond": 1 }));
     let burst = acme.curl("GET", "/v1/projects/acme/locations", "");
     eventually("the tenant is throttled", || {
         host.run(&format!("for _ in $(seq 20); do {burst}; done")).contains("RESOURCE_EXHAUSTED")
     });
-    host.tenant("--tenant other").get("/v1/projects/other/locations/local");
+    host.tenant("--tenant other --site local").get("/v1/projects/other/locations/local");
+    let admission = host.json("grep /internal/admissions home/logs/audit/*.jsonl -h");
+    assert!(admission["subject"].as_str().unwrap().starts_with("operator:"));
+    assert_eq!(
+        admission["changes"][0]["fields"],
+        json!([{ "path": "spec.sites", "new": ["local"] }])
+    );
     eventually("the renewed certificate is served", || host.succeeds(&public("/readyz")));
+}
+
+fn a_hosted_control_plane_is_confined_and_keeps_its_data(host: &Host) {
+    let cluster = host.cluster("c");
+    let machine = host.run("stockman get machines -o name | grep -o '[^/]*-master-.*'");
+    let init = host.init_of(&machine);
+    assert_says(&host.run(&format!("cat /proc/{init}/cgroup")), &["/tenants/tenant-acme/"]);
+    let id = host.json("cat home/home.json")["id"].as_str().unwrap().to_owned();
+    let group = format!("/sys/fs/cgroup/{{,memory/}}stockman-{id}/tenants/tenant-acme");
+    let limit = format!("cat {group}/memory.{{max,limit_in_bytes}} 2>/dev/null || true");
+    let bytes: u64 = host.run(&limit).parse().unwrap();
+    let host_kib: u64 = host.run("awk '/MemTotal/ { print $2 }' /proc/meminfo").parse().unwrap();
+    assert_eq!(bytes >> 20, host_kib >> 11);
+
+    // etcd and the logs share one file system, which has no room beyond its 8 GiB.
+    let inside = format!("/proc/{init}/root/var");
+    let devices =
+        words(&host.run(&format!("stat -c %d {inside}/{{lib/etcd,log/stockman/etcd.log}} home")));
+    assert!(devices[0] == devices[1] && devices[0] != devices[2], "{devices:?}");
+    let filling = format!("fallocate -l 9G {inside}/filler || {{ rm {inside}/filler; false; }}");
+    assert_says(&host.fails(&filling), &["No space left"]);
+    assert_ne!(host.run(&format!("stockman logs {machine} agent")), "");
+
+    cluster.kubectl("create configmap kept");
+    host.run(&format!("kill -KILL {init}"));
+    eventually("it is back with its data", || host.succeeds(&cluster.script("get configmap kept")));
 }

@@ -13,7 +13,9 @@ fn a_seca_cluster_runs_pods_and_follows_changes_through_either_door() {
     host.run(&format!(
         "kubectl --kubeconfig admin.conf patch site local --type merge -p '{group}'"
     ));
-    let acme = host.tenant("--tenant acme");
+    let stranger = host.tenant("--tenant acme");
+    stranger.expect(404, "PUT", &workspace("local", "acme"), &json!({ "spec": {} }));
+    let acme = host.tenant("--tenant acme --site local");
     let (list, name) = (clusters("local", "acme"), format!("shop.{}", "a".repeat(100)));
     let (cluster, pool) = (format!("{list}/{name}"), format!("{list}/{name}/node-pools/front.end"));
 

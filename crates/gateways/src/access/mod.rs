@@ -1,6 +1,8 @@
 //! Who a request is from, and what they may do.
 
+mod admission;
 mod caller;
+mod connections;
 mod identify;
 mod issuers;
 mod jwt;
@@ -9,8 +11,10 @@ mod oidc;
 mod operator;
 mod tokens;
 
+pub use admission::Admission;
 pub use caller::{Account, Caller, Guests, Principal};
+pub use connections::{Connection, Connections};
 pub use issuers::Issuers;
-pub use limits::{Bucket, RateLimits};
+pub use limits::{Bucket, InFlight, RateLimits, Turn};
 pub use operator::Invitation;
 pub use tokens::{NewToken, TokenRequest};

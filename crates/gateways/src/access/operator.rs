@@ -22,14 +22,19 @@ const SUBJECT: &str = "operator";
 /// Whom a link to the console signs in.
 #[derive(Serialize, Deserialize)]
 pub enum Invitation {
-    Operator { expires: Timestamp },
+    Operator {
+        expires: Timestamp,
+        /// Who asked for the link, for the audit log.
+        #[serde(default)]
+        person: Option<String>,
+    },
     Tenant(TokenRequest),
 }
 
 impl Gateway {
     pub async fn token_for(&self, invitation: Invitation) -> Result<Sensitive> {
         match invitation {
-            Invitation::Operator { expires } => self.operators_token(expires),
+            Invitation::Operator { expires, person } => self.operators_token(expires, person),
             Invitation::Tenant(asked) => Ok(self.create_token(asked).await?.token),
         }
     }
@@ -39,8 +44,9 @@ impl Gateway {
         Digest::of(format!("console/{}", self.view.credentials.token_key.0)).to_string()
     }
 
-    fn operators_token(&self, expires: Timestamp) -> Result<Sensitive> {
-        let claims = json!({ "iss": self.own_issuer(), "aud": AUDIENCE, "sub": SUBJECT, "exp": expires.as_second() });
+    fn operators_token(&self, expires: Timestamp, person: Option<String>) -> Result<Sensitive> {
+        let subject = person.map_or(SUBJECT.to_owned(), |person| format!("{SUBJECT}:{person}"));
+        let claims = json!({ "iss": self.own_issuer(), "aud": AUDIENCE, "sub": subject, "exp": expires.as_second() });
         let key = EncodingKey::from_secret(self.operators_key().as_bytes()).map_err(refusal)?;
         jsonwebtoken::encode(&Header::default(), &claims, &key).map(Sensitive).map_err(refusal)
     }
@@ -53,10 +59,11 @@ impl Gateway {
             let mut rules = strict(Validation::new(Algorithm::HS256), &self.own_issuer(), AUDIENCE);
             rules.leeway = 0;
             let key = DecodingKey::from_secret(self.operators_key().as_bytes()).map_err(refusal)?;
-            jsonwebtoken::decode::<Value>(token, &key, &rules).map_err(refusal)?;
+            let claims =
+                jsonwebtoken::decode::<Value>(token, &key, &rules).map_err(refusal)?.claims;
             Ok(Caller {
                 principal: Principal::Operator,
-                subject: SUBJECT.to_owned(),
+                subject: claims["sub"].as_str().unwrap_or(SUBJECT).to_owned(),
                 token: None,
                 grants: vec![Grant { role: TenantRole::Admin, workspaces: Vec::new() }],
             })

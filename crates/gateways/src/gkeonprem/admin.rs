@@ -14,6 +14,7 @@ use super::{
     schema,
 };
 use crate::{
+    audit::{self, Change},
     failure::Result,
     model::{Address, OriginApi, Stamp, Standing, TenantRecord, Write},
 };
@@ -21,7 +22,7 @@ use crate::{
 const KIND: &str = ResourceKind::AdminCluster.name();
 const PLATFORM: &str = "platformConfig.requiredPlatformVersion";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct AdminCluster {
     #[serde(rename = "door")]
     origin: OriginApi,
@@ -47,6 +48,10 @@ impl TenantRecord for AdminCluster {
 
     fn id(&self) -> String {
         key(self.origin, &self.location, &self.id)
+    }
+
+    fn change(&self) -> Option<Change> {
+        Some(Change::of(self.stamp.action(), ResourceKind::AdminCluster.name(), &self.id))
     }
 }
 
@@ -117,7 +122,6 @@ pub async fn enrol(request: &Request) -> Result<Operation> {
         (name, Some(_)) => return Err(taken(&name)),
         (name, None) => name,
     };
-    call.gateway.ensure_room_for::<AdminCluster>(call.tenant()).await?;
     let admin = AdminCluster {
         origin: request.flavour.origin,
         tenant: call.tenant().to_owned(),
@@ -128,6 +132,7 @@ pub async fn enrol(request: &Request) -> Result<Operation> {
         stamp: Stamp::after(None),
         fields: json!({}),
     };
+    call.check_quota_for_record(None, &admin).await?;
     if !request.validate_only {
         call.gateway.put_record(&admin).await?;
     }
@@ -146,9 +151,10 @@ pub async fn update(request: &Request, id: &str) -> Result<Operation> {
             release(path, changed, &request.call.offer.releases, None)?;
         }
     }
+    let changed = AdminCluster { fields, stamp: Stamp::after(Some(admin.stamp)), ..admin.clone() };
+    request.call.check_quota_for_record(Some(&admin), &changed).await?;
     if write != Write::Never {
-        let stamp = Stamp::after(Some(admin.stamp));
-        request.call.gateway.put_record(&AdminCluster { fields, stamp, ..admin }).await?;
+        request.call.gateway.put_record(&changed).await?;
     }
     Operation::new(request, ResourceKind::AdminCluster, name, Action::Update).begin(request).await
 }
@@ -163,6 +169,7 @@ pub async fn unenrol(request: &Request, id: &str) -> Result<Operation> {
                 .check(request.query.text("etag"), Some(&output::etag(&admin.uid, admin.stamp)))?;
             if !request.validate_only {
                 request.call.gateway.delete_record(&admin).await?;
+                audit::note(Change::of("delete", KIND, id));
             }
         }
     }

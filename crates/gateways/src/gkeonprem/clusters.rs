@@ -1,21 +1,23 @@
 //! The methods of clusters.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
 use stockman_api::{Cluster, Version, validation};
 
 use super::{
     admin::AdminCluster,
-    flavour::spell,
+    flavour::{Flavour, spell},
     message_name::ResourceKind,
-    messages::{Action, Kubeconfig, Page, Resource, VersionConfig, VersionInfo},
+    messages::{Action, Kubeconfig, Page, Resource, ResourceCondition, VersionConfig, VersionInfo},
     operation::Operation,
     output,
     request::{Body, Request, missing, taken},
-    translate,
+    security, translate,
 };
 use crate::{
     failure::{Cause, Result},
+    gateway::Gateway,
     model::{Address, Stored, Write},
 };
 
@@ -46,7 +48,42 @@ fn to_wire(
         let admin = admins.iter().find(|admin| admin.manages(address, membership));
         resource.admin_cluster_name = admin.map(|admin| admin.name(flavour));
     }
+    let without_effect = security::without_effect(&resource.settings);
+    if !without_effect.is_empty() {
+        resource.status.get_or_insert_default().conditions.push(ResourceCondition {
+            type_: "SecuritySettingsApplied".to_owned(),
+            state: "STATE_FALSE",
+            reason: "Unsupported".to_owned(),
+            message: format!("these have no effect; remove them: {}", without_effect.join(", ")),
+            last_transition_time: Time(resource.create_time),
+        });
+    }
     resource
+}
+
+/// A stored cluster may show `adminUsers` that are in no spec, and so are bound to nothing.
+pub async fn bind_kept_admin_users(gateway: &Gateway) {
+    let snapshot = gateway.view.snapshot();
+    for cluster in snapshot.scopes.values().filter_map(|scope| scope.cluster()) {
+        // One that cannot be written must not hold up the others, and the next round tries again.
+        bind_admin_users_of(gateway, cluster).await.ok();
+    }
+}
+
+async fn bind_admin_users_of(gateway: &Gateway, seen: &Cluster) -> Result<()> {
+    let Some(address) = Address::of(seen) else { return Ok(()) };
+    let flavour = Flavour::ALL.into_iter().find(|flavour| flavour.origin == address.origin);
+    let Some(flavour) = flavour.filter(|flavour| flavour.with_kept_admin_users(seen).is_some())
+    else {
+        return Ok(());
+    };
+    let _turn = gateway.turn(&address.tenant).await?;
+    if let Some(stored) = gateway.cluster(&address).await?
+        && let Some(moved) = flavour.with_kept_admin_users(&stored)
+    {
+        gateway.save(&stored, Some(&stored), moved, Write::IfChanged).await?;
+    }
+    Ok(())
 }
 
 pub async fn list(request: &Request) -> Result<Page<Resource>> {
@@ -133,7 +170,7 @@ async fn write(
         for pool in call.gateway.pools(&saved).await?.iter().filter(|pool| !pool.is_deleting()) {
             let mut changed = pool.clone();
             changed.spec.repair.enabled = repairs;
-            call.gateway.save(Some(pool), changed, Write::IfChanged).await?;
+            call.gateway.save(&saved, Some(pool), changed, Write::IfChanged).await?;
         }
     }
     let action = match stored {
@@ -164,7 +201,7 @@ pub async fn delete(request: &Request, name: &str) -> Result<Operation> {
                 );
             }
             if !request.validate_only {
-                gateway.delete(cluster).await?;
+                gateway.delete(cluster, cluster).await?;
             }
         }
     }

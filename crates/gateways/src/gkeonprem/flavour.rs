@@ -23,6 +23,7 @@ pub struct Flavour {
     pub nodes: &'static str,
     /// The field that gives a pool's size.
     pub replicas: &'static str,
+    pub admin_users: &'static str,
 }
 
 impl Flavour {
@@ -36,6 +37,7 @@ impl Flavour {
         control_plane: "controlPlaneNode.replicas",
         nodes: "config",
         replicas: "config.replicas",
+        admin_users: "authorization.adminUsers",
     };
 
     pub const BARE_METAL: Self = Self {
@@ -48,6 +50,7 @@ impl Flavour {
         control_plane: "controlPlane.controlPlaneNodePoolConfig.nodePoolConfig.nodeConfigs",
         nodes: "nodePoolConfig",
         replicas: "nodePoolConfig.nodeConfigs",
+        admin_users: "securityConfig.authorization.adminUsers",
     };
 
     pub const ALL: [Self; 2] = [Self::VMWARE, Self::BARE_METAL];

@@ -17,7 +17,9 @@ mod pools;
 mod request;
 mod routes;
 mod schema;
+mod security;
 mod translate;
 
+pub use clusters::bind_kept_admin_users;
 pub use operations::collect as collect_operations;
 pub use routes::GkeOnPrem;

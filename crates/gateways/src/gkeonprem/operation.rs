@@ -16,7 +16,7 @@ use super::{
 use crate::{
     failure::Result,
     gateway::Gateway,
-    model::{Standing, Stored, TenantRecord},
+    model::{OPERATION_KIND, Standing, Stored, TenantRecord},
 };
 
 const TYPES: &str = "type.googleapis.com/google.cloud.gkeonprem.v1";
@@ -60,7 +60,7 @@ enum Progress {
 }
 
 impl TenantRecord for Operation {
-    const KIND: &str = "operation";
+    const KIND: &str = OPERATION_KIND;
 
     fn tenant(&self) -> &str {
         &self.tenant

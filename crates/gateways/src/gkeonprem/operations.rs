@@ -40,8 +40,10 @@ pub async fn with_resource(
 
 pub async fn get(request: &Request, id: &str) -> Result<messages::Operation> {
     let gateway = &request.call.gateway;
-    let name = format!("{}/operations/{id}", request.parent()?);
-    let found = gateway.record::<Operation>(request.call.tenant(), id).await?;
+    let (tenant, location) = (request.call.tenant(), &request.location);
+    request.call.site_of_records("location", location)?;
+    let name = format!("projects/{tenant}/locations/{location}/operations/{id}");
+    let found = gateway.record::<Operation>(tenant, id).await?;
     let found = found.filter(|operation| operation.location == request.location);
     let mut operation = found.ok_or_else(|| missing(&name))?;
     let waiting = operation.follow(gateway).await?;

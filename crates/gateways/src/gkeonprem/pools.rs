@@ -89,17 +89,18 @@ async fn write(
 pub async fn delete(request: &Request, cluster: &str, id: &str) -> Result<Operation> {
     let (gateway, address) = (&request.call.gateway, request.address(cluster)?);
     let name = request.flavour.pool_name(&address, id);
-    let stored = match gateway.cluster(&address).await? {
-        Some(cluster) => gateway.pool(&cluster, id).await?,
+    let parent = gateway.cluster(&address).await?;
+    let stored = match &parent {
+        Some(cluster) => gateway.pool(cluster, id).await?,
         None => None,
     };
-    match &stored {
+    match parent.as_ref().zip(stored.as_ref()) {
         None if request.allow_missing => {}
         None => return Err(missing(&name)),
-        Some(pool) => {
+        Some((cluster, pool)) => {
             request.check(request.query.text("etag"), Some(&output::etag_of(pool)))?;
             if !request.validate_only {
-                gateway.delete(pool).await?;
+                gateway.delete(cluster, pool).await?;
             }
         }
     }

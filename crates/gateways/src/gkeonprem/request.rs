@@ -108,8 +108,7 @@ impl Request {
 
     /// For a list.
     pub fn covers(&self, site: &str) -> bool {
-        ["-", site].contains(&self.location.as_str())
-            && self.call.sites().any(|(name, _)| name == site)
+        ["-", site].contains(&self.location.as_str()) && self.call.site("location", site).is_ok()
     }
 
     pub fn body(&self, message: &str) -> Result<Body> {

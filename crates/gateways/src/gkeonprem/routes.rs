@@ -165,6 +165,8 @@ async fn begun(request: &Request, operation: Operation) -> Result<Json<messages:
 pub struct GkeOnPrem;
 
 impl Api for GkeOnPrem {
+    const NAME: &str = "gke-on-prem";
+
     async fn answer(&self, incoming: &mut Incoming<'_>, path: &[&str]) -> Result<Response> {
         let project =
             if let ["v1", "projects", project, ..] = path { Some(*project) } else { None };

@@ -14,6 +14,7 @@ use super::{
     messages::{NodeEntry, NodePoolAutoscaling, NodeTaint, Switch, TaintEffect, UpgradePolicy},
     node_configs,
     schema::{get, part, set, take, take_number, take_part},
+    security,
 };
 use crate::{
     failure::{Cause, Failure, Result},
@@ -51,10 +52,6 @@ fn is_stored(object: &impl Stored) -> bool {
     object.meta().uid.is_some()
 }
 
-fn control_plane_site<'o>(cluster: &Cluster, offer: &'o Offer) -> Result<&'o Site> {
-    Ok(offer.site(validation::control_plane_site(cluster, offer.site(&cluster.spec.site)?))?)
-}
-
 fn ranges(cluster: &Cluster, offer: &Offer) -> Option<[Vec<Range>; 2]> {
     let planned =
         || Some(validation::cluster(cluster, &offer.sites, &offer.releases).ok()?.foundation);
@@ -78,11 +75,12 @@ impl Flavour {
         let asked = &cluster.spec.control_plane;
         hosts::to_wire(&mut shown, self.control_plane, &asked.hosts);
         self.count_to_wire(&mut shown, self.control_plane, asked.replicas);
-        let site = control_plane_site(cluster, offer).ok().filter(|_| self.is_vmware());
+        let site = offer.control_plane_site(cluster).ok().filter(|_| self.is_vmware());
         let size = site.and_then(|site| {
             validation::control_plane_type(site, asked.machine_type.as_deref()).ok()
         });
         size_to_wire(&mut shown, CONTROL_PLANE_SIZE, size);
+        security::admin_users_to_wire(&mut shown, self.admin_users, &cluster.spec.admin_users);
         shown
     }
 
@@ -133,14 +131,29 @@ impl Flavour {
         if self.names_hosts(offer.site(&cluster.spec.site)?) {
             hosts::control_plane_from_wire(&mut cluster.spec.control_plane, &wanted, is_new)?;
         }
-        let site = control_plane_site(&cluster, offer)?;
+        let site = offer.control_plane_site(&cluster)?;
         let machine_type = &mut cluster.spec.control_plane.machine_type;
         let present = validation::control_plane_type(site, machine_type.as_deref())?;
         if let Some(other) = take_size(&mut wanted, CONTROL_PLANE_SIZE, site, &present)? {
             *machine_type = Some(other);
         }
+        security::refuse_unsupported(&cluster.kept(KEPT), &wanted)?;
+        cluster.spec.admin_users = security::take_admin_users(&mut wanted, self.admin_users);
         cluster.keep(KEPT, &wanted)?;
         Ok(cluster)
+    }
+
+    /// Moves `adminUsers` that were stored without effect into the spec. `None` if it has none.
+    pub fn with_kept_admin_users(self, cluster: &Cluster) -> Option<Cluster> {
+        let (mut kept, path) = (cluster.kept(KEPT), self.admin_users);
+        if !security::holds_admin_users(&kept, path) {
+            return None;
+        }
+        let mut moved = cluster.clone();
+        security::admin_users_to_wire(&mut kept, path, &cluster.spec.admin_users);
+        moved.spec.admin_users = security::take_admin_users(&mut kept, path);
+        moved.keep(KEPT, &kept).ok()?;
+        Some(moved)
     }
 
     pub fn pool_to_wire(self, cluster: &Cluster, pool: &NodePool, offer: &Offer) -> Value {
@@ -289,6 +302,7 @@ impl Flavour {
             ("spec.controlPlane.hosts", self.control_plane),
             ("spec.controlPlane.virtualAddress", hosts::VIP),
             ("spec.controlPlane.endpoint", hosts::VIP),
+            ("spec.adminUsers", self.admin_users),
             ("spec.autoscaling", AUTOSCALING),
             ("spec.hosts", self.replicas),
             ("spec.replicas", self.replicas),

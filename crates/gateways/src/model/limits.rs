@@ -1,47 +1,180 @@
 //! How much a tenant may have, and a cluster can hold.
 
 use kube::ResourceExt;
-use stockman_api::{Cluster, NodePool, Range, validation};
+use serde_json::json;
+use stockman_api::{Cluster, NodePool, Quota, Range, validation};
 
+use super::{Offer, Stored, TenantRecord};
 use crate::{
     call::Call,
     failure::{Cause, Result},
 };
 
 const MOST_POOLS: usize = 500;
+const MIB: u64 = 1 << 20;
 
-/// With those that are still leaving, since a tenant can block their drains.
-fn machines(pool: &NodePool) -> u64 {
-    pool.largest_size().max(pool.status.as_ref().map_or(0, |status| status.replicas)).into()
+/// What quotas count.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Usage {
+    clusters: u64,
+    pub(super) machines: u64,
+    pools: u64,
+    store_bytes: u64,
+    hosted_cpus: u64,
+    hosted_memory_mib: u64,
+    hosted_disk_gib: u64,
+}
+
+/// One field of a Tenant's `quota`.
+struct Bound {
+    field: &'static str,
+    unit: &'static str,
+    default: u32,
+    given: fn(&Quota) -> Option<u32>,
+    used: fn(&Usage) -> u64,
+    /// How many of what `used` returns make one `unit`.
+    per_unit: u64,
+}
+
+const fn bound(
+    field: &'static str,
+    unit: &'static str,
+    default: u32,
+    given: fn(&Quota) -> Option<u32>,
+    used: fn(&Usage) -> u64,
+) -> Bound {
+    Bound { field, unit, default, given, used, per_unit: 1 }
+}
+
+#[rustfmt::skip]
+const BOUNDS: [Bound; 7] = [
+    bound("clusters", "clusters", 10, |quota| quota.clusters, |usage| usage.clusters),
+    bound("machines", "machines", 500, |quota| quota.machines, |usage| usage.machines),
+    bound("pools", "pools", 100, |quota| quota.pools, |usage| usage.pools),
+    bound("hostedCpus", "CPUs of hosted control planes", 32,
+        |quota| quota.hosted_cpus, |usage| usage.hosted_cpus),
+    bound("hostedMemoryMiB", "MiB of hosted control planes' memory", 65_536,
+        |quota| quota.hosted_memory_mib, |usage| usage.hosted_memory_mib),
+    bound("hostedDiskGiB", "GiB of hosted control planes' disks", 128,
+        |quota| quota.hosted_disk_gib, |usage| usage.hosted_disk_gib),
+    Bound {
+        per_unit: MIB,
+        ..bound("storeMiB", "MiB in the store", 32, |quota| quota.store_mib, |usage| usage.store_bytes)
+    },
+];
+
+impl Usage {
+    pub(super) fn of_cluster(cluster: &Cluster, offer: &Offer) -> Self {
+        let plane = &cluster.spec.control_plane;
+        let machines = u64::from(plane.replicas);
+        let store_bytes = cluster.stored_bytes() as u64;
+        let mut usage = Self { clusters: 1, machines, store_bytes, ..Self::default() };
+        let site = match cluster.endpoint() {
+            Some(endpoint) => offer.site(&endpoint.site).ok(),
+            None => offer.control_plane_site(cluster).ok(),
+        };
+        if let Some(site) = site.filter(|site| site.capabilities().shares_kernel)
+            && let Ok(size) = validation::control_plane_type(site, plane.machine_type.as_deref())
+        {
+            usage.hosted_cpus = machines * u64::from(size.cpus);
+            usage.hosted_memory_mib = machines * u64::from(size.memory_mib);
+            usage.hosted_disk_gib = machines * Quota::HOSTED_MACHINE_DISK_GIB;
+        }
+        usage
+    }
+
+    pub(super) fn of_pool(pool: &NodePool) -> Self {
+        // Those that are still leaving count, since a tenant can block their drains.
+        let present = pool.status.as_ref().map_or(0, |status| status.replicas);
+        let machines = u64::from(pool.largest_size().max(present));
+        let in_each_machine = json!([pool.spec.labels, pool.spec.taints]).to_string().len() as u64;
+        let store_bytes = pool.stored_bytes() as u64 + machines * in_each_machine;
+        Self { pools: 1, machines, store_bytes, ..Self::default() }
+    }
+
+    fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
+        Self {
+            clusters: with(self.clusters, other.clusters),
+            machines: with(self.machines, other.machines),
+            pools: with(self.pools, other.pools),
+            store_bytes: with(self.store_bytes, other.store_bytes),
+            hosted_cpus: with(self.hosted_cpus, other.hosted_cpus),
+            hosted_memory_mib: with(self.hosted_memory_mib, other.hosted_memory_mib),
+            hosted_disk_gib: with(self.hosted_disk_gib, other.hosted_disk_gib),
+        }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+
+    /// Returns what this adds to `before`.
+    pub(super) fn beyond(self, before: Option<Self>) -> Self {
+        self.combine(before.unwrap_or_default(), u64::saturating_sub)
+    }
 }
 
 impl Call {
-    /// A tenant that is over its quota may still change what does not grow.
-    pub async fn check_quota(&self, new_cluster: bool, more_machines: u32) -> Result<()> {
-        let Some(tenant) = self.caller.tenant() else { return Ok(()) };
-        let most_clusters = tenant.spec.quota.clusters.filter(|_| new_cluster);
-        let most = tenant.spec.quota.machines.filter(|_| more_machines > 0);
-        if most_clusters.is_none() && most.is_none() {
+    pub(super) fn check_admission(&self, cluster: &Cluster) -> Result<()> {
+        let name = &cluster.spec.site;
+        if self.is_admitted_to(self.site("site", name)?) {
             return Ok(());
         }
-        let clusters = self.gateway.clusters(&tenant.name_any()).await?;
-        if let Some(most) = most_clusters.filter(|most| clusters.len() >= *most as usize) {
-            return Err(
-                Cause::OverQuota.with(format!("the tenant's quota of {most} clusters is used up"))
-            );
+        Err(Cause::Forbidden.with(format!(
+            "this tenant keeps its clusters on {name:?}, and needs the operator to admit it there before it can have a new one"
+        )))
+    }
+
+    /// For a new cluster and its first pool together, so that neither is made without the other.
+    pub async fn check_quota_for(&self, cluster: &Cluster, pool: &NodePool) -> Result<()> {
+        self.check_quota(Usage::of_cluster(cluster, &self.offer).plus(Usage::of_pool(pool))).await
+    }
+
+    pub(crate) async fn check_quota_for_record<R: TenantRecord>(
+        &self,
+        before: Option<&R>,
+        after: &R,
+    ) -> Result<()> {
+        if before.is_none() {
+            self.gateway.ensure_room_for::<R>(after.tenant()).await?;
         }
-        let Some(most) = most else { return Ok(()) };
-        let mut used = 0;
-        for (_, cluster) in &clusters {
-            used += u64::from(cluster.spec.control_plane.replicas);
-            used += self.gateway.pools(cluster).await?.iter().map(machines).sum::<u64>();
-        }
-        if used + u64::from(more_machines) > most.into() {
-            return Err(Cause::OverQuota.with(format!(
-                "the tenant's quota is {most} machines; it has {used}, and this adds {more_machines}"
-            )));
+        let usage = |record: &R| Usage {
+            store_bytes: json!(record).to_string().len() as u64,
+            ..Usage::default()
+        };
+        self.check_quota(usage(after).beyond(before.map(usage))).await
+    }
+
+    /// A tenant that is over a quota may still change what does not add to that one.
+    pub(super) async fn check_quota(&self, growth: Usage) -> Result<()> {
+        let Some(tenant) = self.caller.tenant().filter(|_| growth != Usage::default()) else {
+            return Ok(());
+        };
+        let usage = self.usage(&tenant.name_any(), growth.store_bytes > 0).await?;
+        for Bound { field, unit, default, given, used, per_unit } in BOUNDS {
+            let most = given(&tenant.spec.quota).unwrap_or(default);
+            let (has, more) = (used(&usage), used(&growth));
+            if more > 0 && has + more > u64::from(most) * per_unit {
+                let (has, more) = (has / per_unit, more.div_ceil(per_unit));
+                return Err(Cause::OverQuota.with(format!(
+                    "this is past the tenant's quota of {most} {unit}: it has {has}, and this adds {more}; the operator can raise quota.{field}"
+                )));
+            }
         }
         Ok(())
+    }
+
+    async fn usage(&self, tenant: &str, with_records: bool) -> Result<Usage> {
+        let mut usage = Usage::default();
+        if with_records {
+            usage.store_bytes = self.gateway.bytes_of_records(tenant).await?;
+        }
+        for (_, cluster) in self.gateway.clusters(tenant).await? {
+            usage = usage.plus(Usage::of_cluster(&cluster, &self.offer));
+            let pools = self.gateway.pools(&cluster).await?;
+            usage = pools.iter().map(Usage::of_pool).fold(usage, Usage::plus);
+        }
+        Ok(usage)
     }
 
     pub(super) fn check_fleet_has_room(&self) -> Result<()> {

@@ -12,6 +12,6 @@ mod stored;
 pub use offer::Offer;
 
 pub use address::{API_LABEL, Address, OriginApi, new_pool, outside_name};
-pub use records::{Stamp, TenantRecord};
+pub use records::{OPERATION_KIND, Stamp, TenantRecord};
 pub use store::Write;
 pub use stored::{Standing, Stored};

@@ -1,8 +1,8 @@
 //! What tenants can order.
 
 use stockman_api::{
-    Site, Version,
-    validation::{Problem, Sites},
+    Cluster, Site, Version,
+    validation::{self, Problem, Sites},
 };
 
 use crate::gateway::Gateway;
@@ -18,6 +18,10 @@ impl Offer {
         self.sites
             .get(name)
             .ok_or_else(|| Problem::unknown("name", "site", name, self.sites.keys()))
+    }
+
+    pub(crate) fn control_plane_site(&self, cluster: &Cluster) -> Result<&Site, Problem> {
+        self.site(validation::control_plane_site(cluster, self.site(&cluster.spec.site)?))
     }
 }
 

@@ -11,13 +11,16 @@ use serde_json::json;
 use stockman_api::{Digest, keys};
 
 use crate::{
-    failure::{Cause, Result},
+    audit::Change,
+    failure::{Cause, Failure, Result},
     gateway::Gateway,
 };
 
 const KIND_LABEL: &str = "stockman.dev/record";
 /// So that a look for work to finish reads no other record.
 const OPEN_LABEL: &str = "stockman.dev/unfinished";
+/// Operations are small and the oldest are collected, so no quota counts them.
+pub const OPERATION_KIND: &str = "operation";
 const KEY: &str = "json";
 const LARGEST: usize = 32 << 10;
 const MOST_OF_A_KIND: usize = 1000;
@@ -32,6 +35,15 @@ pub struct Stamp {
 }
 
 impl Stamp {
+    /// What was last done to the resource, in the audit log's word.
+    pub fn action(self) -> &'static str {
+        match (self.deleted, self.version) {
+            (Some(_), _) => "delete",
+            (None, 1) => "create",
+            (None, _) => "update",
+        }
+    }
+
     /// For the next version of what has `before`, or for a new resource.
     pub fn after(before: Option<Self>) -> Self {
         let now = Timestamp::now();
@@ -47,6 +59,11 @@ pub trait TenantRecord: Serialize + DeserializeOwned {
 
     /// Unique in the tenant.
     fn id(&self) -> String;
+
+    /// What the audit log says of storing it. `None` for what no user asked to store.
+    fn change(&self) -> Option<Change> {
+        None
+    }
 
     fn is_unfinished(&self) -> bool {
         false
@@ -96,13 +113,22 @@ impl Gateway {
         if self.records::<R>(tenant).await?.len() < MOST_OF_A_KIND {
             return Ok(());
         }
-        Err(Cause::OverQuota.with(format!("a tenant has at most {MOST_OF_A_KIND} of these")))
+        let kind = R::KIND.replace('-', " ");
+        Err(Cause::OverQuota.with(format!("a tenant has at most {MOST_OF_A_KIND} {kind}s")))
+    }
+
+    pub(super) async fn bytes_of_records(&self, tenant: &str) -> Result<u64> {
+        let selector = format!("{KIND_LABEL}!={OPERATION_KIND},{}={tenant}", keys::TENANT_LABEL);
+        let listed = self.config_maps().list(&ListParams::default().labels(&selector)).await?;
+        let texts = listed.iter().filter_map(|stored| stored.data.as_ref()?.get(KEY));
+        Ok(texts.map(|text| text.len() as u64).sum())
     }
 
     /// In the tenant's turn, so it needs no condition.
     pub(crate) async fn put_record<R: TenantRecord>(&self, record: &R) -> Result<()> {
         let (name, text) = (name::<R>(record.tenant(), &record.id()), json!(record).to_string());
-        if text.len() > LARGEST {
+        let bytes = text.len();
+        if bytes > LARGEST {
             return Err(
                 Cause::TooLarge.with(format!("the resource would be over {} KiB", LARGEST >> 10))
             );
@@ -121,13 +147,14 @@ impl Gateway {
             ..ConfigMap::default()
         };
         let (api, post) = (self.config_maps(), PostParams::default());
-        match api.replace(&name, &post, &stored).await {
+        let written = match api.replace(&name, &post, &stored).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => {
-                api.create(&post, &stored).await?
+                api.create(&post, &stored).await
             }
-            other => other?,
+            other => other,
         };
-        Ok(())
+        let written = written.map(drop).map_err(Failure::from);
+        self.account_for(Some(record.tenant()), bytes, record.change(), written)
     }
 
     pub(crate) async fn delete_record<R: TenantRecord>(&self, record: &R) -> Result<()> {

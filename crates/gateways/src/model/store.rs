@@ -5,12 +5,13 @@ use kube::{
     Api, ResourceExt,
     api::{DeleteParams, ListParams, ObjectMeta, PostParams, Preconditions},
 };
-use stockman_api::{Cluster, NodePool, keys, validation};
+use stockman_api::{Cluster, NodePool, StringMap, keys, validation};
 
-use super::{Address, Stored, outside_name};
+use super::{Address, Stored, limits::Usage, outside_name};
 use crate::{
+    audit::{self, Change},
     call::Call,
-    failure::{Cause, Result, raced},
+    failure::{Cause, Failure, Result, raced},
     gateway::Gateway,
 };
 
@@ -28,6 +29,10 @@ pub enum Write {
 
 fn params(write: Write) -> PostParams {
     PostParams { dry_run: write == Write::Never, field_manager: Some("stockman-api".to_owned()) }
+}
+
+fn users_part(object: &impl Stored) -> (StringMap, StringMap) {
+    (object.labels().clone(), object.annotations().clone())
 }
 
 impl Gateway {
@@ -62,23 +67,67 @@ impl Gateway {
         Ok(self.pools(cluster).await?.into_iter().find(|pool| outside_name(pool) == name))
     }
 
-    pub(crate) async fn delete<K: Stored>(&self, object: &K) -> Result<()> {
-        let only = Preconditions { uid: object.uid(), resource_version: None };
-        let api = self.api::<K>(&object.namespace().unwrap_or_default());
-        match api.delete(&object.name_any(), &DeleteParams::background().preconditions(only)).await
-        {
-            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-            other => Ok(other.map(drop)?),
-        }
+    /// Charges a write to its tenant, and notes it for the audit log unless it has surely failed.
+    pub(super) fn account_for<T>(
+        &self,
+        tenant: Option<&str>,
+        bytes: usize,
+        change: Option<Change>,
+        result: Result<T>,
+    ) -> Result<T> {
+        let change = match &result {
+            Ok(_) => change,
+            Err(failure) if failure.cause == Cause::Unavailable => change.map(Change::unconfirmed),
+            Err(_) => return result,
+        };
+        change.into_iter().for_each(audit::note);
+        tenant.into_iter().for_each(|tenant| self.rate_limits.wrote(tenant, bytes));
+        result
     }
 
-    /// With no check of its own.
+    /// `object` is `cluster`, or one of its pools.
+    pub(crate) async fn delete<K: Stored>(&self, cluster: &Cluster, object: &K) -> Result<()> {
+        let only = Preconditions { uid: object.uid(), resource_version: None };
+        let params = DeleteParams::background().preconditions(only);
+        let api = self.api::<K>(&object.namespace().unwrap_or_default());
+        let deleted = match api.delete(&object.name_any(), &params).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(()),
+            Ok(_) if object.is_deleting() => return Ok(()),
+            other => other.map(drop).map_err(Failure::from),
+        };
+        let change = Change::deletion(object).on_cluster(outside_name(cluster));
+        self.account_for(cluster.tenant_name(), object.stored_bytes(), Some(change), deleted)
+    }
+
+    /// With no check of its own. `after` is `cluster`, or one of its pools.
     pub(crate) async fn save<K: Stored>(
         &self,
+        cluster: &Cluster,
         before: Option<&K>,
-        mut after: K,
+        after: K,
         write: Write,
     ) -> Result<K> {
+        if let Some(before) = before {
+            if before.is_deleting() {
+                return Err(Cause::WrongState.with("it is being deleted; wait until it is gone"));
+            }
+            if write != Write::Always
+                && after.has_spec_of(before)
+                && users_part(&after) == users_part(before)
+            {
+                return Ok(after);
+            }
+        }
+        if write == Write::Never {
+            return self.write(before, after, write).await;
+        }
+        let change = Change::between(before, &after).on_cluster(outside_name(cluster));
+        let bytes = after.stored_bytes();
+        let saved = self.write(before, after, write).await;
+        self.account_for(cluster.tenant_name(), bytes, Some(change), saved)
+    }
+
+    async fn write<K: Stored>(&self, before: Option<&K>, mut after: K, write: Write) -> Result<K> {
         let (api, name) = (self.api::<K>(&after.namespace().unwrap_or_default()), after.name_any());
         let Some(before) = before else {
             return match write {
@@ -86,16 +135,6 @@ impl Gateway {
                 _ => Ok(api.create(&params(write), &after).await?),
             };
         };
-        if before.is_deleting() {
-            return Err(Cause::WrongState.with("it is being deleted; wait until it is gone"));
-        }
-        let users_part = |object: &K| (object.labels().clone(), object.annotations().clone());
-        if write != Write::Always
-            && after.has_spec_of(before)
-            && users_part(&after) == users_part(before)
-        {
-            return Ok(after);
-        }
         after.touch(before);
         for _ in 0..TRIES {
             match api.replace(&name, &params(write), &after).await {
@@ -138,16 +177,16 @@ impl Call {
         write: Write,
     ) -> Result<Cluster> {
         validation::cluster(&after, &self.offer.sites, &self.offer.releases)?;
-        let replicas = |cluster: &Cluster| cluster.spec.control_plane.replicas;
-        let more = replicas(&after).saturating_sub(before.map_or(0, replicas));
-        self.check_quota(before.is_none(), more).await?;
         if before.is_none() {
+            self.check_admission(&after)?;
             self.check_fleet_has_room()?;
         }
+        let usage = |cluster| Usage::of_cluster(cluster, &self.offer);
+        self.check_quota(usage(&after).beyond(before.map(usage))).await?;
         if before.is_none() && write != Write::Never {
             self.gateway.make_namespace(&after).await?;
         }
-        self.gateway.save(before, after, write).await
+        self.gateway.save(&after.clone(), before, after, write).await
     }
 
     pub async fn save_pool(
@@ -164,8 +203,11 @@ impl Call {
         let more = after.largest_size().saturating_sub(before.map_or(0, NodePool::largest_size));
         if more > 0 || before.is_none() {
             self.check_room(cluster, before.is_none(), more).await?;
-            self.check_quota(false, more).await?;
         }
-        self.gateway.save(before, after, write).await
+        let mut growth = Usage::of_pool(&after).beyond(before.map(Usage::of_pool));
+        // Machines that are still leaving are counted as used, and not as room to grow into.
+        growth.machines = more.into();
+        self.check_quota(growth).await?;
+        self.gateway.save(cluster, before, after, write).await
     }
 }

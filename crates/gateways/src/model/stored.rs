@@ -44,6 +44,14 @@ pub trait Stored:
 
     fn is_provisioned(&self) -> bool;
 
+    /// The size of the part that its user decides.
+    fn stored_bytes(&self) -> usize {
+        let object = json!(self);
+        let metadata = &object["metadata"];
+        let parts = [&object["spec"], &metadata["labels"], &metadata["annotations"]];
+        parts.iter().map(|part| part.to_string().len()).sum()
+    }
+
     fn is_deleting(&self) -> bool {
         self.meta().deletion_timestamp.is_some()
     }

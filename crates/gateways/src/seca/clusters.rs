@@ -74,7 +74,7 @@ pub async fn one(place: &Place<'_>, name: &str) -> Result<Response> {
     }
     if !cluster.is_deleting() {
         request.check(Some(cluster.stamp()))?;
-        call.gateway.delete(&cluster).await?;
+        call.gateway.delete(&cluster, &cluster).await?;
     }
     Ok(document::accepted())
 }

@@ -106,10 +106,16 @@ pub struct Place<'a> {
 impl<'a> Place<'a> {
     /// A URL that names no region means `local`, or the first that the tenant may use.
     pub fn new(call: &'a TenantCall, provider: Provider, region: Option<&'a str>) -> Result<Self> {
-        let usual = call.sites().map(|(name, _)| name.as_str()).min_by_key(|name| *name != "local");
+        let usual =
+            || call.sites().map(|(name, _)| name.as_str()).min_by_key(|name| *name != "local");
         let region =
-            region.or(usual).ok_or(Cause::Forbidden.with("this tenant may use no region"))?;
-        Ok(Self { call, provider, region, site: call.site("region", region)?, workspace: None })
+            region.or_else(usual).ok_or(Cause::Forbidden.with("this tenant may use no region"))?;
+        let site = if provider == Provider::Workspace && call.parts.method != Method::PUT {
+            call.site_of_records("region", region)?
+        } else {
+            call.site("region", region)?
+        };
+        Ok(Self { call, provider, region, site, workspace: None })
     }
 
     pub fn resource(&self, below: &str) -> String {

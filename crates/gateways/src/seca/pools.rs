@@ -111,7 +111,7 @@ pub async fn one(place: &Place<'_>, cluster: &str, name: &str) -> Result<Respons
     }
     if !pool.is_deleting() {
         request.check(Some(pool.stamp()))?;
-        call.gateway.delete(&pool).await?;
+        call.gateway.delete(&parent, &pool).await?;
     }
     Ok(document::accepted())
 }

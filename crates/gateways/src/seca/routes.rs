@@ -170,6 +170,8 @@ impl Authorized {
 pub struct Seca;
 
 impl Api for Seca {
+    const NAME: &str = "seca";
+
     async fn answer(&self, incoming: &mut Incoming<'_>, path: &[&str]) -> Result<Response> {
         let method = incoming.parts.method.clone();
         if method == Method::GET && matches!(path, [".wellknown" | ".well-known", "secapi"]) {

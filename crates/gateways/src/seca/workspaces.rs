@@ -16,6 +16,7 @@ use super::{
     status,
 };
 use crate::{
+    audit::Change,
     failure::{Cause, Failure, Result},
     gateway::Gateway,
     model::{Address, Stamp, TenantRecord, Write},
@@ -43,6 +44,10 @@ impl TenantRecord for Workspace {
 
     fn id(&self) -> String {
         format!("{}/{}", self.region, self.name)
+    }
+
+    fn change(&self) -> Option<Change> {
+        Some(Change::of(self.stamp.action(), "Workspace", &self.id()))
     }
 
     fn is_unfinished(&self) -> bool {
@@ -79,7 +84,7 @@ impl Workspace {
             WorkspaceStep::Keep => {}
             WorkspaceStep::DeleteClusters => {
                 for cluster in clusters {
-                    gateway.delete(cluster).await?;
+                    gateway.delete(cluster, cluster).await?;
                 }
             }
             WorkspaceStep::DeleteRecord => gateway.delete_record(self).await?,
@@ -159,8 +164,7 @@ async fn put(
         (Some(stored), Write::IfChanged) if stored.notes == notes && stored.spec == spec => {
             return Ok(stored.clone());
         }
-        (Some(_), _) => {}
-        (None, _) => call.gateway.ensure_room_for::<Workspace>(call.tenant()).await?,
+        _ => {}
     }
     let workspace = Workspace {
         tenant: call.tenant().to_owned(),
@@ -170,6 +174,7 @@ async fn put(
         notes,
         spec,
     };
+    call.check_quota_for_record(stored, &workspace).await?;
     call.gateway.put_record(&workspace).await?;
     Ok(workspace)
 }

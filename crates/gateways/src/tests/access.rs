@@ -33,7 +33,7 @@ async fn a_token_works_until_it_is_revoked_or_expires() {
     old.expires = Timestamp::now() - SignedDuration::from_secs(5);
     let expired = client(gateway.create_token(old).await.unwrap().token.0);
     assert_says(&expired.get(401, LOCATION).await, "expired");
-    let invitation = Invitation::Operator { expires: viewer().expires };
+    let invitation = Invitation::Operator { expires: viewer().expires, person: None };
     client(gateway.token_for(invitation).await.unwrap().0).get(401, LOCATION).await;
 
     let stranger = client("nonsense".to_owned());

@@ -3,7 +3,7 @@ use stockman_api::{Cluster, NodePool};
 
 use super::{
     fixture::{Manager, assert_says, key},
-    orders::{LOCATION, sign_in, vmware_cluster, with},
+    orders::{LOCATION, bare_metal_cluster, sign_in, vmware_cluster, with},
 };
 
 fn path_of(operation: &Value) -> String {
@@ -131,13 +131,7 @@ async fn a_pools_settings_reach_the_model_and_read_back() {
 async fn bare_metal_counts_its_hosts_and_keeps_what_was_said_of_them() {
     let manager = Manager::new();
     let acme = sign_in(&manager, "acme", "editor").await;
-    let volumes = json!({ "path": "/mnt", "storageClass": "local" });
-    let order = json!({
-        "name": "web", "adminClusterMembership": "hub", "bareMetalVersion": "1.34.3-gke.1",
-        "controlPlane": { "controlPlaneNodePoolConfig": { "nodePoolConfig": { "nodeConfigs": [{ "nodeIp": "10.0.0.1" }] } } },
-        "networkConfig": {}, "loadBalancer": {},
-        "storage": { "lvpNodeMountsConfig": volumes, "lvpShareConfig": { "lvpConfig": volumes } },
-    });
+    let order = bare_metal_cluster();
     acme.expect(200, "POST", &format!("{LOCATION}/bareMetalClusters"), &order).await;
     acme.get(404, &format!("{LOCATION}/vmwareClusters/web")).await;
     let pool =

@@ -1,6 +1,9 @@
 //! Tests through the real router, over a simulated API server.
 
 mod access;
+mod admission;
+mod audit;
+mod bounds;
 mod fixture;
 mod flat;
 mod garbage;
@@ -8,3 +11,4 @@ mod gkeonprem;
 mod oidc;
 mod orders;
 mod seca;
+mod security;

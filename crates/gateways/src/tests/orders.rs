@@ -25,6 +25,16 @@ pub fn vmware_cluster() -> Value {
     json!({ "adminClusterMembership": "memberships/hub", "onPremVersion": "1.33.5-gke.7" })
 }
 
+pub fn bare_metal_cluster() -> Value {
+    let volumes = json!({ "path": "/mnt", "storageClass": "local" });
+    json!({
+        "name": "web", "adminClusterMembership": "hub", "bareMetalVersion": "1.34.3-gke.1",
+        "controlPlane": { "controlPlaneNodePoolConfig": { "nodePoolConfig": { "nodeConfigs": [{ "nodeIp": "10.0.0.1" }] } } },
+        "networkConfig": {}, "loadBalancer": {},
+        "storage": { "lvpNodeMountsConfig": volumes, "lvpShareConfig": { "lvpConfig": volumes } },
+    })
+}
+
 pub fn with(body: &Value, pointer: &str, value: Value) -> Value {
     let mut changed = body.clone();
     *pointer.split('/').skip(1).fold(&mut changed, |place, name| &mut place[name]) = value;

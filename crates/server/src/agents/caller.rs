@@ -4,9 +4,13 @@ use std::sync::Arc;
 
 use axum::{extract::FromRequestParts, http::request::Parts};
 use stockman_api::MachineId;
+use stockman_gateways::Connection;
 use stockman_pki::{Holder, ManagerCredentials};
 
 use crate::{peer::Peer, refusal::Refusal, server::Server};
+
+/// An agent needs a few: its long poll, its downloads, and its answers to commands.
+const MOST_CONNECTIONS: usize = 32;
 
 /// The caller, which holds the key that its Machine is bound to. Deleting the Machine revokes it.
 pub struct Agent {
@@ -33,6 +37,16 @@ impl FromRequestParts<Arc<Server>> for Agent {
     async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, Refusal> {
         let holder = parts.extensions.get::<Peer>().and_then(|peer| peer.0.as_ref());
         let agent = holder.and_then(|holder| identify(server, holder));
-        agent.ok_or_else(|| Refusal::forbidden("this is not the agent of any Machine"))
+        let agent =
+            agent.ok_or_else(|| Refusal::forbidden("this is not the agent of any Machine"))?;
+        server.agent_pace.wait(&agent.id.uid).await;
+        let owner = format!("agent/{}", agent.id.uid);
+        if let Some(connection) = parts.extensions.get::<Connection>()
+            && !server.gateway.connections.claim(connection, owner, MOST_CONNECTIONS)
+        {
+            let message = format!("an agent may have {MOST_CONNECTIONS} connections open");
+            return Err(Refusal::unavailable(message));
+        }
+        Ok(agent)
     }
 }

@@ -130,3 +130,21 @@ async fn a_sites_port_is_opened_once_it_is_free_and_serves_only_agents() {
     skip(1).await;
     assert!(listen::bind(Ipv4Addr::LOCALHOST, port).is_ok());
 }
+
+#[tokio::test]
+async fn a_connection_that_is_idle_or_sends_its_headers_slowly_is_closed() {
+    let listener = listen::bind(Ipv4Addr::LOCALHOST, 0).unwrap();
+    let address = listener.local_addr().unwrap();
+    let routes = watch::Sender::new(Routes::standby(true));
+    tokio::spawn(listen::serve_monitoring(listener, routes.subscribe()));
+    let request = "GET /healthz HTTP/1.1\r\nhost: manager.test\r\n\r\n";
+    for sent in [request.to_owned(), format!("{request}GET /healthz HTTP/1.1\r\n")] {
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        stream.write_all(sent.as_bytes()).await.unwrap();
+        stream.read_exact(&mut [0; 12]).await.unwrap();
+        skip(31).await;
+        let mut rest = Vec::new();
+        let closed = tokio::time::timeout(Duration::from_secs(10), stream.read_to_end(&mut rest));
+        assert!(closed.await.is_ok(), "{sent:?}");
+    }
+}

@@ -145,3 +145,27 @@ async fn metrics_and_the_cause_of_unreadiness_stay_on_loopback() {
     assert_eq!(get(&standby.all, near, "/agent/v1/program").await.0, 421);
     assert!(get(&standby.monitoring, far, "/metrics").await.1.contains("stockman_leader 0"));
 }
+
+#[tokio::test]
+async fn the_operators_changes_are_audited_with_their_cluster_and_no_secret() {
+    let manager = Manager::new();
+    let last_line = || -> Value {
+        let files = std::fs::read_dir(manager.home.path().join("audit")).unwrap();
+        let newest = files.map(|file| file.unwrap().path()).max().unwrap();
+        std::fs::read_to_string(newest).unwrap().lines().last().unwrap().parse().unwrap()
+    };
+    let restore = json!({ "number": 1, "policy": "p", "backup": "b", "done": false });
+    manager.call(&operator(), "POST /internal/stage/a", restore).await;
+    let line = last_line();
+    assert_eq!(line["subject"], operator().0.unwrap().user);
+    assert_eq!(line["cluster"], cluster("a")["metadata"]["name"]);
+    assert_eq!(line["arguments"], json!({ "policy": "p", "backup": "b" }));
+
+    manager.call(&operator(), "POST /internal/revocations", json!("open-sesame")).await;
+    let line = last_line();
+    assert!(line["status"] == 400 && !line.to_string().contains("open-sesame"), "{line}");
+    manager.call(&operator(), "POST /internal/why-pod", json!(["web", null])).await;
+    assert_eq!(last_line(), line);
+    manager.call(&STRANGER, "POST /internal/claim", Value::Null).await;
+    assert_eq!((&last_line()["status"], &last_line()["subject"]), (&json!(403), &Value::Null));
+}

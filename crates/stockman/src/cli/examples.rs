@@ -47,6 +47,7 @@ const EXAMPLES: &[&str] = &[
     "logs workers-7f2kq kubelet --follow",
     "site check lab",
     "token create --tenant acme --role viewer --ttl 24h",
+    "token create --tenant platform --site local",
     "token list",
     "token revoke 3f9c0a7be214",
     "image load app.tar",

@@ -45,6 +45,10 @@ pub struct TokenCreate {
     /// A SECA tenant and a GKE project. It is created if it is new
     #[arg(long)]
     pub tenant: String,
+    /// Also admit the tenant to this Site. On `local`, that lets it become root on this host. May be
+    /// repeated
+    #[arg(long = "site", value_name = "NAME")]
+    pub sites: Vec<String>,
     /// viewer, editor, workspace-admin, region-admin or admin
     #[arg(long, default_value = "admin")]
     pub role: TenantRole,

@@ -20,14 +20,12 @@ pub async fn console(home: &Home, Console { tenant, role, ttl }: Console) -> Res
     );
     let expires = Timestamp::now() + ttl;
     let grant = Grant { role, workspaces: Vec::new() };
-    let invitation = tenant.map_or(Invitation::Operator { expires }, |tenant| {
-        Invitation::Tenant(TokenRequest {
-            tenant,
-            subject: Some("console".to_owned()),
-            grant,
-            expires,
-        })
-    });
+    let person = crate::sudo::person();
+    let subject = Some(format!("console:{person}"));
+    let invitation = tenant
+        .map_or(Invitation::Operator { expires, person: Some(person) }, |tenant| {
+            Invitation::Tenant(TokenRequest { tenant, subject, grant, expires })
+        });
     let operator = Session::open(home).await?.operator().await?;
     let Sensitive(path) = operator.post(INVITATIONS, &invitation).await?;
     say!("{}{path}", operator.url)?;

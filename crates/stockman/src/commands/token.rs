@@ -6,9 +6,12 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
-use stockman_api::{Grant, IssuedToken, Tenant};
-use stockman_gateways::{NewToken, TokenRequest};
-use stockman_server::operator::{REVOCATIONS, TOKENS};
+use stockman_api::{Grant, IssuedToken, Site, Tenant, validation::Problem};
+use stockman_gateways::{Admission, NewToken, TokenRequest};
+use stockman_server::{
+    admissions::ADMISSIONS,
+    operator::{REVOCATIONS, TOKENS},
+};
 
 use crate::{
     cli::{Data, Token, TokenCreate},
@@ -30,20 +33,45 @@ pub async fn token(home: &Home, command: Token) -> Result<()> {
 }
 
 async fn create(session: &Session, args: TokenCreate) -> Result<()> {
-    let TokenCreate { tenant, role, workspaces, subject, ttl } = args;
+    let TokenCreate { tenant, sites, role, workspaces, subject, ttl } = args;
     ensure!(
         (1..=8760 * 3600).contains(&ttl.as_secs()),
         "--ttl is out of range; write one from 1s to 8760h"
     );
+    let sites = find_sites(session, &sites).await?;
     let asked = TokenRequest {
         tenant,
         subject,
         grant: Grant { role, workspaces },
         expires: Timestamp::now() + ttl,
     };
-    let made: NewToken = session.operator().await?.post(TOKENS, &asked).await?;
+    let operator = session.operator().await?;
+    let made: NewToken = operator.post(TOKENS, &asked).await?;
+    for site in sites {
+        let (tenant, name) = (&asked.tenant, site.name_any());
+        let admission = Admission { tenant: tenant.clone(), site: name.clone() };
+        operator.post::<()>(ADMISSIONS, &admission).await?;
+        if site.capabilities().shares_kernel {
+            note!(
+                "Site {name} admits {tenant}, whose privileged pods there are root on the manager's host."
+            );
+        }
+    }
     note!("Token {} works until {:.0}.", made.id, asked.expires);
     Ok(say!("{}", made.token.0)?)
+}
+
+/// This comes first, so that a slip in a name makes no token.
+async fn find_sites(session: &Session, names: &[String]) -> Result<Vec<Site>> {
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let known: Vec<Site> = session.list().await?;
+    let find = |name: &String| {
+        let unknown = || Problem::unknown("--site", "site", name, known.iter().map(Site::name_any));
+        Ok(known.iter().find(|site| site.name_any() == *name).ok_or_else(unknown)?.clone())
+    };
+    names.iter().map(find).collect()
 }
 
 async fn list(session: &Session, only: Option<String>, output: Option<Data>) -> Result<()> {

@@ -27,6 +27,21 @@ async fn a_new_token_is_alone_on_standard_output() {
 }
 
 #[tokio::test]
+async fn a_token_admits_its_tenant_to_the_named_site_and_none_is_made_for_an_unknown_one() {
+    let harness = Harness::empty().await;
+    harness.manager.answer("POST /internal/tokens", json!({ "id": "3f9c", "token": "secret" }));
+    harness.manager.answer("POST /internal/admissions", json!(null));
+    let printed = harness.run("token create --tenant acme --site locl").await;
+    assert!(printed.contains(r#"--site: unknown site "locl"; did you mean "local"?"#), "{printed}");
+    assert!(harness.manager.received("POST /internal/tokens").is_empty());
+
+    let printed = harness.run("token create --tenant acme --site local").await;
+    assert!(printed.contains("root on the manager's host"), "{printed}");
+    let asked = harness.manager.received("POST /internal/admissions");
+    assert_eq!(asked, [json!({ "tenant": "acme", "site": "local" })]);
+}
+
+#[tokio::test]
 async fn token_list_leaves_out_those_that_have_expired() {
     let harness = Harness::empty().await;
     let token = |id: &str, expires: &str, workspaces: &[&str]| json!({ "id": id, "subject": "ci", "role": "admin", "expires": expires, "workspaces": workspaces });
