@@ -59,6 +59,7 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
         .route(INVITATIONS, post(invite))
         .route(REVOCATIONS, post(revoke_token))
         .route(&format!("{LOGS}/{{namespace}}/{{name}}"), get(logs))
+        .merge(crate::admissions::routes())
         .merge(images::routes())
         .merge(recovery::routes())
         .route_layer(middleware::from_fn(operators_only))
