@@ -85,14 +85,21 @@ impl Lab {
         stockman("up --empty", "")?;
         let status: Value = serde_json::from_str(&stockman("status -o json", "")?)?;
         let text = |name: &str| status["manager"][name].as_str().context("no such status");
-        let ca = reqwest::Certificate::from_pem(&std::fs::read(text("caFile")?)?)?;
         Ok(Self {
             store: client("--admin").await?,
             namespace: namespace.to_owned(),
             url: text("url")?.to_owned(),
-            https: reqwest::Client::builder().no_proxy().tls_certs_only([ca]).build()?,
+            https: Self::https()?,
             manager: status["manager"]["pid"].as_i64().context("no pid")?.try_into()?,
         })
+    }
+
+    /// A client of the manager, with connections of its own.
+    pub fn https() -> Result<reqwest::Client> {
+        let status: Value = serde_json::from_str(&stockman("status -o json", "")?)?;
+        let file = status["manager"]["caFile"].as_str().context("no caFile")?;
+        let ca = reqwest::Certificate::from_pem(&std::fs::read(file)?)?;
+        Ok(reqwest::Client::builder().no_proxy().tls_certs_only([ca]).build()?)
     }
 
     pub fn api(&self, kind: Kind) -> Api<DynamicObject> {

@@ -1,12 +1,14 @@
 //! One measurement, printed as JSON. `cargo xtask bench` runs each through round.sh, in a new home.
 
 mod figures;
+mod flood;
 mod floor;
 mod lab;
 mod neighbours;
 mod pool;
 mod set;
 mod soak;
+mod tenant;
 
 use std::{hint::black_box, time::Instant};
 
@@ -24,6 +26,7 @@ enum Subject {
     PoolFloor,
     PoolTenth,
     Neighbours { rounds: u32 },
+    Flood { rounds: u32 },
     Planning { rounds: u32 },
     Soak { minutes: u64 },
 }
@@ -38,6 +41,7 @@ async fn main() -> Result<()> {
         Subject::PoolTenth => pool::tenth(&mut figures).await?,
         Subject::PoolFloor => pool::floor(&mut figures).await?,
         Subject::Neighbours { rounds } => neighbours::run(&mut figures, rounds).await?,
+        Subject::Flood { rounds } => flood::run(&mut figures, rounds).await?,
         Subject::Planning { rounds } => planning(&mut figures, rounds),
         Subject::Soak { minutes } => soak::run(&mut figures, minutes).await?,
     }

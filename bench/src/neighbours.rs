@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use kube::{ResourceExt, api::ListParams};
+use anyhow::Result;
 use serde_json::json;
 use stockman_api::Kind;
 use tokio::time::sleep;
@@ -13,6 +12,7 @@ use crate::{
     floor,
     lab::{self, Lab, MACHINES, stockman, timed},
     pool::{self, NODES, POOL, resize},
+    tenant::Tenant,
 };
 
 const SMALL: &str = "small";
@@ -20,11 +20,11 @@ const STEP: usize = 10;
 const READS: usize = 4_000;
 /// Every simulated Node renews its lease once in this time.
 const REST: Duration = Duration::from_secs(200);
-const IN_TENANT: &str = "tenants/bench/workspaces/bench";
 
 pub async fn run(figures: &mut Figures, rounds: u32) -> Result<()> {
     let mut lab = Lab::new("").await?;
-    let url = order_cluster(&mut lab).await?;
+    let url = Tenant::with_cluster(&mut lab, "bench").await?.cluster;
+    lab.edit(Kind::Tenant, "bench", json!({ "requestsPerSecond": 100_000 })).await?;
     pool::add_pool(&lab, POOL).await?;
     pool::add_pool(&lab, SMALL).await?;
 
@@ -56,24 +56,6 @@ pub async fn run(figures: &mut Figures, rounds: u32) -> Result<()> {
         lab.until_ready(Kind::NodePool, POOL, None).await?;
     }
     Ok(())
-}
-
-/// Through SECA, so that a tenant can read it. Returns its URL there.
-async fn order_cluster(lab: &mut Lab) -> Result<String> {
-    let token = stockman("token create --tenant bench", "")?;
-    let base = format!("{}/regions/sim/providers", lab.url);
-    let workspace = format!("{base}/seca.workspace/v1/{IN_TENANT}");
-    let cluster = format!("{base}/seca.kubernetes/v1beta1/{IN_TENANT}/clusters/bench");
-    let sku = json!({ "skuRef": { "resource": "skus/k8s-1.34-shared" } });
-    for (url, spec) in [(&workspace, json!({})), (&cluster, sku)] {
-        let request = lab.https.put(url).bearer_auth(token.trim()).json(&json!({ "spec": spec }));
-        request.send().await?.error_for_status()?;
-    }
-    lab.edit(Kind::Tenant, "bench", json!({ "requestsPerSecond": 100_000 })).await?;
-    let listed = lab.api(Kind::Cluster).list(&ListParams::default()).await?;
-    lab.namespace = listed.items.first().and_then(ResourceExt::namespace).context("no cluster")?;
-    lab.until_ready(Kind::Cluster, "bench", None).await?;
-    Ok(cluster)
 }
 
 /// From nothing to ten machines, five times.
