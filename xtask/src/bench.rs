@@ -17,6 +17,7 @@ pub enum Subject {
     Set,
     Pool,
     Neighbours,
+    Flood,
     Up,
     Planning,
     Autoscaler,
@@ -40,6 +41,7 @@ const ROWS: &[(&str, &str, &str, f64)] = &[
     ("Restart, over listing 5,000 Machines", "setRestart", "setList", 2.0),
     ("  with their Nodes", "poolRestart", "poolList", 2.0),
     ("Small resize beside growth, over alone", "smallBeside", "smallAlone", 3.0),
+    ("Resize beside a flood, over alone", "resizeFlooded", "resizeAlone", 2.0),
     ("up, over a plain script", "up", "upFloor", 1.25),
     ("Planning 50,000, over 5,000", "plan50k", "plan5k", 15.0),
     ("Gateway's read at p99, over the store's", "readGateway", "readStore", 1.5),
@@ -55,7 +57,7 @@ type Figures = BTreeMap<String, Vec<f64>>;
 pub fn run(mut subjects: Vec<Subject>, rounds: u32) -> Result<()> {
     use Subject::*;
     if subjects.is_empty() {
-        subjects = vec![Set, Pool, Neighbours, Up, Planning, Autoscaler];
+        subjects = vec![Set, Pool, Neighbours, Flood, Up, Planning, Autoscaler];
     }
     tools::install()?;
     process::run(std::process::Command::new(optimised("stockman")?).args(FETCH))?;
@@ -69,6 +71,7 @@ pub fn run(mut subjects: Vec<Subject>, rounds: u32) -> Result<()> {
             Set => vec![format!("set {rounds}")],
             Pool => each(&["pool-floor", "pool", "pool-tenth"]),
             Neighbours => vec![format!("neighbours {rounds}")],
+            Flood => vec![format!("flood {rounds}")],
             // The first fills the page cache for both, and does not count.
             Up => measure("up").map(|_| each(&["up"]))?,
             Planning => vec![format!("planning {rounds}")],
