@@ -39,5 +39,5 @@ mod testing;
 pub use error::Error;
 pub use network::policy::plugin as cni_plugin;
 pub use offline::{emergency_kubeconfig, renew};
-pub use plugins::devices::dra_resource;
+pub use plugins::{devices::dra_resource, volumes::LoopDevice};
 pub use run::run;

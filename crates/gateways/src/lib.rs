@@ -7,7 +7,7 @@
 //! (role, route), then a method, which reads and writes through `model`.
 
 mod access;
-mod audit;
+pub mod audit;
 mod call;
 mod failure;
 pub mod front;
@@ -22,8 +22,8 @@ mod service;
 mod tests;
 
 pub use access::{
-    Account, Caller, Guests, Invitation, KubeconfigRequest, NewKubeconfig, NewToken, Principal,
-    Revocation, Revoked, TokenRequest,
+    Account, Admission, Bucket, Caller, Connection, Guests, Invitation, KubeconfigRequest,
+    NewKubeconfig, NewToken, Principal, Revocation, Revoked, TokenRequest,
 };
 pub use call::{Call, Query};
 pub use failure::{Cause, Failure, Result};

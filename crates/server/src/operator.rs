@@ -58,6 +58,7 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
         .route(INVITATIONS, post(invite))
         .route(&format!("{LOGS}/{{namespace}}/{{name}}"), get(logs))
         .merge(access::routes())
+        .merge(crate::admissions::routes())
         .merge(images::routes())
         .merge(recovery::routes())
         .route_layer(middleware::from_fn(operators_only))

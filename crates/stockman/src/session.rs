@@ -111,7 +111,7 @@ impl Session {
     pub async fn operator(&self) -> Result<Operator> {
         let ca = stockman_store::manager_credentials(&self.store).await?.ca;
         let credential = ca.issue(
-            &Profile::client(&person::name())
+            &Profile::client(&format!("operator:{}", person::name()))
                 .in_group(ManagerCredentials::OPERATOR_GROUP)
                 .lasting(DAY),
         )?;

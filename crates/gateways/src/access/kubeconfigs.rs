@@ -13,7 +13,9 @@ use stockman_pki::{Profile, kubeconfig};
 use stockman_planner::{Snapshot, access};
 use stockman_store::access::{expiry, new_id, record};
 
+use super::operator::SUBJECT_PREFIX;
 use crate::{
+    audit::{self, Change},
     call::Call,
     failure::{Cause, Failure, Result},
     gateway::Gateway,
@@ -65,8 +67,9 @@ impl Call {
             let end = Timestamp::now() + lifetime;
             caller.expires.map_or(end, |token_expires| end.min(token_expires))
         };
+        let operator = caller.subject.strip_prefix(SUBJECT_PREFIX).filter(|_| caller.is_operator());
         let terms = Terms {
-            user: caller.subject.clone(),
+            user: operator.unwrap_or(&caller.subject).to_owned(),
             role: AccessRole::Admin,
             expires: after(FETCHED_LIFETIME),
             fetched_with: Some(FetchedWith {
@@ -159,6 +162,7 @@ impl Gateway {
             fetched_with: terms.fetched_with,
         };
         let stored = record(&self.view.store, &id, spec).await?;
+        audit::note(Change::of("create", "Credential", &id).on_cluster(cluster.name_any()));
         self.view.wrote(stored.clone().into());
         Ok(stored)
     }

@@ -23,6 +23,8 @@ use crate::{
 };
 
 const AUDIENCE: &str = "stockman-console";
+/// In the audit log it comes before the login name of whoever asked for the link.
+pub(super) const SUBJECT_PREFIX: &str = "operator:";
 
 /// Whom a link to the console signs in.
 #[derive(Serialize, Deserialize)]
@@ -73,7 +75,7 @@ impl Gateway {
             check_recorded(token, &record.spec.verifier, record.spec.expires.0)?;
             Ok(Caller {
                 principal: Principal::Operator,
-                subject: record.spec.user.clone(),
+                subject: format!("{SUBJECT_PREFIX}{}", record.spec.user),
                 token: Some(record.id().to_owned()),
                 expires: Some(record.spec.expires.0),
                 memberships: BTreeSet::new(),

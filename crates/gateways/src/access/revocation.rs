@@ -8,6 +8,7 @@ use stockman_api::{IssuedCredential, Opens, tenants_holder, validation::suggest}
 use stockman_planner::{Snapshot, access};
 
 use crate::{
+    audit::{self, Change},
     failure::{Cause, Failure, Result},
     gateway::Gateway,
 };
@@ -53,6 +54,7 @@ impl Gateway {
             stockman_store::access::revoke(&self.view.store, record.id()).await?;
             ids.insert(record.name_any());
         }
+        ids.iter().for_each(|id| audit::note(Change::of("delete", "Credential", id)));
         let is_done = |fleet: &Snapshot| {
             let revoked = standing(fleet, &records);
             revoked.unconfirmed.is_empty() && revoked.unrecorded.is_empty()

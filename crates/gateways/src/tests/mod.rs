@@ -1,6 +1,9 @@
 //! Tests through the real router, over a simulated API server.
 
 mod access;
+mod admission;
+mod audit;
+mod bounds;
 mod fixture;
 mod flat;
 mod garbage;
@@ -9,3 +12,4 @@ mod kubeconfigs;
 mod oidc;
 mod orders;
 mod seca;
+mod security;

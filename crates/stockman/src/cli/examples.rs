@@ -54,6 +54,7 @@ const EXAMPLES: &[&str] = &[
     "site check lab",
     "site free rack r1 r2",
     "token create --tenant acme --role viewer --ttl 24h",
+    "token create --tenant platform --site local",
     "token list",
     "token revoke 3f9c0a7be214",
     "image load app.tar",
