@@ -153,7 +153,7 @@ pub enum Task {
     CreateInstance {
         machine: MachineId,
         cluster: String,
-        resolved_spec: ResolvedSpec,
+        resolved_spec: Box<ResolvedSpec>,
     },
     LookUpInstance {
         machine: MachineId,

@@ -1,6 +1,6 @@
 //! The built-in pod network.
 
-use std::{convert::Infallible, io};
+use std::{convert::Infallible, fs::Permissions, io, os::unix::fs::PermissionsExt};
 
 use serde_json::{Value, json};
 use stockman_api::Range;
@@ -75,11 +75,11 @@ fn cni_config(node: &Peer, mtu: u32) -> Value {
 fn write_cni_config(layout: &Layout, node: &Peer, mtu: u32) -> io::Result<()> {
     let file = layout.path(CNI_CONFIG_DIR).join("10-stockman.conflist");
     let content = cni_config(node, mtu).to_string();
-    if fs_err::read_to_string(&file).is_ok_and(|old| old == content) {
-        return Ok(());
+    if !fs_err::read_to_string(&file).is_ok_and(|old| old == content) {
+        // It is written in place, since containerd notices a write and misses a file that is moved in.
+        fs_err::write(&file, content)?;
     }
-    // It is written in place, since containerd notices a write and misses a file that is moved in.
-    fs_err::write(file, content)
+    fs_err::set_permissions(file, Permissions::from_mode(0o600))
 }
 
 #[cfg(test)]

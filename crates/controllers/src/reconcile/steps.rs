@@ -86,7 +86,7 @@ async fn perform(world: &impl World, key: &ScopeKey, task: Task) -> Result<(), F
             let site = resolved_spec.site.clone();
             // Should the reply be lost, what was known before says nothing any more.
             world.state().update_unscoped(|fleet| fleet.forget_absence(&machine.uid));
-            let created = world.create_instance(&machine, cluster, resolved_spec).await;
+            let created = world.create_instance(&machine, cluster, *resolved_spec).await;
             created.and(look_up(world, &site, &machine).await)
         }
         Task::TakeOverServer { ref machine, ref site, .. } => {

@@ -14,7 +14,11 @@ use super::harness::*;
 fn creation() -> Task {
     let stored: Machine = serde_json::from_value(machine("a", "m")).unwrap();
     let resolved_spec = stored.resolved_spec().unwrap().clone();
-    Task::CreateInstance { machine: id("a", "m"), cluster: "main".into(), resolved_spec }
+    Task::CreateInstance {
+        machine: id("a", "m"),
+        cluster: "main".into(),
+        resolved_spec: Box::new(resolved_spec),
+    }
 }
 
 fn cloud_site() -> serde_json::Value {

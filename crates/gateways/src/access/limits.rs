@@ -215,7 +215,14 @@ mod tests {
     fn caller(name: &str, spec: Value) -> Caller {
         let tenant = Box::new(Tenant::new(name, from_value(spec).unwrap()));
         let principal = Principal::Tenant(tenant);
-        Caller { principal, subject: name.to_owned(), token: None, grants: Vec::new() }
+        Caller {
+            expires: None,
+            memberships: Default::default(),
+            principal,
+            subject: name.to_owned(),
+            token: None,
+            grants: Vec::new(),
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -106,7 +106,7 @@ impl<'a> Lifecycle<'a, '_> {
         let task = Task::CreateInstance {
             machine: self.machine.id(),
             cluster: cluster.name_any(),
-            resolved_spec,
+            resolved_spec: Box::new(resolved_spec),
         };
         match self.pass.wait_for(task, "create the instance", Waiting::Provisioning) {
             Waiting::StepFailed { fault, .. } if fault.kind == FaultKind::Invalid => {
