@@ -137,7 +137,7 @@ fn an_unfit_host_is_refused_before_anything_is_made() {
 
     host.run(&format!("kill {squatter}; stockman --home first up --empty"));
     host.run(r#"stockman --home first kubeconfig --admin > admin.conf
-        first/programs/bin/kubectl --kubeconfig admin.conf -n stockman-system patch configmap store -p '{"data":{"format":"2"}}'
+        first/programs/bin/kubectl --kubeconfig admin.conf -n stockman-system patch configmap store -p '{"data":{"format":"3"}}'
         stockman --home first stop"#);
-    refused(&host, "stockman --home first up", &["the store has format 2", "newer stockman"]);
+    refused(&host, "stockman --home first up", &["the store has format 3", "newer stockman"]);
 }

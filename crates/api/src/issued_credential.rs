@@ -129,6 +129,15 @@ impl IssuedCredential {
     }
 }
 
+/// What a backup of the store may be too old to know.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CredentialStanding {
+    /// Of the tokens, kubeconfigs and sign-ins that have not been revoked.
+    pub ids: BTreeSet<String>,
+    /// The id of each Cluster's latest leak, by its uid.
+    pub leaks: crate::StringMap,
+}
+
 /// Two tenants may each have a subject of the same name, so `access` puts the tenant in front.
 pub fn tenants_holder(tenant: &str, subject: &str) -> String {
     format!("{tenant}/{subject}")

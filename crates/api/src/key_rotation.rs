@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cluster, schema};
+use crate::Cluster;
 
 /// Which keys a control-plane machine has. An API server reads them only as it starts, so a rotation
 /// replaces the machines three times, and any two neighbouring stages work side by side.
@@ -66,9 +66,9 @@ pub struct KeyRotation {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_use_since: Option<Time>,
     /// The number of restores at the time when every Secret was last encrypted anew.
-    #[serde(skip_serializing_if = "schema::is_default")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = i32::MAX))]
-    pub rewritten_after_restore: u32,
+    pub rewritten_after_restore: Option<u32>,
 }
 
 /// What has to be replaced because of the latest leak.
@@ -84,6 +84,8 @@ pub struct Leak {
     /// Workers that were made before this time are replaced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workers_before: Option<Time>,
+    /// No machine from before it is left, and `authority` is a generation that signed for none of them.
+    pub has_no_old_machines: bool,
     /// No earlier credential works any more.
     pub closed: bool,
 }

@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use stockman_api::{ClusterUid, Version};
+use stockman_api::{ClusterUid, Digest, Version};
 use stockman_pki::Files;
 
 use crate::{Error, Key, Result};
@@ -28,12 +28,12 @@ pub enum Origin {
         name: String,
         uid: ClusterUid,
         version: Version,
+        /// The checksum of the key that encrypts its Secrets. A backup without one has the first key.
+        #[serde(default, rename = "encryptionKey", skip_serializing_if = "Option::is_none")]
+        encryption_key: Option<Digest>,
     },
     /// The store's backup has the keys that decrypt its Secrets, and the settings of its home.
-    Store {
-        credentials: Files,
-        home: Value,
-    },
+    Store { credentials: Files, home: Value },
 }
 
 pub(crate) fn encrypt<W: Write>(key: &Key, sealed: W) -> Result<age::stream::StreamWriter<W>> {
@@ -105,7 +105,8 @@ mod tests {
         let snapshot = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&snapshot, data).unwrap();
         let version = "1.34.3".parse().unwrap();
-        let origin = Origin::Cluster { name: "shop".into(), uid: "1".into(), version };
+        let origin =
+            Origin::Cluster { name: "shop".into(), uid: "1".into(), version, encryption_key: None };
         let mut sealed = Vec::new();
         seal(key, &origin, snapshot.path(), &mut sealed).unwrap();
         sealed

@@ -1,12 +1,12 @@
 //! The credentials that work now, kept beside a store's backups so that a restore revives no other.
 
 use std::{
-    collections::BTreeSet,
     io::{Read, Write},
     path::Path,
 };
 
 use serde::{Deserialize, Serialize};
+use stockman_api::CredentialStanding;
 use stockman_disk as disk;
 use stockman_pki::Files;
 
@@ -16,8 +16,8 @@ const LARGEST: u64 = 64 << 20;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct CurrentCredentials {
-    /// Of the tokens, kubeconfigs and sign-ins that have not been revoked.
-    pub ids: BTreeSet<String>,
+    #[serde(flatten)]
+    pub standing: CredentialStanding,
     /// The managers' own keys, which agents trust however old the backup is.
     pub manager: Files,
 }
@@ -78,7 +78,8 @@ mod tests {
             async |key| CurrentCredentials::fetch(&repository, "store.1", key, folder.path()).await;
         assert_eq!(fetch(&new).await.unwrap(), None);
 
-        let current = CurrentCredentials { ids: ["a".to_owned()].into(), manager: Files::new() };
+        let standing = CredentialStanding { ids: ["a".to_owned()].into(), ..Default::default() };
+        let current = CurrentCredentials { standing, manager: Files::new() };
         current.store(&repository, "store.1", &new, folder.path()).await.unwrap();
         assert_eq!(repository.list("").await.unwrap(), []);
         assert!(matches!(fetch(&old).await, Err(Error::WrongKey)));

@@ -7,8 +7,6 @@ use stockman_api::agent::{Identity, NodeConfig, RoleConfig};
 use crate::Profile;
 
 pub const API_SERVER_USER: &str = stockman_api::user::API_SERVER;
-/// The name of each control-plane machine's own authority.
-pub const EMERGENCY_AUTHORITY: &str = "emergency-ca";
 /// It is part of the name of each front proxy's authority.
 pub const FRONT_PROXY_AUTHORITY: &str = "front-proxy-ca";
 pub const FRONT_PROXY_USER: &str = "front-proxy-client";

@@ -1,12 +1,10 @@
 //! Which kubeconfigs and sign-ins work, and who has yet to learn that.
 
-use std::collections::BTreeSet;
-
 use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{
-    BackupPolicy, Cluster, Digest, FetchedWith, IssuedCredential, Kind, Machine, MachineId,
-    OpenedCluster, Opens, Phase, validation,
+    BackupPolicy, Cluster, CredentialStanding, Digest, FetchedWith, IssuedCredential, Kind,
+    Machine, MachineId, OpenedCluster, Opens, Phase, validation,
 };
 
 use crate::{Heard, Outcome, Snapshot, Task, Waiting, objects::Managed, pass::Pass};
@@ -128,11 +126,18 @@ pub fn trusting_former_managers(snapshot: &Snapshot) -> Vec<MachineId> {
     found
 }
 
-/// Of every token, kubeconfig and sign-in that has not been revoked.
-fn ids(snapshot: &Snapshot) -> BTreeSet<String> {
+fn standing(snapshot: &Snapshot) -> CredentialStanding {
     let tokens = snapshot.tenants.values().flat_map(|tenant| tenant.tokens());
     let records = snapshot.issued.values().filter(|record| !record.is_deleting());
-    tokens.map(|token| token.id.clone()).chain(records.map(ResourceExt::name_any)).collect()
+    let clusters = snapshot.scopes.values().filter_map(|scope| scope.cluster());
+    let leak = |cluster: &Cluster| Some((cluster.uid()?, cluster.leak()?.id.clone()));
+    CredentialStanding {
+        ids: tokens
+            .map(|token| token.id.clone())
+            .chain(records.map(ResourceExt::name_any))
+            .collect(),
+        leaks: clusters.filter_map(leak).collect(),
+    }
 }
 
 /// Returns true if a restore from that policy's backups could still bring back a revoked credential.
@@ -142,12 +147,12 @@ pub fn is_unlisted(snapshot: &Snapshot, policy: &BackupPolicy) -> bool {
         && validation::backup_policy(policy).is_ok();
     backs_up_the_store
         && snapshot.listed_credentials.get(policy.uid_str())
-            != Some(&listing(policy, &ids(snapshot)))
+            != Some(&listing(policy, &standing(snapshot)))
 }
 
-/// What a task notes once it has put those ids where the policy keeps its backups.
-pub fn listing(policy: &BackupPolicy, ids: &BTreeSet<String>) -> Digest {
-    Digest::of_json(&(&policy.spec.directory, &policy.spec.s3, ids))
+/// What a task notes once it has put that where the policy keeps its backups.
+pub fn listing(policy: &BackupPolicy, standing: &CredentialStanding) -> Digest {
+    Digest::of_json(&(&policy.spec.directory, &policy.spec.s3, standing))
 }
 
 /// A backup holds the credentials of its time. A restore keeps only those that are on this list too.
@@ -155,7 +160,8 @@ pub(crate) fn list_beside_backups(pass: &mut Pass<'_>, policy: &BackupPolicy) ->
     if !is_unlisted(pass.snapshot, policy) {
         return Ok(());
     }
-    let task = Task::ListCredentials { policy: policy.name_any(), ids: ids(pass.snapshot) };
+    let task =
+        Task::ListCredentials { policy: policy.name_any(), standing: standing(pass.snapshot) };
     match pass.start(task) {
         Some(fault) => {
             Err(Waiting::StepFailed { step: "record revocations", fault: fault.clone() })

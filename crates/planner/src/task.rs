@@ -1,12 +1,12 @@
 //! Steps outside Stockman's own kinds, which the controllers run in the background.
 
-use std::{collections::BTreeSet, net::Ipv4Addr};
+use std::net::Ipv4Addr;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde_json::Value;
 use stockman_api::{
-    Addon, AddonObject, ClusterUid, Condition, Digest, Instance, MachineId, MachineUid, ObjectKey,
-    ProviderId, ResolvedSpec, Restore, Version,
+    Addon, AddonObject, ClusterUid, Condition, CredentialStanding, Digest, Instance, MachineId,
+    MachineUid, ObjectKey, ProviderId, ResolvedSpec, Restore, Version,
     etcd::{MemberChange, MemberList},
 };
 
@@ -53,13 +53,11 @@ pub enum Task {
         /// Of all that the list follows from.
         source: Digest,
         issuers: Vec<String>,
-        /// Each has an issuer of its own, for emergencies.
-        machines: usize,
     },
-    /// Puts the ids of the credentials that work beside a policy's backups of the store.
+    /// Records which credentials work, beside a policy's backups of the store.
     ListCredentials {
         policy: String,
-        ids: BTreeSet<String>,
+        standing: CredentialStanding,
     },
     InstallAddons(Addons),
     /// Lists the objects that a release has, and those that it is to have.

@@ -7,7 +7,7 @@ use axum::{
     extract::State,
     routing::{get, post},
 };
-use stockman_api::MachineId;
+use stockman_api::{MachineId, agent::Sensitive};
 use stockman_gateways::{KubeconfigRequest, NewKubeconfig, Revocation, Revoked};
 use stockman_planner::access;
 
@@ -19,6 +19,8 @@ use crate::{
 pub const KUBECONFIGS: &str = "/internal/kubeconfigs";
 pub const STORE_KUBECONFIGS: &str = "/internal/store-kubeconfigs";
 pub const REVOCATIONS: &str = "/internal/revocations";
+pub const BACKUP_KEYS: &str = "/internal/backup-keys";
+pub const UNRECORDED: &str = "/internal/unrecorded";
 pub const FORMER_TRUST: &str = "/internal/former-trust";
 
 pub(crate) fn routes() -> Router<Arc<Server>> {
@@ -26,6 +28,8 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
         .route(KUBECONFIGS, post(issue))
         .route(STORE_KUBECONFIGS, post(await_store))
         .route(REVOCATIONS, post(revoke))
+        .route(BACKUP_KEYS, post(rotate_backup_key))
+        .route(UNRECORDED, get(unrecorded))
         .route(FORMER_TRUST, get(former_trust))
 }
 
@@ -47,4 +51,14 @@ async fn revoke(State(server): Shared, Json(asked): Json<Revocation>) -> Reply<R
 
 async fn former_trust(State(server): Shared) -> Json<Vec<MachineId>> {
     Json(access::trusting_former_managers(&server.view.snapshot()))
+}
+
+async fn rotate_backup_key(State(server): Shared) -> Reply<Sensitive> {
+    let key = stockman_store::rotation::rotate_backup_key(&server.view.store).await;
+    server.view.backup_key_changed();
+    Ok(Json(key.map_err(Refusal::unavailable)?.text()))
+}
+
+async fn unrecorded(State(server): Shared) -> Json<Vec<String>> {
+    Json(server.gateway.await_recording().await)
 }

@@ -106,6 +106,12 @@ impl View {
         self.state.wrote(object);
     }
 
+    /// The list of credentials beside the backups has to be encrypted anew.
+    pub fn backup_key_changed(&self) {
+        self.state.update_unscoped(|fleet| fleet.listed_credentials.clear());
+        self.state.wake_loop(&stockman_api::ScopeKey::Global);
+    }
+
     pub fn images_changed(&self, namespace: &str) {
         self.state.wake_agents(namespace);
     }

@@ -3,7 +3,8 @@
 use stockman_api::{Fault, FaultKind};
 
 /// The version of all that Stockman keeps in a store.
-pub const FORMAT: u32 = 1;
+/// A store stays at format 1 until one of its keys is rotated, so that the last release can still open it.
+pub const FORMAT: u32 = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -95,10 +95,12 @@ async fn initialize(
         ignore_conflict(write::create(client, &site.into()).await)?;
     }
     let id = uuid::Uuid::new_v4().to_string();
-    let mut data = vec![("format", FORMAT.to_string()), ("id", id), ("epoch", "1".to_owned())];
+    let mut data = vec![("format", "1".to_owned()), ("id", id), ("epoch", "1".to_owned())];
     // A store that was closed has kept its managers' keys, and those count on.
     let generation = manager_credentials(client).await?.generation;
-    data.extend((generation > 1).then(|| (rotation::ASKED, generation.to_string())));
+    if generation > 1 {
+        data.extend([("format", FORMAT.to_string()), (rotation::ASKED, generation.to_string())]);
+    }
     Ok(record(RECORD, data).await?)
 }
 

@@ -20,7 +20,7 @@ use stockman_pki::{Files, ManagerCredentials};
 
 use crate::{
     access,
-    error::{Error, ignore_conflict, ignore_not_found},
+    error::{Error, FORMAT, ignore_conflict, ignore_not_found},
     raw::Raw,
     record::{RECORD, amend, records},
     secrets::{BACKUP_KEY, CREDENTIALS, manager_credentials, secret_files, system_secrets},
@@ -40,8 +40,15 @@ pub async fn wanted(client: &Client) -> Result<u32, Error> {
     Ok(number(records(client).get_opt(RECORD).await?.as_ref(), ASKED))
 }
 
+/// It comes before any new key is stored. A manager that knows only the first generation would hand
+/// that out again, and no API server could then read its Secrets.
+pub async fn lock_out_earlier_releases(client: &Client) -> Result<(), Error> {
+    amend(client, json!({ "format": FORMAT.to_string() })).await
+}
+
 /// Returns the generation that it has asked for. What is asked for already may have leaked too.
 pub async fn ask(client: &Client, has_leaked: bool) -> Result<u32, Error> {
+    lock_out_earlier_releases(client).await?;
     let generation = wanted(client).await?.saturating_add(1);
     let mut data = json!({ ASKED: generation.to_string() });
     if has_leaked {
@@ -62,11 +69,6 @@ pub async fn asked_beyond(client: &Client, present: u32) -> u32 {
     }
 }
 
-/// What the Clusters' annotation says after the leak that called for that generation.
-fn leak_id(generation: u32) -> String {
-    format!("manager-{generation}")
-}
-
 /// Rotates the managers' keys if that is asked for. They are stored last, so a manager that is
 /// killed on the way leaves it all to the next.
 pub(crate) async fn finish(client: &Client) -> Result<(), Error> {
@@ -80,17 +82,26 @@ pub(crate) async fn finish(client: &Client) -> Result<(), Error> {
     let has_leaked = number(Some(&record), AFTER_LEAK) > old.generation;
     if has_leaked {
         access::revoke_all_but(client, &BTreeSet::new()).await?;
-        rotate_backup_key(client).await?;
-        declare_leak_of_each_cluster(client, &leak_id(generation)).await?;
+        match rotate_backup_key(client).await {
+            // Another manager has just done it.
+            Err(Error::Request(error)) => ignore_conflict::<()>(Err(*error))?,
+            other => drop(other?),
+        }
+        declare_leaks(client, |_| Some(format!("manager-{generation}"))).await?;
     }
     let new = old.rotate(generation, Timestamp::now().as_second(), has_leaked)?;
     // Of several managers, the first to get here wins.
     Ok(ignore_conflict(replace_files(client, secret, new.to_files()).await)?)
 }
 
-async fn declare_leak_of_each_cluster(client: &Client, id: &str) -> kube::Result<()> {
-    let patch = Patch::Merge(json!({ "metadata": { "annotations": { keys::LEAK: id } } }));
+/// `id_for` is given each Cluster's uid.
+async fn declare_leaks(
+    client: &Client,
+    id_for: impl Fn(&str) -> Option<String>,
+) -> kube::Result<()> {
     for cluster in api_of::<Raw>(client, Kind::Cluster, None).list(&ListParams::default()).await? {
+        let Some(id) = cluster.uid().and_then(|uid| id_for(&uid)) else { continue };
+        let patch = Patch::Merge(json!({ "metadata": { "annotations": { keys::LEAK: id } } }));
         let api = api_of::<Raw>(client, Kind::Cluster, cluster.namespace().as_deref());
         ignore_not_found(api.patch(&cluster.name_any(), &PatchParams::default(), &patch).await)?;
     }
@@ -117,11 +128,13 @@ pub async fn catch_up(
     key: &Key,
 ) -> Result<(), Error> {
     crate::definitions::install(client).await?;
-    access::revoke_all_but(client, &current.ids).await?;
+    access::revoke_all_but(client, &current.standing.ids).await?;
+    declare_leaks(client, |uid| current.standing.leaks.get(uid).cloned()).await?;
     let secrets = system_secrets(client);
     replace_files(client, secrets.get(BACKUP_KEY).await?, backup_key_files(key)).await?;
     let generation = ManagerCredentials::from_files(&current.manager)?.generation;
     if generation > manager_credentials(client).await?.generation {
+        lock_out_earlier_releases(client).await?;
         let asked = generation.max(wanted(client).await?);
         amend(client, json!({ ASKED: asked.to_string() })).await?;
         replace_files(client, secrets.get(CREDENTIALS).await?, current.manager.clone()).await?;

@@ -129,7 +129,10 @@ pub fn drops_authorities(facts: &Facts<'_>, written: &Cluster) -> Verdict {
         return Ok(());
     }
     let is_in_use = |server: &&Server<'_>| {
-        !server.is_hidden && facts.machine_of(server).is_some_and(|machine| !is_leaving(machine))
+        // A leak's rotation does not wait long for a worker.
+        (written.open_leak().is_none() || server.role == Role::ControlPlane)
+            && !server.is_hidden
+            && facts.machine_of(server).is_some_and(|machine| !is_leaving(machine))
     };
     let behind = facts
         .servers

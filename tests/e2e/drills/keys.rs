@@ -147,11 +147,13 @@ fn after_the_command_for_a_leak_no_earlier_credential_works() {
         "{published} | openssl crl2pkcs7 -nocrl -certfile /dev/stdin | openssl pkcs7 -print_certs -noout | grep ^subject"
     ));
     assert!(
-        subjects.matches("emergency-ca").count() <= 1 && subjects.contains("demo-ca-2"),
+        subjects.matches("emergency-ca").count() <= 1 && subjects.contains("demo-ca-3"),
         "{subjects}"
     );
     assert!(
-        !subjects.lines().any(|line| line.ends_with("demo-ca") || line.ends_with("proxy-ca")),
+        !subjects.lines().any(|line| line.ends_with("demo-ca")
+            || line.ends_with("proxy-ca")
+            || line.ends_with("ca-2")),
         "{subjects}"
     );
 

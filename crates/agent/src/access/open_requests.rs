@@ -20,6 +20,9 @@ const TABLE: &str = "inet stockman-revoked";
 struct Event {
     #[serde(rename = "auditID")]
     id: String,
+    /// A client can choose the id, and use it twice.
+    #[serde(rename = "requestReceivedTimestamp")]
+    received: String,
     stage: String,
     user: User,
     /// A client can put others in front of its own address.
@@ -64,9 +67,10 @@ fn with_open_requests(
         let is_candidate = revoked.iter().any(|id| line.contains(id));
         let event = is_candidate.then(|| serde_json::from_str::<Event>(&line).ok()).flatten();
         let Some(event) = event.filter(|event| revoked.contains(&event.user.uid)) else { continue };
+        let request = (event.id, event.received);
         match event.sources.last() {
-            Some(source) if event.stage != "ResponseComplete" => open.insert(event.id, *source),
-            _ => open.remove(&event.id),
+            Some(source) if event.stage != "ResponseComplete" => open.insert(request, *source),
+            _ => open.remove(&request),
         };
     }
     Ok(open.into_values().collect())
@@ -111,7 +115,7 @@ mod tests {
     fn only_an_open_request_of_a_revoked_credential_counts_and_only_its_real_address() {
         let event = |id: &str, stage: &str, uid: &str, host: u8| {
             let sources = ["192.0.2.99".to_owned(), format!("192.0.2.{host}")];
-            json!({ "auditID": id, "stage": stage, "user": { "uid": uid }, "sourceIPs": sources, "userAgent": "gone" })
+            json!({ "auditID": "same", "requestReceivedTimestamp": id, "stage": stage, "user": { "uid": uid }, "sourceIPs": sources, "userAgent": "gone" })
         };
         let log = [
             event("watch", "ResponseStarted", "gone", 1),

@@ -4,7 +4,7 @@ use std::{io, path::PathBuf};
 
 use serde_json::{Value, json};
 use stockman_api::{Oidc, agent::Sensitive};
-use stockman_pki::{Authority, Credential, EMERGENCY_AUTHORITY};
+use stockman_pki::{Authority, Credential};
 
 use super::config_dir::ConfigDir;
 
@@ -28,7 +28,7 @@ impl ConfigDir {
         if let Some((certificate, key)) = stockman_disk::read_json::<(String, Sensitive)>(&path)? {
             return Ok(Authority::from_credential(Credential { certificate, key }));
         }
-        let authority = Authority::generate(EMERGENCY_AUTHORITY).map_err(io::Error::other)?;
+        let authority = Authority::generate("emergency-ca").map_err(io::Error::other)?;
         stockman_disk::write_json(&path, &(authority.certificate(), &authority.credential().key))?;
         Ok(authority)
     }

@@ -1,12 +1,13 @@
 //! Takes backups of the store and of clusters, and readies one for a restore.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use stockman_api::{
-    BackupPolicy, Cluster, Fault, FaultKind, LatestBackup, Restore, agent::AgentCommand,
+    BackupPolicy, Cluster, CredentialStanding, Digest, Fault, FaultKind, LatestBackup, Restore,
+    agent::AgentCommand,
 };
 use stockman_backups::{BackupName, CurrentCredentials, Origin, Repository};
 use stockman_disk as disk;
@@ -68,11 +69,11 @@ pub async fn take_scheduled(
 pub async fn list_credentials(
     context: &Context,
     policy_name: &str,
-    ids: BTreeSet<String>,
+    standing: CredentialStanding,
 ) -> Result<(), Fault> {
     let policy = policy(context, policy_name)?;
-    let listed = access::listing(&policy, &ids);
-    let current = CurrentCredentials { ids, manager: context.credentials.to_files() };
+    let listed = access::listing(&policy, &standing);
+    let current = CurrentCredentials { standing, manager: context.credentials.to_files() };
     let repository = repository(context, &policy).await?;
     let (folder, key) = (context.identity.backup_folder(), backup_key(&context.store).await?);
     current
@@ -163,12 +164,22 @@ async fn snapshot_cluster(
                     name: cluster.name_any(),
                     uid: cluster.cluster_uid().clone(),
                     version,
+                    encryption_key: encryption_keys(context, namespace)?.first().copied(),
                 });
             }
             Err(fault) => cause = fault.message,
         }
     }
     Err(Fault::transient(format!("cluster {}: {cause}", cluster.name_any())))
+}
+
+/// The checksums of the keys that a new control-plane machine gets, with the one in use first.
+fn encryption_keys(context: &Context, namespace: &str) -> Result<Vec<Digest>, Fault> {
+    let stage = context.cluster(namespace)?.key_stage();
+    let keys =
+        context.cluster_credentials(namespace)?.api_server_keys(stage).map_err(Fault::transient)?;
+    let others = keys.decrypting_keys.into_iter().map(|(_, key)| key);
+    Ok([keys.encryption_key].into_iter().chain(others).map(|key| Digest::of(key.0)).collect())
 }
 
 /// Reads the whole backup, and refuses one that is damaged or is not this cluster's.
@@ -181,6 +192,14 @@ pub async fn stage(context: &Context, namespace: &str, restore: &Restore) -> Res
     let opened = repository.open(&name, &key, &context.settings.scratch).await;
     let (origin, file) = opened.map_err(backup_fault).map_err(naming)?;
     ensure_restorable(&origin, &cluster).map_err(naming)?;
+    if let Origin::Cluster { encryption_key: Some(needed), .. } = origin
+        && !encryption_keys(context, namespace)?.contains(&needed)
+    {
+        let fix = "restore a later backup of the store, or an earlier one of the cluster";
+        return Err(naming(Fault::invalid(format!(
+            "this store lacks the key of its Secrets; {fix}"
+        ))));
+    }
 
     let measure = move || disk::measure(file.path()).map(|snapshot| (snapshot, file));
     let (snapshot, file) =
@@ -194,7 +213,7 @@ pub async fn stage(context: &Context, namespace: &str, restore: &Restore) -> Res
 }
 
 fn ensure_restorable(origin: &Origin, cluster: &Cluster) -> Result<(), Fault> {
-    let Origin::Cluster { name, uid, version } = origin else {
+    let Origin::Cluster { name, uid, version, .. } = origin else {
         return Err(Fault::invalid("it is a backup of the store"));
     };
     stockman_planner::check_restore(cluster, name, uid, *version)

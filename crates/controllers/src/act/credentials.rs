@@ -66,6 +66,7 @@ pub async fn add_keys(
     uid: &ClusterUid,
     from: u32,
 ) -> Result<(), Fault> {
+    stockman_store::rotation::lock_out_earlier_releases(&context.store).await?;
     let next = |mut credentials: ClusterCredentials| {
         (credentials.key_generation() == from).then(|| {
             credentials.keys.push(Keys::generate()?);

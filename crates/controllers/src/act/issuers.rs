@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, api::PostParams};
 use stockman_api::{Digest, Fault};
-use stockman_pki::{EMERGENCY_AUTHORITY, certificates_in, name_of};
+use stockman_pki::certificates_in;
 use stockman_store::request_fault;
 
 use crate::context::Context;
@@ -16,7 +16,6 @@ pub async fn prune(
     namespace: &str,
     source: Digest,
     issuers: &[String],
-    machines: usize,
 ) -> Result<(), Fault> {
     let trusted = context.cluster(namespace)?.trusted_authority();
     let credentials = context.cluster_credentials(namespace)?;
@@ -29,7 +28,7 @@ pub async fn prune(
                 "requestheader-client-ca-file" => &credentials.front_proxy_ca,
                 _ => continue,
             };
-            *bundle = keep(bundle, credentials.root(authority, trusted), issuers, machines);
+            *bundle = keep(bundle, credentials.root(authority, trusted), issuers);
         }
         if pruned != stored {
             api.replace(PUBLISHED, &PostParams::default(), &pruned).await.map_err(request_fault)?;
@@ -39,18 +38,10 @@ pub async fn prune(
     Ok(())
 }
 
-/// Only its machine knows an emergency authority. So all of them go if there is one too many.
-fn keep(bundle: &str, root: &str, issuers: &[String], machines: usize) -> String {
-    let is_for_emergencies =
-        |certificate: &&str| name_of(certificate).is_some_and(|name| name == EMERGENCY_AUTHORITY);
-    let has_departed = certificates_in(bundle).filter(is_for_emergencies).count() > machines;
-    let stays = |certificate: &&str| {
-        *certificate == root
-            || issuers.iter().any(|issuer| issuer == certificate)
-            || is_for_emergencies(certificate) && !has_departed
-    };
-    let kept: String = certificates_in(bundle).filter(stays).collect();
-    if kept.contains(root) { kept } else { kept + root }
+/// Only its machine knows an emergency authority, so all of those go.
+fn keep(bundle: &str, root: &str, issuers: &[String]) -> String {
+    let is_listed = |certificate: &&str| issuers.iter().any(|issuer| issuer == certificate);
+    [root].into_iter().chain(certificates_in(bundle).filter(is_listed)).collect()
 }
 
 #[cfg(test)]
@@ -60,14 +51,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_was_revoked_rotated_or_has_lost_its_machine_goes() {
-        let [old, root, valid, revoked, first, second] =
-            ["old", "root", "valid", "revoked", EMERGENCY_AUTHORITY, EMERGENCY_AUTHORITY]
-                .map(|name| Authority::generate(name).unwrap().certificate().to_owned());
-        let all = [&*old, &first, &revoked, &root, &second, &valid].concat();
-        let issuers = [valid.clone()];
-        assert_eq!(keep(&all, &root, &issuers, 2), [&*first, &root, &second, &valid].concat());
-        assert_eq!(keep(&all, &root, &issuers, 1), [&*root, &valid].concat());
-        assert_eq!(keep(&old, &root, &[], 1), root);
+    fn only_the_present_authority_and_the_listed_issuers_stay() {
+        let [old, root, valid, revoked] = ["old", "root", "valid", "revoked"]
+            .map(|name| Authority::generate(name).unwrap().certificate().to_owned());
+        let all = [&*old, &revoked, &root, &valid].concat();
+        assert_eq!(keep(&all, &root, std::slice::from_ref(&valid)), [&*root, &valid].concat());
+        assert_eq!(keep(&old, &root, &[]), root);
     }
 }

@@ -30,8 +30,8 @@ pub async fn perform(context: &Arc<Context>, scope: &ScopeKey, task: Task) -> Re
             let owner = OwnerTags { store: context.identity.clone(), cluster, machine };
             instances::take_over(context, &site, &provider_id, &owner).await
         }
-        Task::ListCredentials { policy, ids } => {
-            limited(backups::list_credentials(context, &policy, ids)).await
+        Task::ListCredentials { policy, standing } => {
+            limited(backups::list_credentials(context, &policy, standing)).await
         }
         Task::FetchPrograms(version) => programs::fetch(context, version).await,
         Task::MarkUnreadable { key, condition } => {
@@ -60,8 +60,8 @@ async fn perform_in_cluster(
         Task::RewriteSecrets(rewrite) => {
             credentials::rewrite_secrets(context, namespace, rewrite).await
         }
-        Task::PruneIssuers { source, issuers, machines } => {
-            limited(issuers::prune(context, namespace, source, &issuers, machines)).await
+        Task::PruneIssuers { source, issuers } => {
+            limited(issuers::prune(context, namespace, source, &issuers)).await
         }
         Task::Keep { uid, source, wanted, unwanted } => {
             limited(managed_objects::reconcile(

@@ -36,6 +36,13 @@ pub struct Revoked {
 }
 
 impl Gateway {
+    /// Returns the BackupPolicies beside whose backups the manager cannot record its credentials.
+    pub async fn await_recording(&self) -> Vec<String> {
+        unrecorded(
+            &self.await_fleet(CONFIRMATION_TIMEOUT, |fleet| unrecorded(fleet).is_empty()).await,
+        )
+    }
+
     pub async fn revoke(&self, asked: Revocation) -> Result<Revoked> {
         let fleet = self.view.unscoped();
         let mut ids = named(&fleet, &asked)?;
@@ -118,10 +125,10 @@ fn standing(fleet: &Snapshot, records: &[&IssuedCredential]) -> Revoked {
         let lagging = access::lagging(fleet, cluster).into_iter().filter(|own| !own.is_outdated());
         unconfirmed.extend(lagging.map(|own| format!("machine {}", own.machine.name_any())));
     }
+    Revoked { unconfirmed, unrecorded: unrecorded(fleet), ..Revoked::default() }
+}
+
+fn unrecorded(fleet: &Snapshot) -> Vec<String> {
     let unlisted = fleet.policies.values().filter(|policy| access::is_unlisted(fleet, policy));
-    Revoked {
-        unconfirmed,
-        unrecorded: unlisted.map(ResourceExt::name_any).collect(),
-        ..Revoked::default()
-    }
+    unlisted.map(ResourceExt::name_any).collect()
 }

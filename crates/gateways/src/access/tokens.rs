@@ -19,6 +19,7 @@ use super::{
     jwt::{check_recorded, refusal, strict},
 };
 use crate::{
+    audit::{self, Change},
     failure::{Cause, Result},
     gateway::Gateway,
 };
@@ -130,6 +131,7 @@ impl Gateway {
             checksum: Some(Digest::of(&token.0)),
         };
         self.edit_tokens(&asked.tenant, |tokens| tokens.push(issued)).await?;
+        audit::note(Change::of("create", "Credential", &id));
         Ok(NewToken { id, token })
     }
 

@@ -106,7 +106,7 @@ fn each_change_of_the_credentials_is_listed_beside_the_backups_once() {
     let mut fleet = Fleet::new();
     fleet.snapshot.store_is_embedded = true;
     let policy = backup_policy(json!({ "spec": { "every": "0" } }));
-    let listed = listing(&policy, &["t1".to_owned()].into());
+    let listed = listing(&policy, &parse(json!({ "ids": ["t1"], "leaks": {} })));
     fleet.add(policy);
     fleet.add(tenant(&[]));
     fleet.snapshot.listed_credentials.insert("nightly-uid".into(), listed);

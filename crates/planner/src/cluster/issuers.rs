@@ -18,6 +18,6 @@ pub fn prune(pass: &mut Pass<'_>, cluster: &Cluster) -> Outcome {
     if !access::lagging(pass.snapshot, cluster).is_empty() {
         return Err(Waiting::Filtering);
     }
-    let task = Task::PruneIssuers { source, issuers, machines: machines.len() };
+    let task = Task::PruneIssuers { source, issuers };
     Err(pass.wait_for(task, "withdraw old issuers from aggregated APIs", Waiting::Filtering))
 }

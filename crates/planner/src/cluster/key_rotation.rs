@@ -6,7 +6,7 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
-use stockman_api::{Cluster, ClusterStatus, Condition, KeyPhase, KeyRotation, Machine};
+use stockman_api::{Cluster, ClusterStatus, Condition, KeyPhase, KeyRotation, Leak, Machine};
 
 use super::rotation;
 use crate::{Outcome, Rewrite, Task, Waiting, facts, pass::Pass};
@@ -19,7 +19,7 @@ const POD_TOKEN_LIFETIME: SignedDuration = SignedDuration::from_hours(1);
 pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> Outcome {
     match &mut status.keys {
         Some(keys) if keys.stage.phase() != KeyPhase::Settled => {
-            let outcome = advance(pass, cluster, keys);
+            let outcome = advance(pass, cluster, keys, status.authority.unwrap_or(1));
             let (reason, message) = match outcome {
                 Ok(until) => ("Overlap", format!("the old key's tokens work until {until}")),
                 Err(_) => ("Rolling", "replacing the control plane's machines".to_owned()),
@@ -58,10 +58,11 @@ fn rest(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> O
     if has_leaked || cluster.spec.certificates.keys > cluster.answered_keys() {
         return if has_reached { begin(pass, cluster, status) } else { Err(Waiting::Rolling) };
     }
-    // A backup may be from before the rotation.
+    // A backup may be from before the rotation, and a leak does not wait for a rewrite that fails.
     match &mut status.keys {
         Some(keys)
-            if has_reached && keys.rewritten_after_restore != cluster.restore_generation() =>
+            if has_reached
+                && keys.rewritten_after_restore != Some(cluster.restore_generation()) =>
         {
             rewrite_secrets(pass, cluster, keys)
         }
@@ -69,14 +70,20 @@ fn rest(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> O
     }
 }
 
-fn begin(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> Outcome {
+/// An earlier agent would use the new encryption key under the old one's name, and read no Secret.
+/// One that is on trial may be rolled back, and new machines do not get it yet.
+fn agents_take_keys(pass: &Pass<'_>) -> Outcome {
     let is_outdated = |machine: &&Machine| {
         let heard = pass.scope.agents.get(machine.machine_uid());
-        heard.is_none_or(|heard| heard.report.protocol_minor == 0)
+        facts::revision_step(machine).is_some()
+            || heard.is_none_or(|heard| heard.report.protocol_minor == 0)
     };
-    if let Some(outdated) = facts::control_plane_machines(pass).find(is_outdated) {
-        return Err(Waiting::AgentFirst.on_machine(&outdated.name_any()));
-    }
+    let outdated = facts::control_plane_machines(pass).find(is_outdated);
+    outdated.map_or(Ok(()), |machine| Err(Waiting::AgentFirst.on_machine(&machine.name_any())))
+}
+
+fn begin(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> Outcome {
+    agents_take_keys(pass)?;
     let stage = cluster.key_stage();
     let stored = pass.scope.authority().ok_or(Waiting::Preparing)?.keys;
     if stored <= stage.in_use() {
@@ -97,21 +104,38 @@ fn advance(
     pass: &mut Pass<'_>,
     cluster: &Cluster,
     keys: &mut KeyRotation,
+    trusted: u32,
 ) -> Result<Timestamp, Waiting> {
     if !has_reached_every_machine(pass, cluster) {
         return Err(Waiting::RotatingKeys);
     }
-    if keys.stage.phase() == KeyPhase::Overlapping {
+    if keys.stage.phase() == KeyPhase::Introduced {
+        agents_take_keys(pass)?;
+    } else {
         let since = keys.in_use_since.get_or_insert(Time(whole_seconds(pass.now))).0;
+        let has_old_workers = workers_before(pass, since).next().is_some();
         let mut overlap = rotation::overlap(cluster)?;
-        if workers_before(pass, since).next().is_some() {
+        if has_old_workers {
             overlap = overlap.max(POD_TOKEN_LIFETIME);
         }
         let end = since.saturating_add(overlap).unwrap_or(since);
         if pass.now < end {
             return Ok(end);
         }
-        rewrite_secrets(pass, cluster, keys)?;
+        let leak = cluster.open_leak();
+        match rewrite_secrets(pass, cluster, keys) {
+            // An intruder's webhook could refuse it for good, and so keep the leaked key trusted.
+            Err(Waiting::StepFailed { .. }) if leak.is_some() => {}
+            outcome => outcome?,
+        }
+        // The leak's last authorities are about to be made, and one rollout can serve both.
+        let is_next = |leak: &Leak| {
+            let has_rotated = leak.has_no_old_machines && leak.authority <= trusted;
+            keys.stage.next() >= leak.key_stage && !has_old_workers && !has_rotated
+        };
+        if leak.is_some_and(is_next) {
+            return Err(Waiting::RotatingKeys);
+        }
     }
     keys.stage = keys.stage.next();
     Err(Waiting::RotatingKeys)
@@ -126,7 +150,7 @@ fn rewrite_secrets(pass: &mut Pass<'_>, cluster: &Cluster, keys: &mut KeyRotatio
     let restore_generation = cluster.restore_generation();
     let rewrite = Rewrite { keys: keys.stage.in_use(), restore_generation };
     if pass.scope.rewritten_secrets == Some(rewrite) {
-        keys.rewritten_after_restore = restore_generation;
+        keys.rewritten_after_restore = Some(restore_generation);
         return Ok(());
     }
     pass.nodes()?;

@@ -1,4 +1,5 @@
 //! A leak: the authorities and the keys rotate with no overlap, and every machine is replaced.
+//! The authorities rotate first, and again once the last of the old machines has gone.
 //!
 //! This only sets the goals and sees that they are met. The two rotations do their parts as always.
 
@@ -29,10 +30,17 @@ pub fn plan(
     }
     let Some(leak) = status.leak.as_mut().filter(|leak| !leak.closed) else { return Ok(()) };
     replace_workers(pass, cluster, leak)?;
+    if !leak.has_no_old_machines {
+        // Until now the old machines' agents have had certificates from the new authorities too.
+        let signing = pass.scope.authority().ok_or(Waiting::Preparing)?.generation;
+        (leak.authority, leak.has_no_old_machines) = (signing.saturating_add(1), true);
+    }
     let is_untouched = rotation::all_members(pass, cluster, |member| {
         member.authority >= leak.authority && member.key_stage >= leak.key_stage
     });
-    if !is_untouched {
+    let is_rewritten =
+        cluster.key_rotation().is_some_and(|keys| keys.rewritten_after_restore.is_some());
+    if !(is_untouched && is_rewritten) {
         return Err(Waiting::ClosingLeak);
     }
     issuers_are_pruned?;

@@ -14,6 +14,10 @@ use crate::{
 
 const ROTATING: &str = "Rotating";
 
+/// After a leak, a worker that is silent or lies keeps the old authorities trusted no longer than
+/// this. It gets new certificates from the manager as soon as it asks.
+const WORKERS_GRACE: SignedDuration = SignedDuration::from_mins(2);
+
 pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> Outcome {
     let Some(signing) = pass.scope.authority() else { return Ok(()) };
     let after_leak = cluster.open_leak().map_or(0, |leak| leak.authority);
@@ -30,8 +34,11 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
     status.conditions.set(Condition::new(ROTATING, true, "Overlap", message, pass.now));
 
     // Dropping the old authorities would cut off a machine that still shows their certificates.
+    let spares_workers =
+        cluster.open_leak().is_none() || pass.now.duration_since(signing.since) < WORKERS_GRACE;
     let is_behind = |machine: &&Machine| {
         let runs = quorum::may_hold_data(machine) && machine.phase() != Some(Phase::Failed);
+        let runs = runs && (spares_workers || facts::is_control_plane(machine));
         let heard = pass.scope.agents.get(machine.machine_uid());
         runs && heard.map_or(pass.now >= end, |heard| heard.report.authority < signing.generation)
     };

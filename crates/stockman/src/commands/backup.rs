@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use serde_json::json;
 use stockman_api::{BackupPolicy, Kind, StoreIdentity};
 use stockman_backups::BackupName;
-use stockman_server::recovery::BACKUPS;
+use stockman_server::{access::BACKUP_KEYS, recovery::BACKUPS};
 use stockman_store as store;
 
 use crate::{
@@ -70,10 +70,10 @@ pub async fn list(home: &Home, output: Option<Data>) -> Result<()> {
 }
 
 pub async fn key(home: &Home, rotate: bool) -> Result<()> {
-    let store = Session::open(home).await?.store;
+    let session = Session::open(home).await?;
     let key = match rotate {
-        true => store::rotation::rotate_backup_key(&store).await?,
-        false => store::backup_key(&store).await?,
+        true => session.operator().await?.post(BACKUP_KEYS, &()).await?,
+        false => store::backup_key(&session.store).await?.text(),
     };
-    Ok(say!("{}", key.text().0)?)
+    Ok(say!("{}", key.0)?)
 }

@@ -312,6 +312,7 @@ async fn a_backup_that_cannot_fill_a_store_leaves_the_home_unmade() {
         name: "demo".into(),
         uid: "1".into(),
         version: "1.34.3".parse().unwrap(),
+        encryption_key: None,
     };
     let mut sealed = Vec::new();
     stockman_backups::seal(&key, &origin, &harness.write("snapshot", "data"), &mut sealed).unwrap();

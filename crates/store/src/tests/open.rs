@@ -53,8 +53,8 @@ async fn an_interrupted_first_open_carries_on_and_a_later_one_writes_nothing() {
 #[tokio::test]
 async fn a_newer_or_damaged_store_is_refused_untouched() {
     let server = ApiServer::new();
-    put_record(&server, json!({ "format": "2" }));
-    assert!(matches!(open(&server, "home").await, Err(Error::Newer(2))));
+    put_record(&server, json!({ "format": "3" }));
+    assert!(matches!(open(&server, "home").await, Err(Error::Newer(3))));
     put_record(&server, json!({ "format": "1", "id": "x", "epoch": "soon" }));
     let damaged = open(&server, "home").await.err().unwrap();
     assert!(matches!(damaged, Error::Damaged(_)));

@@ -1,5 +1,5 @@
 use serde_json::json;
-use stockman_api::{Cluster, IssuedCredential, Tenant, keys};
+use stockman_api::{Cluster, CredentialStanding, IssuedCredential, Tenant, keys};
 use stockman_apiserver::ApiServer;
 use stockman_backups::CurrentCredentials;
 
@@ -74,9 +74,18 @@ async fn a_restored_store_drops_what_was_revoked_and_takes_the_later_keys() {
     let later = manager_credentials(&client).await.unwrap().rotate(3, 0, true).unwrap();
     let key = backup_key(&client).await.unwrap().successor();
     let kept = ["token-kept", "record-kept"].map(String::from);
-    let current = CurrentCredentials { ids: kept.clone().into(), manager: later.to_files() };
+    let uid = server.list::<Cluster>().remove(0).metadata.uid.unwrap();
+    let standing =
+        CredentialStanding { ids: kept.clone().into(), leaks: [(uid, "today".to_owned())].into() };
+    let current = CurrentCredentials { standing, manager: later.to_files() };
     rotation::catch_up(&client, &current, &key).await.unwrap();
     assert_eq!(ids(&server), kept);
+    let cluster = server.list::<Cluster>().remove(0);
+    assert_eq!(cluster.metadata.annotations.unwrap()[keys::LEAK], "today");
+    assert_eq!(
+        server.get_json("configmaps", "stockman-system/store").unwrap()["data"]["format"],
+        "2"
+    );
     assert_eq!(open(&server, "home").await.unwrap().credentials.to_files(), later.to_files());
     assert_eq!(rotation::wanted(&client).await.unwrap(), 3);
     assert_eq!(backup_key(&client).await.unwrap().text(), key.text());

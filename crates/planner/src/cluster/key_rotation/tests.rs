@@ -71,6 +71,7 @@ fn the_old_key_goes_after_the_overlap_the_pods_tokens_and_the_rewrite() {
 #[test]
 fn a_restored_backup_has_its_secrets_rewritten() {
     let mut status = at(3, 600);
+    status["keys"]["rewrittenAfterRestore"] = json!(0);
     assert_eq!(step(&fleet(status.clone(), &[3])), (3, vec![]));
     status["restore"] = json!({ "number": 1, "policy": "p", "backup": "b", "done": true });
     assert_eq!(step(&fleet(status, &[3])), (3, vec![TaskKind::RewriteSecrets]));
@@ -100,5 +101,50 @@ fn a_leak_replaces_the_workers_once_the_new_key_signs_and_stays_open_until_they_
         let outcome = leak::plan(&mut pass, cluster, Ok(()), &mut cluster.status.clone().unwrap());
         assert_eq!(written(&pass.plan, "w").is_some(), is_marked);
         assert_eq!(*outcome.unwrap_err().root() == Waiting::LeakedKeys, is_marked);
+    }
+}
+
+#[test]
+fn no_key_is_introduced_or_used_while_an_agent_is_old_or_on_trial() {
+    let step_of = |machine: &mut Machine| {
+        let trial = parse(json!({ "stage": "Trying", "since": now() }));
+        machine.resolved_spec_mut().unwrap().revision_step = Some(trial);
+    };
+    for (status, stage) in [(json!({}), 0), (at(1, 0), 1)] {
+        let mut old = fleet(status.clone(), &[stage]);
+        old.scope().agents.values_mut().for_each(|heard| heard.report.protocol_minor = 0);
+        let mut on_trial = fleet(status, &[stage]);
+        on_trial.scope().machines.values_mut().for_each(step_of);
+        assert_eq!([step(&old).0, step(&on_trial).0], [stage; 2]);
+    }
+}
+
+#[test]
+fn a_leak_rotates_the_authorities_again_once_its_last_old_machine_has_gone() {
+    let mut status = at(2, 0);
+    status["leak"] = json!({ "id": "today", "authority": 1, "keyStage": 3 });
+    let fleet = fleet(status, &[2]);
+    let mut pass = fleet.pass();
+    let cluster = pass.cluster.unwrap();
+    let mut status = cluster.status.clone().unwrap();
+    assert_eq!(leak::plan(&mut pass, cluster, Ok(()), &mut status), Err(Waiting::ClosingLeak));
+    assert_eq!(status.leak.unwrap().authority, 2);
+}
+
+#[test]
+fn a_silent_worker_holds_up_a_routine_rotation_and_a_leaks_only_briefly() {
+    let leak = json!({ "leak": { "id": "today", "authority": 2, "keyStage": 3 } });
+    for (status, minutes, trusted) in
+        [(json!({}), 20, None), (leak.clone(), 1, None), (leak, 3, Some(2))]
+    {
+        let mut fleet = fleet(status, &[0]);
+        fleet.scope().agents.values_mut().for_each(|heard| heard.report.authority = 2);
+        let signing = Signing { generation: 2, since: minutes_ago(minutes), keys: 1 };
+        fleet.scope().authorities.insert("demo-uid".into(), signing);
+        fleet.add(worker("w", 3, json!({})));
+        let mut pass = fleet.pass();
+        let (cluster, mut status) = (pass.cluster.unwrap(), ClusterStatus::default());
+        rotation::plan(&mut pass, cluster, &mut status).ok();
+        assert_eq!(status.authority, trusted, "after {minutes} minutes");
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use kube::ResourceExt;
 use stockman_api::{Cluster, MachineId, Object};
-use stockman_server::access::FORMER_TRUST;
+use stockman_server::access::{FORMER_TRUST, UNRECORDED};
 use stockman_store::{self as store, rotation};
 use tokio::time::{Instant, sleep};
 
@@ -38,19 +38,26 @@ pub async fn rotate(session: Session, args: &Rotate) -> Result<()> {
             confirm()?;
         }
         evidence::save_audit_logs(&session, &own).await?;
-    }
-    let generation = rotation::ask(&session.store, args.leak).await?;
-    if args.leak {
-        note!(
-            "New backups need the new backup key. Save it with `stockman backup key` once the manager is back."
+    } else if let Some(policy) = unrecorded(&session).await?.first() {
+        bail!(
+            "backuppolicy/{policy} could not keep the new keys, which a restore needs; see `stockman why backuppolicy/{policy}`"
         );
     }
+    let generation = rotation::ask(&session.store, args.leak).await?;
     let session = await_restart(&session.home, generation, args.wait_limit).await?;
+    for policy in unrecorded(&session).await? {
+        note!(
+            "warning: no agent would trust a store restored from backuppolicy/{policy}, until the manager can write there"
+        );
+    }
     say!(
         "The manager has new keys. Give its clients the new {}.",
         session.home.ca_file().display()
     )?;
     if args.leak {
+        say!(
+            "Save the new backup key now, with `stockman backup key`. No restore works without it."
+        )?;
         say!(
             "Replace these yourself: each Site's credentials, each BackupPolicy's, and what other Secrets hold."
         )?;
@@ -98,6 +105,10 @@ async fn await_restart(home: &Home, generation: u32, limit: WaitLimit) -> Result
             Err(_) => sleep(POLL).await,
         }
     }
+}
+
+async fn unrecorded(session: &Session) -> Result<Vec<String>> {
+    session.operator().await?.get(UNRECORDED, &()).await
 }
 
 async fn former_trust(session: &Session) -> Result<Vec<MachineId>> {
