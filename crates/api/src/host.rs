@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{SiteStatus, schema};
+use crate::schema;
 
 /// Their claims have to fit in the Site's status.
 pub const MAX_HOSTS: usize = 1000;
@@ -89,23 +89,5 @@ impl Host {
     /// The URL of the installer that it boots if it is off as it is claimed.
     pub fn install_image(&self) -> Option<&String> {
         self.bmc.as_ref()?.image.as_ref()
-    }
-}
-
-impl SiteStatus {
-    /// There are two if hosts have swapped their names or addresses, and both then count.
-    pub fn uses_of(&self, host: &Host) -> impl Iterator<Item = &HostUse> {
-        let all = self.used_hosts.iter();
-        all.filter(|(name, used)| **name == host.name || used.address == host.address)
-            .map(|(_, used)| used)
-    }
-
-    /// Returns true if that tenant may take the host without its being installed afresh.
-    pub fn host_admits(&self, host: &Host, tenant: Option<&str>) -> bool {
-        self.uses_of(host).all(|used| used.admits(tenant))
-    }
-
-    pub fn forget_uses(&mut self, host: &Host) {
-        self.used_hosts.retain(|name, used| *name != host.name && used.address != host.address);
     }
 }

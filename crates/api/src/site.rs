@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Capabilities, Cidr, Conditions, HomeId, Host, MAX_HOSTS, MachineType, ProviderKind,
+    Capabilities, Cidr, Conditions, HomeId, Host, HostUse, MAX_HOSTS, MachineType, ProviderKind,
     SecurityGroup, StringMap, schema, text::plain_url,
 };
 
@@ -142,13 +142,31 @@ pub struct SiteStatus {
     pub claims: Claims,
     /// On bare metal: whom each host has served since it was last installed or freed.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub used_hosts: BTreeMap<String, crate::HostUse>,
+    pub used_hosts: BTreeMap<String, HostUse>,
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }
 
 /// By host.
 pub type Claims = BTreeMap<String, StringMap>;
+
+impl SiteStatus {
+    /// There are two if hosts have swapped their names or addresses, and both then count.
+    pub fn uses_of(&self, host: &Host) -> impl Iterator<Item = &HostUse> {
+        let all = self.used_hosts.iter();
+        all.filter(|(name, used)| **name == host.name || used.address == host.address)
+            .map(|(_, used)| used)
+    }
+
+    /// Returns true if that tenant may take the host without its being installed afresh.
+    pub fn host_admits(&self, host: &Host, tenant: Option<&str>) -> bool {
+        self.uses_of(host).all(|used| used.admits(tenant))
+    }
+
+    pub fn forget_uses(&mut self, host: &Host) {
+        self.used_hosts.retain(|name, used| *name != host.name && used.address != host.address);
+    }
+}
 
 impl SiteSpec {
     pub fn host_at(&self, address: Ipv4Addr) -> Option<&Host> {
