@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     convert::Infallible,
-    net::{Ipv4Addr, SocketAddrV4},
+    net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4},
     sync::Arc,
     time::Duration,
 };
@@ -182,11 +182,19 @@ impl Hub {
     /// The machine that has the address, or the pod. No other gets that traffic, even while this one
     /// has no tunnel. A Node that was joined by other means has no agent, so others dial for it.
     fn owner_of(&self, target: &str) -> Option<Ipv4Addr> {
-        let address = *target.parse::<SocketAddrV4>().ok()?.ip();
+        let address = target.parse::<SocketAddr>().ok()?.ip();
         let peers = self.peers.borrow();
         let mut nodes = peers.iter().flat_map(BTreeMap::values);
-        let with_pod = nodes.find(|peer| peer.pods.contains(&address));
-        let node = with_pod.map_or(address, |peer| peer.address);
+        let node = match address {
+            IpAddr::V4(address) => {
+                nodes.find(|peer| peer.pods.contains(&address)).map_or(address, |peer| peer.address)
+            }
+            IpAddr::V6(address) => {
+                nodes
+                    .find(|peer| peer.ipv6_pods.is_some_and(|pods| pods.contains(&address)))?
+                    .address
+            }
+        };
         drop(peers);
         let is_machine = self.node_config.borrow().machines.values().any(|own| *own == node);
         (is_machine || self.spares.lock().contains_key(&node)).then_some(node)
