@@ -373,11 +373,6 @@ impl Cluster {
         asked.is_some() && asked == self.metadata.uid.as_ref()
     }
 
-    /// Who ordered it. `None`: the operator.
-    pub fn tenant(&self) -> Option<&str> {
-        self.metadata.labels.as_ref()?.get(keys::TENANT_LABEL).map(String::as_str)
-    }
-
     /// Someone else runs its control plane.
     pub fn is_external(&self) -> bool {
         self.spec.kubeconfig_secret.is_some()

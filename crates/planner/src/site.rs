@@ -39,7 +39,7 @@ fn record_hosts_in_use(pass: &Pass<'_>, site: &Site, status: &mut SiteStatus) {
             && let Some(scope) = pass.snapshot.scopes.get(&instance.owner.machine.namespace)
             && let Some(cluster) = scope.cluster()
         {
-            let tenant = cluster.tenant().map(str::to_owned);
+            let tenant = cluster.tenant_name().map(str::to_owned);
             let used = HostUse { address: host.address, tenant, quarantine: None };
             status.used_hosts.insert(host.name.clone(), used);
         }

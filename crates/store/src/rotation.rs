@@ -99,7 +99,8 @@ async fn declare_leaks(
     client: &Client,
     id_for: impl Fn(&str) -> Option<String>,
 ) -> kube::Result<()> {
-    for cluster in api_of::<Raw>(client, Kind::Cluster, None).list(&ListParams::default()).await? {
+    let clusters = api_of::<Raw>(client, Kind::Cluster, None);
+    for cluster in clusters.list_metadata(&ListParams::default()).await? {
         let Some(id) = cluster.uid().and_then(|uid| id_for(&uid)) else { continue };
         let patch = Patch::Merge(json!({ "metadata": { "annotations": { keys::LEAK: id } } }));
         let api = api_of::<Raw>(client, Kind::Cluster, cluster.namespace().as_deref());

@@ -8,7 +8,7 @@ use crate::{Cluster, Site};
 /// Accepts only an address in the networks of the tenant's own nodes. A name is refused, since its
 /// owner can make it lead anywhere. `site` is the Cluster's own.
 pub fn tenant_endpoint(cluster: &Cluster, site: &Site) -> Result<(), Problem> {
-    let is_tenants = cluster.tenant().is_some();
+    let is_tenants = cluster.tenant_name().is_some();
     let Some(given) = cluster.spec.control_plane.endpoint.as_ref().filter(|_| is_tenants) else {
         return Ok(());
     };

@@ -162,7 +162,7 @@ fn managers_kubeconfig(context: &Context, namespace: &str) -> Result<serde_json:
     let gone = || Fault::transient("its credentials are gone");
     let cluster = context.cluster(namespace)?;
     // A stored endpoint is checked too, since every use of the cluster begins here.
-    if cluster.tenant().is_some() {
+    if cluster.tenant_name().is_some() {
         let site = context.site(&cluster.spec.site)?;
         validation::tenant_endpoint(&cluster, &site)
             .map_err(|problem| Fault::invalid(problem.to_string()))?;

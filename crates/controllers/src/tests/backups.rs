@@ -28,8 +28,10 @@ fn healthy_agent(command: &Value, upload: Option<&Path>) -> Result<Value, String
     if command.is_string() { Ok(json!(members())) } else { Err("etcd is busy".to_owned()) }
 }
 
-fn backed_up_manager() -> (Manager, BackupPolicy) {
+async fn backed_up_manager() -> (Manager, BackupPolicy) {
     let manager = Manager::new();
+    let create = Task::CreateCredentials { cluster: "main".into(), uid: "a-main".into() };
+    manager.attempt(create).await.unwrap();
     let key =
         json!({ "data": { "key": k8s_openapi::ByteString(Key::generate().text().0.into()) } });
     manager.store.put(&core("Secret", "stockman-system/backup-key", key));
@@ -58,7 +60,7 @@ fn backup(namespace: Option<&str>) -> Task {
 
 #[tokio::test]
 async fn old_backups_go_only_once_a_new_one_is_stored() {
-    let (manager, policy) = backed_up_manager();
+    let (manager, policy) = backed_up_manager().await;
     let mut taken = Vec::new();
     for _ in 0..3 {
         manager.attempt(backup(Some("a"))).await.unwrap();
@@ -75,7 +77,7 @@ async fn old_backups_go_only_once_a_new_one_is_stored() {
 
 #[tokio::test]
 async fn a_backup_that_is_damaged_or_another_clusters_is_refused_for_good() {
-    let (manager, policy) = backed_up_manager();
+    let (manager, policy) = backed_up_manager().await;
     let name = manager.operations().back_up(&policy, FOLDER.into(), Some("a")).await.unwrap();
     let restore = Restore {
         number: 1,
@@ -111,7 +113,7 @@ async fn a_backup_that_is_damaged_or_another_clusters_is_refused_for_good() {
 
 #[tokio::test(start_paused = true)]
 async fn members_are_read_past_a_silent_agent_and_a_refused_change_may_be_retried() {
-    let (manager, _) = backed_up_manager();
+    let (manager, _) = backed_up_manager().await;
     let read = |names: &[&str]| Task::ReadMemberList {
         via: names.iter().map(|name| id("a", name)).collect(),
         restore_generation: 0,

@@ -20,7 +20,7 @@ fn listings<'a>(snapshot: &'a Snapshot, site: &str) -> Listings<'a> {
         if let Some(cluster) = scope.cluster().filter(|cluster| cluster.uses_site(site)) {
             let of_pools = scope.pools.values().flat_map(|pool| &pool.spec.hosts);
             for address in cluster.spec.control_plane.hosts.iter().chain(of_pools) {
-                all.entry(*address).or_default().push(cluster.tenant());
+                all.entry(*address).or_default().push(cluster.tenant_name());
             }
         }
     }

@@ -29,7 +29,7 @@ pub fn machines(scope: &Scope, receiver: &ResolvedSpec) -> BTreeMap<String, Ipv4
 /// A hosted control plane sits in a network that its tenant was not given.
 pub fn dials_through_nodes(cluster: &Cluster) -> bool {
     let is_hosted = cluster.endpoint().is_some_and(|endpoint| endpoint.site != cluster.spec.site);
-    is_hosted && cluster.tenant().is_some()
+    is_hosted && cluster.tenant_name().is_some()
 }
 
 /// The security group that applies to a load balancer is that of the node which holds its address.

@@ -57,7 +57,8 @@ impl Setup {
         let node = |(name, number): (&&str, i64)| {
             let created = jiff::Timestamp::from_second(number).ok();
             let peer = peer(&format!("127.0.0.{number}"), &format!("10.1.{number}.0/24"));
-            ((*name).to_owned(), Peer { created, ..peer })
+            let ipv6_pods = format!("fd00:{number}::/64").parse().ok();
+            ((*name).to_owned(), Peer { created, ipv6_pods, ..peer })
         };
         let peers: BTreeMap<_, _> = names.iter().zip(1..).map(node).collect();
         let machines = peers.iter().map(|(name, peer)| (name.clone(), peer.address)).collect();
@@ -161,6 +162,7 @@ async fn the_newest_tunnel_draws_no_traffic_but_its_own() {
     assert_eq!(setup.dialler("10.1.1.5:80").await, "old");
     for _ in 0..5 {
         assert_eq!(setup.dialler("young:10250").await, "young");
+        assert_eq!(setup.dialler("[fd00:2::5]:80").await, "young");
         assert_eq!(setup.dialler("hook.test:443").await, "old");
         assert_eq!(setup.dialler("10.96.0.7:443").await, "old");
     }
