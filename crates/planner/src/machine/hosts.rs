@@ -82,7 +82,7 @@ impl<'a> Lifecycle<'a, '_> {
     pub(super) fn with_candidates(&self) -> Result<ResolvedSpec, Waiting> {
         let Some(site) = self.rack() else { return Ok(ResolvedSpec::clone(&self.resolved_spec)) };
         let listed = self.listed_hosts();
-        let tenant = self.pass.cluster.and_then(Cluster::tenant);
+        let tenant = self.pass.cluster.and_then(Cluster::tenant_name);
         let listings = listings(self.pass.snapshot, &self.resolved_spec.site);
         let listers = |host: &Host| listings.get(&host.address).map_or(&[][..], Vec::as_slice);
         let empty = SiteStatus::default();
