@@ -85,10 +85,16 @@ fn secrets_are_encrypted_on_disk_and_stay_out_of_logs() {
     }
     let token = host.run(r#"sed -n 's/.*"token": "\(.*\)".*/\1/p' home/local/machines/*/root/etc/stockman/user-data.json"#);
     assert!(token.len() > 64);
-    let shown = host.run(
-        "cat home/logs/* home/local/machines/*/root/var/log/stockman/*; stockman get all -o yaml",
-    );
-    assert!(!shown.contains(&token) && !shown.contains("PRIVATE KEY"));
+    let logs = "home/logs home/local/machines/*/root/var/log/stockman";
+    let shown = host.run(&format!("grep -rah '' {logs}; stockman get all -o yaml"));
+    for namespace in ["demo", "default"] {
+        let audited = format!(r#""resource":"secrets","namespace":"{namespace}","name":"s""#);
+        assert!(shown.contains(&audited), "no audit log has {audited}");
+    }
+    // The second of these is the Secret's value as a request carries it.
+    for secret in ["hidden-needle", "aGlkZGVuLW5lZWRsZQ", "PRIVATE KEY", &token] {
+        assert!(!shown.contains(secret), "{secret} is shown");
+    }
 }
 
 #[test]
