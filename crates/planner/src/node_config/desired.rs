@@ -34,7 +34,7 @@ pub fn desired(
     };
     let restore_generation =
         membership.map_or(cluster.restore_generation(), |member| member.restore_generation);
-    let control_plane = scope.machines.values().filter(|peer| {
+    let control_plane = scope.etcd_members().filter(|peer| {
         peer.etcd_membership().is_some_and(|member| member.restore_generation == restore_generation)
     });
     let managers = match snapshot.sites.get(&resolved_spec.site) {

@@ -26,6 +26,9 @@ pub struct Scope {
     pub control_planes: ByName<ControlPlaneMachineSet>,
     pub sets: ByName<MachineSet>,
     pub machines: ByName<Machine>,
+    /// The names of the Machines that have an etcd member. Each agent's call asks for these, and
+    /// must not search thousands of workers.
+    etcd_members: BTreeSet<String>,
     pub checks: ByName<MachineHealthCheck>,
     pub autoscalers: ByName<MachineAutoscaler>,
     pub classes: ByName<ResourceClass>,
@@ -129,6 +132,10 @@ impl Scope {
         (*machine.machine_uid() == id.uid).then_some(machine)
     }
 
+    pub fn etcd_members(&self) -> impl Iterator<Item = &Machine> {
+        self.etcd_members.iter().filter_map(|name| self.machines.get(name))
+    }
+
     /// Of an object that has no namespace, this only notes that it can be read.
     pub fn insert(&mut self, object: Object) {
         let key = object.key();
@@ -143,7 +150,14 @@ impl Scope {
             Object::NodePool(pool) => self.pools.insert(name, *pool),
             Object::ControlPlaneMachineSet(set) => self.control_planes.insert(name, *set),
             Object::MachineSet(set) => self.sets.insert(name, *set),
-            Object::Machine(machine) => self.machines.insert(name, *machine),
+            Object::Machine(machine) => {
+                if machine.etcd_membership().is_some() {
+                    self.etcd_members.insert(name.clone());
+                } else {
+                    self.etcd_members.remove(&name);
+                }
+                self.machines.insert(name, *machine);
+            }
             Object::MachineHealthCheck(check) => self.checks.insert(name, *check),
             Object::MachineAutoscaler(autoscaler) => self.autoscalers.insert(name, *autoscaler),
             Object::ResourceClass(class) => self.classes.insert(name, *class),
@@ -179,6 +193,7 @@ impl Scope {
                 self.kept.remove(class.metadata.uid.as_ref()?);
             }
             Kind::Machine => {
+                self.etcd_members.remove(name);
                 let uid = self.machines.remove(name)?.machine_uid().clone();
                 self.agents.remove(&uid);
                 self.agent_logs.remove(&uid);
@@ -189,5 +204,33 @@ impl Scope {
             }
         }
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::ResourceExt;
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{control_plane, worker};
+
+    #[test]
+    fn the_etcd_members_follow_the_machines() {
+        let names = |scope: &Scope| Vec::from_iter(scope.etcd_members().map(Machine::name_any));
+        let mut scope = Scope::default();
+        for name in ["a", "b", "c"] {
+            scope.insert(control_plane(name, 2, json!({ "status": null })).into());
+        }
+        scope.insert(worker("w", 3, json!({})).into());
+        assert!(names(&scope).is_empty());
+
+        let resolved = ["a", "b", "c"].map(|name| Object::from(control_plane(name, 2, json!({}))));
+        resolved.iter().for_each(|machine| scope.insert(machine.clone()));
+        assert_eq!(names(&scope), ["a", "b", "c"]);
+
+        scope.remove(&resolved[0].key());
+        scope.insert(worker("b", 3, json!({})).into());
+        assert_eq!(names(&scope), ["c"]);
     }
 }
