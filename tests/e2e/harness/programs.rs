@@ -43,11 +43,17 @@ impl Cluster<'_> {
     pub fn await_newest_revision(&self, agent: &str) {
         let machines = self.masters().len() + self.workers().len();
         let all_new = vec![self.host.checksum(agent); machines];
-        eventually("every machine is up to date", || {
-            let revision = &self.host.json("stockman status -o json")["clusters"][0]["revision"];
+        let updated = || {
             std::thread::sleep(std::time::Duration::from_secs(1));
-            revision["updated"] == machines
-                && self.host.checksums("^/opt/stockman/stockman agent") == all_new
+            let status = self.host.json("stockman status -o json");
+            status["clusters"][0]["revision"]["updated"].as_u64().unwrap_or(0) as usize
+        };
+        // The machines take turns, and one that restarts its API server on busy cores takes a minute.
+        for count in 1..machines {
+            eventually(&format!("{count} of the machines are up to date"), || updated() >= count);
+        }
+        eventually("every machine is up to date", || {
+            updated() == machines && self.host.checksums("^/opt/stockman/stockman agent") == all_new
         });
     }
 
