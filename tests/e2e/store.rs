@@ -118,8 +118,8 @@ fn a_definition_with_objects_can_be_neither_deleted_nor_hidden() {
     let kubectl = |args: &str| format!("{KUBECTL} {args}");
     let empty = || words(&host.run(&kubectl("get crd -l stockman.dev/empty -o name")));
     let machines = "crd machines.machine.openshift.io";
-    // A new store has Sites.
-    eventually("the other kinds are known to be empty", || empty().len() == Kind::ALL.len() - 1);
+    // This store has Sites, and the IssuedCredential of the kubeconfig in use.
+    eventually("the other kinds are known to be empty", || empty().len() == Kind::ALL.len() - 2);
     create_one_of_each(&host);
     eventually("no kind is empty", || empty().is_empty());
     eventually("the policy is in force", || {
@@ -161,7 +161,9 @@ fn a_definition_with_objects_can_be_neither_deleted_nor_hidden() {
     let deleting = "-o jsonpath='{.items[*].metadata.deletionTimestamp}'";
     assert_eq!(host.run(&kubectl(&format!("get crd,stockman -A {deleting}"))), "");
     let left = host.run(&kubectl("get stockman --field-selector metadata.name=plain -o name"));
-    assert_eq!(words(&left).len(), Kind::ALL.len() - 1, "{left}");
+    // The Tenant was deleted, and the manager has removed the credential, which had expired.
+    let kept = left.lines().filter(|name| !name.starts_with("issuedcredential"));
+    assert_eq!(kept.count(), Kind::ALL.len() - 2, "{left}");
 }
 
 #[test]
