@@ -9,7 +9,9 @@ fn a_home_of_the_earlier_release_opens_and_no_machine_is_replaced() {
     let simulated = manifest("many", "sim", "1.34", 3, "");
     host.write("fleet.yaml", format!("{simulated}{}", manifest("demo", "local", "1.34", 1, "")));
     host.run(&format!("{EARLIER} up --timeout 4m -f fleet.yaml"));
-    let demo = host.cluster("demo");
+    let kubeconfig = format!("{EARLIER} kubeconfig");
+    host.run(&format!("{kubeconfig} demo > demo.conf; {kubeconfig} --admin > admin.conf"));
+    let demo = Cluster { host: &host, name: "demo" };
     demo.deploy_hello();
     let machines = || {
         demo.admin(
