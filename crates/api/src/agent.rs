@@ -407,5 +407,9 @@ pub const LOG_DIR: &str = "/var/log/stockman";
 pub const USER_DATA_FILE: &str = "/etc/stockman/user-data.json";
 /// On `local`: a folder that all of a cluster's machines share. It holds a folder for each volume.
 pub const VOLUMES_DIR: &str = "/var/lib/stockman-volumes";
-/// In there: a file for each boot of a machine, named by its boot id and locked until it ends.
+/// In a volume's folder there: the id of the boot that has it mounted, and the name of its node.
+pub const VOLUME_HOLDER: &str = "holder.json";
+/// Where a machine mounts each volume's image.
+pub const VOLUME_MOUNTS_DIR: &str = "/run/stockman-volumes";
+/// Among the volumes: a file for each boot of a machine, named by its boot id and locked until it ends.
 pub const BOOTS: &str = ".boots";

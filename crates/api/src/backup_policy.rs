@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cluster, Conditions, Period, StoreIdentity};
+use crate::{BackupName, Cluster, Conditions, Digest, Period, StoreIdentity, StringMap, schema};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "stockman.dev", version = "v1alpha1", kind = "BackupPolicy", category = "stockman")]
@@ -29,18 +29,28 @@ use crate::{Cluster, Conditions, Period, StoreIdentity};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct BackupPolicySpec {
-    /// An absolute path on the manager's host. Set this or `s3`.
+    /// An absolute path on the manager's host. Set one of this, `s3` and `home`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub directory: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub s3: Option<S3Bucket>,
+    /// The home's own folder. Stockman makes the policy that has this, and makes it again if it is deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<HomeFolder>,
     /// `"0"` takes backups only on demand.
     #[serde(default = "six_hours")]
     pub every: Period,
-    /// How many backups stay, of the store and of each cluster.
+    /// How many of the newest backups stay, of the store and of each cluster.
     #[serde(default = "a_week_of_them")]
     #[schemars(range(min = 1, max = 10_000))]
     pub keep: u32,
+    /// Besides those, one backup of each period of `every` stays for this long. Default: `every`
+    /// times `keep`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keep_for: Option<Period>,
+    /// How often the newest backups are verified. `"0"` verifies only on demand. Default: `24h`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verify_every: Option<Period>,
     /// The namespaces whose clusters are backed up. Default: all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub namespaces: Vec<String>,
@@ -52,6 +62,19 @@ fn six_hours() -> Period {
 
 fn a_week_of_them() -> u32 {
     28
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HomeFolder {
+    /// The share of the home's disk that its backups may take.
+    #[serde(default = "a_fifth")]
+    #[schemars(range(min = 1, max = 90))]
+    pub max_disk_percent: u32,
+}
+
+fn a_fifth() -> u32 {
+    20
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -78,6 +101,12 @@ pub struct BackupPolicyStatus {
     /// The latest scheduled backup in each folder.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub latest: BTreeMap<String, LatestBackup>,
+    /// What verifying has found in each folder.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub verified: BTreeMap<String, Verification>,
+    /// Its destination has been reached, and is not on the home's disk.
+    #[serde(skip_serializing_if = "schema::is_default")]
+    pub off_disk: bool,
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }
@@ -88,6 +117,80 @@ pub struct LatestBackup {
     pub at: Time,
     /// When this no longer matches the fleet and the policy, the next backup is due at once.
     pub fingerprint: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Verification {
+    /// The newest backup that has passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// When it last passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at: Option<Time>,
+    /// The backups that have failed, each with the cause.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub damaged: StringMap,
+}
+
+impl Verification {
+    pub fn passed(&self) -> Option<BackupName> {
+        self.name.as_ref()?.parse().ok()
+    }
+}
+
+/// One backup, and where it lies.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BackupRef {
+    pub policy: String,
+    pub backup: String,
+}
+
+impl BackupRef {
+    pub fn new(policy: &str, backup: &BackupName) -> Self {
+        Self { policy: policy.to_owned(), backup: backup.to_string() }
+    }
+}
+
+impl BackupPolicy {
+    /// The names that the home's own policy may get, in order. A user's policy may have the first.
+    pub const HOME_NAMES: [&str; 2] = ["built-in", "stockman-built-in"];
+    /// The condition that says whether its backups have lately been verified.
+    pub const VERIFIED: &str = "Verified";
+    /// What `status`, `doctor` and the console say while no policy is [`Self::is_off_disk`].
+    pub const SAME_DISK: &str = "Backups lie only on this host's own disk, and do not survive its loss. To add a copy elsewhere, apply a BackupPolicy like examples/backups.yaml, and keep the output of `stockman backup key` away from this host.";
+
+    pub fn of_home(name: &str) -> Self {
+        let spec = BackupPolicySpec {
+            directory: None,
+            s3: None,
+            home: Some(HomeFolder { max_disk_percent: a_fifth() }),
+            every: six_hours(),
+            keep: a_week_of_them(),
+            keep_for: None,
+            verify_every: None,
+            namespaces: Vec::new(),
+        };
+        Self::new(name, spec)
+    }
+
+    pub fn is_homes(&self) -> bool {
+        self.spec.home.is_some()
+    }
+
+    pub fn is_off_disk(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.off_disk)
+    }
+
+    pub fn covers(&self, namespace: &str) -> bool {
+        let named = &self.spec.namespaces;
+        named.is_empty() || named.iter().any(|name| name == namespace)
+    }
+
+    /// It changes when the policy's backups go to another place.
+    pub fn destination(&self) -> Digest {
+        Digest::of_json(&(&self.spec.directory, &self.spec.s3))
+    }
 }
 
 fn folder(name: &str, id: &str) -> String {
@@ -104,7 +207,14 @@ impl StoreIdentity {
 }
 
 impl Cluster {
+    /// The condition that says which of its backups was last verified.
+    pub const BACKUP_VERIFIED: &str = "BackupVerified";
+
+    /// A cluster that was deleted and brought back goes on in the folder that it had.
     pub fn backup_folder(&self) -> String {
+        if let Some(kept) = self.ancestry().and_then(|ancestry| ancestry.backup_folder.clone()) {
+            return kept;
+        }
         let meta = &self.metadata;
         folder(meta.namespace.as_deref().unwrap_or_default(), self.cluster_uid().as_str())
     }

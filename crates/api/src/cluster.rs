@@ -8,9 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Addon, AddonObject, AddonStatus, Certificates, Cidr, ClusterUid, Conditions,
-    ControlPlaneSettings, KeyRotation, Leak, MachineUid, Oidc, Period, Range, RevisionStatus,
-    Version, client_range, keys, schema,
+    Addon, AddonObject, AddonStatus, Ancestry, Certificates, Cidr, ClusterUid, Conditions,
+    ControlPlaneSettings, KeyRotation, Leak, MachineUid, NamespaceRestore, Oidc, Period, Range,
+    Restore, RevisionStatus, Version, client_range, keys, schema,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -84,6 +84,9 @@ pub struct ClusterSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000), inner(regex(pattern = "^[A-Z][^/]*(/[^/]+){1,2}$")))]
     pub discard_addon_objects: Vec<String>,
+    /// While this is true, the store refuses to delete the Cluster or its namespace.
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub deletion_protection: bool,
 }
 
 /// The machines that run etcd and the API server.
@@ -202,6 +205,14 @@ pub struct ClusterStatus {
     pub leak: Option<Leak>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restore: Option<Restore>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace_restore: Option<NamespaceRestore>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ancestry: Option<Ancestry>,
+    /// The uids of control-plane Machines whose data is in no backup. When one goes, its instance
+    /// is stopped and kept.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kept_disks: Vec<MachineUid>,
     /// The API server has answered at least once, so etcd may hold data.
     pub initialized: bool,
     /// It has been Ready at least once.
@@ -268,33 +279,6 @@ pub struct Upgrade {
     pub to: Version,
     /// The newest API server that has served. It may have stored what an older one cannot read.
     pub reached: Version,
-}
-
-/// The latest restore.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Restore {
-    /// Counts from 1.
-    pub number: u32,
-    pub policy: String,
-    pub backup: String,
-    pub done: bool,
-    /// The restored etcd counts on from here, so that its revision never goes back.
-    #[serde(default, rename = "etcdRevision", skip_serializing_if = "schema::is_default")]
-    pub etcd_revision: u64,
-}
-
-impl Restore {
-    /// The value of the annotation that asks for it.
-    pub fn request(&self) -> String {
-        format!("{}:{}/{}", self.number, self.policy, self.backup)
-    }
-
-    pub fn from_request(request: &str) -> Option<Self> {
-        let (number, rest) = request.split_once(':')?;
-        let (policy, backup) = rest.split_once('/')?;
-        let (policy, backup) = (policy.to_owned(), backup.to_owned());
-        Some(Self { number: number.parse().ok()?, policy, backup, done: false, etcd_revision: 0 })
-    }
 }
 
 /// Where clients reach the API servers, and where those run.

@@ -81,6 +81,8 @@ pub struct Leak {
     #[schemars(range(max = i32::MAX))]
     pub authority: u32,
     pub key_stage: KeyStage,
+    /// The cluster has been backed up since, or its control plane's disks are kept.
+    pub safeguarded: bool,
     /// Workers that were made before this time are replaced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workers_before: Option<Time>,

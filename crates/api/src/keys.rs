@@ -21,6 +21,8 @@ pub const SIMULATED_LABEL: &str = "stockman.dev/simulated";
 pub const CLUSTER_UID_LABEL: &str = "stockman.dev/cluster-uid";
 /// On all that a tenant has ordered.
 pub const TENANT_LABEL: &str = "stockman.dev/tenant";
+/// On a tenant's Cluster and its namespace: the API through which it was ordered.
+pub const API_LABEL: &str = "stockman.dev/api";
 pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
 
 pub const INSTANCE_STATE: &str = "machine.openshift.io/instance-state";
@@ -50,6 +52,12 @@ pub const STANDING_DOWN: &str = "stockman.dev/standing-down";
 /// On a Cluster: asks for a restore, as `NUMBER:POLICY/BACKUP`. Only the next number counts, so an
 /// old copy of the Cluster that is applied again restores nothing.
 pub const RESTORE: &str = "stockman.dev/restore";
+/// The same for one of the cluster's own namespaces, as `NUMBER:POLICY/BACKUP?NAMESPACE`.
+pub const RESTORE_NAMESPACE: &str = "stockman.dev/restore-namespace";
+/// On a Cluster: what its deletion keeps, as a [`crate::DeletionMode`].
+pub const DELETION: &str = "stockman.dev/deletion";
+/// A label on the Namespace of a Cluster that has `deletionProtection`. The store goes by it.
+pub const PROTECTED_LABEL: &str = "stockman.dev/deletion-protection";
 /// On a Cluster: each new value says that its credentials have leaked, and asks for all to be replaced.
 pub const LEAK: &str = "stockman.dev/leak";
 pub const MIN_SIZE: &str = "machine.openshift.io/cluster-api-autoscaler-node-group-min-size";

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    BackupPolicy, Cluster, ControlPlaneMachineSet, IssuedCredential, Machine, MachineAutoscaler,
-    MachineHealthCheck, MachineSet, NodePool, ResourceClass, ResourceClassParameters, ScopeKey,
-    Site, Tenant, keys, schema,
+    BackupPolicy, Cluster, ControlPlaneMachineSet, DeletedCluster, IssuedCredential, Machine,
+    MachineAutoscaler, MachineHealthCheck, MachineSet, NodePool, ResourceClass,
+    ResourceClassParameters, ScopeKey, Site, Tenant, keys, schema,
 };
 
 macro_rules! kinds {
@@ -78,14 +78,20 @@ kinds!(
     MachineAutoscaler,
     ResourceClass,
     ResourceClassParameters,
-    IssuedCredential
+    IssuedCredential,
+    DeletedCluster
 );
 
 pub type FieldError = serde_path_to_error::Error<serde_json::Error>;
 
 impl Kind {
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Kind::Site | Kind::BackupPolicy | Kind::Tenant | Kind::IssuedCredential)
+        !matches!(self, Kind::Site | Kind::BackupPolicy | Kind::Tenant) && !self.is_record()
+    }
+
+    /// Returns true if only Stockman writes objects of this kind.
+    pub fn is_record(self) -> bool {
+        matches!(self, Kind::IssuedCredential | Kind::DeletedCluster)
     }
 
     /// Reads an object as the store holds it.

@@ -67,6 +67,10 @@ pub struct Quota {
     #[serde(default, rename = "hostedDiskGiB", skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = i32::MAX))]
     pub hosted_disk_gib: Option<u32>,
+    /// The backups of its deleted clusters. Past this, it gets no new cluster. Default: 10240.
+    #[serde(default, rename = "deletedMiB", skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = i32::MAX))]
+    pub deleted_mib: Option<u32>,
 }
 
 impl Quota {

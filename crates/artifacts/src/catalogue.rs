@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 use stockman_api::{Version, manifest};
 
 use crate::{
@@ -10,6 +11,8 @@ use crate::{
     archive::Archive,
     package::{self, Package, Source, Tool},
 };
+
+const BUILT_IN: &[u8] = include_bytes!("../catalogue.yaml");
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Distribution {
@@ -30,6 +33,17 @@ struct Entries {
     tools: Option<BTreeMap<Tool, Vec<Archive>>>,
 }
 
+#[derive(Deserialize)]
+struct RawEntries {
+    kubernetes: Option<BTreeMap<Version, Value>>,
+    tools: Option<BTreeMap<String, Value>>,
+}
+
+fn documents<T: DeserializeOwned>(file: &Path, bytes: &[u8]) -> Result<Vec<T>> {
+    manifest::read_yaml(bytes)
+        .map_err(|error| Error::Catalogue { file: file.into(), source: error.into() })
+}
+
 impl Distribution {
     /// The offline bundle holds Debian's programs, which run on any distribution.
     pub fn of(cache: &Cache) -> Self {
@@ -48,7 +62,7 @@ impl Catalogue {
     /// The built-in catalogue, with the entries of `user_file` over it if that exists.
     pub fn load(user_file: &Path, host: Distribution) -> Result<Self> {
         let mut catalogue = Self { kubernetes: BTreeMap::new(), tools: BTreeMap::new() };
-        catalogue.add(Path::new("the built-in catalogue"), include_bytes!("../catalogue.yaml"))?;
+        catalogue.add(Path::new("the built-in catalogue"), BUILT_IN)?;
         if host == Distribution::Debian {
             let packaged = |tool: Tool| Some((tool, Source::Debian(tool.in_debian()?)));
             catalogue.tools.extend(Tool::ALL.into_iter().filter_map(packaged));
@@ -60,14 +74,49 @@ impl Catalogue {
     }
 
     fn add(&mut self, file: &Path, bytes: &[u8]) -> Result<()> {
-        let invalid =
-            |error: manifest::Error| Error::Catalogue { file: file.into(), source: error.into() };
-        for entries in manifest::read_yaml::<Entries>(bytes).map_err(invalid)? {
+        for entries in documents::<Entries>(file, bytes)? {
             self.kubernetes.extend(entries.kubernetes.into_iter().flatten());
             let tools = entries.tools.into_iter().flatten();
             self.tools.extend(tools.map(|(tool, archives)| (tool, Source::Archives(archives))));
         }
         Ok(())
+    }
+
+    /// The user's entries that a cluster of that release relies on, as one document of the file.
+    /// The release's own is there even if it is built in, since a later Stockman may lack it.
+    pub fn entries_for(user_file: &Path, release: Version) -> Result<Value> {
+        let own = stockman_disk::optional(fs_err::read(user_file))?.unwrap_or_default();
+        let mut chosen = json!({ "kubernetes": {}, "tools": {} });
+        for (is_users, bytes) in [(false, BUILT_IN), (true, &own[..])] {
+            for document in documents::<RawEntries>(user_file, bytes)? {
+                if let Some(archives) = document.kubernetes.and_then(|mut all| all.remove(&release))
+                {
+                    chosen["kubernetes"][release.to_string()] = archives;
+                }
+                for (tool, archives) in document.tools.into_iter().flatten().filter(|_| is_users) {
+                    chosen["tools"][tool] = archives;
+                }
+            }
+        }
+        Ok(chosen)
+    }
+
+    /// Adds those releases of [`Self::entries_for`] that it lacks, and returns them as a document.
+    /// The tools are left out, since every cluster of a home runs the same.
+    pub fn add_missing_releases(&mut self, entries: &Value) -> Result<Option<String>> {
+        let mut releases = entries["kubernetes"].as_object().cloned().unwrap_or_default();
+        releases.retain(|name, _| name.parse().is_ok_and(|it| !self.kubernetes.contains_key(&it)));
+        let document = json!({ "kubernetes": releases }).to_string();
+        self.add(Path::new("the backup's catalogue"), document.as_bytes())?;
+        Ok((!releases.is_empty()).then_some(document))
+    }
+
+    /// Leaves the file as it was unless it can be read afterwards.
+    pub fn append(user_file: &Path, document: &str) -> Result<()> {
+        let mut bytes = stockman_disk::optional(fs_err::read(user_file))?.unwrap_or_default();
+        bytes.extend(format!("\n---\n{document}\n").as_bytes());
+        documents::<Entries>(user_file, &bytes)?;
+        Ok(stockman_disk::write(user_file, bytes)?)
     }
 
     pub fn releases(&self) -> Vec<Version> {

@@ -1,4 +1,5 @@
-//! A backup's file: `origin.json` and etcd's `snapshot.db`, in a tar, under zstd, under age.
+//! A backup's file: `origin.json`, etcd's `snapshot.db` and a cluster's `cluster.json`, in a tar,
+//! under zstd, under age.
 
 use std::{
     io::{self, Read, Write},
@@ -6,19 +7,23 @@ use std::{
     path::Path,
 };
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use stockman_api::{ClusterUid, Digest, Version};
 use stockman_pki::Files;
+use tempfile::NamedTempFile;
 
-use crate::{Error, Key, Result};
+use crate::{ClusterContents, Error, Key, Result};
 
-const FORMAT: u64 = 1;
+/// Format 2 adds a third entry. A backup that has none is written as format 1.
+const FORMAT: u64 = 2;
 const ORIGIN: &str = "origin.json";
 const SNAPSHOT: &str = "snapshot.db";
-/// These two bound what a small file can expand to, in memory and on disk.
+const CONTENTS: &str = "cluster.json";
+/// These bound what a small file can expand to, in memory and on disk.
 const LARGEST_ORIGIN: u64 = 1 << 20;
 const LARGEST_SNAPSHOT: u64 = 16 << 30;
+const LARGEST_DOCUMENT: u64 = 256 << 20;
 
 /// Whose data a backup holds.
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,12 +41,19 @@ pub enum Origin {
     Store { credentials: Files, home: Value },
 }
 
-pub(crate) fn encrypt<W: Write>(key: &Key, sealed: W) -> Result<age::stream::StreamWriter<W>> {
+pub struct Opened {
+    pub origin: Origin,
+    pub snapshot: NamedTempFile,
+    /// `None` for the store's backup, and for a cluster's of format 1.
+    pub contents: Option<ClusterContents>,
+}
+
+fn encrypt<W: Write>(key: &Key, sealed: W) -> Result<age::stream::StreamWriter<W>> {
     let recipient = key.newest.to_public();
     Ok(age::Encryptor::with_recipients(iter::once(&recipient as _))?.wrap_output(sealed)?)
 }
 
-pub(crate) fn decrypt(key: &Key, sealed: impl Read) -> Result<impl Read> {
+fn decrypt(key: &Key, sealed: impl Read) -> Result<impl Read> {
     let identities = key.identities().map(|identity| identity as _);
     let decrypted = age::Decryptor::new(sealed).and_then(|sealed| sealed.decrypt(identities));
     decrypted.map_err(|error| match error {
@@ -51,25 +63,60 @@ pub(crate) fn decrypt(key: &Key, sealed: impl Read) -> Result<impl Read> {
     })
 }
 
-pub fn seal(key: &Key, origin: &Origin, snapshot: &Path, sealed: impl Write) -> Result<()> {
+/// Encrypts a document that is no backup.
+pub fn write_sealed(key: &Key, document: &impl Serialize, sealed: impl Write) -> Result<()> {
+    let mut encrypted = encrypt(key, sealed)?;
+    encrypted.write_all(&serde_json::to_vec(document).map_err(io::Error::from)?)?;
+    Ok(encrypted.finish()?.flush()?)
+}
+
+pub fn read_sealed<T: DeserializeOwned>(key: &Key, sealed: impl Read) -> Result<T> {
+    let decrypted = io::BufReader::new(decrypt(key, sealed)?.take(LARGEST_DOCUMENT));
+    serde_json::from_reader(decrypted).map_err(|error| classify(error.into()))
+}
+
+pub fn seal(
+    key: &Key,
+    origin: &Origin,
+    snapshot: &Path,
+    contents: Option<&ClusterContents>,
+    sealed: impl Write,
+) -> Result<()> {
     let mut archive = tar::Builder::new(zstd::Encoder::new(encrypt(key, sealed)?, 3)?);
-    let origin = json!({ "format": FORMAT, "origin": origin }).to_string();
-    let mut header = tar::Header::new_gnu();
-    header.set_size(origin.len() as u64);
-    header.set_mode(0o600);
-    archive.append_data(&mut header, ORIGIN, origin.as_bytes())?;
+    let format = if contents.is_some() { FORMAT } else { 1 };
+    append(&mut archive, ORIGIN, &json!({ "format": format, "origin": origin }))?;
     archive.append_path_with_name(snapshot, SNAPSHOT)?;
+    contents.map(|contents| append(&mut archive, CONTENTS, contents)).transpose()?;
     Ok(archive.into_inner()?.finish()?.finish()?.flush()?)
 }
 
+fn append(
+    archive: &mut tar::Builder<impl Write>,
+    name: &str,
+    document: &impl Serialize,
+) -> io::Result<()> {
+    let text = serde_json::to_vec(document)?;
+    if text.len() as u64 > LARGEST_DOCUMENT {
+        return Err(io::Error::other(format!("{name} would be too large to be read back")));
+    }
+    let mut header = tar::Header::new_gnu();
+    header.set_size(text.len() as u64);
+    header.set_mode(0o600);
+    archive.append_data(&mut header, name, &text[..])
+}
+
 /// Succeeds only once every byte has been read and found genuine.
-pub fn open(key: &Key, sealed: impl Read, snapshot: &mut impl Write) -> Result<Origin> {
-    let described = unpack(decrypt(key, sealed)?, snapshot).map_err(classify)?;
+pub(crate) fn open(
+    key: &Key,
+    sealed: impl Read,
+    snapshot: &mut impl Write,
+) -> Result<(Origin, Option<ClusterContents>)> {
+    let (described, contents) = unpack(decrypt(key, sealed)?, snapshot).map_err(classify)?;
     let format = described["format"].as_u64().unwrap_or_default();
     if format > FORMAT {
         return Err(Error::NewerFormat { found: format, known: FORMAT });
     }
-    Origin::deserialize(&described["origin"]).map_err(Error::NoOrigin)
+    Ok((Origin::deserialize(&described["origin"]).map_err(Error::NoOrigin)?, contents))
 }
 
 /// A failure of this host's disk says nothing about the backup, so it is not called damage.
@@ -81,7 +128,10 @@ fn classify(error: io::Error) -> Error {
     }
 }
 
-fn unpack(decrypted: impl Read, snapshot: &mut impl Write) -> io::Result<Value> {
+fn unpack(
+    decrypted: impl Read,
+    snapshot: &mut impl Write,
+) -> io::Result<(Value, Option<ClusterContents>)> {
     let mut archive = tar::Archive::new(zstd::Decoder::new(decrypted)?);
     let mut entries = archive.entries()?;
     let mut next = |name: &str, largest: u64| {
@@ -90,11 +140,18 @@ fn unpack(decrypted: impl Read, snapshot: &mut impl Write) -> io::Result<Value> 
             .filter(|entry| *entry.path_bytes() == *name.as_bytes() && entry.size() <= largest);
         entry.ok_or_else(|| io::Error::other(format!("it lacks {name}")))
     };
-    let described = serde_json::from_reader(next(ORIGIN, LARGEST_ORIGIN)?)?;
+    let described: Value = serde_json::from_reader(next(ORIGIN, LARGEST_ORIGIN)?)?;
+    if described["format"].as_u64() > Some(FORMAT) {
+        return Ok((described, None));
+    }
     io::copy(&mut next(SNAPSHOT, LARGEST_SNAPSHOT)?, snapshot)?;
+    let mut contents = None;
+    if described["format"] == FORMAT {
+        contents = serde_json::from_reader(io::BufReader::new(next(CONTENTS, LARGEST_DOCUMENT)?))?;
+    }
     // Reading to the end makes age authenticate the last chunk.
     io::copy(&mut archive.into_inner().take(LARGEST_ORIGIN), &mut io::sink())?;
-    Ok(described)
+    Ok((described, contents))
 }
 
 #[cfg(test)]
@@ -108,7 +165,7 @@ mod tests {
         let origin =
             Origin::Cluster { name: "shop".into(), uid: "1".into(), version, encryption_key: None };
         let mut sealed = Vec::new();
-        seal(key, &origin, snapshot.path(), &mut sealed).unwrap();
+        seal(key, &origin, snapshot.path(), None, &mut sealed).unwrap();
         sealed
     }
 
@@ -124,7 +181,7 @@ mod tests {
         let data = b"rows".repeat(500_000);
         let whole = sealed(&key, &data);
         let mut opened = Vec::new();
-        let origin = json!(open(&key, &whole[..], &mut opened).unwrap());
+        let origin = json!(open(&key, &whole[..], &mut opened).unwrap().0);
         assert_eq!(
             origin,
             json!({ "cluster": { "name": "shop", "uid": "1", "version": "1.34.3" } })
@@ -154,7 +211,8 @@ mod tests {
     fn a_genuine_archive_with_other_content_is_refused() {
         let key = Key::generate();
         for (entries, cause) in [
-            ([(ORIGIN, r#"{"format": 2}"#), (SNAPSHOT, "")], "has format 2"),
+            ([(ORIGIN, r#"{"format": 3}"#), (SNAPSHOT, "")], "has format 3"),
+            ([(ORIGIN, r#"{"format": 2}"#), (SNAPSHOT, "")], "lacks cluster.json"),
             ([(ORIGIN, r#"{"format": 1}"#), (SNAPSHOT, "")], "does not say what it holds"),
             ([(ORIGIN, "{}"), ("other.db", "")], "lacks snapshot.db"),
             ([(ORIGIN, &" ".repeat(LARGEST_ORIGIN as usize + 1)), (SNAPSHOT, "")], "lacks origin"),

@@ -1,18 +1,12 @@
 //! The credentials that work now, kept beside a store's backups so that a restore revives no other.
 
-use std::{
-    io::{Read, Write},
-    path::Path,
-};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use stockman_api::CredentialStanding;
-use stockman_disk as disk;
 use stockman_pki::Files;
 
-use crate::{Error, Key, Repository, Result, archive};
-
-const LARGEST: u64 = 64 << 20;
+use crate::{Key, Repository, Result, archive};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct CurrentCredentials {
@@ -28,18 +22,10 @@ impl CurrentCredentials {
         format!("{folder}/credentials.age")
     }
 
-    pub async fn store(
-        &self,
-        repository: &Repository,
-        folder: &str,
-        key: &Key,
-        scratch: &Path,
-    ) -> Result<()> {
-        let sealed = disk::draft(scratch)?;
-        let mut encrypted = archive::encrypt(key, sealed.as_file())?;
-        encrypted.write_all(&serde_json::to_vec(self).map_err(std::io::Error::from)?)?;
-        encrypted.finish()?;
-        repository.put(&Self::file_in(folder), sealed.path()).await
+    pub async fn store(&self, repository: &Repository, folder: &str, key: &Key) -> Result<()> {
+        let mut sealed = Vec::new();
+        archive::write_sealed(key, self, &mut sealed)?;
+        repository.write(&Self::file_in(folder), sealed.into()).await
     }
 
     /// Returns `None` if no manager has stored them in that folder.
@@ -51,12 +37,10 @@ impl CurrentCredentials {
     ) -> Result<Option<Self>> {
         let name = Self::file_in(folder);
         // A server may refuse to say that a file is missing, so its listing is asked.
-        if !repository.files(&name).await?.contains(&name) {
+        if !repository.has(&name).await? {
             return Ok(None);
         }
-        let decrypted = archive::decrypt(key, repository.get(&name, scratch).await?)?;
-        serde_json::from_reader(decrypted.take(LARGEST))
-            .map_err(|error| Error::Damaged(error.into()))
+        archive::read_sealed(key, repository.get(&name, scratch).await?)
     }
 }
 
@@ -66,12 +50,13 @@ mod tests {
     use stockman_api::BackupPolicy;
 
     use super::*;
+    use crate::Error;
 
     #[tokio::test]
     async fn the_list_is_no_backup_and_opens_only_with_the_key_of_its_time_or_a_later_one() {
         let folder = tempfile::tempdir().unwrap();
         let spec = from_value(json!({ "directory": folder.path() })).unwrap();
-        let repository = Repository::of(&BackupPolicy::new("p", spec), None).unwrap();
+        let repository = Repository::of(&BackupPolicy::new("p", spec), None, None).unwrap();
         let old = Key::generate();
         let new = old.successor();
         let fetch =
@@ -80,7 +65,7 @@ mod tests {
 
         let standing = CredentialStanding { ids: ["a".to_owned()].into(), ..Default::default() };
         let current = CurrentCredentials { standing, manager: Files::new() };
-        current.store(&repository, "store.1", &new, folder.path()).await.unwrap();
+        current.store(&repository, "store.1", &new).await.unwrap();
         assert_eq!(repository.list("").await.unwrap(), []);
         assert!(matches!(fetch(&old).await, Err(Error::WrongKey)));
         let later = Key::parse(&new.successor().text().0).unwrap();

@@ -19,8 +19,10 @@ pub enum Error {
     IncompleteSecret { secret: String, key: &'static str },
     #[error("{setting} cannot be used: {}", root_cause(source.as_ref()))]
     Setting { setting: String, source: Source },
-    #[error("{0:?} is no backup's name; see `stockman backup list`")]
-    Name(String),
+    #[error("only its own manager knows where a home's folder is; name it with `directory`")]
+    NoHome,
+    #[error("{0}")]
+    NoRoom(String),
     #[error("it holds no key; use what `stockman backup key` printed")]
     NoKey,
     #[error("it was made with another store's key, or with a later one")]
@@ -49,6 +51,22 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn is_absence(&self) -> bool {
+        match self {
+            Self::Absent(_) => true,
+            Self::Refused(refusal) => refusal.code.as_deref() == Some("NoSuchKey"),
+            _ => false,
+        }
+    }
+
+    pub fn is_lack_of_room(&self) -> bool {
+        match self {
+            Self::NoRoom(_) => true,
+            Self::Io(error) => error.kind() == io::ErrorKind::StorageFull,
+            _ => false,
+        }
+    }
+
     /// Whether the same call can succeed later, with no change to the policy, its Secret, the key
     /// or the backup.
     pub fn is_retryable(&self) -> bool {
@@ -59,7 +77,8 @@ impl Error {
             | Self::NoSecret(_)
             | Self::IncompleteSecret { .. }
             | Self::Setting { .. }
-            | Self::Name(_)
+            | Self::NoHome
+            | Self::NoRoom(_)
             | Self::NoKey
             | Self::WrongKey
             | Self::Damaged(_)

@@ -21,6 +21,15 @@ impl Key {
         Self { newest: Identity::generate(), earlier: self.identities().cloned().collect() }
     }
 
+    /// It encrypts as this one does, and opens all that `other` opens too.
+    pub fn including(&self, other: &Self) -> Self {
+        let recipient = |identity: &Identity| identity.to_public().to_string();
+        let known: Vec<String> = self.identities().map(recipient).collect();
+        let added = other.identities().filter(|identity| !known.contains(&recipient(identity)));
+        let earlier = self.earlier.iter().chain(added).cloned().collect();
+        Self { newest: self.newest.clone(), earlier }
+    }
+
     /// Reads an identity file, which may hold comments too.
     pub fn parse(text: &str) -> Result<Self> {
         let words = text.split(|c: char| c.is_whitespace() || c == '\u{feff}');

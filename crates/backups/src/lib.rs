@@ -1,16 +1,18 @@
 //! Encrypted backups, and the repositories that hold them.
 
 mod archive;
+mod contents;
 mod credentials;
+mod data;
 mod error;
 mod key;
-mod name;
 mod repository;
 mod s3;
 
-pub use archive::{Origin, open, seal};
+pub use archive::{Opened, Origin, read_sealed, seal, write_sealed};
+pub use contents::{ClusterContents, ClusterInputs, StoredVolume};
 pub use credentials::CurrentCredentials;
+pub use data::{ClusterData, Layout, StoredFile};
 pub use error::{Error, Result, S3Refusal};
 pub use key::Key;
-pub use name::BackupName;
-pub use repository::Repository;
+pub use repository::{Folder, Repository};

@@ -4,6 +4,7 @@
 //! `stockman-gateways`, so the console has the same limits and audit log as the two APIs.
 
 mod changes;
+mod deleted;
 mod invitations;
 mod machines;
 mod pages;

@@ -16,7 +16,9 @@ use stockman_gateways::{
     routing::{Params, dispatch},
 };
 
-use crate::{changes, invitations::Invitations, pages, planning::PlannerQueue, views};
+use stockman_state::Revivals;
+
+use crate::{changes, deleted, invitations::Invitations, pages, planning::PlannerQueue, views};
 
 static ROUTES: LazyLock<Router> = LazyLock::new(|| {
     let unknown = async || Cause::NotFound.with("there is no such page");
@@ -41,6 +43,24 @@ static ROUTES: LazyLock<Router> = LazyLock::new(|| {
             }),
         )
         .route(
+            "/console/api/clusters/{namespace}/finish-deletion",
+            post(async |visit: SignedIn, Params([namespace]): Params<1>| {
+                deleted::finish_deletion(&visit.call, &namespace).await.map(Json)
+            }),
+        )
+        .route(
+            "/console/api/deleted/{id}/restore",
+            post(async |visit: SignedIn, Params([id]): Params<1>| {
+                deleted::restore(&visit.call, &*visit.revivals, &id).await.map(Json)
+            }),
+        )
+        .route(
+            "/console/api/deleted/{id}/purge",
+            post(async |visit: SignedIn, Params([id]): Params<1>| {
+                deleted::purge(&visit.call, &id).await.map(Json)
+            }),
+        )
+        .route(
             "/console/api/plan",
             post(async |visit: SignedIn| {
                 changes::plan(&visit.call, &visit.planner).await.map(Json)
@@ -57,6 +77,7 @@ static ROUTES: LazyLock<Router> = LazyLock::new(|| {
 struct Visit {
     call: Call,
     planner: Arc<PlannerQueue>,
+    revivals: Arc<dyn Revivals>,
 }
 
 type SignedIn = Extension<Arc<Visit>>;
@@ -67,12 +88,13 @@ pub struct Console {
     gateway: Arc<Gateway>,
     invitations: Arc<Invitations>,
     planner: Arc<PlannerQueue>,
+    revivals: Arc<dyn Revivals>,
 }
 
 impl Console {
-    pub fn new(gateway: Arc<Gateway>) -> Self {
+    pub fn new(gateway: Arc<Gateway>, revivals: Arc<dyn Revivals>) -> Self {
         let planner = Arc::new(PlannerQueue::new(gateway.view.clone()));
-        Self { gateway, invitations: Arc::default(), planner }
+        Self { gateway, invitations: Arc::default(), planner, revivals }
     }
 
     /// Returns a sign-in link, from the manager's URL on.
@@ -110,7 +132,8 @@ impl Api for ConsoleApi {
             return Ok(Json(json!({ "token": token })).into_response());
         }
         let call = incoming.admit(self.guests).await?;
-        let visit = Visit { call, planner: self.console.planner.clone() };
+        let Console { planner, revivals, .. } = self.console.clone();
+        let visit = Visit { call, planner, revivals };
         dispatch(&ROUTES, method, path, None, visit).await
     }
 

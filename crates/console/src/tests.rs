@@ -6,9 +6,10 @@ use axum::http::Request;
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use serde_json::{Value, from_value, json};
-use stockman_api::{Cluster, Machine, NodePool, keys};
+use stockman_api::{Cluster, Fault, Machine, NodePool, keys};
 use stockman_fixtures::http::{Client, Manager, assert_says, key};
 use stockman_gateways::{Gateway, Guests, Invitation, TokenRequest};
+use stockman_state::{ClusterDraft, NewCluster, Revivals};
 
 use crate::Console;
 
@@ -17,6 +18,24 @@ const SIGN_IN: &str = "/console/api/sign-in";
 
 fn gateway(manager: &Manager) -> Arc<Gateway> {
     Gateway::new(manager.view.clone(), manager.audit.path().to_owned())
+}
+
+/// Every backup is out of reach, for a cause that names a path of the operator's.
+struct SimulatedRevivals;
+
+#[async_trait::async_trait]
+impl Revivals for SimulatedRevivals {
+    async fn draft_cluster(&self, _: &NewCluster) -> Result<ClusterDraft, Fault> {
+        Err(Fault::transient("cannot read /srv/backups"))
+    }
+
+    async fn create_from_backup(&self, _: &NewCluster) -> Result<(), Fault> {
+        unreachable!("there was no draft")
+    }
+}
+
+fn console(gateway: Arc<Gateway>) -> Console {
+    Console::new(gateway, Arc::new(SimulatedRevivals))
 }
 
 fn in_an_hour() -> Timestamp {
@@ -29,7 +48,7 @@ async fn tenant(manager: &Manager, name: &str, role: &str) -> Client {
     let request =
         TokenRequest { tenant: name.to_owned(), subject: None, grant, expires: in_an_hour() };
     let token = gateway.create_token(request).await.unwrap().token.0;
-    let routes = Console::new(gateway.clone()).routes(Guests::Tenants);
+    let routes = console(gateway.clone()).routes(Guests::Tenants);
     Client { routes: routes.merge(gateway.routes()), token }
 }
 
@@ -55,7 +74,7 @@ async fn plan_and_apply(client: &Client, change: &Value) -> String {
 #[tokio::test(start_paused = true)]
 async fn a_link_works_once_and_soon_and_an_operators_only_where_operators_may_sign_in() {
     let manager = Manager::new();
-    let console = Console::new(gateway(&manager));
+    let console = console(gateway(&manager));
     let code =
         async || json!(console.invite(operator_invitation()).await.unwrap().0.rsplit('/').next());
     let mut browser =
@@ -142,7 +161,7 @@ async fn a_change_is_made_only_on_the_basis_that_was_planned() {
 #[tokio::test]
 async fn an_operators_cluster_is_made_on_the_chosen_site_in_a_namespace_of_its_name() {
     let manager = Manager::new();
-    let console = Console::new(gateway(&manager));
+    let console = console(gateway(&manager));
     let link = console.invite(operator_invitation()).await.unwrap().0;
     let mut browser =
         Client { routes: console.routes(Guests::TenantsAndOperators), token: String::new() };

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use stockman_api::{
-    Cluster, Kind, NodePool, ObjectKey, ScopeKey, Site, TenantRole, keys, validation,
+    BackupPolicy, Cluster, Kind, NodePool, ObjectKey, ScopeKey, Site, TenantRole, keys, validation,
 };
 use stockman_gateways::{
     Call, Cause, Result,
@@ -13,6 +13,7 @@ use stockman_gateways::{
 use stockman_planner::{Scope, Snapshot};
 
 use crate::{
+    deleted,
     machines::{self, Filter},
     planning::PlannerQueue,
     visibility::{cluster_in, cluster_of, may_on, no_such_cluster},
@@ -46,6 +47,8 @@ fn summary(call: &Call, scope: &Scope, cluster: &Cluster) -> Value {
     view["version"] = json!(cluster.foundation().map(|own| own.version));
     view["upgradingTo"] = json!(cluster.upgrade().map(|own| own.to));
     view["pools"] = scope.pools.values().map(pool).collect();
+    view["lacksLastBackup"] =
+        json!(cluster.ready().is_some_and(|ready| ready.reason == "NoLastBackup"));
     view["mayEdit"] = json!(may_on(call, cluster, TenantRole::Editor));
     view
 }
@@ -69,6 +72,10 @@ pub fn fleet(call: &Call) -> Value {
     };
     let mut view = frame(call, snapshot);
     view["clusters"] = own.map(|(scope, cluster)| summary(call, scope, cluster)).collect();
+    view["deleted"] = deleted::list(call, snapshot);
+    let is_at_risk =
+        call.caller.is_operator() && !snapshot.policies.values().any(BackupPolicy::is_off_disk);
+    view["backupNotice"] = json!(is_at_risk.then_some(BackupPolicy::SAME_DISK));
     view["sites"] = call.sites().filter(|(_, site)| call.is_admitted_to(site)).map(site).collect();
     view["releases"] = json!(call.offer.releases);
     view["mayCreate"] =
@@ -149,7 +156,7 @@ fn control_plane(snapshot: &Snapshot, scope: &Scope, cluster: &Cluster) -> Value
 fn backups(call: &Call, snapshot: &Snapshot, cluster: &Cluster) -> Value {
     let (folder, mut all) = (cluster.backup_folder(), Vec::new());
     for (name, policy) in &snapshot.policies {
-        if stockman_planner::covered(snapshot, policy).contains_key(&folder) {
+        if stockman_planner::backups::covered(snapshot, policy).contains_key(&folder) {
             let status = policy.status.clone().unwrap_or_default();
             // Its message may name the destination, and other tenants' folders.
             let failing = status
@@ -158,7 +165,9 @@ fn backups(call: &Call, snapshot: &Snapshot, cluster: &Cluster) -> Value {
                 .filter(|own| !own.holds() && call.caller.is_operator());
             all.push(json!({
                 "policy": name, "every": policy.spec.every, "keep": policy.spec.keep,
-                "latest": status.latest.get(&folder), "waiting": failing.map(|own| &own.message),
+                "latest": status.latest.get(&folder), "isOffDisk": status.off_disk,
+                "verified": status.verified.get(&folder).and_then(|found| found.passed()).map(|backup| backup.taken),
+                "waiting": failing.map(|own| &own.message),
             }));
         }
     }

@@ -17,14 +17,20 @@ pub fn no_such_cluster() -> Failure {
     Cause::NotFound.with("there is no such cluster")
 }
 
-/// Another tenant's cluster gets the same answer as one that does not exist.
 pub fn cluster_of<'s>(call: &Call, scope: &'s Scope, role: TenantRole) -> Result<&'s Cluster> {
-    let visible = scope.cluster().filter(|cluster| may_on(call, cluster, TenantRole::Viewer));
-    let cluster = visible.ok_or_else(no_such_cluster)?;
+    let cluster = scope.cluster().ok_or_else(no_such_cluster)?;
+    ensure_may_on(call, cluster, role).map(|()| cluster)
+}
+
+/// Another tenant's cluster gets the same answer as one that does not exist.
+pub fn ensure_may_on(call: &Call, cluster: &Cluster, role: TenantRole) -> Result<()> {
+    if !may_on(call, cluster, TenantRole::Viewer) {
+        return Err(no_such_cluster());
+    }
     if !may_on(call, cluster, role) {
         return Err(Cause::Forbidden.with(format!("this needs the role {}", role.names()[0])));
     }
-    Ok(cluster)
+    Ok(())
 }
 
 pub fn cluster_in(call: &Call, namespace: &str, role: TenantRole) -> Result<Cluster> {

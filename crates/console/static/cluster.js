@@ -1,7 +1,7 @@
 // One cluster: its pools, and the tabs beside them.
 
 import { path } from "./api.js";
-import { downloadKubeconfig, explain, resizePool, upgradeCluster } from "./dialogs.js";
+import { downloadKubeconfig, explain, finishDeletion, resizePool, upgradeCluster } from "./dialogs.js";
 import { h } from "./dom.js";
 import { machinesTab, machineTable } from "./machines.js";
 import { STATES, ago, badge, bar, button, capital, counted, empty, muted, number, standing, sum, table } from "./parts.js";
@@ -30,6 +30,9 @@ export function clusterPage({ cluster, part }, tab, query) {
         button("Download kubeconfig", () => downloadKubeconfig(cluster)))),
     h("p", { class: "facts" }, [`Site ${cluster.site}`, version, cluster.endpoint].filter(Boolean).join("  ·  ")),
     h("div", {}, waiting(cluster, "cluster", cluster)),
+    h("div", {}, cluster.lacksLastBackup && cluster.mayEdit && h("div", { class: "actions" },
+      button("Go on with its latest backup", () => finishDeletion(cluster, "latest-backup")),
+      button("Purge it", () => finishDeletion(cluster, "purge")))),
     h("nav", { class: "tabs", "aria-label": "Parts of the cluster" }, Object.entries(TABS).map(link)),
     h("div", { "data-key": tab }, TABS[tab][1](cluster, part, query)),
   ];
@@ -92,12 +95,13 @@ function controlPlane(cluster, { machines, members, readAt }) {
 }
 
 function backups(_, policies) {
-  const row = ({ policy, every, keep, latest, waiting }) => [
-    policy, every === "0" ? "On demand" : every, String(keep),
-    latest ? [ago(latest.at), muted(` ${latest.name}`)] : muted("None yet"), waiting,
+  const row = ({ policy, every, keep, latest, verified, isOffDisk, waiting }) => [
+    [policy, !isOffDisk && muted(" on the manager's own disk")], every === "0" ? "On demand" : every, String(keep),
+    latest ? [ago(latest.at), muted(` ${latest.name}`)] : muted("None yet"),
+    verified ? ago(verified) : muted("None yet"), waiting,
   ];
   return policies.length > 0
-    ? table("Backups", ["Policy", "Every", "Kept", "Latest scheduled backup", "Waiting for"], policies.map(row))
+    ? table("Backups", ["Policy", "Every", "Kept", "Latest scheduled backup", "Latest verified backup", "Waiting for"], policies.map(row))
     : empty("Not backed up", "No BackupPolicy covers this cluster.");
 }
 

@@ -130,3 +130,40 @@ export async function explain({ namespace }, kind, name) {
 }
 
 const withCode = (text) => text.split("`").map((piece, index) => (index % 2 ? h("code", {}, piece) : piece));
+
+/** Asks once, and then runs `act`. */
+function ask(title, text, verb, tone, act) {
+  const [note, cancel] = [h("div"), button("Cancel", closeDialog)];
+  const confirm = button(verb, async () => {
+    confirm.disabled = true;
+    show(note, h("p", { role: "status" }, muted("Working…")));
+    try {
+      await act();
+      closeDialog();
+    } catch (error) {
+      show(note, problem(error), error.status === 0 && h("p", {}, "The change may have been made. Look before you try again."));
+    }
+  }, { class: tone });
+  open(title).append(h("p", {}, text), note, footer(cancel, confirm));
+  cancel.focus();
+}
+
+export function restoreDeleted({ id, name }) {
+  const text = "It comes back on new machines, with its endpoint, its credentials and the volumes of the class standard on a local Site. " +
+    "No other volume is in its backup: a cloud's disk is used as it is now, and what lay on a node's own disk is gone.";
+  ask(`Restore ${name}`, text, "Restore", "primary", async () => {
+    const { namespace } = await post(path("deleted", id, "restore"));
+    location.hash = `#/${path("clusters", namespace)}`;
+  });
+}
+
+export function purgeDeleted({ id, name }) {
+  ask(`Purge ${name}`, "This erases every backup of it. It cannot be undone.", "Purge", "danger", () => post(path("deleted", id, "purge")));
+}
+
+export function finishDeletion({ namespace, name }, keep) {
+  const text = keep === "purge"
+    ? "This destroys it with no last backup, and erases every backup of it. It cannot be undone."
+    : "This destroys it with no last backup. What was written after its latest backup is lost.";
+  ask(`Finish deleting ${name}`, text, "Delete", "danger", () => post(path("clusters", namespace, "finish-deletion"), { keep }));
+}

@@ -1,7 +1,7 @@
 // The fleet at a glance.
 
 import { path } from "./api.js";
-import { createCluster } from "./dialogs.js";
+import { createCluster, purgeDeleted, restoreDeleted } from "./dialogs.js";
 import { h } from "./dom.js";
 import { bar, button, empty, muted, number, standing, sum, table, tone } from "./parts.js";
 
@@ -32,6 +32,22 @@ export function fleetPage(fleet) {
     clusters.length === 0
       ? empty("No clusters yet", fleet.mayCreate ? "Create one, and it shows here as it comes up." : "Your role lets you look at clusters once there are some.")
       : table("Clusters", ["Cluster", "State", "Site", "Version", "Workers ready", "Waiting for"], clusters.map((own) => row(fleet, own))),
+    fleet.deleted.length > 0 && [
+      h("h2", {}, "Deleted clusters"),
+      table("Deleted clusters", ["Cluster", "Site", "Backups", "Can be restored until", "Actions"], fleet.deleted.map((own) => deletedRow(fleet, own))),
+    ],
+    fleet.backupNotice && h("p", {}, muted(fleet.backupNotice)),
+  ];
+}
+
+function deletedRow(fleet, cluster) {
+  const action = (text, open) => button(text, () => open(cluster), { "data-key": cluster.id, "aria-label": `${text} ${cluster.name}` });
+  return [
+    [cluster.name, !fleet.tenant && cluster.tenant && muted(` ${cluster.tenant}`)],
+    cluster.site,
+    `${number(cluster.sizeMiB)} MiB`,
+    h("time", { datetime: cluster.until }, new Date(cluster.until).toLocaleString()),
+    cluster.mayEdit && [action("Restore", restoreDeleted), " ", action("Purge", purgeDeleted)],
   ];
 }
 

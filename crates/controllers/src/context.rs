@@ -6,7 +6,8 @@ use kube::Client;
 use parking_lot::Mutex;
 use stockman_agent::components::{ConfigDir, control_plane::Ports};
 use stockman_api::{
-    Cluster, Digest, Fault, FaultKind, HomeId, Rejection, Site, StoreIdentity, Version, agent::File,
+    Cidr, Cluster, Digest, Fault, FaultKind, HomeId, Rejection, Site, StoreIdentity, Version,
+    agent::File,
 };
 use stockman_artifacts::{Cache, HeldPrograms, Programs};
 use stockman_backups::Origin;
@@ -14,12 +15,8 @@ use stockman_pki::{ClusterCredentials, ManagerCredentials};
 use stockman_providers::{Provider, Registry};
 use stockman_state::{AgentCommands, ImageStore, State};
 use stockman_store::lease::LeadershipGuard;
-use tokio::sync::Semaphore;
 
-use crate::{metrics::Metrics, reconcile::Traffic};
-
-/// Each one reads a whole etcd and compresses it, which more at once would only slow down.
-const CONCURRENT_BACKUPS: usize = 2;
+use crate::{backup_turns::BackupTurns, metrics::Metrics, reconcile::Traffic};
 
 /// What it takes to look after the embedded store, and to back it up.
 pub struct EmbeddedStore {
@@ -51,6 +48,10 @@ pub struct Settings {
     pub embedded: Option<EmbeddedStore>,
     /// For snapshots on their way.
     pub scratch: PathBuf,
+    /// The folder of the home's own backups.
+    pub home_backups: PathBuf,
+    /// The range of the home's own machines.
+    pub network: Cidr,
     pub catalogue_file: PathBuf,
     pub cache: Cache,
     pub images: Arc<ImageStore>,
@@ -68,7 +69,7 @@ pub struct Context {
     pub programs: Mutex<BTreeMap<Version, Arc<Programs>>>,
     /// By namespace, while the cluster answers.
     pub cluster_clients: Mutex<BTreeMap<String, Client>>,
-    pub backup_turns: Semaphore,
+    pub backup_turns: BackupTurns,
     pub traffic: Traffic,
     pub metrics: Metrics,
     /// When the store's definitions were installed.
@@ -91,7 +92,7 @@ impl Context {
             commands: Arc::default(),
             programs: Mutex::default(),
             cluster_clients: Mutex::default(),
-            backup_turns: Semaphore::new(CONCURRENT_BACKUPS),
+            backup_turns: BackupTurns::default(),
             traffic: Traffic::default(),
             metrics: Metrics::new(),
             opened: Instant::now(),

@@ -6,6 +6,7 @@
 //! - `operations` answers what a person or an agent waits for.
 
 mod act;
+mod backup_turns;
 mod context;
 mod external;
 mod metrics;

@@ -13,7 +13,7 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use stockman_api::{Condition, Conditions, Fault, Kind, keys};
+use stockman_api::{BackupPolicy, Condition, Conditions, Fault, Kind, keys, validation};
 use stockman_planner::{Scope, Snapshot, Verb};
 
 use crate::reconcile::Written;
@@ -48,7 +48,7 @@ impl Metrics {
 }
 
 /// Each with its help.
-const GAUGES: [(&str, &str); 15] = [
+const GAUGES: [(&str, &str); 18] = [
     ("stockman_leader", "1 on the manager that acts"),
     ("stockman_ready", "1 while the object's Ready condition holds"),
     ("stockman_needs_attention", "1 while the object is broken, and not just changing"),
@@ -65,6 +65,12 @@ const GAUGES: [(&str, &str); 15] = [
     ),
     ("stockman_unreadable_objects", "Stored objects that the manager cannot read"),
     ("stockman_backup_timestamp_seconds", "When the latest backup was taken"),
+    (
+        "stockman_backup_verified_timestamp_seconds",
+        "When the newest backup that has been verified was taken",
+    ),
+    ("stockman_backups_verified", "1 while a policy's backups have all been verified in time"),
+    ("stockman_deleted_clusters", "Deleted clusters that can be brought back"),
     ("stockman_held", "1 while a restore keeps this manager from acting"),
     ("stockman_runtime_tasks", "Tasks that are alive in the manager"),
     ("process_resident_memory_bytes", "Resident memory"),
@@ -147,12 +153,30 @@ impl Gauges {
         for site in snapshot.sites.values() {
             self.object(Kind::Site, site, site.status.as_ref().map(|status| &status.conditions));
         }
+        let restorable = snapshot.deleted.values().filter(|record| record.is_restorable());
+        self.add("stockman_deleted_clusters", &[], restorable.count());
         for (name, policy) in &snapshot.policies {
             let status = policy.status.as_ref();
             self.object(Kind::BackupPolicy, policy, status.map(|status| &status.conditions));
             for (folder, latest) in status.iter().flat_map(|status| &status.latest) {
                 let labels = [("policy", name.as_str()), ("folder", folder)];
                 self.add("stockman_backup_timestamp_seconds", &labels, latest.at.0.as_second());
+            }
+            for (folder, found) in status.iter().flat_map(|status| &status.verified) {
+                let Some(backup) = found.passed() else { continue };
+                let labels = [("policy", name.as_str()), ("folder", folder)];
+                self.add(
+                    "stockman_backup_verified_timestamp_seconds",
+                    &labels,
+                    backup.taken.as_second(),
+                );
+            }
+            let is_scheduled = validation::backup_policy(policy)
+                .is_ok_and(|times| times.every.and(times.verify_every).is_some());
+            if is_scheduled {
+                let holds =
+                    status.is_some_and(|status| status.conditions.holds(BackupPolicy::VERIFIED));
+                self.add("stockman_backups_verified", &[("policy", name)], holds);
             }
         }
     }

@@ -14,7 +14,9 @@ use stockman_store::Store;
 use crate::{
     act,
     context::{Context, Settings},
-    observe::{catalogue, credentials, inventory, objects, sources, store_health, workload},
+    observe::{
+        catalogue, credentials, inventory, namespaces, objects, sources, store_health, workload,
+    },
     operations::ControllerOperations,
     reconcile,
 };
@@ -45,7 +47,8 @@ pub async fn start(client: Client, store: Store, settings: Settings) -> Controll
     catalogue::read(&context);
     context.keep_running("reads the catalogue", catalogue::follow);
     context.keep_running("follows the Sites", inventory::follow);
-    let mut listings = vec![credentials::follow(context.clone())];
+    let mut listings =
+        vec![credentials::follow(context.clone()), namespaces::follow(context.clone())];
     listings.extend(Kind::ALL.iter().map(|kind| objects::follow(context.clone(), *kind)));
     join_all(listings).await;
 
@@ -85,10 +88,12 @@ async fn start_loops(context: Arc<Context>) {
 async fn run_loop(context: Arc<Context>, scope: ScopeKey) {
     let mut workload = workload::Observer::default();
     let mut sources = sources::Observer::default();
+    let inputs = act::backups::inputs::Observer::default();
     let update_observers = || {
         if let Some(namespace) = scope.namespace() {
             workload.follow(&context, namespace);
             sources.follow(&context, namespace);
+            inputs.follow(&context, namespace);
         }
     };
     reconcile::run(&context, &scope, update_observers).await;

@@ -13,10 +13,15 @@ use std::{
     collections::BTreeMap,
     fs::{DirBuilder, File},
     io::{self, ErrorKind, Read, Write},
+    ops::Range,
     os::unix::fs::{DirBuilderExt, MetadataExt, lchown, symlink},
     path::{Path, PathBuf},
 };
 
+use nix::{
+    errno::Errno,
+    unistd::{Whence, lseek},
+};
 use serde::{Serialize, de::DeserializeOwned};
 use sha2::{Digest as _, Sha256};
 use stockman_api::agent;
@@ -147,11 +152,33 @@ pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+fn nearest_existing(path: &Path) -> &Path {
+    path.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."))
+}
+
 /// The free space on the disk of a folder, which need not exist yet.
 pub fn free_bytes(path: &Path) -> io::Result<u64> {
-    let existing = path.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
-    let disk = nix::sys::statvfs::statvfs(existing)?;
+    let disk = nix::sys::statvfs::statvfs(nearest_existing(path))?;
     Ok(disk.blocks_available() * disk.fragment_size())
+}
+
+pub fn total_bytes(path: &Path) -> io::Result<u64> {
+    let disk = nix::sys::statvfs::statvfs(nearest_existing(path))?;
+    Ok(disk.blocks() * disk.fragment_size())
+}
+
+pub fn is_same_disk(one: &Path, other: &Path) -> io::Result<bool> {
+    let device = |path| fs_err::metadata(nearest_existing(path)).map(|found| found.dev());
+    Ok(device(one)? == device(other)?)
+}
+
+/// The first stretch from `offset` on that is no hole. It moves the file's position.
+pub fn next_data(file: &File, offset: u64) -> io::Result<Option<Range<u64>>> {
+    let start = match lseek(file, offset.cast_signed(), Whence::SeekData) {
+        Err(Errno::ENXIO) => return Ok(None),
+        other => other?,
+    };
+    Ok(Some(start.cast_unsigned()..lseek(file, start, Whence::SeekHole)?.cast_unsigned()))
 }
 
 /// A file's checksum and size.

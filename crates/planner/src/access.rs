@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{
-    BackupPolicy, Cluster, CredentialStanding, Digest, FetchedWith, IssuedCredential, Kind,
-    Machine, MachineId, OpenedCluster, Opens, Phase, validation,
+    BackupPolicy, Cluster, ClusterUid, CredentialStanding, Digest, FetchedWith, IssuedCredential,
+    Kind, Machine, MachineId, OpenedCluster, Opens, Phase, keys, validation,
 };
 
 use crate::{Heard, Outcome, Snapshot, Task, Waiting, objects::Managed, pass::Pass};
@@ -26,13 +26,23 @@ fn has_ended(snapshot: &Snapshot, record: &IssuedCredential, now: Timestamp) -> 
         || spec.fetched_with.as_ref().is_some_and(|origin| is_withdrawn(snapshot, origin))
 }
 
-/// The cluster is gone, or the authorities of that time are no longer trusted.
+/// The cluster is gone for good, or the authorities of that time are no longer trusted.
 fn is_past_opening(snapshot: &Snapshot, opened: &OpenedCluster) -> bool {
+    let mut deleted = snapshot.deleted.values();
+    if deleted.any(|record| record.is_restorable() && record.spec.uids.contains(&opened.uid)) {
+        return false;
+    }
     let Some(scope) = snapshot.scopes.get(&opened.namespace) else { return true };
     match scope.clusters.get(&opened.name) {
+        // A cluster that is being brought back has yet to learn which uids it had.
+        Some(cluster)
+            if cluster.requested_restore().is_some() && cluster.foundation().is_none() =>
+        {
+            false
+        }
         Some(cluster) => {
             let untouched = cluster.leak().map_or(0, |leak| leak.authority);
-            *cluster.cluster_uid() != opened.uid
+            !cluster.is_or_was(&opened.uid)
                 || opened.authority < cluster.trusted_authority().max(untouched)
         }
         None => !scope.is_unreadable(Kind::Cluster, Some(&opened.name)),
@@ -60,10 +70,11 @@ pub fn kubeconfigs<'a>(
     cluster: Option<&Cluster>,
 ) -> impl Iterator<Item = &'a IssuedCredential> {
     let opens = if cluster.is_some() { Opens::Cluster } else { Opens::Store };
-    let uid = cluster.map(|cluster| cluster.cluster_uid().clone());
+    let uids: Vec<_> = cluster.into_iter().flat_map(Cluster::uids).cloned().collect();
     snapshot.issued.values().filter(move |record| {
         let opened = record.spec.cluster.as_ref().map(|opened| &opened.uid);
-        record.spec.opens == opens && opened == uid.as_ref() && !record.is_deleting()
+        let is_its = opened.map_or(uids.is_empty(), |uid| uids.contains(uid));
+        record.spec.opens == opens && is_its && !record.is_deleting()
     })
 }
 
@@ -93,8 +104,8 @@ pub fn lagging<'a>(snapshot: &'a Snapshot, cluster: &Cluster) -> Vec<Lagging<'a>
         return Vec::new();
     };
     let wanted = Some(Digest::of_json(&issuers(snapshot, Some(cluster))));
-    let serving = scope.machines.values().filter(|machine| machine.etcd_membership().is_some());
-    serving
+    scope
+        .etcd_members()
         .filter(|machine| has_an_agent(machine))
         .map(|machine| Lagging { machine, heard: scope.agents.get(machine.machine_uid()) })
         .filter(|found| found.heard.is_none_or(|heard| heard.report.issuers != wanted))
@@ -130,13 +141,20 @@ fn standing(snapshot: &Snapshot) -> CredentialStanding {
     let tokens = snapshot.tenants.values().flat_map(|tenant| tenant.tokens());
     let records = snapshot.issued.values().filter(|record| !record.is_deleting());
     let clusters = snapshot.scopes.values().filter_map(|scope| scope.cluster());
-    let leak = |cluster: &Cluster| Some((cluster.uid()?, cluster.leak()?.id.clone()));
+    let living =
+        clusters.filter_map(|cluster| Some((cluster.uids().collect(), &cluster.leak()?.id)));
+    let deleted = snapshot.deleted.values().filter_map(|record| {
+        Some((Vec::from_iter(&record.spec.uids), record.spec.annotations.get(keys::LEAK)?))
+    });
+    let of_each_uid = |(uids, id): (Vec<&ClusterUid>, &String)| {
+        Vec::from_iter(uids.into_iter().map(|uid| (uid.to_string(), id.clone())))
+    };
     CredentialStanding {
         ids: tokens
             .map(|token| token.id.clone())
             .chain(records.map(ResourceExt::name_any))
             .collect(),
-        leaks: clusters.filter_map(leak).collect(),
+        leaks: living.chain(deleted).flat_map(of_each_uid).collect(),
     }
 }
 

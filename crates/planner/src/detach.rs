@@ -10,8 +10,9 @@ use crate::{Heard, Outcome, Subject, Task, Verb, Waiting, objects::Managed, pass
 /// A cloud's listing may show old tags for this long, and an instance with no Machine would be swept.
 const LISTINGS_LAG: SignedDuration = SignedDuration::from_mins(1);
 
-pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster) {
-    let outcome = step(pass, cluster).and(Err(Waiting::Detaching));
+/// `unprotected` is `Ok` once its namespace can be deleted again.
+pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, unprotected: Outcome) {
+    let outcome = unprotected.and_then(|()| step(pass, cluster)).and(Err(Waiting::Detaching));
     let mut status = cluster.status.clone().unwrap_or_default();
     status.observed_generation = cluster.metadata.generation;
     pass.conclude(Kind::Cluster, cluster, &mut status.conditions, &outcome);

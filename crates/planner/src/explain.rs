@@ -67,6 +67,7 @@ pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explan
             | Waiting::Provisioning
             | Waiting::Joining
             | Waiting::StillAMember
+            | Waiting::LastBackup
             | Waiting::ControlPlaneStarting
             | Waiting::ControlPlaneFirst => next = cluster.clone(),
             _ => {}
@@ -110,6 +111,11 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
         Waiting::ControlPlaneLost => format!("`stockman restore cluster {name}`, or delete the cluster"),
         Waiting::NoQuorum(_) => "bring its machines back; if most are lost for good, `stockman restore cluster NAME`".to_owned(),
         Waiting::UnknownMember(_) => "restore a later backup of the store, or stop that member's machine".to_owned(),
+        Waiting::NoLastBackup(_) => format!(
+            "fix that cause; or go on with `stockman delete {there} --use-latest-backup`, or keep nothing with `--purge`"
+        ),
+        Waiting::Protected => "set spec.deletionProtection to false; the Cluster then goes, and `stockman restore cluster` brings it back".to_owned(),
+        Waiting::BackupDamaged { .. } => "check the destination's storage; Stockman takes a new backup, and verifies that".to_owned(),
         Waiting::Unconfirmed => "`stockman restore store` shows the plan, and asks".to_owned(),
         Waiting::Superseded => "`stockman stop` here, and use the restored home".to_owned(),
         Waiting::NodeTooOld { .. } => "let its pool finish rolling out, or replace the machine".to_owned(),

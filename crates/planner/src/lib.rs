@@ -16,7 +16,7 @@
 pub mod access;
 mod addon_objects;
 mod autoscaler;
-mod backups;
+pub mod backups;
 mod cluster;
 mod control_plane;
 mod departure;
@@ -55,9 +55,6 @@ mod waiting;
 
 pub use addon_objects::{AddonChange, AddonRendering, Fate, forecast_addons};
 pub use autoscaler::{explain_pod, is_in_use as autoscales};
-pub use backups::{
-    Retention, Unrestorable, check_restore, covered, expired as expired_backups, forecast_retention,
-};
 pub use etcd_upkeep::{DEFAULT_ETCD_QUOTA, EtcdUpkeep, next_upkeep, write_obstacle};
 pub use explain::explain;
 pub use explanation::{Explanation, Link};

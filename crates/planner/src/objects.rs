@@ -1,5 +1,6 @@
 //! Ownership, deletion and finalizers, for any kind.
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt, core::ObjectMeta};
 use stockman_api::{Kind, ObjectKey, ScopeKey, StringMap};
@@ -65,4 +66,9 @@ pub fn string_map<const N: usize>(pairs: [(&str, &str); N]) -> StringMap {
 
 pub fn count<T>(items: impl IntoIterator<Item = T>) -> u32 {
     items.into_iter().count().try_into().unwrap_or(u32::MAX)
+}
+
+/// The store keeps whole seconds, of a Machine's creation too.
+pub fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
 }

@@ -224,6 +224,11 @@ impl<'a> Pass<'a> {
         failure.filter(lasting).map(|failure| &failure.fault)
     }
 
+    /// How the subject's latest task has failed, if it has.
+    pub fn failure(&self, subject: &Subject) -> Option<&'a Failure> {
+        self.scope.attempts.get(subject)?.failure.as_ref()
+    }
+
     /// [`Pass::start`], as something to wait for. `step` completes "cannot …".
     pub fn wait_for(&mut self, task: Task, step: &'static str, meanwhile: Waiting) -> Waiting {
         self.start(task)

@@ -24,7 +24,12 @@ pub fn plan(snapshot: &Snapshot, key: &ScopeKey, now: Timestamp) -> Plan {
     } else if pass.unreadable(Kind::Cluster).is_some() {
         // Every decision in a namespace follows from its Cluster.
     } else if let Some(cluster) = pass.cluster.filter(|cluster| cluster.is_detaching()) {
-        detach::plan(&mut pass, cluster);
+        let unprotected = cluster::namespace::protect_as_asked(&mut pass, cluster);
+        detach::plan(&mut pass, cluster, unprotected);
+    } else if let Some(cluster) =
+        pass.live_cluster().filter(|own| cluster::namespace::is_going(&pass, own))
+    {
+        cluster::namespace::delete_cluster_first(&mut pass, cluster);
     } else if pass.has_observed() {
         // Machines go first, since their owners' decisions rest on how they are doing.
         let scope = pass.scope;
@@ -52,6 +57,7 @@ pub fn plan_pool(snapshot: &Snapshot, pool: &ObjectKey, now: Timestamp) -> Optio
     let is_autoscaled =
         |set: &&MachineSet| set.status.iter().any(|status| status.autoscaling.is_some());
     let is_held = snapshot.hold().is_some() || pass.live_cluster()?.is_detaching();
+    let is_held = is_held || cluster::namespace::is_going(&pass, pass.cluster?);
     let is_held = is_held || !pass.scope.unreadable.is_empty();
     if is_held || !pass.has_observed() || sets.iter().any(is_autoscaled) {
         return None;

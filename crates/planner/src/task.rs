@@ -5,12 +5,12 @@ use std::net::Ipv4Addr;
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde_json::Value;
 use stockman_api::{
-    Addon, AddonObject, ClusterUid, Condition, CredentialStanding, Digest, Instance, MachineId,
-    MachineUid, ObjectKey, ProviderId, ResolvedSpec, Restore, Version,
+    Addon, AddonObject, BackupName, ClusterUid, Condition, CredentialStanding, Digest, Instance,
+    MachineId, MachineUid, NamespaceRestore, ObjectKey, ProviderId, ResolvedSpec, Restore, Version,
     etcd::{MemberChange, MemberList},
 };
 
-use crate::{Addons, Claim, ManagedNodeFields, Pod, Rewrite};
+use crate::{Addons, Claim, ManagedNodeFields, Occasion, Pod, Rewrite};
 
 /// A step outside Stockman's own kinds. Each is safe to repeat.
 #[derive(Clone, Debug, strum::EnumDiscriminants)]
@@ -121,6 +121,45 @@ pub enum Task {
         namespace: Option<String>,
         fingerprint: String,
     },
+    ListBackups {
+        policy: String,
+    },
+    /// Starts a scratch etcd from it, and reads all of its volumes.
+    VerifyBackup {
+        policy: String,
+        backup: BackupName,
+    },
+    /// Removes those backups of one folder, and the data that only they use.
+    ExpireBackups {
+        policy: String,
+        folder: String,
+        backups: Vec<BackupName>,
+    },
+    /// Removes every backup of the deleted cluster whose latest uid that is.
+    EraseBackups {
+        policy: String,
+        folder: String,
+        uid: ClusterUid,
+    },
+    /// Backs the cluster up under the first of those policies that works.
+    Safeguard {
+        uid: ClusterUid,
+        occasion: Occasion,
+        policies: Vec<String>,
+    },
+    /// Looks under those policies for the newest whole backup, to serve in place of a last one.
+    FindLatestBackup {
+        policies: Vec<String>,
+    },
+    /// Gives a new Cluster the keys, images, pools and add-ons' inputs of a backup.
+    Inherit(Restore),
+    /// Puts a backup's volumes in place. It powers off each machine that has mounted one which it
+    /// overwrites, so it is for a cluster whose control plane is down.
+    RestoreVolumes(Restore),
+    /// Carries out the phase that it names.
+    RestoreNamespace(NamespaceRestore),
+    /// Sets or removes the label for which the store refuses to delete the namespace.
+    ProtectNamespace(bool),
     /// Fetches and checks a backup, and holds it ready for the machine that will start from it.
     StageBackup(Restore),
     /// Gives an instance the tags of the store's present epoch.
@@ -158,6 +197,10 @@ pub enum Task {
         site: String,
     },
     StartInstance {
+        site: String,
+        instance: Instance,
+    },
+    StopInstance {
         site: String,
         instance: Instance,
     },
@@ -215,6 +258,15 @@ pub enum Subject {
     /// Readings and changes take turns, so no reading is older than the last change.
     Etcd,
     Backup(String),
+    /// These three are by policy, or by policy and folder. A failure of one hides no other's.
+    BackupListing(String),
+    BackupVerification(String),
+    BackupRemoval(String),
+    Safeguard(Occasion),
+    LatestBackup,
+    Restore,
+    NamespaceRestore,
+    Namespace,
     Machine(MachineUid),
     /// By Machine. A reading must not erase the record of that Machine's failing steps.
     Node(MachineUid),
@@ -262,6 +314,7 @@ impl Task {
             Task::StartInstance { instance, .. }
             | Task::AdoptInstance { instance, .. }
             | Task::ReleaseInstance { instance, .. }
+            | Task::StopInstance { instance, .. }
             | Task::RebootInstance { instance, .. }
             | Task::DeleteInstance { instance, .. }
             | Task::SweepInstance { instance, .. } => Some(&instance.owner.machine),
@@ -281,6 +334,20 @@ impl Task {
                 Subject::Backup(format!("{policy}/{folder}"))
             }
             (Task::StageBackup(restore), _) => Subject::Backup(restore.request()),
+            (Task::ListBackups { policy }, _) => Subject::BackupListing(policy.clone()),
+            (Task::VerifyBackup { policy, backup }, _) => {
+                Subject::BackupVerification(format!("{policy}/{}", backup.folder))
+            }
+            (
+                Task::ExpireBackups { policy, folder, .. }
+                | Task::EraseBackups { policy, folder, .. },
+                _,
+            ) => Subject::BackupRemoval(format!("{policy}/{folder}")),
+            (Task::Safeguard { occasion, .. }, _) => Subject::Safeguard(occasion.clone()),
+            (Task::FindLatestBackup { .. }, _) => Subject::LatestBackup,
+            (Task::Inherit(_) | Task::RestoreVolumes(_), _) => Subject::Restore,
+            (Task::RestoreNamespace(_), _) => Subject::NamespaceRestore,
+            (Task::ProtectNamespace(_), _) => Subject::Namespace,
             (Task::Keep { uid, .. }, _) => Subject::Kept(uid.clone()),
             (Task::Evict(pod), _) => Subject::Pod(pod.uid.clone()),
             (Task::KeepAddon { addon, .. }, _) => Subject::Addon(addon.name.clone()),

@@ -79,8 +79,22 @@ pub enum Waiting {
     Withdrawing,
     #[error("backing up")]
     BackingUp,
+    #[error("backup {backup} cannot be restored: {cause}")]
+    BackupDamaged { backup: String, cause: String },
+    #[error("taking a backup first, so that this can be undone")]
+    Safeguarding,
+    #[error("taking the cluster's last backup")]
+    LastBackup,
+    #[error("its last backup cannot be taken: {0}")]
+    NoLastBackup(String),
+    #[error("erasing its backups")]
+    Erasing,
+    #[error("its namespace is being deleted, and deletionProtection keeps the Cluster from going")]
+    Protected,
     #[error("restoring a backup")]
     Restoring,
+    #[error("restoring namespace {0}")]
+    RestoringNamespace(String),
     #[error("rotating the certificate authorities")]
     Rotating,
     #[error("its certificates are still from the old authorities")]
@@ -281,6 +295,9 @@ impl Waiting {
                     | Waiting::NoDeviceApi
                     | Waiting::UnknownDriver { .. }
                     | Waiting::CredentialsLost
+                    | Waiting::BackupDamaged { .. }
+                    | Waiting::NoLastBackup(_)
+                    | Waiting::Protected
                     | Waiting::ControlPlaneLost
                     | Waiting::Unconfirmed
                     | Waiting::Superseded

@@ -24,7 +24,9 @@ mod tests;
 mod vsphere;
 
 pub use faults::Result;
-pub use provider::{HostCheck, Hosting, Manager, Order, Provider, RunMode, VolumeStore};
+pub use provider::{
+    HostCheck, Hosting, IfMounted, Manager, Order, Provider, RunMode, VolumeCopy, VolumeStore,
+};
 pub use registration::Context;
 pub use registry::{Registry, first_sites};
 pub use site_store::SiteStore;

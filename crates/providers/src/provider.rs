@@ -9,6 +9,8 @@ use stockman_api::{
     agent::{LogChunk, LogRequest, UserData},
 };
 
+use tempfile::TempPath;
+
 use crate::Result;
 
 /// Everything that is needed to create one Machine's instance.
@@ -73,6 +75,9 @@ pub trait Provider: Send + Sync {
 
     /// Powers on an instance that is stopped.
     async fn start(&self, instance: &Instance) -> Result<()>;
+
+    /// Ends all that runs on the instance, and keeps its disk. Succeeds once it has stopped.
+    async fn stop(&self, instance: &Instance) -> Result<()>;
 
     /// A power cycle, which works on a machine that has hung.
     async fn reboot(&self, instance: &Instance) -> Result<()>;
@@ -139,6 +144,45 @@ pub trait VolumeStore: Send + Sync {
     async fn remove(&self, namespace: &str, name: &str) -> Result<()>;
 
     async fn remove_all(&self, namespace: &str) -> Result<()>;
+
+    /// Makes the place for the volumes of a cluster that has had no machine yet.
+    async fn prepare(&self, namespace: &str) -> Result<()>;
+
+    /// Fails if the cluster's volumes are out of sight.
+    async fn list(&self, namespace: &str) -> Result<Vec<String>>;
+
+    /// Copies a volume as it is at one instant. Its pods' writes wait meanwhile. Returns `None` if
+    /// it has been deleted.
+    async fn copy(&self, namespace: &str, name: &str) -> Result<Option<VolumeCopy>>;
+
+    /// Fails with `NoCapacity` unless volumes of that many bytes would fit.
+    async fn ensure_room(&self, bytes: u64) -> Result<()>;
+
+    /// A file of zeros, to fill and then to [`Self::put`].
+    async fn draft(&self, bytes: u64) -> Result<TempPath>;
+
+    /// Makes the copy the volume of that name, in one step.
+    async fn put(
+        &self,
+        namespace: &str,
+        name: &str,
+        copy: VolumeCopy,
+        if_mounted: IfMounted,
+    ) -> Result<()>;
+}
+
+/// A volume's data in one file, which goes when this is dropped.
+pub struct VolumeCopy {
+    pub file: TempPath,
+    /// Otherwise it is the tar archive of a volume that is a plain folder.
+    pub is_disk_image: bool,
+}
+
+/// What to do about a machine that has mounted a volume which is to be replaced.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum IfMounted {
+    Fail,
+    PowerOff,
 }
 
 /// What the registry holds for each kind of provider, for as long as the manager runs.

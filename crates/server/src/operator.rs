@@ -20,8 +20,9 @@ use stockman_api::{
 use stockman_gateways::{Invitation, NewToken, TokenRequest};
 use stockman_pki::ManagerCredentials;
 use stockman_planner::{
-    AddonChange, AddonRendering, Change, Explanation, Retention, Waiting, explain, explain_pod,
-    forecast, forecast_addons, forecast_retention,
+    AddonChange, AddonRendering, Change, Explanation, Waiting,
+    backups::{Retention, forecast_retention},
+    explain, explain_pod, forecast, forecast_addons,
 };
 use stockman_state::{AddonDryRun, Finding};
 

@@ -26,7 +26,7 @@ pub struct Routes {
 impl Routes {
     pub fn new(backend: Backend, audit_folder: PathBuf) -> Self {
         let gateway = Gateway::start(backend.view.clone(), audit_folder);
-        let console = Console::new(gateway.clone());
+        let console = Console::new(gateway.clone(), backend.operations.clone());
         let for_tenants = |guests| console.routes(guests).merge(gateway.clone().routes());
         let server = Arc::new(Server {
             backend,

@@ -14,6 +14,7 @@ mod objects;
 mod operations;
 mod passes;
 mod readiness;
+mod recovery;
 mod secret_changes;
 mod secrets;
 mod state;
@@ -27,6 +28,9 @@ pub use events::Event;
 pub use images::{ImageStore, LoadedImage};
 pub use operations::{AddonDryRun, Finding, Operations};
 pub use readiness::NotReady;
+pub use recovery::{
+    ClusterDraft, CopyAs, NewCluster, Revivals, VolumeFate, VolumeNote, VolumeQuery,
+};
 pub use secrets::{ClusterSecrets, ExternalCluster};
 pub use state::State;
 pub use view::View;

@@ -120,9 +120,14 @@ impl State {
         if key.kind == Kind::IssuedCredential {
             self.issued_changed.send_replace(());
         }
-        // A kubeconfig ends with its cluster, or with that cluster's authorities.
-        if key.kind == Kind::Cluster && !self.fleet.read().unscoped.issued.is_empty() {
+        // A cluster's backups and kubeconfigs are planned there.
+        if key.kind == Kind::Cluster {
             self.wake_loop(&ScopeKey::Global);
+        }
+        if key.kind == Kind::DeletedCluster
+            && let Some((namespace, _)) = key.name.split_once('.')
+        {
+            self.wake_planner(namespace);
         }
         self.wake_loop(&key.scope);
         let Some(namespace) = key.scope.namespace() else { return };

@@ -3,11 +3,12 @@
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use stockman_api::{
-    Addon, AddonObject, BackupPolicy, Fault, Instance, Machine, Restore, Source, SourceData,
-    Version,
+    Addon, AddonObject, BackupName, BackupPolicy, BackupRef, Fault, Instance, Machine, Source,
+    SourceData, Version,
     agent::{Identity, LogChunk, LogRequest},
 };
-use stockman_backups::BackupName;
+
+use crate::{Revivals, VolumeNote, VolumeQuery};
 
 /// One line of `site check`, or of the plan of `adopt`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,7 +30,7 @@ pub struct AddonDryRun {
 
 /// Requests whose answer a person or an agent waits for, and that need more than the state.
 #[async_trait]
-pub trait Operations: Send + Sync {
+pub trait Operations: Revivals {
     /// Returns this store's instances on every Site, from fresh listings.
     async fn instances(&self) -> Result<Vec<Instance>, Fault>;
 
@@ -60,8 +61,18 @@ pub trait Operations: Send + Sync {
         namespace: Option<&str>,
     ) -> Result<BackupName, Fault>;
 
-    /// Reads the whole backup, and refuses one that is damaged or is not this cluster's.
-    async fn stage_backup(&self, namespace: &str, restore: &Restore) -> Result<(), Fault>;
+    /// Returns how many volumes it holds. Fails if it cannot be restored.
+    async fn verify_backup(&self, source: &BackupRef) -> Result<usize, Fault>;
+
+    /// Returns the name of the cluster that it was taken of, or `None` for the store's.
+    async fn cluster_in_backup(&self, source: &BackupRef) -> Result<Option<String>, Fault>;
+
+    /// Reads the whole backup, and refuses one that is damaged, does not fit, or is not that
+    /// namespace's cluster's. Returns the release that it was taken at.
+    async fn check_restore(&self, namespace: &str, source: &BackupRef) -> Result<Version, Fault>;
+
+    /// Says what a restore would do with each volume.
+    async fn volume_fates(&self, query: &VolumeQuery) -> Result<Vec<VolumeNote>, Fault>;
 
     /// Lets a restored store act.
     async fn confirm_takeover(&self) -> Result<(), Fault>;

@@ -231,7 +231,7 @@ impl State {
     }
 
     /// Has any scope planned again soon, the global one too.
-    pub(crate) fn wake_loop(&self, key: &ScopeKey) {
+    pub fn wake_loop(&self, key: &ScopeKey) {
         if let Some(changes) = self.changes(key) {
             changes.wake_planner();
         }

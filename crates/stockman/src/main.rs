@@ -1,5 +1,6 @@
 //! The `stockman` command.
 
+mod backups;
 mod cli;
 mod commands;
 mod errors;

@@ -20,7 +20,7 @@ pub enum Targets {
     Named(Vec<ObjectKey>),
 }
 
-fn kind(word: &str) -> Result<Kind> {
+pub fn kind(word: &str) -> Result<Kind> {
     let lower = word.to_lowercase();
     // kubectl also takes `machines.machine.openshift.io`.
     let bare = lower.split('.').next().unwrap_or_default();
@@ -49,8 +49,8 @@ pub async fn resolve(session: &Session, selection: &Selection) -> Result<Targets
             return Ok(Targets::Named(manifests.keys()));
         }
         [all] if all == "all" => {
-            // What `get all` prints can be applied again, and a credential cannot.
-            let kinds = Kind::ALL.iter().copied().filter(|kind| *kind != Kind::IssuedCredential);
+            // What `get all` prints can be applied again, and a record cannot.
+            let kinds = Kind::ALL.iter().copied().filter(|kind| !kind.is_record());
             return Ok(Targets::Every(kinds.collect()));
         }
         [kinds] if !kinds.contains('/') => {

@@ -161,13 +161,18 @@ pub async fn until(
                 wait_limit.timeout
             );
         }
-        if session.home.manager().holder()?.is_none() {
-            bail!(
-                "the manager has stopped; see {}, then run `stockman up` to carry on",
-                session.home.manager_log().display()
-            );
-        }
+        ensure_manager_runs(session)?;
         first_look = false;
         tokio::time::sleep(POLL).await;
     }
+}
+
+pub fn ensure_manager_runs(session: &Session) -> Result<()> {
+    if session.home.manager().holder()?.is_none() {
+        bail!(
+            "the manager has stopped; see {}, then run `stockman up` to carry on",
+            session.home.manager_log().display()
+        );
+    }
+    Ok(())
 }

@@ -55,6 +55,9 @@ spec:
       expression: >-
         object.spec.version != oldObject.spec.version && oldObject.?status.?foundation.hasValue() &&
         object.spec.version.matches('^v?[0-9]{1,4}([.][0-9]{1,4}){1,2}$')
+    - name: does-not-undo-an-upgrade-from-its-backup
+      expression: >-
+        !object.metadata.?annotations[?'stockman.dev/restore'].orValue('').contains('.before-upgrade.age')
   variables:
     - {name: asked, expression: "object.spec.version.findAll('[0-9]+').map(n, int(n))"}
     - {name: oldest, expression: "oldObject.status.foundation.version.split('.').map(n, int(n))"}
@@ -135,3 +138,43 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: definitions.stockman.dev}
 spec: {policyName: definitions.stockman.dev, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: deletion-protection.stockman.dev}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [stockman.dev], apiVersions: ["*"], operations: [DELETE], resources: [clusters]}
+  # Detaching ends with the Cluster's deletion, and destroys nothing.
+  matchConditions:
+    - name: is-not-detaching
+      expression: oldObject.metadata.?annotations[?'stockman.dev/detach'].orValue('') != oldObject.metadata.uid
+  validations:
+    - expression: "!oldObject.spec.?deletionProtection.orValue(false) || has(oldObject.metadata.deletionTimestamp)"
+      reason: Forbidden
+      message: "it has spec.deletionProtection; set that to false first"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: deletion-protection.stockman.dev}
+spec: {policyName: deletion-protection.stockman.dev, validationActions: [Deny]}
+---
+# The manager keeps this label on the namespace of each Cluster that has deletionProtection.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: protected-namespaces.stockman.dev}
+spec:
+  matchConstraints:
+    objectSelector: {matchLabels: {stockman.dev/deletion-protection: "true"}}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: ["*"], operations: [DELETE], resources: [namespaces]}
+  validations:
+    - expression: has(oldObject.metadata.deletionTimestamp)
+      reason: Forbidden
+      message: "its Cluster has spec.deletionProtection; set that to false first"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: protected-namespaces.stockman.dev}
+spec: {policyName: protected-namespaces.stockman.dev, validationActions: [Deny]}

@@ -40,6 +40,11 @@ pub async fn wanted(client: &Client) -> Result<u32, Error> {
     Ok(number(records(client).get_opt(RECORD).await?.as_ref(), ASKED))
 }
 
+/// The generation of the managers' keys that their latest leak has called for, or else 1.
+pub async fn after_latest_leak(client: &Client) -> Result<u32, Error> {
+    Ok(number(records(client).get_opt(RECORD).await?.as_ref(), AFTER_LEAK))
+}
+
 /// It comes before any new key is stored. A manager that knows only the first generation would hand
 /// that out again, and no API server could then read its Secrets.
 pub async fn lock_out_earlier_releases(client: &Client) -> Result<(), Error> {
@@ -115,6 +120,15 @@ pub async fn rotate_backup_key(client: &Client) -> Result<Key, Error> {
     let key = crate::secrets::backup_key_in(&secret)?.successor();
     replace_files(client, secret, backup_key_files(&key)).await?;
     Ok(key)
+}
+
+/// Lets the store open the backups of another home. With `leads`, that key encrypts new ones too.
+pub async fn add_backup_key(client: &Client, other: &Key, leads: bool) -> Result<(), Error> {
+    let secret = system_secrets(client).get(BACKUP_KEY).await?;
+    let own = crate::secrets::backup_key_in(&secret)?;
+    let key = if leads { other.including(&own) } else { own.including(other) };
+    replace_files(client, secret, backup_key_files(&key)).await?;
+    Ok(())
 }
 
 pub(crate) fn backup_key_files(key: &Key) -> Files {

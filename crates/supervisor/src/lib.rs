@@ -12,4 +12,5 @@ mod supervisor;
 
 pub use component::Component;
 pub use presence::Presence;
+pub use process::spawn_attached;
 pub use supervisor::Supervisor;

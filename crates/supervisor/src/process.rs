@@ -130,3 +130,22 @@ pub fn spawn(
         .spawn()?;
     Handle::open(child.id().cast_signed())?.ok_or_else(|| io::ErrorKind::NotFound.into())
 }
+
+/// Starts a program that no supervisor looks after. It ends when the child is dropped, and when the
+/// calling thread ends, however that happens.
+pub fn spawn_attached(
+    programs: &Path,
+    component: &Component,
+    log: File,
+) -> io::Result<tokio::process::Child> {
+    let mut command = tokio::process::Command::new(programs.join(component.name));
+    command.args(&component.args).env_clear().current_dir("/").kill_on_drop(true);
+    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    // SAFETY: The closure makes one system call, and neither allocates nor takes a lock.
+    #[allow(unsafe_code)]
+    unsafe {
+        command
+            .pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?));
+    }
+    command.spawn()
+}

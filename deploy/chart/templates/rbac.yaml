@@ -1,7 +1,7 @@
 {{- if ne .Release.Namespace "stockman-system" }}
 {{- fail "install it with --namespace stockman-system" }}
 {{- end }}
-{{- $own := list "sites" "clusters" "nodepools" "backuppolicies" "tenants" "resourceclasses" "resourceclassparameters" "issuedcredentials" }}
+{{- $own := list "sites" "clusters" "nodepools" "backuppolicies" "tenants" "resourceclasses" "resourceclassparameters" "issuedcredentials" "deletedclusters" }}
 {{- $machine := list "machines" "machinesets" "machinehealthchecks" "controlplanemachinesets" }}
 {{- $kinds := dict "stockman.dev" $own "machine.openshift.io" $machine "autoscaling.openshift.io" (list "machineautoscalers") }}
 apiVersion: v1
@@ -26,7 +26,7 @@ rules:
   {{- end }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [control-plane-sets.stockman.dev, definitions.stockman.dev, machine-hooks.stockman.dev, upgrades.stockman.dev]
+    resourceNames: [control-plane-sets.stockman.dev, definitions.stockman.dev, deletion-protection.stockman.dev, machine-hooks.stockman.dev, protected-namespaces.stockman.dev, upgrades.stockman.dev]
     verbs: [create, patch]
   # Each cluster's keys, and what its settings name, are in its own namespace.
   - apiGroups: [""]
@@ -34,11 +34,11 @@ rules:
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, watch]
-  # A tenant's empty namespace is removed.
+    verbs: [get, list, watch, create]
+  # A protected Cluster's namespace is labelled, and a tenant's empty one is removed.
   - apiGroups: [""]
     resources: [namespaces]
-    verbs: [get, list, create{{ if .Values.tenants.enabled }}, delete{{ end }}]
+    verbs: [get, list, watch, create, patch{{ if .Values.tenants.enabled }}, delete{{ end }}]
   {{- with .Values.extraRules }}
   {{- toYaml . | nindent 2 }}
   {{- end }}

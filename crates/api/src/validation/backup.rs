@@ -3,12 +3,24 @@
 use jiff::SignedDuration;
 
 use super::{Problem, names, plain_url};
-use crate::BackupPolicy;
+use crate::{BackupPolicy, Period};
 
-/// The time between backups, if they are scheduled.
-pub fn backup_policy(policy: &BackupPolicy) -> Result<Option<SignedDuration>, Problem> {
+/// A policy's times. One that is `None` is turned off.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BackupSchedule {
+    pub every: Option<SignedDuration>,
+    pub keep_for: SignedDuration,
+    pub verify_every: Option<SignedDuration>,
+}
+
+pub fn backup_policy(policy: &BackupPolicy) -> Result<BackupSchedule, Problem> {
     let spec = &policy.spec;
     match (&spec.directory, &spec.s3) {
+        (None, None) if policy.is_homes() => {}
+        _ if policy.is_homes() => {
+            let fix = "this is the home's own policy; give yours another name";
+            return Err(Problem::new("spec.home", fix));
+        }
         (Some(directory), None) if directory.starts_with('/') => {}
         (Some(_), None) => {
             return Err(Problem::new("spec.directory", "it is relative; write an absolute path"));
@@ -29,9 +41,23 @@ pub fn backup_policy(policy: &BackupPolicy) -> Result<Option<SignedDuration>, Pr
         _ => return Err(Problem::new("spec", "set one of directory and s3")),
     }
     names::distinct("spec.namespaces", spec.namespaces.iter())?;
-    let every = spec.every.length("spec.every")?;
-    if !every.is_zero() && every < SignedDuration::from_secs(10) {
-        return Err(Problem::new("spec.every", "it is too short; write 10s or more, or \"0\""));
+    let every = interval("spec.every", &spec.every)?;
+    let keep_for = match &spec.keep_for {
+        Some(period) => period.length("spec.keepFor")?,
+        None => every.unwrap_or_default().saturating_mul(spec.keep.try_into().unwrap_or(i32::MAX)),
+    };
+    let verify_every = spec.verify_every.clone().unwrap_or("24h".into());
+    Ok(BackupSchedule {
+        every,
+        keep_for,
+        verify_every: interval("spec.verifyEvery", &verify_every)?,
+    })
+}
+
+fn interval(field: &str, period: &Period) -> Result<Option<SignedDuration>, Problem> {
+    let length = period.length(field)?;
+    if !length.is_zero() && length < SignedDuration::from_secs(10) {
+        return Err(Problem::new(field, "it is too short; write 10s or more, or \"0\""));
     }
-    Ok(Some(every).filter(|every| !every.is_zero()))
+    Ok(Some(length).filter(|length| !length.is_zero()))
 }

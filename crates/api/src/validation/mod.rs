@@ -25,7 +25,7 @@ pub use access::{oidc, tenant, user_name};
 pub use addons::addon;
 pub use admin_users::{MOST_ADMIN_USERS, admin_user, admin_users};
 pub use autoscaling::{autoscaling, machine_autoscaler, set_bounds};
-pub use backup::backup_policy;
+pub use backup::{BackupSchedule, backup_policy};
 pub use cluster::{
     ClusterLayout, cluster, control_plane_site, control_plane_type, room_for_cluster,
 };

@@ -2,6 +2,7 @@
 
 use std::{io::Write, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::{
     MultipartUpload, ObjectStoreExt, RetryConfig, StaticCredentialProvider,
@@ -85,8 +86,8 @@ impl Bucket {
             .map_err(|error| unusable("spec.s3.prefix", error))
     }
 
-    /// The names, without the prefix, that begin with `start`.
-    pub async fn list(&self, start: &str) -> Result<Vec<String>> {
+    /// The names, without the prefix, that begin with `start`, each with its object's size.
+    pub async fn list(&self, start: &str) -> Result<Vec<(String, u64)>> {
         let prefix = format!("{}{start}", self.prefix);
         let mut names = Vec::new();
         let mut page_token = None;
@@ -96,7 +97,7 @@ impl Bucket {
                 within(REQUEST_TIMEOUT, self.store.list_paginated(Some(&prefix), options)).await?;
             for object in page.result.objects {
                 if let Some(name) = object.location.as_ref().strip_prefix(&self.prefix) {
-                    names.push(name.to_owned());
+                    names.push((name.to_owned(), object.size));
                 }
             }
             page_token = page.page_token.filter(|token| !token.is_empty());
@@ -106,13 +107,17 @@ impl Bucket {
         }
     }
 
+    pub async fn write(&self, name: &str, content: Bytes) -> Result<()> {
+        within(UPLOAD_TIMEOUT, self.store.put(&self.path(name)?, content.into())).await.map(drop)
+    }
+
     /// The object appears whole or not at all.
     pub async fn put(&self, name: &str, file: &std::path::Path) -> Result<()> {
         let path = self.path(name)?;
         let mut file = File::from_std(fs_err::File::open(file)?.into());
         let first = read_part(&mut file).await?;
         if first.len() < PART_BYTES {
-            return within(UPLOAD_TIMEOUT, self.store.put(&path, first.into())).await.map(drop);
+            return self.write(name, first.into()).await;
         }
         let upload = within(REQUEST_TIMEOUT, self.store.put_multipart(&path)).await?;
         let mut guard = AbortOnDrop(None);
@@ -137,7 +142,7 @@ impl Bucket {
     /// Succeeds if the object is already gone.
     pub async fn delete(&self, name: &str) -> Result<()> {
         match within(REQUEST_TIMEOUT, self.store.delete(&self.path(name)?)).await {
-            Err(Error::Refused(refusal)) if refusal.code.as_deref() == Some("NoSuchKey") => Ok(()),
+            Err(error) if error.is_absence() => Ok(()),
             result => result,
         }
     }

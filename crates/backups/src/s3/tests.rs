@@ -8,12 +8,13 @@ use object_store::client::{
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use stockman_api::BackupName;
 use stockman_pki::Files;
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::bucket::{Bucket, PART_BYTES};
-use crate::{BackupName, Error, Key, Origin, Repository, seal};
+use crate::{Error, Key, Origin, Repository, seal};
 
 #[derive(Clone, Copy, Debug)]
 enum Failure {
@@ -212,7 +213,7 @@ async fn a_listing_has_every_page_and_is_not_stopped_by_the_objects_of_others() 
         server.0.lock().objects.insert(format!("/base/backups/{key}"), Vec::new());
     }
     let bucket = server.bucket(json!({ "prefix": "p" }));
-    assert_eq!(bucket.list("a").await.unwrap(), ["a.1/1.age", "a.2/1.age"]);
+    assert_eq!(bucket.list("a").await.unwrap(), [("a.1/1.age".into(), 1), ("a.2/1.age".into(), 1)]);
 }
 
 #[tokio::test]
@@ -295,12 +296,12 @@ async fn a_repository_in_a_bucket_stores_lists_opens_and_removes_a_backup() {
     let (snapshot, content) = file_of(100);
     let sealed = NamedTempFile::new().unwrap();
     let origin = Origin::Store { credentials: Files::new(), home: json!({}) };
-    seal(&key, &origin, snapshot.path(), sealed.as_file()).unwrap();
+    seal(&key, &origin, snapshot.path(), None, sealed.as_file()).unwrap();
 
     repository.add(&name, sealed.path()).await.unwrap();
     assert_eq!(repository.list("store.").await.unwrap(), std::slice::from_ref(&name));
     let scratch = tempfile::tempdir().unwrap();
-    let (_, opened) = repository.open(&name, &key, scratch.path()).await.unwrap();
+    let opened = repository.open(&name, &key, scratch.path()).await.unwrap().snapshot;
     assert_eq!(std::fs::read(opened).unwrap(), content);
     repository.remove(&name).await.unwrap();
     assert_eq!(repository.list("").await.unwrap(), []);

@@ -27,6 +27,17 @@ pub async fn create(
     cluster: &str,
     uid: &ClusterUid,
 ) -> Result<(), Fault> {
+    store(context, namespace, uid, ClusterCredentials::generate(cluster).map_err(Fault::transient)?)
+        .await
+}
+
+/// Any that are stored already stay, since a machine may have been given them.
+pub async fn store(
+    context: &Context,
+    namespace: &str,
+    uid: &ClusterUid,
+    credentials: ClusterCredentials,
+) -> Result<(), Fault> {
     let secrets = Api::<Secret>::namespaced(context.store.clone(), namespace);
     let secret = Secret {
         metadata: ObjectMeta {
@@ -36,12 +47,16 @@ pub async fn create(
             finalizers: Some(vec![keys::FINALIZER.to_owned()]),
             ..ObjectMeta::default()
         },
-        string_data: Some(
-            ClusterCredentials::generate(cluster).map_err(Fault::transient)?.to_files(),
-        ),
+        string_data: Some(credentials.to_files()),
         ..Secret::default()
     };
-    stored(context, &secrets.create(&PostParams::default(), &secret).await.map_err(request_fault)?);
+    let created = match secrets.create(&PostParams::default(), &secret).await {
+        Err(kube::Error::Api(status)) if status.code == 409 => {
+            secrets.get(&credentials_secret_name(uid)).await
+        }
+        other => other,
+    };
+    stored(context, &created.map_err(request_fault)?);
     Ok(())
 }
 

@@ -85,6 +85,7 @@ pub async fn switch(
     let provider = context.provider(site).await?;
     match switch {
         Switch::Start => provider.start(instance).await,
+        Switch::Stop => provider.stop(instance).await,
         Switch::Reboot => provider.reboot(instance).await,
         Switch::Delete => provider.delete(instance).await,
         Switch::Release => provider.release(instance).await,

@@ -12,6 +12,7 @@ mod issuers;
 mod managed_objects;
 mod nodes;
 pub mod programs;
+mod protection;
 mod remediation;
 mod runtime;
 pub mod store_issuers;

@@ -20,12 +20,12 @@ fn fault(error: Error) -> Fault {
     Fault::new(kind, error.to_string())
 }
 
+pub fn catalogue(context: &Context) -> Result<Catalogue, Error> {
+    Catalogue::load(&context.settings.catalogue_file, Distribution::of(&context.settings.cache))
+}
+
 pub async fn fetch(context: &Arc<Context>, version: Version) -> Result<(), Fault> {
-    let catalogue = Catalogue::load(
-        &context.settings.catalogue_file,
-        Distribution::of(&context.settings.cache),
-    )
-    .map_err(fault)?;
+    let catalogue = catalogue(context).map_err(fault)?;
     let programs = Programs::fetch(&context.settings.cache, &catalogue, version, &|_, _, _| {})
         .await
         .map_err(fault)?;

@@ -3,12 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use stockman_api::{Fault, OwnerTags, ScopeKey};
+use stockman_api::{BackupRef, Fault, OwnerTags, ScopeKey};
 use stockman_planner::Task;
 
 use super::{
-    addons, addresses, agent_log, backups, core_addons, credentials, instances, issuers,
-    managed_objects, programs, remediation, volumes,
+    addons, addresses, agent_log,
+    backups::{destinations, inputs, namespace_restore, new_cluster, restore, take, verify},
+    core_addons, credentials, instances, issuers, managed_objects, programs, protection,
+    remediation, volumes,
 };
 use crate::{context::Context, external};
 
@@ -22,16 +24,31 @@ pub async fn limited<T>(request: impl Future<Output = Result<T, Fault>>) -> Resu
 
 pub async fn perform(context: &Arc<Context>, scope: &ScopeKey, task: Task) -> Result<(), Fault> {
     context.settings.leadership.check()?;
+    let named = |policy: &str| destinations::policy(context, policy);
     match task {
         Task::BackUp { policy, folder, namespace, fingerprint } => {
-            backups::take_scheduled(context, &policy, folder, namespace, fingerprint).await
+            let order = take::Order { policy: named(&policy)?, folder, namespace, before: None };
+            take::scheduled(context, order, fingerprint).await
+        }
+        Task::ListBackups { policy } => {
+            destinations::list(context, &named(&policy)?).await.map(drop)
+        }
+        Task::VerifyBackup { policy, backup } => {
+            let _turn = context.backup_turns.take_turn().await;
+            verify::verify(context, &BackupRef::new(&policy, &backup)).await.map(drop)
+        }
+        Task::ExpireBackups { policy, folder, backups } => {
+            destinations::expire(context, &named(&policy)?, &folder, &backups).await
+        }
+        Task::EraseBackups { policy, folder, uid } => {
+            destinations::erase(context, &named(&policy)?, folder, uid).await
         }
         Task::TakeOverServer { machine, cluster, site, provider_id } => {
             let owner = OwnerTags { store: context.identity.clone(), cluster, machine };
             instances::take_over(context, &site, &provider_id, &owner).await
         }
         Task::ListCredentials { policy, standing } => {
-            limited(backups::list_credentials(context, &policy, standing)).await
+            limited(destinations::list_credentials(context, &named(&policy)?, standing)).await
         }
         Task::FetchPrograms(version) => programs::fetch(context, version).await,
         Task::MarkUnreadable { key, condition } => {
@@ -50,7 +67,21 @@ async fn perform_in_cluster(
     task: Task,
 ) -> Result<(), Fault> {
     match task {
-        Task::StageBackup(restore) => backups::stage(context, namespace, &restore).await,
+        Task::Safeguard { uid, occasion, policies } => {
+            take::safeguard(context, namespace, uid, occasion, &policies).await
+        }
+        Task::FindLatestBackup { policies } => {
+            take::find_latest(context, namespace, &policies).await
+        }
+        Task::Inherit(asked) => new_cluster::inherit(context, namespace, &asked).await,
+        Task::StageBackup(asked) => restore::stage(context, namespace, &asked).await,
+        Task::RestoreVolumes(begun) => restore::put_volumes(context, namespace, &begun).await,
+        Task::RestoreNamespace(begun) => {
+            namespace_restore::perform(context, namespace, begun).await
+        }
+        Task::ProtectNamespace(wanted) => {
+            limited(protection::set(context, namespace, wanted)).await
+        }
         Task::RotateAuthorities { cluster, uid, from, generation } => {
             limited(credentials::rotate(context, namespace, &cluster, &uid, from, generation)).await
         }
@@ -82,7 +113,8 @@ async fn perform_in_cluster(
             if with_volumes {
                 context.settings.providers.remove_all_volumes(namespace).await?;
             }
-            limited(credentials::delete(context, namespace, &uid)).await
+            limited(credentials::delete(context, namespace, &uid)).await?;
+            inputs::forget(context, namespace, &uid).await
         }
         Task::ReadKubeconfig { uid, secret } => {
             limited(external::read(context, namespace, &uid, &secret)).await.map(drop)

@@ -12,7 +12,7 @@ use kube::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use stockman_api::{Fault, keys, quantity};
+use stockman_api::{Cluster, Fault, keys, quantity};
 use stockman_planner::Claim;
 use stockman_providers::VolumeStore;
 use stockman_store::{ignore_conflict, ignore_not_found, request_fault};
@@ -58,6 +58,17 @@ async fn volume_store(context: &Context, namespace: &str) -> Result<Arc<dyn Volu
     let site = context.cluster(namespace)?.spec.site;
     let volumes = context.provider(&site).await?.volumes();
     volumes.ok_or_else(|| Fault::invalid(format!("Site {site} provides no volumes")))
+}
+
+/// Returns `None` if Stockman provides no volumes to that cluster.
+pub async fn provided_to(
+    context: &Context,
+    cluster: &Cluster,
+) -> Result<Option<Arc<dyn VolumeStore>>, Fault> {
+    if !context.site(&cluster.spec.site)?.capabilities().provides_volumes_and_load_balancers {
+        return Ok(None);
+    }
+    Ok(context.provider(&cluster.spec.site).await?.volumes())
 }
 
 pub async fn provide(context: &Context, namespace: &str, claim: &Claim) -> Result<(), Fault> {

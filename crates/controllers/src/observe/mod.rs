@@ -7,6 +7,7 @@ pub mod credentials;
 pub mod demand;
 pub mod inventory;
 mod mirror;
+pub mod namespaces;
 pub mod nodes;
 pub mod objects;
 pub mod sources;

@@ -4,20 +4,35 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use stockman_api::{
-    AddonObject, BackupPolicy, Fault, Instance, Machine, Restore,
+    AddonObject, BackupName, BackupPolicy, BackupRef, Fault, Instance, Machine, Version,
     agent::{Identity, LogChunk, LogRequest},
 };
-use stockman_backups::BackupName;
-use stockman_state::{AddonDryRun, Finding, Operations};
+use stockman_state::{
+    AddonDryRun, ClusterDraft, Finding, NewCluster, Operations, Revivals, VolumeNote, VolumeQuery,
+};
 
 use super::{sites, takeover};
 use crate::{
-    act::{addons, backups},
+    act::{
+        addons,
+        backups::{destinations, new_cluster, restore, take, verify, volume_fates},
+    },
     context::Context,
     external,
 };
 
 pub struct ControllerOperations(pub Arc<Context>);
+
+#[async_trait]
+impl Revivals for ControllerOperations {
+    async fn draft_cluster(&self, asked: &NewCluster) -> Result<ClusterDraft, Fault> {
+        new_cluster::draft(&self.0, asked).await
+    }
+
+    async fn create_from_backup(&self, asked: &NewCluster) -> Result<(), Fault> {
+        new_cluster::create(&self.0, asked).await
+    }
+}
 
 #[async_trait]
 impl Operations for ControllerOperations {
@@ -48,7 +63,7 @@ impl Operations for ControllerOperations {
     }
 
     async fn list_backups(&self, policy: &BackupPolicy) -> Result<Vec<BackupName>, Fault> {
-        backups::list(&self.0, policy).await
+        destinations::list(&self.0, policy).await
     }
 
     async fn back_up(
@@ -57,11 +72,25 @@ impl Operations for ControllerOperations {
         folder: String,
         namespace: Option<&str>,
     ) -> Result<BackupName, Fault> {
-        backups::take(&self.0, policy, folder, namespace).await
+        let namespace = namespace.map(str::to_owned);
+        let order = take::Order { policy: policy.clone(), folder, namespace, before: None };
+        Ok(take::take(&self.0, order).await?.0)
     }
 
-    async fn stage_backup(&self, namespace: &str, restore: &Restore) -> Result<(), Fault> {
-        backups::stage(&self.0, namespace, restore).await
+    async fn verify_backup(&self, source: &BackupRef) -> Result<usize, Fault> {
+        verify::verify(&self.0, source).await?.map_err(Fault::invalid)
+    }
+
+    async fn cluster_in_backup(&self, source: &BackupRef) -> Result<Option<String>, Fault> {
+        restore::cluster_in(&self.0, source).await
+    }
+
+    async fn check_restore(&self, namespace: &str, source: &BackupRef) -> Result<Version, Fault> {
+        restore::check(&self.0, namespace, source).await
+    }
+
+    async fn volume_fates(&self, query: &VolumeQuery) -> Result<Vec<VolumeNote>, Fault> {
+        volume_fates::list(&self.0, query).await
     }
 
     async fn confirm_takeover(&self) -> Result<(), Fault> {

@@ -49,8 +49,13 @@ pub async fn attempt(world: &impl World, key: &ScopeKey, task: Task) -> bool {
     let (subject, step) = (task.subject(), task.step());
     let object = match &task {
         Task::ChangeMembers { change, .. } => format!("etcd: {change:?}"),
-        Task::BackUp { folder, .. } => folder.clone(),
-        Task::ListCredentials { policy, .. } => format!("backuppolicy/{policy}"),
+        Task::BackUp { folder, .. }
+        | Task::ExpireBackups { folder, .. }
+        | Task::EraseBackups { folder, .. } => folder.clone(),
+        Task::VerifyBackup { backup, .. } => backup.to_string(),
+        Task::ListCredentials { policy, .. } | Task::ListBackups { policy } => {
+            format!("backuppolicy/{policy}")
+        }
         Task::DiscardAddonObject(object) => object.to_string(),
         Task::MarkUnreadable { key, .. } => key.to_string(),
         Task::Evict(pod) => format!("pod/{}/{}", pod.namespace, pod.name),
@@ -61,6 +66,7 @@ pub async fn attempt(world: &impl World, key: &ScopeKey, task: Task) -> bool {
     let routine = matches!(
         task,
         Task::ListPods { .. }
+            | Task::ListBackups { .. }
             | Task::Keep { .. }
             | Task::PruneIssuers { .. }
             | Task::KeepAddon { .. }
@@ -96,6 +102,14 @@ async fn perform(world: &impl World, key: &ScopeKey, task: Task) -> Result<(), F
         Task::LookUpInstance { machine, site } => look_up(world, &site, &machine).await,
         Task::StartInstance { site, instance } => {
             switch(world, &site, &instance, Switch::Start).await
+        }
+        Task::StopInstance { site, instance } => {
+            switch(world, &site, &instance, Switch::Stop).await?;
+            let machine = instance.owner.machine;
+            world
+                .state()
+                .update_scope(&machine.namespace, |scope| scope.stopped.insert(machine.uid));
+            Ok(())
         }
         Task::RebootInstance { site, instance } => reboot(world, &site, &instance).await,
         Task::DeleteInstance { site, instance } => {

@@ -11,6 +11,7 @@ use stockman_state::{Event, State};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Switch {
     Start,
+    Stop,
     Reboot,
     Delete,
     /// Into the present epoch of the store.

@@ -37,6 +37,8 @@ pub fn settings(home: &Path, provider: &SimulatedProvider) -> Settings {
         leadership: Default::default(),
         embedded: None,
         scratch: home.into(),
+        home_backups: home.join("home-backups"),
+        network: "10.9.0.0/20".parse().unwrap(),
         catalogue_file,
         cache: Cache::new(home.join("cache")),
         images: Arc::new(ImageStore::new(home.join("images"))),

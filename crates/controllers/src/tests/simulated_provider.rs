@@ -1,6 +1,6 @@
 //! A provider in memory that notes what it is asked to change.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -9,13 +9,16 @@ use stockman_api::{
     agent::{LogChunk, LogRequest},
 };
 use stockman_fixtures::objects::instance;
-use stockman_providers::{Order, Provider, Result, VolumeStore};
+use stockman_providers::{IfMounted, Order, Provider, Result, VolumeCopy, VolumeStore};
+use tempfile::{NamedTempFile, TempPath};
 
 #[derive(Clone, Default)]
 pub struct SimulatedProvider {
     pub instances: Arc<Mutex<Vec<Instance>>>,
     pub orders: Arc<Mutex<Vec<Order>>>,
     pub outage: Arc<Mutex<Option<Fault>>>,
+    /// Their data, by name.
+    pub volumes: Arc<Mutex<BTreeMap<String, Vec<u8>>>>,
     calls: Arc<Mutex<Vec<String>>>,
 }
 
@@ -37,7 +40,7 @@ impl Provider for SimulatedProvider {
     }
 
     async fn look_up(&self, machine: &MachineId) -> Result<Vec<Instance>> {
-        let mut found = self.list().await?;
+        let mut found = Provider::list(self).await?;
         found.retain(|instance| instance.owner.machine == *machine);
         Ok(found)
     }
@@ -51,6 +54,10 @@ impl Provider for SimulatedProvider {
 
     async fn start(&self, instance: &Instance) -> Result<()> {
         self.call(format!("start {}", instance.owner.machine.name))
+    }
+
+    async fn stop(&self, instance: &Instance) -> Result<()> {
+        self.call(format!("stop {}", instance.owner.machine.name))
     }
 
     async fn reboot(&self, instance: &Instance) -> Result<()> {
@@ -92,5 +99,34 @@ impl VolumeStore for SimulatedProvider {
 
     async fn remove_all(&self, namespace: &str) -> Result<()> {
         self.call(format!("remove {namespace}/*"))
+    }
+
+    async fn prepare(&self, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    async fn list(&self, _: &str) -> Result<Vec<String>> {
+        Ok(self.volumes.lock().keys().cloned().collect())
+    }
+
+    async fn copy(&self, _: &str, name: &str) -> Result<Option<VolumeCopy>> {
+        let file = self.draft(0).await?;
+        std::fs::write(&file, &self.volumes.lock()[name]).unwrap();
+        Ok(Some(VolumeCopy { file, is_disk_image: true }))
+    }
+
+    async fn ensure_room(&self, _: u64) -> Result<()> {
+        self.outage.lock().clone().map_or(Ok(()), Err)
+    }
+
+    async fn draft(&self, bytes: u64) -> Result<TempPath> {
+        let file = NamedTempFile::new().unwrap();
+        file.as_file().set_len(bytes).unwrap();
+        Ok(file.into_temp_path())
+    }
+
+    async fn put(&self, _: &str, name: &str, copy: VolumeCopy, _: IfMounted) -> Result<()> {
+        self.volumes.lock().insert(name.to_owned(), std::fs::read(&copy.file).unwrap());
+        Ok(())
     }
 }

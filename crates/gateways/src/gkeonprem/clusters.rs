@@ -200,6 +200,7 @@ pub async fn delete(request: &Request, name: &str) -> Result<Operation> {
                     Cause::WrongState.with("it has node pools; delete them first, or set force")
                 );
             }
+            crate::model::ensure_unprotected(cluster)?;
             if !request.validate_only {
                 gateway.delete(cluster, cluster).await?;
             }

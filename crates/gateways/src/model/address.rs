@@ -3,11 +3,11 @@
 
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
+pub use stockman_api::keys::API_LABEL;
 use stockman_api::{
     Cluster, ClusterSpec, Digest, NodePool, NodePoolSpec, StringMap, keys, validation,
 };
 
-pub const API_LABEL: &str = "stockman.dev/api";
 const NAME: &str = "stockman.dev/name";
 const WORKSPACE: &str = "stockman.dev/workspace";
 

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use serde_json::json;
-use stockman_api::{Cluster, NodePool, Quota, Range, validation};
+use stockman_api::{Cluster, DeletedCluster, NodePool, Quota, Range, keys, validation};
 
 use super::{Offer, Stored, TenantRecord};
 use crate::{
@@ -11,6 +11,7 @@ use crate::{
 };
 
 const MOST_POOLS: usize = 500;
+const DEFAULT_DELETED_MIB: u32 = 10_240;
 const MIB: u64 = 1 << 20;
 
 /// What quotas count.
@@ -128,6 +129,34 @@ impl Call {
     /// For a new cluster and its first pool together, so that neither is made without the other.
     pub async fn check_quota_for(&self, cluster: &Cluster, pool: &NodePool) -> Result<()> {
         self.check_quota(Usage::of_cluster(cluster, &self.offer).plus(Usage::of_pool(pool))).await
+    }
+
+    /// A deleted cluster that comes back is held to all that a new one is, and frees what it had kept.
+    pub async fn check_revival(&self, cluster: &Cluster, pools: &[NodePool]) -> Result<()> {
+        self.check_admission(cluster)?;
+        let usage = pools
+            .iter()
+            .map(Usage::of_pool)
+            .fold(Usage::of_cluster(cluster, &self.offer), Usage::plus);
+        self.check_quota(usage).await
+    }
+
+    /// A deletion is never refused for this. The tenant's next cluster is.
+    pub(super) fn check_what_is_kept(&self) -> Result<()> {
+        let Some(tenant) = self.caller.tenant() else { return Ok(()) };
+        let most = tenant.spec.quota.deleted_mib.unwrap_or(DEFAULT_DELETED_MIB);
+        let (name, fleet) = (tenant.name_any(), self.gateway.view.unscoped());
+        let is_tenants =
+            |record: &&DeletedCluster| record.spec.labels.get(keys::TENANT_LABEL) == Some(&name);
+        let kept =
+            fleet.deleted.values().filter(is_tenants).filter(|record| record.is_restorable());
+        let has: u64 = kept.map(|record| u64::from(record.spec.size_mib.max(1))).sum();
+        if has > most.into() {
+            return Err(Cause::OverQuota.with(format!(
+                "this is past the tenant's quota of {most} MiB of deleted clusters' backups: it has {has}; purge one in the console, or the operator can raise quota.deletedMiB"
+            )));
+        }
+        Ok(())
     }
 
     pub(crate) async fn check_quota_for_record<R: TenantRecord>(

@@ -35,6 +35,16 @@ fn users_part(object: &impl Stored) -> (StringMap, StringMap) {
     (object.labels().clone(), object.annotations().clone())
 }
 
+/// The store would refuse too, in words that are an operator's.
+pub(crate) fn ensure_unprotected(cluster: &Cluster) -> Result<()> {
+    if cluster.spec.deletion_protection && !cluster.is_deleting() {
+        let name = outside_name(cluster);
+        return Err(Cause::WrongState
+            .with(format!("the operator has protected cluster {name:?} from deletion")));
+    }
+    Ok(())
+}
+
 impl Gateway {
     pub fn api<K: Stored>(&self, namespace: &str) -> Api<K> {
         Api::namespaced(self.view.store.clone(), namespace)
@@ -87,6 +97,9 @@ impl Gateway {
 
     /// `object` is `cluster`, or one of its pools.
     pub(crate) async fn delete<K: Stored>(&self, cluster: &Cluster, object: &K) -> Result<()> {
+        if object.uid() == cluster.uid() {
+            ensure_unprotected(cluster)?;
+        }
         let only = Preconditions { uid: object.uid(), resource_version: None };
         let params = DeleteParams::background().preconditions(only);
         let api = self.api::<K>(&object.namespace().unwrap_or_default());
@@ -180,6 +193,7 @@ impl Call {
         if before.is_none() {
             self.check_admission(&after)?;
             self.check_fleet_has_room()?;
+            self.check_what_is_kept()?;
         }
         let usage = |cluster| Usage::of_cluster(cluster, &self.offer);
         self.check_quota(usage(&after).beyond(before.map(usage))).await?;

@@ -19,7 +19,7 @@ use crate::{
     audit::Change,
     failure::{Cause, Failure, Result},
     gateway::Gateway,
-    model::{Address, Stamp, TenantRecord, Write},
+    model::{Address, Stamp, TenantRecord, Write, ensure_unprotected},
 };
 
 /// The longest that a cluster's path can hold.
@@ -139,6 +139,7 @@ pub async fn one(place: &Place<'_>, name: &str) -> Result<Response> {
     }
     if !workspace.is_unfinished() {
         request.check(Some(workspace.stamp))?;
+        workspace.clusters(&clusters).into_iter().try_for_each(ensure_unprotected)?;
         workspace.stamp = Stamp::after(Some(workspace.stamp));
         workspace.stamp.deleted = Some(workspace.stamp.modified);
         gateway.put_record(&workspace).await?;

@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use kube::ResourceExt;
 use stockman_api::{
-    Cluster, ClusterStatus, Digest, Endpoint, Foundation, Site, Subnet,
+    Cluster, ClusterStatus, Digest, Endpoint, Foundation, Subnet,
     validation::{self, Problem},
 };
 
-use crate::{Waiting, pass::Pass, tenancy};
+use crate::{Waiting, facts, pass::Pass, tenancy};
 
 /// The stored foundation. When there is none, drafts one and waits for it to be stored.
 pub fn stored_or_draft<'c>(
@@ -25,11 +25,28 @@ pub fn stored_or_draft<'c>(
                 .endpoint
                 .iter()
                 .filter_map(Endpoint::virtual_address)
-                .all(|address| !taken_addresses(pass, cluster).contains(&address)))
+                .all(|address| !facts::taken_addresses(pass.snapshot, cluster).contains(&address)))
     {
         return Ok(foundation);
     }
 
+    let drafted = draft(pass, cluster, None)?;
+    status.endpoint = drafted.endpoint.as_ref().map(Endpoint::url);
+    status.foundation = Some(match cluster.foundation() {
+        Some(settled) if cluster.restore().is_some() => {
+            Foundation { endpoint: drafted.endpoint, ..settled.clone() }
+        }
+        _ => drafted,
+    });
+    Err(Waiting::Preparing)
+}
+
+/// The endpoint gets the `former` address if that is free, and one that the Site keeps for endpoints.
+pub fn draft(
+    pass: &Pass<'_>,
+    cluster: &Cluster,
+    former: Option<Ipv4Addr>,
+) -> Result<Foundation, Waiting> {
     if cluster.foundation().is_none() {
         let all = pass.snapshot.scopes.values().filter_map(|scope| scope.cluster()?.foundation());
         validation::room_for_cluster(all.count())?;
@@ -49,7 +66,7 @@ pub fn stored_or_draft<'c>(
         if let Some((host, port)) = layout.supplied_endpoint.clone() {
             return Ok(at(host, port, true));
         }
-        let taken = taken_addresses(pass, cluster);
+        let taken = facts::taken_addresses(pass.snapshot, cluster);
         if let Some(wanted) = cluster.spec.control_plane.virtual_address {
             let clash = Problem::new(
                 "spec.controlPlane.virtualAddress",
@@ -61,32 +78,34 @@ pub fn stored_or_draft<'c>(
                 Ok(at(wanted.to_string(), Endpoint::PORT, false))
             };
         }
-        let address =
-            free_address(subnet, cluster.cluster_uid().as_str(), &taken).ok_or_else(|| {
-                let message =
-                    format!("Site {site} has no endpoint address left in subnet {}", subnet.name);
-                Problem::new("spec.site", format!("{message}; widen its `endpoints`"))
-            })?;
+        let is_usable = |address: &Ipv4Addr| {
+            !taken.contains(address)
+                && subnet.endpoints.is_some_and(|range| range.contains(address))
+        };
+        let any_free = || free_address(pass, subnet, cluster.cluster_uid().as_str(), &taken);
+        let address = former.filter(is_usable).or_else(any_free).ok_or_else(|| {
+            let message =
+                format!("Site {site} has no endpoint address left in subnet {}", subnet.name);
+            Problem::new("spec.site", format!("{message}; widen its `endpoints`"))
+        })?;
         Ok::<_, Problem>(at(address.to_string(), Endpoint::PORT, false))
     });
-    let endpoint = endpoint.transpose()?;
-    status.endpoint = endpoint.as_ref().map(Endpoint::url);
-    status.foundation = Some(Foundation { endpoint, ..layout.foundation });
-    Err(Waiting::Preparing)
+    Ok(Foundation { endpoint: endpoint.transpose()?, ..layout.foundation })
 }
 
-/// The virtual addresses of every other cluster, detached ones included.
-pub fn taken_addresses(pass: &Pass<'_>, cluster: &Cluster) -> BTreeSet<Ipv4Addr> {
-    let all = pass.snapshot.scopes.values().flat_map(|scope| scope.clusters.values());
-    let others = all.filter(|other| other.cluster_uid() != cluster.cluster_uid());
-    let detached = pass.snapshot.sites.values().flat_map(Site::detached_addresses);
-    others.flat_map(Cluster::virtual_addresses).chain(detached).collect()
-}
-
-pub fn free_address(subnet: &Subnet, seed: &str, taken: &BTreeSet<Ipv4Addr>) -> Option<Ipv4Addr> {
+/// It takes a deleted cluster's address only if no other is free.
+pub fn free_address(
+    pass: &Pass<'_>,
+    subnet: &Subnet,
+    seed: &str,
+    taken: &BTreeSet<Ipv4Addr>,
+) -> Option<Ipv4Addr> {
     let gateway = subnet.cidr.hosts().next();
     let reserved = [Some(subnet.cidr.network()), gateway, Some(subnet.cidr.broadcast())];
     let free = (subnet.endpoints?.hosts())
         .filter(|address| !taken.contains(address) && !reserved.contains(&Some(*address)));
-    free.take(256).min_by_key(|address| Digest::of(format!("{seed}/{address}")))
+    let held = facts::addresses_of_deleted(pass.snapshot);
+    let candidates = free.take(256 + held.len());
+    candidates
+        .min_by_key(|address| (held.contains(address), Digest::of(format!("{seed}/{address}"))))
 }

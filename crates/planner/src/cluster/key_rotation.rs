@@ -8,8 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use stockman_api::{Cluster, ClusterStatus, Condition, KeyPhase, KeyRotation, Leak, Machine};
 
-use super::rotation;
-use crate::{Outcome, Rewrite, Task, Waiting, facts, pass::Pass};
+use super::{rotation, safeguard};
+use crate::{Occasion, Outcome, Rewrite, Task, Waiting, facts, objects::whole_seconds, pass::Pass};
 
 const ROTATING_KEYS: &str = "RotatingKeys";
 
@@ -87,6 +87,7 @@ fn begin(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> 
     let stage = cluster.key_stage();
     let stored = pass.scope.authority().ok_or(Waiting::Preparing)?.keys;
     if stored <= stage.in_use() {
+        safeguard::before_rotation(pass, cluster, Occasion::Keys(stored))?;
         let task = Task::AddKeys { uid: cluster.cluster_uid().clone(), from: stage.in_use() };
         return Err(pass.wait_for(task, "make new keys", Waiting::RotatingKeys));
     }
@@ -139,11 +140,6 @@ fn advance(
     }
     keys.stage = keys.stage.next();
     Err(Waiting::RotatingKeys)
-}
-
-/// The store keeps whole seconds, of a Machine's creation too.
-pub fn whole_seconds(time: Timestamp) -> Timestamp {
-    Timestamp::from_second(time.as_second()).unwrap_or(time)
 }
 
 fn rewrite_secrets(pass: &mut Pass<'_>, cluster: &Cluster, keys: &mut KeyRotation) -> Outcome {

@@ -7,8 +7,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use stockman_api::{Cluster, ClusterStatus, KeyStage, Leak, keys, text};
 
-use super::{key_rotation, rotation};
-use crate::{Outcome, Waiting, objects::Managed, pass::Pass};
+use super::{key_rotation, rotation, safeguard};
+use crate::{
+    Occasion, Outcome, Waiting,
+    objects::{Managed, whole_seconds},
+    pass::Pass,
+};
 
 pub fn plan(
     pass: &mut Pass<'_>,
@@ -29,6 +33,12 @@ pub fn plan(
         return Err(Waiting::ClosingLeak);
     }
     let Some(leak) = status.leak.as_mut().filter(|leak| !leak.closed) else { return Ok(()) };
+    if !leak.safeguarded {
+        let occasion = Occasion::Leak(leak.id.clone());
+        safeguard::or_keep_disks(pass, cluster, occasion, &mut status.kept_disks)?;
+        leak.safeguarded = true;
+        return Err(Waiting::ClosingLeak);
+    }
     replace_workers(pass, cluster, leak)?;
     if !leak.has_no_old_machines {
         // Until now the old machines' agents have had certificates from the new authorities too.
@@ -54,7 +64,7 @@ fn replace_workers(pass: &mut Pass<'_>, cluster: &Cluster, leak: &mut Leak) -> O
     let new_key_signs = cluster.key_stage().next() >= leak.key_stage
         && key_rotation::has_reached_every_machine(pass, cluster);
     if new_key_signs {
-        leak.workers_before.get_or_insert(Time(key_rotation::whole_seconds(pass.now)));
+        leak.workers_before.get_or_insert(Time(whole_seconds(pass.now)));
     }
     let before = leak.workers_before.as_ref().ok_or(Waiting::ClosingLeak)?.0;
     let old: Vec<_> = key_rotation::workers_before(pass, before).collect();

@@ -6,11 +6,11 @@ use stockman_api::{
 };
 
 use super::{
-    addons, control_plane, foundation, issuers, key_rotation, leak, restore, rotation, services,
-    teardown, upgrade,
+    addons, control_plane, foundation, issuers, key_rotation, leak, namespace, namespace_restore,
+    restore, revival, rotation, services, teardown, upgrade,
 };
 use crate::{
-    Addons, Outcome, Task, Verb, Waiting, Workload, facts,
+    Addons, Outcome, Task, Verb, Waiting, Workload, backups, facts,
     machine::{self, Progress},
     objects::{Managed, count},
     pass::Pass,
@@ -59,6 +59,10 @@ fn step<'a>(
         pass.write(Verb::Update, cluster.with_finalizer(keys::FINALIZER));
         return Err(Waiting::Preparing);
     }
+    let protected = namespace::protect_as_asked(pass, cluster);
+    if let Some(asked) = cluster.requested_restore().filter(|asked| asked.mode.makes_cluster()) {
+        return revival::plan(pass, cluster, asked, status);
+    }
     let foundation = foundation::stored_or_draft(pass, cluster, status)?;
     let prepared = prepare(pass, cluster, foundation);
     // A cluster that runs already does not stop being ready because a download fails.
@@ -81,6 +85,7 @@ fn step<'a>(
             .and(upgrade::follow_external(pass, cluster, status))
             .and(pass.nodes().map(drop))
             .and(rights)
+            .and(protected)
             .and(users_addons);
     }
     services::plan(pass, cluster, status);
@@ -92,6 +97,7 @@ fn step<'a>(
     let steps = [
         control_plane::plan(pass, cluster, progress, status),
         restore::plan(pass, cluster, status),
+        namespace_restore::plan(pass, cluster, status),
         rotation::plan(pass, cluster, status),
         key_rotation::plan(pass, cluster, status),
         clients_are_limited_as_asked(pass, cluster),
@@ -105,13 +111,16 @@ fn step<'a>(
     let issuers_are_pruned = issuers::prune(pass, cluster);
     let leak = leak::plan(pass, cluster, issuers_are_pruned, status);
 
+    if let Some(verified) = backups::cluster_condition(pass, cluster) {
+        status.conditions.set(verified);
+    }
     if let Workload::Seen(_) = pass.scope.workload {
         status.initialized = true;
     }
     // Whenever agents may be updated, they get the rights that the new ones need.
     let core_addons = if is_at_rest { has_its_core_addons(pass, cluster, status) } else { Ok(()) };
     Waiting::most_telling(steps.into_iter().chain([leak]).filter_map(Result::err))?;
-    core_addons.and(users_addons)
+    core_addons.and(protected).and(users_addons)
 }
 
 fn has_its_core_addons(pass: &mut Pass<'_>, cluster: &Cluster, status: &ClusterStatus) -> Outcome {
@@ -149,7 +158,7 @@ fn prepare(pass: &mut Pass<'_>, cluster: &Cluster, foundation: &Foundation) -> O
         waits.push(pass.wait_for(task, "use the kubeconfig", Waiting::Preparing));
     } else if lacking {
         // New authorities would lock out every machine that trusts the old ones.
-        if cluster.is_initialized() {
+        if cluster.is_initialized() || cluster.restore().is_some() {
             return Err(Waiting::CredentialsLost);
         }
         let task = Task::CreateCredentials {

@@ -1,21 +1,23 @@
-//! Restoring a cluster's etcd. Nothing changes until the backup has been read and checked in full.
+//! Restoring a cluster's etcd and volumes. Nothing changes until the backup has been read and
+//! checked in full, and the present state has been backed up in its turn.
 
 use kube::ResourceExt;
 use stockman_api::{Cluster, ClusterStatus, MachineId, Restore, etcd, keys};
 
-use crate::{NodeHealth, Outcome, Task, Verb, Waiting, facts, pass::Pass};
+use super::safeguard;
+use crate::{
+    NodeHealth, Occasion, Outcome, StagedBackup, Subject, Task, Verb, Waiting, facts, pass::Pass,
+};
 
 pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> Outcome {
-    if let Some(request) = cluster.annotations().get(keys::RESTORE) {
-        if let Some(asked) = Restore::from_request(request)
-            .filter(|restore| restore.number == cluster.restore_generation() + 1)
-        {
-            stage(pass, &asked)?;
-            let last = cluster.restore().map_or(0, |restore| restore.etcd_revision);
-            let etcd_revision = etcd::first_revision_after_restore(pass.now, last);
-            status.restore = Some(Restore { etcd_revision, ..asked });
-            return Err(Waiting::Restoring);
-        }
+    status.kept_disks.retain(|uid| {
+        pass.scope.etcd_members().any(|machine| machine.machine_uid() == uid)
+            || !pass.scope.unreadable.is_empty()
+    });
+    if let Some(asked) = cluster.requested_restore() {
+        return begin(pass, cluster, asked, status);
+    }
+    if cluster.annotations().contains_key(keys::RESTORE) {
         let mut answered = cluster.clone();
         answered.annotations_mut().remove(keys::RESTORE);
         pass.write(Verb::Update, answered);
@@ -24,6 +26,11 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
     if restore.done {
         forget_departed_nodes(pass, cluster);
         return Ok(());
+    }
+    if restore.awaits_volumes {
+        restore_volumes(pass, restore)?;
+        status.restore = Some(Restore { awaits_volumes: false, ..restore.clone() });
+        return Err(Waiting::Restoring);
     }
     let mut bootstrap_members = facts::control_plane_machines(pass).filter(|machine| {
         machine
@@ -39,9 +46,59 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
     Err(Waiting::Restoring)
 }
 
-fn stage(pass: &mut Pass<'_>, restore: &Restore) -> Outcome {
-    if pass.scope.staged.as_ref().is_some_and(|staged| staged.request == restore.request()) {
+fn begin(
+    pass: &mut Pass<'_>,
+    cluster: &Cluster,
+    asked: Restore,
+    status: &mut ClusterStatus,
+) -> Outcome {
+    let version = stage(pass, &asked)?.version;
+    // A step of the restore before must not land in the middle of this one.
+    if pass.is_busy(&Subject::Restore) || pass.is_busy(&Subject::NamespaceRestore) {
+        return Err(Waiting::Restoring);
+    }
+    let occasion = Occasion::Restore(asked.request());
+    let taken = safeguard::or_keep_disks(pass, cluster, occasion, &mut status.kept_disks)?;
+    // Nothing has been written since a restore that never finished.
+    let unfinished = cluster.restore().filter(|restore| !restore.done);
+    let undo = taken.or_else(|| unfinished?.undo.clone());
+    // With the spec back at the backup's release, this undoes an upgrade.
+    if let Some(foundation) = &mut status.foundation
+        && version.is_named(&cluster.spec.version)
+        && !foundation.version.is_named(&cluster.spec.version)
+    {
+        foundation.version = version;
+    }
+    status.upgrade.take_if(|upgrade| {
+        version.is_named(&cluster.spec.version) && !upgrade.to.is_named(&cluster.spec.version)
+    });
+    super::namespace_restore::abandon(status);
+    status.restore = Some(Restore { undo, ..started(pass, cluster, asked) });
+    Err(Waiting::Restoring)
+}
+
+pub fn started(pass: &Pass<'_>, cluster: &Cluster, asked: Restore) -> Restore {
+    let last = cluster.restore().map_or(0, |restore| restore.etcd_revision);
+    let etcd_revision = etcd::first_revision_after_restore(pass.now, last);
+    Restore { etcd_revision, awaits_volumes: pass.snapshot.stands_in_for_cloud(cluster), ..asked }
+}
+
+/// With no API server left, no kubelet can start a pod on a volume that is about to be replaced.
+fn restore_volumes(pass: &mut Pass<'_>, restore: &Restore) -> Outcome {
+    if facts::control_plane_machines(pass).next().is_some() {
+        return Err(Waiting::Restoring);
+    }
+    if pass.scope.restored_volumes == Some(restore.request()) {
         return Ok(());
+    }
+    let task = Task::RestoreVolumes(restore.clone());
+    Err(pass.wait_for(task, "restore its volumes", Waiting::Restoring))
+}
+
+fn stage<'a>(pass: &mut Pass<'a>, restore: &Restore) -> Result<&'a StagedBackup, Waiting> {
+    if let Some(staged) = pass.scope.staged.as_ref().filter(|own| own.request == restore.request())
+    {
+        return Ok(staged);
     }
     Err(pass.wait_for(Task::StageBackup(restore.clone()), "use the backup", Waiting::Restoring))
 }

@@ -6,8 +6,9 @@ use stockman_api::{
     Cluster, ClusterStatus, Condition, EtcdMembership, Machine, Phase, validation::Problem,
 };
 
+use super::safeguard;
 use crate::{
-    Outcome, Task, Waiting,
+    Occasion, Outcome, Task, Waiting,
     facts::{self, quorum},
     pass::Pass,
 };
@@ -77,6 +78,7 @@ fn begin(pass: &mut Pass<'_>, cluster: &Cluster, generation: u32) -> Outcome {
     if !all_members(pass, cluster, |member| member.authority == cluster.trusted_authority()) {
         return Err(Waiting::Rolling);
     }
+    safeguard::before_rotation(pass, cluster, Occasion::Authorities(generation))?;
     let task = Task::RotateAuthorities {
         cluster: cluster.name_any(),
         uid: cluster.cluster_uid().clone(),

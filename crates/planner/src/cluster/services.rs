@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use stockman_api::{Balancer, Cluster, ClusterStatus, Machine};
 
-use super::foundation::{free_address, taken_addresses};
+use super::foundation::free_address;
 use crate::{Contents, Task, facts, pass::Pass};
 
 /// A cluster gets at most this many addresses, so that it cannot take all of a Site's.
@@ -47,7 +47,7 @@ fn balance(
     if contents.services.is_empty() {
         return;
     }
-    let others = taken_addresses(pass, cluster);
+    let others = facts::taken_addresses(pass.snapshot, cluster);
     let mut taken: BTreeSet<Ipv4Addr> =
         others.iter().copied().chain(cluster.virtual_addresses()).collect();
     // A node answers for it, so it has to lie in a subnet that has one.
@@ -83,7 +83,7 @@ fn balance(
             None => {
                 let seed = format!("{:?}/{namespace}/{name}", cluster.metadata.uid);
                 let Some(free) =
-                    subnets.iter().find_map(|subnet| free_address(subnet, &seed, &taken))
+                    subnets.iter().find_map(|subnet| free_address(pass, subnet, &seed, &taken))
                 else {
                     continue;
                 };

@@ -1,13 +1,16 @@
-//! Deleting a Cluster: workers, then the control plane, then the credentials.
+//! Deleting a Cluster: a backup, the workers, a last backup, the control plane, then the credentials.
 
 use stockman_api::{Cluster, ClusterUid, Kind, Machine, MachineSet, Placement, keys};
 
+use super::{last_backup, namespace};
 use crate::{
     Outcome, Subject, Task, Verb, Waiting, facts, machine::Progress, objects::Managed, pass::Pass,
 };
 
 pub fn teardown(pass: &mut Pass<'_>, cluster: &Cluster, progress: &Progress) -> Outcome {
     let scope = pass.scope;
+    let unprotected = namespace::protect_as_asked(pass, cluster);
+    last_backup::plan(pass, cluster)?;
     let is_ours = |set: &&MachineSet| {
         let spec = &set.spec.template.spec;
         Placement::is_kind_of(&spec.provider_spec) || facts::native_site(pass, spec).is_some()
@@ -35,6 +38,11 @@ pub fn teardown(pass: &mut Pass<'_>, cluster: &Cluster, progress: &Progress) -> 
     }
     if let Some(set) = scope.control_planes.values().find(|set| set.is_controlled_by(cluster)) {
         pass.delete(set);
+        return Err(Waiting::Removing);
+    }
+    unprotected?;
+    // These would put volumes or keys back after they have been removed.
+    if pass.is_busy(&Subject::Restore) || pass.is_busy(&Subject::NamespaceRestore) {
         return Err(Waiting::Removing);
     }
     if scope.credentials.contains(cluster.cluster_uid()) {

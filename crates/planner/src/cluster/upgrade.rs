@@ -3,7 +3,8 @@
 use kube::ResourceExt;
 use stockman_api::{Cluster, ClusterStatus, Machine, Upgrade, Version, validation};
 
-use crate::{Outcome, Task, Waiting, facts, pass::Pass};
+use super::safeguard;
+use crate::{Occasion, Outcome, Task, Waiting, facts, pass::Pass};
 
 fn version_of(machine: &Machine) -> Option<Version> {
     machine.resolved_spec()?.version
@@ -28,6 +29,9 @@ pub fn advance(
             "fetch the programs",
             Waiting::Fetching(to),
         ));
+    }
+    if cluster.upgrade().is_none_or(|begun| begun.to != to) && safeguard::has_data(cluster) {
+        safeguard::required(pass, cluster, Occasion::Upgrade(to))?;
     }
     let mut machines =
         facts::control_plane_machines(pass).filter(|machine| machine.resolved_spec().is_some());

@@ -76,7 +76,7 @@ fn reconcile(
         waits.splice(..0, membership::plan(pass, slots, settled).err());
         quorum::member_list(pass).is_some()
     } else {
-        machines.count() == 0
+        machines.count() == 0 && cluster.restore().is_none_or(|restore| !restore.awaits_volumes)
     };
     // Its Cluster is changing it in this very pass.
     if !pass.is_writing(stockman_api::Kind::ControlPlaneMachineSet, set) {

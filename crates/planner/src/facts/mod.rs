@@ -1,12 +1,16 @@
 //! Questions about machines that several rules ask. They decide nothing, and at most ask for a reading.
 
 pub mod absence;
+mod addresses;
+mod deletion;
 mod health;
 mod machine;
 pub mod quorum;
 mod revision;
 mod target;
 
+pub use addresses::*;
+pub use deletion::*;
 pub use health::*;
 pub use machine::*;
 pub use revision::*;

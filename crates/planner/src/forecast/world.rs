@@ -6,16 +6,16 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use stockman_api::{
-    Amount, Condition, Digest, Instance, Object, OwnerTags, Power, ProviderId, Revision, Role,
-    ScopeKey,
+    Amount, BackupRef, Cluster, ClusterUid, Condition, Digest, Instance, Object, OwnerTags, Power,
+    ProviderId, Revision, Role, ScopeKey,
     agent::{File, Health, Report},
     keys,
 };
 
 use super::etcd;
 use crate::{
-    Absence, Heard, ManagedNodeFields, MemberListReading, Node, NodeHealth, PodListing, Release,
-    Snapshot, StagedBackup, Task, Verb, Workload, Write,
+    Absence, Heard, ManagedNodeFields, MemberListReading, NamespaceState, Node, NodeHealth,
+    Occasion, PodListing, Release, Safeguard, Snapshot, StagedBackup, Task, Verb, Workload, Write,
 };
 
 /// A forecast ends after this many passes, which is far more than the largest pool needs.
@@ -150,7 +150,29 @@ impl World {
             Task::Keep { uid, source, .. } => scope.kept.insert(uid, (source, now)),
             Task::StageBackup(restore) => {
                 let snapshot = File { sha256: Digest::of("not staged yet"), size: 0 };
-                scope.staged = Some(StagedBackup { request: restore.request(), snapshot });
+                let foundation = scope.cluster().and_then(Cluster::foundation);
+                let staged =
+                    |version| StagedBackup { request: restore.request(), snapshot, version };
+                scope.staged = foundation.map(|foundation| staged(foundation.version));
+            }
+            Task::Safeguard { uid, occasion, .. } => {
+                scope.safeguards.insert(occasion, imagined_safeguard(uid, now));
+            }
+            Task::FindLatestBackup { .. } => {
+                let uid = scope.cluster().map(|cluster| cluster.cluster_uid().clone());
+                let found = uid.map(|uid| imagined_safeguard(uid, now));
+                scope
+                    .safeguards
+                    .extend(found.map(|it| (Occasion::Deletion { preliminary: true }, it)));
+            }
+            Task::RestoreVolumes(restore) => scope.restored_volumes = Some(restore.request()),
+            Task::RestoreNamespace(restore) => scope.restored_namespace = Some(restore),
+            Task::StopInstance { instance, .. } => {
+                scope.stopped.insert(instance.owner.machine.uid);
+            }
+            Task::ProtectNamespace(is_protected) => {
+                let state = NamespaceState { is_protected, ..self.snapshot.namespace(namespace) };
+                self.snapshot.set_namespace(namespace, state);
             }
             Task::ReadMemberList { restore_generation, .. } => {
                 scope.member_list = Some(MemberListReading {
@@ -253,6 +275,11 @@ impl World {
             | Task::PublishAddress { .. }
             | Task::AssignPodRanges
             | Task::ListCredentials { .. }
+            | Task::ListBackups { .. }
+            | Task::VerifyBackup { .. }
+            | Task::ExpireBackups { .. }
+            | Task::EraseBackups { .. }
+            | Task::Inherit(_)
             | Task::BackUp { .. } => {}
         }
     }
@@ -310,6 +337,11 @@ impl World {
             }
         }
     }
+}
+
+fn imagined_safeguard(cluster: ClusterUid, at: Timestamp) -> Safeguard {
+    let backup = BackupRef { policy: String::new(), backup: "not taken yet".to_owned() };
+    Safeguard { cluster, backup, at, bytes: 0 }
 }
 
 fn ready_node(provider_id: ProviderId, now: Timestamp) -> Node {

@@ -1,14 +1,12 @@
 //! The order in which a deleted Machine goes: hooks, drain, hooks, instance, Node, finalizer.
 
 use kube::ResourceExt;
-use stockman_api::{Cluster, Machine, Phase, Power, Role, keys};
+use stockman_api::{Cluster, Phase, Power, Role, keys};
 
 use super::{drain_limit, hooks, lifecycle::Lifecycle, volume_guard};
 use crate::{
     Outcome, Subject, Task, Verb, Waiting,
-    facts::{
-        absence, is_control_plane, is_misconfigured_bootstrap_member, is_ours, quorum, was_given_up,
-    },
+    facts::{self, Teardown, absence, is_misconfigured_bootstrap_member, quorum, was_given_up},
     objects::Managed,
 };
 
@@ -18,6 +16,7 @@ impl Lifecycle<'_, '_> {
     pub(super) fn retire(&mut self) -> Outcome {
         self.inherit()?;
         self.take_over()?;
+        self.await_last_backup()?;
         if self.may_have_joined() && self.instances().is_ok_and(|instances| instances.is_empty()) {
             // A failure shows again where the answer is needed.
             absence::keep_looking(self.pass, self.machine, &self.resolved_spec.site).ok();
@@ -42,6 +41,23 @@ impl Lifecycle<'_, '_> {
         Err(Waiting::Terminating)
     }
 
+    /// A Machine may be marked before its Cluster's backups are taken, as when its namespace is deleted.
+    fn await_last_backup(&mut self) -> Outcome {
+        let is_control_plane = self.resolved_spec.role == Role::ControlPlane;
+        match facts::teardown_stage(self.pass) {
+            Teardown::All => return Ok(()),
+            Teardown::Workers if !is_control_plane => return Ok(()),
+            Teardown::Workers | Teardown::Nothing => {}
+        }
+        if is_control_plane && self.may_have_joined() {
+            // Its etcd is needed for them, even after a reboot of the host.
+            self.launch().ok();
+            self.status.phase = Some(Phase::Deleting);
+        }
+        let awaits_workers = is_control_plane && facts::has_workers(self.pass);
+        Err(if awaits_workers { Waiting::WorkersFirst } else { Waiting::LastBackup })
+    }
+
     /// Waits while a volume lives on the Machine's disk. Its instance is kept running meanwhile, so
     /// that the data can be moved.
     fn keep_its_volumes(&mut self) -> Outcome {
@@ -57,12 +73,7 @@ impl Lifecycle<'_, '_> {
         if let Some(cluster) = self.pass.live_cluster() {
             return self.has_left_etcd(cluster);
         }
-        let worker = |machine: &Machine| is_ours(machine) && !is_control_plane(machine);
-        if self.pass.scope.machines.values().any(worker) {
-            Err(Waiting::WorkersFirst)
-        } else {
-            Ok(())
-        }
+        if facts::has_workers(self.pass) { Err(Waiting::WorkersFirst) } else { Ok(()) }
     }
 
     fn has_left_etcd(&mut self, cluster: &Cluster) -> Outcome {
@@ -139,6 +150,14 @@ impl Lifecycle<'_, '_> {
                 // Without a Machine it is an orphan, and the sweep leaves it to a person.
                 return Ok(());
             }
+            if self.is_disk_kept() && instance.power != Power::Unfinished {
+                if self.pass.scope.stopped.contains(self.machine.machine_uid()) {
+                    return Ok(());
+                }
+                // It would otherwise hold on to the endpoint, and serve the old data.
+                let stop = Task::StopInstance { site, instance: instance.clone() };
+                return Err(self.pass.wait_for(stop, "stop the instance", Waiting::Terminating));
+            }
             let delete = Task::DeleteInstance { site, instance: instance.clone() };
             return Err(self.pass.wait_for(delete, "delete the instance", Waiting::Terminating));
         }
@@ -153,6 +172,11 @@ impl Lifecycle<'_, '_> {
             return Ok(());
         }
         absence::is_uncontradicted(self.pass, self.machine).map_err(Waiting::InstanceMissing)
+    }
+
+    fn is_disk_kept(&self) -> bool {
+        let status = self.pass.live_cluster().and_then(|cluster| cluster.status.as_ref());
+        status.is_some_and(|status| status.kept_disks.contains(self.machine.machine_uid()))
     }
 
     /// Returns true if the Machine held data and was deleted only because it seemed lost. No person

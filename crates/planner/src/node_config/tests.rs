@@ -156,10 +156,12 @@ fn a_restore_starts_from_the_very_backup_that_was_asked_for() {
 
     fleet.add(control_plane("cp", 2, in_restore_generation(1)));
     let snapshot = File { sha256: Digest::of("snapshot"), size: 9 };
-    fleet.scope().staged = Some(StagedBackup { request: "1:p/other".to_owned(), snapshot });
+    let version = "1.34.0".parse().unwrap();
+    let staged = |request: &str| Some(StagedBackup { request: request.into(), snapshot, version });
+    fleet.scope().staged = staged("1:p/other");
     assert!(config(&fleet, "cp").is_none());
 
-    fleet.scope().staged = Some(StagedBackup { request: "1:p/b".to_owned(), snapshot });
+    fleet.scope().staged = staged("1:p/b");
     let role = control_plane_config(&fleet);
     assert_eq!((role.origin, role.first_etcd_revision), (Origin::Snapshot(snapshot), 77));
 }

@@ -1,18 +1,17 @@
 //! The whole fleet: what lives in no namespace, and each namespace's scope.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use stockman_api::{
-    BackupPolicy, Cluster, Digest, HomeId, Instance, IssuedCredential, Kind, LatestBackup, Machine,
-    MachineId, MachineUid, Object, ObjectKey, Rejection, Revision, Role, ScopeKey, StoreIdentity,
-    Tenant, Version, validation::Sites,
+    BackupPolicy, Cluster, DeletedCluster, Digest, HomeId, Instance, IssuedCredential, Kind,
+    Machine, MachineId, MachineUid, Object, ObjectKey, Rejection, Revision, Role, ScopeKey,
+    StoreIdentity, Tenant, Version, validation::Sites,
 };
 
 use super::{
+    backups::{Destination, NamespaceState},
     readings::Absence,
     scope::Scope,
     shared_map::{ByMachine, ByName, ByUid, SharedMap},
@@ -49,8 +48,11 @@ pub struct Snapshot {
     pub store_issuers: Option<Digest>,
     /// By policy: the digest of the list of credentials that this manager last put beside its backups.
     pub listed_credentials: ByUid<Digest>,
-    /// What this manager has backed up, by policy and folder.
-    pub backups: ByUid<BTreeMap<String, LatestBackup>>,
+    /// By policy.
+    pub destinations: ByUid<Destination>,
+    pub deleted: ByName<DeletedCluster>,
+    /// Plain ones are left out.
+    pub namespaces: ByName<NamespaceState>,
     /// By Site. One that is missing has not been listed yet.
     pub inventories: ByName<Inventory>,
     /// The tasks and the unreadable objects of [`ScopeKey::Global`].
@@ -109,7 +111,9 @@ impl Snapshot {
             issued: ByName::new(),
             store_issuers: None,
             listed_credentials: ByUid::new(),
-            backups: ByUid::new(),
+            destinations: ByUid::new(),
+            deleted: ByName::new(),
+            namespaces: ByName::new(),
             inventories: ByName::new(),
             global: Arc::default(),
             scopes: ByName::new(),
@@ -185,6 +189,7 @@ impl Snapshot {
             Kind::BackupPolicy => self.policies.get(name)?.clone().into(),
             Kind::Tenant => self.tenants.get(name)?.clone().into(),
             Kind::IssuedCredential => self.issued.get(name)?.clone().into(),
+            Kind::DeletedCluster => self.deleted.get(name)?.clone().into(),
             Kind::Cluster => scope.clusters.get(name)?.clone().into(),
             Kind::NodePool => scope.pools.get(name)?.clone().into(),
             Kind::ControlPlaneMachineSet => scope.control_planes.get(name)?.clone().into(),
@@ -220,6 +225,7 @@ impl Snapshot {
             Object::BackupPolicy(policy) => self.policies.insert(name(), policy.as_ref().clone()),
             Object::Tenant(tenant) => self.tenants.insert(name(), tenant.as_ref().clone()),
             Object::IssuedCredential(record) => self.issued.insert(name(), record.as_ref().clone()),
+            Object::DeletedCluster(record) => self.deleted.insert(name(), record.as_ref().clone()),
             _ => {}
         }
     }
@@ -231,11 +237,46 @@ impl Snapshot {
                 Arc::make_mut(&mut self.sites).remove(&key.name);
                 self.inventories.remove(&key.name);
             }
-            Kind::BackupPolicy => drop(self.policies.remove(&key.name)),
+            Kind::BackupPolicy => {
+                let uid = self.policies.remove(&key.name).and_then(|policy| policy.uid());
+                self.destinations.remove(&uid.unwrap_or_default());
+            }
+            Kind::DeletedCluster => {
+                self.deleted.remove(&key.name);
+                for destination in self.destinations.values_mut() {
+                    destination.erased.retain(|(folder, _)| *folder != key.name);
+                }
+            }
             Kind::Tenant => drop(self.tenants.remove(&key.name)),
             Kind::IssuedCredential => drop(self.issued.remove(&key.name)),
             _ => {}
         }
+    }
+
+    pub fn namespace(&self, name: &str) -> NamespaceState {
+        self.namespaces.get(name).copied().unwrap_or_default()
+    }
+
+    pub fn set_namespace(&mut self, name: &str, state: NamespaceState) {
+        if state == NamespaceState::default() {
+            self.namespaces.remove(name);
+        } else {
+            self.namespaces.insert(name.to_owned(), state);
+        }
+    }
+
+    pub fn destination(&self, policy: &BackupPolicy) -> Option<&Destination> {
+        let known = self.destinations.get(policy.metadata.uid.as_ref()?)?;
+        (known.id == Some(policy.destination())).then_some(known)
+    }
+
+    /// What was known of another destination of that policy is dropped.
+    pub fn destination_mut(&mut self, policy: &BackupPolicy) -> &mut Destination {
+        let known = self.destinations.get_or_default(policy.uid().unwrap_or_default());
+        if known.id != Some(policy.destination()) {
+            *known = Destination { id: Some(policy.destination()), ..Destination::default() };
+        }
+        known
     }
 
     pub fn forget_absence(&mut self, machine_uid: &MachineUid) {

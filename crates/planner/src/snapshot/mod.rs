@@ -1,6 +1,7 @@
 //! All that the planner may know, as plain data.
 
 mod attempt;
+mod backups;
 mod contents;
 mod fleet;
 mod node;
@@ -10,6 +11,7 @@ mod scope;
 mod shared_map;
 
 pub use attempt::{Attempt, Failure};
+pub use backups::*;
 pub use contents::*;
 pub use fleet::*;
 pub use node::*;

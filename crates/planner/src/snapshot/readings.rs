@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
-    AddonObject, Digest,
+    AddonObject, Digest, Version,
     agent::{File, Health, Report},
     etcd::MemberList,
 };
@@ -82,6 +82,8 @@ pub struct StagedBackup {
     /// From [`stockman_api::Restore::request`].
     pub request: String,
     pub snapshot: File,
+    /// The release whose API server wrote it.
+    pub version: Version,
 }
 
 #[derive(Clone, Copy, Debug)]

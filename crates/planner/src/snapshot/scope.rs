@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use stockman_api::{
     AddonObject, Cluster, ClusterUid, ControlPlaneMachineSet, Digest, Kind, Machine,
-    MachineAutoscaler, MachineHealthCheck, MachineId, MachineSet, MachineUid, NodePool, Object,
-    ObjectKey, ResourceClass, ResourceClassParameters, Source,
+    MachineAutoscaler, MachineHealthCheck, MachineId, MachineSet, MachineUid, NamespaceRestore,
+    NodePool, Object, ObjectKey, ResourceClass, ResourceClassParameters, Source,
 };
 
 use super::{
     attempt::Attempt,
+    backups::{Inheritance, Occasion, Safeguard},
     node::Workload,
     shared_map::{ByCluster, ByMachine, ByName, ByUid, SharedMap},
 };
@@ -63,6 +64,14 @@ pub struct Scope {
     /// Absent from the moment a change of members is tried, until they have been read again.
     pub member_list: Option<MemberListReading>,
     pub staged: Option<StagedBackup>,
+    pub safeguards: BTreeMap<Occasion, Safeguard>,
+    pub inheritance: Option<Box<Inheritance>>,
+    /// The request of the restore whose volumes are in place.
+    pub restored_volumes: Option<String>,
+    /// The phase that [`crate::Task::RestoreNamespace`] last finished, with its problems.
+    pub restored_namespace: Option<NamespaceRestore>,
+    /// The Machines whose instances this manager has stopped, in order to keep their disks.
+    pub stopped: BTreeSet<MachineUid>,
     /// By Machine: whether its outside remediation request was last created or deleted.
     pub remediations: ByMachine<bool>,
     pub agents: ByMachine<Heard>,
@@ -122,8 +131,10 @@ impl Scope {
     /// Once it has been restored, a staged snapshot is only a plain copy of the cluster's data.
     pub fn needs_staged_backup(&self) -> bool {
         let Some(staged) = &self.staged else { return false };
-        let restore = self.cluster().and_then(Cluster::restore);
-        !restore.is_some_and(|restore| restore.done && restore.request() == staged.request)
+        let Some(cluster) = self.cluster() else { return false };
+        let unfinished = cluster.restore().filter(|restore| !restore.done).cloned();
+        let mut restores = unfinished.into_iter().chain(cluster.requested_restore());
+        restores.any(|restore| restore.request() == staged.request)
     }
 
     /// Returns `None` if the Machine of that name is a later one.
@@ -145,7 +156,8 @@ impl Scope {
             Object::Site(_)
             | Object::BackupPolicy(_)
             | Object::Tenant(_)
-            | Object::IssuedCredential(_) => {}
+            | Object::IssuedCredential(_)
+            | Object::DeletedCluster(_) => {}
             Object::Cluster(cluster) => self.clusters.insert(name, *cluster),
             Object::NodePool(pool) => self.pools.insert(name, *pool),
             Object::ControlPlaneMachineSet(set) => self.control_planes.insert(name, *set),
@@ -172,7 +184,11 @@ impl Scope {
         let name = &key.name;
         self.unreadable.remove(key);
         match key.kind {
-            Kind::Site | Kind::BackupPolicy | Kind::Tenant | Kind::IssuedCredential => {}
+            Kind::Site
+            | Kind::BackupPolicy
+            | Kind::Tenant
+            | Kind::IssuedCredential
+            | Kind::DeletedCluster => {}
             Kind::Cluster => {
                 self.clusters.remove(name);
                 self.addon_reports.clear();
@@ -180,6 +196,12 @@ impl Scope {
                 self.revisions = RevisionStanding::default();
                 self.member_list = None;
                 self.staged = None;
+                self.safeguards.clear();
+                self.inheritance = None;
+                self.restored_volumes = None;
+                self.restored_namespace = None;
+                // The next Cluster of this namespace counts its restores from the start.
+                self.addons = None;
                 self.rewritten_secrets = None;
             }
             Kind::NodePool => drop(self.pools.remove(name)),
@@ -196,6 +218,7 @@ impl Scope {
                 self.etcd_members.remove(name);
                 let uid = self.machines.remove(name)?.machine_uid().clone();
                 self.agents.remove(&uid);
+                self.stopped.remove(&uid);
                 self.agent_logs.remove(&uid);
                 self.pods.remove(&uid);
                 self.node_readings.remove(&uid);

@@ -85,6 +85,10 @@ impl Ec2Instance {
         self.instance_state.name == "pending"
     }
 
+    pub fn has_finished_stopping(&self) -> bool {
+        self.instance_state.name == "stopped"
+    }
+
     pub fn is_stopped(&self) -> bool {
         matches!(self.instance_state.name.as_str(), "stopping" | "stopped")
     }

@@ -135,6 +135,15 @@ impl Provider for Aws {
         self.act_on(id, "StartInstances").await
     }
 
+    async fn stop(&self, instance: &Instance) -> Result<()> {
+        self.act_on(id_in(&instance.provider_id), "StopInstances").await?;
+        wait(|| async {
+            let described = self.describe_again(instance).await?;
+            Ok(described.is_none_or(|found| found.has_finished_stopping()).then_some(()))
+        })
+        .await
+    }
+
     /// EC2 asks the guest first, and forces the reboot after four minutes.
     async fn reboot(&self, instance: &Instance) -> Result<()> {
         let id = id_in(&instance.provider_id);

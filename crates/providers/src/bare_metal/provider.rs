@@ -102,6 +102,18 @@ impl Provider for BareMetal {
         bmc.switch(true).await
     }
 
+    /// With no BMC nothing could power it on again, so it is left running without its agent.
+    async fn stop(&self, instance: &Instance) -> Result<()> {
+        let host = self.host_of(instance).await?;
+        match self.bmc(host).await? {
+            Some(bmc) => bmc.switch(false).await,
+            None => {
+                let script = scripts::stop(&self.tagger.text(&instance.owner))?;
+                self.ssh.run(host, &script).await.map(drop)
+            }
+        }
+    }
+
     async fn reboot(&self, instance: &Instance) -> Result<()> {
         let host = self.host_of(instance).await?;
         if let Some(bmc) = self.bmc(host).await? {

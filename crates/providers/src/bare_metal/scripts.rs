@@ -139,6 +139,13 @@ pub fn reboot(owner: &str) -> Result<String> {
     script(owner, r#"[ "$(state)" = ours ] || { state >&2; exit 1; }; systemctl --no-block reboot"#)
 }
 
+pub fn stop(owner: &str) -> Result<String> {
+    let body = r#"[ "$(state)" = ours ] || { state >&2; exit 1; }
+        systemctl disable stockman-agent.service >&2
+        systemctl --no-block reboot"#;
+    script(owner, body)
+}
+
 pub fn retag(owner: &str, next: &str) -> Result<String> {
     script(owner, &format!(r#"[ "$(state)" != ours ] || put_mark {}"#, word(next)?))
 }

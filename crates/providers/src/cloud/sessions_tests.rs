@@ -59,6 +59,9 @@ impl Provider for Simulated {
     async fn start(&self, _: &Instance) -> Result<()> {
         pending().await
     }
+    async fn stop(&self, _: &Instance) -> Result<()> {
+        pending().await
+    }
     async fn reboot(&self, _: &Instance) -> Result<()> {
         pending().await
     }

@@ -42,6 +42,10 @@ impl Provider for TimeLimited {
         limited(self.0.start(instance)).await
     }
 
+    async fn stop(&self, instance: &Instance) -> Result<()> {
+        limited(self.0.stop(instance)).await
+    }
+
     async fn reboot(&self, instance: &Instance) -> Result<()> {
         limited(self.0.reboot(instance)).await
     }

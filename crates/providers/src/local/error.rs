@@ -26,6 +26,8 @@ pub enum HelperError {
     Cgroups(#[from] Unusable),
     #[error("no machine was named")]
     NoMachine,
+    #[error("no volume was named")]
+    NoVolume,
     #[error("the machine was deleted")]
     MachineDeleted,
     #[error("the machine runs already")]

@@ -1,4 +1,4 @@
-//! Work that changes a process's namespaces, done by a fresh copy of the binary.
+//! Work that changes a process's namespaces or has to outlive the manager, done by a fresh copy of the binary.
 //!
 //! A helper prints one line: `ok`, or why it failed. Those that stay then run on by themselves.
 
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     error::Result,
+    freeze::FrozenCopy,
     layout::{Host, MachineDir},
 };
 
@@ -23,6 +24,7 @@ pub enum Helper {
     Router,
     Boot,
     Init,
+    Copy,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -30,6 +32,7 @@ pub struct Job {
     pub helper: Helper,
     pub host: Host,
     pub machine: Option<std::path::PathBuf>,
+    pub volume: Option<FrozenCopy>,
 }
 
 impl Helper {
@@ -57,13 +60,18 @@ pub fn start(
     helper: Helper,
     machine: Option<&MachineDir>,
 ) -> io::Result<std::process::Child> {
+    let machine = machine.map(|machine| machine.0.clone());
+    start_job(Job { helper, host: host.clone(), machine, volume: None })
+}
+
+pub fn start_job(job: Job) -> io::Result<std::process::Child> {
+    let Job { helper, host, machine, .. } = &job;
     let mut command = Command::new(&host.binary);
     // The last two are for people who read `ps`.
     command.arg0("stockman").arg(Helper::COMMAND).arg(format!("{helper:?}").to_lowercase());
-    command.arg(machine.map_or(&host.dir, |machine| &machine.0)).env_clear().current_dir("/");
+    command.arg(machine.as_ref().unwrap_or(&host.dir)).env_clear().current_dir("/");
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    let job = Job { helper, host: host.clone(), machine: machine.map(|machine| machine.0.clone()) };
     child.stdin.take().map_or(Ok(()), |input| serde_json::to_writer(input, &job))?;
     let mut line = String::new();
     child.stdout.take().map_or(Ok(0), |output| BufReader::new(output).read_line(&mut line))?;

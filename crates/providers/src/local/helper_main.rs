@@ -28,7 +28,7 @@ impl Helper {
 }
 
 fn serve() -> Result<()> {
-    let Job { helper, host, machine } = serde_json::from_reader(io::stdin())?;
+    let Job { helper, host, machine, volume } = serde_json::from_reader(io::stdin())?;
     nix::unistd::setsid().ok();
     // Whatever the manager was started with, a machine's files are as a fresh system's.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
@@ -38,6 +38,7 @@ fn serve() -> Result<()> {
         Helper::Router => router::serve(&host)?,
         Helper::Boot => boot::boot(&host, &machine?)?,
         Helper::Init => init::serve(&host, &machine?)?,
+        Helper::Copy => volume.ok_or(HelperError::NoVolume)?.run()?,
     }
     report_success();
     Ok(())

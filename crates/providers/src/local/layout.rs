@@ -122,6 +122,11 @@ impl Host {
         Volumes(self.dir.join("volumes").join(namespace))
     }
 
+    /// For copies on their way into or out of a backup. No namespace can have this name.
+    pub(super) fn volume_scratch(&self) -> PathBuf {
+        self.dir.join("volumes/.scratch")
+    }
+
     /// Where detached clusters' machines go. It lies beside the home, which they outlive.
     pub fn detached(&self) -> Host {
         let mut dir = self.dir.parent().unwrap_or(&self.dir).as_os_str().to_owned();

@@ -8,6 +8,7 @@ mod cgroups;
 mod checks;
 mod declaration;
 mod error;
+mod freeze;
 mod helper;
 mod helper_main;
 mod hosted;
@@ -22,6 +23,8 @@ mod site;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod volume_copies;
+mod volume_store;
 mod volumes;
 
 pub(crate) use declaration::REGISTRATION;

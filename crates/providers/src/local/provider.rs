@@ -1,6 +1,6 @@
 //! The provider's contract, for one Site of a home.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use stockman_api::{
@@ -9,13 +9,25 @@ use stockman_api::{
 };
 use stockman_supervisor::logs;
 
-use super::{layout::Host, machines::Local, survey::Survey};
-use crate::{Order, Provider, Result, VolumeStore, faults::io_fault, provider::Factory};
+use super::{machines::Local, survey::Survey, volume_store::HomeVolumes};
+use crate::{
+    Order, Provider, Result, VolumeStore,
+    faults::io_fault,
+    provider::{Factory, Manager},
+};
 
 #[async_trait]
 impl Factory for Local {
     async fn open(self: Arc<Self>, site: &Site) -> Result<Arc<dyn Provider>> {
         Ok(Arc::new(LocalSite { local: self, site: site.clone() }))
+    }
+
+    fn attach(&self, _: &Arc<dyn Manager>) {
+        if let Err(error) = stockman_disk::remove(&self.host.volume_scratch()) {
+            tracing::warn!(
+                "cannot remove the copies of volumes that the last manager left: {error}"
+            );
+        }
     }
 
     fn volumes(&self) -> Option<Arc<dyn VolumeStore>> {
@@ -75,15 +87,13 @@ impl Provider for LocalSite {
         self.local.boot(instance).await.map_err(io_fault)
     }
 
-    async fn reboot(&self, instance: &Instance) -> Result<()> {
+    async fn stop(&self, instance: &Instance) -> Result<()> {
         self.ensure_in_sight(instance)?;
-        self.local
-            .host
-            .machine(instance)
-            .presence()
-            .stop(Duration::ZERO)
-            .await
-            .map_err(io_fault)?;
+        self.local.host.machine(instance).presence().stop(Duration::ZERO).await.map_err(io_fault)
+    }
+
+    async fn reboot(&self, instance: &Instance) -> Result<()> {
+        self.stop(instance).await?;
         self.start(instance).await
     }
 
@@ -108,32 +118,5 @@ impl Provider for LocalSite {
 
     fn volumes(&self) -> Option<Arc<dyn VolumeStore>> {
         self.local.volumes()
-    }
-}
-
-struct HomeVolumes(Host);
-
-/// Making or removing a large image can take seconds, which must not hold up other tasks.
-async fn blocking(work: impl FnOnce() -> io::Result<()> + Send + 'static) -> Result<()> {
-    tokio::task::spawn_blocking(work).await.map_err(Fault::transient)?.map_err(io_fault)
-}
-
-#[async_trait]
-impl VolumeStore for HomeVolumes {
-    async fn create(&self, namespace: &str, name: &str, bytes: u64) -> Result<()> {
-        let volumes = self.0.volumes(namespace);
-        let name = name.to_owned();
-        blocking(move || volumes.create(&name, bytes)).await
-    }
-
-    async fn remove(&self, namespace: &str, name: &str) -> Result<()> {
-        let volumes = self.0.volumes(namespace);
-        let name = name.to_owned();
-        blocking(move || volumes.remove(&name)).await
-    }
-
-    async fn remove_all(&self, namespace: &str) -> Result<()> {
-        let volumes = self.0.volumes(namespace);
-        blocking(move || volumes.remove_all()).await
     }
 }

@@ -14,34 +14,51 @@ use stockman_disk as disk;
 
 /// The agent's driver looks for these two in a volume's folder. A volume of an earlier release has
 /// its files directly in the second, and no image.
-const IMAGE: &str = "disk.ext4";
-const DATA: &str = "data";
+pub(super) const IMAGE: &str = "disk.ext4";
+pub(super) const DATA: &str = "data";
 
 /// Below this, ext4 has no room for a journal and any data.
 const SMALLEST_BYTES: u64 = 4 << 20;
 /// Volumes leave a tenth of the disk, within these bounds, for etcd, images and logs to grow into.
-const LEAST_HEADROOM_BYTES: u64 = 1 << 30;
+pub(super) const LEAST_HEADROOM_BYTES: u64 = 1 << 30;
 const MOST_HEADROOM_BYTES: u64 = 10 << 30;
 
 pub struct Volumes(pub(super) PathBuf);
 
 impl Volumes {
-    /// The name comes from inside the cluster.
-    fn folder(&self, name: &str) -> io::Result<PathBuf> {
-        validation::dns_label("volume", name, 63).map_err(io::Error::other)?;
+    fn root(&self) -> io::Result<&Path> {
         // A machine's first boot makes it. A second one made here would be seen by no machine.
         if !self.0.is_dir() {
             return Err(io::Error::other(format!("{} is missing; put it back", self.0.display())));
         }
-        Ok(self.0.join(name))
+        Ok(&self.0)
+    }
+
+    /// The name comes from inside the cluster.
+    pub(super) fn folder(&self, name: &str) -> io::Result<PathBuf> {
+        validation::dns_label("volume", name, 63).map_err(io::Error::other)?;
+        Ok(self.root()?.join(name))
+    }
+
+    pub fn list(&self) -> io::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in fs_err::read_dir(self.root()?)? {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            let Ok(folder) = self.folder(&name) else { continue };
+            if folder.is_dir()
+                && (folder.join(IMAGE).try_exists()? || folder.join(DATA).try_exists()?)
+            {
+                names.push(name);
+            }
+        }
+        names.sort();
+        Ok(names)
     }
 
     /// A volume that exists already keeps its data. Fails with `StorageFull` if it does not fit.
     pub fn create(&self, name: &str, bytes: u64) -> io::Result<()> {
         let folder = self.folder(name)?;
-        // All clusters take turns, so that no two count on the same free space.
-        let turn = fs_err::File::open(self.0.parent().unwrap_or(&self.0))?;
-        turn.lock()?;
+        let _turn = take_turn(&self.0)?;
         let image = folder.join(IMAGE);
         if image.try_exists()? || folder.join(DATA).try_exists()? {
             return Ok(());
@@ -49,7 +66,7 @@ impl Volumes {
         let draft = image.with_extension("draft");
         let bytes = bytes.max(SMALLEST_BYTES);
         disk::remove(&draft)?;
-        self.ensure_room(bytes)?;
+        ensure_room(&self.0, bytes)?;
         fs_err::create_dir_all(&folder)?;
         if let Err(error) = make_image(&draft, bytes) {
             disk::remove(&draft)?;
@@ -61,21 +78,6 @@ impl Volumes {
         fs_err::File::open(&self.0)?.sync_all()
     }
 
-    fn ensure_room(&self, bytes: u64) -> io::Result<()> {
-        let disk = nix::sys::statvfs::statvfs(&self.0)?;
-        let tenth = disk.blocks() * disk.fragment_size() / 10;
-        let headroom = tenth.clamp(LEAST_HEADROOM_BYTES, MOST_HEADROOM_BYTES);
-        if bytes.saturating_add(headroom) <= disk::free_bytes(&self.0)? {
-            return Ok(());
-        }
-        let message = format!(
-            "the host's disk has no room for {} MiB and the {} MiB that must stay free; ask for less, or free some space",
-            bytes >> 20,
-            headroom >> 20
-        );
-        Err(io::Error::new(io::ErrorKind::StorageFull, message))
-    }
-
     pub fn remove(&self, name: &str) -> io::Result<()> {
         disk::remove(&self.folder(name)?)
     }
@@ -83,6 +85,35 @@ impl Volumes {
     pub fn remove_all(&self) -> io::Result<()> {
         disk::remove(&self.0)
     }
+}
+
+/// All clusters take turns, so that no two count on the same free space. `folder` is one cluster's.
+pub(super) fn take_turn(folder: &Path) -> io::Result<fs_err::File> {
+    let turn = fs_err::File::open(folder.parent().unwrap_or(folder))?;
+    turn.lock()?;
+    Ok(turn)
+}
+
+pub(super) fn ensure_room(place: &Path, bytes: u64) -> io::Result<()> {
+    let headroom =
+        (disk::total_bytes(place)? / 10).clamp(LEAST_HEADROOM_BYTES, MOST_HEADROOM_BYTES);
+    ensure_room_leaving(place, bytes, headroom)
+}
+
+pub(super) fn ensure_room_leaving(place: &Path, bytes: u64, headroom: u64) -> io::Result<()> {
+    if bytes.saturating_add(headroom) <= disk::free_bytes(place)? {
+        return Ok(());
+    }
+    let message = format!(
+        "the host's disk has no room for {} MiB and the {} MiB that must stay free; ask for less, or free some space",
+        bytes >> 20,
+        headroom >> 20
+    );
+    Err(io::Error::new(io::ErrorKind::StorageFull, message))
+}
+
+pub(super) fn allocate(file: &std::fs::File, bytes: u64) -> io::Result<()> {
+    Ok(nix::fcntl::posix_fallocate(file, 0, bytes.try_into().map_err(io::Error::other)?)?)
 }
 
 /// Makes an ext4 file system in a new file, which takes space only as it is written.
@@ -107,7 +138,7 @@ pub fn make_sparse_image(path: &Path, bytes: u64) -> io::Result<fs_err::File> {
 fn make_image(path: &Path, bytes: u64) -> io::Result<()> {
     let image = make_sparse_image(path, bytes)?;
     // This comes last, because mkfs zeroes blocks by punching holes.
-    nix::fcntl::posix_fallocate(image.file(), 0, bytes.try_into().map_err(io::Error::other)?)?;
+    allocate(image.file(), bytes)?;
     image.sync_all()
 }
 

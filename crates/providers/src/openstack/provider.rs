@@ -14,7 +14,7 @@ use super::{
     api::path_of,
     build::Build,
     foreign, plan, quotas,
-    replies::{ConsoleOutput, Port, Server, Service::Nova, Volume},
+    replies::{ConsoleOutput, Port, Server, ServerStatus, Service::Nova, Volume},
     requests::ServerAction,
     session::{OpenStack, server_id},
 };
@@ -95,6 +95,21 @@ impl Provider for OpenStack {
 
     async fn start(&self, instance: &Instance) -> Result<()> {
         self.boot(instance, ServerAction::Start(())).await
+    }
+
+    async fn stop(&self, instance: &Instance) -> Result<()> {
+        let id = server_of(instance)?;
+        let is_off = || async {
+            let server = self.api.show::<Server>(id).await?;
+            Ok(server
+                .is_none_or(|server| matches!(server.status, ServerStatus::Shutoff))
+                .then_some(()))
+        };
+        // Nova refuses to stop a server that is off.
+        if is_off().await?.is_none() {
+            self.act::<IgnoredAny>(id, ServerAction::Stop(())).await?;
+        }
+        wait(is_off).await
     }
 
     async fn reboot(&self, instance: &Instance) -> Result<()> {

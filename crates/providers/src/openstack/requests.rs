@@ -84,6 +84,8 @@ impl Disk {
 pub enum ServerAction {
     #[serde(rename = "os-start")]
     Start(()),
+    #[serde(rename = "os-stop")]
+    Stop(()),
     #[serde(rename = "reboot")]
     Reboot { r#type: &'static str },
     #[serde(rename = "os-getConsoleOutput")]

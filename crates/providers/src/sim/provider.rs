@@ -87,6 +87,10 @@ impl Provider for SimSite {
         Ok(())
     }
 
+    async fn stop(&self, _: &Instance) -> Result<()> {
+        Err(Fault::invalid("a simulated machine has no disk to keep"))
+    }
+
     async fn reboot(&self, instance: &Instance) -> Result<()> {
         let machine = &instance.owner.machine;
         let power = Power::Running { since: Timestamp::now() };

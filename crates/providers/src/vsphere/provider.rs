@@ -68,6 +68,14 @@ impl Provider for VSphere {
         self.boot(instance, "PowerOnVM").await
     }
 
+    async fn stop(&self, instance: &Instance) -> Result<()> {
+        let Some(machine) = self.find(instance).await? else { return Ok(()) };
+        if is_off(&self.soap.read(&machine, &[POWER]).await?) {
+            return Ok(());
+        }
+        self.soap.run("PowerOffVM", &machine, "").await
+    }
+
     async fn reboot(&self, instance: &Instance) -> Result<()> {
         self.boot(instance, "ResetVM").await
     }

@@ -2,13 +2,25 @@
 
 use async_trait::async_trait;
 use stockman_api::{
-    AddonObject, BackupPolicy, Fault, Instance, Machine, Restore,
+    AddonObject, BackupName, BackupPolicy, BackupRef, Fault, Instance, Machine, Version,
     agent::{Identity, LogChunk, LogRequest},
 };
-use stockman_backups::BackupName;
-use stockman_state::{AddonDryRun, Finding, Operations};
+use stockman_state::{
+    AddonDryRun, ClusterDraft, Finding, NewCluster, Operations, Revivals, VolumeNote, VolumeQuery,
+};
 
 pub struct SimulatedOperations;
+
+#[async_trait]
+impl Revivals for SimulatedOperations {
+    async fn draft_cluster(&self, _: &NewCluster) -> Result<ClusterDraft, Fault> {
+        Err(Fault::invalid("draft"))
+    }
+
+    async fn create_from_backup(&self, _: &NewCluster) -> Result<(), Fault> {
+        Err(Fault::invalid("create"))
+    }
+}
 
 #[async_trait]
 impl Operations for SimulatedOperations {
@@ -45,8 +57,20 @@ impl Operations for SimulatedOperations {
         Err(Fault::transient(format!("back up {namespace:?}")))
     }
 
-    async fn stage_backup(&self, namespace: &str, _: &Restore) -> Result<(), Fault> {
-        Err(Fault::invalid(format!("stage {namespace}")))
+    async fn verify_backup(&self, _: &BackupRef) -> Result<usize, Fault> {
+        Err(Fault::invalid("verify"))
+    }
+
+    async fn cluster_in_backup(&self, _: &BackupRef) -> Result<Option<String>, Fault> {
+        Err(Fault::invalid("owner"))
+    }
+
+    async fn check_restore(&self, namespace: &str, _: &BackupRef) -> Result<Version, Fault> {
+        Err(Fault::invalid(format!("check {namespace}")))
+    }
+
+    async fn volume_fates(&self, _: &VolumeQuery) -> Result<Vec<VolumeNote>, Fault> {
+        Err(Fault::invalid("volumes"))
     }
 
     async fn confirm_takeover(&self) -> Result<(), Fault> {

@@ -96,12 +96,16 @@ async fn a_view_gives_a_node_configuration_once_all_is_known_and_a_snapshot_goes
 
     let file = tempfile::NamedTempFile::new_in(folder.path()).unwrap();
     let snapshot = stockman_disk::measure(file.path()).unwrap();
-    state.stage_backup("a", StagedBackup { request: "1".into(), snapshot }, file);
+    let mut restoring = cluster("a");
+    restoring["status"]["restore"] = json!({ "number": 1, "policy": "p", "backup": "b", "done": false });
+    see(&state, &restoring, 2);
+    let version = "1.34.3".parse().unwrap();
+    state.stage_backup("a", StagedBackup { request: "1:p/b".into(), snapshot, version }, file);
     let path = view.staged_snapshot("a").unwrap();
     assert!(
         state.begin(&namespace("a"), &view.snapshot(), &Plan::default(), at(0)) && path.exists()
     );
-    see_gone(&state, &cluster("a"), 2);
+    see_gone(&state, &cluster("a"), 3);
     assert!(
         state.begin(&namespace("a"), &view.snapshot(), &Plan::default(), at(0)) && !path.exists()
     );

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use jiff::SignedDuration;
-use stockman_backups::BackupName;
+use stockman_api::BackupName;
 
 use super::common::{Confirm, Data, Namespace, WaitLimit};
 
@@ -70,6 +70,8 @@ pub enum Backup {
         #[arg(short, long)]
         output: Option<Data>,
     },
+    /// Start a scratch etcd from a backup, and read all of its volumes. By default, the latest of each
+    Verify(BackupVerify),
     /// Print the key that opens every backup. Keep it away from this host
     Key {
         /// First replace it. The new key opens earlier backups too, and the old one opens no later one
@@ -85,14 +87,23 @@ pub struct BackupCreate {
     /// Only the store
     #[arg(long, conflicts_with_all = ["cluster", "namespace"])]
     pub store: bool,
-    /// Needed only where there are several
+    /// [default: your own if you have one, or else the home's]
     #[arg(long)]
     pub policy: Option<String>,
 }
 
+#[derive(Args)]
+pub struct BackupVerify {
+    #[command(flatten)]
+    pub chosen: BackupCreate,
+    /// As `backup list` names it
+    #[arg(long, conflicts_with_all = ["cluster", "namespace", "store"])]
+    pub backup: Option<BackupName>,
+}
+
 #[derive(Subcommand)]
 pub enum Restore {
-    /// Replace a cluster's control plane with one that starts from a backup
+    /// Take a cluster back to a backup, or bring back one that was deleted or lost
     Cluster(RestoreCluster),
     /// Fill a new home from a backup, show what it would take over, and ask
     Store(RestoreStore),
@@ -105,9 +116,27 @@ pub struct RestoreCluster {
     /// As `backup list` names it [default: the latest]
     #[arg(long)]
     pub backup: Option<BackupName>,
-    /// Needed only where there are several
+    /// [default: your own if you have one, or else the home's]
     #[arg(long)]
     pub policy: Option<String>,
+    /// Make a new cluster of this name, with its own keys and endpoint, and change no other
+    #[arg(long = "as", value_name = "NEW", id = "copy")]
+    pub copy: Option<String>,
+    /// The copy's own load balancer, on a Site that needs one
+    #[arg(long, value_name = "HOST", requires = "copy")]
+    pub endpoint: Option<String>,
+    /// Restore only this one of the cluster's own namespaces, with its volumes
+    #[arg(long, value_name = "NS", conflicts_with = "copy")]
+    pub only_namespace: Option<String>,
+    /// Leave the data of the volumes that still exist as it is
+    #[arg(long, conflicts_with_all = ["copy", "only_namespace"])]
+    pub keep_volumes: bool,
+    /// For another home's backups: their BackupPolicy, with its Secret. This home gets both
+    #[arg(short = 'f', long = "filename", value_name = "FILE", requires = "key", conflicts_with_all = ["policy", "only_namespace"])]
+    pub files: Vec<PathBuf>,
+    /// A file with what `backup key` printed in that home
+    #[arg(long, value_name = "FILE", requires = "files")]
+    pub key: Option<PathBuf>,
     #[command(flatten)]
     pub confirm: Confirm,
     #[command(flatten)]

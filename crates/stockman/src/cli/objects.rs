@@ -121,6 +121,12 @@ pub struct Scale {
 pub struct Delete {
     #[command(flatten)]
     pub selection: Selection,
+    /// Take no last backup of a cluster, and erase all that it has. Also for one that is deleted already
+    #[arg(long)]
+    pub purge: bool,
+    /// Take no last backup of a cluster, and keep its latest to bring it back from
+    #[arg(long, conflicts_with = "purge")]
+    pub use_latest_backup: bool,
     /// Wait until the objects are gone
     #[arg(long, default_value_t = true, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub wait: bool,

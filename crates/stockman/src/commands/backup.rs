@@ -1,72 +1,127 @@
-//! `backup create`, `backup list` and `backup key`.
+//! `backup create`, `backup list`, `backup verify` and `backup key`.
 
-use anyhow::{Context, Result, bail, ensure};
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow, ensure};
 use kube::ResourceExt;
 use serde_json::json;
-use stockman_api::{BackupPolicy, Kind, StoreIdentity};
-use stockman_backups::BackupName;
-use stockman_server::{access::BACKUP_KEYS, recovery::BACKUPS};
+use stockman_api::{BackupName, BackupRef, DeletedCluster, StoreIdentity};
+use stockman_server::{
+    access::BACKUP_KEYS,
+    recovery::{BACKUPS, VERIFY},
+};
 use stockman_store as store;
 
 use crate::{
-    cli::{BackupCreate, Data},
+    backups,
+    cli::{BackupCreate, BackupVerify, Data},
+    errors::explain,
     home::Home,
     session::Session,
     target,
     terminal::{print_data, say},
 };
 
-async fn policies(session: &Session) -> Result<Vec<String>> {
-    let names: Vec<String> =
-        session.list::<BackupPolicy>().await?.iter().map(ResourceExt::name_any).collect();
-    ensure!(!names.is_empty(), "there is no BackupPolicy; apply one like examples/backups.yaml");
-    Ok(names)
+/// What the names of the chosen folders begin with.
+async fn start_of_folders(session: &Session, args: &BackupCreate) -> Result<String> {
+    Ok(match (&args.cluster.name, &args.cluster.namespace.name) {
+        _ if args.store => StoreIdentity::BACKUP_PREFIX.to_owned(),
+        (None, None) => String::new(),
+        _ => target::cluster(session, &args.cluster).await?.backup_folder(),
+    })
 }
 
-pub async fn chosen_policy(session: &Session, asked: Option<String>) -> Result<String> {
-    match (asked, &policies(session).await?[..]) {
-        (Some(name), _) => Ok(target::find(session, Kind::BackupPolicy, &name, None).await?.name),
-        (None, [only]) => Ok(only.clone()),
-        (None, several) => bail!("pick a policy with --policy: {}", several.join(", ")),
-    }
-}
-
-/// Oldest first.
-pub async fn held_by(session: &Session, policy: &str) -> Result<Vec<BackupName>> {
-    let listed = session.operator().await?.get(&format!("{BACKUPS}/{policy}"), &()).await;
-    listed.with_context(|| format!("backuppolicy/{policy}"))
+/// A failure is reported once all else has been done.
+fn conclude(failures: Vec<String>) -> Result<()> {
+    if failures.is_empty() { Ok(()) } else { Err(anyhow!(failures.join("\n"))) }
 }
 
 pub async fn create(home: &Home, args: BackupCreate) -> Result<()> {
     let session = Session::open(home).await?;
-    let policy = chosen_policy(&session, args.policy).await?;
-    let start = match (&args.cluster.name, &args.cluster.namespace.name) {
-        _ if args.store => StoreIdentity::BACKUP_PREFIX.to_owned(),
-        (None, None) => String::new(),
-        _ => target::cluster(&session, &args.cluster).await?.backup_folder(),
-    };
-    let taken: Vec<BackupName> =
+    let policy = backups::chosen_policy(&session, args.policy.as_deref()).await?;
+    let start = start_of_folders(&session, &args).await?;
+    let taken: Vec<Result<BackupName, String>> =
         session.operator().await?.post(&format!("{BACKUPS}/{policy}"), &start).await?;
     ensure!(
         !taken.is_empty(),
         "backuppolicy/{policy} does not cover that, or it has no etcd that Stockman runs"
     );
-    Ok(taken.iter().try_for_each(|name| say!("{name}"))?)
+    taken.iter().flatten().try_for_each(|name| say!("{name}"))?;
+    conclude(taken.into_iter().filter_map(Result::err).collect())
 }
 
 pub async fn list(home: &Home, output: Option<Data>) -> Result<()> {
     let session = Session::open(home).await?;
-    let mut all = Vec::new();
-    for policy in policies(&session).await? {
-        all.extend(
-            held_by(&session, &policy).await?.into_iter().map(|name| (policy.clone(), name)),
-        );
+    let (mut all, mut failures) = (Vec::new(), Vec::new());
+    for policy in backups::policies(&session).await?.iter().map(ResourceExt::name_any) {
+        match backups::held_by(&session, &policy).await {
+            Ok(held) => all.extend(held.into_iter().map(|name| (policy.clone(), name))),
+            Err(error) => failures.push(explain(&error)),
+        }
     }
-    let entry = |(policy, name): &(String, BackupName)| json!({ "policy": policy, "name": name, "taken": name.taken });
-    match output {
-        Some(format) => print_data(&all.iter().map(entry).collect(), format),
-        None => Ok(all.iter().try_for_each(|(policy, name)| say!("{policy}  {name}"))?),
+    let records = session.list::<DeletedCluster>().await?;
+    let brings_back = |policy: &str, name: &BackupName| {
+        let source = Some(BackupRef::new(policy, name));
+        let mut restorable = records.iter().filter(|record| record.is_restorable());
+        restorable.find(|record| record.spec.backup == source).map(|record| &record.spec)
+    };
+    if let Some(format) = output {
+        let entry = |(policy, name): &(String, BackupName)| {
+            let deleted = brings_back(policy, name)
+                .map(|it| json!({ "name": it.name, "namespace": it.namespace, "until": it.until }));
+            json!({ "policy": policy, "name": name, "taken": name.taken, "before": name.before, "deletedCluster": deleted })
+        };
+        print_data(&all.iter().map(entry).collect(), format)?;
+    } else {
+        for (policy, name) in &all {
+            let deleted = brings_back(policy, name).map(|it| {
+                format!(
+                    "  cluster/{} is deleted, and can be restored until {}",
+                    it.name, it.until.0
+                )
+            });
+            say!("{policy}  {name}{}", deleted.unwrap_or_default())?;
+        }
     }
+    conclude(failures)
+}
+
+async fn to_verify(session: &Session, args: &BackupVerify) -> Result<Vec<BackupRef>> {
+    let BackupCreate { cluster, policy, .. } = &args.chosen;
+    if let Some(named) = &args.backup {
+        return Ok(vec![backups::holding(session, policy.as_deref(), named).await?]);
+    }
+    if cluster.name.is_some()
+        && backups::living(session, cluster).await?.is_none()
+        && let Some(last) =
+            backups::deleted(session, cluster).await?.pop().and_then(|it| it.spec.backup)
+    {
+        return Ok(vec![last]);
+    }
+    let policy = backups::chosen_policy(session, policy.as_deref()).await?;
+    let start = start_of_folders(session, &args.chosen).await?;
+    let held = backups::held_by(session, &policy).await?.into_iter();
+    let chosen = held.filter(|name| name.folder.starts_with(&start));
+    let latest: BTreeMap<_, _> =
+        chosen.map(|name| (name.folder.clone(), BackupRef::new(&policy, &name))).collect();
+    ensure!(!latest.is_empty(), "backuppolicy/{policy} holds no such backup");
+    Ok(latest.into_values().collect())
+}
+
+pub async fn verify(home: &Home, args: BackupVerify) -> Result<()> {
+    let session = Session::open(home).await?;
+    let (operator, mut failures) = (session.operator().await?, Vec::new());
+    for source in to_verify(&session, &args).await? {
+        match operator.post::<usize>(VERIFY, &source).await {
+            Ok(0) => say!("{} is verified: etcd starts from it", source.backup)?,
+            Ok(volumes) => say!(
+                "{} is verified: etcd starts from it, and its volumes are whole: {volumes}",
+                source.backup
+            )?,
+            Err(error) => failures.push(format!("{}: {}", source.backup, explain(&error))),
+        }
+    }
+    conclude(failures)
 }
 
 pub async fn key(home: &Home, rotate: bool) -> Result<()> {

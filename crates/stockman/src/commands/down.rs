@@ -5,7 +5,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use jiff::SignedDuration;
 use kube::{Resource, ResourceExt};
-use stockman_api::{Cluster, Instance, Machine, MachineSet, NodePool, Object, Placement, Site};
+use serde_json::json;
+use stockman_api::{
+    BackupPolicy, Cluster, DeletedCluster, DeletionMode, Instance, Machine, MachineSet, NodePool,
+    Object, Placement, Site,
+};
 use stockman_providers::local::Local;
 use stockman_server::operator::INSTANCES;
 use tokio::time::Instant;
@@ -16,7 +20,7 @@ use crate::{
     home::{Home, StoreSettings},
     manager::launch,
     session::Session,
-    sudo,
+    sudo, target,
     terminal::{confirm, say},
     wait,
 };
@@ -54,6 +58,7 @@ pub async fn down(home: &Home, args: Confirm) -> Result<()> {
     }
     stop::halt(home).await?;
     if let StoreSettings::Kubeconfig(_) = settings.store {
+        forget_backups(&session).await?;
         // The manager may have stopped before it saw the last objects go.
         stockman_store::label_empty_kinds(&session.store).await?;
     }
@@ -64,6 +69,7 @@ pub async fn down(home: &Home, args: Confirm) -> Result<()> {
             host.detached().dir.display()
         )?;
     }
+    stockman_disk::remove(&home.backups_dir(&session.settings))?;
     home.remove()?;
     Ok(say!("Everything is down. Downloads stay in {}.", home.cache.root().display())?)
 }
@@ -73,9 +79,10 @@ async fn instances(session: &Session) -> Result<Vec<Instance>> {
 }
 
 pub async fn announce(home: &Home, session: &Session) -> Result<()> {
-    let instances = instances(session).await?;
-    say!("This destroys, with all of their data:")?;
-    for cluster in session.list::<Cluster>().await? {
+    let (instances, clusters) = (instances(session).await?, session.list::<Cluster>().await?);
+    delete::ensure_unprotected(&clusters)?;
+    say!("This destroys, with all of their data, and takes no backup:")?;
+    for cluster in clusters {
         let machines = instances.iter().map(|instance| &instance.owner.machine);
         let names: Vec<&str> = machines
             .filter(|machine| Some(&machine.namespace) == cluster.metadata.namespace.as_ref())
@@ -90,11 +97,18 @@ pub async fn announce(home: &Home, session: &Session) -> Result<()> {
         };
         say!("  cluster {} and its machines: {machines}{more}", cluster.name_any())?;
     }
+    say!("  the home's own backups in {}", home.backups_dir(&session.settings).display())?;
+    for record in
+        session.list::<DeletedCluster>().await?.iter().filter(|record| record.is_restorable())
+    {
+        say!("    among them those of the deleted cluster {}", record.spec.name)?;
+    }
     Ok(say!("  the manager's state in {}", home.dir().display())?)
 }
 
 /// Deletes every cluster and machine, and waits until no instance is left.
 pub async fn delete_fleet(session: &Session) -> Result<()> {
+    delete::set_mode(session, &session.list().await?, DeletionMode::NoBackup).await?;
     delete_all::<Cluster>(session, |_| true).await?;
     // What is left belongs to no cluster.
     delete_all::<NodePool>(session, |_| true).await?;
@@ -114,6 +128,19 @@ pub async fn delete_fleet(session: &Session) -> Result<()> {
         tokio::time::sleep(Duration::from_millis(250)).await;
     }
     Ok(())
+}
+
+/// For a store that lives on. A manager that still ran would make the home's policy again.
+async fn forget_backups(session: &Session) -> Result<()> {
+    let mut policies = session.list::<BackupPolicy>().await?;
+    policies.retain(BackupPolicy::is_homes);
+    let mut keys: Vec<_> = policies.into_iter().map(|policy| Object::from(policy).key()).collect();
+    for record in session.list::<DeletedCluster>().await? {
+        let key = Object::from(record).key();
+        target::merge(session, &key, json!({ "metadata": { "finalizers": null } })).await?;
+        keys.push(key);
+    }
+    delete::request(session, &keys).await
 }
 
 async fn delete_all<K>(session: &Session, chosen: impl Fn(&K) -> bool) -> Result<()>

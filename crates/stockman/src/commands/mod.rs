@@ -19,7 +19,6 @@ mod machines;
 mod manual;
 mod plan;
 mod restore;
-mod restore_store;
 mod rollout;
 mod rotate;
 mod scale;
@@ -70,9 +69,10 @@ pub async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Renew => detach::renew(),
         Command::Backup(Backup::Create(args)) => backup::create(&home()?, args).await,
         Command::Backup(Backup::List { output }) => backup::list(&home()?, output).await,
+        Command::Backup(Backup::Verify(args)) => backup::verify(&home()?, args).await,
         Command::Backup(Backup::Key { rotate }) => backup::key(&home()?, rotate).await,
         Command::Restore(Restore::Cluster(args)) => restore::cluster(&home()?, args).await,
-        Command::Restore(Restore::Store(args)) => restore_store::restore(&home()?, args).await,
+        Command::Restore(Restore::Store(args)) => restore::store(&home()?, args).await,
         Command::Kubeconfig(args) if args.emergency && !args.admin => {
             kubeconfig::emergency_for_machine(&args)
         }

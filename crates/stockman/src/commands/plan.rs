@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use serde_json::json;
-use stockman_planner::{Action, AddonChange, Change, Fate, Retention};
+use stockman_planner::{Action, AddonChange, Change, Fate, backups::Retention};
 use stockman_server::operator::{Forecast, PLAN, PlanRequest};
 
 use crate::{
@@ -46,9 +46,13 @@ pub async fn plan(home: &Home, args: Plan) -> Result<ExitCode> {
             "Machines: {create} to create, {update} to change in place, {replace} to replace, {delete} to delete."
         )?;
         print_addon_objects(&addons)?;
-        for Retention { policy, keep } in &retention {
+        for Retention { policy, keep, keep_for } in &retention {
+            let by_age = match keep_for.is_zero() {
+                true => String::new(),
+                false => format!(" One of each period stays for {keep_for:#}."),
+            };
             say!(
-                "Backups: policy {policy} will delete all but the newest {keep} of the store and of each cluster."
+                "Backups: policy {policy} will delete all but the newest {keep} of the store and of each cluster.{by_age}"
             )?;
         }
     } else {

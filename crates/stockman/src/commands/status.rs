@@ -3,7 +3,7 @@
 use anyhow::Result;
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use stockman_api::{Cluster, Condition, Conditions, Kind, NodePool, Rejection};
+use stockman_api::{BackupPolicy, Cluster, Condition, Conditions, Kind, NodePool, Rejection};
 use stockman_state::NotReady;
 
 use crate::{
@@ -27,6 +27,11 @@ pub async fn status(home: &Home, args: Status) -> Result<()> {
     let rejected: Option<Rejection> =
         stockman_disk::read_json(&store_revision::rejection_file(home))?;
     let session = if ready { Some(Session::open(home).await?) } else { None };
+    let mut has_copy_elsewhere = None;
+    if let Some(session) = &session {
+        has_copy_elsewhere =
+            Some(session.list::<BackupPolicy>().await?.iter().any(BackupPolicy::is_off_disk));
+    }
     let url = settings.as_ref().map(|settings| settings.url());
 
     if let Some(format) = args.output {
@@ -37,7 +42,7 @@ pub async fn status(home: &Home, args: Status) -> Result<()> {
         let ca_file = Some(home.ca_file()).filter(|file| file.exists());
         let manager = json!({ "running": pid.is_some(), "ready": ready, "waiting": cause, "storeRejected": rejected, "pid": pid, "url": url, "caFile": ca_file });
         return print_data(
-            &json!({ "home": home.dir(), "manager": manager, "clusters": clusters }),
+            &json!({ "home": home.dir(), "manager": manager, "clusters": clusters, "backupsOffDisk": has_copy_elsewhere }),
             format,
         );
     }
@@ -54,7 +59,11 @@ pub async fn status(home: &Home, args: Status) -> Result<()> {
             let clusters = Query::all(Kind::Cluster).table_with_objects(session).await?;
             let pools = Query::all(Kind::NodePool).table(session).await?;
             print_tables(&[&clusters, &pools], true)?;
-            print_revisions(&clusters.into_objects(), rejected)
+            print_revisions(&clusters.into_objects(), rejected)?;
+            if has_copy_elsewhere == Some(false) {
+                say!("\n{}", BackupPolicy::SAME_DISK)?;
+            }
+            Ok(())
         }
     }
 }

@@ -15,13 +15,16 @@ use stockman_supervisor::Presence;
 pub use settings::{HomeSettings, StoreSettings, ensure_free};
 
 const SETTINGS: &str = "home.json";
+/// A user's own policy may name a folder in the home, which is then likely to be `backups`.
+const BACKUPS: &str = "built-in-backups";
 /// All that Stockman puts in a home, in the order of removal. Nothing else there is ever touched.
-const ENTRIES: [&str; 10] = [
+const ENTRIES: [&str; 11] = [
     "store",
     "scratch",
     "local",
     "sim",
     "images",
+    BACKUPS,
     "programs",
     "logs",
     "manager-ca.crt",
@@ -116,6 +119,11 @@ impl Home {
     /// The home that holds this one's machines and their images: itself, or that of an earlier manager.
     pub fn machines_dir(&self, settings: &HomeSettings) -> PathBuf {
         settings.machines.clone().unwrap_or(self.dir.clone())
+    }
+
+    /// They lie with the machines, so that every manager of this host finds the same.
+    pub fn backups_dir(&self, settings: &HomeSettings) -> PathBuf {
+        self.machines_dir(settings).join(BACKUPS)
     }
 
     /// Takes on the store's machines if they are on this host, in another home.

@@ -292,6 +292,8 @@ fn fleet_settings(
         leadership: LeadershipGuard::default(),
         embedded: None,
         scratch,
+        home_backups: home.backups_dir(settings),
+        network: settings.network,
         catalogue_file: home.catalogue_file(),
         cache: home.cache.clone(),
         images: Arc::new(ImageStore::new(machines.join("images"))),

@@ -144,6 +144,9 @@ fn check(
         Object::IssuedCredential(_) => {
             return Err(Problem::new("kind", "only `stockman kubeconfig` makes these; remove it"));
         }
+        Object::DeletedCluster(_) => {
+            return Err(Problem::new("kind", "only a deletion makes these; remove it"));
+        }
         Object::ControlPlaneMachineSet(_) => {}
     }
     Ok(None)

@@ -39,6 +39,6 @@ impl Manifests {
                     .collect(),
             );
         }
-        Repository::of(policy, files.as_ref()).with_context(|| entry.place())
+        Repository::of(policy, files.as_ref(), None).with_context(|| entry.place())
     }
 }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use stockman_api::{
-    agent::{BOOTS, VOLUMES_DIR},
+    agent::{BOOTS, VOLUME_HOLDER, VOLUME_MOUNTS_DIR, VOLUMES_DIR},
     validation::dns_label,
 };
 use stockman_disk as disk;
@@ -22,13 +22,11 @@ use super::{
 };
 use crate::layout::Layout;
 
-const HOLDER_FILE: &str = "holder.json";
 /// The provider makes this in the volume's folder. Its size is all that pods can write.
 const IMAGE_FILE: &str = "disk.ext4";
 /// Pods get this folder, since databases refuse to start beside `lost+found`. A volume of an earlier
 /// release has no image, and has this directly in its folder.
 const DATA_DIR: &str = "data";
-const MOUNTS_DIR: &str = "/run/stockman-volumes";
 
 /// A boot's id and its node.
 type VolumeHolder = (String, String);
@@ -53,7 +51,7 @@ impl SharedVolumes {
     /// Takes the volume, mounts it if it has an image, and returns the folder that pods get.
     pub fn stage(&self, volume: &str) -> Result<PathBuf> {
         let locked = self.lock(volume)?.ok_or(VolumeError::Deleted)?;
-        let record = locked.folder.join(HOLDER_FILE);
+        let record = locked.folder.join(VOLUME_HOLDER);
         if let Some((boot, node)) = disk::read_json::<VolumeHolder>(&record)?
             && boot != self.boot
         {
@@ -67,7 +65,7 @@ impl SharedVolumes {
         if !image.try_exists()? {
             return Ok(locked.folder.join(DATA_DIR));
         }
-        let mount_point = self.layout.path(MOUNTS_DIR).join(volume);
+        let mount_point = self.layout.path(VOLUME_MOUNTS_DIR).join(volume);
         self.mount_image(&image, &mount_point)?;
         ensure_data_dir(&mount_point)
     }
@@ -75,9 +73,9 @@ impl SharedVolumes {
     pub fn unstage(&self, volume: &str) -> Result<()> {
         let locked = self.lock(volume)?;
         // The image of a deleted volume takes up its space until it is unmounted.
-        self.unmount(&self.layout.path(MOUNTS_DIR).join(volume))?;
+        self.unmount(&self.layout.path(VOLUME_MOUNTS_DIR).join(volume))?;
         let Some(locked) = locked else { return Ok(()) };
-        let record = locked.folder.join(HOLDER_FILE);
+        let record = locked.folder.join(VOLUME_HOLDER);
         if disk::read_json::<VolumeHolder>(&record)?.is_some_and(|(boot, _)| boot == self.boot) {
             disk::remove(&record)?;
         }
@@ -124,7 +122,7 @@ impl SharedVolumes {
 
     fn mount_image(&self, path: &Path, target: &Path) -> Result<()> {
         fs_err::create_dir_all(target)?;
-        let parent = fs_err::metadata(self.layout.path(MOUNTS_DIR))?;
+        let parent = fs_err::metadata(self.layout.path(VOLUME_MOUNTS_DIR))?;
         let is_mounted = fs_err::metadata(target)?.dev() != parent.dev();
         if is_mounted {
             return Ok(());

@@ -8,7 +8,7 @@ use kube::{
     api::{DynamicObject, ListParams},
 };
 use serde::Deserialize;
-use stockman_api::{Condition, Conditions, Kind, ObjectKey};
+use stockman_api::{BackupPolicy, Condition, Conditions, Kind, ObjectKey};
 use stockman_store::{self as store, Raw, api_of};
 
 use super::report::{Report, Verdict};
@@ -54,12 +54,9 @@ pub async fn check(home: &Home, report: &mut Report) -> Evidence {
                 format!("{} Ready", all.len() - unready),
             );
         }
-        if *kind == Kind::BackupPolicy && all.is_empty() {
-            report.add(
-                "backups",
-                Verdict::Note,
-                "there is no BackupPolicy, so nothing is backed up",
-            );
+        let is_off_disk = |policy: &DynamicObject| policy.data["status"]["offDisk"] == true;
+        if *kind == Kind::BackupPolicy && !all.iter().any(is_off_disk) {
+            report.add("backups", Verdict::Note, BackupPolicy::SAME_DISK);
         }
     }
     evidence

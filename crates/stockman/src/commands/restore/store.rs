@@ -1,18 +1,19 @@
 //! `restore store`: a new home from a backup, which acts only once its plan is confirmed.
 
-use std::{io::Read, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use stockman_api::{MachineId, StoreIdentity};
 use stockman_artifacts::Catalogue;
-use stockman_backups::{CurrentCredentials, Key, Origin};
+use stockman_backups::{CurrentCredentials, Opened, Origin};
 use stockman_planner::Takeover;
 use stockman_server::recovery::{CLAIM, TAKEOVER};
 use stockman_store as store;
 
-use super::{plan, up};
+use super::other_home::{read_key, scratch_beside};
 use crate::{
     cli::RestoreStore,
+    commands::{plan, up},
     home::{Home, HomeSettings},
     manager::embedded_store::{EmbeddedStore, SinceBackup},
     manifests::Manifests,
@@ -68,13 +69,7 @@ fn show(title: &str, machines: &[MachineId]) -> Result<()> {
 
 /// The backup is read and checked in full before the home is made.
 async fn fill(home: &Home, key_file: &Path, args: &RestoreStore) -> Result<HomeSettings> {
-    let mut text = String::new();
-    let key = fs_err::File::open(key_file)?
-        .take(1 << 16)
-        .read_to_string(&mut text)
-        .map_err(Into::into)
-        .and_then(|_| Key::parse(&text));
-    let key = key.with_context(|| key_file.display().to_string())?;
+    let key = read_key(key_file)?;
     let repository = Manifests::read(&args.files)?.repository()?;
     let name = match args.backup.clone() {
         Some(named) => named,
@@ -84,10 +79,8 @@ async fn fill(home: &Home, key_file: &Path, args: &RestoreStore) -> Result<HomeS
             .pop()
             .context("that policy holds no backup of a store")?,
     };
-    let scratch = tempfile::tempdir_in(
-        home.dir().ancestors().find(|folder| folder.exists()).unwrap_or(home.dir()),
-    )?;
-    let (origin, snapshot) =
+    let scratch = scratch_beside(home)?;
+    let Opened { origin, snapshot, .. } =
         repository.open(&name, &key, scratch.path()).await.with_context(|| name.to_string())?;
     let Origin::Store { credentials, home: old } = origin else {
         bail!("{name}: it is a cluster's backup; name one under {}", StoreIdentity::BACKUP_PREFIX)
