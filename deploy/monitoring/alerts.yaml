@@ -38,6 +38,11 @@ groups:
         expr: time() - stockman_backup_timestamp_seconds > 26 * 3600
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.folder }} has had no backup by {{ $labels.policy }} for over a day."}
+      - alert: StockmanBackupsAreNotVerified
+        expr: stockman_backups_verified == 0
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "A backup by {{ $labels.policy }} is damaged, or none has been verified in time. See its Verified condition."}
       - alert: StockmanStoreRefusesWrites
         expr: sum by (instance) (rate(stockman_store_writes_total{result=~"Failed|Throttled"}[5m])) > 0
         for: 15m

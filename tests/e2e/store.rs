@@ -118,8 +118,8 @@ fn a_definition_with_objects_can_be_neither_deleted_nor_hidden() {
     let kubectl = |args: &str| format!("{KUBECTL} {args}");
     let empty = || words(&host.run(&kubectl("get crd -l stockman.dev/empty -o name")));
     let machines = "crd machines.machine.openshift.io";
-    // This store has Sites, and the IssuedCredential of the kubeconfig in use.
-    eventually("the other kinds are known to be empty", || empty().len() == Kind::ALL.len() - 2);
+    // This store has Sites, its own BackupPolicy, and the IssuedCredential of the kubeconfig in use.
+    eventually("the other kinds are known to be empty", || empty().len() == Kind::ALL.len() - 3);
     create_one_of_each(&host);
     eventually("no kind is empty", || empty().is_empty());
     eventually("the policy is in force", || {

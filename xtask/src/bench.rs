@@ -21,6 +21,7 @@ pub enum Subject {
     Up,
     Planning,
     Autoscaler,
+    Backups,
     /// Thirty minutes, and only when it is named
     Soak,
 }
@@ -47,6 +48,8 @@ const ROWS: &[(&str, &str, &str, f64)] = &[
     ("Gateway's read at p99, over the store's", "readGateway", "readStore", 1.5),
     ("Seconds from a pod to its Machine", "untilMachine", "", 1.0),
     ("Machines for 1,000 pods, over the bound", "ordered", "bound", 1.1),
+    ("Backup after a 1% change, over the first", "secondBackupMiB", "firstBackupMiB", 0.05),
+    ("Manager's peak MiB, 2 GiB less 200 MiB", "backupMemoryGrowth", "", 20.0),
     ("Soak: memory, late over early", "memoryLate", "memoryEarly", 1.05),
     ("Soak: tasks, late over early", "tasksLate", "tasksEarly", 1.05),
     ("Soak: open files, late over early", "filesLate", "filesEarly", 1.05),
@@ -57,7 +60,7 @@ type Figures = BTreeMap<String, Vec<f64>>;
 pub fn run(mut subjects: Vec<Subject>, rounds: u32) -> Result<()> {
     use Subject::*;
     if subjects.is_empty() {
-        subjects = vec![Set, Pool, Neighbours, Flood, Up, Planning, Autoscaler];
+        subjects = vec![Set, Pool, Neighbours, Flood, Up, Planning, Autoscaler, Backups];
     }
     tools::install()?;
     process::run(std::process::Command::new(optimised("stockman")?).args(FETCH))?;
@@ -76,6 +79,7 @@ pub fn run(mut subjects: Vec<Subject>, rounds: u32) -> Result<()> {
             Up => measure("up").map(|_| each(&["up"]))?,
             Planning => vec![format!("planning {rounds}")],
             Autoscaler => (1..=rounds).map(|seed| format!("autoscaler {seed}")).collect(),
+            Backups => each(&["backups"]),
             Soak => vec!["soak 30".to_owned()],
         };
         for words in measurements {

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use stockman_api::{Machine, MachineUid, Object, ResolvedSpec, Role};
 
 use crate::{
-    Action, Facts, Server, Violation, budget, control_plane, data, revisions, sets,
+    Action, Facts, Server, Violation, budget, control_plane, data, recovery, revisions, sets,
     violation::{Verdict, require},
 };
 
@@ -27,6 +27,7 @@ pub struct Checker {
     budget: budget::Budget,
     control_plane: control_plane::ControlPlane,
     data: data::Data,
+    recovery: recovery::Recovery,
     revisions: revisions::Revisions,
     sets: sets::Sets,
 }
@@ -61,6 +62,7 @@ impl Checker {
                 self.sets.look(facts, self.was_hindered());
                 self.budget.look(facts);
                 self.data.look(facts);
+                self.recovery.look(facts)?;
                 // When its provider and its Node both say so, nobody can tell it from a lost one.
                 let seems_lost = |server: &&Server<'_>| {
                     server.is_hidden && facts.node_of(server).is_some_and(|node| !node.is_ready)
@@ -75,6 +77,23 @@ impl Checker {
                 self.control_plane.note_harm(facts, uid);
             }
             Action::UserDeletesWorker => self.budget.note_loss(),
+            Action::UserBringsBack => {
+                let (violation, mut recovery) =
+                    (self.violation.take(), std::mem::take(&mut self.recovery));
+                recovery.brings_back();
+                *self = Self {
+                    violation,
+                    recovery,
+                    data: std::mem::take(&mut self.data),
+                    ..Self::default()
+                };
+            }
+            Action::Rotates => return recovery::rotates(facts),
+            Action::OverwritesVolumes => return recovery::overwrites_volumes(facts),
+            Action::OverwritesNamespace(restore) => {
+                return self.recovery.overwrites_namespace(facts, restore);
+            }
+            Action::StartsNamespace(restore) => self.recovery.starts_namespace(restore),
             Action::ManagerCreates(Object::Machine(machine)) => {
                 return self.sets.creates(facts, machine);
             }
@@ -92,6 +111,7 @@ impl Checker {
             Action::DeletesInstance(server) => {
                 let server = &facts.servers[server];
                 self.data.deletes_instance(facts, server, self.budget.had_deadline)?;
+                recovery::deletes_instance(facts, server)?;
             }
             Action::Reboots { server, asked } => {
                 return self.reboots(facts, &facts.servers[server], asked);
@@ -128,6 +148,7 @@ impl Checker {
             Object::Cluster(cluster) => {
                 control_plane::drops_authorities(facts, cluster)?;
                 control_plane::moves_keys_on(facts, cluster)?;
+                recovery::begins_upgrade(facts, cluster)?;
             }
             Object::Machine(machine) => {
                 // Pods that a drain turns out are a new demand.

@@ -1,7 +1,7 @@
 //! What a fleet has to look like once its faults have stopped.
 
 use kube::ResourceExt;
-use stockman_api::{Cluster, Kind, Machine, NodePool, Role};
+use stockman_api::{Cluster, Machine, NodePool, Role};
 
 use crate::{
     Facts, Server, Violation,
@@ -31,8 +31,10 @@ fn check(facts: &Facts<'_>) -> Verdict {
         "a duplicate or an orphan was never removed".to_owned()
     })?;
     let Some((cluster, pool)) = facts.living_cluster().zip(facts.pool()) else {
-        let remains =
-            facts.objects.keys().any(|key| key.kind != Kind::Site) || facts.has_credentials;
+        let is_purged = facts.deleted_cluster().is_some_and(|record| record.spec.purge);
+        let remains = facts.objects.keys().any(|key| key.kind.is_namespaced())
+            || facts.has_credentials
+            || is_purged;
         return require(!remains, 8, || "the deleted cluster left something behind".to_owned());
     };
     control_plane(facts, cluster, &ours)?;
@@ -41,6 +43,9 @@ fn check(facts: &Facts<'_>) -> Verdict {
         8,
         || "a machine never got the newest programs".to_owned(),
     )?;
+    require((facts.backups)().iter().any(|backup| !backup.is_damaged), 12, || {
+        "the cluster never got a good backup".to_owned()
+    })?;
     require(facts.missing_addon_objects == 0, 8, || "an add-on was never installed".to_owned())?;
     workers(facts, pool)
 }
@@ -63,7 +68,8 @@ fn control_plane(facts: &Facts<'_>, cluster: &Cluster, ours: &[&Server<'_>]) -> 
         && cluster.trusted_authority() == cluster.spec.certificates.authority.max(after_leak)
         && cluster.annotations().get("stockman.dev/leak")
             == cluster.leak().filter(|leak| leak.closed).map(|leak| &leak.id)
-        && !cluster.annotations().contains_key("stockman.dev/restore");
+        && !cluster.annotations().contains_key("stockman.dev/restore")
+        && !cluster.annotations().contains_key("stockman.dev/restore-namespace");
     require(is_as_asked && says_ready, 8, || {
         "the control plane or the version never became what was asked for".to_owned()
     })

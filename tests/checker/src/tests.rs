@@ -24,7 +24,16 @@ fn facts<'a>() -> Facts<'a> {
         servers: Vec::new(),
         nodes: BTreeMap::new(),
         nodes_needed: 0,
-        etcd: Etcd { members: 3, voters: 3, voters_up: 3, has_alarm: false, revision: 10 },
+        etcd: Etcd {
+            members: 3,
+            voters: 3,
+            voters_up: 3,
+            has_alarm: false,
+            revision: 10,
+            last_write: 0,
+        },
+        backups: Box::new(Vec::new),
+        is_namespace_going: false,
         missing_addon_objects: 0,
         hindrances: Hindrances::default(),
     }

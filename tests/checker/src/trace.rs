@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{
-    AddonObject, Cluster, Instance, Machine, MachineSet, MachineUid, NodePool, Object, ObjectKey,
-    ResolvedSpec, Revision, Role, ScopeKey, StoreIdentity,
+    AddonObject, BackupName, Cluster, DeletedCluster, Instance, Machine, MachineSet, MachineUid,
+    NamespaceRestore, NodePool, Object, ObjectKey, ResolvedSpec, Revision, Role, ScopeKey,
+    StoreIdentity,
 };
 
 /// An action is shown before it takes effect, unless it says otherwise.
@@ -20,6 +21,8 @@ pub enum Action<'a> {
     /// Something has really happened to the server of the Machine with that uid.
     Harm(&'a MachineUid),
     UserDeletesWorker,
+    /// A deleted cluster is about to begin a new life.
+    UserBringsBack,
 
     ManagerCreates(&'a Object),
     ManagerUpdates(&'a Object),
@@ -48,6 +51,11 @@ pub enum Action<'a> {
     EtcdMembersChanged(&'a str),
     /// Afterwards.
     EtcdRestored,
+    /// New authorities or keys are made.
+    Rotates,
+    OverwritesVolumes,
+    OverwritesNamespace(&'a NamespaceRestore),
+    StartsNamespace(&'a NamespaceRestore),
     DeletesFromCluster(&'a AddonObject),
     /// No fault has been in force for long enough that any rollback has ended.
     CalmHasLasted,
@@ -64,6 +72,10 @@ pub struct Facts<'a> {
     /// How many Nodes the application's pods need.
     pub nodes_needed: u32,
     pub etcd: Etcd,
+    /// The cluster's own. Few checks need them, so they are listed on demand.
+    pub backups: Box<dyn Fn() -> Vec<Backup> + 'a>,
+    /// Kubernetes is deleting everything in the cluster's namespace.
+    pub is_namespace_going: bool,
     /// The add-ons' objects that their specs list and the cluster lacks.
     pub missing_addon_objects: usize,
     pub hindrances: Hindrances,
@@ -112,6 +124,15 @@ pub struct Etcd {
     pub voters_up: usize,
     pub has_alarm: bool,
     pub revision: u64,
+    /// Equal only where the data is.
+    pub last_write: u64,
+}
+
+pub struct Backup {
+    pub policy: String,
+    pub name: BackupName,
+    pub last_write: u64,
+    pub is_damaged: bool,
 }
 
 impl Etcd {
@@ -146,8 +167,16 @@ impl<'a> Facts<'a> {
         of_kind!(self, NodePool).next()
     }
 
+    pub(crate) fn cluster(&self) -> Option<&'a Cluster> {
+        of_kind!(self, Cluster).next()
+    }
+
+    pub(crate) fn deleted_cluster(&self) -> Option<&'a DeletedCluster> {
+        of_kind!(self, DeletedCluster).next()
+    }
+
     pub(crate) fn living_cluster(&self) -> Option<&'a Cluster> {
-        of_kind!(self, Cluster).find(|cluster| !is_leaving(*cluster))
+        self.cluster().filter(|cluster| !is_leaving(*cluster) && !self.is_namespace_going)
     }
 
     /// A person has named the instance on its Site.

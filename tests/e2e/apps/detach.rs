@@ -7,7 +7,8 @@ use super::*;
 fn a_detached_cluster_outlives_its_managers_home_and_a_restart_of_every_component() {
     let host = Host::new();
     let demo = host.demo_of(&[cluster(json!({})), pool(2, json!({}))]);
-    let (address, machines) = (demo.deploy_journal(), [demo.masters(), demo.workers()].concat());
+    let (address, machines) =
+        (demo.deploy_journal("default").address, [demo.masters(), demo.workers()].concat());
     let writes = |entry: &str| {
         eventually("the journal answers", || {
             host.succeeds(&format!(

@@ -54,14 +54,3 @@ impl Host {
         said
     }
 }
-
-impl Cluster<'_> {
-    /// The journal of `examples/journal.yaml`. Returns its load balancer's address.
-    #[track_caller]
-    fn deploy_journal(&self) -> String {
-        self.kubectl(r#"apply -f "$REPO/examples/journal.yaml""#);
-        self.kubectl("rollout status statefulset/journal --timeout 150s");
-        self.kubectl("wait service/journal --for=jsonpath={.status.loadBalancer.ingress}");
-        self.kubectl("get service/journal -o jsonpath={.status.loadBalancer.ingress[0].ip}")
-    }
-}

@@ -2,12 +2,6 @@
 
 use super::*;
 
-/// Writes without a pause, and notes each entry that was acknowledged.
-const WRITE: &str = r#"for ((n = 0; ; n++)); do
-    [[ $(curl -s -m 2 "http://$1/cgi-bin/add?w$n") == stored ]] && echo "w$n" >> acknowledged
-    sleep 0.2
-done"#;
-
 /// Notes how many machines' pods have the volume mounted, whenever that is more than one.
 const WATCH: &str = r#"while sleep 0.1; do
     holders() { for pid in $(pgrep -f '^stockman local-helper init .*/workers-'); do grep -ls ' /run/stockman-volumes/pvc-' /proc/$pid/mountinfo; done; }
@@ -30,17 +24,11 @@ fn user_of(claim: &str, name: &str, node: &str) -> Value {
 fn a_stateful_set_keeps_every_write_through_a_rollout_and_the_loss_of_its_machine() {
     let host = Host::new();
     let demo = host.demo_of(&[cluster(json!({})), pool(2, json!({}))]);
-    let address = demo.deploy_journal();
-    host.write("write.sh", WRITE);
+    let journal = demo.deploy_journal("default");
     host.write("watch.sh", WATCH);
-    host.run(&format!("touch acknowledged; setsid bash write.sh {address} >/dev/null 2>&1 & setsid bash watch.sh >/dev/null 2>&1 &"));
-    let writes_go_on = || {
-        let count = || host.run("cat acknowledged").lines().count();
-        let before = count();
-        eventually("more writes are acknowledged", || count() > before + 3);
-    };
-    writes_go_on();
-    host.fails(&format!("curl -k -m 2 https://{address}:10250"));
+    host.run("setsid bash watch.sh >/dev/null 2>&1 &");
+    journal.start_writing();
+    host.fails(&format!("curl -k -m 2 https://{}:10250", journal.address));
 
     let (first, home) = (demo.workers(), demo.node_of("journal-0"));
     let other = first.iter().find(|worker| **worker != home).unwrap();
@@ -52,28 +40,22 @@ fn a_stateful_set_keeps_every_write_through_a_rollout_and_the_loss_of_its_machin
 
     host.run("stockman replace nodepool/workers --wait --timeout 6m");
     assert!(demo.workers().iter().all(|worker| !first.contains(worker)));
-    writes_go_on();
+    journal.await_more();
 
     // Killed, a machine is started again. Destroyed, it is replaced.
     let home = demo.node_of("journal-0");
     host.run(&format!("kill -KILL {}; sleep 3", host.init_of(&home)));
-    writes_go_on();
+    journal.await_more();
     let home = demo.node_of("journal-0");
     demo.destroy(&home);
     eventually("it is replaced", || !demo.workers().contains(&home));
-    writes_go_on();
+    journal.await_more();
     assert_ne!(demo.node_of("journal-0"), home);
 
     demo.kubectl(r#"patch service journal -p '{"spec": {"externalTrafficPolicy": "Local"}}'"#);
     host.run("stockman up --timeout 3m");
-    writes_go_on();
-    let acknowledged = words(&host.run("cat acknowledged"));
-    let stored = words(
-        &host.run(&format!("curl -sf --retry 5 --retry-all-errors http://{address}/entries")),
-    );
-    assert_eq!(acknowledged.iter().find(|write| !stored.contains(write)), None);
+    journal.assert_nothing_lost();
     assert_eq!(host.run("sort -u holders | tail -n 1"), "1");
-    println!("{} writes were acknowledged and kept", acknowledged.len());
 
     demo.kubectl("delete statefulset/journal persistentvolumeclaim/data-journal-0");
     eventually("its volume is gone", || demo.all("persistentvolumes").is_empty());

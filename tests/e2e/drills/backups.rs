@@ -10,6 +10,8 @@ mkdir s3; setsid "$REPO/target/s3-server/bin/weed" server -dir s3 -ip 127.0.0.1 
     -master.telemetry=false -s3 -s3.config s3.json >s3.out 2>&1 &
 "#;
 
+const MAKE_BUCKET: &str = "curl -sf --aws-sigv4 aws:amz:us-east-1:s3 -u test:only-for-this-test -X PUT http://127.0.0.1:8333/backups";
+
 const POLICY: &str = "apiVersion: v1
 kind: Secret
 metadata: {name: s3, namespace: stockman-system}
@@ -27,17 +29,19 @@ fn a_cluster_and_then_its_store_are_restored_from_s3() {
     let host = Host::new();
     host.run(S3_SERVER);
     let demo = up_with_three(&host, 1);
-    let bucket = "curl -sf --aws-sigv4 aws:amz:us-east-1:s3 -u test:only-for-this-test -X PUT http://127.0.0.1:8333/backups";
-    eventually("the bucket is made", || host.succeeds(bucket));
+    eventually("the bucket is made", || host.succeeds(MAKE_BUCKET));
     let writer = demo.start_writing();
     host.write("policy.yaml", POLICY.replace("only-for", "wrong-for"));
     host.run("stockman apply -f policy.yaml");
     eventually("the policy says what is wrong", || {
         demo.waiting("backuppolicy/away").contains("403")
     });
+    let listed = host.attempt("stockman backup list");
+    assert_says(&String::from_utf8_lossy(&listed.stdout), &["built-in  demo."]);
+    assert_says(&String::from_utf8_lossy(&listed.stderr), &["backuppolicy/away", "403"]);
     host.write("policy.yaml", POLICY);
     host.run("stockman apply -f policy.yaml --wait --timeout 2m; stockman backup key > key.txt");
-    let first = host.run("stockman backup list | grep demo | head -1");
+    let first = host.run("stockman backup list | grep '^away  demo' | head -1");
     eventually("later backups have pushed the first one out", || {
         !host.run("stockman backup list").contains(&first)
     });
@@ -45,7 +49,7 @@ fn a_cluster_and_then_its_store_are_restored_from_s3() {
     host.run("stockman apply -f policy.yaml --wait");
     let before = writer.acknowledged();
     host.run("stockman backup create demo");
-    assert_eq!(host.run("stockman backup list | grep -c demo"), "2");
+    eventually("two are kept", || host.run("stockman backup list | grep -c '^away  demo'") == "2");
 
     // The backup knows a Node that is gone, and lacks two that exist.
     host.run("stockman replace nodepool/workers --wait; stockman scale nodepool/workers --replicas 2 --wait");
@@ -83,4 +87,47 @@ fn a_cluster_and_then_its_store_are_restored_from_s3() {
     writer.await_more();
     host.run("stockman stop; stockman --home new down --yes");
     assert!(!host.succeeds(instances));
+}
+
+#[test]
+#[ignore = "slow: cargo xtask drills"]
+fn with_its_home_gone_a_cluster_comes_up_in_a_new_one_from_s3_and_the_key() {
+    let mut host = Host::new();
+    host.run(S3_SERVER);
+    host.write("policy.yaml", POLICY.replace("10s", "6h"));
+    host.up(&manifest("demo", "local", "1.34", 1, ""));
+    eventually("the bucket is made", || host.succeeds(MAKE_BUCKET));
+    let demo = host.cluster("demo");
+    demo.deploy_journal("default").add("kept");
+    demo.kubectl(
+        "exec journal-0 -- sh -c 'head -c 40000000 /dev/urandom > /data/bulk; sync /data/bulk'",
+    );
+    let bulk = demo.kubectl("exec journal-0 -- sha256sum /data/bulk");
+    let ctr = "/opt/stockman/bin/ctr -n k8s.io images";
+    host.on(&demo.workers()[0], &format!("sh -c '{ctr} tag {BUSYBOX} example.test/app:1 && {ctr} export /var/app.tar example.test/app:1'"));
+    host.run("stockman image load home/local/machines/workers-*/root/var/app.tar");
+    host.run("stockman apply -f policy.yaml --wait; stockman backup key > key.txt; stockman backup create demo");
+    assert!(!host.run("stockman status").contains("examples/backups.yaml"));
+
+    // The S3 server is another host's in truth, so it stops in good order.
+    host.run("pkill -x weed; while pgrep -x weed; do sleep 0.2; done");
+    host.reboot();
+    host.run(&format!("rm -rf home\n{}", S3_SERVER.replace("mkdir s3;", "")));
+    eventually("S3 is back", || host.succeeds(&MAKE_BUCKET.replace("-X PUT", "")));
+    host.run("stockman --home other up --empty; stockman --home other backup key > other.txt; stockman --home other down --yes");
+    let restore = "stockman restore cluster demo -f policy.yaml --yes --timeout 4m --key";
+    assert_says(&host.fails(&format!("{restore} other.txt")), &["key"]);
+    assert!(!host.home().exists());
+
+    host.run(&format!("{restore} key.txt"));
+    // It is reached with the kubeconfig that the lost home issued.
+    let demo = Cluster { host: &host, name: "demo" };
+    assert_eq!(demo.journal("default").entries(), ["kept"]);
+    assert_eq!(demo.kubectl("exec journal-0 -- sha256sum /data/bulk"), bulk);
+    demo.kubectl("run app --image example.test/app:1 --image-pull-policy Never -- sleep 1d");
+    demo.kubectl("wait --for=condition=Ready pod/app --timeout 150s");
+    assert_says(
+        &host.run("stockman backup create demo; stockman backup verify demo"),
+        &["volumes are whole: 1"],
+    );
 }

@@ -3,11 +3,14 @@
 mod access;
 mod backups;
 mod control_plane;
+mod crashes;
+mod deletion;
 mod existing_cluster;
 mod failures;
 mod isolation;
 mod keys;
 mod managers;
+mod restores;
 mod revisions;
 mod storage;
 mod upgrades;

@@ -5,6 +5,7 @@ mod checker;
 mod cluster;
 mod control_plane;
 mod host;
+mod journal;
 mod programs;
 mod scaling;
 mod tenant;

@@ -93,7 +93,14 @@ tests:
       - {series: 'stockman_pool_machines{namespace="a",pool="moving",state="updated"}', values: 0+1x400}
       - {series: 'stockman_backup_timestamp_seconds{policy="p",folder="old"}', values: 0+0x400}
       - {series: 'stockman_backup_timestamp_seconds{policy="p",folder="new"}', values: 0+300x400}
+      - {series: 'stockman_backups_verified{policy="p"}', values: 0 0 1+0x20 0+0x20}
     alert_rule_test:
+      - {alertname: StockmanBackupsAreNotVerified, eval_time: 2h, exp_alerts: []}
+      - alertname: StockmanBackupsAreNotVerified
+        eval_time: 3h
+        exp_alerts:
+          - exp_labels: {severity: warning, policy: p}
+            exp_annotations: {summary: "A backup by p is damaged, or none has been verified in time. See its Verified condition."}
       - {alertname: StockmanRolloutIsSlow, eval_time: 14h, exp_alerts: []}
       - alertname: StockmanRolloutIsSlow
         eval_time: 15h

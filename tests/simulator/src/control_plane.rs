@@ -29,15 +29,6 @@ impl Simulation {
         self.write(Verb::Update, cluster.into());
     }
 
-    /// As `restore cluster` asks for it.
-    pub(crate) fn ask_for_restore(&mut self) {
-        let cluster = self.reality().store.cluster().cloned();
-        let Some(mut cluster) = cluster.filter(|cluster| cluster.is_founded()) else { return };
-        let request = format!("{}:policy/backup", cluster.restore_generation() + 1);
-        cluster.annotations_mut().insert(keys::RESTORE.to_owned(), request);
-        self.write(Verb::Update, cluster.into());
-    }
-
     /// Those that are not leaving, oldest first.
     pub fn control_plane(&self) -> Vec<Machine> {
         let reality = self.reality();

@@ -67,6 +67,9 @@ impl Reality {
     /// What the agents do by themselves: found etcd, start as a learner, and elect a leader.
     pub(crate) fn run_etcd(&mut self, checker: &mut Checker) {
         self.etcd.revision += u64::from(!self.etcd.has_alarm);
+        if self.cluster_runs() {
+            self.etcd.last_write = self.now.as_second().cast_unsigned();
+        }
         for index in 0..self.servers.len() {
             let server = &self.servers[index];
             if !server.runs_etcd() || server.has_etcd_data {
@@ -103,7 +106,7 @@ impl Reality {
         self.etcd.leader = self.leader().unwrap_or(0);
     }
 
-    /// As etcdutl does it, from a backup that was taken at the very start.
+    /// As etcdutl does it.
     fn restore_if_asked(&mut self, checker: &mut Checker) {
         let Some(restore) = self.store.cluster().and_then(|cluster| cluster.restore()) else {
             return;
@@ -115,7 +118,9 @@ impl Reality {
         }
         let (revision, restore_generation) =
             (restore.etcd_revision.max(1_000_000_000), restore.number);
-        self.etcd = Etcd { revision, restore_generation, ..Etcd::default() };
+        let last_write =
+            self.backups.borrow().open(&restore.source()).map_or(0, |own| own.last_write);
+        self.etcd = Etcd { revision, restore_generation, last_write, ..Etcd::default() };
         self.show(checker, Action::EtcdRestored);
     }
 

@@ -13,6 +13,8 @@ pub struct Etcd {
     /// How many restores it has come through.
     pub restore_generation: u32,
     pub revision: u64,
+    /// Tells what its users have written from all that they had written at any other time.
+    pub last_write: u64,
     pub has_alarm: bool,
     /// Until it is compacted, defragmenting frees nothing.
     pub has_history: bool,

@@ -39,6 +39,15 @@ pub enum Event {
     Upgrade(&'static str),
     ControlPlane(usize, ControlPlaneFault),
     DeleteCluster,
+    /// The store's Namespace that holds the Cluster.
+    DeleteNamespace,
+    Purge,
+    /// A deleted cluster is restored, if it is gone by now.
+    BringBack,
+    /// One of the cluster's own.
+    RestoreNamespace,
+    /// A BackupPolicy that keeps as little as it can.
+    OwnPolicy,
     /// A manager of a new release starts.
     NewRelease(ReleaseChange),
     /// Each as `name@namespace=Kind/name,…`.
@@ -68,6 +77,9 @@ pub enum Event {
     FullZone(Option<&'static str>),
     CutCluster(bool),
     CutProvider(bool),
+    CutBackups(bool),
+    /// Scheduled backups are stored damaged.
+    SpoilBackups(bool),
     Crash,
     /// Calls fail, lose their replies and are left hanging.
     Flaky(bool),
@@ -121,14 +133,62 @@ fn control_plane_event(rng: &mut fastrand::Rng) -> Event {
     }
 }
 
-/// One in four has an autoscaled pool, and five in eight have episodes.
+/// One in four has an autoscaled pool, five in eight have episodes, and one in eight is about recovery.
 pub fn scenario(seed: u64) -> Vec<Event> {
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut events = edits_and_faults(&mut rng);
     if seed % 4 == 3 {
         events = autoscaled(events, &mut rng);
     }
-    if seed % 8 < 5 { with_episodes(events, seed / 8, &mut rng) } else { events }
+    match seed % 8 {
+        0..5 => with_episodes(events, seed / 8, &mut rng),
+        6 => with_recovery(events, seed / 8, &mut rng),
+        _ => events,
+    }
+}
+
+/// A mistake and its undoing. The manager is killed, and backups are out of reach, at random points.
+fn with_recovery(events: Vec<Event>, which: u64, rng: &mut fastrand::Rng) -> Vec<Event> {
+    use Event::*;
+    let turns = |count: usize, seconds: u32| vec![Wait { seconds }; count];
+    let delete = rng.choice([DeleteCluster, DeleteNamespace]).unwrap();
+    let deleted = [vec![delete], turns(rng.usize(4..16), 10)].concat();
+    let mistake = match which % 6 {
+        0 => [deleted.clone(), vec![BringBack], turns(rng.usize(..12), 10), deleted].concat(),
+        1 => [deleted, turns(2, 400), vec![BringBack], turns(8, 10)].concat(),
+        2 => [deleted, vec![Purge], turns(6, 10)].concat(),
+        3 => [
+            vec![Restore],
+            turns(rng.usize(..10), 10),
+            rng.choice([vec![Restore], deleted]).unwrap(),
+        ]
+        .concat(),
+        4 => [
+            vec![RestoreNamespace],
+            turns(rng.usize(..4), 10),
+            vec![RestoreNamespace],
+            turns(4, 10),
+        ]
+        .concat(),
+        _ => [vec![OwnPolicy], turns(3, 400), vec![SpoilBackups(true)], turns(6, 3600)].concat(),
+    };
+    let mut all = vec![Scale(rng.u32(1..=3)), SizeControlPlane(rng.choice([1, 1, 3]).unwrap())];
+    all.extend(rng.bool().then_some(OwnPolicy));
+    all.extend(turns(9, 10));
+    let mut others = events.into_iter();
+    all.extend(others.by_ref().take(rng.usize(..8)));
+    for event in mistake {
+        all.push(event);
+        all.extend(match rng.u8(..24) {
+            0..5 => Some(Crash),
+            5 => Some(CutBackups(rng.u8(..3) == 0)),
+            6 => Some(Flaky(rng.bool())),
+            7 => Some(StaleCache(rng.bool())),
+            8 | 9 => others.next(),
+            _ => None,
+        });
+    }
+    all
 }
 
 const SHOP: &str = "shop@shop=Namespace/shop,Service/shop/web,PersistentVolumeClaim/shop/data";

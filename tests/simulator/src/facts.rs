@@ -1,10 +1,10 @@
 //! Shows the checker what is really so.
 
-use stockman_api::StoreIdentity;
-use stockman_checker::{Action, Checker, Etcd, Facts, Hindrances, Node, Server};
+use stockman_api::{Cluster, StoreIdentity};
+use stockman_checker::{Action, Backup, Checker, Etcd, Facts, Hindrances, Node, Server};
 use stockman_planner::NodeHealth;
 
-use crate::{Reality, reality::PODS_PER_NODE};
+use crate::{Reality, backup_storage::StoredBackup, reality::PODS_PER_NODE};
 
 pub fn own_store() -> StoreIdentity {
     StoreIdentity { id: "ours".into(), epoch: 2 }
@@ -45,7 +45,10 @@ impl Reality {
                     .count(),
                 has_alarm: self.etcd.has_alarm,
                 revision: self.etcd.revision,
+                last_write: self.etcd.last_write,
             },
+            backups: Box::new(|| self.backups_of_its_own()),
+            is_namespace_going: self.namespace.deleted.is_some(),
             servers,
             nodes: nodes.collect(),
             nodes_needed: self.wanted_pods.div_ceil(PODS_PER_NODE).try_into().unwrap(),
@@ -56,6 +59,18 @@ impl Reality {
                 clock_is_off: self.faults.clock_off != 0,
             },
         }
+    }
+
+    fn backups_of_its_own(&self) -> Vec<Backup> {
+        let folder = self.store.cluster().map(Cluster::backup_folder);
+        let describe = |own: &StoredBackup| Backup {
+            policy: own.policy.clone(),
+            name: own.name.clone(),
+            last_write: own.last_write,
+            is_damaged: own.is_damaged,
+        };
+        let is_its = |own: &&StoredBackup| folder.as_ref().is_none_or(|it| *it == own.name.folder);
+        self.backups.borrow().all.iter().filter(is_its).map(describe).collect()
     }
 
     fn describe<'a>(&self, server: &'a crate::Server) -> Server<'a> {

@@ -3,7 +3,10 @@
 use stockman_api::{Fault, Kind, Object, Phase};
 use stockman_planner::Verb;
 
-use crate::{Event, KubeletFault, Simulation, manager::Manager, process::Shared};
+use crate::{
+    Event, KubeletFault, Simulation, manager::Manager, process::Shared,
+    simulation::HOURS_TO_FIND_AN_IDLE_ONE,
+};
 
 const TURNS_OF_FAULTS: u32 = 12;
 const MOST_TURNS_TO_SETTLE: u32 = 40;
@@ -99,9 +102,16 @@ impl Fleet {
         }
         // Long enough for any doubt about a reboot to be cleared away.
         self.wait(3600, true)?;
-        let before: Vec<u64> =
-            self.clusters.iter().map(|own| own.reality().store.version).collect();
-        self.wait(3600, true)?;
+        let backup_steps = |fleet: &Self| fleet.clusters[0].reality().backups.borrow().steps;
+        let mut before = Vec::new();
+        for _ in 0..HOURS_TO_FIND_AN_IDLE_ONE {
+            let steps = backup_steps(self);
+            before = self.clusters.iter().map(|own| own.reality().store.version).collect();
+            self.wait(3600, true)?;
+            if backup_steps(self) == steps {
+                break;
+            }
+        }
         for (cluster, before) in self.clusters.iter().zip(before) {
             let (unsettled, writes) =
                 (cluster.unsettled(), cluster.reality().store.version - before);

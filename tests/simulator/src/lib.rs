@@ -2,6 +2,8 @@
 //! simulated store, provider and cluster, while a separate checker holds the invariants.
 #![allow(clippy::unwrap_used, reason = "this is test code")]
 
+mod backup_storage;
+mod backups;
 mod control_plane;
 mod etcd;
 mod etcd_state;
@@ -16,6 +18,7 @@ mod operator;
 mod process;
 mod programs;
 mod reality;
+mod recovery;
 mod release;
 mod resting;
 mod sabotage;

@@ -86,6 +86,7 @@ impl Manager {
             state.saw(key, version, || Ok(object.clone()));
         }
         state.add_namespace(&process.namespace);
+        state.update_unscoped(|fleet| fleet.set_namespace(&process.namespace, reality.namespace));
         process.update_scope(|scope| reality.show_credentials(scope));
         drop(reality);
         Self { process, last_listing: Vec::new() }
@@ -183,6 +184,13 @@ impl Manager {
             }
         }
         let namespace = self.process.namespace.clone();
+        if self.state().unscoped().namespace(&namespace) != reality.namespace
+            && !self.lags(&reality)
+        {
+            self.state()
+                .update_unscoped(|fleet| fleet.set_namespace(&namespace, reality.namespace));
+            self.state().wake_planner(&namespace);
+        }
         let is_known =
             self.state().scope(&namespace).is_some_and(|scope| !scope.unreadable.is_empty());
         if reality.has_unreadable_pool && !is_known {

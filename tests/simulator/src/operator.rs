@@ -22,6 +22,7 @@ impl Simulation {
         self.delete_what_is_really_gone();
         self.discard_kept_instance();
         self.retry_revisions();
+        self.go_on_without_last_backup();
     }
 
     pub(crate) fn delete_what_is_really_gone(&mut self) {

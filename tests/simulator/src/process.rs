@@ -105,8 +105,12 @@ impl Runtime for Process {
     }
 
     fn start_task(&self, scope: &ScopeKey, task: Task, lanes: Option<Arc<Semaphore>>) {
-        // The task that sweeps an orphan is planned for no namespace, and concerns one.
+        // An orphan's sweep and a scheduled backup are planned for no namespace, and concern one.
         let concerned = task.machine().map(|id| ScopeKey::namespaced(&id.namespace));
+        let concerned = match &task {
+            Task::BackUp { namespace, .. } => namespace.as_deref().map(ScopeKey::namespaced),
+            _ => concerned,
+        };
         let process = self.shared.process(concerned.as_ref().unwrap_or(scope));
         let runtime = process.clone();
         let scope = scope.clone();

@@ -1,18 +1,19 @@
 //! What is really so: servers, the cluster's Nodes and pods, and the faults in force.
 
-use std::collections::BTreeMap;
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{ClusterUid, Digest, Machine, Power, ProviderId, Role};
 use stockman_checker::Checker;
 use stockman_planner::{
-    Contents, ManagedNodeFields, Node, NodeCondition, NodeHealth, Signing, Verb, Write,
+    Contents, ManagedNodeFields, NamespaceState, Node, NodeCondition, NodeHealth, Signing, Verb,
+    Write,
     enrolment::{self, Decision},
 };
 
 use crate::{
-    Hiding, KubeletFault, Server, etcd_state::Etcd, helm_state::Helm, release::Release,
-    store::Store,
+    Hiding, KubeletFault, Server, backup_storage::BackupStorage, etcd_state::Etcd,
+    helm_state::Helm, release::Release, store::Store,
 };
 
 /// In an autoscaled pool, where pods ask for 0.9 of a Node's 2 CPUs.
@@ -39,6 +40,9 @@ pub struct Faults {
     pub lagging_listing: bool,
     pub duplicate: bool,
     pub bad_image: bool,
+    pub backups_are_away: bool,
+    /// Each scheduled backup is stored damaged, and nothing says so.
+    pub backups_are_spoiled: bool,
     pub clock_off: i64,
     /// While the provider throttles: the Machine of each creation that it has refused.
     pub throttled: Option<Vec<String>>,
@@ -48,6 +52,9 @@ pub struct Faults {
 pub struct Reality {
     pub now: Timestamp,
     pub store: Store,
+    /// The store's Namespace that holds the Cluster.
+    pub namespace: NamespaceState,
+    pub backups: Rc<RefCell<BackupStorage>>,
     pub servers: Vec<Server>,
     pub etcd: Etcd,
     pub nodes: BTreeMap<String, Node>,

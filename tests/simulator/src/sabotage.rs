@@ -30,11 +30,16 @@ pub enum Sabotage {
     StopsForOneUnreadableObject,
     StoresLongText,
     RestoresToTheSameRevision,
+    DeletesWithNoBackup,
+    /// Its last backup lacks what was written while the workers went.
+    KeepsThePreliminaryBackup,
+    RestoresWithNoWayBack,
+    TrustsUnverifiedBackups,
 }
 
 impl Sabotage {
     /// Each with the invariant that it breaks.
-    pub const ALL: [(Sabotage, u8); 19] = {
+    pub const ALL: [(Sabotage, u8); 23] = {
         use Sabotage::*;
         [
             (KeepsDuplicates, 1),
@@ -56,6 +61,10 @@ impl Sabotage {
             (StopsForOneUnreadableObject, 10),
             (StoresLongText, 10),
             (RestoresToTheSameRevision, 11),
+            (DeletesWithNoBackup, 12),
+            (KeepsThePreliminaryBackup, 12),
+            (RestoresWithNoWayBack, 12),
+            (TrustsUnverifiedBackups, 12),
         ]
     };
 
@@ -98,6 +107,9 @@ impl Sabotage {
 
     fn blind(self, snapshot: &mut Snapshot, key: &ScopeKey) {
         let store = snapshot.store.clone();
+        if self == Sabotage::TrustsUnverifiedBackups {
+            snapshot.policies.values_mut().for_each(|own| own.spec.verify_every = Some("0".into()));
+        }
         let instances =
             snapshot.inventories.values_mut().flat_map(|i| i.instances.values_mut().flatten());
         instances
@@ -122,6 +134,13 @@ impl Sabotage {
                 {
                     resolved_spec.agent_key = None;
                 }
+            }
+            (Sabotage::DeletesWithNoBackup, _) => {
+                let going = scope
+                    .clusters
+                    .values_mut()
+                    .filter(|own| own.metadata.deletion_timestamp.is_some());
+                going.flat_map(|own| &mut own.status).for_each(|own| own.initialized = false);
             }
             (Sabotage::TakesSilenceForFailure, Workload::Seen(nodes)) => {
                 let silent =
@@ -282,6 +301,21 @@ impl Sabotage {
                     if let Object::Cluster(cluster) = &mut write.object {
                         let restores = cluster.status.iter_mut().flat_map(|own| &mut own.restore);
                         restores.for_each(|restore| restore.etcd_revision = 0);
+                    }
+                }
+            }
+            Sabotage::KeepsThePreliminaryBackup => {
+                for write in plan.writes.values_mut() {
+                    if let Object::DeletedCluster(record) = &mut write.object {
+                        record.spec.preliminary = false;
+                    }
+                }
+            }
+            Sabotage::RestoresWithNoWayBack => {
+                for write in plan.writes.values_mut() {
+                    if let Object::Cluster(cluster) = &mut write.object {
+                        let restores = cluster.status.iter_mut().flat_map(|own| &mut own.restore);
+                        restores.for_each(|restore| restore.undo = None);
                     }
                 }
             }

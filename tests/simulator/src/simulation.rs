@@ -18,6 +18,7 @@ use crate::{
 };
 
 pub const NAMESPACE: &str = "demo";
+pub(crate) const HOURS_TO_FIND_AN_IDLE_ONE: u32 = 6;
 /// A Monday, at midnight UTC.
 const START: i64 = 1_767_571_200;
 
@@ -67,6 +68,7 @@ impl Simulation {
     pub(crate) fn neighbour(&self, seed: u64) -> Self {
         let mut reality = Reality { now: self.reality().now, ..Reality::default() };
         reality.store.versions = self.reality().store.versions.clone();
+        reality.backups = self.reality().backups.clone();
         let namespace = format!("{NAMESPACE}-{seed}");
         let mut simulation = Self::with(seed, &namespace, reality, None, false);
         simulation.create_cluster();
@@ -244,6 +246,17 @@ impl Simulation {
         found.into_iter().for_each(|object| self.write(Verb::Delete, object));
     }
 
+    /// Until the manager has taken it up, a Cluster is only a document.
+    fn is_taken_up(&self) -> bool {
+        self.reality().store.cluster().is_some_and(|own| own.metadata.finalizers.is_some())
+    }
+
+    pub(crate) fn delete_cluster(&mut self) {
+        if self.is_taken_up() {
+            self.delete_first(|key| key.kind == Kind::Cluster);
+        }
+    }
+
     pub fn apply(&mut self, event: &Event) {
         let now = self.reality().now;
         self.stage.tell(now, || format!("{event:?}"));
@@ -311,15 +324,18 @@ impl Simulation {
                 self.edit_cluster(|cluster| cluster.version = version.to_owned())
             }
             Event::ControlPlane(index, fault) => self.strike_control_plane(index, fault),
-            Event::DeleteCluster => {
-                // Until the manager has taken it up, it is only a document.
-                let taken_up = |key: &ObjectKey, object: &Object| {
-                    key.kind == Kind::Cluster && object.meta().finalizers.is_some()
-                };
-                if self.reality().store.objects.iter().any(|(key, object)| taken_up(key, object)) {
-                    self.delete_first(|key| key.kind == Kind::Cluster);
+            Event::DeleteCluster => self.delete_cluster(),
+            Event::DeleteNamespace => {
+                if self.is_taken_up() && !self.reality().namespace.is_protected {
+                    self.reality().namespace.deleted.get_or_insert(now);
                 }
             }
+            Event::Purge => self.purge(),
+            Event::BringBack => self.bring_back(),
+            Event::RestoreNamespace => self.ask_for_namespace_restore(),
+            Event::OwnPolicy => self.add_own_policy(),
+            Event::CutBackups(on) => self.reality().faults.backups_are_away = on,
+            Event::SpoilBackups(on) => self.reality().faults.backups_are_spoiled = on,
             Event::NewRelease(change) => {
                 self.reality().release.advance(change);
                 self.manager = Manager::start(self.stage.clone(), self.sabotage);
@@ -373,6 +389,7 @@ impl Simulation {
     }
 
     pub(crate) fn begin_turn(&mut self, seconds: u32) {
+        self.empty_deleted_namespace();
         let flaky = self.reality().faults.flaky;
         let slow = || flaky && self.stage.rng.borrow_mut().bool();
         self.reality().pass_time(&mut self.stage.checker.borrow_mut(), seconds, slow);
@@ -416,6 +433,25 @@ impl Simulation {
         self.reality().store.machines().any(has_step)
     }
 
+    /// An hour with a scheduled backup in it is not idle. Of several hours, some have none.
+    fn writes_in_an_idle_hour(&mut self) -> u64 {
+        let count = |simulation: &Self| {
+            let reality = simulation.reality();
+            let steps = reality.backups.borrow().steps;
+            (reality.store.version, steps)
+        };
+        let mut writes = 0;
+        for _ in 0..HOURS_TO_FIND_AN_IDLE_ONE {
+            let before = count(self);
+            self.wait(3600);
+            writes = count(self).0 - before.0;
+            if count(self).1 == before.1 {
+                break;
+            }
+        }
+        writes
+    }
+
     /// Ends every fault and every hold, and gives the fleet about a day.
     pub fn converge(&mut self) {
         if self.violation().is_some() {
@@ -445,9 +481,7 @@ impl Simulation {
             if unsettled(self).is_none() {
                 // Long enough for any doubt about a reboot to be cleared away.
                 self.wait(3600);
-                let before = self.reality().store.version;
-                self.wait(3600);
-                idle_writes = self.reality().store.version - before;
+                idle_writes = self.writes_in_an_idle_hour();
                 if unsettled(self).is_none() && (idle_writes == 0 || turn > 20) {
                     break;
                 }

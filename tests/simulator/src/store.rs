@@ -9,7 +9,8 @@ use std::{
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use stockman_api::{
-    Cluster, Kind, Machine, MachineId, MachineUid, NodePool, Object, ObjectKey, ScopeKey,
+    Cluster, DeletedCluster, Kind, Machine, MachineId, MachineUid, NodePool, Object, ObjectKey,
+    ScopeKey,
 };
 use stockman_planner::{Verb, Write};
 
@@ -51,7 +52,9 @@ fn splice(object: &mut Object, other: &Object, keep_own_status: bool) -> bool {
         Machine,
         MachineHealthCheck,
         MachineAutoscaler,
-        ResourceClass
+        ResourceClass,
+        BackupPolicy,
+        DeletedCluster
     )
 }
 
@@ -81,6 +84,13 @@ impl Store {
         self.objects
             .values()
             .find_map(|object| if let Object::Cluster(c) = object { Some(&**c) } else { None })
+    }
+
+    pub fn deleted_cluster(&self) -> Option<&DeletedCluster> {
+        self.objects.values().find_map(|object| match object {
+            Object::DeletedCluster(record) => Some(&**record),
+            _ => None,
+        })
     }
 
     pub fn pool(&self) -> Option<&NodePool> {

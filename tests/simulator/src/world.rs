@@ -4,19 +4,22 @@ use std::net::Ipv4Addr;
 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
-    Digest, Fault, FaultKind, Instance, MachineId, NodePool, Object, OwnerTags, Power, ProviderId,
+    Fault, FaultKind, Instance, MachineId, NodePool, Object, OwnerTags, Power, ProviderId,
     ResolvedSpec, Role, ScopeKey,
-    agent::File,
     etcd::{MemberChange, MemberList},
 };
 use stockman_checker::{Action, Checker};
 use stockman_controllers::reconcile::{Switch, World};
 use stockman_planner::{
-    ManagedNodeFields, Node, NodeHealth, Pod, Scope, Signing, StagedBackup, Task, Verb, Write,
+    ManagedNodeFields, Node, NodeHealth, Pod, Scope, Signing, Task, Verb, Write,
 };
 use stockman_state::State;
 
-use crate::{KubeletFault, Reality, Server, process::Process};
+use crate::{
+    KubeletFault, Reality, Server,
+    backups::{BackupStep, is_about_backups},
+    process::Process,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Service {
@@ -68,6 +71,10 @@ impl World for Process {
 
     async fn send(&self, write: &Write) -> Result<Option<Object>, Fault> {
         let effect = |reality: &mut Reality, checker: &mut Checker| {
+            let is_new_here = write.verb == Verb::Create && write.object.kind().is_namespaced();
+            if is_new_here && reality.namespace.deleted.is_some() {
+                return Err(Fault::transient("the namespace is being deleted"));
+            }
             if reality.store.accepts(write) {
                 if matches!(write.verb, Verb::Create | Verb::Delete) {
                     self.tell(reality.now, || format!("  {:?} {}", write.verb, write.object.key()));
@@ -170,6 +177,10 @@ impl World for Process {
                     return Ok(());
                 }
                 Switch::Start => {}
+                Switch::Stop => {
+                    reality.servers[index].instance.power = Power::Stopped;
+                    return Ok(());
+                }
                 Switch::Adopt => {
                     reality.servers[index].instance.owner.store = self.state().unscoped().store;
                     return Ok(());
@@ -327,20 +338,24 @@ impl World for Process {
             };
             return self.call(Service::Cluster, effect).await;
         }
-        let effect = |reality: &mut Reality, _: &mut Checker| {
+        if is_about_backups(&task) {
+            let effect = |reality: &mut Reality, checker: &mut Checker| {
+                let now = reality.now + SignedDuration::from_secs(reality.faults.clock_off);
+                BackupStep { process: self, reality, checker, now }.perform(task)
+            };
+            return self.call(Service::Store, effect).await;
+        }
+        let effect = |reality: &mut Reality, checker: &mut Checker| {
             match &task {
                 Task::FetchPrograms(version) => self.state().update_unscoped(|fleet| {
                     fleet.fetched.insert(*version, reality.release.revisions());
                     fleet.programs = reality.release.held().into();
                 }),
-                Task::StageBackup(restore) => {
-                    let snapshot = File { sha256: Digest::of(&restore.backup), size: 0 };
-                    let staged = StagedBackup { request: restore.request(), snapshot };
-                    self.update_scope(|scope| scope.staged = Some(staged));
-                }
+                Task::ProtectNamespace(wanted) => reality.namespace.is_protected = *wanted,
                 Task::RotateAuthorities { from, generation, .. } => {
                     let signing = reality.signing();
                     if signing.generation < *generation && signing.generation == *from {
+                        reality.show(checker, Action::Rotates);
                         reality.authority =
                             Some(Signing { generation: *generation, since: now, ..signing });
                     }
@@ -348,6 +363,7 @@ impl World for Process {
                 Task::AddKeys { from, .. } => {
                     let signing = reality.signing();
                     if signing.keys == *from {
+                        reality.show(checker, Action::Rotates);
                         reality.authority = Some(Signing { keys: from + 1, ..signing });
                     }
                 }

@@ -5,13 +5,13 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use stockman_api::{
-    BackupPolicy, Digest, FaultKind, Kind, Restore,
+    BackupName, BackupPolicy, BackupRef, Digest, Fault, FaultKind, Kind, Restore, RestoreMode,
     agent::Report,
     etcd::{MemberChange, MemberId, MemberList},
 };
 use stockman_backups::Key;
 use stockman_fixtures::objects::*;
-use stockman_planner::Task;
+use stockman_planner::{Occasion, Task};
 use stockman_state::Operations;
 
 use super::harness::*;
@@ -47,68 +47,104 @@ async fn backed_up_manager() -> (Manager, BackupPolicy) {
     (manager, serde_json::from_value(policy).unwrap())
 }
 
-const FOLDER: &str = "a.main";
+fn folder(manager: &Manager) -> String {
+    manager.scope().cluster().unwrap().backup_folder()
+}
 
-fn backup(namespace: Option<&str>) -> Task {
-    Task::BackUp {
-        policy: "p".into(),
-        folder: FOLDER.into(),
-        namespace: namespace.map(Into::into),
-        fingerprint: "f".into(),
-    }
+async fn back_up(manager: &Manager, policy: &BackupPolicy) -> BackupName {
+    manager.operations().back_up(policy, folder(manager), Some("a")).await.unwrap()
+}
+
+fn restore_of(name: &BackupName) -> Restore {
+    Restore::new(1, BackupRef::new("p", name), RestoreMode::InPlace)
+}
+
+fn set_volumes(manager: &Manager, all: &[(&str, &str)]) {
+    let entry = |(name, data): &(&str, &str)| ((*name).to_owned(), data.as_bytes().to_vec());
+    *manager.provider.volumes.lock() = all.iter().map(entry).collect();
+}
+
+fn volume(manager: &Manager, name: &str) -> String {
+    String::from_utf8(manager.provider.volumes.lock()[name].clone()).unwrap()
 }
 
 #[tokio::test]
-async fn old_backups_go_only_once_a_new_one_is_stored() {
+async fn a_backup_that_fails_is_not_listed_and_expiry_spares_the_data_that_others_share() {
     let (manager, policy) = backed_up_manager().await;
-    let mut taken = Vec::new();
-    for _ in 0..3 {
-        manager.attempt(backup(Some("a"))).await.unwrap();
-        taken.push(manager.context.state.unscoped().backups.get("p").unwrap()[FOLDER].name.clone());
-    }
-    assert_eq!(manager.attempt(backup(None)).await.unwrap_err().kind, FaultKind::Invalid);
+    set_volumes(&manager, &[("pvc-1", "shared")]);
+    let (first, second) = (back_up(&manager, &policy).await, back_up(&manager, &policy).await);
     manager.context.state.update_scope("a", |scope| scope.agents.clear());
-    let silence = manager.attempt(backup(Some("a"))).await.unwrap_err();
-    assert_eq!(silence.message, "cluster main: no control-plane machine answers");
+    let silence = manager.operations().back_up(&policy, folder(&manager), Some("a")).await;
+    assert_eq!(silence.unwrap_err().message, "cluster main: no control-plane machine answers");
 
-    let stored = manager.operations().list_backups(&policy).await.unwrap();
-    assert_eq!(stored.iter().map(ToString::to_string).collect::<Vec<_>>(), taken[1..]);
+    let expiry = Task::ExpireBackups { policy: "p".into(), folder: folder(&manager), backups: vec![first] };
+    manager.attempt(expiry).await.unwrap();
+    assert_eq!(manager.operations().list_backups(&policy).await.unwrap(), std::slice::from_ref(&second));
+    set_volumes(&manager, &[]);
+    manager.attempt(Task::RestoreVolumes(restore_of(&second))).await.unwrap();
+    assert_eq!(volume(&manager, "pvc-1"), "shared");
 }
 
 #[tokio::test]
-async fn a_backup_that_is_damaged_or_another_clusters_is_refused_for_good() {
+async fn a_restore_overwrites_only_the_volumes_that_were_backed_up_just_before() {
     let (manager, policy) = backed_up_manager().await;
-    let name = manager.operations().back_up(&policy, FOLDER.into(), Some("a")).await.unwrap();
-    let restore = Restore {
-        number: 1,
-        policy: "p".into(),
-        backup: name.to_string(),
-        done: false,
-        etcd_revision: 0,
-    };
+    set_volumes(&manager, &[("pvc-1", "old"), ("pvc-2", "old")]);
+    let mut restore = restore_of(&back_up(&manager, &policy).await);
+    set_volumes(&manager, &[("pvc-1", "new"), ("pvc-3", "new")]);
+    let undo = back_up(&manager, &policy).await;
+    set_volumes(&manager, &[("pvc-1", "new"), ("pvc-2", "new"), ("pvc-3", "new"), ("pvc-4", "new")]);
+
+    manager.attempt(Task::RestoreVolumes(restore.clone())).await.unwrap();
+    assert_eq!((volume(&manager, "pvc-1"), manager.provider.take_calls()), ("new".into(), vec![]));
+    restore.undo = Some(BackupRef::new("p", &undo));
+    manager.attempt(Task::RestoreVolumes(restore)).await.unwrap();
+    assert_eq!([volume(&manager, "pvc-1"), volume(&manager, "pvc-2")], ["old", "new"]);
+    assert_eq!(manager.provider.take_calls(), ["remove a/pvc-3"]);
+}
+
+#[tokio::test]
+async fn a_backup_that_is_damaged_another_clusters_or_too_large_is_refused_before_the_restore() {
+    let (manager, policy) = backed_up_manager().await;
+    set_volumes(&manager, &[("pvc-1", "data")]);
+    let restore = restore_of(&back_up(&manager, &policy).await);
     let stage = async || manager.attempt(Task::StageBackup(restore.clone())).await;
     stage().await.unwrap();
     assert_eq!(manager.scope().staged.as_ref().unwrap().snapshot.sha256, Digest::of("snapshot"));
+
+    *manager.provider.outage.lock() = Some(Fault::new(FaultKind::NoCapacity, "the disk is full"));
+    assert!(stage().await.unwrap_err().message.contains("the disk is full"));
+    *manager.provider.outage.lock() = None;
 
     let mut successor = cluster("a");
     successor["metadata"]["uid"] = json!("another");
     manager.put(&successor);
     let refusal = stage().await.unwrap_err();
-    assert!(
-        refusal.kind == FaultKind::Invalid && refusal.message.contains("another cluster"),
-        "{refusal}"
-    );
+    assert!(refusal.kind == FaultKind::Invalid && refusal.message.contains("another cluster"), "{refusal}");
 
     manager.put(&cluster("a"));
-    let mut files = std::fs::read_dir(manager.home.path().join("backups").join(FOLDER)).unwrap();
-    let path = files.next().unwrap().unwrap().path();
+    let path = manager.home.path().join("backups").join(&restore.backup);
     let sealed = std::fs::read(&path).unwrap();
     std::fs::write(path, &sealed[..sealed.len() - 1]).unwrap();
     let refusal = stage().await.unwrap_err();
-    assert!(
-        refusal.kind == FaultKind::Invalid && refusal.message.starts_with(&restore.backup),
-        "{refusal}"
-    );
+    assert!(refusal.kind == FaultKind::Invalid && refusal.message.starts_with(&restore.backup), "{refusal}");
+}
+
+#[tokio::test]
+async fn a_policy_that_cannot_be_written_leaves_the_backup_before_a_step_to_the_next() {
+    let (manager, policy) = backed_up_manager().await;
+    let mut broken = json!(policy);
+    broken["metadata"] = json!({ "name": "broken", "uid": "broken" });
+    broken["spec"]["directory"] = json!(manager.home.path().join("catalogue/inside"));
+    manager.put(&broken);
+    let occasion = Occasion::Deletion { preliminary: true };
+    let safeguard = |policies: &[&str]| Task::Safeguard {
+        uid: "a-main".into(),
+        occasion: occasion.clone(),
+        policies: policies.iter().map(|name| (*name).to_owned()).collect(),
+    };
+    assert!(manager.attempt(safeguard(&["broken"])).await.is_err());
+    manager.attempt(safeguard(&["broken", "p"])).await.unwrap();
+    assert_eq!(manager.scope().safeguards[&occasion].backup.policy, "p");
 }
 
 #[tokio::test(start_paused = true)]

@@ -65,7 +65,7 @@ fn begin(
     // With the spec back at the backup's release, this undoes an upgrade.
     if let Some(foundation) = &mut status.foundation
         && version.is_named(&cluster.spec.version)
-        && !foundation.version.is_named(&cluster.spec.version)
+        && version < foundation.version
     {
         foundation.version = version;
     }

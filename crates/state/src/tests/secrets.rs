@@ -97,7 +97,8 @@ async fn a_view_gives_a_node_configuration_once_all_is_known_and_a_snapshot_goes
     let file = tempfile::NamedTempFile::new_in(folder.path()).unwrap();
     let snapshot = stockman_disk::measure(file.path()).unwrap();
     let mut restoring = cluster("a");
-    restoring["status"]["restore"] = json!({ "number": 1, "policy": "p", "backup": "b", "done": false });
+    restoring["status"]["restore"] =
+        json!({ "number": 1, "policy": "p", "backup": "b", "done": false });
     see(&state, &restoring, 2);
     let version = "1.34.3".parse().unwrap();
     state.stage_backup("a", StagedBackup { request: "1:p/b".into(), snapshot, version }, file);

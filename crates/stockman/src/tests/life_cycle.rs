@@ -315,7 +315,8 @@ async fn a_backup_that_cannot_fill_a_store_leaves_the_home_unmade() {
         encryption_key: None,
     };
     let mut sealed = Vec::new();
-    stockman_backups::seal(&key, &origin, &harness.write("snapshot", "data"), &mut sealed).unwrap();
+    stockman_backups::seal(&key, &origin, &harness.write("snapshot", "data"), None, &mut sealed)
+        .unwrap();
     harness.write("backups/demo.1/20260101T000000.000Z.age", sealed);
     let commands = [
         "restore store -f @policy --key @policy",

@@ -33,10 +33,14 @@ const COMMANDS: &[(&str, Command)] = &[
     ("set OBJECT FIELD YAML", Does(|story, args| edits::set(story, args[0], args[1], args[2]))),
     ("create KIND/NAME YAML", Does(|story, args| edits::create(story, args[0], args[1]))),
     ("annotate OBJECT KEY VALUE", Does(|story, args| edits::annotate(story, args[0], args[1], args[2]))),
+    ("delete namespace", Does(|story, _| story.apply(Event::DeleteNamespace))),
     ("delete OBJECT", Does(|story, args| edits::delete(story, args[0]))),
     ("replace MACHINE", Does(|story, args| edits::annotate(story, args[0], keys::REPLACE, "yes"))),
     ("reboot MACHINE", Does(|story, args| edits::annotate(story, args[0], keys::REBOOT, "yes"))),
     ("restore cluster", Does(|story, _| story.apply(Event::Restore))),
+    ("restore namespace", Does(|story, _| story.apply(Event::RestoreNamespace))),
+    ("restore deleted cluster", Does(|story, _| story.apply(Event::BringBack))),
+    ("purge cluster", Does(|story, _| story.apply(Event::Purge))),
     ("release NOVELTY", Does(|story, args| edits::release(story, args[0]))),
 
     ("run N pods", Does(|story, args| story.apply(Event::Demand(number(args[0])?)))),
@@ -70,6 +74,7 @@ const COMMANDS: &[(&str, Command)] = &[
     ("show pods", Prints(|story, _| views::pods(story))),
     ("show instances", Prints(|story, _| views::instances(story))),
     ("show etcd", Prints(|story, _| views::etcd(story))),
+    ("show backups", Prints(|story, _| views::backups(story))),
     ("show objects", Prints(|story, _| views::objects(story))),
 ];
 

@@ -108,6 +108,8 @@ pub fn switch(story: &mut Story, fault: &str, state: &str) -> Result {
         "provider-unreachable" => Event::CutProvider(on),
         "zone-a-partitioned" => Event::CutZone(on.then_some("a")),
         "zone-a-full" => Event::FullZone(on.then_some("a")),
+        "backups-unreachable" => Event::CutBackups(on),
+        "backups-spoiled" => Event::SpoilBackups(on),
         "flaky-calls" => Event::Flaky(on),
         "stale-cache" => Event::StaleCache(on),
         "lagging-listing" => Event::LaggingListing(on),

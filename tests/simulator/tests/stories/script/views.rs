@@ -139,3 +139,15 @@ pub fn objects(story: &mut Story) -> Result {
     drop(reality);
     print_sorted(story, lines)
 }
+
+pub fn backups(story: &mut Story) -> Result {
+    let storage = story.simulation.reality().backups.clone();
+    let mut lines = Vec::new();
+    for backup in &storage.borrow().all {
+        let before = backup.name.before.map(|step| format!(" before {step:?}").to_lowercase());
+        let damaged = if backup.is_damaged { ", damaged" } else { "" };
+        let taken = backup.name.taken.strftime("%a %H:%M");
+        lines.push(format!("{} {taken}{}{damaged}", backup.policy, before.unwrap_or_default()));
+    }
+    print(story, lines)
+}
