@@ -17,12 +17,14 @@ use stockman_pki::ManagerCredentials;
 use crate::{
     operator::{ADDON_CHECK, ADOPTION, PLAN, SITE_CHECK, WHY_POD},
     peer::Peer,
+    recovery::{BACKUP_OWNER, CLUSTER_DRAFT, VOLUME_FATES},
     refusal::Refusal,
     server::Shared,
 };
 
 /// These change nothing, and `--wait` sends some of them again and again.
-const QUESTIONS: [&str; 5] = [PLAN, WHY_POD, SITE_CHECK, ADOPTION, ADDON_CHECK];
+const QUESTIONS: [&str; 8] =
+    [PLAN, WHY_POD, SITE_CHECK, ADOPTION, ADDON_CHECK, BACKUP_OWNER, VOLUME_FATES, CLUSTER_DRAFT];
 /// A body is logged only by these fields, none of which holds a secret.
 const ARGUMENTS: [&str; 11] = [
     "tenant",

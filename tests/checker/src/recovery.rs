@@ -101,7 +101,7 @@ pub fn overwrites_volumes(facts: &Facts<'_>) -> Verdict {
 
 pub fn begins_upgrade(facts: &Facts<'_>, written: &Cluster) -> Verdict {
     let begins = written.upgrade().is_some()
-        && facts.living_cluster().is_some_and(|own| own.upgrade().is_none());
+        && facts.living_cluster().is_some_and(|own| own.is_founded() && own.upgrade().is_none());
     require(!begins || has_backup_before(facts, RiskyStep::Upgrade), 12, || {
         "an upgrade began with no backup".to_owned()
     })

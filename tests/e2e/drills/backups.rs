@@ -106,7 +106,7 @@ fn with_its_home_gone_a_cluster_comes_up_in_a_new_one_from_s3_and_the_key() {
     let ctr = "/opt/stockman/bin/ctr -n k8s.io images";
     host.on(&demo.workers()[0], &format!("sh -c '{ctr} tag {BUSYBOX} example.test/app:1 && {ctr} export /var/app.tar example.test/app:1'"));
     host.run("stockman image load home/local/machines/workers-*/root/var/app.tar");
-    host.run("stockman apply -f policy.yaml --wait; stockman backup key > key.txt; stockman backup create demo");
+    host.run("stockman apply -f policy.yaml --wait; stockman backup key > key.txt; stockman backup create demo; stockman backup verify demo");
     assert!(!host.run("stockman status").contains("examples/backups.yaml"));
 
     // The S3 server is another host's in truth, so it stops in good order.

@@ -136,7 +136,7 @@ impl BackupStep<'_> {
                     return Err(Fault::transient("no connection"));
                 }
                 let (action, told) = if restore.phase == NamespaceRestorePhase::Restoring {
-                    self.open(&restore.source())?;
+                    self.open(&restore.source)?;
                     (Action::OverwritesNamespace(&restore), "Restore namespace")
                 } else {
                     (Action::StartsNamespace(&restore), "Start pods in namespace")
@@ -215,7 +215,7 @@ impl BackupStep<'_> {
             policy: policy.to_owned(),
             name: name.clone(),
             cluster,
-            pool: reality.store.pool().cloned(),
+            pool: reality.store.pool().or(reality.last_pool.as_ref()).cloned(),
             authority: reality.authority,
             last_write: reality.etcd.last_write,
             is_damaged: reality.faults.backups_are_spoiled && before.is_none(),

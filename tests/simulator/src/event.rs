@@ -141,7 +141,7 @@ pub fn scenario(seed: u64) -> Vec<Event> {
         events = autoscaled(events, &mut rng);
     }
     match seed % 8 {
-        0..5 => with_episodes(events, seed / 8, &mut rng),
+        0..=4 => with_episodes(events, seed / 8, &mut rng),
         6 => with_recovery(events, seed / 8, &mut rng),
         _ => events,
     }

@@ -105,6 +105,8 @@ impl Fleet {
         let backup_steps = |fleet: &Self| fleet.clusters[0].reality().backups.borrow().steps;
         let mut before = Vec::new();
         for _ in 0..HOURS_TO_FIND_AN_IDLE_ONE {
+            // A Cluster's condition follows its policy's status in a later pass.
+            self.wait(60, true)?;
             let steps = backup_steps(self);
             before = self.clusters.iter().map(|own| own.reality().store.version).collect();
             self.wait(3600, true)?;

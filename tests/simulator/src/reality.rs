@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
 use jiff::{SignedDuration, Timestamp};
-use stockman_api::{ClusterUid, Digest, Machine, Power, ProviderId, Role};
+use stockman_api::{ClusterUid, Digest, Machine, NodePool, Power, ProviderId, Role};
 use stockman_checker::Checker;
 use stockman_planner::{
     Contents, ManagedNodeFields, NamespaceState, Node, NodeCondition, NodeHealth, Signing, Verb,
@@ -54,6 +54,8 @@ pub struct Reality {
     pub store: Store,
     /// The store's Namespace that holds the Cluster.
     pub namespace: NamespaceState,
+    /// What the manager remembers for a last backup, which comes after the pool has gone.
+    pub last_pool: Option<NodePool>,
     pub backups: Rc<RefCell<BackupStorage>>,
     pub servers: Vec<Server>,
     pub etcd: Etcd,

@@ -106,13 +106,16 @@ impl Simulation {
         self.write(Verb::Create, cluster.into());
     }
 
-    /// As `why` tells the operator to, once no backup can be taken because etcd is beyond help.
+    /// As `why` tells the operator to, once no backup can be taken because etcd is beyond help,
+    /// or was about to be replaced.
     pub(crate) fn go_on_without_last_backup(&mut self) {
         let reality = self.reality();
         let Some(cluster) = reality.store.cluster().cloned() else { return };
         let ready = cluster.status.as_ref().and_then(|own| own.conditions.get(Condition::READY));
         let has_backup = reality.backups.borrow().latest_good(&cluster.backup_folder()).is_some();
-        if ready.is_some_and(|ready| ready.reason == "NoLastBackup") && !reality.has_quorum() {
+        if ready.is_some_and(|ready| ready.reason == "NoLastBackup")
+            && (!reality.has_quorum() || cluster.restore().is_some_and(|own| !own.done))
+        {
             drop(reality);
             self.delete_as(
                 cluster,

@@ -389,6 +389,10 @@ impl Simulation {
     }
 
     pub(crate) fn begin_turn(&mut self, seconds: u32) {
+        let pool = self.reality().store.pool().cloned();
+        if pool.is_some() {
+            self.reality().last_pool = pool;
+        }
         self.empty_deleted_namespace();
         let flaky = self.reality().faults.flaky;
         let slow = || flaky && self.stage.rng.borrow_mut().bool();
@@ -442,6 +446,8 @@ impl Simulation {
         };
         let mut writes = 0;
         for _ in 0..HOURS_TO_FIND_AN_IDLE_ONE {
+            // A Cluster's condition follows its policy's status in a later pass.
+            self.wait(60);
             let before = count(self);
             self.wait(3600);
             writes = count(self).0 - before.0;

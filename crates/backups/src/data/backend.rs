@@ -37,7 +37,10 @@ impl Backend {
         match self.first_failure.lock().take() {
             Some(error) if error.is_absence() => Err(damaged("a file is missing".to_owned())),
             Some(error) => Err(error),
-            None => result.map_err(|_| damaged("a file is not as it was written".to_owned())),
+            None => result.map_err(|error| {
+                tracing::warn!("{}: {}", self.folder, error.display_log());
+                damaged("a file is not as it was written".to_owned())
+            }),
         }
     }
 

@@ -306,3 +306,22 @@ async fn a_repository_in_a_bucket_stores_lists_opens_and_removes_a_backup() {
     repository.remove(&name).await.unwrap();
     assert_eq!(repository.list("").await.unwrap(), []);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_volume_in_a_bucket_is_stored_once_read_back_and_erased() {
+    let server = SimulatedS3::default();
+    let repository = Repository::in_bucket(server.bucket(json!({ "prefix": "p" })));
+    let data = crate::ClusterData { repository, folder: "shop.1".into(), key: Key::generate() };
+    let ((volume, content), copy) = (file_of(100_000), NamedTempFile::new().unwrap());
+    let packs = || server.0.lock().objects.keys().filter(|key| key.contains("-0/data/")).count();
+    let store = async |day: u8| {
+        let name = format!("shop.1/2026010{day}T000000.000Z.age").parse().unwrap();
+        data.store(&name, "pvc-1", crate::Layout::Blocks, volume.path()).await.unwrap()
+    };
+    store(1).await;
+    let first = packs();
+    data.read(&store(2).await, Some(copy.path())).await.unwrap();
+    assert!(first > 0 && packs() == first && std::fs::read(&copy).unwrap() == content);
+    data.repository.erase("shop.1").await.unwrap();
+    assert_eq!(server.0.lock().objects.len(), 0);
+}

@@ -75,7 +75,8 @@ fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
 
 /// The bucket may be shared, and a key such as `logs//1` must not hide the backups beside it.
 fn without_foreign_objects(listing: &str) -> String {
-    let could_be_backup = |key: &str| key.ends_with(".age") && Path::parse(key).is_ok();
+    let could_be_backup =
+        |key: &str| (key.ends_with(".age") || key.contains("/data/")) && Path::parse(key).is_ok();
     let mut kept = String::new();
     for piece in listing.split_inclusive("</Contents>") {
         match piece.split_once("<Contents>") {

@@ -105,7 +105,11 @@ async fn credentials_are_made_once_rotated_once_and_deleted_past_their_finalizer
     let manager = Manager::new();
     let create = Task::CreateCredentials { cluster: "main".into(), uid: "a-main".into() };
     manager.attempt(create.clone()).await.unwrap();
-    assert!(manager.attempt(create).await.is_err());
+    let authority =
+        || manager.context.cluster_credentials("a").unwrap().ca.certificate().to_owned();
+    let first = authority();
+    manager.attempt(create).await.unwrap();
+    assert_eq!(authority(), first);
     manager.store.take_writes();
     for (from, generation) in [(1, 2), (1, 2), (1, 3)] {
         let rotate = Task::RotateAuthorities {

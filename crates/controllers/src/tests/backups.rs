@@ -77,9 +77,13 @@ async fn a_backup_that_fails_is_not_listed_and_expiry_spares_the_data_that_other
     let silence = manager.operations().back_up(&policy, folder(&manager), Some("a")).await;
     assert_eq!(silence.unwrap_err().message, "cluster main: no control-plane machine answers");
 
-    let expiry = Task::ExpireBackups { policy: "p".into(), folder: folder(&manager), backups: vec![first] };
+    let expiry =
+        Task::ExpireBackups { policy: "p".into(), folder: folder(&manager), backups: vec![first] };
     manager.attempt(expiry).await.unwrap();
-    assert_eq!(manager.operations().list_backups(&policy).await.unwrap(), std::slice::from_ref(&second));
+    assert_eq!(
+        manager.operations().list_backups(&policy).await.unwrap(),
+        std::slice::from_ref(&second)
+    );
     set_volumes(&manager, &[]);
     manager.attempt(Task::RestoreVolumes(restore_of(&second))).await.unwrap();
     assert_eq!(volume(&manager, "pvc-1"), "shared");
@@ -92,7 +96,10 @@ async fn a_restore_overwrites_only_the_volumes_that_were_backed_up_just_before()
     let mut restore = restore_of(&back_up(&manager, &policy).await);
     set_volumes(&manager, &[("pvc-1", "new"), ("pvc-3", "new")]);
     let undo = back_up(&manager, &policy).await;
-    set_volumes(&manager, &[("pvc-1", "new"), ("pvc-2", "new"), ("pvc-3", "new"), ("pvc-4", "new")]);
+    set_volumes(
+        &manager,
+        &[("pvc-1", "new"), ("pvc-2", "new"), ("pvc-3", "new"), ("pvc-4", "new")],
+    );
 
     manager.attempt(Task::RestoreVolumes(restore.clone())).await.unwrap();
     assert_eq!((volume(&manager, "pvc-1"), manager.provider.take_calls()), ("new".into(), vec![]));
@@ -119,14 +126,20 @@ async fn a_backup_that_is_damaged_another_clusters_or_too_large_is_refused_befor
     successor["metadata"]["uid"] = json!("another");
     manager.put(&successor);
     let refusal = stage().await.unwrap_err();
-    assert!(refusal.kind == FaultKind::Invalid && refusal.message.contains("another cluster"), "{refusal}");
+    assert!(
+        refusal.kind == FaultKind::Invalid && refusal.message.contains("another cluster"),
+        "{refusal}"
+    );
 
     manager.put(&cluster("a"));
     let path = manager.home.path().join("backups").join(&restore.backup);
     let sealed = std::fs::read(&path).unwrap();
     std::fs::write(path, &sealed[..sealed.len() - 1]).unwrap();
     let refusal = stage().await.unwrap_err();
-    assert!(refusal.kind == FaultKind::Invalid && refusal.message.starts_with(&restore.backup), "{refusal}");
+    assert!(
+        refusal.kind == FaultKind::Invalid && refusal.message.starts_with(&restore.backup),
+        "{refusal}"
+    );
 }
 
 #[tokio::test]
@@ -145,6 +158,23 @@ async fn a_policy_that_cannot_be_written_leaves_the_backup_before_a_step_to_the_
     assert!(manager.attempt(safeguard(&["broken"])).await.is_err());
     manager.attempt(safeguard(&["broken", "p"])).await.unwrap();
     assert_eq!(manager.scope().safeguards[&occasion].backup.policy, "p");
+}
+
+#[tokio::test]
+async fn a_backup_whose_data_does_not_read_back_safeguards_nothing() {
+    let (manager, policy) = backed_up_manager().await;
+    set_volumes(&manager, &[("pvc-1", "data")]);
+    back_up(&manager, &policy).await;
+    // The next backup relies on these blocks, and does not store them again.
+    let shards = manager.home.path().join("backups").join(folder(&manager)).join("data");
+    let shard = std::fs::read_dir(shards).unwrap().next().unwrap().unwrap().path();
+    for pack in std::fs::read_dir(shard.join("data")).unwrap() {
+        std::fs::write(pack.unwrap().path(), "rotten").unwrap();
+    }
+    let occasion = Occasion::Deletion { preliminary: false };
+    let task = Task::Safeguard { uid: "a-main".into(), occasion, policies: vec!["p".into()] };
+    assert!(manager.attempt(task).await.unwrap_err().message.contains("damaged"));
+    assert!(manager.scope().safeguards.is_empty());
 }
 
 #[tokio::test(start_paused = true)]

@@ -72,12 +72,13 @@ async fn a_started_manager_converges_then_writes_nothing_and_follows_namespaces_
 
 async fn writes_in_50_seconds(code: u16) -> (usize, String) {
     let manager = Manager::new();
-    manager.store.fail_next("write", 100, code);
+    manager.store.fail_next("write", 200, code);
     tokio::select! {
         () = reconcile::run(&manager.context, &ScopeKey::Global, || {}) => panic!("the fleet's loop ended"),
         () = pass_seconds(50) => {}
     }
-    (manager.store.take_writes().len(), manager.operations().metrics().unwrap())
+    // Each pass writes the Site, and the home's BackupPolicy.
+    (manager.store.take_writes().len() / 2, manager.operations().metrics().unwrap())
 }
 
 #[tokio::test(start_paused = true)]

@@ -107,6 +107,7 @@ fn each_change_of_the_credentials_is_listed_beside_the_backups_once() {
     fleet.snapshot.store_is_embedded = true;
     let policy = backup_policy(json!({ "spec": { "every": "0" } }));
     let listed = listing(&policy, &parse(json!({ "ids": ["t1"], "leaks": {} })));
+    fleet.snapshot.destination_mut(&policy).listed = Some(now());
     fleet.add(policy);
     fleet.add(tenant(&[]));
     fleet.snapshot.listed_credentials.insert("nightly-uid".into(), listed);

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 use stockman_api::{
-    BackupName, BackupPolicy, BackupRef, Cluster, DeletedCluster, Object, RiskyStep, keys, validation,
+    BackupName, BackupPolicy, BackupRef, Cluster, DeletedCluster, Object, RiskyStep, keys,
+    validation,
 };
 
 use super::{retention::surplus, *};
@@ -91,7 +92,8 @@ impl Backed {
         let mut namespaces = Vec::new();
         for task in self.fleet.plan_global().tasks {
             if let Task::BackUp { folder, namespace, fingerprint, .. } = task {
-                let latest = json!({ "name": "b", "at": minutes_ago(age), "fingerprint": fingerprint });
+                let latest =
+                    json!({ "name": "b", "at": minutes_ago(age), "fingerprint": fingerprint });
                 let known = self.folder(&folder);
                 (known.scheduled, known.backups) = (Some(parse(latest)), vec![backup(age)]);
                 namespaces.push(namespace);
@@ -103,7 +105,8 @@ impl Backed {
     fn delete_cluster(&mut self, age: i64, purge: bool) {
         let until = parse(json!(minutes_ago(age) + DeletedCluster::UNDO_PERIOD));
         let mut record = DeletedCluster::of(&cluster(json!({})), &folder(), until);
-        (record.spec.backup, record.spec.purge) = (Some(BackupRef::new("nightly", &backup(age))), purge);
+        (record.spec.backup, record.spec.purge) =
+            (Some(BackupRef::new("nightly", &backup(age))), purge);
         self.fleet.add(record);
         self.fleet.scope().clusters.clear();
     }
@@ -157,7 +160,8 @@ fn a_burst_of_backups_pushes_no_history_out() {
 
 #[test]
 fn a_backup_from_before_a_step_stays_for_a_week_and_takes_no_others_place() {
-    let times = validation::backup_policy(&backup_policy(json!({ "spec": { "keep": 1 } }))).unwrap();
+    let times =
+        validation::backup_policy(&backup_policy(json!({ "spec": { "keep": 1 } }))).unwrap();
     let before = |age| BackupName { before: Some(RiskyStep::Upgrade), ..backup(age) };
     let stored = [backup(9 * DAY), before(7 * DAY), before(7 * DAY - 1), before(1)];
     assert_eq!(ages(surplus(1, times, &stored.each_ref(), now())), [7 * DAY]);
@@ -202,13 +206,23 @@ fn a_crowded_home_sheds_the_history_of_the_cluster_that_crowds_it() {
 }
 
 #[test]
-fn a_deleted_clusters_backups_go_after_a_week_from_the_home_and_only_by_a_purge_from_a_users_policy() {
-    let cases = [(7 * DAY - 1, false, [false, false]), (7 * DAY, false, [true, false]), (1, true, [true, true])];
+fn a_deleted_clusters_backups_go_after_a_week_from_the_home_and_only_by_a_purge_from_a_users_policy()
+ {
+    let cases = [
+        (7 * DAY - 1, false, [false, false]),
+        (7 * DAY, false, [true, false]),
+        (1, true, [true, true]),
+    ];
     for (age, purge, erased) in cases {
         let (mut homes, mut users) = (Backed::homes(json!({})), Backed::new(json!({ "keep": 1 })));
         let mut built_in = BackupPolicy::of_home("built-in");
         built_in.metadata.uid = Some("built-in-uid".to_owned());
-        users.fleet.snapshot.destination_mut(&built_in).erased.insert((folder(), "demo-uid".into()));
+        users
+            .fleet
+            .snapshot
+            .destination_mut(&built_in)
+            .erased
+            .insert((folder(), "demo-uid".into()));
         users.fleet.add(built_in);
         for backed in [&mut homes, &mut users] {
             backed.holds(&[20 * DAY, 10 * DAY, age]);
@@ -243,7 +257,8 @@ fn a_policy_says_that_it_is_verified_only_while_that_is_so() {
 
 #[test]
 fn a_copy_has_none_of_the_originals_addresses_and_a_taken_name_is_refused() {
-    let spec = json!({ "deletionProtection": true, "controlPlane": { "virtualAddress": "10.0.1.249" } });
+    let spec =
+        json!({ "deletionProtection": true, "controlPlane": { "virtualAddress": "10.0.1.249" } });
     let original = cluster(json!({ "spec": spec }));
     let revived = revival_of(&original, version(), 1);
     let copy = copy_of(revived.clone(), "twin", None).unwrap();
@@ -252,7 +267,8 @@ fn a_copy_has_none_of_the_originals_addresses_and_a_taken_name_is_refused() {
     let mut fleet = Fleet::new();
     let store = fleet.snapshot.store.id.clone();
     let arrives = |fleet: &Fleet, cluster, former| {
-        check_arrival(&fleet.snapshot, &Arrival { cluster, pools: &[], former }).map_err(|problem| problem.field)
+        check_arrival(&fleet.snapshot, &Arrival { cluster, pools: &[], former })
+            .map_err(|problem| problem.field)
     };
     assert_eq!(arrives(&fleet, &copy, None), Ok(false));
     assert_eq!(arrives(&fleet, &revived, Some((&original, &store))).unwrap_err(), "metadata.name");

@@ -160,6 +160,10 @@ fn answer(ec2: &mut Ec2, call: Call) -> (u16, String) {
             volume.2 = form["BlockDeviceMapping.1.Ebs.DeleteOnTermination"].parse().unwrap();
             String::new()
         }
+        "StopInstances" => {
+            ec2.state = Some("stopped");
+            String::new()
+        }
         "StartInstances" => {
             ec2.state = Some("running");
             String::new()
@@ -316,7 +320,7 @@ async fn each_boot_is_noted_and_a_released_instance_is_not_deleted() {
     let (ec2, cloud) = start(Ec2::default()).await;
     let instance = cloud.create(order(json!({}))).await.unwrap();
     let current = async || cloud.list().await.unwrap().remove(0);
-    ec2.lock().state = Some("stopped");
+    cloud.stop(&instance).await.unwrap();
     assert_eq!(current().await.power, Power::Stopped);
     cloud.start(&instance).await.unwrap();
     let started = current().await.power;

@@ -106,6 +106,8 @@ impl SimulatedHost {
         } else if let Some(next) = word_after("!= ours ] || put_mark ") {
             self.mark = Some(next);
             "retag"
+        } else if script.contains("systemctl disable stockman-agent") {
+            "stop"
         } else if script.contains("--no-block reboot") {
             "reboot"
         } else {

@@ -114,10 +114,11 @@ async fn a_host_that_has_become_anothers_is_let_go_untouched() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_reboot_goes_through_the_bmc_or_else_through_ssh() {
-    for (has_bmc, events) in
-        [(true, &["join", "ForceOff", "On", "retag"][..]), (false, &["join", "reboot", "retag"])]
-    {
+async fn a_reboot_or_a_stop_goes_through_the_bmc_or_else_through_ssh() {
+    for (has_bmc, events) in [
+        (true, &["join", "ForceOff", "On", "ForceOff", "On", "retag"][..]),
+        (false, &["join", "reboot", "stop", "retag"]),
+    ] {
         let (host, mut entry) = SimulatedHost::default().start("r1").await;
         if !has_bmc {
             entry["bmc"] = Value::Null;
@@ -128,6 +129,8 @@ async fn a_reboot_goes_through_the_bmc_or_else_through_ssh() {
         assert!(
             matches!(power(&cloud).await, Power::Running { since } if since > instance.created)
         );
+        cloud.stop(&instance).await.unwrap();
+        cloud.start(&instance).await.unwrap();
         cloud.release(&instance).await.unwrap();
         assert_eq!(cloud.list().await.unwrap()[0].owner.store, StoreIdentity::nobody());
         assert_eq!(host.lock().events, events);

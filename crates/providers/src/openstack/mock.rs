@@ -215,6 +215,7 @@ impl Project {
                 assert!(resource["OS-EXT-STS:task_state"].is_null(), "Nova would refuse it");
                 merge(&mut resource["metadata"], &body["meta"]);
             }
+            _ if body.get("os-stop").is_some() => resource["status"] = json!("SHUTOFF"),
             _ if body.get("os-getConsoleOutput").is_some() => {
                 return Some(json!({ "output": "one\ntwo\n" }));
             }

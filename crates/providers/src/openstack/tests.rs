@@ -198,7 +198,9 @@ async fn each_boot_is_noted_and_a_released_server_keeps_its_ports_and_volumes() 
     let (project, cloud) = Project::new().start().await;
     let instance = cloud.create(full_order()).await.unwrap();
     let current = async || cloud.look_up(&machine_id("a")).await.unwrap().remove(0);
-    project.lock().all("servers")[0]["status"] = json!("SHUTOFF");
+    for _ in 0..2 {
+        cloud.stop(&instance).await.unwrap();
+    }
     assert_eq!(current().await.power, Power::Stopped);
     cloud.start(&instance).await.unwrap();
     assert!(![Power::Stopped, instance.power].contains(&current().await.power));
@@ -206,7 +208,7 @@ async fn each_boot_is_noted_and_a_released_server_keeps_its_ports_and_volumes() 
     assert_eq!(cloud.console(&instance, &log_request(None, 1)).await.unwrap().text, "two\n");
     assert_eq!(
         json!(project.lock().sent("POST servers/server-1/action")),
-        json!([{ "os-start": null }, { "reboot": { "type": "HARD" } }, { "os-getConsoleOutput": {} }])
+        json!([{ "os-stop": null }, { "os-start": null }, { "reboot": { "type": "HARD" } }, { "os-getConsoleOutput": {} }])
     );
 
     cloud.release(&instance).await.unwrap();

@@ -235,6 +235,11 @@ async fn each_boot_is_noted_and_a_released_machine_is_not_deleted() {
     assert!(matches!(started.power, Power::Running { since } if since > started.created));
     cloud.reboot(&started).await.unwrap();
     assert_eq!(vcenter.lock().sent("ResetVM_Task").len(), 1);
+    for _ in 0..2 {
+        cloud.stop(&started).await.unwrap();
+    }
+    assert_eq!(only_instance(&cloud).await.power, Power::Stopped);
+    assert_eq!(vcenter.lock().sent("PowerOffVM_Task").len(), 1);
 
     cloud.release(&started).await.unwrap();
     cloud.delete(&started).await.unwrap();

@@ -16,7 +16,7 @@ async fn the_command_lines_routes_need_an_operator_and_pass_on_each_cause() {
         "apiVersion": Kind::BackupPolicy.resource().api_version, "kind": "BackupPolicy",
         "metadata": { "name": "p" }, "spec": { "directory": "/backups", "every": "1h", "keep": 2 },
     }));
-    let restore = json!({ "number": 1, "policy": "p", "backup": "b", "done": false });
+    let source = json!({ "policy": "p", "backup": "b" });
     for (line, body, status, said) in [
         ("GET /internal/instances", json!(null), 503, "instances"),
         ("POST /internal/site-check", json!("s"), 503, "check s"),
@@ -31,9 +31,14 @@ async fn the_command_lines_routes_need_an_operator_and_pass_on_each_cause() {
         ("POST /internal/why-pod", json!(["web", null]), 404, "has a pod web"),
         ("GET /internal/backups/absent", json!(null), 404, "no BackupPolicy absent"),
         ("GET /internal/backups/p", json!(null), 503, "list"),
-        ("POST /internal/backups/p", json!(""), 503, "back up Some(\"a\")"),
+        ("POST /internal/backups/p", json!(""), 200, "back up Some("),
         ("POST /internal/backups/p", json!("no such folder"), 200, "[]"),
-        ("POST /internal/stage/a", restore, 400, "stage a"),
+        ("POST /internal/restore-check/a", source.clone(), 400, "check a"),
+        ("POST /internal/verify", source.clone(), 400, "verify"),
+        ("POST /internal/backup-owner", source.clone(), 400, "owner"),
+        ("POST /internal/volume-fates", json!({ "source": source }), 400, "volumes"),
+        ("POST /internal/cluster-draft", json!({ "source": source }), 400, "draft"),
+        ("POST /internal/cluster-from-backup", json!({ "source": source }), 400, "create"),
         ("POST /internal/takeover", json!(null), 503, "confirm"),
         ("POST /internal/claim", json!(null), 503, "claim"),
         ("POST /internal/images/a", json!("text"), 400, "archive"),
@@ -154,8 +159,8 @@ async fn the_operators_changes_are_audited_with_their_cluster_and_no_secret() {
         let newest = files.map(|file| file.unwrap().path()).max().unwrap();
         std::fs::read_to_string(newest).unwrap().lines().last().unwrap().parse().unwrap()
     };
-    let restore = json!({ "number": 1, "policy": "p", "backup": "b", "done": false });
-    manager.call(&operator(), "POST /internal/stage/a", restore).await;
+    let source = json!({ "policy": "p", "backup": "b" });
+    manager.call(&operator(), "POST /internal/restore-check/a", source).await;
     let line = last_line();
     assert_eq!(line["subject"], operator().0.unwrap().user);
     assert_eq!(line["cluster"], cluster("a")["metadata"]["name"]);

@@ -81,7 +81,10 @@ fn an_unreadable_object_replaces_what_was_known_and_keeps_its_namespace() {
 #[test]
 fn a_change_wakes_only_those_whom_it_concerns() {
     let state = state_with(&[cluster("a"), cluster("b")]);
-    assert_eq!(woken_by(&state, || see(&state, &cluster("a"), 2)), [["a"], ["a"]]);
+    assert_eq!(
+        woken_by(&state, || see(&state, &cluster("a"), 2)),
+        [vec!["global", "a"], vec!["a"]]
+    );
     assert_eq!(woken_by(&state, || see(&state, &machine("b", "m"), 3)), [["b"], ["b"]]);
     assert_eq!(woken_by(&state, || see_gone(&state, &machine("b", "m"), 4)), [["b"], ["b"]]);
 

@@ -64,7 +64,7 @@ async fn deleting_a_cluster_at_a_terminal_takes_the_whole_word_yes() {
     let harness = Harness::demo().await;
     type_line("y");
     assert_snapshot!(harness.run("delete cluster/demo").await, @r#"
-    ! This destroys cluster/demo, with all machines and data.
+    ! This destroys cluster/demo, with all machines and data. A last backup is kept for 7 days, with the volumes that Stockman provides.
     ! Type yes to go on:
     error: nothing was deleted or changed; answer yes, or pass --yes
     "#);
@@ -73,7 +73,7 @@ async fn deleting_a_cluster_at_a_terminal_takes_the_whole_word_yes() {
     assert_snapshot!(harness.run("delete pool/workers cluster/demo").await, @r#"
     cluster/demo deleted
     nodepool/workers deleted
-    ! This destroys cluster/demo, with all machines and data.
+    ! This destroys cluster/demo, with all machines and data. A last backup is kept for 7 days, with the volumes that Stockman provides.
     ! Type yes to go on:
     ! cluster/demo: gone
     ! nodepool/workers: gone

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use insta::assert_snapshot;
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use stockman_api::{Cluster, keys};
+use stockman_api::{Cluster, Restore, keys};
 use stockman_backups::{Key, Origin};
 
 use super::{fixtures::*, harness::Harness};
@@ -75,9 +75,10 @@ async fn down_names_what_it_destroys_and_spares_other_controllers_machines() {
     harness.manager.answer("GET /internal/instances", instances);
     down::announce(&harness.home, &harness.session()).await.unwrap();
     assert_snapshot!(harness.printed(""), @r#"
-    This destroys, with all of their data:
+    This destroys, with all of their data, and takes no backup:
       cluster demo and its machines: m1, m2, m3, m4, m5, m6, m7, m8 and 2 more
       cluster shop and its machines: none
+      the home's own backups in @home/built-in-backups
       the manager's state in @home
     "#);
 
@@ -85,6 +86,8 @@ async fn down_names_what_it_destroys_and_spares_other_controllers_machines() {
     harness.manager.answer("POST /internal/claim", Value::Null);
     down::delete_fleet(&harness.session()).await.unwrap();
     assert_snapshot!(harness.store.take_writes().join("\n"), @r#"
+    patch clusters demo/demo
+    patch clusters shop/shop
     delete clusters demo/demo
     delete clusters shop/shop
     delete nodepools demo/workers
@@ -159,7 +162,7 @@ async fn backups_are_taken_and_listed_by_policy() {
     assert_snapshot!(harness.run("backup create").await, @r#"error: there is no BackupPolicy; apply one like examples/backups.yaml"#);
     harness.store.put(&backup_policy("nightly"));
     let names = json!(["demo.1/20260101T000000.000Z.age"]);
-    harness.manager.answer(CREATE, names.clone());
+    harness.manager.answer(CREATE, json!([{ "Ok": names[0] }]));
     harness.manager.answer("GET /internal/backups/nightly", names);
     let commands = [
         "backup create",
@@ -178,7 +181,9 @@ async fn backups_are_taken_and_listed_by_policy() {
     $ backup list
     nightly  demo.1/20260101T000000.000Z.age
     $ backup list -o yaml
-    - name: demo.1/20260101T000000.000Z.age
+    - before: null
+      deletedCluster: null
+      name: demo.1/20260101T000000.000Z.age
       policy: nightly
       taken: "2026-01-01T00:00:00Z"
     "#);
@@ -189,6 +194,11 @@ async fn backups_are_taken_and_listed_by_policy() {
     );
 
     harness.store.put(&backup_policy("offsite"));
+    harness.manager.refuse("GET /internal/backups/offsite", "the bucket is away");
+    assert_snapshot!(harness.run("backup list").await, @r#"
+    nightly  demo.1/20260101T000000.000Z.age
+    error: backuppolicy/offsite: the bucket is away
+    "#);
     harness.manager.answer(CREATE, json!([]));
     assert_snapshot!(harness.transcript(&["backup create", "backup create --policy nightly"]).await, @r#"
     $ backup create
@@ -208,7 +218,7 @@ async fn backups_are_taken_and_listed_by_policy() {
 
 #[tokio::test]
 async fn a_cluster_is_restored_from_its_own_latest_backup_once_confirmed() {
-    const STAGE: &str = "POST /internal/stage/demo";
+    const CHECK: &str = "POST /internal/restore-check/demo";
     let harness = Harness::demo().await;
     harness.store.put(&backup_policy("nightly"));
     let folder = harness.store.get::<Cluster>("demo/demo").unwrap().backup_folder();
@@ -216,33 +226,39 @@ async fn a_cluster_is_restored_from_its_own_latest_backup_once_confirmed() {
     harness.manager.answer("GET /internal/backups/nightly", json!([backup("other.1", 3)]));
     assert_eq!(
         harness.run("restore cluster").await,
-        "error: backuppolicy/nightly holds no backup of cluster/demo"
+        "error: backuppolicy/nightly holds no backup of cluster/demo; see `stockman backup list`"
     );
 
     harness.manager.answer(
         "GET /internal/backups/nightly",
         json!([backup(&folder, 1), backup(&folder, 2), backup("other.1", 3)]),
     );
-    harness.manager.refuse(STAGE, "the backup is damaged");
+    harness.manager.refuse(CHECK, "the backup is damaged");
     assert_eq!(harness.run("restore cluster --yes").await, "error: the backup is damaged");
-    harness.manager.answer(STAGE, Value::Null);
+    harness.manager.answer(CHECK, json!("1.34.3"));
+    let lost = json!({ "fate": "Lost", "volume": "pvc-1", "claim": "shop/data" });
+    let foreign = json!({ "fate": "NotProvided", "volume": "ebs-1", "claim": "shop/logs" });
+    harness.manager.answer("POST /internal/volume-fates", json!([lost, foreign]));
     assert_snapshot!(harness.run("restore cluster").await, @r#"
     This destroys the control-plane machines of cluster/demo, and all that was written after 2026-01-02T00:00:00Z.
+      Volume pvc-1 of claim shop/data is NOT in the backup, and its data is gone.
+      Volume ebs-1 of claim shop/logs is NOT in the backup, since Stockman does not provide it; its data is as it is now, or gone.
+    A backup is taken first. If none can be, the old control plane's disks are kept, and no volume is overwritten.
     ! Type yes to go on:
     error: nothing was deleted or changed; answer yes, or pass --yes
     "#);
     assert_eq!(harness.store.take_writes(), [""; 0]);
-    assert_eq!(harness.manager.received(STAGE)[0]["number"], 1);
+    assert_eq!(harness.manager.received(CHECK)[0]["backup"], backup(&folder, 2));
 
-    assert!(
-        harness
-            .run("restore cluster --yes --timeout 0s")
-            .await
-            .contains("the restore has not begun")
-    );
+    assert!(harness.run("restore cluster --yes --timeout 0s").await.contains("is still waiting"));
+    harness.store.edit("demo/demo", |cluster: &mut Cluster| {
+        drop(cluster.annotations_mut().remove(keys::RESTORE))
+    });
     harness.after_each_patch(|store| {
         store.edit("demo/demo", |cluster: &mut Cluster| {
-            drop(cluster.annotations_mut().remove(keys::RESTORE))
+            let asked = cluster.annotations_mut().remove(keys::RESTORE).unwrap();
+            let done = Restore::from_request(&asked).map(|asked| Restore { done: true, ..asked });
+            cluster.status.get_or_insert_default().restore = done;
         });
     });
     let printed = harness.run("restore cluster --yes --timeout 0s").await;

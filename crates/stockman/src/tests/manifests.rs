@@ -224,7 +224,7 @@ async fn plan_shows_each_change_and_exits_with_3() {
     ];
     let addons = [json!("delete"), json!("keep"), json!({ "handOver": "next" })]
         .map(|fate| json!({ "namespace": "demo", "addon": "app", "object": "service/a\nb", "fate": fate }));
-    let retention = [json!({ "policy": "nightly", "keep": 3 })];
+    let retention = [json!({ "policy": "nightly", "keep": 3, "keepFor": "PT18H" })];
     harness
         .manager
         .answer(ROUTE, json!({ "machines": machines, "addons": addons, "retention": retention }));
@@ -239,7 +239,7 @@ async fn plan_shows_each_change_and_exits_with_3() {
       = keep     service/a b of add-on app in demo, unless spec.discardAddonObjects names it
       > hand on  service/a b of add-on app in demo, to add-on next
     Add-ons' objects: 1 to delete, 1 to keep, 1 to hand on.
-    Backups: policy nightly will delete all but the newest 3 of the store and of each cluster.
+    Backups: policy nightly will delete all but the newest 3 of the store and of each cluster. One of each period stays for 18h.
     exit 3
     "#);
     harness.manager.answer(ROUTE, json!({ "machines": [], "addons": addons }));

@@ -160,6 +160,8 @@ async fn status_shows_clusters_pools_and_outdated_programs() {
     The store runs its earlier programs, since the catalogue's failed: etcd exited
 
     cluster/demo: 2 of 3 machines run the newest revision; restarting m3
+
+    Backups lie only on this host's own disk, and do not survive its loss. To add a copy elsewhere, apply a BackupPolicy like examples/backups.yaml, and keep the output of `stockman backup key` away from this host.
     "#);
     assert_eq!(harness.store.requests("list clusters").len(), 1);
 
@@ -216,6 +218,7 @@ async fn a_manager_that_is_unready_or_stopped_is_named() {
     Home:     @home
     Manager:  not running; `stockman up` starts it
     $ status -o yaml
+    backupsOffDisk: null
     clusters: null
     home: @home
     manager:
@@ -311,7 +314,7 @@ async fn doctor_tells_faults_from_work_that_is_under_way() {
     ok    clusters: 1 Ready
     note  nodepool/db: 1 of 2 machines; see `stockman why nodepool/db -n shop`
     ok    nodepools: 2 Ready
-    note  backups: there is no BackupPolicy, so nothing is backed up
+    note  backups: Backups lie only on this host's own disk, and do not survive its loss. To add a copy elsewhere, apply a BackupPolicy like examples/backups.yaml, and keep the output of `stockman backup key` away from this host.
     ! doctor: checking the host
     ! doctor: checking the fleet
     "#);

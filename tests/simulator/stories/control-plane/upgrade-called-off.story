@@ -3,7 +3,7 @@ start 1 workers and 3 control-plane
 fault bad-image on
 set cluster version "1.34"
 wait 1h
-expect exactly: create machine, create instance, add etcd learner, promote etcd learner
+expect exactly: back up, create machine, create instance, add etcd learner, promote etcd learner
 why cluster
 expect some: cp-4
 

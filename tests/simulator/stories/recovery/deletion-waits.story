@@ -9,4 +9,4 @@ expect some: last backup cannot be taken
 expect some: --use-latest-backup
 fault backups-unreachable off
 wait 10m
-expect last: delete instance cp-1
+expect in order: back up before deletion, delete instance cp-1

@@ -117,7 +117,7 @@ fn every_server_of_a_detached_cluster_runs_on_whatever_goes_wrong_meanwhile() {
              show nodes
              expect 3: worker
              show objects
-             expect exactly: site/site"
+             expect exactly: backuppolicy/built-in, site/site"
         ));
     }
 }

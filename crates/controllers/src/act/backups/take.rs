@@ -74,8 +74,8 @@ pub async fn safeguard(
             let policy = destinations::policy(context, name)?;
             context.backup_turns.ensure_rested(&policy, &folder)?;
             let (namespace, before) = (Some(namespace.to_owned()), Some(occasion.step()));
-            let taken = take(context, Order { policy, folder: folder.clone(), namespace, before });
-            tokio::time::timeout(limit, taken)
+            let order = Order { policy, folder: folder.clone(), namespace, before };
+            tokio::time::timeout(limit, take_and_read_back(context, order))
                 .await
                 .map_err(|_| Fault::transient("it takes too long"))?
         };
@@ -101,6 +101,24 @@ pub async fn safeguard(
         kind,
         Vec::from_iter(failures.into_iter().map(|fault| fault.message)).join("; "),
     ))
+}
+
+/// The step that follows may destroy the only other copy, so a repository's word is not enough.
+async fn take_and_read_back(
+    context: &Arc<Context>,
+    order: Order,
+) -> Result<(BackupName, u64), Fault> {
+    let began = Instant::now();
+    let (name, bytes) = take(context, order.clone()).await?;
+    let read_back = async {
+        let source =
+            source::open(context, &BackupRef::new(&order.policy.name_any(), &name)).await?;
+        source.read_data().await.map_err(|error| source.naming(backup_fault(error)))
+    };
+    let rest =
+        |fault: &Fault| context.backup_turns.rest_after(&order.policy, &order.folder, began, fault);
+    read_back.await.inspect_err(rest)?;
+    Ok((name, bytes))
 }
 
 fn note_safeguard(

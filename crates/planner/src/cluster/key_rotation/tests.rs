@@ -41,6 +41,10 @@ fn a_rotation_begins_once_its_keys_are_stored_and_every_agent_can_use_them() {
     let mut fleet = fleet(json!({}), &[0]);
     assert_eq!(step(&fleet), (1, vec![]));
     fleet.scope().authorities.values_mut().for_each(|signing| signing.keys = 1);
+    assert_eq!(step(&fleet), (0, vec![TaskKind::Safeguard]));
+    let backup = parse(json!({ "policy": "p", "backup": "b" }));
+    let taken = crate::Safeguard { cluster: "demo-uid".into(), backup, at: now(), bytes: 0 };
+    fleet.scope().safeguards.insert(Occasion::Keys(1), taken);
     assert_eq!(step(&fleet), (0, vec![TaskKind::AddKeys]));
     fleet.scope().agents.values_mut().for_each(|heard| heard.report.protocol_minor = 0);
     assert_eq!(step(&fleet), (0, vec![]));
@@ -93,7 +97,8 @@ fn a_leak_during_a_rotation_distrusts_that_rotations_keys_too() {
 fn a_leak_replaces_the_workers_once_the_new_key_signs_and_stays_open_until_they_are_gone() {
     for (stages, is_marked) in [([2, 1], false), ([2, 2], true)] {
         let mut status = at(2, 0);
-        status["leak"] = json!({ "id": "today", "authority": 1, "keyStage": 3 });
+        status["leak"] =
+            json!({ "id": "today", "authority": 1, "keyStage": 3, "safeguarded": true });
         let mut fleet = fleet(status, &stages);
         fleet.add(worker("w", 3, json!({})));
         let mut pass = fleet.pass();
@@ -122,7 +127,7 @@ fn no_key_is_introduced_or_used_while_an_agent_is_old_or_on_trial() {
 #[test]
 fn a_leak_rotates_the_authorities_again_once_its_last_old_machine_has_gone() {
     let mut status = at(2, 0);
-    status["leak"] = json!({ "id": "today", "authority": 1, "keyStage": 3 });
+    status["leak"] = json!({ "id": "today", "authority": 1, "keyStage": 3, "safeguarded": true });
     let fleet = fleet(status, &[2]);
     let mut pass = fleet.pass();
     let cluster = pass.cluster.unwrap();
