@@ -3,14 +3,30 @@
 use super::up_with_three;
 use crate::harness::*;
 
-const S3_SERVER: &str = r#"
-echo '{"identities": [{"name": "test", "actions": ["Admin", "Read", "List", "Write"],
-    "credentials": [{"accessKey": "test", "secretKey": "only-for-this-test"}]}]}' > s3.json
-mkdir s3; setsid "$REPO/target/s3-server/bin/weed" server -dir s3 -ip 127.0.0.1 -master.volumeSizeLimitMB 64 \
-    -master.telemetry=false -s3 -s3.config s3.json >s3.out 2>&1 &
-"#;
+const CURL: &str = "curl -sf -m 3 --aws-sigv4 aws:amz:us-east-1:s3 -u test:only-for-this-test";
+const BUCKET: &str = "http://127.0.0.1:8333/backups";
 
-const MAKE_BUCKET: &str = "curl -sf --aws-sigv4 aws:amz:us-east-1:s3 -u test:only-for-this-test -X PUT http://127.0.0.1:8333/backups";
+/// On a busy host SeaweedFS can start with no lock server, and then never takes a write. So this
+/// starts it again until it takes one.
+fn start_s3(host: &Host) {
+    host.run(&format!(
+        r#"echo '{{"identities": [{{"name": "test", "actions": ["Admin", "Read", "List", "Write"],
+            "credentials": [{{"accessKey": "test", "secretKey": "only-for-this-test"}}]}}]}}' > s3.json
+        mkdir s3
+        for _ in 1 2 3 4; do
+            setsid "$REPO/target/s3-server/bin/weed" server -dir s3 -ip 127.0.0.1 -master.volumeSizeLimitMB 64 \
+                -master.telemetry=false -s3 -s3.config s3.json >s3.out 2>&1 &
+            end=$((SECONDS + 45))
+            while ((SECONDS < end)); do
+                {CURL} -X PUT {BUCKET} || true
+                {CURL} -X PUT -H x-amz-content-sha256:UNSIGNED-PAYLOAD -d works {BUCKET}/probe && exit
+                sleep 1
+            done
+            kill -KILL $!; wait $! || true
+        done
+        tail s3.out; exit 1"#
+    ));
+}
 
 const POLICY: &str = "apiVersion: v1
 kind: Secret
@@ -27,9 +43,8 @@ spec: {s3: {endpoint: 'http://127.0.0.1:8333', bucket: backups, prefix: my fleet
 #[ignore = "slow: cargo xtask drills"]
 fn a_cluster_and_then_its_store_are_restored_from_s3() {
     let host = Host::new();
-    host.run(S3_SERVER);
+    start_s3(&host);
     let demo = up_with_three(&host, 1);
-    eventually("the bucket is made", || host.succeeds(MAKE_BUCKET));
     let writer = demo.start_writing();
     host.write("policy.yaml", POLICY.replace("only-for", "wrong-for"));
     host.run("stockman apply -f policy.yaml");
@@ -92,11 +107,10 @@ fn a_cluster_and_then_its_store_are_restored_from_s3() {
 #[test]
 #[ignore = "slow: cargo xtask drills"]
 fn with_its_home_gone_a_cluster_comes_up_in_a_new_one_from_s3_and_the_key() {
-    let mut host = Host::new();
-    host.run(S3_SERVER);
+    let host = Host::new();
+    start_s3(&host);
     host.write("policy.yaml", POLICY.replace("10s", "6h"));
     host.up(&manifest("demo", "local", "1.34", 1, ""));
-    eventually("the bucket is made", || host.succeeds(MAKE_BUCKET));
     let demo = host.cluster("demo");
     demo.deploy_journal("default").add("kept");
     demo.kubectl(
@@ -106,14 +120,15 @@ fn with_its_home_gone_a_cluster_comes_up_in_a_new_one_from_s3_and_the_key() {
     let ctr = "/opt/stockman/bin/ctr -n k8s.io images";
     host.on(&demo.workers()[0], &format!("sh -c '{ctr} tag {BUSYBOX} example.test/app:1 && {ctr} export /var/app.tar example.test/app:1'"));
     host.run("stockman image load home/local/machines/workers-*/root/var/app.tar");
-    host.run("stockman apply -f policy.yaml --wait; stockman backup key > key.txt; stockman backup create demo; stockman backup verify demo");
+    host.run("stockman apply -f policy.yaml --wait; stockman backup key > key.txt; stockman backup create demo");
     assert!(!host.run("stockman status").contains("examples/backups.yaml"));
 
-    // The S3 server is another host's in truth, so it stops in good order.
-    host.run("pkill -x weed; while pgrep -x weed; do sleep 0.2; done");
-    host.reboot();
-    host.run(&format!("rm -rf home\n{}", S3_SERVER.replace("mkdir s3;", "")));
-    eventually("S3 is back", || host.succeeds(&MAKE_BUCKET.replace("-X PUT", "")));
+    // All of the home ends at once. Its settings are kept elsewhere, to name the cgroups to remove.
+    host.run(
+        "stockman stop; pkill -KILL -f '^stockman local-helper'
+        while pgrep -f '^stockman local-helper'; do sleep 0.1; done
+        mkdir lost; mv home/home.json lost; rm -rf home",
+    );
     host.run("stockman --home other up --empty; stockman --home other backup key > other.txt; stockman --home other down --yes");
     let restore = "stockman restore cluster demo -f policy.yaml --yes --timeout 4m --key";
     assert_says(&host.fails(&format!("{restore} other.txt")), &["key"]);

@@ -1,5 +1,6 @@
 //! The manager's process: its store, its controllers and its HTTPS interface.
 
+mod allocator;
 pub mod embedded_store;
 pub mod launch;
 mod public;
@@ -75,6 +76,7 @@ pub async fn serve(home: &Home, args: Serve) -> Result<()> {
         format!("a manager is running in {} already; `stockman stop` ends it", home.dir().display())
     };
     let _only_manager = home.manager().claim()?.with_context(running)?;
+    allocator::tune();
     raise_open_file_limit().context("cannot raise the limit of open files")?;
 
     let (mut terminate, mut interrupt) =
