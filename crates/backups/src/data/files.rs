@@ -5,15 +5,14 @@ use std::{collections::BTreeMap, fs::File, os::unix::fs::FileExt, path::Path, sy
 use age::{pq::Identity, secrecy::ExposeSecret};
 use ring::hmac;
 use rustic_core::{Credentials, repofile::MasterKey};
-use serde::{Deserialize, Serialize};
 use stockman_api::{BackupName, Digest};
 use stockman_disk as disk;
 
-pub use super::shard::Layout;
 use super::shard::Shard;
 use crate::{
-    Error, Key, Repository, Result,
+    Error, Key, Layout, Repository, Result, StoredFile,
     repository::{DATA, blocking, is_draft},
+    stored_file::Part,
 };
 
 /// A shard's index and its list of chunks take about 10 MiB of memory at this size.
@@ -22,22 +21,6 @@ pub(super) const SHARD_BYTES: u64 = 256 << 20;
 const USERS: &str = "users";
 /// In a shard: it is damaged or half removed, so no new backup may rely on the chunks that it lists.
 const RETIRED: &str = "retired";
-
-/// Where the parts of one file lie. What none of them covers is zeros.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StoredFile {
-    pub bytes: u64,
-    pub layout: Layout,
-    parts: Vec<Part>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Part {
-    offset: u64,
-    bytes: u64,
-    shard: String,
-    snapshot: String,
-}
 
 /// The shards in one cluster's folder. While [`Self::remove_unused`] runs, nothing else may.
 #[derive(Clone)]

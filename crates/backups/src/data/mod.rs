@@ -11,4 +11,4 @@ mod shard;
 #[cfg(test)]
 mod tests;
 
-pub use files::{ClusterData, Layout, StoredFile};
+pub use files::ClusterData;

@@ -16,7 +16,7 @@ use rustic_core::{
 };
 
 use super::backend::{Backend, mismatch};
-use crate::{Error, Repository, Result};
+use crate::{Error, Layout, Repository, Result};
 
 /// A database changes pages of 4 to 16 KiB all over its disk, and each change stores a whole chunk.
 const BLOCK_BYTES: usize = 16 << 10;
@@ -24,16 +24,6 @@ const BLOCK_BYTES: usize = 16 << 10;
 const PACK_BYTES: u32 = 2 << 20;
 /// The name of the one file in a snapshot.
 const FILE: &str = "data";
-
-/// How a file is split into chunks.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Layout {
-    /// Its data stays at its offset, as on a disk.
-    Blocks,
-    /// Its data may shift, as in an archive.
-    Stream,
-}
 
 /// Its calls block.
 pub struct Shard {

@@ -13,7 +13,7 @@ use std::{
 use stockman_api::{BackupName, BackupPolicy};
 
 use super::{files::SHARD_BYTES, *};
-use crate::{Error, Key, Repository, Result};
+use crate::{Error, Key, Layout, Repository, Result, StoredFile};
 
 const FOLDER: &str = "shop.1";
 const SIZE: usize = 2 << 20;

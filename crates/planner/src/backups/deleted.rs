@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use stockman_api::{Cluster, DeletedCluster, Kind, Standing, keys};
 
-use super::policies::policies_for;
+use super::coverage::policies_for;
 use crate::{Outcome, Snapshot, Task, Verb, Waiting, objects::Managed, pass::Pass};
 
 pub fn plan(pass: &mut Pass<'_>) {

@@ -10,7 +10,7 @@ use stockman_api::{
     validation::{self, BackupSchedule},
 };
 
-use super::policies::Covered;
+use super::coverage::Covered;
 use crate::{Destination, Folder, Snapshot, Task, Waiting, pass::Pass};
 
 /// So many of the backups that were taken ahead of a step stay, however often someone takes that step.

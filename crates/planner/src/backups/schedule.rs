@@ -7,7 +7,7 @@ use stockman_api::{
     validation::BackupSchedule,
 };
 
-use super::policies::Covered;
+use super::coverage::Covered;
 use crate::{Destination, Snapshot, Task, Waiting, pass::Pass};
 
 /// A backup that is lost or damaged is replaced after this long. Storage that spoils every backup

@@ -10,7 +10,7 @@ use stockman_api::{
     validation::{self, BackupSchedule},
 };
 
-use super::policies::{Covered, covered};
+use super::coverage::{Covered, covered};
 use crate::{Destination, Folder, Task, Waiting, objects::whole_seconds, pass::Pass};
 
 /// A folder's first verification waits this long, since its cluster is likely to be busy starting.
