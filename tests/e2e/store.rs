@@ -51,10 +51,13 @@ fn send(host: &Host, requests: &[Request]) -> Vec<Value> {
 
 /// One of each kind, named `plain`. None is valid enough to be given a machine.
 fn create_one_of_each(host: &Host) {
-    let create = |kind: &Kind| Request {
-        method: "POST",
-        path: collection(*kind),
-        body: Generator::new(*kind, 0).plain("plain"),
+    let create = |kind: &Kind| {
+        let mut body = Generator::new(*kind, 0).plain("plain");
+        // The manager would remove a record whose time is up.
+        if *kind == Kind::DeletedCluster {
+            body["spec"]["until"] = json!("2999-01-01T00:00:00Z");
+        }
+        Request { method: "POST", path: collection(*kind), body }
     };
     for reply in send(host, &Kind::ALL.iter().map(create).collect::<Vec<_>>()) {
         assert_ne!(reply["kind"], "Status", "{reply}");

@@ -29,7 +29,11 @@ fn a_manager_shows_each_caller_its_own_part_and_no_secret() {
     let said = host.fails("stockman doctor --bundle support.tar.gz >&2");
     assert_says(
         &said,
-        &["FAIL  nodepool/workers", "stockman why nodepool/workers -n shop", "no BackupPolicy"],
+        &[
+            "FAIL  nodepool/workers",
+            "stockman why nodepool/workers -n shop",
+            "this host's own disk",
+        ],
     );
     let bundle = host.run("tar xzOf support.tar.gz");
     assert_says(&bundle, &["stockman_machines{", "\"phase\": \"Running\"", "\"addons\""]);
