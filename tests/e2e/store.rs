@@ -165,8 +165,10 @@ fn a_definition_with_objects_can_be_neither_deleted_nor_hidden() {
     assert_eq!(host.run(&kubectl(&format!("get crd,stockman -A {deleting}"))), "");
     let left = host.run(&kubectl("get stockman --field-selector metadata.name=plain -o name"));
     // The Tenant was deleted, and the manager has removed the credential, which had expired.
+    // A DeletedCluster is not in the category, so that deleting all of that erases no backup.
+    host.run(&kubectl("get deletedcluster plain"));
     let kept = left.lines().filter(|name| !name.starts_with("issuedcredential"));
-    assert_eq!(kept.count(), Kind::ALL.len() - 2, "{left}");
+    assert_eq!(kept.count(), Kind::ALL.len() - 3, "{left}");
 }
 
 #[test]

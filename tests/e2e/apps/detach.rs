@@ -24,7 +24,10 @@ fn a_detached_cluster_outlives_its_managers_home_and_a_restart_of_every_componen
         &["nothing was deleted or changed"],
     );
     host.run("test ! -e keys; stockman detach demo --to keys --yes --timeout 3m");
-    assert_eq!(host.run("stockman get all -o name | grep -v '^site' || true"), "");
+    assert_eq!(
+        host.run("stockman get all -o name | grep -v '^site' || true"),
+        "backuppolicy/built-in"
+    );
     assert_says(&host.run("stockman get site/local -o yaml"), &[&address]);
     assert_eq!(host.run("stat -c %a keys keys/pki/ca.key"), "700\n600");
     // The harness finds the machines' cgroups by their home's id.

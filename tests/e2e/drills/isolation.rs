@@ -38,7 +38,10 @@ fn two_clusters_run_side_by_side_and_refuse_each_others_credentials() {
     }
 
     host.run("stockman delete cluster old");
-    assert_eq!(old.admin("get stockman,secrets -o name | grep -v ^site || true"), "");
+    assert_eq!(
+        old.admin("get stockman,secrets -o name | grep -v ^site || true"),
+        "backuppolicy.stockman.dev/built-in"
+    );
     new.assert_settled_at(1);
     assert_says(&new.fetch("deployment/hello", "http://hello"), &["hello from"]);
 }
