@@ -51,7 +51,10 @@ fn up_gives_a_cluster_that_runs_pods() {
     );
     assert_says(&demo.admin("get nodepools"), &["DESIRED", "workers"]);
 
-    let versions = || demo.admin("get stockman -o jsonpath='{.items[*].metadata.resourceVersion}'");
+    // The built-in policy may still record the backup that follows a new control plane.
+    let others = "get stockman --field-selector metadata.name!=built-in";
+    let versions =
+        || demo.admin(&format!("{others} -o jsonpath='{{.items[*].metadata.resourceVersion}}'"));
     let before = versions();
     assert_says(&host.run("stockman up"), &["2 of 2 nodes Ready"]);
     host.run("stockman stop");
