@@ -69,9 +69,13 @@ impl Source {
         Ok(())
     }
 
+    pub async fn ensure_data_is_whole(&self) -> Result<(), Fault> {
+        self.read_data().await.map_err(|error| self.naming(backup_fault(error)))
+    }
+
     /// For a person who asks. The step that they then confirm need not read it all again.
     pub async fn check_data(&self, context: &Context) -> Result<(), Fault> {
-        self.read_data().await.map_err(|error| self.naming(backup_fault(error)))?;
+        self.ensure_data_is_whole().await?;
         context.backup_turns.note_checked(&self.policy, &self.name.to_string());
         Ok(())
     }
@@ -80,7 +84,7 @@ impl Source {
         if context.backup_turns.take_check(&self.policy, &self.name.to_string()) {
             return Ok(());
         }
-        self.read_data().await.map_err(|error| self.naming(backup_fault(error)))
+        self.ensure_data_is_whole().await
     }
 
     /// Those that exist are replaced one at a time, so only the largest of them needs room.

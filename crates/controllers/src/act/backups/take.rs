@@ -113,7 +113,7 @@ async fn take_and_read_back(
     let read_back = async {
         let source =
             source::open(context, &BackupRef::new(&order.policy.name_any(), &name)).await?;
-        source.read_data().await.map_err(|error| source.naming(backup_fault(error)))
+        source.ensure_data_is_whole().await
     };
     let rest =
         |fault: &Fault| context.backup_turns.rest_after(&order.policy, &order.folder, began, fault);
