@@ -1,12 +1,18 @@
 //! What every cluster is given: DNS, and the bindings that its administrators, API server and agents need.
 
-use kube::api::DynamicObject;
+use std::time::Duration;
+
+use k8s_openapi::api::{core::v1::ServiceAccount, rbac::v1::ClusterRole};
+use kube::{Api, Client, api::DynamicObject};
 use serde_json::json;
 use stockman_api::{Cluster, Fault, agent::image, first_of_each, keys, manifest};
 use stockman_planner::Addons;
 use stockman_store::request_fault;
 
 use crate::context::Context;
+
+/// The task is tried again after this, and the Cluster says meanwhile what it lacks.
+const CONTROLLERS_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub async fn install(context: &Context, namespace: &str, addons: Addons) -> Result<(), Fault> {
     let client = context.cluster_client(namespace)?;
@@ -28,8 +34,43 @@ pub async fn install(context: &Context, namespace: &str, addons: Addons) -> Resu
             .is_none_or(|types| !["ConfigMap", "StorageClass"].contains(&&*types.kind));
         stockman_store::apply(&client, &object, overwrite).await.map_err(request_fault)?;
     }
+    if !cluster.is_external() {
+        await_controllers(&client).await?;
+    }
     context.state.update_scope(namespace, |scope| scope.addons = Some(addons));
     Ok(())
+}
+
+/// A new API server answers some seconds before its controller manager has done anything. Until
+/// then no pod can be made, and the roles of personal kubeconfigs allow nothing.
+async fn await_controllers(client: &Client) -> Result<(), Fault> {
+    let deadline = tokio::time::Instant::now() + CONTROLLERS_TIMEOUT;
+    while let Some(lacking) = left_to_controllers(client).await.map_err(request_fault)? {
+        if tokio::time::Instant::now() > deadline {
+            return Err(Fault::transient(format!("kube-controller-manager has yet to {lacking}")));
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Ok(())
+}
+
+async fn left_to_controllers(client: &Client) -> kube::Result<Option<String>> {
+    let accounts = Api::<ServiceAccount>::namespaced(client.clone(), "default");
+    if accounts.get_opt("default").await?.is_none() {
+        return Ok(Some("make the default ServiceAccount".to_owned()));
+    }
+    // Each of these takes in the one before it, in a later round.
+    let mut included = Vec::new();
+    for name in ["view", "edit", "admin"] {
+        let role = Api::<ClusterRole>::all(client.clone()).get_opt(name).await?;
+        let Some(role) = role.filter(|role| role.aggregation_rule.is_some()) else { break };
+        let rules = role.rules.unwrap_or_default();
+        if rules.is_empty() || !included.iter().all(|rule| rules.contains(rule)) {
+            return Ok(Some(format!("fill the ClusterRole {name}")));
+        }
+        included = rules;
+    }
+    Ok(None)
 }
 
 fn own_clusters_manifest(context: &Context, cluster: &Cluster) -> Result<String, Fault> {

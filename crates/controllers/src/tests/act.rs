@@ -212,9 +212,39 @@ async fn a_service_gets_its_address_unless_it_has_gone() {
     assert_eq!(service["status"]["loadBalancer"]["ingress"][0]["ip"], "10.0.0.9");
 }
 
+fn default_account() -> serde_json::Value {
+    core("ServiceAccount", "default/default", json!({}))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_cluster_is_not_ready_before_its_controllers_have_made_pods_and_roles_work() {
+    let manager = Manager::new();
+    let lacking = async || {
+        let installed =
+            manager.attempt(Task::InstallAddons(Addons { restore_generation: 0 })).await;
+        assert_eq!(manager.scope().addons.is_some(), installed.is_ok());
+        installed.err().map(|fault| fault.message).unwrap_or_default()
+    };
+    let put_role = |name: &str, verbs: &[&str]| {
+        let rules: Vec<_> = verbs.iter().map(|verb| json!({ "verbs": [verb] })).collect();
+        let role = json!({ "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": { "name": name }, "aggregationRule": {}, "rules": rules });
+        manager.cluster.put(&role);
+    };
+    put_role("view", &[]);
+    put_role("edit", &["create"]);
+    assert!(lacking().await.ends_with("make the default ServiceAccount"));
+    manager.cluster.put(&default_account());
+    assert!(lacking().await.ends_with("fill the ClusterRole view"));
+    put_role("view", &["list"]);
+    assert!(lacking().await.ends_with("fill the ClusterRole edit"));
+    put_role("edit", &["create", "list"]);
+    assert_eq!(lacking().await, "");
+}
+
 #[tokio::test]
 async fn core_addons_are_put_right_except_for_what_users_may_edit() {
     let manager = Manager::new();
+    manager.cluster.put(&default_account());
     let install = async || {
         manager.attempt(Task::InstallAddons(Addons { restore_generation: 0 })).await.unwrap();
         let writes = manager.cluster.take_writes().join(" ");
@@ -229,6 +259,7 @@ async fn core_addons_are_put_right_except_for_what_users_may_edit() {
 async fn agents_get_rights_only_on_the_built_in_network_and_anothers_cluster_gets_nothing_else() {
     let written = async |is_external: bool, built_in: bool| {
         let manager = Manager::new();
+        manager.cluster.put(&default_account());
         let mut cluster = cluster("a");
         cluster["spec"]["network"] = json!({ "builtIn": built_in });
         cluster["spec"]["kubeconfigSecret"] = json!(is_external.then_some("access"));
