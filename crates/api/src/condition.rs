@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The reasons that mean something is broken, and not just under way.
-const DEGRADED: [&str; 9] = [
+const DEGRADED: [&str; 10] = [
     "ClusterUnreachable",
     "SiteUnreachable",
     "Degraded",
@@ -14,6 +14,7 @@ const DEGRADED: [&str; 9] = [
     "MemberDown",
     "OutOfSight",
     "AgentSilent",
+    "NotEnrolled",
     "InstanceMissing",
     "EtcdAlarm",
 ];

@@ -48,3 +48,21 @@ impl MachineType {
         self.devices.iter().filter(|group| !group.vendor)
     }
 }
+
+/// What a server keeps from its pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Reservation {
+    pub millicpus: u32,
+    pub memory_mib: u32,
+}
+
+impl Reservation {
+    /// For the agent, containerd, the kubelet and kube-proxy, which have more pods to look after on
+    /// a larger machine. The smallest machines keep no more than a quarter of their memory.
+    pub fn for_daemons(cpus: u32, memory_mib: u32) -> Self {
+        Self {
+            millicpus: 60 + 10 * cpus.min(44),
+            memory_mib: (256 + memory_mib / 16).min(4096).min(memory_mib / 4),
+        }
+    }
+}

@@ -5,7 +5,7 @@ use schemars::{JsonSchema, Schema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{MachineType, ProviderSpec, problem::Problem};
+use crate::{MachineType, ProviderSpec, Subnet, problem::Problem};
 
 /// What a provider knows of its cloud's `providerSpec`. Each function's first argument is the path
 /// of the value, for messages.
@@ -31,6 +31,9 @@ pub struct Choices<'a> {
     pub machine_type: &'a str,
     pub size: &'a MachineType,
     pub subnet: &'a str,
+    /// The Site's entry for that subnet.
+    pub addressing: &'a Subnet,
+    pub image: Option<&'a str>,
     /// Its type, and its size in GB.
     pub root_volume: Option<(Option<&'a str>, u32)>,
 }

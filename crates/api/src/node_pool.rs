@@ -54,6 +54,11 @@ pub struct NodePoolSpec {
     /// Default: the Site's first subnet. Changing it replaces the machines.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subnet: Option<String>,
+    /// The operating system, by the cloud's name for its image. Default: the one in the Site's
+    /// template. Changing it replaces the machines.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub image: Option<String>,
     /// Changing it replaces the machines.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root_volume: Option<RootVolume>,
@@ -180,6 +185,8 @@ pub struct PoolRevision {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subnet: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root_volume: Option<RootVolume>,
     #[serde(default, skip_serializing_if = "schema::is_default")]
     pub node: BootSettings,
@@ -187,8 +194,8 @@ pub struct PoolRevision {
 
 impl NodePoolSpec {
     pub fn revision(&self) -> PoolRevision {
-        let Self { machine_type, zones, subnet, root_volume, node, .. } = self.clone();
-        PoolRevision { machine_type, zones, subnet, root_volume, node: node.boot }
+        let Self { machine_type, zones, subnet, image, root_volume, node, .. } = self.clone();
+        PoolRevision { machine_type, zones, subnet, image, root_volume, node: node.boot }
     }
 }
 

@@ -33,6 +33,8 @@ pub struct Capabilities {
     pub has_fixed_sizes: bool,
     /// A machine takes one of the servers in the Site's `hosts`, and none is ever made.
     pub takes_listed_hosts: bool,
+    /// Each zone is a host in the Site's `access.hypervisors`, and Stockman hands out the addresses.
+    pub runs_on_hypervisors: bool,
     /// Its network drops packets from pods' addresses, so they are all sent through VXLAN.
     pub filters_source_addresses: bool,
     /// An address can move between its machines, so a cluster's endpoint needs no load balancer.
@@ -49,6 +51,7 @@ impl Capabilities {
         shares_kernel: false,
         has_fixed_sizes: true,
         takes_listed_hosts: false,
+        runs_on_hypervisors: false,
         filters_source_addresses: true,
         has_virtual_addresses: true,
         provides_volumes_and_load_balancers: false,

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Capabilities, Cidr, Conditions, HomeId, Host, HostUse, MAX_HOSTS, MachineType, ProviderKind,
-    SecurityGroup, StringMap, TenantSpec, schema, text::plain_url,
+    Capabilities, Conditions, HomeId, Host, HostUse, Hypervisor, MAX_HOSTS, MachineType, Network,
+    ProviderKind, SecurityGroup, StringMap, Subnet, TenantSpec, schema, text::plain_url,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -90,9 +90,27 @@ pub struct Access {
     /// vCenter's URL, or one that takes the place of AWS's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<String>,
+    /// On AWS: a URL for each service that has one of its own, such as a VPC or FIPS endpoint.
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub endpoints: ServiceEndpoints,
+    /// On libvirt: the host of each zone. Default: the manager's own host, as the only zone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub hypervisors: Vec<Hypervisor>,
     /// On AWS: use the role of the instance that the manager runs on.
     #[serde(default, skip_serializing_if = "schema::is_default")]
     pub instance_metadata: bool,
+}
+
+/// Each takes the place of `endpoint` for its service.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ServiceEndpoints {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ec2: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sts: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub elasticloadbalancing: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -101,29 +119,6 @@ pub struct VolumeType {
     /// The cloud's name for it. Default: the name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-}
-
-/// Subnets that can reach each other.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Network {
-    pub name: String,
-    /// Holds all of the subnets.
-    pub cidr: Cidr,
-    #[schemars(length(min = 1))]
-    pub subnets: Vec<Subnet>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Subnet {
-    /// Unique in the Site.
-    pub name: String,
-    /// The cloud's id or name for it. Default: the name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub id: Option<String>,
-    pub cidr: Cidr,
-    /// The part of the subnet that is kept for clusters' endpoints.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub endpoints: Option<Cidr>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -138,7 +133,7 @@ pub struct SiteStatus {
     /// its machines would seem to have vanished.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub account: Option<String>,
-    /// On bare metal: the owner tags of each host that is claimed.
+    /// The owner tags of each bare-metal host, or each address on libvirt, that is claimed.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub claims: Claims,
     /// On bare metal: whom each host has served since it was last installed or freed.
@@ -148,7 +143,7 @@ pub struct SiteStatus {
     pub conditions: Conditions,
 }
 
-/// By host.
+/// By host, or by address.
 pub type Claims = BTreeMap<String, StringMap>;
 
 impl SiteStatus {
@@ -215,6 +210,15 @@ impl SiteSpec {
         let is_plain =
             url.scheme() == "https" && url.path() == "/" && !url.host_str()?.contains(':');
         is_plain.then_some((url.host_str()?.to_owned(), url.port_or_known_default()?))
+    }
+
+    /// The address of `managerUrl`, if it is this host's own on a network that Stockman makes. No
+    /// machine is anywhere else, so the manager need not listen anywhere else.
+    pub fn manager_address_on_own_network(&self) -> Option<Ipv4Addr> {
+        let address = self.manager_address()?.0.parse().ok()?;
+        let is_there = |subnet: &Subnet| subnet.id.is_none() && subnet.router() == address;
+        (self.provider.capabilities().runs_on_hypervisors && self.subnets().any(is_there))
+            .then_some(address)
     }
 
     pub fn security_group(&self, name: &str) -> Option<&SecurityGroup> {

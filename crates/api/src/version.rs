@@ -28,9 +28,14 @@ impl Version {
         releases.iter().copied().filter(|release| release.is_named(wanted)).max()
     }
 
+    /// Like `1.34`.
+    pub fn minor_name(self) -> String {
+        format!("{}.{}", self.major, self.minor)
+    }
+
     pub fn is_named(self, wanted: &str) -> bool {
         let wanted = wanted.strip_prefix('v').unwrap_or(wanted);
-        wanted == self.to_string() || wanted == format!("{}.{}", self.major, self.minor)
+        wanted == self.to_string() || wanted == self.minor_name()
     }
 
     /// A control plane of this version supports a kubelet of that one.

@@ -121,8 +121,9 @@ pub fn write_obstacle(member_list: &MemberList, quota: u64, done: &EtcdUpkeep) -
     for alarm in &member_list.alarms {
         if let Alarm::Corrupt(id) = alarm {
             let member = member_list.members.iter().find(|member| member.id == *id);
+            // etcd 3.5 sees only that the members differ, and raises the alarm under the id 0.
             return Err(Waiting::EtcdCorrupt(
-                member.map_or(id.0.to_string(), |member| member.name.clone()),
+                member.map_or("some member".to_owned(), |member| format!("member {}", member.name)),
             ));
         }
     }
@@ -222,6 +223,9 @@ mod tests {
             member_list(100, 1, &[Alarm::NoSpace(MemberId(1)), Alarm::Corrupt(MemberId(3))]);
         assert_eq!(steps(&mut corrupt, &mut Default::default(), 1, 0), []);
         let obstacle = write_obstacle(&corrupt, QUOTA, &Default::default());
-        assert_eq!(obstacle, Err(Waiting::EtcdCorrupt("m3".to_owned())));
+        assert_eq!(obstacle, Err(Waiting::EtcdCorrupt("member m3".to_owned())));
+        let unnamed = member_list(100, 1, &[Alarm::Corrupt(MemberId(0))]);
+        let obstacle = write_obstacle(&unnamed, QUOTA, &Default::default());
+        assert_eq!(obstacle, Err(Waiting::EtcdCorrupt("some member".to_owned())));
     }
 }

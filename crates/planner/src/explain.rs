@@ -94,6 +94,7 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
         Waiting::GaveUp(_) | Waiting::BackingOff => {
             format!("{}; then `stockman delete {there}` tries a new machine at once", logs("agent"))
         }
+        Waiting::NotEnrolled => format!("{} for its console; correct the pool's image, or the Site", logs("agent")),
         Waiting::SiteUnreachable { site, .. } => format!("`stockman site check {site}`"),
         Waiting::StepFailed { .. } => "fix that cause; Stockman retries the step until it works".to_owned(),
         Waiting::Hook { stage, name: hook, owner } => format!(

@@ -132,7 +132,7 @@ pub enum Waiting {
     EtcdAlarm,
     #[error("etcd rejects writes, because live data fills its quota of {0} MiB")]
     EtcdFull(u64),
-    #[error("etcd rejects writes, because the data of member {0} is corrupt")]
+    #[error("etcd rejects writes, because the data of {0} is corrupt")]
     EtcdCorrupt(String),
     #[error("Stockman removes its etcd member once the others have a quorum without it")]
     StillAMember,
@@ -173,6 +173,11 @@ pub enum Waiting {
     ComponentFailing(String),
     #[error("joining the cluster")]
     Joining,
+    #[error(
+        "joining the cluster is overdue, as its agent has not called; its image needs cloud-init \
+         and curl and has to be for x86-64, and it has to reach the manager"
+    )]
+    NotEnrolled,
     #[error("the node is not ready: {0}")]
     NodeNotReady(String),
     #[error("the node has joined, and turns Ready once you install a CNI plugin")]
@@ -324,6 +329,7 @@ impl Waiting {
             _ if waiting.needs_attention() => 0,
             Waiting::StepFailed { .. }
             | Waiting::ComponentFailing(_)
+            | Waiting::NotEnrolled
             | Waiting::Hook { .. }
             | Waiting::EvictionRefused { .. }
             | Waiting::NoFreeHost(_)

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::{Problem, Sites, known_site, names, settings, site::known_hosts};
 use crate::{
-    Cluster, MAX_REPLICAS, Machine, MachineSet, MachineSpec, MachineType, NodePool, Placement,
-    ResolvedSpec, Role, RootVolume, Site, SiteSpec, Stamp,
+    Cluster, ImageUrl, MAX_REPLICAS, Machine, MachineSet, MachineSpec, MachineType, NodePool,
+    Placement, ResolvedSpec, Role, RootVolume, Site, SiteSpec, Stamp, Subnet,
     native::{self, Choices, Summary},
 };
 
@@ -43,6 +43,7 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Resol
     {
         return Err(Problem::unknown(&field("rootVolume.type"), "volume type", name, volume_types));
     }
+    placement.image.iter().try_for_each(|name| image(&field("image"), name, site))?;
     settings::boot(&field("node"), &placement.node, site.provider.capabilities())?;
     let resolved_spec = ResolvedSpec {
         role: Role::Worker,
@@ -63,11 +64,32 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Resol
         node_keys: None,
         native: None,
     };
-    Ok(ResolvedSpec { native: native_spec_of(site, &resolved_spec)?, ..resolved_spec })
+    let native = native_spec_of(site, &resolved_spec, subnet, placement.image.as_deref())?;
+    Ok(ResolvedSpec { native, ..resolved_spec })
+}
+
+fn image(field: &str, name: &str, site: &SiteSpec) -> Result<(), Problem> {
+    if site.provider.0.native_spec.is_none() {
+        let message =
+            format!("machines on {} boot no image of a pool's; remove it", site.provider.name());
+        return Err(Problem::new(field, message));
+    }
+    if name.contains("://") {
+        ImageUrl::parse(name).map_err(|fix| Problem::new(field, fix))?;
+    }
+    if name.trim().is_empty() || name.contains(char::is_control) {
+        return Err(Problem::new(field, "write the image's name on one line"));
+    }
+    Ok(())
 }
 
 /// Returns the Site's template with what a Placement chose, or `None` for a provider that needs none.
-fn native_spec_of(site: &SiteSpec, resolved_spec: &ResolvedSpec) -> Result<Option<Value>, Problem> {
+fn native_spec_of(
+    site: &SiteSpec,
+    resolved_spec: &ResolvedSpec,
+    subnet: &Subnet,
+    image: Option<&str>,
+) -> Result<Option<Value>, Problem> {
     let Some(native_spec) = site.provider.0.native_spec else {
         // The planner puts the hosts that are free in here.
         return Ok(site.provider.capabilities().takes_listed_hosts.then(|| json!({})));
@@ -78,13 +100,14 @@ fn native_spec_of(site: &SiteSpec, resolved_spec: &ResolvedSpec) -> Result<Optio
         found.map(|listed| listed.id.as_deref().unwrap_or(&listed.name))
     };
     let size = &resolved_spec.machine_type;
-    let subnet = site.subnet(Some(&resolved_spec.subnet));
     let root_volume = resolved_spec.root_volume.as_ref();
     let choices = Choices {
         zone: &resolved_spec.zone,
         machine_type: size.id.as_ref().unwrap_or(&size.name),
         size,
-        subnet: subnet.and_then(|subnet| subnet.id.as_ref()).unwrap_or(&resolved_spec.subnet),
+        subnet: subnet.id.as_ref().unwrap_or(&subnet.name),
+        addressing: subnet,
+        image,
         root_volume: root_volume.map(|volume| (volume_type(volume.type_.as_ref()), volume.size_gb)),
     };
     let template = site.template.clone().unwrap_or(json!({}));
@@ -171,6 +194,7 @@ pub fn node_pool(
             machine_type: spec.machine_type.clone(),
             zone: Some(zone.clone()),
             subnet: spec.subnet.clone(),
+            image: spec.image.clone(),
             root_volume: spec.root_volume.clone(),
             version: cluster.foundation().map(|foundation| foundation.version),
             node: spec.node.boot.clone(),

@@ -85,3 +85,10 @@ pub fn taints(field: &str, taints: &[Taint]) -> Result<(), Problem> {
     }
     Ok(())
 }
+
+pub fn host_key(field: &str, line: &str) -> Result<(), Problem> {
+    if line.split_whitespace().any(|word| word.starts_with("AAAA")) {
+        return Ok(());
+    }
+    Err(Problem::new(field, "write the line in the host's /etc/ssh/ssh_host_ed25519_key.pub"))
+}

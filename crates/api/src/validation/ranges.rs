@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use super::{
     Problem,
-    site::{apart, range},
+    cidr::{apart, range},
 };
 use crate::{Cidr, ClusterNetwork, Range, Site};
 

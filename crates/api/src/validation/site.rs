@@ -1,11 +1,15 @@
 //! A Site's names and address ranges.
 
-use std::{collections::BTreeSet, net::Ipv4Addr, ops::RangeInclusive};
+use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use kube::ResourceExt;
 
-use super::{Problem, Sites, known_site, names};
-use crate::{AccessField, Cidr, IngressRule, Range, Site, SiteSpec};
+use super::{
+    Problem, Sites,
+    cidr::{apart, inside, range},
+    hypervisors, known_site, names,
+};
+use crate::{AccessField, IngressRule, Range, ServiceEndpoints, Site, SiteSpec};
 
 pub fn site(site: &Site, sites: &Sites) -> Result<(), Problem> {
     let spec = &site.spec;
@@ -32,6 +36,7 @@ pub fn site(site: &Site, sites: &Sites) -> Result<(), Problem> {
     }
     cloud(spec)?;
     hosts(spec)?;
+    hypervisors::hosts(spec)?;
     let mut earlier: Vec<(String, Range)> = Vec::new();
     for (n, network) in spec.networks.iter().enumerate() {
         range(&format!("spec.networks[{n}].cidr"), network.cidr, 8..=29)?;
@@ -44,6 +49,7 @@ pub fn site(site: &Site, sites: &Sites) -> Result<(), Problem> {
                 range(&field("endpoints"), endpoints, subnet.cidr.prefix_len() + 1..=32)?;
                 inside(&field("endpoints"), endpoints, subnet.cidr)?;
             }
+            hypervisors::addressing(&format!("spec.networks[{n}].subnets[{s}]"), subnet, spec)?;
             earlier.push((format!("subnet {}", subnet.name), subnet.cidr.into()));
         }
     }
@@ -81,15 +87,17 @@ fn cloud(spec: &SiteSpec) -> Result<(), Problem> {
         return Err(Problem::new("spec.networks[].subnets[].endpoints", fix));
     }
     access.secret.iter().try_for_each(|name| names::subdomain("spec.access.secret", name))?;
-    if access
-        .endpoint
-        .as_ref()
-        .is_some_and(|url| super::plain_url(url).is_none_or(|url| !url.has_host()))
-    {
-        return Err(Problem::new(
-            "spec.access.endpoint",
-            "write a URL with no user, query or fragment",
-        ));
+    let ServiceEndpoints { ec2, sts, elasticloadbalancing } = &access.endpoints;
+    for (name, url) in [
+        ("endpoint", &access.endpoint),
+        ("endpoints.ec2", ec2),
+        ("endpoints.sts", sts),
+        ("endpoints.elasticloadbalancing", elasticloadbalancing),
+    ] {
+        if url.as_ref().is_some_and(|url| super::plain_url(url).is_none_or(|url| !url.has_host())) {
+            let fix = "write a URL with no user, query or fragment";
+            return Err(Problem::new(format!("spec.access.{name}"), fix));
+        }
     }
     if let Some(template) = &spec.template
         && let Some(native_spec) = declaration.native_spec
@@ -124,10 +132,7 @@ fn hosts(spec: &SiteSpec) -> Result<(), Problem> {
         if let Some(zone) = host.zone.as_ref().filter(|own| !spec.zones.contains(own)) {
             return Err(Problem::unknown(&field("zone"), "zone", zone, &spec.zones));
         }
-        if !host.host_key.split_whitespace().any(|word| word.starts_with("AAAA")) {
-            let fix = "write the line in the host's /etc/ssh/ssh_host_ed25519_key.pub";
-            return Err(Problem::new(field("hostKey"), fix));
-        }
+        names::host_key(&field("hostKey"), &host.host_key)?;
         let Some(bmc) = &host.bmc else { continue };
         // A line that was copied and not changed would power-cycle the wrong server.
         if !super::plain_url(&bmc.url)
@@ -155,39 +160,4 @@ pub fn known_hosts(field: &str, addresses: &[Ipv4Addr], site: &SiteSpec) -> Resu
         }
     }
     Ok(())
-}
-
-pub fn range(
-    field: &str,
-    cidr: impl Into<Range>,
-    prefixes: RangeInclusive<u8>,
-) -> Result<(), Problem> {
-    let cidr = cidr.into();
-    if cidr.trunc() != *cidr {
-        let message = format!("{cidr} does not start its range; write {}", cidr.trunc());
-        return Err(Problem::new(field, message));
-    }
-    if !prefixes.contains(&cidr.prefix_len()) {
-        let (widest, narrowest) = prefixes.into_inner();
-        let message = format!("{cidr} has the wrong size; use a /{widest} to a /{narrowest}");
-        return Err(Problem::new(field, message));
-    }
-    Ok(())
-}
-
-fn inside(field: &str, inner: Cidr, outer: Cidr) -> Result<(), Problem> {
-    if outer.contains(&*inner) {
-        return Ok(());
-    }
-    Err(Problem::new(field, format!("{inner} lies outside {outer}; choose a part of that range")))
-}
-
-pub fn apart(field: &str, cidr: Range, taken: &[(String, Range)]) -> Result<(), Problem> {
-    match taken.iter().find(|(_, other)| cidr.contains(&other.0) || other.contains(&cidr.0)) {
-        None => Ok(()),
-        Some((what, other)) => Err(Problem::new(
-            field,
-            format!("{cidr} overlaps {what} ({other}); choose a range outside it"),
-        )),
-    }
 }

@@ -13,7 +13,8 @@ pub fn version(cluster: &Cluster, releases: &[Version]) -> Result<Version, Probl
     let named = settled.find(|version| version.is_named(wanted));
     let version = named.or(Version::resolve(wanted, releases)).ok_or_else(|| {
         let known: Vec<String> = releases.iter().map(Version::to_string).collect();
-        let fix = format!("use one of: {}, or add it to the catalogue", known.join(", "));
+        let fix =
+            format!("use one of: {}, or add it with `stockman artifacts add`", known.join(", "));
         Problem::new(FIELD, format!("unknown version {wanted:?}; {fix}"))
     })?;
     upgrade(cluster, version).map(|()| version)

@@ -4,7 +4,8 @@ use std::{borrow::Cow, sync::Arc};
 
 use kube::ResourceExt;
 use stockman_api::{
-    Digest, Machine, MachineSet, MachineSpec, MachineType, ResolvedSpec, StringMap, Taint, keys,
+    Digest, Machine, MachineSet, MachineSpec, MachineType, Reservation, ResolvedSpec, StringMap,
+    Taint, keys,
     quantity::{self, Resources},
     slices, validation,
 };
@@ -86,17 +87,18 @@ impl NodeTemplate {
             resolved_spec.as_ref().and_then(|resolved| pass.snapshot.sites.get(&resolved.site));
         // A server's kernel and kubelet keep some. Its first Node shows how much.
         let kept = if site.is_some_and(|site| site.capabilities().is_remote) {
-            100 + kind.memory_mib / 16
+            let daemons = Reservation::for_daemons(kind.cpus, kind.memory_mib);
+            Reservation { memory_mib: daemons.memory_mib + 100 + kind.memory_mib / 16, ..daemons }
         } else {
-            0
+            Reservation::default()
         };
         let disk = resolved_spec
             .as_ref()
             .and_then(|resolved| resolved.root_volume.as_ref())
             .map_or(10, |volume| volume.size_gb);
         let plain = [
-            ("cpu", kind.cpus.to_string()),
-            ("memory", format!("{}Mi", kind.memory_mib.saturating_sub(kept))),
+            ("cpu", format!("{}m", (kind.cpus * 1000).saturating_sub(kept.millicpus))),
+            ("memory", format!("{}Mi", kind.memory_mib.saturating_sub(kept.memory_mib))),
             ("pods", "110".to_owned()),
             ("ephemeral-storage", format!("{disk}G")),
         ];

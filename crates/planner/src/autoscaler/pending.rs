@@ -30,7 +30,7 @@ pub fn explain_pod(
     let pod = survey.simulation.demand.pods.get(key)?;
     let title = format!("pod/{}", pod.name);
     let alone = |reason, message: &str| {
-        Some(Explanation { chain: vec![link(&title, reason, message)], advice: None })
+        Some(Explanation { chain: vec![link(&title, reason, message)], ..Explanation::default() })
     };
     match pod {
         Pod { node: Some(_), .. } => return Some(Explanation::default()),
@@ -86,7 +86,7 @@ pub fn explain_pod(
     }
     let advice =
         "change what the pod asks for, or give the cluster an autoscaled pool that offers it";
-    Some(Explanation { chain, advice: Some(advice.to_owned()) })
+    Some(Explanation { chain, advice: Some(advice.to_owned()), console: None })
 }
 
 fn verdict<'a>(survey: &mut Survey<'a>, group: &ScalingGroup<'a>, pod: &'a Pod) -> Link {

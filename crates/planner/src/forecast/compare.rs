@@ -180,6 +180,7 @@ fn outdated_by(machine: &Machine, pool: &NodePool) -> Vec<&'static str> {
     let causes = [
         (placed.machine_type != spec.machine_type, "spec.machineType"),
         (moved, "spec.subnet"),
+        (placed.image != spec.image, "spec.image"),
         (placed.node.kubelet != spec.node.boot.kubelet, "spec.node.kubelet"),
         (placed.node.sysctls != spec.node.boot.sysctls, "spec.node.sysctls"),
         (placed.node.files != spec.node.boot.files, "spec.node.files"),

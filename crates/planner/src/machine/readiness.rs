@@ -1,6 +1,6 @@
 //! Whether a running Machine is doing its job.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use stockman_api::{Condition, Phase, agent::Health};
 
 use super::lifecycle::Lifecycle;
@@ -10,8 +10,16 @@ use crate::{
 };
 
 const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
+/// Longer than a stock image takes to boot and to fetch the agent.
+const ENROLMENT_IS_OVERDUE: SignedDuration = SignedDuration::from_mins(3);
 
 impl Lifecycle<'_, '_> {
+    fn is_enrolment_overdue(&self, booted: Timestamp) -> bool {
+        self.resolved_spec.runs_programs()
+            && !self.may_have_joined()
+            && self.pass.now.duration_since(booted) > ENROLMENT_IS_OVERDUE
+    }
+
     /// A control-plane machine has no Node, so this goes by its agent, which watches the API
     /// server.
     pub(super) fn control_plane_readiness(&mut self, booted: Timestamp) -> Outcome {
@@ -21,6 +29,7 @@ impl Lifecycle<'_, '_> {
                 Ok(())
             }
             Some(Health::Failing(cause)) => Err(Waiting::ComponentFailing(cause.clone())),
+            None if self.is_enrolment_overdue(booted) => Err(Waiting::NotEnrolled),
             None if self.pass.now.duration_since(booted) > Heard::SILENCE => {
                 Err(Waiting::AgentSilent)
             }
@@ -31,6 +40,7 @@ impl Lifecycle<'_, '_> {
     pub(super) fn worker_readiness(&mut self, booted: Timestamp) -> Outcome {
         let joining = match agent_health(self.pass, self.machine, booted) {
             Some(Health::Failing(cause)) => Waiting::ComponentFailing(cause.clone()),
+            _ if self.is_enrolment_overdue(booted) => Waiting::NotEnrolled,
             _ => Waiting::Joining,
         };
         let node = match self.node() {

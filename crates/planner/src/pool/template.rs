@@ -25,6 +25,7 @@ pub fn set_name(pool: &NodePool, placement: &Placement) -> String {
         machine_type,
         zone,
         subnet,
+        image,
         root_volume,
         version,
         node,
@@ -43,8 +44,10 @@ pub fn set_name(pool: &NodePool, placement: &Placement) -> String {
     } else {
         format!("/{}", Digest::of_json(node))
     };
-    let hash = Digest::of(format!("{site}/{machine_type}/{subnet}/{zone}/{version}{volume}{node}"))
-        .suffix();
+    let image = image.as_ref().map_or(String::new(), |image| format!("/image/{image}"));
+    let hash =
+        Digest::of(format!("{site}/{machine_type}/{subnet}/{zone}/{version}{volume}{node}{image}"))
+            .suffix();
     let readable = format!("{}-{zone}", pool.name_any());
 
     let prefix = if readable.len() <= MAX_NAME_PREFIX { readable } else { pool.name_any() };

@@ -34,6 +34,8 @@ pub struct Snapshot {
     /// The certificate of the managers' authority, once that has been rotated.
     pub manager_ca: Option<String>,
     pub releases: Vec<Version>,
+    /// Those of them that this manager neither has nor can download. No tenant is offered one.
+    pub out_of_reach: BTreeSet<Version>,
     /// The releases whose programs this manager has, and what their machines should run.
     pub fetched: SharedMap<Version, Release>,
     /// Every program that this manager can hand to a machine, those of earlier revisions too.
@@ -102,6 +104,7 @@ impl Snapshot {
             managers: Vec::new(),
             manager_ca: None,
             releases: Vec::new(),
+            out_of_reach: BTreeSet::new(),
             fetched: SharedMap::new(),
             programs: Arc::default(),
             store_rejection: None,
