@@ -18,7 +18,7 @@ if readelf --program-headers "$binary" | grep -q INTERP; then
   echo "$binary is not static" >&2
   exit 1
 fi
-grep -qx ID=debian /etc/os-release || { echo "the bundle's programs come from Debian, so run this there" >&2; exit 1; }
+grep -qx ID=debian /etc/os-release || { echo "it builds a Debian package, so run this on Debian" >&2; exit 1; }
 
 pack() { tar --create --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" --mode=a+rX -C "$@"; }
 digest() { sha256sum "$@" | cut -d' ' -f1; }

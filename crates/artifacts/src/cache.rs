@@ -16,7 +16,7 @@ use tempfile::NamedTempFile;
 pub type Files = BTreeMap<String, File>;
 
 const RECORDS: &str = "packages";
-pub(crate) const BUNDLED: &str = "bundled";
+const BUNDLED: &str = "bundled";
 
 #[derive(Clone, Debug)]
 pub struct Cache {
@@ -42,6 +42,15 @@ impl Cache {
         }
         self.record(key, &files)?;
         Ok(Some(files))
+    }
+
+    pub(crate) fn home_has(&self, key: Digest) -> bool {
+        self.spare.clone().is_some_and(|spare| Self::new(spare).recall(key).is_some())
+    }
+
+    /// Whether the package can be had with no download.
+    pub(crate) fn has(&self, key: Digest) -> bool {
+        self.recall(key).is_some() || self.home_has(key)
     }
 
     pub fn root(&self) -> &Path {
@@ -110,15 +119,10 @@ impl Cache {
         Ok(file)
     }
 
-    /// Whether this cache was filled from an offline bundle, or is one.
-    pub(crate) fn is_bundled(&self) -> bool {
-        [&self.root].into_iter().chain(&self.spare).any(|root| root.join(BUNDLED).exists())
-    }
-
     /// Copies a bundle's packages in. `progress` is told how many are done, and of how many.
     pub fn import(&self, bundle: &Cache, mut progress: impl FnMut(usize, usize)) -> io::Result<()> {
         let refuse = |cause: &str| io::Error::other(format!("{} {cause}", bundle.root.display()));
-        if !bundle.is_bundled() {
+        if !bundle.root.join(BUNDLED).exists() {
             return Err(refuse("is not from an offline bundle; name the `programs` folder of one"));
         }
         let _lock = self.lock()?;
@@ -135,7 +139,7 @@ impl Cache {
             }
             disk::write_json(&self.root.join(RECORDS).join(record.file_name()), &files)?;
         }
-        disk::write(&self.root.join(BUNDLED), "")
+        Ok(())
     }
 
     /// Reads every file again, and removes those that no longer match their checksum.

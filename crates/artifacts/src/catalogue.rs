@@ -2,34 +2,32 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use jiff::civil::Date;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use stockman_api::{Version, manifest};
 
 use crate::{
-    Cache, Error, Result,
+    Error, Result,
     archive::Archive,
     package::{self, Package, Source, Tool},
 };
 
 const BUILT_IN: &[u8] = include_bytes!("../catalogue.yaml");
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Distribution {
-    Debian,
-    Other,
-}
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Catalogue {
     kubernetes: BTreeMap<Version, Vec<Archive>>,
-    tools: BTreeMap<Tool, Source>,
+    /// By minor version.
+    end_of_life: BTreeMap<String, Date>,
+    tools: BTreeMap<Tool, Vec<Source>>,
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Entries {
     kubernetes: Option<BTreeMap<Version, Vec<Archive>>>,
+    end_of_life: Option<BTreeMap<String, Date>>,
     tools: Option<BTreeMap<Tool, Vec<Archive>>>,
 }
 
@@ -44,28 +42,16 @@ fn documents<T: DeserializeOwned>(file: &Path, bytes: &[u8]) -> Result<Vec<T>> {
         .map_err(|error| Error::Catalogue { file: file.into(), source: error.into() })
 }
 
-impl Distribution {
-    /// The offline bundle holds Debian's programs, which run on any distribution.
-    pub fn of(cache: &Cache) -> Self {
-        if cache.is_bundled() {
-            return Self::Debian;
-        }
-        let release = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
-        if release.lines().any(|line| line == "ID=debian") { Self::Debian } else { Self::Other }
-    }
-}
-
 impl Catalogue {
     /// The release that the embedded store runs, whatever the user adds.
     pub const STORE_RELEASE: Version = Version { major: 1, minor: 34, patch: 3 };
 
     /// The built-in catalogue, with the entries of `user_file` over it if that exists.
-    pub fn load(user_file: &Path, host: Distribution) -> Result<Self> {
-        let mut catalogue = Self { kubernetes: BTreeMap::new(), tools: BTreeMap::new() };
+    pub fn load(user_file: &Path) -> Result<Self> {
+        let mut catalogue = Self::default();
         catalogue.add(Path::new("the built-in catalogue"), BUILT_IN)?;
-        if host == Distribution::Debian {
-            let packaged = |tool: Tool| Some((tool, Source::Debian(tool.in_debian()?)));
-            catalogue.tools.extend(Tool::ALL.into_iter().filter_map(packaged));
+        for (tool, sources) in &mut catalogue.tools {
+            sources.extend(tool.in_debian().map(Source::Debian));
         }
         if let Some(bytes) = stockman_disk::optional(fs_err::read(user_file))? {
             catalogue.add(user_file, &bytes)?;
@@ -73,11 +59,14 @@ impl Catalogue {
         Ok(catalogue)
     }
 
-    fn add(&mut self, file: &Path, bytes: &[u8]) -> Result<()> {
+    /// Lays the entries over its own. `file` is only for messages.
+    pub fn add(&mut self, file: &Path, bytes: &[u8]) -> Result<()> {
         for entries in documents::<Entries>(file, bytes)? {
             self.kubernetes.extend(entries.kubernetes.into_iter().flatten());
-            let tools = entries.tools.into_iter().flatten();
-            self.tools.extend(tools.map(|(tool, archives)| (tool, Source::Archives(archives))));
+            self.end_of_life.extend(entries.end_of_life.into_iter().flatten());
+            for (tool, archives) in entries.tools.into_iter().flatten() {
+                self.tools.insert(tool, vec![Source::Archives(archives)]);
+            }
         }
         Ok(())
     }
@@ -123,24 +112,27 @@ impl Catalogue {
         self.kubernetes.keys().copied().collect()
     }
 
-    /// Where the catalogue has no nftables, machines use the host's own nft.
-    pub fn has_nft(&self) -> bool {
-        self.tools.contains_key(&Tool::Nftables)
+    /// The last day on which Kubernetes' makers mend that release's minor version.
+    pub fn end_of_life(&self, release: Version) -> Option<Date> {
+        self.end_of_life.get(&release.minor_name()).copied()
+    }
+
+    pub(crate) fn kubernetes(&self, release: Version) -> Result<Package> {
+        let archives = self.kubernetes.get(&release).ok_or(Error::UnknownRelease(release))?;
+        Ok(Package {
+            name: format!("Kubernetes {release}"),
+            sources: vec![Source::Archives(archives.clone())],
+            wanted: package::KUBERNETES,
+        })
     }
 
     pub(crate) fn packages(&self, release: Version) -> Result<Vec<Package>> {
-        let archives = self.kubernetes.get(&release).ok_or(Error::UnknownRelease(release))?;
-        let kubernetes = Package {
-            name: format!("Kubernetes {release}"),
-            source: Source::Archives(archives.clone()),
-            wanted: package::KUBERNETES,
-        };
-        let tools = self.tools.iter().map(|(tool, source)| Package {
+        let tools = self.tools.iter().map(|(tool, sources)| Package {
             name: format!("{tool:?}").to_lowercase(),
-            source: source.clone(),
+            sources: sources.clone(),
             wanted: tool.wanted(),
         });
-        Ok([kubernetes].into_iter().chain(tools).collect())
+        Ok([self.kubernetes(release)?].into_iter().chain(tools).collect())
     }
 }
 
@@ -150,11 +142,11 @@ mod tests {
 
     use super::*;
 
-    fn load(text: &str, host: Distribution) -> Result<Catalogue> {
+    fn load(text: &str) -> Result<Catalogue> {
         let dir = tempfile::tempdir().unwrap();
         let file = dir.path().join("catalogue.yaml");
         std::fs::write(&file, text).unwrap();
-        Catalogue::load(&file, host)
+        Catalogue::load(&file)
     }
 
     fn etcd(catalogue: &Catalogue) -> Package {
@@ -163,25 +155,31 @@ mod tests {
     }
 
     #[test]
-    fn debian_has_its_own_packages_and_the_users_entries_win_over_them() {
-        let built_in = |host| Catalogue::load(Path::new("/nonexistent"), host).unwrap();
-        assert!(
-            built_in(Distribution::Debian).has_nft() && !built_in(Distribution::Other).has_nft()
-        );
-        assert!(matches!(etcd(&built_in(Distribution::Debian)).source, Source::Debian(_)));
+    fn every_host_ships_every_tool_and_each_release_has_an_end_of_life() {
+        let catalogue = load("").unwrap();
+        let packages = catalogue.packages(Catalogue::STORE_RELEASE).unwrap();
+        let nftables = packages.iter().find(|package| package.name == "nftables").unwrap();
+        assert!(matches!(nftables.sources[..], [Source::Archives(_), Source::Debian(_)]));
+        let releases = catalogue.releases();
+        assert!(releases.iter().all(|release| catalogue.end_of_life(*release).is_some()));
+        let minors: Vec<u16> = releases.iter().map(|release| release.minor).collect();
+        assert_eq!(minors, [33, 34, 35, 36, 37]);
+    }
 
+    #[test]
+    fn a_users_entry_is_a_tools_only_source() {
         // The key names a package's entry in every existing cache, and ignores its mirror.
         let sha256 = Digest::of("etcd");
         let text = format!("tools: {{etcd: [{{url: 'https://a.test/e', sha256: '{sha256}'}}]}}");
         let key = format!(
             r#"{{"source":{{"Archives":[{{"sha256":"{sha256}"}}]}},"wanted":["bin/etcd","bin/etcdutl"]}}"#
         );
-        assert_eq!(etcd(&load(&text, Distribution::Debian).unwrap()).key(), Digest::of(key));
+        assert_eq!(Vec::from_iter(etcd(&load(&text).unwrap()).keys()), [Digest::of(key)]);
     }
 
     #[test]
     fn a_release_has_to_be_listed() {
-        let catalogue = load("kubernetes: {1.99.0: []}", Distribution::Other).unwrap();
+        let catalogue = load("kubernetes: {1.99.0: []}").unwrap();
         assert_eq!(catalogue.releases().last().unwrap().to_string(), "1.99.0");
         let error = catalogue.packages("1.98.0".parse().unwrap()).unwrap_err();
         assert!(matches!(error, Error::UnknownRelease(_)) && !error.is_retryable());
@@ -193,11 +191,13 @@ mod tests {
         let local = format!("url: 'file:///k', sha256: '{}'", Digest::of(""));
         for (text, expected) in [
             (&*archive("url: 'https://example.test/k', sha256: abc"), "64 hex digits"),
+            (&archive("url: 'https://example.test/k', sha512: abc"), "128 hex digits"),
+            (&archive("url: 'https://example.test/k'"), "either a `sha256` or a `sha512`"),
             (&archive(&local), "starts with https://"),
             ("kubernetes:\n  '1.35': []", "all three numbers"),
             ("tools:\n  etdc: []", "etcd"),
         ] {
-            let error = load(text, Distribution::Debian).unwrap_err().to_string();
+            let error = load(text).unwrap_err().to_string();
             let parts = ["catalogue.yaml", "line", expected];
             assert!(parts.iter().all(|part| error.contains(part)), "{error}");
         }

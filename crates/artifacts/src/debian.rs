@@ -1,4 +1,4 @@
-//! Debian 13's packages, through apt with a private sources list. Nothing is installed on the host.
+//! Debian's packages, through apt with a private sources list. Nothing is installed on the host.
 
 use std::{
     ffi::OsString,
@@ -10,14 +10,19 @@ use std::{
 
 use tokio::process::Command;
 
-use crate::{Cache, Error, Files, Progress, Result, error::blocking, package::Debian, unpack};
+use crate::{
+    Cache, Error, Files, Progress, Result,
+    error::blocking,
+    package::{DEBIAN_13, DEBIAN_14, Debian},
+    unpack,
+};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 /// apt's exit status does not tell a full disk from other failures. Debian's index alone takes about
 /// this much, so with less the disk is to blame.
 const LEAST_FREE_BYTES: u64 = 128 << 20;
 
-/// An apt that sees only Debian 13, at the host's own mirror.
+/// An apt that sees only the suites that the catalogue needs, at the host's own mirror.
 pub struct Apt {
     dir: PathBuf,
     /// It replaces `PATH`, by which apt-get and dpkg are found.
@@ -75,14 +80,16 @@ impl Apt {
 
         let mut first_error = None;
         for mirror in mirrors {
-            let source = format!(
-                "deb [arch=amd64 signed-by={KEYRING} target=Packages] {mirror} trixie main\n"
-            );
-            fs_err::write(apt.dir.join("sources.list"), source)?;
+            // A mirror's copy of a suite that is not yet released expires within days. The least
+            // versions keep an old one from doing harm.
+            let options =
+                format!("arch=amd64 signed-by={KEYRING} target=Packages check-valid-until=no");
+            let sources = [DEBIAN_13, DEBIAN_14]
+                .map(|suite| format!("deb [{options}] {mirror} {suite} main\n"));
+            fs_err::write(apt.dir.join("sources.list"), sources.concat())?;
             let mut update = apt.command();
             update.args(["update", "--error-on=any"]);
-            match watch("Debian 13's index", &apt.dir.join("lists/partial"), update, progress).await
-            {
+            match watch("Debian's index", &apt.dir.join("lists/partial"), update, progress).await {
                 Ok(()) => return Ok(apt),
                 Err(error) => first_error.get_or_insert(error),
             };
@@ -133,7 +140,8 @@ impl Apt {
         let folder = self.dir.join(name);
         fs_err::create_dir_all(&folder)?;
         let mut download = self.command();
-        download.arg("download").args(source.packages).current_dir(&folder);
+        let packages = source.packages.iter().map(|package| format!("{package}/{}", source.suite));
+        download.arg("download").args(packages).current_dir(&folder);
         watch(name, &folder, download, progress).await.map_err(blame(cache, name))?;
 
         let mut files = Files::new();
@@ -141,8 +149,9 @@ impl Apt {
             let deb = entry?.path();
             self.check_version(&deb, source).await.map_err(blame(cache, name))?;
             let cache = cache.clone();
-            let dpkg = self.program("dpkg-deb").into_std();
-            files.extend(blocking(move || unpack_deb(dpkg, &cache, &deb, wanted)).await?);
+            files.extend(
+                blocking(move || unpack::archive(&cache, &deb, "package.deb", wanted)).await?,
+            );
         }
         Ok(files)
     }
@@ -153,12 +162,16 @@ impl Apt {
         if source.packages.first() != Some(&package) {
             return Ok(());
         }
-        let compare =
-            run(self.program("dpkg").args(["--compare-versions", version, "ge", source.at_least]))
-                .await;
-        compare
-            .map(drop)
-            .map_err(|_| io::Error::other(format!("{version} is older than {}", source.at_least)))
+        let Debian { at_least, below, .. } = source;
+        for (relation, bound) in [("ge", at_least), ("lt", below)] {
+            let compare = ["--compare-versions", version, relation, bound];
+            if run(self.program("dpkg").args(compare)).await.is_err() {
+                let cause =
+                    format!("it has {version}, and one from {at_least} to below {below} is needed");
+                return Err(io::Error::other(cause));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -183,20 +196,6 @@ async fn watch(
     }
 }
 
-fn unpack_deb(
-    mut dpkg: std::process::Command,
-    cache: &Cache,
-    deb: &Path,
-    wanted: &[&str],
-) -> io::Result<Files> {
-    let mut dpkg =
-        dpkg.arg("--fsys-tarfile").arg(deb).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    let files =
-        dpkg.stdout.take().map_or(Ok(Files::new()), |tar| unpack::tarball(cache, tar, wanted));
-    dpkg.wait()?;
-    files
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -208,6 +207,8 @@ mod tests {
         for program in ["apt-get", "dpkg", "dpkg-deb"] {
             stockman_disk::link(&script, &dir.path().join(program)).unwrap();
         }
+        let package = unpack::tests::deb(&unpack::tests::tar());
+        std::fs::write(dir.path().join("package.deb"), package).unwrap();
         let search_path = format!("{}:/usr/bin:/bin", dir.path().display());
         let cache = Cache::new(dir.path().join("cache"));
         let _lock = cache.lock().unwrap();
@@ -215,18 +216,22 @@ mod tests {
         let tried = std::fs::read_to_string(apt.dir.join("tried")).unwrap();
         assert_eq!(tried, "http://broken.test/debian/\nhttp://working.test/other/\n");
 
-        let fetch = |packages, at_least| {
-            apt.fetch(&cache, "etcd", Debian { packages, at_least }, &["bin/etcd"], &|_, _, _| {})
+        let fetch = |packages, at_least, below| {
+            apt.fetch(
+                &cache,
+                "etcd",
+                Debian { suite: DEBIAN_14, packages, at_least, below },
+                &["bin/etcd"],
+                &|_, _, _| {},
+            )
         };
-        let files = fetch(&["etcd-server"], "5").await.unwrap();
-        assert_eq!(std::fs::read(cache.path(files["bin/etcd"].sha256)).unwrap(), b"simulated\n");
-        let error = fetch(&["etcd-server"], "6").await.unwrap_err().to_string();
-        assert!(error.contains("5 is older than 6"), "{error}");
-        let error = fetch(&["absent"], "1").await.unwrap_err().to_string();
-        assert!(
-            error.starts_with("cannot get etcd from Debian 13: E: Unable to locate"),
-            "{error}"
-        );
+        let files = fetch(&["etcd-server"], "5", "6").await.unwrap();
+        assert_eq!(std::fs::read(cache.path(files["bin/etcd"].sha256)).unwrap(), b"usr/etcd");
+        let error = fetch(&["etcd-server"], "6", "7").await.unwrap_err().to_string();
+        assert!(error.contains("it has 5, and one from 6 to below 7 is needed"), "{error}");
+        assert!(fetch(&["etcd-server"], "4", "5").await.is_err());
+        let error = fetch(&["absent"], "1", "2").await.unwrap_err().to_string();
+        assert!(error.starts_with("cannot get etcd from Debian: E: Unable to locate"), "{error}");
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use reqwest::{StatusCode, header::RANGE};
+use reqwest::{RequestBuilder, StatusCode, Url, header::RANGE};
 use stockman_disk as disk;
 
 use crate::{Cache, Error, Result, archive::Archive, error::blocking};
@@ -15,9 +15,48 @@ use crate::{Cache, Error, Result, archive::Archive, error::blocking};
 pub type Progress<'a> = &'a (dyn Fn(&str, u64, Option<u64>) + Sync);
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// A firewall that drops packets must not hold up a command for long.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Far more than a checksum or a version takes.
+const LONGEST_TEXT: usize = 4096;
+
+fn get(url: &Url) -> reqwest::Result<RequestBuilder> {
+    let client = reqwest::Client::builder().connect_timeout(TIMEOUT).read_timeout(TIMEOUT);
+    Ok(client.build()?.get(url.clone()))
+}
+
+fn blame(url: &Url) -> impl Fn(reqwest::Error) -> Error + Copy {
+    move |error| {
+        let file = url.path().rsplit('/').next().unwrap_or_default();
+        let name = format!("{file} from {}", url.host_str().unwrap_or_default());
+        Error::Download { name, source: error.without_url() }
+    }
+}
+
+/// Whether a download of the archive would begin now.
+pub async fn is_served(archive: &Archive) -> bool {
+    let Ok(request) = get(&archive.url) else { return false };
+    let answer = request.header(RANGE, "bytes=0-0").timeout(PROBE_TIMEOUT).send().await;
+    answer.is_ok_and(|answer| answer.status().is_success())
+}
+
+/// The first word of a small file.
+pub async fn first_word(url: &Url) -> Result<String> {
+    let read = async {
+        let mut response = get(url)?.send().await?.error_for_status()?;
+        let mut text = Vec::new();
+        while text.len() < LONGEST_TEXT
+            && let Some(chunk) = response.chunk().await?
+        {
+            text.extend(chunk);
+        }
+        Ok(String::from_utf8_lossy(&text).split_whitespace().next().unwrap_or_default().to_owned())
+    };
+    read.await.map_err(blame(url))
+}
 
 pub async fn download(cache: &Cache, archive: &Archive, progress: Progress<'_>) -> Result<PathBuf> {
-    let path = cache.downloads_dir().join(archive.sha256.to_string());
+    let path = cache.downloads_dir().join(archive.checksum.to_string());
     let resumed = length(&path) > 0;
     match complete(archive, &path, progress).await {
         // The fault may lie in the part that was here before.
@@ -36,13 +75,14 @@ async fn complete(archive: &Archive, path: &Path, progress: Progress<'_>) -> Res
             result => break result?,
         }
     }
-    let downloaded = path.to_owned();
-    let found = blocking(move || disk::measure(&downloaded)).await?.sha256;
-    if found == archive.sha256 {
+    let (downloaded, expected) = (path.to_owned(), archive.checksum.clone());
+    let found = blocking(move || expected.measure(&downloaded)).await?;
+    if found == archive.checksum {
         return Ok(());
     }
     fs_err::remove_file(path)?;
-    Err(Error::Checksum { name: archive.file_name().to_owned(), expected: archive.sha256, found })
+    let [expected, found] = [&archive.checksum, &found].map(ToString::to_string);
+    Err(Error::Checksum { name: archive.file_name().to_owned(), expected, found })
 }
 
 fn length(path: &Path) -> u64 {
@@ -51,12 +91,8 @@ fn length(path: &Path) -> u64 {
 
 async fn transfer(archive: &Archive, path: &Path, progress: Progress<'_>) -> Result<()> {
     let name = archive.file_name();
-    let failed = |error: reqwest::Error| {
-        let host = archive.url.host_str().unwrap_or_default();
-        Error::Download { name: format!("{name} from {host}"), source: error.without_url() }
-    };
-    let client = reqwest::Client::builder().connect_timeout(TIMEOUT).read_timeout(TIMEOUT);
-    let mut request = client.build().map_err(failed)?.get(archive.url.clone());
+    let failed = blame(&archive.url);
+    let mut request = get(&archive.url).map_err(failed)?;
     let had = length(path);
     if had > 0 {
         request = request.header(RANGE, format!("bytes={had}-"));

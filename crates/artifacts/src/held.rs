@@ -14,7 +14,7 @@ use std::{
 use stockman_api::{Digest, agent::File};
 use stockman_disk as disk;
 
-use crate::{Cache, Files, Programs, cache::BUNDLED};
+use crate::{Cache, Files, Programs};
 
 /// A file that is newer than this may be about to be used.
 const GRACE: Duration = Duration::from_secs(60 * 60);
@@ -49,9 +49,6 @@ impl HeldPrograms {
                 .values()
                 .try_for_each(|file| self.hold_as(&cache.path(file.sha256), file.sha256))?;
             self.0.record(*key, files)?;
-        }
-        if cache.is_bundled() {
-            disk::write(&self.0.root().join(BUNDLED), "")?;
         }
         Ok(())
     }

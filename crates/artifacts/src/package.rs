@@ -1,6 +1,7 @@
 //! What Stockman takes from each package, and where a machine keeps it.
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use stockman_api::Digest;
 
 use crate::archive::Archive;
@@ -19,11 +20,11 @@ pub enum Tool {
     Helm,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Package {
-    #[serde(skip)]
     pub name: String,
-    pub source: Source,
+    /// A later one is used only if those before it cannot be reached.
+    pub sources: Vec<Source>,
     /// Install paths. Each is found in the archives by its last part.
     pub wanted: &'static [&'static str],
 }
@@ -34,13 +35,19 @@ pub enum Source {
     Debian(Debian),
 }
 
-/// Debian drops superseded files, so these rest on apt's signatures and a least version.
+/// For a host that reaches a Debian mirror and little else. Debian drops superseded files, so these
+/// rest on apt's signatures and a range of versions.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Debian {
+    pub suite: &'static str,
     pub packages: &'static [&'static str],
-    /// Of the first package.
+    /// These two are of the first package.
     pub at_least: &'static str,
+    pub below: &'static str,
 }
+
+pub const DEBIAN_13: &str = "trixie";
+pub const DEBIAN_14: &str = "forky";
 
 pub const KUBERNETES: &[&str] = &[
     "bin/kube-apiserver",
@@ -58,18 +65,17 @@ exec "$own/ld-linux-x86-64.so.2" --library-path "$own" "$own/nft" "$@"
 "#;
 
 impl Package {
-    /// Changes whenever the package's content could.
-    pub fn key(&self) -> Digest {
-        Digest::of_json(self)
+    /// Changes whenever the package's content from that source could.
+    pub fn key(&self, source: &Source) -> Digest {
+        Digest::of_json(&json!({ "source": source, "wanted": self.wanted }))
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Digest> {
+        self.sources.iter().map(|source| self.key(source))
     }
 }
 
 impl Tool {
-    pub const ALL: [Tool; 9] = {
-        use Tool::*;
-        [Etcd, Containerd, Runc, Libseccomp, Cni, Coredns, Busybox, Nftables, Helm]
-    };
-
     pub fn wanted(self) -> &'static [&'static str] {
         match self {
             Tool::Etcd => &["bin/etcd", "bin/etcdutl"],
@@ -101,13 +107,13 @@ impl Tool {
     }
 
     pub fn in_debian(self) -> Option<Debian> {
-        let (packages, at_least): (&[&str], _) = match self {
-            // The API server's watch progress requests need this.
-            Tool::Etcd => (&["etcd-server"], "3.5.13"),
-            // Older ones have no CDI, and start a pod without the device that it claimed.
-            Tool::Containerd => (&["containerd"], "1.7"),
-            Tool::Busybox => (&["busybox-static"], "1:1.35"),
+        let (suite, packages, at_least, below): (_, &[&str], _, _) = match self {
+            // Earlier ones can corrupt their data, and a move to 3.6 cannot be rolled back.
+            Tool::Etcd => (DEBIAN_14, &["etcd-server"], "3.5.28", "3.6~"),
+            Tool::Containerd => (DEBIAN_14, &["containerd"], "2.1", "3~"),
+            Tool::Busybox => (DEBIAN_13, &["busybox-static"], "1:1.35", "1:2~"),
             Tool::Nftables => (
+                DEBIAN_13,
                 &[
                     "nftables",
                     "libbsd0",
@@ -123,9 +129,10 @@ impl Tool {
                     "libxtables12",
                 ],
                 "1.0.1",
+                "2~",
             ),
             _ => return None,
         };
-        Some(Debian { packages, at_least })
+        Some(Debian { suite, packages, at_least, below })
     }
 }

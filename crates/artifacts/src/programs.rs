@@ -3,14 +3,15 @@
 #[cfg(test)]
 mod tests;
 
-use std::{io, path::Path};
+use std::{collections::BTreeSet, io, path::Path};
 
+use futures::future::join_all;
 use stockman_api::{Digest, Role, Version, agent::File};
 
 use crate::{
     Cache, Catalogue, Error, Files, Progress, Result,
     debian::{self, Apt},
-    download::download,
+    download::{download, is_served},
     error::blocking,
     images,
     package::{NFT_LAUNCHER, Package, Source},
@@ -59,7 +60,8 @@ impl Programs {
     /// Returns `None` if any would have to be downloaded. It leaves out the built-in images.
     pub fn cached(cache: &Cache, catalogue: &Catalogue, release: Version) -> Result<Option<Self>> {
         let packages = catalogue.packages(release)?;
-        let recall = |package: &Package| Some((package.key(), cache.recall(package.key())?));
+        let recall =
+            |package: &Package| package.keys().find_map(|key| Some((key, cache.recall(key)?)));
         Ok(packages.iter().map(recall).collect::<Option<_>>().map(Self::of))
     }
 
@@ -99,6 +101,28 @@ impl Programs {
     }
 }
 
+/// The catalogue's releases that are not at hand, and whose archives cannot be reached now.
+pub async fn out_of_reach(cache: &Cache, catalogue: &Catalogue) -> BTreeSet<Version> {
+    let check = async |release| {
+        let package = catalogue.kubernetes(release).ok()?;
+        let [Source::Archives(archives)] = &package.sources[..] else { return None };
+        let are_served = join_all(archives.iter().map(is_served)).await;
+        are_served.contains(&false).then_some(release)
+    };
+    join_all(not_at_hand(cache, catalogue).into_iter().map(check))
+        .await
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// The catalogue's releases that neither the cache nor the home holds.
+pub fn not_at_hand(cache: &Cache, catalogue: &Catalogue) -> BTreeSet<Version> {
+    let is_held = |package: Package| package.keys().any(|key| cache.has(key));
+    let releases = catalogue.releases().into_iter();
+    releases.filter(|release| !catalogue.kubernetes(*release).is_ok_and(is_held)).collect()
+}
+
 struct Fetch<'a> {
     cache: &'a Cache,
     progress: Progress<'a>,
@@ -110,11 +134,7 @@ impl Fetch<'_> {
     async fn all(&mut self, packages: &[Package]) -> Result<Programs> {
         let mut fetched = Vec::new();
         for package in packages {
-            let files = match self.recall(package.key()).await? {
-                Some(cached) => cached,
-                None => self.package(package).await?,
-            };
-            fetched.push((package.key(), files));
+            fetched.push(self.package(package).await?);
         }
         let files = Programs::of(fetched.clone()).files;
         if let (Some(&busybox), Some(&coredns)) =
@@ -154,8 +174,35 @@ impl Fetch<'_> {
         .await
     }
 
-    async fn package(&mut self, package: &Package) -> Result<Files> {
-        let Package { name, source, wanted } = package;
+    /// Whichever source's files are at hand are kept, so that no machine's programs change with
+    /// what a manager can reach that day.
+    async fn package(&mut self, package: &Package) -> Result<(Digest, Files)> {
+        let mut keys: Vec<Digest> = package.keys().collect();
+        keys.sort_by_key(|key| (!self.cache.home_has(*key), !self.cache.has(*key)));
+        for key in keys {
+            if let Some(files) = self.recall(key).await? {
+                return Ok((key, files));
+            }
+        }
+        let mut unreached = None;
+        for source in &package.sources {
+            match (self.download(package, source).await, unreached.take()) {
+                (Ok(files), _) => return Ok((package.key(source), files)),
+                (Err(error @ Error::Download { .. }), _) => unreached = Some(error),
+                (Err(debian @ Error::Debian { .. }), Some(archives)) => {
+                    return Err(Error::NoSource {
+                        archives: archives.into(),
+                        debian: debian.into(),
+                    });
+                }
+                (Err(error), _) => return Err(error),
+            }
+        }
+        Err(unreached.unwrap_or_else(|| io::Error::other("it has no source").into()))
+    }
+
+    async fn download(&mut self, package: &Package, source: &Source) -> Result<Files> {
+        let Package { name, wanted, .. } = package;
         let mut files = Files::new();
         let mut downloads = Vec::new();
         match source {
@@ -193,7 +240,7 @@ impl Fetch<'_> {
         if files.contains_key("nft/nft") {
             files.insert("bin/nft".to_owned(), self.cache.add(NFT_LAUNCHER.as_bytes())?);
         }
-        self.cache.record(package.key(), &files)?;
+        self.cache.record(package.key(source), &files)?;
         Ok(files)
     }
 }

@@ -17,6 +17,8 @@ pub fn archive(cache: &Cache, path: &Path, name: &str, wanted: &[&str]) -> io::R
         let mut zip = zip::ZipArchive::new(file)?;
         let payload = zip.by_name(&format!("pkg-{}.tar.zst", name.trim_end_matches(".conda")))?;
         tarball(cache, zstd::Decoder::new(payload)?, wanted)
+    } else if name.ends_with(".deb") {
+        debian_package(cache, file, wanted)
     } else if name.ends_with(".tar.bz2") {
         tarball(cache, bzip2::bufread::MultiBzDecoder::new(file), wanted)
     } else if name.ends_with(".tar.gz") || name.ends_with(".tgz") {
@@ -32,7 +34,17 @@ pub fn archive(cache: &Cache, path: &Path, name: &str, wanted: &[&str]) -> io::R
     unpacked.map_err(|error| io::Error::new(error.kind(), format!("cannot unpack {name}: {error}")))
 }
 
-pub fn tarball(cache: &Cache, stream: impl Read, wanted: &[&str]) -> io::Result<Files> {
+fn debian_package(cache: &Cache, file: impl Read, wanted: &[&str]) -> io::Result<Files> {
+    let mut package = ar::Archive::new(file);
+    while let Some(member) = package.next_entry().transpose()? {
+        if member.header().identifier() == b"data.tar.xz" {
+            return tarball(cache, liblzma::read::XzDecoder::new(member), wanted);
+        }
+    }
+    Err(io::Error::other("it holds no data.tar.xz"))
+}
+
+fn tarball(cache: &Cache, stream: impl Read, wanted: &[&str]) -> io::Result<Files> {
     let mut files = Files::new();
     for entry in tar::Archive::new(stream).entries()? {
         let entry = entry?;
@@ -84,7 +96,7 @@ fn library_path(program: &[u8]) -> Option<(u64, usize)> {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use std::io::Write;
 
     use super::*;
@@ -92,7 +104,7 @@ mod tests {
     const WANTED: &[&str] = &["bin/etcd", "lib/libc.so.6"];
 
     /// Each file's content is its own path.
-    fn tar() -> Vec<u8> {
+    pub fn tar() -> Vec<u8> {
         let mut tar = tar::Builder::new(Vec::new());
         for (path, mode, kind) in [
             ("usr/etcd", 0o755, tar::EntryType::Regular),
@@ -108,6 +120,15 @@ mod tests {
             tar.append_data(&mut header, path, path.as_bytes()).unwrap();
         }
         tar.into_inner().unwrap()
+    }
+
+    pub fn deb(tar: &[u8]) -> Vec<u8> {
+        let mut package = ar::Builder::new(Vec::new());
+        let data = liblzma::encode_all(tar, 0).unwrap();
+        for (name, content) in [("debian-binary", &b"2.0\n"[..]), ("data.tar.xz", &data)] {
+            package.append(&ar::Header::new(name.into(), content.len() as u64), content).unwrap();
+        }
+        package.into_inner().unwrap()
     }
 
     fn unpacked(name: &str, content: &[u8], wanted: &[&str]) -> io::Result<Vec<String>> {
@@ -136,6 +157,7 @@ mod tests {
         for (name, content) in [
             ("a.tgz", gzip.finish().unwrap()),
             ("a.tar.bz2", bzip.finish().unwrap()),
+            ("a.deb", deb(&tar())),
             ("a.conda", conda.finish().unwrap().into_inner()),
         ] {
             let expected = ["bin/etcd=usr/etcd", "lib/libc.so.6=libc.so.6.1"];

@@ -9,10 +9,12 @@ use std::{
 use stockman_api::{Digest, Role, Version};
 use tempfile::TempDir;
 
-use crate::{Cache, Catalogue, Distribution, Error, HeldPrograms, Programs};
+use crate::{Cache, Catalogue, Error, HeldPrograms, Programs};
 
 const FILES: &str = "kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl etcd etcdutl \
-    containerd containerd-shim-runc-v2 ctr runc libseccomp.so.2.6.0 bridge host-local loopback portmap ptp coredns busybox helm";
+    containerd containerd-shim-runc-v2 ctr runc libseccomp.so.2.6.0 bridge host-local loopback portmap ptp coredns busybox helm \
+    nft ld-linux-x86-64.so.2 libbsd.so.0 libc.so.6 libedit.so.2 libgmp.so.10 libjansson.so.4 libmd.so.0 libmnl.so.0 \
+    libnftables.so.1 libnftnl.so.11 libtinfo.so.6 libxtables.so.12";
 const RELEASE: Version = Version { major: 1, minor: 35, patch: 0 };
 
 fn archive(names: &str) -> Vec<u8> {
@@ -52,9 +54,18 @@ impl Mirror {
             "[{{url: 'http://user:hunter2@{}/all.tar.gz', sha256: '{sha256}'}}]",
             listener.local_addr().unwrap()
         );
-        let tools =
-            ["etcd", "containerd", "runc", "libseccomp", "cni", "coredns", "busybox", "helm"]
-                .map(|tool| format!("{tool}: {entry}"));
+        let tools = [
+            "etcd",
+            "containerd",
+            "runc",
+            "libseccomp",
+            "cni",
+            "coredns",
+            "busybox",
+            "helm",
+            "nftables",
+        ]
+        .map(|tool| format!("{tool}: {entry}"));
         let mirror = Self { dir: TempDir::new().unwrap(), behaviour: Arc::default() };
         let catalogue = format!(
             "\u{feff}kubernetes: {{1.35.0: {entry}}}\r\ntools: {{{}}}\r\n",
@@ -102,7 +113,7 @@ impl Mirror {
     }
 
     fn catalogue(&self) -> Catalogue {
-        Catalogue::load(&self.dir.path().join("catalogue.yaml"), Distribution::Other).unwrap()
+        Catalogue::load(&self.dir.path().join("catalogue.yaml")).unwrap()
     }
 
     async fn fetch(&self) -> Result<Programs, Error> {
@@ -205,14 +216,17 @@ async fn each_role_gets_only_its_programs_and_the_images_have_their_names() {
     let programs = mirror.fetch().await.unwrap();
     assert_eq!(cached().unwrap().helm().unwrap().sha256, Digest::of("#!/bin/sh\necho helm\n"));
 
-    let paths = |role| Vec::from_iter(programs.for_role(role).into_keys()).join(" ");
+    let paths = |role| {
+        let paths = programs.for_role(role).into_keys();
+        Vec::from_iter(paths.filter(|path| !path.starts_with("nft/"))).join(" ")
+    };
     assert_eq!(
         paths(Role::ControlPlane),
-        "bin/etcd bin/etcdutl bin/kube-apiserver bin/kube-controller-manager bin/kube-scheduler"
+        "bin/etcd bin/etcdutl bin/kube-apiserver bin/kube-controller-manager bin/kube-scheduler bin/nft"
     );
     assert_eq!(
         paths(Role::Worker),
-        "bin/containerd bin/containerd-shim-runc-v2 bin/ctr bin/kube-proxy bin/kubelet bin/runc \
+        "bin/containerd bin/containerd-shim-runc-v2 bin/ctr bin/kube-proxy bin/kubelet bin/nft bin/runc \
          cni/bridge cni/host-local cni/loopback cni/portmap cni/ptp lib/libseccomp.so.2"
     );
     let images = mirror.cache().path(programs.images().unwrap().sha256);
@@ -255,12 +269,23 @@ async fn an_offline_bundle_fills_a_cache_unless_it_is_damaged_or_is_none() {
     assert_eq!(mirror.fetch_into(&cache).await.unwrap().files(), programs.files());
     assert!(mirror.asked().is_empty());
 
-    // A home remembers the bundle, so that it keeps to Debian's programs once its cache is cleared.
-    let held = HeldPrograms::new(mirror.dir.path().join("held"));
-    held.hold(&cache, &programs).unwrap();
-    let cleared = Cache::new(mirror.dir.path().join("cleared")).with_spare(&held);
-    assert!(cleared.is_bundled() && Distribution::of(&cleared) == Distribution::Debian);
-
     stockman_disk::write(&mirror.kubelet(&programs), "other").unwrap();
     assert!(refusal().contains("is damaged"));
+}
+
+#[tokio::test]
+async fn a_release_can_be_had_while_it_is_served_and_once_it_is_fetched() {
+    let mirror = Mirror::serving(FILES);
+    let mut catalogue = Catalogue::default();
+    let file = mirror.dir.path().join("catalogue.yaml");
+    catalogue.add(&file, &std::fs::read(&file).unwrap()).unwrap();
+    let is_out_of_reach = async |refusal| {
+        mirror.behaviour.lock().unwrap().refusal = refusal;
+        crate::out_of_reach(&mirror.cache(), &catalogue).await.contains(&RELEASE)
+    };
+    assert!(is_out_of_reach(Some(404)).await);
+    assert!(!is_out_of_reach(None).await);
+    mirror.fetch().await.unwrap();
+    mirror.asked();
+    assert!(!is_out_of_reach(Some(404)).await && mirror.asked().is_empty());
 }

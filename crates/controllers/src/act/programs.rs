@@ -6,7 +6,7 @@ use std::{
 };
 
 use stockman_api::{Fault, FaultKind, Revision, Role, Version};
-use stockman_artifacts::{Catalogue, Distribution, Error, Programs};
+use stockman_artifacts::{Catalogue, Error, Programs};
 use stockman_planner::Release;
 
 use crate::context::{Context, Settings};
@@ -21,7 +21,7 @@ fn fault(error: Error) -> Fault {
 }
 
 pub fn catalogue(context: &Context) -> Result<Catalogue, Error> {
-    Catalogue::load(&context.settings.catalogue_file, Distribution::of(&context.settings.cache))
+    Catalogue::load(&context.settings.catalogue_file)
 }
 
 pub async fn fetch(context: &Arc<Context>, version: Version) -> Result<(), Fault> {
@@ -47,6 +47,7 @@ pub async fn fetch(context: &Arc<Context>, version: Version) -> Result<(), Fault
     context.programs.lock().insert(version, Arc::new(programs));
     context.state.update_unscoped(|fleet| {
         fleet.fetched.insert(version, release);
+        fleet.out_of_reach.remove(&version);
         Arc::make_mut(&mut fleet.programs).extend(held);
     });
     context.state.wake_all();

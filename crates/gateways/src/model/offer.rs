@@ -28,6 +28,8 @@ impl Offer {
 impl Gateway {
     pub(crate) fn offer(&self) -> Offer {
         let snapshot = &self.view.unscoped();
-        Offer { sites: snapshot.sites.as_ref().clone(), releases: snapshot.releases.clone() }
+        let mut releases = snapshot.releases.clone();
+        releases.retain(|release| !snapshot.out_of_reach.contains(release));
+        Offer { sites: snapshot.sites.as_ref().clone(), releases }
     }
 }
