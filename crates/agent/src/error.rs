@@ -5,7 +5,7 @@ use std::{io, path::PathBuf, process::ExitStatus};
 use kube::runtime::watcher;
 use stockman_api::agent::USER_DATA_FILE;
 
-use crate::{causes::with_causes, protocol};
+use crate::{causes::with_causes, os::Unfit, protocol};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -22,6 +22,8 @@ pub enum Error {
     #[error(transparent)]
     Json(#[from] serde_json::Error),
 
+    #[error(transparent)]
+    Unfit(#[from] Unfit),
     #[error("{USER_DATA_FILE} is missing; the agent runs on machines that Stockman made")]
     NoUserData,
     #[error("this is no machine of Stockman's; run it as root on one")]
@@ -92,6 +94,7 @@ impl Error {
             | Self::ListTimedOut(_) => true,
             Self::Pki(_)
             | Self::Json(_)
+            | Self::Unfit(_)
             | Self::NoUserData
             | Self::NotAMachine
             | Self::NotAControlPlaneMachine

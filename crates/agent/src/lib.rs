@@ -26,6 +26,7 @@ mod layout;
 mod network;
 mod nodes;
 mod offline;
+mod os;
 mod plugins;
 mod programs;
 pub mod protocol;

@@ -103,6 +103,11 @@ impl ControlPlane<'_> {
             format!("--initial-cluster-token={name}"),
             "--snapshot-count=10000".to_owned(),
             "--log-level=warn".to_owned(),
+            // A member whose data differs from its peers' does not start, and one that comes to
+            // differ raises an alarm. The last check reuses the hashes that compaction makes.
+            "--experimental-initial-corrupt-check=true".to_owned(),
+            "--experimental-corrupt-check-time=12h".to_owned(),
+            "--experimental-compact-hash-check-enabled=true".to_owned(),
         ];
         for side in ["", "peer-"] {
             args.extend([

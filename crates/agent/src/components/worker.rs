@@ -1,12 +1,11 @@
 //! containerd, the kubelet and kube-proxy.
 
-use std::{io, path::Path};
+use std::io;
 
-use nix::sys::statvfs::{FsFlags, statvfs};
 use procfs::Current;
 use serde_json::{Value, json};
 use stockman_api::{
-    MachineType,
+    MachineType, Reservation,
     agent::{INSTALL_DIR, Identity, NodeConfig, ResolvedProxyAndRegistries, WorkerConfig, image},
 };
 use stockman_supervisor::Component;
@@ -16,11 +15,13 @@ use super::{
     flags::{CIPHER_SUITES, flag, overlay, ranges_flag_value},
     proxy_and_registries,
 };
+use crate::os::OsFacts;
 
 pub const CONTAINERD: &str = "containerd";
 pub const KUBELET: &str = "kubelet";
 pub const KUBE_PROXY: &str = "kube-proxy";
 
+pub const CONTAINERD_SETTINGS: &str = "containerd.toml";
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 /// Where CNI plugins that users install expect to go.
 pub const STANDARD_CNI_DIR: &str = "/opt/cni/bin";
@@ -29,26 +30,11 @@ const EVICTION_MIB: u64 = 100;
 const MOST_PODS: u32 = 110;
 /// Threads count too. It is half of the smallest usual `pid_max`, so one pod cannot use up its node's.
 const MOST_PROCESSES_IN_A_POD: u32 = 16_384;
-/// With systemd-resolved, the usual file names a server on loopback, which no pod can reach.
-const UPSTREAM_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
-
-/// What the components' settings depend on in the operating system.
-#[derive(Clone, Copy, Default)]
-pub struct OsFacts {
-    /// The machine is a container, as `local` ones are and a host may be, so its kernel is not its own.
-    pub is_confined: bool,
-    pub has_systemd_resolved: bool,
-}
-
-impl OsFacts {
-    pub fn read(root: &Path) -> Self {
-        let sysctls = statvfs(&root.join("proc/sys"));
-        Self {
-            is_confined: sysctls.is_ok_and(|mount| mount.flags().contains(FsFlags::ST_RDONLY)),
-            has_systemd_resolved: root.join(UPSTREAM_RESOLV_CONF.trim_start_matches('/')).exists(),
-        }
-    }
-}
+/// Debian's and Ubuntu's unattended-upgrades let nothing hold up a shutdown for longer.
+const SHUTDOWN_SECONDS: u32 = 30;
+const SHUTDOWN_SECONDS_OF_CRITICAL_PODS: u32 = 10;
+/// For the agent, containerd with its shims, the kubelet and kube-proxy.
+const RESERVED_PROCESSES: u32 = 2000;
 
 pub struct Worker<'a> {
     pub config: &'a ConfigDir,
@@ -64,6 +50,15 @@ impl Worker<'_> {
         let built_in_plugins = format!("{INSTALL_DIR}/cni");
         let plugins =
             if self.node_config.built_in_network { &built_in_plugins } else { STANDARD_CNI_DIR };
+        let runtime = if self.os.systemd_runs_pods {
+            r#"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = { SystemdCgroup = true }
+"#
+        } else {
+            ""
+        };
         let settings = format!(
             r#"version = 2
 
@@ -75,12 +70,12 @@ disable_apparmor = {confined}
 
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "{plugins}"
-"#,
+{runtime}"#,
             pause = image::PAUSE,
             confined = self.os.is_confined,
         );
         let file = self.config.write(
-            "containerd.toml",
+            CONTAINERD_SETTINGS,
             settings + &proxy_and_registries::registries(self.config, resolved)?,
         )?;
         Ok(Component {
@@ -102,7 +97,7 @@ bin_dir = "{plugins}"
             "tlsCertFile": config.certificate(Identity::KubeletServer),
             "tlsPrivateKeyFile": config.key(Identity::KubeletServer),
             "containerRuntimeEndpoint": format!("unix://{CONTAINERD_SOCKET}"),
-            "cgroupDriver": "cgroupfs",
+            "cgroupDriver": if self.os.systemd_runs_pods { "systemd" } else { "cgroupfs" },
             "failCgroupV1": false,
             "failSwapOn": false,
             "makeIPTablesUtilChains": false,
@@ -122,15 +117,33 @@ bin_dir = "{plugins}"
             let addresses = (1_u32 << (32 - narrowest)) - 3;
             settings["maxPods"] = json!(addresses.min(MOST_PODS));
         }
-        if self.os.has_systemd_resolved {
-            settings["resolvConf"] = json!(UPSTREAM_RESOLV_CONF);
+        if let Some(file) = self.os.upstream_resolv_conf {
+            settings["resolvConf"] = json!(file);
         }
+        let given = self.role_config.boot.kubelet.as_ref();
+        let is_given = |name: &str| given.is_some_and(|given| given.get(name).is_some());
         if self.role_config.shares_host {
-            let host_bytes = procfs::Meminfo::current().map_err(io::Error::other)?.mem_total;
-            let host_cpus =
-                procfs::CpuInfo::current().map_err(io::Error::other)?.num_cores() as u64;
+            let (host_cpus, host_bytes) = size()?;
             settings["systemReserved"] =
-                surplus(host_cpus, host_bytes, &self.role_config.machine_type);
+                surplus(host_cpus.into(), host_bytes, &self.role_config.machine_type);
+        } else if self.os.systemd_runs_pods {
+            // The memory manager's own list has to add up to all that is reserved.
+            if !is_given("reservedMemory") {
+                let (cpus, bytes) = size()?;
+                let kept =
+                    Reservation::for_daemons(cpus, (bytes >> 20).try_into().unwrap_or(u32::MAX));
+                settings["kubeReserved"] = json!({
+                    "cpu": format!("{}m", kept.millicpus),
+                    "memory": format!("{}Mi", kept.memory_mib),
+                    "pid": RESERVED_PROCESSES.to_string(),
+                });
+            }
+            // The kubelet refuses a mixture of two ways to say this.
+            if !is_given("shutdownGracePeriod") && !is_given("shutdownGracePeriodByPodPriority") {
+                settings["shutdownGracePeriod"] = json!(format!("{SHUTDOWN_SECONDS}s"));
+                settings["shutdownGracePeriodCriticalPods"] =
+                    json!(format!("{SHUTDOWN_SECONDS_OF_CRITICAL_PODS}s"));
+            }
         }
         if self.os.is_confined {
             settings["oomScoreAdj"] = json!(0);
@@ -139,7 +152,7 @@ bin_dir = "{plugins}"
             settings["imageGCHighThresholdPercent"] = json!(100);
             settings["evictionHard"] = json!({ "memory.available": format!("{EVICTION_MIB}Mi"), "nodefs.available": "200Mi" });
         }
-        if let Some(given) = &self.role_config.boot.kubelet {
+        if let Some(given) = given {
             overlay(&mut settings, given);
         }
         let file = config.write("kubelet.json", settings.to_string())?;
@@ -185,6 +198,13 @@ bin_dir = "{plugins}"
             ..Component::default()
         })
     }
+}
+
+/// The CPUs and the bytes of memory that the kernel has.
+fn size() -> io::Result<(u32, u64)> {
+    let cpus = procfs::CpuInfo::current().map_err(io::Error::other)?.num_cores();
+    let bytes = procfs::Meminfo::current().map_err(io::Error::other)?.mem_total;
+    Ok((cpus.try_into().unwrap_or(u32::MAX), bytes))
 }
 
 /// The kubelet reports the whole host. Reserving the rest leaves the machine type as allocatable.

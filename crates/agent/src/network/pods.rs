@@ -1,9 +1,13 @@
 //! The built-in pod network.
 
-use std::{convert::Infallible, fs::Permissions, io, os::unix::fs::PermissionsExt};
+use std::{
+    collections::BTreeSet, convert::Infallible, fs::Permissions, io, os::unix::fs::PermissionsExt,
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 use stockman_api::Range;
+use tokio::time::timeout;
 
 use super::{policy, routes::Routes};
 use crate::{background::JobInputs, error::Result, layout::Layout, nodes::Peer};
@@ -11,6 +15,7 @@ use crate::{background::JobInputs, error::Result, layout::Layout, nodes::Peer};
 pub const CNI_CONFIG_DIR: &str = "/etc/cni/net.d";
 /// kube-proxy marks with this bit the packets whose source it is going to replace.
 const MASQUERADE_MARK: u32 = 0x4000;
+const CHECK_ROUTES_EVERY: Duration = Duration::from_secs(2);
 
 /// An nft script under which a pod keeps its address when it calls a NodePort or a load balancer.
 ///
@@ -38,15 +43,25 @@ pub async fn route(mut inputs: JobInputs, always_tunnels: bool) -> Result<Infall
     loop {
         let node_config = inputs.node_config.borrow().clone();
         let peers = inputs.peers.borrow_and_update().clone();
+        let mut made = BTreeSet::new();
         if let Some(peers) = peers {
             let nodes: Vec<Peer> = peers.values().copied().collect();
-            routes.set(&nodes, &node_config.cluster.more_services).await?;
+            made = routes.set(&nodes, &node_config.cluster.more_services).await?;
             // This comes last, since the file is what makes the Node Ready.
             if let Some(this_node) = peers.get(&node_config.name) {
                 write_cni_config(&inputs.layout, this_node, routes.pod_mtu())?;
             }
         }
-        inputs.peers.changed().await?;
+        // A restart of systemd-networkd drops the routes that it did not make.
+        loop {
+            match timeout(CHECK_ROUTES_EVERY, inputs.peers.changed()).await {
+                Ok(changed) => break changed?,
+                Err(_) if routes.present().await?.is_superset(&made) => {}
+                Err(_) => {
+                    break tracing::info!("routes to pods have been removed, and are put back");
+                }
+            }
+        }
     }
 }
 

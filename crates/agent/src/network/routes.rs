@@ -17,6 +17,8 @@ use crate::nodes::Peer;
 const VXLAN_LINK: &str = "stockman-vxlan";
 pub const VXLAN_PORT: u16 = 4789;
 const VXLAN_OVERHEAD: u32 = 50;
+/// VMware's card gives the packets in a tunnel wrong checksums, so only ICMP gets through.
+const CARD_THAT_SPOILS_TUNNELS: &str = "vmxnet3";
 /// The second byte of each VXLAN link's hardware address.
 const VXLAN_SERIES: u8 = 0x56;
 /// Marks the routes that are Stockman's to remove.
@@ -38,6 +40,15 @@ enum Route {
     },
     /// The node's own packets need some route before kube-proxy can translate them.
     Ipv6Services(Ipv6Net),
+}
+
+impl Route {
+    fn destination(&self) -> IpNet {
+        match *self {
+            Self::Direct { pods, .. } | Self::Vxlan { pods, .. } => pods.trunc().into(),
+            Self::VxlanIpv6 { pods: range, .. } | Self::Ipv6Services(range) => range.trunc().into(),
+        }
+    }
 }
 
 /// `subnet` is this node's address with its prefix. `nodes` may include this node.
@@ -101,11 +112,19 @@ impl Routes {
         self.uplink.mtu.saturating_sub(VXLAN_OVERHEAD)
     }
 
-    /// `nodes` may include this one.
-    pub async fn set(&self, nodes: &[Peer], services: &[Range]) -> io::Result<()> {
+    /// The destinations of Stockman's routes that the kernel has now.
+    pub async fn present(&self) -> io::Result<BTreeSet<IpNet>> {
+        let all = self.netlink.routes_of_both_families().await?.into_iter();
+        let own = all.filter(|(_, route)| route.header.protocol == PROTOCOL);
+        Ok(own.map(|(destination, _)| destination).collect())
+    }
+
+    /// `nodes` may include this one. Returns the destinations of the routes that it has made.
+    pub async fn set(&self, nodes: &[Peer], services: &[Range]) -> io::Result<BTreeSet<IpNet>> {
         let address = self.subnet.addr();
         let this_node = nodes.iter().find(|peer| peer.address == address);
         let routes = plan(self.subnet, self.always_tunnels, nodes, services);
+        let made = routes.iter().map(Route::destination).collect();
         // Direct routes come first, so that they work even on a kernel that has no VXLAN.
         let (direct, tunnelled): (Vec<_>, Vec<_>) =
             routes.into_iter().partition(|route| matches!(route, Route::Direct { .. }));
@@ -124,7 +143,7 @@ impl Routes {
                 self.netlink.remove_route(route).await?;
             }
         }
-        Ok(())
+        Ok(made)
     }
 
     async fn add(&self, route: Route, link: u32) -> io::Result<()> {
@@ -166,6 +185,11 @@ impl Routes {
             let message = format!("cannot make a VXLAN link ({error}); run `modprobe vxlan`");
             io::Error::new(error.kind(), message)
         })?;
+        let driver =
+            std::fs::read_link(format!("/sys/class/net/{}/device/driver", self.uplink.name));
+        if driver.is_ok_and(|driver| driver.ends_with(CARD_THAT_SPOILS_TUNNELS)) {
+            stockman_netlink::compute_checksums_in_software(VXLAN_LINK)?;
+        }
         // With an address among its pods', what the node itself sends is answered in the tunnel.
         if let Some(node) = this_node {
             self.netlink.configure(VXLAN_LINK, Ipv4Net::from(node.pods.network())).await?;

@@ -47,7 +47,8 @@ async fn import_one(installer: Installer<'_>, archive: File) -> Result<()> {
     };
     let started = tokio::time::timeout(CONTAINERD_START_TIMEOUT, listening).await;
     started.or(Err(Error::ContainerdSilent))?;
-    let output = ctr(layout, &["import", &path.to_string_lossy()]).await?;
+    // Through containerd 2's transfer service, it would not print the images' names.
+    let output = ctr(layout, &["import", "--local", &path.to_string_lossy()]).await?;
     // No registry has these images, so the kubelet must never collect them.
     for name in output.lines().filter_map(image_name) {
         ctr(layout, &["label", name, "io.cri-containerd.pinned=pinned"]).await?;
@@ -83,8 +84,8 @@ mod tests {
         fs_err::create_dir_all(socket.parent().unwrap()).unwrap();
         let _containerd = tokio::net::UnixListener::bind(socket).unwrap();
         let ctr = r#"[ $3 = label ] && echo "$4 $5" >> "$0.calls" && exit
-            cat "$4" >> "$0.calls"
-            grep -q bad "$4" && echo 'ctr: not a tar' >&2 && exit 1
+            cat "$5" >> "$0.calls"
+            grep -q bad "$5" && echo 'ctr: not a tar' >&2 && exit 1
             echo 'unpacking pause:1 (sha256:0)...done'"#;
         machine.write_script("/opt/stockman/bin/ctr", ctr);
 

@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use jiff::{SignedDuration, Timestamp, fmt::rfc2822::DateTimeParser};
 use reqwest::{Body, Certificate, Client, ClientBuilder, RequestBuilder, Response, StatusCode};
 use serde::{Serialize, de::DeserializeOwned};
 use stockman_api::agent::{
@@ -43,6 +44,7 @@ pub struct ManagerClient {
     manager_ca: parking_lot::Mutex<String>,
     session: tokio::sync::Mutex<Option<Session>>,
     has_answered: AtomicBool,
+    clock_ahead: parking_lot::Mutex<SignedDuration>,
 }
 
 /// The certificate in use, and a client that presents it.
@@ -68,6 +70,7 @@ impl ManagerClient {
             fails_over: true,
             session: tokio::sync::Mutex::default(),
             has_answered: AtomicBool::new(false),
+            clock_ahead: parking_lot::Mutex::default(),
         };
         client.add_managers(&client.user_data.other_managers);
         client
@@ -99,6 +102,11 @@ impl ManagerClient {
     /// Whether a manager has answered this process over mutual TLS.
     pub fn has_answered(&self) -> bool {
         self.has_answered.load(Relaxed)
+    }
+
+    /// By how much this machine's clock was ahead of the manager's at its last answer.
+    pub fn clock_ahead(&self) -> SignedDuration {
+        *self.clock_ahead.lock()
     }
 
     pub(super) async fn sync(&self, request: &SyncRequest) -> Result<SyncResponse> {
@@ -175,6 +183,11 @@ impl ManagerClient {
             }
         }
         let response = sent?;
+        if let Some(date) = response.headers().get(reqwest::header::DATE)
+            && let Ok(sent_at) = DateTimeParser::new().parse_timestamp(date.as_bytes())
+        {
+            *self.clock_ahead.lock() = Timestamp::now().duration_since(sent_at);
+        }
         match response.status() {
             StatusCode::OK => Ok(response),
             status => Err(Error::Refused { status, text: response.text().await? }),

@@ -25,6 +25,7 @@ use crate::{
     error::Result,
     layout::Layout,
     network::{firewall, proxy, tunnel},
+    os,
     programs::{Installer, Mismatch, Programs, Updater},
     protocol::ManagerClient,
 };
@@ -122,6 +123,10 @@ impl Reconciler<'_> {
         node_config: &NodeConfig,
         mismatch: Option<&Mismatch>,
     ) -> Result<Progress> {
+        // A machine with a wrong clock would judge its first certificates wrongly.
+        if !self.node.config.path(CA).exists() {
+            os::check_clock(self.node.installer.manager.clock_ahead())?;
+        }
         // These come before all else, since components that outlived the last agent wait for them.
         self.start_proxy_and_tunnels(node_config);
         self.install(node_config, mismatch).await?;

@@ -13,10 +13,11 @@ use super::{
 use crate::{
     components::{
         Probe, proxy_and_registries,
-        worker::{KUBELET, OsFacts, STANDARD_CNI_DIR, Worker},
+        worker::{CONTAINERD_SETTINGS, KUBELET, STANDARD_CNI_DIR, Worker},
     },
     error::Result,
     network::{balancers, pods, policy},
+    os::{self, OsFacts},
     plugins::{devices, volumes},
     programs::images,
 };
@@ -46,9 +47,18 @@ pub async fn pass(
     proxy_and_registries::authorities(&config, &resolved)?;
     let variables = proxy_and_registries::variables(&config, node_config, &resolved);
     boot::first_boot(layout, &role_config.boot, &variables).await?;
+    let os = OsFacts::read(layout);
+    if os.is_server {
+        // This follows the first boot's commands, which may have mended the machine.
+        if !config.path(CONTAINERD_SETTINGS).exists() {
+            let given = role_config.boot.kubelet.as_ref();
+            let accepts_swap = given.is_some_and(|given| given["failSwapOn"] == false);
+            os::check_kernel_and_swap(layout, role_config.runs_proxy, accepts_swap)?;
+        }
+        os::load_modules(layout, node_config.built_in_network).await;
+    }
     prepare_network(node, node_config, role_config)?;
 
-    let os = OsFacts::read(&layout.root);
     let components = Worker { config: &config, node_config, role_config, server, os };
     node.supervisor.run(components.containerd(&resolved)?)?;
     let image_errors = images::import(node.installer, &role_config.images).await?;

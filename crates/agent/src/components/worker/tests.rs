@@ -34,12 +34,33 @@ fn a_machine_of_its_own_with_another_cni_keeps_kubernetes_defaults() {
 }
 
 #[test]
+fn a_server_gives_its_pods_to_systemd_keeps_room_for_its_daemons_and_shuts_down_gracefully() {
+    let os = OsFacts { systemd_runs_pods: true, ..OsFacts::default() };
+    let (containerd, kubelet, _) = settings(os, |_| {});
+    assert!(containerd.contains("SystemdCgroup = true"));
+    assert_eq!(
+        (&kubelet["cgroupDriver"], &kubelet["shutdownGracePeriod"]),
+        (&json!("systemd"), &json!("30s"))
+    );
+    assert_eq!(kubelet["kubeReserved"]["pid"], "2000");
+
+    let given = json!({ "shutdownGracePeriod": "5s", "kubeReserved": { "memory": "1Gi" } });
+    let (_, kubelet, _) = settings(os, |config| worker_role(config).boot.kubelet = Some(given));
+    assert_eq!(kubelet.get("shutdownGracePeriodCriticalPods"), None);
+    assert_eq!(kubelet["kubeReserved"], json!({ "memory": "1Gi" }));
+}
+
+#[test]
 fn a_machine_in_a_container_leaves_the_hosts_kernel_alone() {
-    let os = OsFacts { is_confined: true, has_systemd_resolved: true };
+    let os = OsFacts {
+        is_confined: true,
+        upstream_resolv_conf: Some("/upstream"),
+        ..OsFacts::default()
+    };
     let (containerd, kubelet, kube_proxy) = settings(os, |_| {});
     assert!(containerd.contains("restrict_oom_score_adj = true"));
     assert_eq!(kubelet["imageGCHighThresholdPercent"], 100);
-    assert_eq!(kubelet["resolvConf"], UPSTREAM_RESOLV_CONF);
+    assert_eq!(kubelet["resolvConf"], "/upstream");
     assert_eq!(kube_proxy["conntrack"], json!({ "maxPerCore": 0 }));
 }
 
