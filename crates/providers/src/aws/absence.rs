@@ -1,15 +1,9 @@
 //! An instance that a search by its Machine's tag does not find may still exist.
 
-use std::time::Duration;
-
 use stockman_api::{Fault, Instance, MachineId};
 
-use super::{messages::Ec2Instance, parameters::filter, session::Aws};
+use super::{api::LONGEST_LAG, messages::Ec2Instance, parameters::filter, session::Aws};
 use crate::{Result, cloud::tags};
-
-/// EC2's replies may lag by a few minutes. It shows an instance that has ended for about an hour,
-/// so one that vanishes sooner than this has not ended.
-const LONGEST_LAG: Duration = Duration::from_secs(300);
 
 impl Aws {
     /// Finds the Machine's instances without its tag. Fails in place of finding none, if one may live.

@@ -1,6 +1,6 @@
 //! AWS's query protocol: signing, pages and errors.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use aws_credential_types::Credentials;
 use aws_sigv4::{
@@ -10,7 +10,7 @@ use aws_sigv4::{
 use quick_xml::{Reader, events::Event};
 use reqwest::RequestBuilder;
 use serde::de::DeserializeOwned;
-use stockman_api::{Fault, FaultKind};
+use stockman_api::{Access, Fault, FaultKind};
 
 use super::spec::Filter;
 use super::{
@@ -22,7 +22,13 @@ use crate::{
     cloud::http::{Http, Repeat, Reply, quote},
 };
 
+/// EC2's replies may lag by a few minutes. It shows an instance that has ended for about an hour,
+/// so one that vanishes sooner than this has not ended.
+pub const LONGEST_LAG: Duration = Duration::from_secs(300);
+
 const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
+pub const TOKEN_OF_ENDED: &str = "IdempotentInstanceTerminated";
+pub const TOKEN_IN_USE: &str = "IdempotentParameterMismatch";
 const PAGE_SIZE: usize = 500;
 
 #[derive(Clone, Copy)]
@@ -53,22 +59,36 @@ impl Service {
     }
 
     fn public_url(self, region: &str) -> String {
-        let country = if region.starts_with("cn-") { ".cn" } else { "" };
-        format!("https://{}.{region}.amazonaws.com{country}/", self.name())
+        let domain = match region.split('-').next() {
+            Some("cn") => "amazonaws.com.cn",
+            Some("eusc") => "amazonaws.eu",
+            _ => "amazonaws.com",
+        };
+        format!("https://{}.{region}.{domain}/", self.name())
+    }
+
+    /// The URL that the Site gives in place of AWS's own.
+    pub fn endpoint(self, access: &Access) -> Option<String> {
+        let own = match self {
+            Self::Ec2 => &access.endpoints.ec2,
+            Self::Sts => &access.endpoints.sts,
+            Self::Balancers | Self::ClassicBalancers => &access.endpoints.elasticloadbalancing,
+        };
+        own.clone().or(access.endpoint.clone())
     }
 }
 
 pub struct Api {
     pub http: Http,
     pub region: String,
-    /// Takes the place of AWS's own URL for every service.
-    pub endpoint: Option<String>,
+    pub access: Access,
     pub credentials: Credentials,
 }
 
 impl Api {
     fn signed(&self, service: Service, body: String) -> Result<RequestBuilder> {
-        let url = self.endpoint.clone().unwrap_or_else(|| service.public_url(&self.region));
+        let url =
+            service.endpoint(&self.access).unwrap_or_else(|| service.public_url(&self.region));
         let identity = self.credentials.clone().into();
         let signing = SigningParams::builder()
             .identity(&identity)
@@ -126,12 +146,19 @@ impl Api {
         action: &str,
         filters: &[Filter],
     ) -> Result<Vec<T>> {
+        self.describe_with(action, Parameters::filtered(filters)).await
+    }
+
+    pub async fn describe_with<T: DeserializeOwned>(
+        &self,
+        action: &str,
+        asked: Parameters,
+    ) -> Result<Vec<T>> {
         let mut all = Vec::new();
         let mut token = None;
         loop {
-            let parameters = Parameters::filtered(filters)
-                .with("MaxResults", PAGE_SIZE)
-                .with_some("NextToken", token);
+            let parameters =
+                asked.clone().with("MaxResults", PAGE_SIZE).with_some("NextToken", token);
             let body = self.send(Service::Ec2, action, parameters).await?;
             // Any other document, such as a proxy's page, would read as an empty list.
             if !has_root(&body, &format!("{action}Response")) {
@@ -203,8 +230,8 @@ fn refusal(action: &str, reply: &Reply) -> Fault {
         | "ReservationCapacityExceeded" => FaultKind::ZoneFull,
         code if code.starts_with("Insufficient") => FaultKind::ZoneFull,
         code if code.ends_with("Exceeded") => FaultKind::Quota,
-        // Both mean that an instance exists which EC2 does not show everywhere yet.
-        "IdempotentParameterMismatch" | "InvalidInstanceID.NotFound" => FaultKind::Transient,
+        // The last means that an instance exists which EC2 does not show everywhere yet.
+        TOKEN_OF_ENDED | TOKEN_IN_USE | "InvalidInstanceID.NotFound" => FaultKind::Transient,
         "IncorrectInstanceState" | "IncorrectState" | "InvalidTarget" | "InvalidInstance" => {
             FaultKind::Transient
         }

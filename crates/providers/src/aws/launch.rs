@@ -70,7 +70,11 @@ async fn resolve<R: Resource>(api: &Api, given: &Reference, within: Filter) -> R
     let term = |filter: &Filter| format!("{}={}", filter.name, filter.values.join("|"));
     let terms: Vec<String> = filters.iter().map(term).collect();
     let wanted = format!("{} with {}", R::NAME, terms.join(", "));
-    let found = api.describe(R::DESCRIBE, &filters).await?;
+    // Publishers deprecate an image within two years, and EC2 then hides it unless it is asked.
+    let is_pinned_image = filters.iter().any(|filter| filter.name == Image::ID_FILTER);
+    let asked = Parameters::filtered(&filters)
+        .with_some("IncludeDeprecated", is_pinned_image.then_some(true));
+    let found = api.describe_with(R::DESCRIBE, asked).await?;
     if found.is_empty() {
         return Err(Fault::invalid(format!("the cloud has no {wanted}")));
     }
@@ -164,7 +168,35 @@ pub async fn parameters(api: &Api, spec: &Spec) -> Result<Parameters> {
         .with_some("CpuOptions.AmdSevSnp", is_confidential.then_some("enabled"));
     let parameters = with_interface(parameters, spec, &subnet, &groups);
     let parameters = with_disks(parameters, spec, &image);
-    with_market(parameters, spec)
+    with_market(with_host(parameters, spec)?, spec)
+}
+
+fn with_host(parameters: Parameters, spec: &Spec) -> Result<Parameters> {
+    let Some(host) = &spec.placement.host else { return Ok(parameters) };
+    let refuse = |field: &str, fix: &str| Err(Fault::invalid(format!("placement.{field}: {fix}")));
+    let id = &host.dedicated_host.id;
+    let affinity = match host.affinity.as_str() {
+        _ if host.dedicated_host.allocation_strategy == "Dynamic" => {
+            return refuse(
+                "host.dedicatedHost",
+                "Stockman allocates no host; allocate one, and give its id",
+            );
+        }
+        _ if !["", "host"].contains(&spec.placement.tenancy.as_str()) => {
+            return refuse("tenancy", "with placement.host, write host");
+        }
+        "DedicatedHost" if id.is_empty() => {
+            return refuse("host.dedicatedHost.id", "it is missing; add it");
+        }
+        "DedicatedHost" => "host",
+        "AnyAvailable" => "default",
+        _ => return refuse("host.affinity", "write AnyAvailable or DedicatedHost"),
+    };
+    let tenancy = spec.placement.tenancy.is_empty().then_some("host");
+    Ok(parameters
+        .with_some("Placement.Tenancy", tenancy)
+        .with("Placement.Affinity", affinity)
+        .with_given("Placement.HostId", id))
 }
 
 fn with_interface(
@@ -195,13 +227,15 @@ fn with_disks(mut parameters: Parameters, spec: &Spec, image: &Image) -> Paramet
             .with_given(at("VirtualName"), &disk.virtual_name)
             .with_some(at("NoDevice"), disk.no_device.as_ref().map(|_| ""));
         let Some(ebs) = &disk.ebs else { continue };
+        // EC2 refuses it for other types, and a pool may have changed the template's type.
+        let throughput = if ebs.volume_type.starts_with("gp3") { ebs.throughput_mib } else { 0 };
         let key = if ebs.kms_key.id.is_empty() { &ebs.kms_key.arn } else { &ebs.kms_key.id };
         parameters = parameters
             .with(at("Ebs.DeleteOnTermination"), true)
             .with_given(at("Ebs.VolumeSize"), &ebs.volume_size)
             .with_given(at("Ebs.VolumeType"), &ebs.volume_type)
             .with_given(at("Ebs.Iops"), &ebs.iops)
-            .with_given(at("Ebs.Throughput"), &ebs.throughput)
+            .with_given(at("Ebs.Throughput"), &throughput)
             .with_some(at("Ebs.Encrypted"), ebs.encrypted)
             .with_given(at("Ebs.KmsKeyId"), key);
     }

@@ -14,6 +14,7 @@ mod session;
 mod spec;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod volumes;
 
 pub use declaration::REGISTRATION;

@@ -21,6 +21,13 @@ use crate::{
     cloud::{boot, http::quote, log_chunk, provider_spec, tags, wait},
 };
 
+const CLUSTER_TAG: &str = "kubernetes.io/cluster/";
+
+/// A key has at most 128 characters. A namespace has one Cluster, so it alone tells them apart.
+fn cluster_tag(owner: &OwnerTags) -> String {
+    format!("{CLUSTER_TAG}{}.{:.40}", owner.machine.namespace, owner.cluster)
+}
+
 impl Aws {
     async fn set_tag(&self, id: &str, tag: (&str, String)) -> Result<()> {
         let parameters = Parameters::of("ResourceId.1", id).tagged("", [tag]);
@@ -31,16 +38,19 @@ impl Aws {
         self.api.act(Service::Ec2, action, Parameters::of("InstanceId.1", id)).await
     }
 
-    /// Returns the new instance's id. `attempt` counts the Machine's instances that have ended,
-    /// because a token that was used gives the same instance again, even one that has ended.
-    async fn run(&self, spec: &Spec, order: &Order, attempt: usize) -> Result<String> {
+    /// Returns the new instance's id.
+    async fn run(&self, spec: &Spec, order: &Order, token: String) -> Result<String> {
         let machine = &order.owner.machine;
         let mut pairs = StringMap::from([("Name".to_owned(), machine.name.clone())]);
         pairs.extend(spec.tags.iter().map(|tag| (tag.name.clone(), tag.value.clone())));
+        // AWS's cloud controller leaves out an instance with no such tag, and stops at one with two.
+        if !pairs.keys().any(|key| key.starts_with(CLUSTER_TAG) || key == "KubernetesCluster") {
+            pairs.insert(cluster_tag(&order.owner), "owned".to_owned());
+        }
         pairs.extend(self.tagger.pairs(&order.owner));
         let mut parameters = launch::parameters(&self.api, spec)
             .await?
-            .with("ClientToken", format!("{}-{attempt}", machine.uid))
+            .with("ClientToken", token)
             .with("UserData", BASE64_STANDARD.encode(boot::user_data(&order.user_data)));
         for (kind, n) in ["instance", "volume"].into_iter().zip(1..) {
             let prefix = format!("TagSpecification.{n}.");
@@ -110,8 +120,9 @@ impl Provider for Aws {
         let id = match alive.first() {
             Some(unfinished) => id_in(&unfinished.provider_id).to_owned(),
             None => {
-                let ended = earlier.iter().filter(|described| described.has_ended()).count();
-                self.run(&spec, &order, ended).await?
+                let launched =
+                    self.run(&spec, &order, self.tokens.next(&machine.uid, &earlier)).await;
+                launched.inspect_err(|fault| self.tokens.note_refusal(&machine.uid, fault))?
             }
         };
         self.note_sighting(&id, machine);

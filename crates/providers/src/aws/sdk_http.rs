@@ -13,9 +13,11 @@ use aws_smithy_types::body::SdkBody;
 use stockman_api::Access;
 use url::Url;
 
+use super::api::Service;
+
 /// The region is given, because looking for one would ask the instance metadata service.
 pub fn config(client: &reqwest::Client, access: &Access) -> ProviderConfig {
-    let connector = Connector { client: client.clone(), endpoint: access.endpoint.clone() };
+    let connector = Connector { client: client.clone(), endpoint: Service::Sts.endpoint(access) };
     let connector = SharedHttpConnector::new(connector);
     ProviderConfig::without_region()
         .with_region(access.region.clone().map(Region::new))
@@ -25,8 +27,8 @@ pub fn config(client: &reqwest::Client, access: &Access) -> ProviderConfig {
 #[derive(Clone, Debug)]
 struct Connector {
     client: reqwest::Client,
-    /// The Site's `access.endpoint`, which stands in for STS too. `aws-config` takes an endpoint
-    /// only from the environment or from a file, so its requests are redirected here.
+    /// The Site's URL for STS. `aws-config` takes an endpoint only from the environment or from a
+    /// file, so its requests are redirected here.
     endpoint: Option<String>,
 }
 

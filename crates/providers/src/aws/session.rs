@@ -17,6 +17,7 @@ use super::{
     credentials,
     messages::{CallerIdentity, Ec2Instance, Reservation, Wrapped},
     parameters::{Parameters, filter},
+    tokens::Tokens,
 };
 use crate::{
     Result, SiteStore,
@@ -38,6 +39,8 @@ pub struct Aws {
     pub(super) tagger: Tagger,
     /// By instance id. The Site's next session shares them.
     pub(super) sightings: Arc<Mutex<BTreeMap<String, Sighting>>>,
+    /// The next session shares these too.
+    pub(super) tokens: Arc<Tokens>,
     opened: Instant,
 }
 
@@ -59,7 +62,7 @@ impl Connect for Aws {
         let http = Http::new(secret.get("ca.crt"), api::is_throttled)?;
         let credentials = credentials::find(&http.client, access, secret).await?;
         let region = access.region.clone().unwrap_or_default();
-        let api = Api { http, region, endpoint: access.endpoint.clone(), credentials };
+        let api = Api { http, region, access: access.clone(), credentials };
         let identity: Wrapped<CallerIdentity> =
             api.call(Service::Sts, "GetCallerIdentity", Parameters::default()).await?;
         let number = identity.result.account.ok_or(Fault::transient("the reply is not STS's"))?;
@@ -68,6 +71,7 @@ impl Connect for Aws {
             api,
             tagger: Tagger::new(site),
             sightings: Arc::default(),
+            tokens: Arc::default(),
             opened: Instant::now(),
         })
     }
@@ -80,6 +84,7 @@ impl Connect for Aws {
 
     fn inherit(&mut self, previous: &Self) {
         self.sightings = previous.sightings.clone();
+        self.tokens = previous.tokens.clone();
     }
 }
 

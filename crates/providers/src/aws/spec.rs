@@ -32,11 +32,13 @@ specs! {
     }
     Reference { id: String, arn: String, filters: Vec<Filter> }
     Filter { name: String, values: Vec<String> }
-    Placement { region: String, availability_zone: String, tenancy: String }
+    Placement { region: String, availability_zone: String, tenancy: String, host: Option<Host> }
+    Host { affinity: String, dedicated_host: DedicatedHost }
+    DedicatedHost { allocation_strategy: String, id: String }
     Tag { name: String, value: String }
     /// The one with no name is the root.
     BlockDevice { device_name: String, ebs: Option<Ebs>, no_device: Option<String>, virtual_name: String }
-    Ebs { encrypted: Option<bool>, kms_key: Reference, iops: u32, throughput: u32, volume_size: u32, volume_type: String }
+    Ebs { encrypted: Option<bool>, kms_key: Reference, iops: u32, throughput_mib: u32, volume_size: u32, volume_type: String }
     LoadBalancer { name: String, r#type: String }
     Spot { max_price: String }
     MetadataService { authentication: String }
@@ -69,6 +71,9 @@ impl NativeProviderSpec for Spec {
     fn choose(mut self, choices: &Choices<'_>) -> Self {
         self.instance_type = choices.machine_type.to_owned();
         self.placement.availability_zone = choices.zone.to_owned();
+        if let Some(image) = choices.image {
+            self.ami = Reference { id: image.to_owned(), ..Reference::default() };
+        }
         // A subnet lies in one zone, so a Site's stands for all that have its name.
         let name = if choices.subnet.starts_with("subnet-") { "subnet-id" } else { "tag:Name" };
         let filter = Filter {

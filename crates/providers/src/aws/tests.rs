@@ -30,6 +30,8 @@ struct Ec2 {
     early_end: Option<&'static str>,
     /// Takes the place of every listing of instances.
     listing: Option<&'static str>,
+    /// The tokens of instances that have ended and are no longer listed, and how EC2 refuses them.
+    used_tokens: Vec<(&'static str, &'static str)>,
     /// Every request that is no `Describe`.
     changes: Vec<StringMap>,
 }
@@ -120,6 +122,12 @@ fn answer(ec2: &mut Ec2, call: Call) -> (u16, String) {
         "DescribeInstances" if form.contains_key("NextToken") => ec2.list(&form),
         "DescribeInstances" => "<reservationSet/><nextToken>more</nextToken>".to_owned(),
         "DescribeInstanceTypeOfferings" => set("instanceTypeOfferingSet", [leaf("location", "a")]),
+        "DescribeImages"
+            if form["Filter.1.Value.1"] == "deprecated"
+                && !form.contains_key("IncludeDeprecated") =>
+        {
+            set("imagesSet", [])
+        }
         "DescribeImages" => set("imagesSet", [image("ami-new", "2026"), image("ami-old", "2025")]),
         "DescribeSubnets" => {
             assert_eq!(form["Filter.2.Value.1"], "a");
@@ -143,6 +151,12 @@ fn answer(ec2: &mut Ec2, call: Call) -> (u16, String) {
         "RunInstances" if form.contains_key("DryRun") => {
             let error = wrap("Error", leaf("Code", "DryRunOperation"));
             return (412, wrap("Response", wrap("Errors", error)));
+        }
+        "RunInstances"
+            if let Some((_, code)) =
+                ec2.used_tokens.iter().find(|(token, _)| *token == form["ClientToken"]) =>
+        {
+            return (400, wrap("Response", wrap("Errors", wrap("Error", leaf("Code", code)))));
         }
         "RunInstances" => {
             ec2.state = Some("pending");
@@ -417,4 +431,108 @@ async fn a_volume_that_was_attached_later_outlives_the_instance() {
     let ec2 = ec2.lock();
     let kept: Vec<_> = ec2.volumes.iter().map(|(device, ..)| *device).collect();
     assert_eq!((ec2.state, kept), (Some("terminated"), vec!["theirs"]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pinned_image_is_found_once_it_is_deprecated_and_a_search_finds_none_such() {
+    let (_, cloud) = start(Ec2::default()).await;
+    let by_owner =
+        json!({ "ami": { "filters": [{ "name": "owner-id", "values": ["deprecated"] }] } });
+    assert_eq!(cloud.create(order(by_owner)).await.unwrap_err().kind, FaultKind::Invalid);
+    cloud.create(order(json!({ "ami": { "id": "deprecated" } }))).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_token_that_an_instance_used_long_ago_is_given_up() {
+    for (code, wait) in [("IdempotentInstanceTerminated", 0), ("IdempotentParameterMismatch", 301)]
+    {
+        let (ec2, cloud) =
+            start(Ec2 { used_tokens: vec![("uid-a-0", code)], ..Ec2::default() }).await;
+        assert_eq!(cloud.create(order(json!({}))).await.unwrap_err().kind, FaultKind::Transient);
+        if wait > 0 {
+            // Until then, it may be the token of a living instance that EC2 does not show yet.
+            cloud.create(order(json!({}))).await.unwrap_err();
+            cloud.create(order(json!({}))).await.unwrap_err();
+            tokio::time::advance(Duration::from_secs(wait)).await;
+            cloud.create(order(json!({}))).await.unwrap_err();
+        }
+        cloud.create(order(json!({}))).await.unwrap();
+        assert!(ec2.lock().token.starts_with("uid-a-"));
+    }
+    let ended = Ec2 { state: Some("terminated"), token: "uid-a-4".to_owned(), ..Ec2::running() };
+    let (ec2, cloud) = start(ended).await;
+    cloud.create(order(json!({}))).await.unwrap();
+    assert_eq!(ec2.lock().token, "uid-a-5");
+}
+
+#[tokio::test(start_paused = true)]
+async fn throughput_and_a_dedicated_host_are_read_as_openshift_spells_them() {
+    let (ec2, cloud) = start(Ec2::default()).await;
+    let disk = |name: &str, kind: &str| json!({ "deviceName": name, "ebs": { "volumeType": kind, "throughputMib": 500 } });
+    let placed = |host: Value| json!({ "availabilityZone": "a", "tenancy": "host", "host": host });
+    let dynamic = placed(
+        json!({ "affinity": "DedicatedHost", "dedicatedHost": { "allocationStrategy": "Dynamic" } }),
+    );
+    let refusal = cloud.dry_run(&order(json!({ "placement": dynamic })).resolved_spec).await;
+    let host =
+        placed(json!({ "affinity": "DedicatedHost", "dedicatedHost": { "id": "h-0123abcd" } }));
+    cloud
+        .create(order(
+            json!({ "blockDevices": [disk("b", "gp3"), disk("c", "gp2")], "placement": host }),
+        ))
+        .await
+        .unwrap();
+    let ec2 = ec2.lock();
+    let launch = *ec2.sent("RunInstances").last().unwrap();
+    let names = [
+        "BlockDeviceMapping.1.Ebs.Throughput",
+        "BlockDeviceMapping.2.Ebs.Throughput",
+        "Placement.Affinity",
+        "Placement.HostId",
+    ];
+    assert_eq!(
+        names.map(|name| launch.get(name).map(String::as_str)),
+        [Some("500"), None, Some("host"), Some("h-0123abcd")]
+    );
+    assert!(refusal.unwrap_err().message.contains("placement.host.dedicatedHost"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_service_may_have_an_endpoint_of_its_own() {
+    let [ec2, sts, balancers] = [(); 3].map(|()| Arc::new(Mutex::new(Ec2::default())));
+    let mut site = site("aws");
+    let access = json!({
+        "region": "test", "secret": "cloud", "endpoint": serve(&ec2, answer).await,
+        "endpoints": { "sts": serve(&sts, answer).await, "elasticloadbalancing": serve(&balancers, answer).await },
+    });
+    site.spec.access = serde_json::from_value(access).unwrap();
+    let secret = strings([("aws_access_key_id", "id"), ("aws_secret_access_key", "key")]);
+    let cloud = Aws::connect(&site, &secret, &store()).await.unwrap();
+    cloud
+        .create(order(json!({ "loadBalancers": [{ "name": "instance", "type": "network" }] })))
+        .await
+        .unwrap();
+    let asked = |service: &Mutex<Ec2>| {
+        Vec::from_iter(service.lock().changes.iter().map(|form| form["Action"].clone())).join(" ")
+    };
+    assert_eq!(
+        [&ec2, &sts, &balancers].map(|one| asked(one)),
+        ["RunInstances CreateTags", "GetCallerIdentity", "RegisterTargets"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_has_exactly_one_cluster_tag_for_the_cloud_controller() {
+    let own = json!([{ "name": "kubernetes.io/cluster/theirs", "value": "shared" }]);
+    for (tags, expected) in
+        [(json!([]), "kubernetes.io/cluster/demo.demo"), (own, "kubernetes.io/cluster/theirs")]
+    {
+        let (ec2, cloud) = start(Ec2::default()).await;
+        cloud.create(order(json!({ "tags": tags }))).await.unwrap();
+        let ec2 = ec2.lock();
+        assert_eq!(
+            Vec::from_iter(ec2.tags.keys().filter(|key| key.starts_with("kubernetes.io/"))),
+            [expected]
+        );
+    }
 }

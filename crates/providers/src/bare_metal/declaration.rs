@@ -22,4 +22,5 @@ pub const REGISTRATION: Registration = Registration {
     declaration: &DECLARATION,
     open: |context| Ok(Arc::new(Sessions::<BareMetal>::new(&context.store))),
     first_site: None,
+    site_on_this_host: None,
 };

@@ -17,7 +17,7 @@ use stockman_api::StringMap;
 use tokio::net::TcpListener;
 
 use super::scripts;
-use crate::testing::{Call, serve, strings};
+use crate::testing::{Call, serve_with_headers, strings};
 
 #[derive(Default)]
 pub struct SimulatedHost {
@@ -35,8 +35,27 @@ pub struct SimulatedHost {
     /// The status with which its BMC refuses everything.
     pub bmc_refusal: Option<u16>,
     pub bmc_requests: usize,
+    pub quirk: Option<Quirk>,
+    pub boot_target: String,
     /// Everything that was done to it, in order.
     pub events: Vec<String>,
+}
+
+/// How real BMCs differ from the standard's plainest reading, by what sushy has met.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Quirk {
+    /// Its drive has no actions, and is changed by PATCH.
+    NoMediaActions,
+    /// It refuses to insert an image until it is told all of these.
+    NeedsParameters(&'static [&'static str]),
+    /// It takes `Cd` as a target, and boots its virtual drive only as `UsbCd`.
+    Supermicro,
+    /// The boot target is written to a resource of pending settings.
+    SettingsObject,
+    /// It gives a weak ETag, and takes only its strong form.
+    WeakEtag,
+    /// It refuses the very ETag that it gave.
+    BrokenEtag,
 }
 
 pub type Shared = Arc<Mutex<SimulatedHost>>;
@@ -58,7 +77,7 @@ impl SimulatedHost {
         let entry = json!({
             "name": name, "address": "127.0.0.1", "port": listener.local_addr().unwrap().port(),
             "hostKey": key(7).public_key().to_openssh().unwrap(),
-            "bmc": { "url": serve(&host, Self::redfish).await + "/system" },
+            "bmc": { "url": serve_with_headers(&host, Self::redfish, &[("etag", r#"W/"1""#)]).await + "/system" },
         });
         let mut config = server::Config::default();
         config.keys.push(key(7));
@@ -117,6 +136,34 @@ impl SimulatedHost {
         (0, "ours\n".to_owned())
     }
 
+    fn refusal(&self, call: &Call, body: &Value) -> Option<(u16, String)> {
+        let is_patch = call.method == "PATCH";
+        let refused = |status, error: Value| Some((status, json!({ "error": error }).to_string()));
+        match self.quirk? {
+            Quirk::NeedsParameters(names) if call.path == "/insert" => {
+                let missing = names.iter().find(|name| body.get(**name).is_none())?;
+                let detail = json!({ "RelatedProperties": [format!("#/{missing}")], "Severity": "Critical" });
+                refused(
+                    400,
+                    json!({ "code": "Base.1.5.ActionParameterMissing", "@Message.ExtendedInfo": [detail] }),
+                )
+            }
+            Quirk::SettingsObject
+                if call.path == "/system"
+                    && body["Boot"].get("BootSourceOverrideTarget").is_some() =>
+            {
+                refused(400, json!({ "message": "the property is read-only" }))
+            }
+            Quirk::WeakEtag if is_patch && call.header("if-match") != r#""1""# => {
+                refused(412, json!({}))
+            }
+            Quirk::BrokenEtag if is_patch && !call.header("if-match").is_empty() => {
+                refused(412, json!({}))
+            }
+            _ => None,
+        }
+    }
+
     fn redfish(&mut self, call: Call) -> (u16, String) {
         self.bmc_requests += 1;
         if let Some(status) = self.bmc_refusal {
@@ -124,9 +171,21 @@ impl SimulatedHost {
         }
         let body: Value = serde_json::from_str(&call.body).unwrap_or_default();
         let link = |path: &str| json!({ "@odata.id": path });
+        if let Some(refusal) = self.refusal(&call, &body) {
+            return refusal;
+        }
+        let has = |quirk| self.quirk == Some(quirk);
+        let cd_target = if has(Quirk::Supermicro) { "UsbCd" } else { "Cd" };
         let reply = match (call.method.as_str(), call.path.as_str()) {
+            ("GET", "/pending") => json!({ "Boot": { "BootSourceOverrideTarget": "None" } }),
+            ("GET", "/cd") if has(Quirk::NoMediaActions) => {
+                json!({ "@odata.id": "/cd", "MediaTypes": ["CD"], "Inserted": self.has_cd })
+            }
             ("GET", "/system") => json!({
                 "PowerState": if self.is_off { "Off" } else { "On" },
+                "Manufacturer": if has(Quirk::Supermicro) { "Supermicro" } else { "Other" },
+                "Boot": { "BootSourceOverrideTarget@Redfish.AllowableValues": ["Hdd", "Cd", "UsbCd"] },
+                "@Redfish.Settings": has(Quirk::SettingsObject).then(|| json!({ "SettingsObject": link("/pending") })),
                 "Links": { "ManagedBy": [link("/manager")] },
                 "Actions": { "#ComputerSystem.Reset": { "target": "/reset" } },
             }),
@@ -144,9 +203,14 @@ impl SimulatedHost {
                 match path {
                     "/reset" => self.is_off = body["ResetType"] == "ForceOff",
                     "/insert" | "/eject" => self.has_cd = path == "/insert",
+                    "/cd" => self.has_cd = body["Inserted"] == true && body["Image"].is_string(),
                     _ => {}
                 }
-                if body["ResetType"] == "On" && self.has_cd && !self.ignores_cd {
+                if let Some(target) = body["Boot"]["BootSourceOverrideTarget"].as_str() {
+                    self.boot_target = target.to_owned();
+                }
+                let boots_cd = self.has_cd && !self.ignores_cd && self.boot_target == cd_target;
+                if body["ResetType"] == "On" && boots_cd {
                     self.mark = None;
                     self.is_used = false;
                 }

@@ -54,6 +54,7 @@ for folder in $folders; do
   rmdir $folder 2> /dev/null || true
 done
 [ ! -e /root/.ssh/authorized_keys ] || sed -i '/ stockman-managed$/d' /root/.ssh/authorized_keys
+rm -f /etc/systemd/logind.conf.d/99-kubelet.conf
 touch /etc/stockman-used
 rm $leaving
 rm $mark
@@ -123,7 +124,7 @@ pub fn join(owner: &str, data: &UserData) -> Result<String> {
         );
     }
     body += &format!(
-        "umask 022\ntimeout 50 {} {} >&2 9>&-\necho ours",
+        "umask 022\ntimeout 200 {} {} >&2 9>&-\necho ours",
         boot::INSTALLER,
         word(&boot::program_url(data))?
     );

@@ -8,11 +8,12 @@ use parking_lot::Mutex;
 use stockman_api::{Claims, Fault, FaultKind, Host, Instance, OwnerTags, Site, StringMap};
 use tokio::time::{Instant, timeout};
 
-use super::{redfish::Redfish, ssh::Ssh};
+use super::redfish::Redfish;
 use crate::{
     Result, SiteStore,
     cloud::{
         Connect,
+        ssh::Ssh,
         tags::{self, Tagger},
     },
 };

@@ -241,3 +241,27 @@ async fn a_host_passes_to_another_tenant_only_once_its_installer_has_erased_it()
     create_for(&cloud, "rival").await.unwrap();
     assert_eq!(cloud.status().await.unwrap().used_hosts["r1"].tenant.as_deref(), Some("rival"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_installer_boots_through_each_quirk_of_real_bmcs() {
+    use mock::Quirk::*;
+    let parameters =
+        NeedsParameters(&["TransferProtocolType", "TransferMethod", "UserName", "Password"]);
+    let mut failed = Vec::new();
+    for quirk in [NoMediaActions, parameters, Supermicro, SettingsObject, WeakEtag, BrokenEtag] {
+        let used = SimulatedHost {
+            is_off: true,
+            is_used: true,
+            quirk: Some(quirk),
+            ..SimulatedHost::default()
+        };
+        let (host, mut entry) = used.start("r1").await;
+        entry["bmc"]["image"] = json!("http://127.0.0.1:1/installer.iso");
+        let created = create(&connect(&[entry]).await).await;
+        let host = host.lock();
+        if created.is_err() || host.is_used || host.has_cd || host.boot_target != "Hdd" {
+            failed.push(quirk);
+        }
+    }
+    assert_eq!(failed, []);
+}

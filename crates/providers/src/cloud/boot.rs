@@ -27,12 +27,16 @@ WantedBy=multi-user.target
 /// It takes the program's URL as its argument, so no text of a user's is ever part of a script.
 const INSTALL: &str = r#"#!/bin/sh
 set -eu
+refuse() { echo "Stockman cannot run here: $1" >&2; exit 1; }
+[ "$(uname -m)" = x86_64 ] || refuse "this machine is $(uname -m); use an image and a machine type for x86-64"
+command -v curl > /dev/null || refuse "the image has no curl; use one that has"
 mkdir -p /opt/stockman /var/log/stockman
 until curl --fail --silent --show-error --noproxy '*' --cacert /etc/stockman/manager-ca.crt \
     --connect-timeout 10 --speed-limit 1000 --output /opt/stockman/download "$1"; do
   sleep 5
 done
 chmod 755 /opt/stockman/download
+/opt/stockman/download --version || refuse "the image is older than the system that built the manager; use a newer one"
 mv /opt/stockman/download /opt/stockman/stockman
 systemctl enable --now --no-block stockman-agent.service
 "#;

@@ -8,13 +8,21 @@ pub fn log_chunk(text: &str, request: &LogRequest) -> LogChunk {
         Some(offset) => offset as usize,
         None => text.rmatch_indices('\n').nth(request.lines).map_or(0, |(at, _)| at + 1),
     };
-    LogChunk { text: text.get(start..).unwrap_or_default().to_owned(), end: text.len() as u64 }
+    // A tenant's machine writes it, and a person's terminal shows it.
+    let plain = anstream::adapter::strip_str(text.get(start..).unwrap_or_default());
+    LogChunk { text: plain.to_string().replace('\r', ""), end: text.len() as u64 }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::testing::log_request;
+
+    #[test]
+    fn a_terminals_controls_are_left_out() {
+        let chunk = log_chunk("[\x1b[0;32m OK \x1b[0m]\r\n\x1b]0;title\x07", &log_request(None, 9));
+        assert_eq!(chunk.text, "[ OK ]\n");
+    }
 
     #[test]
     fn a_chunk_is_the_last_lines_or_what_follows_an_offset() {

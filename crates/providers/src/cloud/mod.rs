@@ -7,9 +7,11 @@ mod native_spec;
 mod security_fields;
 mod sessions;
 mod spec;
+pub mod ssh;
 pub mod tags;
 mod time_limit;
 mod wait;
+pub mod xml;
 
 pub use console::log_chunk;
 pub(crate) use native_spec::specs;

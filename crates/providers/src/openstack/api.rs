@@ -264,6 +264,7 @@ fn refusal(service: Service, reply: &Reply) -> Fault {
         (409, Some("IpAddressAlreadyAllocated" | "IpAddressInUse" | "MacAddressInUse")) => {
             FaultKind::Quota
         }
+        (409, Some("AddressPairAndPortSecurityRequired")) => FaultKind::Invalid,
         (401 | 403, _) => FaultKind::Denied,
         (400 | 404, _) => FaultKind::Invalid,
         _ => FaultKind::Transient,
@@ -273,7 +274,12 @@ fn refusal(service: Service, reply: &Reply) -> Fault {
         Some(message) if !reply.status.is_server_error() => quote(&message),
         _ => reply.status.to_string(),
     };
-    Fault::new(kind, format!("{service:?}: {said}"))
+    let fix = if said.contains("too many servers in group") {
+        "; raise the quota server_group_members, or name no server group"
+    } else {
+        ""
+    };
+    Fault::new(kind, format!("{service:?}: {said}{fix}"))
 }
 
 #[cfg(test)]

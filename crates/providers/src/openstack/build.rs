@@ -53,7 +53,7 @@ impl Build<'_> {
         let server = NewServer {
             name: order.owner.machine.name.clone(),
             flavor: plan.flavor,
-            disks: self.disks(&plan.image).await?,
+            disks: self.disks(&plan.image, &plan.volume_zone).await?,
             image: if spec.root_volume.is_some() { String::new() } else { plan.image },
             networks: ports.into_iter().map(|port| Interface { port: port.id }).collect(),
             metadata,
@@ -154,7 +154,16 @@ impl Build<'_> {
                 floating_ip_address: wanted,
                 description: &self.owner_tag(),
             };
-            return api.create::<FloatingIp>(request).await.map(drop);
+            // By default only a project's manager may choose the address.
+            let fix = format!(
+                "for floating IP {wanted}, allocate it to the project first, or grant the role manager"
+            );
+            return api.create::<FloatingIp>(request).await.map(drop).map_err(|fault| match fault
+                .kind
+            {
+                FaultKind::Denied => Fault::new(fault.kind, format!("{}; {fix}", fault.message)),
+                _ => fault,
+            });
         };
         match &existing.port_id {
             None => api.update::<FloatingIp>(&existing.id, association).await,
@@ -166,14 +175,14 @@ impl Build<'_> {
         }
     }
 
-    async fn disks(&self, image: &str) -> Result<Vec<Disk>> {
+    async fn disks(&self, image: &str, usual_zone: &str) -> Result<Vec<Disk>> {
         let root = match &self.spec.root_volume {
             Some(root) => {
                 let blank = self.new_volume(
                     "root",
                     root.disk_size,
                     &root.volume_type,
-                    &root.availability_zone,
+                    or(&root.availability_zone, usual_zone),
                 );
                 self.volume(NewVolume { image: Some(image), ..blank }).await?
             }
@@ -187,7 +196,7 @@ impl Build<'_> {
                     &disk.name,
                     disk.size_gib,
                     &place.r#type,
-                    &place.availability_zone,
+                    or(&place.availability_zone, usual_zone),
                 );
                 self.volume(request).await?
             } else {
@@ -210,7 +219,7 @@ impl Build<'_> {
             size,
             metadata: [(tags::OWNER.to_owned(), self.owner_tag())].into(),
             volume_type,
-            availability_zone: if zone.is_empty() { &self.spec.availability_zone } else { zone },
+            availability_zone: zone,
             image: None,
         }
     }
@@ -239,6 +248,10 @@ impl Build<'_> {
         })
         .await
     }
+}
+
+fn or<'t>(given: &'t str, usual: &'t str) -> &'t str {
+    if given.is_empty() { usual } else { given }
 }
 
 /// Whatever Nova says, another host or zone may do better.

@@ -21,4 +21,5 @@ pub const REGISTRATION: Registration = Registration {
     declaration: &DECLARATION,
     open: |context| Ok(Arc::new(Sessions::<OpenStack>::new(&context.store))),
     first_site: None,
+    site_on_this_host: None,
 };

@@ -7,7 +7,8 @@ use super::{
     absence,
     api::{path_of, query},
     foreign,
-    replies::{Attachments, FloatingIp, Port, Server, Service::Nova, Trunk, Volume},
+    replies::{Attachments, FloatingIp, Port, Server, ServerStatus, Service::Nova, Trunk, Volume},
+    requests::ServerAction,
     session::{OpenStack, server_id},
 };
 use crate::{
@@ -31,10 +32,21 @@ impl OpenStack {
         if foreign::may_hold_foreign_volumes(&server) {
             self.detach_foreign_volumes(&instance.owner, id).await?;
         }
-        self.api.delete::<Server>(id).await?;
+        if server.status != ServerStatus::SoftDeleted {
+            self.api.delete::<Server>(id).await?;
+        }
         wait(|| async {
-            let present = self.api.show(id).await?.and_then(|server| self.instance(&server));
-            Ok(present.is_none().then_some(()))
+            let present = self.api.show::<Server>(id).await?;
+            let Some(server) = present.filter(|server| self.instance(server).is_some()) else {
+                return Ok(Some(()));
+            };
+            // Nova ignores this while a task of the server's runs.
+            if server.status == ServerStatus::SoftDeleted && server.task_state.is_none() {
+                self.act::<IgnoredAny>(id, ServerAction::ForceDelete(()))
+                    .await
+                    .map_err(Fault::transient)?;
+            }
+            Ok(None)
         })
         .await
     }

@@ -20,6 +20,10 @@ pub struct Project {
     pub resources: BTreeMap<String, Vec<Value>>,
     pub attachments: Vec<Value>,
     pub is_cell_down: bool,
+    /// Nova has a `reclaim_instance_interval`, so a deleted server stays until it is forced out.
+    pub soft_deletes: bool,
+    /// Default: those of Nova.
+    pub volume_zones: Option<&'static [&'static str]>,
     /// What the next server's build fails with.
     pub build_fault: Option<&'static str>,
     /// Replies that take the place of the usual ones, by method and path.
@@ -82,8 +86,12 @@ impl Project {
 
     fn answer(&mut self, call: Call) -> (u16, String) {
         let (path, query) = call.path.split_once('?').unwrap_or((&call.path, ""));
-        let path =
-            path.trim_start_matches("/v2.0").trim_start_matches("/v2").trim_start_matches('/');
+        let is_for_cinder = path.starts_with("/cinder");
+        let path = path
+            .trim_start_matches("/cinder")
+            .trim_start_matches("/v2.0")
+            .trim_start_matches("/v2")
+            .trim_start_matches('/');
         let request = format!("{} {path}", call.method);
         self.logins += usize::from(request == "POST v3/auth/tokens");
         if let Some((status, body)) = self.canned.get(request.as_str()) {
@@ -97,6 +105,9 @@ impl Project {
         if !body.is_null() {
             self.writes.push((request, body.clone()));
         }
+        if let Some(refusal) = self.refusal(&call.method, path, &body) {
+            return refusal;
+        }
         let parts: Vec<&str> = path.split('/').collect();
         let kind = match parts[0] {
             "types" => "volume_types".to_owned(),
@@ -104,7 +115,10 @@ impl Project {
         };
         let reply = match (call.method.as_str(), &parts[1..]) {
             _ if kind == "availability_zone" => {
-                Some(json!({ "availabilityZoneInfo": [{ "zoneName": "a", "hosts": null }] }))
+                let zones = self.volume_zones.filter(|_| is_for_cinder).unwrap_or(&["a"]);
+                let zones: Value =
+                    zones.iter().map(|name| json!({ "zoneName": name, "hosts": null })).collect();
+                Some(json!({ "availabilityZoneInfo": zones }))
             }
             _ if kind == "keypairs" => {
                 Some(json!({ "keypairs": [{ "keypair": { "name": "ops" } }] }))
@@ -121,6 +135,19 @@ impl Project {
                 self.attachments.retain(|attachment| attachment["volumeId"] != *id);
                 Some(Value::Null)
             }
+            // Glance alone wraps its replies in nothing.
+            ("GET", [id]) if kind == "images" => {
+                self.all(&kind).iter().find(|one| one["id"] == *id).cloned()
+            }
+            ("DELETE", [id]) if kind == "servers" && self.soft_deletes => {
+                let server = self.all(&kind).iter_mut().find(|one| one["id"] == *id);
+                server
+                    .map(|server| {
+                        drop(std::mem::replace(&mut server["status"], json!("SOFT_DELETED")))
+                    })
+                    .map(|()| Value::Null)
+            }
+            ("POST", [id, "action"]) if body.get("forceDelete").is_some() => self.delete(&kind, id),
             ("GET", [id]) => self.show(&kind, id),
             ("DELETE", [id]) => self.delete(&kind, id),
             (_, [id, rest @ ..]) => self.change(&kind, id, rest, &body),
@@ -133,8 +160,49 @@ impl Project {
         }
     }
 
+    fn refusal(&mut self, method: &str, path: &str, body: &Value) -> Option<(u16, String)> {
+        let refused = |status, kind: &str| {
+            Some((status, json!({ "error": { "type": kind, "message": kind } }).to_string()))
+        };
+        match (method, path) {
+            ("POST", "ports") => {
+                let port = &body["port"];
+                let network =
+                    self.all("networks").iter().find(|one| one["id"] == port["network_id"])?;
+                let has_security = port["port_security_enabled"]
+                    .as_bool()
+                    .or(network["port_security_enabled"].as_bool());
+                match (
+                    has_security,
+                    port["allowed_address_pairs"].get(0),
+                    port["security_groups"].get(0),
+                ) {
+                    (Some(false), Some(_), _) => refused(409, "AddressPairAndPortSecurityRequired"),
+                    (Some(false), _, Some(_)) => {
+                        refused(400, "PortSecurityAndIPRequiredForSecurityGroups")
+                    }
+                    _ => None,
+                }
+            }
+            ("POST", "volumes") => {
+                let zone = body["volume"]["availability_zone"].as_str()?;
+                if self.volume_zones?.contains(&zone) {
+                    None
+                } else {
+                    refused(400, "InvalidAvailabilityZone")
+                }
+            }
+            _ => None,
+        }
+    }
+
     fn list(&mut self, kind: &str, query: &str) -> Value {
         let mut found = self.all(kind).clone();
+        found.retain(|one| {
+            one["status"] != "SOFT_DELETED"
+                && one["os_hidden"] != true
+                && one["visibility"] != "community"
+        });
         if kind == "servers" && self.is_cell_down {
             let shown: Value = found.iter().filter(|_| query.is_empty()).map(minimal).collect();
             return json!({ "servers": shown });
@@ -180,7 +248,16 @@ impl Project {
         let mut made = body[singular(kind)].clone();
         made["id"] = json!(format!("{}-{number}", singular(kind)));
         match kind {
-            "servers" => made["status"] = json!("BUILD"),
+            "servers" => {
+                made["status"] = json!("BUILD");
+                let is_its = |port: &&mut Value| {
+                    made["networks"].as_array().unwrap().iter().any(|one| one["port"] == port["id"])
+                };
+                self.all("ports")
+                    .iter_mut()
+                    .filter(is_its)
+                    .for_each(|port| port["device_id"] = made["id"].clone());
+            }
             "volumes" => made["status"] = json!("creating"),
             "ports" => {
                 let subnet =
@@ -250,8 +327,10 @@ fn minimal(server: &Value) -> Value {
 }
 
 fn token(url: &str) -> Value {
-    let service =
-        |kind: &str| json!({ "type": kind, "endpoints": [{ "interface": "public", "url": url }] });
+    let service = |kind: &str| {
+        let url = if kind == "volumev3" { format!("{url}/cinder") } else { url.to_owned() };
+        json!({ "type": kind, "endpoints": [{ "interface": "public", "url": url }] })
+    };
     let catalog = ["compute", "network", "image", "volumev3"].map(service);
     json!({ "token": { "catalog": catalog, "expires_at": "2999-01-01T00:00:00Z", "project": { "id": "p" } } })
 }

@@ -58,7 +58,8 @@ impl OpenStack {
         let runs = match server.status {
             ServerStatus::Build => None,
             ServerStatus::Error if server.launched_at.is_none() => None,
-            ServerStatus::Shutoff => Some(false),
+            // One that somebody deleted, and that Nova still has, is restored by starting it.
+            ServerStatus::Shutoff | ServerStatus::SoftDeleted => Some(false),
             // Of one in ERROR, or paused, nothing says that it is off.
             _ => Some(true),
         };
@@ -102,7 +103,26 @@ impl OpenStack {
 
     pub(super) async fn all_owned_resources(&self) -> Result<OwnedResources> {
         let servers = self.servers(Query::new()).await?;
-        Ok(OwnedResources { servers, ports: self.ports().await?, volumes: self.volumes().await? })
+        let owned =
+            OwnedResources { servers, ports: self.ports().await?, volumes: self.volumes().await? };
+        self.with_soft_deleted(owned).await
+    }
+
+    /// No listing has a soft-deleted server, but its ports still name it.
+    async fn with_soft_deleted(&self, mut owned: OwnedResources) -> Result<OwnedResources> {
+        let named: BTreeSet<&String> =
+            owned.ports.iter().filter_map(|(_, port)| port.device_id.as_ref()).collect();
+        let listed: BTreeSet<_> =
+            owned.servers.iter().map(|server| server.provider_id.clone()).collect();
+        for id in named.into_iter().filter(|id| !listed.contains(&provider_id(id))) {
+            // A server that cannot be read must not stop the listing of the others.
+            if let Ok(Some(server)) = self.api.show::<Server>(id).await
+                && server.status == ServerStatus::SoftDeleted
+            {
+                owned.servers.extend(self.instance(&server));
+            }
+        }
+        Ok(owned)
     }
 
     pub(super) async fn owned_resources_of(&self, owner: &OwnerTags) -> Result<OwnedResources> {
@@ -110,6 +130,6 @@ impl OpenStack {
         let mut owned =
             OwnedResources { servers, ports: self.ports().await?, volumes: self.volumes().await? };
         owned.retain(|other| tags::is_same(other, owner));
-        Ok(owned)
+        self.with_soft_deleted(owned).await
     }
 }

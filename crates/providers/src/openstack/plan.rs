@@ -6,9 +6,13 @@ use stockman_api::{Fault, validation::suggest};
 
 use super::spec::{Filter, Spec, is_uuid};
 use super::{
-    api::{Api, Query, query},
+    api::{Api, Query, path_of, query},
     ports::{self, PlannedPort, describe, filter_query},
-    replies::{Flavor, Image, KeyPairs, ServerGroup, Service::Nova, VolumeType, Zones},
+    replies::{
+        Flavor, Image, KeyPairs, ServerGroup,
+        Service::{Cinder, Glance, Nova},
+        VolumeType, Zones,
+    },
 };
 use crate::{Result, cloud::only};
 
@@ -16,6 +20,8 @@ pub struct ServerPlan {
     pub flavor: String,
     pub image: String,
     pub ports: Vec<PlannedPort>,
+    /// For a volume that names none. Empty: Cinder chooses.
+    pub volume_zone: String,
     /// `None` also when one of that name is yet to be made.
     pub server_group: Option<String>,
 }
@@ -29,6 +35,7 @@ pub async fn server(api: &Api, spec: &Spec) -> Result<ServerPlan> {
         flavor,
         image: image(api, spec).await?,
         ports: ports::plan(api, spec).await?,
+        volume_zone: volume_zone(api, spec).await?,
         server_group: server_group(api, spec).await?,
     })
 }
@@ -62,6 +69,18 @@ async fn check_zone_and_key(api: &Api, spec: &Spec) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Cinder has zones of its own. Where it has the server's, Nova may attach no volume of another.
+async fn volume_zone(api: &Api, spec: &Spec) -> Result<String> {
+    let has_volumes = spec.root_volume.is_some()
+        || spec.additional_block_devices.iter().any(|disk| disk.storage.r#type == "Volume");
+    if !has_volumes || spec.availability_zone.is_empty() {
+        return Ok(String::new());
+    }
+    let zones = api.get::<Zones>(Cinder, "os-availability-zone").await?;
+    let mut names = zones.into_iter().flat_map(|zones| zones.all).map(|zone| zone.name);
+    Ok(names.find(|name| *name == spec.availability_zone).unwrap_or_default())
 }
 
 fn check_disks(spec: &Spec) -> Result<()> {
@@ -109,9 +128,20 @@ async fn image(api: &Api, spec: &Spec) -> Result<String> {
             "no image is named; set `image`, in the Site's template or the providerSpec",
         ));
     }
-    let by = query([(if is_uuid(given) { "id" } else { "name" }, given), ("status", "active")]);
-    let mut images: Vec<Image> = api.list(by).await?;
-    if !is_uuid(given) && !images.is_empty() {
+    if is_uuid(given) {
+        // A listing leaves out images that are hidden, or shared with the whole community.
+        return match api.get::<Image>(Glance, &path_of::<Image>(given)).await? {
+            Some(image) if image.status == "active" => Ok(image.id),
+            Some(image) => Err(Fault::invalid(format!(
+                "image {given:?} is {}; name one that is active",
+                image.status
+            ))),
+            None => Err(Fault::invalid(format!("the cloud has no image {given:?}"))),
+        };
+    }
+    let mut images: Vec<Image> =
+        api.list(query([("name", given.as_str()), ("status", "active")])).await?;
+    if !images.is_empty() {
         // Any project can give an image any name. Only the cloud's administrators publish one.
         let project = api.login().project.clone();
         images

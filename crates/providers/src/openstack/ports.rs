@@ -95,8 +95,18 @@ pub async fn plan(api: &Api, spec: &Spec) -> Result<Vec<PlannedPort>> {
         let by = filter_query(&given.filter, &given.uuid, &given.name);
         groups.extend(matching::<SecurityGroup>(api, by).await?.into_iter().map(|group| group.id));
     }
+    let mut wanted = Vec::new();
+    for network in &spec.networks {
+        let ports = ports_of(api, network).await?;
+        wanted.extend(ports.into_iter().map(|port| (port, !network.no_allowed_address_pairs)));
+    }
+    wanted.extend(spec.ports.iter().map(|port| (port.clone(), false)));
     let mut planned: Vec<PlannedPort> = Vec::new();
-    let mut add = |port: &spec::Port, allows_endpoint: bool| {
+    for (port, allows_endpoint) in &wanted {
+        let networks =
+            matching::<Network>(api, filter_query(&Filter::new(), &port.network_id, "")).await?;
+        let inherited = networks.first().and_then(|network| network.port_security_enabled);
+        let has_security = port.port_security.or(inherited) != Some(false);
         let suffix = match port.name_suffix.as_str() {
             "" => planned.len().to_string(),
             given => given.to_owned(),
@@ -108,22 +118,12 @@ pub async fn plan(api: &Api, spec: &Spec) -> Result<Vec<PlannedPort>> {
         }
         planned.push(PlannedPort {
             suffix,
-            request: request(port, &groups),
+            request: request(port, &groups, has_security),
             description: port.description.clone(),
             tags: spec.tags.iter().chain(&port.tags).cloned().collect(),
             trunk: port.trunk.unwrap_or(spec.trunk),
-            allows_endpoint: allows_endpoint && port.port_security != Some(false),
+            allows_endpoint: *allows_endpoint && has_security,
         });
-        Ok(())
-    };
-    for network in &spec.networks {
-        for port in ports_of(api, network).await? {
-            add(&port, !network.no_allowed_address_pairs)?;
-        }
-    }
-    for port in &spec.ports {
-        matching::<Network>(api, filter_query(&Filter::new(), &port.network_id, "")).await?;
-        add(port, false)?;
     }
     if planned.is_empty() {
         return Err(Fault::invalid("it has no network; list one under `networks` or `ports`"));
@@ -172,7 +172,7 @@ async fn ports_of(api: &Api, entry: &spec::Network) -> Result<Vec<spec::Port>> {
     Ok(ports)
 }
 
-fn request(port: &spec::Port, usual_groups: &BTreeSet<String>) -> NewPort {
+fn request(port: &spec::Port, usual_groups: &BTreeSet<String>, has_security: bool) -> NewPort {
     let wanted_ip = |given: &spec::FixedIp| WantedIp {
         subnet_id: given.subnet_id.clone(),
         ip_address: given.ip_address.clone(),
@@ -202,7 +202,7 @@ fn request(port: &spec::Port, usual_groups: &BTreeSet<String>) -> NewPort {
         ..NewPort::default()
     };
     // Neutron refuses both on a port that has no security.
-    if port.port_security == Some(false) {
+    if !has_security {
         request.security_groups = Some(Vec::new());
         request.allowed_address_pairs.clear();
     }

@@ -29,7 +29,11 @@ fn server_of(instance: &Instance) -> Result<&str> {
 }
 
 impl OpenStack {
-    async fn act<T: DeserializeOwned>(&self, id: &str, action: ServerAction) -> Result<T> {
+    pub(super) async fn act<T: DeserializeOwned>(
+        &self,
+        id: &str,
+        action: ServerAction,
+    ) -> Result<T> {
         self.api.post(Nova, &format!("{}/action", path_of::<Server>(id)), action).await
     }
 
@@ -94,7 +98,13 @@ impl Provider for OpenStack {
     }
 
     async fn start(&self, instance: &Instance) -> Result<()> {
-        self.boot(instance, ServerAction::Start(())).await
+        let server = self.api.show::<Server>(server_of(instance)?).await?;
+        let is_deleted = server.is_some_and(|server| server.status == ServerStatus::SoftDeleted);
+        self.boot(
+            instance,
+            if is_deleted { ServerAction::Restore(()) } else { ServerAction::Start(()) },
+        )
+        .await
     }
 
     async fn stop(&self, instance: &Instance) -> Result<()> {

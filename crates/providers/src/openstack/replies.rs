@@ -49,7 +49,7 @@ resource!(ServerGroup, Nova, "os-server-groups", "server_group");
 resource!(Port, Neutron, "ports", "port");
 resource!(Subnet, Neutron, "subnets", "subnet");
 resource!(FloatingIp, Neutron, "floatingips", "floatingip");
-resource!(struct Network, Neutron, "networks", "network");
+resource!(Network, Neutron, "networks", "network");
 resource!(struct SecurityGroup, Neutron, "security-groups", "security_group");
 resource!(struct Trunk, Neutron, "trunks", "trunk");
 resource!(Image, Glance, "images", "image");
@@ -68,8 +68,17 @@ fn optional_id<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::
 }
 
 #[derive(Deserialize)]
+pub struct Network {
+    pub id: String,
+    /// What its ports have unless they say otherwise.
+    pub port_security_enabled: Option<bool>,
+}
+
+#[derive(Deserialize)]
 pub struct Image {
     pub id: String,
+    #[serde(default)]
+    pub status: String,
     /// A project's id.
     pub owner: Option<String>,
     #[serde(default)]
@@ -107,6 +116,9 @@ pub enum ServerStatus {
     Build,
     Error,
     Shutoff,
+    /// It is in no listing, and keeps its ports and volumes until Nova reclaims it.
+    #[serde(rename = "SOFT_DELETED")]
+    SoftDeleted,
     /// Its cell is down.
     Unknown,
     #[default]

@@ -86,6 +86,10 @@ pub enum ServerAction {
     Start(()),
     #[serde(rename = "os-stop")]
     Stop(()),
+    #[serde(rename = "restore")]
+    Restore(()),
+    #[serde(rename = "forceDelete")]
+    ForceDelete(()),
     #[serde(rename = "reboot")]
     Reboot { r#type: &'static str },
     #[serde(rename = "os-getConsoleOutput")]

@@ -88,6 +88,10 @@ impl NativeProviderSpec for Spec {
     fn choose(mut self, choices: &Choices<'_>) -> Self {
         self.flavor = choices.machine_type.to_owned();
         self.availability_zone = choices.zone.to_owned();
+        if let Some(image) = choices.image {
+            self.image = image.to_owned();
+            self.root_volume.iter_mut().for_each(|volume| volume.source_uuid.clear());
+        }
         let key = if is_uuid(choices.subnet) { "id" } else { "name" };
         let subnet = Subnet {
             filter: [(key.to_owned(), json!(choices.subnet))].into(),

@@ -383,3 +383,102 @@ async fn a_strangers_volume_is_detached_before_nova_can_delete_it() {
     cloud.delete(&cloud.list().await.unwrap()[0]).await.unwrap();
     assert_eq!(project.lock().deleted, ["s1", "root", "etcd"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_port_on_a_network_without_security_gets_no_groups_and_no_address_pairs() {
+    for networks in [json!([{ "uuid": "net" }]), json!([{ "subnets": [{ "uuid": "nodes" }] }])] {
+        let mut project = Project::new();
+        project.all("networks")[0]["port_security_enabled"] = json!(false);
+        let (project, cloud) = project.start().await;
+        let own =
+            json!([{ "networkID": "net", "allowedAddressPairs": [{ "ipAddress": "10.9.0.9" }] }]);
+        let mut order = order(
+            json!({ "networks": networks, "ports": own, "securityGroups": [{ "name": "web" }] }),
+        );
+        order.endpoint = "10.9.0.200".parse().ok();
+        cloud.create(order).await.unwrap();
+        // Only the network's owner may name that field.
+        assert!(
+            project
+                .lock()
+                .sent("POST ports")
+                .iter()
+                .all(|sent| sent["port"].get("port_security_enabled").is_none())
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hidden_or_community_image_is_found_by_its_id_unless_it_is_not_active() {
+    let id = "0f0f0f0f-0000-4000-8000-000000000001";
+    for (image, boots) in [
+        (json!({ "id": id, "status": "active", "os_hidden": true }), true),
+        (json!({ "id": id, "status": "active", "visibility": "community" }), true),
+        (json!({ "id": id, "status": "deactivated", "os_hidden": true }), false),
+    ] {
+        let (_, cloud) = Project::new().with("images", [image]).start().await;
+        assert_eq!(cloud.create(order(json!({ "image": id }))).await.is_ok(), boots);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_is_only_softly_deleted_is_forced_out_with_its_ports() {
+    for is_deleted_by_another in [false, true] {
+        let (project, cloud) = Project { soft_deletes: true, ..Project::new() }.start().await;
+        let mut instance = cloud.create(order(json!({}))).await.unwrap();
+        if is_deleted_by_another {
+            project.lock().all("servers")[0]["status"] = json!("SOFT_DELETED");
+            instance = cloud.look_up(&machine_id("a")).await.unwrap().remove(0);
+            // It can still be restored, so the planner must not take it for leftovers to clear away.
+            assert_eq!(instance.power, Power::Stopped);
+        }
+        let deleting =
+            tokio::time::timeout(std::time::Duration::from_secs(60), cloud.delete(&instance));
+        deleting.await.unwrap().unwrap();
+        assert_eq!(project.lock().deleted, ["server-1", "port-1"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_somebody_softly_deleted_is_listed_and_is_restored_when_it_is_started() {
+    let (project, cloud) = Project { soft_deletes: true, ..Project::new() }.start().await;
+    let instance = cloud.create(order(json!({}))).await.unwrap();
+    project.lock().all("servers")[0]["status"] = json!("SOFT_DELETED");
+    let listed = cloud.list().await.unwrap();
+    assert_eq!(
+        (&listed[0].provider_id, listed[0].power, listed.len()),
+        (&instance.provider_id, Power::Stopped, 1)
+    );
+    cloud.start(&listed[0]).await.unwrap();
+    assert_eq!(project.lock().sent("POST servers/server-1/action"), [&json!({ "restore": null })]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_volume_is_asked_for_in_its_servers_zone_only_if_cinder_has_that() {
+    for (zones, asked) in [(&["nova"][..], Value::Null), (&["nova", "a"][..], json!("a"))] {
+        let (project, cloud) =
+            Project { volume_zones: Some(zones), ..Project::new() }.start().await;
+        cloud
+            .create(order(json!({ "availabilityZone": "a", "rootVolume": { "diskSize": 9 } })))
+            .await
+            .unwrap();
+        assert_eq!(project.lock().sent("POST volumes")[0]["volume"]["availability_zone"], asked);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_server_group_and_a_floating_ip_that_a_member_may_not_name_say_what_to_do() {
+    let full = json!({ "forbidden": { "code": 403, "message": "Quota exceeded, too many servers in group" } });
+    let policy = json!({ "NeutronError": { "type": "PolicyNotAuthorized", "message": "disallowed by policy" } });
+    let mut messages = Vec::new();
+    for (request, reply) in [("POST servers", full), ("POST floatingips", policy)] {
+        let (project, cloud) = Project::new().start().await;
+        project.lock().canned.insert(request, (403, reply));
+        messages.push(cloud.create(full_order()).await.unwrap_err().message);
+    }
+    assert!(
+        messages[0].contains("server_group_members")
+            && messages[1].contains("allocate it to the project"),
+        "{messages:?}"
+    );
+}

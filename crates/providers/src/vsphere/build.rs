@@ -8,14 +8,15 @@ use stockman_api::{Fault, Instance, OwnerTags, Power, StringMap};
 
 use super::spec::Spec;
 use super::{
-    clone::{self, ClonePlan, DEVICES},
+    clone::{self, ClonePlan},
+    devices::{self, DEVICES},
     disks,
     identity::Anonymous,
     session::VSphere,
     soap::{Managed, Object},
     virtual_machine::{ADDRESS, BIOS_UUID, CLONED_UUID, POWER, is_off, settings},
-    xml::{Paths, leaf},
 };
+use crate::cloud::xml::{Paths, leaf};
 use crate::{
     Order, Result,
     cloud::{boot, tags, wait},
@@ -37,6 +38,11 @@ impl VSphere {
         let fresh = self.soap.read(&machine, &[POWER, DEVICES]).await?;
         if is_off(&fresh) {
             self.fit_out(&fresh, spec, &plan, order).await?;
+            // DRS chooses the host as the machine is powered on.
+            if let Some(group) = &plan.group {
+                self.join(group, &machine).await?;
+            }
+            self.soap.tag(&spec.tag_ids, Some(&machine)).await?;
             self.soap.run("PowerOnVM", &machine, "").await?;
         }
         let address = match static_address(spec) {
@@ -58,8 +64,11 @@ impl VSphere {
 
     /// The folder refuses a second machine of this name, should an earlier clone still be under way.
     async fn clone_template(&self, plan: &ClonePlan, owner: &OwnerTags) -> Result<()> {
-        let marks =
-            leaf("instanceUuid", owner.machine.uid.as_str()) + &settings(self.tagger.pairs(owner));
+        // Up to 24.4, cloud-init reads an OVA's vApp settings in place of the user data.
+        let marks = leaf("instanceUuid", owner.machine.uid.as_str())
+            + &plan.data_disks
+            + &settings(self.tagger.pairs(owner))
+            + &leaf("vAppConfigRemoved", true);
         let snapshot = plan.snapshot.as_ref().map(|snapshot| snapshot.named("snapshot"));
         let arguments = format!(
             "{}{}<spec><location>{}</location><template>false</template><config>{marks}</config><powerOn>false</powerOn>{}</spec>",
@@ -83,7 +92,7 @@ impl VSphere {
         self.configure(machine, &clone::hardware(spec, plan, fresh)).await?;
         let fitted = self.soap.read(machine, &[DEVICES, BIOS_UUID]).await?;
         let cards: Vec<String> =
-            clone::cards(&fitted).iter().map(|card| card.text("macAddress")).collect();
+            devices::cards(&fitted).iter().map(|card| card.text("macAddress")).collect();
         let mut all = StringMap::new();
         for (name, text) in [
             ("userdata", boot::user_data(&order.user_data)),

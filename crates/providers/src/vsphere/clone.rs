@@ -4,15 +4,16 @@ use serde_json::{Value, json};
 use stockman_api::{Fault, validation::suggest};
 use xml::escape::escape_str_attribute;
 
-use super::spec::Spec;
+use super::spec::{Device, Spec};
 use super::{
+    data_disks,
+    devices::{DEVICES, cards, first_disk, kind},
+    groups::Group,
     session::VSphere,
     soap::{Managed, Object, SCHEMA_TYPE},
-    xml::{Element, Paths, leaf},
 };
+use crate::cloud::xml::{Element, Paths, leaf};
 use crate::{Result, cloud::only};
-
-pub const DEVICES: &str = "config.hardware.device";
 
 pub struct ClonePlan {
     pub template: Managed,
@@ -21,6 +22,9 @@ pub struct ClonePlan {
     pub location: String,
     /// What a linked clone is made from.
     pub snapshot: Option<Managed>,
+    /// The changes of devices that add its data disks.
+    pub data_disks: String,
+    pub group: Option<Group>,
     /// The content of each network card's `backing`, with its type.
     backings: Vec<(&'static str, String)>,
 }
@@ -52,6 +56,13 @@ impl VSphere {
 
     pub(super) async fn plan_clone(&self, spec: &Spec) -> Result<ClonePlan> {
         let place = &spec.workspace;
+        let own_server = self.soap.url.host_str().unwrap_or_default();
+        let named_server = place.server.split(':').next().unwrap_or_default();
+        if !named_server.is_empty() && !named_server.eq_ignore_ascii_case(own_server) {
+            return Err(Fault::invalid(format!(
+                "workspace.server is {named_server:?}, and its Site's vCenter is {own_server:?}; spell them alike, or use that vCenter's Site"
+            )));
+        }
         let datacenter =
             self.locate(&self.soap.part("rootFolder")?, "Datacenter", &place.datacenter).await?;
         if spec.template.is_empty() {
@@ -84,8 +95,14 @@ impl VSphere {
                 spec.disk_gib
             )));
         }
-        location +=
-            &self.locate(&datacenter, "ResourcePool", &place.resource_pool).await?.named("pool");
+        let pool = self.locate(&datacenter, "ResourcePool", &place.resource_pool).await?;
+        location += &pool.named("pool");
+        let group = match place.vm_group.as_str() {
+            "" => None,
+            name => Some(self.group(&pool, name).await?),
+        };
+        let data_disks = data_disks::changes(&source, &spec.data_disks)?;
+        self.soap.tag(&spec.tag_ids, None).await?;
         let mut backings = Vec::new();
         for device in &spec.network.devices {
             backings.push(
@@ -95,10 +112,27 @@ impl VSphere {
         }
         // This checks the static addresses before anything is cloned.
         metadata(spec, "", &[])?;
-        Ok(ClonePlan { template, folder, location, snapshot, backings })
+        Ok(ClonePlan { template, folder, location, snapshot, data_disks, group, backings })
     }
 
     async fn backing(&self, network: Managed) -> Result<(&'static str, String)> {
+        if network.kind == "OpaqueNetwork" {
+            let segment = self.soap.read(&network, &["summary"]).await?;
+            let field = |name| {
+                leaf(
+                    name,
+                    segment
+                        .all("summary", name)
+                        .first()
+                        .map(|one| one.text(""))
+                        .unwrap_or_default(),
+                )
+            };
+            return Ok((
+                "VirtualEthernetCardOpaqueNetworkBackingInfo",
+                field("opaqueNetworkId") + &field("opaqueNetworkType"),
+            ));
+        }
         if network.kind != "DistributedVirtualPortgroup" {
             let name = self.soap.read(&network, &["name"]).await?.text("name");
             return Ok((
@@ -133,34 +167,12 @@ fn snapshot(template: &Object, spec: &Spec) -> Result<Option<Managed>> {
     Ok(template.all("snapshot", "currentSnapshot").first().and_then(|current| Managed::of(current)))
 }
 
-fn kind(device: &Element) -> &str {
-    device.attributes.get(SCHEMA_TYPE).map_or("", String::as_str)
-}
-
-pub fn disks(machine: &Object) -> Vec<&Element> {
-    let mut devices = machine.all(DEVICES, "VirtualDevice");
-    devices.retain(|device| kind(device) == "VirtualDisk");
-    devices
-}
-
-fn first_disk(machine: &Object) -> Option<&Element> {
-    disks(machine).first().copied()
-}
-
 fn size(disk: &Element) -> u64 {
     disk.text("capacityInKB").parse().unwrap_or(0)
 }
 
 fn kib(spec: &Spec) -> u64 {
     u64::from(spec.disk_gib) << 20
-}
-
-pub fn cards(machine: &Object) -> Vec<&Element> {
-    machine
-        .all(DEVICES, "VirtualDevice")
-        .into_iter()
-        .filter(|device| !device.all("addressType").is_empty())
-        .collect()
 }
 
 /// The element as text, to be sent back to vCenter.
@@ -231,7 +243,15 @@ pub fn hardware(spec: &Spec, plan: &ClonePlan, machine: &Object) -> String {
 /// cloud-init's, with the settings of the cards that have these hardware addresses.
 pub fn metadata(spec: &Spec, name: &str, hardware_addresses: &[String]) -> Result<Value> {
     let mut cards = serde_json::Map::new();
-    for (index, device) in spec.network.devices.iter().enumerate() {
+    // With no device named, the clone keeps its template's cards. cloud-init would give the first DHCP.
+    let templates_own =
+        (spec.network.devices.is_empty() && !hardware_addresses.is_empty()).then(Device::default);
+    for (index, device) in spec.network.devices.iter().chain(&templates_own).enumerate() {
+        if !device.addresses_from_pools.is_empty() {
+            return Err(Fault::invalid(
+                "addressesFromPools needs an IPAM controller, which the store has none of; use DHCP or ipAddrs",
+            ));
+        }
         if let Some(bad) = device.ip_addrs.iter().find(|text| text.parse::<ipnet::IpNet>().is_err())
         {
             return Err(Fault::invalid(format!(
@@ -241,6 +261,8 @@ pub fn metadata(spec: &Spec, name: &str, hardware_addresses: &[String]) -> Resul
         let mut card = json!({
             "match": { "macaddress": hardware_addresses.get(index) },
             "dhcp4": device.ip_addrs.is_empty(),
+            // The default follows from /etc/machine-id, which the clones of a used template share.
+            "dhcp-identifier": "mac",
             "addresses": device.ip_addrs,
             "nameservers": { "addresses": device.nameservers },
         });

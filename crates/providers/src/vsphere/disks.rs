@@ -4,15 +4,16 @@
 use stockman_api::Fault;
 
 use super::{
-    clone::{self, DEVICES},
+    clone,
+    devices::{self, DEVICES},
     session::VSphere,
     soap::{Managed, Object},
     virtual_machine::{SETTINGS, settings_of},
-    xml::{Element, Paths, leaf},
 };
 use crate::Result;
+use crate::cloud::xml::{Element, Paths, leaf};
 
-/// The setting that lists the disks which the clone got from its template.
+/// The setting that lists the disks that the clone was made with.
 pub const OWN_DISKS: &str = "stockman-disks";
 const CONFIG_FILE: &str = "config.files.vmPathName";
 const SNAPSHOTS: &str = "snapshot";
@@ -24,7 +25,7 @@ fn fingerprint(disk: &Element) -> String {
 
 /// The value of [`OWN_DISKS`] for a new clone.
 pub fn fingerprints(machine: &Object) -> String {
-    clone::disks(machine).into_iter().map(fingerprint).collect::<Vec<_>>().join(",")
+    devices::disks(machine).into_iter().map(fingerprint).collect::<Vec<_>>().join(",")
 }
 
 /// Of a path like `[datastore] folder/file`.
@@ -34,7 +35,7 @@ fn folder(path: &str) -> Option<&str> {
 
 /// Of a machine that was adopted, or made by an earlier release, only the first disk counts as its own.
 fn foreign(machine: &Object) -> Vec<&Element> {
-    let mut disks = clone::disks(machine);
+    let mut disks = devices::disks(machine);
     let config_file = machine.text(CONFIG_FILE);
     let first = disks.first().copied().map(fingerprint);
     let owned = settings_of(machine).remove(OWN_DISKS).or(first).unwrap_or_default();

@@ -8,8 +8,8 @@ use super::{
     session::VSphere,
     soap::Managed,
     virtual_machine::{ADDRESS, ADOPTED_UUID, CLONED_UUID, PROPERTIES, VirtualMachine},
-    xml::leaf,
 };
+use crate::cloud::xml::leaf;
 use crate::{
     Result,
     cloud::{http::quote, tags},

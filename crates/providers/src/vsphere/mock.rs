@@ -6,17 +6,18 @@ use parking_lot::Mutex;
 use stockman_api::StringMap;
 
 use super::{
-    clone::DEVICES,
+    devices::DEVICES,
     session::VSphere,
     virtual_machine::{ADDRESS, CLONED_UUID, POWER},
-    xml::{Element, Paths, leaf, parse},
 };
+use crate::cloud::xml::{Element, Paths, leaf, parse};
 use crate::{
     Result,
     cloud::{Connect, tags::Tagger},
     testing::{Call, owner, serve, site, store, strings},
 };
 
+pub const TAG: &str = "urn:vmomi:InventoryServiceTag:1:GLOBAL";
 pub const ROOT_DISK: &str = "[ds] a/a.vmdk";
 
 #[derive(Clone)]
@@ -31,6 +32,8 @@ pub struct Vm {
     pub has_snapshot: bool,
     pub is_readable: bool,
     pub is_on: bool,
+    /// An OVA's, which cloud-init up to 24.4 reads in place of `guestinfo`.
+    pub has_vapp_settings: bool,
 }
 
 #[derive(Default)]
@@ -41,6 +44,11 @@ pub struct VCenter {
     /// What powering on fails with.
     pub boot_fault: Option<&'static str>,
     pub requests: Vec<Element>,
+    /// The members of its one group, `rack`. An edit replaces them all.
+    pub group: Vec<String>,
+    /// Each tag that was attached, with its machine.
+    pub tagged: Vec<String>,
+    pub has_rest_session: bool,
 }
 
 /// Machine `a`'s, finished and off.
@@ -57,6 +65,7 @@ pub fn original() -> Vm {
         has_snapshot: false,
         is_readable: true,
         is_on: false,
+        has_vapp_settings: true,
     }
 }
 
@@ -74,7 +83,13 @@ pub fn template() -> Vm {
 pub async fn connect(vcenter: &Arc<Mutex<VCenter>>, password: &str) -> Result<VSphere> {
     let mut site = site("vsphere");
     site.spec.access.endpoint = Some(serve(vcenter, VCenter::answer).await);
-    let secret = strings([("vcenter.example.username", "user"), ("password", password)]);
+    // OpenShift's Secret has a login for each vCenter.
+    let secret = strings([
+        ("10.0.0.1.username", "other"),
+        ("10.0.0.1.password", "another's"),
+        ("127.0.0.1.username", "user"),
+        ("127.0.0.1.password", password),
+    ]);
     VSphere::connect(&site, &secret, &store()).await
 }
 
@@ -119,7 +134,11 @@ impl Vm {
         let disk = |(key, file): &(u32, &str)| {
             let backing =
                 format!(r#"<backing xsi:type="Flat"><fileName>{file}</fileName></backing>"#);
-            let content = leaf("key", key) + &backing + &leaf("capacityInKB", 2 << 20);
+            let content = leaf("key", key)
+                + &backing
+                + &leaf("controllerKey", 1000)
+                + &leaf("unitNumber", key - 2000)
+                + &leaf("capacityInKB", 2 << 20);
             format!(r#"<VirtualDevice xsi:type="VirtualDisk">{content}</VirtualDevice>"#)
         };
         let card =
@@ -154,10 +173,33 @@ impl Vm {
     }
 
     fn configure(&mut self, config: &Element) {
+        // vCenter refuses a request whose elements are not in its schema's order.
+        let order = [
+            "instanceUuid",
+            "numCPUs",
+            "numCoresPerSocket",
+            "memoryMB",
+            "deviceChange",
+            "extraConfig",
+            "vAppConfigRemoved",
+        ];
+        assert!(
+            config
+                .elements()
+                .map(|one| order.iter().position(|name| *name == one.name).unwrap())
+                .is_sorted()
+        );
+        self.has_vapp_settings &= config.text("vAppConfigRemoved") != "true";
         for setting in config.all("extraConfig") {
             self.settings.insert(setting.text("key"), setting.text("value"));
         }
         for change in config.all("deviceChange") {
+            if change.text("fileOperation") == "create" {
+                let key = 2000 + change.text("device/unitNumber").parse::<u32>().unwrap();
+                assert!(key != 2007 && self.disks.iter().all(|(other, _)| *other != key));
+                self.disks.push((key, "[ds] a/data.vmdk"));
+                continue;
+            }
             assert!(change.all("fileOperation").is_empty());
             if change.text("operation") == "remove" {
                 self.disks.retain(|(key, _)| key.to_string() != change.text("device/key"));
@@ -171,7 +213,21 @@ impl VCenter {
         self.requests.iter().filter(|request| request.name == method).collect()
     }
 
+    fn answer_rest(&mut self, call: &Call, path: &str) -> (u16, String) {
+        match (call.method.as_str(), path.split_once("/id:")) {
+            (method, None) => self.has_rest_session = method == "POST",
+            _ if call.header("vmware-api-session-id") != "rest" => return (401, String::new()),
+            (_, Some((_, tag))) if !tag.starts_with(TAG) => return (404, String::new()),
+            ("POST", Some((_, tag))) => self.tagged.push(format!("{tag} {}", call.body)),
+            _ => {}
+        }
+        (200, r#"{"value": "rest"}"#.to_owned())
+    }
+
     fn answer(&mut self, call: Call) -> (u16, String) {
+        if let Some(path) = call.path.strip_prefix("/rest/com/vmware/cis/") {
+            return self.answer_rest(&call, path);
+        }
         let request = parse(&call.body).unwrap().all("Body")[0].elements().next().unwrap().clone();
         let method = request.name.as_str();
         let reply = match method {
@@ -199,6 +255,14 @@ impl VCenter {
             "CreateContainerView" => reference("returnval", "ContainerView", "view"),
             "FindByInventoryPath" if request.text("inventoryPath") == "/DC/network/switched" => {
                 reference("returnval", "DistributedVirtualPortgroup", "group")
+            }
+            "FindByInventoryPath" if request.text("inventoryPath") == "/DC/network/nsx" => {
+                reference("returnval", "OpaqueNetwork", "segment")
+            }
+            "ReconfigureComputeResource_Task" => {
+                self.group =
+                    request.all("spec/groupSpec/info/vm").iter().map(|vm| vm.text("")).collect();
+                reference("returnval", "Task", "success")
             }
             "FindByUuid" => {
                 let by_instance = request.text("instanceUuid") == "true";
@@ -247,7 +311,21 @@ impl VCenter {
                 .map(Vm::describe)
                 .collect(),
             _ => {
+                let members: String =
+                    self.group.iter().map(|id| reference("vm", "VirtualMachine", id)).collect();
                 let properties = [
+                    ("owner", "cluster".to_owned()),
+                    (
+                        "configurationEx",
+                        format!(
+                            r#"<group xsi:type="ClusterVmGroup"><name>rack</name>{members}</group>"#
+                        ),
+                    ),
+                    (
+                        "summary",
+                        leaf("opaqueNetworkId", "segment-1")
+                            + &leaf("opaqueNetworkType", "nsx.LogicalSwitch"),
+                    ),
                     ("name", kind.to_owned()),
                     ("vmFolder", "vm".to_owned()),
                     ("config.distributedVirtualSwitch", "switch".to_owned()),

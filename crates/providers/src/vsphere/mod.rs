@@ -2,8 +2,11 @@
 
 mod build;
 mod clone;
+mod data_disks;
 mod declaration;
+mod devices;
 mod disks;
+mod groups;
 mod identity;
 #[cfg(test)]
 mod mock;
@@ -11,9 +14,9 @@ mod provider;
 mod session;
 mod soap;
 mod spec;
+mod tagging;
 #[cfg(test)]
 mod tests;
 mod virtual_machine;
-mod xml;
 
 pub use declaration::REGISTRATION;

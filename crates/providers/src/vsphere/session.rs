@@ -6,10 +6,8 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use stockman_api::{Instance, Site, StringMap};
 
-use super::{
-    soap::{Managed, Soap},
-    xml::Paths,
-};
+use super::soap::{Managed, Soap};
+use crate::cloud::xml::Paths;
 use crate::{
     Result, SiteStore,
     cloud::{Connect, tags::Tagger},
@@ -21,6 +19,8 @@ pub struct VSphere {
     pub(super) tagger: Tagger,
     /// The last listing, by vCenter's id for each virtual machine. The Site's next session shares it.
     pub(super) last_seen: Arc<Mutex<BTreeMap<String, Instance>>>,
+    /// Held while a group's members are changed. The next session shares it too.
+    pub(super) grouping: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[async_trait]
@@ -29,7 +29,13 @@ impl Connect for VSphere {
         let soap =
             Soap::login(site.spec.access.endpoint.as_deref().unwrap_or_default(), secret).await?;
         let account = format!("vCenter {}", soap.content.text("about/instanceUuid"));
-        Ok(Self { soap, account, tagger: Tagger::new(site), last_seen: Arc::default() })
+        Ok(Self {
+            soap,
+            account,
+            tagger: Tagger::new(site),
+            last_seen: Arc::default(),
+            grouping: Arc::default(),
+        })
     }
 
     fn has_expired(&self) -> bool {
@@ -38,6 +44,7 @@ impl Connect for VSphere {
 
     fn inherit(&mut self, previous: &Self) {
         self.last_seen = previous.last_seen.clone();
+        self.grouping = previous.grouping.clone();
     }
 }
 

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use stockman_api::{Fault, FaultKind, StringMap};
+use url::Url;
 use xml::escape::escape_str_attribute;
 
-use super::xml::{Element, Paths, leaf, parse};
+use crate::cloud::xml::{Element, Paths, leaf, parse};
 use crate::{
     Result,
     cloud::{
@@ -65,19 +66,43 @@ impl Object {
 }
 
 pub struct Soap {
-    http: Http,
-    url: String,
+    pub http: Http,
+    pub url: Url,
+    pub username: String,
+    pub password: String,
     /// `None` before the login, and once the session has ended.
     cookie: Mutex<Option<String>>,
     /// The service's own description.
     pub content: Element,
 }
 
+/// OpenShift's Secret puts the server's name before each key, and may hold several servers' logins.
+/// One server's password is never sent to another.
+fn entry(secret: &StringMap, server: &str, name: &str) -> Result<String> {
+    let mut of_any_server = secret.iter().filter(|(key, _)| key.ends_with(&format!(".{name}")));
+    let only =
+        of_any_server.next().filter(|_| of_any_server.next().is_none()).map(|(_, value)| value);
+    let found = secret.get(&format!("{server}.{name}")).or(secret.get(name)).or(only);
+    let found =
+        found.ok_or_else(|| Fault::invalid(format!("its Secret has no key {name}; add it")))?;
+    Ok(found.trim_end_matches(['\r', '\n']).to_owned())
+}
+
 impl Soap {
     pub async fn login(endpoint: &str, secret: &StringMap) -> Result<Self> {
         let url = format!("{}/sdk", endpoint.trim_end_matches('/').trim_end_matches("/sdk"));
         let http = Http::new(secret.get("ca.crt"), |_| false)?;
-        let mut soap = Self { http, url, cookie: Mutex::default(), content: Element::new("") };
+        let url = Url::parse(&url).map_err(Fault::transient)?;
+        let server = url.host_str().unwrap_or_default();
+        let [username, password] = ["username", "password"].map(|name| entry(secret, server, name));
+        let mut soap = Self {
+            http,
+            url,
+            username: username?,
+            password: password?,
+            cookie: Mutex::default(),
+            content: Element::new(""),
+        };
         let service =
             Managed { kind: "ServiceInstance".to_owned(), id: "ServiceInstance".to_owned() };
         let reply = soap.call("RetrieveServiceContent", &service, "").await?;
@@ -87,20 +112,8 @@ impl Soap {
             .copied()
             .cloned()
             .ok_or(Fault::transient("the reply is not vCenter's"))?;
-        // OpenShift's Secret puts the server's name before each key.
-        let part = |name: &str| {
-            let found =
-                secret.iter().find(|(key, _)| *key == name || key.ends_with(&format!(".{name}")));
-            found
-                .map(|(_, value)| value.trim_end_matches(['\r', '\n']))
-                .ok_or(Fault::invalid(format!("its Secret has no key {name}; add it")))
-        };
-        soap.call(
-            "Login",
-            &soap.part("sessionManager")?,
-            &(leaf("userName", part("username")?) + &leaf("password", part("password")?)),
-        )
-        .await?;
+        let login = leaf("userName", &soap.username) + &leaf("password", &soap.password);
+        soap.call("Login", &soap.part("sessionManager")?, &login).await?;
         Ok(soap)
     }
 
@@ -119,8 +132,11 @@ impl Soap {
             r#"<?xml version="1.0" encoding="UTF-8"?><Envelope xmlns="http://schemas.xmlsoap.org/soap/envelope/" xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" xmlns:xsd="http://www.w3.org/2001/XMLSchema"><Body><{method} xmlns="urn:vim25">{}{arguments}</{method}></Body></Envelope>"#,
             this.named("_this")
         );
-        let request =
-            self.http.client.post(&self.url).header("content-type", "text/xml; charset=utf-8");
+        let request = self
+            .http
+            .client
+            .post(self.url.clone())
+            .header("content-type", "text/xml; charset=utf-8");
         let mut request = request.header("soapaction", "urn:vim25/6.5");
         if let Some(cookie) = &*self.cookie.lock() {
             request = request.header("cookie", cookie);

@@ -9,11 +9,11 @@ use stockman_api::{FaultKind, Instance, Power, StoreIdentity, StringMap};
 
 use super::{
     disks,
-    mock::{ROOT_DISK, VCenter, Vm, connect, original, template},
+    mock::{ROOT_DISK, TAG, VCenter, Vm, connect, original, template},
     session::VSphere,
     virtual_machine::ADOPTED_UUID,
-    xml::Paths,
 };
+use crate::cloud::xml::Paths;
 use crate::{
     Order, Provider, RunMode,
     cloud::{Connect, tags},
@@ -279,4 +279,85 @@ async fn what_was_last_seen_outlasts_a_session_that_vcenter_ends() {
     second.inherit(&first);
     assert_eq!(only_instance(&second).await, instance);
     second.look_up(&machine_id("a")).await.unwrap_err();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clone_of_an_ova_reads_its_user_data() {
+    let (vcenter, cloud) = start(vec![template()]).await;
+    cloud.create(order(json!({}))).await.unwrap();
+    assert!(!vcenter.lock().machines[1].has_vapp_settings);
+}
+
+#[tokio::test(start_paused = true)]
+async fn clones_do_not_share_a_dhcp_lease_even_on_the_templates_own_card() {
+    for devices in [json!([{ "networkName": "Network" }]), json!([])] {
+        let (vcenter, cloud) = start(vec![template()]).await;
+        cloud.create(order(json!({ "network": { "devices": devices } }))).await.unwrap();
+        let metadata = BASE64_STANDARD
+            .decode(&vcenter.lock().machines[1].settings["guestinfo.metadata"])
+            .unwrap();
+        let metadata: Value = serde_json::from_slice(&metadata).unwrap();
+        assert_eq!(metadata["network"]["ethernets"]["card0"]["dhcp-identifier"], "mac");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_card_on_an_nsx_segment_has_an_opaque_backing() {
+    let (vcenter, cloud) = start(vec![template()]).await;
+    cloud
+        .create(order(json!({ "network": { "devices": [{ "networkName": "/DC/network/nsx" }] } })))
+        .await
+        .unwrap();
+    let vcenter = vcenter.lock();
+    let backing = vcenter.sent("ReconfigVM_Task")[0].all("spec/deviceChange/device/backing")[0];
+    assert_eq!(
+        [backing.text("opaqueNetworkId"), backing.text("opaqueNetworkType")],
+        ["segment-1", "nsx.LogicalSwitch"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clone_gets_its_group_tags_and_data_disks_and_the_disks_go_with_it() {
+    let (vcenter, cloud) = start(vec![template()]).await;
+    vcenter.lock().group = vec!["vm-9".to_owned()];
+    let mut disks =
+        vec![json!({ "name": "fast", "sizeGiB": 2, "provisioningMode": "EagerlyZeroed" })];
+    disks.extend((1..7).map(|n| json!({ "name": format!("d{n}"), "sizeGiB": 1 })));
+    let spec = json!({ "workspace": { "server": "127.0.0.1", "vmGroup": "rack" }, "tagIDs": [TAG], "dataDisks": disks });
+    let instance = cloud.create(order(spec)).await.unwrap();
+    cloud.delete(&instance).await.unwrap();
+    let vcenter = vcenter.lock();
+    let tagged =
+        format!(r#"{TAG}?~action=attach {{"object_id":{{"id":"vm-1","type":"VirtualMachine"}}}}"#);
+    assert_eq!(
+        (&vcenter.group[..], &vcenter.tagged[..]),
+        (&["vm-9", "vm-1"].map(String::from)[..], &[tagged][..])
+    );
+    assert_eq!((vcenter.destroyed_files.len(), vcenter.has_rest_session), (8, false));
+    let first = vcenter.sent("CloneVM_Task")[0].all("spec/config/deviceChange/device")[0];
+    assert_eq!(
+        [first.text("capacityInKB"), first.text("backing/eagerlyScrub")],
+        ["2097152", "true"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_cannot_be_given_is_refused_before_anything_is_cloned() {
+    let (vcenter, cloud) = start(vec![template()]).await;
+    let pooled = json!([{ "networkName": "Network", "addressesFromPools": [{ "name": "p" }] }]);
+    for (spec, named) in [
+        (json!({ "workspace": { "server": "other.example" } }), "workspace.server"),
+        (json!({ "workspace": { "vmGroup": "none" } }), "no VM group"),
+        (json!({ "tagIDs": ["urn:vmomi:InventoryServiceTag:2:GLOBAL"] }), "no tag"),
+        (json!({ "tagIDs": ["../session"] }), "tagIDs"),
+        (
+            json!({ "dataDisks": [{ "name": "d", "sizeGiB": 1, "provisioningMode": "Fat" }] }),
+            "provisioningMode",
+        ),
+        (json!({ "network": { "devices": pooled } }), "addressesFromPools"),
+    ] {
+        let fault = cloud.create(order(spec)).await.unwrap_err();
+        assert!(fault.kind == FaultKind::Invalid && fault.message.contains(named), "{fault}");
+    }
+    assert!(vcenter.lock().sent("CloneVM_Task").is_empty());
 }

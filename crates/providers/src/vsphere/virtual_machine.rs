@@ -2,10 +2,8 @@
 
 use stockman_api::{ProviderId, StringMap};
 
-use super::{
-    soap::{Managed, Object},
-    xml::{Paths, leaf},
-};
+use super::soap::{Managed, Object};
+use crate::cloud::xml::{Paths, leaf};
 
 /// The setting that is made last of all. It is needed because a guest reports no address while it is off.
 pub const ADDRESS: &str = "stockman-address";

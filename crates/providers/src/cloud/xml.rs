@@ -1,6 +1,6 @@
-//! Reading and writing vSphere's XML.
+//! Reading and writing vSphere's and libvirt's XML.
 //!
-//! It is read as a tree and not through serde. A property's type follows from its name, and a device
+//! It is read as a tree and not through serde. In vSphere, a property's type follows from its name, and a device
 //! that is edited must be sent back whole, with elements that no type here could list.
 
 use stockman_api::Fault;
