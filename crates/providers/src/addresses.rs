@@ -21,7 +21,8 @@ pub fn subnet<'a>(site: &'a Site, name: &str) -> Result<&'a Subnet> {
 
 pub fn first_free(subnet: &Subnet, taken: &BTreeSet<Ipv4Addr>) -> Result<Ipv4Addr> {
     let reserved = |address: &Ipv4Addr| {
-        *address == gateway(subnet.cidr)
+        *address == subnet.router()
+            || subnet.machines.is_some_and(|range| !range.contains(address))
             || subnet.endpoints.is_some_and(|range| range.contains(address))
     };
     // Both are in order, which spares a search for each of thousands.

@@ -8,6 +8,7 @@ mod aws;
 mod bare_metal;
 mod cloud;
 mod faults;
+mod libvirt;
 pub mod local;
 mod openstack;
 mod provider;
@@ -27,6 +28,6 @@ pub use faults::Result;
 pub use provider::{
     HostCheck, Hosting, IfMounted, Manager, Order, Provider, RunMode, VolumeCopy, VolumeStore,
 };
-pub use registration::Context;
-pub use registry::{Registry, first_sites};
+pub use registration::{Context, ThisHost};
+pub use registry::{Registry, first_sites, site_on_this_host};
 pub use site_store::SiteStore;

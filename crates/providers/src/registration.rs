@@ -20,4 +20,15 @@ pub struct Registration {
     pub open: fn(&Context) -> io::Result<Arc<dyn Factory>>,
     /// The Site that every new home has of this provider, given the home's range of addresses.
     pub first_site: Option<fn(ProviderKind, Cidr) -> Site>,
+    /// The Site that `up --provider` makes, for a provider that needs only the manager's host.
+    pub site_on_this_host: Option<fn(ProviderKind, &ThisHost<'_>) -> Site>,
+}
+
+/// What a Site on the manager's own host is made from.
+pub struct ThisHost<'a> {
+    /// A range that nothing else on the host uses.
+    pub network: Cidr,
+    /// At which its machines will call the manager.
+    pub port: u16,
+    pub image: Option<&'a str>,
 }

@@ -8,7 +8,7 @@ use stockman_api::{Cidr, Declarations, Fault, ProviderKind, Site};
 use crate::{
     Manager, Provider, Result, VolumeStore,
     provider::Factory,
-    registration::{Context, Registration},
+    registration::{Context, Registration, ThisHost},
 };
 
 /// A new provider is one more line here.
@@ -19,6 +19,7 @@ const PROVIDERS: &[Registration] = &[
     crate::aws::REGISTRATION,
     crate::vsphere::REGISTRATION,
     crate::bare_metal::REGISTRATION,
+    crate::libvirt::REGISTRATION,
 ];
 
 inventory::submit!(Declarations(|| PROVIDERS
@@ -85,6 +86,19 @@ pub fn first_sites(network: Cidr) -> Vec<Site> {
         Some(provider.first_site?(ProviderKind(provider.declaration), network))
     };
     PROVIDERS.iter().filter_map(first_site).collect()
+}
+
+/// The provider's Site on the manager's own host. The error names the providers that can have one.
+pub fn site_on_this_host(
+    provider: &str,
+    host: &ThisHost<'_>,
+) -> std::result::Result<Site, Vec<&'static str>> {
+    let able = PROVIDERS
+        .iter()
+        .filter_map(|own| Some((ProviderKind(own.declaration), own.site_on_this_host?)));
+    let site =
+        able.clone().find(|(kind, _)| kind.name() == provider).map(|(kind, make)| make(kind, host));
+    site.ok_or_else(|| able.map(|(kind, _)| kind.name()).collect())
 }
 
 struct Fixed(Arc<dyn Provider>);
@@ -154,7 +168,7 @@ mod tests {
 
     #[test]
     fn a_site_can_name_each_registered_provider_and_no_other() {
-        let names = ["local", "sim", "openstack", "aws", "vsphere", "baremetal"];
+        let names = ["local", "sim", "openstack", "aws", "vsphere", "baremetal", "libvirt"];
         let schema = Kind::Site.schema();
         assert_eq!(schema["properties"]["spec"]["properties"]["provider"]["enum"], json!(names));
         for name in names {
@@ -223,6 +237,80 @@ mod tests {
         assert!(native("aws", "custom-3-512").is_err());
         let vsphere = native("vsphere", "custom-3-512").unwrap();
         assert_eq!([&vsphere["numCpus"], &vsphere["memoryMib"]], [3, 512]);
+    }
+
+    #[test]
+    fn a_pools_image_becomes_each_clouds_own_or_is_refused() {
+        let native = |name: &str, image: &str| {
+            let mut site = site(name);
+            site.spec.machine_types =
+                serde_json::from_value(json!([{ "name": "s", "cpus": 2, "memoryMiB": 4096 }]))
+                    .unwrap();
+            let old = json!({ "image": "old", "template": "old", "rootVolume": { "sourceUUID": "old" }, "ami": { "arn": "old" } });
+            site.spec.template = Some(old);
+            let placement = Placement {
+                site: "site".into(),
+                machine_type: "s".into(),
+                image: Some(image.into()),
+                ..Placement::default()
+            };
+            validation::placement("spec", &placement, &[("site".into(), site)].into())
+                .map(|resolved| json!(resolved.native))
+        };
+        for (name, field) in [
+            ("openstack", "/image"),
+            ("aws", "/ami/id"),
+            ("vsphere", "/template"),
+            ("libvirt", "/image"),
+        ] {
+            let spec = native(name, "new").unwrap();
+            assert!(
+                spec.pointer(field).unwrap() == "new" && !spec.to_string().contains("\"old"),
+                "{spec}"
+            );
+        }
+        for (name, image) in [
+            ("local", "new"),
+            ("baremetal", "new"),
+            ("libvirt", "https://u:p@a.test/i"),
+            ("aws", " "),
+        ] {
+            assert_eq!(native(name, image).unwrap_err().field, "spec.image");
+        }
+    }
+
+    #[test]
+    fn a_libvirt_site_has_a_host_for_each_zone_and_addresses_that_are_its_own() {
+        let host = ThisHost { network: "10.9.0.0/20".parse().unwrap(), port: 8443, image: None };
+        let first = site_on_this_host("libvirt", &host).unwrap();
+        assert_eq!(first.spec.manager_address_on_own_network(), "10.9.0.1".parse().ok());
+        assert_eq!(site_on_this_host("aws", &host).unwrap_err(), ["libvirt"]);
+        let problem = |edit: serde_json::Value| {
+            let mut site = json!(first);
+            json_patch::merge(&mut site["spec"], &edit);
+            let site = serde_json::from_value(site).unwrap();
+            validation::site(&site, &Default::default())
+                .err()
+                .map(|problem| problem.field)
+                .unwrap_or_default()
+        };
+        let two = |second: &str, secret: Option<&str>| {
+            let hosts =
+                json!([{ "zone": "a", "uri": "qemu:///system" }, { "zone": "b", "uri": second }]);
+            json!({ "zones": ["a", "b"], "access": { "secret": secret, "hypervisors": hosts } })
+        };
+        let bridged = json!([{ "name": "n", "cidr": "10.9.0.0/24", "subnets": [{ "name": "s", "id": "bridge=br0", "cidr": "10.9.0.0/24" }] }]);
+        for (edit, field) in [
+            (json!({}), ""),
+            (json!({ "zones": ["a", "b"] }), "spec.access.hypervisors"),
+            (two("qemu+unix:///system", None), "spec.access.hypervisors[1].uri"),
+            (two("qemu+ssh://b/system", Some("key")), "spec.access.hypervisors[1].hostKey"),
+            (two("qemu+tls://b/system", None), "spec.access.secret"),
+            (two("qemu+tls://b/system", Some("key")), "spec.networks[0].subnets[0].id"),
+            (json!({ "networks": bridged }), "spec.networks[0].subnets[0].machines"),
+        ] {
+            assert_eq!(problem(edit), field);
+        }
     }
 
     #[test]

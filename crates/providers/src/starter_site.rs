@@ -1,6 +1,14 @@
 //! What the Sites of a new home have in common.
 
+use ipnet::Ipv4Net;
 use stockman_api::{Cidr, MachineType, Network, ProviderKind, SiteSpec, Subnet, VolumeType};
+
+/// Its subnet is the first quarter of the range, which leaves the rest for subnets that users add.
+pub fn with_endpoints(provider: ProviderKind, network: Cidr) -> SiteSpec {
+    let subnet = Ipv4Net::new_assert(network.network(), network.prefix_len() + 2);
+    let endpoints = Ipv4Net::new_assert(subnet.broadcast(), subnet.prefix_len() + 2).trunc();
+    spec(provider, network, Cidr(subnet), Some(Cidr(endpoints)))
+}
 
 /// Three zones, three machine types, and one network with one subnet.
 pub fn spec(
@@ -15,7 +23,7 @@ pub fn spec(
         memory_mib,
         ..MachineType::default()
     };
-    let subnet = Subnet { name: "default".to_owned(), id: None, cidr: subnet, endpoints };
+    let subnet = Subnet::new("default", subnet, endpoints);
     SiteSpec {
         provider,
         control_plane_site: None,

@@ -142,6 +142,15 @@ pub async fn serve<S: Send + 'static>(
     state: &Arc<Mutex<S>>,
     answer: fn(&mut S, Call) -> (u16, String),
 ) -> String {
+    serve_with_headers(state, answer, &[]).await
+}
+
+/// Every reply has these headers too.
+pub async fn serve_with_headers<S: Send + 'static>(
+    state: &Arc<Mutex<S>>,
+    answer: fn(&mut S, Call) -> (u16, String),
+    headers: &'static [(&str, &str)],
+) -> String {
     stockman_pki::install_tls();
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -162,6 +171,8 @@ pub async fn serve<S: Send + 'static>(
             .status(status)
             .header("x-subject-token", "token")
             .header("set-cookie", "session=1; Path=/");
+        let response =
+            headers.iter().fold(response, |all, (name, value)| all.header(*name, *value));
         response.body(axum::body::Body::from(body)).unwrap()
     };
     // A paused clock jumps to the next timer whenever every task waits, which would fire a request's

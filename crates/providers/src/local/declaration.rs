@@ -15,6 +15,7 @@ pub const DECLARATION: Declaration = Declaration {
         shares_kernel: true,
         has_fixed_sizes: false,
         takes_listed_hosts: false,
+        runs_on_hypervisors: false,
         filters_source_addresses: false,
         has_virtual_addresses: true,
         provides_volumes_and_load_balancers: true,
@@ -27,4 +28,5 @@ pub const REGISTRATION: Registration = Registration {
     declaration: &DECLARATION,
     open: |context| Ok(Arc::new(Local::new(context.host.clone()))),
     first_site: Some(first_site),
+    site_on_this_host: None,
 };

@@ -118,8 +118,7 @@ async fn a_subnet_must_fit_the_home_and_overlap_none_that_is_in_use() {
     ];
     for (cidr, kind, cause) in cases {
         let endpoints = Some("10.9.1.2/32".parse().unwrap());
-        let subnet =
-            Subnet { name: "default".to_owned(), id: None, cidr: cidr.parse().unwrap(), endpoints };
+        let subnet = Subnet::new("default", cidr.parse().unwrap(), endpoints);
         home.provider.site.spec.networks[0].subnets = vec![subnet];
         let fault = home.provider.register_and_boot(order("b")).await.unwrap_err();
         assert_eq!(fault.kind, kind);
