@@ -20,9 +20,15 @@ use crate::{
 /// How soon a port that was taken is tried again.
 const RETRY: Duration = Duration::from_secs(5);
 
-struct Listener {
+#[derive(PartialEq)]
+struct Port {
+    address: Ipv4Addr,
     /// The names in its certificate.
     hosts: BTreeSet<String>,
+}
+
+struct Listener {
+    wanted: Port,
     task: AbortOnDropHandle<()>,
 }
 
@@ -31,9 +37,9 @@ pub async fn follow(view: View, routes: watch::Receiver<Routes>) {
     let mut changes = view.subscribe_to_sites();
     let mut open: BTreeMap<u16, Listener> = BTreeMap::new();
     loop {
-        let mut wanted = hosts_by_port(&view);
+        let mut wanted = wanted_ports(&view);
         let outdated =
-            open.extract_if(.., |port, listener| wanted.get(port) != Some(&listener.hosts));
+            open.extract_if(.., |port, listener| wanted.get(port) != Some(&listener.wanted));
         for (_, listener) in outdated.collect::<Vec<_>>() {
             // The port is free only once the task has ended.
             listener.task.abort();
@@ -41,8 +47,8 @@ pub async fn follow(view: View, routes: watch::Receiver<Routes>) {
         }
         wanted.retain(|port, _| !open.contains_key(port));
         let mut closed = BTreeMap::new();
-        for (port, hosts) in wanted {
-            match serve(&view, port, hosts, routes.clone()) {
+        for (port, wanted) in wanted {
+            match serve(&view, port, wanted, routes.clone()) {
                 Ok(listener) => drop(open.insert(port, listener)),
                 Err(fault) => drop(closed.insert(port, fault.message)),
             }
@@ -52,13 +58,19 @@ pub async fn follow(view: View, routes: watch::Receiver<Routes>) {
     }
 }
 
-fn hosts_by_port(view: &View) -> BTreeMap<u16, BTreeSet<String>> {
-    let mut wanted: BTreeMap<u16, BTreeSet<String>> = BTreeMap::new();
+fn wanted_ports(view: &View) -> BTreeMap<u16, Port> {
+    let mut wanted: BTreeMap<u16, Port> = BTreeMap::new();
     for site in view.unscoped().sites.values() {
         if site.capabilities().is_remote
             && let Some((host, port)) = site.spec.manager_address()
         {
-            wanted.entry(port).or_default().insert(host);
+            let address =
+                site.spec.manager_address_on_own_network().unwrap_or(Ipv4Addr::UNSPECIFIED);
+            let port = wanted.entry(port).or_insert(Port { address, hosts: BTreeSet::new() });
+            if port.address != address {
+                port.address = Ipv4Addr::UNSPECIFIED;
+            }
+            port.hosts.insert(host);
         }
     }
     wanted
@@ -67,12 +79,12 @@ fn hosts_by_port(view: &View) -> BTreeMap<u16, BTreeSet<String>> {
 fn serve(
     view: &View,
     port: u16,
-    hosts: BTreeSet<String>,
+    wanted: Port,
     routes: watch::Receiver<Routes>,
 ) -> Result<Listener, Fault> {
-    let tls =
-        Tls::own(&view.credentials, hosts.iter().cloned().collect()).map_err(Fault::transient)?;
-    let socket = listen::bind(Ipv4Addr::UNSPECIFIED, port).map_err(Fault::transient)?;
+    let tls = Tls::own(&view.credentials, wanted.hosts.iter().cloned().collect())
+        .map_err(Fault::transient)?;
+    let socket = listen::bind(wanted.address, port).map_err(Fault::transient)?;
     let task = tokio::spawn(listen::serve(socket, tls, Audience::Agents, routes));
-    Ok(Listener { hosts, task: AbortOnDropHandle::new(task) })
+    Ok(Listener { wanted, task: AbortOnDropHandle::new(task) })
 }

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stockman_api::{
-    AddonObject, FaultKind, Instance, Kind, Machine, ObjectKey,
+    AddonObject, FaultKind, Instance, Kind, Machine, ObjectKey, ResolvedSpec,
     agent::{AgentCommand, LogChunk, LogRequest, Sensitive},
     manifest,
 };
@@ -45,6 +45,9 @@ pub const ADOPTION: &str = "/internal/adoption";
 pub const ADDON_CHECK: &str = "/internal/addon-check";
 pub const TOKENS: &str = "/internal/tokens";
 pub const INVITATIONS: &str = "/internal/invitations";
+
+const CONSOLE_LINES: usize = 20;
+const CONSOLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) fn routes() -> Router<Arc<Server>> {
     Router::new()
@@ -114,7 +117,35 @@ async fn plan(State(server): Shared, Json(asked): Json<PlanRequest>) -> Reply<Fo
 }
 
 async fn why(State(server): Shared, Query(key): Query<ObjectKey>) -> Json<Explanation> {
-    Json(explain(&server.view.snapshot(), &key, Timestamp::now()))
+    let mut explanation = explain(&server.view.snapshot(), &key, Timestamp::now());
+    let machine =
+        explanation.chain.iter().rev().find_map(|link| link.object.strip_prefix("machine/"));
+    if let Some((namespace, name)) = key.scope.namespace().zip(machine) {
+        explanation.console = console_of_unenrolled(&server, namespace, name).await;
+    }
+    Json(explanation)
+}
+
+/// A provider that has no console, or is slow, costs `why` only this part of its answer.
+async fn console_of_unenrolled(server: &Server, namespace: &str, name: &str) -> Option<String> {
+    let (instance, resolved_spec) = instance_of(server, namespace, name)?;
+    if resolved_spec.agent_key.is_some() || !resolved_spec.runs_programs() {
+        return None;
+    }
+    let request = LogRequest { component: "agent".to_owned(), offset: None, lines: CONSOLE_LINES };
+    let read = server.operations.console_log(&resolved_spec.site, &instance, &request);
+    let chunk = tokio::time::timeout(CONSOLE_TIMEOUT, read).await.ok()?.ok()?;
+    Some(chunk.text).filter(|text| !text.trim().is_empty())
+}
+
+fn instance_of(server: &Server, namespace: &str, name: &str) -> Option<(Instance, ResolvedSpec)> {
+    let scope = server.view.scope(namespace)?;
+    let machine = scope.machines.get(name)?;
+    let resolved_spec = machine.resolved_spec()?.clone();
+    let fleet = server.view.unscoped();
+    let instances =
+        fleet.inventories.get(&resolved_spec.site)?.instances.get(machine.machine_uid())?;
+    Some((instances.first()?.clone(), resolved_spec))
 }
 
 /// The namespace may be the pod's, or its cluster's.
@@ -180,17 +211,8 @@ async fn logs(
     Path((namespace, name)): Path<(String, String)>,
     Query(request): Query<LogRequest>,
 ) -> Reply<LogChunk> {
-    let find = || {
-        let scope = server.view.scope(&namespace)?;
-        let machine = scope.machines.get(&name)?;
-        let resolved_spec = machine.resolved_spec()?.clone();
-        let fleet = server.view.unscoped();
-        let instances =
-            fleet.inventories.get(&resolved_spec.site)?.instances.get(machine.machine_uid())?;
-        Some((instances.first()?.clone(), resolved_spec))
-    };
-    let (instance, resolved_spec) =
-        find().ok_or_else(|| Refusal::not_found(format!("machine {name} has no instance")))?;
+    let (instance, resolved_spec) = instance_of(&server, &namespace, &name)
+        .ok_or_else(|| Refusal::not_found(format!("machine {name} has no instance")))?;
     if resolved_spec.agent_key.is_some() {
         let command = AgentCommand::ReadLog(request.clone());
         match server

@@ -11,6 +11,7 @@ mod person;
 mod progress;
 mod session;
 mod sudo;
+mod support;
 mod tables;
 mod target;
 mod terminal;

@@ -22,6 +22,8 @@ const UP_TO_THE_USER: [&str; 4] = ["NoPodNetwork", "Paused", "OutsideWindow", "O
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
     Ready,
+    /// The manager has looked at it, whatever it found.
+    Seen,
     Adopted,
     /// A Cluster has replaced all that the leak in its annotation has touched.
     LeakClosed,
@@ -54,6 +56,7 @@ fn state(object: Option<DynamicObject>, goal: Goal) -> State {
     let is_leak_closed = leak["closed"] == true
         && object.annotations().get(keys::LEAK).is_some_and(|id| leak["id"] == **id);
     match conditions.get(Condition::READY).filter(|_| current).cloned() {
+        Some(_) if goal == Goal::Seen => State::Reached,
         _ if goal == Goal::Adopted && conditions.holds(keys::ADOPTED) => State::Reached,
         _ if goal == Goal::LeakClosed && is_leak_closed => State::Reached,
         Some(ready) if ready.needs_attention() => State::Stuck(ready.message),
@@ -124,6 +127,7 @@ pub async fn until(
                 State::Reached => {
                     let word = match goal {
                         Goal::Ready => "ready",
+                        Goal::Seen => "seen",
                         Goal::Adopted => "adopted",
                         Goal::LeakClosed => "rotated",
                         Goal::Gone => "gone",

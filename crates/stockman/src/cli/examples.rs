@@ -8,6 +8,7 @@ use super::top::Cli;
 const EXAMPLES: &[&str] = &[
     "up",
     "up -f fleet.yaml",
+    "up --provider libvirt",
     "serve --metrics-listen 127.0.0.1:9464 --log-format json",
     "serve --listen 0.0.0.0:443 --tls-cert chain.pem --tls-key key.pem",
     "stop",
@@ -55,6 +56,7 @@ const EXAMPLES: &[&str] = &[
     "access revoke --user ana",
     "logs workers-7f2kq kubelet --follow",
     "site check lab",
+    "site check lab --boot",
     "site free rack r1 r2",
     "token create --tenant acme --role viewer --ttl 24h",
     "token create --tenant platform --site local",
@@ -62,6 +64,7 @@ const EXAMPLES: &[&str] = &[
     "token revoke 3f9c0a7be214",
     "image load app.tar",
     "artifacts fetch",
+    "artifacts add 1.37",
     "artifacts import programs",
     "completions bash > ~/.local/share/bash-completion/completions/stockman",
     "man ~/.local/share/man/man1",

@@ -147,6 +147,12 @@ pub struct Up {
     /// Create no cluster
     #[arg(long, conflicts_with = "files")]
     pub empty: bool,
+    /// Where the demo runs. `libvirt` also makes a Site of that name, for virtual machines on this host
+    #[arg(long, default_value = "local")]
+    pub provider: String,
+    /// For a new libvirt Site: the URL of a cloud image [default: Debian 13's]
+    #[arg(long, value_name = "URL")]
+    pub image: Option<String>,
     #[command(flatten)]
     pub wait_limit: WaitLimit,
     #[command(flatten)]
@@ -195,9 +201,12 @@ pub struct Logs {
 
 #[derive(Subcommand)]
 pub enum Site {
-    /// Test a Site's credentials, quotas, images and networks. It makes no machine
+    /// Test a Site's credentials, quotas, images and networks. Only --boot makes a machine
     Check {
         name: String,
+        /// Also make one machine, see it enrol, and remove it
+        #[arg(long)]
+        boot: bool,
         #[arg(short, long)]
         output: Option<Data>,
     },
@@ -230,8 +239,20 @@ pub struct ImageLoad {
 
 #[derive(Subcommand)]
 pub enum Artifacts {
-    /// Download and verify every program in the catalogue. After this, nothing needs a network
-    Fetch,
+    /// Download and verify the catalogue's programs. After this, nothing needs a network
+    Fetch {
+        /// Only these releases, like 1.34 [default: every one that can be reached]
+        #[arg(value_name = "VERSION")]
+        versions: Vec<String>,
+    },
+    /// Put a Kubernetes release into this home's catalogue, with its published checksum, and fetch it
+    Add {
+        /// Like 1.37 for its newest patch, or 1.37.1
+        version: String,
+        /// A server that has the releases under the same names
+        #[arg(long, value_name = "URL", default_value = stockman_artifacts::RELEASES_URL)]
+        mirror: reqwest::Url,
+    },
     /// Verify the programs of an offline bundle, and copy them into the cache
     Import {
         /// The bundle's `programs` folder

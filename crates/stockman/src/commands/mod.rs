@@ -23,10 +23,12 @@ mod rollout;
 mod rotate;
 mod scale;
 mod site;
+mod site_boot;
 mod status;
 mod stop;
 mod token;
 mod up;
+mod up_provider;
 mod upgrade;
 mod why;
 
@@ -82,13 +84,20 @@ pub async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Delete(args) => delete::delete(&home()?, args).await,
         Command::Kubeconfig(args) => kubeconfig::kubeconfig(&home()?, args).await,
         Command::Access(command) => access::access(&home()?, command).await,
-        Command::Site(Site::Check { name, output }) => site::check(&home()?, &name, output).await,
+        Command::Site(Site::Check { name, boot, output }) => {
+            site::check(&home()?, &name, boot, output).await
+        }
         Command::Site(Site::Free { name, hosts }) => site::free(&home()?, &name, &hosts).await,
         Command::Token(command) => token::token(&home()?, command).await,
         Command::Logs(args) => logs::logs(&home()?, args).await,
         Command::Image(Image::Load(args)) => image::load(&home()?, args).await,
         Command::Artifacts(Artifacts::Import { folder }) => artifacts::import(&home()?, folder),
-        Command::Artifacts(Artifacts::Fetch) => artifacts::fetch(&home()?).await,
+        Command::Artifacts(Artifacts::Fetch { versions }) => {
+            artifacts::fetch(&home()?, &versions).await
+        }
+        Command::Artifacts(Artifacts::Add { version, mirror }) => {
+            artifacts::add(&home()?, &version, &mirror).await
+        }
     };
     done.map(|()| ExitCode::SUCCESS)
 }

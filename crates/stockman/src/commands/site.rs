@@ -3,10 +3,11 @@
 use anyhow::{Context, Result, bail, ensure};
 use kube::{Api, api::PostParams};
 use serde_json::json;
-use stockman_api::{Kind, Site, validation::suggest};
+use stockman_api::{Kind, ObjectKey, Site, validation::suggest};
 use stockman_server::operator::SITE_CHECK;
 use stockman_state::Finding;
 
+use super::site_boot;
 use crate::{
     cli::Data,
     home::Home,
@@ -15,17 +16,29 @@ use crate::{
     terminal::{print_data, say},
 };
 
-pub async fn check(home: &Home, name: &str, output: Option<Data>) -> Result<()> {
+pub async fn check(home: &Home, name: &str, boot: bool, output: Option<Data>) -> Result<()> {
     let session = Session::open(home).await?;
     let key = target::find(&session, Kind::Site, name.strip_prefix("site/").unwrap_or(name), None)
         .await?;
-    let findings: Vec<Finding> = session.operator().await?.post(SITE_CHECK, &key.name).await?;
+    let mut findings: Vec<Finding> = session.operator().await?.post(SITE_CHECK, &key.name).await?;
+    if boot && findings.iter().all(|finding| finding.ok) {
+        findings.push(site_boot::check(&session, &key.name).await?);
+    }
     match output {
         Some(format) => print_data(&json!(findings), format)?,
         None => print_findings(&findings)?,
     }
     ensure!(findings.iter().all(|finding| finding.ok), "{key} is not ready for machines");
     Ok(())
+}
+
+/// Fails with the first thing that a check finds wrong.
+pub async fn ensure_fit(session: &Session, site: &ObjectKey) -> Result<()> {
+    let findings: Vec<Finding> = session.operator().await?.post(SITE_CHECK, &site.name).await?;
+    match findings.iter().find(|finding| !finding.ok) {
+        Some(finding) => bail!("{site} can make no machine: {}", finding.message),
+        None => Ok(()),
+    }
 }
 
 pub async fn free(home: &Home, name: &str, hosts: &[String]) -> Result<()> {

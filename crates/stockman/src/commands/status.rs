@@ -4,6 +4,7 @@ use anyhow::Result;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use stockman_api::{BackupPolicy, Cluster, Condition, Conditions, Kind, NodePool, Rejection};
+use stockman_artifacts::Catalogue;
 use stockman_state::NotReady;
 
 use crate::{
@@ -11,6 +12,7 @@ use crate::{
     home::Home,
     manager::store_revision,
     session::{Session, manager_readiness},
+    support,
     tables::{Query, print_tables},
     terminal::{print_data, printable, say},
 };
@@ -32,11 +34,13 @@ pub async fn status(home: &Home, args: Status) -> Result<()> {
         has_copy_elsewhere =
             Some(session.list::<BackupPolicy>().await?.iter().any(BackupPolicy::is_off_disk));
     }
+    // A mistake in the catalogue must not hide the fleet's state. `doctor` names it.
+    let catalogue = home.catalogue().unwrap_or_default();
     let url = settings.as_ref().map(|settings| settings.url());
 
     if let Some(format) = args.output {
         let clusters = match &session {
-            Some(session) => Some(clusters(session).await?),
+            Some(session) => Some(clusters(session, &catalogue).await?),
             None => None,
         };
         let ca_file = Some(home.ca_file()).filter(|file| file.exists());
@@ -59,7 +63,11 @@ pub async fn status(home: &Home, args: Status) -> Result<()> {
             let clusters = Query::all(Kind::Cluster).table_with_objects(session).await?;
             let pools = Query::all(Kind::NodePool).table(session).await?;
             print_tables(&[&clusters, &pools], true)?;
-            print_revisions(&clusters.into_objects(), rejected)?;
+            let clusters = clusters.into_objects();
+            print_revisions(&clusters, rejected)?;
+            for support in support::of(&catalogue, &clusters, support::today()) {
+                say!("\n{}: {}", support.subject, support.message)?;
+            }
             if has_copy_elsewhere == Some(false) {
                 say!("\n{}", BackupPolicy::SAME_DISK)?;
             }
@@ -95,7 +103,7 @@ fn message(conditions: &Conditions) -> Option<&str> {
         .map(|ready| ready.message.as_str())
 }
 
-async fn clusters(session: &Session) -> Result<Vec<Value>> {
+async fn clusters(session: &Session, catalogue: &Catalogue) -> Result<Vec<Value>> {
     let pools: Vec<NodePool> = session.list().await?;
     let pool = |pool: &NodePool| {
         let status = pool.status.clone().unwrap_or_default();
@@ -113,6 +121,7 @@ async fn clusters(session: &Session) -> Result<Vec<Value>> {
             "name": cluster.name_any(),
             "namespace": cluster.namespace(),
             "version": cluster.foundation().map(|foundation| foundation.version),
+            "endOfLife": cluster.foundation().and_then(|own| catalogue.end_of_life(own.version)),
             "endpoint": status.endpoint,
             "ready": status.conditions.holds(Condition::READY),
             "waiting": message(&status.conditions),

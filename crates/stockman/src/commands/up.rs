@@ -8,6 +8,7 @@ use stockman_api::{Cidr, Cluster, Kind, NodePool, Object, ObjectKey, ScopeKey};
 use stockman_artifacts::Catalogue;
 use stockman_disk as disk;
 
+use super::up_provider::Provider;
 use crate::{
     cli::{NewHome, Up},
     home::{Home, HomeSettings},
@@ -22,21 +23,30 @@ use crate::{
 
 pub async fn up(home: &Home, args: Up) -> Result<()> {
     let catalogue = home.catalogue()?;
+    let provider = Provider::chosen(&args)?;
     let wants_demo = args.files.is_empty() && !args.empty;
-    let mut manifests = if wants_demo { Manifests::demo()? } else { Manifests::read(&args.files)? };
-    let settings = match home.settings()? {
+    let demo = async || Manifests::demo(&args.provider, home.newest_release().await?);
+    let mut manifests = Manifests::read(&args.files)?;
+    let stored = home.settings()?;
+    let is_new = stored.is_none();
+    if wants_demo && is_new {
+        manifests = demo().await?;
+    }
+    let settings = match stored {
         Some(settings) => settings,
-        None => dry_run(home, &catalogue, &args.new_home, manifests.clone()).await?,
+        None => dry_run(home, &catalogue, &args.new_home, &provider, manifests.clone()).await?,
     };
     settings.ensure_matches(&args.new_home)?;
     start_manager(home, &catalogue, &settings).await?;
 
     let session = Session::open(home).await?;
+    provider.ensure_site(&session, args.wait_limit).await?;
     let mut known = Known::read(&session).await?;
     // Applying the demo again would undo a resize.
-    if wants_demo && !known.clusters.is_empty() {
-        manifests = Manifests::default();
+    if wants_demo && !is_new && known.clusters.is_empty() {
+        manifests = demo().await?;
     }
+    manifests.offer_only_what_can_be_had(home, &mut known).await?;
     manifests.place(None, &mut known)?;
     for release in manifests.check(&known)? {
         progress::fetch(home, &catalogue, release).await?;
@@ -63,11 +73,15 @@ async fn dry_run(
     home: &Home,
     catalogue: &Catalogue,
     asked: &NewHome,
+    provider: &Provider<'_>,
     mut manifests: Manifests,
 ) -> Result<HomeSettings> {
     // The home's range is to avoid the clusters', so they are first placed beside one that none uses.
-    let first =
-        |network| Known::new(stockman_providers::first_sites(network), catalogue.releases());
+    let first = |network| {
+        let sites =
+            stockman_providers::first_sites(network).into_iter().chain(provider.trial_site());
+        Known::new(sites.collect(), catalogue.releases())
+    };
     let mut trial = manifests.clone();
     trial.place(None, &mut first(asked.network.unwrap_or("240.0.0.0/20".parse()?)))?;
     let networks = trial.clusters().map(|cluster| &cluster.spec.network);
@@ -77,6 +91,7 @@ async fn dry_run(
         .collect();
     let draft = HomeSettings::draft(asked, None, &in_use).await?;
     let mut known = first(draft.network);
+    manifests.offer_only_what_can_be_had(home, &mut known).await?;
     manifests.place(None, &mut known)?;
     for release in manifests.check(&known)? {
         progress::fetch(home, catalogue, release).await?;

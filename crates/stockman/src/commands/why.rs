@@ -38,6 +38,10 @@ pub async fn why(home: &Home, args: Why) -> Result<()> {
     for (depth, link) in explanation.chain.iter().enumerate() {
         say!("{}{}: {}", "  ".repeat(depth.min(deepest)), link.object, printable(&link.message))?;
     }
+    if let Some(console) = &explanation.console {
+        say!("\nThe end of its console's output:")?;
+        console.lines().try_for_each(|line| say!("  {}", printable(line)))?;
+    }
     Ok(explanation
         .advice
         .iter()

@@ -6,7 +6,8 @@ mod settings;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use stockman_artifacts::{Cache, Catalogue, Distribution, HeldPrograms};
+use stockman_api::Version;
+use stockman_artifacts::{Cache, Catalogue, HeldPrograms, out_of_reach};
 use stockman_disk as disk;
 use stockman_providers::local::Host;
 use stockman_store::MachinesHome;
@@ -97,8 +98,23 @@ impl Home {
         self.path("catalogue.yaml")
     }
 
+    /// The catalogue's releases that are at hand or can be downloaded now, the oldest first. The
+    /// store's is always among them, since nothing works without it.
+    pub async fn obtainable_releases(&self) -> Result<Vec<Version>> {
+        let catalogue = self.catalogue()?;
+        let lacking = out_of_reach(&self.cache, &catalogue).await;
+        let mut releases = catalogue.releases();
+        releases
+            .retain(|release| !lacking.contains(release) || *release == Catalogue::STORE_RELEASE);
+        Ok(releases)
+    }
+
+    pub async fn newest_release(&self) -> Result<Version> {
+        Ok(self.obtainable_releases().await?.pop().unwrap_or(Catalogue::STORE_RELEASE))
+    }
+
     pub fn catalogue(&self) -> Result<Catalogue> {
-        Ok(Catalogue::load(&self.catalogue_file(), Distribution::of(&self.cache))?)
+        Ok(Catalogue::load(&self.catalogue_file())?)
     }
 
     pub fn admin_kubeconfig(&self, settings: &HomeSettings) -> PathBuf {

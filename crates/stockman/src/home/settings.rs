@@ -75,9 +75,7 @@ impl HomeSettings {
         }
         let (port, ports) = free_ports(asked.port)?;
         let store = kubeconfig.map_or(StoreSettings::Embedded(ports), StoreSettings::Kubeconfig);
-        let routes = Netlink::open()?.routes().await?;
-        let routes: Vec<_> = routes.into_iter().map(|(range, _)| range).collect();
-        let network = network::choose(asked.network, id.as_str(), &routes, in_use)?;
+        let network = network::choose(asked.network, id.as_str(), &routes().await?, in_use)?;
         Ok(Self {
             format: FORMAT,
             id,
@@ -86,6 +84,11 @@ impl HomeSettings {
             store,
             machines: None,
         })
+    }
+
+    /// A range for a second Site on this host. It avoids the host's routes and `in_use`.
+    pub async fn another_network(&self, in_use: &[Cidr]) -> Result<Cidr> {
+        network::choose(None, self.id.as_str(), &routes().await?, in_use)
     }
 
     /// For a home that takes over from the one with those settings. Agents know their manager by
@@ -119,6 +122,10 @@ impl HomeSettings {
     pub fn url(&self) -> String {
         format!("https://127.0.0.1:{}", self.port)
     }
+}
+
+async fn routes() -> Result<Vec<ipnet::Ipv4Net>> {
+    Ok(Netlink::open()?.routes().await?.into_iter().map(|(range, _)| range).collect())
 }
 
 /// One for the manager, and the store's.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use kube::ResourceExt;
 use serde_json::Value;
 use stockman_api::{
-    Cluster, Machine, Object, ObjectKey, Site,
+    Cluster, Machine, Object, ObjectKey, Site, Version,
     manifest::{self, Document},
 };
 use stockman_gateways::flat;
@@ -41,11 +41,22 @@ impl Entry {
 }
 
 impl Manifests {
-    pub fn demo() -> Result<Self> {
-        Self::of(values_in(
-            "the demo manifest",
-            &include_bytes!("../../../../examples/demo.yaml")[..],
-        )?)
+    pub fn demo(site: &str, release: Version) -> Result<Self> {
+        let example = &include_bytes!("../../../../examples/demo.yaml")[..];
+        let mut values = values_in("the demo manifest", example)?;
+        for (_, cluster) in values.iter_mut().filter(|(_, value)| value["kind"] == "Cluster") {
+            cluster["spec"]["site"] = site.into();
+            cluster["spec"]["version"] = release.minor_name().into();
+        }
+        Self::of(values)
+    }
+
+    /// An Anthos document names no release, and gets the newest that is offered.
+    pub async fn offer_only_what_can_be_had(&self, home: &Home, known: &mut Known) -> Result<()> {
+        if !self.flat.is_empty() {
+            known.offer.releases = home.obtainable_releases().await?;
+        }
+        Ok(())
     }
 
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
@@ -61,6 +72,7 @@ impl Manifests {
         let mut manifests = Self::read(paths)?;
         let session = Session::open(home).await?;
         let mut known = Known::read(&session).await?;
+        manifests.offer_only_what_can_be_had(home, &mut known).await?;
         manifests.place(namespace, &mut known)?;
         manifests.check(&known)?;
         manifests.renderings = manifests.render_addons(&session, &known).await?;

@@ -77,6 +77,13 @@ impl Harness {
         let settings =
             harness.home.create(fixtures::settings(harness.manager.port, store)).unwrap();
         disk::write(&harness.home.ca_file(), ca.certificate()).unwrap();
+        // The command line asks which releases can be had, and no test may ask a real server.
+        let nowhere = json!([{ "url": "http://127.0.0.1:1/none.tgz", "sha256": "0".repeat(64) }]);
+        let releases = harness.home.catalogue().unwrap().releases().into_iter();
+        let releases: Value =
+            releases.map(|release| (release.to_string(), nowhere.clone())).collect();
+        disk::write_json(&harness.home.catalogue_file(), &json!({ "kubernetes": releases }))
+            .unwrap();
         harness.manager_lock = Some(lock(harness.home.manager().0));
 
         for definition in &*DEFINITIONS {

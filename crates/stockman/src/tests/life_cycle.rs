@@ -115,12 +115,24 @@ async fn a_cluster_needs_naming_only_among_several() {
     $ upgrade --list
     error: name a cluster: demo, shop
     $ upgrade --list -n shop
-    cluster/shop runs 1.34.3. The catalogue has nothing newer.
+    cluster/shop runs 1.34.3.
+      1.35.8  possible
+      1.36.3  1.36.3 skips a minor version after 1.34.3; finish an upgrade to 1.35 first
+      1.37.3  1.37.3 skips a minor version after 1.34.3; finish an upgrade to 1.35 first
     $ upgrade cluster/demo --list -o yaml
     releases:
     - cause: null
       possible: true
       version: "1.34.3"
+    - cause: 1.35.8 skips a minor version after 1.33.4; finish an upgrade to 1.34 first
+      possible: false
+      version: "1.35.8"
+    - cause: 1.36.3 skips a minor version after 1.33.4; finish an upgrade to 1.34 first
+      possible: false
+      version: "1.36.3"
+    - cause: 1.37.3 skips a minor version after 1.33.4; finish an upgrade to 1.34 first
+      possible: false
+      version: "1.37.3"
     version: "1.33.4"
     "#);
 }
@@ -128,7 +140,7 @@ async fn a_cluster_needs_naming_only_among_several() {
 #[tokio::test]
 async fn upgrade_changes_nothing_unless_the_release_is_known_and_fetched() {
     let harness = Harness::demo().await;
-    assert_snapshot!(harness.run("upgrade --to 1.99").await, @r#"error: cluster/demo: spec.version: unknown version "1.99"; use one of: 1.33.4, 1.34.3, or add it to the catalogue"#);
+    assert_snapshot!(harness.run("upgrade --to 1.99").await, @r#"error: cluster/demo: spec.version: unknown version "1.99"; use one of: 1.33.4, 1.34.3, 1.35.8, 1.36.3, 1.37.3, or add it with `stockman artifacts add`"#);
     let printed = harness.run("upgrade --to 1.34").await;
     assert!(printed.starts_with("error: ") && printed.contains("@cache/files"), "{printed}");
     assert_eq!(harness.store.take_writes(), [""; 0]);

@@ -131,6 +131,9 @@ async fn an_unreadable_object_stops_no_command_about_the_others() {
     assert_snapshot!(harness.run("upgrade --list").await, @r#"
     cluster/demo runs 1.33.4.
       1.34.3  possible
+      1.35.8  1.35.8 skips a minor version after 1.33.4; finish an upgrade to 1.34 first
+      1.36.3  1.36.3 skips a minor version after 1.33.4; finish an upgrade to 1.34 first
+      1.37.3  1.37.3 skips a minor version after 1.33.4; finish an upgrade to 1.34 first
     ! warning: cluster/bad cannot be read; see `stockman why cluster/bad -n bad`
     "#);
 }
@@ -161,6 +164,8 @@ async fn status_shows_clusters_pools_and_outdated_programs() {
 
     cluster/demo: 2 of 3 machines run the newest revision; restarting m3
 
+    Kubernetes 1.33: its end of life was on 2026-06-28, so it gets no security fixes; upgrade current, demo, shop
+
     Backups lie only on this host's own disk, and do not survive its loss. To add a copy elsewhere, apply a BackupPolicy like examples/backups.yaml, and keep the output of `stockman backup key` away from this host.
     "#);
     assert_eq!(harness.store.requests("list clusters").len(), 1);
@@ -171,6 +176,7 @@ async fn status_shows_clusters_pools_and_outdated_programs() {
     assert_eq!(status["clusters"][1]["waiting"], Value::Null);
     assert_snapshot!(format!("{:#}", status["clusters"][2]), @r#"
     {
+      "endOfLife": "2026-06-28",
       "endpoint": "https://192.0.2.1:6443",
       "name": "shop",
       "namespace": "shop",
@@ -308,6 +314,7 @@ async fn doctor_tells_faults_from_work_that_is_under_way() {
     assert_snapshot!(about_the_fleet(&report), @r#"
     note  programs: not fetched yet, so the kernel was not tried; `stockman artifacts fetch` gets them
     ok    manager: ready at https://MANAGER
+    note  Kubernetes 1.33: its end of life was on 2026-06-28, so it gets no security fixes; upgrade demo, shop
     note  site/local: the manager has not looked at it yet; see `stockman why site/local`
     note  site/sim: the manager has not looked at it yet; see `stockman why site/sim`
     FAIL  cluster/shop: etcd has no quorum; see `stockman why cluster/shop -n shop`

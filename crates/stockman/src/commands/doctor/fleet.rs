@@ -8,7 +8,7 @@ use kube::{
     api::{DynamicObject, ListParams},
 };
 use serde::Deserialize;
-use stockman_api::{BackupPolicy, Condition, Conditions, Kind, ObjectKey};
+use stockman_api::{BackupPolicy, Cluster, Condition, Conditions, Kind, ObjectKey};
 use stockman_store::{self as store, Raw, api_of};
 
 use super::report::{Report, Verdict};
@@ -16,6 +16,7 @@ use crate::{
     errors::see_why,
     home::Home,
     session::{Session, manager_readiness},
+    support,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -36,10 +37,10 @@ pub async fn check(home: &Home, report: &mut Report) -> Evidence {
         report.add("manager", Verdict::Note, "this home is new; `stockman up` starts one");
         return evidence;
     }
-    let mut access = Report::default();
-    let gathered = tokio::time::timeout(TIMEOUT, gather(home, &mut evidence, &mut access)).await;
+    let mut found = Report::default();
+    let gathered = tokio::time::timeout(TIMEOUT, gather(home, &mut evidence, &mut found)).await;
     report.check("manager", gathered.context("the store does not answer").flatten());
-    report.checks.append(&mut access.checks);
+    report.checks.append(&mut found.checks);
     for (key, error) in &evidence.unreadable {
         let hint = see_why(key, key.scope.namespace());
         let advice = format!("it cannot be read: {error}; {hint}");
@@ -62,7 +63,7 @@ pub async fn check(home: &Home, report: &mut Report) -> Evidence {
     evidence
 }
 
-async fn gather(home: &Home, evidence: &mut Evidence, access: &mut Report) -> Result<String> {
+async fn gather(home: &Home, evidence: &mut Evidence, found: &mut Report) -> Result<String> {
     let session = Session::open(home).await?;
     for kind in Kind::ALL {
         let mut objects = Vec::new();
@@ -85,8 +86,13 @@ async fn gather(home: &Home, evidence: &mut Evidence, access: &mut Report) -> Re
         stockman_planner::Waiting::Unconfirmed
     );
     evidence.metrics = session.operator().await?.text("/metrics").await.unwrap_or_default();
-    if let Err(error) = super::access::check(&session, access).await {
-        access.check("access", Err(error));
+    if let Err(error) = super::access::check(&session, found).await {
+        found.check("access", Err(error));
+    }
+    let clusters = session.list::<Cluster>().await?;
+    for support in support::of(&home.catalogue().unwrap_or_default(), &clusters, support::today()) {
+        let verdict = if support.has_ended { Verdict::Note } else { Verdict::Ok };
+        found.add(&support.subject, verdict, support.message);
     }
     Ok(format!("ready at {}", session.settings.url()))
 }
