@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 
-use crate::process::{built, cargo, run};
+use crate::process::{built, cache, cargo, run};
 
 /// The release that wrote the oldest formats of the home, the store and backups.
 const EARLIER: &str = "9a556a4";
@@ -26,7 +26,14 @@ pub fn make() -> Result<()> {
     run(Command::new("deploy/dist.sh").arg(binary).args(["target/dist-cache", "target/dist"]))
 }
 
-pub fn build_earlier_release() -> Result<()> {
+/// It runs an older etcd and containerd, which the cache then holds beside today's.
+pub fn install_earlier_release() -> Result<()> {
+    build_earlier_release()?;
+    let fetch = ["--home", "/nonexistent", "artifacts", "fetch", "--cache"];
+    run(Command::new("target/earlier/stockman").args(fetch).arg(cache()?))
+}
+
+fn build_earlier_release() -> Result<()> {
     let marker = Path::new("target/earlier/commit");
     if std::fs::read_to_string(marker).is_ok_and(|commit| commit == EARLIER) {
         return Ok(());

@@ -84,14 +84,17 @@ impl SlowSuite {
             Self::Devices | Self::Scale => Ok(()),
             Self::Drills => {
                 tools::install_s3_server()?;
-                dist::build_earlier_release()
+                dist::install_earlier_release()
             }
             Self::Console => tools::install_browser(),
             Self::Clients => tools::install_clients(),
-            Self::Providers => tools::install_peers(),
+            Self::Providers => {
+                tools::install_guest()?;
+                tools::install_peers()
+            }
             Self::References => tools::install_old_api_server(),
             Self::Release => {
-                dist::build_earlier_release()?;
+                dist::install_earlier_release()?;
                 tools::install_guest()?;
                 tools::unpack("target/promtool", "promtool", "prometheus")?;
                 tools::install_peers()

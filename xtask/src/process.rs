@@ -8,8 +8,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-/// The arguments with which `stockman` fills the cache of programs.
-pub const FETCH: [&str; 4] = ["--home", "/nonexistent", "artifacts", "fetch"];
+/// The arguments with which `stockman` fills the cache with the releases that the tests run.
+pub const FETCH: [&str; 6] = ["--home", "/nonexistent", "artifacts", "fetch", "1.33", "1.34"];
 
 pub fn cargo() -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));

@@ -103,7 +103,11 @@ pub fn install_moto() -> Result<()> {
 }
 
 pub fn install_guest() -> Result<()> {
-    install_missing(&[("mmdebstrap", "mmdebstrap"), ("mke2fs", "e2fsprogs")])?;
+    install_missing(&[
+        ("mmdebstrap", "mmdebstrap"),
+        ("mke2fs", "e2fsprogs"),
+        ("ssh", "openssh-client"),
+    ])?;
     run(as_root("tests/peers/guest.sh").arg("target/guest"))
 }
 

@@ -61,7 +61,21 @@ fn the_earlier_releases_home_is_taken_over_under_a_writer_and_its_backups_restor
         host.succeeds(&demo.script(&format!("exec {pod} -- nc -w 2 {dns} {port}")))
     };
     eventually("the earlier release ignores the policy", || connects("steady", 8181));
-    let (writer, before) = (demo.start_writing(), machines_and_pods(&demo));
+    let versions = || {
+        let etcd = demo
+            .masters()
+            .into_iter()
+            .map(|name| demo.etcd(&name, "maintenance/status")["version"].take());
+        let etcd =
+            etcd.map(|version| version.as_str().unwrap().parse::<stockman_api::Version>().unwrap());
+        let runtime = demo.select("nodes", ".status.nodeInfo.containerRuntimeVersion").remove(0);
+        (
+            Vec::from_iter(etcd.map(|version| version.patch >= 28)),
+            runtime.starts_with("containerd://2."),
+        )
+    };
+    assert_eq!(versions(), (vec![false; 3], false));
+    let (writer, before) = (demo.start_writing(), machines_and_pods(&demo).0);
     host.run(&format!(
         r#"sed "s|/var/backups/stockman|$HOME/backups|" "$REPO/examples/backups.yaml" > policy.yaml
         {EARLIER} apply -f policy.yaml --wait; {EARLIER} backup key > key.txt"#
@@ -79,12 +93,12 @@ fn the_earlier_releases_home_is_taken_over_under_a_writer_and_its_backups_restor
     demo.await_newest_revision(THIS_BUILD);
     println!("four machines were taken over in {:.0?}", started.elapsed());
     assert!(writer.assert_nothing_lost() < LONGEST_GAP);
-    assert_eq!(machines_and_pods(&demo), before);
+    assert_eq!((machines_and_pods(&demo).0, versions()), (before, (vec![true; 3], true)));
+    assert_eq!(host.run(&format!("pgrep -fc '{MEMBERS} .*compact-hash-check-enabled=true'")), "3");
     assert_eq!(host.run("stockman plan -f fleet.yaml"), "No changes.");
+    // The new containerd took a drain, which CoreDNS's pod has outlived.
     demo.pod_on(&demo.workers()[0], "later", "sleep 1d");
-    for pod in ["steady", "later"] {
-        assert!(connects(pod, 53) && !connects(pod, 8181), "the policy does not hold for {pod}");
-    }
+    assert!(connects("later", 53) && !connects("later", 8181), "the policy does not hold");
 
     let instances = "pgrep -f '^stockman local-helper init'";
     let running = host.run(instances);
@@ -145,13 +159,15 @@ fn a_takeover_whose_agent_or_etcd_cannot_start_is_rolled_back_at_the_first_machi
     demo.await_rollback("this etcd dislikes machines");
     assert_eq!(host.checksums(MEMBERS), etcd);
     assert_eq!(count_in_common(&members, &host.run(&format!("pgrep -f '{MEMBERS}'"))), 2);
+    assert_eq!(machines_and_pods(&demo), before);
 
     host.run("rm home/catalogue.yaml");
     restart(&host, "stockman");
     demo.await_newest_revision(THIS_BUILD);
     demo.await_control_plane_of(3);
     assert!(writer.assert_nothing_lost() < LONGEST_GAP);
-    assert_eq!(machines_and_pods(&demo), before);
+    // The worker was drained for the new containerd.
+    assert_eq!(machines_and_pods(&demo).0, before.0);
 }
 
 #[test]

@@ -43,7 +43,9 @@ pub fn cache() -> PathBuf {
     let cache = std::env::var_os("STOCKMAN_CACHE").map_or_else(default, PathBuf::from);
     FETCHED.call_once(|| {
         let mut fetch = Command::new(binary());
-        fetch.args(["--home", "/nonexistent", "artifacts", "fetch", "--cache"]).arg(&cache);
+        fetch
+            .args(["--home", "/nonexistent", "artifacts", "fetch", "1.33", "1.34", "--cache"])
+            .arg(&cache);
         assert!(fetch.status().unwrap().success(), "cannot fetch the programs");
     });
     cache

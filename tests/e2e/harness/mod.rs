@@ -23,10 +23,24 @@ pub use tenant::*;
 const TIMEOUT: Duration = Duration::from_secs(150);
 
 #[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    within(TIMEOUT, what, holds);
+}
+
+/// For what an emulated guest does, or what takes minutes by design.
+#[track_caller]
+pub fn in_the_end(what: &str, mut holds: impl FnMut() -> bool) {
+    within(TIMEOUT * 6, what, || {
+        std::thread::sleep(Duration::from_secs(2));
+        holds()
+    });
+}
+
+#[track_caller]
+fn within(limit: Duration, what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < TIMEOUT, "gave up waiting until {what}");
+        assert!(started.elapsed() < limit, "gave up waiting until {what}");
         // Most looks start a program, and would take a core from what they wait for.
         let pauses = (Duration::from_millis(100), Duration::from_millis(500));
         std::thread::sleep((started.elapsed() / 10).clamp(pauses.0, pauses.1));

@@ -71,6 +71,9 @@ impl Tenant<'_> {
 /// A copy with the value at that JSON pointer set, whether or not it was there.
 pub fn with(value: &Value, pointer: &str, new: Value) -> Value {
     let mut copy = value.clone();
-    *pointer.split('/').skip(1).fold(&mut copy, |place, name| &mut place[name]) = new;
+    *pointer.split('/').skip(1).fold(&mut copy, |place, name| match name.parse::<usize>() {
+        Ok(index) => &mut place[index],
+        Err(_) => &mut place[name],
+    }) = new;
     copy
 }

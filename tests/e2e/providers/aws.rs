@@ -122,7 +122,7 @@ fn aws_keeps_the_servers_of_a_detached_cluster() {
     let cloud = peer().start();
     cloud.apply(&[cluster(), pool(1)], "");
     let name = cloud.settled_at(1).remove(0);
-    cloud.boot(&name);
+    cloud.boot(&name, "blank");
     cloud.apply(&[cluster(), pool(1)], "--wait");
     // The harness finds the machines' cgroups by their home's id.
     cloud.host.run("mkdir former; cp home/home.json former");

@@ -169,3 +169,24 @@ fn baremetal_runs_a_cluster_from_the_gke_api_repairs_by_redfish_and_cleans_its_h
     host.run("stockman delete nodepool/workers --timeout 3m");
     assert_says(&check(), &["FAIL  host r2: in quarantine", "host r5: off, kept for the operator"]);
 }
+
+#[test]
+#[ignore = "needs the peers"]
+fn baremetal_makes_a_node_of_the_guest_over_ssh() {
+    let start = r#"ssh-keygen -q -t ed25519 -N '' -f guest-key; ssh-keygen -q -t ed25519 -N '' -f host-key
+        CARD=vmxnet3 /usr/bin/python3 "$REPO/tests/peers/server/guest.py" r1 10.184.1.11 < /dev/null"#;
+    let cloud = Peer { start, view: r#"peer() { echo '{"servers": []}'; }"#, ..peer() }.start();
+    let host = &cloud.host;
+    cloud.apply(&[cluster(), guest::neighbour()], "--wait");
+    in_the_end("its SSH server answers", || host.succeeds("stockman site check cloud"));
+    cloud.await_ready(&[pool(1)]);
+    let demo = host.cluster("demo");
+    let guest = guest::Guest::of(&demo);
+    guest.serve();
+    guest.assert_is_set_up_as_a_server();
+    // Its routes lead through its own link here, so these are the ones that networkd drops.
+    guest.assert_survives_a_restart_of_networkd();
+    guest.assert_computes_its_tunnels_checksums();
+    host.run("stockman delete nodepool/workers --timeout 10m");
+    guest.run("set -e; test ! -e /opt/stockman; test ! -e /etc/stockman-owner");
+}

@@ -103,15 +103,18 @@ fn faults_and_crashes_leave_one_server_each(cloud: &Cloud) {
     cloud.assert_clean();
 }
 
-/// The user data, as the cloud holds it, makes a node.
+/// The user data, as the cloud holds it, makes a node of the guest. The other node needs less time.
 pub fn cloud_init_joins(cloud: &Cloud) {
     cloud.apply(&[pool(2)], "");
-    cloud.settled_at(2).iter().for_each(|name| cloud.boot(name));
-    cloud.apply(&[pool(2)], "--wait");
+    for (name, server) in cloud.settled_at(2).iter().zip(["guest", "blank"]) {
+        cloud.boot(name, server);
+    }
+    cloud.await_ready(&[pool(2)]);
     let demo = cloud.host.cluster("demo");
     let ids: Vec<Value> =
         cloud.machines().iter().map(|machine| machine["spec"]["providerID"].clone()).collect();
     assert_eq!(json!(demo.select("nodes", ".spec.providerID")), json!(ids));
+    assert_says(&demo.select("nodes", ".status.nodeInfo.kernelVersion")[0], &["cloud-amd64"]);
     demo.deploy_hello();
     let nodes = demo.nodes();
     demo.pod_on(&nodes[0], "client", "sleep 1000");
@@ -119,7 +122,7 @@ pub fn cloud_init_joins(cloud: &Cloud) {
         demo.fetch("client", "http://hello").contains(&nodes[1])
     });
     demo.kubectl("delete pod/client deployment/hello --grace-period 1");
-    cloud.host.run("stockman delete nodepool/workers --timeout 3m");
+    cloud.host.run("stockman delete nodepool/workers --timeout 3m; kill $(cat guest.pid)");
     cloud.assert_clean();
 }
 

@@ -3,6 +3,8 @@
 mod aws;
 mod baremetal;
 mod contract;
+mod guest;
+mod libvirt;
 mod local;
 mod openstack;
 mod vsphere;
@@ -150,15 +152,16 @@ impl Cloud {
             .collect()
     }
 
-    /// Runs its user data, as the cloud holds it, on a blank machine with its address.
-    fn boot(&self, name: &str) {
+    /// Runs its user data, as the cloud holds it, on a server with its address. `server` is `guest`
+    /// for a virtual machine, or `blank` for namespaces.
+    fn boot(&self, name: &str, server: &str) {
         let mut address = Value::Null;
         eventually("it has an address", || {
             address = self.host.json(&format!("stockman get machine/{name} -o json"))["status"]["addresses"][0]["address"].take();
             address.is_string()
         });
         self.host.write("user-data", self.server(name)["userData"].as_str().unwrap());
-        self.shell(&format!(r#"base64 -d user-data | /usr/bin/python3 "$REPO/tests/peers/server/blank.py" {name} {address}"#));
+        self.shell(&format!(r#"base64 -d user-data | /usr/bin/python3 "$REPO/tests/peers/server/{server}.py" {name} {address}"#));
     }
 
     /// That many Machines, each with one running server, and no other server. Returns their names.
@@ -195,6 +198,13 @@ impl Cloud {
             (servers.collect::<std::collections::BTreeSet<_>>(), listing["parts"].clone())
         };
         assert_eq!(essence(&self.listing()), essence(&self.at_first));
+    }
+
+    /// Waits for as long as an emulated guest may take.
+    #[track_caller]
+    fn await_ready(&self, objects: &[Value]) {
+        self.host.write("objects.json", json!(objects).to_string());
+        self.host.run("stockman apply -f objects.json --wait --timeout 15m");
     }
 
     #[track_caller]

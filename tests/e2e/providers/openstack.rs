@@ -418,12 +418,12 @@ fn openstack_runs_a_published_control_plane_set_in_its_failure_domains() {
     delete();
 
     let bootstrap_member = found(three_zones);
-    cloud.boot(&bootstrap_member);
+    cloud.boot(&bootstrap_member, "blank");
     cloud
         .settled_at(3)
         .iter()
         .filter(|name| **name != bootstrap_member)
-        .for_each(|name| cloud.boot(name));
+        .for_each(|name| cloud.boot(name, "blank"));
     cloud.apply(&[own], "--wait");
     assert_eq!(cloud.host.cluster("demo").kubectl("get --raw /readyz"), "ok");
     let mut zones: Vec<String> = cloud

@@ -11,12 +11,13 @@ fn the_systemd_unit_runs_a_pod_on_a_host_with_only_cgroup_v2() {
         tar xzf {DIST}/stockman-*-offline.tar.gz -C disk --strip-components 1 --wildcards '*/programs'
         mke2fs -q -t ext4 -d disk second.img 4G; rm -r disk
         guest=$REPO/target/guest
-        export TMPDIR=$HOME LD_LIBRARY_PATH=$guest/qemu/usr/lib/x86_64-linux-gnu:$guest/qemu/lib/x86_64-linux-gnu
-        export QEMU_MODULE_DIR=$guest/qemu/usr/lib/x86_64-linux-gnu/qemu
-        timeout 50m "$guest"/qemu/usr/bin/qemu-system-x86_64 -L "$guest"/qemu/usr/share/qemu -L "$guest"/qemu/usr/share/seabios \
+        export TMPDIR=$HOME LD_LIBRARY_PATH=$guest/hypervisor/usr/lib/x86_64-linux-gnu
+        export QEMU_MODULE_DIR=$guest/hypervisor/usr/lib/x86_64-linux-gnu/qemu
+        "$guest"/hypervisor/usr/bin/qemu-img create -q -f qcow2 -F qcow2 -b "$guest"/debian.qcow2 first.qcow2 16G
+        timeout 50m "$guest"/hypervisor/usr/bin/qemu-system-x86_64 -L "$guest"/hypervisor/usr/share/qemu -L "$guest"/hypervisor/usr/share/seabios \
             -accel tcg -cpu Nehalem -smp 2 -m 6G -nodefaults -display none -no-reboot -serial file:guest.log \
-            -drive file="$guest"/disk.img,format=raw,if=virtio,snapshot=on -drive file=second.img,format=raw,if=virtio \
-            -kernel "$guest"/kernel -initrd "$guest"/initrd -append 'root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off
+            -drive file=first.qcow2,format=qcow2,if=virtio -drive file=second.img,format=raw,if=virtio \
+            -kernel "$guest"/kernel -initrd "$guest"/initrd -append 'root=/dev/vda1 rw cloud-init=disabled systemd.mount-extra=/dev/vdb:/mnt console=ttyS0 quiet panic=-1 mitigations=off
                 cgroup_no_v1=all systemd.run=/mnt/in-guest.sh systemd.run_success_action=poweroff-force systemd.run_failure_action=poweroff-force'"#
     ));
     assert_says(&host.run("cat guest.log"), &["hello from", "The guest has finished."]);

@@ -18,8 +18,7 @@ fn a_home_of_the_earlier_release_opens_and_no_machine_is_replaced() {
             "get machines -A -o jsonpath='{.items[*].metadata.uid} {.items[*].spec.providerID}'",
         )
     };
-    let pods = || demo.select("pods", ".status.containerStatuses[0].containerID");
-    let before = (machines(), pods());
+    let before = machines();
 
     host.run(&format!("{EARLIER} stop; stockman up --timeout 4m"));
     eventually("the agents have replaced themselves", || {
@@ -27,7 +26,9 @@ fn a_home_of_the_earlier_release_opens_and_no_machine_is_replaced() {
     });
     eventually("the plan is empty", || host.succeeds("stockman up && stockman plan -f fleet.yaml"));
     assert_eq!(host.run("stockman plan -f fleet.yaml"), "No changes.");
-    assert_eq!((machines(), pods()), before);
+    assert_eq!(machines(), before);
+    // Its worker was drained for the new containerd.
+    assert_says(&demo.fetch("deployment/hello", "http://hello"), &["hello from"]);
     eventually("the simulated machines have enrolled", || {
         let keys = demo.admin("get machines -n many -o jsonpath='{..agentKey}'");
         keys.split_whitespace().count() == 4

@@ -70,7 +70,7 @@ class Host(Server):
         if on and not self.relay:
             self.power_on()
             self.boots += 1
-            relay = ["/usr/bin/python3", Path(__file__).with_name("relay.py")]
+            relay = ["/usr/bin/python3", Path(__file__).with_name("relay.py"), "12"]
             self.relay = subprocess.Popen(["nsenter", "--net", f"--target={self.pid()}", *relay])
         elif self.relay and not on:
             self.relay.kill()

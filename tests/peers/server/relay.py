@@ -1,8 +1,12 @@
-"""Relays port 2222 to sshd, and cuts or delays connections while a file named `faults` exists."""
+"""Relays port 2222 to sshd, and cuts or delays connections while a file named `faults` exists.
+
+Its argument is about how many replies a whole conversation has.
+"""
 
 import random
 import select
 import socket
+import sys
 import time
 from pathlib import Path
 from socketserver import BaseRequestHandler, ThreadingTCPServer
@@ -17,8 +21,7 @@ class Relay(BaseRequestHandler):
                 print(fault, file=log)
         if fault == "ssh-delay":
             time.sleep(random.uniform(0.5, 3))
-        # A whole conversation has about this many replies.
-        replies = random.randint(0, 12) if fault == "ssh-cut" else float("inf")
+        replies = random.randint(0, int(sys.argv[1])) if fault == "ssh-cut" else float("inf")
         with socket.create_connection(("127.0.0.1", 22)) as sshd:
             while True:
                 for source in select.select([sshd, self.request], [], [])[0]:
