@@ -130,7 +130,7 @@ fn an_unfit_host_is_refused_before_anything_is_made() {
     };
     host.run("mkdir home");
     host.write("home/catalogue.yaml", release(&"0".repeat(64)));
-    refused(&host, "stockman --cache cache up", &["kubelet has SHA-256", "was discarded"]);
+    refused(&host, "stockman --cache cache up", &["kubelet has the checksum", "was discarded"]);
     host.write("home/catalogue.yaml", release(&host.run("sha256sum kubelet | cut -c-64")));
     refused(&host, "stockman --cache small/cache up", &["small/cache is full", "STOCKMAN_CACHE"]);
     assert_eq!(host.run("find cache small home -type f"), "home/catalogue.yaml");
