@@ -6,25 +6,23 @@ use crate::harness::*;
 const CURL: &str = "curl -sf -m 3 --aws-sigv4 aws:amz:us-east-1:s3 -u test:only-for-this-test";
 const BUCKET: &str = "http://127.0.0.1:8333/backups";
 
-/// On a busy host SeaweedFS can start with no lock server, and then never takes a write. So this
-/// starts it again until it takes one.
+/// The parts of SeaweedFS reach each other through sockets with fixed names in /tmp. It gets a /tmp
+/// of its own, or the servers of two tests would mix up their data. The repository may lie in the
+/// real one, so the program is copied first.
 fn start_s3(host: &Host) {
     host.run(&format!(
         r#"echo '{{"identities": [{{"name": "test", "actions": ["Admin", "Read", "List", "Write"],
             "credentials": [{{"accessKey": "test", "secretKey": "only-for-this-test"}}]}}]}}' > s3.json
-        mkdir s3
-        for _ in 1 2 3 4; do
-            setsid "$REPO/target/s3-server/bin/weed" server -dir s3 -ip 127.0.0.1 -master.volumeSizeLimitMB 64 \
-                -master.telemetry=false -s3 -s3.config s3.json >s3.out 2>&1 &
-            end=$((SECONDS + 45))
-            while ((SECONDS < end)); do
-                {CURL} -X PUT {BUCKET} || true
-                {CURL} -X PUT -H x-amz-content-sha256:UNSIGNED-PAYLOAD -d works {BUCKET}/probe && exit
-                sleep 1
-            done
-            kill -KILL $!; wait $! || true
+        mkdir s3; cp "$REPO/target/s3-server/bin/weed" .
+        setsid unshare --mount sh -c 'mount -t tmpfs tmpfs /tmp &&
+            exec ./weed server -dir s3 -ip 127.0.0.1 -master.volumeSizeLimitMB 64 \
+                -master.telemetry=false -s3 -s3.config s3.json' >s3.log 2>&1 &
+        while ((SECONDS < 120)); do
+            {CURL} -X PUT {BUCKET} || true
+            {CURL} -X PUT -H x-amz-content-sha256:UNSIGNED-PAYLOAD -d works {BUCKET}/probe && exit
+            sleep 1
         done
-        tail s3.out; exit 1"#
+        exit 1"#
     ));
 }
 
