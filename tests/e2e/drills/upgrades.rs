@@ -34,12 +34,12 @@ fn a_cluster_grows_is_replaced_upgrades_and_shrinks_under_a_writer() {
     assert!(writer.assert_nothing_lost() <= LONGEST_GAP);
 }
 
-/// Releases whose programs only fail.
+/// Releases whose programs only fail. They are newer than the real ones, so an upgrade picks them.
 const BROKEN_RELEASES: &str = r#"
 for name in kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl; do
     printf '#!/bin/sh\necho this %s is broken; exit 1\n' $name > mirror/$name
 done
-{ echo kubernetes:; for release in 1.35.0 1.36.0; do echo "  $release:"; for file in mirror/*; do
+{ echo kubernetes:; for release in 1.35.99 1.36.99; do echo "  $release:"; for file in mirror/*; do
     echo "    - {url: 'http://127.0.0.1:8000/${file#*/}', sha256: '$(sha256sum "$file" | cut -c-64)'}"
 done; done; } > home/catalogue.yaml
 "#;
