@@ -75,6 +75,9 @@ fn keeps_to_suitable_nodes(site: &str, devices: Value, driver: &str) {
     let mut dear = machine_type("dear", json!([devices]));
     dear["price"] = json!(1000);
     let shop = host.shop(site, &[machine_type("cheap", json!([devices])), dear]);
+    // Real nodes come with admission policies of their own, which have to stay.
+    let definitions = || shop.kubectl("get deviceclasses,validatingadmissionpolicies -o name");
+    let before = definitions();
     let mut class = old_class("licensed", driver);
     class["suitableNodes"] = json!({ "nodeSelectorTerms": [{ "matchExpressions": [{ "key": "licence", "operator": "Exists" }] }] });
     let (mut running, mut inside) =
@@ -98,8 +101,9 @@ fn keeps_to_suitable_nodes(site: &str, devices: Value, driver: &str) {
     assert_eq!(shop.grown_pools(), ["inside", "running"]);
     assert_eq!(shop.kubectl("get pod second -o jsonpath={.spec.nodeName}"), "");
 
+    assert_ne!(definitions(), before);
     host.run("stockman delete resourceclass/licensed");
-    assert_eq!(shop.kubectl("get deviceclasses,validatingadmissionpolicies -o name"), "");
+    assert_eq!(definitions(), before);
 }
 
 #[test]
