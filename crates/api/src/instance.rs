@@ -52,6 +52,16 @@ pub struct Instance {
     pub power: Power,
 }
 
+impl Instance {
+    /// The start of the provider ID that stands for the disks and ports of a Machine with no server.
+    pub const REMAINS: &str = "stockman-remains:///";
+
+    /// Returns false if it stands only for what a server has left behind.
+    pub fn has_server(&self) -> bool {
+        !self.provider_id.as_str().starts_with(Self::REMAINS)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Power {

@@ -29,7 +29,9 @@ impl State {
                 inventory.account = account;
                 inventory.has_later_epoch =
                     has_later_epoch(instances.values().flatten(), &fleet.store);
-                inventory.absent.retain(|uid, _| !instances.contains_key(uid));
+                let shows_server =
+                    |uid: &_| instances.get(uid).into_iter().flatten().any(Instance::has_server);
+                inventory.absent.retain(|uid, _| !shows_server(uid));
                 inventory.instances = instances;
             }
             before != Some(overall(inventory))
@@ -50,7 +52,9 @@ impl State {
         let stored = cell.and_then(|cell| cell.state.get_mut().scope.machine(machine));
         let store = &fleet.unscoped.store;
         let Some(inventory) = fleet.unscoped.inventories.get_mut(site) else { return };
-        let is_absent = found.iter().all(|instance| instance.owner.store.id != store.id);
+        let is_absent = !found
+            .iter()
+            .any(|instance| instance.owner.store.id == store.id && instance.has_server());
         if let Some(stored) = stored.filter(|_| is_absent) {
             let before = inventory.absent.get(&machine.uid);
             let absence = Absence {

@@ -97,7 +97,9 @@ fn is_most(missing: usize, present: usize) -> bool {
 
 pub fn are_many(inventory: &Inventory) -> bool {
     let missing = inventory.absent.values().filter(|absence| absence.is_unexpected).count();
-    is_most(missing, inventory.instances.len())
+    // A missing server's disks and ports may still be listed.
+    let remains = inventory.absent.keys().filter(|uid| inventory.instances.contains_key(*uid));
+    is_most(missing, inventory.instances.len() - remains.count())
 }
 
 /// A cluster's machines may share a datastore that the Site's other clusters do not use.
@@ -108,7 +110,8 @@ fn are_many_in_cluster(pass: &Pass<'_>, site: &str, inventory: &Inventory) -> bo
         if machine.resolved_spec().is_some_and(|resolved| resolved.site == site) {
             let absence = inventory.absent.get(machine.machine_uid());
             missing += usize::from(absence.is_some_and(|absence| absence.is_unexpected));
-            present += usize::from(inventory.instances.contains_key(machine.machine_uid()));
+            let is_listed = inventory.instances.contains_key(machine.machine_uid());
+            present += usize::from(is_listed && absence.is_none());
         }
     }
     is_most(missing, present)

@@ -116,9 +116,15 @@ impl<'a> Lifecycle<'a, '_> {
         }
     }
 
-    /// Deletes the disks and ports that a vanished instance left. That is safe, since a provider
-    /// deletes no part that a server still uses.
+    /// Deletes the disks and ports that a vanished instance left. A cloud's compute service can lose
+    /// sight of a server while its storage answers, so they stay for as long as the Machine would.
     fn clear(&mut self, leaked: &Instance) -> Waiting {
+        if !leaked.has_server()
+            && self.may_have_joined()
+            && let Err(doubt) = self.is_lost()
+        {
+            return doubt;
+        }
         if let Some(doubt) = absence::sign_of_life(self.pass, self.machine) {
             return Waiting::InstanceMissing(doubt);
         }
@@ -129,17 +135,17 @@ impl<'a> Lifecycle<'a, '_> {
         self.pass.wait_for(task, "remove what is left of the instance", Waiting::Provisioning)
     }
 
-    fn confirm_loss(&mut self) -> Waiting {
-        if let Err(failing) =
-            absence::keep_looking(self.pass, self.machine, &self.resolved_spec.site)
-        {
-            return failing;
-        }
+    fn is_lost(&mut self) -> Outcome {
+        absence::keep_looking(self.pass, self.machine, &self.resolved_spec.site)?;
         if absence::of(self.pass, self.machine).is_none() {
-            return Waiting::Provisioning;
+            return Err(Waiting::Provisioning);
         }
-        if let Err(doubt) = absence::confirms_loss(self.pass, self.machine) {
-            self.doubt_instance("InstanceMissing");
+        absence::confirms_loss(self.pass, self.machine)
+            .inspect_err(|_| self.doubt_instance("InstanceMissing"))
+    }
+
+    fn confirm_loss(&mut self) -> Waiting {
+        if let Err(doubt) = self.is_lost() {
             return doubt;
         }
         self.note("InstanceExists", false, "InstanceMissing");
@@ -224,9 +230,41 @@ impl<'a> Lifecycle<'a, '_> {
 mod tests {
     use serde_json::json;
 
-    use stockman_api::Phase;
+    use stockman_api::{Instance, Phase, Power};
 
-    use crate::fixtures::*;
+    use crate::{Absence, NodeHealth, TaskKind, fixtures::*};
+
+    /// Returns whether anything is deleted when only the disks of those workers have shown for that
+    /// many minutes. There are three workers.
+    fn deletes_disks(missing: &[&str], minutes: i64) -> bool {
+        let mut fleet = Fleet::new();
+        for (name, host) in [("a", 3), ("b", 4), ("c", 5)] {
+            fleet.add_running(worker(name, host, json!({})));
+        }
+        for name in missing {
+            fleet.add_node(name).health = NodeHealth::Unreachable;
+            fleet.scope().agents.remove(&machine_id(name).uid);
+            let remains = fleet.add_instance(name);
+            remains.provider_id = format!("{}{name}", Instance::REMAINS).into();
+            remains.power = Power::Unfinished;
+            let absence = Absence {
+                since: minutes_ago(minutes),
+                confirmed: now(),
+                is_unexpected: true,
+                follows_deletion: false,
+            };
+            let inventory = fleet.snapshot.inventories.get_or_default(SITE.to_owned());
+            inventory.absent.insert(machine_id(name).uid, absence);
+        }
+        steps(&fleet.plan(NAMESPACE)).contains(&TaskKind::DeleteInstance)
+    }
+
+    #[test]
+    fn a_vanished_servers_disks_go_only_once_it_is_given_up() {
+        assert!(deletes_disks(&["a"], 2));
+        assert!(!deletes_disks(&["a"], 0));
+        assert!(!deletes_disks(&["a", "b"], 2));
+    }
 
     #[test]
     fn a_machine_that_was_given_up_is_taken_back_though_its_instance_was_never_recorded() {

@@ -146,11 +146,14 @@ impl Lifecycle<'_, '_> {
     fn delete_instances(&mut self) -> Outcome {
         let site = self.resolved_spec.site.clone();
         if let Some(&instance) = self.instances()?.first() {
-            if self.has_returned_with_data() && instance.power != Power::Unfinished {
+            // A server that has lost one of its tags can look unfinished, though it has run.
+            let may_hold_data = instance.power != Power::Unfinished
+                || self.machine.spec.provider_id.as_ref() == Some(&instance.provider_id);
+            if self.has_returned_with_data() && may_hold_data {
                 // Without a Machine it is an orphan, and the sweep leaves it to a person.
                 return Ok(());
             }
-            if self.is_disk_kept() && instance.power != Power::Unfinished {
+            if self.is_disk_kept() && may_hold_data {
                 if self.pass.scope.stopped.contains(self.machine.machine_uid()) {
                     return Ok(());
                 }
@@ -185,5 +188,33 @@ impl Lifecycle<'_, '_> {
         let held_etcd = self.resolved_spec.role == Role::ControlPlane && self.may_have_joined();
         let held_data = held_etcd || volume_guard::is_on_record(self.pass, self.machine);
         held_data && was_given_up(self.machine) && self.pass.live_cluster().is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use stockman_api::{Instance, Power, keys};
+
+    use crate::{TaskKind, fixtures::*};
+
+    #[test]
+    fn a_kept_disk_is_kept_though_its_server_looks_unfinished() {
+        let mut fleet = Fleet::new();
+        fleet.add(cluster(json!({ "status": { "keptDisks": ["w-uid"] } })));
+        let metadata = json!({
+            "deletionTimestamp": now(),
+            "annotations": { keys::EXCLUDE_DRAINING: "" },
+        });
+        fleet.add_running(worker("w", 3, json!({ "metadata": metadata })));
+        let is_deleted =
+            |fleet: &Fleet| steps(&fleet.plan(NAMESPACE)).contains(&TaskKind::DeleteInstance);
+        fleet.add_instance("w").power = Power::Unfinished;
+        assert!(!is_deleted(&fleet));
+
+        let remains = fleet.add_instance("w");
+        remains.power = Power::Unfinished;
+        remains.provider_id = format!("{}w", Instance::REMAINS).into();
+        assert!(is_deleted(&fleet));
     }
 }

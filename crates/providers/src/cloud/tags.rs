@@ -137,7 +137,7 @@ pub fn now(key: &'static str) -> (&'static str, String) {
 
 /// Stands for the ports and volumes of a Machine that has no server, so that they get deleted.
 pub fn leaked_resources(owner: OwnerTags) -> Instance {
-    let provider_id = format!("stockman-remains:///{}", owner.machine.uid).into();
+    let provider_id = format!("{}{}", Instance::REMAINS, owner.machine.uid).into();
     Instance {
         provider_id,
         owner,

@@ -67,6 +67,17 @@ fn an_absence_lasts_from_the_first_look_up_until_an_instance_shows() {
 }
 
 #[test]
+fn an_instance_is_absent_though_its_disks_are_left() {
+    let state = listed_state();
+    let machine = id("a", "m");
+    let mut remains = running();
+    remains[0].provider_id = format!("{}m", Instance::REMAINS).into();
+    state.looked_up("site", &machine, remains.clone(), at(10));
+    state.listed("site", Ok((None, remains)));
+    assert_eq!(inventory(&state).absent.get(&machine.uid).unwrap().since, at(10));
+}
+
+#[test]
 fn no_absence_outlives_its_machine() {
     let state = listed_state();
     state.looked_up("site", &id("a", "m"), Vec::new(), at(10));
