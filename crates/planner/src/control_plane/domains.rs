@@ -86,16 +86,34 @@ pub fn is_same(one: &ProviderSpec, other: &ProviderSpec) -> bool {
     one.value.as_ref().and_then(essence) == other.value.as_ref().and_then(essence)
 }
 
+/// On AWS and Azure, these ask for a spot machine just by being there.
+const MEANINGFUL_WHEN_EMPTY: [&str; 2] = ["spotMarketOptions", "spotVMOptions"];
+
 fn essence(value: &Value) -> Option<Value> {
+    let of_field = |(name, field): (&String, &Value)| {
+        let stays = field.is_object() && MEANINGFUL_WHEN_EMPTY.contains(&name.as_str());
+        let kept = essence(field).or_else(|| stays.then(|| json!({})))?;
+        Some((name.clone(), kept))
+    };
     let kept = match value {
-        Value::Object(fields) => Value::Object(
-            fields
-                .iter()
-                .filter_map(|(name, field)| Some((name.clone(), essence(field)?)))
-                .collect(),
-        ),
+        Value::Object(fields) => Value::Object(fields.iter().filter_map(of_field).collect()),
         Value::Array(items) => items.iter().filter_map(essence).collect(),
         other => other.clone(),
     };
     (![json!(null), json!(""), json!([]), json!({})].contains(&kept)).then_some(kept)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_field_changes_a_server_only_if_it_asks_for_a_spot_machine() {
+        let spec = |value| ProviderSpec { value: Some(value) };
+        let plain = spec(json!({ "zone": "1" }));
+        let stored = json!({ "zone": "1", "metadata": {}, "tags": [], "spotVMOptions": null });
+        assert!(is_same(&plain, &spec(stored)));
+        assert!(!is_same(&plain, &spec(json!({ "zone": "1", "spotVMOptions": {} }))));
+        assert!(!is_same(&plain, &spec(json!({ "zone": "1", "spotMarketOptions": {} }))));
+    }
 }
