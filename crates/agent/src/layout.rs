@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use stockman_api::agent::{INSTALL_DIR, LOG_DIR};
+use stockman_api::{
+    Endpoint,
+    agent::{INSTALL_DIR, LOG_DIR},
+};
 use stockman_supervisor::logs;
 
 use crate::components::{ConfigDir, control_plane::Ports};
@@ -25,7 +28,12 @@ pub struct Layout {
 
 impl Layout {
     pub fn standard() -> Self {
-        Self { root: "/".into(), ports: Ports::STANDARD, proxy_port: 6445, tunnel_port: 6444 }
+        Self {
+            root: "/".into(),
+            ports: Ports::STANDARD,
+            proxy_port: 6445,
+            tunnel_port: Endpoint::TUNNEL_PORT,
+        }
     }
 
     /// Moves an absolute path under the root.

@@ -316,6 +316,8 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub const PORT: u16 = 6443;
+    /// Where nodes open their tunnels to a control-plane machine.
+    pub const TUNNEL_PORT: u16 = 6444;
     /// Leads to the API server for the managers alone, while `allowFrom` is set.
     pub const MANAGERS_PORT: u16 = 6446;
 

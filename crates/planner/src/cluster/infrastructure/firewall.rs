@@ -10,8 +10,6 @@ use stockman_api::{
 
 use crate::{Scope, Snapshot};
 
-/// Where nodes open their tunnels to a control-plane machine.
-const TUNNEL_PORT: u16 = 6444;
 /// Kubernetes' own default.
 const NODE_PORTS: (u16, u16) = (30_000, 32_767);
 
@@ -58,7 +56,7 @@ pub fn rules(
         if let Some(other) = elsewhere {
             admit(
                 Role::ControlPlane,
-                Ports::tcp(Endpoint::PORT, TUNNEL_PORT),
+                Ports::tcp(Endpoint::PORT, Endpoint::TUNNEL_PORT),
                 merged(networks(other)),
             );
         }
