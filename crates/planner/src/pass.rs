@@ -242,7 +242,11 @@ fn retry_at(subject: &Subject, failure: &Failure) -> Timestamp {
     let (first, longest) = match failure.fault.kind {
         FaultKind::Throttled => (100_i64, 3_000),
         FaultKind::ZoneFull | FaultKind::Quota | FaultKind::Denied => (10_000, 90_000),
-        FaultKind::Invalid if matches!(subject, Subject::Infrastructure(..)) => (10_000, 90_000),
+        FaultKind::Invalid | FaultKind::NoCapacity
+            if matches!(subject, Subject::Infrastructure(..)) =>
+        {
+            (10_000, 90_000)
+        }
         FaultKind::Invalid | FaultKind::NoCapacity | FaultKind::Transient => (100, 10_000),
     };
     let pause = SignedDuration::from_millis(

@@ -22,8 +22,8 @@ pub enum Error {
     TooLarge,
     #[error("it is not UTF-8 text; save it as UTF-8")]
     NotText,
-    #[error("{0}")]
-    Syntax(String),
+    #[error("{message}")]
+    Syntax { message: String, line: Option<u64> },
     #[error("{document}: {problem}")]
     Invalid { document: String, problem: Problem },
 }
@@ -91,8 +91,9 @@ fn read<T: DeserializeOwned>(bytes: &[u8], as_kubectl: bool) -> Result<Vec<T>, E
             enforce_alias_anchor_ratio: false,
         },
     };
-    serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
-        Error::Syntax(error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+    serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| Error::Syntax {
+        message: error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+        line: error.location().map(|at| at.line()),
     })
 }
 

@@ -233,7 +233,11 @@ fn refusal(action: &str, reply: &Reply) -> Fault {
             return Fault::new(FaultKind::Denied, message);
         }
         "UnauthorizedOperation" | "AccessDenied" => {
-            let message = format!("the credentials may not call {action}; allow it");
+            // A service may call another with the caller's rights, and then names that action.
+            let after = message.split_once("not authorized to perform: ");
+            let denied = after.and_then(|(_, rest)| rest.split_whitespace().next());
+            let denied = denied.map_or_else(|| action.to_owned(), quote);
+            let message = format!("the credentials may not call {denied}; allow it");
             return Fault::new(FaultKind::Denied, message);
         }
         "OptInRequired"
@@ -308,6 +312,17 @@ mod tests {
         assert_eq!(
             Service::Sts.public_url("cn-north-1"),
             "https://sts.cn-north-1.amazonaws.com.cn/"
+        );
+    }
+
+    #[test]
+    fn a_denial_names_the_action_that_a_service_took_with_the_callers_rights() {
+        let words = "User: arn:AKIA is not authorized to perform: ec2:DescribeVpcs on resource";
+        let body = format!("<Error><Code>AccessDenied</Code><Message>{words}</Message></Error>");
+        let denied = reply(403, &format!("<ErrorResponse>{body}</ErrorResponse>"));
+        assert_eq!(
+            refusal("CreateLoadBalancer", &denied).message,
+            "the credentials may not call ec2:DescribeVpcs; allow it"
         );
     }
 }

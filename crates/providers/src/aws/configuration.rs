@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
-use ini::Ini;
 use stockman_api::{Access, StringMap};
 
 use super::credentials::SECRET_SETTINGS;
-use crate::survey::{Configuration, UserEnvironment};
+use crate::{
+    cloud::vendor_file::{self, Ini},
+    survey::{Configuration, UserEnvironment},
+};
 
 const KEY_ID: &str = "aws_access_key_id";
 const SECRET_KEY: &str = "aws_secret_access_key";
@@ -91,9 +93,7 @@ impl Profiles {
         let credentials = path("AWS_SHARED_CREDENTIALS_FILE", "credentials");
         let parse = |path: &PathBuf| {
             let text = environment.read_file(path)?.unwrap_or_default();
-            // The parser's own message could quote a key.
-            Ini::load_from_str_noescape(&without_nested_settings(&text))
-                .map_err(|_| format!("{} is not an INI file; correct it", path.display()))
+            vendor_file::ini(&text).map_err(|problem| format!("{}: {problem}", path.display()))
         };
         Ok(Self {
             config: parse(&config)?,
@@ -105,13 +105,13 @@ impl Profiles {
     /// Empty if neither file has that profile. The credentials file wins.
     fn settings(&self, name: &str) -> StringMap {
         let sections = [
-            self.config.section(Some(name)).filter(|_| name == "default"),
-            self.config.section(Some(format!("profile {name}"))),
-            self.credentials.section(Some(name)),
+            self.config.get(name).filter(|_| name == "default"),
+            self.config.get(&format!("profile {name}")),
+            self.credentials.get(name),
         ];
-        let pairs = sections.into_iter().flatten().flat_map(|section| section.iter());
+        let pairs = sections.into_iter().flatten().flatten();
         let set = pairs.filter(|(_, value)| !value.is_empty());
-        set.map(|(key, value)| (key.to_lowercase(), value.to_owned())).collect()
+        set.map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 
     /// It holds no other profile than those that this one needs. It is empty if the keys can only
@@ -156,19 +156,6 @@ fn credentials_file(profiles: &[(String, StringMap)]) -> String {
         text.extend(settings.iter().map(|(key, value)| format!("{key} = {value}\n")));
     }
     text
-}
-
-/// The indented lines below `s3 =` are that service's alone, and may have an `endpoint_url`.
-fn without_nested_settings(text: &str) -> String {
-    let mut is_nested = false;
-    let mut kept = String::new();
-    for line in text.lines().filter(|line| !line.trim().is_empty()) {
-        if !(is_nested && line.starts_with([' ', '\t'])) {
-            is_nested = line.split_once('=').is_some_and(|(_, value)| value.trim().is_empty());
-            kept += &format!("{}\n", line.trim());
-        }
-    }
-    kept
 }
 
 #[cfg(test)]

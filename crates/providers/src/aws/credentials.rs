@@ -24,10 +24,10 @@ use aws_credential_types::{
     provider::{self, ProvideCredentials, error::CredentialsError},
 };
 use aws_smithy_types::error::ErrorMetadata;
-use ini::Ini;
 use stockman_api::{Access, Fault, FaultKind, StringMap};
 
 use super::sdk_http;
+use crate::cloud::vendor_file::{self, Ini};
 use crate::{Result, cloud::http::quote, faults::root_cause};
 
 /// All of the Site's tasks wait for its keys, and a `credential_process` can hang.
@@ -105,13 +105,13 @@ impl Finder<'_> {
                 "Secret {name} holds no keys; give it aws_access_key_id and aws_secret_access_key, or a `credentials` file with that profile"
             ))
         };
-        let text = secret.get("credentials").ok_or_else(no_keys)?.trim_start_matches('\u{feff}');
-        // The parser's own message could quote a key.
-        let file = Ini::load_from_str_noescape(text).map_err(|_| no_keys())?;
+        let text = secret.get("credentials").ok_or_else(no_keys)?;
+        let file = vendor_file::ini(text)
+            .map_err(|problem| Fault::invalid(format!("Secret {name}: credentials: {problem}")))?;
         let profile = self.access.profile.as_deref().unwrap_or("default");
-        let section = file.section(Some(profile)).ok_or_else(no_keys)?;
+        let section = file.get(profile).ok_or_else(no_keys)?;
         if !section.contains_key("role_arn") {
-            return static_keys(|key| section.get(key)).ok_or_else(no_keys);
+            return static_keys(|key| section.get(key).map(String::as_str)).ok_or_else(no_keys);
         }
         let provider = self.profiles().profile_name(profile);
         let provider = with_only_file(provider, allowed_settings(&file));
@@ -192,14 +192,13 @@ fn static_keys<'t>(get: impl Fn(&str) -> Option<&'t str>) -> Option<Credentials>
 
 /// The file again, with nothing but [`SECRET_SETTINGS`].
 fn allowed_settings(file: &Ini) -> String {
-    // A quoted value can span lines, and so could carry any other setting.
+    // Another parser may end a line at a lone carriage return, and find any setting after it.
     let is_one_line = |text: &str| !text.contains(char::is_control);
     let mut text = String::new();
-    for (name, section) in file {
-        let Some(name) = name.filter(|name| is_one_line(name)) else { continue };
+    for (name, section) in file.iter().filter(|(name, _)| !name.is_empty() && is_one_line(name)) {
         text += &format!("[{name}]\n");
         for (key, value) in section {
-            if SECRET_SETTINGS.contains(&key) && is_one_line(value) {
+            if SECRET_SETTINGS.contains(&key.as_str()) && is_one_line(value) {
                 text += &format!("{key} = {value}\n");
             }
         }

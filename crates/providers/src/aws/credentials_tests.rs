@@ -88,10 +88,12 @@ async fn a_credentials_file_reads_however_it_was_saved() {
     let file = "\u{feff}# ours\r\n[default]\r\naws_access_key_id=A\r\n[ci]\r\naws_access_key_id = B \r\naws_secret_access_key = x/+y\r\n";
     let found = fixture.with_secret_file(file).await.unwrap();
     assert_eq!((found.access_key_id(), found.secret_access_key()), ("B", "x/+y"));
-    for lacking in [BASE, "[ci]\naws_access_key_id = B", "[ci"] {
+    for lacking in [BASE, "[ci]\naws_access_key_id = B"] {
         let fault = fixture.with_secret_file(lacking).await.unwrap_err();
         assert!(fault.message.starts_with("Secret cloud holds no keys"));
     }
+    let fault = fixture.with_secret_file("[ci").await.unwrap_err();
+    assert!(fault.message.starts_with("Secret cloud: credentials: line 1 "), "{fault}");
 }
 
 #[tokio::test]
@@ -133,7 +135,7 @@ async fn only_the_managers_own_files_may_run_a_program() {
 
 #[test]
 fn a_value_of_several_lines_carries_no_other_setting() {
-    let file = "[ci]\nrole_arn = a\nexternal_id = \"b\ncredential_process = c\"\n";
-    let file = Ini::load_from_str_noescape(file).unwrap();
+    let file = "[ci]\nrole_arn = a\nexternal_id = b\rcredential_process = c\n";
+    let file = vendor_file::ini(file).unwrap();
     assert_eq!(allowed_settings(&file), "[ci]\nrole_arn = a\n");
 }

@@ -179,6 +179,8 @@ pub async fn parameters(
         .with("MetadataOptions.HttpTokens", "required")
         // The reply with a session's token then ends at the node, and reaches no pod.
         .with("MetadataOptions.HttpPutResponseHopLimit", 1)
+        // An account's default may turn this on, and EC2 then refuses the slashes in the cluster's tag.
+        .with("MetadataOptions.InstanceMetadataTags", "disabled")
         .with_given(
             "CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId",
             &spec.capacity_reservation_id,

@@ -243,6 +243,7 @@ pub struct SecurityGroup {
     pub vpc_id: String,
     pub tag_set: Set<Tag>,
     pub ip_permissions: Set<Permission>,
+    pub ip_permissions_egress: Set<Permission>,
 }
 
 #[derive(Default, Deserialize)]

@@ -249,6 +249,7 @@ async fn a_launch_carries_the_whole_spec_and_happens_once() {
         ("CpuOptions.AmdSevSnp", None),
         ("MetadataOptions.HttpTokens", Some("required")),
         ("MetadataOptions.HttpPutResponseHopLimit", Some("1")),
+        ("MetadataOptions.InstanceMetadataTags", Some("disabled")),
         ("NetworkInterface.1.DeviceIndex", Some("0")),
         ("NetworkInterface.1.AssociatePublicIpAddress", Some("false")),
         ("NetworkInterface.1.InterfaceType", Some("efa")),

@@ -8,12 +8,14 @@ use stockman_api::{Access, StringMap};
 use super::{
     credentials::{
         CERTIFICATE, CLIENT, CLIENT_SECRET, RESOURCE_GROUP, SUBSCRIPTION, TENANT, json_entries,
-        trimmed,
     },
     login::SOVEREIGN,
     replies::{items, text},
 };
-use crate::survey::{Configuration, UserEnvironment};
+use crate::{
+    cloud::vendor_file,
+    survey::{Configuration, UserEnvironment},
+};
 
 /// Where it was found, and the entries for its Secret.
 type Principal = (String, StringMap);
@@ -43,10 +45,10 @@ impl Reader<'_> {
         }
         let path = self.dir.join("config");
         let content = self.environment.read_file(&path)?.unwrap_or_default();
-        let file = ini::Ini::load_from_str_noescape(&content)
-            .map_err(|error| format!("{} is malformed, at line {}", path.display(), error.line))?;
-        let value = file.get_from(Some("defaults"), name).map(trimmed);
-        Ok(value.filter(|value| !value.is_empty()).map(str::to_owned))
+        let file = vendor_file::ini(&content)
+            .map_err(|problem| format!("{}: {problem}", path.display()))?;
+        let value = file.get("defaults").and_then(|settings| settings.get(name));
+        Ok(value.filter(|value| !value.is_empty()).cloned())
     }
 
     fn add_certificate(&self, entries: &mut StringMap, path: &str) -> Result<(), String> {
@@ -79,7 +81,17 @@ impl Reader<'_> {
             None => self.dir.join("osServicePrincipal.json"),
         };
         let entries = json_entries(&self.read_json(&path)?);
-        Ok(entries.contains_key(CLIENT_SECRET).then(|| (path.display().to_string(), entries)))
+        if entries.contains_key(CLIENT_SECRET) {
+            return Ok(Some((path.display().to_string(), entries)));
+        }
+        // The CLI's principal must not stand in for one that the user has named.
+        if self.variable("AZURE_AUTH_LOCATION").is_some() || entries.contains_key(CLIENT) {
+            return Err(format!(
+                "{} is missing or has no clientSecret; correct it, or set AZURE_CLIENT_CERTIFICATE_PATH with the other AZURE_ variables",
+                path.display()
+            ));
+        }
+        Ok(None)
     }
 
     /// What `az login --service-principal` left for that subscription of the CLI's profile.
@@ -110,6 +122,13 @@ impl Reader<'_> {
                 self.dir.display()
             ));
         };
+        if let Some(asked) = self.variable("AZURE_CLIENT_ID")
+            && entries.get(CLIENT).is_some_and(|found| !found.eq_ignore_ascii_case(&asked))
+        {
+            return Err(format!(
+                "AZURE_CLIENT_ID names another client than {source}; set AZURE_CLIENT_SECRET too, or unset it"
+            ));
+        }
         match [TENANT, CLIENT].iter().find(|key| !entries.contains_key(**key)) {
             Some(key) => Err(format!("found no {} in {source}; add it", key.to_uppercase())),
             None => Ok((source, entries)),

@@ -5,8 +5,8 @@ use stockman_api::{Fault, Instance, OwnerTags, Power};
 
 use super::{
     api::Condition,
-    ids::Id,
-    inventory::{ADDRESS, DATA_DISKS, Found, OS_DISK},
+    ids::{Id, PUBLIC_ADDRESS},
+    inventory::{ADDRESS, DATA_DISKS, Found, OS_DISK, part_name},
     replies::{Attachment, VirtualMachine},
     session::Azure,
 };
@@ -18,6 +18,13 @@ use crate::{
 /// For three minutes after Azure has refused a virtual machine, it keeps the interface for it.
 const INTERFACE_IS_RESERVED: &str = "NicReservedForAnotherVm";
 
+/// Why a virtual machine is deleted.
+#[derive(Clone, Copy, PartialEq)]
+enum Cause {
+    Retirement,
+    FailedCreation,
+}
+
 /// Whether it was made together with the virtual machine, by Stockman or by OpenShift.
 pub fn was_made_with(server: &VirtualMachine, disk: &Attachment) -> bool {
     let prefix = format!("{}_", server.name.to_lowercase());
@@ -26,7 +33,7 @@ pub fn was_made_with(server: &VirtualMachine, disk: &Attachment) -> bool {
 
 /// The PATCH after which Azure deletes the machine's own disks with it, and nothing that was
 /// attached later. `None` if that is so already.
-fn corrections(server: &VirtualMachine, own_interfaces: &[Id]) -> Option<Value> {
+fn corrections(server: &VirtualMachine, own_interfaces: &[Id], cause: Cause) -> Option<Value> {
     let tag = |key: &str| server.tags.get(key).map_or("", String::as_str);
     let mut has_changed = false;
     let mut set = |attachment: &mut Attachment, is_deleted: bool| {
@@ -49,6 +56,8 @@ fn corrections(server: &VirtualMachine, own_interfaces: &[Id]) -> Option<Value> 
             !server.has_booted() || disk.lun().is_some_and(|lun| own_luns.contains(&lun));
         if !(goes_along && was_made_with(server, disk)) {
             set(disk, false);
+        } else if cause == Cause::FailedCreation {
+            set(disk, true);
         }
     }
     let mut network = server.properties.network_profile.clone();
@@ -63,7 +72,7 @@ fn corrections(server: &VirtualMachine, own_interfaces: &[Id]) -> Option<Value> 
 
 impl Azure {
     pub(super) async fn delete_instance(&self, instance: &Instance) -> Result<()> {
-        self.delete_server(instance).await?;
+        self.delete_server(instance, Cause::Retirement).await?;
         self.delete_parts(&instance.owner).await
     }
 
@@ -73,12 +82,25 @@ impl Azure {
             && tags::is_same(&instance.owner, owner)
             && !server.has_booted()
         {
-            self.delete_server(&instance).await?;
+            self.delete_server(&instance, Cause::FailedCreation).await?;
         }
-        self.delete_parts(owner).await
+        if let Found::Own(..) = self.find(&owner.machine).await? {
+            return Ok(());
+        }
+        // Listings lag behind what was just made or deleted, so the parts are read by their names.
+        // Azure itself refuses to delete one that is in use.
+        let address = self.id(PUBLIC_ADDRESS, &part_name(&owner.machine, "-ip"));
+        for id in [self.interface_id(&owner.machine), address] {
+            let Some(part) = self.await_resource(&id).await? else { continue };
+            let tagged = part.tags.get(tags::OWNER).and_then(|text| self.tagger.owner(text));
+            if tagged.is_some_and(|tagged| tags::is_same(&tagged, owner)) {
+                self.delete_part(&id).await?;
+            }
+        }
+        Ok(())
     }
 
-    async fn delete_server(&self, instance: &Instance) -> Result<()> {
+    async fn delete_server(&self, instance: &Instance, cause: Cause) -> Result<()> {
         let Some(server) = self.find_again(instance).await? else { return Ok(()) };
         let id = self.machine_id(&instance.owner.machine);
         if !server.is_being_deleted() {
@@ -89,7 +111,7 @@ impl Azure {
             if has_come_up {
                 return Ok(());
             }
-            self.correct_delete_options(instance, &server).await?;
+            self.correct_delete_options(instance, &server, cause).await?;
             self.api.delete(&id).await?;
         }
         wait(|| async {
@@ -106,22 +128,23 @@ impl Azure {
         &self,
         instance: &Instance,
         server: &VirtualMachine,
+        cause: Cause,
     ) -> Result<()> {
         let machine = &instance.owner.machine;
         let mut own: Vec<Id> =
             self.parts_of(machine).await?.into_iter().map(|part| part.id).collect();
         // A listing may lag behind an interface that was just made.
         own.push(self.interface_id(machine));
-        let Some(body) = corrections(server, &own) else { return Ok(()) };
+        let Some(body) = corrections(server, &own, cause) else { return Ok(()) };
         let unchanged = Condition::unchanged(server.etag.as_ref());
         let outcome = self.api.patch(&self.machine_id(machine), &body, unchanged).await;
         // On a machine that is broken every operation fails, though Azure records what it asked for.
         match self.find_again(instance).await? {
-            Some(now) if corrections(&now, &own).is_some() => {
+            Some(now) if corrections(&now, &own, cause).is_none() => Ok(()),
+            _ => {
                 outcome?;
-                Err(Fault::transient("its disks have changed meanwhile"))
+                Err(Fault::transient("its virtual machine has changed meanwhile"))
             }
-            _ => Ok(()),
         }
     }
 
@@ -131,17 +154,20 @@ impl Azure {
             return Ok(());
         }
         for part in self.remains(&owner.machine).await? {
-            if !tags::is_same(&part.owner, owner) {
-                continue;
+            if tags::is_same(&part.owner, owner) {
+                self.delete_part(&part.id).await?;
             }
-            wait(|| async {
-                match self.api.delete(&part.id).await {
-                    Err(refusal) if refusal.code == INTERFACE_IS_RESERVED => Ok(None),
-                    outcome => Ok(Some(outcome?)),
-                }
-            })
-            .await?;
         }
         Ok(())
+    }
+
+    async fn delete_part(&self, id: &Id) -> Result<()> {
+        wait(|| async {
+            match self.api.delete(id).await {
+                Err(refusal) if refusal.code == INTERFACE_IS_RESERVED => Ok(None),
+                outcome => Ok(Some(outcome?)),
+            }
+        })
+        .await
     }
 }

@@ -70,11 +70,15 @@ impl ApiError {
         } else if code.ends_with("AllocationFailed")
             || code.starts_with("Overconstrained")
             || code == "SkuNotAvailable"
+            || self.message.contains("is lower than the current spot price")
         {
             FaultKind::ZoneFull
         } else if code == "SubnetIsFull" {
             FaultKind::NoCapacity
-        } else if matches!(status, Some(401 | 403)) || SITE_FAULTS.contains(&code) {
+        } else if matches!(status, Some(401 | 403))
+            || SITE_FAULTS.contains(&code)
+            || code.starts_with("KeyVault")
+        {
             FaultKind::Denied
         } else if PASSING.contains(&code) || code.contains("InUse") {
             FaultKind::Transient

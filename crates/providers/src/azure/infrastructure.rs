@@ -1,7 +1,7 @@
 //! What a cluster's firewall and its load balancer share: owners, comparison and removal.
 
 use serde_json::{Value, json};
-use stockman_api::{Fault, Infrastructure, InfrastructureOwner, StringMap, native};
+use stockman_api::{Infrastructure, InfrastructureOwner, StringMap};
 
 use super::{
     api::Condition,
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Result,
-    cloud::{tags, wait},
+    cloud::{first_zones_spec, tags, wait},
 };
 
 /// The tag that names a firewall's virtual network. An application security group can hold the
@@ -135,11 +135,7 @@ impl Azure {
         wanted: &Infrastructure,
     ) -> Result<Option<String>> {
         // A subnet spans the zones, so the specs differ in nothing that matters here.
-        let Some(first) = wanted.provider_specs.first() else {
-            return Err(Fault::invalid("it has no providerSpec for this cloud"));
-        };
-        let spec: Spec = native::read("providerSpec", first)
-            .map_err(|problem| Fault::invalid(problem.to_string()))?;
+        let spec: Spec = first_zones_spec(wanted)?;
         self.ensure_fits(&spec)?;
         let network = self.network(&spec).await?;
         let mut pairs = spec.tags;

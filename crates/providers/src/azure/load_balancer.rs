@@ -4,12 +4,13 @@
 //! written, which the cloud controller does too.
 
 use serde_json::{Value, json};
-use stockman_api::{Endpoint, Exposure, Fault, LoadBalancer};
+use stockman_api::{Endpoint, Exposure, Fault, LoadBalancer, LoadBalancerMember};
 
 use super::{
     api::Condition,
-    ids::{VIRTUAL_MACHINE, is_name, last_segment},
+    ids::{Id, VIRTUAL_MACHINE, is_name, last_segment},
     infrastructure::{Reconciliation, includes, is_sound},
+    inventory::ADDRESS,
     replies::{Resource, VirtualMachine, items, text},
     requests,
 };
@@ -137,13 +138,26 @@ impl Reconciliation<'_> {
         self.own(id).await?.ok_or_else(|| Fault::transient("its load balancer does not show yet"))
     }
 
+    /// One that is not found by its name may be out of sight, or in another resource group.
+    async fn exists(&self, name: &str, member: &LoadBalancerMember) -> Result<bool> {
+        let cloud = self.cloud;
+        if cloud.api.get::<VirtualMachine>(&cloud.id(VIRTUAL_MACHINE, name), &[]).await?.is_some() {
+            return Ok(true);
+        }
+        let everywhere = Id::collection(&cloud.subscription, VIRTUAL_MACHINE);
+        let listed: Vec<VirtualMachine> = cloud.api.list(&everywhere, &[]).await?;
+        let address = member.address.to_string();
+        Ok(listed.iter().any(|server| {
+            server.name.eq_ignore_ascii_case(name) && server.tags.get(ADDRESS) == Some(&address)
+        }))
+    }
+
     async fn members(&self, balancer: &Resource, wanted: &LoadBalancer) -> Result<()> {
         let mut addresses = Vec::new();
         for member in &wanted.members {
             // The address of a machine that is gone may be a stranger's by now.
             let name = last_segment(member.provider_id.as_str());
-            let id = self.cloud.id(VIRTUAL_MACHINE, name);
-            if is_name(name) && self.cloud.api.get::<VirtualMachine>(&id, &[]).await?.is_some() {
+            if is_name(name) && self.exists(name, member).await? {
                 let network = self.network.id.reference();
                 let properties = json!({ "ipAddress": member.address, "virtualNetwork": network });
                 addresses.push(json!({ "name": name, "properties": properties }));

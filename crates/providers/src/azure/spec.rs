@@ -110,7 +110,7 @@ impl NativeProviderSpec for Spec {
         // The disk driver does not start on a Node whose zone label has another form.
         let zone = match self.availability_zone() {
             Some(zone) if !self.location.is_empty() => {
-                format!("{}-{zone}", self.location.to_lowercase())
+                format!("{}-{zone}", self.location.replace(' ', "").to_lowercase())
             }
             _ => self.zone.clone(),
         };

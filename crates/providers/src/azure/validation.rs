@@ -75,6 +75,8 @@ fn image(spec: &Spec) -> Checked {
         Problem::new(problem.field, format!("{}, or PUBLISHER:OFFER:SKU:VERSION", problem.message))
     })?;
     one_of("image.type", r#type, &["ID", "MarketplaceNoPlan", "MarketplaceWithPlan"])?;
+    let is_unused = !id.is_empty() && !version.is_empty() && version != "latest";
+    refuse_if(is_unused, "image.version", "write the version at the end of image.resourceID")?;
     let product = [publisher, offer, sku];
     if r#type == "MarketplaceWithPlan" {
         let lacks_one = product.iter().any(|part| part.is_empty());

@@ -12,6 +12,7 @@ pub mod ssh;
 pub mod tags;
 mod time_limit;
 mod unknown_fields;
+pub mod vendor_file;
 mod wait;
 pub mod xml;
 
@@ -19,5 +20,5 @@ pub use console::log_chunk;
 pub(crate) use native_spec::specs;
 pub use native_spec::{NativeProviderSpec, native_spec};
 pub use sessions::{Connect, Sessions};
-pub use spec::{only, provider_spec};
+pub use spec::{every_zones_spec, first_zones_spec, only, provider_spec};
 pub use wait::wait;

@@ -2,7 +2,8 @@
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use stockman_api::{Fault, ResolvedSpec, native};
+use serde_json::Value;
+use stockman_api::{Fault, Infrastructure, ResolvedSpec, native};
 
 use crate::Result;
 
@@ -10,6 +11,21 @@ pub fn provider_spec<S: DeserializeOwned + JsonSchema>(resolved_spec: &ResolvedS
     let Some(value) = &resolved_spec.native else {
         return Err(Fault::invalid("it has no providerSpec for this cloud"));
     };
+    read(value)
+}
+
+/// Returns the spec of a machine in the Site's first zone, for the parts that span every zone.
+pub fn first_zones_spec<S: DeserializeOwned + JsonSchema>(wanted: &Infrastructure) -> Result<S> {
+    read(wanted.provider_specs.first().ok_or_else(|| Fault::invalid("its Site has no zone"))?)
+}
+
+pub fn every_zones_spec<S: DeserializeOwned + JsonSchema>(
+    wanted: &Infrastructure,
+) -> Result<Vec<S>> {
+    wanted.provider_specs.iter().map(read).collect()
+}
+
+fn read<S: DeserializeOwned + JsonSchema>(value: &Value) -> Result<S> {
     native::read("providerSpec", value).map_err(|problem| Fault::invalid(problem.to_string()))
 }
 

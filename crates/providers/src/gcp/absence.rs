@@ -34,7 +34,7 @@ impl Gcp {
             return Ok(found);
         }
 
-        // An adopted instance has a name of its own, and any instance may have lost its label.
+        // An adopted instance has a name of its own.
         let all = self.api.list_all_zones::<Vm>("instances", None).await?;
         let found = self.tagged_for(&all.items, machine);
         if found.is_empty() {

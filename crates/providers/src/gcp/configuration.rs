@@ -1,13 +1,15 @@
 //! Reads gcloud's settings and the application default credentials, for `site init`.
 
-use ini::Ini;
 use stockman_api::{Access, StringMap};
 
 use super::{
     credentials::{self, File, SECRET_KEYS},
     links,
 };
-use crate::survey::{Configuration, UserEnvironment};
+use crate::{
+    cloud::vendor_file::{self, Ini},
+    survey::{Configuration, UserEnvironment},
+};
 
 /// One of gcloud's named configurations.
 struct Gcloud<'e> {
@@ -20,7 +22,7 @@ impl<'e> Gcloud<'e> {
     fn open(environment: &'e UserEnvironment, profile: Option<&str>) -> Result<Self, String> {
         let folder = credentials::gcloud_folder(environment);
         let asked = profile.or(environment.variable("CLOUDSDK_ACTIVE_CONFIG_NAME"));
-        let active = fs_err::read_to_string(folder.join("active_config")).unwrap_or_default();
+        let active = environment.read_file(&folder.join("active_config"))?.unwrap_or_default();
         let name =
             asked.or(Some(plain(&active)).filter(|name| !name.is_empty())).unwrap_or("default");
         let path = folder.join("configurations").join(format!("config_{name}"));
@@ -33,16 +35,16 @@ impl<'e> Gcloud<'e> {
                 return Err(format!("gcloud's configuration {name:?} cannot be read: {error}"));
             }
         };
-        let file = Ini::load_from_str_noescape(plain(&text))
-            .map_err(|error| format!("{} has a mistake in line {}", path.display(), error.line))?;
+        let file =
+            vendor_file::ini(&text).map_err(|problem| format!("{}: {problem}", path.display()))?;
         Ok(Self { environment, file })
     }
 
     /// As for gcloud itself, a variable wins over the file.
     fn property(&self, section: &str, name: &str) -> Option<String> {
         let overriding = format!("CLOUDSDK_{section}_{name}").to_ascii_uppercase();
-        let value =
-            self.environment.variable(&overriding).or(self.file.get_from(Some(section), name));
+        let in_file = self.file.get(section).and_then(|settings| settings.get(name));
+        let value = self.environment.variable(&overriding).or(in_file.map(String::as_str));
         value.filter(|value| !value.is_empty()).map(str::to_owned)
     }
 
@@ -71,9 +73,9 @@ pub fn read(environment: &UserEnvironment, mut access: Access) -> Result<Configu
     if !access.instance_metadata {
         let path = credentials::default_file(environment);
         source = path.display().to_string();
-        let text = fs_err::read_to_string(&path).map_err(|error| {
+        let text = environment.read_file(&path)?.ok_or_else(|| {
             let fix = "set GOOGLE_APPLICATION_CREDENTIALS to a service account's key, or run `gcloud auth application-default login`";
-            format!("no Google credentials were found ({error}); {fix}")
+            format!("no Google credentials are at {source}; {fix}")
         })?;
         let file = File::parse(&text).map_err(|problem| format!("{source} {problem}"))?;
         let login = access.endpoints.login.take();

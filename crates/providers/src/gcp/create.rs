@@ -30,7 +30,7 @@ impl Gcp {
         }
         let link = format!("{}/instances/{name}", self.api.zone_link(&spec.zone));
         if self.api.find::<Vm>(&link).await?.is_none() {
-            self.insert(spec, order).await?;
+            self.insert(spec.clone(), order).await?;
         }
         let (vm, instance) = wait(|| async {
             // Its operation knows why. The next try has one of its own, and so will tell.
@@ -47,6 +47,7 @@ impl Gcp {
         match self.finish(&vm).await {
             Err(fault) if fault.kind == FaultKind::Invalid => {
                 self.delete_instance(&instance).await?;
+                self.delete_unused_disks(&spec, &order.owner.machine).await?;
                 Err(fault)
             }
             finished => {
@@ -70,7 +71,7 @@ impl Gcp {
         }
     }
 
-    /// An insert that fails may have made its disks already.
+    /// A creation that fails may have made its disks already, even those that outlive an instance.
     async fn delete_unused_disks(&self, spec: &Spec, machine: &MachineId) -> Result<()> {
         let disks = format!("{}/disks", self.api.zone_link(&spec.zone));
         for index in 0..spec.disks.len() {

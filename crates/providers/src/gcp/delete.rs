@@ -1,10 +1,11 @@
 //! Deletes an instance with the disks that were made for it, and no others.
 
-use stockman_api::{Fault, FaultKind, Instance};
+use stockman_api::{Fault, FaultKind, Instance, MachineId};
 
 use super::{
     links,
     messages::{TargetPool, Vm},
+    plan::disk_name,
     session::{Gcp, OWN_DISKS, TARGET_POOLS, listed},
 };
 use crate::Result;
@@ -21,7 +22,7 @@ impl Gcp {
                 format!("instance {name} is protected from deletion; to allow it, run `{fix}`");
             return Err(Fault::new(FaultKind::Denied, message));
         }
-        self.keep_foreign_disks(&vm).await?;
+        self.keep_foreign_disks(&vm, &instance.owner.machine).await?;
         self.leave_target_pools(&vm).await?;
         match self.api.delete(&self.link_to(&vm)).await {
             // An earlier deletion may have ended meanwhile, and the refusal may name it otherwise.
@@ -30,11 +31,13 @@ impl Gcp {
         }
     }
 
-    async fn keep_foreign_disks(&self, vm: &Vm) -> Result<()> {
+    async fn keep_foreign_disks(&self, vm: &Vm, machine: &MachineId) -> Result<()> {
         let pairs = vm.pairs();
         let disks = format!("{}/disks", self.api.zone_link(vm.zone()));
-        let own: Vec<String> =
-            listed(&pairs, OWN_DISKS).map(|name| format!("{disks}/{name}")).collect();
+        // The list may have been lost, but the disks that Stockman makes have names of their own.
+        let made = (0..vm.disks.len()).map(|index| disk_name(machine, index));
+        let names = listed(&pairs, OWN_DISKS).map(str::to_owned).chain(made);
+        let own: Vec<String> = names.map(|name| format!("{disks}/{name}")).collect();
         for disk in &vm.disks {
             let is_own = own.iter().any(|link| link == links::relative(&disk.source));
             if disk.auto_delete && !disk.is_local() && !is_own {

@@ -85,6 +85,11 @@ impl Refusal {
     pub fn into_fault(self, project: &str) -> Fault {
         let kind = match self.status {
             _ if self.is("resourcepoolexhausted") => FaultKind::ZoneFull,
+            _ if self.message.contains("due to preemption") => FaultKind::ZoneFull,
+            // An instance that has vanished says nothing about its spec.
+            _ if self.is("notfound") && self.message.contains("/instances/") => {
+                FaultKind::Transient
+            }
             _ if self.is("quotaexceeded") => FaultKind::Quota,
             _ if self.is("ipspaceexhausted") => FaultKind::NoCapacity,
             _ if self.is("ratelimitexceeded") || self.is("rateexceeded") => FaultKind::Throttled,

@@ -1,19 +1,16 @@
 //! Keeps a cluster's firewall rules and its load balancer, in the order in which they need each other.
 
-use serde_json::Value;
-use stockman_api::{Fault, Infrastructure, native};
+use stockman_api::{Fault, Infrastructure};
 
 use super::{checks, firewall, parts::Parts, spec::Spec};
-use crate::Result;
+use crate::{Result, cloud::first_zones_spec};
 
 impl Parts<'_> {
     pub async fn keep(&self, wanted: &Infrastructure) -> Result<Option<String>> {
-        let invalid =
-            |problem: stockman_api::validation::Problem| Fault::invalid(problem.to_string());
         // A subnetwork spans its region, so every zone's spec names the same.
-        let first = wanted.provider_specs.first().unwrap_or(&Value::Null);
-        let spec: Spec = native::read("providerSpec", first).map_err(invalid)?;
-        checks::spec("providerSpec", &spec).map_err(invalid)?;
+        let spec: Spec = first_zones_spec(wanted)?;
+        checks::spec("providerSpec", &spec)
+            .map_err(|problem| Fault::invalid(problem.to_string()))?;
         let place = self.gcp.attachment(spec.network_interfaces.first()).await?;
 
         let mut rules = wanted

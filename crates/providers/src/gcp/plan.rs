@@ -6,7 +6,7 @@ use stockman_api::{Digest, Fault, MachineId, ResolvedSpec, StringMap, validation
 use super::{
     absence, checks, links,
     messages::{Image, MachineType, MetadataItem, Resource, Subnetwork, TargetPool},
-    session::{Gcp, ORIGINAL, OWN_DISKS, TARGET_POOLS},
+    session::{Gcp, NOT_YET, ORIGINAL, OWN_DISKS, TARGET_POOLS},
     spec::{Disk, NetworkInterface, Shielding, Spec},
     startup,
 };
@@ -202,6 +202,7 @@ impl Gcp {
             (0..plan.disks.len()).map(|index| disk_name(machine, index)).collect();
         let provider_id = format!("gce://{}/{}/{}", self.api.project, spec.zone, machine.name);
         metadata.insert(ORIGINAL.to_owned(), provider_id);
+        metadata.insert(tags::BOOTED.to_owned(), NOT_YET.to_owned());
         metadata.insert(OWN_DISKS.to_owned(), disk_names.join(","));
         if !spec.target_pools.is_empty() {
             metadata.insert(TARGET_POOLS.to_owned(), spec.target_pools.join(","));

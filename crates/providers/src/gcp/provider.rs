@@ -36,8 +36,8 @@ impl Provider for Gcp {
     /// A zone that Google says it cannot reach is left out, so that the others can take over its
     /// work. `look_up` then fails, so none of its instances passes for gone.
     async fn list(&self) -> Result<Vec<Instance>> {
-        let filter = format!("labels.{}:*", tags::MACHINE);
-        let listed = self.api.list_all_zones::<Vm>("instances", Some(&filter)).await?;
+        // A filter by label would hide an instance whose labels some tool has replaced.
+        let listed = self.api.list_all_zones::<Vm>("instances", None).await?;
         Ok(listed.items.iter().filter_map(|vm| self.instance(vm)).collect())
     }
 

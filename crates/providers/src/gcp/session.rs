@@ -1,7 +1,7 @@
 //! A Site's session with Compute Engine, and which of its instances are Machines'.
 //!
 //! A label holds 63 characters, so the owner tags are in an instance's metadata. One label, with the
-//! Machine's uid, lets Google filter listings.
+//! Machine's uid, tells an instance that has lost them.
 
 use std::{sync::Arc, time::Duration};
 
@@ -32,6 +32,8 @@ pub const ORIGINAL: &str = "stockman-instance";
 pub const OWN_DISKS: &str = "stockman-disks";
 /// Likewise, the target pools that it has to leave before it is deleted.
 pub const TARGET_POOLS: &str = "stockman-target-pools";
+/// A new instance's time of boot. A key that is missing may have been lost, so it cannot say this.
+pub const NOT_YET: &str = "not-yet";
 
 /// The manager's own credentials file can change, and nothing says so.
 const LONGEST_SESSION: Duration = Duration::from_secs(3000);
@@ -110,10 +112,11 @@ impl Gcp {
         if pairs.get(ORIGINAL)? != provider_id.as_str() {
             return None;
         }
-        // Its first boot is noted last of all, so without that it is unfinished. One that Google
+        // Its first boot is noted last of all, and until then it is unfinished. One that Google
         // finds no room for stops and vanishes, and must not pass for a stopped machine.
         let is_on = matches!(vm.state(), State::Starting | State::Running);
-        let runs = pairs.contains_key(tags::BOOTED).then_some(is_on);
+        let is_finished = pairs.get(tags::BOOTED).is_none_or(|booted| booted != NOT_YET);
+        let runs = is_finished.then_some(is_on);
         self.tagger.instance(provider_id, &pairs, vm.address(), runs)
     }
 

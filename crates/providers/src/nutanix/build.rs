@@ -25,6 +25,8 @@ use crate::{
 
 /// A virtual machine may be unreadable just after its task. After this long, it has been deleted.
 const LONGEST_LAG: Duration = Duration::from_secs(10);
+/// The next try carries on, so this only bounds how long the cause goes unreported.
+const ADDRESS_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A manager that starts again sends the same id, and so gets the task that it lost sight of.
 fn first_request_id(owner: &OwnerTags) -> Uuid {
@@ -124,7 +126,12 @@ impl Nutanix {
             let vm: Vm = self.api.vm(uuid).await?.ok_or_else(vanished)?;
             Ok(vm.address(endpoint))
         });
-        let tags = [(ADDRESS, address.await?.to_string()), (UUID, uuid.to_string())];
+        let Ok(address) = tokio::time::timeout(ADDRESS_TIMEOUT, address).await else {
+            return Err(Fault::transient(
+                "its virtual machine has no IPv4 address yet; check that the image boots with this bootType, and that the subnet has a DHCP server",
+            ));
+        };
+        let tags = [(ADDRESS, address?.to_string()), (UUID, uuid.to_string())];
         self.tag(instance, tags).await?;
         let vm = self.api.vm(uuid).await?;
         vm.and_then(|vm| self.recognise(&vm)).ok_or_else(vanished)

@@ -4,11 +4,14 @@ use std::path::PathBuf;
 
 use base64::prelude::*;
 use serde_json::Value;
-use stockman_api::{Access, StringMap, manifest};
+use stockman_api::{Access, StringMap};
 use url::Url;
 
 use super::credentials::{API_KEY, CA, PASSWORD, USERNAME, entry};
-use crate::survey::{Configuration, UserEnvironment};
+use crate::{
+    cloud::vendor_file,
+    survey::{Configuration, UserEnvironment},
+};
 
 const DEFAULT_PORT: &str = "9440";
 const TRUST_BUNDLE: &str = "NUTANIX_ADDITIONAL_TRUST_BUNDLE";
@@ -37,10 +40,14 @@ fn first_source(environment: &UserEnvironment) -> Result<(String, StringMap, Str
     for file in &files {
         let Some(text) = environment.read_file(file)? else { continue };
         let source = file.display().to_string();
-        // The parser's own error could quote a password.
-        let documents =
-            manifest::values(text.as_bytes()).map_err(|_| format!("{source} is not YAML"))?;
-        let variables = documents.first().map(variables_of).unwrap_or_default();
+        let document = vendor_file::yaml(&text).map_err(|problem| format!("{source} {problem}"))?;
+        let settings = document.as_object().into_iter().flatten();
+        let own = settings
+            .filter(|(name, _)| name.starts_with("NUTANIX_") && *name != "NUTANIX_INSECURE");
+        if let Some(name) = vendor_file::misread_key(own, &text) {
+            return Err(format!("{source}: {name} is not read as text; put quotes around it"));
+        }
+        let variables = variables_of(&document);
         if let Some(secret) = secret(&variables) {
             return Ok((source, variables, secret));
         }
@@ -150,6 +157,9 @@ mod tests {
         let problem = read_from(StringMap::new(), "").unwrap_err();
         assert!(problem.contains(".config/cluster-api/clusterctl.yaml"), "{problem}");
         let problem = read_from(StringMap::new(), "NUTANIX_PASSWORD: [hunter2").unwrap_err();
-        assert!(problem.ends_with("clusterctl.yaml is not YAML"), "{problem}");
+        assert!(problem.contains("clusterctl.yaml is not YAML at line"), "{problem}");
+        assert!(!problem.contains("hunter2"), "{problem}");
+        let problem = read_from(StringMap::new(), "NUTANIX_PASSWORD: 0123").unwrap_err();
+        assert!(problem.ends_with("NUTANIX_PASSWORD is not read as text; put quotes around it"));
     }
 }

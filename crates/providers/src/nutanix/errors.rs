@@ -39,6 +39,31 @@ pub struct AppMessage {
 const NOT_FOUND: &str = "NOT_FOUND";
 const ETAG_MISMATCH: &str = "ETAG_MISMATCH";
 
+/// Parts of the error groups for which waiting helps.
+const PASSING: &[&str] = &[
+    ETAG_MISMATCH,
+    "API_NOT_ENABLED",
+    "IN_PROGRESS",
+    "NOT_REACHABLE",
+    "RETRYABLE",
+    "TIME_OUT",
+    "UNAVAILABLE",
+];
+/// Parts of the error groups, or of their messages, which say that no host has room.
+const SHORTAGES: &[&str] = &["INSUFFICIENT_RESOURCES", "NO_SCHEDULABLE_HOST", "RESOURCE_SHORTAGE"];
+/// Parts of the error groups that are the request's fault. A failed task has no status to tell that.
+const MISTAKES: &[&str] = &[
+    "CONTAINER_NOT_FOUND",
+    "GUEST_CUSTOMIZATION",
+    "IMAGE_NOT_FOUND",
+    "INVALID_ARGUMENT",
+    "INVALID_CONFIGURATION",
+    "NOT_CAPABLE",
+    "PROJECT_ASSOCIATION",
+    "SUBNET_NOT_FOUND",
+    "UNSUPPORTED",
+];
+
 impl Error {
     /// `request` is the method and the path. `reply` is no success.
     pub fn of_reply(request: &str, reply: &Reply) -> Self {
@@ -76,17 +101,19 @@ impl Error {
         let words = format!("{} {}", message.error_group, message.message).to_ascii_uppercase();
         let group_has =
             |parts: &[&str]| parts.iter().any(|part| message.error_group.contains(part));
-        let kind = if group_has(&[ETAG_MISMATCH, "UNAVAILABLE", "TIME_OUT", "IN_PROGRESS"]) {
+        let kind = if group_has(PASSING) {
             FaultKind::Transient
         } else if group_has(&["RATE_LIMIT"]) {
             FaultKind::Throttled
-        } else if group_has(&["AUTHORIZATION", "FORBIDDEN", "ACCESS_DENIED"]) {
+        } else if group_has(&["AUTHORIZATION", "UNAUTHORIZED", "FORBIDDEN", "ACCESS_DENIED"]) {
             FaultKind::Denied
         } else if words.contains("QUOTA") {
             FaultKind::Quota
-        } else if words.contains("INSUFFICIENT_RESOURCES") || words.contains("RESOURCE_SHORTAGE") {
+        } else if group_has(&["ADDRESS_POOL_EXHAUSTED"]) {
+            FaultKind::NoCapacity
+        } else if SHORTAGES.iter().any(|part| words.contains(part)) {
             FaultKind::ZoneFull
-        } else if group_has(&["INVALID_ARGUMENT"]) {
+        } else if group_has(MISTAKES) {
             FaultKind::Invalid
         } else {
             otherwise
@@ -163,6 +190,7 @@ mod tests {
             (400, "RATE_LIMIT_EXCEEDED", FaultKind::Throttled),
             (400, "PROJECT_QUOTA_EXCEEDED", FaultKind::Quota),
             (400, "INSUFFICIENT_RESOURCES_ERROR", FaultKind::ZoneFull),
+            (400, "RETRYABLE_ERROR", FaultKind::Transient),
             (401, "OTHER", FaultKind::Denied),
             (403, "OTHER", FaultKind::Denied),
             (409, "OTHER", FaultKind::Transient),

@@ -118,9 +118,30 @@ impl Nutanix {
             }
         }
         if found.is_empty() {
+            self.ensure_not_failed_over(machine).await?;
             self.confirm_absence(machine).await?;
         }
         Ok(found)
+    }
+
+    /// A failover gives a virtual machine a new uuid, so it looks like a copy. Unlike a clone, it
+    /// keeps the old one in its BIOS.
+    async fn ensure_not_failed_over(&self, machine: &MachineId) -> Result<()> {
+        for listed in self.api.vms(Some(&machine.name)).await? {
+            let tags = listed.tags();
+            let is_tagged = tags.get(tags::MACHINE).is_some_and(|uid| uid == machine.uid.as_str());
+            let Some(former) = tags.get(UUID).filter(|_| is_tagged) else { continue };
+            if let Some(vm) = self.api.vm(listed.ext_id).await?
+                && vm.bios_uuid.as_ref() == Some(former)
+                && self.instance(&vm).is_none()
+            {
+                return Err(Fault::transient(format!(
+                    "its virtual machine has failed over, and is now {}; to have the Machine replaced, delete that one or clear its description",
+                    vm.ext_id
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Prism Central has no virtual machine of a Prism Element that was unregistered from it, and

@@ -2,7 +2,8 @@
 
 use async_trait::async_trait;
 use stockman_api::{
-    Fault, Instance, MachineId, OwnerTags, ProviderId, ResolvedSpec, StoreIdentity, StringMap,
+    Fault, FaultKind, Instance, MachineId, OwnerTags, ProviderId, ResolvedSpec, StoreIdentity,
+    StringMap,
     agent::{LogChunk, LogRequest},
 };
 
@@ -52,7 +53,11 @@ impl Provider for Nutanix {
         let built = self.build(&order).await;
         if built.as_ref().is_err_and(is_lasting) {
             // Until nothing is left, the failure must not look final.
-            self.delete_unfinished(&order.owner).await.map_err(Fault::transient)?;
+            self.delete_unfinished(&order.owner).await.map_err(|fault| match fault.kind {
+                // This one fails no Machine, and is tried seldom.
+                FaultKind::Denied => fault,
+                _ => Fault::transient(fault),
+            })?;
         }
         built
     }
@@ -63,15 +68,29 @@ impl Provider for Nutanix {
     }
 
     async fn stop(&self, instance: &Instance) -> Result<()> {
-        match self.find(instance).await? {
-            Some(_) => self.power_off(instance).await,
-            None => Ok(()),
+        let Some(vm) = self.find(instance).await? else { return Ok(()) };
+        // What Prism Central says of the power is old while it cannot reach the Prism Element.
+        let clusters = self.api.clusters().await?;
+        if !clusters
+            .iter()
+            .any(|element| element.ext_id == vm.cluster.ext_id && element.is_available())
+        {
+            return Err(Fault::transient(
+                "Prism Central cannot reach its Prism Element; reconnect it",
+            ));
         }
+        self.power_off(instance).await
     }
 
     async fn reboot(&self, instance: &Instance) -> Result<()> {
-        let cycle = |vm: &Vm| if vm.is_off() { Action::PowerOn } else { Action::PowerCycle };
-        self.change(instance, |vm| Ok(Some(cycle(vm)))).await?;
+        let (key, time) = tags::now(tags::BOOTED);
+        let booted = StringMap::from([(key.to_owned(), time)]);
+        let cycle = |vm: &Vm| {
+            // A reboot that cannot be recorded would be repeated without end.
+            description::with(&vm.description, &booted)?;
+            Ok(Some(if vm.is_off() { Action::PowerOn } else { Action::PowerCycle }))
+        };
+        self.change(instance, cycle).await?;
         self.tag(instance, [tags::now(tags::BOOTED)]).await
     }
 

@@ -35,7 +35,8 @@ pub struct Vm {
     pub source: Option<Value>,
     #[serde(default)]
     pub cluster: Cluster,
-    /// These two are not in a listing.
+    /// These three are not in a listing.
+    pub bios_uuid: Option<String>,
     #[serde(default)]
     pub disks: Vec<Disk>,
     #[serde(default)]

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
-use stockman_api::{Access, Fault, StringMap, manifest, validation::suggest};
+use stockman_api::{Access, Fault, StringMap, validation::suggest};
 
 use super::json;
-use crate::Result;
+use crate::{Result, cloud::vendor_file};
 
 /// YAML reads an unquoted password or name of digits as a number.
 #[derive(Clone, Serialize)]
@@ -62,9 +62,9 @@ pub fn entry(access: &Access, secret: &StringMap) -> Result<Entry> {
     let Some(text) = secret.get("clouds.yaml") else {
         return Err(Fault::invalid("its Secret has no key clouds.yaml; add it"));
     };
-    // The parser's own message could quote a password.
-    let document = manifest::read_yaml::<Value>(text.as_bytes()).ok().and_then(|mut all| all.pop());
-    let Some(File { clouds }) = document.and_then(json::read) else {
+    let document = vendor_file::yaml(text)
+        .map_err(|problem| Fault::invalid(format!("its clouds.yaml {problem}")))?;
+    let Some(File { clouds }) = json::read(document) else {
         return Err(Fault::invalid("its clouds.yaml is not YAML with a `clouds:` section"));
     };
     let only = clouds.keys().next().filter(|_| clouds.len() == 1);
@@ -74,8 +74,18 @@ pub fn entry(access: &Access, secret: &StringMap) -> Result<Entry> {
         let message = format!("spec.access.profile: clouds.yaml has no cloud {name:?}; {fix}");
         return Err(Fault::invalid(message));
     };
+    ensure_read_as_typed(entry, text)
+        .map_err(|problem| Fault::invalid(format!("its clouds.yaml: {problem}")))?;
     // An entry of another shape has no `auth.auth_url`, which is what the caller then reports.
     Ok(json::read(entry.clone()).unwrap_or_default())
+}
+
+/// A password that YAML has changed would be refused, and each try counts towards a lockout.
+pub fn ensure_read_as_typed(entry: &Value, file: &str) -> std::result::Result<(), String> {
+    match vendor_file::misread_key(entry["auth"].as_object().into_iter().flatten(), file) {
+        Some(key) => Err(format!("auth.{key} is not read as text; put quotes around it")),
+        None => Ok(()),
+    }
 }
 
 /// The first key under `auth` that a login needs and the entry lacks.
@@ -275,6 +285,7 @@ mod tests {
             ("username: me", "neither a password"),
             ("username: me, password: hush", "no auth.project_name"),
             ("password: 'hush", "is not YAML"),
+            ("password: 0123", "auth.password is not read as text"),
         ];
         for (fields, cause) in cases {
             let fault = request(fields).unwrap_err();

@@ -7,10 +7,13 @@ use std::{
 };
 
 use serde_json::{Map, Value, json};
-use stockman_api::{Access, StringMap, manifest, validation::suggest};
+use stockman_api::{Access, StringMap, validation::suggest};
 
 use super::clouds_yaml;
-use crate::survey::{Configuration, UserEnvironment};
+use crate::{
+    cloud::vendor_file,
+    survey::{Configuration, UserEnvironment},
+};
 
 /// The settings under `auth` that Stockman logs in with. No other goes into the Secret.
 const AUTH_KEYS: [&str; 18] = [
@@ -43,6 +46,7 @@ type Settings = BTreeMap<String, String>;
 /// The entries of one file, by their names.
 struct File {
     path: PathBuf,
+    text: String,
     entries: Map<String, Value>,
 }
 
@@ -128,6 +132,7 @@ fn from_files(environment: &UserEnvironment, named: Option<&str>) -> Result<Clou
             return Err(format!("{path} has no cloud {name:?}; {}", suggest(name, &names)));
         }
         (None, [only]) => only.as_str(),
+        (None, []) => return Err(format!("{path} has no entry under `clouds:`; add one")),
         (None, _) => {
             return Err(format!(
                 "{path} has the clouds {names:?}; choose one with --profile or OS_CLOUD"
@@ -139,6 +144,8 @@ fn from_files(environment: &UserEnvironment, named: Option<&str>) -> Result<Clou
     let mut paths = Vec::new();
     for file in &files {
         if let Some(entry) = file.entries.get(name) {
+            clouds_yaml::ensure_read_as_typed(entry, &file.text)
+                .map_err(|problem| format!("{}: {problem}", file.path.display()))?;
             own.extend(flatten(entry));
             paths.push(file.path.display().to_string());
         }
@@ -221,14 +228,14 @@ fn find(
         && let Some(path) = variable(environment, name)
     {
         let path = environment.path(path);
-        let bytes = fs_err::read(&path).map_err(|error| format!("{name}: {error}"))?;
-        return parse(path, &bytes, section).map(Some);
+        let text = fs_err::read_to_string(&path).map_err(|error| format!("{name}: {error}"))?;
+        return parse(path, text, section).map(Some);
     }
     for folder in folders(environment) {
         for extension in ["yaml", "yml", "json"] {
             let path = folder.join(format!("{stem}.{extension}"));
-            match fs_err::read(&path) {
-                Ok(bytes) => return parse(path, &bytes, section).map(Some),
+            match fs_err::read_to_string(&path) {
+                Ok(text) => return parse(path, text, section).map(Some),
                 // A folder that cannot be entered hides whether the file exists.
                 Err(error) if error.kind() == io::ErrorKind::NotFound || !path.exists() => {}
                 Err(error) => return Err(error.to_string()),
@@ -238,14 +245,11 @@ fn find(
     Ok(None)
 }
 
-fn parse(path: PathBuf, bytes: &[u8], section: &str) -> Result<File, String> {
-    // The parser's own message could quote a password.
-    let Ok(mut documents) = manifest::read_yaml::<Value>(bytes) else {
-        return Err(format!("{} is not valid YAML", path.display()));
-    };
-    let document = documents.pop().unwrap_or_default();
+fn parse(path: PathBuf, text: String, section: &str) -> Result<File, String> {
+    let document =
+        vendor_file::yaml(&text).map_err(|problem| format!("{} {problem}", path.display()))?;
     let entries = document[section].as_object().cloned().unwrap_or_default();
-    Ok(File { path, entries })
+    Ok(File { path, text, entries })
 }
 
 #[cfg(test)]

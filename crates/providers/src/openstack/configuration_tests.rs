@@ -121,7 +121,9 @@ fn a_mistake_says_what_to_set_and_quotes_no_secret() {
         (CLOUDS, [url, ("OS_CACERT", "absent.pem")], "absent.pem"),
         (CLOUDS, [url, ("OS_CERT", "me.pem")], "client certificate"),
         (CLOUDS, [ours, ("OS_CLIENT_CONFIG_FILE", "absent.yaml")], "OS_CLIENT_CONFIG_FILE"),
-        ("clouds: {ours: {auth: {password: 'hush", [ours, ours], "clouds.yaml is not valid YAML"),
+        ("clouds: {ours: {auth: {password: 'hush", [ours, ours], "clouds.yaml is not YAML at line"),
+        ("clouds: {ours: {auth: {password: 0123}}}", [ours, ours], "auth.password is not read as"),
+        ("# Nothing yet.", [("OS_CLOUD", ""); 2], "has no entry under"),
     ];
     for (text, variables, cause) in cases {
         let problem = read_with(&[(AT_HOME, text)], variables, Access::default()).err().unwrap();

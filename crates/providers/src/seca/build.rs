@@ -1,4 +1,4 @@
-//! Makes a machine: first its disk and its NIC, and then the instance that uses them.
+//! Makes a machine: first its NIC and its disk, and then the instance that uses them.
 //!
 //! Each of them carries the owner tags from its first write, and has a name that follows from the
 //! Machine. So a call that was cut short leaves nothing that the next one cannot find.
@@ -90,8 +90,9 @@ impl Seca {
         };
         self.order_part(Kind::Nic, name, owner, tagged.clone().with_spec(&nic), is_in_subnet)
             .await?;
-        self.order_part(Kind::Disk, name, owner, tagged.clone().with_spec(&disk), |_| true).await?;
+        // Copying the image is the costly part, so a full subnet has to show before that.
         self.api.active(Kind::Nic, name).await?;
+        self.order_part(Kind::Disk, name, owner, tagged.clone().with_spec(&disk), |_| true).await?;
         self.api.active(Kind::Disk, name).await?;
 
         instance.primary_nic_ref = Some(Reference::to(Kind::Nic, name));
@@ -142,7 +143,9 @@ impl Seca {
     async fn delete_unfinished(&self, owner: &OwnerTags, name: &str) -> Result<()> {
         let may_delete = |server: &Resource| {
             let is_own = self.belongs_to(server, owner);
-            let has_data = server.annotation(ADDRESS).is_some() || may_have_booted(server);
+            // An instance that is off now has a time for that only if it has been on.
+            let was_started = server.status.power_state_since.is_some() || may_have_booted(server);
+            let has_data = server.annotation(ADDRESS).is_some() || was_started;
             if is_own && has_data && !server.is_deleting() {
                 return Err(Fault::transient("its instance has booted, and is kept"));
             }

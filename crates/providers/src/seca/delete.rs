@@ -68,13 +68,15 @@ impl Seca {
                 resource.name()
             ))
         };
-        // A list may skip an instance, and leaves out those that are being deleted.
-        let mut suspects: Vec<&str> = resource.annotation(INSTANCE).into_iter().collect();
-        if let Some(holder) = &resource.status.attached_to {
-            suspects.push(holder.name_in(workspace).ok_or_else(|| in_use(&holder.resource))?);
+        // The storage API may still see an instance that the compute API has lost sight of.
+        if let Some(holder) = &resource.status.attached_to
+            && !holder.resource.is_empty()
+        {
+            return Err(in_use(holder.name_in(workspace).unwrap_or(&holder.resource)));
         }
         let mut servers = listed.to_vec();
-        for name in suspects.into_iter().filter(|name| !name.is_empty()) {
+        // A list may skip an instance, and leaves out those that are being deleted.
+        if let Some(name) = resource.annotation(INSTANCE).filter(|name| !name.is_empty()) {
             servers.retain(|server| server.name() != name);
             servers.extend(self.api.find(Kind::Instance, name).await?);
         }

@@ -1,6 +1,8 @@
 //! Makes, edits and removes one resource. SECA has no operations to follow: a write is accepted at
 //! once, and the resource's `status.state` tells the rest.
 
+use std::time::Duration;
+
 use stockman_api::Fault;
 
 use super::{
@@ -10,6 +12,9 @@ use super::{
     refusals,
 };
 use crate::{Result, cloud::wait};
+
+/// A cloud tries again by itself after a passing error, so one counts only if it lasts this long.
+pub const CLOUD_RETRIES_FOR: Duration = Duration::from_secs(20);
 
 impl Api {
     pub async fn find(&self, kind: Kind, name: &str) -> Result<Option<Resource>> {
@@ -29,7 +34,11 @@ impl Api {
     }
 
     pub async fn active(&self, kind: Kind, name: &str) -> Result<Resource> {
-        let resource = self.settled(kind, name).await?;
+        let mut resource = self.settled(kind, name).await?;
+        if resource.status.state == State::Error {
+            tokio::time::sleep(CLOUD_RETRIES_FOR).await;
+            resource = self.settled(kind, name).await?;
+        }
         match resource.status.state {
             State::Error => Err(refusals::of_state(kind, &resource)),
             _ => Ok(resource),

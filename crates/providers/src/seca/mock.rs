@@ -39,6 +39,8 @@ pub struct Cloud {
     pub mishaps: Vec<Mishap>,
     /// A new resource in that collection fails with that reason.
     pub failing: Option<(&'static str, &'static str)>,
+    /// Each power action is accepted, and then fails with that message.
+    pub power_fails: Option<&'static str>,
     /// No list has the resources with these paths.
     pub unlisted: Vec<String>,
     /// The method and the path of each request but the GETs.
@@ -130,6 +132,11 @@ impl Cloud {
         let status = &mut self.resources.get_mut(instance).unwrap()["status"];
         if (status["powerState"] == "off") != (action == "start") {
             return problem(409, "the power is not as the action needs");
+        }
+        if let Some(message) = self.power_fails {
+            status["conditions"] =
+                json!([{ "reason": "PowerOperationFailed", "message": message }]);
+            return (202, String::new());
         }
         status["powerState"] = json!(if action == "stop" { "off" } else { "on" });
         status["powerStateSince"] = json!(time);

@@ -46,7 +46,7 @@ pub fn has_lost_its_tags(instance: &Resource) -> bool {
 
 pub fn lost_tags(name: &str) -> Fault {
     Fault::transient(format!(
-        "instance {name} is this Machine's by its name, but lacks the annotation {} or {NAME}; restore its annotations, or delete it",
+        "instance {name} is this Machine's by its name, but lacks the annotation {} or {NAME}; delete it, or restore its annotations: those of its NIC, and {ADDRESS} with that NIC's address",
         tags::OWNER
     ))
 }

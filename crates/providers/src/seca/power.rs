@@ -4,16 +4,23 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use stockman_api::{Fault, OwnerTags};
+use tokio::time::Instant;
 
 use super::{
     api::Written,
-    messages::{PowerState, Resource, State},
+    lifecycle::CLOUD_RETRIES_FOR,
+    messages::{Condition, PowerState, Resource, State},
     owned_resources::no_longer_owned,
     paths::Kind,
     refusals,
     session::Seca,
 };
 use crate::{Result, cloud::wait, faults::is_lasting};
+
+/// The reference implementation keeps the state `active` when an action fails, and adds this.
+fn power_failure(server: &Resource) -> Option<&Condition> {
+    server.status.conditions.first().filter(|newest| newest.reason == "PowerOperationFailed")
+}
 
 impl Seca {
     async fn own_server(&self, owner: &OwnerTags, name: &str) -> Result<Resource> {
@@ -33,6 +40,7 @@ impl Seca {
     ) -> Result<()> {
         let action = if wanted == PowerState::On { "start" } else { "stop" };
         let was_accepted = AtomicBool::new(false);
+        let began = Instant::now();
         wait(|| async {
             let server = self.own_server(owner, name).await?;
             if server.is_busy() {
@@ -54,9 +62,15 @@ impl Seca {
                     }
                 }
             }
-            match server.status.state {
-                State::Error => Err(refusals::of_state(Kind::Instance, &server)),
-                _ => Ok(None),
+            if began.elapsed() < CLOUD_RETRIES_FOR {
+                return Ok(None);
+            }
+            if server.status.state == State::Error {
+                return Err(refusals::of_state(Kind::Instance, &server));
+            }
+            match power_failure(&server) {
+                None => Ok(None),
+                failed => Err(refusals::of_condition(Kind::Instance, &server, failed)),
             }
         })
         .await

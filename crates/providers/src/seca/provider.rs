@@ -5,7 +5,6 @@ use stockman_api::{
     Fault, Infrastructure, InfrastructureOwner, Instance, MachineId, OwnerTags, ProviderId,
     ResolvedSpec, StoreIdentity,
     agent::{LogChunk, LogRequest},
-    native,
 };
 
 use super::{
@@ -19,7 +18,7 @@ use super::{
 };
 use crate::{
     Order, Provider, Result, RunMode, Survey,
-    cloud::{provider_spec, tags},
+    cloud::{first_zones_spec, provider_spec, tags},
 };
 
 impl Seca {
@@ -112,11 +111,8 @@ impl Provider for Seca {
             return Err(Fault::invalid("Stockman makes no load balancer on a SECA cloud"));
         }
         let Some(rules) = &wanted.firewall else { return Ok(None) };
-        let mut blank = Document::default();
-        if let Some(spec) = wanted.provider_specs.first() {
-            let spec = native::read::<Spec>("providerSpec", spec);
-            blank.labels = spec.map_err(|problem| Fault::invalid(problem.to_string()))?.labels;
-        }
+        let spec: Spec = first_zones_spec(wanted)?;
+        let blank = Document { labels: spec.labels, ..Document::default() };
         self.keep_firewall(owner, rules, blank).await?;
         Ok(None)
     }

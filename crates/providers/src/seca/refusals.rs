@@ -6,7 +6,7 @@ use reqwest::StatusCode;
 use stockman_api::{Fault, FaultKind};
 
 use super::{
-    messages::{Problem, Resource, State},
+    messages::{Condition, Problem, Resource, State},
     paths::Kind,
 };
 use crate::cloud::http::{Reply, quote};
@@ -63,7 +63,11 @@ pub fn of_reply(request: &str, reply: &Reply) -> Fault {
 /// For a resource whose state is `error`.
 pub fn of_state(kind: Kind, resource: &Resource) -> Fault {
     let mut conditions = resource.status.conditions.iter();
-    let words = match conditions.find(|condition| condition.state == State::Error) {
+    of_condition(kind, resource, conditions.find(|condition| condition.state == State::Error))
+}
+
+pub fn of_condition(kind: Kind, resource: &Resource, failed: Option<&Condition>) -> Fault {
+    let words = match failed {
         Some(failed) => without_user_data(&format!("{} {}", failed.reason, failed.message)),
         None => "the cloud gives no cause".to_owned(),
     };

@@ -108,7 +108,15 @@ pub async fn build(
     let Survey { zones, machine_types, volume_types, networks, images, template: base } = survey;
     // A zone has no id, so one whose name a Site cannot have is of no use.
     let is_label = |zone: &String| validation::dns_label("", zone, 63).is_ok();
-    let zones: Vec<Zone> = zones.into_iter().filter(is_label).map(Zone).collect();
+    let (zones, unfit): (Vec<String>, Vec<String>) = zones.into_iter().partition(is_label);
+    for zone in &unfit {
+        let message = format!("a Site cannot have the zone {zone:?}, whose name is no DNS label");
+        if request.zones.contains(zone) {
+            return Err(Error::Flag { flag: "--zone", message });
+        }
+        user.tell(&format!("Passed over: {message}"));
+    }
+    let zones: Vec<Zone> = zones.into_iter().map(Zone).collect();
     let machine_types = if site.capabilities().has_fixed_sizes || !machine_types.is_empty() {
         machine_types.into_iter().filter(is_in_range).collect()
     } else {

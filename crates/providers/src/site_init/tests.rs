@@ -110,6 +110,7 @@ async fn a_script_gets_the_first_three_of_each_that_pass_a_dry_run() {
         json!([{ "name": "test", "cidr": "127.2.0.0/16", "subnets": [subnet] }])
     );
     assert!(script.screen.contains("Passed over: zone closed failed its dry run: it is closed"));
+    assert!(script.screen.contains(r#"Passed over: a Site cannot have the zone "Not a label""#));
 }
 
 #[tokio::test]
@@ -117,6 +118,7 @@ async fn a_missing_or_wrong_flag_is_named_with_its_choices() {
     let text = |text: &str| Some(text.to_owned());
     let list = |text: &str| vec![text.to_owned()];
     for (request, message) in [
+        (Request { zones: list("Not a label"), ..flags() }, "--zone: a Site cannot have the zone"),
         (
             Request { image: None, ..flags() },
             r#"--image: the account has 2; use one of: "debian", "ubuntu""#,

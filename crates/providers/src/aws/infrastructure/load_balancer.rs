@@ -1,7 +1,7 @@
 //! The network load balancer, its one listener and its target group.
 
 use serde::de::DeserializeOwned;
-use stockman_api::{Endpoint, Exposure, Fault, LoadBalancer, StringMap};
+use stockman_api::{Endpoint, Exposure, Fault, FaultKind, LoadBalancer, StringMap};
 
 use super::{
     messages::{Balancer, Described, Listener, Pair, TagDescription},
@@ -139,6 +139,7 @@ impl Parts<'_> {
         }
         let in_use = self.keep_members(&target_group, setting).await?;
         self.keep_zones(&balancer, setting, &in_use).await?;
+        self.await_registration(&target_group).await?;
         Ok(balancer.dns_name.to_ascii_lowercase())
     }
 
@@ -173,7 +174,8 @@ impl Parts<'_> {
         }
         self.delete_balancer().await?;
         let reason = quote(&balancer.state.reason);
-        Err(Fault::transient(format!("AWS could not set up the load balancer: {reason}")))
+        let message = format!("AWS could not set up the load balancer: {reason}");
+        Err(Fault::new(FaultKind::NoCapacity, message))
     }
 
     async fn keep_target_group(&self, setting: &Setting<'_>) -> Result<String> {

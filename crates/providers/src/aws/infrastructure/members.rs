@@ -13,6 +13,7 @@ use crate::{
         session::id_in,
         spec::Filter,
     },
+    cloud::wait,
 };
 
 impl Parts<'_> {
@@ -47,6 +48,18 @@ impl Parts<'_> {
             done_if(&["InvalidTarget"], self.change("DeregisterTargets", target).await)?;
         }
         Ok(running.iter().map(Ec2Instance::subnet).collect())
+    }
+
+    /// AWS takes minutes to register a member, and sends it nothing meanwhile. A rollout must not
+    /// count on it before that.
+    pub(super) async fn await_registration(&self, target_group: &str) -> Result<()> {
+        wait(|| async {
+            let by_arn = Parameters::of("TargetGroupArn", target_group);
+            let targets: Vec<TargetDescription> = self.read("DescribeTargetHealth", by_arn).await?;
+            let mut reasons = targets.iter().map(|described| &described.target_health.reason);
+            Ok(reasons.all(|reason| reason != "Elb.RegistrationInProgress").then_some(()))
+        })
+        .await
     }
 
     /// AWS registers no other. One that was registered and has stopped stays so, for when it starts.

@@ -136,4 +136,5 @@ pub struct Target {
 #[serde(default, rename_all = "PascalCase")]
 pub struct TargetHealth {
     pub state: String,
+    pub reason: String,
 }

@@ -19,6 +19,8 @@ pub struct Group {
     pub tags: StringMap,
     /// The description of each, by its protocol, ports and source.
     pub rules: BTreeMap<[String; 4], String>,
+    pub lets_nothing_out: bool,
+    pub is_full: bool,
 }
 
 /// A load balancer, or a target group.
@@ -40,6 +42,8 @@ pub struct Region {
     pub has_listener: bool,
     /// The state of each, by its instance.
     pub targets: StringMap,
+    /// For this many looks, the targets that are `initial` are still being registered.
+    pub registration_takes: usize,
     /// The state and the groups of each, by its id. The id's last letter is its zone.
     pub instances: BTreeMap<String, (&'static str, Vec<String>)>,
     /// The zones that have a public subnet with Kubernetes' tag.
@@ -108,6 +112,7 @@ impl Group {
             leaf("vpcId", &self.vpc),
             set("tagSet", self.tags.iter().map(tag)),
             set("ipPermissions", self.rules.iter().map(rule)),
+            set("ipPermissionsEgress", (!self.lets_nothing_out).then(|| leaf("ipProtocol", -1))),
         ]
         .concat()
     }
@@ -221,6 +226,7 @@ impl Region {
                 // The call that changes a group learns of it later than the one that lists it.
                 let is_known = self.made_at.remove(id).is_none();
                 ensure(is_known, "InvalidGroup.NotFound")?;
+                ensure(!self.groups[id].is_full, "RulesPerSecurityGroupLimitExceeded")?;
                 let rules = &mut self.groups.get_mut(id).unwrap().rules;
                 ensure(!rules.contains_key(&rule), "InvalidPermission.Duplicate")?;
                 rules.insert(rule, description);
@@ -228,6 +234,10 @@ impl Region {
             "RevokeSecurityGroupIngress" => {
                 let rules = &mut self.groups.get_mut(&form["GroupId"]).unwrap().rules;
                 ensure(rules.remove(&rule().0).is_some(), "InvalidPermission.NotFound")?;
+            }
+            "RevokeSecurityGroupEgress" => {
+                ensure(rule().0[3] == "0.0.0.0/0", "InvalidPermission.NotFound")?;
+                self.groups.get_mut(&form["GroupId"]).unwrap().lets_nothing_out = true;
             }
             "DeleteSecurityGroup" => {
                 let id = &form["GroupId"];
@@ -291,8 +301,13 @@ impl Region {
                 return Ok(members("Listeners", self.has_listener.then(|| leaf("Port", 6443))));
             }
             "DescribeTargetHealth" => {
+                let has_new = self.targets.values().any(|state| state == "initial");
+                let is_registering = has_new && self.registration_takes > 0;
+                self.registration_takes -= usize::from(is_registering);
+                let reason = if is_registering { "Elb.RegistrationInProgress" } else { "" };
                 let describe = |(id, state): (&String, &String)| {
-                    wrap("Target", leaf("Id", id)) + &wrap("TargetHealth", leaf("State", state))
+                    let health = leaf("State", state) + &leaf("Reason", reason);
+                    wrap("Target", leaf("Id", id)) + &wrap("TargetHealth", health)
                 };
                 return Ok(members("TargetHealthDescriptions", self.targets.iter().map(describe)));
             }

@@ -14,19 +14,16 @@ mod subnets;
 #[cfg(test)]
 mod tests;
 
-use stockman_api::{Fault, FaultKind, Infrastructure, native};
+use stockman_api::{Fault, FaultKind, Infrastructure};
 
 use super::{messages::SecurityGroup, spec::Spec};
-use crate::Result;
+use crate::{Result, cloud::every_zones_spec};
 pub use parts::Parts;
 use purpose::Purpose;
 
 impl Parts<'_> {
     pub async fn keep(&self, wanted: &Infrastructure) -> Result<Option<String>> {
-        let read = |value| native::read::<Spec>("providerSpec", value);
-        let specs: std::result::Result<Vec<Spec>, _> =
-            wanted.provider_specs.iter().map(read).collect();
-        let specs = specs.map_err(|problem| Fault::invalid(problem.to_string()))?;
+        let specs: Vec<Spec> = every_zones_spec(wanted)?;
         let subnets = subnets::of_machines(self.api, &specs).await?;
         let Some((spec, first)) = specs.first().zip(subnets.first()) else {
             return Err(Fault::invalid("its Site has no zone"));
@@ -49,6 +46,11 @@ impl Parts<'_> {
         }
         let groups = self.keep_groups(&purposes, spec, &first.vpc_id).await?;
         rules::keep(self.api, &groups, wanted).await?;
+        if wanted.firewall.is_none()
+            && let Some(group) = groups.get(&Purpose::ControlPlane)
+        {
+            rules::close_egress(self.api, group).await?;
+        }
 
         let Some(balancer) = &wanted.load_balancer else { return Ok(None) };
         let setting = load_balancer::Setting {

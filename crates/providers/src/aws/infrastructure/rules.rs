@@ -131,14 +131,16 @@ pub async fn keep(api: &Api, groups: &Groups, infrastructure: &Infrastructure) -
     let mut outcome = Ok(());
     for (purpose, group) in groups {
         let (wanted, present) = (wanted_in(*purpose, groups, infrastructure), present(group));
+        let mut added = Ok(());
         for rule in &wanted {
-            if outcome.is_ok() && present.iter().all(|(other, _)| other != rule) {
-                outcome = rule.authorize(api, group).await;
+            if added.is_ok() && present.iter().all(|(other, _)| other != rule) {
+                added = rule.authorize(api, group).await;
             }
         }
-        if outcome.as_ref().is_err_and(|fault| !crate::faults::is_lasting(fault)) {
-            return outcome;
+        if added.as_ref().is_err_and(|fault| !crate::faults::is_lasting(fault)) {
+            return added;
         }
+        outcome = outcome.and(added);
         for (rule, description) in &present {
             if *description == MARK && !wanted.contains(rule) {
                 rule.revoke(api, group).await?;
@@ -146,6 +148,23 @@ pub async fn keep(api: &Api, groups: &Groups, infrastructure: &Infrastructure) -
         }
     }
     outcome
+}
+
+/// A new group lets everything out. An instance's groups add up, so that would undo the limits of
+/// the user's own. Replies need no rule.
+pub async fn close_egress(api: &Api, group: &SecurityGroup) -> Result<()> {
+    let mut open = group.ip_permissions_egress.items.iter();
+    if open.all(|permission| permission.ip_protocol != EVERY_PROTOCOL) {
+        return Ok(());
+    }
+    for (field, range) in [("IpRanges.1.CidrIp", "0.0.0.0/0"), ("Ipv6Ranges.1.CidrIpv6", "::/0")] {
+        let rule = Parameters::of("GroupId", &group.group_id)
+            .with("IpPermissions.1.IpProtocol", EVERY_PROTOCOL)
+            .with(format!("IpPermissions.1.{field}"), range);
+        let revoke = || api.act(Service::Ec2, "RevokeSecurityGroupEgress", rule.clone());
+        done_if(&["InvalidPermission.NotFound"], once_settled(&[GROUP_NOT_FOUND], revoke).await)?;
+    }
+    Ok(())
 }
 
 /// EC2 deletes no group while another one's rule names it.

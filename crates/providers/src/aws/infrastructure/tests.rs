@@ -323,3 +323,34 @@ async fn a_firewall_needs_no_right_to_load_balancers() {
     fixture.delete().await.unwrap();
     assert!(fixture.is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_member_is_kept_only_once_aws_has_registered_it() {
+    let instances = [("i-a".to_owned(), ("running", vec!["web".to_owned()]))].into();
+    let region = Region { instances, registration_takes: 9, ..Region::default() };
+    let fixture = Fixture::new(region).await;
+    fixture.keep(with_members(&["i-a"])).await.unwrap();
+    assert_eq!(fixture.region.lock().registration_takes, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_full_group_shuts_no_client_out_of_another() {
+    let fixture = Fixture::new(Region::default()).await;
+    fixture.keep(json!({})).await.unwrap();
+    let workers = fixture.name("workers");
+    fixture.region.lock().groups.get_mut(&workers).unwrap().is_full = true;
+    let rule = json!({ "to": "Worker", "from": { "range": "192.0.2.0/24" } });
+    let changes = json!({ "firewall": [rule], "loadBalancer": { "clients": ["10.7.0.0/16"] } });
+    assert_eq!(fixture.keep(changes).await.unwrap_err().kind, FaultKind::Quota);
+    assert_eq!(fixture.rules("load-balancer")[0], "tcp 6443 6443 10.7.0.0/16");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_group_that_joins_the_users_own_lets_nothing_out() {
+    for (changes, is_closed) in [(json!({}), false), (json!({ "firewall": null }), true)] {
+        let fixture = Fixture::new(Region::default()).await;
+        fixture.keep(changes).await.unwrap();
+        assert_eq!(fixture.group("control-plane").lets_nothing_out, is_closed);
+        assert!(!fixture.group("load-balancer").lets_nothing_out);
+    }
+}

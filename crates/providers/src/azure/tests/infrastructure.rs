@@ -151,6 +151,9 @@ async fn the_load_balancer_follows_its_members_and_keeps_its_address() {
         (1, &json!("10.9.0.4"))
     );
     fixture.writes();
+    // One wrong answer takes no member out.
+    let not_found = super::mock::error(404, "ResourceNotFound");
+    fixture.mock.lock().refuse(["GET", "virtualMachines/a?"], 1, not_found);
     fixture.keep(&both).await.unwrap();
     assert_eq!((fixture.writes(), fixture.get("-nsg")), (vec![], Value::Null));
 

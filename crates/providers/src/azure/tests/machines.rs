@@ -296,3 +296,40 @@ async fn an_adopted_machine_is_only_tagged_and_later_goes_with_its_parts() {
     cloud.delete(&instance).await.unwrap();
     assert_eq!(fixture.made(), NOTHING);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_is_not_deleted_until_azure_shows_that_a_foreign_disk_stays() {
+    let fixture = fixture().await;
+    let instance = fixture.create(json!({})).await;
+    fixture.mock.lock().add(&id("disks", "pvc"), json!({}));
+    fixture.edit(SERVER, |server| {
+        server["properties"]["storageProfile"]["dataDisks"] =
+            json!([{ "name": "pvc", "lun": 0, "createOption": "Attach", "deleteOption": "Delete" }]);
+    });
+    let server = fixture.get(SERVER);
+    fixture.mock.lock().refuse(GET_SERVER, 1, (200, server));
+    fixture.mock.lock().refuse(GET_SERVER, 1, error(404, "ResourceNotFound"));
+    let denied = error(403, "AuthorizationFailed");
+    fixture.mock.lock().refuse(["PATCH", "virtualMachines/a?"], 1, denied);
+    assert_fails(fixture.cloud.delete(&instance).await, Denied, "AuthorizationFailed");
+    assert!(fixture.made().contains(&"pvc".to_owned()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_creation_that_fails_at_its_last_step_leaves_not_even_the_disk_to_keep() {
+    let fixture = fixture().await;
+    fixture.mock.lock().refuse(["PATCH", "tags"], 1, error(403, "AuthorizationFailed"));
+    assert_fails(fixture.cloud.create(order(with_parts())).await, Denied, "AuthorizationFailed");
+    assert_eq!(fixture.made(), NOTHING);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_creation_leaves_nothing_though_listings_lag() {
+    let fixture = fixture().await;
+    fixture.mock.lock().next_failure = Some("ZonalAllocationFailed");
+    for listing in ["networkInterfaces?", "publicIPAddresses?"] {
+        fixture.mock.lock().refuse(["GET", listing], usize::MAX, (200, json!({ "value": [] })));
+    }
+    assert_fails(fixture.cloud.create(order(with_parts())).await, ZoneFull, "no room");
+    assert_eq!(fixture.made(), NOTHING);
+}

@@ -50,6 +50,18 @@ fn the_clis_service_principal_and_defaults_are_read() {
 }
 
 #[test]
+fn the_clis_principal_does_not_stand_in_for_one_that_the_user_named() {
+    for (variable, words) in [
+        ("AZURE_AUTH_LOCATION", "other is missing or has no clientSecret"),
+        ("AZURE_CLIENT_ID", "set AZURE_CLIENT_SECRET too"),
+    ] {
+        let variables = testing::strings([(variable, "other")]);
+        let problem = read(&files_of_cli(), variables, json!({})).err().unwrap();
+        assert!(problem.contains(words), "{problem}");
+    }
+}
+
+#[test]
 fn flags_win_over_variables_and_those_over_files() {
     let mut files = files_of_cli();
     let installers =

@@ -24,6 +24,7 @@ fn a_value_that_would_have_no_effect_or_name_something_else_is_refused() {
         (json!({ "securityGroup": "a?api-version=1" }), "securityGroup"),
         (json!({ "image": { "resourceID": "/resourceGroups/../x" } }), "image.resourceID"),
         (json!({ "image": { "resourceID": "/a", "offer": "b" } }), "image.resourceID"),
+        (json!({ "image": { "resourceID": "/a", "version": "1.2.3" } }), "image.version"),
         (json!({ "image": { "type": "MarketplaceWithPlan" } }), "image.type"),
         (json!({ "dataDisks": [disk, twin] }), "dataDisks[1].lun"),
         (
@@ -78,6 +79,10 @@ fn a_placement_becomes_azures_own_spec() {
     let summary = (DECLARATION.native_spec.unwrap().summarise)("v", &native).unwrap();
     assert!(summary.is_spot && !summary.has_own_firewall);
     assert_eq!([summary.zone, summary.machine_type], ["centralus-2", "Standard_D2s_v5"]);
+    let mut spelt_out = native;
+    spelt_out["location"] = json!("Central US");
+    let summary = (DECLARATION.native_spec.unwrap().summarise)("v", &spelt_out).unwrap();
+    assert_eq!(summary.zone, "centralus-2");
 }
 
 #[tokio::test(start_paused = true)]
@@ -144,6 +149,7 @@ fn each_error_has_the_kind_that_the_planner_needs() {
         (Some(409), "OperationNotAllowed", Invalid),
         (Some(400), "NicInUse", Transient),
         (Some(409), "AnotherOperationInProgress", Transient),
+        (None, "KeyVaultAccessForbidden", Denied),
         (None, "SomethingNew", Transient),
     ] {
         let error = ApiError { code: code.to_owned(), message: message.clone(), details: vec![] };
@@ -152,4 +158,11 @@ fn each_error_has_the_kind_that_the_planner_needs() {
         );
         assert_eq!(error.refusal(status).fault, Fault::new(kind, words));
     }
+}
+
+#[test]
+fn a_spot_price_above_the_limit_fails_no_machine() {
+    let message = "the provided max price '0.03 USD' is lower than the current spot price".into();
+    let error = ApiError { code: "OperationNotAllowed".to_owned(), message, details: vec![] };
+    assert_eq!(error.refusal(Some(409)).fault.kind, ZoneFull);
 }

@@ -98,6 +98,8 @@ async fn a_refusal_has_its_kind_and_never_quotes_the_user_data() {
         (refusal(403, "forbidden", "Required 'compute.instances.create'"), FaultKind::Denied),
         (refusal(412, "conditionNotMet", policy), FaultKind::Denied),
         (refusal(400, "resourceNotReady", "The subnetwork is not ready"), FaultKind::Transient),
+        (refusal(400, "unsupported", "It failed to start due to preemption."), FaultKind::ZoneFull),
+        (not_found(&format!("{ZONE}/instances/7")), FaultKind::Transient),
         (refusal(400, "invalid", echo), FaultKind::Invalid),
         ((400, format!("<html>{echo}")), FaultKind::Transient),
     ] {
@@ -112,6 +114,7 @@ async fn an_instance_that_lost_its_tags_is_not_gone() {
     let (mock, gcp, instance) = running().await;
     mock.cloud().at(VM)["labels"] = json!({});
     assert_eq!(gcp.look_up(&machine_id("a")).await.unwrap(), std::slice::from_ref(&instance));
+    assert_eq!(gcp.list().await.unwrap(), std::slice::from_ref(&instance));
 
     mock.cloud().at(VM)["metadata"] = json!({});
     for fault in [
@@ -150,8 +153,7 @@ async fn only_googles_word_on_the_instance_itself_shows_that_it_is_gone() {
 #[tokio::test(start_paused = true)]
 async fn a_partial_listing_shows_no_absence() {
     let (mock, gcp, instance) = running().await;
-    let second_page =
-        "GET projects/shop/aggregated/instances?filter=labels.stockman-machine%3A*&pageToken";
+    let second_page = "GET projects/shop/aggregated/instances?pageToken";
     let endless = json!({ "kind": "compute#instanceAggregatedList", "nextPageToken": "1" });
     let partial = json!({ "kind": "compute#instanceAggregatedList", "warning": { "code": "PARTIAL_SUCCESS" } });
     for reply in [(500, String::new()), (200, endless.to_string()), (200, partial.to_string())] {
@@ -224,8 +226,11 @@ async fn an_instance_joins_and_leaves_its_target_pools_or_is_not_left_behind() {
     assert_eq!(mock.cloud().at(&pool)["instances"], json!([]));
 
     mock.reply_to(&format!("POST {pool}"), refusal(400, "invalid", "It is in another network"));
-    assert_eq!(gcp.create(order(pooled)).await.unwrap_err().kind, FaultKind::Invalid);
+    let mut kept = order(pooled);
+    kept.resolved_spec.native.as_mut().unwrap()["disks"][0]["autoDelete"] = json!(false);
+    assert_eq!(gcp.create(kept).await.unwrap_err().kind, FaultKind::Invalid);
     assert_eq!(mock.cloud().all("instances"), [""; 0]);
+    assert_eq!(mock.cloud().all("disks"), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -268,4 +273,17 @@ async fn the_consoles_offsets_count_what_google_has_dropped() {
         let chunk = gcp.console(&instance, &log_request(offset, 1)).await.unwrap();
         assert_eq!((chunk.text.as_str(), chunk.end), (expected, 104));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_with_only_the_two_keys_restored_runs_and_owns_its_disks() {
+    let (mock, gcp, _) = running().await;
+    let is_named = |item: &serde_json::Value| {
+        item["key"] == "stockman-owner" || item["key"] == "stockman-instance"
+    };
+    mock.cloud().at(VM)["metadata"]["items"].as_array_mut().unwrap().retain(is_named);
+    let found = gcp.look_up(&machine_id("a")).await.unwrap().remove(0);
+    assert!(matches!(found.power, Power::Running { .. }));
+    gcp.delete(&found).await.unwrap();
+    assert_eq!(mock.cloud().all("disks"), [""; 0]);
 }

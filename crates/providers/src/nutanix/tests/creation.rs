@@ -130,6 +130,10 @@ async fn a_task_that_fails_leaves_nothing_and_the_next_try_is_a_new_request() {
         ("POST", "PROJECT_QUOTA_EXCEEDED", FaultKind::Quota),
         ("POST", "INTERNAL_ERROR", FaultKind::Transient),
         ("power-on", "INSUFFICIENT_RESOURCES_ERROR", FaultKind::ZoneFull),
+        ("POST", "VM_DISK_STORAGE_CONTAINER_NOT_FOUND_ERROR", FaultKind::Invalid),
+        ("POST", "VM_NIC_ADDRESS_POOL_EXHAUSTED", FaultKind::NoCapacity),
+        ("POST", "VM_UNAUTHORIZED_REQUEST", FaultKind::Denied),
+        ("power-on", "NO_SCHEDULABLE_HOST_ERROR", FaultKind::ZoneFull),
         ("PUT", "VM_INVALID_ARGUMENT", FaultKind::Invalid),
     ] {
         let (prism, _, cloud) = start().await;
@@ -189,4 +193,24 @@ async fn a_prism_element_that_is_unreachable_counts_as_a_full_zone() {
     let (prism, _, cloud) = start().await;
     prism.lock().clusters[1]["config"]["isAvailable"] = json!(false);
     assert_eq!(cloud.create(order(json!({}))).await.unwrap_err().kind, FaultKind::ZoneFull);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_role_that_cannot_read_tasks_is_denied_even_as_it_cleans_up() {
+    let (prism, _, cloud) = start().await;
+    prism.lock().interference =
+        Some(|_, call| call.path.contains("/tasks/").then(|| refusal(403, "OTHER")));
+    assert_eq!(cloud.create(order(json!({}))).await.unwrap_err().kind, FaultKind::Denied);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guest_that_gets_no_address_is_kept_and_the_likely_causes_are_named() {
+    let (prism, _, cloud) = start().await;
+    prism.lock().interference = Some(|prism, _| {
+        prism.vms.first_mut()?["nics"][0]["nicNetworkInfo"]["ipv4Info"].take();
+        None
+    });
+    let fault = cloud.create(order(json!({}))).await.unwrap_err();
+    assert!(fault.kind == FaultKind::Transient && fault.message.contains("DHCP"), "{fault}");
+    assert_eq!(prism.lock().vms.len(), 1);
 }

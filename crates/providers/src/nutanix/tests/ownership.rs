@@ -192,3 +192,31 @@ async fn adoption_changes_only_the_description_and_refuses_another_owner() {
     cloud.delete(&instance).await.unwrap();
     assert!(prism.lock().vms.is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_that_has_failed_over_is_not_gone() {
+    let (prism, site, cloud, _) = start_with_instance().await;
+    let former = std::mem::replace(&mut prism.lock().vms[0]["extId"], json!(uuid(50)));
+    prism.lock().vms[0]["biosUuid"] = former;
+    for cloud in [&cloud, &connect(&site).await] {
+        let fault = cloud.look_up(&machine_id("a")).await.unwrap_err();
+        assert!(fault.message.contains(&uuid(50)), "{fault}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reboot_that_could_not_be_recorded_is_not_begun() {
+    let (prism, _, cloud, instance) = start_with_instance().await;
+    let tags = prism.lock().vms[0]["description"].as_str().unwrap().to_owned();
+    prism.lock().vms[0]["description"] = json!(format!("{:x>990}", format!("\n{tags}")));
+    assert!(cloud.reboot(&instance).await.unwrap_err().message.contains("no room"));
+    assert_eq!(prism.lock().count("power-cycle"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreachable_prism_elements_old_word_shows_no_stop() {
+    let (prism, _, cloud, instance) = start_with_instance().await;
+    cloud.stop(&instance).await.unwrap();
+    prism.lock().clusters[1]["config"]["isAvailable"] = json!(false);
+    assert!(cloud.stop(&instance).await.unwrap_err().message.contains("cannot reach"));
+}

@@ -14,7 +14,7 @@ mod security_groups;
 mod security_groups_tests;
 mod security_rules;
 
-use stockman_api::{Fault, Infrastructure, native};
+use stockman_api::Infrastructure;
 
 use self::backends::Backends;
 pub use self::parts::Parts;
@@ -22,17 +22,13 @@ use super::{
     replies::{FloatingIp, SecurityGroup},
     spec::Spec,
 };
-use crate::Result;
+use crate::{Result, cloud::first_zones_spec};
 
 impl Parts<'_> {
     /// The firewall comes first. It is then kept even if Octavia fails, and admits the load balancer
     /// before a member is checked.
     pub async fn keep(&self, wanted: &Infrastructure) -> Result<Option<String>> {
-        let Some(value) = wanted.provider_specs.first() else {
-            return Err(Fault::invalid("it has no providerSpec for this cloud"));
-        };
-        let spec: Spec = native::read("spec.template", value)
-            .map_err(|problem| Fault::invalid(problem.to_string()))?;
+        let spec: Spec = first_zones_spec(wanted)?;
         let balancing = match &wanted.load_balancer {
             Some(balancer) => Some((balancer, Backends::find(self.api, &spec, balancer).await?)),
             None => None,

@@ -1,7 +1,7 @@
 //! The firewall: one security group for the control plane, and one for the workers.
 
 use serde_json::json;
-use stockman_api::{Fault, FirewallRule, Role};
+use stockman_api::{Fault, FaultKind, FirewallRule, Role};
 
 use super::{Parts, security_rules};
 use crate::{
@@ -50,6 +50,7 @@ impl Parts<'_> {
             groups.extend(self.groups_of(role, &all).await?.into_iter().map(|group| (role, group)));
         }
         let ids: Vec<&str> = groups.iter().map(|(_, group)| group.id.as_str()).collect();
+        let mut outcome = Ok(());
         for (role, group) in &groups {
             let is_tagged = group.marks.tags.contains(&self.owner_tag);
             // A cloud can make stateless groups by default, which drop the replies to what goes out.
@@ -57,10 +58,14 @@ impl Parts<'_> {
                 self.api.update::<SecurityGroup>(&group.id, json!({ "stateful": true })).await?;
             }
             let wanted = security_rules::wanted(rules, *role, &ids);
-            security_rules::keep(self.api, &group.id, &wanted, is_tagged).await?;
-            self.tag(group, user_tags).await?;
+            match security_rules::keep(self.api, &group.id, &wanted, is_tagged).await {
+                Ok(()) => self.tag(group, user_tags).await?,
+                // The quota is the project's, so what the next group gives up may make room.
+                Err(fault) if fault.kind == FaultKind::Quota => outcome = Err(fault),
+                Err(fault) => return Err(fault),
+            }
         }
-        Ok(())
+        outcome
     }
 
     /// Returns at least one. A request that arrives late can make a second group of the same name.

@@ -132,6 +132,22 @@ async fn a_full_quota_does_not_keep_an_old_rule_open() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_full_quota_does_not_keep_the_other_groups_old_rule_open() {
+    let (project, cloud) = Project::new().start().await;
+    let keep_with_rule_for = async |to| {
+        let mut wanted = firewall("10.0.0.0/8");
+        let from = TrafficSource::Range("192.0.2.0/24".parse().unwrap());
+        wanted.firewall.as_mut().unwrap().push(FirewallRule { to, from, ports: None });
+        cloud.keep_infrastructure(&infrastructure_owner(), &wanted).await
+    };
+    keep_with_rule_for(Role::Worker).await.unwrap();
+    project.lock().rule_quota = Some(14);
+    assert_eq!(keep_with_rule_for(Role::ControlPlane).await.unwrap_err().kind, FaultKind::Quota);
+    assert!(!rules(&mut project.lock(), "worker").concat().contains("192.0.2.0"));
+    keep_with_rule_for(Role::ControlPlane).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lost_reply_makes_nothing_twice_and_no_machine_uses_an_unfinished_group() {
     for request in ["POST security-groups", "POST security-group-rules"] {
         let (project, cloud) =

@@ -105,7 +105,43 @@ async fn a_resource_that_ends_in_an_error_leaves_nothing() {
         cloud.lock().failing = Some((collection, reason));
         assert_fails(seca.create(order(json!({}))).await, kind, reason);
         assert_eq!(cloud.lock().counts(), [0; 3]);
+        let made_a_disk = cloud.lock().writes.iter().any(|write| write.contains(DISKS));
+        assert_eq!(made_a_disk, collection != NICS);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_the_cloud_gets_over_fails_nothing() {
+    let (cloud, seca) = start().await;
+    cloud.lock().failing = Some((DISKS, "ReconcileError"));
+    let recovery = async {
+        while cloud.lock().names(DISKS).is_empty() {
+            tokio::task::yield_now().await;
+        }
+        tokio::time::sleep(std::time::Duration::from_secs(10)).await;
+        cloud.lock().at(DISKS, &name())["status"]["state"] = json!("active");
+    };
+    let (made, ()) = tokio::join!(create(&seca), recovery);
+    assert!(matches!(made.power, Power::Running { .. }));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_that_fails_after_it_was_accepted_gives_its_cause_and_leaves_nothing() {
+    let (cloud, seca) = start().await;
+    cloud.lock().power_fails = Some("over the quota of cores");
+    assert_fails(seca.create(order(json!({}))).await, FaultKind::Quota, "of cores");
+    assert_eq!(cloud.lock().counts(), [0; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_has_booted_is_kept_though_it_is_off_now() {
+    let (cloud, seca) = start().await;
+    seca.stop(&create(&seca).await).await.unwrap();
+    let stays = |key: &String, _: &mut Value| key != "stockman-address";
+    cloud.lock().at(INSTANCES, &name())["annotations"].as_object_mut().unwrap().retain(stays);
+    cloud.lock().at(INSTANCES, &name())["status"]["state"] = json!("error");
+    assert_fails(seca.create(order(json!({}))).await, FaultKind::Transient, "has booted");
+    assert_eq!(cloud.lock().counts(), [1; 3]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -23,6 +23,31 @@ async fn an_instance_that_lost_its_tags_is_not_gone() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_instance_whose_tags_are_restored_as_the_message_says_runs_again() {
+    let (cloud, seca) = start().await;
+    let made = create(&seca).await;
+    cloud.lock().at(INSTANCES, &name())["annotations"] = Value::Null;
+    let advice = "those of its NIC, and stockman-address";
+    assert_fails(seca.look_up(&machine_id("a")).await, FaultKind::Transient, advice);
+    let mut restored = cloud.lock().at(NICS, &name())["annotations"].clone();
+    restored["stockman-address"] = json!(made.address);
+    cloud.lock().at(INSTANCES, &name())["annotations"] = restored;
+    assert!(matches!(seca.list().await.unwrap()[0].power, Power::Running { .. }));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_disk_stays_while_storage_sees_an_instance_that_compute_does_not() {
+    let (cloud, seca) = start().await;
+    create(&seca).await;
+    let holder = json!({ "resource": format!("instances/{}", name()) });
+    cloud.lock().at(DISKS, &name())["status"]["attachedTo"] = holder;
+    cloud.lock().resources.remove(&format!("{INSTANCES}/{}", name()));
+    let remains = seca.list().await.unwrap().remove(0);
+    assert_fails(seca.delete(&remains).await, FaultKind::Transient, "uses its block");
+    assert_eq!(cloud.lock().counts(), [0, 1, 1]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_instance_that_a_list_skips_is_found() {
     let (cloud, seca) = start().await;
     let made = create(&seca).await;
