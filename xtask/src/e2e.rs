@@ -123,14 +123,21 @@ impl SlowSuite {
 }
 
 /// Most providers' tests wait for minutes and use little. An emulated guest takes a whole core, so
-/// those that boot one share a lane.
+/// those that boot one share a lane. They would outlast the rest by far, so the second lane ends with
+/// a third of them.
 fn providers_lanes(tests: Vec<&str>) -> Vec<Vec<&str>> {
     let boots_a_guest = |test: &&str| {
         ["guest", "user_data_makes", "boots_a_machine"].iter().any(|part| test.contains(part))
     };
     let (guests, others): (Vec<_>, Vec<_>) = tests.into_iter().partition(boots_a_guest);
-    let every_other = |first| others.iter().copied().skip(first).step_by(2).collect();
-    vec![guests, every_other(0), every_other(1)]
+    let mut lanes = vec![Vec::new(); 3];
+    for (index, test) in others.into_iter().enumerate() {
+        lanes[1 + index % 2].push(test);
+    }
+    for (index, test) in guests.into_iter().enumerate() {
+        lanes[usize::from(index % 3 == 2)].push(test);
+    }
+    lanes
 }
 
 impl Selection {
@@ -334,12 +341,9 @@ mod tests {
     }
 
     #[test]
-    fn every_providers_test_has_one_lane_and_no_two_guests_boot_at_once() {
-        let lanes = providers_lanes(vec!["a", "runs_a_guest", "b", "user_data_makes_nodes", "c"]);
-        assert_eq!(
-            lanes,
-            [vec!["runs_a_guest", "user_data_makes_nodes"], vec!["a", "c"], vec!["b"]]
-        );
+    fn every_providers_test_has_one_lane_and_a_second_guest_waits_for_the_light_tests() {
+        let lanes = providers_lanes(vec!["a", "guest_1", "guest_2", "guest_3", "b", "c"]);
+        assert_eq!(lanes, [vec!["guest_1", "guest_2"], vec!["a", "c", "guest_3"], vec!["b"]]);
     }
 
     #[test]
