@@ -11,6 +11,7 @@ use crate::{
     Outcome, Verb, Waiting, autoscaler, departure, facts,
     machine::{self, Progress, volume_guard},
     objects::{Managed, count},
+    orphans,
     pass::Pass,
     plan::ScalingDecisions,
     quota::MAX_WRITES,
@@ -120,8 +121,10 @@ fn free_names(pass: &Pass<'_>, set: &MachineSet, wanted: usize) -> Vec<String> {
         format!("{prefix}-{}", Digest::of(seed).suffix())
     };
     let has_node = |name: &String| pass.nodes().is_ok_and(|nodes| nodes.contains_key(name));
+    let kept = orphans::kept_names(pass, &set.namespace().unwrap_or_default());
     (0..)
         .map(name)
+        .filter(|name| !kept.contains(name.as_str()))
         .filter(|name| !pass.scope.machines.contains_key(name) && !has_node(name))
         .take(wanted)
         .collect()

@@ -2,6 +2,8 @@
 //!
 //! One is swept only when it is known to hold no data. Any other is kept until a person names it.
 
+use std::collections::BTreeSet;
+
 use kube::ResourceExt;
 use stockman_api::{Instance, Kind, Site, keys};
 
@@ -31,6 +33,23 @@ pub fn kept(pass: &Pass<'_>, site: &str) -> Option<Waiting> {
             uid: instance.owner.machine.uid.clone(),
         })
     })
+}
+
+/// The Machines' names that a namespace's kept instances still bear. In some clouds no second
+/// instance can have one, so a new Machine must not.
+pub fn kept_names<'a>(pass: &Pass<'a>, namespace: &str) -> BTreeSet<&'a str> {
+    let mut names = BTreeSet::new();
+    for (name, site) in pass.snapshot.sites.iter() {
+        for instance in orphans(pass.snapshot, name) {
+            let machine = &instance.owner.machine;
+            if machine.namespace == namespace
+                && reason_to_keep(pass.snapshot, site, instance).is_some()
+            {
+                names.insert(machine.name.as_str());
+            }
+        }
+    }
+    names
 }
 
 fn orphans<'a>(snapshot: &'a Snapshot, site: &str) -> impl Iterator<Item = &'a Instance> + use<'a> {
@@ -78,9 +97,10 @@ fn is_named_for_a_control_plane(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use stockman_api::Object;
 
     use super::*;
-    use crate::{TaskKind, Volume, fixtures::*, objects::Managed};
+    use crate::{TaskKind, Verb, Volume, fixtures::*, objects::Managed};
 
     fn with_orphan(name: &str) -> Fleet {
         let mut fleet = Fleet::new();
@@ -115,6 +135,27 @@ mod tests {
         assert!(is_swept(&fleet));
         fleet.scope().unreadable.insert(machine.key(Kind::Machine), Default::default());
         assert!(!is_swept(&fleet));
+    }
+
+    #[test]
+    fn no_new_machine_takes_the_name_of_one_that_is_kept() {
+        let created = |fleet: &Fleet| {
+            let writes = fleet.plan(NAMESPACE).writes;
+            let mut objects = writes.values().filter(|write| write.verb == Verb::Create);
+            objects.find_map(|write| match &write.object {
+                Object::Machine(machine) => Some(machine.name_any()),
+                _ => None,
+            })
+        };
+        let mut fleet = Fleet::new();
+        let workers = vec![worker("w", 3, json!({}))];
+        fleet.add_pool(pool(json!({ "spec": { "replicas": 1 } })), workers);
+        fleet.scope().machines.remove("w");
+        let first = created(&fleet).unwrap();
+        fleet.add_instance(&first);
+        assert_eq!(created(&fleet).unwrap(), first, "one that is swept frees its name");
+        fleet.add(cluster(json!({ "status": { "lostWithVolumes": [machine_id(&first).uid] } })));
+        assert_ne!(created(&fleet).unwrap(), first);
     }
 
     #[test]

@@ -53,7 +53,13 @@ fn machines_come_and_go(cloud: &Cloud) {
     let strip = r#"-p '{"metadata": {"finalizers": null}}' --type merge"#;
     host.run(&format!("kill -STOP $(pgrep -f '^stockman serve'); {kubectl} delete machine {0} --wait=false; {kubectl} patch machine {0} {strip}; kill -CONT $(pgrep -f '^stockman serve')", names[0]));
     cloud.settled_at(3);
-    assert!(cloud.servers().iter().all(|server| server["id"] != orphan));
+    // Its replacement may have its name, which in some clouds is all that an ID holds.
+    let machines = cloud.machines();
+    let is_new = |server: &Value| {
+        let mut uids = machines.iter().map(|machine| machine["metadata"]["uid"].as_str().unwrap());
+        server["id"] != orphan || uids.any(|uid| server.to_string().contains(uid))
+    };
+    assert!(cloud.servers().iter().all(is_new));
 }
 
 fn wrong_credentials_lose_no_machine(cloud: &Cloud) {

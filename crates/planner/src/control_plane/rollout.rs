@@ -4,7 +4,7 @@ use kube::{Resource, ResourceExt};
 use stockman_api::{ControlPlaneMachineSet, Digest, Machine, MachineSpec, StrategyType, keys};
 
 use super::slots::{Occupant, Slot};
-use crate::{Verb, machine, objects::Managed, pass::Pass};
+use crate::{Verb, machine, objects::Managed, orphans, pass::Pass};
 
 fn is_rolling(set: &ControlPlaneMachineSet) -> bool {
     set.spec.strategy.type_ == StrategyType::RollingUpdate
@@ -72,9 +72,10 @@ pub fn create(
     let name = |salt: u32| {
         format!("{prefix}-{}-{}", Digest::of(format!("{seed}/{salt}")).suffix(), slot.index)
     };
-    let Some(name) = (0..).map(name).find(|name| !pass.scope.machines.contains_key(name)) else {
-        return;
-    };
+    let kept = orphans::kept_names(pass, &set.namespace().unwrap_or_default());
+    let is_free =
+        |name: &String| !pass.scope.machines.contains_key(name) && !kept.contains(name.as_str());
+    let Some(name) = (0..).map(name).find(is_free) else { return };
     let mut metadata = set.child(name, labels.clone());
     metadata.annotations = Some(template.metadata.annotations.clone());
     let spec = MachineSpec {

@@ -92,7 +92,10 @@ impl Azure {
                         || matches!(state, "Succeeded" | "Failed");
                     Ok(is_settled.then_some(Some((*server, *instance))))
                 }
-                Found::Own(..) | Found::SomebodyElses => Err(name_is_taken(&owner.machine)),
+                Found::SomebodyElses(Some(former)) if tags::is_namesake(&former, owner) => {
+                    Err(Fault::transient("an earlier Machine's virtual machine still has its name"))
+                }
+                Found::Own(..) | Found::SomebodyElses(_) => Err(name_is_taken(&owner.machine)),
             }
         })
         .await

@@ -39,7 +39,8 @@ pub fn os_disk_name(machine: &MachineId) -> String {
 /// What has a Machine's name.
 pub enum Found {
     Nothing,
-    SomebodyElses,
+    /// With its owner, if that is another Machine of this Site.
+    SomebodyElses(Option<Box<OwnerTags>>),
     Own(Box<VirtualMachine>, Box<Instance>),
 }
 
@@ -89,8 +90,12 @@ impl Azure {
             return Ok(Found::Nothing);
         };
         let instance = self.instance(&server, &server.properties.instance_view);
-        if let Some(instance) = instance.filter(|found| found.owner.machine == *machine) {
-            return Ok(Found::Own(Box::new(server), Box::new(instance)));
+        match instance {
+            Some(instance) if instance.owner.machine == *machine => {
+                return Ok(Found::Own(Box::new(server), Box::new(instance)));
+            }
+            Some(other) => return Ok(Found::SomebodyElses(Some(Box::new(other.owner)))),
+            None => {}
         }
         let os_disk = server.properties.storage_profile.os_disk.name();
         let has_owner =
@@ -102,7 +107,7 @@ impl Azure {
                 tags::OWNER
             )));
         }
-        Ok(Found::SomebodyElses)
+        Ok(Found::SomebodyElses(None))
     }
 
     /// The instance's virtual machine as it is now. A provider ID holds only a name, so `None` also

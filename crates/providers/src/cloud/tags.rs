@@ -152,6 +152,13 @@ pub fn is_same(one: &OwnerTags, other: &OwnerTags) -> bool {
     one.machine == other.machine && one.store.id == other.store.id
 }
 
+/// Whether `former` is of an earlier Machine that had the same name. Its instance is about to be swept.
+pub fn is_namesake(former: &OwnerTags, owner: &OwnerTags) -> bool {
+    former.store.id == owner.store.id
+        && former.machine.namespace == owner.machine.namespace
+        && former.machine.name == owner.machine.name
+}
+
 pub fn no_such_server(provider_id: &ProviderId) -> Fault {
     Fault::invalid(format!("the Site's account has no server {provider_id} with an IPv4 address"))
 }

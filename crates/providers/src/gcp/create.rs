@@ -91,11 +91,7 @@ impl Gcp {
         let taken = format!("zone {} has an instance named {} already", vm.zone(), vm.name);
         match self.instance(vm) {
             Some(instance) if tags::is_same(&instance.owner, owner) => Ok(instance),
-            Some(Instance { owner: former, .. })
-                if former.store.id == owner.store.id
-                    && former.machine.namespace == owner.machine.namespace
-                    && former.machine.name == owner.machine.name =>
-            {
+            Some(former) if tags::is_namesake(&former.owner, owner) => {
                 Err(Fault::transient(format!("{taken}, of an earlier Machine of that name")))
             }
             _ => Err(Fault::invalid(format!("{taken}, with another owner; rename the Machine"))),

@@ -236,6 +236,9 @@ async fn copies_and_what_others_attached_survive() {
 async fn another_owners_machine_of_the_same_name_is_untouched() {
     let fixture = fixture().await;
     let former = fixture.create(json!({})).await;
+    let mut successor = order(json!({}));
+    successor.owner.machine.uid = "later".into();
+    assert_fails(fixture.cloud.create(successor).await, Transient, "an earlier Machine's");
     fixture.cloud.delete(&former).await.unwrap();
     add_foreign_server(&fixture, "a");
     let before = (fixture.get(SERVER), fixture.made());
