@@ -4,7 +4,7 @@ use super::*;
 
 fn peer() -> Peer {
     Peer {
-        start: r#"MOTO_AMIS_PATH="$REPO/tests/peers/aws-images.json" "$PEERS/tools/bin/moto_server" -p 5555 > moto.out 2>&1 &
+        start: r#"MOTO_AMIS_PATH="$REPO/tests/peers/aws-images.json" "$PEERS/tools/bin/python" "$REPO/tests/peers/aws_server.py" -p 5555 > moto.out 2>&1 &
             until curl -s 127.0.0.1:5555/moto-api/ > /dev/null; do sleep 0.2; done; peer seed"#,
         view: r#"peer() { "$PEERS/tools/bin/python" "$REPO/tests/peers/aws.py" "$@"; }"#,
         secret: json!({ "aws_access_key_id": "testing", "aws_secret_access_key": PASSWORD }),
