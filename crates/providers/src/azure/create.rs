@@ -5,8 +5,8 @@ use stockman_api::{Fault, Instance, MachineId, OwnerTags, Power, StringMap};
 
 use super::{
     api::Condition,
-    ids::{DISK, INTERFACE, Id, PUBLIC_ADDRESS, last_segment},
-    inventory::{ADDRESS, DATA_DISKS, Found, OS_DISK, os_disk_name, part_name},
+    ids::{DISK, INTERFACE, Id, last_segment},
+    inventory::{ADDRESS, DATA_DISKS, Found, OS_DISK, os_disk_name},
     plan::Plan,
     replies::{Interface, Resource, VirtualMachine},
     requests,
@@ -134,8 +134,7 @@ impl Azure {
             pairs.extend(self.part_tags(id, owner));
             pairs
         };
-        let address =
-            spec.public_ip.then(|| self.id(PUBLIC_ADDRESS, &part_name(&owner.machine, "-ip")));
+        let address = spec.public_ip.then(|| self.address_id(&owner.machine));
         if let Some(id) = &address {
             let body = requests::public_address(&self.region, &self.zones().await?, &tags_of(id));
             self.put_part(id, &body, owner).await?;
@@ -151,11 +150,8 @@ impl Azure {
     /// One from an earlier attempt is written again, since its spec or its firewall may have changed.
     async fn put_part(&self, id: &Id, body: &Value, owner: &OwnerTags) -> Result<()> {
         let present = self.await_resource(id).await?;
-        if let Some(present) = &present {
-            let other = present.tags.get(tags::OWNER).and_then(|text| self.tagger.owner(text));
-            if !other.is_some_and(|other| tags::is_same(&other, owner)) {
-                return Err(tags::has_another_owner(id.name()));
-            }
+        if present.is_some_and(|present| !self.is_own_part(&present, owner)) {
+            return Err(tags::has_another_owner(id.name()));
         }
         Ok(self.api.put(id, body, Condition::Always).await?)
     }

@@ -5,8 +5,8 @@ use stockman_api::{Fault, Instance, OwnerTags, Power};
 
 use super::{
     api::Condition,
-    ids::{Id, PUBLIC_ADDRESS},
-    inventory::{ADDRESS, DATA_DISKS, Found, OS_DISK, part_name},
+    ids::Id,
+    inventory::{ADDRESS, DATA_DISKS, Found, OS_DISK},
     replies::{Attachment, VirtualMachine},
     session::Azure,
 };
@@ -89,11 +89,8 @@ impl Azure {
         }
         // Listings lag behind what was just made or deleted, so the parts are read by their names.
         // Azure itself refuses to delete one that is in use.
-        let address = self.id(PUBLIC_ADDRESS, &part_name(&owner.machine, "-ip"));
-        for id in [self.interface_id(&owner.machine), address] {
-            let Some(part) = self.await_resource(&id).await? else { continue };
-            let tagged = part.tags.get(tags::OWNER).and_then(|text| self.tagger.owner(text));
-            if tagged.is_some_and(|tagged| tags::is_same(&tagged, owner)) {
+        for id in [self.interface_id(&owner.machine), self.address_id(&owner.machine)] {
+            if self.await_resource(&id).await?.is_some_and(|part| self.is_own_part(&part, owner)) {
                 self.delete_part(&id).await?;
             }
         }

@@ -10,7 +10,7 @@ use stockman_api::{Digest, Fault, Instance, MachineId, OwnerTags, StringMap};
 use super::{
     api::Query,
     ids::{INTERFACE, Id, PUBLIC_ADDRESS, VIRTUAL_MACHINE, last_segment},
-    replies::{InstanceView, Interface, VirtualMachine},
+    replies::{InstanceView, Interface, Resource, VirtualMachine},
     session::Azure,
 };
 use crate::{Result, cloud::tags};
@@ -71,6 +71,16 @@ impl Azure {
     /// Of the interface that Stockman makes. An adopted machine's has another name.
     pub(super) fn interface_id(&self, machine: &MachineId) -> Id {
         self.id(INTERFACE, &part_name(machine, "-nic"))
+    }
+
+    /// Of the public address that Stockman makes.
+    pub(super) fn address_id(&self, machine: &MachineId) -> Id {
+        self.id(PUBLIC_ADDRESS, &part_name(machine, "-ip"))
+    }
+
+    pub(super) fn is_own_part(&self, part: &Resource, owner: &OwnerTags) -> bool {
+        let tagged = part.tags.get(tags::OWNER).and_then(|text| self.tagger.owner(text));
+        tagged.is_some_and(|tagged| tags::is_same(&tagged, owner))
     }
 
     /// `None` if it is none of this Site's, or a copy.

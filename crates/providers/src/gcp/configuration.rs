@@ -26,14 +26,12 @@ impl<'e> Gcloud<'e> {
         let name =
             asked.or(Some(plain(&active)).filter(|name| !name.is_empty())).unwrap_or("default");
         let path = folder.join("configurations").join(format!("config_{name}"));
-        let text = match fs_err::read_to_string(&path) {
-            Ok(text) => text,
-            Err(error) if asked.is_none() && error.kind() == std::io::ErrorKind::NotFound => {
-                String::new()
+        let text = match environment.read_file(&path)? {
+            None if asked.is_some() => {
+                let path = path.display();
+                return Err(format!("gcloud has no configuration {name:?}: {path} is missing"));
             }
-            Err(error) => {
-                return Err(format!("gcloud's configuration {name:?} cannot be read: {error}"));
-            }
+            text => text.unwrap_or_default(),
         };
         let file =
             vendor_file::ini(&text).map_err(|problem| format!("{}: {problem}", path.display()))?;

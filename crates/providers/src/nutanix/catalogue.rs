@@ -107,6 +107,11 @@ impl Cluster {
     }
 }
 
+/// Whether Prism Central lists the Prism Element and can reach it.
+pub fn is_reachable(clusters: &[Cluster], element: &str) -> bool {
+    clusters.iter().any(|cluster| cluster.ext_id == element && cluster.is_available())
+}
+
 impl Image {
     /// Otherwise it is an ISO image.
     pub fn is_disk(&self) -> bool {

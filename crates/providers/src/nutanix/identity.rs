@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{
+    catalogue::is_reachable,
     description::{ADDRESS, UUID},
     memory::Sighting,
     session::Nutanix,
@@ -159,7 +160,7 @@ impl Nutanix {
             ))
         };
         for id in &elements {
-            if !clusters.iter().any(|cluster| cluster.ext_id == *id && cluster.is_available()) {
+            if !is_reachable(&clusters, id) {
                 return Err(out_of_sight(quote(id)));
             }
         }

@@ -8,6 +8,7 @@ use stockman_api::{
 };
 
 use super::{
+    catalogue::is_reachable,
     delete::built_in_disks,
     description::{self, ADDRESS, OWN_DISKS, UUID},
     session::Nutanix,
@@ -70,11 +71,7 @@ impl Provider for Nutanix {
     async fn stop(&self, instance: &Instance) -> Result<()> {
         let Some(vm) = self.find(instance).await? else { return Ok(()) };
         // What Prism Central says of the power is old while it cannot reach the Prism Element.
-        let clusters = self.api.clusters().await?;
-        if !clusters
-            .iter()
-            .any(|element| element.ext_id == vm.cluster.ext_id && element.is_available())
-        {
+        if !is_reachable(&self.api.clusters().await?, &vm.cluster.ext_id) {
             return Err(Fault::transient(
                 "Prism Central cannot reach its Prism Element; reconnect it",
             ));
