@@ -1,6 +1,9 @@
 //! OpenShift's own `providerSpec`s. A cloud's provider sees no other kind: a Placement becomes one
 //! as its Machine's spec is resolved.
 
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
 use schemars::{JsonSchema, Schema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -58,9 +61,14 @@ pub fn read<T: DeserializeOwned + JsonSchema>(at: &str, value: &Value) -> Result
 }
 
 /// Returns the schema of the fields that [`read`] takes in, with no references.
-pub fn schema_of<T: JsonSchema>() -> Schema {
-    let inline = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
-    inline.into_generator().into_root_schema_for::<T>()
+pub fn schema_of<T: JsonSchema>() -> Arc<Schema> {
+    // The planner reads a Site's template in every pass, and deriving a schema is slow.
+    static DERIVED: Mutex<BTreeMap<Cow<'static, str>, Arc<Schema>>> = Mutex::new(BTreeMap::new());
+    let derive = || {
+        let inline = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
+        Arc::new(inline.into_generator().into_root_schema_for::<T>())
+    };
+    DERIVED.lock().entry(T::schema_id()).or_insert_with(derive).clone()
 }
 
 fn respell(value: &Value, schema: &Value) -> Value {
