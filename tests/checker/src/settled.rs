@@ -61,8 +61,9 @@ fn control_plane(facts: &Facts<'_>, cluster: &Cluster, ours: &[&Server<'_>]) -> 
         ours.iter().filter(|server| server.role == Role::ControlPlane).count(),
         facts.etcd.members,
     ];
-    let has_version =
-        |server: &&Server<'_>| cluster.spec.version == format!("1.{}", server.minor_version);
+    // A cluster that is brought back may name its patch release too.
+    let minor = cluster.spec.version.split('.').nth(1);
+    let has_version = |server: &&Server<'_>| minor == Some(&server.minor_version.to_string());
     let after_leak = cluster.leak().map_or(0, |leak| leak.authority);
     let is_as_asked = sizes == [cluster.spec.control_plane.replicas as usize; 3]
         && ours.iter().all(has_version)

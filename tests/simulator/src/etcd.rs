@@ -86,6 +86,9 @@ impl Reality {
                 etcd_membership.bootstrap_member
                     && etcd_membership.restore_generation == restore_generation
             }) {
+                // An earlier bootstrap member, which was lost before it had served anyone, is no
+                // part of the etcd that this one starts.
+                self.etcd.members.clear();
                 self.restore_if_asked(checker);
                 self.fresh_id();
                 self.etcd.members.push(SimulatedMember {
@@ -111,9 +114,7 @@ impl Reality {
         let Some(restore) = self.store.cluster().and_then(|cluster| cluster.restore()) else {
             return;
         };
-        // The last bootstrap member was lost before it had served anyone.
         if self.etcd.restore_generation == restore.number {
-            self.etcd.members.clear();
             return;
         }
         let (revision, restore_generation) =

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use stockman_api::{Fault, Instance, Kind, ObjectKey, ScopeKey};
+use stockman_api::{Fault, Instance, Kind, Machine, Object, ObjectKey, ScopeKey};
 use stockman_controllers::reconcile::Traffic;
 use stockman_planner::{
     Unreadable, Workload,
@@ -171,6 +171,17 @@ impl Manager {
         reality.faults.stale_cache && self.process.rng.borrow_mut().u8(..4) > 0
     }
 
+    /// The manager enrols agents itself, so it knows of that however far its watch lags.
+    fn note_enrolment(&self, object: &Object) {
+        let Object::Machine(machine) = object else { return };
+        let key = |machine: &Machine| machine.resolved_spec()?.agent_key;
+        let scope = self.state().scope(&self.process.namespace);
+        let held = scope.as_ref().and_then(|scope| scope.machine(&machine.id()));
+        if key(machine).is_some() && held.is_some_and(|held| key(held).is_none()) {
+            self.state().wrote(object.clone());
+        }
+    }
+
     fn watch_store(&self) {
         let mut reality = self.process.reality.borrow_mut();
         let lagging: Vec<Kind> =
@@ -178,6 +189,7 @@ impl Manager {
         for (key, version, object) in std::mem::take(&mut reality.store.log) {
             match object {
                 object if lagging.contains(&key.kind) => {
+                    object.iter().for_each(|object| self.note_enrolment(object));
                     reality.store.log.push_back((key, version, object))
                 }
                 Some(object) => self.state().saw(&key, version, || Ok(object)),

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use stockman_api::{
     Amount, Autoscaling, Instance, Kind, LifecycleHook, Machine, MachineId, NodePoolSpec, Object,
-    ObjectKey, OwnerTags, Power, Role, ScopeKey, StoreIdentity, keys,
+    ObjectKey, OwnerTags, Phase, Power, Role, ScopeKey, StoreIdentity, keys,
 };
 use stockman_checker::{Action, Checker};
 use stockman_planner::{Changes, Explanation, Verb, Volume, Write};
@@ -467,6 +467,13 @@ impl Simulation {
         self.reality().store.machines().any(has_step)
     }
 
+    fn has_a_starting_member(&self) -> bool {
+        let is_starting = |machine: &Machine| {
+            matches!(machine.phase(), Some(Phase::Provisioning | Phase::Provisioned))
+        };
+        self.control_plane().iter().any(is_starting)
+    }
+
     /// An hour with a scheduled backup in it is not idle. Of several hours, some have none.
     fn writes_in_an_idle_hour(&mut self) -> u64 {
         let count = |simulation: &Self| {
@@ -506,6 +513,10 @@ impl Simulation {
                 if self.is_updating() && short_turns.next().is_some() {
                     self.wait(10);
                 }
+            }
+            // A new member that was silent for a whole long turn would be given up.
+            if self.has_a_starting_member() {
+                self.wait(10);
             }
             if turn == 1 {
                 self.apply(&Event::DeleteVolumes);
