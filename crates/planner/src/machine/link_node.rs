@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use stockman_api::{Machine, NodeKeys, Phase, ResolvedSpec, StringMap, Taint, keys};
 
 use super::lifecycle::Lifecycle;
-use crate::{ManagedNodeFields, Node, Task, Waiting, pass::Pass};
+use crate::{ManagedNodeFields, Node, Subject, Task, TaskKind, Waiting, pass::Pass};
 
 /// Returns the taints that a Node registers with. They keep pods off it until it has been linked,
 /// so a Machine whose Node has not been seen has no pods to lose.
@@ -38,14 +38,26 @@ impl<'a> Lifecycle<'a, '_> {
         self.status.node_ref = Some(reference(self.node_name(), node));
         let wanted = WantedNodeFields::new(self.machine, Some(&self.resolved_spec));
         let to = (!wanted.is_met_by(&node.shape)).then(|| wanted.put_on(&node.shape));
-        let node_keys = wanted.keys_to_record(&node.shape);
-        if node_keys != self.resolved_spec.node_keys {
+        let node_keys = wanted.keys_to_record(&node.shape, self.may_miss_an_update());
+        // A key that reached the Node and not the record would never be taken off again.
+        let is_recorded = node_keys == self.resolved_spec.node_keys;
+        if !is_recorded {
             self.resolved_spec.to_mut().node_keys = node_keys;
             self.status.provider_status = Some(self.resolved_spec.clone().into_owned().into());
         }
         // Drains and the guard of volumes go by the stored link, so no pod may come before it.
         let is_linked = self.machine.node_name().is_some();
-        to.is_none_or(|to| is_linked && self.update_node(node, to))
+        to.is_none_or(|to| is_linked && is_recorded && self.update_node(node, to))
+    }
+
+    /// Returns true if the Node may have been updated, though it does not show that yet. A failed
+    /// update counts, since only its reply may have been lost. The watch has caught up by the time
+    /// that the failure is forgotten.
+    fn may_miss_an_update(&self) -> bool {
+        let subject = Subject::Machine(self.machine.machine_uid().clone());
+        self.pass.scope.attempts.get(&subject).is_some_and(|attempt| {
+            attempt.step == TaskKind::UpdateNode && (attempt.running || attempt.failure.is_some())
+        })
     }
 
     pub(super) fn update_node(&mut self, node: &Node, to: ManagedNodeFields) -> bool {
@@ -159,8 +171,8 @@ impl<'a> WantedNodeFields<'a> {
     }
 
     /// The keys that the Machine asks for, and those that have yet to be taken off its Node.
-    fn keys_to_record(&self, shape: &ManagedNodeFields) -> Option<Box<NodeKeys>> {
-        let mut record = self.left_on(shape);
+    fn keys_to_record(&self, shape: &ManagedNodeFields, may_lag: bool) -> Option<Box<NodeKeys>> {
+        let mut record = if may_lag { self.dropped.clone() } else { self.left_on(shape) };
         if let Some(asked) = &self.machine.spec.metadata {
             record.labels.extend(asked.labels.keys().cloned());
             record.annotations.extend(asked.annotations.keys().cloned());
@@ -216,9 +228,10 @@ impl<'a> WantedNodeFields<'a> {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use stockman_api::Fault;
 
     use super::*;
-    use crate::{TaskKind, fixtures::*};
+    use crate::{Attempt, Failure, fixtures::*};
 
     #[test]
     fn no_pod_is_let_onto_a_node_before_its_link_is_stored() {
@@ -271,6 +284,39 @@ mod tests {
         fleet.add(patched::<Machine>(recorded, asks_nothing));
         let kept = (vec!["admins".to_owned()], vec!["admins:NoSchedule".to_owned()]);
         assert_eq!(update(&fleet), Some(kept));
+    }
+
+    fn tainted_worker() -> Machine {
+        worker("w", 3, json!({ "spec": { "taints": [{ "key": "gpu", "effect": "NoSchedule" }] } }))
+    }
+
+    #[test]
+    fn a_key_is_on_record_before_it_is_put_on_the_node() {
+        let mut fleet = Fleet::new();
+        fleet.add_running(tainted_worker());
+        assert_eq!(update(&fleet), None);
+
+        fleet.add(written(&fleet.plan(NAMESPACE), "w").unwrap().clone());
+        assert_eq!(update(&fleet), Some((vec![], vec!["gpu:NoSchedule".to_owned()])));
+    }
+
+    #[test]
+    fn a_dropped_key_stays_on_record_while_an_update_may_yet_show() {
+        let failure = Failure { fault: Fault::transient("no reply"), at: now(), count: 1 };
+        for (running, failure, stays) in
+            [(true, None, true), (false, Some(failure), true), (false, None, false)]
+        {
+            let mut fleet = Fleet::new();
+            fleet.add_running(tainted_worker());
+            let recorded = written(&fleet.plan(NAMESPACE), "w").unwrap().clone();
+            let undone: Machine = patched(recorded, json!({ "spec": { "taints": [] } }));
+            fleet.add(undone.clone());
+            let attempt = Attempt { step: TaskKind::UpdateNode, running, failure };
+            fleet.scope().attempts.insert(Subject::Machine("w-uid".into()), attempt);
+            let plan = fleet.plan(NAMESPACE);
+            let stored = written(&plan, "w").unwrap_or(&undone).resolved_spec().unwrap();
+            assert_eq!(stored.node_keys.is_some(), stays);
+        }
     }
 
     #[test]
