@@ -122,8 +122,13 @@ fn free_names(pass: &Pass<'_>, set: &MachineSet, wanted: usize) -> Vec<String> {
     };
     let has_node = |name: &String| pass.nodes().is_ok_and(|nodes| nodes.contains_key(name));
     let kept = orphans::kept_names(pass, &set.namespace().unwrap_or_default());
-    (0..)
-        .map(name)
+    // An earlier name may have come free since these were chosen.
+    let unseen = pass.scope.unseen_machines(set, &prefix);
+    let others = (0..).map(name).filter(|name| !unseen.contains(name));
+    unseen
+        .iter()
+        .cloned()
+        .chain(others)
         .filter(|name| !kept.contains(name.as_str()))
         .filter(|name| !pass.scope.machines.contains_key(name) && !has_node(name))
         .take(wanted)
@@ -136,4 +141,40 @@ fn new_machine(set: &MachineSet, name: String) -> Machine {
     metadata.annotations = Some(template.metadata.annotations.clone());
     let spec = MachineSpec { provider_id: None, ..template.spec.clone() };
     machine::with_own_finalizer(Machine { metadata, spec, status: None })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use stockman_api::Object;
+
+    use super::*;
+    use crate::fixtures::*;
+
+    fn created(fleet: &Fleet) -> Vec<Machine> {
+        let writes = fleet.plan(NAMESPACE).writes.into_values();
+        let machines = writes.filter_map(|write| match write.object {
+            Object::Machine(machine) if write.verb == Verb::Create => Some(*machine),
+            _ => None,
+        });
+        machines.collect()
+    }
+
+    #[test]
+    fn a_creation_with_no_reply_keeps_its_name_though_an_earlier_one_comes_free() {
+        let mut fleet = Fleet::new();
+        let set = fleet.add_pool(pool(json!({ "spec": { "replicas": 1 } })), Vec::new());
+        fleet.scope().sets.get_mut(&set).unwrap().spec.replicas = 1;
+        let first = created(&fleet).remove(0).name_any();
+        fleet.add_node(&first);
+        let second = created(&fleet).remove(0);
+        assert_ne!(second.name_any(), first);
+
+        fleet.scope().may_have_created(&second);
+        fleet.scope().workload = crate::Workload::Seen(Default::default());
+        assert_eq!(
+            Vec::from_iter(created(&fleet).iter().map(Machine::name_any)),
+            [second.name_any()]
+        );
+    }
 }

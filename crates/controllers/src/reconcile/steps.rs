@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use stockman_api::{Fault, FaultKind, Instance, MachineId, ScopeKey, keys};
+use stockman_api::{Fault, FaultKind, Instance, MachineId, Object, ScopeKey, keys};
 use stockman_planner::{
     MemberListReading, NodeReading, Pod, PodListing, Scope, Task, Verb, Workload, Write,
 };
@@ -26,7 +26,13 @@ pub async fn write(world: &impl World, write: Write) -> Written {
         let fault = fault.map(ToString::to_string);
         world.report(&key.scope, Event { at: world.now(), object, step, fault });
     };
-    match world.send(&write).await {
+    let sent = world.send(&write).await;
+    if let (Verb::Create, Object::Machine(machine), Ok(None) | Err(_)) =
+        (write.verb, &write.object, &sent)
+    {
+        world.state().update_scope_at(&key.scope, |scope| scope.may_have_created(machine));
+    }
+    match sent {
         Ok(Some(reply)) => {
             if matches!(write.verb, Verb::Create | Verb::Delete) {
                 report(None);

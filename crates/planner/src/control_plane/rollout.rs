@@ -75,7 +75,10 @@ pub fn create(
     let kept = orphans::kept_names(pass, &set.namespace().unwrap_or_default());
     let is_free =
         |name: &String| !pass.scope.machines.contains_key(name) && !kept.contains(name.as_str());
-    let Some(name) = (0..).map(name).find(is_free) else { return };
+    let index = format!("-{}", slot.index);
+    let unseen = pass.scope.unseen_machines(set, &prefix).into_iter();
+    let unseen = unseen.filter(|name| name.ends_with(&index));
+    let Some(name) = unseen.chain((0..).map(name)).find(is_free) else { return };
     let mut metadata = set.child(name, labels.clone());
     metadata.annotations = Some(template.metadata.annotations.clone());
     let spec = MachineSpec {

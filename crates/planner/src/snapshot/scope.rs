@@ -17,7 +17,8 @@ use super::{
     shared_map::{ByCluster, ByMachine, ByName, ByUid, SharedMap},
 };
 use crate::{
-    Contents, EtcdUpkeep, RevisionStanding, Subject, scheduling::Demand, snapshot::readings::*,
+    Contents, EtcdUpkeep, RevisionStanding, Subject, objects::Managed, scheduling::Demand,
+    snapshot::readings::*,
 };
 
 /// One namespace, which holds at most one cluster.
@@ -31,6 +32,9 @@ pub struct Scope {
     /// The names of the Machines that have an etcd member. Each agent's call asks for these, and
     /// must not search thousands of workers.
     etcd_members: BTreeSet<String>,
+    /// The names of Machines that may have been created and have not been seen, each with the uid
+    /// of its set.
+    unseen_machines: BTreeMap<String, String>,
     pub checks: ByName<MachineHealthCheck>,
     pub autoscalers: ByName<MachineAutoscaler>,
     pub classes: ByName<ResourceClass>,
@@ -112,6 +116,27 @@ impl Scope {
             .collect()
     }
 
+    /// Notes a creation to which the store did not reply with the Machine.
+    pub fn may_have_created(&mut self, machine: &Machine) {
+        let sets = self.sets.values().map(Managed::uid_str);
+        let sets: BTreeSet<_> =
+            sets.chain(self.control_planes.values().map(Managed::uid_str)).collect();
+        self.unseen_machines.retain(|_, set| sets.contains(set.as_str()));
+        if let Some(set) = machine.controller_uid() {
+            self.unseen_machines.insert(machine.id().name, set.to_owned());
+        }
+    }
+
+    /// A set tries these names first. With any other, it could get a Machine too many. Those with an
+    /// earlier `prefix` are left out, since the store may have refused them for it.
+    pub(crate) fn unseen_machines(&self, set: &impl Managed, prefix: &str) -> BTreeSet<String> {
+        let is_its = |name: &String, owner: &String| {
+            owner == set.uid_str() && name.starts_with(&format!("{prefix}-"))
+        };
+        let own = self.unseen_machines.iter().filter(|(name, owner)| is_its(name, owner));
+        own.map(|(name, _)| name.clone()).collect()
+    }
+
     pub fn is_unreadable(&self, kind: Kind, name: Option<&str>) -> bool {
         self.unreadable.keys().any(|key| key.kind == kind && Some(key.name.as_str()) == name)
     }
@@ -174,6 +199,7 @@ impl Scope {
                 } else {
                     self.etcd_members.remove(&name);
                 }
+                self.unseen_machines.remove(&name);
                 self.machines.insert(name, *machine);
             }
             Object::MachineHealthCheck(check) => self.checks.insert(name, *check),
