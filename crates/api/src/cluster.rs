@@ -402,6 +402,11 @@ impl Cluster {
         self.restore().map_or(0, |restore| restore.number)
     }
 
+    /// A restore has yet to put its volumes in place, and no API server may run until it has.
+    pub fn awaits_volumes(&self) -> bool {
+        self.restore().is_some_and(|restore| restore.awaits_volumes)
+    }
+
     /// Its etcd exists, so a new machine must join it and never start one.
     pub fn is_founded(&self) -> bool {
         self.restore().map_or(self.is_initialized(), |restore| restore.done)

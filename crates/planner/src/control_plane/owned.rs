@@ -1,6 +1,6 @@
 //! A Cluster's own ControlPlaneMachineSet: its Machines, their repair, and their etcd members.
 
-use stockman_api::{Cluster, ControlPlaneMachineSet, Machine};
+use stockman_api::{Cluster, ControlPlaneMachineSet, EtcdMembership, Machine};
 
 use super::{
     domains::{self, Domain},
@@ -23,12 +23,7 @@ pub fn plan_own(
     let (Some(template), Some(endpoint)) = (&set.spec.template.machine, cluster.endpoint()) else {
         return Err(Waiting::Preparing);
     };
-    let (machines, superseded): (Vec<&Machine>, Vec<&Machine>) =
-        facts::control_plane_machines(pass).partition(|machine| {
-            machine.etcd_membership().is_none_or(|membership| {
-                membership.restore_generation == cluster.restore_generation()
-            })
-        });
+    let (superseded, machines) = split_at_restore(pass, cluster);
     let zones =
         pass.snapshot.sites.get(&endpoint.site).into_iter().flat_map(|site| &site.spec.zones);
     let domains: Vec<Domain> = if cluster.spec.control_plane.supplied_set {
@@ -50,6 +45,21 @@ pub fn plan_own(
     };
     report::report(pass, set, &slots, degraded.as_ref(), &outcome);
     outcome
+}
+
+/// Returns the Machines that were ordered before the latest restore, and then the others.
+fn split_at_restore<'a>(
+    pass: &Pass<'a>,
+    cluster: &Cluster,
+) -> (Vec<&'a Machine>, Vec<&'a Machine>) {
+    let is_old =
+        |membership: EtcdMembership| membership.restore_generation != cluster.restore_generation();
+    let all = facts::control_plane_machines(pass);
+    // The set orders nothing for the restored etcd until the old members have gone and the volumes
+    // are in place. Until then, a Machine that has no membership yet was meant for the old one.
+    let is_clearing =
+        cluster.awaits_volumes() || all.clone().filter_map(Machine::etcd_membership).any(is_old);
+    all.partition(|machine| machine.etcd_membership().map_or(is_clearing, is_old))
 }
 
 fn reconcile(
@@ -76,7 +86,7 @@ fn reconcile(
         waits.splice(..0, membership::plan(pass, slots, settled).err());
         quorum::member_list(pass).is_some()
     } else {
-        machines.count() == 0 && cluster.restore().is_none_or(|restore| !restore.awaits_volumes)
+        machines.count() == 0 && !cluster.awaits_volumes()
     };
     // Its Cluster is changing it in this very pass.
     if !pass.is_writing(stockman_api::Kind::ControlPlaneMachineSet, set) {

@@ -61,8 +61,9 @@ pub fn resolve(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -
     Waiting::Provisioning
 }
 
-/// Returns `None` while the Machine has to wait for the bootstrap member. Only one machine may
-/// start etcd, since a second etcd would take over the endpoint and hide the cluster's data.
+/// Returns `None` while the Machine has to wait for the bootstrap member, or for a restore's
+/// volumes. Only one machine may start etcd, since a second etcd would take over the endpoint and
+/// hide the cluster's data.
 fn etcd_membership(
     pass: &Pass<'_>,
     cluster: &Cluster,
@@ -70,9 +71,8 @@ fn etcd_membership(
 ) -> Option<EtcdMembership> {
     let rank = |candidate: &Machine| (candidate.resolved_spec().is_none(), candidate.name_any());
     let bootstrap_member = !cluster.is_founded();
-    if bootstrap_member
-        && facts::control_plane_machines(pass).any(|other| rank(other) < rank(machine))
-    {
+    let is_next = !facts::control_plane_machines(pass).any(|other| rank(other) < rank(machine));
+    if bootstrap_member && !is_next || cluster.awaits_volumes() {
         return None;
     }
     let spec = &machine.spec.provider_spec;
