@@ -59,8 +59,10 @@ fn begin(
     }
     let occasion = Occasion::Restore(asked.request());
     let taken = safeguard::or_keep_disks(pass, cluster, occasion, &mut status.kept_disks)?;
-    // Nothing has been written since a restore that never finished.
-    let unfinished = cluster.restore().filter(|restore| !restore.done);
+    // Nothing has been written since a restore whose API server never started.
+    let unfinished = cluster
+        .restore()
+        .filter(|restore| !restore.done && !safeguard::may_have_resumed(pass, cluster));
     let undo = taken.or_else(|| unfinished?.undo.clone());
     // With the spec back at the backup's release, this undoes an upgrade.
     if let Some(foundation) = &mut status.foundation

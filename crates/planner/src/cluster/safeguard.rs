@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 use kube::ResourceExt;
-use stockman_api::{BackupRef, Cluster, MachineUid};
+use stockman_api::{BackupRef, Cluster, Machine, MachineUid, Phase};
 
 use crate::{
     Occasion, Outcome, Safeguard, Subject, Task, Waiting, backups,
@@ -19,6 +19,22 @@ const TRIES_AFTER_A_LEAK: u32 = 2;
 
 pub fn has_data(cluster: &Cluster) -> bool {
     cluster.is_founded() && !cluster.is_external()
+}
+
+/// Returns true if a restore that is not known to be done may have started its API server, which
+/// takes writes whether or not the manager can see it.
+pub fn may_have_resumed(pass: &Pass<'_>, cluster: &Cluster) -> bool {
+    let Some(restore) = cluster.restore().filter(|restore| !restore.done) else { return false };
+    let is_still_starting = |machine: &Machine| {
+        let heard = pass.scope.agents.get(machine.machine_uid());
+        machine.phase() == Some(Phase::Provisioned)
+            && heard.is_some_and(|heard| heard.is_recent(pass.now) && !heard.is_healthy())
+    };
+    facts::control_plane_machines(pass).any(|machine| {
+        machine.etcd_membership().is_some_and(|own| own.restore_generation == restore.number)
+            && quorum::may_hold_data(machine)
+            && !is_still_starting(machine)
+    })
 }
 
 pub fn policy_names(pass: &Pass<'_>, cluster: &Cluster) -> Vec<String> {
@@ -56,7 +72,7 @@ pub fn or_keep_disks(
     let is_leak = matches!(occasion, Occasion::Leak(_));
     let tries = if is_leak { TRIES_AFTER_A_LEAK } else { TRIES_BEFORE_GOING_WITHOUT };
     let failure = pass.failure(&Subject::Safeguard(occasion.clone()));
-    if !has_data(cluster) {
+    if !has_data(cluster) && !may_have_resumed(pass, cluster) {
         return Ok(None);
     }
     if failure.is_none_or(|failure| failure.count < tries) {
