@@ -6,7 +6,9 @@ use stockman_api::{Cluster, ClusterStatus, MachineId, Restore, etcd, keys};
 
 use super::safeguard;
 use crate::{
-    NodeHealth, Occasion, Outcome, StagedBackup, Subject, Task, Verb, Waiting, facts, pass::Pass,
+    NodeHealth, Occasion, Outcome, StagedBackup, Subject, Task, Verb, Waiting,
+    facts::{self, quorum},
+    pass::Pass,
 };
 
 pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) -> Outcome {
@@ -32,12 +34,9 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, status: &mut ClusterStatus) 
         status.restore = Some(Restore { awaits_volumes: false, ..restore.clone() });
         return Err(Waiting::Restoring);
     }
-    let mut bootstrap_members = facts::control_plane_machines(pass).filter(|machine| {
-        machine
-            .etcd_membership()
-            .is_some_and(|membership| membership.restore_generation == restore.number)
-    });
-    if bootstrap_members.any(|bootstrap_member| facts::is_serving(pass, bootstrap_member)) {
+    if quorum::current_machines(pass)
+        .any(|bootstrap_member| facts::is_serving(pass, bootstrap_member))
+    {
         status.restore = Some(Restore { done: true, ..restore.clone() });
     } else {
         // A manager that did not begin this restore has to stage the backup again.

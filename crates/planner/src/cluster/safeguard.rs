@@ -24,17 +24,14 @@ pub fn has_data(cluster: &Cluster) -> bool {
 /// Returns true if a restore that is not known to be done may have started its API server, which
 /// takes writes whether or not the manager can see it.
 pub fn may_have_resumed(pass: &Pass<'_>, cluster: &Cluster) -> bool {
-    let Some(restore) = cluster.restore().filter(|restore| !restore.done) else { return false };
     let is_still_starting = |machine: &Machine| {
         let heard = pass.scope.agents.get(machine.machine_uid());
         machine.phase() == Some(Phase::Provisioned)
             && heard.is_some_and(|heard| heard.is_recent(pass.now) && !heard.is_healthy())
     };
-    facts::control_plane_machines(pass).any(|machine| {
-        machine.etcd_membership().is_some_and(|own| own.restore_generation == restore.number)
-            && quorum::may_hold_data(machine)
-            && !is_still_starting(machine)
-    })
+    cluster.restore().is_some_and(|restore| !restore.done)
+        && quorum::current_machines(pass)
+            .any(|machine| quorum::may_hold_data(machine) && !is_still_starting(machine))
 }
 
 pub fn policy_names(pass: &Pass<'_>, cluster: &Cluster) -> Vec<String> {

@@ -37,14 +37,18 @@ fn is_within(pass: &Pass<'_>, age: SignedDuration) -> bool {
         && pass.scope.member_list.as_ref().is_some_and(|read| recent(read.at))
 }
 
-/// The agents to ask about etcd, the likeliest to answer first.
-pub fn contacts(pass: &Pass<'_>) -> Vec<MachineId> {
+/// The Machines of the present etcd. Those from before the latest restore are no part of it.
+pub fn current_machines<'a>(pass: &Pass<'a>) -> impl Iterator<Item = &'a Machine> + use<'a> {
     let restore_generation = pass.cluster.map(|cluster| cluster.restore_generation());
-    let current = control_plane_machines(pass).filter(|machine| {
+    control_plane_machines(pass).filter(move |machine| {
         machine.etcd_membership().map(|membership| membership.restore_generation)
             == restore_generation
-    });
-    let heard = current.filter_map(|machine| {
+    })
+}
+
+/// The agents to ask about etcd, the likeliest to answer first.
+pub fn contacts(pass: &Pass<'_>) -> Vec<MachineId> {
+    let heard = current_machines(pass).filter_map(|machine| {
         let heard = pass.scope.agents.get(machine.machine_uid())?;
         heard.is_recent(pass.now).then_some((machine, heard.at))
     });

@@ -69,10 +69,14 @@ fn etcd_membership(
     cluster: &Cluster,
     machine: &Machine,
 ) -> Option<EtcdMembership> {
+    if cluster.awaits_volumes() {
+        return None;
+    }
     let rank = |candidate: &Machine| (candidate.resolved_spec().is_none(), candidate.name_any());
     let bootstrap_member = !cluster.is_founded();
-    let is_next = !facts::control_plane_machines(pass).any(|other| rank(other) < rank(machine));
-    if bootstrap_member && !is_next || cluster.awaits_volumes() {
+    if bootstrap_member
+        && facts::control_plane_machines(pass).any(|other| rank(other) < rank(machine))
+    {
         return None;
     }
     let spec = &machine.spec.provider_spec;
