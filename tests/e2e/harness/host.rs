@@ -8,7 +8,8 @@ use std::{
 };
 
 use serde_json::Value;
-use tempfile::TempDir;
+
+use super::folder::{Folder, remove_cgroups};
 
 /// The debug build, unless xtask names another.
 fn binary() -> PathBuf {
@@ -18,7 +19,7 @@ fn binary() -> PathBuf {
 pub struct Host {
     /// Its child is the namespaces' process 1, which ends when this process closes its input.
     holder: Child,
-    pub dir: TempDir,
+    pub dir: Folder,
     _one_at_a_time: MutexGuard<'static, ()>,
 }
 
@@ -67,8 +68,8 @@ impl Host {
         static TURN: Mutex<()> = Mutex::new(());
         let turn = TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         cache();
-        // Not /tmp, which is often in memory. The space in the name keeps quoting honest.
-        let dir = tempfile::Builder::new().prefix("stockman e2e.").tempdir_in("/var/tmp").unwrap();
+        // Not /tmp, which is often in memory.
+        let dir = Folder::new_in(Path::new("/var/tmp"));
         Self { holder: power_on(), dir, _one_at_a_time: turn }
     }
 
@@ -181,13 +182,7 @@ impl Host {
     fn power_off(&mut self) {
         drop(self.holder.stdin.take());
         self.holder.wait().unwrap();
-        for home in std::fs::read_dir(self.dir.path()).unwrap().flatten() {
-            let settings = std::fs::read(home.path().join("home.json")).unwrap_or_default();
-            let settings: Value = serde_json::from_slice(&settings).unwrap_or_default();
-            let Some(id) = settings["id"].as_str() else { continue };
-            let remove = "find /sys/fs/cgroup/{,*/}stockman-$0{,-servers} -depth -type d -delete";
-            Command::new("bash").args(["-c", remove, id]).output().unwrap();
-        }
+        remove_cgroups(self.dir.path());
     }
 }
 

@@ -42,6 +42,6 @@ fn cargo_install_from_git_runs_a_pod() {
         .args(["install", "--locked", "stockman", "--git"])
         .arg(format!("file://{}", repository.display()));
     install.args(["--root", "cargo", "--target-dir"]).arg(repository.join("target"));
-    assert!(install.current_dir(&host.dir).status().unwrap().success());
+    assert!(install.current_dir(host.dir.path()).status().unwrap().success());
     up_runs_a_pod(&host, "PATH=$HOME/cargo/bin:$PATH");
 }
