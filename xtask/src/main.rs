@@ -11,6 +11,7 @@ mod linters;
 mod process;
 mod quick;
 mod results;
+mod room;
 mod simulate;
 mod tools;
 mod workspace;
@@ -102,6 +103,9 @@ enum Task {
 fn main() -> ExitCode {
     let Err(error) = perform(Task::parse()) else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");
+    if let Some(shortage) = room::shortage() {
+        eprintln!("note: {shortage}");
+    }
     ExitCode::FAILURE
 }
 
