@@ -48,7 +48,7 @@ tools:
     - conda: kubernetes-helm-4.2.0-h519d9b9_0.conda
       sha256: 3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b
 
-  # A host that cannot reach these four takes Debian's builds from its own mirror.
+  # A host that cannot reach these five takes Debian's builds from its own mirror.
   etcd:
     - url: https://github.com/etcd-io/etcd/releases/download/v3.5.33/etcd-v3.5.33-linux-amd64.tar.gz
       sha256: 5025b5b24d81a9616b6e284ccd439b9a3df055ef8fdcdc142af3ec8f6a3b3c95
@@ -84,3 +84,8 @@ tools:
       sha256: 8b9f6a7983e9418564e48a627518de4c03917b56efe68d7f3e93bd8fffa1cc10
     - url: https://snapshot.debian.org/archive/debian/20261020T000000Z/pool/main/i/iptables/libxtables12_1.8.11-2_amd64.deb
       sha256: 4de5aa59faef5e98d6ba9f5f521a915be5641f224f597862f8d29e8319e8db16
+  passt:
+    - url: https://snapshot.debian.org/archive/debian/20261020T000000Z/pool/main/p/passt/passt_0.0~git20250503.587980c-2+deb13u1_amd64.deb
+      sha256: dfbca023b20c84a3345e36bbbe182c18bf262583d31386fc7e3050a708850f0d
+    - url: https://snapshot.debian.org/archive/debian/20261020T000000Z/pool/main/g/glibc/libc6_2.41-12+deb13u4_amd64.deb
+      sha256: 967aa62605721081c3eb2a17650611a792aa802d76a6511d1840242623d204c9

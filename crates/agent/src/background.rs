@@ -6,8 +6,16 @@ use stockman_api::agent::NodeConfig;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{error::Result, layout::Layout, nodes::Peers, retry};
+use crate::{
+    error::Result,
+    layout::Layout,
+    nodes::Peers,
+    obstacles::{Obstacles, PATIENCE},
+    retry,
+};
 
+/// A job that has run for this long has got past what failed before.
+const STEADY: Duration = Duration::from_secs(6);
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 /// What every job is given, and can follow as it changes.
@@ -16,6 +24,7 @@ pub struct JobInputs {
     pub layout: Layout,
     pub node_config: watch::Receiver<NodeConfig>,
     pub peers: watch::Receiver<Peers>,
+    pub obstacles: Obstacles,
 }
 
 /// Dropping it ends the jobs.
@@ -30,22 +39,53 @@ impl Jobs {
     }
 
     /// Starts the job unless one of that name runs, and again whenever it fails or panics.
-    /// In the log, `name` completes "cannot …".
+    /// `name` completes "cannot …". A machine on which it keeps failing does not count as ready.
     pub fn ensure<F>(&mut self, name: &'static str, job: impl Fn(JobInputs) -> F + Send + 'static)
     where
+        F: Future<Output = Result<Infallible>> + Send,
+    {
+        self.start(name, self.inputs.obstacles.clone(), job);
+    }
+
+    /// The same, for a job that pods can do without. Its failures are only logged.
+    pub fn ensure_aside<F>(
+        &mut self,
+        name: &'static str,
+        job: impl Fn(JobInputs) -> F + Send + 'static,
+    ) where
+        F: Future<Output = Result<Infallible>> + Send,
+    {
+        self.start(name, Obstacles::default(), job);
+    }
+
+    fn start<F>(
+        &mut self,
+        name: &'static str,
+        obstacles: Obstacles,
+        job: impl Fn(JobInputs) -> F + Send + 'static,
+    ) where
         F: Future<Output = Result<Infallible>> + Send,
     {
         let inputs = self.inputs.clone();
         let restart_for_ever = async move {
             let mut logged = None;
             loop {
-                let cause = match stockman_tasks::catch(job(inputs.clone())).await {
+                let mut running = std::pin::pin!(stockman_tasks::catch(job(inputs.clone())));
+                let ended = match tokio::time::timeout(STEADY, &mut running).await {
+                    Ok(ended) => ended,
+                    Err(_) => {
+                        obstacles.clear(name);
+                        running.await
+                    }
+                };
+                let cause = match ended {
                     Some(Err(error)) => error.to_string(),
                     None => "it has panicked".to_owned(),
                 };
                 if logged.as_ref() != Some(&cause) {
                     tracing::warn!("cannot {name}: {cause}");
                 }
+                obstacles.note(name, format!("its agent cannot {name}: {cause}"), PATIENCE);
                 logged = Some(cause);
                 retry::pause(RESTART_PAUSE).await;
             }

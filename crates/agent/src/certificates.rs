@@ -52,6 +52,16 @@ fn is_due(config: &ConfigDir, identity: Identity) -> bool {
     }
 }
 
+/// Says so if the certificates have run out, which happens only while they cannot be renewed.
+pub fn expiry(config: &ConfigDir, node_config: &NodeConfig) -> Option<String> {
+    let identity = *node_config.role_config.identities().first()?;
+    let certificate = fs_err::read_to_string(config.certificate(identity)).ok()?;
+    let has_expired = stockman_pki::time_left(&certificate).ok()?.is_zero();
+    has_expired.then(|| {
+        "its certificates have expired by its own clock, and are not renewed yet".to_owned()
+    })
+}
+
 /// A key and its certificate are two files. They are stored as one first, so that a crash between
 /// the two cannot leave a machine with a pair that does not match.
 fn put_staged_in_place(config: &ConfigDir) -> io::Result<()> {

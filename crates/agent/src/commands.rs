@@ -1,4 +1,4 @@
-//! Carries out the manager's commands: logs, etcd's members and snapshots.
+//! Carries out the manager's commands: logs, shells, etcd's members and snapshots.
 
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use crate::{
     error::{Error, Result},
     layout::Layout,
     protocol::{CommandHandler, ManagerClient},
+    shell::Session,
 };
 
 pub struct Commands {
@@ -31,6 +32,11 @@ impl CommandHandler for Commands {
             }
             AgentCommand::ChangeMembers { expected, change } => {
                 self.layout.open_etcd()?.change(&expected, change).await?;
+                Ok(Value::Null)
+            }
+            AgentCommand::OpenShell(request) => {
+                let session = Session::start(&self.layout, &request)?;
+                tokio::spawn(session.run(self.manager.open_shell(id).await?));
                 Ok(Value::Null)
             }
             AgentCommand::UploadSnapshot => {

@@ -54,6 +54,10 @@ pub enum Error {
     BootCommandTimedOut(usize),
     #[error("commands[{index}] ended with {status}: {last_line}")]
     BootCommandFailed { index: usize, status: ExitStatus, last_line: String },
+    #[error("kube-controller-manager would fail as the leader: {0}")]
+    FailsAsLeader(String),
+    #[error("cannot run {program}: {cause}")]
+    CannotRun { program: String, cause: String },
     #[error("etcd's data in {} is gone; replace this machine", .0.display())]
     EtcdDataLost(PathBuf),
     #[error("this machine runs no {name:?}; {suggestion}")]
@@ -104,6 +108,8 @@ impl Error {
             | Self::Sysctl { .. }
             | Self::EtcdDataLost(_)
             | Self::NoSuchLog { .. }
+            | Self::FailsAsLeader(_)
+            | Self::CannotRun { .. }
             | Self::Probe(_)
             | Self::ClaimReplaced => false,
         }

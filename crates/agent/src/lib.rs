@@ -12,6 +12,8 @@
 //! | [`components`] | The flags and files of etcd, Kubernetes' components and containerd |
 //! | `programs` | Installs programs and images, and updates the agent itself |
 //! | `network` | The firewall, the pod network and its policies, the API proxy, tunnels and virtual addresses |
+//! | `metrics` | The resource metrics API, on control-plane machines |
+//! | `shell` | The machine's end of `stockman shell` |
 //! | `plugins` | The kubelet's CSI and DRA drivers |
 //! | `layout` | Every path and port, as one value that tests point elsewhere |
 
@@ -24,9 +26,12 @@ pub mod components;
 mod error;
 mod interruption;
 mod kube_client;
+mod kubelet_certificate;
 mod layout;
+mod metrics;
 mod network;
 mod nodes;
+mod obstacles;
 mod offline;
 mod os;
 mod plugins;
@@ -35,6 +40,7 @@ pub mod protocol;
 mod reconcile;
 pub mod retry;
 mod run;
+mod shell;
 mod state;
 #[cfg(test)]
 mod testing;
@@ -44,3 +50,4 @@ pub use network::policy::plugin as cni_plugin;
 pub use offline::{emergency_kubeconfig, renew};
 pub use plugins::{devices::dra_resource, volumes::LoopDevice};
 pub use run::run;
+pub use shell::frames as shell_frames;

@@ -2,7 +2,12 @@
 //!
 //! Agents outlive managers, so within a version fields are only added, each with a default.
 
-use std::{collections::BTreeMap, fmt, net::Ipv4Addr, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{Ipv4Addr, SocketAddrV4},
+    time::Duration,
+};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -13,6 +18,7 @@ use crate::{
     Balancer, BootSettings, ControlPlaneSettings, Digest, Foundation, IngressRule, MachineId,
     MachineType, Oidc, ProviderId, ProxyAndRegistries, Revision, Taint,
     etcd::{MemberChange, MemberList},
+    shell::ShellRequest,
     text,
 };
 
@@ -24,9 +30,15 @@ pub const PROGRAM: &str = "/agent/v1/program";
 pub const FILES: &str = "/agent/v1/files";
 pub const COMMANDS: &str = "/agent/v1/errands";
 pub const UPLOADS: &str = "/agent/v1/uploads";
+pub const SHELLS: &str = "/agent/v1/shells";
 
 /// From 1, a control-plane machine's agent takes `issuers` and `keys`, and every agent `managerCa`.
-pub const PROTOCOL_MINOR: u32 = 1;
+pub const PROTOCOL_MINOR: u32 = METRICS_SINCE_MINOR;
+/// From this one, a control-plane machine's agent serves the resource metrics API.
+pub const METRICS_SINCE_MINOR: u32 = 2;
+/// An API server that dials this gets its own machine's agent, which serves that API. RFC 7600
+/// keeps the address from ever being a host's.
+pub const METRICS_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 0, 8), 443);
 
 pub const TOKEN_LIFETIME: Duration = Duration::from_secs(15 * 60);
 /// How long the manager holds a sync request open when it has nothing new.
@@ -102,6 +114,8 @@ pub enum AgentCommand {
     ChangeMembers { expected: MemberList, change: MemberChange },
     /// A snapshot of etcd is uploaded under the command's id before the answer.
     UploadSnapshot,
+    /// The agent dials the manager under the command's id, and runs the program over that connection.
+    OpenShell(ShellRequest),
 }
 
 pub type CommandReply = Result<Value, String>;
@@ -151,6 +165,12 @@ pub struct Report {
     /// Its cloud has given notice that this spot machine is about to be taken away.
     #[serde(default, skip_serializing_if = "crate::schema::is_default")]
     pub interrupted: bool,
+    /// What keeps it from doing its job, though its programs may all run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<String>,
+    /// The digest of an old certificate that its kubelet still shows to whoever dials its address.
+    #[serde(default, rename = "staleCertificate", skip_serializing_if = "Option::is_none")]
+    pub stale_certificate: Option<Digest>,
 }
 
 impl Report {
@@ -164,6 +184,7 @@ impl Report {
         if let Health::Failing(cause) = self.health {
             self.health = Health::Failing(text::bounded(cause));
         }
+        self.obstacle = self.obstacle.map(text::bounded);
         let images = self.images.into_iter().take(Self::MOST_ENTRIES);
         self.images = images.map(|(image, error)| (image, error.map(text::bounded))).collect();
         self.clients.iter_mut().for_each(|clients| clients.truncate(Self::MOST_ENTRIES));
@@ -330,6 +351,9 @@ pub struct WorkerConfig {
     /// The kubelet leaves its Node to a cloud controller to initialise.
     #[serde(default, skip_serializing_if = "crate::schema::is_default")]
     pub external_cloud_provider: bool,
+    /// The kubelet restarts when this changes. It is the certificate that it was last restarted for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubelet_restart: Option<Digest>,
     /// Set on a spot machine. No other machine's agent asks a metadata service for anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub interruption_notices: Option<InterruptionNotices>,
@@ -414,6 +438,11 @@ pub struct LogChunk {
     pub text: String,
     pub end: u64,
 }
+
+/// The APIService of the resource metrics API.
+pub const METRICS_API: &str = "v1beta1.metrics.k8s.io";
+/// The Service in `kube-system` that leads to [`METRICS_ADDRESS`].
+pub const METRICS_SERVICE: &str = "stockman-metrics";
 
 /// The images that Stockman builds. Their host is `localhost`, so no registry is ever asked.
 pub mod image {

@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Period, Standing, StringMap, schema};
+use crate::{Period, Standing, StringMap, Taint, schema};
 
 /// The most machines that a pool or a set may ask for.
 pub const MAX_REPLICAS: u32 = 10_000;
@@ -50,11 +50,38 @@ pub struct Scaling {
     /// By Machine: since when the cluster could do without it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub unneeded: BTreeMap<String, Time>,
+    /// By Machine: since when its Node is to take no new pod, so that it can be looked at once more.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub closing: BTreeMap<String, Time>,
+    /// By their controller's uid: pods that a new Node did not take, and that order no more.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub declined: BTreeMap<String, Declined>,
     /// By zone: when it last failed to give a machine.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub failed: BTreeMap<String, Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub measured: Option<Measured>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected: Option<ExpectedNode>,
+}
+
+/// What the autoscaler expects of a new Node in the first zone, apart from its host name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ExpectedNode {
+    pub labels: StringMap,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<Taint>,
+    pub allocatable: StringMap,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Declined {
+    /// A digest of what was expected of that Node.
+    pub of: String,
+    /// When its Machine was made. A pod that is younger gets a try of its own.
+    pub at: Time,
+    pub cause: String,
 }
 
 /// What a real Node offered, which is less than its machine has. It outlasts a size of zero.

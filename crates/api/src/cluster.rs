@@ -8,10 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Addon, AddonObject, AddonStatus, Ancestry, Certificates, Cidr, ClusterUid, Conditions,
-    ControlPlaneSettings, Exposure, KeyRotation, Leak, MachineUid, ManagedInfrastructure,
-    NamespaceRestore, Oidc, Period, Range, Restore, RevisionStatus, Version, client_range, keys,
-    schema,
+    Addon, AddonObject, AddonStatus, AddressPool, AddressRange, Ancestry, Certificates, Cidr,
+    ClusterUid, Conditions, ControlPlaneSettings, Exposure, KeyRotation, Leak, MachineUid,
+    ManagedInfrastructure, NamespaceRestore, Oidc, Period, Range, Restore, RevisionStatus, Version,
+    client_range, keys, schema,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -75,6 +75,14 @@ pub struct ClusterSpec {
         "rule": "self == oldSelf", "message": "the network is fixed when a cluster is created"
     }]))]
     pub network: ClusterNetwork,
+    /// For Services of type LoadBalancer. Default: the `loadBalancers` of the Site's subnets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub address_pools: Vec<AddressPool>,
+    /// One of those addresses, which is kept for the Service of the cluster's ingress controller.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 15))]
+    pub ingress_address: Option<Ipv4Addr>,
     /// Adds pools to a cluster that exists already: a Secret in this namespace, with that cluster's
     /// kubeconfig under the key `kubeconfig`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -262,7 +270,7 @@ pub struct ClusterStatus {
     pub conditions: Conditions,
 }
 
-/// The address of a Service of type LoadBalancer, on `local`.
+/// The address of a Service of type LoadBalancer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Balancer {
@@ -372,6 +380,12 @@ impl Cluster {
             .and_then(Endpoint::virtual_address)
             .into_iter()
             .chain(balancers.map(|own| own.address))
+    }
+
+    /// The addresses that its spec keeps for its own Services, whether or not they are in use.
+    pub fn reserved_ranges(&self) -> impl Iterator<Item = AddressRange> {
+        let pooled = self.spec.address_pools.iter().flat_map(|pool| &pool.addresses).copied();
+        pooled.chain(self.spec.ingress_address.map(AddressRange::One))
     }
 
     /// It is being handed to its owner, and nothing of it may be destroyed any more.

@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The reasons that mean something is broken, and not just under way.
-const DEGRADED: [&str; 10] = [
+const DEGRADED: [&str; 11] = [
+    "Impaired",
     "ClusterUnreachable",
     "SiteUnreachable",
     "Degraded",

@@ -19,6 +19,14 @@ impl Foundation {
         self.more_pods.iter().any(Range::is_ipv6)
     }
 
+    /// How many pods a node has addresses for, on the built-in network.
+    pub fn pod_addresses_of_a_node(&self) -> u32 {
+        let ipv4 = self.pod_ranges().into_iter().filter(|range| !range.is_ipv6());
+        let narrowest = ipv4.map(|range| range.node_prefix()).max().unwrap_or(24);
+        // No pod gets the range's first or last address, or the gateway's.
+        (1_u32 << (32 - narrowest)).saturating_sub(3)
+    }
+
     /// Kubernetes' allocator takes one range a family. With more, the manager does its job.
     pub fn has_several_pod_ranges(&self) -> bool {
         self.more_pods.len() > usize::from(self.is_dual_stack())

@@ -68,6 +68,21 @@ pub const SCALE_DOWN_AFTER: &str = "stockman.dev/scale-down-after";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// Steers pods away from Nodes that a rollout is about to replace.
 pub const OUTDATED_TAINT: &str = "stockman.dev/outdated";
+/// Keeps new pods off a Node while the autoscaler makes sure that it can go.
+pub const CLOSING_TAINT: &str = "stockman.dev/closing";
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+/// A kubelet gives its Node these.
+pub const KUBELET_LABELS: [&str; 5] = [
+    HOSTNAME_LABEL,
+    "kubernetes.io/os",
+    "kubernetes.io/arch",
+    "beta.kubernetes.io/os",
+    "beta.kubernetes.io/arch",
+];
+/// On a pod or a Node, with the value `true`: neither a rollout nor the autoscaler may end it.
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+/// On a pod, with the value `false`: the same.
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 /// On a Node: its Machine, as `namespace/name`.
 pub const NODE_MACHINE: &str = "machine.openshift.io/machine";
 /// On a Node: the only address that its kubelet may give it.

@@ -3,6 +3,7 @@
 
 mod access;
 mod addon;
+mod address_pool;
 pub mod agent;
 mod amount;
 mod autoscaling;
@@ -52,6 +53,7 @@ mod revision;
 mod schema;
 mod scope_key;
 mod security_group;
+pub mod shell;
 mod site;
 mod subnet;
 mod taint;
@@ -62,6 +64,7 @@ mod version;
 
 pub use access::*;
 pub use addon::*;
+pub use address_pool::*;
 pub use amount::*;
 pub use autoscaling::*;
 pub use backup_name::*;

@@ -66,3 +66,22 @@ impl Reservation {
         }
     }
 }
+
+/// What a kubelet keeps free, by default and here.
+pub const EVICTION_MIB: u64 = 100;
+/// The same for a disk that machines share, of which a share says nothing.
+pub const SHARED_DISK_EVICTION_MIB: u64 = 200;
+/// The kubelet's own default.
+pub const MOST_PODS: u32 = 110;
+/// The disk of a machine whose pool names no size, where nothing else tells.
+pub const ASSUMED_DISK_GB: u32 = 10;
+
+/// The host of machines that share its kernel and its disk.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SharedHost {
+    pub cpus: u32,
+    pub memory_bytes: u64,
+    pub disk_bytes: u64,
+    /// What its machines run without, in words for a condition.
+    pub problem: Option<String>,
+}

@@ -75,6 +75,11 @@ pub struct NodePoolSpec {
     /// Taints for the Nodes. They change in place.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub taints: Vec<Taint>,
+    /// Taints that a new Node registers with, for something in the cluster to remove. The Node
+    /// counts as ready once they are gone, and Stockman does not put them back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub startup_taints: Vec<Taint>,
     #[serde(default, skip_serializing_if = "schema::is_default")]
     pub node: NodeSettings,
     /// Lets machines go although persistent volumes live on their disks.

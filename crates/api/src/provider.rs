@@ -39,8 +39,10 @@ pub struct Capabilities {
     pub filters_source_addresses: bool,
     /// An address can move between its machines, so a cluster's endpoint needs no load balancer.
     pub has_virtual_addresses: bool,
-    /// Stockman stands in for a cloud there, and gives clusters volumes and load balancers.
-    pub provides_volumes_and_load_balancers: bool,
+    /// Any machine can answer ARP for any address of its subnet, and so hold a Service's.
+    pub has_layer_2_network: bool,
+    /// Stockman stands in for a cloud there, and gives clusters volumes.
+    pub provides_volumes: bool,
     /// It can make a cluster's firewall rules in its cloud.
     pub makes_firewalls: bool,
     /// It can make a load balancer for a control plane.
@@ -62,7 +64,8 @@ impl Capabilities {
         runs_on_hypervisors: false,
         filters_source_addresses: true,
         has_virtual_addresses: true,
-        provides_volumes_and_load_balancers: false,
+        has_layer_2_network: false,
+        provides_volumes: false,
         makes_firewalls: false,
         makes_load_balancers: false,
         load_balancers_filter_clients: false,

@@ -1,10 +1,11 @@
 //! Stockman's own `providerStatus`.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Digest, KeyStage, MachineType, Rejection, Revision, RevisionStep, RootVolume, Version,
+    Digest, KeyStage, MachineType, Rejection, Revision, RevisionStep, RootVolume, Taint, Version,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +58,19 @@ pub struct ResolvedSpec {
     pub rejected: Option<Box<Rejection>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_keys: Option<Box<NodeKeys>>,
+    /// Its pool's, as they were when it was made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub startup_taints: Vec<Taint>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubelet_restart: Option<Box<KubeletRestart>>,
+}
+
+/// The latest restart of a kubelet that went on showing an old certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KubeletRestart {
+    /// The digest of that certificate.
+    pub certificate: Digest,
+    pub at: Timestamp,
 }
 
 /// What Stockman has put on a Node because its Machine asked, and so may take off again. It is kept

@@ -5,15 +5,16 @@ use std::{
     net::Ipv4Addr,
 };
 
+use ipnet::Ipv4Net;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Capabilities, ClusterId, Conditions, FirewallSource, HomeId, Host, HostUse, Hypervisor,
-    MAX_HOSTS, MachineType, Network, ProviderKind, SecurityGroup, StringMap, Subnet, TenantSpec,
-    native::Summary, schema, text::plain_url,
+    AddressRange, Capabilities, Cidr, ClusterId, Conditions, FirewallSource, HomeId, Host, HostUse,
+    Hypervisor, MAX_HOSTS, MachineType, Network, ProviderKind, SecurityGroup, StringMap, Subnet,
+    TenantSpec, native::Summary, schema, text::plain_url,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -282,6 +283,25 @@ impl SiteSpec {
 impl Site {
     pub fn capabilities(&self) -> Capabilities {
         self.spec.provider.capabilities()
+    }
+
+    /// The addresses for the Services of clusters that have no pools of their own. A Site on the
+    /// manager's host has some unasked. On any other, clusters may run a controller of their own.
+    pub fn load_balancer_ranges(&self) -> Vec<AddressRange> {
+        let capabilities = self.capabilities();
+        let by_default = |subnet: &Subnet| {
+            // Simulated machines are numbered from the start of their subnet.
+            let prefix = subnet.cidr.prefix_len().saturating_add(4).min(32);
+            let end =
+                Ipv4Net::new(subnet.cidr.broadcast(), prefix).ok().map(|end| Cidr(end.trunc()));
+            let kept = subnet.endpoints.or(end.filter(|_| capabilities.is_simulated));
+            kept.filter(|_| !capabilities.is_remote).map(AddressRange::Cidr)
+        };
+        let of_subnet = |subnet: &Subnet| match &subnet.load_balancers[..] {
+            [] => Vec::from_iter(by_default(subnet)),
+            listed => listed.to_vec(),
+        };
+        self.spec.subnets().flat_map(of_subnet).collect()
     }
 
     /// Whether the tenant may order a new cluster here. `spec` is absent if it has no Tenant.

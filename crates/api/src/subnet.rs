@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Cidr;
+use crate::{AddressRange, Cidr};
 
 /// Subnets that can reach each other.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,6 +28,11 @@ pub struct Subnet {
     /// The part of the subnet that is kept for clusters' endpoints.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub endpoints: Option<Cidr>,
+    /// Addresses for clusters' Services of type LoadBalancer. Keep DHCP out of them. Default on
+    /// `local`: the `endpoints`.
+    #[serde(default, rename = "loadBalancers", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub load_balancers: Vec<AddressRange>,
     /// On libvirt: the part of the subnet whose addresses Stockman gives to machines. Keep DHCP out
     /// of it. Default, in a subnet that Stockman makes: all of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -49,6 +54,7 @@ impl Subnet {
             id: None,
             cidr,
             endpoints,
+            load_balancers: Vec::new(),
             machines: None,
             gateway: None,
             nameservers: Vec::new(),

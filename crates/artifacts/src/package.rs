@@ -18,6 +18,7 @@ pub enum Tool {
     Busybox,
     Nftables,
     Helm,
+    Passt,
 }
 
 #[derive(Clone, Debug)]
@@ -58,11 +59,18 @@ pub const KUBERNETES: &[&str] = &[
     "bin/kubectl",
 ];
 
-/// Debian 13's nft needs Debian 13's libraries, so it brings them along.
-pub const NFT_LAUNCHER: &str = r#"#!/bin/sh
-own="${0%/*}/../nft"
-exec "$own/ld-linux-x86-64.so.2" --library-path "$own" "$own/nft" "$@"
-"#;
+/// Debian 13's builds of these need Debian 13's libraries, so each has a folder with its own.
+pub const SELF_CONTAINED: [&str; 2] = ["nft", "pasta"];
+
+/// The script in `bin` that starts such a program.
+pub fn launcher(program: &str) -> String {
+    format!(
+        r#"#!/bin/sh
+own="${{0%/*}}/../{program}"
+exec "$own/ld-linux-x86-64.so.2" --library-path "$own" "$own/{program}" "$@"
+"#
+    )
+}
 
 impl Package {
     /// Changes whenever the package's content from that source could.
@@ -88,6 +96,7 @@ impl Tool {
             Tool::Coredns => &["bin/coredns"],
             Tool::Helm => &["bin/helm"],
             Tool::Busybox => &["bin/busybox"],
+            Tool::Passt => &["pasta/pasta", "pasta/ld-linux-x86-64.so.2", "pasta/libc.so.6"],
             Tool::Nftables => &[
                 "nft/nft",
                 "nft/ld-linux-x86-64.so.2",
@@ -131,6 +140,8 @@ impl Tool {
                 "1.0.1",
                 "2~",
             ),
+            // Earlier ones cannot start on a host that has no default route.
+            Tool::Passt => (DEBIAN_13, &["passt", "libc6"], "0.0~git20250503", "1"),
             _ => return None,
         };
         Some(Debian { suite, packages, at_least, below })

@@ -14,7 +14,7 @@ use crate::{
     download::{download, is_served},
     error::blocking,
     images,
-    package::{NFT_LAUNCHER, Package, Source},
+    package::{Package, SELF_CONTAINED, Source, launcher},
     unpack,
 };
 
@@ -73,6 +73,7 @@ impl Programs {
             | "bin/kube-controller-manager"
             | "bin/kube-scheduler" => role == Role::ControlPlane,
             "bin/kubectl" | "bin/helm" | "bin/coredns" | "bin/busybox" | "images.tar" => false,
+            _ if path == "bin/pasta" || path.starts_with("pasta/") => false,
             _ if path == "bin/nft" || path.starts_with("nft/") => true,
             _ => role == Role::Worker,
         };
@@ -237,8 +238,11 @@ impl Fetch<'_> {
             let file = missing.rsplit('/').next().unwrap_or_default().to_owned();
             return Err(Error::Incomplete { package: name.clone(), file });
         }
-        if files.contains_key("nft/nft") {
-            files.insert("bin/nft".to_owned(), self.cache.add(NFT_LAUNCHER.as_bytes())?);
+        for program in SELF_CONTAINED {
+            if files.contains_key(&format!("{program}/{program}")) {
+                let script = self.cache.add(launcher(program).as_bytes())?;
+                files.insert(format!("bin/{program}"), script);
+            }
         }
         self.cache.record(package.key(source), &files)?;
         Ok(files)

@@ -108,6 +108,12 @@ impl Context {
         stockman_tasks::supervise_essential(name, move || task(context.clone()));
     }
 
+    /// Keeps a failure for `why`. `what` completes "cannot …".
+    pub fn note_setback(&self, namespace: &str, what: &str, fault: &Fault) {
+        let now = jiff::Timestamp::now();
+        self.state.update_scope(namespace, |scope| scope.note_setback(what, fault, now));
+    }
+
     pub fn site(&self, name: &str) -> Result<Site, Fault> {
         let site = self.state.unscoped().sites.get(name).cloned();
         site.ok_or_else(|| Fault::transient(format!("there is no Site {name}")))

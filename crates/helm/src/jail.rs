@@ -19,12 +19,12 @@ use nix::{
     sys::{
         prctl,
         resource::{Resource, setrlimit},
-        signal::Signal,
+        signal::{Signal, kill},
     },
-    unistd::{self, Gid, Uid},
+    unistd::{self, Gid, Pid, Uid},
 };
 use tempfile::TempDir;
-use tokio::process::Command;
+use tokio::{process::Command, sync::Notify};
 
 use crate::error::{Error, Result};
 
@@ -32,6 +32,8 @@ const NOBODY: u32 = 65534;
 const MOST_MEMORY: u64 = 2 << 30;
 /// Helm itself gives each hook five minutes.
 const LONGEST_RUN: Duration = Duration::from_secs(15 * 60);
+/// An interrupted Helm has this long to record that its release has failed.
+const LONGEST_FAREWELL: Duration = Duration::from_secs(10);
 /// What it needs to fetch a chart.
 const PUBLIC_FILES: [&str; 4] = [
     "etc/resolv.conf",
@@ -45,6 +47,7 @@ pub struct Jail {
     variables: Vec<(&'static str, String)>,
     /// Makes the command that runs the program in that root.
     launcher: fn(&Path) -> io::Result<Command>,
+    interruption: Notify,
 }
 
 impl Jail {
@@ -62,6 +65,7 @@ impl Jail {
             root: tempfile::tempdir_in(scratch)?,
             variables: vec![("HOME", "/".into()), ("TMPDIR", "/".into())],
             launcher,
+            interruption: Notify::new(),
         };
         fs_err::hard_link(stage(scratch, program)?, jail.root.path().join("helm"))?;
         if Uid::effective().is_root() {
@@ -96,6 +100,11 @@ impl Jail {
         Ok(())
     }
 
+    /// Asks the Helm that runs here, or else the next, to give up.
+    pub fn interrupt(&self) {
+        self.interruption.notify_one();
+    }
+
     /// Returns its standard output.
     pub(crate) async fn helm(&self, args: &[impl AsRef<std::ffi::OsStr>]) -> Result<Vec<u8>> {
         let mut command = (self.launcher)(self.root.path())?;
@@ -104,8 +113,20 @@ impl Jail {
             .env_clear()
             .envs(self.variables.clone())
             .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
             .kill_on_drop(true);
-        let output = tokio::time::timeout(LONGEST_RUN, command.output()).await;
+        let child = command.spawn().map_err(Error::Confinement)?;
+        let pid = child.id().and_then(|pid| pid.try_into().ok()).map(Pid::from_raw);
+        let mut ended = std::pin::pin!(child.wait_with_output());
+        let output = tokio::select! {
+            output = tokio::time::timeout(LONGEST_RUN, &mut ended) => output,
+            () = self.interruption.notified() => {
+                // Nothing has waited for the child yet, so the id is still its own.
+                pid.map(|pid| kill(pid, Signal::SIGTERM));
+                tokio::time::timeout(LONGEST_FAREWELL, ended).await
+            }
+        };
         let output = output.map_err(|_| Error::Timeout)?.map_err(Error::Confinement)?;
         if !output.status.success() {
             let said = String::from_utf8_lossy(&output.stderr);

@@ -6,6 +6,7 @@
 //! An [`Error`] can quote an add-on's secret values. Show it only through [`Material::describe`].
 
 mod access;
+mod apis;
 mod drift;
 mod error;
 mod jail;
@@ -13,12 +14,15 @@ mod material;
 mod objects;
 mod records;
 mod release;
+mod render;
 #[cfg(test)]
 mod tests;
 
 pub use access::sign_in;
+pub use apis::Apis;
 pub use error::Error;
 pub use jail::Jail;
 pub use material::Material;
 pub use objects::delete_object;
-pub use release::{Release, render};
+pub use release::Release;
+pub use render::{declared_apis, render};

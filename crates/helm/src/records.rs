@@ -51,6 +51,12 @@ impl ReleaseRecord {
         self.status().starts_with("pending")
     }
 
+    pub fn running_hook(&self) -> Option<String> {
+        let mut hooks = self.release["hooks"].as_array()?.iter();
+        let hook = hooks.find(|hook| hook["last_run"]["phase"] == "Running")?;
+        Some(format!("{}/{}", hook["kind"].as_str()?.to_lowercase(), hook["name"].as_str()?))
+    }
+
     pub fn is_deployed_as(&self, description: &str) -> bool {
         self.status() == "deployed" && self.release["info"]["description"] == description
     }

@@ -1,8 +1,8 @@
-//! Renders, installs, upgrades and uninstalls one release.
+//! Installs, upgrades and uninstalls one release.
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, api::DeleteParams};
-use stockman_api::{AddonObject, Digest, Version};
+use stockman_api::{AddonObject, Digest};
 use stockman_store::ignore_not_found;
 
 use crate::{
@@ -23,19 +23,6 @@ const UPGRADE: [&str; 7] = [
     "--force-conflicts",
     "--history-max=5",
 ];
-
-/// Renders an add-on with no cluster, and returns its objects.
-pub async fn render(
-    mut jail: Jail,
-    material: &Material,
-    kubernetes: Version,
-) -> Result<Vec<AddonObject>> {
-    jail.allow_downloads(None)?;
-    let mut args = vec!["template".to_owned(), "--no-hooks".to_owned()];
-    args.push(format!("--kube-version={kubernetes}"));
-    args.extend(material.lay_out(&jail)?);
-    objects::listed(&jail.helm(&args).await?, material.addon.namespace())
-}
 
 fn description(inputs: Digest) -> String {
     format!("stockman {inputs}")
@@ -58,6 +45,11 @@ impl<'a> Release<'a> {
     /// Returns true if its last upgrade succeeded, and had those inputs.
     pub fn is_made_from(&self, inputs: Digest) -> bool {
         self.records.last().is_some_and(|last| last.is_deployed_as(&description(inputs)))
+    }
+
+    /// Returns the hook that Helm is waiting for, if it is at work.
+    pub fn running_hook(&self) -> Option<String> {
+        self.records.last().filter(|last| last.is_pending())?.running_hook()
     }
 
     /// Returns all that an upgrade or an uninstall could delete.

@@ -72,7 +72,7 @@ fn put_secret(cluster: &ApiServer, version: u32, status: &str, text: &str) {
 
 async fn rendered(script: &str, material: &Material) -> Result<Vec<AddonObject>, Error> {
     let (jail, _scratch) = simulated_helm(script);
-    render(jail, material, "1.34.1".parse().unwrap()).await
+    render(jail, material, "1.34.1".parse().unwrap(), &crate::Apis::default()).await
 }
 
 #[tokio::test]

@@ -14,6 +14,7 @@ use rtnetlink::{
         link::{LinkAttribute, LinkMessage},
         neighbour::NeighbourState,
         route::{RouteAddress, RouteAttribute, RouteMessage},
+        rule::RuleAction,
     },
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -134,6 +135,15 @@ impl Netlink {
 
     pub async fn add_route<T>(&self, route: RouteMessageBuilder<T>) -> io::Result<()> {
         self.handle.route().add(route.build()).replace().execute().await.map_err(io_error)
+    }
+
+    /// Has the IPv4 packets that carry this mark routed by the table of the same number.
+    pub async fn route_marked_by_table(&self, mark: u32) -> io::Result<()> {
+        let rule = self.handle.rule().add().v4().fw_mark(mark).table_id(mark).priority(mark);
+        match rule.action(RuleAction::ToTable).execute().await.map_err(io_error) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            added => added,
+        }
     }
 
     /// Every IPv4 route but the default ones, with its destination.

@@ -109,7 +109,7 @@ impl Profile {
         Ok(expected.is_some() && asked(request) == expected)
     }
 
-    fn params(&self) -> Result<CertificateParams> {
+    pub(crate) fn params(&self) -> Result<CertificateParams> {
         let mut params = CertificateParams::new(self.hosts.clone())?;
         params.distinguished_name = DistinguishedName::new();
         if let Some(group) = &self.group {
@@ -183,7 +183,7 @@ impl Authority {
         &self.credential.certificate
     }
 
-    fn issuer(&self) -> Result<Issuer<'static, KeyPair>> {
+    pub(crate) fn issuer(&self) -> Result<Issuer<'static, KeyPair>> {
         Ok(Issuer::from_ca_cert_pem(
             self.certificate(),
             KeyPair::from_pem(&self.credential.key.0)?,

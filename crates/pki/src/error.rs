@@ -8,6 +8,9 @@ pub enum Error {
     Material(#[from] rcgen::Error),
     #[error("the certificate cannot be read: {0}")]
     Certificate(#[source] Box<dyn std::error::Error + Send + Sync>),
+    /// A CertificateSigningRequest asks for what its signer does not grant.
+    #[error("{0}")]
+    Refused(String),
     #[error("the system gave no random numbers")]
     Random,
     #[error("the stored credentials lack {0}")]

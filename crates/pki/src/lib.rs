@@ -8,6 +8,7 @@ mod host;
 mod key;
 pub mod kubeconfig;
 mod manager;
+mod signers;
 mod tls;
 mod token;
 
@@ -18,4 +19,5 @@ pub use files::Files;
 pub use host::*;
 pub use key::*;
 pub use manager::ManagerCredentials;
+pub use signers::{Order, Signer};
 pub use tls::install_tls;

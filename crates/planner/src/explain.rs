@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 use stockman_api::{Kind, ObjectKey, ScopeKey};
 
-use crate::{Explanation, Link, Snapshot, Waiting, objects::Managed};
+use crate::{Explanation, Link, Setback, Snapshot, Subject, Waiting, objects::Managed};
+
+const MOST_FAILURES: usize = 3;
 
 pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explanation {
     let mut plan = crate::plan(snapshot, &asked.scope, now);
@@ -77,7 +79,48 @@ pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explan
             add(repair, repair.to_string());
         }
     }
+    if !explanation.chain.is_empty() {
+        add_failures(snapshot, &visited, now, &mut explanation);
+    }
     explanation
+}
+
+/// Adds what keeps failing for those objects, and is in none of their conditions.
+fn add_failures(
+    snapshot: &Snapshot,
+    visited: &[ObjectKey],
+    now: Timestamp,
+    explanation: &mut Explanation,
+) {
+    let Some(asked) = visited.first() else { return };
+    let Some(scope) = snapshot.scope_at(&asked.scope) else { return };
+    let concerns_them = |subject: &Subject| match subject {
+        Subject::Machine(uid) | Subject::Node(uid) => visited.iter().any(|key| {
+            let machine = scope.machines.get(&key.name).filter(|_| key.kind == Kind::Machine);
+            machine.is_some_and(|machine| machine.machine_uid() == uid)
+        }),
+        Subject::Pod(_) => false,
+        _ => visited.iter().any(|key| key.kind == Kind::Cluster),
+    };
+    let mut failures = Vec::new();
+    for (what, setback) in &scope.setbacks {
+        if now.duration_since(setback.at).abs() < Setback::RECENT {
+            failures.push((format!("cannot {what}"), &setback.cause));
+        }
+    }
+    for (_, attempt) in scope.attempts.iter().filter(|(subject, _)| concerns_them(subject)) {
+        if let Some(failure) = attempt.failure.as_ref().filter(|failure| failure.is_lasting()) {
+            failures.push((format!("its step {} fails", attempt.step), &failure.fault.message));
+        }
+    }
+    let longest = explanation.chain.len() + MOST_FAILURES;
+    for (what, cause) in failures {
+        let chain = &mut explanation.chain;
+        if chain.len() < longest && !chain.iter().any(|link| link.message.contains(cause)) {
+            let (object, reason) = ("manager".to_owned(), "StepFailed".to_owned());
+            chain.push(Link { object, reason, message: format!("{what}: {cause}") });
+        }
+    }
 }
 
 fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
@@ -103,6 +146,23 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
         Waiting::EvictionRefused { .. } => {
             "give the workload more healthy pods, loosen its PodDisruptionBudget, or set the pool's drainTimeout".to_owned()
         }
+        Waiting::DoNotDisrupt { .. } => {
+            "let its work end, remove the annotation, or set the pool's drainTimeout".to_owned()
+        }
+        Waiting::PodFinalizer { pod, .. } => {
+            let (namespace, pod) = pod.split_once('/')?;
+            format!(
+                "check the controller that owns the finalizer; if that is gone for good, remove the finalizer with `kubectl edit -n {namespace} pod/{pod}` in the cluster; or set the pool's drainTimeout"
+            )
+        }
+        Waiting::PodEnding(_) => "wait, or set the pool's drainTimeout".to_owned(),
+        Waiting::PodStuck(_) => format!("{}, or set the pool's drainTimeout", logs("kubelet")),
+        Waiting::PodReturns { .. } => {
+            "narrow the pod's tolerations, loosen that budget, or set the pool's drainTimeout".to_owned()
+        }
+        Waiting::StartupTaint(_) => "check the program in the cluster that is to remove it".to_owned(),
+        Waiting::Impaired(_) if key.kind == Kind::Machine => logs("agent"),
+        Waiting::OnAddon { cause, .. } if matches!(**cause, Waiting::HookRunning(_)) => "read that hook's logs in the cluster; a correction of the add-on takes over at once".to_owned(),
         Waiting::HoldsVolume { .. } => format!(
             "move its data and delete the volume; or, to lose it, set the pool's discardVolumes or run `kubectl annotate {there} {}=true`",
             stockman_api::keys::DISCARD_VOLUMES

@@ -55,11 +55,12 @@ mod waiting;
 
 pub use addon_objects::{AddonChange, AddonRendering, Fate, forecast_addons};
 pub use autoscaler::{explain_pod, is_in_use as autoscales};
+pub use cluster::is_addon_superseded;
 pub use etcd_upkeep::{DEFAULT_ETCD_QUOTA, EtcdUpkeep, next_upkeep, write_obstacle};
 pub use explain::explain;
 pub use explanation::{Explanation, Link};
 pub use facts::programs_in_use;
-pub use forecast::{Action, Change, Changes, InfrastructureChange, forecast};
+pub use forecast::{Action, Change, Changes, InfrastructureChange, forecast, note_holds};
 pub use machine::first_taints;
 pub use plan::{Plan, Verb, Write};
 pub use pool::{is_small_change, is_up_to_date};

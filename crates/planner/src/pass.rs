@@ -15,9 +15,6 @@ use crate::{
     waiting,
 };
 
-/// A transient fault is shown to users only once it has happened this many times in a row.
-const FAILURES_BEFORE_REPORTING: u32 = 3;
-
 /// How long a new manager gives running agents and clusters to show themselves.
 const FIRST_LOOK: SignedDuration = SignedDuration::from_secs(5);
 
@@ -218,10 +215,7 @@ impl<'a> Pass<'a> {
             self.plan.tasks.push(task);
         }
         self.plan.look_again = true;
-        let lasting = |failure: &&Failure| {
-            failure.fault.kind != FaultKind::Transient || failure.count >= FAILURES_BEFORE_REPORTING
-        };
-        failure.filter(lasting).map(|failure| &failure.fault)
+        failure.filter(|failure| failure.is_lasting()).map(|failure| &failure.fault)
     }
 
     /// How the subject's latest task has failed, if it has.

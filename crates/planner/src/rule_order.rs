@@ -34,7 +34,8 @@ pub fn plan(snapshot: &Snapshot, key: &ScopeKey, now: Timestamp) -> Plan {
         // Machines go first, since their owners' decisions rest on how they are doing.
         let scope = pass.scope;
         let progress = machine::plan(&mut pass, scope.machines.values());
-        let decisions = autoscaler::plan(&pass, &progress);
+        machine::kubelet_restart::plan(&mut pass);
+        let decisions = autoscaler::plan(&mut pass, &progress);
         scope.pools.values().for_each(|pool| pool::plan(&mut pass, pool, &progress, &decisions));
         machine_set::plan(&mut pass, scope.sets.values(), &progress, &decisions);
         autoscaler::report(&mut pass);

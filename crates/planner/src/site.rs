@@ -62,7 +62,9 @@ fn check(pass: &mut Pass<'_>, site: &Site) -> Outcome {
     if absence::are_many(pass.inventory(&name)?) {
         return Err(Waiting::ManyMissing(name));
     }
-    orphans::kept(pass, &name).map_or(Ok(()), Err)
+    orphans::kept(pass, &name).map_or(Ok(()), Err)?;
+    let problem = pass.inventory(&name)?.shared_host.as_ref().and_then(|host| host.problem.clone());
+    problem.map_or(Ok(()), |cause| Err(Waiting::Impaired(cause)))
 }
 
 fn release(pass: &mut Pass<'_>, site: &Site) -> Outcome {

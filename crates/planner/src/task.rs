@@ -115,7 +115,21 @@ pub enum Task {
     PublishAddress {
         namespace: String,
         name: String,
-        address: Ipv4Addr,
+        /// `None` takes back the one that it has.
+        address: Option<Ipv4Addr>,
+    },
+    /// Raises an Event on a Service that does not get the address that it asks for.
+    WarnService {
+        namespace: String,
+        name: String,
+        uid: String,
+        message: String,
+    },
+    /// Signs that CertificateSigningRequest, or marks it as failed if its signer's rules forbid it.
+    SignRequest(String),
+    /// Registers the built-in resource metrics API, or withdraws it. It leaves a user's own alone.
+    SetMetricsApi {
+        is_served: bool,
     },
     /// Gives a pod range to each Node that a fresh listing shows to have none.
     AssignPodRanges,
@@ -300,6 +314,8 @@ pub enum Subject {
     Unreadable(ObjectKey),
     Volume(String),
     Service(String, String),
+    SigningRequest(String),
+    MetricsApi,
     PodRanges,
     Secrets,
     Issuers,
@@ -388,9 +404,13 @@ impl Task {
             (Task::MarkUnreadable { key, .. }, _) => Subject::Unreadable(key.clone()),
             (Task::ProvideVolume(claim), _) => Subject::Volume(claim.volume_name()),
             (Task::DeleteVolume(name), _) => Subject::Volume(name.clone()),
-            (Task::PublishAddress { namespace, name, .. }, _) => {
-                Subject::Service(namespace.clone(), name.clone())
-            }
+            (
+                Task::PublishAddress { namespace, name, .. }
+                | Task::WarnService { namespace, name, .. },
+                _,
+            ) => Subject::Service(namespace.clone(), name.clone()),
+            (Task::SignRequest(name), _) => Subject::SigningRequest(name.clone()),
+            (Task::SetMetricsApi { .. }, _) => Subject::MetricsApi,
             (Task::AssignPodRanges, _) => Subject::PodRanges,
             (Task::RewriteSecrets(_), _) => Subject::Secrets,
             (Task::PruneIssuers { .. }, _) => Subject::Issuers,

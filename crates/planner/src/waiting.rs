@@ -31,6 +31,8 @@ pub enum Waiting {
 
     #[error("installing")]
     Installing,
+    #[error("Helm waits for its hook {0} to end")]
+    HookRunning(String),
     #[error("its objects are still being listed")]
     SurveyingAddon,
     #[error("deleting {0}")]
@@ -66,6 +68,8 @@ pub enum Waiting {
     ClusterUnreachable(String),
     #[error("cannot reach Site {site}: {cause}")]
     SiteUnreachable { site: String, cause: String },
+    #[error("{0}")]
+    Impaired(String),
     #[error("still in use by {0}")]
     InUse(String),
 
@@ -186,6 +190,8 @@ pub enum Waiting {
     NotEnrolled,
     #[error("the node is not ready: {0}")]
     NodeNotReady(String),
+    #[error("the node has joined, and waits for its startup taint {0} to be removed")]
+    StartupTaint(String),
     #[error("the node has joined, and turns Ready once you install a CNI plugin")]
     NoPodNetwork,
     #[error("the node has joined, and takes pods once your cloud controller has initialised it")]
@@ -249,6 +255,18 @@ pub enum Waiting {
     Draining,
     #[error("pod {pod} may not be evicted: {cause}")]
     EvictionRefused { pod: String, cause: String },
+    #[error("{object} has the annotation {annotation}, which holds the drain")]
+    DoNotDisrupt { object: String, annotation: &'static str },
+    #[error("pod {pod} is being deleted, and waits for its finalizer {finalizer}")]
+    PodFinalizer { pod: String, finalizer: String },
+    #[error("pod {0} is using its grace period")]
+    PodEnding(String),
+    #[error("pod {0} has not ended, though its grace period is over")]
+    PodStuck(String),
+    #[error(
+        "pod {pod} keeps returning to the cordoned node, and PodDisruptionBudget {budget} cannot do without it"
+    )]
+    PodReturns { pod: String, budget: String },
     #[error("waiting for the node's volumes to detach")]
     VolumesAttached,
     #[error("volume {volume} of claim {claim} lives on its disk, and would be lost")]
@@ -342,6 +360,11 @@ impl Waiting {
             | Waiting::NotEnrolled
             | Waiting::Hook { .. }
             | Waiting::EvictionRefused { .. }
+            | Waiting::DoNotDisrupt { .. }
+            | Waiting::PodFinalizer { .. }
+            | Waiting::PodStuck(_)
+            | Waiting::PodReturns { .. }
+            | Waiting::Impaired(_)
             | Waiting::NoFreeHost(_)
             | Waiting::NoQuorum(_)
             | Waiting::EtcdAlarm

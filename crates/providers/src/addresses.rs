@@ -24,6 +24,7 @@ pub fn first_free(subnet: &Subnet, taken: &BTreeSet<Ipv4Addr>) -> Result<Ipv4Add
         *address == subnet.router()
             || subnet.machines.is_some_and(|range| !range.contains(address))
             || subnet.endpoints.is_some_and(|range| range.contains(address))
+            || subnet.load_balancers.iter().any(|range| range.contains(*address))
     };
     // Both are in order, which spares a search for each of thousands.
     let mut taken = taken.range(subnet.cidr.network()..).peekable();

@@ -149,6 +149,11 @@ pub trait Provider: Send + Sync {
         self.survey().await
     }
 
+    /// `None` unless its machines share the kernel and the disk of the manager's host.
+    fn shared_host(&self) -> Option<stockman_api::SharedHost> {
+        None
+    }
+
     /// Which account the Site's credentials lead to. `None` if the provider needs no credentials.
     fn account(&self) -> Option<&str> {
         None

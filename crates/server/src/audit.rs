@@ -25,8 +25,9 @@ use crate::{
 /// These change nothing, and `--wait` sends some of them again and again.
 const QUESTIONS: [&str; 8] =
     [PLAN, WHY_POD, SITE_CHECK, ADOPTION, ADDON_CHECK, BACKUP_OWNER, VOLUME_FATES, CLUSTER_DRAFT];
-/// A body is logged only by these fields, none of which holds a secret.
-const ARGUMENTS: [&str; 11] = [
+/// A body is logged only by these fields, none of which is meant for a secret.
+const ARGUMENTS: [&str; 12] = [
+    "command",
     "tenant",
     "subject",
     "grant",
@@ -40,7 +41,7 @@ const ARGUMENTS: [&str; 11] = [
     "backup",
 ];
 /// Anything larger is an upload.
-const LARGEST_READ: usize = 8 << 10;
+pub const LARGEST_READ: usize = 8 << 10;
 
 pub async fn record(
     State(server): Shared,

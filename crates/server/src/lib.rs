@@ -15,6 +15,7 @@ pub mod recovery;
 mod refusal;
 mod routes;
 mod server;
+pub mod shell;
 mod strangers;
 #[cfg(test)]
 mod tests;

@@ -125,7 +125,7 @@ async fn connection(
 }
 
 async fn answer(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     router: Router,
     mut routes: watch::Receiver<Routes>,
 ) -> Option<()> {
@@ -133,7 +133,7 @@ async fn answer(
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT).max_buf_size(LARGEST_BUFFER);
     tokio::select! {
-        served = http.serve_connection(TokioIo::new(stream), service) => served.ok(),
+        served = http.serve_connection(TokioIo::new(stream), service).with_upgrades() => served.ok(),
         _ = routes.changed() => None,
     }
 }

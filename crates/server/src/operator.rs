@@ -1,6 +1,6 @@
 //! What the command line needs that is not in the store. These routes are not a public interface.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
@@ -22,7 +22,7 @@ use stockman_pki::ManagerCredentials;
 use stockman_planner::{
     AddonChange, AddonRendering, Change, Changes, Explanation, InfrastructureChange, Waiting,
     backups::{Retention, forecast_retention},
-    explain, explain_pod, forecast, forecast_addons,
+    explain, explain_pod, forecast, forecast_addons, note_holds,
 };
 use stockman_state::{AddonDryRun, Finding};
 
@@ -47,6 +47,7 @@ pub const TOKENS: &str = "/internal/tokens";
 pub const INVITATIONS: &str = "/internal/invitations";
 
 const CONSOLE_LINES: usize = 20;
+const PODS_TIMEOUT: Duration = Duration::from_secs(5);
 const CONSOLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) fn routes() -> Router<Arc<Server>> {
@@ -57,7 +58,7 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
         .route(WHY_POD, post(why_pod))
         .route(SITE_CHECK, post(check_site))
         .route(ADOPTION, post(check_adoption))
-        .route(ADDON_CHECK, post(check_addon).layer(DefaultBodyLimit::max(manifest::MAX_BYTES)))
+        .route(ADDON_CHECK, post(check_addon).layer(DefaultBodyLimit::max(4 * manifest::MAX_BYTES)))
         .route(TOKENS, post(create_token))
         .route(INVITATIONS, post(invite))
         .route(&format!("{LOGS}/{{namespace}}/{{name}}"), get(logs))
@@ -65,6 +66,7 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
         .merge(crate::admissions::routes())
         .merge(images::routes())
         .merge(recovery::routes())
+        .merge(crate::shell::routes())
         .route_layer(middleware::from_fn(operators_only))
 }
 
@@ -113,7 +115,26 @@ async fn plan(State(server): Shared, Json(asked): Json<PlanRequest>) -> Reply<Fo
         Ok::<_, Waiting>(Forecast { machines, infrastructure, addons, retention })
     };
     let found = tokio::task::spawn_blocking(look_ahead).await;
-    found.map_err(Refusal::unavailable)?.map(Json).map_err(Refusal::unavailable)
+    let mut forecast = found.map_err(Refusal::unavailable)?.map_err(Refusal::unavailable)?;
+    add_holds(&server, &mut forecast.machines).await;
+    Ok(Json(forecast))
+}
+
+/// A cluster that is away or slow costs `plan` only this part of its answer.
+async fn add_holds(server: &Server, changes: &mut [Change]) {
+    let drained = changes.iter().filter(|change| change.drains());
+    let namespaces: BTreeSet<String> = drained.map(|change| change.namespace.clone()).collect();
+    let list = |namespace: String| async {
+        let listed =
+            tokio::time::timeout(PODS_TIMEOUT, server.operations.pods_asking_to_stay(&namespace))
+                .await;
+        (namespace, listed.ok().and_then(Result::ok).unwrap_or_default())
+    };
+    let listings = futures::future::join_all(namespaces.into_iter().map(list)).await;
+    let snapshot = server.view.snapshot();
+    for (namespace, pods) in listings {
+        note_holds(&snapshot, &namespace, &pods, changes);
+    }
 }
 
 async fn why(State(server): Shared, Query(key): Query<ObjectKey>) -> Json<Explanation> {

@@ -33,6 +33,7 @@ impl Routes {
             gateway: gateway.clone(),
             console: console.clone(),
             agent_pace: Default::default(),
+            shells: Default::default(),
         });
         let with_server = |routes: Router<Arc<Server>>| routes.with_state(server.clone());
         let health = with_server(monitoring::health());

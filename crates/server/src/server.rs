@@ -27,6 +27,7 @@ pub struct Server {
     pub gateway: Arc<Gateway>,
     pub console: Console,
     pub agent_pace: AgentPace,
+    pub shells: crate::shell::Awaited,
 }
 
 impl Deref for Server {

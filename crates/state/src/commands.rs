@@ -36,9 +36,24 @@ impl AgentCommands {
         upload: Option<PathBuf>,
         timeout: Duration,
     ) -> Result<T, Fault> {
+        self.ask_as(Self::new_id(), machine, command, upload, timeout).await
+    }
+
+    /// At random, since an agent may still be working for the manager before.
+    pub fn new_id() -> u64 {
+        uuid::Uuid::new_v4().as_u64_pair().1
+    }
+
+    /// Does what [`Self::ask`] does, for a caller that needs to know the command's id.
+    pub async fn ask_as<T: DeserializeOwned>(
+        &self,
+        id: u64,
+        machine: &MachineId,
+        command: AgentCommand,
+        upload: Option<PathBuf>,
+        timeout: Duration,
+    ) -> Result<T, Fault> {
         let (answer, answered) = oneshot::channel();
-        // At random, since an agent may still be working for the manager before.
-        let id = uuid::Uuid::new_v4().as_u64_pair().1;
         self.open
             .lock()
             .insert(id, PendingCommand { machine: machine.clone(), command, upload, answer });

@@ -44,6 +44,20 @@ impl State {
         }
     }
 
+    /// Takes in what a Site's machines share with the manager's host.
+    pub fn saw_shared_host(&self, site: &str, host: Option<stockman_api::SharedHost>) {
+        let is_known = |inventory: &Inventory| inventory.shared_host == host;
+        if self.unscoped().inventories.get(site).is_none_or(is_known) {
+            return;
+        }
+        self.update_unscoped(|fleet| {
+            if let Some(inventory) = fleet.inventories.get_mut(site) {
+                inventory.shared_host = host;
+            }
+        });
+        self.wake_all_planners();
+    }
+
     /// Takes in a direct look-up, which is the only way in which an instance comes to count as absent.
     pub fn looked_up(&self, site: &str, machine: &MachineId, found: Vec<Instance>, now: Timestamp) {
         // The Machine is read under the same lock, so that no absence outlives its removal.

@@ -1,5 +1,7 @@
 //! What the server may ask of the controllers, which it does not link.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use stockman_api::{
@@ -7,6 +9,7 @@ use stockman_api::{
     SourceData, Version,
     agent::{Identity, LogChunk, LogRequest},
 };
+use stockman_planner::Pod;
 
 use crate::{Revivals, VolumeNote, VolumeQuery};
 
@@ -24,6 +27,8 @@ pub struct AddonDryRun {
     pub namespace: String,
     pub version: Version,
     pub addon: Addon,
+    /// The cluster's other add-ons, which may define APIs that this one needs.
+    pub others: Vec<Addon>,
     /// Those that are applied with it. Any other is read from the store.
     pub sources: Vec<(Source, SourceData)>,
 }
@@ -50,6 +55,12 @@ pub trait Operations: Revivals {
 
     /// Renders an add-on with no cluster, and returns its objects.
     async fn render_addon(&self, dry_run: AddonDryRun) -> Result<Vec<AddonObject>, Fault>;
+
+    /// Returns the cluster's pods that ask not to be disrupted, by their Node's name.
+    async fn pods_asking_to_stay(
+        &self,
+        namespace: &str,
+    ) -> Result<BTreeMap<String, Vec<Pod>>, Fault>;
 
     async fn list_backups(&self, policy: &BackupPolicy) -> Result<Vec<BackupName>, Fault>;
 

@@ -7,6 +7,7 @@ mod errors;
 mod home;
 mod manager;
 mod manifests;
+mod own_kubeconfig;
 mod person;
 mod progress;
 mod session;

@@ -145,6 +145,22 @@ impl Operator {
         answer(self.client.post(format!("{}{path}", self.url)).json(body)).await
     }
 
+    /// Posts `body`, and returns the connection, which speaks `protocol` from then on.
+    pub async fn upgrade(
+        &self,
+        path: &str,
+        protocol: &str,
+        body: &impl serde::Serialize,
+    ) -> Result<reqwest::Upgraded> {
+        let request = self.client.post(format!("{}{path}", self.url)).json(body);
+        let request = request.header("connection", "upgrade").header("upgrade", protocol);
+        let response = request.send().await.context("the manager does not answer")?;
+        if response.status() != reqwest::StatusCode::SWITCHING_PROTOCOLS {
+            bail!("{}", response.text().await?);
+        }
+        Ok(response.upgrade().await?)
+    }
+
     pub async fn text(&self, path: &str) -> Result<String> {
         let response = self.client.get(format!("{}{path}", self.url)).send().await?;
         Ok(response.error_for_status()?.text().await?)

@@ -141,6 +141,9 @@ pub fn spawn_attached(
     let mut command = tokio::process::Command::new(programs.join(component.name));
     command.args(&component.args).env_clear().current_dir("/").kill_on_drop(true);
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    if let Some(group) = component.group {
+        command.gid(group);
+    }
     // SAFETY: The closure makes one system call, and neither allocates nor takes a lock.
     #[allow(unsafe_code)]
     unsafe {

@@ -190,3 +190,34 @@ spec:
     eventually("the claim has gone", || demo.select("-n orders pvc", ".metadata.name").is_empty());
     demo.kubectl("-n orders get order/first secret/the-users-own");
 }
+
+#[test]
+#[ignore = "slow: cargo xtask apps"]
+fn a_chart_sees_the_apis_of_an_earlier_add_on_and_a_correction_overtakes_a_hook() {
+    let host = Host::new();
+    let demo = host.demo_of(&[cluster(json!({}))]);
+    host.run(r#"bash "$REPO/tests/e2e/manifests/charts.sh" "$PWD/private.json""#);
+    let schema = json!({ "openAPIV3Schema": { "type": "object" } });
+    let definition = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": { "name": "widgets.example.com" },
+        "spec": { "group": "example.com", "scope": "Namespaced", "names": { "kind": "Widget", "plural": "widgets" },
+            "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }] },
+    });
+    let widgets = json!({ "name": "widgets", "manifests": definition.to_string() });
+    host.refuses(
+        &with_addons(&[chart("picky", "1.0.0", json!({}))]),
+        &["install the widgets first"],
+    );
+    let picky = |values| with(&chart("picky", "1.0.0", values), "/after", json!(["widgets"]));
+
+    // The cluster has no Node, so the hook never ends.
+    let stuck = with_addons(&[widgets.clone(), picky(json!({ "hook": true }))]);
+    assert_says(&host.plan(&stuck), &["picky"]);
+    host.apply(&stuck, "");
+    host.why_says("cluster/demo", &["Helm waits for its hook job/migrate"]);
+    assert_says(&demo.kubectl("-n shop get configmaps -o name"), &["only-with-hook"]);
+    // Helm itself would wait five minutes, which is longer than this does.
+    host.apply(&with_addons(&[widgets, picky(json!({}))]), "--wait");
+    assert_eq!(demo.select("-n shop widgets", ".metadata.name"), ["mine"]);
+    assert!(!demo.kubectl("-n shop get configmaps -o name").contains("only-with-hook"));
+}

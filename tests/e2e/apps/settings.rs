@@ -138,11 +138,17 @@ fn a_bad_argument_on_three_machines_causes_no_outage() {
         &with_args(json!({ "etcd": { "data-dir": "/tmp" } })),
         &["extraArgs.etcd.data-dir", "sets this itself"],
     );
-    for (component, program) in [("apiServer", "kube-apiserver"), ("scheduler", "kube-scheduler")] {
-        let bad = with_args(json!({ component: { "no-such-flag": "1" } }));
+    let unknown = "unknown flag: --no-such-flag";
+    for (component, flag, said) in [
+        ("apiServer", "no-such-flag", ["kube-apiserver", unknown]),
+        ("scheduler", "no-such-flag", ["kube-scheduler", unknown]),
+        // Only a leader reads this file.
+        ("controllerManager", "root-ca-file", ["would fail as the leader", "/no-such-file"]),
+    ] {
+        let bad = with_args(json!({ component: { flag: "/no-such-file" } }));
         assert_says(&host.plan(&bad), &["3 to replace", "spec.controlPlane.extraArgs"]);
         host.apply(&bad, "");
-        host.why_says("cluster/demo", &[program, "unknown flag: --no-such-flag"]);
+        host.why_says("cluster/demo", &said);
         host.run("sleep 20");
         assert_eq!(demo.admin("get machines --no-headers | grep -c Running"), "3");
         assert_eq!(demo.masters().len(), 4);
@@ -151,6 +157,32 @@ fn a_bad_argument_on_three_machines_causes_no_outage() {
         assert_eq!(demo.masters(), first);
     }
     assert!(writer.assert_nothing_lost() <= 5.0);
+}
+
+#[test]
+#[ignore = "slow: cargo xtask apps"]
+fn good_settings_roll_out_and_the_users_issuer_signs_while_old_tokens_still_work() {
+    let host = Host::new();
+    let demo = host.demo_of(&[cluster(json!({}))]);
+    let (old_token, first) = (demo.kubectl("create token default"), demo.masters());
+    let args = json!({
+        "apiServer": { "service-account-issuer": "https://issuer.test", "authorization-mode": "Node,RBAC" },
+        "controllerManager": { "terminated-pod-gc-threshold": "100" },
+    });
+    host.apply(&[cluster(json!({ "controlPlane": { "extraArgs": args } }))], "--wait");
+    demo.await_control_plane_of(1);
+    assert_ne!(demo.masters(), first);
+    let claims = demo
+        .kubectl("create token default | cut -d. -f2 | basenc -d --base64url 2>/dev/null || true");
+    assert_says(&claims, &[r#""iss":"https://issuer.test""#]);
+    let whoami = format!(
+        "kubectl --server {} --insecure-skip-tls-verify --token {old_token} auth whoami",
+        demo.endpoint()
+    );
+    assert_says(&host.run(&whoami), &["system:serviceaccount:default:default"]);
+    let trial =
+        host.run(&format!("stockman logs {} kube-controller-manager-trial", demo.masters()[0]));
+    assert_says(&trial, &["failed to list"]);
 }
 
 #[test]

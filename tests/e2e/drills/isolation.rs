@@ -63,11 +63,10 @@ fn host_state(host: &Host) -> String {
 #[ignore = "slow: cargo xtask drills"]
 fn down_leaves_the_host_as_it_was() {
     let host = Host::new();
-    // A host that forwards, and beyond it a network that knows no route to the machines.
+    // Beyond the host is a network that knows no route to the machines.
     let outside = host.run("setsid unshare --net sleep 1d >/dev/null 2>&1 & sleep 0.3; echo $!");
     host.run(&format!(
-        "echo 1 > /proc/sys/net/ipv4/ip_forward
-        ip link add out type veth peer name in netns {outside}
+        "ip link add out type veth peer name in netns {outside}
         ip address add 192.168.77.1/24 dev out; ip link set out up
         nsenter -n -t {outside} sh -c 'ip address add 192.168.77.2/24 dev in; ip link set in up'
         echo none > id; mkdir home; echo mine > home/notes.txt"
@@ -84,7 +83,7 @@ fn down_leaves_the_host_as_it_was() {
     assert_eq!(demo.fetch("deployment/hello", "http://192.168.77.2"), "outside\n");
     host.run(&format!("kill {server}"));
     host.run(&format!("echo {} > id", host.json("cat home/home.json")["id"]));
-    assert_says(&host_state(&host), &["/stockman-", "table ip stock", "kubelet"]);
+    assert_says(&host_state(&host), &["/stockman-", "pasta", "kubelet"]);
 
     assert_says(&host.fails("echo n | stockman down"), &["nothing was deleted"]);
     demo.assert_settled_at(2);

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# A chart repository on port 8879, with two versions of `web` and a chart that pries into that file.
+# A chart repository on port 8879, with two versions of `web`, a chart that pries into that file, and
+# one that insists on an API.
 set -euo pipefail
 mkdir -p charts web/templates pry/templates
 cat > web/templates/web.yaml <<'END'
@@ -38,5 +39,27 @@ echo "{apiVersion: v2, name: pry, version: 1.0.0}" > pry/Chart.yaml
 echo 'key: 1' > pry/values.yaml
 echo "{\"properties\": {\"key\": {\"\$ref\": \"file://${1// /%20}\"}}}" > pry/values.schema.json
 helm package pry -d charts
+
+mkdir -p picky/templates
+echo "{apiVersion: v2, name: picky, version: 1.0.0}" > picky/Chart.yaml
+cat > picky/templates/all.yaml <<'END'
+{{- if not (.Capabilities.APIVersions.Has "policy/v1/PodDisruptionBudget") }}{{ fail "too old" }}{{ end }}
+{{- if not (.Capabilities.APIVersions.Has "example.com/v1/Widget") }}{{ fail "install the widgets first" }}{{ end }}
+apiVersion: example.com/v1
+kind: Widget
+metadata: {name: mine}
+{{- if .Values.hook }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: only-with-hook}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {name: migrate, annotations: {helm.sh/hook: post-install}}
+spec: {template: {spec: {restartPolicy: Never, containers: [{name: main, image: none.test/none}]}}}
+{{- end }}
+END
+helm package picky -d charts
 helm repo index charts
 setsid busybox httpd -f -p 127.0.0.1:8879 -h charts > /dev/null 2>&1 &

@@ -52,6 +52,15 @@ fn baremetal_takes_no_host_that_is_in_use_or_shows_another_key() {
     host.run("stockman delete nodepool/workers --timeout 2m");
     assert_eq!(cloud.listing(), before);
 
+    // One that is powered on, and never answers.
+    site["spec"]["hosts"] = json!([with(&listed[4], "/address", json!("10.184.1.99"))]);
+    cloud.apply(&[site.clone(), pool(1)], "");
+    cloud.why_says("nodepool/workers", &["host r5", "waits for it to boot at 10.184.1.99"]);
+    host.run("stockman delete nodepool/workers --wait=false");
+    site["spec"]["hosts"] = json!([]);
+    cloud.apply(&[site.clone()], "");
+    eventually("its Machine is gone", || cloud.machines().is_empty());
+
     // One that never answers again is given up by taking it off its Site.
     site["spec"]["hosts"] = json!([with(&listed[3], "/bmc", Value::Null)]);
     cloud.apply(&[site.clone(), pool(1)], "--wait");
@@ -65,33 +74,82 @@ fn baremetal_takes_no_host_that_is_in_use_or_shows_another_key() {
     eventually("its Machine is gone", || cloud.machines().is_empty());
 }
 
-#[test]
-#[ignore = "needs the peers"]
-fn baremetal_runs_a_cluster_from_the_gke_api_repairs_by_redfish_and_cleans_its_hosts() {
-    let cloud = peer().start();
-    let (host, acme) = (&cloud.host, cloud.host.tenant("--tenant acme"));
-    let nodes = |numbers: &[u8]| {
-        let each =
-            numbers.iter().map(|number| json!({ "nodeIp": format!("10.184.1.{}", 10 + number) }));
-        json!({ "nodePoolConfig": { "nodeConfigs": each.collect::<Value>() } })
-    };
+fn nodes(numbers: &[u8]) -> Value {
+    let each =
+        numbers.iter().map(|number| json!({ "nodeIp": format!("10.184.1.{}", 10 + number) }));
+    json!({ "nodePoolConfig": { "nodeConfigs": each.collect::<Value>() } })
+}
+
+fn gke_cluster() -> Value {
     let volumes = json!({ "path": "/mnt/local", "storageClass": "local" });
-    let wanted = json!({
+    json!({
         "adminClusterMembership": "projects/acme/locations/global/memberships/a",
         "bareMetalVersion": "1.34.3-gke.1",
         "controlPlane": { "controlPlaneNodePoolConfig": nodes(&[3]) },
         "networkConfig": { "islandModeCidr": { "podAddressCidrBlocks": ["192.168.0.0/16"], "serviceAddressCidrBlocks": ["10.96.0.0/20"] } },
         "loadBalancer": { "vipConfig": { "controlPlaneVip": "10.184.1.250" } },
         "storage": { "lvpNodeMountsConfig": volumes, "lvpShareConfig": { "lvpConfig": volumes } },
-    });
+    })
+}
+
+#[track_caller]
+fn finish(tenant: &Tenant<'_>, operation: Value) {
+    let path = format!("/v1/{}", operation["name"].as_str().unwrap());
+    eventually("the operation is done", || tenant.get(&path)["done"] == true);
+    assert_eq!(tenant.get(&path)["error"], Value::Null);
+}
+
+#[test]
+#[ignore = "needs the peers"]
+fn baremetal_serves_a_load_balancer_from_a_metallb_pool_and_moves_it_when_its_node_dies() {
+    let cloud = peer().start();
+    let (host, acme) = (&cloud.host, cloud.host.tenant("--tenant acme"));
+    let clusters = "/v1/projects/acme/locations/cloud/bareMetalClusters";
+    let create = format!("{clusters}?bareMetalClusterId=c");
+    let with_pool = |range: &str| {
+        let pools = json!([{ "pool": "lb", "addresses": [range] }]);
+        let wanted = with(&gke_cluster(), "/loadBalancer/metalLbConfig/addressPools", pools);
+        with(&wanted, "/nodeConfig/maxPodsPerNode", json!("48"))
+    };
+    for (range, cause) in
+        [("10.184.1.10-10.184.1.20", "overlaps a host"), ("10.0.0.0/28", "lies in no subnet")]
+    {
+        let refusal = acme.expect(400, "POST", &create, &with_pool(range));
+        assert_says(&refusal.to_string(), &["metalLbConfig.addressPools[0].addresses[0]", cause]);
+    }
+    finish(&acme, acme.expect(200, "POST", &create, &with_pool("10.184.1.200-10.184.1.209")));
+    let pools = format!("{clusters}/c/bareMetalNodePools?bareMetalNodePoolId=p");
+    finish(&acme, acme.expect(200, "POST", &pools, &nodes(&[1, 2])));
+    let c = host.cluster("c");
+    assert_eq!(c.select("nodes", ".status.allocatable.pods"), ["48", "48"]);
+    c.deploy_hello();
+    // Kubernetes goes on sending a share of other Services' requests to a dead node's pods.
+    c.kubectl(r#"patch service hello -p '{"spec": {"type": "LoadBalancer", "externalTrafficPolicy": "Local"}}'"#);
+    let answer = || host.run("curl -sm 0.5 10.184.1.200 || true");
+    eventually("the pool's first address answers", || answer().contains("hello from"));
+    let before = answer();
+
+    let holds = |name: &&str| host.on(name, "ip -o address").contains("10.184.1.200/");
+    let holder = ["r1", "r2"].into_iter().find(holds).unwrap();
+    // With no manager either, so that nothing powers the host on again.
+    host.run(&format!("stockman stop; kill -KILL {}", host.init_of(holder)));
+    let killed = std::time::Instant::now();
+    eventually("the other node answers", || ![String::new(), before.clone()].contains(&answer()));
+    println!("it answered again after {:?}", killed.elapsed());
+    // Kubernetes has not noticed yet, so the address did not wait for it.
+    assert_eq!(c.ready_nodes(), 2);
+}
+
+#[test]
+#[ignore = "needs the peers"]
+fn baremetal_runs_a_cluster_from_the_gke_api_repairs_by_redfish_and_cleans_its_hosts() {
+    let cloud = peer().start();
+    let (host, acme) = (&cloud.host, cloud.host.tenant("--tenant acme"));
+    let wanted = gke_cluster();
     let clusters = "/v1/projects/acme/locations/cloud/bareMetalClusters";
     let (create, pools) =
         (format!("{clusters}?bareMetalClusterId=c"), format!("{clusters}/c/bareMetalNodePools"));
-    let finish = |operation: Value| {
-        let path = format!("/v1/{}", operation["name"].as_str().unwrap());
-        eventually("the operation is done", || acme.get(&path)["done"] == true);
-        assert_eq!(acme.get(&path)["error"], Value::Null);
-    };
+    let finish = |operation| finish(&acme, operation);
     let stray = with(&wanted, "/controlPlane/controlPlaneNodePoolConfig", nodes(&[9]));
     assert_says(
         &acme.expect(400, "POST", &create, &stray).to_string(),

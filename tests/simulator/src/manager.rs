@@ -42,7 +42,7 @@ fn demand(reality: &Reality) -> Demand {
             is_leaving: own.deadline.is_some(),
             ..plain.clone()
         };
-        demand.pods.insert(own.id.to_string(), pod);
+        demand.pods.insert(format!("shop/web-{}", own.id), pod);
     }
     for index in 0..reality.pending_pods() {
         demand

@@ -222,7 +222,7 @@ impl Reality {
         let is_new = !self.nodes.contains_key(&name);
         self.set_health(name.clone(), id, health);
         if is_new {
-            self.nodes.get_mut(&name).unwrap().shape.taints = stockman_planner::first_taints();
+            self.nodes.get_mut(&name).unwrap().shape.taints = stockman_planner::first_taints(None);
         }
     }
 

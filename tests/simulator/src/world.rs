@@ -11,7 +11,7 @@ use stockman_api::{
 use stockman_checker::{Action, Checker};
 use stockman_controllers::reconcile::{Parting, Switch, World};
 use stockman_planner::{
-    ManagedNodeFields, Node, NodeHealth, Pod, Scope, Signing, Task, Verb, Write,
+    ManagedNodeFields, MetricsApi, Node, NodeHealth, Pod, Scope, Signing, Task, Verb, Write,
 };
 use stockman_state::State;
 
@@ -334,9 +334,9 @@ impl World for Process {
             namespace: "shop".to_owned(),
             name: format!("web-{}", pod.id),
             uid: pod.id.to_string(),
-            belongs_to_node: false,
-            claims: 0,
+            family: format!("web-{}", pod.id),
             deadline: pod.deadline,
+            ..Pod::default()
         };
         let effect = |reality: &mut Reality, _: &mut Checker| {
             Ok(reality.pods.iter().filter(|pod| pod.node == machine.name).map(describe).collect())
@@ -422,6 +422,13 @@ impl World for Process {
                 }),
                 Task::InstallAddons(addons) => {
                     self.update_scope(|scope| scope.addons = Some(*addons))
+                }
+                Task::SetMetricsApi { is_served } => {
+                    let api = if *is_served { MetricsApi::BuiltIn } else { MetricsApi::Absent };
+                    reality.contents.metrics_api = api;
+                    self.update_scope(|scope| {
+                        scope.contents.iter_mut().for_each(|seen| seen.metrics_api = api)
+                    });
                 }
                 Task::CreateCredentials { uid, .. } => reality.credentials = vec![uid.clone()],
                 Task::DeleteCredentials { .. } => reality.credentials.clear(),

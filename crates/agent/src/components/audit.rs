@@ -41,6 +41,8 @@ pub fn cluster_policy() -> Value {
     let secrets = json!([{ "group": "", "resources": ["secrets"] }]);
     policy([
         json!({ "level": "None", "users": COMPONENTS, "verbs": READS }),
+        // The agent reads these for the resource metrics API.
+        json!({ "level": "None", "users": [user::API_SERVER], "verbs": READS, "resources": [{ "group": "", "resources": ["pods", "nodes", "nodes/proxy"] }] }),
         json!({ "level": "Metadata", "resources": secrets }),
         json!({ "level": "None", "userGroups": COMPONENT_GROUPS, "verbs": READS }),
         json!({ "level": "None", "users": COMPONENTS, "resources": routine_writes }),

@@ -7,6 +7,7 @@ use stockman_api::agent::{Identity, Sensitive};
 use stockman_pki::Credential;
 
 pub const CA: &str = "ca.crt";
+pub const FRONT_PROXY_CA: &str = "front-proxy-ca.crt";
 pub const ETCD_CA: &str = "etcd-ca.crt";
 /// A connection ends this long before its certificate does, so that no request on it is refused.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(5);

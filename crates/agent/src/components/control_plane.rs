@@ -17,7 +17,7 @@ use stockman_supervisor::Component;
 
 use super::{
     admission, audit,
-    config_dir::{CA, ConfigDir, ETCD_CA},
+    config_dir::{CA, ConfigDir, ETCD_CA, FRONT_PROXY_CA},
     flags::{CIPHER_SUITES, flag, ranges_flag_value},
 };
 use crate::network::egress;
@@ -27,6 +27,7 @@ pub const API_SERVER: &str = "kube-apiserver";
 pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub const SCHEDULER: &str = "kube-scheduler";
 
+const USUAL_ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
 const SERVICE_ACCOUNT_KEY: &str = "service-account.key";
 
 pub struct ControlPlane<'a> {
@@ -142,12 +143,18 @@ impl ControlPlane<'_> {
             flag("encryption-provider-config", &encryption),
             flag("service-account-key-file", config.write("service-account.pub", public_keys)?),
             flag("service-account-signing-key-file", &signing_key),
-            "--service-account-issuer=https://kubernetes.default.svc.cluster.local".to_owned(),
+        ];
+        let settings = &self.role_config.settings;
+        let mut extra = settings.extra_args.api_server.clone();
+        // The first issuer signs. The usual one stays, so that the tokens which pods hold keep working.
+        let issuers = extra.remove("service-account-issuer").filter(|own| own != USUAL_ISSUER);
+        let issuers = issuers.into_iter().chain([USUAL_ISSUER.to_owned()]);
+        args.extend(issuers.map(|issuer| format!("--service-account-issuer={issuer}")));
+        args.extend([
             "--profiling=false".to_owned(),
             flag("client-ca-file", config.issuers_file()),
             flag("authentication-config", config.token_issuers(self.role_config.oidc.as_deref())?),
-        ];
-        let settings = &self.role_config.settings;
+        ]);
         // The values of a repeated list add up, so the user's own list has to stand alone.
         if !settings.extra_args.api_server.contains_key("tls-cipher-suites") {
             args.push(format!("--tls-cipher-suites={}", CIPHER_SUITES.join(",")));
@@ -176,7 +183,10 @@ impl ControlPlane<'_> {
         args.extend([
             flag("egress-selector-config-file", config.write("egress.json", egress.to_string())?),
             format!("--service-cluster-ip-range={}", ranges_flag_value(&cluster.service_ranges())),
-            "--authorization-mode=Node,RBAC".to_owned(),
+            format!(
+                "--authorization-mode={}",
+                authorization_modes(extra.remove("authorization-mode").as_deref())
+            ),
             "--allow-privileged".to_owned(),
             flag("kubelet-certificate-authority", config.path(CA)),
             flag("kubelet-client-certificate", config.certificate(Identity::ApiServerClient)),
@@ -187,7 +197,7 @@ impl ControlPlane<'_> {
             flag("proxy-client-key-file", config.key(Identity::FrontProxyClient)),
             flag(
                 "requestheader-client-ca-file",
-                config.write("front-proxy-ca.crt", &self.role_config.front_proxy_ca)?,
+                config.write(FRONT_PROXY_CA, &self.role_config.front_proxy_ca)?,
             ),
             format!("--requestheader-allowed-names={}", stockman_pki::FRONT_PROXY_USER),
             "--requestheader-username-headers=X-Remote-User".to_owned(),
@@ -201,7 +211,7 @@ impl ControlPlane<'_> {
         let policy = settings.audit_policy.clone().unwrap_or_else(audit::cluster_policy);
         args.extend(audit::flags(config, &policy, &self.audit_log)?);
         args.extend(admission::flags(config, settings)?);
-        args.extend(self.user_flags(&settings.extra_args.api_server));
+        args.extend(self.user_flags(&extra));
         // It reads renewed certificates by itself.
         Ok(Component { name: API_SERVER, args, reads: vec![encryption], ..Component::default() })
     }
@@ -244,6 +254,18 @@ impl ControlPlane<'_> {
         Ok(component)
     }
 
+    /// One that starts its controllers at once, with kube-proxy's rights, so that they change nothing.
+    pub fn controller_manager_on_trial(&self) -> io::Result<Component> {
+        let mut component = self.controller_manager()?;
+        let kubeconfig = self.config.kubeconfig(Identity::KubeProxy, &self.ports.local_api())?;
+        component.args.extend([
+            flag("kubeconfig", kubeconfig),
+            "--leader-elect=false".to_owned(),
+            "--use-service-account-credentials=false".to_owned(),
+        ]);
+        Ok(component)
+    }
+
     pub fn scheduler(&self) -> io::Result<Component> {
         let mut component = self.controller(SCHEDULER, Identity::Scheduler)?;
         component.args.extend(self.user_flags(&self.role_config.settings.extra_args.scheduler));
@@ -275,6 +297,13 @@ impl ControlPlane<'_> {
             ..Component::default()
         })
     }
+}
+
+/// An API server refuses a mode that is named twice, and no cluster works without these two.
+fn authorization_modes(given: Option<&str>) -> String {
+    let given: Vec<&str> = given.iter().flat_map(|modes| modes.split(',')).map(str::trim).collect();
+    let lacking = ["Node", "RBAC"].into_iter().filter(|mode| !given.contains(mode));
+    lacking.chain(given.iter().copied()).collect::<Vec<_>>().join(",")
 }
 
 /// The first key encrypts. A stored Secret names its key, so the names never change.

@@ -13,5 +13,5 @@ mod probe;
 pub(crate) mod proxy_and_registries;
 pub(crate) mod worker;
 
-pub use config_dir::{CA, ConfigDir, ETCD_CA};
-pub use probe::Probe;
+pub use config_dir::{CA, ConfigDir, ETCD_CA, FRONT_PROXY_CA};
+pub use probe::{Probe, not_ready};

@@ -5,7 +5,7 @@ use std::io;
 use procfs::Current;
 use serde_json::{Value, json};
 use stockman_api::{
-    MachineType, Reservation,
+    EVICTION_MIB, MOST_PODS, MachineType, Reservation, SHARED_DISK_EVICTION_MIB,
     agent::{INSTALL_DIR, Identity, NodeConfig, ResolvedProxyAndRegistries, WorkerConfig, image},
 };
 use stockman_supervisor::Component;
@@ -25,9 +25,6 @@ pub const CONTAINERD_SETTINGS: &str = "containerd.toml";
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 /// Where CNI plugins that users install expect to go.
 pub const STANDARD_CNI_DIR: &str = "/opt/cni/bin";
-const EVICTION_MIB: u64 = 100;
-/// The kubelet's own default.
-const MOST_PODS: u32 = 110;
 /// Threads count too. It is half of the smallest usual `pid_max`, so one pod cannot use up its node's.
 const MOST_PROCESSES_IN_A_POD: u32 = 16_384;
 /// Debian's and Ubuntu's unattended-upgrades let nothing hold up a shutdown for longer.
@@ -110,11 +107,7 @@ bin_dir = "{plugins}"
             "seccompDefault": true,
         });
         if node_config.built_in_network {
-            let ipv4 =
-                node_config.cluster.pod_ranges().into_iter().filter(|range| !range.is_ipv6());
-            let narrowest = ipv4.map(|range| range.node_prefix()).max().unwrap_or(24);
-            // No pod gets the range's first or last address, or the gateway's.
-            let addresses = (1_u32 << (32 - narrowest)) - 3;
+            let addresses = node_config.cluster.pod_addresses_of_a_node();
             settings["maxPods"] = json!(addresses.min(MOST_PODS));
         }
         if let Some(file) = self.os.upstream_resolv_conf {
@@ -150,7 +143,7 @@ bin_dir = "{plugins}"
             settings["volumePluginDir"] = json!("/var/lib/kubelet/volume-plugins");
             // A share of the disk says nothing when the disk is mostly someone else's.
             settings["imageGCHighThresholdPercent"] = json!(100);
-            settings["evictionHard"] = json!({ "memory.available": format!("{EVICTION_MIB}Mi"), "nodefs.available": "200Mi" });
+            settings["evictionHard"] = json!({ "memory.available": format!("{EVICTION_MIB}Mi"), "nodefs.available": format!("{SHARED_DISK_EVICTION_MIB}Mi") });
         }
         if let Some(given) = given {
             overlay(&mut settings, given);
@@ -169,8 +162,15 @@ bin_dir = "{plugins}"
         let mut reads = vec![file, kubeconfig, restores];
         if self.role_config.external_cloud_provider {
             args.push("--cloud-provider=external".to_owned());
-            // It is then dialled by its address, and would show such a client its first certificate.
+        }
+        // A running kubelet may show a renewed certificate only to clients that dial it by name. The
+        // manager then has it restarted in its turn. It cannot wait for that where the API server
+        // dials it by its address, or where there is no manager.
+        if self.role_config.external_cloud_provider || node_config.detached {
             reads.push(config.certificate(Identity::KubeletServer));
+        }
+        if let Some(restart) = self.role_config.kubelet_restart {
+            reads.push(config.write("kubelet-restart", restart.to_string())?);
         }
         Ok(Component { name: KUBELET, args, reads, ..Component::default() })
     }

@@ -5,6 +5,7 @@ pub mod balancers;
 pub mod egress;
 pub mod endpoint;
 pub mod firewall;
+pub mod host_ports;
 mod keepalive;
 pub mod pods;
 pub mod policy;

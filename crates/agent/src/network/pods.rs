@@ -81,8 +81,7 @@ fn cni_config(node: &Peer, mtu: u32) -> Value {
     // ptp routes every packet, so Services work without the host's br_netfilter module.
     let plugins = json!([
         { "type": "ptp", "mtu": mtu, "ipam": ipam },
-        { "type": policy::plugin::NAME },
-        { "type": "portmap", "capabilities": { "portMappings": true } },
+        { "type": policy::plugin::NAME, "capabilities": { "portMappings": true } },
     ]);
     json!({ "cniVersion": "1.0.0", "name": policy::NETWORK_NAME, "plugins": plugins })
 }

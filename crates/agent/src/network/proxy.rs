@@ -16,8 +16,14 @@ use tokio::{
 };
 
 use super::keepalive;
-use crate::{background::JobInputs, components::Probe, error::Result};
+use crate::{
+    background::JobInputs,
+    components::Probe,
+    error::Result,
+    obstacles::{Obstacles, PATIENCE},
+};
 
+const OBSTACLE: &str = "API servers";
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 /// How long a client waits for the first server to become ready.
 const UPSTREAM_TIMEOUT: Duration = Duration::from_secs(10);
@@ -91,8 +97,24 @@ async fn choose_upstream(
             candidates.push(Candidate { server, probe });
         }
         tokio::select! {
-            never = stay_with_a_ready_one(&candidates, upstream) => return Ok(never),
+            never = stay_with_a_ready_one(&candidates, upstream, &inputs.obstacles) => return Ok(never),
             changed = inputs.node_config.changed() => changed?,
+        }
+    }
+}
+
+/// Keeps saying why the preferred server will not do, for as long as no other does.
+async fn explain(candidates: &[Candidate], obstacles: &Obstacles) -> Infallible {
+    loop {
+        sleep(2 * PROBE_EVERY).await;
+        if let Some(Candidate { server, probe }) = candidates.first()
+            && let Err(cause) = probe.check().await
+        {
+            obstacles.note(
+                OBSTACLE,
+                format!("it reaches no API server; {server} {cause}"),
+                PATIENCE,
+            );
         }
     }
 }
@@ -101,12 +123,14 @@ async fn choose_upstream(
 async fn stay_with_a_ready_one(
     candidates: &[Candidate],
     upstream: &watch::Sender<Upstream>,
+    obstacles: &Obstacles,
 ) -> Infallible {
     loop {
         let current = upstream.borrow().clone();
         let is_current = |candidate: &&Candidate| Some(&candidate.server) == current.as_ref();
         if let Some(candidate) = candidates.iter().find(is_current) {
             while candidate.probe.is_ready().await {
+                obstacles.clear(OBSTACLE);
                 sleep(PROBE_EVERY).await;
             }
         }
@@ -120,7 +144,11 @@ async fn stay_with_a_ready_one(
             };
             probing.push(ready.boxed());
         }
-        let (first_ready, ..) = select_all(probing).await;
+        let (first_ready, ..) = tokio::select! {
+            found = select_all(probing) => found,
+            never = explain(candidates, obstacles) => match never {},
+        };
+        obstacles.clear(OBSTACLE);
         if !is_current(&first_ready) {
             upstream.send_replace(Some(first_ready.server.clone()));
         }

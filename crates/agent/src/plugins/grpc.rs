@@ -1,20 +1,37 @@
 //! Serves one plugin on a Unix socket, together with the service by which the kubelet registers it.
 
-use std::{convert::Infallible, io, sync::Arc};
+use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
 use futures::channel::mpsc;
 use prost::Message;
-use tokio::net::UnixListener;
+use tokio::{
+    net::UnixListener,
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tonic::{Status, body::Body, server::Grpc, transport::Server};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
-use crate::layout::Layout;
+use crate::{layout::Layout, obstacles::Obstacles};
 
 const REGISTRY_DIR: &str = "/var/lib/kubelet/plugins_registry";
 const GET_INFO: &str = "/pluginregistration.Registration/GetInfo";
 const NOTIFY_REGISTRATION_STATUS: &str =
     "/pluginregistration.Registration/NotifyRegistrationStatus";
+
+/// A kubelet that has seen the socket answers well within this.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+const AFTER_REFUSAL: Duration = Duration::from_secs(2);
+/// A kubelet that has only just started may refuse once or twice.
+const PATIENCE_WITH_REFUSALS: Duration = Duration::from_secs(5);
+
+#[derive(Clone, PartialEq)]
+enum Registration {
+    Awaited,
+    Accepted,
+    Refused(String),
+}
 
 pub type Request = http::Request<Body>;
 pub type Response = http::Response<Body>;
@@ -72,6 +89,7 @@ pub fn unimplemented(request: &Request) -> Response {
 /// `short_name` names the socket. Runs until something fails.
 pub async fn serve<P: Plugin>(
     layout: &Layout,
+    obstacles: &Obstacles,
     short_name: &str,
     plugin: P,
 ) -> io::Result<Infallible> {
@@ -79,8 +97,6 @@ pub async fn serve<P: Plugin>(
     // h2 refuses a percent sign in a host, but takes all before an `@` for a user's name.
     let socket = layout.path(REGISTRY_DIR).join(format!("{short_name}@stockman.sock"));
     fs_err::create_dir_all(layout.path(REGISTRY_DIR))?;
-    stockman_disk::remove(&socket)?;
-    let listener = UnixListener::bind(&socket)?;
     let info = PluginInfo {
         plugin_type: P::TYPE.to_owned(),
         name: plugin.driver_name().to_owned(),
@@ -88,14 +104,26 @@ pub async fn serve<P: Plugin>(
         supported_versions: vec![P::VERSION.to_owned()],
     };
     let plugin = Arc::new(plugin);
-    let service = service_fn(move |request| route(plugin.clone(), info.clone(), request));
+    let (driver, registration) = (info.name.clone(), watch::Sender::new(Registration::Awaited));
+    let told = registration.clone();
+    let service =
+        service_fn(move |request| route(plugin.clone(), info.clone(), told.clone(), request));
 
     // tonic would spin on a listener that keeps failing, so connections are accepted here.
     let (accepted, incoming) = mpsc::unbounded::<io::Result<_>>();
+    // A kubelet tries each socket once, so a new one is how a driver asks again.
     let accept = async {
         loop {
-            let (stream, _) = listener.accept().await?;
-            accepted.unbounded_send(Ok(stream)).ok();
+            stockman_disk::remove(&socket)?;
+            registration.send_replace(Registration::Awaited);
+            let listener = UnixListener::bind(&socket)?;
+            let mut failed = std::pin::pin!(until_unregistered(&driver, &registration, obstacles));
+            loop {
+                tokio::select! {
+                    stream = listener.accept() => drop(accepted.unbounded_send(Ok(stream?.0))),
+                    () = &mut failed => break,
+                }
+            }
         }
     };
     // With a signal, even one that never comes, the connections close when this future is dropped.
@@ -107,22 +135,65 @@ pub async fn serve<P: Plugin>(
     }
 }
 
+/// Follows the kubelet's answers, of which each new kubelet gives one. Returns when it is time to
+/// ask again.
+async fn until_unregistered(
+    driver: &str,
+    registration: &watch::Sender<Registration>,
+    obstacles: &Obstacles,
+) {
+    let name = format!("driver {driver}");
+    let mut answers = registration.subscribe();
+    loop {
+        let latest = answers.borrow_and_update().clone();
+        match latest {
+            Registration::Awaited => {
+                obstacles.note_awaited(
+                    &name,
+                    format!("the kubelet has not registered the {name}"),
+                    ANSWER_TIMEOUT,
+                );
+                if timeout(ANSWER_TIMEOUT, answers.changed()).await.is_err() {
+                    return;
+                }
+            }
+            Registration::Accepted => {
+                obstacles.clear(&name);
+                obstacles.clear(&format!("refused {name}"));
+                answers.changed().await.ok();
+            }
+            Registration::Refused(error) => {
+                let cause = format!("the kubelet refuses the {name}: {error}");
+                tracing::warn!("{cause}");
+                obstacles.note_awaited(&format!("refused {name}"), cause, PATIENCE_WITH_REFUSALS);
+                // Its own words say more than that the driver is awaited.
+                obstacles.clear(&name);
+                return sleep(AFTER_REFUSAL).await;
+            }
+        }
+    }
+}
+
 async fn route<P: Plugin>(
     plugin: Arc<P>,
     info: PluginInfo,
+    registration: watch::Sender<Registration>,
     request: Request,
 ) -> Result<Response, Infallible> {
     Ok(match request.uri().path() {
-        GET_INFO => unary(request, |()| async { Ok(info.clone()) }).await,
+        GET_INFO => {
+            registration.send_replace(Registration::Awaited);
+            unary(request, |()| async { Ok(info.clone()) }).await
+        }
         NOTIFY_REGISTRATION_STATUS => {
-            let name = &info.name;
-            let log_refusal = |status: RegistrationStatus| async move {
-                if !status.plugin_registered {
-                    tracing::warn!("the kubelet refuses the driver {name}: {}", status.error);
-                }
-                Ok(())
+            let note = |status: RegistrationStatus| {
+                registration.send_replace(match status.plugin_registered {
+                    true => Registration::Accepted,
+                    false => Registration::Refused(status.error),
+                });
+                async { Ok(()) }
             };
-            unary(request, log_refusal).await
+            unary(request, note).await
         }
         _ => plugin.route(request).await,
     })

@@ -11,12 +11,16 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp, fmt::rfc2822::DateTimeParser};
-use reqwest::{Body, Certificate, Client, ClientBuilder, RequestBuilder, Response, StatusCode};
+use reqwest::{
+    Body, Certificate, Client, ClientBuilder, RequestBuilder, Response, StatusCode,
+    header::{CONNECTION, UPGRADE},
+};
 use serde::{Serialize, de::DeserializeOwned};
 use stockman_api::agent::{
     self, CommandReply, EnrolRequest, Enrolment, File, Identity, NodeConfig, PemByIdentity,
     Sensitive, SyncRequest, SyncResponse, UserData,
 };
+use stockman_api::shell;
 use stockman_pki::{Credential, Host, Profile, is_due_for_renewal};
 use tokio::time::timeout;
 
@@ -156,6 +160,16 @@ impl ManagerClient {
         Ok(())
     }
 
+    /// Dials the connection that a command to open a shell has asked for.
+    pub async fn open_shell(&self, command_id: u64) -> Result<reqwest::Upgraded> {
+        let client = self.authenticated().await?;
+        let path = format!("{}/{command_id}", agent::SHELLS);
+        let request =
+            |url| client.get(url).header(CONNECTION, "upgrade").header(UPGRADE, shell::PROTOCOL);
+        let response = timeout(ANSWER_TIMEOUT, self.send(&path, request)).await;
+        Ok(response.map_err(std::io::Error::from)??.upgrade().await?)
+    }
+
     async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
         let client = self.authenticated().await?;
         let response = self.send(path, |url| client.post(url).json(body).timeout(ANSWER_TIMEOUT));
@@ -189,7 +203,7 @@ impl ManagerClient {
             *self.clock_ahead.lock() = Timestamp::now().duration_since(sent_at);
         }
         match response.status() {
-            StatusCode::OK => Ok(response),
+            StatusCode::OK | StatusCode::SWITCHING_PROTOCOLS => Ok(response),
             status => Err(Error::Refused { status, text: response.text().await? }),
         }
     }

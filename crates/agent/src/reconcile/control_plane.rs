@@ -12,7 +12,10 @@ use stockman_etcd::Etcd;
 use stockman_supervisor::Supervisor;
 use tokio::time::{sleep, timeout};
 
-use super::node::{NodeRuntime, Progress, START_TIMEOUT};
+use super::{
+    node::{NodeRuntime, Progress, START_TIMEOUT},
+    trial,
+};
 use crate::{
     components::{
         ETCD_CA, Probe,
@@ -77,14 +80,23 @@ pub async fn pass(
     node.supervisor.run(confine(components.api_server()?, role_config))?;
     let probe = Probe::new(&ports.local_api(), &node_config.cluster_ca)?;
     if node.api_server.is_none() && !starts_in_time(&node.supervisor, probe.ready()).await {
+        node.is_api_server_ready(&probe).await;
         return Ok(Progress::Unfinished);
     }
     disk::write(&has_voted, "")?;
+    let settings_proven = layout.state_file(SETTINGS_PROVEN_MARKER);
+    let is_unproven = *role_config.settings != Default::default() && !settings_proven.exists();
+    let settings = &role_config.settings;
+    let tunes_controllers =
+        !settings.extra_args.controller_manager.is_empty() || !settings.feature_gates.is_empty();
+    if is_unproven && tunes_controllers && role_config.origin == Origin::Peers {
+        trial::run(layout, &confine(components.controller_manager_on_trial()?, role_config))
+            .await?;
+    }
     node.supervisor.run(confine(components.controller_manager()?, role_config))?;
     node.supervisor.run(confine(components.scheduler()?, role_config))?;
     // These two have no probe, and would die of a bad setting only after the old machine had gone.
-    let settings_proven = layout.state_file(SETTINGS_PROVEN_MARKER);
-    if *role_config.settings != Default::default() && !settings_proven.exists() {
+    if is_unproven {
         sleep(START_TIMEOUT).await;
         if node.supervisor.trouble().is_some() {
             return Ok(Progress::Unfinished);

@@ -12,7 +12,7 @@ pub struct Symptoms {
     /// Why a component that is not running steadily last ended.
     pub component_exit: Option<String>,
     pub has_component_crash_loop: bool,
-    /// A worker always serves, and a control-plane machine does while its API server is ready.
+    /// A worker serves once its drivers are registered, and a control-plane machine while its API server is ready.
     pub is_serving: bool,
 }
 

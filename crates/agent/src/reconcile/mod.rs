@@ -8,6 +8,7 @@ mod control_plane;
 mod health;
 mod node;
 mod reconciler;
+mod trial;
 mod worker;
 
 pub use reconciler::reconcile;

@@ -13,6 +13,7 @@ use crate::{
     error::Result,
     layout::Layout,
     nodes::{self, Peers},
+    obstacles::{Obstacles, PATIENCE},
     programs::Installer,
 };
 
@@ -35,6 +36,7 @@ pub struct NodeRuntime<'a> {
     pub installer: Installer<'a>,
     pub supervisor: Supervisor,
     pub jobs: Jobs,
+    pub obstacles: Obstacles,
     pub peers: watch::Sender<Peers>,
     pub reports: watch::Sender<Report>,
     /// Set on a control-plane machine while its API server should be up.
@@ -51,6 +53,16 @@ impl NodeRuntime<'_> {
             change(report);
             *report != before
         });
+    }
+
+    pub async fn is_api_server_ready(&self, probe: &Probe) -> bool {
+        const NAME: &str = "API server";
+        let checked = probe.check().await;
+        match &checked {
+            Ok(()) => self.obstacles.clear(NAME),
+            Err(cause) => self.obstacles.note(NAME, format!("its API server {cause}"), PATIENCE),
+        }
+        checked.is_ok()
     }
 
     /// A watch that fails starts again with the credentials that are then on disk.

@@ -25,6 +25,7 @@ use crate::{
     error::Result,
     layout::Layout,
     network::{firewall, proxy, tunnel},
+    obstacles::Obstacles,
     os,
     programs::{Installer, Mismatch, Programs, Updater},
     protocol::ManagerClient,
@@ -61,7 +62,9 @@ pub async fn reconcile(
         updates.changed().await?;
     };
     let peers = watch::Sender::new(None);
+    let obstacles = Obstacles::default();
     let inputs = JobInputs {
+        obstacles: obstacles.clone(),
         layout: layout.clone(),
         node_config: current.subscribe(),
         peers: peers.subscribe(),
@@ -73,6 +76,7 @@ pub async fn reconcile(
         installer,
         supervisor: Supervisor::new(layout.programs_dir(), layout.log_dir()),
         jobs: Jobs::new(inputs),
+        obstacles: obstacles.clone(),
         peers,
         reports,
         api_server: None,
@@ -96,7 +100,11 @@ pub async fn reconcile(
         reconciler.report_health(&node_config, failed_step.clone(), mismatch).await;
 
         let pause = CHECK_HEALTH_EVERY.min(next_pass.saturating_duration_since(Instant::now()));
-        if let Ok(changed) = timeout(pause, updates.changed()).await {
+        let changed = tokio::select! {
+            changed = timeout(pause, updates.changed()) => changed.ok(),
+            () = obstacles.changed() => None,
+        };
+        if let Some(changed) = changed {
             changed?;
             if let Some(update) = updates.borrow_and_update().clone() {
                 current.send_replace(update.node_config);
@@ -222,8 +230,8 @@ impl Reconciler<'_> {
     ) {
         let node = &self.node;
         let is_serving = match (&node_config.role_config, &node.api_server) {
-            (RoleConfig::Worker(_), _) => true,
-            (RoleConfig::ControlPlane(_), Some(probe)) => probe.is_ready().await,
+            (RoleConfig::Worker(_), _) => !node.obstacles.hold_start(),
+            (RoleConfig::ControlPlane(_), Some(probe)) => node.is_api_server_ready(probe).await,
             (RoleConfig::ControlPlane(_), None) => false,
         };
         let etcd_alarm = match &node.etcd {
@@ -239,10 +247,17 @@ impl Reconciler<'_> {
             has_component_crash_loop: node.supervisor.has_crash_loop(),
             is_serving,
         };
+        // A Node stays Ready without its kube-proxy, and for a while without its containerd.
+        let crashing =
+            symptoms.component_exit.clone().filter(|_| symptoms.has_component_crash_loop);
+        let obstacle = certificates::expiry(&node.config, node_config)
+            .or(crashing)
+            .or_else(|| node.obstacles.lasting());
         node.report(|report| {
             report.health = symptoms.health();
             report.crash_loop = symptoms.is_crash_loop();
             report.etcd_alarm = etcd_alarm;
+            report.obstacle = obstacle;
         });
     }
 }

@@ -16,7 +16,8 @@ use crate::{
         worker::{CONTAINERD_SETTINGS, KUBELET, STANDARD_CNI_DIR, Worker},
     },
     error::Result,
-    network::{balancers, pods, policy},
+    kubelet_certificate,
+    network::{balancers, host_ports, pods, policy},
     os::{self, OsFacts},
     plugins::{devices, volumes},
     programs::images,
@@ -75,13 +76,22 @@ pub async fn pass(
         boot::ensure_protocols_file(layout)?;
         node.supervisor.run(components.kube_proxy()?)?;
     }
-    if role_config.shares_host && has_proxy {
-        start_volumes_and_balancers(node, server)?;
+    // Machines that share a host have no cloud behind them, so their agents provide its volumes.
+    if role_config.shares_host && has_proxy && layout.path(VOLUMES_DIR).exists() {
+        node.jobs.ensure("offer volumes", volumes::serve);
     }
+    if !role_config.balancers.is_empty() || layout.path(balancers::HELD_FILE).exists() {
+        start_balancers(node, server)?;
+    }
+    let reports = node.reports.clone();
+    node.jobs.ensure_aside("check the kubelet's certificate", move |inputs| {
+        kubelet_certificate::watch(inputs, reports.clone())
+    });
     if node_config.built_in_network {
         let always_tunnels = role_config.tunnels_pods;
         node.jobs
             .ensure("update the routes to pods", move |inputs| pods::route(inputs, always_tunnels));
+        node.jobs.ensure("keep the pods' hostPorts", host_ports::keep);
     }
     Ok(if has_all_images { Progress::Complete } else { Progress::Postponed })
 }
@@ -122,11 +132,7 @@ fn start_device_driver(
     Ok(())
 }
 
-/// Machines that share a host have no cloud behind them, so their agents provide what a cloud would.
-fn start_volumes_and_balancers(node: &mut NodeRuntime<'_>, server: &str) -> Result<()> {
-    if node.layout.path(VOLUMES_DIR).exists() {
-        node.jobs.ensure("offer volumes", volumes::serve);
-    }
+fn start_balancers(node: &mut NodeRuntime<'_>, server: &str) -> Result<()> {
     node.follow_nodes(server)?;
     let kubeconfig = node.config.kubeconfig(Identity::KubeProxy, server)?;
     let job = move |inputs| balancers::hold_addresses(inputs, kubeconfig.clone());

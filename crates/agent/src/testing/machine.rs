@@ -125,8 +125,12 @@ impl SimulatedMachine {
         let node_config = watch::Sender::new(node_config);
         let peers = watch::Sender::new(None);
         let layout = self.layout.clone();
-        let inputs =
-            JobInputs { layout, node_config: node_config.subscribe(), peers: peers.subscribe() };
+        let inputs = JobInputs {
+            layout,
+            node_config: node_config.subscribe(),
+            peers: peers.subscribe(),
+            obstacles: Default::default(),
+        };
         JobControls { inputs, node_config, peers }
     }
 

@@ -67,6 +67,8 @@ pub fn placement(at: &str, placement: &Placement, sites: &Sites) -> Result<Resol
         revision_step: None,
         rejected: None,
         node_keys: None,
+        startup_taints: Vec::new(),
+        kubelet_restart: None,
         native: None,
     };
     let native = native_spec_of(site, &resolved_spec, subnet, placement.image.as_deref())?;
@@ -158,6 +160,8 @@ pub fn native_machine(machine: &Machine, site: &Site) -> Result<ResolvedSpec, Pr
         revision_step: None,
         rejected: None,
         node_keys: None,
+        startup_taints: Vec::new(),
+        kubelet_restart: None,
         native: Some(value),
     })
 }
@@ -184,8 +188,7 @@ pub fn node_pool(
         .as_ref()
         .map(|bounds| super::autoscaling("spec.autoscaling", bounds))
         .transpose()?;
-    names::labels("spec.labels", &spec.labels)?;
-    names::taints("spec.taints", &spec.taints)?;
+    super::node_keys::of_pool(spec)?;
     names::distinct("spec.zones", spec.zones.iter())?;
     let site = &known_site("the Cluster's spec.site", &cluster.spec.site, sites)?.spec;
     if let Some(name) = spec.security_group.as_ref().filter(|n| site.security_group(n).is_none()) {
@@ -266,9 +269,12 @@ fn machine_spec(
 
 fn node_settings(at: &str, spec: &MachineSpec) -> Result<(), Problem> {
     names::taints(&format!("{at}.taints"), &spec.taints)?;
-    spec.metadata
-        .iter()
-        .try_for_each(|node| names::labels(&format!("{at}.metadata.labels"), &node.labels))
+    let Some(node) = &spec.metadata else { return Ok(()) };
+    let field = format!("{at}.metadata.labels");
+    names::labels(&field, &node.labels)?;
+    // OpenShift's sets may name the operating system, which does no harm. Nodes that share a host
+    // name are one node to the scheduler.
+    super::node_keys::refuse_labels(&field, &node.labels, &[crate::keys::HOSTNAME_LABEL])
 }
 
 fn replicas(replicas: u32) -> Result<(), Problem> {

@@ -4,6 +4,7 @@
 
 mod access;
 mod addons;
+mod address_pools;
 mod admin_users;
 mod autoscaling;
 mod backup;
@@ -14,6 +15,7 @@ mod hypervisors;
 mod kubelet;
 mod machine;
 mod names;
+mod node_keys;
 mod policy;
 mod ranges;
 mod settings;
@@ -25,6 +27,7 @@ mod upgrade;
 pub(crate) use crate::text::plain_url;
 pub use access::{oidc, tenant, user_name};
 pub use addons::addon;
+pub use address_pools::{MOST_SITE_ADDRESSES, address_pools};
 pub use admin_users::{MOST_ADMIN_USERS, admin_user, admin_users};
 pub use autoscaling::{autoscaling, machine_autoscaler, set_bounds};
 pub use backup::{BackupSchedule, backup_policy};

@@ -50,7 +50,9 @@ pub fn site(site: &Site, sites: &Sites) -> Result<(), Problem> {
                 range(&field("endpoints"), endpoints, subnet.cidr.prefix_len() + 1..=32)?;
                 inside(&field("endpoints"), endpoints, subnet.cidr)?;
             }
-            hypervisors::addressing(&format!("spec.networks[{n}].subnets[{s}]"), subnet, spec)?;
+            let at = format!("spec.networks[{n}].subnets[{s}]");
+            hypervisors::addressing(&at, subnet, spec)?;
+            super::address_pools::load_balancers(&at, subnet, site)?;
             earlier.push((format!("subnet {}", subnet.name), subnet.cidr.into()));
         }
     }

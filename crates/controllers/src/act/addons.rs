@@ -1,20 +1,18 @@
 //! Surveys, reconciles and removes add-ons through Helm, and tells the planner what came of it.
 
-use std::sync::Arc;
+use std::{convert::Infallible, time::Duration};
 
 use jiff::Timestamp;
 use kube::Client;
 use stockman_api::{Addon, AddonObject, Digest, Fault, Version, text};
-use stockman_helm::{Error, Jail, Material, Release};
-use stockman_planner::{AddonFinding, AddonReport, AddonSurvey};
-use stockman_state::AddonDryRun;
-use stockman_store::request_fault;
+use stockman_helm::{Apis, Error, Jail, Material, Release};
+use stockman_planner::{AddonFinding, AddonReport, AddonSurvey, is_addon_superseded};
 
-use super::programs;
-use crate::{
-    context::Context,
-    observe::{sources, watch::probe},
-};
+use super::metrics_api;
+use crate::{context::Context, observe::watch::probe};
+
+/// While Helm works, this is how often it is asked whether that is still wanted.
+const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
 /// One add-on of one cluster.
 #[derive(Clone, Copy)]
@@ -28,7 +26,7 @@ pub struct Target<'a> {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum AddonError {
+pub(super) enum AddonError {
     /// The manager cannot get at the cluster, which says nothing about the add-on.
     #[error(transparent)]
     NoAccess(#[from] Fault),
@@ -36,37 +34,16 @@ enum AddonError {
     Helm(#[from] Error),
 }
 
-/// Renders an add-on with no cluster, and returns its objects.
-pub async fn dry_run(
-    context: &Arc<Context>,
-    asked: AddonDryRun,
-) -> Result<Vec<AddonObject>, Fault> {
-    let AddonDryRun { namespace, version, addon, sources } = asked;
-    let mut material = Material { addon, sources };
-    for source in material.addon.sources() {
-        let stored = sources::api(context, &namespace, &source).get_opt(source.parts().1).await;
-        if let Some(object) = stored.map_err(request_fault)? {
-            let data = source.data(&object.data);
-            material.sources.push((source, data));
-        }
-    }
-    let is_fetched = context.programs.lock().contains_key(&version);
-    if !is_fetched {
-        programs::fetch(context, version).await?;
-    }
-    let rendered = render(context, &material, version).await;
-    rendered.map_err(|error| Fault::invalid(material.describe(&error)))
-}
-
-async fn render(
+pub(super) async fn render(
     context: &Context,
     material: &Material,
     version: Version,
+    apis: &Apis,
 ) -> Result<Vec<AddonObject>, AddonError> {
-    Ok(stockman_helm::render(jail(context).await?, material, version).await?)
+    Ok(stockman_helm::render(jail(context).await?, material, version, apis).await?)
 }
 
-async fn jail(context: &Context) -> Result<Jail, Fault> {
+pub(super) async fn jail(context: &Context) -> Result<Jail, Fault> {
     let helm = context.programs.lock().values().find_map(|programs| programs.helm());
     let helm = helm.ok_or_else(|| Fault::transient("Helm has not been fetched yet"))?;
     let program = context.settings.held.path(helm.sha256);
@@ -95,7 +72,8 @@ impl Target<'_> {
             Some(((_, about), _)) if release.is_made_from(about) => Some(installed.clone()),
             // Should it not install either, that is reported when it is tried.
             Some(((addon, _), foundation)) => {
-                render(self.context, &self.material(addon), foundation.version).await.ok()
+                let apis = Apis::served_by(&client).await.map_err(Fault::transient)?;
+                render(self.context, &self.material(addon), foundation.version, &apis).await.ok()
             }
             None => None,
         };
@@ -127,7 +105,12 @@ impl Target<'_> {
                 if !self.is_as_surveyed(&release).await? {
                     return Ok(None);
                 }
-                let upgraded = release.upgrade(&jail, &material, about, spare, take_over).await;
+                let mut take_over = take_over.to_vec();
+                take_over.extend(metrics_api::to_hand_over(&client, &self.rendered()).await?);
+                let upgraded = tokio::select! {
+                    upgraded = release.upgrade(&jail, &material, about, spare, &take_over) => upgraded,
+                    never = self.oversee(&jail, &client, about) => match never {},
+                };
                 self.survey(Some((addon, about))).await?;
                 upgraded?;
                 release = self.release(&client).await?;
@@ -156,6 +139,32 @@ impl Target<'_> {
         };
         let describe = |error: &AddonError| text::bounded(error.to_string().replace('\n', " "));
         self.report(None, uninstall.await, describe).await;
+    }
+
+    /// Says which hook Helm waits for, and interrupts it once its work has been overtaken.
+    async fn oversee(self, jail: &Jail, client: &Client, about: Digest) -> Infallible {
+        let state = &self.context.state;
+        loop {
+            tokio::time::sleep(LOOK_AGAIN).await;
+            let is_superseded = state.cluster(self.namespace).is_some_and(|(snapshot, _)| {
+                is_addon_superseded(&snapshot, self.namespace, self.name, about, Timestamp::now())
+            });
+            if is_superseded {
+                jail.interrupt();
+            } else if let Ok(Ok(release)) =
+                tokio::time::timeout(LOOK_AGAIN, self.release(client)).await
+                && let Some(hook) = release.running_hook()
+            {
+                self.record(Some(about), AddonFinding::HookRunning(text::bounded(hook)));
+                state.wake_planner(self.namespace);
+            }
+        }
+    }
+
+    fn rendered(self) -> Vec<AddonObject> {
+        let scope = self.context.state.scope(self.namespace);
+        let survey = scope.as_ref().and_then(|scope| scope.addon_surveys.get(self.name));
+        survey.and_then(|survey| survey.rendered.clone()).unwrap_or_default()
     }
 
     async fn release<'a>(&'a self, client: &'a Client) -> Result<Release<'a>, Error> {
@@ -213,6 +222,10 @@ impl Target<'_> {
                 }
             }
         };
+        self.record(about, finding);
+    }
+
+    fn record(self, about: Option<Digest>, finding: AddonFinding) {
         let report = AddonReport { at: Timestamp::now(), about, finding };
         self.context.state.update_scope(self.namespace, |scope| {
             scope.addon_reports.insert(self.name.to_owned(), report)

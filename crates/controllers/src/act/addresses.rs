@@ -6,13 +6,17 @@ use std::{
 };
 
 use ipnet::IpNet;
-use k8s_openapi::api::core::v1::{Node, Service};
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::core::v1::{Event, Node, Service},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, Patch, PatchParams},
 };
 use serde_json::json;
-use stockman_api::{Fault, FaultKind};
+use stockman_api::{Digest, Fault, FaultKind, keys, text};
 use stockman_store::{ignore_not_found, request_fault};
 
 use crate::context::Context;
@@ -21,14 +25,49 @@ pub async fn publish(
     client: Client,
     namespace: &str,
     name: &str,
-    address: Ipv4Addr,
+    address: Option<Ipv4Addr>,
 ) -> Result<(), Fault> {
-    let status = json!({ "status": { "loadBalancer": { "ingress": [{ "ip": address }] } } });
+    let ingress = address.map(|address| json!([{ "ip": address }]));
+    let status = json!({ "status": { "loadBalancer": { "ingress": ingress } } });
     let services = Api::<Service>::namespaced(client, namespace);
     ignore_not_found(
         services.patch_status(name, &PatchParams::default(), &Patch::Merge(status)).await,
     )
     .map_err(request_fault)
+}
+
+/// Raises an Event on a Service. The same words again only renew the Event that has them.
+pub async fn warn(
+    context: &Context,
+    namespace: &str,
+    service: (String, String),
+    uid: String,
+    message: String,
+) -> Result<(), Fault> {
+    let now = Timestamp::now();
+    let name = format!("{}.{:.16}", service.1, Digest::of_json(&(&uid, &message)).to_string());
+    let event = json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        "involvedObject": { "apiVersion": "v1", "kind": "Service", "namespace": service.0, "name": service.1, "uid": uid },
+        "type": "Warning",
+        "reason": "AllocationFailed",
+        "message": text::bounded(message.clone()),
+        "source": { "component": keys::FIELD_MANAGER },
+        "firstTimestamp": Time(now),
+        "lastTimestamp": Time(now),
+        "count": 1,
+    });
+    let events = Api::<Event>::namespaced(context.cluster_client(namespace)?, &service.0);
+    let params = PatchParams::apply(keys::FIELD_MANAGER).force();
+    events.patch(&name, &params, &Patch::Apply(event)).await.map_err(request_fault)?;
+    context.state.update_scope(namespace, |scope| {
+        let held = scope.contents.as_mut().and_then(|all| all.services.get_mut(&service));
+        if let Some(held) = held.filter(|held| held.uid == uid) {
+            held.warned = Some((message, now));
+        }
+    });
+    Ok(())
 }
 
 fn ranges_of(node: &Node) -> &[String] {

@@ -5,7 +5,11 @@ use std::time::Duration;
 use k8s_openapi::api::{core::v1::ServiceAccount, rbac::v1::ClusterRole};
 use kube::{Api, Client, api::DynamicObject};
 use serde_json::json;
-use stockman_api::{Cluster, Fault, agent::image, first_of_each, keys, manifest};
+use stockman_api::{
+    Cluster, Fault,
+    agent::{METRICS_ADDRESS, METRICS_SERVICE, image},
+    first_of_each, keys, manifest,
+};
 use stockman_planner::Addons;
 use stockman_store::request_fault;
 
@@ -75,11 +79,18 @@ async fn left_to_controllers(client: &Client) -> kube::Result<Option<String>> {
 
 fn own_clusters_manifest(context: &Context, cluster: &Cluster) -> Result<String, Fault> {
     let foundation = cluster.foundation().ok_or_else(|| Fault::transient("the Cluster is gone"))?;
-    let mut text = concat!(include_str!("core_addons.yaml"), "---\n", include_str!("roles.yaml"))
-        .replace("$DNS_ADDRESS", &foundation.dns_service().to_string())
-        .replace("$DNS_IMAGE", image::COREDNS)
-        .replace("$ADMIN_GROUP", stockman_api::AccessRole::Admin.group())
-        .replace("$API_SERVER_USER", stockman_pki::API_SERVER_USER);
+    let mut text = [
+        include_str!("core_addons.yaml"),
+        include_str!("roles.yaml"),
+        include_str!("metrics_api.yaml"),
+    ]
+    .join("---\n")
+    .replace("$SERVICE", METRICS_SERVICE)
+    .replace("$ADDRESS", &METRICS_ADDRESS.ip().to_string())
+    .replace("$DNS_ADDRESS", &foundation.dns_service().to_string())
+    .replace("$DNS_IMAGE", image::COREDNS)
+    .replace("$ADMIN_GROUP", stockman_api::AccessRole::Admin.group())
+    .replace("$API_SERVER_USER", stockman_pki::API_SERVER_USER);
     if context.state.unscoped().stands_in_for_cloud(cluster) {
         text += &include_str!("storage.yaml").replace("$DRIVER", keys::VOLUME_DRIVER);
     }

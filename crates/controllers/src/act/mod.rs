@@ -1,6 +1,7 @@
 //! The real world, as the steps reach it. Nothing here decides anything.
 
-pub mod addons;
+pub mod addon_trial;
+mod addons;
 mod addresses;
 mod agent_log;
 pub mod backups;
@@ -10,11 +11,14 @@ mod etcd;
 pub mod instances;
 mod issuers;
 mod managed_objects;
+mod metrics_api;
 mod nodes;
+pub mod pods;
 pub mod programs;
 mod protection;
 mod remediation;
 mod runtime;
+mod signing;
 pub mod store_issuers;
 mod tasks;
 mod volumes;

@@ -1,15 +1,16 @@
-//! Changes inside a cluster: Nodes' labels and taints, evictions, and the removal of Nodes.
+//! Changes inside a cluster: Nodes' labels and taints, and the removal of Nodes.
 
 use k8s_openapi::api::core::v1 as core;
 use kube::{
-    Api, Client, ResourceExt,
-    api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, Preconditions},
+    Api, Client,
+    api::{DeleteParams, Patch, PatchParams},
 };
 use serde_json::{Value, json};
-use stockman_api::{Fault, FaultKind, ProviderId, StringMap};
-use stockman_planner::{ManagedNodeFields, Node, Pod};
+use stockman_api::{Fault, ProviderId, StringMap};
+use stockman_planner::{ManagedNodeFields, Node};
 use stockman_store::{ignore_not_found, request_fault};
 
+use super::pods;
 use crate::observe::nodes;
 
 /// As a merge patch, in which null removes a key.
@@ -47,48 +48,6 @@ pub async fn update(
         .map_err(request_fault)
 }
 
-pub async fn pods_on(client: &Client, node: &str) -> Result<Vec<Pod>, Fault> {
-    let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-    let listed =
-        Api::<core::Pod>::all(client.clone()).list(&on_node).await.map_err(request_fault)?;
-    let summarise = |pod: core::Pod| Pod {
-        claims: (pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()))
-            .filter(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some())
-            .count(),
-        belongs_to_node: pod.annotations().contains_key("kubernetes.io/config.mirror")
-            || pod
-                .owner_references()
-                .iter()
-                .any(|owner| owner.kind == "DaemonSet" && owner.controller == Some(true)),
-        namespace: pod.namespace().unwrap_or_default(),
-        name: pod.name_any(),
-        uid: pod.uid().unwrap_or_default(),
-        deadline: pod.metadata.deletion_timestamp.map(|time| time.0),
-    };
-    Ok(listed.into_iter().map(summarise).collect())
-}
-
-/// A StatefulSet's next pod has the same name, and may already be on another node.
-fn only(pod: &Pod) -> DeleteParams {
-    DeleteParams::default()
-        .preconditions(Preconditions { uid: Some(pod.uid.clone()), resource_version: None })
-}
-
-pub async fn evict(client: &Client, pod: &Pod) -> Result<(), Fault> {
-    let pods = Api::<core::Pod>::namespaced(client.clone(), &pod.namespace);
-    let params = EvictParams { delete_options: Some(only(pod)), ..EvictParams::default() };
-    match pods.evict(&pod.name, &params).await {
-        Err(kube::Error::Api(status)) if status.code == 429 => {
-            let cause = status.details.and_then(|details| details.causes.into_iter().next());
-            Err(Fault::new(
-                FaultKind::Throttled,
-                cause.map_or(status.message, |cause| cause.message),
-            ))
-        }
-        result => ignore_not_found(result).map_err(request_fault),
-    }
-}
-
 /// Leaves a Node of that name that belongs to another server.
 pub async fn delete(
     client: &Client,
@@ -105,10 +64,5 @@ pub async fn delete(
             .map_err(request_fault)?;
     }
     // Their machine is destroyed, and Kubernetes would list them as running for another minute.
-    for pod in pods_on(client, name).await? {
-        let pods = Api::<core::Pod>::namespaced(client.clone(), &pod.namespace);
-        ignore_not_found(pods.delete(&pod.name, &only(&pod).grace_period(0)).await)
-            .map_err(request_fault)?;
-    }
-    Ok(())
+    pods::forget_all_on(client, name).await
 }

@@ -5,6 +5,7 @@ kind: ClusterRole
 metadata: {name: "stockman:cluster-view"}
 rules:
   - {apiGroups: [""], resources: [nodes, persistentvolumes], verbs: &read [get, list, watch]}
+  - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: *read}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: *read}
   - {apiGroups: [networking.k8s.io], resources: [ingressclasses], verbs: *read}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: *read}

@@ -9,8 +9,8 @@ use stockman_planner::Task;
 use super::{
     addons, addresses, agent_log,
     backups::{destinations, inputs, namespace_restore, new_cluster, restore, take, verify},
-    core_addons, credentials, instances, issuers, managed_objects, programs, protection,
-    remediation, volumes,
+    core_addons, credentials, instances, issuers, managed_objects, metrics_api, programs,
+    protection, remediation, signing, volumes,
 };
 use crate::{context::Context, external};
 
@@ -167,6 +167,14 @@ async fn perform_in_cluster(
                 address,
             ))
             .await
+        }
+        Task::WarnService { namespace: service_namespace, name, uid, message } => {
+            limited(addresses::warn(context, namespace, (service_namespace, name), uid, message))
+                .await
+        }
+        Task::SignRequest(name) => limited(signing::sign(context, namespace, &name)).await,
+        Task::SetMetricsApi { is_served } => {
+            limited(metrics_api::set(context, namespace, is_served)).await
         }
         Task::AssignPodRanges => limited(addresses::assign_pod_ranges(context, namespace)).await,
         Task::Remediation { machine, template, wanted } => {

@@ -65,7 +65,7 @@ pub async fn provided_to(
     context: &Context,
     cluster: &Cluster,
 ) -> Result<Option<Arc<dyn VolumeStore>>, Fault> {
-    if !context.site(&cluster.spec.site)?.capabilities().provides_volumes_and_load_balancers {
+    if !context.site(&cluster.spec.site)?.capabilities().provides_volumes {
         return Ok(None);
     }
     Ok(context.provider(&cluster.spec.site).await?.volumes())

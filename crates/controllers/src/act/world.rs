@@ -14,7 +14,7 @@ use stockman_state::{Event, State};
 use stockman_store::request_fault;
 
 use super::{
-    etcd, instances, nodes,
+    etcd, instances, nodes, pods,
     tasks::{self, REQUEST_TIMEOUT, limited},
 };
 use crate::{
@@ -24,11 +24,13 @@ use crate::{
 
 /// A Node has its Machine's name, unless another controller made its server.
 fn node_name(context: &Context, machine: &MachineId) -> String {
-    let adopted = || {
+    let stored = || {
         let scope = context.state.scope(&machine.namespace)?;
-        scope.machines.get(&machine.name)?.resolved_spec()?.adopted_node.clone()
+        let machine = scope.machines.get(&machine.name)?;
+        let adopted = || machine.resolved_spec()?.adopted_node.clone();
+        machine.node_name().map(str::to_owned).or_else(adopted)
     };
-    adopted().unwrap_or_else(|| machine.name.clone())
+    stored().unwrap_or_else(|| machine.name.clone())
 }
 
 impl World for Arc<Context> {
@@ -157,15 +159,12 @@ impl World for Arc<Context> {
     }
 
     async fn list_pods(&self, machine: &MachineId) -> Result<Vec<Pod>, Fault> {
-        limited(nodes::pods_on(
-            &self.cluster_client(&machine.namespace)?,
-            &node_name(self, machine),
-        ))
-        .await
+        limited(pods::on(&self.cluster_client(&machine.namespace)?, &node_name(self, machine)))
+            .await
     }
 
     async fn evict(&self, namespace: &str, pod: &Pod) -> Result<(), Fault> {
-        limited(nodes::evict(&self.cluster_client(namespace)?, pod)).await
+        limited(pods::evict(&self.cluster_client(namespace)?, pod)).await
     }
 
     async fn provide(&self, scope: &ScopeKey, task: Task) -> Result<(), Fault> {

@@ -1,7 +1,8 @@
-//! A cluster's PersistentVolumes, and on `local` its claims and its Services of type LoadBalancer.
+//! A cluster's PersistentVolumes, and the objects in it that Stockman provides for.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use kube::{
     Client,
     api::{ApiResource, GroupVersionKind},
@@ -9,8 +10,13 @@ use kube::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stockman_api::{Fault, NodeSelector, keys};
-use stockman_planner::{Claim, Contents, Scope, Service, Volume};
+use stockman_api::{
+    Fault, NodeSelector,
+    agent::{METRICS_API, METRICS_SERVICE},
+    keys, text,
+};
+use stockman_pki::Signer;
+use stockman_planner::{Claim, Contents, MetricsApi, Scope, Service, Volume};
 
 use super::{
     allowance,
@@ -22,19 +28,36 @@ use crate::context::Context;
 const VOLUME: &str = "PersistentVolume";
 const CLAIM: &str = "PersistentVolumeClaim";
 const SERVICE: &str = "Service";
+const SIGNING_REQUEST: &str = "CertificateSigningRequest";
+const API_SERVICE: &str = "APIService";
+/// MetalLB has had both. Charts that were written for it ask in these words.
+const METALLB_DOMAINS: [&str; 2] = ["metallb.io", "metallb.universe.tf"];
+/// The labels by which the usual ingress controllers' Services are known.
+const INGRESS_LABELS: [(&str, &str); 6] = [
+    ("app.kubernetes.io/name", "ingress-nginx"),
+    ("app.kubernetes.io/name", "nginx-ingress"),
+    ("app.kubernetes.io/name", "traefik"),
+    ("app.kubernetes.io/name", "kubernetes-ingress"),
+    ("istio", "ingressgateway"),
+    ("stockman.dev/ingress", "true"),
+];
 
 impl Mirror for Contents {
     type Kind = &'static str;
-
-    const NAME: &str = "volumes, claims and Services";
+    const NAME: &str = "volumes, claims, Services and signing requests";
 
     fn place(scope: &mut Scope) -> &mut Option<Self> {
         &mut scope.contents
     }
 
     fn source(kind: &str) -> (ApiResource, Config) {
-        let field_selector = (kind == SERVICE).then(|| "spec.type=LoadBalancer".to_owned());
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", kind));
+        let (group, field_selector) = match kind {
+            SERVICE => ("", Some("spec.type=LoadBalancer".to_owned())),
+            SIGNING_REQUEST => ("certificates.k8s.io", None),
+            API_SERVICE => ("apiregistration.k8s.io", Some(format!("metadata.name={METRICS_API}"))),
+            _ => ("", None),
+        };
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
         (resource, Config { field_selector, ..cluster_watch_config() })
     }
 
@@ -51,20 +74,31 @@ pub async fn follow(
 ) -> Result<Infallible, Fault> {
     let mut last = String::new();
     loop {
-        let stands_in_for_cloud = context
-            .cluster(namespace)
-            .is_ok_and(|cluster| context.state.unscoped().stands_in_for_cloud(&cluster));
-        let kinds: &[&str] =
-            if stands_in_for_cloud { &[VOLUME, CLAIM, SERVICE] } else { &[VOLUME] };
-        match mirror::follow::<Contents>(context, namespace, client, kinds).await {
-            Err(fault) if allowance::is_exceeded(&fault) => return Err(fault),
-            Err(fault) if std::mem::replace(&mut last, fault.to_string()) != last => {
-                tracing::warn!("{namespace}: cannot watch the cluster's volumes: {last}");
+        let kinds = kinds(context, namespace);
+        if let Err(fault) = mirror::follow::<Contents>(context, namespace, client, &kinds).await {
+            if allowance::is_exceeded(&fault) {
+                return Err(fault);
             }
-            _ => {}
+            context.note_setback(namespace, "follow the cluster's contents", &fault);
+            if std::mem::replace(&mut last, fault.to_string()) != last {
+                tracing::warn!("{namespace}: {last}");
+            }
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
+}
+
+fn kinds(context: &Context, namespace: &str) -> Vec<&'static str> {
+    let Ok(cluster) = context.cluster(namespace) else { return vec![VOLUME] };
+    let fleet = context.state.unscoped();
+    let all = [
+        (VOLUME, true),
+        (CLAIM, fleet.stands_in_for_cloud(&cluster)),
+        (SERVICE, fleet.can_balance(&cluster)),
+        (SIGNING_REQUEST, !cluster.is_external()),
+        (API_SERVICE, !cluster.is_external()),
+    ];
+    all.into_iter().filter_map(|(kind, is_needed)| is_needed.then_some(kind)).collect()
 }
 
 fn see(contents: &mut Contents, kind: &str, object: &Value, exists: bool) {
@@ -88,18 +122,67 @@ fn see(contents: &mut Contents, kind: &str, object: &Value, exists: bool) {
                 contents.claims.insert(uid.clone(), Claim { namespace, name, uid });
             }
         }
-        _ => {
-            let has_ipv4 =
-                spec["ipFamilies"].as_array().is_some_and(|all| all.contains(&json!("IPv4")));
-            let published =
-                Deserialize::deserialize(&object["status"]["loadBalancer"]["ingress"][0]["ip"])
-                    .ok();
-            let service =
-                Service { published, keeps_to_its_nodes: spec["externalTrafficPolicy"] == "Local" };
-            contents.services.remove(&(namespace.clone(), name.clone()));
-            let is_ours = exists && has_ipv4 && spec["loadBalancerClass"].is_null();
-            contents.services.extend(is_ours.then_some(((namespace, name), service)));
+        SIGNING_REQUEST => {
+            contents.signing_requests.remove(&name);
+            if exists && awaits_signing(object) {
+                contents.signing_requests.insert(name);
+            }
         }
+        API_SERVICE => {
+            contents.metrics_api = match (exists, is_built_in_metrics_api(object)) {
+                (false, _) => MetricsApi::Deleted(Timestamp::now()),
+                (true, true) => MetricsApi::BuiltIn,
+                (true, false) => MetricsApi::Other,
+            };
+        }
+        _ => {
+            let key = (namespace, name);
+            let before = contents.services.remove(&key).filter(|old| old.uid == uid);
+            if exists && spec["loadBalancerClass"].is_null() {
+                let warned = before.and_then(|old| old.warned);
+                contents.services.insert(key, Service { uid, warned, ..service(object) });
+            }
+        }
+    }
+}
+
+pub fn is_built_in_metrics_api(api_service: &Value) -> bool {
+    api_service["spec"]["service"]["name"] == METRICS_SERVICE
+}
+
+pub fn awaits_signing(request: &Value) -> bool {
+    let has = |kind: &str| {
+        let mut conditions = request["status"]["conditions"].as_array().into_iter().flatten();
+        conditions.any(|condition| condition["type"] == kind && condition["status"] == "True")
+    };
+    request["spec"]["signerName"].as_str().and_then(Signer::named).is_some()
+        && request["status"]["certificate"].is_null()
+        && has("Approved")
+        && !has("Denied")
+        && !has("Failed")
+}
+
+fn service(object: &Value) -> Service {
+    let (metadata, spec) = (&object["metadata"], &object["spec"]);
+    let text = |value: &Value| {
+        value.as_str().filter(|text| !text.is_empty()).map(|text| text::bounded(text.to_owned()))
+    };
+    let asks_metallb = |key: &str| {
+        let annotation = |domain| text(&metadata["annotations"][format!("{domain}/{key}")]);
+        METALLB_DOMAINS.into_iter().find_map(annotation)
+    };
+    let ingress = &object["status"]["loadBalancer"]["ingress"][0];
+    Service {
+        created: Timestamp::deserialize(&metadata["creationTimestamp"]).unwrap_or_default(),
+        published: text(&ingress["ip"]).or_else(|| text(&ingress["hostname"])),
+        keeps_to_its_nodes: spec["externalTrafficPolicy"] == "Local",
+        lacks_ipv4: !spec["ipFamilies"].as_array().is_some_and(|all| all.contains(&json!("IPv4"))),
+        wanted_address: asks_metallb("loadBalancerIPs").or_else(|| text(&spec["loadBalancerIP"])),
+        wanted_pool: asks_metallb("address-pool"),
+        is_ingress_controller: INGRESS_LABELS
+            .iter()
+            .any(|(key, value)| metadata["labels"][key] == *value),
+        ..Service::default()
     }
 }
 

@@ -74,6 +74,7 @@ pub async fn follow(
                 if allowance::is_exceeded(&error) {
                     return Err(error);
                 }
+                context.note_setback(namespace, "watch the cluster's pods", &error);
                 if std::mem::replace(&mut last, error.to_string()) != last {
                     tracing::warn!("{namespace}: the autoscaler cannot watch the cluster: {last}");
                 }

@@ -45,7 +45,11 @@ async fn keep_listing(context: Arc<Context>, site: String, every: Duration) {
         // Thousands of instances are listed less often, so that a fleet at rest costs little.
         let size = listing.as_ref().map_or(0, |(_, instances)| instances.len());
         let pause = (PER_INSTANCE * size.try_into().unwrap_or(u32::MAX)).clamp(every, IN_A_CLOUD);
+        let was_listed = listing.is_ok();
         context.state.listed(&site, listing);
+        if was_listed && let Ok(provider) = context.provider(&site).await {
+            context.state.saw_shared_host(&site, provider.shared_host());
+        }
         tokio::time::sleep(pause).await;
     }
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use stockman_api::Fault;
 use stockman_planner::Scope;
 
-use super::allowance::Allowance;
+use super::{allowance::Allowance, watch::watch_fault};
 use crate::context::Context;
 
 pub trait Mirror: Default {
@@ -53,7 +53,9 @@ pub async fn follow<M: Mirror>(
     let mut unlisted: BTreeSet<M::Kind> = kinds.iter().copied().collect();
     let mut listing = Some(M::default());
     let mut allowance = Allowance::new(context, namespace, M::NAME);
-    while let Some((kind, event)) = events.try_next().await.map_err(Fault::transient)? {
+    while let Some((kind, event)) =
+        events.try_next().await.map_err(|error| watch_fault(M::NAME, &error))?
+    {
         let exists = !matches!(event, Event::Delete(_));
         match event {
             Event::Init => continue,

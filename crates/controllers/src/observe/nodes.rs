@@ -12,7 +12,10 @@ use kube::{
 use stockman_api::{Fault, ProviderId, Taint, quantity, text};
 use stockman_planner::{ByName, ManagedNodeFields, Node, NodeCondition, NodeHealth, Workload};
 
-use super::{allowance::Allowance, watch::cluster_watch_config};
+use super::{
+    allowance::Allowance,
+    watch::{cluster_watch_config, watch_fault},
+};
 use crate::context::Context;
 
 /// A kubelet has five, and problem detectors add a few.
@@ -28,8 +31,7 @@ pub async fn follow(
     let mut listing = ByName::new();
     let mut allowance = Allowance::new(context, namespace, "Nodes");
     loop {
-        let event =
-            events.try_next().await.map_err(|_| Fault::transient("the watch of Nodes failed"))?;
+        let event = events.try_next().await.map_err(|error| watch_fault("Nodes", &error))?;
         let event = event.ok_or_else(|| Fault::transient("the watch of Nodes ended"))?;
         match &event {
             Event::InitApply(node) | Event::Apply(node) => {

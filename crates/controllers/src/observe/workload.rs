@@ -114,9 +114,11 @@ async fn observe(context: Arc<Context>, namespace: String, target: Target) {
         if allowance::is_exceeded(&cause) {
             record_unreachable(&context, &namespace, cause);
             sleep(allowance::RETRY_AFTER).await;
-        } else if probe(&client).await.is_err() {
+        } else if let Err(cause) = probe(&client).await {
             context.cluster_clients.lock().remove(&namespace);
             record_unreachable(&context, &namespace, cause);
+        } else {
+            context.note_setback(&namespace, "follow the cluster", &cause);
         }
         sleep(Duration::from_millis(200)).await;
     }

@@ -1,12 +1,13 @@
 //! Hands each operation to the code that carries it out.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use stockman_api::{
     AddonObject, BackupName, BackupPolicy, BackupRef, Fault, Instance, Machine, Version,
     agent::{Identity, LogChunk, LogRequest},
 };
+use stockman_planner::Pod;
 use stockman_state::{
     AddonDryRun, ClusterDraft, Finding, NewCluster, Operations, Revivals, VolumeNote, VolumeQuery,
 };
@@ -14,8 +15,9 @@ use stockman_state::{
 use super::{sites, takeover};
 use crate::{
     act::{
-        addons,
+        addon_trial,
         backups::{destinations, new_cluster, restore, take, verify, volume_fates},
+        pods,
     },
     context::Context,
     external,
@@ -59,7 +61,14 @@ impl Operations for ControllerOperations {
     }
 
     async fn render_addon(&self, dry_run: AddonDryRun) -> Result<Vec<AddonObject>, Fault> {
-        addons::dry_run(&self.0, dry_run).await
+        addon_trial::dry_run(&self.0, dry_run).await
+    }
+
+    async fn pods_asking_to_stay(
+        &self,
+        namespace: &str,
+    ) -> Result<BTreeMap<String, Vec<Pod>>, Fault> {
+        pods::asking_to_stay(&self.0.cluster_client(namespace)?).await
     }
 
     async fn list_backups(&self, policy: &BackupPolicy) -> Result<Vec<BackupName>, Fault> {

@@ -6,7 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use stockman_api::{Fault, FaultKind, Instance, MachineId, Object, ScopeKey, keys};
 use stockman_planner::{
-    MemberListReading, NodeReading, Pod, PodListing, Scope, Task, Verb, Workload, Write,
+    ManagedNodeFields, MemberListReading, NodeReading, Pod, PodListing, Scope, Task, Verb,
+    Workload, Write,
 };
 use stockman_state::Event;
 
@@ -45,6 +46,9 @@ pub async fn write(world: &impl World, write: Write) -> Written {
         Ok(None) => Written::Overtaken,
         Err(fault) => {
             report(Some(&fault));
+            world.state().update_scope_at(&key.scope, |scope| {
+                scope.note_setback(format!("write {key}"), &fault, world.now())
+            });
             if fault.kind == FaultKind::Throttled { Written::Throttled } else { Written::Failed }
         }
     }
@@ -183,7 +187,10 @@ async fn perform_in_cluster(world: &impl World, key: &ScopeKey, task: Task) -> R
         }
         Task::UpdateNode { machine, node, resource_version, from, to } => {
             // A listing from before a cordon cannot show that the Node is empty.
-            if from.cordoned != to.cordoned {
+            let is_closing = |fields: &ManagedNodeFields| {
+                fields.taints.iter().any(|taint| taint.key == keys::CLOSING_TAINT)
+            };
+            if from.cordoned != to.cordoned || is_closing(&from) != is_closing(&to) {
                 world.state().update_scope(namespace, |scope| scope.pods.remove(&machine.uid));
             }
             let updated =
@@ -210,8 +217,11 @@ async fn perform_in_cluster(world: &impl World, key: &ScopeKey, task: Task) -> R
             Ok(())
         }
         Task::ListPods { machine } => {
-            let listing = PodListing { pods: world.list_pods(&machine).await?, at: world.now() };
-            world.state().update_scope(namespace, |scope| scope.pods.insert(machine.uid, listing));
+            let (pods, at) = (world.list_pods(&machine).await?, world.now());
+            world.state().update_scope(namespace, |scope| {
+                let listing = PodListing::new(at, pods, scope.pods.get(&machine.uid));
+                scope.pods.insert(machine.uid, listing)
+            });
             Ok(())
         }
         Task::DiscardAddonObject(ref object) => {

@@ -204,7 +204,7 @@ async fn a_service_gets_its_address_unless_it_has_gone() {
         let task = Task::PublishAddress {
             namespace: "shop".into(),
             name: name.into(),
-            address: [10, 0, 0, 9].into(),
+            address: Some([10, 0, 0, 9].into()),
         };
         manager.attempt(task).await.unwrap();
     }

@@ -1,24 +1,28 @@
 //! The methods of clusters.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
 use stockman_api::{Cluster, Version, validation};
 
 use super::{
     admin::AdminCluster,
+    api_server_args::{self, ARGUMENTS},
+    effects::{self, Edit},
     flavour::{Flavour, spell},
+    load_balancers::{self, INGRESS, POOLS},
     message_name::ResourceKind,
-    messages::{Action, Kubeconfig, Page, Resource, ResourceCondition, VersionConfig, VersionInfo},
+    messages::{Action, Kubeconfig, Page, Resource, VersionConfig, VersionInfo},
+    node_settings::{self, MOST_PODS, PROXY},
     operation::Operation,
     output,
     request::{Body, Request, missing, taken},
-    security, translate,
+    security,
+    translate::{self, AUTO_REPAIR},
 };
 use crate::{
     failure::{Cause, Result},
     gateway::Gateway,
-    model::{Address, Stored, Write},
+    model::{Address, Offer, Stored, Write},
 };
 
 const KIND: &str = ResourceKind::Cluster.name();
@@ -50,13 +54,22 @@ fn to_wire(
     }
     let without_effect = security::without_effect(&resource.settings);
     if !without_effect.is_empty() {
-        resource.status.get_or_insert_default().conditions.push(ResourceCondition {
-            type_: "SecuritySettingsApplied".to_owned(),
-            state: "STATE_FALSE",
-            reason: "Unsupported".to_owned(),
-            message: format!("these have no effect; remove them: {}", without_effect.join(", ")),
-            last_transition_time: Time(resource.create_time),
-        });
+        let message = format!("these have no effect; remove them: {}", without_effect.join(", "));
+        output::add_notice(&mut resource, "SecuritySettingsApplied", "Unsupported", message);
+    }
+    if let Some(message) =
+        effects::dormant(cluster, &resource.settings, &[POOLS, ARGUMENTS, MOST_PODS, PROXY])
+    {
+        output::add_notice(&mut resource, "SettingsApplied", "Dormant", message);
+    }
+    if let Some(message) = load_balancers::notice(cluster, &resource.settings, &request.call.offer)
+    {
+        output::add_notice(
+            &mut resource,
+            "AddressPoolsApplied",
+            "OtherNetwork",
+            message.to_owned(),
+        );
     }
     resource
 }
@@ -161,17 +174,20 @@ async fn write(
     let (call, flavour, name) =
         (&request.call, request.flavour, request.flavour.cluster_name(address));
     let shown = stored.map(|own| (flavour.cluster_to_wire(own, &call.offer), output::etag_of(own)));
-    let (wanted, write) = request.wanted(KIND, &name, body, shown)?;
+    let (edit, write) = request.edit(KIND, &name, body, shown)?;
     let cluster = stored.cloned().unwrap_or_else(|| address.new_cluster());
-    let cluster = flavour.cluster_from_wire(cluster, wanted, &call.offer)?;
+    let mut cluster = flavour.cluster_from_wire(cluster, edit.after.clone(), &call.offer)?;
+    carry_out(&mut cluster, &edit, &call.offer)?;
+    // Should a write fail half way, no pool may go on repairing while its cluster says it does not.
+    let are_pools_first =
+        stored.is_some() && edit.writes(AUTO_REPAIR) && !translate::repairs(&cluster);
+    if are_pools_first {
+        call.save_cluster(stored, cluster.clone(), Write::Never).await?;
+        hand_down(request, &cluster, &edit, write).await?;
+    }
     let saved = call.save_cluster(stored, cluster, write).await?;
-    let repairs = translate::repairs(&saved);
-    if write != Write::Never && stored.is_some_and(|stored| translate::repairs(stored) != repairs) {
-        for pool in call.gateway.pools(&saved).await?.iter().filter(|pool| !pool.is_deleting()) {
-            let mut changed = pool.clone();
-            changed.spec.repair.enabled = repairs;
-            call.gateway.save(&saved, Some(pool), changed, Write::IfChanged).await?;
-        }
+    if stored.is_some() && !are_pools_first {
+        hand_down(request, &saved, &edit, write).await?;
     }
     let action = match stored {
         None => Action::Create,
@@ -183,6 +199,40 @@ async fn write(
         .awaiting(has_work.then_some(&saved))
         .begin(request)
         .await
+}
+
+fn carry_out(cluster: &mut Cluster, edit: &Edit, offer: &Offer) -> Result<()> {
+    let wanted = &edit.after;
+    let pools = |cluster: &mut Cluster| load_balancers::apply(cluster, wanted, offer);
+    edit.carry_out(cluster, POOLS, pools)?;
+    if edit.writes(INGRESS) && effects::is_in_effect(cluster, POOLS) {
+        pools(cluster)?;
+    }
+    edit.carry_out(cluster, ARGUMENTS, |cluster| api_server_args::apply(cluster, edit))?;
+    edit.carry_out(cluster, MOST_PODS, |cluster| {
+        node_settings::check_most_pods(cluster, wanted, offer)
+    })?;
+    edit.carry_out(cluster, PROXY, |_| node_settings::check_proxy(wanted))
+}
+
+/// Gives each pool the cluster's settings that the request writes, changed or not, so that a retry
+/// finishes what a failed request began.
+async fn hand_down(request: &Request, cluster: &Cluster, edit: &Edit, write: Write) -> Result<()> {
+    if write == Write::Never
+        || ![AUTO_REPAIR, MOST_PODS, PROXY].iter().any(|path| edit.writes(path))
+    {
+        return Ok(());
+    }
+    let gateway = &request.call.gateway;
+    for pool in gateway.pools(cluster).await?.iter().filter(|pool| !pool.is_deleting()) {
+        let mut changed = pool.clone();
+        if edit.writes(AUTO_REPAIR) {
+            changed.spec.repair.enabled = translate::repairs(cluster);
+        }
+        node_settings::inherit(&mut changed, cluster, edit)?;
+        gateway.save(cluster, Some(pool), changed, Write::IfChanged).await?;
+    }
+    Ok(())
 }
 
 pub async fn delete(request: &Request, name: &str) -> Result<Operation> {

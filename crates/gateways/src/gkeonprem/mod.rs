@@ -1,15 +1,19 @@
 //! Google's GKE On-Prem API.
 
 mod admin;
+mod api_server_args;
 mod clusters;
+mod effects;
 mod errors;
 pub mod flat;
 mod flavour;
 mod hosts;
+mod load_balancers;
 mod locations;
 mod message_name;
 mod messages;
 mod node_configs;
+mod node_settings;
 mod operation;
 mod operations;
 mod output;

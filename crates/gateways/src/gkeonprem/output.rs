@@ -1,5 +1,6 @@
 //! The fields that only a server sets.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde_json::Value;
 use stockman_api::{Cluster, Digest};
@@ -66,6 +67,17 @@ pub fn complete(settings: Value, name: &str, object: &impl Stored) -> Resource {
     }
     let uid = object.uid().unwrap_or_default();
     Resource { status: Some(status), ..stamped(settings, name, &uid, object.stamp(), standing) }
+}
+
+/// Adds a false condition, about settings that the resource holds and that do not act.
+pub fn add_notice(resource: &mut Resource, type_: &str, reason: &str, message: String) {
+    resource.status.get_or_insert_default().conditions.push(ResourceCondition {
+        type_: type_.to_owned(),
+        state: "STATE_FALSE",
+        reason: reason.to_owned(),
+        message,
+        last_transition_time: Time(resource.create_time),
+    });
 }
 
 pub fn endpoint(cluster: &Cluster) -> Option<String> {

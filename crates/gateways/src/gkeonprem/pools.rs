@@ -3,9 +3,10 @@
 use stockman_api::{Cluster, NodePool, validation};
 
 use super::{
-    clusters,
+    clusters, effects,
     message_name::ResourceKind,
     messages::{Action, Page, Resource},
+    node_settings::{self, KUBELET},
     operation::Operation,
     output,
     request::{Body, Request, missing, taken},
@@ -33,7 +34,12 @@ async fn find(request: &Request, cluster: &str, id: &str) -> Result<Slot> {
 
 fn to_wire(request: &Request, address: &Address, cluster: &Cluster, pool: &NodePool) -> Resource {
     let shown = request.flavour.pool_to_wire(cluster, pool, &request.call.offer);
-    output::complete(shown, &request.flavour.pool_name(address, &outside_name(pool)), pool)
+    let mut resource =
+        output::complete(shown, &request.flavour.pool_name(address, &outside_name(pool)), pool);
+    if let Some(message) = effects::dormant(pool, &resource.settings, &[KUBELET]) {
+        output::add_notice(&mut resource, "SettingsApplied", "Dormant", message);
+    }
+    resource
 }
 
 pub async fn list(request: &Request, cluster: &str) -> Result<Page<Resource>> {
@@ -74,9 +80,10 @@ async fn write(
     let (call, flavour, stored) = (&request.call, request.flavour, stored.as_ref());
     let shown =
         stored.map(|own| (flavour.pool_to_wire(&cluster, own, &call.offer), output::etag_of(own)));
-    let (wanted, write) = request.wanted(KIND, &name, body, shown)?;
+    let (edit, write) = request.edit(KIND, &name, body, shown)?;
     let pool = stored.cloned().unwrap_or_else(|| new_pool(&cluster, &id));
-    let pool = flavour.pool_from_wire(&cluster, pool, wanted, &call.offer)?;
+    let mut pool = flavour.pool_from_wire(&cluster, pool, edit.after.clone(), &call.offer)?;
+    edit.carry_out(&mut pool, KUBELET, |pool| node_settings::apply_kubelet(pool, &edit.after))?;
     let saved = call.save_pool(&cluster, stored, pool, write).await?;
     let action = if stored.is_some() { Action::Update } else { Action::Create };
     let has_work = stored.is_none_or(|stored| !stored.has_spec_of(&saved));

@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use stockman_api::validation;
 
 use super::{
+    effects::Edit,
     flavour::Flavour,
     messages::Page,
     schema::{Schema, camel, take},
@@ -129,6 +130,21 @@ impl Request {
             .ok_or(Cause::Invalid.at(&parameter, "it is missing; add it"))?;
         validation::dns_label(&parameter, id, 63)?;
         Ok(id.to_owned())
+    }
+
+    /// Does what [`Self::wanted`] does, and also tells which fields the request writes.
+    pub fn edit(
+        &self,
+        kind: &str,
+        name: &str,
+        body: Body,
+        shown: Option<(Value, String)>,
+    ) -> Result<(Edit, Write)> {
+        let before = shown.as_ref().map_or(json!({}), |(shown, _)| shown.clone());
+        let mask = self.query.text("updateMask").filter(|_| shown.is_some());
+        let given = Schema::of(&self.message(kind)).update(json!({}), &body.fields, mask)?;
+        let (after, write) = self.wanted(kind, name, body, shown)?;
+        Ok((Edit { before, after, given }, write))
     }
 
     /// The message that the request asks for. `shown` is the resource's present one, with its etag.

@@ -8,10 +8,8 @@ use super::schema::{get, part, set, take_part};
 use crate::failure::{Cause, Result};
 
 /// Stockman cannot carry these out. Each comes with what to do instead.
-const REFUSED: [(&str, &str); 6] = [
+const REFUSED: [(&str, &str); 4] = [
     (BINARY_AUTHORIZATION, "install an admission controller that checks images"),
-    ("controlPlane.apiServerArgs", "ask the operator to set them on the Cluster"),
-    ("proxy", "ask the operator to set a proxy on the cluster's machines"),
     ("vcenter.caCertData", "the operator gives the Site its vCenter's certificate"),
     ("vcenter.storagePolicyName", STORAGE_FIX),
     ("controlPlaneNode.vsphereConfig.storagePolicyName", STORAGE_FIX),

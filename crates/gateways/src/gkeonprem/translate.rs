@@ -9,10 +9,11 @@ use stockman_api::{
 };
 
 use super::{
+    effects::Edit,
     flavour::{Flavour, release, spell},
-    hosts,
+    hosts, load_balancers,
     messages::{NodeEntry, NodePoolAutoscaling, NodeTaint, Switch, TaintEffect, UpgradePolicy},
-    node_configs,
+    node_configs, node_settings,
     schema::{get, part, set, take, take_number, take_part},
     security,
 };
@@ -25,6 +26,7 @@ use crate::{
 const KEPT: &str = "stockman.dev/gkeonprem";
 const CONTROL_PLANE_SIZE: [&str; 2] = ["controlPlaneNode.cpus", "controlPlaneNode.memory"];
 const WORKER_SIZE: [&str; 2] = ["config.cpus", "config.memoryMb"];
+pub const AUTO_REPAIR: &str = "autoRepairConfig";
 const AUTOSCALING: &str = "nodePoolAutoscaling";
 const DISK: &str = "config.bootDiskSizeGb";
 const IMAGE: &str = "config.imageType";
@@ -44,7 +46,7 @@ pub fn target(cluster: &Cluster, offer: &Offer) -> Option<Version> {
 }
 
 pub fn repairs(cluster: &Cluster) -> bool {
-    let setting: Option<Switch> = part(&cluster.kept(KEPT), "autoRepairConfig");
+    let setting: Option<Switch> = part(&cluster.kept(KEPT), AUTO_REPAIR);
     setting.is_none_or(|setting| setting.enabled)
 }
 
@@ -207,6 +209,14 @@ impl Flavour {
             node_configs::refuse_shrinking_by_address(&shown, &wanted, self.replicas)?;
             node_configs::refuse_replacing_by_address(&shown, &wanted, self.replicas)?;
         }
+        if is_new {
+            let all = cluster.kept(KEPT);
+            node_settings::inherit(
+                &mut pool,
+                cluster,
+                &Edit { before: json!({}), given: all.clone(), after: all },
+            )?;
+        }
         let spec = &mut pool.spec;
         if is_new {
             let smallest =
@@ -302,6 +312,8 @@ impl Flavour {
             ("spec.controlPlane.hosts", self.control_plane),
             ("spec.controlPlane.virtualAddress", hosts::VIP),
             ("spec.controlPlane.endpoint", hosts::VIP),
+            ("spec.addressPools", load_balancers::POOLS),
+            ("spec.ingressAddress", load_balancers::INGRESS),
             ("spec.adminUsers", self.admin_users),
             ("spec.autoscaling", AUTOSCALING),
             ("spec.hosts", self.replicas),

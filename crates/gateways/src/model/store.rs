@@ -190,6 +190,12 @@ impl Call {
         write: Write,
     ) -> Result<Cluster> {
         validation::cluster(&after, &self.offer.sites, &self.offer.releases)?;
+        let ranges = |cluster: &Cluster| Vec::from_iter(cluster.reserved_ranges());
+        if ranges(&after) != before.map(ranges).unwrap_or_default() {
+            let snapshot = self.gateway.view.snapshot();
+            let others = snapshot.scopes.values().filter_map(|scope| scope.cluster());
+            validation::address_pools(&after, &self.offer.sites, others)?;
+        }
         if before.is_none() {
             self.check_admission(&after)?;
             self.check_fleet_has_room()?;

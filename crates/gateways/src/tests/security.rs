@@ -46,15 +46,12 @@ async fn a_protection_that_would_have_no_effect_is_refused_by_name() {
     let vmware = (format!("{LOCATION}/vmwareClusters?vmwareClusterId=web"), vmware_cluster());
     let bare_metal = (format!("{LOCATION}/bareMetalClusters"), bare_metal_cluster());
     let enforce = json!("PROJECT_SINGLETON_POLICY_ENFORCE");
-    let arguments = json!([{ "argument": "anonymous-auth", "value": "false" }]);
     for ((path, order), pointer, value) in [
         (&vmware, "/binaryAuthorization/evaluationMode", enforce.clone()),
         (&vmware, "/vcenter/caCertData", json!("a certificate")),
         (&vmware, "/vcenter/storagePolicyName", json!("encrypted")),
         (&vmware, "/controlPlaneNode/vsphereConfig/storagePolicyName", json!("encrypted")),
         (&bare_metal, "/binaryAuthorization/evaluationMode", enforce),
-        (&bare_metal, "/controlPlane/apiServerArgs", arguments),
-        (&bare_metal, "/proxy", json!({ "uri": "http://proxy.test" })),
     ] {
         let refusal = acme.expect(400, "POST", path, &with(order, pointer, value)).await;
         assert_eq!(field_of(&refusal), pointer[1..].replace('/', "."));

@@ -10,7 +10,7 @@ use stockman_api::{
     validation::{self, Problem},
 };
 
-use super::{node_template::NodeTemplate, survey::Survey};
+use super::{allocatable::spelled, node_template::NodeTemplate, survey::Survey};
 use crate::{
     Scope,
     facts::ready_for,
@@ -18,6 +18,7 @@ use crate::{
     objects::{Managed, count},
     pass::Pass,
     pool,
+    scheduling::Pod,
 };
 
 /// A machine that is not in service after this long is no longer counted on.
@@ -122,6 +123,7 @@ pub fn all<'a>(pass: &Pass<'a>) -> Vec<ScalingGroup<'a>> {
         let is_due = *is_current && count(&*members) > next.target;
         next.leaving
             .retain(|name| is_due && members.iter().any(|machine| machine.name_any() == *name));
+        next.closing.retain(|name, _| members.iter().any(|machine| machine.name_any() == *name));
         next.failed.retain(|_, at| pass.now.duration_since(at.0).abs() < REST_AFTER_FAILURE);
     }
     groups
@@ -149,6 +151,12 @@ impl<'a> ScalingGroup<'a> {
             .iter()
             .find(|template| Some(&template.zone) == zone.as_ref())
             .or(self.templates.first())
+    }
+
+    /// Returns why the pod orders no machine of this group, if a new one has not taken it.
+    pub fn declines(&self, pod: &Pod) -> Option<&str> {
+        let declined = self.next.declined.get(&pod.family)?;
+        (pod.created <= declined.at.0).then_some(&declined.cause)
     }
 
     fn staying(&self) -> Vec<&'a Machine> {
@@ -224,24 +232,15 @@ impl<'a> ScalingGroup<'a> {
                 .allocatable
                 .iter()
                 .filter(|(name, amount)| !name.contains('/') && **amount > 0);
-            let spell = |(name, amount): (&String, &i64)| {
-                (
-                    name.clone(),
-                    if amount % 1000 == 0 {
-                        (amount / 1000).to_string()
-                    } else {
-                        format!("{amount}m")
-                    },
-                )
-            };
-            self.next.measured =
-                Some(Measured { of: origin, allocatable: plain.map(spell).collect() });
+            self.next.measured = Some(Measured { of: origin, allocatable: spelled(plain) });
         }
         for (template, measured) in self
             .templates
             .iter_mut()
             .filter_map(|template| Some((template, self.next.measured.as_ref()?)))
         {
+            // What the Node lacks, the next will lack too.
+            template.size.retain(|name, _| name.contains('/'));
             template.size.extend(quantity::resources(&measured.allocatable));
         }
     }

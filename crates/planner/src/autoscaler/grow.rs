@@ -27,7 +27,7 @@ pub fn plan<'a>(survey: &mut Survey<'a>, groups: &mut [ScalingGroup<'a>]) {
                 let before = simulation.moment();
                 let at =
                     simulation.imagine(template.slot(format!("new/{}", simulation.slots.len())));
-                let work: f64 = fill(simulation, at, &pending)
+                let work: f64 = fill(simulation, at, &pending, Some(group))
                     .into_iter()
                     .map(|index| ANY_POD + worth(&pending[index].requests))
                     .sum();
@@ -43,7 +43,7 @@ pub fn plan<'a>(survey: &mut Survey<'a>, groups: &mut [ScalingGroup<'a>]) {
             groups[group_index].templates[shape_index]
                 .slot(format!("new/{}", simulation.slots.len())),
         );
-        take(simulation, at, &mut pending);
+        take(simulation, at, &mut pending, Some(&groups[group_index]));
         let zone = groups[group_index].templates[shape_index].zone.clone();
         groups[group_index].order(zone);
     }
@@ -54,7 +54,7 @@ pub fn schedule_pending<'a>(survey: &mut Survey<'a>) -> Vec<&'a Pod> {
     let mut pending: Vec<&Pod> =
         survey.simulation.demand.pods.values().filter(|pod| pod.is_pending()).collect();
     for at in 0..survey.simulation.slots.len() {
-        if take(&mut survey.simulation, at, &mut pending) {
+        if take(&mut survey.simulation, at, &mut pending, None) {
             survey.awaited.insert(at);
         }
     }
@@ -65,8 +65,9 @@ fn take<'a>(
     simulation: &mut SchedulingSimulation<'a>,
     at: usize,
     pending: &mut Vec<&'a Pod>,
+    ordered_from: Option<&ScalingGroup<'a>>,
 ) -> bool {
-    let mut placed = fill(simulation, at, pending);
+    let mut placed = fill(simulation, at, pending, ordered_from);
     placed.sort_unstable();
     placed.iter().rev().for_each(|index| _ = pending.remove(*index));
     !placed.is_empty()
@@ -79,13 +80,19 @@ fn fill<'a>(
     simulation: &mut SchedulingSimulation<'a>,
     at: usize,
     pending: &[&'a Pod],
+    ordered_from: Option<&ScalingGroup<'a>>,
 ) -> Vec<usize> {
     const WEIGHED: [&str; 2] = ["cpu", "memory"];
     let slot = &simulation.slots[at];
     let size =
         WEIGHED.map(|name| slot.size.get(name).map_or(1.0, |amount| (*amount).max(1) as f64));
     let asks = |pod: &Pod| WEIGHED.map(|name| pod.requests.get(name).copied().unwrap_or(0));
-    let is_hopeful = |pod: &Pod| !slot.is_closed && !slot.is_gone && slot.lacks(pod).is_none();
+    let is_hopeful = |pod: &Pod| {
+        !slot.is_closed
+            && !slot.is_gone
+            && slot.lacks(pod).is_none()
+            && ordered_from.is_none_or(|group| group.declines(pod).is_none())
+    };
     let mut open: Vec<_> = pending
         .iter()
         .enumerate()

@@ -2,8 +2,11 @@
 //!
 //! It only moves their targets. Machines then come and go as they would for any change of size.
 
+mod allocatable;
 mod bounds;
+mod closing;
 mod decide;
+mod declined;
 mod group;
 mod grow;
 mod node_template;

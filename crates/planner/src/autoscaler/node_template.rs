@@ -4,20 +4,20 @@ use std::{borrow::Cow, sync::Arc};
 
 use kube::ResourceExt;
 use stockman_api::{
-    Digest, Machine, MachineSet, MachineSpec, MachineType, Reservation, ResolvedSpec, StringMap,
+    Digest, ExpectedNode, Machine, MachineSet, MachineSpec, MachineType, ResolvedSpec, StringMap,
     Taint, keys,
     quantity::{self, Resources},
     slices, validation,
 };
 use stockman_devices::Device;
 
+use super::allocatable;
 use crate::{ManagedNodeFields, facts, machine, pass::Pass, resource_class, scheduling::Slot};
 
 /// For a machine type with no price, one device is taken to cost as much as this many CPUs.
 const DEVICE_PRICE: f64 = 30.0;
 
 const CAPACITY: &str = "capacity.cluster-autoscaler.kubernetes.io";
-const HOSTNAME: &str = "kubernetes.io/hostname";
 
 pub struct NodeTemplate {
     pub zone: String,
@@ -83,31 +83,10 @@ impl NodeTemplate {
             .as_ref()
             .map(|resolved| resolved.machine_type.clone())
             .unwrap_or_default();
-        let site =
-            resolved_spec.as_ref().and_then(|resolved| pass.snapshot.sites.get(&resolved.site));
-        // A server's kernel and kubelet keep some. Its first Node shows how much.
-        let kept = if site.is_some_and(|site| site.capabilities().is_remote) {
-            let daemons = Reservation::for_daemons(kind.cpus, kind.memory_mib);
-            Reservation { memory_mib: daemons.memory_mib + 100 + kind.memory_mib / 16, ..daemons }
-        } else {
-            Reservation::default()
-        };
-        let disk = resolved_spec
-            .as_ref()
-            .and_then(|resolved| resolved.root_volume.as_ref())
-            .map_or(10, |volume| volume.size_gb);
-        let plain = [
-            ("cpu", format!("{}m", (kind.cpus * 1000).saturating_sub(kept.millicpus))),
-            ("memory", format!("{}Mi", kind.memory_mib.saturating_sub(kept.memory_mib))),
-            ("pods", "110".to_owned()),
-            ("ephemeral-storage", format!("{disk}G")),
-        ];
-        let mut amounts: StringMap =
-            plain.into_iter().map(|(name, amount)| (name.to_owned(), amount)).collect();
-        amounts.extend(
-            kind.resources.clone().into_iter().chain(set.map(annotated).into_iter().flatten()),
-        );
-        let size = quantity::resources(&amounts);
+        let kubelet = spec.provider_spec.boot_settings().kubelet.unwrap_or_default();
+        let mut size = allocatable::expected(pass, resolved_spec.as_ref(), &kubelet);
+        size.extend(quantity::resources(&kind.resources));
+        size.extend(quantity::resources(&set.map(annotated).unwrap_or_default()));
 
         let ManagedNodeFields { mut labels, taints, .. } = machine::wanted_node_fields(
             &Machine::new("new", spec),
@@ -117,7 +96,12 @@ impl NodeTemplate {
         let listed = set
             .and_then(|set| set.annotations().get(&format!("{CAPACITY}/labels")))
             .map_or("", String::as_str);
-        let usual = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")];
+        let usual = [
+            ("kubernetes.io/os", "linux"),
+            ("kubernetes.io/arch", "amd64"),
+            ("beta.kubernetes.io/os", "linux"),
+            ("beta.kubernetes.io/arch", "amd64"),
+        ];
         let simulated = resolved_spec
             .as_ref()
             .is_some_and(|resolved| resolved.simulated)
@@ -143,7 +127,7 @@ impl NodeTemplate {
             + promised.iter().map(|name| size[name] as f64 / 1000.0).sum::<f64>();
         Self {
             zone: resolved_spec.map(|resolved| resolved.zone).unwrap_or_default(),
-            origin: Digest::of_json(&(&kind.name, &amounts)).suffix(),
+            origin: Digest::of_json(&(&kind.name, &size)).suffix(),
             price: kind.price.map_or(worth(&size) + DEVICE_PRICE * extras, f64::from),
             size,
             promised,
@@ -153,9 +137,19 @@ impl NodeTemplate {
         }
     }
 
+    pub fn describe(&self) -> ExpectedNode {
+        let allocatable = allocatable::spelled(&self.size);
+        ExpectedNode { labels: self.labels.clone(), taints: self.taints.clone(), allocatable }
+    }
+
+    /// It changes with anything that a pod is scheduled by, but not with a measurement.
+    pub fn digest(&self) -> String {
+        Digest::of_json(&(&self.origin, &self.labels, &self.taints, self.devices.len())).suffix()
+    }
+
     pub fn slot<'a>(&self, name: String) -> Slot<'a> {
         let mut labels = self.labels.clone();
-        labels.insert(HOSTNAME.to_owned(), name.clone());
+        labels.insert(keys::HOSTNAME_LABEL.to_owned(), name.clone());
         Slot {
             name,
             labels: Cow::Owned(labels),

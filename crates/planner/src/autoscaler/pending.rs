@@ -109,6 +109,11 @@ fn verdict<'a>(survey: &mut Survey<'a>, group: &ScalingGroup<'a>, pod: &'a Pod) 
             "Misfit",
             format!("the pod would not fit on a new node: {}", causes.join("; in another zone, ")),
         )
+    } else if let Some(cause) = group.declines(pod) {
+        let message = format!(
+            "its last new node did not take the pod, which therefore orders no more: {cause}; change the pool or create the pod anew to try again"
+        );
+        link(&group.key, "Declined", message)
     } else if group.next.target >= group.bounds.max {
         link(
             &group.key,

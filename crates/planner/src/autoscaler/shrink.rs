@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{ResourceExt, core::SelectorExt};
-use stockman_api::Machine;
+use stockman_api::{Machine, keys};
 
-use super::{group::ScalingGroup, survey::Survey};
+use super::{closing, group::ScalingGroup, survey::Survey};
 use crate::{
     facts,
     machine::Progress,
@@ -16,7 +16,7 @@ use crate::{
 };
 
 const DISABLED: [&str; 2] =
-    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", keys::DO_NOT_DISRUPT];
 /// A node may go only if its pods ask for less than this share of each of its resources.
 const UNDERUSED: f64 = 0.5;
 /// At most this many of a group's nodes count as unneeded at a time, which bounds both the work of
@@ -94,7 +94,7 @@ fn schedule_displaced<'a>(pass: &Pass<'a>, survey: &mut Survey<'a>, progress: &P
 }
 
 pub fn plan<'a>(
-    pass: &Pass<'a>,
+    pass: &mut Pass<'a>,
     survey: &mut Survey<'a>,
     groups: &mut [ScalingGroup<'a>],
     progress: &Progress,
@@ -125,7 +125,8 @@ pub fn plan<'a>(
     }
     // Those that were unneeded already come first, so that no other takes their turn.
     let was_needed = |(_, group_index, machine, _): &(f64, usize, &Machine, usize)| {
-        !groups[*group_index].next.unneeded.contains_key(&machine.name_any())
+        let (next, name) = (&groups[*group_index].next, machine.name_any());
+        (!next.closing.contains_key(&name), !next.unneeded.contains_key(&name))
     };
     candidates.sort_by(|one, other| {
         was_needed(one).cmp(&was_needed(other)).then(one.0.total_cmp(&other.0))
@@ -151,6 +152,7 @@ pub fn plan<'a>(
             && count(&group.members) == group.next.target
             && group.members.iter().all(|machine| progress.is_ready(machine));
         let before = std::mem::take(&mut group.next.unneeded);
+        let closing = std::mem::take(&mut group.next.closing);
         let mut since = BTreeMap::new();
         let delay = group
             .bounds
@@ -162,10 +164,18 @@ pub fn plan<'a>(
                 before.get(&machine.name_any()).map_or(pass.now, |noted| noted.0.min(pass.now));
             // What happened while the cluster was out of sight is not known.
             let is_due = pass.now.duration_since(from.max(pass.scope.seen_since)) >= delay;
-            if is_settled && is_due && (is_empty || !std::mem::replace(&mut is_draining, true)) {
+            let has_turn =
+                is_settled && is_due && (is_empty || !std::mem::replace(&mut is_draining, true));
+            let closed = closing.get(&machine.name_any()).map(|noted| noted.0);
+            if has_turn
+                && closed.is_some_and(|at| closing::has_seen_its_last_pod(pass, machine, at))
+            {
                 group.dismiss(machine);
-            } else {
-                since.insert(machine.name_any(), Time(from));
+                continue;
+            }
+            since.insert(machine.name_any(), Time(from));
+            if has_turn || is_due && closed.is_some() {
+                group.next.closing.insert(machine.name_any(), Time(closed.unwrap_or(pass.now)));
             }
         }
         group.next.unneeded = since;

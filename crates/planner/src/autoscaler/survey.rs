@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::closing::is_closing_taint;
 use crate::{
     NodeHealth, machine::Progress, objects::Managed, pass::Pass, resource_class,
     scheduling::SchedulingSimulation,
@@ -29,6 +30,10 @@ impl<'a> Survey<'a> {
         );
         let places: BTreeMap<&str, usize> = nodes.keys().map(String::as_str).zip(0..).collect();
         for (slot, node) in simulation.slots.iter_mut().zip(nodes.values()) {
+            // A Node that is only closing opens again for a pod that needs it.
+            if slot.taints.iter().any(is_closing_taint) {
+                slot.taints.to_mut().retain(|taint| !is_closing_taint(taint));
+            }
             slot.is_closed |= !matches!(node.health, NodeHealth::Ready { .. });
         }
         for machine in pass

@@ -51,7 +51,7 @@ fn decide(fleet: &Fleet) -> Scaling {
     let mut pass = fleet.pass();
     let machines = pass.scope.machines.values();
     let progress = machine::plan(&mut pass, machines);
-    plan(&pass, &progress).into_values().next().unwrap()
+    plan(&mut pass, &progress).into_values().next().unwrap()
 }
 
 fn unneeded(fleet: &Fleet) -> Vec<String> {

@@ -52,6 +52,7 @@ pub fn copy_of(revived: Cluster, name: &str, endpoint: Option<String>) -> Result
     let spec = &mut copy.spec;
     (spec.control_plane.endpoint, spec.control_plane.virtual_address) = (endpoint, None);
     spec.control_plane.hosts.clear();
+    (spec.address_pools, spec.ingress_address) = (Vec::new(), None);
     (spec.certificates.authority, spec.certificates.keys) = (1, 1);
     spec.deletion_protection = false;
     Ok(copy)

@@ -75,8 +75,12 @@ fn finding<'a>(
 ) -> Option<&'a AddonFinding> {
     let report = pass.scope.addon_reports.get(name).filter(|report| report.about == about);
     let is_due = |report: &AddonReport| {
-        let is_starting =
-            matches!(report.finding, AddonFinding::Unhealthy(_) | AddonFinding::Unreachable(_));
+        let is_starting = matches!(
+            report.finding,
+            AddonFinding::Unhealthy(_)
+                | AddonFinding::HookRunning(_)
+                | AddonFinding::Unreachable(_)
+        );
         pass.now.duration_since(report.at).abs()
             > if is_starting { WHILE_STARTING } else { AT_REST }
     };
@@ -123,6 +127,7 @@ fn reconcile(
             release.installed = Some(about);
             return Err(Waiting::AddonUnhealthy(cause.clone()));
         }
+        Some(AddonFinding::HookRunning(hook)) => return Err(Waiting::HookRunning(hook.clone())),
         Some(AddonFinding::Failed(cause)) => return Err(Waiting::AddonFailed(cause.clone())),
         _ if release.healthy && release.installed == Some(about) => {}
         Some(AddonFinding::Unreachable(cause)) => {

@@ -101,17 +101,29 @@ pub fn draft(
     Ok(Foundation { endpoint: endpoint.transpose()?, ..layout.foundation })
 }
 
-/// It takes a deleted cluster's address only if no other is free.
-pub fn free_address(
+fn free_address(
     pass: &Pass<'_>,
     subnet: &Subnet,
     seed: &str,
     taken: &BTreeSet<Ipv4Addr>,
 ) -> Option<Ipv4Addr> {
-    let gateway = subnet.cidr.hosts().next();
-    let reserved = [Some(subnet.cidr.network()), gateway, Some(subnet.cidr.broadcast())];
-    let free = (subnet.endpoints?.hosts())
-        .filter(|address| !taken.contains(address) && !reserved.contains(&Some(*address)));
+    let pools = facts::reserved_ranges(pass.snapshot);
+    let free = (subnet.endpoints?.hosts()).filter(|address| {
+        !taken.contains(address)
+            && can_be_held(subnet, *address)
+            && !pools.iter().any(|range| range.contains(*address))
+    });
+    pick(pass, free, seed)
+}
+
+/// False for the subnet's own addresses: its first, its last and its router's.
+pub fn can_be_held(subnet: &Subnet, address: Ipv4Addr) -> bool {
+    ![subnet.cidr.network(), subnet.router(), subnet.cidr.broadcast()].contains(&address)
+}
+
+/// Clusters that are planned side by side seldom pick alike. A deleted cluster's address is taken
+/// only if no other is free.
+pub fn pick(pass: &Pass<'_>, free: impl Iterator<Item = Ipv4Addr>, seed: &str) -> Option<Ipv4Addr> {
     let held = facts::addresses_of_deleted(pass.snapshot);
     let candidates = free.take(256 + held.len());
     candidates

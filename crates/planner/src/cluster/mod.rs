@@ -11,6 +11,8 @@ mod issuers;
 mod key_rotation;
 mod last_backup;
 mod leak;
+mod load_balancers;
+mod metrics;
 pub mod namespace;
 mod namespace_restore;
 mod reconcile;
@@ -22,4 +24,5 @@ mod services;
 mod teardown;
 mod upgrade;
 
+pub use addon_digest::is_addon_superseded;
 pub use reconcile::plan;

@@ -6,8 +6,8 @@ use stockman_api::{
 };
 
 use super::{
-    addons, control_plane, foundation, infrastructure, issuers, key_rotation, leak, namespace,
-    namespace_restore, restore, revival, rotation, services, teardown, upgrade,
+    addons, control_plane, foundation, infrastructure, issuers, key_rotation, leak, load_balancers,
+    metrics, namespace, namespace_restore, restore, revival, rotation, services, teardown, upgrade,
 };
 use crate::{
     Addons, Outcome, Task, Verb, Waiting, Workload, backups, facts,
@@ -89,7 +89,9 @@ fn step<'a>(
             .and(protected)
             .and(users_addons);
     }
-    services::plan(pass, cluster, status);
+    services::plan(pass, cluster);
+    let balanced = load_balancers::plan(pass, cluster, status);
+    let has_metrics = metrics::plan(pass, status);
     if foundation.has_several_pod_ranges()
         && pass.nodes().is_ok_and(|all| all.values().any(|node| !node.has_pod_range))
     {
@@ -122,7 +124,7 @@ fn step<'a>(
     let core_addons = if is_at_rest { has_its_core_addons(pass, cluster, status) } else { Ok(()) };
     let outcomes = [is_reachable].into_iter().chain(steps).chain([leak]);
     Waiting::most_telling(outcomes.filter_map(Result::err))?;
-    core_addons.and(protected).and(users_addons)
+    core_addons.and(has_metrics).and(protected).and(balanced).and(users_addons)
 }
 
 fn has_its_core_addons(pass: &mut Pass<'_>, cluster: &Cluster, status: &ClusterStatus) -> Outcome {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::Ipv4Addr};
 
-use stockman_api::{Cluster, Site};
+use stockman_api::{AddressRange, Cluster, Site};
 
 use crate::Snapshot;
 
@@ -17,4 +17,10 @@ pub fn taken_addresses(snapshot: &Snapshot, cluster: &Cluster) -> BTreeSet<Ipv4A
 pub fn addresses_of_deleted(snapshot: &Snapshot) -> BTreeSet<Ipv4Addr> {
     let restorable = snapshot.deleted.values().filter(|record| record.is_restorable());
     restorable.flat_map(|record| record.spec.addresses.iter().copied()).collect()
+}
+
+/// The ranges that clusters keep for their own Services.
+pub fn reserved_ranges(snapshot: &Snapshot) -> Vec<AddressRange> {
+    let clusters = snapshot.scopes.values().filter_map(|scope| scope.cluster());
+    clusters.flat_map(Cluster::reserved_ranges).collect()
 }

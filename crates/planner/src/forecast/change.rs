@@ -43,3 +43,14 @@ pub enum Action {
     Replace,
     Delete,
 }
+
+/// In a field of a change in place, this says that the Node is drained for it.
+pub(super) const AFTER_A_DRAIN: &str = ", after a drain";
+
+impl Change {
+    /// Whether it is part of a rollout that empties the Machine's Node.
+    pub fn drains(&self) -> bool {
+        self.action == Action::Replace
+            || self.fields.iter().any(|field| field.contains(AFTER_A_DRAIN))
+    }
+}

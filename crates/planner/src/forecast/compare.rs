@@ -4,7 +4,9 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{Kind, Machine, NodePool, Placement, ScopeKey, Taint, keys, validation};
 
+use super::change::AFTER_A_DRAIN;
 use super::change::{Action, Change};
+use crate::machine;
 use crate::{
     Scope, Snapshot, Waiting, facts, local_volumes::LocalVolumes, objects::Managed, pass::Pass,
     revision,
@@ -75,11 +77,17 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
 pub fn add_revisions(asked: &Snapshot, namespace: &str, now: Timestamp, changes: &mut Vec<Change>) {
     let Some(pass) = Pass::new(asked, &ScopeKey::namespaced(namespace), now) else { return };
     let Some(cluster) = pass.live_cluster() else { return };
+    let mut pending = Vec::new();
     for (candidate, held) in revision::pending(&pass) {
-        let machine = candidate.machine;
-        let name = Some(candidate.machine.name_any());
-        let drain = if candidate.needs_drain() { ", after a drain" } else { "" };
+        let drain = if candidate.needs_drain() { AFTER_A_DRAIN } else { "" };
         let field = format!("revision ({}{drain})", candidate.changes().join(", "));
+        pending.push((candidate.machine, field, held));
+    }
+    for (machine, held) in machine::kubelet_restart::pending(&pass) {
+        pending.push((machine, "certificates (the kubelet restarts)".to_owned(), held));
+    }
+    for (machine, field, held) in pending {
+        let name = Some(machine.name_any());
         match changes.iter_mut().find(|change| change.machine == name) {
             Some(change) if change.action == Action::Update => change.fields.push(field),
             Some(_) => {}

@@ -5,8 +5,10 @@ mod change;
 mod compare;
 mod dry_run;
 mod etcd;
+mod holds;
 mod infrastructure;
 mod world;
 
 pub use change::{Action, Change, Changes, InfrastructureChange};
 pub use dry_run::forecast;
+pub use holds::note_holds;

@@ -14,9 +14,9 @@ use stockman_api::{
 
 use super::etcd;
 use crate::{
-    Absence, Heard, InfrastructureReading, KeptInfrastructure, ManagedNodeFields,
-    MemberListReading, NamespaceState, Node, NodeHealth, Occasion, PodListing, Release, Safeguard,
-    Snapshot, StagedBackup, Task, Verb, Workload, Write, facts,
+    Absence, Contents, Heard, InfrastructureReading, KeptInfrastructure, ManagedNodeFields,
+    MemberListReading, MetricsApi, NamespaceState, Node, NodeHealth, Occasion, PodListing, Release,
+    Safeguard, Snapshot, StagedBackup, Task, Verb, Workload, Write, facts,
 };
 
 /// A forecast ends after this many passes, which is far more than the largest pool needs.
@@ -42,7 +42,7 @@ impl World {
         scope.member_list = None;
         // What the pods will ask of the autoscaler is not known.
         scope.demand = None;
-        scope.contents = Some(Default::default());
+        scope.contents = Some(Contents { metrics_api: MetricsApi::Other, ..Contents::default() });
         for cluster in scope.clusters.values_mut() {
             cluster.spec.addons.clear();
             cluster
@@ -53,7 +53,10 @@ impl World {
             cluster.spec.control_plane.unhealthy_after = "87600h".into();
         }
         match &mut scope.workload {
-            Workload::Seen(nodes) => nodes.values_mut().for_each(|node| node.has_pod_range = true),
+            Workload::Seen(nodes) => nodes.values_mut().for_each(|node| {
+                node.has_pod_range = true;
+                node.shape.annotations.remove(keys::DO_NOT_DISRUPT);
+            }),
             unseen => *unseen = Workload::Seen(Default::default()),
         }
         for pool in scope.pools.values_mut() {
@@ -266,7 +269,7 @@ impl World {
                 inventories.get_or_default(site).absent.insert(machine.uid, absence);
             }
             Task::ListPods { machine } => {
-                scope.pods.insert(machine.uid, PodListing { at: now, pods: Vec::new() })
+                scope.pods.insert(machine.uid, PodListing::new(now, Vec::new(), None))
             }
             Task::UpdateNode { node, to, .. } => {
                 if let Workload::Seen(nodes) = &mut scope.workload
@@ -297,6 +300,9 @@ impl World {
             | Task::ProvideVolume(_)
             | Task::DeleteVolume(_)
             | Task::PublishAddress { .. }
+            | Task::WarnService { .. }
+            | Task::SignRequest(_)
+            | Task::SetMetricsApi { .. }
             | Task::AssignPodRanges
             | Task::ListCredentials { .. }
             | Task::ListBackups { .. }

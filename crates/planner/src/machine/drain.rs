@@ -1,21 +1,36 @@
 //! Empties a leaving Node by eviction, so that every PodDisruptionBudget holds.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use stockman_api::{Machine, Period, keys};
 
-use super::{lifecycle::Lifecycle, link_node::update_node};
-use crate::{ManagedNodeFields, Node, NodeHealth, Outcome, Pod, Task, Waiting, pass::Pass};
+use super::{
+    lifecycle::Lifecycle,
+    link_node::{failed_update, update_node},
+};
+use crate::{
+    ManagedNodeFields, Node, NodeHealth, Outcome, Pod, Task, Waiting, objects::Managed, pass::Pass,
+    pool,
+};
 
 /// How often the pods of a draining Node are listed.
 const RELIST: SignedDuration = SignedDuration::from_millis(400);
 /// When more Nodes than this are draining, each is listed less often, to spare the API server.
 const LISTED_AT_ONCE: usize = 32;
+/// A pod that tolerates the cordon can land here again. After this many returns it has shown that
+/// it goes nowhere else, and it ends with its machine, as a DaemonSet's pod does.
+const MOST_RETURNS: u32 = 2;
+/// If its PodDisruptionBudget forbids that, it gets another chance to move this often.
+const EVICT_AGAIN_AFTER: SignedDuration = SignedDuration::from_mins(1);
+/// A pod that has longer than this left to end is named. Naming each would be a write for each.
+const LONG_GRACE: SignedDuration = SignedDuration::from_mins(1);
+/// A kubelet, and the owners of finalizers, usually finish within this of a pod's deadline.
+const OVERDUE: SignedDuration = SignedDuration::from_secs(10);
 
 impl Lifecycle<'_, '_> {
-    pub(super) fn drain(&mut self, node: &Node) -> Outcome {
+    pub(super) fn drain(&mut self, node: &Node, began: Timestamp) -> Outcome {
         let name = self.node_name();
-        drain(self.pass, self.machine, &name, node)
+        drain(self.pass, self.machine, (&name, node), began)
     }
 }
 
@@ -26,45 +41,132 @@ pub fn drain_limit(machine: &Machine) -> Result<Option<SignedDuration>, Waiting>
     Ok(Some(limit).filter(|limit| !limit.is_zero()))
 }
 
-pub fn drain(pass: &mut Pass<'_>, machine: &Machine, name: &str, node: &Node) -> Outcome {
+pub fn drain(
+    pass: &mut Pass<'_>,
+    machine: &Machine,
+    (name, node): (&str, &Node),
+    began: Timestamp,
+) -> Outcome {
     // Only a listing made after the cordon can show that the Node is empty for good.
-    if !update_node(
-        pass,
-        machine,
-        name,
-        node,
-        ManagedNodeFields { cordoned: true, ..node.shape.clone() },
-    ) {
-        return Err(Waiting::Draining);
+    let cordoned = ManagedNodeFields { cordoned: true, ..node.shape.clone() };
+    if !update_node(pass, machine, name, node, cordoned) {
+        return Err(failed_update(pass, machine).unwrap_or(Waiting::Draining));
     }
+    let Some(listing) = pass.scope.pods.get(machine.machine_uid()) else {
+        return Err(list_pods(pass, machine));
+    };
     let now = pass.now;
-    let listing = pass.scope.pods.get(machine.machine_uid());
     // A dead kubelet never confirms that its pods have ended.
-    let abandoned = |pod: &Pod| {
+    let is_abandoned = |pod: &Pod| {
         node.health == NodeHealth::Unreachable && pod.deadline.is_some_and(|end| now > end)
     };
-    let remaining: Vec<&Pod> = (listing.iter().flat_map(|listing| &listing.pods))
-        .filter(|pod| !pod.belongs_to_node && !abandoned(pod))
-        .collect();
-    if let Some(listing) = listing.filter(|_| remaining.is_empty()) {
-        // The Node's own pods keep their volumes, and a silent Node lets go of none.
+    let movable = listing.pods.iter().filter(|pod| !pod.belongs_to_node && !is_abandoned(pod));
+    let (returned, leaving): (Vec<&Pod>, Vec<&Pod>) =
+        movable.partition(|pod| pod.returns >= MOST_RETURNS && pod.deadline.is_none());
+
+    let mut waits = Vec::new();
+    let is_asked_to_stay = node_hold(name, node).is_some()
+        || listing.pods.iter().any(|pod| pod.do_not_disrupt.is_some());
+    let honours_requests = is_asked_to_stay && honours_annotations(pass, machine, node, began)?;
+    let hold =
+        |pod: &Pod| node_hold(name, node).or_else(|| pod_hold(pod)).filter(|_| honours_requests);
+    for pod in leaving {
+        waits.push(match (pod.deadline, hold(pod)) {
+            (Some(deadline), _) => ending(pod, deadline, now),
+            (None, Some(hold)) => hold,
+            (None, None) => evict(pass, pod),
+        });
+    }
+    for pod in &returned {
+        if let Some(hold) = hold(pod) {
+            waits.push(hold);
+        } else if let Some(budget) = budget_that_needs(pod, &returned) {
+            if now.duration_since(pod.first_seen).abs() >= EVICT_AGAIN_AFTER {
+                evict(pass, pod);
+            }
+            waits.push(Waiting::PodReturns { pod: pod.title(), budget: budget.clone() });
+        }
+    }
+    if waits.is_empty() {
+        // The pods that stay keep their volumes, and a silent Node lets go of none.
         let kept: usize = listing.pods.iter().map(|pod| pod.claims).sum();
         let detached = node.attached_volumes <= kept || node.health == NodeHealth::Unreachable;
         return if detached { Ok(()) } else { Err(Waiting::VolumesAttached) };
     }
-
-    let mut waits = Vec::new();
-    for pod in remaining.into_iter().filter(|pod| pod.deadline.is_none()) {
-        if let Some(fault) = pass.start(Task::Evict(pod.clone())) {
-            let pod = format!("{}/{}", pod.namespace, pod.name);
-            waits.push(Waiting::EvictionRefused { pod, cause: fault.message.clone() });
-        }
-    }
     let turns = pass.scope.pods.len().div_ceil(LISTED_AT_ONCE);
     let every = RELIST.saturating_mul(turns.try_into().unwrap_or(i32::MAX));
-    if listing.is_none_or(|listing| now.duration_since(listing.at).abs() >= every) {
-        let list = Task::ListPods { machine: machine.id() };
-        waits.push(pass.wait_for(list, "list the node's pods", Waiting::Draining));
+    if now.duration_since(listing.at).abs() >= every {
+        waits.push(list_pods(pass, machine));
     }
+    waits.retain(|waiting| *waiting != Waiting::Draining);
     Waiting::most_telling(waits).and(Err(Waiting::Draining))
+}
+
+fn list_pods(pass: &mut Pass<'_>, machine: &Machine) -> Waiting {
+    pass.wait_for(
+        Task::ListPods { machine: machine.id() },
+        "list the node's pods",
+        Waiting::Draining,
+    )
+}
+
+fn evict(pass: &mut Pass<'_>, pod: &Pod) -> Waiting {
+    pass.start(Task::Evict(pod.clone())).map_or(Waiting::Draining, |fault| {
+        Waiting::EvictionRefused { pod: pod.title(), cause: fault.message.clone() }
+    })
+}
+
+fn ending(pod: &Pod, deadline: Timestamp, now: Timestamp) -> Waiting {
+    // A pod that has just been evicted has this deadline until the next listing.
+    if deadline == Timestamp::MAX {
+        return Waiting::Draining;
+    }
+    let is_overdue = now.duration_since(deadline) > OVERDUE;
+    match pod.finalizer.clone() {
+        Some(finalizer) if is_overdue => Waiting::PodFinalizer { pod: pod.title(), finalizer },
+        None if is_overdue => Waiting::PodStuck(pod.title()),
+        _ if deadline.duration_since(now) > LONG_GRACE => Waiting::PodEnding(pod.title()),
+        _ => Waiting::Draining,
+    }
+}
+
+/// Returns the pod's budget, if that cannot afford to lose all of its pods among `staying` at once.
+fn budget_that_needs<'p>(pod: &'p Pod, staying: &[&Pod]) -> Option<&'p String> {
+    let (name, allowed) = pod.budget.as_ref()?;
+    let peers = staying
+        .iter()
+        .filter(|other| other.namespace == pod.namespace && other.budget == pod.budget);
+    (peers.count() > *allowed).then_some(name)
+}
+
+pub fn node_hold(name: &str, node: &Node) -> Option<Waiting> {
+    let annotation = keys::DO_NOT_DISRUPT;
+    node.shape.annotations.get(annotation).filter(|value| *value == "true")?;
+    Some(Waiting::DoNotDisrupt { object: format!("node {name}"), annotation })
+}
+
+pub fn pod_hold(pod: &Pod) -> Option<Waiting> {
+    let annotation = pod.do_not_disrupt.filter(|_| !pod.belongs_to_node)?;
+    Some(Waiting::DoNotDisrupt { object: format!("pod {}", pod.title()), annotation })
+}
+
+/// Only a drain that can be put off waits for them: a rollout's, an update's or a reboot's. One for
+/// a repair does not, nor one for a machine that its user or its cloud has given up.
+fn honours_annotations(
+    pass: &Pass<'_>,
+    machine: &Machine,
+    node: &Node,
+    began: Timestamp,
+) -> Result<bool, Waiting> {
+    // The last tenth of the time is the pod's, to end in.
+    let is_in_time = drain_limit(machine)?
+        .is_none_or(|limit| pass.now.duration_since(began) < limit - (limit / 10).min(LONG_GRACE));
+    let pool = machine.pool_name().and_then(|name| pass.scope.pools.get(name));
+    let is_outdated = pool.zip(pass.live_cluster()).is_some_and(|(pool, cluster)| {
+        !pool.is_deleting() && !pool::is_up_to_date(pass.snapshot, cluster, pool)(machine)
+    });
+    let heard = pass.scope.agents.get(machine.machine_uid());
+    let works = matches!(node.health, NodeHealth::Ready { .. })
+        && heard.is_none_or(|heard| !heard.report.interrupted);
+    Ok(is_in_time && works && (is_outdated || !machine.is_deleting()))
 }

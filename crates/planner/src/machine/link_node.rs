@@ -10,13 +10,15 @@ use crate::{ManagedNodeFields, Node, Subject, Task, TaskKind, Waiting, pass::Pas
 
 /// Returns the taints that a Node registers with. They keep pods off it until it has been linked,
 /// so a Machine whose Node has not been seen has no pods to lose.
-pub fn first_taints() -> Vec<Taint> {
-    vec![Taint {
+pub fn first_taints(resolved_spec: Option<&ResolvedSpec>) -> Vec<Taint> {
+    let joining = Taint {
         key: keys::JOINING_TAINT.to_owned(),
         value: None,
         effect: "NoSchedule".to_owned(),
         time_added: None,
-    }]
+    };
+    let of_pool = resolved_spec.into_iter().flat_map(|resolved| resolved.startup_taints.clone());
+    [joining].into_iter().chain(of_pool).collect()
 }
 
 impl<'a> Lifecycle<'a, '_> {
@@ -92,6 +94,14 @@ pub fn update_node(
     done
 }
 
+/// Says why the Machine's Node cannot be updated, if that keeps failing.
+pub fn failed_update(pass: &Pass<'_>, machine: &Machine) -> Option<Waiting> {
+    let attempt = pass.scope.attempts.get(&Subject::Machine(machine.machine_uid().clone()))?;
+    let failure = attempt.failure.as_ref().filter(|_| attempt.step == TaskKind::UpdateNode)?;
+    let fault = failure.is_lasting().then(|| failure.fault.clone())?;
+    Some(Waiting::StepFailed { step: "update the node", fault })
+}
+
 pub fn wanted_node_fields(
     machine: &Machine,
     resolved_spec: Option<&ResolvedSpec>,
@@ -142,6 +152,13 @@ impl<'a> WantedNodeFields<'a> {
             labels.extend(asked.labels.iter().map(text));
             annotations.extend(asked.annotations.iter().map(text));
         }
+        // A Node whose own host name was overwritten gets that back.
+        let recorded = resolved_spec.and_then(|resolved| resolved.node_keys.as_deref());
+        if recorded
+            .is_some_and(|before| before.labels.iter().any(|key| key == keys::HOSTNAME_LABEL))
+        {
+            labels.extend(machine.node_name().map(|name| (keys::HOSTNAME_LABEL, name)));
+        }
         let taints = &machine.spec.taints;
         let mut notes = vec![(keys::NODE_MACHINE, machine.id().to_string())];
         if resolved_spec.is_some_and(ResolvedSpec::runs_programs)
@@ -150,9 +167,11 @@ impl<'a> WantedNodeFields<'a> {
             notes.push((keys::NODE_ADDRESS, address.to_string()));
         }
         let mut dropped = NodeKeys::default();
-        if let Some(before) = resolved_spec.and_then(|resolved| resolved.node_keys.as_deref()) {
+        if let Some(before) = recorded {
+            let is_dropped =
+                |key: &str| !labels.contains_key(key) && !keys::KUBELET_LABELS.contains(&key);
             dropped = NodeKeys {
-                labels: matching(&before.labels, |key| !labels.contains_key(key)),
+                labels: matching(&before.labels, is_dropped),
                 annotations: matching(&before.annotations, |key| !annotations.contains_key(key)),
                 taints: matching(&before.taints, |id| taints.iter().all(|taint| taint.id() != id)),
             };
@@ -176,6 +195,13 @@ impl<'a> WantedNodeFields<'a> {
         if let Some(asked) = &self.machine.spec.metadata {
             record.labels.extend(asked.labels.keys().cloned());
             record.annotations.extend(asked.annotations.keys().cloned());
+        }
+        // The record stays for as long as the Node has a host name that is not its own.
+        let own_name = self.labels.get(keys::HOSTNAME_LABEL).copied();
+        let shown_name = shape.labels.get(keys::HOSTNAME_LABEL).map(String::as_str);
+        let is_listed = record.labels.iter().any(|key| key == keys::HOSTNAME_LABEL);
+        if own_name.is_some() && own_name != shown_name && !is_listed {
+            record.labels.push(keys::HOSTNAME_LABEL.to_owned());
         }
         record.taints.extend(self.taints.iter().map(Taint::id));
         (record != NodeKeys::default()).then(|| Box::new(record))
@@ -241,7 +267,7 @@ mod tests {
             3,
             json!({ "status": { "phase": "Provisioned", "nodeRef": null } }),
         ));
-        fleet.add_node("w").shape.taints = first_taints();
+        fleet.add_node("w").shape.taints = first_taints(None);
         let plan = fleet.plan(NAMESPACE);
         assert!(!steps(&plan).contains(&TaskKind::UpdateNode));
 

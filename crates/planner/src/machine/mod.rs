@@ -6,6 +6,7 @@ mod drain;
 mod foreign;
 mod hooks;
 mod hosts;
+pub mod kubelet_restart;
 mod launch;
 mod lifecycle;
 mod link_node;
@@ -18,7 +19,7 @@ mod retire;
 pub mod volume_guard;
 
 pub use adopt::resolved_spec as resolve_for_adoption;
-pub use drain::{drain, drain_limit};
+pub use drain::{drain, drain_limit, node_hold, pod_hold};
 pub use lifecycle::with_own_finalizer;
 pub use link_node::{first_taints, update_node, wanted_node_fields};
 pub use progress::Progress;

@@ -44,7 +44,7 @@ impl Lifecycle<'_, '_> {
         };
 
         if asked && under_way.message == booted.to_string() {
-            node.map_or(Ok(()), |node| self.drain(node))?;
+            node.map_or(Ok(()), |node| self.drain(node, under_way.last_transition_time.0))?;
             if self.resolved_spec.role == Role::ControlPlane {
                 quorum::allows_reboot(self.pass, self.machine)?;
             }

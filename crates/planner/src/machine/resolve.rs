@@ -52,6 +52,9 @@ pub fn resolve(pass: &Pass<'_>, machine: &Machine, status: &mut MachineStatus) -
     if site.is_some_and(Site::was_never_reached) {
         return pass.inventory(&resolved_spec.site).err().unwrap_or(Waiting::Provisioning);
     }
+    if let Some(pool) = machine.pool_name().and_then(|name| pass.scope.pools.get(name)) {
+        resolved_spec.startup_taints.clone_from(&pool.spec.startup_taints);
+    }
     resolved_spec.revision = facts::first_revision(pass, &resolved_spec).cloned().map(Box::new);
     status.phase = Some(Phase::Provisioning);
     status.provider_status = Some(resolved_spec.into());

@@ -122,9 +122,15 @@ impl Lifecycle<'_, '_> {
         if absence::is_uncontradicted(self.pass, self.machine).is_ok() {
             return Ok(());
         }
-        let reason = match self.drain(node) {
+        // The drain's timeout counts from its start, so that time spent on a hook does not use it up.
+        let drained = self.status.conditions.get(DRAINED);
+        let began = drained.map_or(self.pass.now, |drained| drained.last_transition_time.0);
+        let taken = self.pass.now.duration_since(began);
+        let reason = match self.drain(node, began) {
             Ok(()) => "",
-            Err(_) if self.is_past_deadline()? => "DeadlinePassed",
+            Err(_) if drain_limit(self.machine)?.is_some_and(|limit| taken > limit) => {
+                "DeadlinePassed"
+            }
             Err(waiting) => {
                 self.note(DRAINED, false, "Draining");
                 return Err(waiting);
@@ -133,14 +139,6 @@ impl Lifecycle<'_, '_> {
         // The instance goes in a later pass, once this is stored.
         self.note(DRAINED, true, reason);
         Err(Waiting::Terminating)
-    }
-
-    /// The drain's timeout counts from its start, so that time spent on a hook does not use it up.
-    fn is_past_deadline(&self) -> Result<bool, Waiting> {
-        let began =
-            self.status.conditions.get(DRAINED).map(|drained| drained.last_transition_time.0);
-        let deadline = began.zip(drain_limit(self.machine)?);
-        Ok(deadline.is_some_and(|(began, limit)| self.pass.now.duration_since(began) > limit))
     }
 
     fn delete_instances(&mut self) -> Outcome {

@@ -32,12 +32,17 @@ pub fn config(
         shares_host: provider.shares_kernel,
         tunnels_pods: provider.filters_source_addresses,
         runs_proxy: !cluster.is_external() || cluster.has_built_in_network(),
-        taints: first_taints(),
+        taints: first_taints(Some(resolved_spec)),
         marks: if has_devices { marks(scope, machine) } else { Vec::new() },
         images: built_in_images.into_iter().chain(inputs.loaded_images(cluster)?).collect(),
         boot: Box::new(machine.spec.provider_spec.boot_settings()),
         proxy_and_registries: proxy_and_registries(scope, inputs, machine).map(Box::new),
-        balancers: super::firewall::balancers(scope, cluster),
+        balancers: if resolved_spec.simulated {
+            Vec::new()
+        } else {
+            super::firewall::balancers(scope, cluster)
+        },
+        kubelet_restart: resolved_spec.kubelet_restart.as_ref().map(|restart| restart.certificate),
         external_cloud_provider: cluster.spec.external_cloud_provider,
         interruption_notices: provider
             .interruption_notices

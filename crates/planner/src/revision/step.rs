@@ -110,7 +110,7 @@ fn drain(
     };
     let limit = machine::drain_limit(candidate.machine)?;
     if limit.is_none_or(|limit| pass.now.duration_since(step.since) <= limit) {
-        machine::drain(pass, candidate.machine, name, node)?;
+        machine::drain(pass, candidate.machine, (name, node), step.since)?;
     }
     turns::is_free(pass, candidate)?;
     enter(pass, candidate, StepStage::Trying, step.cordons);
@@ -203,6 +203,7 @@ fn failure(pass: &mut Pass<'_>, candidate: &Candidate<'_>, step: &RevisionStep) 
         || !heard.is_healthy() && watched_for(pass, step.since.max(seen_since)) > LONGEST_STAGE;
     match &heard.report.health {
         Health::Failing(cause) if heard.report.crash_loop || is_late => Some(cause.clone()),
+        _ if is_late && heard.report.obstacle.is_some() => heard.report.obstacle.clone(),
         _ if is_late && is_worker => Some("its Node did not become Ready".to_owned()),
         Health::Starting if is_late => Some("its API server did not become ready".to_owned()),
         _ => None,

@@ -1,17 +1,18 @@
 //! What matters of a pod to where it may run.
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector, SelectorExt};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use stockman_api::{
     NodeSelector, StringMap, Taint,
+    keys::{DO_NOT_DISRUPT, SAFE_TO_EVICT},
     quantity::{self, Resources},
 };
 use stockman_devices::{items, text};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 /// As with the cluster autoscaler, a pod below this starts no machine and keeps none.
 const LEAST_PRIORITY: i64 = -10;
 
@@ -19,6 +20,9 @@ const LEAST_PRIORITY: i64 = -10;
 pub struct Pod {
     pub namespace: String,
     pub name: String,
+    /// Its controller's uid, or else its own.
+    pub family: String,
+    pub created: Timestamp,
     pub labels: StringMap,
     pub node: Option<String>,
     /// The scheduler has tried it, and found no node.
@@ -160,7 +164,7 @@ fn is_pinned(object: &Value) -> bool {
     let is_controlled =
         items(&object["metadata"]["ownerReferences"]).any(|owner| owner["controller"] == true);
     match text(&annotations[SAFE_TO_EVICT]) {
-        _ if annotations["karpenter.sh/do-not-disrupt"] == "true" => true,
+        _ if annotations[DO_NOT_DISRUPT] == "true" => true,
         "true" => false,
         "false" => true,
         _ => !is_controlled || items(&object["spec"]["volumes"]).any(is_local),
@@ -214,11 +218,14 @@ impl Pod {
                     .is_object()
                     .then(|| format!("{namespace}/{name}-{}", text(&volume["name"]))),
             };
+        let controller = items(&meta["ownerReferences"]).find(|owner| owner["controller"] == true);
         let lasting = items(&spec["containers"])
             .chain(items(&spec["initContainers"]).filter(|container| is_sidecar(container)));
         Self {
             namespace: namespace.to_owned(),
             name: name.to_owned(),
+            family: text(&controller.unwrap_or(meta)["uid"]).to_owned(),
+            created: read(&meta["creationTimestamp"]),
             // One that has had others preempted for it is about to be there.
             node: spec["nodeName"]
                 .as_str()

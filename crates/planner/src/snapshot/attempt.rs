@@ -1,9 +1,12 @@
 //! How the latest task for each subject is going.
 
 use jiff::Timestamp;
-use stockman_api::Fault;
+use stockman_api::{Fault, FaultKind};
 
 use crate::TaskKind;
+
+/// A transient fault is shown to users only once it has happened this many times in a row.
+const FAILURES_BEFORE_REPORTING: u32 = 3;
 
 /// The latest task for a subject, while it runs or after it failed.
 #[derive(Clone, Debug)]
@@ -19,4 +22,11 @@ pub struct Failure {
     pub at: Timestamp,
     /// How many times in a row this step has failed.
     pub count: u32,
+}
+
+impl Failure {
+    /// Whether it is more than a passing fault, and so worth showing to users.
+    pub fn is_lasting(&self) -> bool {
+        self.fault.kind != FaultKind::Transient || self.count >= FAILURES_BEFORE_REPORTING
+    }
 }

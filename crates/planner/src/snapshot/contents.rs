@@ -1,7 +1,11 @@
-//! A cluster's volumes, and the claims and Services that Stockman provides for.
+//! A cluster's volumes, and the objects in it that Stockman provides for.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
 
+use jiff::Timestamp;
 use stockman_api::NodeSelector;
 
 use crate::{ByName, ByUid};
@@ -13,6 +17,21 @@ pub struct Contents {
     pub claims: ByUid<Claim>,
     /// By namespace and name: those of type LoadBalancer that name no other controller.
     pub services: BTreeMap<(String, String), Service>,
+    /// The names of the CertificateSigningRequests that are approved, and wait for the cluster's CA.
+    pub signing_requests: BTreeSet<String>,
+    pub metrics_api: MetricsApi,
+}
+
+/// Where the APIService of the resource metrics API leads.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum MetricsApi {
+    #[default]
+    Absent,
+    /// It was deleted at that time.
+    Deleted(Timestamp),
+    BuiltIn,
+    /// To a metrics-server of the user's.
+    Other,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -54,10 +73,26 @@ pub struct Claim {
     pub uid: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Service {
-    pub published: Option<Ipv4Addr>,
+    pub uid: String,
+    pub created: Timestamp,
+    /// The address or host name in its status, whoever put it there.
+    pub published: Option<String>,
     pub keeps_to_its_nodes: bool,
+    pub lacks_ipv4: bool,
+    /// As its user wrote it.
+    pub wanted_address: Option<String>,
+    pub wanted_pool: Option<String>,
+    pub is_ingress_controller: bool,
+    /// The last Event that this manager raised on it, and when.
+    pub warned: Option<(String, Timestamp)>,
+}
+
+impl Service {
+    pub fn published_address(&self) -> Option<Ipv4Addr> {
+        self.published.as_ref()?.parse().ok()
+    }
 }
 
 impl Claim {

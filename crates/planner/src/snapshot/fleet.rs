@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use stockman_api::{
     BackupPolicy, Cluster, DeletedCluster, Digest, HomeId, Instance, IssuedCredential, Kind,
     Machine, MachineId, MachineUid, Object, ObjectKey, Rejection, Revision, Role, ScopeKey,
-    StoreIdentity, Tenant, Version, validation::Sites,
+    SharedHost, StoreIdentity, Tenant, Version, validation::Sites,
 };
 
 use super::{
@@ -90,6 +90,7 @@ pub struct Inventory {
     pub absent: ByMachine<Absence>,
     /// Some instance carries the tags of a restored copy of this store.
     pub has_later_epoch: bool,
+    pub shared_host: Option<SharedHost>,
 }
 
 impl Snapshot {
@@ -288,11 +289,16 @@ impl Snapshot {
         }
     }
 
-    /// Returns true if Stockman stands in for the cluster's cloud, with volumes and load balancers.
+    /// Returns true if Stockman stands in for the cluster's cloud, and gives it volumes.
     pub fn stands_in_for_cloud(&self, cluster: &Cluster) -> bool {
         let site = self.sites.get(&cluster.spec.site);
-        !cluster.is_external()
-            && site.is_some_and(|site| site.capabilities().provides_volumes_and_load_balancers)
+        !cluster.is_external() && site.is_some_and(|site| site.capabilities().provides_volumes)
+    }
+
+    /// Returns true if the cluster's own nodes can answer for its Services' addresses.
+    pub fn can_balance(&self, cluster: &Cluster) -> bool {
+        let site = self.sites.get(&cluster.spec.site);
+        !cluster.is_external() && site.is_some_and(|site| site.capabilities().has_layer_2_network)
     }
 
     /// How long a silent Node still counts as Ready. Simulated ones report rarely, so that

@@ -31,6 +31,8 @@ pub enum AddonFinding {
     Healthy,
     /// It is installed, and this object of it is not ready.
     Unhealthy(String),
+    /// Helm is still at work, and has waited a while for this hook.
+    HookRunning(String),
     Failed(String),
     Unreachable(String),
     Removed,
@@ -151,21 +153,14 @@ pub struct AgentLogReading {
     pub failure: Option<String>,
 }
 
+/// A request that keeps failing, though no task makes it: a write to the store, or a watch.
 #[derive(Clone, Debug)]
-pub struct PodListing {
+pub struct Setback {
+    pub cause: String,
     pub at: Timestamp,
-    pub pods: Vec<Pod>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Pod {
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-    /// A DaemonSet's pod or a static one, which would only come back if evicted.
-    pub belongs_to_node: bool,
-    /// How many persistent volumes it claims.
-    pub claims: usize,
-    /// Set once the pod is terminating: when its grace period ends.
-    pub deadline: Option<Timestamp>,
+impl Setback {
+    /// Whatever still fails has been tried again within this time.
+    pub const RECENT: jiff::SignedDuration = jiff::SignedDuration::from_secs(15);
 }

@@ -14,6 +14,7 @@ use super::{
     backups::{Inheritance, Occasion, Safeguard},
     infrastructure::InfrastructureReading,
     node::Workload,
+    pods::PodListing,
     shared_map::{ByCluster, ByMachine, ByName, ByUid, SharedMap},
 };
 use crate::{
@@ -89,9 +90,17 @@ pub struct Scope {
     /// The pods on each draining Machine.
     pub pods: ByMachine<PodListing>,
     pub attempts: SharedMap<Subject, Attempt>,
+    /// By the words that complete "cannot …". Only `why` reads them, and only recent ones.
+    pub setbacks: ByName<Setback>,
 }
 
 impl Scope {
+    /// `what` completes "cannot …".
+    pub fn note_setback(&mut self, what: impl Into<String>, cause: &impl ToString, at: Timestamp) {
+        self.setbacks.retain(|_, old| at.duration_since(old.at).abs() < Setback::RECENT);
+        self.setbacks.insert(what.into(), Setback { cause: cause.to_string(), at });
+    }
+
     /// The namespace's one Cluster. Should there be several, the first keeps its place.
     pub fn cluster(&self) -> Option<&Cluster> {
         self.clusters.values().min_by_key(|cluster| {

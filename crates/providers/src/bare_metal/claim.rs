@@ -1,9 +1,12 @@
 //! Claims a host and releases it. Each stage is noted in the claim before it begins, so that
 //! whoever carries on after a crash knows how far the host may have been changed.
 
+use std::time::Duration;
+
 use stockman_api::{
     Claims, Fault, FaultKind, Host, Instance, OwnerTags, StringMap, native::Candidates,
 };
+use tokio::time::Instant;
 
 use super::{
     scripts::{self, HostState},
@@ -17,6 +20,7 @@ use crate::{
 };
 
 const STAGE: &str = "stockman-stage";
+const SAY_WHY_AFTER: Duration = Duration::from_secs(15);
 const NOT_ERASED: &str = "its installer did not erase it, so check its bmc.image";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,12 +55,28 @@ impl Stage {
     }
 }
 
-/// `None` for a fault that may pass, as while a host boots.
-fn unless_passing<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(fault) if !is_lasting(&fault) => Ok(None),
-        other => other.map(Some),
-    }
+/// Asks until there is an answer, through faults that may pass, as while a host boots. A server
+/// takes minutes for that, so the call soon ends and says `what` it waits for. The next carries on.
+async fn wait_saying<T, F: Future<Output = Result<Option<T>>>>(
+    what: &str,
+    mut ask: impl FnMut() -> F,
+) -> Result<T> {
+    let began = Instant::now();
+    wait(|| {
+        let asked = ask();
+        async move {
+            let message = match asked.await {
+                Ok(None) => what.to_owned(),
+                Err(fault) if !is_lasting(&fault) => format!("{what}: {fault}"),
+                other => return other,
+            };
+            if began.elapsed() < SAY_WHY_AFTER {
+                return Ok(None);
+            }
+            Err(Fault::new(FaultKind::Throttled, message))
+        }
+    })
+    .await
 }
 
 fn unusable(reason: &str) -> Fault {
@@ -74,7 +94,8 @@ impl BareMetal {
     }
 
     async fn host_state_after_boot(&self, host: &Host, mark: &str) -> Result<HostState> {
-        wait(|| async { unless_passing(self.host_state(host, mark).await) }).await
+        let what = format!("it is on, and Stockman waits for it to boot at {}", host.address);
+        wait_saying(&what, || async { self.host_state(host, mark).await.map(Some) }).await
     }
 
     async fn enter(&self, stage: Stage, host: &Host, owner: &OwnerTags) -> Result<()> {
@@ -242,9 +263,9 @@ impl BareMetal {
             }
             self.enter(Stage::Leaving, host, owner).await?;
             let script = scripts::release(&mark)?;
-            wait(|| async {
-                let output = unless_passing(self.ssh.run(host, &script).await)?;
-                Ok(output.filter(|output| output.trim() != scripts::REBOOTING))
+            wait_saying("Stockman waits for it to reboot and be cleaned", || async {
+                let output = self.ssh.run(host, &script).await?;
+                Ok(Some(output).filter(|output| output.trim() != scripts::REBOOTING))
             })
             .await?;
             self.enter(Stage::Cleaned, host, owner).await?;

@@ -12,6 +12,7 @@ pub const DECLARATION: Declaration = Declaration {
     capabilities: Capabilities {
         takes_listed_hosts: true,
         filters_source_addresses: false,
+        has_layer_2_network: true,
         ..Capabilities::CLOUD
     },
     required_access: &[AccessField::Secret],

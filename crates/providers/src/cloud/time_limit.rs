@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use stockman_api::{
     Fault, Infrastructure, InfrastructureOwner, Instance, MachineId, OwnerTags, ProviderId,
-    ResolvedSpec, StoreIdentity,
+    ResolvedSpec, SharedHost, StoreIdentity,
     agent::{LogChunk, LogRequest},
 };
 
@@ -100,6 +100,10 @@ impl Provider for TimeLimited {
 
     async fn survey_within(&self, environment: &UserEnvironment) -> Result<Survey> {
         limited(self.0.survey_within(environment)).await
+    }
+
+    fn shared_host(&self) -> Option<SharedHost> {
+        self.0.shared_host()
     }
 
     fn account(&self) -> Option<&str> {

@@ -15,6 +15,7 @@ pub const DECLARATION: Declaration = Declaration {
     capabilities: Capabilities {
         has_fixed_sizes: false,
         runs_on_hypervisors: true,
+        has_layer_2_network: true,
         ..Capabilities::CLOUD
     },
     required_access: &[],

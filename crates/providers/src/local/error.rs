@@ -39,6 +39,8 @@ pub enum HelperError {
     NoRouter(PathBuf),
     #[error("the host has a route to {route}, inside this home's range {range}; remove that route")]
     RouteInRange { route: Ipv4Net, range: Cidr },
+    #[error("pasta cannot start: {0}")]
+    Pasta(String),
     #[error("cannot mount {} on {}: {source}", .from.display(), .on.display())]
     Mount { from: PathBuf, on: PathBuf, source: Errno },
     #[error("cannot attach the machine's disk: {0}")]

@@ -22,6 +22,7 @@ const OK: &str = "ok";
 pub enum Helper {
     Check,
     Router,
+    Outbound,
     Boot,
     Init,
     Copy,

@@ -11,7 +11,7 @@ use super::{
     helper::{Helper, Job, report_success},
     init,
     layout::MachineDir,
-    router,
+    outbound, router,
 };
 
 impl Helper {
@@ -36,6 +36,7 @@ fn serve() -> Result<()> {
     match helper {
         Helper::Check => checks::check(&host)?,
         Helper::Router => router::serve(&host)?,
+        Helper::Outbound => outbound::serve(&host)?,
         Helper::Boot => boot::boot(&host, &machine?)?,
         Helper::Init => init::serve(&host, &machine?)?,
         Helper::Copy => volume.ok_or(HelperError::NoVolume)?.run()?,

@@ -19,8 +19,9 @@ use stockman_supervisor::{Presence, logs};
 use super::{leases::Leases, volumes::Volumes};
 use crate::{Hosting, records_folder::RecordsFolder};
 
-/// Apart from these two, each child of a home's cgroup is a machine's, and has the name of its folder.
+/// Apart from these three, each child of a home's cgroup is a machine's, and has the name of its folder.
 pub const ROUTER_CGROUP: &str = "router";
+pub const OUTBOUND_CGROUP: &str = "outbound";
 /// Holds a group for each tenant, which holds that tenant's control-plane machines. The kernel
 /// divides the CPU among siblings, so a tenant gains no share by having more machines.
 pub const TENANTS_CGROUP: &str = "tenants";
@@ -42,7 +43,7 @@ pub struct Host {
     pub binary: PathBuf,
     /// Files named by checksum, which machines may read.
     pub preloaded: PathBuf,
-    /// Searched for nft.
+    /// Searched for nft and pasta.
     pub programs: PathBuf,
 }
 
@@ -75,7 +76,6 @@ impl Host {
         self.uplink_address(2)
     }
 
-    /// Also the name of the host's nft table.
     pub(super) fn link_name(&self) -> String {
         format!("stock{}", self.id)
     }
@@ -100,6 +100,10 @@ impl Host {
 
     pub(super) fn router(&self) -> Presence {
         Presence(self.dir.join("router.lock"))
+    }
+
+    pub(super) fn outbound(&self) -> Presence {
+        Presence(self.dir.join("outbound.lock"))
     }
 
     pub(super) fn machine(&self, instance: &Instance) -> MachineDir {

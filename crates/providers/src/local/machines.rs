@@ -11,7 +11,7 @@ use super::{
     cgroups,
     helper::{self, Helper},
     layout::{self, Host, MachineDir, MachineRecord},
-    router,
+    outbound, router,
     survey::Survey,
 };
 use crate::{Order, Result, addresses, faults::io_fault, records_folder::RecordsFolder};
@@ -23,11 +23,12 @@ pub struct Local {
     pub(super) host: Host,
     /// Held while an address is chosen or the router is started.
     shared: Mutex<()>,
+    pub(super) outbound_problem: parking_lot::Mutex<Option<String>>,
 }
 
 impl Local {
     pub fn new(host: Host) -> Self {
-        Self { host, shared: Mutex::default() }
+        Self { host, shared: Mutex::default(), outbound_problem: Default::default() }
     }
 
     /// Tries each kernel feature that a machine needs, in namespaces that then vanish.
@@ -165,10 +166,19 @@ impl Local {
                 for machine in machines {
                     machine.presence().stop(Duration::ZERO).await?;
                 }
+                self.host.outbound().stop(Duration::ZERO).await?;
                 helper::run(&self.host, Helper::Router, None).await?;
             }
         }
+        self.keep_outbound().await;
         helper::run(&self.host, Helper::Boot, Some(&self.host.machine(instance))).await
+    }
+
+    /// Machines work without their way out, so its failure stops nothing else.
+    pub(super) async fn keep_outbound(&self) {
+        let _starting = self.shared.lock().await;
+        let problem = outbound::ensure(&self.host).await.err().map(|error| error.to_string());
+        *self.outbound_problem.lock() = problem;
     }
 
     pub(super) async fn destroy(&self, machine: MachineDir) -> io::Result<()> {

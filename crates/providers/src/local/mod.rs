@@ -16,6 +16,8 @@ mod init;
 mod layout;
 mod leases;
 mod machines;
+mod name_servers;
+mod outbound;
 mod provider;
 mod root;
 mod router;

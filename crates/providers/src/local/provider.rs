@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use procfs::{CpuInfo, Current, Meminfo};
 use stockman_api::{
-    Fault, FaultKind, Instance, MachineId, Site, StoreIdentity,
+    Fault, FaultKind, Instance, MachineId, SharedHost, Site, StoreIdentity,
     agent::{LogChunk, LogRequest},
 };
 use stockman_supervisor::logs;
@@ -66,7 +67,22 @@ impl Provider for LocalSite {
         let survey = Survey::take(&self.local.host).map_err(io_fault)?;
         // A full disk must not hide the machines, and the next listing tries again.
         self.local.protect(&survey.records).ok();
+        if !survey.records.is_empty() {
+            self.local.keep_outbound().await;
+        }
         self.local.observe(&self.site, survey.records).map_err(io_fault)
+    }
+
+    fn shared_host(&self) -> Option<SharedHost> {
+        let problem = self.local.outbound_problem.lock().clone();
+        let existing = self.local.host.dir.ancestors().find(|folder| folder.exists())?;
+        Some(SharedHost {
+            cpus: CpuInfo::current().ok()?.num_cores().try_into().ok()?,
+            memory_bytes: Meminfo::current().ok()?.mem_total,
+            disk_bytes: stockman_disk::total_bytes(existing).ok()?,
+            problem: problem
+                .map(|cause| format!("its machines cannot reach beyond the host: {cause}")),
+        })
     }
 
     async fn look_up(&self, machine: &MachineId) -> Result<Vec<Instance>> {

@@ -3,7 +3,6 @@
 
 use std::{
     io,
-    net::Ipv4Addr,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -20,6 +19,7 @@ use super::{
     Host, cgroups,
     error::{HelperError, Result},
     layout::{MachineDir, MachineRecord},
+    name_servers,
 };
 use crate::addresses;
 
@@ -161,11 +161,7 @@ fn share_volumes(
 fn write_etc(machine: &MachineDir, record: &MachineRecord) -> io::Result<()> {
     let id = &record.instance.owner.machine;
     let address = record.instance.address;
-    let mut name_servers: Vec<Ipv4Addr> = host_name_servers();
-    if name_servers.is_empty() {
-        // Nothing listens there, so look-ups fail at once. CoreDNS does not start with none.
-        name_servers.push(addresses::gateway(record.subnet));
-    }
+    let name_servers = name_servers::for_machine(addresses::gateway(record.subnet));
     let files = [
         ("hostname", format!("{}\n", id.name)),
         ("hosts", format!("127.0.0.1 localhost\n::1 localhost\n{address} {}\n", id.name)),
@@ -182,24 +178,6 @@ fn write_etc(machine: &MachineDir, record: &MachineRecord) -> io::Result<()> {
     files
         .iter()
         .try_for_each(|(name, content)| fs_err::write(machine.inside("/etc").join(name), content))
-}
-
-/// Those that a machine can reach. systemd-resolved keeps them in a file of its own.
-fn host_name_servers() -> Vec<Ipv4Addr> {
-    let files = ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"];
-    let text: String = files
-        .iter()
-        .filter_map(|file| std::fs::read_to_string(file).ok())
-        .map(|text| text + "\n")
-        .collect();
-    reachable_name_servers(&text)
-}
-
-/// The host's loopback is not the machine's, and a resolver reads no more than three.
-fn reachable_name_servers(resolv_conf: &str) -> Vec<Ipv4Addr> {
-    let servers =
-        resolv_conf.lines().filter_map(|line| line.strip_prefix("nameserver")?.trim().parse().ok());
-    servers.filter(|server: &Ipv4Addr| !server.is_loopback()).take(3).collect()
 }
 
 fn mount_dev(dev: &Path) -> Result<()> {
@@ -287,20 +265,4 @@ fn mount_sys(machine: &MachineDir, hierarchies: &[cgroups::Hierarchy]) -> Result
         }
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_machine_gets_up_to_three_name_servers_that_it_can_reach() {
-        let listed = ["127.0.0.53", "::1", "192.0.2.1", "192.0.2.2", "192.0.2.3", "192.0.2.4"];
-        let text =
-            listed.map(|server| format!("# nameserver 192.0.2.9\nnameserver {server}\n")).concat();
-        assert_eq!(
-            reachable_name_servers(&text),
-            [1, 2, 3].map(|last| Ipv4Addr::new(192, 0, 2, last))
-        );
-    }
 }

@@ -20,7 +20,6 @@ use super::{
 use crate::addresses;
 
 const UPLINK: &str = "uplink";
-const HOST_FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
 const MACHINE_SERIES: u8 = 0x4d;
 
 pub fn serve(host: &Host) -> Result<()> {
@@ -56,12 +55,6 @@ async fn connect(host: &Host) -> Result<()> {
             return Err(HelperError::RouteInRange { route: range, range: host.range });
         }
     }
-    // Machines get out only if the host's owner has chosen to forward.
-    if fs_err::read_to_string(HOST_FORWARDING)?.trim() == "1" {
-        stockman_disk::write(&host.dir.join("masquerading"), "")?;
-        network::nft(&host.programs, &network::masquerade(&name, &[host.range.into()]))?;
-    }
-
     let host_namespace = File::open("/proc/self/ns/net")?;
     unshare(CloneFlags::CLONE_NEWNET)?;
     let inside = Netlink::open()?;
@@ -79,6 +72,13 @@ async fn connect(host: &Host) -> Result<()> {
         inside.add_route(Netlink::route_to(*nowhere).kind(RouteType::Unreachable)).await?;
     }
     Ok(())
+}
+
+/// The router's pid, and its network namespace.
+pub fn namespace(host: &Host) -> Result<(i32, File)> {
+    let lock = host.router();
+    let pid = lock.holder()?.ok_or_else(|| HelperError::NoRouter(lock.0.clone()))?;
+    Ok((pid, fs_err::File::open(format!("/proc/{pid}/ns/net"))?.into()))
 }
 
 /// Moves the calling process into a new network namespace that is plugged into the router.
@@ -128,6 +128,7 @@ fn bridge_name(subnet: Cidr) -> String {
 pub async fn stop(host: &Host) -> io::Result<()> {
     host.router().stop(Duration::ZERO).await?;
     Netlink::open()?.remove_link(&host.link_name()).await?;
+    // A router that the last release started may have put a table on the host.
     if host.dir.join("masquerading").exists() {
         let table = host.link_name();
         network::nft(&host.programs, &format!("add table ip {table}\ndelete table ip {table}\n"))?;

@@ -11,7 +11,7 @@ use stockman_disk as disk;
 
 use super::{
     Host, cgroups,
-    layout::{MachineDir, MachineRecord, ROUTER_CGROUP, TENANTS_CGROUP},
+    layout::{MachineDir, MachineRecord, OUTBOUND_CGROUP, ROUTER_CGROUP, TENANTS_CGROUP},
 };
 
 #[derive(Default)]
@@ -100,7 +100,8 @@ impl Survey {
 
 fn machine_cgroups(home: &Path) -> io::Result<Vec<PathBuf>> {
     let mut groups = cgroups::children(home)?;
-    groups.retain(|group| !group.ends_with(ROUTER_CGROUP) && !group.ends_with(TENANTS_CGROUP));
+    let others = [ROUTER_CGROUP, OUTBOUND_CGROUP, TENANTS_CGROUP];
+    groups.retain(|group| !others.iter().any(|other| group.ends_with(other)));
     for tenant in cgroups::children(&home.join(TENANTS_CGROUP))? {
         groups.extend(cgroups::children(&tenant)?);
     }

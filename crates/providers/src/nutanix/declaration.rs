@@ -12,7 +12,11 @@ use crate::{
 
 pub const DECLARATION: Declaration = Declaration {
     name: "nutanix",
-    capabilities: Capabilities { has_fixed_sizes: false, ..Capabilities::CLOUD },
+    capabilities: Capabilities {
+        has_fixed_sizes: false,
+        has_layer_2_network: true,
+        ..Capabilities::CLOUD
+    },
     required_access: &[AccessField::Secret, AccessField::Endpoint],
     native_spec: native_spec::<Spec>(),
 };

@@ -7,9 +7,9 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use stockman_api::{Instance, Power, ResolvedSpec, StringMap, Taint, Version, keys};
-
-const MOST_PODS: &str = "110";
+use stockman_api::{
+    ASSUMED_DISK_GB, Instance, MOST_PODS, Power, ResolvedSpec, StringMap, Taint, Version, keys,
+};
 
 pub struct NodeFacts {
     pub instance: Instance,
@@ -20,15 +20,14 @@ pub struct NodeFacts {
 impl NodeFacts {
     pub fn new(instance: Instance, resolved_spec: &ResolvedSpec) -> Self {
         let size = &resolved_spec.machine_type;
+        let disk = resolved_spec.root_volume.as_ref().map_or(ASSUMED_DISK_GB, |disk| disk.size_gb);
         let mut capacity = StringMap::from([
             ("cpu".to_owned(), size.cpus.to_string()),
             ("memory".to_owned(), format!("{}Mi", size.memory_mib)),
-            ("pods".to_owned(), MOST_PODS.to_owned()),
+            ("pods".to_owned(), MOST_PODS.to_string()),
+            ("ephemeral-storage".to_owned(), format!("{disk}G")),
         ]);
         capacity.extend(size.resources.clone());
-        if let Some(volume) = &resolved_spec.root_volume {
-            capacity.insert("ephemeral-storage".to_owned(), format!("{}G", volume.size_gb));
-        }
         Self { instance, version: resolved_spec.version, capacity }
     }
 

@@ -3,7 +3,8 @@
 use axum::{
     Json,
     body::Body,
-    extract::{Path, State},
+    extract::{Path, Request, State},
+    response::Response,
 };
 use stockman_api::agent::CommandReply;
 
@@ -37,4 +38,14 @@ pub async fn upload(
     let path = path.ok_or_else(|| Refusal::not_found("no such upload is awaited"))?;
     let file = std::fs::OpenOptions::new().write(true).truncate(true).open(path);
     receive(body, &mut file.map_err(Refusal::unavailable)?, LARGEST_SNAPSHOT).await.map(Json)
+}
+
+pub async fn offer_shell(
+    State(server): Shared,
+    agent: Agent,
+    Path(id): Path<u64>,
+    mut request: Request,
+) -> Result<Response, Refusal> {
+    server.shells.offer(&agent.id, id, hyper::upgrade::on(&mut request))?;
+    Ok(crate::shell::switching_protocols())
 }

@@ -24,4 +24,5 @@ pub fn routes() -> Router<Arc<Server>> {
             post(commands::answer).layer(DefaultBodyLimit::max(8 << 20)),
         )
         .route(&format!("{}/{{id}}", agent::UPLOADS), put(commands::upload))
+        .route(&format!("{}/{{id}}", agent::SHELLS), get(commands::offer_shell))
 }

@@ -44,6 +44,13 @@ impl Operations for SimulatedOperations {
         Err(Fault::invalid("render"))
     }
 
+    async fn pods_asking_to_stay(
+        &self,
+        _: &str,
+    ) -> Result<std::collections::BTreeMap<String, Vec<stockman_planner::Pod>>, Fault> {
+        Ok(Default::default())
+    }
+
     async fn list_backups(&self, _: &BackupPolicy) -> Result<Vec<BackupName>, Fault> {
         Err(Fault::transient("list"))
     }

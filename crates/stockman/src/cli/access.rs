@@ -26,6 +26,22 @@ pub struct Kubeconfig {
     /// How long it works, from 1m to 720h [default: 8h]
     #[arg(long, value_name = "DURATION")]
     pub ttl: Option<SignedDuration>,
+    /// Add it as a context to your own kubeconfig, and print nothing [file: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, conflicts_with = "emergency")]
+    pub merge: bool,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
+
+#[derive(Args)]
+pub struct Shell {
+    pub machine: String,
+    /// A program and its arguments [default: a shell]
+    #[arg(last = true)]
+    pub command: Vec<String>,
+    /// Give the command a terminal, as a shell gets
+    #[arg(short, long)]
+    pub tty: bool,
     #[command(flatten)]
     pub namespace: Namespace,
 }

@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand};
 use stockman_api::Cidr;
 
 use super::{
-    access::{Access, Kubeconfig},
+    access::{Access, Kubeconfig, Shell},
     common::{Confirm, Data, Namespace, WaitLimit},
     life_cycle::{Backup, Detach, Restore, Rotate, Upgrade},
     objects::{Act, Adopt, Apply, Convert, Delete, Get, Plan, Scale, Selection, Why},
@@ -104,6 +104,8 @@ pub enum Command {
     Access(Access),
     /// Print the log of one of a machine's components
     Logs(Logs),
+    /// Run a shell or a command as root on a machine, through its agent. It is audited
+    Shell(Shell),
     /// Infrastructure accounts
     #[command(subcommand)]
     Site(Site),

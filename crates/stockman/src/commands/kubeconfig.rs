@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
 use stockman_agent::components::control_plane::Ports;
 use stockman_api::{AccessRole, IssuedCredential, IssuedCredentialSpec, Object, Opens, validation};
 use stockman_gateways::{KubeconfigRequest, NewKubeconfig};
@@ -15,12 +16,14 @@ use crate::{
     cli::{Data, Kubeconfig, OneCluster},
     home::{Home, StoreSettings},
     manager::embedded_store::EmbeddedStore,
+    own_kubeconfig::OwnKubeconfig,
     person,
     session::Session,
     target,
     terminal::{note, print_data, say},
 };
 
+const STORE_CONTEXT: &str = "stockman";
 const DEFAULT_LIFETIME: SignedDuration = SignedDuration::from_hours(8);
 
 pub async fn kubeconfig(home: &Home, args: Kubeconfig) -> Result<()> {
@@ -31,32 +34,42 @@ pub async fn kubeconfig(home: &Home, args: Kubeconfig) -> Result<()> {
     let user = args.user.clone().unwrap_or_else(person::name);
     validation::user_name("--user", &user)?;
     let role = args.role.unwrap_or(AccessRole::Admin);
+    let own_file = args.merge.then(OwnKubeconfig::find).transpose()?;
     let session = Session::open(home).await?;
-    match (&args.name, &session.settings.store) {
+    let (context, text) = match (&args.name, &session.settings.store) {
         (Some(_), _) => {
             let asked = OneCluster { name: args.name, namespace: args.namespace };
-            for_cluster(&session, &asked, user, role, lifetime).await
+            for_cluster(&session, &asked, user, role, lifetime).await?
         }
         (None, StoreSettings::Embedded(ports)) => {
-            for_store(&session, *ports, user, role, lifetime).await
+            let made = for_store(&session, *ports, user, role, lifetime).await?;
+            (STORE_CONTEXT.to_owned(), serde_saphyr::to_string(&made)?)
         }
         (None, StoreSettings::Kubeconfig(file)) => {
             ensure!(
-                args.user.is_none() && args.role.is_none() && args.ttl.is_none(),
-                "the store is another cluster, which issues its own credentials; leave out --user, --role and --ttl"
+                args.user.is_none() && args.role.is_none() && args.ttl.is_none() && !args.merge,
+                "the store is another cluster, which issues its own credentials; leave out --user, --role, --ttl and --merge"
             );
-            Ok(say!("{}", fs_err::read_to_string(file)?.trim_end())?)
+            (STORE_CONTEXT.to_owned(), fs_err::read_to_string(file)?)
         }
+    };
+    let Some(own_file) = own_file else { return Ok(say!("{}", text.trim_end())?) };
+    let is_current = own_file.add(&context, &text)?;
+    note!("{} has the context {context}", own_file.path.display());
+    if !is_current {
+        note!("switch to it with `kubectl config use-context {context}`");
     }
+    Ok(())
 }
 
+/// Returns a name for its context, and its text.
 async fn for_cluster(
     session: &Session,
     asked: &OneCluster,
     user: String,
     role: AccessRole,
     lifetime: Duration,
-) -> Result<()> {
+) -> Result<(String, String)> {
     let cluster = target::cluster(session, asked).await?;
     let key = Object::from(cluster.clone()).key();
     ensure!(
@@ -64,6 +77,9 @@ async fn for_cluster(
         "{key} is not Stockman's own; use the kubeconfig in its Secret"
     );
     let namespace = target::namespace_of(&key)?.to_owned();
+    // Clusters in two namespaces can share a name.
+    let within = if namespace == key.name { String::new() } else { format!("{namespace}/") };
+    let context = format!("stockman-{within}{}", key.name);
     let request = KubeconfigRequest { namespace, user, role, expires: Timestamp::now() + lifetime };
     let made = session.operator().await?.post(KUBECONFIGS, &request).await;
     let NewKubeconfig { id, text, unconfirmed } = made.with_context(|| key.to_string())?;
@@ -75,7 +91,7 @@ async fn for_cluster(
     if !unconfirmed.is_empty() {
         note!("warning: it works on {} only once the manager gets through", unconfirmed.join(", "));
     }
-    Ok(say!("{}", text.0.trim_end())?)
+    Ok((context, text.0))
 }
 
 async fn for_store(
@@ -84,7 +100,7 @@ async fn for_store(
     user: String,
     role: AccessRole,
     lifetime: Duration,
-) -> Result<()> {
+) -> Result<Value> {
     let records = session.list::<IssuedCredential>().await?;
     let most = IssuedCredential::MOST_FOR_ONE_SERVER;
     ensure!(
@@ -107,11 +123,8 @@ async fn for_store(
     if !session.operator().await?.post::<bool>(STORE_KUBECONFIGS, &id).await? {
         note!("warning: the store does not accept it yet; see `stockman doctor`");
     }
-    print_for_store(
-        ports,
-        &ca,
-        &kubeconfig::personal_user(&ca, &record, &record.spec.user, lifetime)?,
-    )
+    let user = kubeconfig::personal_user(&ca, &record, &record.spec.user, lifetime)?;
+    Ok(of_store(ports, &ca, &user))
 }
 
 /// It needs neither a manager nor a store that takes writes.
@@ -121,11 +134,11 @@ fn emergency_for_store(home: &Home, lifetime: Duration) -> Result<()> {
         anyhow::bail!("{} holds no store of its own", home.dir().display());
     };
     let ca = EmbeddedStore::new(home).credentials()?.ca;
-    print_for_store(ports, &ca, &kubeconfig::emergency_user(&ca, lifetime)?)
+    print_data(&of_store(ports, &ca, &kubeconfig::emergency_user(&ca, lifetime)?), Data::Yaml)
 }
 
-fn print_for_store(ports: Ports, ca: &Authority, user: &Credential) -> Result<()> {
-    print_data(&kubeconfig::new("stockman", &ports.local_api(), ca.certificate(), user), Data::Yaml)
+fn of_store(ports: Ports, ca: &Authority, user: &Credential) -> Value {
+    kubeconfig::new(STORE_CONTEXT, &ports.local_api(), ca.certificate(), user)
 }
 
 pub fn emergency_for_machine(args: &Kubeconfig) -> Result<()> {

@@ -22,6 +22,7 @@ mod restore;
 mod rollout;
 mod rotate;
 mod scale;
+mod shell;
 mod site;
 mod site_boot;
 mod site_init;
@@ -91,6 +92,7 @@ pub async fn run(cli: Cli) -> Result<ExitCode> {
         }
         Command::Site(Site::Free { name, hosts }) => site::free(&home()?, &name, &hosts).await,
         Command::Token(command) => token::token(&home()?, command).await,
+        Command::Shell(args) => return shell::shell(&home()?, args).await,
         Command::Logs(args) => logs::logs(&home()?, args).await,
         Command::Image(Image::Load(args)) => image::load(&home()?, args).await,
         Command::Artifacts(Artifacts::Import { folder }) => artifacts::import(&home()?, folder),

@@ -37,19 +37,22 @@ impl Manifests {
                 let given = |source: Source| {
                     entry(source.parts().0, source.parts().1).map(|found| (source, found))
                 };
-                let given: Vec<_> = addon.sources().filter_map(given).collect();
+                let first_given = addon.sources().find_map(given);
                 let is_as_stored = stored.is_some_and(|stored| stored.spec.addons.contains(addon));
                 let changed = entry("Cluster", &cluster.name_any()).filter(|_| !is_as_stored);
-                let Some(cause) = changed.or(given.first().map(|(_, found)| *found)) else {
+                let Some(cause) = changed.or(first_given.map(|(_, found)| found)) else {
                     continue;
                 };
-                let sources = given
-                    .iter()
+                let sources =
+                    cluster.spec.addons.iter().flat_map(|addon| addon.sources()).filter_map(given);
+                let sources = sources
                     .map(|(source, found)| (source.clone(), source.data(&found.document.value)));
+                let others = cluster.spec.addons.iter().filter(|other| other.name != addon.name);
                 let asked = AddonDryRun {
                     namespace: namespace.clone(),
                     version: validation::version(cluster, &known.offer.releases)?,
                     addon: addon.clone(),
+                    others: others.cloned().collect(),
                     sources: sources.collect(),
                 };
                 let rendered = session.operator().await?.post(ADDON_CHECK, &asked).await;

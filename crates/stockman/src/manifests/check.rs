@@ -59,6 +59,11 @@ impl Manifests {
                 validation::room_for_cluster(taken.len() - 1).with_context(|| entry.place())?;
             }
             needed.extend(result.with_context(|| entry.place())?);
+            if let Some(Object::Cluster(cluster)) = &object {
+                // Another cluster has both its stored addresses and those that it is given here.
+                let others = clusters.iter().chain(self.clusters());
+                validation::address_pools(cluster, sites, others).with_context(|| entry.place())?;
+            }
         }
         Ok(needed)
     }

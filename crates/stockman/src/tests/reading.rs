@@ -301,7 +301,7 @@ async fn site_check_fails_if_any_finding_does() {
 
 /// Leaves out the findings that depend on the host which runs the tests.
 fn about_the_fleet(report: &str) -> String {
-    let of_host = [" disk:", " forwarding:", " inotify:", "checks failed"];
+    let of_host = [" disk:", " inotify:", "checks failed"];
     let lines = report.lines().filter(|line| !of_host.iter().any(|subject| line.contains(subject)));
     lines.collect::<Vec<_>>().join("\n")
 }

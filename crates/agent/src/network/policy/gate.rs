@@ -195,10 +195,8 @@ mod tests {
         machine.write("/run/cni-leases/stockman/10.1.0.2", "a/web\r\neth0");
         let start = || {
             let layout = machine.layout.clone();
-            let config = br#"{"prevResult": {"ips": []}}"#;
-            tokio::task::spawn_blocking(move || {
-                plugin::add(&layout, &config[..], &sandbox("a/web"))
-            })
+            let config = serde_json::json!({ "prevResult": { "ips": [] } });
+            tokio::task::spawn_blocking(move || plugin::add(&layout, &config, &sandbox("a/web")))
         };
         let starting = start();
         let path = "/apis/networking.k8s.io/v1/namespaces/a/networkpolicies";

@@ -22,7 +22,7 @@ pub fn start(jobs: &mut Jobs, layout: &Layout, kubeconfig: PathBuf) -> io::Resul
     jobs.ensure("watch NetworkPolicies", move |inputs| follow::follow(inputs, following.clone()));
     jobs.ensure("enforce NetworkPolicies", move |inputs| program(inputs, programming.clone()));
     jobs.ensure("let pods start", move |inputs| gate::serve(inputs, gating.clone()));
-    jobs.ensure("report on NetworkPolicies", move |inputs| {
+    jobs.ensure_aside("report on NetworkPolicies", move |inputs| {
         events::raise(inputs, reporting.clone())
     });
     Ok(())

@@ -1,8 +1,8 @@
 //! The CNI plugin that waits at the gate. containerd runs it once a pod has its addresses, and
-//! starts none of the pod's containers unless it succeeds.
+//! starts none of the pod's containers unless it succeeds. It also maps the pod's hostPorts.
 
 use std::{
-    io::{self, Read, Write},
+    io::{self, Write},
     net::Shutdown,
     os::unix::{fs::PermissionsExt, net::UnixStream},
     process::ExitCode,
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use stockman_disk as disk;
 
 use super::{sandboxes::Sandbox, view::ObjectName};
-use crate::layout::Layout;
+use crate::{layout::Layout, network::host_ports};
 
 /// The first argument with which this program is the plugin.
 pub const COMMAND: &str = "cni-plugin";
@@ -37,11 +37,15 @@ pub(super) fn install(layout: &Layout) -> io::Result<()> {
     let agent = agent.to_string_lossy();
     // On `local` the path is a mount, which outlives the host's file that the kernel calls deleted.
     let agent = agent.trim_end_matches(" (deleted)").replace('\'', r"'\''");
-    // Only a start needs the agent, so a pod can always be removed.
+    // Only a start needs the running agent, so a pod can always be removed. A sandbox with hostPorts
+    // and no file of them has them from the stock plugin.
+    let ports = host_ports::DIR;
     let script = format!(
         "#!/bin/sh\n\
          case $CNI_COMMAND in\n\
          ADD) exec '{agent}' {COMMAND} ;;\n\
+         DEL) [ -e \"{ports}/$CNI_CONTAINERID\" ] && exec '{agent}' {COMMAND}\n\
+         \"${{0%/*}}/portmap\" > /dev/null 2>&1; exit 0 ;;\n\
          VERSION) echo '{{\"cniVersion\": \"1.0.0\", \"supportedVersions\": [\"1.0.0\"]}}' ;;\n\
          *) cat > /dev/null ;;\n\
          esac\n"
@@ -51,14 +55,25 @@ pub(super) fn install(layout: &Layout) -> io::Result<()> {
     fs_err::set_permissions(path, PermissionsExt::from_mode(0o755))
 }
 
-/// Carries out the CNI's command `ADD`.
+/// Carries out the CNI's commands `ADD` and `DEL`.
 pub fn main() -> ExitCode {
     let variable = |name| std::env::var(name).unwrap_or_default();
     let sandbox = sandbox(variable("CNI_CONTAINERID"), &variable("CNI_ARGS"));
-    let (output, code) = match add(&Layout::standard(), io::stdin(), &sandbox) {
+    let layout = Layout::standard();
+    let of_ports = |error| format!("cannot map the pod's hostPorts: {error}");
+    let carry_out = || {
+        let config: Value =
+            serde_json::from_reader(io::stdin()).map_err(|error| error.to_string())?;
+        if variable("CNI_COMMAND") == "DEL" {
+            return host_ports::remove(&layout, &sandbox.id).map(|()| json!({})).map_err(of_ports);
+        }
+        let result = add(&layout, &config, &sandbox)
+            .map_err(|error| format!("the pod's NetworkPolicies are not in place: {error}"))?;
+        host_ports::add(&layout, &sandbox.id, &config).map(|()| result).map_err(of_ports)
+    };
+    let (output, code) = match carry_out() {
         Ok(result) => (result, ExitCode::SUCCESS),
-        Err(error) => {
-            let message = format!("the pod's NetworkPolicies are not in place: {error}");
+        Err(message) => {
             (json!({ "cniVersion": "1.0.0", "code": TRY_AGAIN, "msg": message }), ExitCode::FAILURE)
         }
     };
@@ -78,8 +93,7 @@ fn sandbox(id: String, arguments: &str) -> Sandbox {
 }
 
 /// Returns the result of the plugins before this one, to which it adds nothing.
-pub(super) fn add(layout: &Layout, config: impl Read, sandbox: &Sandbox) -> io::Result<Value> {
-    let config: Value = serde_json::from_reader(config)?;
+pub(super) fn add(layout: &Layout, config: &Value, sandbox: &Sandbox) -> io::Result<Value> {
     let mut gate = connect(layout)?;
     gate.set_read_timeout(Some(ANSWER_TIMEOUT))?;
     gate.write_all(&serde_json::to_vec(sandbox)?)?;

@@ -12,7 +12,7 @@ use futures::FutureExt;
 use nix::sys::socket::{getsockopt, sockopt::OriginalDst};
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
-use stockman_api::agent::{Identity, NodeConfig};
+use stockman_api::agent::{Identity, METRICS_ADDRESS, NodeConfig};
 use stockman_pki::Holder;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
@@ -27,6 +27,7 @@ use crate::{
     background::JobInputs,
     components::ConfigDir,
     error::Error,
+    metrics::{self, Sources},
     network::{egress::TUNNEL_SOCKET, keepalive},
     nodes::Peers,
 };
@@ -52,6 +53,7 @@ struct Hub {
     /// By the node's address.
     spares: Mutex<BTreeMap<Ipv4Addr, Spare>>,
     arrivals: watch::Sender<()>,
+    metrics: Arc<Sources>,
 }
 
 pub async fn serve(inputs: JobInputs) -> Result<Infallible, Error> {
@@ -71,6 +73,7 @@ pub(super) async fn serve_on(
     stockman_disk::remove(&socket)?;
     let api_server = UnixListener::bind(socket)?;
     let hub = Arc::new(Hub {
+        metrics: Arc::new(Sources::new(inputs.layout.clone(), inputs.peers.clone())),
         config: inputs.layout.config(),
         node_config: inputs.node_config,
         peers: inputs.peers,
@@ -138,6 +141,12 @@ impl Hub {
     async fn answer(self: Arc<Self>, api_server: UnixStream) -> Result<(), TunnelError> {
         let mut api_server = BufReader::new(api_server);
         let target = read_target(&mut api_server).await?;
+        if target == METRICS_ADDRESS.to_string() {
+            api_server.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+            let accepted = wire::aggregator_acceptor(&self.config)?.accept(api_server);
+            let stream = timeout(CONNECT_TIMEOUT, accepted).await??;
+            return Ok(metrics::serve(self.metrics.clone(), stream).await?);
+        }
         let tunnel = match self.open(&self.resolve(target)).await {
             Ok(tunnel) => tunnel,
             Err(cause) => {

@@ -10,7 +10,7 @@ use rustls::{
 use stockman_api::agent::Identity;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::components::{CA, ConfigDir};
+use crate::components::{CA, ConfigDir, FRONT_PROXY_CA};
 
 pub const CONNECTED: u8 = 1;
 pub const REFUSED: u8 = 0;
@@ -53,9 +53,9 @@ struct TlsFiles {
 }
 
 impl TlsFiles {
-    fn read(config: &ConfigDir, identity: Identity) -> Result<Self, TunnelError> {
+    fn read(config: &ConfigDir, identity: Identity, ca: &str) -> Result<Self, TunnelError> {
         let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(config.path(CA))?)?;
+        roots.add(CertificateDer::from_pem_file(config.path(ca))?)?;
         let chain = CertificateDer::pem_file_iter(config.certificate(identity))?;
         let key = PrivateKeyDer::from_pem_file(config.key(identity))?;
         Ok(Self { roots: roots.into(), chain: chain.collect::<Result<_, _>>()?, key })
@@ -64,7 +64,7 @@ impl TlsFiles {
 
 /// The control plane's side of the handshake.
 pub fn connector(config: &ConfigDir) -> Result<TlsConnector, TunnelError> {
-    let files = TlsFiles::read(config, Identity::ApiServerClient)?;
+    let files = TlsFiles::read(config, Identity::ApiServerClient, CA)?;
     let tls = ClientConfig::builder_with_provider(stockman_pki::install_tls())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(files.roots)
@@ -74,7 +74,16 @@ pub fn connector(config: &ConfigDir) -> Result<TlsConnector, TunnelError> {
 
 /// The node's side of the handshake.
 pub fn acceptor(config: &ConfigDir) -> Result<TlsAcceptor, TunnelError> {
-    let files = TlsFiles::read(config, Identity::KubeletServer)?;
+    accepting(TlsFiles::read(config, Identity::KubeletServer, CA)?)
+}
+
+/// For what an API server passes on to an aggregated API, once it has authorised the caller.
+/// Nothing else has a certificate from the front proxy's authority.
+pub fn aggregator_acceptor(config: &ConfigDir) -> Result<TlsAcceptor, TunnelError> {
+    accepting(TlsFiles::read(config, Identity::ApiServer, FRONT_PROXY_CA)?)
+}
+
+fn accepting(files: TlsFiles) -> Result<TlsAcceptor, TunnelError> {
     let provider = stockman_pki::install_tls();
     let clients = WebPkiClientVerifier::builder_with_provider(files.roots, provider.clone());
     let tls = ServerConfig::builder_with_provider(provider)

@@ -21,6 +21,7 @@ use crate::{
     background::JobInputs,
     error::{Error, Result},
     kube_client,
+    obstacles::{Obstacles, PATIENCE},
 };
 
 /// Runs until something fails. `groups` must not be empty. The kubeconfig is the kubelet's, so it
@@ -34,11 +35,17 @@ pub async fn serve(
     let drivers: BTreeSet<&str> = groups.iter().map(DeviceGroup::driver).collect();
     let mut plugins = Vec::new();
     for driver in drivers {
-        plugins.push(Box::pin(plugin::serve(&inputs.layout, client.clone(), driver, &groups)));
+        plugins.push(Box::pin(plugin::serve(
+            &inputs.layout,
+            &inputs.obstacles,
+            client.clone(),
+            driver,
+            &groups,
+        )));
     }
     tokio::select! {
         (failed, ..) = select_all(plugins) => failed,
-        failed = keep_published(client.clone(), &groups, inputs.node_config.clone()) => failed,
+        failed = keep_published(client.clone(), &groups, inputs.node_config.clone(), &inputs.obstacles) => failed,
     }
 }
 
@@ -47,7 +54,14 @@ async fn keep_published(
     client: Client,
     groups: &[DeviceGroup],
     mut node_config: watch::Receiver<NodeConfig>,
+    obstacles: &Obstacles,
 ) -> Result<Infallible> {
+    const SLICES: &str = "ResourceSlices";
+    obstacles.note_awaited(
+        SLICES,
+        "its devices are not published as ResourceSlices".to_owned(),
+        2 * PATIENCE,
+    );
     let name = node_config.borrow().name.clone();
     let api = Api::<DynamicObject>::all_with(client.clone(), &dra_resource("ResourceSlice"));
     let of_this_node = Config::default().fields(&format!("spec.nodeName={name}"));
@@ -55,7 +69,7 @@ async fn keep_published(
     loop {
         tokio::select! {
             event = events.try_next() => {
-                let event = event?.ok_or(Error::WatchEnded("ResourceSlices"))?;
+                let event = event?.ok_or(Error::WatchEnded(SLICES))?;
                 if !matches!(event, Event::InitDone | Event::Delete(_)) {
                     continue;
                 }
@@ -70,6 +84,7 @@ async fn keep_published(
         for slice in slices(groups.iter(), &name, &node.uid().unwrap_or_default(), &marks) {
             create_or_patch(&api, &serde_json::from_value(slice)?).await?;
         }
+        obstacles.clear(SLICES);
     }
 }
 

@@ -44,6 +44,7 @@ pub fn dra_resource(kind: &str) -> ApiResource {
 
 pub async fn serve(
     layout: &Layout,
+    obstacles: &crate::obstacles::Obstacles,
     client: Client,
     driver: &str,
     groups: &[DeviceGroup],
@@ -54,7 +55,13 @@ pub async fn serve(
     let devices: Vec<Value> = groups.flat_map(DeviceGroup::members).map(cdi_device).collect();
     let spec = json!({ "cdiVersion": "0.5.0", "kind": cdi_kind, "devices": devices });
     stockman_disk::write_json(&layout.path(format!("/var/run/cdi/stockman-{id}.json")), &spec)?;
-    Ok(grpc::serve(layout, &id, DraPlugin { client, driver: driver.to_owned(), cdi_kind }).await?)
+    Ok(grpc::serve(
+        layout,
+        obstacles,
+        &id,
+        DraPlugin { client, driver: driver.to_owned(), cdi_kind },
+    )
+    .await?)
 }
 
 fn cdi_device((name, paths): (String, Vec<String>)) -> Value {

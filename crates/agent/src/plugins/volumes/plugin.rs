@@ -32,7 +32,7 @@ pub async fn serve(inputs: JobInputs) -> crate::error::Result<Infallible> {
         takeover_delay: TAKEOVER_DELAY,
         mounter: Box::new(KernelMounter),
     };
-    Ok(grpc::serve(&inputs.layout, "volumes", volumes).await?)
+    Ok(grpc::serve(&inputs.layout, &inputs.obstacles, "volumes", volumes).await?)
 }
 
 impl Plugin for SharedVolumes {

@@ -122,7 +122,8 @@ async fn the_kubelet_registers_the_driver_and_takes_a_volume_through_its_life() 
     let mounter = SimulatedMounter::default();
     let (volumes, _runs) = boot(&machine, "a", &mounter);
     let layout = machine.layout.clone();
-    let _driver = spawn(async move { grpc::serve(&layout, "volumes", volumes).await });
+    let _driver =
+        spawn(async move { grpc::serve(&layout, &Default::default(), "volumes", volumes).await });
     let kubelet = SimulatedKubelet::connect(&machine, "volumes").await;
     kubelet.assert_registers("CSIPlugin", keys::VOLUME_DRIVER, "1.0.0").await;
     assert_eq!(kubelet.call(GET_INFO, Vec::new()).await.unwrap(), field(1, "node-a"));

@@ -41,10 +41,6 @@ pub async fn check(home: &Home, report: &mut Report) {
         let text = std::fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/")));
         text.ok()?.trim().parse::<u64>().ok()
     };
-    if setting("net.ipv4.ip_forward") == Some(0) {
-        let cost = "so pods on `local` reach nothing beyond this host";
-        report.add("forwarding", Verdict::Note, format!("net.ipv4.ip_forward is 0, {cost}"));
-    }
     let name = "fs.inotify.max_user_instances";
     if let Some(most) = setting(name).filter(|most| *most < INOTIFY_FOR_MANY_NODES) {
         let fix = "raise it for more than a few nodes on `local`";

@@ -1,0 +1,46 @@
+//! The labels and taints that a pool may put on its Nodes.
+
+use super::{Problem, names};
+use crate::{NodePoolSpec, StringMap, Taint, keys};
+
+/// Kubernetes sets and removes such taints as a Node's state changes, and Stockman the last.
+const RESERVED_TAINTS: [(&str, &str); 3] = [
+    ("node.kubernetes.io/", "Kubernetes"),
+    ("node.cloudprovider.kubernetes.io/", "Kubernetes"),
+    ("stockman.dev/", "Stockman"),
+];
+
+pub fn of_pool(spec: &NodePoolSpec) -> Result<(), Problem> {
+    names::labels("spec.labels", &spec.labels)?;
+    refuse_labels("spec.labels", &spec.labels, &keys::KUBELET_LABELS)?;
+    refuse_labels("spec.labels", &spec.labels, &[keys::SIMULATED_LABEL])?;
+    taints("spec.taints", &spec.taints)?;
+    taints("spec.startupTaints", &spec.startup_taints)?;
+    let is_lasting = |taint: &Taint| spec.taints.iter().any(|other| other.id() == taint.id());
+    match spec.startup_taints.iter().position(is_lasting) {
+        Some(index) => Err(Problem::new(
+            format!("spec.startupTaints[{index}]"),
+            "spec.taints has it too, and would put it back; remove one",
+        )),
+        None => Ok(()),
+    }
+}
+
+pub fn refuse_labels(field: &str, labels: &StringMap, reserved: &[&str]) -> Result<(), Problem> {
+    match reserved.iter().find(|key| labels.contains_key(**key)) {
+        Some(key) => Err(Problem::new(field, format!("the kubelet sets {key} itself; remove it"))),
+        None => Ok(()),
+    }
+}
+
+fn taints(field: &str, taints: &[Taint]) -> Result<(), Problem> {
+    names::taints(field, taints)?;
+    for (index, Taint { key, .. }) in taints.iter().enumerate() {
+        if let Some((_, owner)) = RESERVED_TAINTS.iter().find(|(prefix, _)| key.starts_with(prefix))
+        {
+            let message = format!("{owner} sets and removes {key} itself; use a key of your own");
+            return Err(Problem::new(format!("{field}[{index}]"), message));
+        }
+    }
+    Ok(())
+}
