@@ -13,6 +13,8 @@ pub fn with_causes(error: &dyn Error) -> String {
         }
         next = source.source();
     }
+    // kube follows an API server's message with a dump of the whole reply.
+    text.truncate(text.find(" (Status {").unwrap_or(text.len()));
     text
 }
 

@@ -8,6 +8,9 @@ use tokio::{sync::Notify, time::Instant};
 /// Most troubles pass within this time, as when an API server restarts.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
+/// The name of the obstacle from which most others follow.
+pub const NO_API_SERVER: &str = "API servers";
+
 /// Each is noted under a name of its own, by the part of the agent that meets it.
 #[derive(Clone, Default)]
 pub struct Obstacles(Arc<Noted>);
@@ -52,8 +55,10 @@ impl Obstacles {
     /// Returns the one that has lasted longest, since the others may only follow from it.
     pub fn lasting(&self) -> Option<String> {
         let all = self.0.by_name.lock();
-        let lasting = all.values().filter(|obstacle| obstacle.since.elapsed() >= obstacle.patience);
-        lasting.min_by_key(|obstacle| obstacle.since).map(|obstacle| obstacle.cause.clone())
+        let lasting =
+            all.iter().filter(|(_, obstacle)| obstacle.since.elapsed() >= obstacle.patience);
+        let (_, oldest) = lasting.min_by_key(|(_, obstacle)| obstacle.since)?;
+        Some(all.get(NO_API_SERVER).unwrap_or(oldest).cause.clone())
     }
 
     pub fn hold_start(&self) -> bool {
@@ -79,6 +84,9 @@ mod tests {
         assert_eq!((obstacles.lasting(), obstacles.hold_start()), (None, true));
         tokio::time::advance(PATIENCE).await;
         assert_eq!(obstacles.lasting().as_deref(), Some("timed out"));
+        obstacles.note(NO_API_SERVER, "cut off".to_owned(), PATIENCE);
+        assert_eq!(obstacles.lasting().as_deref(), Some("cut off"));
+        obstacles.clear(NO_API_SERVER);
         obstacles.clear("routes");
         assert_eq!(obstacles.lasting().as_deref(), Some("not registered"));
         obstacles.clear("driver");

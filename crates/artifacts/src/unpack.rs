@@ -66,7 +66,8 @@ fn is_named(install_path: &str, name: &str, executable: bool) -> bool {
     if wanted.contains(".so.") {
         name.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     } else {
-        name == wanted && executable
+        // pasta is passt under another name, and Debian's package has it only as a link.
+        (name == wanted || (name, wanted) == ("passt", "pasta")) && executable
     }
 }
 

@@ -12,6 +12,7 @@ use stockman_api::{
 use stockman_artifacts::{Cache, HeldPrograms, Programs};
 use stockman_backups::Origin;
 use stockman_pki::{ClusterCredentials, ManagerCredentials};
+use stockman_planner::Workload;
 use stockman_providers::{Provider, Registry};
 use stockman_state::{AgentCommands, ImageStore, State};
 use stockman_store::lease::LeadershipGuard;
@@ -157,7 +158,13 @@ impl Context {
     pub fn cluster_client(&self, namespace: &str) -> Result<Client, Fault> {
         self.settings.leadership.check()?;
         let client = self.cluster_clients.lock().get(namespace).cloned();
-        client.ok_or_else(|| Fault::transient("the cluster's API server does not answer"))
+        client.ok_or_else(|| {
+            let cause = match self.state.scope(namespace).as_deref().map(|scope| &scope.workload) {
+                Some(Workload::Unreachable(cause)) => format!(": {cause}"),
+                _ => String::new(),
+            };
+            Fault::transient(format!("the cluster's API server does not answer{cause}"))
+        })
     }
 }
 

@@ -1,10 +1,12 @@
 //! `why`: follows a wait down to its cause, and says what to do about that.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use stockman_api::{Kind, ObjectKey, ScopeKey};
 
 use crate::{Explanation, Link, Setback, Snapshot, Subject, Waiting, objects::Managed};
 
+/// A step that has not been tried again for this long is no longer needed.
+const LAST_TRIED: SignedDuration = SignedDuration::from_mins(1);
 const MOST_FAILURES: usize = 3;
 
 pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explanation {
@@ -109,8 +111,11 @@ fn add_failures(
         }
     }
     for (_, attempt) in scope.attempts.iter().filter(|(subject, _)| concerns_them(subject)) {
-        if let Some(failure) = attempt.failure.as_ref().filter(|failure| failure.is_lasting()) {
-            failures.push((format!("its step {} fails", attempt.step), &failure.fault.message));
+        if let Some(failure) = attempt.failure.as_ref().filter(|failure| {
+            failure.is_lasting() && now.duration_since(failure.at).abs() < LAST_TRIED
+        }) {
+            failures
+                .push((format!("its step {} last failed", attempt.step), &failure.fault.message));
         }
     }
     let longest = explanation.chain.len() + MOST_FAILURES;

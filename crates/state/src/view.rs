@@ -101,6 +101,16 @@ impl View {
         self.state.heard(machine, report, Timestamp::now());
     }
 
+    /// Keeps for `why` that an agent of a stored Machine was turned away, which it is not told itself.
+    pub fn enrolment_refused(&self, machine: &MachineId, cause: &str) {
+        if self.machine(machine).is_some() {
+            let what = format!("enrol the agent of {}", machine.name);
+            self.state.update_scope(&machine.namespace, |scope| {
+                scope.note_setback(what, &cause, Timestamp::now())
+            });
+        }
+    }
+
     /// Takes in the store's reply to a write, so that the caller's next request is checked against it.
     pub fn wrote(&self, object: Object) {
         self.state.wrote(object);

@@ -212,7 +212,7 @@ fn a_chart_sees_the_apis_of_an_earlier_add_on_and_a_correction_overtakes_a_hook(
 
     // The cluster has no Node, so the hook never ends.
     let stuck = with_addons(&[widgets.clone(), picky(json!({ "hook": true }))]);
-    assert_says(&host.plan(&stuck), &["picky"]);
+    assert_says(&host.plan(&stuck), &["would be configured"]);
     host.apply(&stuck, "");
     host.why_says("cluster/demo", &["Helm waits for its hook job/migrate"]);
     assert_says(&demo.kubectl("-n shop get configmaps -o name"), &["only-with-hook"]);

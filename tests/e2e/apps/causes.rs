@@ -26,7 +26,7 @@ fn why_names_what_is_broken_on_a_worker() {
     let demo = host.demo_of(&[cluster(json!({})), pool(1, json!({}))]);
     let node = demo.workers().remove(0);
     let restart_agent = "pkill -f '[s]tockman agent'";
-    let cut = "nft 'add table ip cut; add chain ip cut out { type filter hook output priority 0; }; add rule ip cut out tcp dport 6443 reject with tcp reset'";
+    let cut = "/opt/stockman/bin/nft 'add table ip cut; add chain ip cut out { type filter hook output priority 0; }; add rule ip cut out tcp dport 6443 reject with tcp reset'";
     let expire = format!(
         "cd {CONFIG}; cp kubelet-client.crt /kept; openssl x509 -in /kept -key kubelet-client.key -days 0 -out kubelet-client.crt"
     );
@@ -37,7 +37,11 @@ fn why_names_what_is_broken_on_a_worker() {
     };
     let show = |program: &str| format!("umount -l $(realpath /opt/stockman/bin/{program})");
     for (breakage, cause, repair) in [
-        (cut.to_owned(), "reaches no API server", "nft delete table ip cut".to_owned()),
+        (
+            cut.to_owned(),
+            "reaches no API server",
+            "/opt/stockman/bin/nft delete table ip cut".to_owned(),
+        ),
         (expire, "its certificates have expired", format!("cp /kept {CONFIG}/kubelet-client.crt")),
         (hide("kube-proxy"), "kube-proxy exited", show("kube-proxy")),
         (
@@ -76,7 +80,8 @@ fn why_names_what_is_broken_between_the_manager_and_a_cluster() {
     let demo = host.demo_of(&[cluster(json!({}))]);
     let master = demo.masters().remove(0);
     host.on(&master, "pkill -STOP -x etcd");
-    host.why_begins_with("cluster/demo", "by its own checks of etcd");
+    host.why_begins_with("cluster/demo", "cannot reach etcd");
+    host.why_begins_with(&format!("machine/{master}"), "by its own checks of etcd");
     host.on(&master, "pkill -CONT -x etcd");
 
     demo.send(

@@ -13,7 +13,7 @@ fn a_drain_names_a_finalizer_and_ends_though_a_pod_tolerates_everything() {
     demo.send("create", &[deployment(&stubborn, 1), held]);
     demo.node_of("held");
     demo.kubectl("rollout status deployment/stubborn --timeout 100s");
-    host.run("stockman scale nodepool/workers --replicas 0 --wait=false");
+    host.run("stockman scale nodepool/workers --replicas 0");
     host.why_says(
         "nodepool/workers",
         &["pod default/held", "finalizer example.com/keep", "kubectl edit -n default pod/held"],

@@ -78,12 +78,12 @@ fn a_driver_that_could_not_register_tries_again_and_its_node_is_not_ready_until_
     demo.kubectl(&format!(
         r#"patch csinode {node} --type merge -p '{{"spec": {{"drivers": null}}}}'"#
     ));
-    host.on(&master, "nft 'add table ip away; add chain ip away in { type filter hook input priority -10; }; add rule ip away in iif != lo tcp dport 6443 reject with tcp reset'");
+    host.on(&master, "/opt/stockman/bin/nft 'add table ip away; add chain ip away in { type filter hook input priority -10; }; add rule ip away in iif != lo tcp dport 6443 reject with tcp reset'");
     host.on(&node, "sh -c ': > /var/log/stockman/agent.log; pkill -x kubelet'");
     eventually("it is refused", || {
         host.on(&node, "cat /var/log/stockman/agent.log").contains("refuses the driver")
     });
-    host.on(&master, "nft delete table ip away");
-    demo.deploy_journal("shop").add("mounted");
+    host.on(&master, "/opt/stockman/bin/nft delete table ip away");
+    demo.deploy_journal("default").add("mounted");
     demo.assert_settled_at(1);
 }

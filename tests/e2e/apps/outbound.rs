@@ -30,10 +30,12 @@ fn with_forwarding_off_a_pod_reaches_what_its_host_does_but_not_the_hosts_loopba
         ip route add 169.254.7.7 via 192.168.77.2
         echo 'nameserver 127.0.0.53' > resolv.conf; mount --bind resolv.conf /etc/resolv.conf
         setsid /usr/bin/python3 names.py 127.0.0.53 > /dev/null 2>&1 &
-        mkdir far near; echo far > far/index.html; echo near > near/index.html
-        nsenter -n -t {outside} busybox httpd -p 80 -h far; busybox httpd -p 127.0.0.1:80 -h near"
+        mkdir far near; echo far > far/index.html; echo near > near/index.html"
     ));
     let demo = host.demo_of(&[cluster(json!({})), pool(1, json!({}))]);
+    host.run(&format!(
+        "nsenter -n -t {outside} busybox httpd -p 80 -h far; busybox httpd -p 127.0.0.1:80 -h near"
+    ));
     let node = demo.workers().remove(0);
     demo.pod_on(&node, "client", "sleep 1000");
     assert_eq!(demo.fetch("client", "http://far.test"), "far\n");

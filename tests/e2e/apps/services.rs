@@ -26,7 +26,7 @@ fn after_a_rotation_a_kubelet_shows_its_new_certificate_to_a_client_that_dials_i
 }
 
 fn balancer(name: &str, annotations: Value) -> Value {
-    let spec = json!({ "type": "LoadBalancer", "selector": { "app": "hello" }, "ports": [{ "port": 80, "targetPort": 8080 }] });
+    let spec = json!({ "type": "LoadBalancer", "selector": { "app": "hello" }, "ports": [{ "port": 80 }] });
     json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "name": name, "annotations": annotations }, "spec": spec })
 }
 
@@ -76,11 +76,13 @@ fn a_host_port_answers_from_everywhere_with_no_iptables_and_goes_with_its_pod() 
                 .remove(2)
         };
         eventually("the steady sender reaches the new pod", || arrived() != "0");
-        host.on(&node, "nft delete table inet stockman-host-ports");
+        host.on(&node, "/opt/stockman/bin/nft delete table inet stockman-host-ports");
         assert_eq!(demo.fetch("client", &format!("http://{address}")).trim(), name);
         demo.kubectl(&format!("delete pod {name}"));
         eventually("the port is closed", || {
-            !host.on(&node, "nft list table inet stockman-host-ports").contains("dport")
+            !host
+                .on(&node, "/opt/stockman/bin/nft list table inet stockman-host-ports")
+                .contains("dport")
         });
     }
 }

@@ -8,7 +8,7 @@ import os, pty, sys, time
 pid, terminal = pty.fork()
 if pid == 0: os.execvp("stockman", ["stockman", "shell", sys.argv[1]])
 seen = b""
-for awaited, keys in [(b"root@", b"echo $((6*7))x; sleep 100\n"), (b"42x", b"\x03"), (b"^C", b"tty; exit 5\n"), (b"/dev/pts/", b"")]:
+for awaited, keys in [(b"\x23 ", b"echo $((6*7))x; sleep 100\n"), (b"42x", b"\x03"), (b"^C", b"tty; exit 5\n"), (b"/dev/pts/", b"")]:
     while awaited not in seen: seen += os.read(terminal, 1024)
     time.sleep(0.5)
     os.write(terminal, keys)

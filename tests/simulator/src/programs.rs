@@ -41,8 +41,15 @@ impl Reality {
             let pinned =
                 machine.resolved_spec().and_then(|resolved_spec| resolved_spec.revision.as_deref());
             let has_news = pinned != server.pin.as_ref();
+            let restart = machine
+                .resolved_spec()
+                .and_then(|spec| Some(spec.kubelet_restart.as_ref()?.certificate));
             let server = &mut self.servers[index];
             server.authority = Some(self.authority.map_or(1, |own| own.generation));
+            let is_restarted = std::mem::replace(&mut server.kubelet_restart, restart) != restart;
+            if is_restarted || server.kubelets_authority.is_none() {
+                server.kubelets_authority = server.authority;
+            }
             if !has_news {
                 continue;
             }
@@ -79,6 +86,7 @@ impl Reality {
             detached: self.store.cluster().is_some_and(|own| own.is_detaching()),
             interrupted: server.taken_away_at.is_some(),
             protocol_minor: PROTOCOL_MINOR,
+            stale_certificate: server.stale_certificate(),
             // No kubeconfig is issued here.
             issuers: Some(Digest::of_json(&[""; 0])),
             ..Report::default()

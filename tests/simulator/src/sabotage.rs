@@ -78,6 +78,20 @@ impl Sabotage {
         if self == Sabotage::OverlooksRunningPods {
             let demands = blinded.scopes.values_mut().filter_map(|scope| scope.demand.as_mut());
             demands.for_each(|demand| demand.pods.retain(|_, pod| pod.node.is_none()));
+            // Its last look at a Node that it has chosen would find them.
+            for scope in blinded.scopes.values_mut() {
+                let staying = scope
+                    .machines
+                    .values()
+                    .filter(|machine| machine.metadata.deletion_timestamp.is_none());
+                for machine in staying {
+                    scope
+                        .pods
+                        .get_mut(machine.machine_uid())
+                        .into_iter()
+                        .for_each(|listing| listing.pods.clear());
+                }
+            }
         }
         let mut plan = stockman_planner::plan(&blinded, key, now);
         // It misreads these objects, and does not also write its mistake back.

@@ -45,9 +45,17 @@ pub struct Server {
     pub blinks: bool,
     /// The generation of the authorities that signed its certificates.
     pub authority: Option<u32>,
+    /// The same for the certificate that its kubelet started with, and still shows.
+    pub kubelets_authority: Option<u32>,
+    pub kubelet_restart: Option<Digest>,
 }
 
 impl Server {
+    pub fn stale_certificate(&self) -> Option<Digest> {
+        let is_stale = self.role == Role::Worker && self.kubelets_authority != self.authority;
+        is_stale.then(|| Digest::of_json(&self.kubelets_authority))
+    }
+
     pub fn new(instance: Instance, role: Role, zone: String) -> Self {
         let last_heartbeat = instance.created;
         Self {
@@ -70,6 +78,8 @@ impl Server {
             is_restarting: false,
             blinks: false,
             authority: None,
+            kubelets_authority: None,
+            kubelet_restart: None,
         }
     }
 }

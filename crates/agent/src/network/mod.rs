@@ -7,6 +7,7 @@ pub mod endpoint;
 pub mod firewall;
 pub mod host_ports;
 mod keepalive;
+pub mod node_names;
 pub mod pods;
 pub mod policy;
 pub mod proxy;

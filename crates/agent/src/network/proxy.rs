@@ -20,10 +20,9 @@ use crate::{
     background::JobInputs,
     components::Probe,
     error::Result,
-    obstacles::{Obstacles, PATIENCE},
+    obstacles::{NO_API_SERVER, Obstacles, PATIENCE},
 };
 
-const OBSTACLE: &str = "API servers";
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 /// How long a client waits for the first server to become ready.
 const UPSTREAM_TIMEOUT: Duration = Duration::from_secs(10);
@@ -111,7 +110,7 @@ async fn explain(candidates: &[Candidate], obstacles: &Obstacles) -> Infallible 
             && let Err(cause) = probe.check().await
         {
             obstacles.note(
-                OBSTACLE,
+                NO_API_SERVER,
                 format!("it reaches no API server; {server} {cause}"),
                 PATIENCE,
             );
@@ -130,7 +129,7 @@ async fn stay_with_a_ready_one(
         let is_current = |candidate: &&Candidate| Some(&candidate.server) == current.as_ref();
         if let Some(candidate) = candidates.iter().find(is_current) {
             while candidate.probe.is_ready().await {
-                obstacles.clear(OBSTACLE);
+                obstacles.clear(NO_API_SERVER);
                 sleep(PROBE_EVERY).await;
             }
         }
@@ -148,7 +147,7 @@ async fn stay_with_a_ready_one(
             found = select_all(probing) => found,
             never = explain(candidates, obstacles) => match never {},
         };
-        obstacles.clear(OBSTACLE);
+        obstacles.clear(NO_API_SERVER);
         if !is_current(&first_ready) {
             upstream.send_replace(Some(first_ready.server.clone()));
         }

@@ -22,7 +22,7 @@ use crate::{
         control_plane::{API_SERVER, CONTROLLER_MANAGER, ControlPlane, ETCD, Ports, SCHEDULER},
     },
     error::{Error, Result},
-    network::{egress::confine, endpoint},
+    network::{egress::confine, endpoint, node_names},
 };
 
 const ETCD_DATA: &str = "/var/lib/etcd";
@@ -105,6 +105,13 @@ pub async fn pass(
     }
     node.api_server = Some(probe);
     node.follow_nodes(&ports.local_api())?;
+    // The cluster can do without this, so a file that cannot be written does not fail the machine.
+    if let Err(error) = node_names::write(layout, &node_config.machines) {
+        tracing::warn!(
+            "cannot put the nodes' names in /etc/hosts, so they have no metrics: {error}"
+        );
+        return Ok(Progress::Postponed);
+    }
     Ok(Progress::Complete)
 }
 

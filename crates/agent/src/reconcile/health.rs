@@ -23,7 +23,16 @@ impl Symptoms {
     }
 
     pub fn health(&self) -> Health {
-        match self.failed_agent().or(self.failed_step.as_ref()).or(self.component_exit.as_ref()) {
+        // A step that waits for a program knows only that it does not come up.
+        let crash = self.component_exit.as_ref().filter(|_| self.has_component_crash_loop);
+        let both =
+            self.failed_step.as_ref().zip(crash).map(|(step, crash)| format!("{step}; {crash}"));
+        match self
+            .failed_agent()
+            .or(both.as_ref())
+            .or(self.failed_step.as_ref())
+            .or(self.component_exit.as_ref())
+        {
             Some(cause) => Health::Failing(cause.clone()),
             None if self.is_serving => Health::Healthy,
             None => Health::Starting,
@@ -54,7 +63,7 @@ mod tests {
         symptoms.has_component_crash_loop = true;
         assert_eq!(verdict(&symptoms), (failing("component"), true));
         symptoms.failed_step = Some("step".to_owned());
-        assert_eq!(verdict(&symptoms), (failing("step"), false));
+        assert_eq!(verdict(&symptoms), (failing("step; component"), false));
         symptoms.mismatch = Some(Mismatch { cause: "agent".to_owned(), is_final: true });
         assert_eq!(verdict(&symptoms), (failing("agent"), true));
     }

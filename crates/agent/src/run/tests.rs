@@ -131,7 +131,7 @@ async fn a_worker_installs_its_programs_runs_them_and_reports_its_revision() {
         health: Health::Healthy,
         authority: 1,
         revision: node_config.revision,
-        protocol_minor: 1,
+        protocol_minor: stockman_api::agent::PROTOCOL_MINOR,
         ..Report::default()
     };
     assert_eq!(report, expected);

@@ -9,7 +9,7 @@ use std::{
 
 use futures::TryStreamExt;
 use nix::{
-    sys::signal::{Signal, killpg},
+    sys::signal::{SigHandler, Signal, killpg, signal},
     unistd::Pid,
 };
 use pty_process::{OwnedWritePty, Size};
@@ -66,6 +66,9 @@ impl Session {
                 .map_err(|error| failed(&error))?;
             let command = pty_process::Command::new(program).args(args).env_clear().envs(variables);
             let command = command.env("TERM", &terminal.kind).current_dir("/").kill_on_drop(true);
+            // SAFETY: The closure makes only system calls, and neither allocates nor takes a lock.
+            #[allow(unsafe_code)]
+            let command = unsafe { command.pre_exec(heed_signals) };
             let child = command.spawn(pts).map_err(|error| failed(&error))?;
             let (output, input) = pty.into_split();
             Self {
@@ -84,6 +87,11 @@ impl Session {
                 .process_group(0)
                 .kill_on_drop(true);
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+            // SAFETY: As above.
+            #[allow(unsafe_code)]
+            unsafe {
+                command.pre_exec(heed_signals);
+            }
             let mut child = command.spawn().map_err(|error| failed(&error))?;
             Self {
                 input: Input::Pipe(child.stdin.take()),
@@ -169,6 +177,17 @@ impl Input {
             }
         }
     }
+}
+
+/// An agent that descends from `nohup`, or from a script's background job, passes on that these are
+/// ignored. Neither Ctrl-C nor a hang-up would then end anything.
+fn heed_signals() -> std::io::Result<()> {
+    for ignored in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT] {
+        // SAFETY: The default action runs none of this program's code.
+        #[allow(unsafe_code)]
+        unsafe { signal(ignored, SigHandler::SigDfl) }?;
+    }
+    Ok(())
 }
 
 fn exit_code(status: ExitStatus) -> u8 {

@@ -44,3 +44,39 @@ fn taints(field: &str, taints: &[Taint]) -> Result<(), Problem> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_the_kubelet_or_kubernetes_sets_is_refused_and_a_users_own_is_not() {
+        let taint = |key: &str| json!([{ "key": key, "effect": "NoSchedule" }]);
+        for (mut spec, field) in [
+            (json!({ "labels": { "kubernetes.io/hostname": "same" } }), Some("spec.labels")),
+            (json!({ "labels": { "kubernetes.io/arch": "arm64" } }), Some("spec.labels")),
+            (
+                json!({ "taints": taint("node.kubernetes.io/unschedulable") }),
+                Some("spec.taints[0]"),
+            ),
+            (
+                json!({ "startupTaints": taint("stockman.dev/joining") }),
+                Some("spec.startupTaints[0]"),
+            ),
+            (
+                json!({ "startupTaints": taint("a"), "taints": taint("a") }),
+                Some("spec.startupTaints[0]"),
+            ),
+            (
+                json!({ "labels": { "node-role.kubernetes.io/web": "" }, "startupTaints": taint("node.cilium.io/agent-not-ready") }),
+                None,
+            ),
+        ] {
+            spec["machineType"] = json!("small");
+            let problem = of_pool(&serde_json::from_value(spec.clone()).unwrap()).err();
+            assert_eq!(problem.as_ref().map(|problem| &*problem.field), field, "{spec}");
+        }
+    }
+}

@@ -14,7 +14,7 @@ use crate::{Cache, Catalogue, Error, HeldPrograms, Programs};
 const FILES: &str = "kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl etcd etcdutl \
     containerd containerd-shim-runc-v2 ctr runc libseccomp.so.2.6.0 bridge host-local loopback portmap ptp coredns busybox helm \
     nft ld-linux-x86-64.so.2 libbsd.so.0 libc.so.6 libedit.so.2 libgmp.so.10 libjansson.so.4 libmd.so.0 libmnl.so.0 \
-    libnftables.so.1 libnftnl.so.11 libtinfo.so.6 libxtables.so.12 pasta";
+    libnftables.so.1 libnftnl.so.11 libtinfo.so.6 libxtables.so.12 passt";
 const RELEASE: Version = Version { major: 1, minor: 35, patch: 0 };
 
 fn archive(names: &str) -> Vec<u8> {

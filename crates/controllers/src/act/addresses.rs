@@ -49,6 +49,7 @@ pub async fn warn(
     let event = json!({
         "apiVersion": "v1",
         "kind": "Event",
+        "metadata": { "name": name },
         "involvedObject": { "apiVersion": "v1", "kind": "Service", "namespace": service.0, "name": service.1, "uid": uid },
         "type": "Warning",
         "reason": "AllocationFailed",

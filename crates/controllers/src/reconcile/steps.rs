@@ -335,6 +335,8 @@ async fn release(world: &impl World, machine: &MachineId) -> Result<(), Fault> {
     released.finalizers_mut().retain(|finalizer| finalizer != keys::MACHINE_FINALIZER);
     match write(world, Write { verb: Verb::Update, object: released.into() }).await {
         Written::Done | Written::Overtaken => Ok(()),
-        Written::Failed | Written::Throttled => Err(Fault::transient("the store does not answer")),
+        Written::Failed | Written::Throttled => {
+            Err(Fault::transient("the store did not take the write"))
+        }
     }
 }

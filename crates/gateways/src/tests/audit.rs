@@ -55,7 +55,7 @@ async fn googles_api_logs_each_object_that_a_request_changes_and_no_dry_run() {
     acme.expect(200, "PATCH", &cluster, &edit).await;
     let changes = last_line(&manager)["changes"].take();
     assert_eq!(
-        [&changes[0]["fields"], &changes[1]["fields"]],
+        [&changes[1]["fields"], &changes[0]["fields"]],
         [
             &json!([{ "path": "metadata.annotations.stockman.dev/gkeonprem" }]),
             &json!([{ "path": "spec.repair.enabled", "old": true, "new": false }]),

@@ -7,6 +7,7 @@ mod bounds;
 mod fixture;
 mod flat;
 mod garbage;
+mod gke_settings;
 mod gkeonprem;
 mod kubeconfigs;
 mod oidc;

@@ -114,3 +114,64 @@ fn why_says_what_a_new_machine_would_do_for_a_pod() {
     add_pod(&mut full, "second", "2", on("two"));
     assert_eq!(last_reason(&full, "pending"), "AtMaximum");
 }
+
+fn store(fleet: &mut Fleet, scaling: &Scaling) {
+    let set = fleet.scope().sets.get("set").unwrap().clone();
+    fleet.add(patched::<MachineSet>(set, json!({ "status": { "autoscaling": scaling } })));
+}
+
+#[test]
+fn a_chosen_node_is_closed_and_stays_if_a_pod_that_may_not_be_evicted_has_landed_on_it() {
+    let mut fleet = fleet(&["a"], &[]);
+    let mut scaling = decide(&fleet);
+    scaling.unneeded.values_mut().for_each(|since| since.0 = minutes_ago(60));
+    store(&mut fleet, &scaling);
+    let mut scaling = decide(&fleet);
+    assert_eq!(
+        (scaling.target, Vec::from_iter(scaling.closing.keys())),
+        (1, vec![&"a".to_owned()])
+    );
+
+    scaling.closing.values_mut().for_each(|since| since.0 = minutes_ago(1));
+    store(&mut fleet, &scaling);
+    assert!(steps(&fleet.plan(NAMESPACE)).contains(&crate::TaskKind::UpdateNode));
+    fleet.add_node("a").shape.taints =
+        parse(json!([{ "key": keys::CLOSING_TAINT, "effect": "NoSchedule" }]));
+    let list = |fleet: &mut Fleet, pods| {
+        fleet.scope().pods.insert(machine_id("a").uid, crate::PodListing::new(now(), pods, None));
+    };
+    list(&mut fleet, Vec::new());
+    assert_eq!(decide(&fleet).target, 0);
+
+    // The listing shows it before the watch does.
+    list(
+        &mut fleet,
+        vec![crate::Pod {
+            namespace: "shop".to_owned(),
+            name: "late".to_owned(),
+            ..Default::default()
+        }],
+    );
+    assert_eq!(decide(&fleet).target, 1);
+    let pinned = json!({ "metadata": { "annotations": { keys::SAFE_TO_EVICT: "false" } } });
+    add_pod(&mut fleet, "late", "10m", patched(on("a"), pinned));
+    let scaling = decide(&fleet);
+    assert!(scaling.target == 1 && scaling.closing.is_empty(), "{scaling:?}");
+}
+
+#[test]
+fn a_pod_that_a_new_node_did_not_take_orders_no_more_but_a_younger_one_gets_its_try() {
+    let made = |minutes| json!({ "metadata": { "creationTimestamp": minutes_ago(minutes) } });
+    let mut fleet = fleet(&["a"], &[]);
+    fleet.add_node("a").shape.taints =
+        parse(json!([{ "key": "example.com/odd", "effect": "NoSchedule" }]));
+    add_pod(&mut fleet, "web", "100m", made(100_000));
+    let scaling = decide(&fleet);
+    assert_eq!((scaling.target, scaling.declined.len()), (1, 1));
+    store(&mut fleet, &scaling);
+    let explanation = explain_pod(&fleet.snapshot, NAMESPACE, "shop/web", now()).unwrap();
+    assert!(format!("{explanation:?}").contains("example.com/odd"), "{explanation:?}");
+
+    add_pod(&mut fleet, "web", "100m", made(1));
+    assert_eq!(decide(&fleet).target, 2);
+}

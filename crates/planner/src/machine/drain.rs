@@ -170,3 +170,82 @@ fn honours_annotations(
         && heard.is_none_or(|heard| !heard.report.interrupted);
     Ok(is_in_time && works && (is_outdated || !machine.is_deleting()))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{PodListing, TaskKind, fixtures::*};
+
+    fn pod(uid: u32) -> Pod {
+        let text = str::to_owned;
+        Pod {
+            namespace: text("shop"),
+            name: text("web"),
+            uid: uid.to_string(),
+            family: text("web"),
+            ..Pod::default()
+        }
+    }
+
+    /// Drains a worker that was listed with each of those pods in turn. Says whether it evicts.
+    fn drain_after(listings: &[Pod], metadata: serde_json::Value, minutes: i64) -> (Outcome, bool) {
+        let mut fleet = Fleet::new();
+        let machine = worker("w", 3, json!({ "metadata": metadata }));
+        fleet.add_running(machine.clone());
+        let node = fleet.add_node("w");
+        node.shape.cordoned = true;
+        let node = node.clone();
+        let listing = listings.iter().fold(None, |earlier: Option<PodListing>, pod| {
+            Some(PodListing::new(now(), vec![pod.clone()], earlier.as_ref()))
+        });
+        fleet.scope().pods.insert(machine.machine_uid().clone(), listing.unwrap());
+        let mut pass = fleet.pass();
+        let outcome = drain(&mut pass, &machine, ("w", &node), minutes_ago(minutes));
+        (outcome, steps(&pass.plan).contains(&TaskKind::Evict))
+    }
+
+    #[test]
+    fn a_pod_that_keeps_returning_ends_with_its_machine_unless_its_budget_needs_it() {
+        let drain = |listings: &[Pod]| drain_after(listings, json!({}), 0);
+        assert_eq!(drain(&[pod(1), pod(2)]), (Err(Waiting::Draining), true));
+        assert_eq!(drain(&[pod(1), pod(2), pod(3)]), (Ok(()), false));
+        let needed = |allows| Pod { budget: Some(("web".to_owned(), allows)), ..pod(3) };
+        assert_eq!(drain(&[pod(1), pod(2), needed(1)]), (Ok(()), false));
+        assert!(matches!(
+            drain(&[pod(1), pod(2), needed(0)]),
+            (Err(Waiting::PodReturns { .. }), false)
+        ));
+    }
+
+    #[test]
+    fn a_pod_that_does_not_end_is_named_with_the_cause() {
+        let ending = |minutes, finalizer: Option<&str>| {
+            let pod = Pod {
+                deadline: Some(minutes_ago(minutes)),
+                finalizer: finalizer.map(str::to_owned),
+                ..pod(1)
+            };
+            drain_after(&[pod], json!({}), 0).0.unwrap_err().to_string()
+        };
+        assert!(
+            ending(1, Some("example.com/keep"))
+                .contains("waits for its finalizer example.com/keep")
+        );
+        assert!(ending(1, None).contains("grace period is over"));
+        assert!(ending(-5, None).contains("is using its grace period"));
+    }
+
+    #[test]
+    fn a_request_to_stay_holds_only_a_drain_that_can_wait_and_leaves_time_to_end() {
+        let pods = [Pod { do_not_disrupt: Some(keys::DO_NOT_DISRUPT), ..pod(1) }];
+        let limited = json!({ "annotations": { keys::DRAIN_TIMEOUT: "10m" } });
+        assert!(matches!(
+            drain_after(&pods, limited.clone(), 8),
+            (Err(Waiting::DoNotDisrupt { .. }), false)
+        ));
+        assert!(drain_after(&pods, limited, 9).1);
+        assert!(drain_after(&pods, json!({ "deletionTimestamp": now() }), 0).1);
+    }
+}

@@ -60,3 +60,37 @@ pub fn plan(pass: &mut Pass<'_>) {
         pass.update_resolved_spec(machine, |resolved| resolved.kubelet_restart = Some(restart));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use stockman_api::agent::Report;
+
+    use super::*;
+    use crate::{Heard, fixtures::*};
+
+    #[test]
+    fn one_kubelet_restarts_at_a_time_and_each_once_for_a_certificate() {
+        let mut fleet = Fleet::new();
+        for (name, host) in [("a", 3), ("b", 4)] {
+            fleet.add_running(worker(name, host, json!({})));
+            let report = Report { stale_certificate: Some(Digest::of(name)), ..Report::default() };
+            let heard = Heard { at: now(), since: now(), health_since: now(), report };
+            fleet.scope().agents.insert(machine_id(name).uid, heard);
+        }
+        let restarted = |fleet: &Fleet| {
+            let mut pass = fleet.pass();
+            plan(&mut pass);
+            ["a", "b"].map(|name| written(&pass.plan, name).cloned())
+        };
+        let [Some(first), None] = restarted(&fleet) else { panic!("not just the first") };
+        let restarted_at = |minutes| {
+            let restart = json!({ "kubeletRestart": { "at": minutes_ago(minutes) } });
+            patched::<Machine>(&first, json!({ "status": { "providerStatus": restart } }))
+        };
+        fleet.add(restarted_at(5));
+        assert!(matches!(restarted(&fleet), [None, None]));
+        fleet.add(restarted_at(11));
+        assert!(matches!(restarted(&fleet), [None, Some(_)]));
+    }
+}

@@ -55,6 +55,7 @@ for folder in $folders; do
 done
 [ ! -e /root/.ssh/authorized_keys ] || sed -i '/ stockman-managed$/d' /root/.ssh/authorized_keys
 rm -f /etc/systemd/logind.conf.d/99-kubelet.conf
+if grep -qs ' # stockman$' /etc/hosts; then sed -i '/ # stockman$/d' /etc/hosts; fi
 touch /etc/stockman-used
 rm $leaving
 rm $mark

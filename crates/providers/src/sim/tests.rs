@@ -107,7 +107,7 @@ async fn a_node_registers_once_it_is_configured_and_then_renews_its_lease() {
     assert_eq!(node["metadata"]["labels"]["stockman.dev/simulated"], "true");
     assert_eq!(
         node["status"]["allocatable"],
-        json!({ "cpu": "1", "memory": "2048Mi", "pods": "110" })
+        json!({ "cpu": "1", "ephemeral-storage": "10G", "memory": "2048Mi", "pods": "110" })
     );
 
     pass_seconds(20).await;

@@ -52,6 +52,10 @@ pub async fn enrol(State(server): Shared, Json(request): Json<EnrolRequest>) -> 
 async fn bind(server: &Server, request: &EnrolRequest, key: Digest) -> Result<Machine, Refusal> {
     let id = &request.machine;
     if !server.view.credentials.accepts(&request.token, id, Timestamp::now().as_second()) {
+        server.view.enrolment_refused(
+            id,
+            "its token is wrong, or it took over 15 minutes to boot; replace the machine",
+        );
         return Err(refused());
     }
     server.view.leadership.check().map_err(Refusal::unavailable)?;
@@ -62,7 +66,13 @@ async fn bind(server: &Server, request: &EnrolRequest, key: Digest) -> Result<Ma
         let machine = stored.filter(|machine| machine.id() == *id).ok_or_else(refused)?;
         match enrolment::decide(&machine, key) {
             Decision::Bound => return Ok(machine),
-            Decision::Refused => return Err(refused()),
+            Decision::Refused => {
+                server.view.enrolment_refused(
+                    id,
+                    "its token has been used with another key, or its Machine is being deleted",
+                );
+                return Err(refused());
+            }
             Decision::Bind => {}
         }
         // The version makes this a compare-and-swap, so of two instances only one can win.

@@ -150,7 +150,7 @@ async fn a_kubeconfig_is_asked_for_with_its_user_its_role_and_its_time() {
     $ kubeconfig demo --user kube-apiserver
     error: --user: "kube-apiserver" is a component's name; choose another
     $ kubeconfig --admin --user ana
-    error: the store is another cluster, which issues its own credentials; leave out --user, --role and --ttl
+    error: the store is another cluster, which issues its own credentials; leave out --user, --role, --ttl and --merge
     "#);
     let [asked] = &harness.manager.received(ROUTE)[..] else { panic!("it asked more than once") };
     assert_eq!([&asked["namespace"], &asked["user"], &asked["role"]], ["demo", "ana", "view"]);

@@ -153,3 +153,28 @@ async fn the_kubelet_registers_the_driver_and_takes_a_volume_through_its_life() 
     let unknown = kubelet.call("/csi.v1.Node/NodeExpandVolume", volume()).await;
     assert_eq!(unknown.unwrap_err().code(), Code::Unimplemented);
 }
+
+#[tokio::test]
+async fn a_driver_that_the_kubelet_refuses_asks_again_and_holds_its_node_back_until_then() {
+    use std::os::unix::fs::MetadataExt;
+
+    use crate::{obstacles::Obstacles, testing::until};
+
+    let machine = SimulatedMachine::new();
+    let (volumes, _runs) = boot(&machine, "a", &SimulatedMounter::default());
+    let (layout, obstacles) = (machine.layout.clone(), Obstacles::default());
+    let noted = obstacles.clone();
+    let _driver = spawn(async move { grpc::serve(&layout, &noted, "volumes", volumes).await });
+    let kubelet = SimulatedKubelet::connect(&machine, "volumes").await;
+    let socket = machine.layout.path("/var/lib/kubelet/plugins_registry/volumes@stockman.sock");
+    let made = || socket.metadata().ok().map(|file| (file.ctime(), file.ctime_nsec()));
+    let first = made();
+    let notify = "/pluginregistration.Registration/NotifyRegistrationStatus";
+    kubelet.call(notify, field(2, "the API server is away")).await.unwrap();
+    until(|| made().is_some() && made() != first).await;
+    assert!(obstacles.hold_start());
+
+    let kubelet = SimulatedKubelet::connect(&machine, "volumes").await;
+    kubelet.assert_registers("CSIPlugin", keys::VOLUME_DRIVER, "1.0.0").await;
+    until(|| !obstacles.hold_start()).await;
+}

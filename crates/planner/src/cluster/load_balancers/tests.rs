@@ -94,7 +94,9 @@ fn services_share_out_the_free_addresses_of_a_subnet_that_has_a_node() {
 
     fleet.add(worker("w", 3, json!({})));
     let (tasks, mut addresses) = run(&fleet);
-    assert!(tasks.is_empty(), "an address is stored before it is published");
+    // An address is stored before it is published, so the only tasks are for those that got none.
+    let is_warning = |task: &&Task| matches!(task, Task::WarnService { message, .. } if message.contains("no address is free"));
+    assert_eq!((tasks.len(), tasks.iter().filter(is_warning).count()), (5, 5));
     addresses.sort();
     // The range is 248 to 255 without its ends, and the endpoint has the first of the rest.
     assert_eq!(addresses, [250, 251, 252, 253, 254].map(|host| Ipv4Addr::new(10, 0, 1, host)));
