@@ -280,7 +280,7 @@ pub enum Waiting {
 }
 
 /// Why a provider's claim that an instance is gone is not believed.
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Doubt {
     #[error("Stockman treats it as lost if it stays missing")]
     TooRecent,
@@ -288,8 +288,8 @@ pub enum Doubt {
     AgentCalls,
     #[error("yet its Node still reports")]
     NodeReports,
-    #[error("Stockman cannot reach its cluster to confirm that")]
-    ClusterUnseen,
+    #[error("its Node cannot confirm that: {0}")]
+    ClusterUnseen(String),
     #[error("yet its etcd member is healthy")]
     MemberHealthy,
     #[error("it may hold the only copy of etcd's data")]

@@ -19,7 +19,7 @@ use crate::{
     peer::Peer,
     recovery::{BACKUP_OWNER, CLUSTER_DRAFT, VOLUME_FATES},
     refusal::Refusal,
-    server::Shared,
+    server::{LARGEST_AUDITED_BODY, Shared},
 };
 
 /// These change nothing, and `--wait` sends some of them again and again.
@@ -40,8 +40,6 @@ const ARGUMENTS: [&str; 12] = [
     "policy",
     "backup",
 ];
-/// Anything larger is an upload.
-pub const LARGEST_READ: usize = 8 << 10;
 
 pub async fn record(
     State(server): Shared,
@@ -64,8 +62,8 @@ pub async fn record(
             return Ok(next.run(Request::from_parts(parts, body)).await);
         }
         line = line.by_operator(&operator.user);
-        if body.size_hint().exact().is_some_and(|size| size <= LARGEST_READ as u64) {
-            let bytes = to_bytes(body, LARGEST_READ).await.map_err(Refusal::bad_request)?;
+        if body.size_hint().exact().is_some_and(|size| size <= LARGEST_AUDITED_BODY as u64) {
+            let bytes = to_bytes(body, LARGEST_AUDITED_BODY).await.map_err(Refusal::bad_request)?;
             asked = serde_json::from_slice(&bytes).unwrap_or_default();
             body = bytes.into();
         }

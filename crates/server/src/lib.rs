@@ -6,6 +6,7 @@ pub mod advertised;
 mod agent_pace;
 mod agents;
 mod audit;
+mod awaited_shells;
 pub mod images;
 mod listen;
 mod monitoring;

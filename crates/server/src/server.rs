@@ -9,7 +9,10 @@ use stockman_console::Console;
 use stockman_gateways::Gateway;
 use stockman_state::{AgentCommands, ImageStore, Operations, View};
 
-use crate::agent_pace::AgentPace;
+use crate::{agent_pace::AgentPace, awaited_shells::AwaitedShells};
+
+/// The audit log reads a request's body up to this size. Anything larger is an upload.
+pub const LARGEST_AUDITED_BODY: usize = 8 << 10;
 
 /// All that the server has of the rest of the manager.
 pub struct Backend {
@@ -27,7 +30,7 @@ pub struct Server {
     pub gateway: Arc<Gateway>,
     pub console: Console,
     pub agent_pace: AgentPace,
-    pub shells: crate::shell::Awaited,
+    pub shells: AwaitedShells,
 }
 
 impl Deref for Server {

@@ -53,7 +53,7 @@ pub trait Operations: Revivals {
     /// Says what adopting the Machine would take over, and changes nothing.
     async fn check_adoption(&self, machine: &Machine) -> Finding;
 
-    /// Renders an add-on with no cluster, and returns its objects.
+    /// Renders an add-on against the APIs that its cluster will have, and returns its objects.
     async fn render_addon(&self, dry_run: AddonDryRun) -> Result<Vec<AddonObject>, Fault>;
 
     /// Returns the cluster's pods that ask not to be disrupted, by their Node's name.

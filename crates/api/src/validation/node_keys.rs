@@ -3,7 +3,7 @@
 use super::{Problem, names};
 use crate::{NodePoolSpec, StringMap, Taint, keys};
 
-/// Kubernetes sets and removes such taints as a Node's state changes, and Stockman the last.
+/// Kubernetes sets and removes such taints as a Node's state changes, and Stockman has its own.
 const RESERVED_TAINTS: [(&str, &str); 3] = [
     ("node.kubernetes.io/", "Kubernetes"),
     ("node.cloudprovider.kubernetes.io/", "Kubernetes"),

@@ -85,8 +85,8 @@ fn own_clusters_manifest(context: &Context, cluster: &Cluster) -> Result<String,
         include_str!("metrics_api.yaml"),
     ]
     .join("---\n")
-    .replace("$SERVICE", METRICS_SERVICE)
-    .replace("$ADDRESS", &METRICS_ADDRESS.ip().to_string())
+    .replace("$METRICS_SERVICE", METRICS_SERVICE)
+    .replace("$METRICS_ADDRESS", &METRICS_ADDRESS.ip().to_string())
     .replace("$DNS_ADDRESS", &foundation.dns_service().to_string())
     .replace("$DNS_IMAGE", image::COREDNS)
     .replace("$ADMIN_GROUP", stockman_api::AccessRole::Admin.group())

@@ -2,7 +2,7 @@
 # address gets the agent of its own machine.
 apiVersion: v1
 kind: Service
-metadata: {name: "$SERVICE", namespace: kube-system}
+metadata: {name: "$METRICS_SERVICE", namespace: kube-system}
 spec:
   clusterIP: None
   ports: [{name: https, port: 443}]
@@ -10,9 +10,9 @@ spec:
 # Kubernetes mirrors it as an EndpointSlice, which newer API servers read.
 apiVersion: v1
 kind: Endpoints
-metadata: {name: "$SERVICE", namespace: kube-system}
+metadata: {name: "$METRICS_SERVICE", namespace: kube-system}
 subsets:
-  - addresses: [{ip: "$ADDRESS"}]
+  - addresses: [{ip: "$METRICS_ADDRESS"}]
     ports: [{name: https, port: 443}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

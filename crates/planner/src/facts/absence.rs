@@ -71,7 +71,7 @@ pub fn confirms_loss(pass: &Pass<'_>, machine: &Machine) -> Outcome {
     }
     let doubt = match resolved_spec.role {
         Role::Worker if machine.node_name().is_none() => None,
-        Role::Worker => pass.nodes().err().map(|_| Doubt::ClusterUnseen),
+        Role::Worker => pass.nodes().err().map(|cause| Doubt::ClusterUnseen(cause.to_string())),
         Role::ControlPlane => doubt_of_etcd(pass, machine),
     };
     doubt.map_or(Ok(()), |doubt| Err(Waiting::InstanceMissing(doubt)))

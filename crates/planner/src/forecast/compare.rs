@@ -4,12 +4,10 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{Kind, Machine, NodePool, Placement, ScopeKey, Taint, keys, validation};
 
-use super::change::AFTER_A_DRAIN;
-use super::change::{Action, Change};
-use crate::machine;
+use super::change::{AFTER_A_DRAIN, Action, Change};
 use crate::{
-    Scope, Snapshot, Waiting, facts, local_volumes::LocalVolumes, objects::Managed, pass::Pass,
-    revision,
+    Scope, Snapshot, Waiting, facts, local_volumes::LocalVolumes, machine, objects::Managed,
+    pass::Pass, revision,
 };
 
 const VERSION: &str = "spec.version";

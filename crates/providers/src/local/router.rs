@@ -83,10 +83,7 @@ pub fn namespace(host: &Host) -> Result<(i32, File)> {
 
 /// Moves the calling process into a new network namespace that is plugged into the router.
 pub async fn attach(host: &Host, record: &MachineRecord) -> Result<()> {
-    let lock = host.router();
-
-    let pid = lock.holder()?.ok_or_else(|| HelperError::NoRouter(lock.0.clone()))?;
-    let router_namespace = fs_err::File::open(format!("/proc/{pid}/ns/net"))?;
+    let (_, router_namespace) = namespace(host)?;
     setns(&router_namespace, CloneFlags::CLONE_NEWNET)?;
     let router = Netlink::open()?;
     let address = record.instance.address;

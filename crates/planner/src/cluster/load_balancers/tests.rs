@@ -96,10 +96,11 @@ fn services_share_out_the_free_addresses_of_a_subnet_that_has_a_node() {
     let (tasks, mut addresses) = run(&fleet);
     // An address is stored before it is published, so the only tasks are for those that got none.
     let is_warning = |task: &&Task| matches!(task, Task::WarnService { message, .. } if message.contains("no address is free"));
-    assert_eq!((tasks.len(), tasks.iter().filter(is_warning).count()), (5, 5));
+    assert_eq!((tasks.len(), tasks.iter().filter(is_warning).count()), (4, 4));
     addresses.sort();
-    // The range is 248 to 255 without its ends, and the endpoint has the first of the rest.
-    assert_eq!(addresses, [250, 251, 252, 253, 254].map(|host| Ipv4Addr::new(10, 0, 1, host)));
+    // The range is 248 to 255. The endpoint has 249, and 255 is the subnet's broadcast address.
+    let free = [248, 250, 251, 252, 253, 254];
+    assert_eq!(addresses, free.map(|host| Ipv4Addr::new(10, 0, 1, host)));
 }
 
 #[test]
@@ -126,4 +127,39 @@ fn an_address_that_another_cluster_took_is_given_up_unless_it_is_published() {
 
     add_service(&mut fleet, "web", Some(address));
     assert_eq!(run(&fleet).1, [address]);
+}
+
+#[test]
+fn a_pool_that_is_not_the_clusters_to_have_is_refused_and_takes_no_address_away() {
+    let held = Ipv4Addr::new(10, 0, 1, 250);
+    let pool = |name: &str, range: &str| json!({ "name": name, "addresses": [range] });
+    for (spec, refusal) in [
+        (json!([pool("a", "10.0.1.250/31"), pool("b", "10.0.1.251")]), "overlaps pool a"),
+        (json!([pool("a", "10.0.1.240-10.0.1.247")]), "overlaps the machines' range"),
+        (json!([pool("a", "10.0.1.249-10.0.1.250")]), "overlaps the cluster's endpoint"),
+        (json!([pool("a", "10.0.1.254")]), "overlaps another cluster's addresses"),
+        (json!([pool("a", "10.0.1.252-10.0.1.250")]), "ends before it starts"),
+        (json!([pool("a", "192.0.2.0/28")]), "lies in no subnet"),
+    ] {
+        let mut fleet = Fleet::new();
+        fleet.add(cluster(json!({
+            "metadata": { "namespace": "other", "uid": "other" },
+            "spec": { "addressPools": [pool("theirs", "10.0.1.254")] },
+            "status": null,
+        })));
+        let balancers = json!([{ "namespace": "shop", "name": "web", "address": held }]);
+        fleet.add(cluster(
+            json!({ "spec": { "addressPools": spec }, "status": { "loadBalancers": balancers } }),
+        ));
+        fleet.add(worker("w", 3, json!({})));
+        add_service(&mut fleet, "web", Some(held));
+
+        let mut pass = fleet.pass();
+        let cluster = pass.cluster.unwrap();
+        let mut status = cluster.status.clone().unwrap();
+        let said = plan(&mut pass, cluster, &mut status).unwrap_err().to_string();
+        assert!(said.contains("spec.addressPools[") && said.contains(refusal), "{said}");
+        assert_eq!(status.load_balancers[0].address, held);
+        assert!(pass.plan.tasks.is_empty());
+    }
 }
