@@ -17,6 +17,9 @@ echo $neighbour"#;
 /// The test's host is a namespace with no way out, so this stand-in is all that has the address.
 const METADATA_SERVICE: &str = "ip address add 169.254.169.254/32 dev lo; mkdir metadata
     echo token > metadata/index.html; busybox httpd -p 169.254.169.254:80 -h metadata";
+/// A server in a cloud reaches its metadata service, which the router on `local` lets no machine do.
+const AS_IN_A_CLOUD: &str = r#"nsenter -n -t "$(pgrep -f '^stockman local-helper router')" \
+    nft flush chain ip stockman-outbound closed"#;
 
 fn address_of(cluster: &Cluster<'_>, machine: &str) -> String {
     cluster.admin(&format!("get machine {machine} -o jsonpath={{.status.addresses[0].address}}"))
@@ -87,6 +90,7 @@ fn a_neighbour_reaches_only_what_is_published_and_a_worker_changes_only_what_is_
     host.run(&from_pod(format!("{node} 10250")));
 
     host.run(METADATA_SERVICE);
+    host.run(AS_IN_A_CLOUD);
     let read_token = "timeout 2 wget -qO- http://169.254.169.254";
     assert_eq!(host.on(worker, "curl -sm 5 http://169.254.169.254"), "token");
     assert_says(&host.fails(&demo.script(&format!("exec web -- {read_token}"))), &["refused"]);

@@ -83,7 +83,8 @@ fn down_leaves_the_host_as_it_was() {
     assert_eq!(demo.fetch("deployment/hello", "http://192.168.77.2"), "outside\n");
     host.run(&format!("kill {server}"));
     host.run(&format!("echo {} > id", host.json("cat home/home.json")["id"]));
-    assert_says(&host_state(&host), &["/stockman-", "pasta", "kubelet"]);
+    // pasta goes by the name of the loader that comes with it.
+    assert_says(&host_state(&host), &["/stockman-", "ld-linux", "kubelet"]);
 
     assert_says(&host.fails("echo n | stockman down"), &["nothing was deleted"]);
     demo.assert_settled_at(2);
