@@ -59,7 +59,9 @@ fn up_gives_a_cluster_that_runs_pods() {
     assert_says(&host.run("stockman up"), &["2 of 2 nodes Ready"]);
     host.run("stockman stop");
     assert_says(&demo.fetch("client", "http://hello"), &["hello from"]);
-    assert!(!host.succeeds(r#"pgrep -f "^$STOCKMAN_HOME/programs""#), "the store is still running");
+    // The machines' way out runs from that folder too, and stays.
+    let running = host.run(r#"pgrep -af "^$STOCKMAN_HOME/programs""#);
+    assert!(running.lines().all(|line| line.contains("pasta")), "the store still runs: {running}");
     host.run("stockman up; sleep 11");
     assert_eq!(versions(), before, "a settled fleet caused writes");
 }
