@@ -70,6 +70,8 @@ pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const OUTDATED_TAINT: &str = "stockman.dev/outdated";
 /// Keeps new pods off a Node while the autoscaler makes sure that it can go.
 pub const CLOSING_TAINT: &str = "stockman.dev/closing";
+/// On a Node's Lease: until which Unix time its new kubelet may not call running pods unready.
+pub const KUBELET_RESTARTING: &str = "stockman.dev/kubelet-restarting";
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 /// A kubelet gives its Node these.
 pub const KUBELET_LABELS: [&str; 5] = [

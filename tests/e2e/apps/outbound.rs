@@ -64,4 +64,9 @@ fn with_forwarding_off_a_pod_reaches_what_its_host_does_but_not_the_hosts_loopba
     assert_eq!(demo.fetch("client", "http://far.test"), "far\n");
     host.run("pkill -KILL -f 'past[a] .*--netns'; stockman up");
     assert_eq!(demo.fetch("client", "http://far.test"), "far\n");
+
+    host.run("stockman stop; pkill -KILL -f '^stockman local-helper outbound'");
+    eventually("pasta ends with its helper", || !host.succeeds("pgrep -f 'past[a] .*--netns'"));
+    host.run("stockman up");
+    assert_eq!(demo.fetch("client", "http://far.test"), "far\n");
 }

@@ -8,7 +8,10 @@ fn after_a_rotation_a_kubelet_shows_its_new_certificate_to_a_client_that_dials_i
     let host = Host::new();
     let demo = host.demo_of(&[cluster(json!({})), pool(1, json!({}))]);
     let node = demo.workers().remove(0);
-    demo.pod_on(&node, "steady", "sleep 1000");
+    let mut steady = running("steady", "touch /well; sleep 1000");
+    steady["spec"]["containers"][0]["readinessProbe"] = json!({ "exec": { "command": ["test", "-e", "/well"] }, "periodSeconds": 10, "failureThreshold": 1 });
+    demo.send("create", &[steady]);
+    demo.kubectl("wait --for=condition=Ready pod/steady --timeout 100s");
     let address = demo.select("nodes", ".status.addresses[0].address").remove(0);
     let serial = "openssl x509 -noout -serial";
     let shown = || {
@@ -20,8 +23,25 @@ fn after_a_rotation_a_kubelet_shows_its_new_certificate_to_a_client_that_dials_i
     let on_disk =
         host.on(&node, &format!("{serial} -in /var/lib/stockman/config/kubelet-server.crt"));
     assert_ne!(on_disk, before);
-    in_the_end("it shows the new one", || shown() == on_disk);
     let demo = host.cluster("demo");
+    let readiness =
+        r#"get pod steady -o jsonpath='{.status.conditions[?(@.type=="Ready")].status}'"#;
+    host.run(&format!("setsid {} --watch > readiness 2>&1 &", demo.script(readiness)));
+    in_the_end("it shows the new one", || shown() == on_disk);
+
+    // The new kubelet's first word on the pod is held back, and a real failure is not.
+    eventually("the kubelet calls it unready", || {
+        host.on(&node, "cat /var/log/stockman/kubelet.log").contains("the pod stays ready")
+    });
+    host.run("sleep 15");
+    let seen = host.run("cat readiness");
+    assert!(seen.starts_with("True") && !seen.contains("False"), "{seen}");
+    // An API server drops its first connection to a kubelet after its own certificate has changed.
+    eventually("it is made ill", || host.succeeds(&demo.script("exec steady -- rm /well")));
+    eventually("the failure counts", || demo.kubectl(readiness) == "False");
+    eventually("the label is gone", || {
+        demo.kubectl("get leases -A -l stockman.dev/kubelet-restarting -o name").is_empty()
+    });
     assert_eq!(demo.select("pods", ".status.containerStatuses[0].restartCount"), ["0"]);
 }
 

@@ -156,7 +156,7 @@ bin_dir = "{plugins}"
             format!("--hostname-override={}", node_config.name),
             format!("--node-ip={}", node_config.address),
         ];
-        // A restart can mark its pods unready, so it takes renewed certificates as it runs.
+        // It takes renewed certificates as it runs, so those are not among these.
         // Only a kubelet that starts registers its Node, which a restored cluster may lack.
         let restores = config.write("restores", node_config.restores.to_string())?;
         let mut reads = vec![file, kubeconfig, restores];

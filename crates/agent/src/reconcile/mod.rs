@@ -6,6 +6,7 @@
 mod boot;
 mod control_plane;
 mod health;
+mod kubelet_restart;
 mod node;
 mod reconciler;
 mod trial;

@@ -6,6 +6,7 @@ use stockman_api::agent::{Identity, Report};
 use stockman_etcd::Etcd;
 use stockman_supervisor::Supervisor;
 use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     background::Jobs,
@@ -39,6 +40,8 @@ pub struct NodeRuntime<'a> {
     pub obstacles: Obstacles,
     pub peers: watch::Sender<Peers>,
     pub reports: watch::Sender<Report>,
+    /// It ends the announcement of the kubelet's latest restart.
+    pub kubelet_restart: Option<AbortOnDropHandle<()>>,
     /// Set on a control-plane machine while its API server should be up.
     pub api_server: Option<Probe>,
     /// Set on a control-plane machine.

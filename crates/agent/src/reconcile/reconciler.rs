@@ -79,6 +79,7 @@ pub async fn reconcile(
         obstacles: obstacles.clone(),
         peers,
         reports,
+        kubelet_restart: None,
         api_server: None,
         etcd: None,
     };

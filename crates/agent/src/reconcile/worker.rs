@@ -7,7 +7,7 @@ use stockman_netlink::{enable_ipv6_routing_under, masquerade};
 use tokio::time::timeout;
 
 use super::{
-    boot,
+    boot, kubelet_restart,
     node::{NodeRuntime, Progress},
 };
 use crate::{
@@ -70,7 +70,13 @@ pub async fn pass(
         let probe = Probe::new(server, &node_config.cluster_ca)?;
         timeout(API_SERVER_TIMEOUT, probe.ready()).await.ok();
     }
-    node.supervisor.run(components.kubelet()?)?;
+    let kubelet = components.kubelet()?;
+    if node.supervisor.is_outdated(&kubelet)? {
+        let kubeconfig = config.kubeconfig(Identity::KubeletClient, server)?;
+        node.kubelet_restart =
+            Some(kubelet_restart::announce(&kubeconfig, &node_config.name).await);
+    }
+    node.supervisor.run(kubelet)?;
     start_device_driver(node, node_config, role_config, server)?;
     if role_config.runs_proxy {
         boot::ensure_protocols_file(layout)?;

@@ -94,9 +94,11 @@ fn own_clusters_manifest(context: &Context, cluster: &Cluster) -> Result<String,
     if context.state.unscoped().stands_in_for_cloud(cluster) {
         text += &include_str!("storage.yaml").replace("$DRIVER", keys::VOLUME_DRIVER);
     }
-    // A simulated Node has no kubelet, and each of its heartbeats would pay for the policy.
+    // A simulated Node has no kubelet, and each of its heartbeats would pay for the policies.
     if !context.site(&cluster.spec.site).is_ok_and(|site| site.capabilities().is_simulated) {
         text += include_str!("node_restriction.yaml");
+        text +=
+            &include_str!("kubelet_restart.yaml").replace("$RESTARTING", keys::KUBELET_RESTARTING);
     }
     let in_flags = first_of_each(&foundation.service_ranges());
     for (index, range) in

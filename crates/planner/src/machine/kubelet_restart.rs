@@ -1,14 +1,14 @@
 //! Restarts kubelets that go on showing an old certificate, one at a time.
 //!
 //! Up to Kubernetes 1.34, a kubelet shows a renewed certificate only to clients that dial it by
-//! name. A restart stops no pod, but it can mark them unready for a moment.
+//! name. A restart stops no pod, and the agent sees to it that they stay ready.
 
 use jiff::SignedDuration;
 use stockman_api::{Digest, KubeletRestart, Machine, validation};
 
 use crate::{Waiting, facts, objects::Managed, pass::Pass, pool};
 
-/// The pods of the last kubelet have this long to turn ready again.
+/// The last kubelet has this long to show that it has trouble.
 const BETWEEN_RESTARTS: SignedDuration = SignedDuration::from_secs(30);
 /// A kubelet that does not come back holds up the others for no longer than this.
 const LONGEST_RESTART: SignedDuration = SignedDuration::from_mins(10);

@@ -9,13 +9,17 @@ use std::{
     fs::File,
     io,
     net::Ipv4Addr,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     time::Duration,
 };
 
 use ipnet::Ipv4Net;
-use nix::sched::{CloneFlags, setns};
+use nix::{
+    sched::{CloneFlags, setns},
+    sys::{prctl, signal::Signal},
+};
 use stockman_netlink::Netlink;
 use stockman_supervisor::logs;
 use tokio::time::sleep;
@@ -100,7 +104,7 @@ fn log(host: &Host) -> PathBuf {
 impl Outbound<'_> {
     async fn start_pasta(&self) -> Result<Pasta> {
         let name_server = name_servers::first_of_host();
-        // The link would stay for as long as a pasta does that has outlived its helper.
+        // The link of a pasta that has only just ended may still be there.
         self.in_router.remove_link(LINK).await?;
         let output = logs::open(&log(self.host))?;
         let mut command = Command::new(self.host.programs.join("pasta"));
@@ -115,6 +119,12 @@ impl Outbound<'_> {
         command
             .arg(format!("--dns-forward={NAME_SERVER}"))
             .arg(format!("--dns-host={name_server}"));
+        // One that outlived this helper would keep the router's namespace, and the host's route to it.
+        // SAFETY: The closure makes one system call, and neither allocates nor takes a lock.
+        #[allow(unsafe_code)]
+        unsafe {
+            command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?));
+        }
         let process = command.stdout(output.try_clone()?).stderr(output).spawn();
         let process = process.map_err(|error| HelperError::Pasta(error.to_string()))?;
         let mut pasta = Pasta { process, name_server };
@@ -171,7 +181,7 @@ pub async fn ensure(host: &Host) -> io::Result<()> {
     if host.router().holder()?.is_none() || host.outbound().holder()?.is_some() {
         return Ok(());
     }
-    // This ends a pasta whose helper was killed, and a helper whose lock file has gone.
+    // This ends a helper whose lock file has gone.
     cgroups::remove(&host.cgroup().join(OUTBOUND_CGROUP)).await?;
     helper::run(host, helper::Helper::Outbound, None).await
 }
