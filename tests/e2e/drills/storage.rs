@@ -113,7 +113,9 @@ fn an_etcd_that_fills_up_takes_writes_again_by_itself() {
 fn a_home_whose_disk_was_full_recovers_by_itself() {
     let host = Host::new();
     host.run("mkdir home; mount -t tmpfs -o size=6g,mode=700 home home");
-    host.write("fleet.yaml", manifest("demo", "local", "1.34", 1, ""));
+    // By default a kubelet keeps its DiskPressure for five minutes, and is not ready until then.
+    let brief = "small, node: {kubelet: {evictionPressureTransitionPeriod: 10s}}";
+    host.write("fleet.yaml", manifest("demo", "local", "1.34", 1, "").replace("small", brief));
     // The harness finds this home's cgroups by its id, from outside these mounts.
     host.run("stockman up --empty; mkdir id; cp home/home.json id/; stockman up --timeout 3m -f fleet.yaml");
     let demo = host.cluster("demo");

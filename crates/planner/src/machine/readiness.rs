@@ -14,7 +14,7 @@ const UNINITIALISED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialize
 const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 /// A Node takes no new pod while one of these conditions holds, though it says that it is Ready.
 const BARRING_CONDITIONS: [(&str, &str); 2] = [
-    ("DiskPressure", "the node is short of disk space, so it takes no pod"),
+    ("DiskPressure", "the node is short of disk space, or lately was, so it takes no pod"),
     (
         "NetworkUnavailable",
         "the node's network is unavailable, by its condition NetworkUnavailable",
