@@ -53,7 +53,7 @@ impl Supervisor {
         let program = self.programs.join(name);
         let digests = component.digests(&fs_err::canonicalize(&program)?)?;
         let settings = digests.with_file_name;
-        if self.watched.get(name).is_some_and(|watched| watched.settings == settings) {
+        if self.watches(name, settings) {
             return Ok(());
         }
         self.watched.remove(name);
@@ -71,6 +71,10 @@ impl Supervisor {
         Ok(())
     }
 
+    fn watches(&self, name: &str, settings: Digest) -> bool {
+        self.watched.get(name).is_some_and(|watched| watched.settings == settings)
+    }
+
     pub fn is_running(&self, name: &str) -> io::Result<bool> {
         Ok(Running::find(&self.programs.join(name))?.is_some())
     }
@@ -79,8 +83,9 @@ impl Supervisor {
     pub fn is_outdated(&self, component: &Component) -> io::Result<bool> {
         let program = self.programs.join(component.name);
         let Some(running) = Running::find(&program)? else { return Ok(false) };
-        let wanted = component.digests(&fs_err::canonicalize(&program)?)?.with_path;
-        Ok(running.settings != wanted.to_string())
+        let wanted = component.digests(&fs_err::canonicalize(&program)?)?;
+        Ok(!self.watches(component.name, wanted.with_file_name)
+            && running.settings != wanted.with_path.to_string())
     }
 
     /// Also stops a process that an earlier supervisor left.

@@ -85,6 +85,26 @@ async fn a_program_restarts_when_a_file_that_it_reads_changes() {
 }
 
 #[tokio::test]
+async fn a_program_is_outdated_by_new_settings_and_not_by_a_copy_in_another_folder() {
+    let folder = Folder::new();
+    let mut supervisor = folder.supervisor();
+    supervisor.run(folder.component(SERVER)).unwrap();
+    until(|| folder.log().len() == 1).await;
+
+    let (link, elsewhere) = (folder.0.path().join(NAME), tempfile::tempdir().unwrap());
+    let original = fs_err::canonicalize(&link).unwrap();
+    let copy = elsewhere.path().join(original.file_name().unwrap());
+    fs_err::copy(original, &copy).unwrap();
+    fs_err::remove_file(&link).unwrap();
+    std::os::unix::fs::symlink(copy, link).unwrap();
+    assert!(!supervisor.is_outdated(&folder.component(SERVER)).unwrap());
+
+    fs_err::write(folder.0.path().join("settings"), "second").unwrap();
+    assert!(supervisor.is_outdated(&folder.component(SERVER)).unwrap());
+    supervisor.stop(NAME, Duration::ZERO).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_program_is_asked_to_end_and_is_killed_if_it_will_not() {
     for (trap, grace, lines) in [("echo bye; exit", 30, 2), ("", 0, 1)] {
         let folder = Folder::new();
