@@ -1,4 +1,4 @@
-//! Runs the simulator's seeds and its large fleet, in parts that can be resumed.
+//! Runs the simulator's seeds and its large fleets, in parts that can be resumed.
 
 use std::process::Command;
 
@@ -16,7 +16,7 @@ const SEEDS_IN_A_PART: u64 = 10_000;
 pub struct Seeds {
     #[arg(long, default_value_t = 100_000)]
     seeds: u64,
-    /// The first seed. With any other, the fleet is left out
+    /// The first seed. With any other, the fleets are left out
     #[arg(long, default_value_t = 0)]
     from: u64,
     /// Skip the parts that have passed on this very working tree
@@ -31,7 +31,8 @@ impl Seeds {
         let seeds = (self.from..end)
             .step_by(SEEDS_IN_A_PART as usize)
             .map(move |first| format!("{first} {}", SEEDS_IN_A_PART.min(end - first)));
-        (self.from == 0).then(|| "fleet".to_owned()).into_iter().chain(seeds)
+        let fleets = ["fleet", "templates"].map(str::to_owned);
+        (self.from == 0).then_some(fleets).into_iter().flatten().chain(seeds)
     }
 
     pub fn simulate(&self) -> Result<()> {
@@ -52,7 +53,7 @@ mod tests {
     #[test]
     fn the_parts_hold_each_seed_once() {
         let parts = |from, seeds| Vec::from_iter(Seeds { seeds, from, resume: false }.parts());
-        assert_eq!(parts(0, 20_001), ["fleet", "0 10000", "10000 10000", "20000 1"]);
+        assert_eq!(parts(0, 20_001), ["fleet", "templates", "0 10000", "10000 10000", "20000 1"]);
         assert_eq!(parts(7, 1), ["7 1"]);
     }
 }

@@ -10,6 +10,7 @@ use stockman_api::{
 use stockman_supervisor::logs;
 
 use crate::{
+    deprecated_apis,
     error::{Error, Result},
     layout::Layout,
     protocol::{CommandHandler, ManagerClient},
@@ -38,6 +39,12 @@ impl CommandHandler for Commands {
                 let session = Session::start(&self.layout, &request)?;
                 tokio::spawn(session.run(self.manager.open_shell(id).await?));
                 Ok(Value::Null)
+            }
+            AgentCommand::FindDeprecatedApis { since } => {
+                let logs = self.layout.log_dir();
+                let search =
+                    tokio::task::spawn_blocking(move || deprecated_apis::find(&logs, since));
+                Ok(json!(search.await.map_err(std::io::Error::other)??))
             }
             AgentCommand::UploadSnapshot => {
                 let mut snapshot = stockman_disk::draft(&self.layout.state_dir())?;

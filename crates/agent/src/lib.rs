@@ -23,6 +23,7 @@ mod causes;
 mod certificates;
 mod commands;
 pub mod components;
+mod deprecated_apis;
 mod error;
 mod interruption;
 mod kube_client;

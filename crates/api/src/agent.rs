@@ -33,9 +33,11 @@ pub const UPLOADS: &str = "/agent/v1/uploads";
 pub const SHELLS: &str = "/agent/v1/shells";
 
 /// From 1, a control-plane machine's agent takes `issuers` and `keys`, and every agent `managerCa`.
-pub const PROTOCOL_MINOR: u32 = METRICS_SINCE_MINOR;
+pub const PROTOCOL_MINOR: u32 = DEPRECATED_APIS_SINCE_MINOR;
 /// From this one, a control-plane machine's agent serves the resource metrics API.
 pub const METRICS_SINCE_MINOR: u32 = 2;
+/// From this one on, an agent answers [`AgentCommand::FindDeprecatedApis`].
+pub const DEPRECATED_APIS_SINCE_MINOR: u32 = 3;
 /// An API server that dials this gets its own machine's agent, which serves that API. RFC 7600
 /// keeps the address from ever being a host's.
 pub const METRICS_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 0, 8), 443);
@@ -116,6 +118,33 @@ pub enum AgentCommand {
     UploadSnapshot,
     /// The agent dials the manager under the command's id, and runs the program over that connection.
     OpenShell(ShellRequest),
+    /// Answered with each [`DeprecatedApiUse`] that the audit log shows since then.
+    FindDeprecatedApis { since: jiff::Timestamp },
+}
+
+/// One client's requests to an API that a later Kubernetes release no longer serves.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeprecatedApiUse {
+    /// Like `1.32`.
+    pub removed_in: String,
+    /// Like `flowschemas.v1beta3.flowcontrol.apiserver.k8s.io`.
+    pub api: String,
+    pub user: String,
+    /// The start of its user agent.
+    pub program: String,
+}
+
+impl DeprecatedApiUse {
+    /// An agent reports no more than this many, those that are removed soonest first.
+    pub const MOST: usize = 100;
+
+    /// A client chooses its own user agent, and a cluster's owner its users' names.
+    pub fn bounded(self) -> Self {
+        let cut = |text: String| text.chars().filter(|own| !own.is_control()).take(128).collect();
+        let Self { api, removed_in, user, program } = self;
+        Self { api: cut(api), removed_in: cut(removed_in), user: cut(user), program: cut(program) }
+    }
 }
 
 pub type CommandReply = Result<Value, String>;

@@ -23,11 +23,18 @@ pub struct Autoscaling {
     /// How long a Node must be unneeded before it is removed.
     #[serde(default = "schema::ten_minutes")]
     pub scale_down_after: Period,
+    /// Keeps as much CPU and memory free as this many of its machines have, for new pods.
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    #[schemars(range(max = MAX_REPLICAS))]
+    pub spare: u32,
+    /// Also moves pods off Nodes that are in use, if fewer or cheaper ones would hold them.
+    #[serde(default, skip_serializing_if = "schema::is_default")]
+    pub consolidate: bool,
 }
 
 impl Autoscaling {
     pub fn between(min: u32, max: u32) -> Self {
-        Self { min, max, scale_down_after: schema::ten_minutes() }
+        Self { min, max, scale_down_after: schema::ten_minutes(), spare: 0, consolidate: false }
     }
 
     pub fn limit(&self, size: u32) -> u32 {
@@ -50,6 +57,9 @@ pub struct Scaling {
     /// By Machine: since when the cluster could do without it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub unneeded: BTreeMap<String, Time>,
+    /// Since when fewer or cheaper Nodes would have done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wasteful_since: Option<Time>,
     /// By Machine: since when its Node is to take no new pod, so that it can be looked at once more.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub closing: BTreeMap<String, Time>,
@@ -63,6 +73,25 @@ pub struct Scaling {
     pub measured: Option<Measured>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected: Option<ExpectedNode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consolidation: Option<Consolidation>,
+}
+
+/// The cluster's latest move to fewer or cheaper Nodes. It is kept by the pool that supplies the new
+/// machine, or else by that of the first Machine to go.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Consolidation {
+    /// Counts the cluster's moves.
+    pub number: u32,
+    /// The Machines that are still to go, in any pool. None once the move is over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub machines: Vec<String>,
+    pub began: Time,
+    /// A digest of the cluster's pods, whichever Nodes they are on.
+    pub workload: String,
+    /// What the autoscaled machines cost when it began, in thousandths.
+    pub cost: i64,
 }
 
 /// What the autoscaler expects of a new Node in the first zone, apart from its host name.

@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BackupName, Cluster, Conditions, Digest, Period, StoreIdentity, StringMap, schema};
+use crate::{BackupName, Conditions, Digest, Period, StoreIdentity, StringMap, schema};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "stockman.dev", version = "v1alpha1", kind = "BackupPolicy", category = "stockman")]
@@ -193,7 +193,7 @@ impl BackupPolicy {
     }
 }
 
-fn folder(name: &str, id: &str) -> String {
+pub(crate) fn folder(name: &str, id: &str) -> String {
     format!("{name}.{}", id.get(..8).unwrap_or(id))
 }
 
@@ -203,19 +203,5 @@ impl StoreIdentity {
 
     pub fn backup_folder(&self) -> String {
         folder(Self::BACKUP_PREFIX, self.id.as_str())
-    }
-}
-
-impl Cluster {
-    /// The condition that says which of its backups was last verified.
-    pub const BACKUP_VERIFIED: &str = "BackupVerified";
-
-    /// A cluster that was deleted and brought back goes on in the folder that it had.
-    pub fn backup_folder(&self) -> String {
-        if let Some(kept) = self.ancestry().and_then(|ancestry| ancestry.backup_folder.clone()) {
-            return kept;
-        }
-        let meta = &self.metadata;
-        folder(meta.namespace.as_deref().unwrap_or_default(), self.cluster_uid().as_str())
     }
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The reasons that mean something is broken, and not just under way.
-const DEGRADED: [&str; 11] = [
+const DEGRADED: [&str; 12] = [
     "Impaired",
     "ClusterUnreachable",
     "SiteUnreachable",
@@ -18,6 +18,7 @@ const DEGRADED: [&str; 11] = [
     "NotEnrolled",
     "InstanceMissing",
     "EtcdAlarm",
+    "RolloutStopped",
 ];
 
 /// One observed fact about an object.
@@ -95,6 +96,10 @@ impl Conditions {
             }
             None => self.0.push(condition),
         }
+    }
+
+    pub fn remove(&mut self, type_: &str) {
+        self.0.retain(|condition| condition.type_ != type_);
     }
 
     pub fn is_empty(&self) -> bool {

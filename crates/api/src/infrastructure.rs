@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Cidr, Cluster, ClusterUid, Protocol, ProviderId, Role, StoreId, schema};
+use crate::{Cidr, ClusterUid, Protocol, ProviderId, Role, StoreId, schema};
 
 /// One Cluster for all time: a name can be used again, a uid cannot.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -109,25 +109,6 @@ pub struct LoadBalancerMember {
 impl Ports {
     pub fn tcp(first: u16, last: u16) -> Self {
         Self { protocol: Protocol::Tcp, first, last }
-    }
-}
-
-impl Cluster {
-    pub fn id(&self) -> ClusterId {
-        let meta = &self.metadata;
-        ClusterId {
-            namespace: meta.namespace.clone().unwrap_or_default(),
-            name: meta.name.clone().unwrap_or_default(),
-            uid: self.cluster_uid().clone(),
-        }
-    }
-
-    pub fn managed_infrastructure(&self) -> &[ManagedInfrastructure] {
-        self.status.as_ref().map_or(&[], |status| &status.infrastructure)
-    }
-
-    pub fn has_managed_firewall(&self, site: &str) -> bool {
-        self.managed_infrastructure().iter().any(|own| own.firewall && own.site == site)
     }
 }
 

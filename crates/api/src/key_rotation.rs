@@ -4,8 +4,6 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Cluster;
-
 /// Which keys a control-plane machine has. An API server reads them only as it starts, so a rotation
 /// replaces the machines three times, and any two neighbouring stages work side by side.
 #[derive(
@@ -90,30 +88,6 @@ pub struct Leak {
     pub has_no_old_machines: bool,
     /// No earlier credential works any more.
     pub closed: bool,
-}
-
-impl Cluster {
-    pub fn key_rotation(&self) -> Option<&KeyRotation> {
-        self.status.as_ref()?.keys.as_ref()
-    }
-
-    /// The stage that new control-plane machines get.
-    pub fn key_stage(&self) -> KeyStage {
-        self.key_rotation().map_or_else(KeyStage::default, |rotation| rotation.stage)
-    }
-
-    /// The value of `spec.certificates.keys` that needs no further rotation.
-    pub fn answered_keys(&self) -> u32 {
-        self.key_rotation().map_or(1, |rotation| rotation.requested)
-    }
-
-    pub fn leak(&self) -> Option<&Leak> {
-        self.status.as_ref()?.leak.as_ref()
-    }
-
-    pub fn open_leak(&self) -> Option<&Leak> {
-        self.leak().filter(|leak| !leak.closed)
-    }
 }
 
 #[cfg(test)]

@@ -109,3 +109,11 @@ pub const VOLUME_DRIVER: &str = "volumes.stockman.dev";
 pub const RETRY_REVISION: &str = "stockman.dev/retry-revision";
 /// On a Site: the Machine uids, with commas, of kept instances that may be destroyed.
 pub const DISCARD_INSTANCES: &str = "stockman.dev/discard-instances";
+/// A label on a NodePool that follows its cluster's template: that template's name.
+pub const TEMPLATE_LABEL: &str = "stockman.dev/template";
+/// On such a pool: the spec that the template last gave it. What differs from that was set by hand.
+pub const TEMPLATE_SPEC: &str = "stockman.dev/template-spec";
+/// On a Cluster: when it was woken by hand. A scheduled sleep that began before then is over.
+pub const WOKEN: &str = "stockman.dev/woken";
+/// On a Cluster: a version, like `1.34`, to which it upgrades whatever the checks find.
+pub const SKIP_UPGRADE_CHECKS: &str = "stockman.dev/skip-upgrade-checks";

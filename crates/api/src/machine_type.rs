@@ -24,7 +24,8 @@ pub struct MachineType {
     /// What else its Nodes will offer, like `nvidia.com/gpu: "1"` once a device plugin runs.
     #[serde(default, skip_serializing_if = "StringMap::is_empty")]
     pub resources: StringMap,
-    /// In any unit. The autoscaler prefers the cheaper. Default: by its size and devices.
+    /// In any unit, such as cents a day. Costs are shown in it, and the autoscaler prefers the
+    /// cheaper. Without one, the autoscaler goes by size and devices.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub price: Option<u32>,
 }

@@ -87,6 +87,9 @@ pub struct NodePoolSpec {
     pub discard_volumes: bool,
     #[serde(default)]
     pub rollout: Rollout,
+    /// A machine that is older is replaced, unless a volume lives on its disk. At least 10m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_age: Option<Period>,
     /// A drain that takes longer is given up, and its machine deleted. Default: no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drain_timeout: Option<Period>,
@@ -115,6 +118,9 @@ impl RootVolume {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Rollout {
+    /// How a machine gets a new Kubernetes version. Any other change replaces it. Default: `Replace`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub strategy: Option<RolloutStrategy>,
     /// Machines beyond `replicas`. A percentage rounds up.
     pub max_surge: Amount,
     /// Ready machines short of `replicas`. A percentage rounds down.
@@ -124,7 +130,13 @@ pub struct Rollout {
     pub windows: Vec<Window>,
 }
 
-/// A weekly time in which replacements may begin.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum RolloutStrategy {
+    Replace,
+    InPlace,
+}
+
+/// A time that comes every week.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Window {
@@ -166,6 +178,7 @@ pub struct Repair {
 impl Default for Rollout {
     fn default() -> Self {
         Self {
+            strategy: None,
             max_surge: Amount::Number(1),
             max_unavailable: Amount::Number(0),
             windows: Vec::new(),
@@ -204,6 +217,10 @@ pub struct PoolRevision {
 }
 
 impl NodePoolSpec {
+    pub fn upgrades_in_place(&self) -> bool {
+        self.rollout.strategy == Some(RolloutStrategy::InPlace)
+    }
+
     pub fn revision(&self) -> PoolRevision {
         let Self { machine_type, zones, subnet, image, root_volume, spot, node, .. } = self.clone();
         PoolRevision { machine_type, zones, subnet, image, root_volume, spot, node: node.boot }

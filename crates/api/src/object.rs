@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps,
+};
 use kube::{
     CustomResourceExt,
     core::{ApiResource, ObjectMeta},
@@ -11,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    BackupPolicy, Cluster, ControlPlaneMachineSet, DeletedCluster, IssuedCredential, Machine,
-    MachineAutoscaler, MachineHealthCheck, MachineSet, NodePool, ResourceClass,
-    ResourceClassParameters, ScopeKey, Site, Tenant, keys, schema,
+    BackupPolicy, Cluster, ClusterTemplate, ControlPlaneMachineSet, DeletedCluster,
+    IssuedCredential, Machine, MachineAutoscaler, MachineHealthCheck, MachineSet, NodePool,
+    ResourceClass, ResourceClassParameters, ScopeKey, Site, StoredCluster, Tenant, keys, schema,
 };
 
 macro_rules! kinds {
@@ -79,14 +81,16 @@ kinds!(
     ResourceClass,
     ResourceClassParameters,
     IssuedCredential,
-    DeletedCluster
+    DeletedCluster,
+    ClusterTemplate
 );
 
 pub type FieldError = serde_path_to_error::Error<serde_json::Error>;
 
 impl Kind {
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Kind::Site | Kind::BackupPolicy | Kind::Tenant) && !self.is_record()
+        !matches!(self, Kind::Site | Kind::BackupPolicy | Kind::Tenant | Kind::ClusterTemplate)
+            && !self.is_record()
     }
 
     /// Returns true if only Stockman writes objects of this kind.
@@ -99,6 +103,10 @@ impl Kind {
         self.read(value).or_else(|_| {
             let mut normal = value.clone();
             schema::normalise(&mut normal, &self.schema());
+            if self == Kind::Cluster {
+                // A Cluster is read in two steps, and only the first can name a field.
+                serde_path_to_error::deserialize::<_, StoredCluster>(&normal)?;
+            }
             self.read(&normal)
         })
     }
@@ -115,6 +123,13 @@ impl Kind {
 
     pub fn crd(self) -> CustomResourceDefinition {
         let mut crd = self.derived_crd();
+        if let Some(spec) = spec_schema(&mut crd) {
+            match self {
+                Kind::Cluster => schema::as_overrides(spec),
+                Kind::ClusterTemplate => put_cluster_schema_in(spec),
+                _ => {}
+            }
+        }
         crd.metadata.labels =
             Some([(keys::MANAGED_BY_LABEL.to_owned(), keys::FIELD_MANAGER.to_owned())].into());
         for version in &mut crd.spec.versions {
@@ -124,6 +139,19 @@ impl Kind {
             }
         }
         crd
+    }
+}
+
+fn spec_schema(crd: &mut CustomResourceDefinition) -> Option<&mut JSONSchemaProps> {
+    let root = crd.spec.versions.first_mut()?.schema.as_mut()?.open_api_v3_schema.as_mut()?;
+    root.properties.as_mut()?.get_mut("spec")
+}
+
+fn put_cluster_schema_in(template: &mut JSONSchemaProps) {
+    let place = template.properties.as_mut().and_then(|fields| fields.get_mut("cluster"));
+    if let Some((place, spec)) = place.zip(spec_schema(&mut Kind::Cluster.crd())) {
+        schema::as_template(spec);
+        *place = JSONSchemaProps { description: place.description.take(), ..spec.clone() };
     }
 }
 

@@ -92,6 +92,17 @@ impl Stamp {
 }
 
 impl ProviderSpec {
+    /// Of a Placement. It parses nothing else, so it is cheap enough to ask of every Machine.
+    pub fn version(&self) -> Option<Version> {
+        self.value.as_ref()?["version"].as_str()?.parse().ok()
+    }
+
+    pub fn set_version(&mut self, version: Version) {
+        if let Some(Value::Object(fields)) = &mut self.value {
+            fields.insert("version".to_owned(), json!(version));
+        }
+    }
+
     pub fn boot_settings(&self) -> BootSettings {
         Placement::parse(self).and_then(Result::ok).unwrap_or_default().node
     }

@@ -1,10 +1,9 @@
 //! What a Cluster records of its restores, and the annotations that ask for one.
 
-use kube::ResourceExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BackupRef, Cluster, ClusterUid, keys, schema};
+use crate::{BackupRef, ClusterUid, schema};
 
 /// The latest restore.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -148,56 +147,6 @@ pub struct Ancestry {
     /// Absent if it came from another store, which may still write to that folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backup_folder: Option<String>,
-}
-
-impl Cluster {
-    pub fn ancestry(&self) -> Option<&Ancestry> {
-        self.status.as_ref()?.ancestry.as_ref()
-    }
-
-    /// Every uid that it has had, with the present one last.
-    pub fn uids(&self) -> impl Iterator<Item = &ClusterUid> {
-        let earlier = self.ancestry().into_iter().flat_map(|ancestry| &ancestry.uids);
-        earlier.chain([self.cluster_uid()])
-    }
-
-    pub fn is_or_was(&self, uid: &ClusterUid) -> bool {
-        self.uids().any(|own| own == uid)
-    }
-
-    /// The restore that its annotation asks for, unless that has begun.
-    pub fn requested_restore(&self) -> Option<Restore> {
-        let asked = Restore::from_request(self.annotations().get(keys::RESTORE)?)?;
-        let suits = asked.mode.makes_cluster() == self.foundation().is_none();
-        (suits && asked.number.checked_sub(1) == Some(self.restore_generation())).then_some(asked)
-    }
-
-    pub fn namespace_restore(&self) -> Option<&NamespaceRestore> {
-        self.status.as_ref()?.namespace_restore.as_ref()
-    }
-
-    pub fn next_namespace_restore(&self) -> u32 {
-        self.namespace_restore().map_or(1, |last| last.number.saturating_add(1))
-    }
-
-    pub fn requested_namespace_restore(&self) -> Option<NamespaceRestore> {
-        let asked =
-            NamespaceRestore::from_request(self.annotations().get(keys::RESTORE_NAMESPACE)?)?;
-        (asked.number == self.next_namespace_restore()).then_some(asked)
-    }
-
-    /// The backups that a restore, asked for or under way, has yet to read.
-    pub fn backups_in_use(&self) -> Vec<BackupRef> {
-        let unfinished = self.restore().filter(|restore| !restore.done).cloned();
-        let whole = self.requested_restore().into_iter().chain(unfinished);
-        let is_reading = |part: &&NamespaceRestore| part.phase == NamespaceRestorePhase::Restoring;
-        let parts = self.namespace_restore().filter(is_reading).cloned();
-        let parts = parts.into_iter().chain(self.requested_namespace_restore());
-        whole
-            .flat_map(|restore| [restore.source()].into_iter().chain(restore.undo))
-            .chain(parts.map(|part| part.source))
-            .collect()
-    }
 }
 
 #[cfg(test)]

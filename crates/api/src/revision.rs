@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Digest;
+use crate::{Digest, Version};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Revision {
@@ -60,6 +60,9 @@ pub struct RevisionStep {
     /// What it ran before. Absent for a Machine that had no revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<Revision>,
+    /// The Kubernetes version that it ran before, if the step upgrades it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_version: Option<Version>,
     /// The step cordoned the Node, and has to undo that.
     #[serde(default, skip_serializing_if = "crate::schema::is_default")]
     pub cordons: bool,

@@ -2,14 +2,20 @@
 
 mod harden;
 mod normalise;
+mod partial;
 
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 pub use harden::{harden, ipv4_pattern};
 pub use normalise::normalise;
+pub use partial::{as_overrides, as_template};
 
 pub fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true })
+}
+
+pub fn any_objects(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "type": "array", "items": any_object(generator) })
 }
 
 pub fn label_selector(_: &mut SchemaGenerator) -> Schema {

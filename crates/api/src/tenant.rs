@@ -17,6 +17,7 @@ use crate::{Digest, validation::Problem};
     printcolumn(name = "Max-Clusters", type_ = "integer", json_path = ".spec.quota.clusters"),
     printcolumn(name = "Max-Machines", type_ = "integer", json_path = ".spec.quota.machines"),
     printcolumn(name = "Issuer", type_ = "string", json_path = ".spec.oidc.issuer"),
+    printcolumn(name = "Cost", type_ = "integer", json_path = ".status.cost"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +28,11 @@ pub struct TenantSpec {
     /// the manager's host. A Site's own `tenants` list takes precedence.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sites: Vec<String>,
+    /// Holds it to these ClusterTemplates. Each new cluster takes one, and the tenant can neither
+    /// override it nor do more to its pools than resize them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub templates: Vec<String>,
     /// Default: 200. Ten seconds' worth may come at once. A multiple of 200 also multiplies the
     /// tenant's other bounds on requests and connections.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -161,6 +167,9 @@ pub struct TenantStatus {
     /// From `stockman token create`. A token that is not listed is revoked.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tokens: Vec<IssuedToken>,
+    /// The `status.cost` of its clusters, added up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

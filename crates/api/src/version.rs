@@ -38,6 +38,12 @@ impl Version {
         wanted == self.to_string() || wanted == self.minor_name()
     }
 
+    /// Returns true if every release that `wanted` could name is older than this one.
+    pub fn is_newer_than(self, wanted: &str) -> bool {
+        let newest_patch = || format!("{wanted}.{}", u16::MAX).parse();
+        wanted.parse::<Version>().or_else(|_| newest_patch()).is_ok_and(|named| named < self)
+    }
+
     /// A control plane of this version supports a kubelet of that one.
     pub fn supports_node(self, node: Version) -> bool {
         self.major == node.major

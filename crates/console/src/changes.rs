@@ -1,6 +1,5 @@
 //! What a user can change from the console. Each change is planned first, and then confirmed.
 
-use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -9,14 +8,11 @@ use stockman_gateways::{
     Call, Cause, Principal, Result,
     model::{Address, OriginApi, Write, new_pool},
 };
-use stockman_planner::{Action, Changes, forecast};
 
 use crate::{
     planning::PlannerQueue,
     visibility::{cluster_in, may_on, no_such_cluster},
 };
-
-const MOST_SHOWN: usize = 100;
 
 #[derive(Deserialize)]
 struct Request {
@@ -35,6 +31,11 @@ enum Change {
         control_plane: u32,
         machine_type: String,
         replicas: u32,
+    },
+    CreateFromTemplate {
+        name: String,
+        site: String,
+        template: String,
     },
     Resize {
         namespace: String,
@@ -65,6 +66,11 @@ impl Edits {
                 let mut pool = new_pool(&cluster, "workers");
                 (pool.spec.machine_type, pool.spec.replicas) = (machine_type, replicas);
                 Ok(Self { cluster: (None, cluster), pool: Some((None, pool)) })
+            }
+            Change::CreateFromTemplate { name, site, template } => {
+                let mut cluster = new_cluster(call, name, site).await?;
+                cluster.spec.template = Some(template);
+                Ok(Self { cluster: (None, cluster), pool: None })
             }
             Change::Resize { namespace, pool, replicas } => {
                 let cluster = stored(call, &namespace).await?;
@@ -161,17 +167,7 @@ pub async fn plan(call: &Call, planner: &PlannerQueue) -> Result<Value> {
     let (basis, Edits { cluster: (_, cluster), pool }) = (edits.basis(), edits);
     let namespace = cluster.namespace().unwrap_or_default();
     let applied = [Object::from(cluster)].into_iter().chain(pool.map(|own| own.1.into())).collect();
-    let changes = planner.run(move |view| {
-        let snapshot = view.snapshot().only(&namespace);
-        forecast(&snapshot, applied, Timestamp::now())
-    });
-    let Changes { machines: changes, infrastructure } =
-        changes.await?.map_err(|waiting| Cause::WrongState.with(waiting.to_string()))?;
-    let counts = [Action::Create, Action::Update, Action::Replace, Action::Delete]
-        .map(|action| (action, changes.iter().filter(|own| own.action == action).count()));
-    Ok(
-        json!({ "basis": basis, "counts": counts, "infrastructure": infrastructure, "changes": changes[..changes.len().min(MOST_SHOWN)] }),
-    )
+    planner.forecast(Some(namespace), applied, basis).await
 }
 
 pub async fn apply(call: &Call) -> Result<Value> {

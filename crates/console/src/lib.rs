@@ -10,6 +10,7 @@ mod machines;
 mod pages;
 mod planning;
 mod routes;
+mod templates;
 #[cfg(test)]
 mod tests;
 mod views;

@@ -17,7 +17,7 @@ macro_rules! files {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../static/", $name)))),*] };
 }
 
-const FILES: [(&str, &str); 11] = files!(
+const FILES: [(&str, &str); 12] = files!(
     "index.html",
     "console.css",
     "icon.svg",
@@ -28,7 +28,8 @@ const FILES: [(&str, &str); 11] = files!(
     "fleet.js",
     "cluster.js",
     "machines.js",
-    "dialogs.js"
+    "dialogs.js",
+    "templates.js"
 );
 
 pub fn routes() -> Router {

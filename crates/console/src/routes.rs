@@ -18,7 +18,9 @@ use stockman_gateways::{
 
 use stockman_state::Revivals;
 
-use crate::{changes, deleted, invitations::Invitations, pages, planning::PlannerQueue, views};
+use crate::{
+    changes, deleted, invitations::Invitations, pages, planning::PlannerQueue, templates, views,
+};
 
 static ROUTES: LazyLock<Router> = LazyLock::new(|| {
     let unknown = async || Cause::NotFound.with("there is no such page");
@@ -58,6 +60,36 @@ static ROUTES: LazyLock<Router> = LazyLock::new(|| {
             "/console/api/deleted/{id}/purge",
             post(async |visit: SignedIn, Params([id]): Params<1>| {
                 deleted::purge(&visit.call, &id).await.map(Json)
+            }),
+        )
+        .route(
+            "/console/api/templates/{name}/why",
+            get(async |visit: SignedIn, Params([name]): Params<1>| {
+                templates::why(&visit.call, &visit.planner, name).await.map(Json)
+            }),
+        )
+        .route(
+            "/console/api/templates/{name}/pause",
+            post(async |visit: SignedIn, Params([name]): Params<1>| {
+                templates::set_paused(&visit.call, &name, true).await.map(Json)
+            }),
+        )
+        .route(
+            "/console/api/templates/{name}/resume",
+            post(async |visit: SignedIn, Params([name]): Params<1>| {
+                templates::set_paused(&visit.call, &name, false).await.map(Json)
+            }),
+        )
+        .route(
+            "/console/api/templates/{name}/plan-undo",
+            post(async |visit: SignedIn, Params([name]): Params<1>| {
+                templates::plan_undo(&visit.call, &visit.planner, &name).await.map(Json)
+            }),
+        )
+        .route(
+            "/console/api/templates/{name}/undo",
+            post(async |visit: SignedIn, Params([name]): Params<1>| {
+                templates::undo(&visit.call, &name).await.map(Json)
             }),
         )
         .route(

@@ -16,17 +16,21 @@ use crate::{
     deleted,
     machines::{self, Filter},
     planning::PlannerQueue,
+    templates,
     visibility::{cluster_in, cluster_of, may_on, no_such_cluster},
 };
 
 /// With the name by which `why` is asked about it.
 fn standing(object: &impl Stored) -> Value {
     let waiting = object.ready().filter(|ready| !ready.holds()).map(|ready| &ready.message);
+    let is_asleep =
+        !object.is_deleting() && object.ready().is_some_and(|ready| ready.reason == "Hibernated");
+    let standing =
+        if is_asleep { "Hibernated".to_owned() } else { format!("{:?}", object.standing()) };
     json!({
         "name": outside_name(object),
         "id": object.name_any(),
-        "standing": format!("{:?}", object.standing()),
-        "waiting": waiting,
+        "standing": standing, "waiting": waiting,
     })
 }
 
@@ -46,6 +50,8 @@ fn summary(call: &Call, scope: &Scope, cluster: &Cluster) -> Value {
     view["site"] = json!(cluster.spec.site);
     view["version"] = json!(cluster.foundation().map(|own| own.version));
     view["upgradingTo"] = json!(cluster.upgrade().map(|own| own.to));
+    view["template"] = json!(cluster.spec.template);
+    view["cost"] = json!(cluster.status.as_ref().and_then(|status| status.cost));
     view["pools"] = scope.pools.values().map(pool).collect();
     view["lacksLastBackup"] =
         json!(cluster.ready().is_some_and(|ready| ready.reason == "NoLastBackup"));
@@ -77,6 +83,9 @@ pub fn fleet(call: &Call) -> Value {
         call.caller.is_operator() && !snapshot.policies.values().any(BackupPolicy::is_off_disk);
     view["backupNotice"] = json!(is_at_risk.then_some(BackupPolicy::SAME_DISK));
     view["sites"] = call.sites().filter(|(_, site)| call.is_admitted_to(site)).map(site).collect();
+    view["rollouts"] = templates::rollouts(call, snapshot);
+    view["templates"] = templates::offered(call, snapshot);
+    view["needsTemplate"] = json!(!call.held_to_templates().is_empty());
     view["releases"] = json!(call.offer.releases);
     view["mayCreate"] =
         json!(call.caller.may(TenantRole::Editor, None) && view["sites"] != json!([]));
@@ -91,7 +100,8 @@ pub fn cluster(call: &Call, namespace: &str) -> Result<Value> {
     let mut view = frame(call, snapshot);
     let running = cluster.foundation().map(|own| own.version);
     let is_next = |to: &&_| {
-        running.is_some_and(|own| **to > own) && validation::upgrade(cluster, **to).is_ok()
+        running.is_some_and(|own| **to > own)
+            && validation::upgrade(cluster, **to, &call.offer.releases).is_ok()
     };
     view["cluster"] = summary(call, scope, cluster);
     view["cluster"]["endpoint"] = json!(cluster.endpoint().map(|own| own.url()));

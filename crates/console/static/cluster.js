@@ -21,6 +21,8 @@ export function clusterPage({ cluster, part }, tab, query) {
   const link = ([name, [title]]) =>
     h("a", { href: `#/${path("clusters", cluster.namespace, name)}`, "aria-current": name === tab && "page" }, title);
   const version = cluster.version && `Kubernetes ${cluster.version}${cluster.upgradingTo ? ` → ${cluster.upgradingTo}` : ""}`;
+  const template = cluster.template && `Template ${cluster.template}`;
+  const cost = cluster.cost !== null && `Cost ${number(cluster.cost)}`;
   return [
     h("div", { class: "title" },
       h("h1", {}, cluster.name),
@@ -28,7 +30,7 @@ export function clusterPage({ cluster, part }, tab, query) {
       cluster.mayEdit && h("div", { class: "actions" },
         cluster.upgrades.length > 0 && button("Upgrade", () => upgradeCluster(cluster), { "data-key": "upgrade" }),
         button("Download kubeconfig", () => downloadKubeconfig(cluster)))),
-    h("p", { class: "facts" }, [`Site ${cluster.site}`, version, cluster.endpoint].filter(Boolean).join("  ·  ")),
+    h("p", { class: "facts" }, [`Site ${cluster.site}`, version, template, cost, cluster.endpoint].filter(Boolean).join("  ·  ")),
     h("div", {}, waiting(cluster, "cluster", cluster)),
     h("div", {}, cluster.lacksLastBackup && cluster.mayEdit && h("div", { class: "actions" },
       button("Go on with its latest backup", () => finishDeletion(cluster, "latest-backup")),

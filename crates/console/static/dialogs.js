@@ -39,7 +39,11 @@ function propose(title, fields, change) {
     try {
       const plan = await post("plan", { change: wanted });
       show(note);
-      if (dialog.open && form.isConnected) review(title, wanted, plan, ask);
+      const send = async (basis) => {
+        const { namespace } = await post("apply", { change: wanted, basis });
+        location.hash = `#/${path("clusters", namespace)}`;
+      };
+      if (dialog.open && form.isConnected) review(title, plan, send, button("Back", ask));
     } catch (error) {
       show(note, problem(error));
     }
@@ -47,15 +51,14 @@ function propose(title, fields, change) {
   ask();
 }
 
-function review(title, change, { basis, counts, changes, infrastructure }, back) {
+function review(title, { basis, counts, changes, infrastructure, templates, costs, unseen }, send, returning) {
   const [note, due] = [h("div"), counts.filter(([, count]) => count > 0)];
   const loses = due.some(([action]) => action === "delete" || action === "replace");
   const confirm = button("Confirm", async () => {
     confirm.disabled = true;
     try {
-      const { namespace } = await post("apply", { change, basis });
+      await send(basis);
       closeDialog();
-      location.hash = `#/${path("clusters", namespace)}`;
     } catch (error) {
       show(note, problem(error), error.status === 0 && h("p", {}, "The change may have been made. Look before you try again."));
     }
@@ -63,9 +66,12 @@ function review(title, change, { basis, counts, changes, infrastructure }, back)
   const row = (own) => [ACTIONS[own.action], own.machine ?? muted("new"), own.machineType, own.zone, own.held];
   const hidden = sum(due, ([, count]) => count) - changes.length;
   const summary = due.map(([action, count]) => `${ACTIONS[action]} ${counted(count, "machine")}.`).join(" ");
-  const returning = button("Back", back);
+  const cost = (when) => number(sum(costs, (own) => own[when]));
   open(title).append(h("div", {},
     h("p", { class: "summary" }, summary || "No machine changes."),
+    templates.length > 0 && h("p", {}, `${counted(templates.length, "cluster")} will take the template's settings and add-ons.`),
+    costs.length > 0 && h("p", {}, `The cost goes from ${cost("before")} to ${cost("after")}.`),
+    unseen.map(([namespace, cause]) => h("p", {}, muted(`Nothing is known of ${namespace}'s machines: ${cause}.`))),
     changes.length > 0 && table("Plan", ["Action", "Machine", "Type", "Zone", "Held by"], changes.map(row)),
     hidden > 0 && h("p", {}, muted(`And ${number(hidden)} more.`)),
     infrastructure.length > 0 &&
@@ -91,6 +97,37 @@ export function createCluster({ sites, releases }) {
   }));
 }
 
+export function createFromTemplate({ sites, templates }) {
+  const sitesOf = ({ site }) => options(site ? [site] : sites.map((own) => own.name));
+  const site = h("select", { name: "site", required: true }, sitesOf(templates[0]));
+  const offer = (event) => site.replaceChildren(...sitesOf(templates[event.target.selectedIndex]));
+  const fields = h("div", { class: "fields" },
+    field("Name", h("input", { name: "name", required: true, autocomplete: "off" })),
+    field("Template", h("select", { name: "template", oninput: offer }, options(templates.map((own) => own.name)))),
+    field("Site", site));
+  propose("Create a cluster from a template", fields, (given) => ({ ...given, verb: "createFromTemplate" }));
+}
+
+export async function setPaused({ name, paused }) {
+  try {
+    await post(path("templates", name, paused ? "resume" : "pause"));
+  } catch (error) {
+    open(paused ? "Not resumed" : "Not paused").append(problem(error), footer(button("Close", closeDialog)));
+  }
+}
+
+export async function undoTemplate({ name }) {
+  const [title, note] = [`Undo the change of ${name}`, h("div", {}, h("p", { role: "status" }, muted("Planning…")))];
+  open(title).append(note, footer(button("Cancel", closeDialog)));
+  try {
+    const plan = await post(path("templates", name, "plan-undo"));
+    const send = (basis) => post(path("templates", name, "undo"), { basis });
+    if (dialog.open && note.isConnected) review(title, plan, send, button("Cancel", closeDialog));
+  } catch (error) {
+    show(note, problem(error));
+  }
+}
+
 export function resizePool({ namespace }, pool) {
   propose(`Resize ${pool.name}`, field("Machines", size(pool.desired)), (given) => ({
     verb: "resize", namespace, pool: pool.id, replicas: Number(given.replicas),
@@ -113,13 +150,16 @@ export async function downloadKubeconfig({ name, namespace }) {
   }
 }
 
-export async function explain({ namespace }, kind, name) {
-  const [body, answer] = [open(`Why ${kind}/${name} waits`), h("div", { "aria-live": "polite" }, muted("Asking…"))];
+export const explain = ({ namespace }, kind, name) => showCauses(`${kind}/${name}`, path("clusters", namespace, "why", kind, name));
+export const explainTemplate = ({ name }) => showCauses(`clustertemplate/${name}`, path("templates", name, "why"));
+
+async function showCauses(object, route) {
+  const [body, answer] = [open(`Why ${object} waits`), h("div", { "aria-live": "polite" }, muted("Asking…"))];
   body.append(answer, footer(button("Close", closeDialog)));
   body.querySelector("button").focus();
   while (dialog.open && body.isConnected) {
     try {
-      const { chain, advice } = await get(path("clusters", namespace, "why", kind, name));
+      const { chain, advice } = await get(route);
       const link = (own) => h("li", {}, h("span", { class: "name" }, own.object), h("br"), capital(own.message));
       show(answer,
         chain.length > 0 ? h("ol", { class: "chain" }, chain.map(link)) : h("p", {}, "It is waiting for nothing."),

@@ -1,11 +1,12 @@
 // The fleet at a glance.
 
 import { path } from "./api.js";
-import { createCluster, purgeDeleted, restoreDeleted } from "./dialogs.js";
+import { createCluster, createFromTemplate, purgeDeleted, restoreDeleted } from "./dialogs.js";
 import { h } from "./dom.js";
 import { bar, button, empty, muted, number, standing, sum, table, tone } from "./parts.js";
+import { rolloutCard } from "./templates.js";
 
-const URGENCY = ["unwell", "leaving", "starting", "ready"];
+const URGENCY = ["unwell", "leaving", "starting", "ready", "outdated"];
 
 /** The cluster or the pool that most needs a look. */
 function worst(cluster) {
@@ -21,7 +22,9 @@ export function fleetPage(fleet) {
   const all = (which) => number(sum(clusters, (cluster) => machines(cluster, which)));
   const figure = (value, label, alarming) =>
     h("div", { class: alarming ? "figure alarming" : "figure" }, h("dd", {}, value), h("dt", {}, label));
-  const create = fleet.mayCreate && button("Create cluster", () => createCluster(fleet), { class: "primary" });
+  const create = fleet.mayCreate && h("div", { class: "actions" },
+    fleet.templates.length > 0 && button("Create from a template", () => createFromTemplate(fleet)),
+    !fleet.needsTemplate && button("Create cluster", () => createCluster(fleet), { class: "primary" }));
   return [
     h("div", { class: "title" }, h("h1", {}, "Fleet"), create),
     h("dl", { class: "figures" },
@@ -32,6 +35,7 @@ export function fleetPage(fleet) {
     clusters.length === 0
       ? empty("No clusters yet", fleet.mayCreate ? "Create one, and it shows here as it comes up." : "Your role lets you look at clusters once there are some.")
       : table("Clusters", ["Cluster", "State", "Site", "Version", "Workers ready", "Waiting for"], clusters.map((own) => row(fleet, own))),
+    fleet.rollouts.length > 0 && [h("h2", {}, "Templates"), fleet.rollouts.map(rolloutCard)],
     fleet.deleted.length > 0 && [
       h("h2", {}, "Deleted clusters"),
       table("Deleted clusters", ["Cluster", "Site", "Backups", "Can be restored until", "Actions"], fleet.deleted.map((own) => deletedRow(fleet, own))),

@@ -9,6 +9,7 @@ const STANDINGS = {
   Pending: ["starting", "Pending"],
   Creating: ["starting", "Creating"],
   Updating: ["starting", "Updating"],
+  Hibernated: ["outdated", "Hibernated"],
   Deleting: ["leaving", "Deleting"],
   Degraded: ["unwell", "Degraded"],
   Failed: ["unwell", "Needs attention"],

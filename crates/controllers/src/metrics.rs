@@ -48,12 +48,18 @@ impl Metrics {
 }
 
 /// Each with its help.
-const GAUGES: [(&str, &str); 18] = [
+const GAUGES: [(&str, &str); 21] = [
     ("stockman_leader", "1 on the manager that acts"),
     ("stockman_ready", "1 while the object's Ready condition holds"),
     ("stockman_needs_attention", "1 while the object is broken, and not just changing"),
     ("stockman_machines", "Machines, by pool and phase"),
     ("stockman_pool_machines", "A pool's desired, ready and updated machines"),
+    ("stockman_cost", "The prices of a cluster's running machines, added up, with its tenant"),
+    ("stockman_hibernated", "1 while a cluster sleeps, or is going to sleep"),
+    (
+        "stockman_template_clusters",
+        "A template's clusters, by wave and by how far they are with its change",
+    ),
     ("stockman_etcd_members", "A cluster's etcd voters, by health"),
     (
         "stockman_outdated_machines",
@@ -107,6 +113,16 @@ impl Gauges {
             self.add("stockman_outdated_machines", &[place], rollout.outdated);
             self.add("stockman_revision_rejected", &[place], rollout.rejected.is_some());
         }
+        if let Some(cluster) = scope.cluster() {
+            self.add("stockman_hibernated", &[place], cluster.is_hibernating());
+            if let Some(cost) = cluster.status.as_ref().and_then(|status| status.cost) {
+                self.add(
+                    "stockman_cost",
+                    &[place, ("tenant", cluster.tenant_name().unwrap_or_default())],
+                    cost,
+                );
+            }
+        }
         for cluster in scope.clusters.values() {
             self.object(
                 Kind::Cluster,
@@ -152,6 +168,25 @@ impl Gauges {
         snapshot.scopes.iter().for_each(|(namespace, scope)| self.scope(namespace, scope));
         for site in snapshot.sites.values() {
             self.object(Kind::Site, site, site.status.as_ref().map(|status| &status.conditions));
+        }
+        for (name, template) in &snapshot.templates {
+            let status = template.status.as_ref();
+            self.object(Kind::ClusterTemplate, template, status.map(|status| &status.conditions));
+            for (wave, number) in status.iter().flat_map(|status| &status.waves).zip(1_u32..) {
+                let counts = [
+                    ("all", wave.clusters),
+                    ("updating", wave.updating),
+                    ("updated", wave.updated),
+                    ("failing", wave.failing),
+                ];
+                for (state, count) in counts {
+                    self.add(
+                        "stockman_template_clusters",
+                        &[("template", name), ("wave", &number.to_string()), ("state", state)],
+                        count,
+                    );
+                }
+            }
         }
         let restorable = snapshot.deleted.values().filter(|record| record.is_restorable());
         self.add("stockman_deleted_clusters", &[], restorable.count());

@@ -3,13 +3,55 @@
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{Kind, ObjectKey, ScopeKey};
 
-use crate::{Explanation, Link, Setback, Snapshot, Subject, Waiting, objects::Managed};
+use crate::{Explanation, Link, Setback, Snapshot, Subject, Waiting, objects::Managed, template};
 
 /// A step that has not been tried again for this long is no longer needed.
 const LAST_TRIED: SignedDuration = SignedDuration::from_mins(1);
 const MOST_FAILURES: usize = 3;
 
 pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explanation {
+    if asked.kind == Kind::ClusterTemplate {
+        return explain_template(snapshot, asked, now);
+    }
+    let mut explanation = explain_in_scope(snapshot, asked, now);
+    let cluster = snapshot.scope_at(&asked.scope).and_then(|scope| scope.cluster());
+    if let Some(cluster) =
+        cluster.filter(|_| asked.kind == Kind::Cluster && explanation.chain.is_empty())
+        && let Some(waiting) = template::awaited_wave(snapshot, cluster)
+    {
+        let reason: &str = (&waiting).into();
+        explanation.chain.push(link(asked, reason, waiting.to_string()));
+        explanation.advice = advice(&waiting, asked);
+    }
+    explanation
+}
+
+fn link(object: &ObjectKey, reason: &str, message: String) -> Link {
+    Link { object: object.to_string(), reason: reason.to_owned(), message }
+}
+
+/// Goes on into the cluster that holds the rollout up.
+fn explain_template(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explanation {
+    let mut explanation = explain_in_scope(snapshot, asked, now);
+    let waiting = crate::plan(snapshot, &ScopeKey::Global, now).waiting.remove(asked);
+    if let Some(
+        Waiting::WaveUnfinished { namespace, .. } | Waiting::RolloutStopped { namespace, .. },
+    ) = &waiting
+        && let Some(cluster) = snapshot.cluster(namespace)
+    {
+        let inner = explain_in_scope(snapshot, &cluster.key(Kind::Cluster), now);
+        explanation.chain.extend(inner.chain);
+        let undo = format!("`stockman undo {asked}` takes the change back");
+        let is_trouble = matches!(waiting, Some(Waiting::RolloutStopped { .. }));
+        explanation.advice = match inner.advice {
+            Some(advice) => Some(format!("{advice}; or {undo}")),
+            None => is_trouble.then_some(undo),
+        };
+    }
+    explanation
+}
+
+fn explain_in_scope(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explanation {
     let mut plan = crate::plan(snapshot, &asked.scope, now);
     plan.waiting.extend(snapshot.hold().map(|hold| (asked.clone(), hold)));
     let sites = crate::plan(snapshot, &ScopeKey::Global, now).waiting;
@@ -24,12 +66,7 @@ pub fn explain(snapshot: &Snapshot, asked: &ObjectKey, now: Timestamp) -> Explan
     while let Some(key) = next.take().filter(|key| !visited.contains(key)) {
         visited.push(key.clone());
         let mut add = |waiting: &Waiting, message: String| {
-            let reason: &str = waiting.root().into();
-            explanation.chain.push(Link {
-                object: key.to_string(),
-                reason: reason.to_owned(),
-                message,
-            });
+            explanation.chain.push(link(&key, waiting.root().into(), message));
             explanation.advice = advice(waiting, &key).or(explanation.advice.take());
         };
         let Some(waiting) = plan.waiting.get(&key).or(sites.get(&key)) else {
@@ -198,7 +235,13 @@ fn advice(waiting: &Waiting, key: &ObjectKey) -> Option<String> {
             "correct catalogue.yaml or install another release, and restart the manager; to try the same programs again, annotate any running Machine of that cluster with {}=true",
             stockman_api::keys::RETRY_REVISION
         ),
-        Waiting::Paused => format!("`stockman resume {there}`"),
+        Waiting::UpgradeBlocked { to, .. } => format!("fix each of those; to go ahead regardless, run `stockman upgrade {name}{flag} --skip-checks --to {}`. A client counts for 24 hours after its last request", to.minor_name()),
+        Waiting::Frozen(_) => "wait, or change the Cluster's spec.maintenance.freezes".to_owned(),
+        Waiting::Hibernated => format!("`stockman wake{flag}`"),
+        Waiting::AwaitingWave { template, .. } => format!("`stockman why clustertemplate/{template}` says how far the rollout is"),
+        Waiting::Soaking { wave, .. } => format!("wait, or shorten spec.waves[{}].soak", wave - 1),
+        Waiting::OnAddon { cause, .. } if matches!(**cause, Waiting::AddonUnhealthy(_)) => "look at that object in the cluster, and correct the add-on".to_owned(),
+        Waiting::Paused | Waiting::TemplatePaused => format!("`stockman resume {there}`"),
         Waiting::OutsideWindow => "wait, or change spec.rollout.windows".to_owned(),
         Waiting::NoBudget => "raise spec.rollout.maxSurge or maxUnavailable".to_owned(),
         Waiting::SuspectedPartition(_) | Waiting::OutOfSight => format!("check the network; if the machine is really lost, `stockman replace {there}`"),

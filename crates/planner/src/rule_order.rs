@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use stockman_api::{Kind, MachineSet, ObjectKey, ScopeKey};
 
 use crate::{
-    Plan, Snapshot, access, autoscaler, backups, cluster, control_plane, detach, facts::quorum,
-    machine, machine_set, objects::Managed, orphans, pass::Pass, pool, repair, resource_class,
-    site, unreadable, waiting::*,
+    Plan, Snapshot, access, autoscaler, backups, cluster, control_plane, cost, detach,
+    facts::quorum, machine, machine_set, objects::Managed, orphans, pass::Pass, pool, repair,
+    resource_class, site, template, unreadable, waiting::*,
 };
 
 /// The next steps for one namespace, or for what lives in none.
@@ -21,6 +21,8 @@ pub fn plan(snapshot: &Snapshot, key: &ScopeKey, now: Timestamp) -> Plan {
         orphans::plan(&mut pass);
         access::plan(&mut pass);
         backups::plan(&mut pass);
+        template::plan(&mut pass);
+        cost::report_tenants(&mut pass);
     } else if pass.unreadable(Kind::Cluster).is_some() {
         // Every decision in a namespace follows from its Cluster.
     } else if let Some(cluster) = pass.cluster.filter(|cluster| cluster.is_detaching()) {
@@ -30,7 +32,15 @@ pub fn plan(snapshot: &Snapshot, key: &ScopeKey, now: Timestamp) -> Plan {
         pass.live_cluster().filter(|own| cluster::namespace::is_going(&pass, own))
     {
         cluster::namespace::delete_cluster_first(&mut pass, cluster);
-    } else if pass.has_observed() {
+    } else if let Some(cluster) = pass.live_cluster().filter(|cluster| cluster.awaits_template()) {
+        template::take_first(&mut pass, cluster);
+    } else if !pass.has_observed() {
+        return Plan { observing: true, ..Plan::default() };
+    } else if let Some(cluster) = pass.cluster.filter(|cluster| cluster.is_hibernating()) {
+        let machines = pass.scope.machines.values();
+        let progress = machine::plan(&mut pass, machines);
+        cluster::hibernation::plan(&mut pass, cluster, &progress);
+    } else {
         // Machines go first, since their owners' decisions rest on how they are doing.
         let scope = pass.scope;
         let progress = machine::plan(&mut pass, scope.machines.values());
@@ -43,8 +53,6 @@ pub fn plan(snapshot: &Snapshot, key: &ScopeKey, now: Timestamp) -> Plan {
         repair::plan(&mut pass);
         cluster::plan(&mut pass, &progress);
         control_plane::plan_others(&mut pass, &progress);
-    } else {
-        return Plan { observing: true, ..Plan::default() };
     }
     pass.plan
 }
@@ -59,6 +67,7 @@ pub fn plan_pool(snapshot: &Snapshot, pool: &ObjectKey, now: Timestamp) -> Optio
         |set: &&MachineSet| set.status.iter().any(|status| status.autoscaling.is_some());
     let is_held = snapshot.hold().is_some() || pass.live_cluster()?.is_detaching();
     let is_held = is_held || cluster::namespace::is_going(&pass, pass.cluster?);
+    let is_held = is_held || pass.cluster?.awaits_template() || pass.cluster?.is_hibernating();
     let is_held = is_held || !pass.scope.unreadable.is_empty();
     if is_held || !pass.has_observed() || sets.iter().any(is_autoscaled) {
         return None;

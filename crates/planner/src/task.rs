@@ -11,7 +11,7 @@ use stockman_api::{
     etcd::{MemberChange, MemberList},
 };
 
-use crate::{Addons, Claim, ManagedNodeFields, Occasion, Pod, Rewrite};
+use crate::{Addons, Claim, ManagedNodeFields, Occasion, Pod, Rewrite, UpgradeQuery};
 
 /// A step outside Stockman's own kinds. Each is safe to repeat.
 #[derive(Clone, Debug, strum::EnumDiscriminants)]
@@ -81,6 +81,7 @@ pub enum Task {
         cluster: ClusterId,
     },
     InstallAddons(Addons),
+    SurveyUpgrade(UpgradeQuery),
     /// Lists the objects that a release has, and those that it is to have.
     SurveyAddon {
         name: String,
@@ -274,6 +275,8 @@ pub enum Task {
         machine: MachineId,
     },
     Evict(Pod),
+    /// Deletes a pod with its grace period, whatever its budget says, since the whole cluster stops.
+    EndPod(Pod),
     /// Creates or deletes the object that asks an outside controller to repair the Machine.
     Remediation {
         machine: MachineId,
@@ -301,6 +304,7 @@ pub enum Subject {
     BackupRemoval(String),
     Safeguard(Occasion),
     LatestBackup,
+    UpgradeSurvey,
     Restore,
     NamespaceRestore,
     Namespace,
@@ -333,6 +337,7 @@ impl Task {
             Task::UpdateNode { .. }
             | Task::ListPods { .. }
             | Task::Evict(_)
+            | Task::EndPod(_)
             | Task::ReleaseWithNode { .. } => true,
             _ => false,
         }
@@ -395,7 +400,8 @@ impl Task {
             (Task::RestoreNamespace(_), _) => Subject::NamespaceRestore,
             (Task::ProtectNamespace(_), _) => Subject::Namespace,
             (Task::Keep { uid, .. }, _) => Subject::Kept(uid.clone()),
-            (Task::Evict(pod), _) => Subject::Pod(pod.uid.clone()),
+            (Task::SurveyUpgrade(_), _) => Subject::UpgradeSurvey,
+            (Task::Evict(pod) | Task::EndPod(pod), _) => Subject::Pod(pod.uid.clone()),
             (Task::KeepAddon { addon, .. }, _) => Subject::Addon(addon.name.clone()),
             (Task::SurveyAddon { name, .. } | Task::RemoveAddon { name, .. }, _) => {
                 Subject::Addon(name.clone())

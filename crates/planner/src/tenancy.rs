@@ -8,7 +8,21 @@ use stockman_api::{Cluster, ResolvedSpec, Role, validation::Problem};
 use crate::Snapshot;
 
 pub fn may_be_founded(snapshot: &Snapshot, cluster: &Cluster) -> Result<(), Problem> {
-    admission(snapshot, cluster, "spec.site", &cluster.spec.site)
+    admission(snapshot, cluster, "spec.site", &cluster.spec.site)?;
+    // One that comes from a backup had been founded before.
+    let is_revived = cluster.requested_restore().is_some();
+    if is_revived { Ok(()) } else { may_take_template(snapshot, cluster) }
+}
+
+pub fn may_take_template(snapshot: &Snapshot, cluster: &Cluster) -> Result<(), Problem> {
+    let Some(tenant) = cluster.tenant_name() else { return Ok(()) };
+    let held_to = snapshot.tenants.get(tenant).map_or(&[][..], |tenant| &tenant.spec.templates);
+    if held_to.is_empty() || cluster.spec.template.iter().any(|name| held_to.contains(name)) {
+        return Ok(());
+    }
+    let message =
+        format!("tenant {tenant} is held to templates; use one of: {}", held_to.join(", "));
+    Err(Problem::new("spec.template", message))
 }
 
 /// For a new Machine of a cluster that has been founded.

@@ -19,6 +19,8 @@ pub enum Waiting {
     StepFailed { step: &'static str, fault: Fault },
     #[error("machine {name}: {cause}")]
     OnMachine { name: String, cause: Box<Waiting> },
+    #[error("pool {name}: {cause}")]
+    OnPool { name: String, cause: Box<Waiting> },
     #[error("add-on {name}: {cause}")]
     OnAddon { name: String, cause: Box<Waiting> },
     #[error("{0}; create it in the Cluster's namespace")]
@@ -111,7 +113,7 @@ pub enum Waiting {
     Reissuing,
     #[error("rotating the service-account and encryption keys")]
     RotatingKeys,
-    #[error("its agent has to be updated before the keys can be rotated")]
+    #[error("its agent has to be updated first")]
     AgentFirst,
     #[error("replacing every credential, because of a leak")]
     ClosingLeak,
@@ -123,6 +125,36 @@ pub enum Waiting {
     ControlPlaneFirst,
     #[error("machine {name} runs {version}, which a control plane of {to} does not support")]
     NodeTooOld { name: String, version: Version, to: Version },
+
+    #[error("checking whether it can be upgraded")]
+    CheckingUpgrade,
+    #[error("the upgrade to {to} is held up: {causes}")]
+    UpgradeBlocked { to: Version, causes: String },
+    #[error("a maintenance freeze lasts through {0}")]
+    Frozen(jiff::civil::Date),
+    #[error("waiting for its maintenance window")]
+    OutsideMaintenance,
+    #[error("going into hibernation")]
+    Hibernating,
+    #[error("the cluster is hibernated")]
+    Hibernated,
+    #[error("waking from hibernation")]
+    Waking,
+
+    #[error("taking up its template")]
+    TakingTemplate,
+    #[error("the template is paused")]
+    TemplatePaused,
+    #[error("it takes revision {revision} of template {template} in wave {wave}")]
+    AwaitingWave { template: String, revision: String, wave: usize },
+    #[error("wave {wave}: waiting for cluster {cluster}{}", .cause.as_ref().map(|text| format!(": {text}")).unwrap_or_default())]
+    WaveUnfinished { wave: usize, namespace: String, cluster: String, cause: Option<String> },
+    #[error("wave {wave} has to stay healthy until {until}")]
+    Soaking { wave: usize, until: Timestamp },
+    #[error("the rollout has stopped, because cluster {cluster} fails: {cause}")]
+    RolloutStopped { namespace: String, cluster: String, cause: String, needs_attention: bool },
+    #[error("the manager has just started, and looks at the clusters first")]
+    JustStarted,
 
     #[error("asking etcd for its members")]
     AskingEtcd,
@@ -200,6 +232,8 @@ pub enum Waiting {
     Warming,
     #[error("replacing outdated machines")]
     Rolling,
+    #[error("upgrading it in place")]
+    UpgradingInPlace,
     #[error("the pool is paused")]
     Paused,
     #[error("outdated machines wait for a maintenance window")]
@@ -299,7 +333,9 @@ pub enum Doubt {
 impl Waiting {
     pub fn root(&self) -> &Waiting {
         match self {
-            Waiting::OnMachine { cause, .. } | Waiting::OnAddon { cause, .. } => cause.root(),
+            Waiting::OnMachine { cause, .. }
+            | Waiting::OnPool { cause, .. }
+            | Waiting::OnAddon { cause, .. } => cause.root(),
             other => other,
         }
     }
@@ -320,9 +356,11 @@ impl Waiting {
                         | FaultKind::Denied
                 )
             }
+            Waiting::RolloutStopped { needs_attention, .. } => *needs_attention,
             root => matches!(
                 root,
                 Waiting::Invalid(_)
+                    | Waiting::UpgradeBlocked { .. }
                     | Waiting::Failed(_)
                     | Waiting::NotAdoptable(_)
                     | Waiting::NoDeviceApi
@@ -349,6 +387,34 @@ impl Waiting {
                     | Waiting::RevisionRejected { .. }
             ),
         }
+    }
+
+    /// Something is broken, though it may mend by itself.
+    pub fn is_trouble(&self) -> bool {
+        use Waiting::*;
+        self.needs_attention()
+            || matches!(
+                self.root(),
+                StepFailed { .. }
+                    | AddonUnhealthy(_)
+                    | ClusterUnreachable(_)
+                    | SiteUnreachable { .. }
+                    | Impaired(_)
+                    | NoQuorum(_)
+                    | MemberDown(_)
+                    | EtcdAlarm
+                    | OutOfSight
+                    | Degraded(_)
+                    | InstanceMissing(_)
+                    | Stopped
+                    | AgentSilent
+                    | ComponentFailing(_)
+                    | NotEnrolled
+                    | NodeNotReady(_)
+                    | Repairing
+                    | Replacing
+                    | RollingBack
+            )
     }
 
     /// The one of several that a person would most want to read.
@@ -381,11 +447,16 @@ impl Waiting {
             | Waiting::ClosingLeak
             | Waiting::AfterAddon(_)
             | Waiting::Detaching
+            | Waiting::Hibernating
+            | Waiting::Waking
+            | Waiting::UpgradingInPlace
             | Waiting::ControlPlaneFirst => 3,
             Waiting::NoPodNetwork
             | Waiting::NoCloudController
             | Waiting::Paused
             | Waiting::OutsideWindow
+            | Waiting::Frozen(_)
+            | Waiting::Hibernated
             | Waiting::OnDelete => 4,
             _ => 2,
         };

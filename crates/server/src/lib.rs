@@ -12,6 +12,7 @@ mod listen;
 mod monitoring;
 pub mod operator;
 mod peer;
+pub mod plan;
 pub mod recovery;
 mod refusal;
 mod routes;

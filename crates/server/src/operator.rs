@@ -1,6 +1,6 @@
 //! What the command line needs that is not in the store. These routes are not a public interface.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
@@ -10,20 +10,14 @@ use axum::{
     routing::{get, post},
 };
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use stockman_api::{
-    AddonObject, FaultKind, Instance, Kind, Machine, ObjectKey, ResolvedSpec,
+    AddonObject, FaultKind, Instance, Machine, ObjectKey, ResolvedSpec,
     agent::{AgentCommand, LogChunk, LogRequest, Sensitive},
     manifest,
 };
 use stockman_gateways::{Invitation, NewToken, TokenRequest};
 use stockman_pki::ManagerCredentials;
-use stockman_planner::{
-    AddonChange, AddonRendering, Change, Changes, Explanation, InfrastructureChange, Waiting,
-    backups::{Retention, forecast_retention},
-    explain, explain_pod, forecast, forecast_addons, note_holds,
-};
+use stockman_planner::{Explanation, explain, explain_pod};
 use stockman_state::{AddonDryRun, Finding};
 
 use crate::{
@@ -47,13 +41,12 @@ pub const TOKENS: &str = "/internal/tokens";
 pub const INVITATIONS: &str = "/internal/invitations";
 
 const CONSOLE_LINES: usize = 20;
-const PODS_TIMEOUT: Duration = Duration::from_secs(5);
 const CONSOLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) fn routes() -> Router<Arc<Server>> {
     Router::new()
         .route(INSTANCES, get(instances))
-        .route(PLAN, post(plan).layer(DefaultBodyLimit::max(4 * manifest::MAX_BYTES)))
+        .route(PLAN, post(crate::plan::plan).layer(DefaultBodyLimit::max(4 * manifest::MAX_BYTES)))
         .route(WHY, get(why))
         .route(WHY_POD, post(why_pod))
         .route(SITE_CHECK, post(check_site))
@@ -83,58 +76,6 @@ async fn operators_only(
 
 async fn instances(State(server): Shared) -> Reply<Vec<Instance>> {
     server.operations.instances().await.map(Json).map_err(Refusal::unavailable)
-}
-
-/// What `plan` is to look at.
-#[derive(Serialize, Deserialize)]
-pub struct PlanRequest {
-    /// As the store would hold them.
-    pub applied: Vec<(Kind, Value)>,
-    pub addons: Vec<AddonRendering>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Forecast {
-    pub machines: Vec<Change>,
-    #[serde(default)]
-    pub infrastructure: Vec<InfrastructureChange>,
-    pub addons: Vec<AddonChange>,
-    #[serde(default)]
-    pub retention: Vec<Retention>,
-}
-
-async fn plan(State(server): Shared, Json(asked): Json<PlanRequest>) -> Reply<Forecast> {
-    let applied: Result<Vec<_>, _> =
-        asked.applied.iter().map(|(kind, object)| kind.parse(object)).collect();
-    let applied = applied.map_err(Refusal::bad_request)?;
-    let snapshot = server.view.snapshot();
-    let look_ahead = move || {
-        let addons = forecast_addons(&snapshot, &applied, &asked.addons)?;
-        let retention = forecast_retention(&snapshot, &applied);
-        let Changes { machines, infrastructure } = forecast(&snapshot, applied, Timestamp::now())?;
-        Ok::<_, Waiting>(Forecast { machines, infrastructure, addons, retention })
-    };
-    let found = tokio::task::spawn_blocking(look_ahead).await;
-    let mut forecast = found.map_err(Refusal::unavailable)?.map_err(Refusal::unavailable)?;
-    add_holds(&server, &mut forecast.machines).await;
-    Ok(Json(forecast))
-}
-
-/// A cluster that is away or slow costs `plan` only this part of its answer.
-async fn add_holds(server: &Server, changes: &mut [Change]) {
-    let drained = changes.iter().filter(|change| change.drains());
-    let namespaces: BTreeSet<String> = drained.map(|change| change.namespace.clone()).collect();
-    let list = |namespace: String| async {
-        let listed =
-            tokio::time::timeout(PODS_TIMEOUT, server.operations.pods_asking_to_stay(&namespace))
-                .await;
-        (namespace, listed.ok().and_then(Result::ok).unwrap_or_default())
-    };
-    let listings = futures::future::join_all(namespaces.into_iter().map(list)).await;
-    let snapshot = server.view.snapshot();
-    for (namespace, pods) in listings {
-        note_holds(&snapshot, &namespace, &pods, changes);
-    }
 }
 
 async fn why(State(server): Shared, Query(key): Query<ObjectKey>) -> Json<Explanation> {

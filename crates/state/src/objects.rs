@@ -104,6 +104,19 @@ impl State {
         edit(fleet.global.state.get_mut(), Some(&mut fleet.unscoped))
     }
 
+    /// Wakes only the clusters that have a revision to take, since a rollout writes its status often.
+    fn wake_followers(&self, template: &str) {
+        let snapshot = self.snapshot();
+        let status = snapshot.templates.get(template).and_then(|own| own.status.as_ref());
+        for (cluster, _) in snapshot.followers(template) {
+            let Some(namespace) = &cluster.metadata.namespace else { continue };
+            let has_joined = cluster.followed_template().is_some_and(|own| own.name == template);
+            if !has_joined || status.is_some_and(|status| status.admitted.contains(namespace)) {
+                self.wake_planner(namespace);
+            }
+        }
+    }
+
     fn announce(
         &self,
         key: &ObjectKey,
@@ -123,6 +136,9 @@ impl State {
         // A cluster's backups and kubeconfigs are planned there.
         if key.kind == Kind::Cluster {
             self.wake_loop(&ScopeKey::Global);
+        }
+        if key.kind == Kind::ClusterTemplate {
+            self.wake_followers(&key.name);
         }
         if key.kind == Kind::DeletedCluster
             && let Some((namespace, _)) = key.name.split_once('.')

@@ -9,7 +9,7 @@ use stockman_api::{
     SourceData, Version,
     agent::{Identity, LogChunk, LogRequest},
 };
-use stockman_planner::Pod;
+use stockman_planner::{Pod, UpgradeFindings, UpgradeQuery};
 
 use crate::{Revivals, VolumeNote, VolumeQuery};
 
@@ -61,6 +61,13 @@ pub trait Operations: Revivals {
         &self,
         namespace: &str,
     ) -> Result<BTreeMap<String, Vec<Pod>>, Fault>;
+
+    /// Looks inside that namespace's cluster for what would be in the way of an upgrade.
+    async fn survey_upgrade(
+        &self,
+        namespace: &str,
+        query: &UpgradeQuery,
+    ) -> Result<UpgradeFindings, Fault>;
 
     async fn list_backups(&self, policy: &BackupPolicy) -> Result<Vec<BackupName>, Fault>;
 

@@ -31,6 +31,7 @@ pub fn kind(word: &str) -> Result<Kind> {
         "resourceclas" | "resourceclasse" => "resourceclass",
         "resourceclassparameter" => "resourceclassparameters",
         "mhc" => "machinehealthcheck",
+        "template" => "clustertemplate",
         other => other,
     };
     let found = Kind::ALL.iter().find(|kind| kind.to_string() == singular);

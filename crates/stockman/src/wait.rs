@@ -17,8 +17,16 @@ const SETTLING: Duration = Duration::from_secs(1);
 const RETRYING: Duration = Duration::from_secs(12);
 
 /// The reasons for which an object stays as it is until the user acts.
-const UP_TO_THE_USER: [&str; 5] =
-    ["NoPodNetwork", "NoCloudController", "Paused", "OutsideWindow", "OnDelete"];
+const UP_TO_THE_USER: [&str; 8] = [
+    "NoPodNetwork",
+    "NoCloudController",
+    "Paused",
+    "OutsideWindow",
+    "OnDelete",
+    "Hibernated",
+    "Frozen",
+    "TemplatePaused",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
@@ -28,6 +36,9 @@ pub enum Goal {
     Adopted,
     /// A Cluster has replaced all that the leak in its annotation has touched.
     LeakClosed,
+    Asleep,
+    /// Its control plane serves again. Its pools may need longer.
+    Awake,
     Gone,
 }
 
@@ -56,7 +67,15 @@ fn state(object: Option<DynamicObject>, goal: Goal) -> State {
     let leak = &status["leak"];
     let is_leak_closed = leak["closed"] == true
         && object.annotations().get(keys::LEAK).is_some_and(|id| leak["id"] == **id);
-    match conditions.get(Condition::READY).filter(|_| current).cloned() {
+    // A template's pools are not among the objects that were named, and this condition speaks of them.
+    let of_template =
+        conditions.get("TemplateApplied").filter(|_| status["template"]["applied"] == false);
+    let ready = conditions
+        .get(Condition::READY)
+        .map(|own| of_template.filter(|_| own.holds()).unwrap_or(own));
+    match ready.filter(|_| current).cloned() {
+        Some(ready) if goal == Goal::Asleep && ready.reason == "Hibernated" => State::Reached,
+        Some(_) if goal == Goal::Awake && status["hibernation"].is_null() => State::Reached,
         Some(_) if goal == Goal::Seen => State::Reached,
         _ if goal == Goal::Adopted && conditions.holds(keys::ADOPTED) => State::Reached,
         _ if goal == Goal::LeakClosed && is_leak_closed => State::Reached,
@@ -64,7 +83,7 @@ fn state(object: Option<DynamicObject>, goal: Goal) -> State {
         Some(ready)
             if UP_TO_THE_USER.contains(&ready.reason.as_str())
                 && !deleting
-                && goal != Goal::LeakClosed =>
+                && !matches!(goal, Goal::LeakClosed | Goal::Asleep | Goal::Awake) =>
         {
             State::UpToTheUser(ready.message)
         }
@@ -131,6 +150,8 @@ pub async fn until(
                         Goal::Seen => "seen",
                         Goal::Adopted => "adopted",
                         Goal::LeakClosed => "rotated",
+                        Goal::Asleep => "hibernated",
+                        Goal::Awake => "awake",
                         Goal::Gone => "gone",
                     };
                     display.show(&title(key), word);

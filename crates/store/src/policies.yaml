@@ -53,14 +53,13 @@ spec:
   matchConditions:
     - name: changes-the-version-of-a-cluster-that-has-one
       expression: >-
-        object.spec.version != oldObject.spec.version && oldObject.?status.?foundation.hasValue() &&
-        object.spec.version.matches('^v?[0-9]{1,4}([.][0-9]{1,4}){1,2}$')
+        object.spec.?version != oldObject.spec.?version && oldObject.?status.?foundation.hasValue() &&
+        object.spec.?version.orValue('').matches('^v?[0-9]{1,4}([.][0-9]{1,4}){1,2}$')
     - name: does-not-undo-an-upgrade-from-its-backup
       expression: >-
         !object.metadata.?annotations[?'stockman.dev/restore'].orValue('').contains('.before-upgrade.age')
   variables:
     - {name: asked, expression: "object.spec.version.findAll('[0-9]+').map(n, int(n))"}
-    - {name: oldest, expression: "oldObject.status.foundation.version.split('.').map(n, int(n))"}
     - name: newest
       expression: >-
         oldObject.status.?upgrade.?reached.orValue(oldObject.status.foundation.version).split('.').map(n, int(n))
@@ -69,8 +68,8 @@ spec:
         variables.asked[1] > variables.newest[1] || variables.asked[1] == variables.newest[1] &&
         (size(variables.asked) == 2 || variables.asked[2] >= variables.newest[2])
       message: "spec.version: that is a downgrade; keep the present version or a later one"
-    - expression: variables.asked[0] == variables.oldest[0] && variables.asked[1] <= variables.oldest[1] + 1
-      message: "spec.version: that skips a minor version; upgrade one at a time"
+    - expression: variables.asked[0] == variables.newest[0]
+      message: "spec.version: that is another major version"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -151,7 +150,9 @@ spec:
     - name: is-not-detaching
       expression: oldObject.metadata.?annotations[?'stockman.dev/detach'].orValue('') != oldObject.metadata.uid
   validations:
-    - expression: "!oldObject.spec.?deletionProtection.orValue(false) || has(oldObject.metadata.deletionTimestamp)"
+    - expression: >-
+        has(oldObject.metadata.deletionTimestamp) || !oldObject.spec.?deletionProtection.orValue(
+          has(oldObject.spec.template) && oldObject.?status.?template.?cluster.?deletionProtection.orValue(false))
       reason: Forbidden
       message: "it has spec.deletionProtection; set that to false first"
 ---
@@ -178,3 +179,53 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: protected-namespaces.stockman.dev}
 spec: {policyName: protected-namespaces.stockman.dev, validationActions: [Deny]}
+---
+# The CRD holds the fixed fields that a Cluster states. These would override a fixed one of its template.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: fixed-fields.stockman.dev}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [stockman.dev], apiVersions: ["*"], operations: [UPDATE], resources: [clusters]}
+  matchConditions:
+    - {name: is-founded, expression: "oldObject.?status.?foundation.hasValue()"}
+  validations:
+    - expression: has(object.spec.site) || !has(oldObject.spec.site)
+      message: "spec.site: it is fixed when a cluster is created; keep it, also beside a template"
+    - expression: >-
+        has(oldObject.spec.site) || !has(object.spec.site) ||
+        object.spec.site == oldObject.status.?template.?cluster.?site.orValue('')
+      message: "spec.site: it is fixed when a cluster is created; write the one that it has"
+    - expression: >-
+        !(has(object.spec.externalCloudProvider) && !object.spec.externalCloudProvider &&
+          !has(oldObject.spec.externalCloudProvider) &&
+          oldObject.status.?template.?cluster.?externalCloudProvider.orValue(false))
+      message: "spec.externalCloudProvider: it is fixed when a cluster is created; remove it"
+    - expression: >-
+        ['dedicated', 'suppliedSet'].all(field,
+          object.spec.?controlPlane[?field].orValue(true) || oldObject.spec.?controlPlane[?field].hasValue() ||
+          !oldObject.status.?template.?cluster.?controlPlane[?field].orValue(false))
+      message: "spec.controlPlane: dedicated and suppliedSet are fixed when a cluster is created; remove them"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: fixed-fields.stockman.dev}
+spec: {policyName: fixed-fields.stockman.dev, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: templates-in-use.stockman.dev}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [stockman.dev], apiVersions: ["*"], operations: [DELETE], resources: [clustertemplates]}
+  validations:
+    - expression: oldObject.?status.?clusters.orValue(0) == 0
+      reason: Forbidden
+      message: "clusters still follow it; delete them, or give them another spec.template"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: templates-in-use.stockman.dev}
+spec: {policyName: templates-in-use.stockman.dev, validationActions: [Deny]}

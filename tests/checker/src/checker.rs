@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use stockman_api::{Machine, MachineUid, Object, ResolvedSpec, Role};
 
 use crate::{
-    Action, Facts, Server, Violation, budget, control_plane, data, infrastructure, recovery,
-    revisions, sets,
+    Action, Facts, Server, Violation, budget, control_plane, data, hibernation, infrastructure,
+    recovery, revisions, sets,
     violation::{Verdict, require},
 };
 
@@ -28,6 +28,7 @@ pub struct Checker {
     budget: budget::Budget,
     control_plane: control_plane::ControlPlane,
     data: data::Data,
+    hibernation: hibernation::Hibernation,
     recovery: recovery::Recovery,
     revisions: revisions::Revisions,
     sets: sets::Sets,
@@ -61,6 +62,7 @@ impl Checker {
         match action {
             Action::WorldChanged => {
                 self.sets.look(facts, self.was_hindered());
+                self.hibernation.look(facts, self.was_hindered());
                 self.budget.look(facts);
                 self.data.look(facts);
                 self.recovery.look(facts)?;
@@ -116,15 +118,26 @@ impl Checker {
                 self.data.deletes_instance(facts, server, self.budget.had_deadline)?;
                 recovery::deletes_instance(facts, server)?;
             }
+            Action::StopsInstance(server) => {
+                return self.hibernation.stops(
+                    facts,
+                    &facts.servers[server],
+                    self.budget.had_deadline,
+                );
+            }
+            Action::DeletesPod => return self.hibernation.ends_pod(),
             Action::Reboots { server, asked } => {
                 return self.reboots(facts, &facts.servers[server], asked);
             }
-            Action::TakesUp { server, revision, works } => {
+            Action::TakesUp { server, revision, works, upgrades } => {
                 // Pods that a broken Node turns out are a new demand.
                 if !works {
                     self.budget.note_cause(facts.now);
                 }
                 let server = &facts.servers[server];
+                if upgrades && works {
+                    revisions::upgrades(facts, server, self.budget.had_deadline)?;
+                }
                 return self.revisions.takes_up(
                     facts,
                     server,
@@ -192,6 +205,11 @@ impl Checker {
                 .map_or(Ok(()), |server| self.control_plane.repairs(facts, server, "replaced"));
         }
         if !facts.nodes.contains_key(&*name) {
+            return Ok(());
+        }
+        if self.hibernation.is_asked {
+            self.budget.note_loss();
+            self.budget.note_cause(facts.now);
             return Ok(());
         }
         let is_harmed = self.harmed.contains(machine.machine_uid());

@@ -6,6 +6,7 @@ mod budget;
 mod checker;
 mod control_plane;
 mod data;
+mod hibernation;
 mod infrastructure;
 mod recovery;
 mod revisions;
@@ -15,8 +16,10 @@ mod settled;
 mod tests;
 mod trace;
 mod violation;
+mod waves;
 
 pub use checker::Checker;
 pub use settled::unsettled;
 pub use trace::{Action, Backup, Cloud, Etcd, Facts, Hindrances, Node, Server};
 pub use violation::Violation;
+pub use waves::Waves;

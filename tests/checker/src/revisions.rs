@@ -106,3 +106,13 @@ impl Revisions {
         })
     }
 }
+
+/// A kubelet of another version may restart the pods that it finds. One that is rolled back has none.
+pub fn upgrades(facts: &Facts<'_>, server: &Server<'_>, had_deadline: bool) -> Verdict {
+    let has_pods = facts.node_of(server).is_some_and(|node| node.has_running_pods);
+    require(
+        !has_pods || had_deadline || server.programs_are_down || !stays(facts, server),
+        4,
+        || format!("{} was upgraded with pods on it", server.instance.owner.machine.name),
+    )
+}

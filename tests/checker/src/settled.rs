@@ -48,6 +48,13 @@ fn check(facts: &Facts<'_>) -> Verdict {
         "the cluster never got a good backup".to_owned()
     })?;
     require(facts.missing_addon_objects == 0, 8, || "an add-on was never installed".to_owned())?;
+    if let Some(template) = facts.template().filter(|_| cluster.spec.template.is_some()) {
+        let taken = cluster.followed_template().map(|followed| &followed.revision);
+        let says_ready = template.status.as_ref().is_some_and(|own| own.conditions.holds("Ready"));
+        require(taken == Some(&template.spec.revision().id) && says_ready, 8, || {
+            "the template's change never reached the cluster".to_owned()
+        })?;
+    }
     workers(facts, pool)
 }
 

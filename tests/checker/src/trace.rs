@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{
-    AddonObject, BackupName, Cluster, ClusterId, DeletedCluster, Instance, Machine, MachineSet,
-    MachineUid, NamespaceRestore, NodePool, Object, ObjectKey, ResolvedSpec, Revision, Role,
-    ScopeKey, StoreIdentity,
+    AddonObject, BackupName, Cluster, ClusterId, ClusterTemplate, DeletedCluster, Instance,
+    Machine, MachineSet, MachineUid, NamespaceRestore, NodePool, Object, ObjectKey, ResolvedSpec,
+    Revision, Role, ScopeKey, StoreIdentity,
 };
 
 /// An action is shown before it takes effect, unless it says otherwise.
@@ -39,6 +39,7 @@ pub enum Action<'a> {
     DeletesInfrastructure(&'a ClusterId),
     /// These name a server by its place among the facts.
     DeletesInstance(usize),
+    StopsInstance(usize),
     Reboots {
         server: usize,
         asked: Timestamp,
@@ -48,6 +49,8 @@ pub enum Action<'a> {
         server: usize,
         revision: &'a Revision,
         works: bool,
+        /// They are of another Kubernetes version.
+        upgrades: bool,
     },
     /// Afterwards.
     EtcdMembersChanged(&'a str),
@@ -58,6 +61,8 @@ pub enum Action<'a> {
     OverwritesVolumes,
     OverwritesNamespace(&'a NamespaceRestore),
     StartsNamespace(&'a NamespaceRestore),
+    /// Whatever its budget says.
+    DeletesPod,
     DeletesFromCluster(&'a AddonObject),
     /// No fault has been in force for long enough that any rollback has ended.
     CalmHasLasted,
@@ -182,6 +187,10 @@ impl<'a> Facts<'a> {
 
     pub(crate) fn cluster(&self) -> Option<&'a Cluster> {
         of_kind!(self, Cluster).next()
+    }
+
+    pub(crate) fn template(&self) -> Option<&'a ClusterTemplate> {
+        of_kind!(self, ClusterTemplate).next()
     }
 
     pub(crate) fn deleted_cluster(&self) -> Option<&'a DeletedCluster> {

@@ -5,18 +5,16 @@ use stockman_api::{ClusterSpec, Machine, Phase, Power, Role, Version, keys, vali
 use stockman_checker::Action;
 use stockman_planner::{DEFAULT_ETCD_QUOTA, Verb};
 
-use crate::{ControlPlaneFault, Simulation, process::RELEASES};
+use crate::{ControlPlaneFault, Simulation, release::RELEASES};
 
 impl Simulation {
     /// Unless the store would refuse the version.
     pub fn edit_cluster(&mut self, edit: impl FnOnce(&mut ClusterSpec)) {
         let Some(mut cluster) = self.reality().store.cluster().cloned() else { return };
         edit(&mut cluster.spec);
-        let version = Version::resolve(
-            &cluster.spec.version,
-            &RELEASES.map(|release| release.parse().unwrap()),
-        );
-        if validation::upgrade(&cluster, version.unwrap()).is_ok() {
+        let releases = RELEASES.map(|release| release.parse().unwrap());
+        let version = Version::resolve(&cluster.spec.version, &releases);
+        if version.is_none_or(|to| validation::upgrade(&cluster, to, &releases).is_ok()) {
             self.write(Verb::Update, cluster.into());
         }
     }

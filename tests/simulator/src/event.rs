@@ -53,6 +53,18 @@ pub enum Event {
     /// Each as `name@namespace=Kind/name,…`.
     Addons(&'static [&'static str]),
     Discard(&'static str),
+    Hibernate(bool),
+    InPlace(bool),
+    MaxAge(Option<&'static str>),
+    /// For the week in which every simulation begins.
+    Freeze(bool),
+    /// For a pool that autoscales.
+    Spare(u32),
+    Consolidate(bool),
+    /// A client uses an API that 1.34 removes.
+    OldClient(bool),
+    FollowTemplate,
+    Template(TemplateEdit),
     Restore,
     Rotate,
     /// It rotates the authorities and the keys, and replaces every machine.
@@ -97,6 +109,16 @@ pub enum Event {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TemplateEdit {
+    Version(&'static str),
+    MachineType(&'static str),
+    /// As for [`Event::Addons`].
+    Addon(&'static str),
+    Pause(bool),
+    Undo,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Target {
     Worker(usize),
     ControlPlane(usize),
@@ -138,7 +160,8 @@ fn control_plane_event(rng: &mut fastrand::Rng) -> Event {
     }
 }
 
-/// One in four has an autoscaled pool, five in eight have episodes, and one in eight is about recovery.
+/// One in four has an autoscaled pool, five in eight have episodes, one in eight is about recovery, and
+/// one in eight about upkeep.
 pub fn scenario(seed: u64) -> Vec<Event> {
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut events = edits_and_faults(&mut rng);
@@ -148,7 +171,8 @@ pub fn scenario(seed: u64) -> Vec<Event> {
     let events = match seed % 8 {
         0..=4 => with_episodes(events, seed / 8, &mut rng),
         6 => with_recovery(events, seed / 8, &mut rng),
-        _ => events,
+        5 => with_upkeep(events, seed / 8, &mut rng),
+        _ => with_tighter_packing(events, &mut rng),
     };
     if is_in_a_cloud(seed) { with_a_clouds_faults(events, &mut rng) } else { events }
 }
@@ -211,6 +235,84 @@ fn with_recovery(events: Vec<Event>, which: u64, rng: &mut fastrand::Rng) -> Vec
         });
     }
     all
+}
+
+/// Hibernation, upgrades in place and over several versions, old machines, freezes and templates.
+fn with_upkeep(events: Vec<Event>, which: u64, rng: &mut fastrand::Rng) -> Vec<Event> {
+    use Event::*;
+    let mut turns = |most: usize| vec![Wait { seconds: 10 }; rng.usize(..=most)];
+    let (few, some, many) = (turns(4), turns(10), turns(20));
+    let version = rng.choice(["1.34", "1.34", "1.35"]).unwrap();
+    let while_asleep =
+        [DeleteCluster, Restore, Leak, Upgrade(version), Scale(2), Crash, Wait { seconds: 3600 }];
+    let edit = |rng: &mut fastrand::Rng| {
+        use TemplateEdit::*;
+        Template(
+            rng.choice([Version(version), MachineType("large"), Addon(SHOP), Pause(true), Undo])
+                .unwrap(),
+        )
+    };
+    let parts = match which % 6 {
+        0 => vec![
+            vec![Volume(0), KeepPods(2), Hibernate(true)],
+            many,
+            vec![Hibernate(false)],
+            few,
+            vec![Hibernate(rng.bool())],
+        ],
+        1 => vec![
+            vec![Volume(1), Hibernate(true)],
+            many,
+            vec![rng.choice(while_asleep).unwrap()],
+            some,
+        ],
+        2 => vec![
+            vec![Volume(0), InPlace(true), Upgrade(version)],
+            many,
+            some,
+            vec![InPlace(rng.u8(..4) > 0)],
+        ],
+        3 => vec![
+            vec![OldClient(rng.bool()), Freeze(rng.bool()), Upgrade(version)],
+            many,
+            vec![InPlace(rng.bool())],
+        ],
+        4 => vec![
+            vec![MaxAge(Some("10m")), Wait { seconds: 600 }],
+            some,
+            vec![Freeze(rng.bool())],
+            many,
+        ],
+        _ => vec![
+            vec![FollowTemplate],
+            few,
+            vec![edit(rng), edit(rng)],
+            many,
+            vec![edit(rng)],
+            some,
+            vec![if rng.u8(..3) == 0 { DeleteCluster } else { edit(rng) }],
+            vec![Wait { seconds: 10 }; 12],
+            vec![BringBack],
+        ],
+    };
+    let mut all = vec![Scale(rng.u32(1..=3)), SizeControlPlane(rng.choice([1, 1, 3]).unwrap())];
+    all.extend(vec![Wait { seconds: 10 }; 9]);
+    let mut others = events.into_iter();
+    all.extend(others.by_ref().take(rng.usize(..4)));
+    for event in parts.concat() {
+        all.push(event);
+        all.extend((rng.u8(..3) == 0).then(|| others.next()).flatten());
+    }
+    all.into_iter().chain(others).collect()
+}
+
+fn with_tighter_packing(mut events: Vec<Event>, rng: &mut fastrand::Rng) -> Vec<Event> {
+    for _ in 0..rng.usize(..3) {
+        let change =
+            rng.choice([Event::Spare(1), Event::Spare(0), Event::Consolidate(true)]).unwrap();
+        events.insert(rng.usize(1..=events.len()), change);
+    }
+    events
 }
 
 const SHOP: &str = "shop@shop=Namespace/shop,Service/shop/web,PersistentVolumeClaim/shop/data";

@@ -4,7 +4,7 @@ use stockman_api::{Fault, Kind, Object, Phase};
 use stockman_planner::Verb;
 
 use crate::{
-    Event, KubeletFault, Simulation, manager::Manager, process::Shared,
+    Event, KubeletFault, Simulation, manager::Manager, process::Shared, sabotage::Sabotage,
     simulation::HOURS_TO_FIND_AN_IDLE_ONE,
 };
 
@@ -13,12 +13,13 @@ const MOST_TURNS_TO_SETTLE: u32 = 40;
 
 pub struct Fleet {
     /// The first holds the Site.
-    clusters: Vec<Simulation>,
+    pub(crate) clusters: Vec<Simulation>,
     rng: fastrand::Rng,
+    pub(crate) sabotage: Option<Sabotage>,
     pub faults: usize,
 }
 
-fn random_fault(rng: &mut fastrand::Rng) -> Event {
+pub(crate) fn random_fault(rng: &mut fastrand::Rng) -> Event {
     use Event::*;
     let (machine, on) = (rng.usize(..1000), rng.bool());
     let events = [
@@ -64,7 +65,8 @@ impl Fleet {
         let mut clusters: Vec<_> = (1..clusters).map(|seed| first.neighbour(seed)).collect();
         clusters.insert(0, first);
         clusters.iter_mut().for_each(|cluster| cluster.apply(&Event::Scale(machines - 1)));
-        let mut fleet = Self { clusters, rng: fastrand::Rng::with_seed(0), faults: 0 };
+        let mut fleet =
+            Self { clusters, rng: fastrand::Rng::with_seed(0), sabotage: None, faults: 0 };
         fleet.restart_manager();
         fleet
     }
@@ -89,11 +91,20 @@ impl Fleet {
             self.wait(if turn < 6 { 10 } else { 120 }, turn != 9)?;
             tell(format!("{} machines, {} faults so far", self.machines(), self.faults));
         }
+        self.settle(tell)
+    }
+
+    /// Does what `why` tells an operator to do.
+    pub(crate) fn step_in(&mut self) {
+        self.clusters.iter_mut().for_each(delete_what_never_joined);
+        self.clusters.iter_mut().for_each(Simulation::delete_what_is_really_gone);
+    }
+
+    pub(crate) fn settle(&mut self, tell: impl Fn(String)) -> Result<(), String> {
         self.clusters.iter_mut().for_each(Simulation::end_faults);
         for _ in 0..MOST_TURNS_TO_SETTLE {
             self.wait(400, true)?;
-            self.clusters.iter_mut().for_each(delete_what_never_joined);
-            self.clusters.iter_mut().for_each(Simulation::delete_what_is_really_gone);
+            self.step_in();
             let unsettled = self.clusters.iter().filter_map(Simulation::unsettled).count();
             tell(format!("{unsettled} clusters have not settled"));
             if unsettled == 0 {
@@ -122,14 +133,14 @@ impl Fleet {
         self.verdict()
     }
 
-    fn restart_manager(&mut self) {
+    pub(crate) fn restart_manager(&mut self) {
         let shared = Shared::new(self.clusters[0].stage.now());
         for cluster in &mut self.clusters {
-            cluster.manager = Manager::join(cluster.stage.clone(), shared.clone(), None);
+            cluster.manager = Manager::join(cluster.stage.clone(), shared.clone(), self.sabotage);
         }
     }
 
-    fn wait(&mut self, seconds: u32, site_answers: bool) -> Result<(), String> {
+    pub(crate) fn wait(&mut self, seconds: u32, site_answers: bool) -> Result<(), String> {
         let mut listing = Vec::new();
         for cluster in &mut self.clusters {
             cluster.begin_turn(seconds);

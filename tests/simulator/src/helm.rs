@@ -109,6 +109,9 @@ impl Reality {
         spare: &[AddonObject],
         take_over: &[AddonObject],
     ) -> AddonFinding {
+        if objects.iter().any(|object| object.kind == "Broken") {
+            return AddonFinding::Failed("the cluster has no kind Broken".to_owned());
+        }
         let before = self.helm.installed(key);
         for (_, owner) in self.helm.objects.iter_mut().filter(|(own, _)| take_over.contains(own)) {
             owner.clone_from(key);

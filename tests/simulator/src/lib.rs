@@ -28,9 +28,11 @@ mod server;
 mod simulation;
 mod stage;
 mod store;
+mod template_fleet;
+mod templates;
 mod world;
 
-pub use event::{ControlPlaneFault, Event, Target, is_in_a_cloud, scenario};
+pub use event::{ControlPlaneFault, Event, Target, TemplateEdit, is_in_a_cloud, scenario};
 pub use fleet::Fleet;
 pub use reality::Reality;
 pub use release::ReleaseChange;
@@ -39,6 +41,7 @@ pub use sabotage::Sabotage;
 pub use server::{Hiding, KubeletFault, Server};
 pub use simulation::{NAMESPACE, Simulation};
 pub use stockman_checker::Violation;
+pub use template_fleet::TemplateFleet;
 
 /// Plays `events`, ends every fault, and waits for the fleet to settle.
 pub fn play(seed: u64, events: &[Event], sabotage: Option<Sabotage>, narrate: bool) -> Simulation {

@@ -31,13 +31,37 @@ fn fleet(clusters: u64) -> ExitCode {
     ExitCode::SUCCESS
 }
 
+fn templates(clusters: u64, seed: u64) -> ExitCode {
+    let started = Instant::now();
+    let mut fleet = stockman_simulator::TemplateFleet::new(clusters, seed, None);
+    if let Err(story) = fleet.play(|news| eprintln!("{:.0?}: {news}", started.elapsed())) {
+        println!("{story}");
+        return ExitCode::FAILURE;
+    }
+    println!(
+        "{clusters} clusters followed their template through {} turns and {} faults, in {:.0?}",
+        fleet.turns,
+        fleet.faults(),
+        started.elapsed()
+    );
+    ExitCode::SUCCESS
+}
+
 fn main() -> ExitCode {
     let numbers: Vec<u64> = std::env::args().skip(1).filter_map(|word| word.parse().ok()).collect();
     if std::env::args().nth(1).is_some_and(|word| word == "fleet") {
         return fleet(numbers.first().copied().unwrap_or(1_000));
     }
+    if std::env::args().nth(1).is_some_and(|word| word == "templates") {
+        return templates(
+            numbers.first().copied().unwrap_or(1_000),
+            numbers.get(1).copied().unwrap_or(0),
+        );
+    }
     let [first, count] = numbers[..] else {
-        eprintln!("usage: stockman-simulator FIRST COUNT | fleet [CLUSTERS]");
+        eprintln!(
+            "usage: stockman-simulator FIRST COUNT | fleet [CLUSTERS] | templates [CLUSTERS [SEED]]"
+        );
         return ExitCode::from(2);
     };
     let (next, end, started) = (AtomicU64::new(first), first.saturating_add(count), Instant::now());

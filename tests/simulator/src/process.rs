@@ -16,9 +16,7 @@ use stockman_planner::{Plan, Scope, Snapshot, Task};
 use stockman_state::State;
 use tokio::sync::Semaphore;
 
-use crate::{Sabotage, executor::Executor, facts::own_store, stage::Stage};
-
-pub const RELEASES: [&str; 3] = ["1.33.4", "1.34.3", "1.35.0"];
+use crate::{Sabotage, executor::Executor, facts::own_store, release::RELEASES, stage::Stage};
 
 /// What the clusters of one manager share.
 pub struct Shared {

@@ -44,6 +44,7 @@ impl Reality {
             let restart = machine
                 .resolved_spec()
                 .and_then(|spec| Some(spec.kubelet_restart.as_ref()?.certificate));
+            let version = machine.resolved_spec().and_then(|resolved_spec| resolved_spec.version);
             let server = &mut self.servers[index];
             server.authority = Some(self.authority.map_or(1, |own| own.generation));
             let is_restarted = std::mem::replace(&mut server.kubelet_restart, restart) != restart;
@@ -55,11 +56,18 @@ impl Reality {
             }
             (server.pin, server.revision_id) = (pinned.cloned(), pinned.map(Revision::id));
             let Some(revision) = server.new_programs() else { continue };
+            let upgrades = server.version != version;
             self.show(
                 checker,
-                Action::TakesUp { server: index, revision: &revision, works: works(&revision) },
+                Action::TakesUp {
+                    server: index,
+                    revision: &revision,
+                    works: works(&revision),
+                    upgrades,
+                },
             );
             let server = &mut self.servers[index];
+            server.version = version;
             server.is_restarting = server.programs.replace(revision).is_some();
         }
     }

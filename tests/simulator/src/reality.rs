@@ -41,6 +41,8 @@ pub struct Faults {
     pub lagging_listing: bool,
     pub duplicate: bool,
     pub bad_image: bool,
+    /// Something in the cluster uses an API that 1.34 removes.
+    pub has_old_client: bool,
     pub backups_are_away: bool,
     /// Each scheduled backup is stored damaged, and nothing says so.
     pub backups_are_spoiled: bool,

@@ -36,6 +36,9 @@ pub enum Sabotage {
     RestoresWithNoWayBack,
     TrustsUnverifiedBackups,
     ForgetsLoadBalancers,
+    /// These two need a fleet, so they are not among [`Sabotage::ALL`].
+    SkipsTheSoakTime,
+    ChangesAWholeWaveAtOnce,
 }
 
 impl Sabotage {
@@ -125,6 +128,14 @@ impl Sabotage {
         let store = snapshot.store.clone();
         if self == Sabotage::TrustsUnverifiedBackups {
             snapshot.policies.values_mut().for_each(|own| own.spec.verify_every = Some("0".into()));
+        }
+        let templates = snapshot.templates.values_mut();
+        for wave in templates.flat_map(|template| &mut template.spec.waves) {
+            match self {
+                Sabotage::SkipsTheSoakTime => wave.soak = "0".into(),
+                Sabotage::ChangesAWholeWaveAtOnce => wave.max_concurrent = u32::MAX,
+                _ => {}
+            }
         }
         let instances =
             snapshot.inventories.values_mut().flat_map(|i| i.instances.values_mut().flatten());

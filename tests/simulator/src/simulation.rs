@@ -6,15 +6,16 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use stockman_api::{
-    Amount, Autoscaling, Instance, Kind, LifecycleHook, Machine, MachineId, NodePoolSpec, Object,
-    ObjectKey, OwnerTags, Phase, Power, Role, ScopeKey, StoreIdentity, keys,
+    Amount, Autoscaling, Freeze, Instance, Kind, LifecycleHook, Machine, MachineId, NodePoolSpec,
+    Object, ObjectKey, OwnerTags, Phase, Power, Role, RolloutStrategy, ScopeKey, StoreIdentity,
+    keys,
 };
 use stockman_checker::{Action, Checker};
 use stockman_planner::{Changes, Explanation, Verb, Volume, Write};
 
 use crate::{
-    Event, Hiding, Reality, ReleaseChange, Sabotage, Server, Target, Violation, cloud_state::Cloud,
-    facts::own_store, helm, manager::Manager, reality::Faults, stage::Stage,
+    Event, Hiding, Reality, ReleaseChange, Sabotage, Server, Target, TemplateEdit, Violation,
+    cloud_state::Cloud, facts::own_store, helm, manager::Manager, reality::Faults, stage::Stage,
 };
 
 pub const NAMESPACE: &str = "demo";
@@ -161,23 +162,23 @@ impl Simulation {
     }
 
     pub fn why(&self, kind: Kind, name: &str) -> Explanation {
-        let key = ObjectKey {
-            kind,
-            scope: ScopeKey::namespaced(&self.stage.namespace),
-            name: name.to_owned(),
+        let scope = if kind.is_namespaced() {
+            ScopeKey::namespaced(&self.stage.namespace)
+        } else {
+            ScopeKey::Global
         };
+        let key = ObjectKey { kind, scope, name: name.to_owned() };
         stockman_planner::explain(&self.manager.state().snapshot(), &key, self.stage.now())
     }
 
     pub fn forecast(&self) -> Changes {
         let pool = self.reality().store.pool().cloned().map(Object::from);
         let cluster = self.reality().store.cluster().cloned().map(Object::from);
-        stockman_planner::forecast(
-            &self.manager.state().snapshot(),
-            pool.into_iter().chain(cluster).collect(),
-            self.stage.now(),
-        )
-        .unwrap()
+        let template = self.reality().store.template().cloned().map(Object::from);
+        let mut applied = pool.into_iter().chain(cluster).chain(template).collect();
+        let (snapshot, now) = (self.manager.state().snapshot(), self.stage.now());
+        stockman_planner::follow_templates(&snapshot, &mut applied, now).unwrap();
+        stockman_planner::forecast(&snapshot, applied, now).unwrap()
     }
 
     pub fn edit_pool(&mut self, edit: impl FnOnce(&mut NodePoolSpec)) {
@@ -336,7 +337,9 @@ impl Simulation {
             }
             Event::KeepPods(count) => self.reality().keep_pods = count,
             Event::Autoscale { min, max } => self.edit_pool(|pool| {
-                pool.autoscaling = Some(Autoscaling { min, max, scale_down_after: "1m".into() });
+                let before = pool.autoscaling.take().unwrap_or(Autoscaling::between(min, max));
+                pool.autoscaling =
+                    Some(Autoscaling { min, max, scale_down_after: "1m".into(), ..before });
             }),
             Event::Demand(count) => self.reality().wanted_pods = count,
             Event::FullZone(zone) => self.reality().faults.full_zone = zone,
@@ -369,6 +372,24 @@ impl Simulation {
             Event::Discard(name) => {
                 self.edit_cluster(|cluster| cluster.discard_addon_objects = vec![name.to_owned()])
             }
+            Event::Hibernate(on) => {
+                self.edit_cluster(|cluster| cluster.hibernation.hibernated = on)
+            }
+            Event::InPlace(on) => self
+                .edit_pool(|pool| pool.rollout.strategy = on.then_some(RolloutStrategy::InPlace)),
+            Event::MaxAge(age) => self.edit_pool(|pool| pool.max_age = age.map(Into::into)),
+            Event::Freeze(on) => self.edit_cluster(|cluster| {
+                let (from, to) = ("2026-01-04".to_owned(), Some("2026-01-11".to_owned()));
+                cluster.maintenance.freezes =
+                    Vec::from_iter(on.then_some(Freeze { from, to, time_zone: None }));
+            }),
+            Event::Spare(machines) => self
+                .edit_pool(|pool| pool.autoscaling.iter_mut().for_each(|own| own.spare = machines)),
+            Event::Consolidate(on) => self
+                .edit_pool(|pool| pool.autoscaling.iter_mut().for_each(|own| own.consolidate = on)),
+            Event::OldClient(on) => self.reality().faults.has_old_client = on,
+            Event::FollowTemplate => self.follow_template(),
+            Event::Template(edit) => self.edit_template(edit),
             Event::Restore => self.ask_for_restore(),
             Event::Rotate => self.edit_cluster(|cluster| {
                 cluster.certificates.authority += 1;
@@ -442,7 +463,16 @@ impl Simulation {
         self.reality().faults = Faults::default();
         self.reality().keep_pods = 0;
         self.edit_pool(|pool| pool.paused = false);
-        [Event::ClearHooks, Event::Reveal].iter().for_each(|event| self.apply(event));
+        let ends = [
+            Event::ClearHooks,
+            Event::Reveal,
+            Event::Hibernate(false),
+            Event::Freeze(false),
+            Event::MaxAge(None),
+            Event::Spare(0),
+            Event::Template(TemplateEdit::Pause(false)),
+        ];
+        ends.iter().for_each(|event| self.apply(event));
     }
 
     /// Broken programs have to be taken back before anyone mends them.

@@ -9,8 +9,8 @@ use std::{
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use stockman_api::{
-    Cluster, DeletedCluster, Kind, Machine, MachineId, MachineUid, NodePool, Object, ObjectKey,
-    ScopeKey,
+    Cluster, ClusterTemplate, DeletedCluster, Kind, Machine, MachineId, MachineUid, NodePool,
+    Object, ObjectKey, ScopeKey,
 };
 use stockman_planner::{Verb, Write};
 
@@ -27,6 +27,13 @@ pub struct Store {
 
 /// Takes the status from one object and all else from the other. True when their specs differ.
 fn splice(object: &mut Object, other: &Object, keep_own_status: bool) -> bool {
+    // Like the real store, this one holds a Cluster's spec as it was written.
+    if let (Object::Cluster(object), Object::Cluster(other)) = (&mut *object, other) {
+        let has_changed = !keep_own_status && object.written_spec() != other.written_spec();
+        let (whole, status) = if keep_own_status { (other, &*object) } else { (&*object, other) };
+        **object = whole.with_status(status.status.clone()).unwrap();
+        return has_changed;
+    }
     macro_rules! each {
         ($($kind:ident),*) => {
             match (object, other) {
@@ -45,7 +52,7 @@ fn splice(object: &mut Object, other: &Object, keep_own_status: bool) -> bool {
     }
     each!(
         Site,
-        Cluster,
+        ClusterTemplate,
         NodePool,
         ControlPlaneMachineSet,
         MachineSet,
@@ -93,6 +100,13 @@ impl Store {
         })
     }
 
+    pub fn template(&self) -> Option<&ClusterTemplate> {
+        self.objects.values().find_map(|object| match object {
+            Object::ClusterTemplate(template) => Some(&**template),
+            _ => None,
+        })
+    }
+
     pub fn pool(&self) -> Option<&NodePool> {
         self.objects
             .values()
@@ -129,6 +143,9 @@ impl Store {
                 object.meta_mut().deletion_timestamp.get_or_insert(now);
             }
             _ => {
+                if let Object::Cluster(cluster) = &mut object {
+                    **cluster = cluster.with_status(None).unwrap();
+                }
                 let meta = object.meta_mut();
                 (meta.uid, meta.generation) =
                     (Some(format!("uid-{}", self.versions.get())), Some(1));

@@ -6,12 +6,14 @@ use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
     ClusterId, Fault, FaultKind, Infrastructure, Instance, MachineId, NodePool, Object, OwnerTags,
     Power, ProviderId, ResolvedSpec, Role, ScopeKey,
+    agent::DeprecatedApiUse,
     etcd::{MemberChange, MemberList},
 };
 use stockman_checker::{Action, Checker};
 use stockman_controllers::reconcile::{Parting, Switch, World};
 use stockman_planner::{
-    ManagedNodeFields, MetricsApi, Node, NodeHealth, Pod, Scope, Signing, Task, Verb, Write,
+    ManagedNodeFields, MetricsApi, Node, NodeHealth, Pod, Scope, Signing, Task, UpgradeFindings,
+    UpgradeSurvey, Verb, Write,
 };
 use stockman_state::State;
 
@@ -220,6 +222,7 @@ impl World for Process {
                 }
                 Switch::Start => {}
                 Switch::Stop => {
+                    reality.show(checker, Action::StopsInstance(index));
                     reality.servers[index].instance.power = Power::Stopped;
                     return Ok(());
                 }
@@ -367,6 +370,19 @@ impl World for Process {
         self.call(Service::Cluster, effect).await
     }
 
+    async fn delete_pod(&self, _: &str, pod: &Pod) -> Result<(), Fault> {
+        let effect = |reality: &mut Reality, checker: &mut Checker| {
+            reality.show(checker, Action::DeletesPod);
+            let now = reality.now;
+            if let Some(found) = reality.pods.iter_mut().find(|own| own.id.to_string() == pod.uid) {
+                self.tell(now, || format!("  End {} on {}", pod.name, found.node));
+                found.deadline.get_or_insert(now + SignedDuration::from_secs(30));
+            }
+            Ok(())
+        };
+        self.call(Service::Cluster, effect).await
+    }
+
     async fn provide(&self, _: &ScopeKey, task: Task) -> Result<(), Fault> {
         let now = self.now();
         if let Task::SurveyAddon { .. }
@@ -376,6 +392,14 @@ impl World for Process {
         {
             let effect = |reality: &mut Reality, checker: &mut Checker| {
                 self.update_scope(|scope| reality.run_helm(checker, scope, &task, now));
+                Ok(())
+            };
+            return self.call(Service::Cluster, effect).await;
+        }
+        if let Task::SurveyUpgrade(query) = task {
+            let effect = |reality: &mut Reality, _: &mut Checker| {
+                let survey = UpgradeSurvey { at: now, query, findings: reality.upgrade_findings() };
+                self.update_scope(|scope| scope.upgrade_survey = Some(survey));
                 Ok(())
             };
             return self.call(Service::Cluster, effect).await;
@@ -390,7 +414,7 @@ impl World for Process {
         let effect = |reality: &mut Reality, checker: &mut Checker| {
             match &task {
                 Task::FetchPrograms(version) => self.state().update_unscoped(|fleet| {
-                    fleet.fetched.insert(*version, reality.release.revisions());
+                    fleet.fetched.insert(*version, reality.release.revisions(*version));
                     fleet.programs = reality.release.held().into();
                 }),
                 Task::ProtectNamespace(wanted) => reality.namespace.is_protected = *wanted,
@@ -450,6 +474,21 @@ impl World for Process {
 }
 
 impl Reality {
+    fn upgrade_findings(&self) -> UpgradeFindings {
+        let old_client = self.faults.has_old_client.then(|| DeprecatedApiUse {
+            removed_in: "1.34".to_owned(),
+            api: "widgets.v1beta1.example.k8s.io".to_owned(),
+            user: "ci".to_owned(),
+            program: "deployer/1.0".to_owned(),
+        });
+        let is_rigid = self.wanted_pods > 0 && self.keep_pods >= self.wanted_pods;
+        UpgradeFindings {
+            deprecated_apis: Vec::from_iter(old_client),
+            rigid_budgets: Vec::from_iter(is_rigid.then(|| "shop/web".to_owned())),
+            unsupported_addons: Vec::new(),
+        }
+    }
+
     fn signing(&self) -> Signing {
         self.authority.unwrap_or(Signing { generation: 1, since: Timestamp::UNIX_EPOCH, keys: 1 })
     }

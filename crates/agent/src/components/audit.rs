@@ -20,7 +20,17 @@ const COMPONENTS: [&str; 5] = [
     "system:kube-proxy",
     user::MANAGER,
 ];
-const COMPONENT_GROUPS: [&str; 2] = ["system:nodes", "system:serviceaccounts:kube-system"];
+const ADD_ONS: &str = "system:serviceaccounts:kube-system";
+const COMPONENT_GROUPS: [&str; 2] = ["system:nodes", ADD_ONS];
+/// Versions of these are still being removed, and the check before an upgrade goes by this log.
+const GROUPS_WITH_BETAS: [&str; 6] = [
+    "admissionregistration",
+    "certificates",
+    "flowcontrol.apiserver",
+    "networking",
+    "resource",
+    "storage",
+];
 
 /// The log is cut at 100 MB, and ten earlier parts are kept, compressed, for 30 days.
 const LIMITS: [&str; 4] = [
@@ -44,6 +54,7 @@ pub fn cluster_policy() -> Value {
         // The agent reads these for the resource metrics API.
         json!({ "level": "None", "users": [user::API_SERVER], "verbs": READS, "resources": [{ "group": "", "resources": ["pods", "nodes", "nodes/proxy"] }] }),
         json!({ "level": "Metadata", "resources": secrets }),
+        json!({ "level": "Metadata", "userGroups": [ADD_ONS], "verbs": READS, "resources": GROUPS_WITH_BETAS.map(|group| json!({ "group": format!("{group}.k8s.io") })) }),
         json!({ "level": "None", "userGroups": COMPONENT_GROUPS, "verbs": READS }),
         json!({ "level": "None", "users": COMPONENTS, "resources": routine_writes }),
         json!({ "level": "None", "userGroups": COMPONENT_GROUPS, "resources": routine_writes }),

@@ -26,7 +26,16 @@ fn schema(kind: Kind) -> Value {
 /// Also drops nulls, which is what `labels:` with nothing under it means.
 pub fn check(kind: Kind, document: &mut Value) -> Result<(), Problem> {
     SCHEMAS.get(&kind).map_or(Ok(()), |schema| walk("", document, schema))?;
-    if matches!(kind, Kind::Cluster | Kind::NodePool | Kind::Site | Kind::Tenant) {
+    if kind == Kind::Cluster
+        && document["spec"]["template"].is_null()
+        && let Some(name) = ["site", "version"].iter().find(|name| document["spec"][name].is_null())
+    {
+        return Err(Problem::new(format!("spec.{name}"), "it is missing; add it"));
+    }
+    if matches!(
+        kind,
+        Kind::Cluster | Kind::ClusterTemplate | Kind::NodePool | Kind::Site | Kind::Tenant
+    ) {
         let schema = SCHEMAS.get(&kind).map_or(&Value::Null, |own| &own["properties"]["spec"]);
         document.get_mut("spec").into_iter().for_each(|spec| drop_empty_maps(spec, schema));
     }

@@ -14,6 +14,10 @@ pub fn autoscaling(at: &str, bounds: &Autoscaling) -> Result<SignedDuration, Pro
             format!("the minimum must be at most the maximum, and that at most {MAX_REPLICAS}"),
         ));
     }
+    if bounds.spare > bounds.max {
+        let message = format!("the pool has at most {} machines; lower it", bounds.max);
+        return Err(Problem::new(format!("{at}.spare"), message));
+    }
     bounds.scale_down_after.length(&format!("{at}.scaleDownAfter"))
 }
 

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use super::{
     Problem, Sites, access, known_site, names, ranges, settings, site::known_hosts, upgrade,
 };
-use crate::{Cluster, Exposure, Foundation, MachineType, Site, Subnet, Version};
+use crate::{Cluster, ClusterSpec, Exposure, Foundation, MachineType, Site, Subnet, Version};
 
 /// Leaves room for `-master-xxxxx-0` in a host name.
 const LONGEST_NAME: usize = 48;
@@ -43,6 +43,7 @@ pub fn cluster<'a>(
         return Err(Problem::new("spec.controlPlane", "someone else runs it; remove its settings"));
     }
     access::allowed_clients(spec)?;
+    schedules(spec)?;
     super::admin_users(&spec.admin_users)?;
     access::certificates(&spec.certificates)?;
     spec.oidc.as_ref().map(access::oidc).transpose()?;
@@ -64,6 +65,9 @@ pub fn cluster<'a>(
             "spec.site",
             format!("a control plane cannot be simulated; {fix}"),
         ));
+    }
+    if spec.hibernation != Default::default() {
+        can_hibernate(cluster, [site, host])?;
     }
     known_hosts("spec.controlPlane.hosts", &spec.control_plane.hosts, &host.spec)?;
     let wanted = spec.control_plane.virtual_address;
@@ -106,6 +110,27 @@ pub fn cluster<'a>(
         supplied_endpoint,
         load_balancer,
     })
+}
+
+pub(super) fn schedules(spec: &ClusterSpec) -> Result<(), Problem> {
+    super::calendar::maintenance(spec)?;
+    super::calendar::hibernation_schedule(spec)?;
+    if spec.maintenance.auto_patch && spec.kubeconfig_secret.is_some() {
+        let message = "someone else upgrades its control plane; remove it";
+        return Err(Problem::new("spec.maintenance.autoPatch", message));
+    }
+    Ok(())
+}
+
+fn can_hibernate(cluster: &Cluster, sites: [&Site; 2]) -> Result<(), Problem> {
+    let cause = if cluster.is_external() {
+        "someone else runs its control plane"
+    } else if sites.iter().any(|site| site.capabilities().takes_listed_hosts) {
+        "other clusters could take its bare-metal hosts while it slept"
+    } else {
+        return Ok(());
+    };
+    Err(Problem::new("spec.hibernation", format!("{cause}; remove it, and scale the pools down")))
 }
 
 /// `host` is the Site of its control plane.

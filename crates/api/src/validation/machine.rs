@@ -195,6 +195,10 @@ pub fn node_pool(
         let known = site.security_groups.iter().map(|group| &group.name);
         return Err(Problem::unknown("spec.securityGroup", "security group", name, known));
     }
+    if spec.upgrades_in_place() && site.provider.capabilities().is_simulated {
+        let message = "a simulated machine has no programs to upgrade; write Replace";
+        return Err(Problem::new("spec.rollout.strategy", message));
+    }
     known_hosts("spec.hosts", &spec.hosts, site)?;
     if (1..pool.largest_size() as usize).contains(&spec.hosts.len()) {
         let message = format!("it lists only {} hosts; list more, or lower this", spec.hosts.len());

@@ -8,6 +8,7 @@ mod address_pools;
 mod admin_users;
 mod autoscaling;
 mod backup;
+mod calendar;
 mod cidr;
 mod cluster;
 mod devices;
@@ -21,6 +22,7 @@ mod ranges;
 mod settings;
 mod site;
 mod sites;
+mod template;
 mod tenant_endpoint;
 mod upgrade;
 
@@ -31,6 +33,7 @@ pub use address_pools::{MOST_SITE_ADDRESSES, address_pools};
 pub use admin_users::{MOST_ADMIN_USERS, admin_user, admin_users};
 pub use autoscaling::{autoscaling, machine_autoscaler, set_bounds};
 pub use backup::{BackupSchedule, backup_policy};
+pub use calendar::{Calendar, hibernation_schedule, maintenance};
 pub use cluster::{
     ClusterLayout, cluster, control_plane_site, control_plane_type, room_for_cluster,
 };
@@ -44,7 +47,11 @@ pub use settings::proxy_and_registries;
 pub use site::site;
 pub use sites::Sites;
 pub(crate) use sites::known_site;
+pub use template::{
+    WaveRules, Waves, following, follows_a_template, is_dropped, last_given, pool_from,
+    revision_for_all, template, waves,
+};
 pub use tenant_endpoint::tenant_endpoint;
-pub use upgrade::{upgrade, version};
+pub use upgrade::{next_step, upgrade, version};
 
 pub use crate::problem::{Problem, suggest};

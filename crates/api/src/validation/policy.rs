@@ -1,29 +1,20 @@
 //! A pool's budgets and windows, and a health check's limits, parsed for the planner.
 
-use jiff::{
-    SignedDuration, Timestamp,
-    civil::Time,
-    tz::{TimeZone, TimeZoneDatabase},
-};
+use jiff::{SignedDuration, Timestamp};
 use kube::core::Selector;
 
-use super::Problem;
-use crate::{Day, MachineHealthCheck, NodePool, Rounding, Window};
+use super::{Problem, calendar::Windows};
+use crate::{MachineHealthCheck, NodePool, Rounding};
 
 pub struct Budget {
     pub surge: u32,
     pub unavailable: u32,
-    windows: Vec<OpenHours>,
+    pub max_age: Option<SignedDuration>,
+    windows: Windows,
 }
 
-struct OpenHours {
-    days: Vec<Day>,
-    start: Time,
-    length: SignedDuration,
-    zone: TimeZone,
-}
-
-const WEEK: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// A machine needs some minutes to come up, so with less a pool would never be at rest.
+const SHORTEST_MAX_AGE: SignedDuration = SignedDuration::from_mins(10);
 
 pub fn budget(pool: &NodePool) -> Result<Budget, Problem> {
     let (rollout, repair) = (&pool.spec.rollout, &pool.spec.repair);
@@ -46,52 +37,17 @@ pub fn budget(pool: &NodePool) -> Result<Budget, Problem> {
     repair.startup_timeout.length("spec.repair.startupTimeout")?;
     repair.max_unhealthy.of(0, Rounding::Down, "spec.repair.maxUnhealthy")?;
     let (surge, unavailable) = of(pool.size().unwrap_or(pool.spec.replicas))?;
-    let windows = rollout.windows.iter().enumerate().map(open_hours).collect::<Result<_, _>>()?;
-    Ok(Budget { surge, unavailable, windows })
-}
-
-fn open_hours((index, window): (usize, &Window)) -> Result<OpenHours, Problem> {
-    let field = |name: &str| format!("spec.rollout.windows[{index}].{name}");
-    let start = Time::strptime("%H:%M", &window.start).map_err(|_| {
-        Problem::new(
-            field("start"),
-            format!("{:?} is not a time; write one like \"22:30\"", window.start),
-        )
-    })?;
-    let length = window.duration.length(&field("duration"))?;
-    if length.is_zero() || length > WEEK {
-        return Err(Problem::new(
-            field("duration"),
-            "a window lasts more than 0s and at most 168h",
-        ));
+    let windows = Windows::parse("spec.rollout.windows", &rollout.windows)?;
+    let max_age = pool.spec.max_age.as_ref().map(|age| age.length("spec.maxAge")).transpose()?;
+    if max_age.is_some_and(|age| age < SHORTEST_MAX_AGE) {
+        return Err(Problem::new("spec.maxAge", "write at least 10m; 30 days are 720h"));
     }
-    let name = window.time_zone.as_deref().unwrap_or("UTC");
-    let zone = TimeZoneDatabase::bundled().get(name).map_err(|_| {
-        Problem::new(
-            field("timeZone"),
-            format!("unknown time zone {name:?}; write one like Europe/Berlin"),
-        )
-    })?;
-    Ok(OpenHours { days: window.days.clone(), start, length, zone })
+    Ok(Budget { surge, unavailable, max_age, windows })
 }
 
 impl Budget {
     pub fn is_open(&self, now: Timestamp) -> bool {
-        self.windows.is_empty() || self.windows.iter().any(|window| window.is_open(now))
-    }
-}
-
-impl OpenHours {
-    /// A window belongs to the day on which it starts, and may run into the following ones.
-    fn is_open(&self, now: Timestamp) -> bool {
-        let today = now.to_zoned(self.zone.clone()).date();
-        let days = std::iter::successors(Some(today), |day| day.yesterday().ok()).take(9);
-        days.filter(|day| {
-            self.days.is_empty()
-                || self.days.iter().any(|d| *d as i8 == day.weekday().to_monday_zero_offset())
-        })
-        .filter_map(|day| self.zone.to_timestamp(day.to_datetime(self.start)).ok())
-        .any(|start| (SignedDuration::ZERO..self.length).contains(&now.duration_since(start)))
+        self.windows.allow(now)
     }
 }
 

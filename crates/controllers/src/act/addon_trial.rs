@@ -9,8 +9,8 @@ use stockman_store::request_fault;
 
 use super::{
     addons::{jail, render},
+    limits::limited,
     programs,
-    tasks::limited,
 };
 use crate::{context::Context, observe::sources};
 

@@ -130,6 +130,11 @@ pub async fn evict(client: &Client, pod: &Pod) -> Result<(), Fault> {
     }
 }
 
+pub async fn delete(client: &Client, pod: &Pod) -> Result<(), Fault> {
+    let pods = Api::<core::Pod>::namespaced(client.clone(), &pod.namespace);
+    ignore_not_found(pods.delete(&pod.name, &only(&pod.uid)).await).map_err(request_fault)
+}
+
 /// Deletes the pods of a Node whose machine is gone, with no grace.
 pub async fn forget_all_on(client: &Client, node: &str) -> Result<(), Fault> {
     for pod in list_on(client, node).await? {

@@ -1,6 +1,6 @@
 //! Hands each task that touches no machine to the code that carries it out.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use stockman_api::{BackupRef, Fault, OwnerTags, ScopeKey};
@@ -9,18 +9,12 @@ use stockman_planner::Task;
 use super::{
     addons, addresses, agent_log,
     backups::{destinations, inputs, namespace_restore, new_cluster, restore, take, verify},
-    core_addons, credentials, instances, issuers, managed_objects, metrics_api, programs,
-    protection, remediation, signing, volumes,
+    core_addons, credentials, instances, issuers,
+    limits::limited,
+    managed_objects, metrics_api, programs, protection, remediation, signing, upgrade_survey,
+    volumes,
 };
 use crate::{context::Context, external};
-
-/// A request to a cluster or the store would otherwise hold its subject for minutes.
-pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-
-pub async fn limited<T>(request: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-    let answer = tokio::time::timeout(REQUEST_TIMEOUT, request).await;
-    answer.map_err(|_| Fault::transient("the request timed out"))?
-}
 
 pub async fn perform(context: &Arc<Context>, scope: &ScopeKey, task: Task) -> Result<(), Fault> {
     context.settings.leadership.check()?;
@@ -119,6 +113,7 @@ async fn perform_in_cluster(
         Task::ReadKubeconfig { uid, secret } => {
             limited(external::read(context, namespace, &uid, &secret)).await.map(drop)
         }
+        Task::SurveyUpgrade(query) => upgrade_survey::record(context, namespace, query).await,
         Task::InstallAddons(addons) => {
             limited(core_addons::install(context, namespace, addons)).await
         }

@@ -14,8 +14,9 @@ use stockman_state::{Event, State};
 use stockman_store::request_fault;
 
 use super::{
-    etcd, instances, nodes, pods,
-    tasks::{self, REQUEST_TIMEOUT, limited},
+    etcd, instances,
+    limits::{REQUEST_TIMEOUT, limited},
+    nodes, pods, tasks,
 };
 use crate::{
     context::Context,
@@ -165,6 +166,10 @@ impl World for Arc<Context> {
 
     async fn evict(&self, namespace: &str, pod: &Pod) -> Result<(), Fault> {
         limited(pods::evict(&self.cluster_client(namespace)?, pod)).await
+    }
+
+    async fn delete_pod(&self, namespace: &str, pod: &Pod) -> Result<(), Fault> {
+        limited(pods::delete(&self.cluster_client(namespace)?, pod)).await
     }
 
     async fn provide(&self, scope: &ScopeKey, task: Task) -> Result<(), Fault> {

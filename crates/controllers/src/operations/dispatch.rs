@@ -7,7 +7,7 @@ use stockman_api::{
     AddonObject, BackupName, BackupPolicy, BackupRef, Fault, Instance, Machine, Version,
     agent::{Identity, LogChunk, LogRequest},
 };
-use stockman_planner::Pod;
+use stockman_planner::{Pod, UpgradeFindings, UpgradeQuery};
 use stockman_state::{
     AddonDryRun, ClusterDraft, Finding, NewCluster, Operations, Revivals, VolumeNote, VolumeQuery,
 };
@@ -17,7 +17,7 @@ use crate::{
     act::{
         addon_trial,
         backups::{destinations, new_cluster, restore, take, verify, volume_fates},
-        pods,
+        pods, upgrade_survey,
     },
     context::Context,
     external,
@@ -69,6 +69,14 @@ impl Operations for ControllerOperations {
         namespace: &str,
     ) -> Result<BTreeMap<String, Vec<Pod>>, Fault> {
         pods::asking_to_stay(&self.0.cluster_client(namespace)?).await
+    }
+
+    async fn survey_upgrade(
+        &self,
+        namespace: &str,
+        query: &UpgradeQuery,
+    ) -> Result<UpgradeFindings, Fault> {
+        upgrade_survey::look(&self.0, namespace, query).await
     }
 
     async fn list_backups(&self, policy: &BackupPolicy) -> Result<Vec<BackupName>, Fault> {

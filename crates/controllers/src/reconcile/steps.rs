@@ -70,7 +70,7 @@ pub async fn attempt(world: &impl World, key: &ScopeKey, task: Task) -> bool {
         Task::SweepInfrastructure { cluster, .. } => format!("cluster {cluster}"),
         Task::DiscardAddonObject(object) => object.to_string(),
         Task::MarkUnreadable { key, .. } => key.to_string(),
-        Task::Evict(pod) => format!("pod/{}/{}", pod.namespace, pod.name),
+        Task::Evict(pod) | Task::EndPod(pod) => format!("pod/{}/{}", pod.namespace, pod.name),
         _ => task
             .machine()
             .map_or("cluster".to_owned(), |machine| format!("machine/{}", machine.name)),
@@ -83,6 +83,7 @@ pub async fn attempt(world: &impl World, key: &ScopeKey, task: Task) -> bool {
             | Task::PruneIssuers { .. }
             | Task::KeepAddon { .. }
             | Task::SurveyAddon { .. }
+            | Task::SurveyUpgrade(_)
             | Task::ReadAgentLog { .. }
             | Task::ReadNode { .. }
             | Task::LookUpInstance { .. }
@@ -114,6 +115,10 @@ async fn perform(world: &impl World, key: &ScopeKey, task: Task) -> Result<(), F
         }
         Task::LookUpInstance { machine, site } => look_up(world, &site, &machine).await,
         Task::StartInstance { site, instance } => {
+            let machine = &instance.owner.machine;
+            world
+                .state()
+                .update_scope(&machine.namespace, |scope| scope.stopped.remove(&machine.uid));
             switch(world, &site, &instance, Switch::Start).await
         }
         Task::StopInstance { site, instance } => {
@@ -229,7 +234,12 @@ async fn perform_in_cluster(world: &impl World, key: &ScopeKey, task: Task) -> R
             world.state().update_scope(namespace, |scope| scope.discarded.insert(object.clone()));
             Ok(())
         }
-        Task::Evict(pod) => evict(world, namespace, &pod).await,
+        Task::Evict(pod) => {
+            world.evict(namespace, &pod).await.map(|()| note_leaving(world, namespace, &pod))
+        }
+        Task::EndPod(pod) => {
+            world.delete_pod(namespace, &pod).await.map(|()| note_leaving(world, namespace, &pod))
+        }
         Task::ReleaseWithNode { machine } => release(world, &machine).await,
         other => world.provide(key, other).await,
     }
@@ -314,16 +324,14 @@ async fn sweep(world: &impl World, site: &str, instance: &Instance) -> Result<()
     switch(world, site, instance, Switch::Delete).await
 }
 
-async fn evict(world: &impl World, namespace: &str, pod: &Pod) -> Result<(), Fault> {
-    world.evict(namespace, pod).await?;
-    // The next listing says when its grace period ends. Until then it is not asked to leave again.
+/// The next listing says when its grace period ends. Until then it is not asked to leave again.
+fn note_leaving(world: &impl World, namespace: &str, pod: &Pod) {
     world.state().update_scope(namespace, |scope| {
         let listed = scope.pods.values_mut().flat_map(|listing| &mut listing.pods);
         listed
             .filter(|listed| listed.uid == pod.uid)
             .for_each(|listed| listed.deadline = Some(Timestamp::MAX));
     });
-    Ok(())
 }
 
 async fn release(world: &impl World, machine: &MachineId) -> Result<(), Fault> {

@@ -118,6 +118,9 @@ pub trait World {
 
     fn evict(&self, namespace: &str, pod: &Pod) -> impl Future<Output = Result<(), Fault>>;
 
+    /// With its grace period, and whatever its budget says.
+    fn delete_pod(&self, namespace: &str, pod: &Pod) -> impl Future<Output = Result<(), Fault>>;
+
     /// The tasks that touch no machine: programs, volumes, credentials, add-ons and requests to others.
     fn provide(&self, scope: &ScopeKey, task: Task) -> impl Future<Output = Result<(), Fault>>;
 }

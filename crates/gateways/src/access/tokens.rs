@@ -10,9 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Api, api::PostParams};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use stockman_api::{
-    Digest, Grant, IssuedToken, Tenant, TenantSpec, TenantStatus, agent::Sensitive, validation,
-};
+use stockman_api::{Digest, Grant, IssuedToken, Tenant, TenantSpec, agent::Sensitive, validation};
 
 use super::{
     caller::{Caller, Principal},
@@ -130,7 +128,7 @@ impl Gateway {
             expires: Time(asked.expires),
             checksum: Some(Digest::of(&token.0)),
         };
-        self.edit_tokens(&asked.tenant, |tokens| tokens.push(issued)).await?;
+        self.edit_tokens(&asked.tenant, |tokens| tokens.push(issued.clone())).await?;
         audit::note(Change::of("create", "Credential", &id));
         Ok(NewToken { id, token })
     }
@@ -141,23 +139,25 @@ impl Gateway {
     }
 
     /// The change holds from the next request on.
-    async fn edit_tokens(
-        &self,
-        name: &str,
-        edit: impl FnOnce(&mut Vec<IssuedToken>),
-    ) -> Result<()> {
+    async fn edit_tokens(&self, name: &str, edit: impl Fn(&mut Vec<IssuedToken>)) -> Result<()> {
         let tenants = Api::<Tenant>::all(self.view.store.clone());
-        let tenant = tenants.get(name).await?;
-        let mut tokens = tenant.tokens().to_vec();
-        tokens.retain(|issued| issued.expires.0 > Timestamp::now());
-        edit(&mut tokens);
-        if tokens.len() > MOST_TOKENS {
-            return Err(Cause::OverQuota
-                .with(format!("a tenant has at most {MOST_TOKENS} tokens; revoke one")));
+        loop {
+            let mut tenant = tenants.get(name).await?;
+            let tokens = &mut tenant.status.get_or_insert_default().tokens;
+            tokens.retain(|issued| issued.expires.0 > Timestamp::now());
+            edit(tokens);
+            if tokens.len() > MOST_TOKENS {
+                return Err(Cause::OverQuota
+                    .with(format!("a tenant has at most {MOST_TOKENS} tokens; revoke one")));
+            }
+            match tenants.replace_status(name, &PostParams::default(), &tenant).await {
+                // The planner writes the tenant's cost into the same status.
+                Err(kube::Error::Api(status)) if status.is_conflict() => {}
+                stored => {
+                    self.view.wrote(stored?.into());
+                    return Ok(());
+                }
+            }
         }
-        let tenant = Tenant { status: Some(TenantStatus { tokens }), ..tenant };
-        let stored = tenants.replace_status(name, &PostParams::default(), &tenant).await?;
-        self.view.wrote(stored.into());
-        Ok(())
     }
 }

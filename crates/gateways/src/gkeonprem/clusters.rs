@@ -133,7 +133,10 @@ pub async fn versions(request: &Request) -> Result<VersionConfig> {
         });
         let (_, cluster) = found.ok_or_else(|| missing(name))?;
         let running = translate::target(cluster, &call.offer);
-        releases.retain(|to| Some(*to) > running && validation::upgrade(cluster, *to).is_ok());
+        releases.retain(|to| {
+            Some(*to) > running
+                && validation::upgrade(cluster, *to, &request.call.offer.releases).is_ok()
+        });
     }
     releases.sort();
     let info = |version: &Version| VersionInfo {

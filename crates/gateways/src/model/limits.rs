@@ -105,7 +105,7 @@ impl Usage {
         }
     }
 
-    fn plus(self, other: Self) -> Self {
+    pub(super) fn plus(self, other: Self) -> Self {
         self.combine(other, u64::saturating_add)
     }
 

@@ -7,6 +7,7 @@ mod offer;
 mod records;
 mod store;
 mod stored;
+mod templates;
 
 pub use offer::Offer;
 

@@ -99,6 +99,11 @@ impl Gateway {
     pub(crate) async fn delete<K: Stored>(&self, cluster: &Cluster, object: &K) -> Result<()> {
         if object.uid() == cluster.uid() {
             ensure_unprotected(cluster)?;
+        } else if let Some(template) =
+            object.labels().get(keys::TEMPLATE_LABEL).filter(|_| !cluster.is_deleting())
+        {
+            return Err(Cause::WrongState
+                .with(format!("template {template} would make it again; resize it to 0 instead")));
         }
         let only = Preconditions { uid: object.uid(), resource_version: None };
         let params = DeleteParams::background().preconditions(only);
@@ -189,6 +194,10 @@ impl Call {
         after: Cluster,
         write: Write,
     ) -> Result<Cluster> {
+        let (after, template_pools) = match before {
+            None => self.with_template(after)?,
+            Some(before) => self.check_overrides(before, &after).map(|()| (after, Vec::new()))?,
+        };
         validation::cluster(&after, &self.offer.sites, &self.offer.releases)?;
         let ranges = |cluster: &Cluster| Vec::from_iter(cluster.reserved_ranges());
         if ranges(&after) != before.map(ranges).unwrap_or_default() {
@@ -202,11 +211,16 @@ impl Call {
             self.check_what_is_kept()?;
         }
         let usage = |cluster| Usage::of_cluster(cluster, &self.offer);
-        self.check_quota(usage(&after).beyond(before.map(usage))).await?;
+        let with_pools = template_pools.iter().map(Usage::of_pool).fold(usage(&after), Usage::plus);
+        self.check_quota(with_pools.beyond(before.map(usage))).await?;
         if before.is_none() && write != Write::Never {
             self.gateway.make_namespace(&after).await?;
         }
-        self.gateway.save(&after.clone(), before, after, write).await
+        let saved = self.gateway.save(&after, before, after.clone(), write).await?;
+        // The store drops a new object's status, and the reply is to show the spec that will be in effect.
+        let completed =
+            saved.awaits_template().then(|| saved.with_status(after.status).ok()).flatten();
+        Ok(completed.unwrap_or(saved))
     }
 
     pub async fn save_pool(
@@ -219,6 +233,7 @@ impl Call {
         if cluster.is_deleting() {
             return Err(Cause::WrongState.with("its cluster is being deleted"));
         }
+        self.check_pool_change(cluster, before, &after)?;
         validation::node_pool(&after, cluster, &self.offer.sites)?;
         let more = after.largest_size().saturating_sub(before.map_or(0, NodePool::largest_size));
         if more > 0 || before.is_none() {

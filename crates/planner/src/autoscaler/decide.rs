@@ -1,6 +1,6 @@
 //! Decides each autoscaled group's next target: up for pending pods, then down for idle nodes.
 
-use super::{closing, declined, group, grow, shrink};
+use super::{closing, consolidation, declined, group, grow, shrink, spare};
 use crate::{machine::Progress, pass::Pass, plan::ScalingDecisions};
 
 pub fn plan(pass: &mut Pass<'_>, progress: &Progress) -> ScalingDecisions {
@@ -11,7 +11,12 @@ pub fn plan(pass: &mut Pass<'_>, progress: &Progress) -> ScalingDecisions {
         if !groups.iter_mut().fold(false, |any, group| group.gives_up(pass, progress) | any) {
             declined::note(pass, &mut survey, &mut groups);
             grow::plan(&mut survey, &mut groups);
-            shrink::plan(pass, &mut survey, &mut groups, progress);
+            shrink::schedule_displaced(pass, &mut survey, progress);
+            spare::order(&mut survey, &mut groups);
+            if !consolidation::carry_on(pass, &mut survey, &mut groups, progress) {
+                shrink::plan(pass, &mut survey, &mut groups, progress);
+                consolidation::begin(pass, &mut survey, &mut groups, progress);
+            }
         }
     }
     let decision = |mut group: group::ScalingGroup<'_>| {

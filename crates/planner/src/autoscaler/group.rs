@@ -82,7 +82,7 @@ pub fn all<'a>(pass: &Pass<'a>) -> Vec<ScalingGroup<'a>> {
         let members = members(
             &scope.sets.values().filter(|set| set.is_controlled_by(pool)).collect::<Vec<_>>(),
         );
-        let is_current = pool::are_current(pool, &placements, &members);
+        let is_current = pool::are_current(scope, pool, &placements, &members);
         let templates = placements
             .iter()
             .map(|placement| NodeTemplate::new(pass, pool::machine_spec(pool, placement), None))
@@ -151,6 +151,20 @@ impl<'a> ScalingGroup<'a> {
             .iter()
             .find(|template| Some(&template.zone) == zone.as_ref())
             .or(self.templates.first())
+    }
+
+    /// Every machine that it wants is there and ready, and none is to be replaced.
+    pub fn is_settled(&self, progress: &Progress) -> bool {
+        self.is_current
+            && count(&self.members) == self.next.target
+            && self.members.iter().all(|machine| progress.is_ready(machine))
+    }
+
+    pub fn scale_down_delay(&self) -> SignedDuration {
+        self.bounds
+            .scale_down_after
+            .length("spec.autoscaling.scaleDownAfter")
+            .unwrap_or(SignedDuration::MAX)
     }
 
     /// Returns why the pod orders no machine of this group, if a new one has not taken it.

@@ -5,6 +5,7 @@
 mod allocatable;
 mod bounds;
 mod closing;
+mod consolidation;
 mod decide;
 mod declined;
 mod group;
@@ -12,6 +13,7 @@ mod grow;
 mod node_template;
 mod pending;
 mod shrink;
+mod spare;
 mod survey;
 #[cfg(test)]
 mod tests;

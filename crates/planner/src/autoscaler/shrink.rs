@@ -6,11 +6,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{ResourceExt, core::SelectorExt};
 use stockman_api::{Machine, keys};
 
-use super::{closing, group::ScalingGroup, survey::Survey};
+use super::{closing, group::ScalingGroup, spare, survey::Survey};
 use crate::{
     facts,
     machine::Progress,
-    objects::{Managed, count},
+    objects::Managed,
     pass::Pass,
     scheduling::{Pod, SchedulingSimulation, Slot},
 };
@@ -24,7 +24,7 @@ const UNDERUSED: f64 = 0.5;
 const MAX_UNNEEDED: usize = 100;
 
 /// The largest share of anything that its movable pods ask for.
-fn load(slot: &Slot<'_>) -> f64 {
+pub fn load(slot: &Slot<'_>) -> f64 {
     let share = |(name, size): (&String, &i64)| {
         let asked =
             slot.pods.iter().filter(|pod| pod.must_move()).filter_map(|pod| pod.requests.get(name));
@@ -33,7 +33,7 @@ fn load(slot: &Slot<'_>) -> f64 {
     slot.size.iter().map(share).fold(0.0, f64::max)
 }
 
-fn budgets_allow(simulation: &SchedulingSimulation<'_>, pods: &[&Pod]) -> bool {
+pub fn budgets_allow(simulation: &SchedulingSimulation<'_>, pods: &[&Pod]) -> bool {
     simulation.demand.budgets.values().all(|budget| {
         budget.allows > 0
             || !pods
@@ -43,7 +43,7 @@ fn budgets_allow(simulation: &SchedulingSimulation<'_>, pods: &[&Pod]) -> bool {
 }
 
 /// Imagines the node away if its pods fit on others, which are then needed.
-fn can_do_without<'a>(survey: &mut Survey<'a>, at: usize) -> bool {
+fn can_do_without<'a>(survey: &mut Survey<'a>, groups: &[ScalingGroup<'a>], at: usize) -> bool {
     let simulation = &mut survey.simulation;
     let pods: Vec<&'a Pod> =
         simulation.slots[at].pods.iter().copied().filter(|pod| pod.must_move()).collect();
@@ -53,12 +53,13 @@ fn can_do_without<'a>(survey: &mut Survey<'a>, at: usize) -> bool {
     {
         return false;
     }
-    let before = simulation.moment();
+    let (before, shortfalls) = (simulation.moment(), spare::shortfalls(simulation, groups));
     simulation.slots[at].is_gone = true;
     let homes = pods
         .iter()
         .map(|pod| (0..survey.nodes.len()).find(|to| simulation.place(pod, *to).is_ok()));
-    match homes.collect::<Option<Vec<usize>>>() {
+    let homes = homes.collect::<Option<Vec<usize>>>();
+    match homes.filter(|_| spare::is_kept(simulation, groups, &shortfalls)) {
         Some(homes) => survey.awaited.extend(homes),
         None => {
             simulation.rewind(before);
@@ -70,7 +71,7 @@ fn can_do_without<'a>(survey: &mut Survey<'a>, at: usize) -> bool {
 
 /// The pods of a node that is leaving, or is drained for a restart, will need others, however empty
 /// those look now.
-fn schedule_displaced<'a>(pass: &Pass<'a>, survey: &mut Survey<'a>, progress: &Progress) {
+pub fn schedule_displaced<'a>(pass: &Pass<'a>, survey: &mut Survey<'a>, progress: &Progress) {
     let is_drained = |machine: &Machine| {
         facts::is_to_reboot(machine)
             || facts::revision_step(machine).is_some_and(|step| step.cordons)
@@ -93,34 +94,39 @@ fn schedule_displaced<'a>(pass: &Pass<'a>, survey: &mut Survey<'a>, progress: &P
     }
 }
 
+/// Returns the slot of the Machine's Node, unless a volume or an annotation keeps that.
+pub fn removable_slot(
+    pass: &Pass<'_>,
+    survey: &Survey<'_>,
+    progress: &Progress,
+    machine: &Machine,
+) -> Option<usize> {
+    let name = machine.node_name()?;
+    let (at, node) = (*survey.nodes.get(name)?, pass.nodes().ok()?.get(name)?);
+    let is_disabled =
+        |key: &&str| node.shape.annotations.get(*key).is_some_and(|value| value == "true");
+    let is_kept = progress.holds_a_volume(machine) || DISABLED.iter().any(is_disabled);
+    (!is_kept && !survey.simulation.slots[at].is_gone).then_some(at)
+}
+
 pub fn plan<'a>(
     pass: &mut Pass<'a>,
     survey: &mut Survey<'a>,
     groups: &mut [ScalingGroup<'a>],
     progress: &Progress,
 ) {
-    schedule_displaced(pass, survey, progress);
+    let is_frozen =
+        pass.cluster.is_some_and(|cluster| facts::is_unfrozen(cluster, pass.now).is_err());
     let mut candidates: Vec<(f64, usize, &Machine, usize)> = Vec::new();
     for (group_index, group) in groups.iter().enumerate() {
         for machine in group.members.iter().filter(|machine| progress.is_ready(machine)) {
-            let Some((at, node)) = machine
-                .node_name()
-                .and_then(|name| Some((*survey.nodes.get(name)?, pass.nodes().ok()?.get(name)?)))
-            else {
-                continue;
-            };
-            let is_kept = progress.holds_a_volume(machine)
-                || DISABLED.iter().any(|key| {
-                    node.shape.annotations.get(*key).is_some_and(|value| value == "true")
-                });
-            let slot = &survey.simulation.slots[at];
+            let Some(at) = removable_slot(pass, survey, progress, machine) else { continue };
             let load = load(&survey.simulation.slots[at]);
-            candidates.extend((load < UNDERUSED && !is_kept && !slot.is_gone).then_some((
-                load,
-                group_index,
-                *machine,
-                at,
-            )));
+            // Consolidation has its own, more careful way to move pods.
+            let may_evict = !is_frozen && !group.bounds.consolidate;
+            if load == 0.0 || load < UNDERUSED && may_evict {
+                candidates.push((load, group_index, *machine, at));
+            }
         }
     }
     // Those that were unneeded already come first, so that no other takes their turn.
@@ -136,7 +142,9 @@ pub fn plan<'a>(
     for (load, group_index, machine, at) in candidates {
         let spare =
             groups[group_index].next.target.saturating_sub(groups[group_index].bounds.min) as usize;
-        if unneeded[group_index].len() < spare.min(MAX_UNNEEDED) && can_do_without(survey, at) {
+        if unneeded[group_index].len() < spare.min(MAX_UNNEEDED)
+            && can_do_without(survey, groups, at)
+        {
             unneeded[group_index].push((machine, load == 0.0));
         }
     }
@@ -148,17 +156,11 @@ pub fn plan<'a>(
         .values()
         .any(|machine| machine.is_deleting() && machine.node_name().is_some());
     for (group, unneeded) in groups.iter_mut().zip(unneeded) {
-        let is_settled = group.is_current
-            && count(&group.members) == group.next.target
-            && group.members.iter().all(|machine| progress.is_ready(machine));
+        let is_settled = group.is_settled(progress);
         let before = std::mem::take(&mut group.next.unneeded);
         let closing = std::mem::take(&mut group.next.closing);
         let mut since = BTreeMap::new();
-        let delay = group
-            .bounds
-            .scale_down_after
-            .length("spec.autoscaling.scaleDownAfter")
-            .unwrap_or(jiff::SignedDuration::MAX);
+        let delay = group.scale_down_delay();
         for (machine, is_empty) in unneeded {
             let from =
                 before.get(&machine.name_any()).map_or(pass.now, |noted| noted.0.min(pass.now));

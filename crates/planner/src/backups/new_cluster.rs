@@ -29,7 +29,9 @@ pub fn revival_of(backed_up: &Cluster, version: Version, generation: u32) -> Clu
         finalizers: Some(vec![keys::FINALIZER.to_owned()]),
         ..ObjectMeta::default()
     };
-    Cluster { metadata, spec, status: None }
+    // It has to run to be restored.
+    spec.hibernation.hibernated = false;
+    Cluster { metadata, spec, status: None, layers: backed_up.layers.clone() }
 }
 
 /// It has none of the original's addresses or hosts. It stays its tenant's, since it holds that
@@ -55,6 +57,8 @@ pub fn copy_of(revived: Cluster, name: &str, endpoint: Option<String>) -> Result
     (spec.address_pools, spec.ingress_address) = (Vec::new(), None);
     (spec.certificates.authority, spec.certificates.keys) = (1, 1);
     spec.deletion_protection = false;
+    // Its spec is the one that was in effect, in full.
+    spec.template = None;
     Ok(copy)
 }
 

@@ -37,6 +37,10 @@ pub fn plan(
             .latest
             .extend(known.and_then(|known| Some((folder.clone(), known.scheduled.clone()?))));
         let cluster = namespace.as_ref().and_then(|namespace| pass.snapshot.cluster(namespace));
+        // Its etcd is stopped, so it neither changes nor can be read.
+        if cluster.is_some_and(|cluster| cluster.hibernation_stage().is_some()) {
+            continue;
+        }
         if policy.is_homes() && cluster.is_some_and(|cluster| is_starting_up(pass, cluster)) {
             continue;
         }

@@ -17,12 +17,27 @@ use crate::{
     pass::Pass,
 };
 
+/// Returns whether the set follows the Cluster, and whether its machines follow the set. A change that
+/// is held back must not hide that they are busy.
 pub fn plan(
     pass: &mut Pass<'_>,
     cluster: &Cluster,
     progress: &Progress,
     status: &mut ClusterStatus,
-) -> Outcome {
+) -> [Outcome; 2] {
+    let mut follows = Ok(());
+    let runs = keep_set(pass, cluster, status, &mut follows)
+        .and_then(|set| control_plane::plan_own(pass, cluster, set, progress));
+    [follows, runs]
+}
+
+/// Returns the set, once its machines can be planned. `follows` gets what keeps it from changing.
+fn keep_set<'a>(
+    pass: &mut Pass<'a>,
+    cluster: &Cluster,
+    status: &mut ClusterStatus,
+    follows: &mut Outcome,
+) -> Result<&'a ControlPlaneMachineSet, Waiting> {
     if let Some(unreadable) = pass.unreadable(Kind::ControlPlaneMachineSet) {
         return Err(unreadable);
     }
@@ -54,7 +69,7 @@ pub fn plan(
         return Err(Problem::new("metadata.namespace", message).into());
     }
     // A change that cannot be made leaves the set as it was, and it goes on healing.
-    let follows = placement.and_then(|placement| {
+    *follows = placement.and_then(|placement| {
         let mut wanted = set.clone();
         wanted.spec.replicas = cluster.spec.control_plane.replicas;
         if let Some(template) = &mut wanted.spec.template.machine {
@@ -70,6 +85,12 @@ pub fn plan(
         if wanted.spec == set.spec {
             return Ok(());
         }
+        if wanted.spec.template != set.spec.template
+            && cluster.is_founded()
+            && cluster.upgrade().is_none()
+        {
+            facts::is_unfrozen(cluster, pass.now)?;
+        }
         pass.write(Verb::Update, wanted);
         Err(Waiting::Rolling)
     });
@@ -78,10 +99,9 @@ pub fn plan(
     if is_supplied
         && template.is_none_or(|template| Stamp::of(&template.spec.provider_spec).is_none())
     {
-        return follows;
+        return Err(Waiting::Rolling);
     }
-    let runs = control_plane::plan_own(pass, cluster, set, progress);
-    Waiting::most_telling([follows, runs].into_iter().filter_map(Result::err))
+    Ok(set)
 }
 
 fn check_supplied(
@@ -114,13 +134,13 @@ fn placement(
     status: &mut ClusterStatus,
 ) -> Result<Placement, Waiting> {
     let layout = validation::cluster(cluster, &pass.snapshot.sites, &pass.snapshot.releases)?;
-    upgrade::advance(pass, cluster, layout.version, status)?;
+    let version = upgrade::plan(pass, cluster, layout.version, status)?;
     let endpoint = cluster.endpoint().ok_or(Waiting::Preparing)?;
     Ok(Placement {
         site: endpoint.site.clone(),
         machine_type: layout.control_plane_type.name,
         subnet: Some(endpoint.subnet.clone()),
-        version: Some(layout.version),
+        version: Some(version),
         authority: Some(cluster.trusted_authority()),
         key_stage: cluster.key_stage(),
         control_plane: cluster.spec.control_plane.settings.clone(),

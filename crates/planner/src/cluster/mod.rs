@@ -6,6 +6,7 @@ mod addons;
 mod admin_users;
 mod control_plane;
 mod foundation;
+pub mod hibernation;
 pub mod infrastructure;
 mod issuers;
 mod key_rotation;
@@ -23,6 +24,7 @@ mod safeguard;
 mod services;
 mod teardown;
 mod upgrade;
+pub mod upgrade_checks;
 
 pub use addon_digest::is_addon_superseded;
 pub use reconcile::plan;

@@ -6,15 +6,16 @@ use stockman_api::{
 };
 
 use super::{
-    addons, control_plane, foundation, infrastructure, issuers, key_rotation, leak, load_balancers,
-    metrics, namespace, namespace_restore, restore, revival, rotation, services, teardown, upgrade,
+    addons, control_plane, foundation, hibernation, infrastructure, issuers, key_rotation, leak,
+    load_balancers, metrics, namespace, namespace_restore, restore, revival, rotation, services,
+    teardown, upgrade,
 };
 use crate::{
-    Addons, Outcome, Task, Verb, Waiting, Workload, backups, facts,
+    Addons, Outcome, Task, Verb, Waiting, Workload, backups, cost, facts,
     machine::{self, Progress},
     objects::{Managed, count},
     pass::Pass,
-    revision,
+    revision, template,
 };
 
 pub fn plan(pass: &mut Pass<'_>, progress: &Progress) {
@@ -29,6 +30,12 @@ pub fn plan(pass: &mut Pass<'_>, progress: &Progress) {
             }
             _ => step(pass, cluster, progress, &mut status),
         };
+        let outcome =
+            match pass.live_cluster().filter(|live| live.cluster_uid() == cluster.cluster_uid()) {
+                Some(_) => template::follow(pass, cluster, outcome, &mut status),
+                None => outcome,
+            };
+        status.site = Some(cluster.spec.site.clone()).filter(|site| !site.is_empty());
         status.provisioned |= outcome.is_ok();
         pass.conclude(Kind::Cluster, cluster, &mut status.conditions, &outcome);
         if cluster.status.as_ref() != Some(&status) {
@@ -52,7 +59,10 @@ fn step<'a>(
     status.nodes = count(workers.clone());
     status.ready_nodes = count(workers.filter(|machine| progress.is_ready(machine)));
 
+    status.cost = cost::of_cluster(pass.snapshot, pass.scope);
+
     if cluster.is_deleting() {
+        hibernation::is_awake_for_backup(pass, status)?;
         return teardown::teardown(pass, cluster, progress);
     }
     if !cluster.has_finalizer(keys::FINALIZER) {
@@ -97,8 +107,10 @@ fn step<'a>(
     {
         pass.start(Task::AssignPodRanges);
     }
+    let [set_follows, machines_follow] = control_plane::plan(pass, cluster, progress, status);
     let steps = [
-        control_plane::plan(pass, cluster, progress, status),
+        set_follows,
+        machines_follow,
         restore::plan(pass, cluster, status),
         namespace_restore::plan(pass, cluster, status),
         rotation::plan(pass, cluster, status),
@@ -107,13 +119,22 @@ fn step<'a>(
     ];
     let rests = |step: &Outcome| {
         let waiting = step.as_ref().err().map(Waiting::root);
-        matches!(waiting, None | Some(Waiting::OnDelete | Waiting::AgentFirst))
+        matches!(
+            waiting,
+            None | Some(
+                Waiting::OnDelete
+                    | Waiting::AgentFirst
+                    | Waiting::UpgradeBlocked { .. }
+                    | Waiting::Frozen(_)
+            )
+        )
     };
     let is_at_rest = steps.iter().all(rests);
     revision::plan(pass, progress, is_at_rest, status);
     let issuers_are_pruned = issuers::prune(pass, cluster);
     let leak = leak::plan(pass, cluster, issuers_are_pruned, status);
 
+    let is_awake = hibernation::begin_or_end(pass, cluster, is_at_rest && leak.is_ok(), status);
     if let Some(verified) = backups::cluster_condition(pass, cluster) {
         status.conditions.set(verified);
     }
@@ -122,7 +143,7 @@ fn step<'a>(
     }
     // Whenever agents may be updated, they get the rights that the new ones need.
     let core_addons = if is_at_rest { has_its_core_addons(pass, cluster, status) } else { Ok(()) };
-    let outcomes = [is_reachable].into_iter().chain(steps).chain([leak]);
+    let outcomes = [is_reachable].into_iter().chain(steps).chain([leak, is_awake]);
     Waiting::most_telling(outcomes.filter_map(Result::err))?;
     core_addons.and(has_metrics).and(protected).and(balanced).and(users_addons)
 }

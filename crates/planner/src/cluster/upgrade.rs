@@ -3,18 +3,62 @@
 use kube::ResourceExt;
 use stockman_api::{Cluster, ClusterStatus, Machine, Upgrade, Version, validation};
 
-use super::safeguard;
-use crate::{Occasion, Outcome, Task, Waiting, facts, pass::Pass};
+use super::{safeguard, upgrade_checks};
+use crate::{Occasion, Outcome, Task, Waiting, facts, pass::Pass, waiting};
 
 fn version_of(machine: &Machine) -> Option<Version> {
     machine.resolved_spec()?.version
 }
 
+/// The condition of a cluster that has `autoPatch`.
+const PATCHED: &str = "Patched";
+
+/// Returns the version of which control-plane machines are made now, on the way to `target`.
+pub fn plan(
+    pass: &mut Pass<'_>,
+    cluster: &Cluster,
+    target: Version,
+    status: &mut ClusterStatus,
+) -> Result<Version, Waiting> {
+    let runs = cluster.foundation().map(|foundation| foundation.version);
+    let is_idle = runs == Some(target) && cluster.upgrade().is_none();
+    if cluster.spec.maintenance.auto_patch && is_idle {
+        // Nobody has asked for the patch, so what holds it up does not make the cluster unready.
+        let outcome = take_patch(pass, cluster, target, status);
+        status.conditions.set(waiting::condition(PATCHED, &outcome, pass.now));
+        return Ok(target);
+    }
+    if !cluster.spec.maintenance.auto_patch {
+        status.conditions.remove(PATCHED);
+    }
+    let step = validation::next_step(cluster, target, &pass.snapshot.releases);
+    advance(pass, cluster, step, target, status).map(|()| step)
+}
+
+fn take_patch(
+    pass: &mut Pass<'_>,
+    cluster: &Cluster,
+    runs: Version,
+    status: &mut ClusterStatus,
+) -> Outcome {
+    let snapshot = pass.snapshot;
+    let at_hand =
+        snapshot.releases.iter().filter(|release| !snapshot.out_of_reach.contains(release));
+    let patches = at_hand.filter(|release| release.minor_name() == runs.minor_name());
+    let Some(&patch) = patches.max().filter(|newest| **newest > runs) else { return Ok(()) };
+    facts::is_open_for_maintenance(cluster, pass.now)?;
+    if facts::is_to_sleep(cluster, pass.now) || !safeguard::has_data(cluster) {
+        return Err(Waiting::Preparing);
+    }
+    advance(pass, cluster, patch, patch, status)
+}
+
 /// `Ok` once control-plane machines of that version may be made.
-pub fn advance(
+fn advance(
     pass: &mut Pass<'_>,
     cluster: &Cluster,
     to: Version,
+    target: Version,
     status: &mut ClusterStatus,
 ) -> Outcome {
     let Some(foundation) = &mut status.foundation else { return Err(Waiting::Preparing) };
@@ -31,6 +75,12 @@ pub fn advance(
         ));
     }
     if cluster.upgrade().is_none_or(|begun| begun.to != to) && safeguard::has_data(cluster) {
+        if cluster.upgrade().is_none() {
+            facts::is_unfrozen(cluster, pass.now)?;
+            if !upgrade_checks::is_waived(cluster, target) {
+                upgrade_checks::pass_all(pass, cluster, to)?;
+            }
+        }
         safeguard::required(pass, cluster, Occasion::Upgrade(to))?;
     }
     let mut machines =
@@ -47,7 +97,12 @@ pub fn advance(
     }
     let reached = cluster.upgrade().map_or(foundation.version, |upgrade| upgrade.reached);
     status.upgrade = Some(Upgrade { to, reached: if has_served { to } else { reached } });
-    Ok(())
+    // The checks and the window are asked only until this is stored, so no machine comes before it.
+    if cluster.upgrade().is_none() && safeguard::has_data(cluster) {
+        Err(Waiting::Rolling)
+    } else {
+        Ok(())
+    }
 }
 
 /// Someone else upgrades its control plane, so only the pools follow.
@@ -57,7 +112,7 @@ pub fn follow_external(
     status: &mut ClusterStatus,
 ) -> Outcome {
     let layout = validation::cluster(cluster, &pass.snapshot.sites, &pass.snapshot.releases)?;
-    advance(pass, cluster, layout.version, status)
+    advance(pass, cluster, layout.version, layout.version, status)
 }
 
 fn nodes_allow(pass: &Pass<'_>, to: Version) -> Outcome {

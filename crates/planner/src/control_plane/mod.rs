@@ -11,3 +11,4 @@ mod slots;
 
 pub use outside::plan_others;
 pub use owned::plan_own;
+pub use report::report_asleep;

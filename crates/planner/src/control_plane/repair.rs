@@ -37,6 +37,8 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
         && quorum::member_list(pass).is_none();
     // Components that cannot write fail on every machine, and would on a new one.
     let has_alarm = quorum::has_alarm(pass);
+    let woken =
+        cluster.status.as_ref().and_then(|status| Some(status.hibernation.as_ref()?.since.0));
     let mut waits = Vec::new();
     for member in members.clone() {
         let machine = member.machine;
@@ -48,7 +50,8 @@ pub fn plan(pass: &mut Pass<'_>, cluster: &Cluster, slots: &[Slot<'_>]) -> Vec<W
         // The stored status can miss a recovery, so the agent's own word counts too.
         let last_healthy = pass.scope.agents.get(machine.machine_uid()).map(Heard::last_healthy);
         let unwell_since = last_healthy.max(Some(unready_since(pass, machine)));
-        let since = last_change.max(booted).max(Some(pass.snapshot.started)).max(unwell_since);
+        let since =
+            last_change.max(booted).max(Some(pass.snapshot.started)).max(woken).max(unwell_since);
         // If the only machine is silent, nothing can say whether it has failed.
         let has_witness = facts::control_plane_machines(pass).count() > 1
             || target.in_touch_since.is_some() && !is_last_survivor;

@@ -92,3 +92,23 @@ pub fn failed_replacement(slots: &[Slot<'_>]) -> Option<Degradation> {
         .find(|member| !member.outdated && member.machine.phase() == Some(Phase::Failed))?;
     Some(Degradation::FailedReplacement(failed.machine.name_any()))
 }
+
+pub fn report_asleep(pass: &mut Pass<'_>, set: &ControlPlaneMachineSet) {
+    let mut status = set.status.clone().unwrap_or_default();
+    (status.ready_replicas, status.unavailable_replicas) = (0, set.spec.replicas);
+    status.conditions.set(Condition::new(
+        "Available",
+        false,
+        "Hibernated",
+        String::new(),
+        pass.now,
+    ));
+    let outcome = Err(Waiting::Hibernated);
+    pass.conclude(Kind::ControlPlaneMachineSet, set, &mut status.conditions, &outcome);
+    if set.status.as_ref() != Some(&status) {
+        pass.write(
+            Verb::UpdateStatus,
+            ControlPlaneMachineSet { status: Some(status), ..set.clone() },
+        );
+    }
+}

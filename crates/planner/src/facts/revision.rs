@@ -36,6 +36,10 @@ pub fn first_revision<'a>(pass: &Pass<'a>, resolved_spec: &ResolvedSpec) -> Opti
         {
             continue;
         }
+        // What it last ran well is of another version.
+        if revision_step(peer).is_some_and(|step| step.from_version.is_some()) {
+            continue;
+        }
         let settled = last_settled_revision(theirs);
         if settled == Some(wanted) {
             return Some(wanted);

@@ -6,6 +6,18 @@ use serde::{Deserialize, Serialize};
 pub struct Changes {
     pub machines: Vec<Change>,
     pub infrastructure: Vec<InfrastructureChange>,
+    pub costs: Vec<CostChange>,
+    /// The clusters that follow a changed template and cannot be seen, each with the cause.
+    pub unseen: Vec<(String, String)>,
+}
+
+/// Of a cluster whose machine types have prices.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct CostChange {
+    pub namespace: String,
+    pub tenant: Option<String>,
+    pub before: u32,
+    pub after: u32,
 }
 
 /// Of a cluster's firewall or load balancer.

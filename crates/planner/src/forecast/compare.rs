@@ -2,7 +2,9 @@
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use stockman_api::{Kind, Machine, NodePool, Placement, ScopeKey, Taint, keys, validation};
+use stockman_api::{
+    Cluster, Kind, Machine, NodePool, Placement, ScopeKey, Taint, keys, validation,
+};
 
 use super::change::{AFTER_A_DRAIN, Action, Change};
 use crate::{
@@ -11,6 +13,27 @@ use crate::{
 };
 
 const VERSION: &str = "spec.version";
+const UPGRADE_IN_PLACE: &str = "spec.version, after a drain";
+const HIBERNATION: &str = "spec.hibernation";
+const MAX_AGE: &str = "spec.maxAge";
+
+fn is_the_clusters(fields: &[&str]) -> bool {
+    matches!(fields, [only] if only.starts_with(VERSION) || only.starts_with(HIBERNATION))
+}
+
+/// For a Machine that stays.
+fn hibernation_change(before: &Scope, after: &Scope) -> Option<&'static str> {
+    match [before, after].map(|scope| scope.cluster().is_some_and(Cluster::is_hibernating)) {
+        [false, true] => Some("spec.hibernation (it stops)"),
+        [true, false] => Some("spec.hibernation (it starts)"),
+        _ => None,
+    }
+}
+
+fn is_too_old(machine: &Machine, pool: &NodePool, now: Timestamp) -> bool {
+    let limit = validation::budget(pool).ok().and_then(|budget| budget.max_age);
+    limit.is_some() && machine.creation_timestamp().map(|made| now.duration_since(made.0)) > limit
+}
 
 /// `asked` is the namespace with the manifests applied and nothing done about them yet.
 pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> Vec<Change> {
@@ -30,16 +53,25 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
         if let Some(kept) = survivor(after, old) {
             let mut fields = changed_in_place(old, &kept, pool.is_some());
             fields.extend(pool_of(before, old).zip(pool).into_iter().flat_map(followed_in_place));
+            let version =
+                |machine: &Machine| machine.resolved_spec().and_then(|resolved| resolved.version);
+            let is_upgraded = version(old).is_some() && version(old) != version(&kept);
+            fields.extend(is_upgraded.then_some(UPGRADE_IN_PLACE));
+            fields.extend(hibernation_change(before, after));
             if !fields.is_empty() {
-                let machine_key =
-                    Some(old.key(Kind::Machine).to_string()).filter(|_| pool.is_none());
+                let machine_key = Some(old.key(Kind::Machine).to_string())
+                    .filter(|_| pool.is_none() && !is_the_clusters(&fields));
                 let change = describe(Action::Update, Some(old), old, asked, fields);
-                changes.push(Change { cause: machine_key.unwrap_or(change.cause), ..change });
+                let held = pool.filter(|_| is_upgraded).and_then(|pool| held(asked, pool, now));
+                changes.push(Change { cause: machine_key.unwrap_or(change.cause), held, ..change });
             }
             continue;
         }
         let mut fields = pool.map(|pool| outdated_by(old, pool)).unwrap_or_default();
         fields.extend(outdated_by_cluster(old, after));
+        if fields.is_empty() && pool.is_some_and(|pool| is_too_old(old, pool, now)) {
+            fields.push(MAX_AGE);
+        }
         let zone = |machine: &Machine| placement(machine).and_then(|placement| placement.zone);
         let siblings = (0..created.len())
             .filter(|&index| !fields.is_empty() && pool_of(asked, created[index]) == pool)
@@ -49,9 +81,15 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
         let successor = siblings.min_by_key(|&index| zone(created[index]) != zone(old));
         let change = match successor.map(|index| created.remove(index)) {
             Some(new) => Change {
-                held: pool.and_then(|pool| held(pool, now)),
+                held: pool.map_or_else(|| frozen(asked, now), |pool| held(asked, pool, now)),
                 ..describe(Action::Replace, Some(old), new, asked, fields)
             },
+            None if after.cluster().is_some_and(Cluster::is_hibernating) => {
+                describe(Action::Delete, Some(old), old, asked, vec![HIBERNATION])
+            }
+            None if pool.is_some_and(Managed::is_deleting) => {
+                describe(Action::Delete, Some(old), old, asked, vec!["is deleted"])
+            }
             None if facts::is_control_plane(old) => {
                 describe(Action::Delete, Some(old), old, asked, vec!["spec.controlPlane.replicas"])
             }
@@ -77,6 +115,10 @@ pub fn add_revisions(asked: &Snapshot, namespace: &str, now: Timestamp, changes:
     let Some(cluster) = pass.live_cluster() else { return };
     let mut pending = Vec::new();
     for (candidate, held) in revision::pending(&pass) {
+        // `compare` has listed it.
+        if candidate.upgrade_to.is_some() {
+            continue;
+        }
         let drain = if candidate.needs_drain() { AFTER_A_DRAIN } else { "" };
         let field = format!("revision ({}{drain})", candidate.changes().join(", "));
         pending.push((candidate.machine, field, held));
@@ -114,7 +156,7 @@ fn describe(
     fields: Vec<&str>,
 ) -> Change {
     let cause = match (pool_of(asked, result), asked.cluster(), result.controller()) {
-        (_, Some(cluster), _) if fields == [VERSION] => cluster.key(Kind::Cluster).to_string(),
+        (_, Some(cluster), _) if is_the_clusters(&fields) => cluster.key(Kind::Cluster).to_string(),
         (Some(pool), ..) => pool.key(Kind::NodePool).to_string(),
         (_, Some(cluster), _) if facts::is_control_plane(result) => {
             cluster.key(Kind::Cluster).to_string()
@@ -179,6 +221,7 @@ fn outdated_by(machine: &Machine, pool: &NodePool) -> Vec<&'static str> {
     let Some(placed) = placement(machine) else { return Vec::new() };
     let spec = &pool.spec;
     let before = pool.status.as_ref().and_then(|status| status.revision.as_ref());
+    let mark = machine.annotations().get(keys::REPLACE);
     let moved = match &spec.subnet {
         Some(subnet) => placed.subnet.as_ref() != Some(subnet),
         None => before.is_some_and(|before| before.subnet.is_some()),
@@ -198,7 +241,8 @@ fn outdated_by(machine: &Machine, pool: &NodePool) -> Vec<&'static str> {
             "spec.zones",
         ),
         (crate::pool::is_on_unlisted_host(pool, machine), "spec.hosts"),
-        (machine.annotations().contains_key(keys::REPLACE), keys::REPLACE),
+        (mark.is_some_and(|cause| cause != crate::pool::TOO_OLD), keys::REPLACE),
+        (mark.is_some_and(|cause| cause == crate::pool::TOO_OLD), MAX_AGE),
     ];
     causes.into_iter().filter_map(|(applies, field)| applies.then_some(field)).collect()
 }
@@ -232,8 +276,12 @@ fn outdated_by_cluster(machine: &Machine, after: &Scope) -> Vec<&'static str> {
     causes.into_iter().filter_map(|(applies, field)| applies.then_some(field)).collect()
 }
 
-fn held(pool: &NodePool, now: Timestamp) -> Option<String> {
+fn frozen(asked: &Scope, now: Timestamp) -> Option<String> {
+    Some(facts::is_unfrozen(asked.cluster()?, now).err()?.to_string())
+}
+
+fn held(asked: &Scope, pool: &NodePool, now: Timestamp) -> Option<String> {
     let budget = validation::budget(pool).ok()?;
-    crate::pool::hold_on_replacements(pool, &budget, now)
+    crate::pool::hold_on_replacements(asked.cluster(), pool, &budget, now)
         .map(|waiting: Waiting| waiting.to_string())
 }

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use stockman_api::{Object, ScopeKey};
+use stockman_api::{Cluster, Kind, Object, ScopeKey};
 
 use super::{
     change::Changes,
+    change::CostChange,
     compare::{add_revisions, compare},
     infrastructure,
     world::World,
 };
-use crate::{Snapshot, Waiting, Workload};
+use crate::{Snapshot, Waiting, Workload, cost, facts};
 
 /// `applied` holds objects as the store would hold them.
 pub fn forecast(
@@ -22,28 +23,60 @@ pub fn forecast(
     let mut namespaces = BTreeSet::new();
     for object in &applied {
         match object.key().scope {
+            // Its clusters are among the objects, if it changes them.
+            ScopeKey::Global if object.kind() == Kind::ClusterTemplate => {}
             ScopeKey::Global => namespaces.extend(snapshot.scopes.keys().cloned()),
             ScopeKey::Namespace(namespace) => drop(namespaces.insert(namespace)),
         }
     }
+    let has_template = applied.iter().any(|object| object.kind() == Kind::ClusterTemplate);
     let mut world = World { snapshot: snapshot.clone(), now, made: 0 };
     world.snapshot.started = Timestamp::UNIX_EPOCH;
     world.snapshot.paused = false;
     applied.into_iter().for_each(|object| world.store(object));
+    world.snapshot.templates.values_mut().for_each(|template| template.spec.paused = true);
     let wanted = world.snapshot.clone();
 
     let mut changes = Changes::default();
     for namespace in namespaces {
         let before = snapshot.scopes.get(&namespace).cloned().unwrap_or_default();
-        if let (Some(true), Workload::Unreachable(cause)) =
-            (before.cluster().map(|cluster| cluster.is_initialized()), &before.workload)
+        let sleeps = before.cluster().is_some_and(Cluster::is_hibernating);
+        if sleeps
+            && wanted.cluster(&namespace).is_some_and(|cluster| facts::is_to_sleep(cluster, now))
         {
-            return Err(Waiting::ClusterUnreachable(cause.clone()));
+            changes
+                .unseen
+                .extend(has_template.then(|| (namespace, Waiting::Hibernated.to_string())));
+            continue;
+        }
+        if let Workload::Unreachable(cause) = &before.workload
+            && before.cluster().is_some_and(Cluster::is_initialized)
+            && !sleeps
+        {
+            let unseen = Waiting::ClusterUnreachable(cause.clone());
+            // One cluster of a fleet is often away, and must not cost the others their plan.
+            if !has_template {
+                return Err(unseen);
+            }
+            changes.unseen.push((namespace, unseen.to_string()));
+            continue;
         }
         world.settle(&namespace);
         let asked = wanted.scopes.get(&namespace).unwrap_or(&before);
         let mut in_namespace = compare(&before, asked, world.snapshot.scope(&namespace), now);
         add_revisions(&wanted, &namespace, now, &mut in_namespace);
+        let after = world.snapshot.scopes.get(&namespace).unwrap_or(&before);
+        let costs = [cost::of_cluster(snapshot, &before), cost::of_cluster(&world.snapshot, after)];
+        let [old, new] = costs.map(Option::unwrap_or_default);
+        if old != new {
+            let tenant = asked.cluster().and_then(Cluster::tenant_name).map(str::to_owned);
+            changes.costs.push(CostChange {
+                namespace: namespace.clone(),
+                tenant,
+                before: old,
+                after: new,
+            });
+        }
         changes.machines.extend(in_namespace);
         changes.infrastructure.extend(infrastructure::compare(
             snapshot,

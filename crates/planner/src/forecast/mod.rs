@@ -7,8 +7,12 @@ mod dry_run;
 mod etcd;
 mod holds;
 mod infrastructure;
+mod templates;
+mod upgrades;
 mod world;
 
-pub use change::{Action, Change, Changes, InfrastructureChange};
+pub use change::{Action, Change, Changes, CostChange, InfrastructureChange};
 pub use dry_run::forecast;
 pub use holds::note_holds;
+pub use templates::{TemplateChange, follow_templates};
+pub use upgrades::{UpgradePreview, preview_upgrade, upgrade_queries};

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use stockman_api::{
-    Amount, BackupRef, Cluster, ClusterUid, Condition, Digest, Instance, Object, OwnerTags, Power,
-    ProviderId, Revision, Role, ScopeKey,
+    Amount, BackupRef, Cluster, ClusterUid, Condition, Digest, Instance, Machine, Object,
+    OwnerTags, Power, ProviderId, Revision, Role, ScopeKey,
     agent::{File, Health, Report},
     keys,
 };
@@ -42,9 +42,18 @@ impl World {
         scope.member_list = None;
         // What the pods will ask of the autoscaler is not known.
         scope.demand = None;
-        scope.contents = Some(Contents { metrics_api: MetricsApi::Other, ..Contents::default() });
+        // A volume decides whether a hibernation deletes its machine, and only holds any other deletion up.
+        let is_to_sleep =
+            scope.cluster().is_some_and(|cluster| cluster.spec.hibernation.hibernated);
+        let volumes = scope.contents.take().filter(|_| is_to_sleep).unwrap_or_default().volumes;
+        scope.contents =
+            Some(Contents { metrics_api: MetricsApi::Other, volumes, ..Contents::default() });
         for cluster in scope.clusters.values_mut() {
             cluster.spec.addons.clear();
+            cluster.spec.maintenance.freezes.clear();
+            cluster.spec.hibernation.schedule.clear();
+            let version = cluster.spec.version.clone();
+            cluster.annotations_mut().insert(keys::SKIP_UPGRADE_CHECKS.to_owned(), version);
             cluster
                 .status
                 .iter_mut()
@@ -99,6 +108,7 @@ impl World {
             }
             plan.writes.into_values().for_each(|write| self.write(write));
             plan.tasks.into_iter().for_each(|task| self.perform(namespace, task));
+            self.upgrade_in_place(namespace);
             self.join(namespace);
             self.report(namespace);
         }
@@ -194,8 +204,13 @@ impl World {
             }
             Task::RestoreVolumes(restore) => scope.restored_volumes = Some(restore.request()),
             Task::RestoreNamespace(restore) => scope.restored_namespace = Some(restore),
-            Task::StopInstance { instance, .. } => {
-                scope.stopped.insert(instance.owner.machine.uid);
+            Task::StopInstance { site, instance } => {
+                let uid = instance.owner.machine.uid.clone();
+                scope.stopped.insert(uid.clone());
+                inventories
+                    .get_or_default(site)
+                    .instances
+                    .insert(uid, vec![Instance { power: Power::Stopped, ..instance }]);
             }
             Task::ProtectNamespace(is_protected) => {
                 let state = NamespaceState { is_protected, ..self.snapshot.namespace(namespace) };
@@ -280,7 +295,9 @@ impl World {
                 }
             }
             Task::ReleaseWithNode { machine } => drop(scope.machines.remove(&machine.name)),
-            Task::Evict(pod) => scope.pods.retain(|_, listing| !listing.pods.contains(&pod)),
+            Task::Evict(pod) | Task::EndPod(pod) => {
+                scope.pods.retain(|_, listing| !listing.pods.contains(&pod))
+            }
             Task::MarkUnreadable { key, condition } => {
                 scope
                     .unreadable
@@ -294,6 +311,7 @@ impl World {
             | Task::Remediation { .. }
             | Task::KeepAddon { .. }
             | Task::SurveyAddon { .. }
+            | Task::SurveyUpgrade(_)
             | Task::RemoveAddon { .. }
             | Task::DiscardAddonObject(_)
             | Task::ReadAgentLog { .. }
@@ -350,6 +368,20 @@ impl World {
                 machine.resolved_spec_mut().filter(|resolved| resolved.etcd_membership.is_some())
             {
                 resolved.agent_key.get_or_insert(Digest::of(id.uid.as_str()));
+            }
+        }
+    }
+
+    /// No time passes here, so no trial of new programs would end.
+    fn upgrade_in_place(&mut self, namespace: &str) {
+        let scope = self.snapshot.scope(namespace);
+        let target =
+            |machine: &Machine| Some((machine.name_any(), facts::in_place_target(scope, machine)?));
+        for (name, version) in scope.machines.values().filter_map(target).collect::<Vec<_>>() {
+            if let Some(resolved) =
+                scope.machines.get_mut(&name).and_then(Machine::resolved_spec_mut)
+            {
+                resolved.version = Some(version);
             }
         }
     }

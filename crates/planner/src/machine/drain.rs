@@ -9,8 +9,8 @@ use super::{
     link_node::{failed_update, update_node},
 };
 use crate::{
-    ManagedNodeFields, Node, NodeHealth, Outcome, Pod, Task, Waiting, objects::Managed, pass::Pass,
-    pool,
+    ManagedNodeFields, Node, NodeHealth, Outcome, Pod, Task, Waiting, facts, objects::Managed,
+    pass::Pass, pool,
 };
 
 /// How often the pods of a draining Node are listed.
@@ -67,20 +67,26 @@ pub fn drain(
     let mut waits = Vec::new();
     let is_asked_to_stay = node_hold(name, node).is_some()
         || listing.pods.iter().any(|pod| pod.do_not_disrupt.is_some());
-    let honours_requests = is_asked_to_stay && honours_annotations(pass, machine, node, began)?;
+    // No pod has anywhere to go, so none could ever be evicted within its budget.
+    let ends_all = facts::sleep_stage(pass).is_some();
+    let honours_requests =
+        is_asked_to_stay && !ends_all && honours_annotations(pass, machine, node, began)?;
     let hold =
         |pod: &Pod| node_hold(name, node).or_else(|| pod_hold(pod)).filter(|_| honours_requests);
     for pod in leaving {
         waits.push(match (pod.deadline, hold(pod)) {
             (Some(deadline), _) => ending(pod, deadline, now),
             (None, Some(hold)) => hold,
+            (None, None) if ends_all => {
+                pass.wait_for(Task::EndPod(pod.clone()), "end a pod", Waiting::Draining)
+            }
             (None, None) => evict(pass, pod),
         });
     }
     for pod in &returned {
         if let Some(hold) = hold(pod) {
             waits.push(hold);
-        } else if let Some(budget) = budget_that_needs(pod, &returned) {
+        } else if let Some(budget) = budget_that_needs(pod, &returned).filter(|_| !ends_all) {
             if now.duration_since(pod.first_seen).abs() >= EVICT_AGAIN_AFTER {
                 evict(pass, pod);
             }

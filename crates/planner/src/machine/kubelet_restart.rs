@@ -34,7 +34,12 @@ pub fn pending<'a>(pass: &Pass<'a>) -> Vec<(&'a Machine, Option<Waiting>)> {
     };
     let hold = |machine: &Machine| {
         let pool = pass.scope.pools.get(machine.pool_name()?)?;
-        let held = pool::hold_on_replacements(pool, &validation::budget(pool).ok()?, pass.now);
+        let held = pool::hold_on_replacements(
+            pass.cluster,
+            pool,
+            &validation::budget(pool).ok()?,
+            pass.now,
+        );
         held.filter(|held| *held != Waiting::NoBudget)
     };
     pass.scope.machines.values().filter(is_due).map(|machine| (machine, hold(machine))).collect()

@@ -55,7 +55,7 @@ impl<'a> Lifecycle<'a, '_> {
     /// Returns true if the Node may have been updated, though it does not show that yet. A failed
     /// update counts, since only its reply may have been lost. The watch has caught up by the time
     /// that the failure is forgotten.
-    fn may_miss_an_update(&self) -> bool {
+    pub(super) fn may_miss_an_update(&self) -> bool {
         let subject = Subject::Machine(self.machine.machine_uid().clone());
         self.pass.scope.attempts.get(&subject).is_some_and(|attempt| {
             attempt.step == TaskKind::UpdateNode && (attempt.running || attempt.failure.is_some())

@@ -4,6 +4,7 @@
 mod adopt;
 mod drain;
 mod foreign;
+mod hibernate;
 mod hooks;
 mod hosts;
 pub mod kubelet_restart;

@@ -7,10 +7,10 @@ use std::{
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
-use stockman_api::{Kind, Machine, MachineStatus, Phase, Role, keys};
+use stockman_api::{HibernationStage, Kind, Machine, MachineStatus, Phase, Role, keys};
 
 use super::{
-    adopt, foreign,
+    adopt, foreign, hibernate,
     hooks::{self, note_hooks},
     lifecycle::Lifecycle,
     progress::Progress,
@@ -65,7 +65,32 @@ fn run<'a>(pass: &mut Pass<'a>, machine: &'a Machine) -> Outcome {
     outcome
 }
 
+fn step_towards_sleep<'a>(
+    pass: &mut Pass<'a>,
+    machine: &'a Machine,
+    status: &mut MachineStatus,
+    stage: HibernationStage,
+) -> Outcome {
+    match machine.resolved_spec().map(Cow::Borrowed) {
+        Some(resolved_spec) => {
+            Lifecycle { pass, machine, resolved_spec, status }.hibernate(stage)?
+        }
+        None if hibernate::is_replaceable(machine) => pass.delete(machine),
+        None => {}
+    }
+    Err(Waiting::Hibernated)
+}
+
 fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatus) -> Outcome {
+    if let Some(stage) = facts::sleep_stage(pass) {
+        // A worker can be retired only while there is an API server for its drain.
+        let retires = machine.is_deleting()
+            && stage == HibernationStage::StoppingWorkers
+            && !facts::is_control_plane(machine);
+        if !retires {
+            return step_towards_sleep(pass, machine, status, stage);
+        }
+    }
     if machine.is_deleting() {
         status.phase = Some(Phase::Deleting);
         return match machine.resolved_spec().map(Cow::Borrowed) {
@@ -103,6 +128,7 @@ fn step<'a>(pass: &mut Pass<'a>, machine: &'a Machine, status: &mut MachineStatu
     let mut lifecycle = Lifecycle { pass, machine, resolved_spec, status };
     lifecycle.take_over()?;
     let (instance, booted) = lifecycle.launch()?;
+    lifecycle.wake()?;
     lifecycle.reboot_if_asked(instance, booted)?;
     match lifecycle.resolved_spec.role {
         Role::ControlPlane => lifecycle.control_plane_readiness(booted),

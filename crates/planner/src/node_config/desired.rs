@@ -85,7 +85,8 @@ fn has_unreadable_settings(
 ) -> bool {
     let global = &snapshot.global;
     let machines_site = machine.resolved_spec().map(|resolved_spec| resolved_spec.site.as_str());
-    scope.is_unreadable(Kind::NodePool, machine.pool_name())
+    cluster.awaits_template()
+        || scope.is_unreadable(Kind::NodePool, machine.pool_name())
         || global.is_unreadable(Kind::Site, machines_site)
         || global.is_unreadable(Kind::Site, Some(&cluster.spec.site))
 }

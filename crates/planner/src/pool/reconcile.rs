@@ -5,8 +5,8 @@ use stockman_api::{Kind, NodePool, NodePoolStatus, Source, keys, validation};
 
 use super::{
     group::{Group, existing_groups, is_marked},
-    health_check, resize, template,
-    up_to_date::is_on_unlisted_host,
+    health_check, in_place, marks, resize, template,
+    up_to_date::stands_for,
 };
 use crate::{
     Outcome, Verb, Waiting,
@@ -78,10 +78,15 @@ fn step(
         waits.push(Waiting::ControlPlaneFirst);
     }
     for placement in placements {
-        let name = template::set_name(pool, &placement);
-        match groups.iter_mut().find(|group| group.set.is_some_and(|set| set.name_any() == name)) {
-            Some(group) => group.placement = Some(placement),
-            None => groups.push(Group { placement: Some(placement), ..Group::new(None) }),
+        let is_for_it =
+            |group: &&mut Group<'_>| group.set.is_some_and(|set| stands_for(pool, set, &placement));
+        let mut has_set = false;
+        for group in groups.iter_mut().filter(is_for_it) {
+            group.placement = Some(placement.clone());
+            has_set = true;
+        }
+        if !has_set {
+            groups.push(Group { placement: Some(placement), ..Group::new(None) });
         }
     }
     for group in &mut groups {
@@ -89,24 +94,16 @@ fn step(
         group.share = share().unwrap_or(0);
     }
     let current = groups.iter().filter(|group| group.is_current());
-    status.updated_replicas = count(current.flat_map(|group| &group.members));
+    status.updated_replicas = count(current.flat_map(|group| {
+        group.members.iter().filter(move |machine| !in_place::is_pending(group, machine))
+    }));
 
     let revision = Some(pool.spec.revision());
     if status.revision != revision {
         status.previous_revision = std::mem::replace(&mut status.revision, revision);
     }
 
-    // The mark decides who leaves, so it is stored before any size changes.
-    let members = groups.iter().flat_map(|group| &group.members);
-    let unlisted: Vec<_> = members
-        .filter(|machine| is_on_unlisted_host(pool, machine) && !is_marked(machine))
-        .collect();
-    if !unlisted.is_empty() {
-        unlisted.iter().for_each(|machine| {
-            pass.annotate(machine, keys::REPLACE, Some("its host is not listed"))
-        });
-        return Err(Waiting::Rolling);
-    }
+    marks::apply(pass, cluster, pool, &groups, progress)?;
 
     // This goes by the stored target, and not by one that this pass may fail to store.
     let wanted = pool.size().ok_or(Waiting::Creating)?;
@@ -127,6 +124,8 @@ fn step(
     };
     if groups.iter().any(is_due) {
         waits.push(held.unwrap_or(Waiting::Rolling));
+    } else if let Some(upgrading) = in_place::wait(pass, pool, &groups) {
+        waits.push(upgrading);
     } else if status.updated_replicas < wanted.max(status.desired_replicas) {
         waits.push(Waiting::Creating);
     } else if status.updated_replicas > wanted.min(status.desired_replicas) {

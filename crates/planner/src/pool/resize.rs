@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
-    Machine, NodePool,
+    Cluster, Machine, NodePool,
     validation::{self, Budget},
 };
 
@@ -12,6 +12,7 @@ use super::group::{Group, is_marked};
 use crate::{
     Waiting,
     departure::{Standing, standing},
+    facts,
     machine::Progress,
     objects::count,
     pass::Pass,
@@ -31,7 +32,7 @@ pub fn resize(
 ) -> Result<Option<Waiting>, Waiting> {
     let budget = validation::budget(pool)?;
     // With the cluster out of sight every Machine looks broken, which is no reason to remove one.
-    let held = hold_on_replacements(pool, &budget, pass.now).or(pass.nodes().err());
+    let held = hold_on_replacements(pass.cluster, pool, &budget, pass.now).or(pass.nodes().err());
     if move_from_full_zone(groups, progress, pass.now) {
         return Ok(held);
     }
@@ -44,9 +45,16 @@ pub fn resize(
     Ok(held)
 }
 
-pub fn hold_on_replacements(pool: &NodePool, budget: &Budget, now: Timestamp) -> Option<Waiting> {
+pub fn hold_on_replacements(
+    cluster: Option<&Cluster>,
+    pool: &NodePool,
+    budget: &Budget,
+    now: Timestamp,
+) -> Option<Waiting> {
     if pool.spec.paused {
         Some(Waiting::Paused)
+    } else if let Some(Err(frozen)) = cluster.map(|cluster| facts::is_unfrozen(cluster, now)) {
+        Some(frozen)
     } else if !budget.is_open(now) {
         Some(Waiting::OutsideWindow)
     } else {

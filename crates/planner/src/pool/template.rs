@@ -76,6 +76,10 @@ pub fn update(pass: &mut Pass<'_>, pool: &NodePool, group: &Group<'_>) {
             let mut updated = set.clone();
             updated.spec.replicas = group.replicas;
             apply_labels_and_taints(&mut updated.spec.template.spec, pool, false);
+            if let Some(version) = group.placement.as_ref().and_then(|placement| placement.version)
+            {
+                updated.spec.template.spec.provider_spec.set_version(version);
+            }
             if updated.spec != set.spec {
                 pass.write(Verb::Update, updated);
             }
@@ -95,8 +99,19 @@ pub fn update(pass: &mut Pass<'_>, pool: &NodePool, group: &Group<'_>) {
         let is_outdated = !group.is_current() || is_marked(machine);
         let (labels, taints) = if is_outdated { &outdated } else { &current };
         let own_labels = machine.spec.metadata.as_ref().map(|metadata| &metadata.labels);
-        if own_labels != labels.as_ref() || machine.spec.taints != *taints {
+        // After an upgrade in place, its spec names the version that it has come to run.
+        let runs = machine
+            .resolved_spec()
+            .filter(|resolved| resolved.revision_step.is_none())
+            .and_then(|resolved| resolved.version);
+        let upgraded = runs.filter(|runs| {
+            machine.spec.provider_spec.version().is_some_and(|asked| asked != *runs)
+        });
+        if own_labels != labels.as_ref() || machine.spec.taints != *taints || upgraded.is_some() {
             let mut labelled = machine.clone();
+            if let Some(version) = upgraded {
+                labelled.spec.provider_spec.set_version(version);
+            }
             apply_labels_and_taints(&mut labelled.spec, pool, is_outdated);
             pass.write(Verb::Update, labelled);
         }

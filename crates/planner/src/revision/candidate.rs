@@ -1,6 +1,6 @@
 //! The Machines whose revision the planner looks after, and the pin that records what each runs.
 
-use stockman_api::{Machine, Phase, Rejection, ResolvedSpec, Revision};
+use stockman_api::{Machine, Phase, Rejection, ResolvedSpec, Revision, Version};
 
 use crate::{facts, objects::Managed, pass::Pass};
 
@@ -13,6 +13,8 @@ pub struct Candidate<'a> {
     pub machine: &'a Machine,
     pub resolved_spec: &'a ResolvedSpec,
     pub wanted: &'a Revision,
+    /// Set if `wanted` is of another Kubernetes version than the Machine has.
+    pub upgrade_to: Option<Version>,
 }
 
 impl<'a> Candidate<'a> {
@@ -21,7 +23,7 @@ impl<'a> Candidate<'a> {
     }
 
     pub fn is_outdated(&self) -> bool {
-        self.pinned() != Some(self.wanted)
+        self.pinned() != Some(self.wanted) || self.upgrade_to.is_some()
     }
 
     /// The agent of a Machine with no pin does not say what is installed, so there would be nothing
@@ -38,9 +40,11 @@ impl<'a> Candidate<'a> {
         self.target().new_since(self.pinned()).map(|(name, _)| name.to_owned()).collect()
     }
 
-    /// Returns true if the next step changes the shim. No other program's restart stops a pod.
+    /// Returns true if the next step changes the shim or the version. No other program's restart
+    /// stops a pod, but a kubelet of another version may restart those that it finds.
     pub fn needs_drain(&self) -> bool {
-        self.machine.node_name().is_some() && self.changes().iter().any(|name| name == SHIM)
+        self.machine.node_name().is_some()
+            && (self.upgrade_to.is_some() || self.changes().iter().any(|name| name == SHIM))
     }
 
     pub fn own_rejection(&self) -> Option<&'a Rejection> {
@@ -54,11 +58,15 @@ pub fn candidates<'a>(pass: &Pass<'a>) -> Vec<Candidate<'a>> {
         let resolved_spec = machine.resolved_spec()?;
         let is_leaving = machine.is_deleting() || machine.phase() == Some(Phase::Failed);
         let counts = !is_leaving || facts::revision_step(machine).is_some();
-        Some(Candidate {
-            machine,
-            resolved_spec,
-            wanted: facts::wanted_revision(pass, resolved_spec).filter(|_| counts)?,
-        })
+        // There has to be something to go back to, so an upgrade waits until the pin is complete.
+        let is_pinned = resolved_spec.revision.as_ref().is_some_and(|pin| !pin.files.is_empty());
+        let upgrade = facts::in_place_target(pass.scope, machine)
+            .filter(|_| is_pinned)
+            .and_then(|version| Some((version, &pass.snapshot.fetched.get(&version)?.worker)));
+        let (upgrade_to, newer) = upgrade.unzip();
+        let wanted =
+            newer.or_else(|| facts::wanted_revision(pass, resolved_spec)).filter(|_| counts)?;
+        Some(Candidate { machine, resolved_spec, wanted, upgrade_to })
     };
     pass.scope.machines.values().filter_map(candidate).collect()
 }

@@ -1,6 +1,6 @@
 //! What keeps a machine from being updated: rejected programs, or its pool's settings and budget.
 
-use stockman_api::{NodePool, StepStage, validation};
+use stockman_api::{NodePool, Role, StepStage, validation};
 
 use super::{candidate::Candidate, rejections};
 use crate::{Outcome, Waiting, facts, machine::Progress, objects::Managed, pass::Pass, pool};
@@ -14,6 +14,17 @@ pub fn hold(pass: &Pass<'_>, all: &[Candidate<'_>], candidate: &Candidate<'_>) -
     if let Some(rejection) = rejection {
         return Err(rejection.into());
     }
+    if let Some(cluster) = pass.cluster {
+        if facts::is_to_sleep(cluster, pass.now) {
+            return Err(Waiting::Hibernating);
+        }
+        // A control plane that is down is repaired by its new programs, which no freeze forbids.
+        let is_down = candidate.resolved_spec.role == Role::ControlPlane
+            && !facts::is_serving(pass, candidate.machine);
+        if !is_down {
+            facts::is_unfrozen(cluster, pass.now)?;
+        }
+    }
     pool_allows(pass, candidate)
 }
 
@@ -26,7 +37,7 @@ fn pool_allows(pass: &Pass<'_>, candidate: &Candidate<'_>) -> Outcome {
         return Err(Waiting::UpdatePostponed);
     }
     let Some(pool) = pool_of(pass, candidate) else { return Ok(()) };
-    let held = pool::hold_on_replacements(pool, &validation::budget(pool)?, pass.now);
+    let held = pool::hold_on_replacements(pass.cluster, pool, &validation::budget(pool)?, pass.now);
     // A step in place needs no surge, and takes one machine whatever the budget.
     held.filter(|held| *held != Waiting::NoBudget).map_or(Ok(()), Err)
 }

@@ -30,6 +30,7 @@ pub fn in_force<'a>(pass: &Pass<'a>, all: &[Candidate<'a>]) -> Vec<&'a Rejection
             .iter()
             .filter_map(|candidate| pass.snapshot.fetched.get(&candidate.resolved_spec.version?));
         let is_wanted = all.is_empty()
+            || all.iter().any(|candidate| rejection.applies_to(candidate.wanted))
             || releases.any(|release| {
                 rejection.applies_to(&release.control_plane)
                     || rejection.applies_to(&release.worker)

@@ -34,11 +34,15 @@ pub fn begin(pass: &mut Pass<'_>, candidate: &Candidate<'_>, stage: StepStage) {
 
 /// The pin moves in the same write that records where it came from.
 fn enter(pass: &mut Pass<'_>, candidate: &Candidate<'_>, stage: StepStage, cordons: bool) {
-    let step = RevisionStep { stage, since: pass.now, from: candidate.pinned().cloned(), cordons };
+    let upgrade_to = candidate.upgrade_to.filter(|_| stage.restarts());
+    let (from, from_version) =
+        (candidate.pinned().cloned(), upgrade_to.and(candidate.resolved_spec.version));
+    let step = RevisionStep { stage, since: pass.now, from, from_version, cordons };
     let target = candidate.target();
     pass.update_resolved_spec(candidate.machine, |resolved_spec| {
         if stage.restarts() {
             resolved_spec.revision = Some(Box::new(target));
+            resolved_spec.version = upgrade_to.or(resolved_spec.version);
         }
         resolved_spec.revision_step = Some(Box::new(step));
     });
@@ -119,7 +123,12 @@ fn drain(
 
 fn finish(pass: &mut Pass<'_>, candidate: &Candidate<'_>, step: &RevisionStep) {
     let rest = step.cordons.then(|| {
-        Box::new(RevisionStep { stage: StepStage::Uncordoning, from: None, ..step.clone() })
+        Box::new(RevisionStep {
+            stage: StepStage::Uncordoning,
+            from: None,
+            from_version: None,
+            ..step.clone()
+        })
     });
     pass.update_resolved_spec(candidate.machine, |resolved| resolved.revision_step = rest);
 }
@@ -234,6 +243,7 @@ fn roll_back(pass: &mut Pass<'_>, candidate: &Candidate<'_>, step: &RevisionStep
     let back = RevisionStep { stage: StepStage::RollingBack, since: pass.now, ..step.clone() };
     pass.update_resolved_spec(candidate.machine, |resolved_spec| {
         resolved_spec.revision = step.from.clone().map(Box::new);
+        resolved_spec.version = step.from_version.or(resolved_spec.version);
         resolved_spec.rejected = Some(Box::new(rejection));
         resolved_spec.revision_step = Some(Box::new(back));
     });

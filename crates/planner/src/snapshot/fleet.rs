@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use stockman_api::{
-    BackupPolicy, Cluster, DeletedCluster, Digest, HomeId, Instance, IssuedCredential, Kind,
-    Machine, MachineId, MachineUid, Object, ObjectKey, Rejection, Revision, Role, ScopeKey,
-    SharedHost, StoreIdentity, Tenant, Version, validation::Sites,
+    BackupPolicy, Cluster, ClusterTemplate, DeletedCluster, Digest, HomeId, Instance,
+    IssuedCredential, Kind, Machine, MachineId, MachineUid, Object, ObjectKey, Rejection, Revision,
+    Role, ScopeKey, SharedHost, StoreIdentity, Tenant, Version, validation::Sites,
 };
 
 use super::{
@@ -45,6 +45,7 @@ pub struct Snapshot {
     pub sites: Arc<Sites>,
     pub policies: ByName<BackupPolicy>,
     pub tenants: ByName<Tenant>,
+    pub templates: ByName<ClusterTemplate>,
     pub issued: ByName<IssuedCredential>,
     /// The digest of the issuers that the embedded store has been seen to trust.
     pub store_issuers: Option<Digest>,
@@ -112,6 +113,7 @@ impl Snapshot {
             sites: Arc::default(),
             policies: ByName::new(),
             tenants: ByName::new(),
+            templates: ByName::new(),
             issued: ByName::new(),
             store_issuers: None,
             listed_credentials: ByUid::new(),
@@ -145,6 +147,19 @@ impl Snapshot {
 
     pub fn cluster(&self, namespace: &str) -> Option<&Cluster> {
         self.scopes.get(namespace)?.cluster()
+    }
+
+    /// The clusters that name that template and are not on their way out, each with its scope.
+    pub fn followers<'a>(
+        &'a self,
+        template: &str,
+    ) -> impl Iterator<Item = (&'a Cluster, &'a Scope)> + Clone {
+        let all = self.scopes.values().filter_map(|scope| Some((scope.cluster()?, scope)));
+        all.filter(move |(cluster, _)| {
+            cluster.spec.template.as_deref() == Some(template)
+                && cluster.metadata.deletion_timestamp.is_none()
+                && !cluster.is_detaching()
+        })
     }
 
     pub fn machine(&self, id: &MachineId) -> Option<&Machine> {
@@ -192,6 +207,7 @@ impl Snapshot {
             Kind::Site => self.sites.get(name)?.clone().into(),
             Kind::BackupPolicy => self.policies.get(name)?.clone().into(),
             Kind::Tenant => self.tenants.get(name)?.clone().into(),
+            Kind::ClusterTemplate => self.templates.get(name)?.clone().into(),
             Kind::IssuedCredential => self.issued.get(name)?.clone().into(),
             Kind::DeletedCluster => self.deleted.get(name)?.clone().into(),
             Kind::Cluster => scope.clusters.get(name)?.clone().into(),
@@ -228,6 +244,9 @@ impl Snapshot {
             }
             Object::BackupPolicy(policy) => self.policies.insert(name(), policy.as_ref().clone()),
             Object::Tenant(tenant) => self.tenants.insert(name(), tenant.as_ref().clone()),
+            Object::ClusterTemplate(template) => {
+                self.templates.insert(name(), template.as_ref().clone())
+            }
             Object::IssuedCredential(record) => self.issued.insert(name(), record.as_ref().clone()),
             Object::DeletedCluster(record) => self.deleted.insert(name(), record.as_ref().clone()),
             _ => {}
@@ -252,6 +271,7 @@ impl Snapshot {
                 }
             }
             Kind::Tenant => drop(self.tenants.remove(&key.name)),
+            Kind::ClusterTemplate => drop(self.templates.remove(&key.name)),
             Kind::IssuedCredential => drop(self.issued.remove(&key.name)),
             _ => {}
         }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use stockman_api::{
-    AddonObject, Digest, Version,
+    Addon, AddonObject, Digest, MachineId, Version,
+    agent::DeprecatedApiUse,
     agent::{File, Health, Report},
     etcd::MemberList,
 };
@@ -163,4 +164,30 @@ pub struct Setback {
 impl Setback {
     /// Whatever still fails has been tried again within this time.
     pub const RECENT: jiff::SignedDuration = jiff::SignedDuration::from_secs(15);
+}
+
+/// What has to be looked at inside a cluster before it goes to a release.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UpgradeQuery {
+    pub to: Version,
+    /// Those that it is to have then.
+    pub addons: Vec<Addon>,
+    /// The agents of its API servers.
+    pub agents: Vec<MachineId>,
+}
+
+#[derive(Clone, Debug)]
+pub struct UpgradeSurvey {
+    pub at: Timestamp,
+    pub query: UpgradeQuery,
+    pub findings: UpgradeFindings,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct UpgradeFindings {
+    pub deprecated_apis: Vec<DeprecatedApiUse>,
+    /// Each add-on that does not render for the release, with Helm's words.
+    pub unsupported_addons: Vec<(String, String)>,
+    /// As `namespace/name`: the PodDisruptionBudgets that allow no eviction with every pod healthy.
+    pub rigid_budgets: Vec<String>,
 }

@@ -10,6 +10,7 @@ use stockman_api::{
 };
 
 use super::{
+    UpgradeSurvey,
     attempt::Attempt,
     backups::{Inheritance, Occasion, Safeguard},
     infrastructure::InfrastructureReading,
@@ -71,6 +72,7 @@ pub struct Scope {
     pub pruned_issuers: Option<Digest>,
     /// Absent from the moment a change of members is tried, until they have been read again.
     pub member_list: Option<MemberListReading>,
+    pub upgrade_survey: Option<UpgradeSurvey>,
     pub staged: Option<StagedBackup>,
     pub safeguards: BTreeMap<Occasion, Safeguard>,
     pub inheritance: Option<Box<Inheritance>>,
@@ -196,6 +198,7 @@ impl Scope {
             }
             Object::BackupPolicy(_)
             | Object::Tenant(_)
+            | Object::ClusterTemplate(_)
             | Object::IssuedCredential(_)
             | Object::DeletedCluster(_) => {}
             Object::Cluster(cluster) => self.clusters.insert(name, *cluster),
@@ -228,6 +231,7 @@ impl Scope {
             Kind::Site
             | Kind::BackupPolicy
             | Kind::Tenant
+            | Kind::ClusterTemplate
             | Kind::IssuedCredential
             | Kind::DeletedCluster => {}
             Kind::Cluster => {
@@ -237,6 +241,7 @@ impl Scope {
                 self.addon_surveys.clear();
                 self.revisions = RevisionStanding::default();
                 self.member_list = None;
+                self.upgrade_survey = None;
                 self.staged = None;
                 self.safeguards.clear();
                 self.inheritance = None;

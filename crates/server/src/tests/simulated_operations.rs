@@ -51,6 +51,14 @@ impl Operations for SimulatedOperations {
         Ok(Default::default())
     }
 
+    async fn survey_upgrade(
+        &self,
+        _: &str,
+        _: &stockman_planner::UpgradeQuery,
+    ) -> Result<stockman_planner::UpgradeFindings, Fault> {
+        Err(Fault::transient("it is simulated"))
+    }
+
     async fn list_backups(&self, _: &BackupPolicy) -> Result<Vec<BackupName>, Fault> {
         Err(Fault::transient("list"))
     }

@@ -29,7 +29,21 @@ pub struct Upgrade {
     pub list: bool,
     #[arg(short, long, requires = "list")]
     pub output: Option<Data>,
+    /// Go ahead whatever the checks before an upgrade find
+    #[arg(long, conflicts_with = "list")]
+    pub skip_checks: bool,
     /// Wait until the control plane and the pools run it
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub wait_limit: WaitLimit,
+}
+
+#[derive(Args)]
+pub struct Hibernation {
+    #[command(flatten)]
+    pub cluster: OneCluster,
+    /// Wait until it is done
     #[arg(long)]
     pub wait: bool,
     #[command(flatten)]

@@ -100,6 +100,8 @@ pub enum Output {
     Yaml,
     Wide,
     Name,
+    /// A cluster's or a pool's spec in effect, and where each value comes from
+    Effective,
     /// A cluster and its pools as one flat Anthos document
     Anthos,
 }

@@ -8,7 +8,7 @@ use stockman_api::Cidr;
 use super::{
     access::{Access, Kubeconfig, Shell},
     common::{Confirm, Data, Namespace, WaitLimit},
-    life_cycle::{Backup, Detach, Restore, Rotate, Upgrade},
+    life_cycle::{Backup, Detach, Hibernation, Restore, Rotate, Upgrade},
     objects::{Act, Adopt, Apply, Convert, Delete, Get, Plan, Scale, Selection, Why},
     site_init::SiteInit,
     tenants::{Listen, Token},
@@ -63,11 +63,11 @@ pub enum Command {
     Plan(Plan),
     /// Say what an object is waiting for, down to the root cause, and what to do
     Why(Why),
-    /// Pause a pool's rollouts and repairs
+    /// Pause a pool's rollouts and repairs, or a template's rollout
     Pause(Selection),
-    /// Resume a paused pool's rollouts and repairs
+    /// Resume a paused pool or template
     Resume(Act),
-    /// Give a pool its previous machine type, root volume, subnet, zones and first-boot settings
+    /// Give a pool its previous machine type, root volume, subnet, zones and first-boot settings, or a template its previous revision
     Undo(Act),
     /// Drain and reboot a machine, or each of a pool's in turn
     Reboot(Act),
@@ -77,6 +77,10 @@ pub enum Command {
     Adopt(Adopt),
     /// Upgrade a cluster's control plane and then its pools, or list what is possible
     Upgrade(Upgrade),
+    /// Stop all of a cluster's machines, and keep its data, addresses and credentials
+    Hibernate(Hibernation),
+    /// Start a hibernated cluster. A schedule puts it to sleep again at its next time
+    Wake(Hibernation),
     /// Give a cluster or the manager new authorities and keys, routinely or after a leak
     Rotate(Rotate),
     /// Hand a cluster and its keys to its owner. It keeps running, and Stockman stops managing it

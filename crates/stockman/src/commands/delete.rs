@@ -1,6 +1,6 @@
 //! `delete`.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Api, ResourceExt, api::DeleteParams};
@@ -42,6 +42,7 @@ pub async fn delete(home: &Home, args: Delete) -> Result<()> {
     );
     for key in keys.iter().filter(|key| clusters.iter().all(|cluster| cluster.scope != key.scope)) {
         refuse_if_it_would_hang(&session, key, &clusters).await?;
+        refuse_if_a_template_needs_it(&session, key, &clusters).await?;
     }
     let mut going = session.list::<Cluster>().await?;
     going.retain(|cluster| clusters.contains(&&Object::from(cluster.clone()).key()));
@@ -209,8 +210,55 @@ async fn refuse_if_it_would_hang(
 
 pub async fn request(session: &Session, keys: &[ObjectKey]) -> Result<()> {
     for key in keys {
+        if key.kind == Kind::ClusterTemplate {
+            await_unused(session, key).await?;
+        }
         let api = store_api(&session.store, key.kind, key.scope.namespace());
         ignore_not_found(api.delete(&key.name, &DeleteParams::background()).await)?;
+    }
+    Ok(())
+}
+
+/// `going` are the Clusters that are deleted in the same command.
+async fn refuse_if_a_template_needs_it(
+    session: &Session,
+    key: &ObjectKey,
+    going: &[&ObjectKey],
+) -> Result<()> {
+    if key.kind == Kind::NodePool
+        && let Some(pool) = target::read(session, key).await?
+        && let Some(template) = pool.labels().get(keys::TEMPLATE_LABEL)
+    {
+        bail!(
+            "clustertemplate/{template} would make {key} again; take it out of that, or scale it to 0"
+        );
+    }
+    if key.kind == Kind::ClusterTemplate {
+        let mut users = session.list::<Cluster>().await?;
+        users.retain(|cluster| {
+            cluster.spec.template.as_ref() == Some(&key.name)
+                && cluster.metadata.deletion_timestamp.is_none()
+                && !going.contains(&&Object::from(cluster.clone()).key())
+        });
+        let names: Vec<String> = users.iter().take(10).map(Cluster::title).collect();
+        ensure!(
+            users.is_empty(),
+            "{key} is in use by {}; delete those, or give them another spec.template",
+            names.join(", ")
+        );
+    }
+    Ok(())
+}
+
+/// The store goes by the template's status, which lags a moment behind its last cluster's deletion.
+async fn await_unused(session: &Session, template: &ObjectKey) -> Result<()> {
+    for _ in 0..100 {
+        let stored = target::read(session, template).await?;
+        if stored.is_none_or(|stored| stored.data["status"]["clusters"].as_u64().unwrap_or(0) == 0)
+        {
+            break;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
     }
     Ok(())
 }

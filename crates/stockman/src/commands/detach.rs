@@ -28,6 +28,7 @@ pub async fn detach(home: &Home, args: Detach) -> Result<()> {
     let mut pools = session.list::<NodePool>().await?;
     machines.retain(|machine| machine.namespace() == cluster.namespace());
     pools.retain(|pool| pool.namespace() == cluster.namespace());
+    ensure!(cluster.hibernation_stage().is_none(), "{key} is hibernated; wake it first");
     ensure!(!folder.exists(), "{} exists; name a new folder", folder.display());
     ensure!(
         !folder.starts_with(home.dir()),

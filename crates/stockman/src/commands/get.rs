@@ -4,8 +4,9 @@ use anyhow::{Context, Result, bail};
 use kube::api::{DynamicObject, ListParams};
 
 use serde_json::{Value, json};
-use stockman_api::{Kind, ObjectKey};
+use stockman_api::{ClusterSpec, Kind, ObjectKey, inheritance};
 
+use super::effective;
 use crate::{
     cli::{Data, Get, Output},
     home::Home,
@@ -55,13 +56,14 @@ pub async fn get(home: &Home, args: Get) -> Result<()> {
         Some(Output::Json) => Some(Data::Json),
         Some(Output::Yaml) => Some(Data::Yaml),
         Some(Output::Name) => None,
+        Some(Output::Effective) => return effective::print(&session, &queries).await,
         Some(Output::Anthos) => return print_flat(&session, &queries, single).await,
     };
     let mut items = Vec::new();
     for query in &queries {
         for mut object in query.objects::<DynamicObject>(&session).await? {
             object.metadata.managed_fields = None;
-            items.push((query.kind, json!(object)));
+            items.push((query.kind, with_defaults(query.kind, json!(object))));
         }
     }
     match (format, &items[..]) {
@@ -74,6 +76,15 @@ pub async fn get(home: &Home, args: Get) -> Result<()> {
             print_data(&json!({ "apiVersion": "v1", "kind": "List", "items": items }), format)
         }
     }
+}
+
+/// The store fills in no default of a Cluster's. One that has a template is printed as it was written,
+/// since applying a default again would override the template.
+fn with_defaults(kind: Kind, mut object: Value) -> Value {
+    if kind == Kind::Cluster && object["spec"]["template"].is_null() {
+        object["spec"] = inheritance::overlay(&json!(ClusterSpec::default()), &object["spec"]);
+    }
+    object
 }
 
 /// JSON, as its schema is. Several clusters make a list, which `apply` takes too.

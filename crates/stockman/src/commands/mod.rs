@@ -11,7 +11,9 @@ mod delete;
 mod detach;
 mod doctor;
 pub mod down;
+mod effective;
 mod get;
+mod hibernation;
 mod image;
 mod kubeconfig;
 mod logs;
@@ -68,6 +70,8 @@ pub async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Replace(args) => machines::replace(&home()?, args).await,
         Command::Adopt(args) => adopt::adopt(&home()?, args).await,
         Command::Upgrade(args) => upgrade::upgrade(&home()?, args).await,
+        Command::Hibernate(args) => hibernation::hibernate(&home()?, args).await,
+        Command::Wake(args) => hibernation::wake(&home()?, args).await,
         Command::Rotate(args) => rotate::rotate(&home()?, args).await,
         Command::Detach(args) => detach::detach(&home()?, args).await,
         Command::Renew => detach::renew(),

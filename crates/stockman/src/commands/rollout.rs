@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use kube::Api;
 use serde_json::{Value, json};
-use stockman_api::{Kind, NodePool, ObjectKey};
+use stockman_api::{ClusterTemplate, Kind, NodePool, ObjectKey};
 
 use crate::{
     cli::{Act, Selection},
@@ -14,31 +14,46 @@ use crate::{
     wait::{self, Goal},
 };
 
+#[derive(Clone, Copy)]
+enum Edit {
+    Pause,
+    Resume,
+    Undo,
+}
+
 pub async fn pause(home: &Home, selection: Selection) -> Result<()> {
-    edit(&Session::open(home).await?, &selection, "paused", |_| Ok(json!({ "paused": true })))
-        .await
-        .map(drop)
+    edit(&Session::open(home).await?, &selection, Edit::Pause).await.map(drop)
 }
 
 pub async fn resume(home: &Home, args: Act) -> Result<()> {
-    edit_and_wait(home, args, "resumed", |_| Ok(json!({ "paused": null }))).await
+    edit_and_wait(home, args, Edit::Resume).await
 }
 
 pub async fn undo(home: &Home, args: Act) -> Result<()> {
-    edit_and_wait(home, args, "rolled back", |pool| {
-        let status = pool.status.clone().unwrap_or_default();
-        // A change that the manager has not accepted is not in the status yet.
-        let accepted = status.revision.filter(|revision| *revision != pool.spec.revision());
-        let before = accepted
+    edit_and_wait(home, args, Edit::Undo).await
+}
+
+fn undo_pool(pool: &NodePool) -> Result<Value> {
+    let status = pool.status.clone().unwrap_or_default();
+    // A change that the manager has not accepted is not in the status yet.
+    let accepted = status.revision.filter(|revision| *revision != pool.spec.revision());
+    let before = accepted
             .or(status.previous_revision)
             .context("it has had no earlier machine type, image, root volume, subnet, zones, spot or node settings")?;
-        let zones = Some(before.zones).filter(|zones| !zones.is_empty());
-        // In a merge patch, a field that is left out would stay.
-        let volume = before.root_volume.map(|volume| json!({ "type": volume.type_, "sizeGB": volume.size_gb }));
-        let node = merge_patch(&json!(pool.spec.node.boot), &json!(before.node));
-        Ok(json!({ "node": node, "machineType": before.machine_type, "subnet": before.subnet, "image": before.image, "zones": zones, "rootVolume": volume, "spot": before.spot.then_some(true) }))
-    })
-    .await
+    let zones = Some(before.zones).filter(|zones| !zones.is_empty());
+    // In a merge patch, a field that is left out would stay.
+    let volume =
+        before.root_volume.map(|volume| json!({ "type": volume.type_, "sizeGB": volume.size_gb }));
+    let node = merge_patch(&json!(pool.spec.node.boot), &json!(before.node));
+    Ok(
+        json!({ "node": node, "machineType": before.machine_type, "subnet": before.subnet, "image": before.image, "zones": zones, "rootVolume": volume, "spot": before.spot.then_some(true) }),
+    )
+}
+
+fn undo_template(template: &ClusterTemplate) -> Result<Value> {
+    let before = template.revision_to_undo_to().context("it has had no earlier revision")?;
+    let cluster = merge_patch(&template.spec.cluster, &before.cluster);
+    Ok(json!({ "cluster": cluster, "pools": before.pools }))
 }
 
 fn merge_patch(from: &Value, to: &Value) -> Value {
@@ -49,38 +64,39 @@ fn merge_patch(from: &Value, to: &Value) -> Value {
         .collect()
 }
 
-async fn edit_and_wait(
-    home: &Home,
-    args: Act,
-    done: &str,
-    spec: impl Fn(&NodePool) -> Result<Value>,
-) -> Result<()> {
+async fn edit_and_wait(home: &Home, args: Act, asked: Edit) -> Result<()> {
     let session = Session::open(home).await?;
-    let keys = edit(&session, &args.selection, done, spec).await?;
+    let keys = edit(&session, &args.selection, asked).await?;
     if args.wait {
         wait::until(&session, Goal::Ready, &keys, args.wait_limit).await?;
     }
     Ok(())
 }
 
-async fn edit(
-    session: &Session,
-    selection: &Selection,
-    done: &str,
-    spec: impl Fn(&NodePool) -> Result<Value>,
-) -> Result<Vec<ObjectKey>> {
+async fn edit(session: &Session, selection: &Selection, asked: Edit) -> Result<Vec<ObjectKey>> {
     let keys = target::named(session, selection).await?;
     let mut patches = Vec::new();
     for key in &keys {
         ensure!(
-            key.kind == Kind::NodePool,
-            "{key} is not a pool; name one, as in nodepool/workers"
+            matches!(key.kind, Kind::NodePool | Kind::ClusterTemplate),
+            "{key} is not a pool or a template; name one, as in nodepool/workers"
         );
-        let pool = Api::<NodePool>::namespaced(session.store.clone(), target::namespace_of(key)?)
-            .get(&key.name)
-            .await?;
-        patches.push(json!({ "spec": spec(&pool).with_context(|| key.to_string())? }));
+        let store = session.store.clone();
+        let spec = match (asked, key.scope.namespace()) {
+            (Edit::Pause, _) => Ok(json!({ "paused": true })),
+            (Edit::Resume, _) => Ok(json!({ "paused": null })),
+            (Edit::Undo, Some(namespace)) => {
+                undo_pool(&Api::namespaced(store, namespace).get(&key.name).await?)
+            }
+            (Edit::Undo, None) => undo_template(&Api::all(store).get(&key.name).await?),
+        };
+        patches.push(json!({ "spec": spec.with_context(|| key.to_string())? }));
     }
+    let done = match asked {
+        Edit::Pause => "paused",
+        Edit::Resume => "resumed",
+        Edit::Undo => "rolled back",
+    };
     for (key, patch) in keys.iter().zip(patches) {
         target::merge(session, key, patch).await?;
         say!("{key} {done}")?;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use stockman_api::{Cluster, Object, Site, validation};
+use stockman_api::{Cluster, Object, Site, keys, validation};
 
 use crate::{
     cli::Upgrade,
@@ -10,7 +10,7 @@ use crate::{
     progress,
     session::Session,
     target,
-    terminal::{print_data, say},
+    terminal::{note, print_data, say},
     wait,
 };
 
@@ -23,9 +23,9 @@ pub async fn upgrade(home: &Home, args: Upgrade) -> Result<()> {
     let Some(to) = args.to else {
         let runs =
             cluster.foundation().with_context(|| format!("{key} has no version yet"))?.version;
-        let newer = releases.into_iter().filter(|release| *release > runs);
+        let newer = releases.iter().copied().filter(|release| *release > runs);
         let refusal = |cluster: &Cluster, to| {
-            validation::upgrade(cluster, to).err().map(|problem| problem.message)
+            validation::upgrade(cluster, to, &releases).err().map(|problem| problem.message)
         };
         let choices: Vec<_> = newer.map(|to| (to, refusal(&cluster, to))).collect();
         if let Some(format) = args.output {
@@ -40,6 +40,10 @@ pub async fn upgrade(home: &Home, args: Upgrade) -> Result<()> {
             say!("  {to}  {}", cause.as_deref().unwrap_or("possible"))
         })?);
     };
+    // Naming the version that its template asks for already must not take it out of that template's hands.
+    let is_inherited =
+        cluster.spec.template.is_some() && cluster.written_spec()["version"].is_null();
+    let overrides = !is_inherited || cluster.spec.version != to;
     cluster.spec.version.clone_from(&to);
     let sites = session
         .list::<Site>()
@@ -50,7 +54,17 @@ pub async fn upgrade(home: &Home, args: Upgrade) -> Result<()> {
     let version =
         validation::cluster(&cluster, &sites, &releases).with_context(|| key.to_string())?.version;
     progress::fetch(home, &catalogue, version).await?;
-    target::merge(&session, &key, json!({ "spec": { "version": to } })).await?;
+    let mut patch = json!({});
+    if overrides {
+        patch["spec"] = json!({ "version": to });
+    }
+    if args.skip_checks {
+        patch["metadata"] = json!({ "annotations": { keys::SKIP_UPGRADE_CHECKS: version } });
+    }
+    target::merge(&session, &key, patch).await?;
+    if is_inherited && overrides {
+        note!("It now has a spec.version of its own, and follows its template's no more.");
+    }
     say!("{key} goes to {version}")?;
     if args.wait {
         wait::for_cluster(&session, key, args.wait_limit).await?;

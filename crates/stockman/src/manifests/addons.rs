@@ -1,8 +1,10 @@
 //! Has the manager render each add-on that the manifests change, before anything is written.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use kube::ResourceExt;
-use stockman_api::{Source, validation};
+use stockman_api::{AddonObject, Digest, Source, validation};
 use stockman_planner::AddonRendering;
 use stockman_server::operator::ADDON_CHECK;
 use stockman_state::AddonDryRun;
@@ -17,11 +19,13 @@ impl Manifests {
         known: &Known,
     ) -> Result<Vec<AddonRendering>> {
         let mut renderings = Vec::new();
+        // A template's add-on is the same in each of its clusters, and Helm is slow.
+        let mut rendered_before = BTreeMap::new();
+        let changing = || self.clusters().chain(&self.followers);
         let is_replaced = |stored: &&_| {
-            self.clusters().any(|cluster| cluster.namespace() == ResourceExt::namespace(*stored))
+            changing().any(|cluster| cluster.namespace() == ResourceExt::namespace(*stored))
         };
-        for cluster in
-            self.clusters().chain(known.clusters.iter().filter(|stored| !is_replaced(stored)))
+        for cluster in changing().chain(known.clusters.iter().filter(|stored| !is_replaced(stored)))
         {
             let namespace = cluster.namespace().unwrap_or_default();
             let stored =
@@ -39,7 +43,17 @@ impl Manifests {
                 };
                 let first_given = addon.sources().find_map(given);
                 let is_as_stored = stored.is_some_and(|stored| stored.spec.addons.contains(addon));
-                let changed = entry("Cluster", &cluster.name_any()).filter(|_| !is_as_stored);
+                let of_template = self.entries.iter().find(|entry| {
+                    entry.document.kind() == "ClusterTemplate"
+                        && cluster.spec.template.as_deref() == Some(entry.document.name())
+                });
+                let is_inherited = cluster.layers.as_ref().is_some_and(|layers| {
+                    let own = layers.written["addons"].as_array();
+                    own.is_none_or(|own| own.iter().all(|written| written["name"] != *addon.name))
+                });
+                let of_template = of_template.filter(|_| is_inherited);
+                let changed =
+                    of_template.or(entry("Cluster", &cluster.name_any())).filter(|_| !is_as_stored);
                 let Some(cause) = changed.or(first_given.map(|(_, found)| found)) else {
                     continue;
                 };
@@ -55,14 +69,26 @@ impl Manifests {
                     others: others.cloned().collect(),
                     sources: sources.collect(),
                 };
-                let rendered = session.operator().await?.post(ADDON_CHECK, &asked).await;
-                let objects = rendered.with_context(|| {
-                    format!(
-                        "{}: spec.addons[{index}] ({}) does not render",
-                        cause.place(),
-                        addon.name
-                    )
-                })?;
+                let is_shared = is_inherited && addon.sources().next().is_none();
+                let key =
+                    Digest::of_json(&(addon, asked.version, (!is_shared).then_some(&namespace)));
+                let objects: Vec<AddonObject> = match rendered_before.get(&key) {
+                    Some(objects) => Vec::clone(objects),
+                    None => {
+                        session.operator().await?.post(ADDON_CHECK, &asked).await.with_context(
+                            || {
+                                let field =
+                                    if of_template.is_some() { "spec.cluster" } else { "spec" };
+                                format!(
+                                    "{}: {field}.addons[{index}] ({}) does not render",
+                                    cause.place(),
+                                    addon.name
+                                )
+                            },
+                        )?
+                    }
+                };
+                rendered_before.insert(key, objects.clone());
                 renderings.push(AddonRendering {
                     namespace: namespace.clone(),
                     addon: addon.name.clone(),

@@ -13,11 +13,12 @@ use super::{collection::Manifests, known::Known};
 
 impl Manifests {
     /// Returns the releases that their clusters need.
-    pub fn check(&self, known: &Known) -> Result<BTreeSet<Version>> {
+    pub fn check(&mut self, known: &Known) -> Result<BTreeSet<Version>> {
         // With a store, the dry run does this.
         if !known.has_store {
             self.refuse_exports_for_new_store()?;
         }
+        self.follow_templates(known)?;
         let clusters = &known.clusters;
         let sites = &known.offer.sites;
         let releases = &known.offer.releases;
@@ -40,7 +41,7 @@ impl Manifests {
         entries.sort_by_key(|entry| entry.document.object.as_ref().map(Object::kind));
         for entry in entries {
             let document = &entry.document;
-            let object = document.object.clone().map(|object| with_stored_status(object, clusters));
+            let object = &document.object;
             let result = match &object {
                 _ if !seen.insert((document.title(), document.namespace())) => {
                     Err(Problem::new("metadata.name", "it is defined twice; remove one"))
@@ -65,19 +66,11 @@ impl Manifests {
                 validation::address_pools(cluster, sites, others).with_context(|| entry.place())?;
             }
         }
+        needed.extend(
+            self.followers.iter().filter_map(|cluster| validation::version(cluster, releases).ok()),
+        );
         Ok(needed)
     }
-}
-
-/// Whether a version is allowed depends on what the cluster runs now.
-fn with_stored_status(mut object: Object, stored: &[Cluster]) -> Object {
-    if let Object::Cluster(cluster) = &mut object {
-        let is_it = |other: &&Cluster| {
-            (other.namespace(), other.name_any()) == (cluster.namespace(), cluster.name_any())
-        };
-        cluster.status = stored.iter().find(is_it).and_then(|stored| stored.status.clone());
-    }
-    object
 }
 
 fn check(
@@ -152,7 +145,8 @@ fn check(
         Object::DeletedCluster(_) => {
             return Err(Problem::new("kind", "only a deletion makes these; remove it"));
         }
-        Object::ControlPlaneMachineSet(_) => {}
+        // A template has been checked with its clusters.
+        Object::ControlPlaneMachineSet(_) | Object::ClusterTemplate(_) => {}
     }
     Ok(None)
 }

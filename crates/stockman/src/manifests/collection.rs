@@ -23,6 +23,8 @@ pub struct Manifests {
     pub(super) entries: Vec<Entry>,
     /// Flat Anthos documents, with their files. What they mean depends on what is stored.
     flat: Vec<(String, Value)>,
+    /// The stored clusters that a template among these changes, as they would become.
+    pub(super) followers: Vec<Cluster>,
     /// The objects of the add-ons that would change, once `checked` has rendered them.
     pub renderings: Vec<AddonRendering>,
 }

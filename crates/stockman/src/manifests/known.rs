@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use kube::ResourceExt;
-use stockman_api::{Cluster, NodePool, Site, Version};
+use stockman_api::{Cluster, ClusterTemplate, NodePool, Site, Version};
 use stockman_gateways::{Offer, flat};
 
 use crate::session::Session;
@@ -10,7 +10,8 @@ use crate::session::Session;
 pub struct Known {
     pub offer: Offer,
     pub clusters: Vec<Cluster>,
-    pools: Vec<NodePool>,
+    pub pools: Vec<NodePool>,
+    pub templates: Vec<ClusterTemplate>,
     pub has_store: bool,
 }
 
@@ -19,7 +20,13 @@ impl Known {
     pub fn new(sites: Vec<Site>, releases: Vec<Version>) -> Self {
         let sites = sites.into_iter().map(|site| (site.name_any(), site)).collect();
         let offer = Offer { sites, releases };
-        Self { offer, clusters: Vec::new(), pools: Vec::new(), has_store: false }
+        Self {
+            offer,
+            clusters: Vec::new(),
+            pools: Vec::new(),
+            templates: Vec::new(),
+            has_store: false,
+        }
     }
 
     pub async fn read(session: &Session) -> Result<Self> {
@@ -28,9 +35,10 @@ impl Known {
 
     /// For a caller that has read the Clusters that it cares about already.
     pub async fn with_clusters(session: &Session, clusters: Vec<Cluster>) -> Result<Self> {
-        let (sites, pools) = tokio::try_join!(session.list(), session.list())?;
+        let (sites, pools, templates) =
+            tokio::try_join!(session.list(), session.list(), session.list())?;
         let releases = session.home.catalogue()?.releases();
-        Ok(Self { clusters, pools, has_store: true, ..Self::new(sites, releases) })
+        Ok(Self { clusters, pools, templates, has_store: true, ..Self::new(sites, releases) })
     }
 
     pub fn flat(&self) -> flat::Fleet<'_> {

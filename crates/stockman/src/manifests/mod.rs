@@ -8,6 +8,7 @@ mod files;
 mod known;
 mod repository;
 mod send;
+mod templates;
 
 pub use collection::Manifests;
 pub use files::values;

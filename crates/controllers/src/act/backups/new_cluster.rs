@@ -294,6 +294,7 @@ fn new_identity(
         }),
         authority: None,
         leak: None,
+        template: None,
         load_balancers: Vec::new(),
         ..former
     };

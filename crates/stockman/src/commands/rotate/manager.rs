@@ -38,6 +38,11 @@ pub async fn rotate(session: Session, args: &Rotate) -> Result<()> {
             confirm()?;
         }
         evidence::save_audit_logs(&session, &own).await?;
+    } else if let Some(asleep) = own.iter().find(|cluster| cluster.is_hibernating()) {
+        bail!(
+            "cluster/{} is hibernated, so its agents would miss the new keys; wake it first",
+            asleep.name_any()
+        );
     } else if let Some(policy) = unrecorded(&session).await?.first() {
         bail!(
             "backuppolicy/{policy} could not keep the new keys, which a restore needs; see `stockman why backuppolicy/{policy}`"

@@ -1,0 +1,51 @@
+//! What machines cost, by the prices of their Sites' machine types.
+
+use std::collections::BTreeMap;
+
+use kube::ResourceExt;
+use stockman_api::{Machine, Power, Tenant};
+
+use crate::{Scope, Snapshot, Verb, pass::Pass};
+
+/// A type that its Site no longer lists keeps the price that it had.
+fn price(snapshot: &Snapshot, machine: &Machine) -> Option<u32> {
+    let resolved_spec = machine.resolved_spec()?;
+    let (ordered, site) = (&resolved_spec.machine_type, snapshot.sites.get(&resolved_spec.site)?);
+    let listed = site.spec.machine_types.iter().find(|listed| {
+        listed.name == ordered.name
+            || ordered.id.as_ref() == listed.id.as_ref().or(Some(&listed.name))
+    });
+    listed.map_or(ordered.price, |listed| listed.price)
+}
+
+/// A Machine counts from when it has an instance, and not while that is stopped. Returns `None` if
+/// no Machine has a price.
+pub fn of_cluster(snapshot: &Snapshot, scope: &Scope) -> Option<u32> {
+    let cost = |machine: &Machine| {
+        let price = price(snapshot, machine)?;
+        let inventory = snapshot.inventories.get(&machine.resolved_spec()?.site);
+        let instances = inventory.and_then(|found| found.instances.get(machine.machine_uid()));
+        let is_stopped =
+            instances.is_some_and(|all| all.iter().all(|own| own.power == Power::Stopped));
+        Some(if machine.spec.provider_id.is_none() || is_stopped { 0 } else { price })
+    };
+    scope.machines.values().filter_map(cost).reduce(u32::saturating_add)
+}
+
+pub fn report_tenants(pass: &mut Pass<'_>) {
+    let mut costs: BTreeMap<&str, u32> = BTreeMap::new();
+    for cluster in pass.snapshot.scopes.values().filter_map(Scope::cluster) {
+        let cost = cluster.status.as_ref().and_then(|status| status.cost);
+        if let Some((tenant, cost)) = cluster.tenant_name().zip(cost) {
+            let sum = costs.entry(tenant).or_default();
+            *sum = sum.saturating_add(cost);
+        }
+    }
+    for tenant in pass.snapshot.tenants.values() {
+        let mut status = tenant.status.clone().unwrap_or_default();
+        let cost = costs.get(&*tenant.name_any()).copied();
+        if std::mem::replace(&mut status.cost, cost) != cost {
+            pass.write(Verb::UpdateStatus, Tenant { status: Some(status), ..tenant.clone() });
+        }
+    }
+}
