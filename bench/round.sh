@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # One measurement, in a new home and in namespaces of its own. It prints JSON.
-# Usage, as root: round.sh STOCKMAN CACHE up | autoscaler SEED | backups | SUBJECT..., for a subject of stockman-bench
+# Usage, as root: round.sh STOCKMAN CACHE up | autoscaler SEED | consolidation SEED | backups | SUBJECT..., for a subject of stockman-bench
 set -euo pipefail
 export STOCKMAN=$1 STOCKMAN_CACHE=$2
 here=$(dirname "$(realpath "$0")")
@@ -40,7 +40,7 @@ case $3 in
     # shellcheck disable=SC2086
     printf '{"up": [%s], "demoMemory": [%s], "agentMemory": [%s], "upFloor": [%s]}\n' $product "$plain"
     ;;
-  autoscaler) sealed "cd '$work'; bash '$here/autoscaler.sh' '$4'" ;;
+  autoscaler | consolidation) sealed "cd '$work'; bash '$here/$3.sh' '$4'" ;;
   backups) sealed "cd '$work'; bash '$here/backups.sh'" ;;
   *) sealed "'$STOCKMAN-bench' ${*:3}; exit" ;;
 esac

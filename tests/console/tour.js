@@ -132,6 +132,42 @@ async function tenants(operator) {
   await Promise.all([acme, viewer, other].map((page) => page.close()));
 }
 
+async function aTemplate(page) {
+  const template = (replicas) => JSON.stringify({
+    apiVersion: "stockman.dev/v1alpha1",
+    kind: "ClusterTemplate",
+    metadata: { name: "standard" },
+    spec: { cluster: { site: "sim", version: "1.34" }, pools: [{ name: "workers", spec: { replicas, machineType: "small" } }] },
+  });
+  shell("stockman apply -f - --wait", template(1));
+  await press(page, "Create from a template");
+  await page.getByLabel("Name").fill("follower");
+  await press(page, "Show the plan");
+  await see(page, "Create 2 machines.");
+  await press(page, "Confirm");
+  await see(page, "1 of 1 ready");
+  await page.getByRole("link", { name: "Stockman" }).click();
+  const card = page.getByRole("region", { name: "Template standard" });
+  await see(card, "Done");
+
+  shell("stockman apply -f - --wait", template(3));
+  await press(page, "Pause standard");
+  await page.getByRole("button", { name: "Resume standard" }).waitFor();
+  await press(page, "Undo standard");
+  await see(page, "Delete 2 machines.");
+  await press(page, "Confirm");
+  await press(page, "Why does standard wait?");
+  await see(page.getByRole("dialog"), "the template is paused");
+  await press(page, "Close");
+  await photograph(page, "template");
+  const size = () => JSON.parse(shell("stockman get nodepool/workers -n follower -o json")).spec.replicas;
+  assert.equal(size(), 3);
+  await press(page, "Resume standard");
+  await see(card, "Done");
+  assert.equal(size(), 1);
+  shell("stockman delete cluster/follower --purge");
+}
+
 /** It even has the token, and a plan to confirm. */
 async function anotherOrigin(page) {
   const [api, token] = [new URL("api", page.url()).href, await page.evaluate(() => localStorage.getItem("stockman-token"))];
@@ -169,7 +205,7 @@ async function losingTouch(page) {
 shell("stockman kubeconfig --admin > admin.conf");
 const page = await signingIn();
 try {
-  for (const step of [creatingByKeyboard, resizing, aBlockedDrain, tenants, anotherOrigin, losingTouch]) {
+  for (const step of [creatingByKeyboard, resizing, aBlockedDrain, tenants, aTemplate, anotherOrigin, losingTouch]) {
     console.error(step.name);
     await step(page);
   }

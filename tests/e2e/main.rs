@@ -28,4 +28,5 @@ mod rollouts;
 mod scale;
 mod simulated;
 mod store;
+mod templates;
 mod upkeep;

@@ -21,6 +21,7 @@ pub enum Subject {
     Up,
     Planning,
     Autoscaler,
+    Consolidation,
     Backups,
     /// Thirty minutes, and only when it is named
     Soak,
@@ -48,6 +49,9 @@ const ROWS: &[(&str, &str, &str, f64)] = &[
     ("Gateway's read at p99, over the store's", "readGateway", "readStore", 1.5),
     ("Seconds from a pod to its Machine", "untilMachine", "", 1.0),
     ("Machines for 1,000 pods, over the bound", "ordered", "bound", 1.1),
+    ("Cost after consolidating, over the bound", "costAfter", "costBound", 1.15),
+    ("  times that a budget was broken", "brokenBudgets", "", 0.0),
+    ("  machines made or deleted afterwards", "lateChanges", "", 0.0),
     ("Backup after a 1% change, over the first", "secondBackupMiB", "firstBackupMiB", 0.05),
     ("Manager's peak MiB, 2 GiB less 200 MiB", "backupMemoryGrowth", "", 20.0),
     ("Soak: memory, late over early", "memoryLate", "memoryEarly", 1.05),
@@ -60,7 +64,8 @@ type Figures = BTreeMap<String, Vec<f64>>;
 pub fn run(mut subjects: Vec<Subject>, rounds: u32) -> Result<()> {
     use Subject::*;
     if subjects.is_empty() {
-        subjects = vec![Set, Pool, Neighbours, Flood, Up, Planning, Autoscaler, Backups];
+        subjects =
+            vec![Set, Pool, Neighbours, Flood, Up, Planning, Autoscaler, Consolidation, Backups];
     }
     tools::install()?;
     process::run(std::process::Command::new(optimised("stockman")?).args(FETCH))?;
@@ -79,6 +84,7 @@ pub fn run(mut subjects: Vec<Subject>, rounds: u32) -> Result<()> {
             Up => measure("up").map(|_| each(&["up"]))?,
             Planning => vec![format!("planning {rounds}")],
             Autoscaler => (1..=rounds).map(|seed| format!("autoscaler {seed}")).collect(),
+            Consolidation => (1..=rounds).map(|seed| format!("consolidation {seed}")).collect(),
             Backups => each(&["backups"]),
             Soak => vec!["soak 30".to_owned()],
         };

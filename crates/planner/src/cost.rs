@@ -49,3 +49,25 @@ pub fn report_tenants(pass: &mut Pass<'_>) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::*;
+
+    #[test]
+    fn only_running_machines_with_a_price_count() {
+        let mut fleet = Fleet::new();
+        let cost = |fleet: &Fleet| of_cluster(&fleet.snapshot, fleet.pass().scope);
+        fleet.add_running(worker("one", 3, json!({})));
+        fleet.add_running(worker("two", 4, json!({})));
+        assert_eq!(cost(&fleet), None);
+        let priced = json!({ "name": "small", "cpus": 2, "memoryMiB": 4096, "price": 7 });
+        fleet.add(site(json!({ "spec": { "machineTypes": [priced] } })));
+        assert_eq!(cost(&fleet), Some(14));
+        fleet.add_instance("two").power = Power::Stopped;
+        assert_eq!(cost(&fleet), Some(7));
+    }
+}

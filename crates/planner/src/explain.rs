@@ -142,8 +142,10 @@ fn add_failures(
         _ => visited.iter().any(|key| key.kind == Kind::Cluster),
     };
     let mut failures = Vec::new();
+    // A control plane that stops for its sleep breaks every watch.
+    let is_asleep = scope.cluster().is_some_and(|cluster| cluster.is_hibernating());
     for (what, setback) in &scope.setbacks {
-        if now.duration_since(setback.at).abs() < Setback::RECENT {
+        if !is_asleep && now.duration_since(setback.at).abs() < Setback::RECENT {
             failures.push((format!("cannot {what}"), &setback.cause));
         }
     }

@@ -287,6 +287,8 @@ pub enum Waiting {
     Hook { stage: &'static str, name: String, owner: String },
     #[error("draining the node")]
     Draining,
+    #[error("the control plane has just changed, so evictions wait for its controller manager")]
+    ControllersHandover,
     #[error("pod {pod} may not be evicted: {cause}")]
     EvictionRefused { pod: String, cause: String },
     #[error("{object} has the annotation {annotation}, which holds the drain")]

@@ -42,10 +42,14 @@ pub struct Forecast {
     pub addons: Vec<AddonChange>,
     #[serde(default)]
     pub retention: Vec<Retention>,
+    #[serde(default)]
     pub templates: Vec<TemplateChange>,
+    #[serde(default)]
     pub upgrades: Vec<UpgradePreview>,
+    #[serde(default)]
     pub costs: Vec<CostChange>,
     /// By namespace: why a template's effect on a cluster's machines is not known.
+    #[serde(default)]
     pub unseen: Vec<(String, String)>,
 }
 

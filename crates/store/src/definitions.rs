@@ -78,3 +78,19 @@ async fn apply(client: &Client, all: Vec<Definition>) -> Result<(), Error> {
     try_join_all(policies.iter().map(|policy| write::apply(client, policy, true))).await?;
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_charts_role_names_every_kind_and_policy() {
+        let role = include_str!("../../../deploy/chart/templates/rbac.yaml");
+        let policies = POLICIES.lines().filter_map(|line| line.strip_prefix("metadata: {name: "));
+        let plural = |kind: &Kind| format!("{:?}", kind.crd().spec.names.plural);
+        let policies = policies.map(|name| name.trim_end_matches('}').to_owned());
+        let missing =
+            policies.chain(Kind::ALL.iter().map(plural)).filter(|name| !role.contains(name));
+        assert_eq!(missing.collect::<Vec<_>>(), [""; 0]);
+    }
+}

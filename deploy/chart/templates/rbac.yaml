@@ -1,7 +1,7 @@
 {{- if ne .Release.Namespace "stockman-system" }}
 {{- fail "install it with --namespace stockman-system" }}
 {{- end }}
-{{- $own := list "sites" "clusters" "nodepools" "backuppolicies" "tenants" "resourceclasses" "resourceclassparameters" "issuedcredentials" "deletedclusters" }}
+{{- $own := list "sites" "clusters" "clustertemplates" "nodepools" "backuppolicies" "tenants" "resourceclasses" "resourceclassparameters" "issuedcredentials" "deletedclusters" }}
 {{- $machine := list "machines" "machinesets" "machinehealthchecks" "controlplanemachinesets" }}
 {{- $kinds := dict "stockman.dev" $own "machine.openshift.io" $machine "autoscaling.openshift.io" (list "machineautoscalers") }}
 apiVersion: v1
@@ -26,7 +26,7 @@ rules:
   {{- end }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [control-plane-sets.stockman.dev, definitions.stockman.dev, deletion-protection.stockman.dev, machine-hooks.stockman.dev, protected-namespaces.stockman.dev, upgrades.stockman.dev]
+    resourceNames: [control-plane-sets.stockman.dev, definitions.stockman.dev, deletion-protection.stockman.dev, fixed-fields.stockman.dev, machine-hooks.stockman.dev, protected-namespaces.stockman.dev, templates-in-use.stockman.dev, upgrades.stockman.dev]
     verbs: [create, patch]
   # Each cluster's keys, and what its settings name, are in its own namespace.
   - apiGroups: [""]

@@ -34,7 +34,8 @@ impl Budget {
         self.had_deadline |= pool.spec.drain_timeout.is_some();
         let spare =
             if let Amount::Number(spare) = pool.spec.rollout.max_unavailable { spare } else { 0 };
-        let wanted = pool.size().unwrap_or(0);
+        let wanted =
+            pool.size().filter(|_| pool.metadata.deletion_timestamp.is_none()).unwrap_or(0);
         let joined = facts.joined();
         let allowed = (i64::from(wanted) - spare).min(joined + self.losses);
         let status = pool

@@ -7,6 +7,7 @@ mod crashes;
 mod deletion;
 mod existing_cluster;
 mod failures;
+mod hibernation;
 mod isolation;
 mod keys;
 mod managers;
@@ -14,6 +15,7 @@ mod restores;
 mod revisions;
 mod storage;
 mod upgrades;
+mod waves;
 
 use crate::harness::*;
 

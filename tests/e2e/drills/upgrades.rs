@@ -55,15 +55,12 @@ fn a_bad_release_stops_its_upgrade_and_a_new_manager_replaces_no_machine() {
     host.run(BROKEN_RELEASES);
     let demo = host.cluster("demo");
     let (writer, master, worker) = (demo.start_writing(), demo.masters(), demo.workers());
-    assert_says(
-        &host.fails("stockman upgrade --to 1.36"),
-        &["skips a minor version", "1.35 first"],
-    );
-    host.run("stockman --cache cache upgrade --to 1.35");
+    host.run("stockman --cache cache upgrade --to 1.36");
     eventually("why gives the cause", || {
         host.run("stockman why cluster/demo").contains("this kube-apiserver is broken")
     });
     assert_eq!((demo.masters().len(), demo.workers()), (2, worker.clone()));
+    assert_eq!(demo.admin("get cluster demo -o jsonpath={.status.upgrade.to}"), "1.35.99");
     host.run("stockman upgrade --to 1.34 --wait --timeout 3m");
     assert_eq!(demo.masters(), master);
 
@@ -94,4 +91,41 @@ fn a_bad_release_stops_its_upgrade_and_a_new_manager_replaces_no_machine() {
     demo.etcd_with(&master[0], "kv/compaction", &compact);
     eventually("etcd is defragmented", || size() < 20);
     writer.assert_nothing_lost();
+}
+
+#[test]
+#[ignore = "slow: cargo xtask drills"]
+fn a_client_of_a_removed_api_and_a_rigid_budget_hold_up_an_upgrade() {
+    const OLD_API: &str = "admissionregistration.k8s.io/v1beta1";
+    let host = Host::new();
+    let serves_it =
+        format!("controlPlane: {{extraArgs: {{apiServer: {{runtime-config: '{OLD_API}=true'}}}}}}");
+    host.up(&manifest("demo", "local", "1.33", 1, &serves_it));
+    let demo = host.cluster("demo");
+    let machines = (demo.masters(), demo.workers());
+    host.write("next.yaml", manifest("demo", "local", "1.34", 1, &serves_it));
+    let plan = || host.run("stockman plan -f next.yaml || test $? = 3");
+    // Kubernetes' own controllers watch that API too, and are no obstacle.
+    assert!(!plan().contains("validatingadmissionpolicies"), "{}", plan());
+
+    host.run("stockman kubeconfig demo --user old-pipeline > old.conf");
+    host.run(&format!(
+        "kubectl --kubeconfig old.conf get --raw /apis/{OLD_API}/validatingadmissionpolicies"
+    ));
+    demo.deploy_hello();
+    demo.kubectl("create poddisruptionbudget rigid --selector app=hello --max-unavailable 0");
+    let client =
+        ["old-pipeline (kubectl", "validatingadmissionpolicies.v1beta1", "which 1.34 removes"];
+    eventually("the budget has a status", || plan().contains("default/rigid allows no eviction"));
+    assert_says(&plan(), &client);
+    assert_says(&host.fails("stockman apply -f next.yaml --wait --timeout 2m"), &client);
+
+    demo.kubectl("delete poddisruptionbudget rigid");
+    eventually("only the client is left", || {
+        !host.run("stockman why cluster/demo").contains("default/rigid")
+    });
+    host.why_says("cluster/demo", &[&client[..], &["--skip-checks"]].concat());
+    assert_eq!((demo.masters(), demo.workers()), machines);
+    host.run("stockman upgrade --to 1.34 --skip-checks --wait --timeout 6m");
+    assert_eq!(host.json(&demo.script("version -o json"))["serverVersion"]["minor"], "34");
 }

@@ -4,6 +4,7 @@ mod bare;
 mod checker;
 mod cluster;
 mod control_plane;
+mod disk;
 mod folder;
 mod host;
 mod journal;

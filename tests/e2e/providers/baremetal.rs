@@ -74,6 +74,48 @@ fn baremetal_takes_no_host_that_is_in_use_or_shows_another_key() {
     eventually("its Machine is gone", || cloud.machines().is_empty());
 }
 
+#[test]
+#[ignore = "needs the peers"]
+fn baremetal_with_no_spare_host_is_upgraded_in_place() {
+    let cloud = peer().start();
+    let (host, mut site) = (&cloud.host, cloud.site("cloud"));
+    site["spec"]["hosts"].as_array_mut().unwrap().truncate(2);
+    let at = |version: &str| with(&cluster(), "/spec/version", json!(version));
+    cloud.apply(&[site, at("1.33"), pool(2)], "--wait");
+    let demo = host.cluster("demo");
+    let workers = demo.workers();
+    demo.deploy_hello();
+    demo.kubectl("create poddisruptionbudget hello --selector app=hello --min-available 1");
+    demo.keep_on_the_disk_of(&workers[0], "orders");
+    demo.kubectl(r#"patch service hello -p '{"spec": {"type": "NodePort"}}'"#);
+    let port = demo.kubectl("get service hello -o jsonpath={.spec.ports[0].nodePort}");
+    // Both hosts are drained in turn, so the client is on neither, and asks both.
+    let ask = format!("curl -fsSm 10 10.184.1.11:{port} && curl -fsSm 10 10.184.1.12:{port}");
+    eventually("the Service answers", || {
+        host.succeeds(&format!("for i in 1 2 3 4; do {{ {ask}; }} || exit 1; done"))
+    });
+    host.run(&format!(
+        "(while sleep 0.2; do {ask} || echo FAILED $(date +%T); done) > answers 2>&1 &"
+    ));
+
+    cloud.apply(&[at("1.34")], "");
+    cloud.why_says("cluster/demo", &["pool workers has no free host", "InPlace"]);
+    let in_place = with(&pool(2), "/spec/rollout/strategy", json!("InPlace"));
+    host.write("in-place.json", json!([at("1.34"), in_place]).to_string());
+    assert_says(
+        &host.run("stockman plan -f in-place.json || test $? = 3"),
+        &["2 to change in place", "1 to replace"],
+    );
+    host.run("stockman apply -f in-place.json --wait --timeout 8m");
+
+    let kubelets = demo.select("nodes", ".status.nodeInfo.kubeletVersion");
+    assert!(kubelets.iter().all(|version| version.starts_with("v1.34.")), "{kubelets:?}");
+    assert_eq!((demo.workers(), demo.ready_nodes()), (workers, 2));
+    assert_eq!(demo.kept_on_a_disk(), "orders");
+    assert_eq!(host.run("grep -v 'hello from' answers || true"), "");
+    assert!(host.run("grep -c 'hello from' answers").parse::<u32>().unwrap() > 100);
+}
+
 fn nodes(numbers: &[u8]) -> Value {
     let each =
         numbers.iter().map(|number| json!({ "nodeIp": format!("10.184.1.{}", 10 + number) }));

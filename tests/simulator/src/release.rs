@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use stockman_api::{Digest, Revision, Version, agent::File};
 
-pub const RELEASES: [&str; 3] = ["1.33.4", "1.34.3", "1.35.0"];
+pub const RELEASES: [&str; 4] = ["1.33.2", "1.33.4", "1.34.3", "1.35.0"];
 
 /// The size of every file that works. One that does not has none.
 const WORKING: u64 = 1;

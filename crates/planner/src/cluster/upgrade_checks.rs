@@ -161,3 +161,48 @@ fn lack_of_room(pass: &Pass<'_>, cluster: &Cluster, pool: &NodePool) -> Option<&
     let is_full = pass.nodes().ok()?.len() as u64 >= room && cluster.has_built_in_network();
     is_full.then_some("range of pod addresses")
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::*;
+
+    /// The fleet has no etcd, which is one obstacle throughout.
+    fn found(fleet: &Fleet, to: &str, findings: &UpgradeFindings) -> Vec<Check> {
+        let pass = fleet.pass();
+        let all = obstacles(&pass, pass.cluster.unwrap(), to.parse().unwrap(), findings);
+        all.into_iter().map(|obstacle| obstacle.check).collect()
+    }
+
+    #[test]
+    fn an_api_counts_from_the_version_that_removes_it() {
+        let used = parse(
+            json!({ "removedIn": "1.36", "api": "a.v1beta1.b", "user": "ci", "program": "kubectl" }),
+        );
+        let findings = UpgradeFindings { deprecated_apis: vec![used], ..Default::default() };
+        assert_eq!(found(&Fleet::new(), "1.35.9", &findings), [Check::Etcd]);
+        assert_eq!(found(&Fleet::new(), "1.36.0", &findings), [Check::RemovedApis, Check::Etcd]);
+    }
+
+    #[test]
+    fn a_rigid_budget_counts_only_where_a_drain_would_wait_for_ever() {
+        let findings =
+            UpgradeFindings { rigid_budgets: vec!["shop/db".to_owned()], ..Default::default() };
+        let mut fleet = Fleet::new();
+        fleet.add(pool(json!({ "spec": { "replicas": 1 } })));
+        assert_eq!(found(&fleet, "1.35.0", &findings), [Check::DisruptionBudgets, Check::Etcd]);
+        fleet.add(pool(json!({ "spec": { "replicas": 1, "drainTimeout": "10m" } })));
+        assert_eq!(found(&fleet, "1.35.0", &findings), [Check::Etcd]);
+    }
+
+    #[test]
+    fn a_waiver_is_for_one_version() {
+        let waived = cluster(
+            json!({ "metadata": { "annotations": { keys::SKIP_UPGRADE_CHECKS: "1.35" } } }),
+        );
+        assert!(is_waived(&waived, "1.35.2".parse().unwrap()));
+        assert!(!is_waived(&waived, "1.36.0".parse().unwrap()));
+    }
+}

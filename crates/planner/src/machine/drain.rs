@@ -26,6 +26,8 @@ const EVICT_AGAIN_AFTER: SignedDuration = SignedDuration::from_mins(1);
 const LONG_GRACE: SignedDuration = SignedDuration::from_mins(1);
 /// A kubelet, and the owners of finalizers, usually finish within this of a pod's deadline.
 const OVERDUE: SignedDuration = SignedDuration::from_secs(10);
+/// The controller manager's lease outlives its machine by 15 seconds, and its successor needs a few more.
+const CONTROLLERS_HANDOVER: SignedDuration = SignedDuration::from_secs(25);
 
 impl Lifecycle<'_, '_> {
     pub(super) fn drain(&mut self, node: &Node, began: Timestamp) -> Outcome {
@@ -73,6 +75,7 @@ pub fn drain(
         is_asked_to_stay && !ends_all && honours_annotations(pass, machine, node, began)?;
     let hold =
         |pod: &Pod| node_hold(name, node).or_else(|| pod_hold(pod)).filter(|_| honours_requests);
+    let lacks_controllers = may_lack_controllers(pass);
     for pod in leaving {
         waits.push(match (pod.deadline, hold(pod)) {
             (Some(deadline), _) => ending(pod, deadline, now),
@@ -80,6 +83,7 @@ pub fn drain(
             (None, None) if ends_all => {
                 pass.wait_for(Task::EndPod(pod.clone()), "end a pod", Waiting::Draining)
             }
+            (None, None) if lacks_controllers => Waiting::ControllersHandover,
             (None, None) => evict(pass, pod),
         });
     }
@@ -106,6 +110,19 @@ pub fn drain(
     }
     waits.retain(|waiting| *waiting != Waiting::Draining);
     Waiting::most_telling(waits).and(Err(Waiting::Draining))
+}
+
+/// With no controller manager, an evicted pod would stay in its Services after it has ended. Each of
+/// these times may be when a control-plane machine left: the next is made, or the set is done.
+fn may_lack_controllers(pass: &Pass<'_>) -> bool {
+    let of_machines = facts::control_plane_machines(pass).filter_map(|machine| {
+        let meta = &machine.metadata;
+        meta.deletion_timestamp.as_ref().or(meta.creation_timestamp.as_ref())
+    });
+    let of_sets = pass.scope.control_planes.values().filter_map(|set| {
+        Some(&set.status.as_ref()?.conditions.get("Progressing")?.last_transition_time)
+    });
+    of_machines.chain(of_sets).any(|at| pass.now.duration_since(at.0).abs() < CONTROLLERS_HANDOVER)
 }
 
 fn list_pods(pass: &mut Pass<'_>, machine: &Machine) -> Waiting {

@@ -22,11 +22,17 @@ pub fn report(pass: &Pass<'_>, ready: &Outcome, status: &mut ClusterStatus) {
     }
     let waits = waits(pass, ready, followed);
     let has_trouble = |waiting: &&Waiting| waiting.is_trouble() && !is_starting_up(pass, waiting);
-    let outcome = match waits.iter().find(has_trouble) {
-        Some(trouble) if followed.applied => Err(trouble.clone()),
+    // An add-on or a machine is unready for a while in any change, so that alone is no failure at first.
+    let is_overdue = status.conditions.get(CONDITION).is_some_and(|own| {
+        !own.holds() && pass.now.duration_since(own.last_transition_time.0).abs() >= STARTING_UP
+    });
+    let failure =
+        waits.iter().find(has_trouble).filter(|_| followed.applied || is_overdue).cloned();
+    let outcome = match failure.clone() {
+        Some(failure) => Err(failure),
         // A pool that only grows or shrinks does not start the soak time again.
         None if followed.healthy_since.is_some() => Ok(()),
-        _ => Waiting::most_telling(waits),
+        None => Waiting::most_telling(waits),
     };
     match &outcome {
         Ok(()) => {
@@ -35,7 +41,7 @@ pub fn report(pass: &Pass<'_>, ready: &Outcome, status: &mut ClusterStatus) {
         }
         Err(waiting) => {
             followed.healthy_since = None;
-            followed.failing = followed.applied || waiting.needs_attention();
+            followed.failing = failure.is_some() || followed.applied || waiting.needs_attention();
         }
     }
     status.conditions.set(waiting::condition(CONDITION, &outcome, pass.now));

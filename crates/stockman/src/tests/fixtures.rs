@@ -54,7 +54,7 @@ pub fn cluster(name: &str) -> Value {
     let foundation = json!({ "version": "1.33.4", "pods": "10.244.0.0/16", "services": "10.96.0.0/16", "endpoint": endpoint });
     let fields = json!({
         "spec": { "site": "sim", "version": "1.33" },
-        "status": { "foundation": foundation, "endpoint": "https://192.0.2.1:6443", "nodes": 2, "readyNodes": 1, "initialized": true },
+        "status": { "site": "sim", "foundation": foundation, "endpoint": "https://192.0.2.1:6443", "nodes": 2, "readyNodes": 1, "initialized": true },
     });
     with(with(object(OURS, "Cluster", Some(name), name), fields), ready())
 }

@@ -1,6 +1,7 @@
 //! Every command. To add one, add a row here and to `stories/README.md`.
 
 use stockman_api::keys;
+use stockman_simulator::TemplateEdit;
 use stockman_simulator::{ControlPlaneFault, Event, Hiding, KubeletFault};
 
 use super::{
@@ -44,6 +45,8 @@ const COMMANDS: &[(&str, Command)] = &[
     ("purge cluster", Does(|story, _| story.apply(Event::Purge))),
     ("release NOVELTY", Does(|story, args| edits::release(story, args[0]))),
 
+    ("follow template", Does(|story, _| story.apply(Event::FollowTemplate))),
+    ("undo template", Does(|story, _| story.apply(Event::Template(TemplateEdit::Undo)))),
     ("run N pods", Does(|story, args| story.apply(Event::Demand(number(args[0])?)))),
     ("keep N pods available", Does(|story, args| story.apply(Event::KeepPods(number(args[0])?)))),
     ("add local volume on MACHINE", Does(|story, args| edits::add_local_volume(story, args[0]))),

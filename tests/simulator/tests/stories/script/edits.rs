@@ -48,7 +48,7 @@ pub fn set(story: &mut Story, reference: &str, path: &str, value: &str) -> Resul
         edited if is_status => story.simulation.write(Verb::UpdateStatus, edited),
         Object::Cluster(cluster) => {
             story.simulation.edit_cluster(|spec| spec.clone_from(&cluster.spec));
-            let is_stored = json!(story.object(reference)?)["spec"] == json!(cluster.spec);
+            let is_stored = matches!(story.object(reference)?, Object::Cluster(own) if own.spec == cluster.spec);
             ensure(is_stored, || "the store would refuse this version".to_owned())?;
         }
         edited => story.simulation.write(Verb::Update, edited),

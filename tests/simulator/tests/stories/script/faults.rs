@@ -121,6 +121,12 @@ pub fn switch(story: &mut Story, fault: &str, state: &str) -> Result {
         "flaky-calls" => Event::Flaky(on),
         "stale-cache" => Event::StaleCache(on),
         "lagging-listing" => Event::LaggingListing(on),
+        "old-client" => Event::OldClient(on),
+        "kubelet-1.34-broken" => {
+            story.simulation.reality().release.broken_version =
+                on.then(|| "1.34.3".parse().unwrap());
+            return Ok(());
+        }
         "slow-etcd" => {
             story.simulation.reality().faults.slow_etcd = on;
             return Ok(());

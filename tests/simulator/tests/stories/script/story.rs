@@ -236,6 +236,7 @@ impl Story {
             "pool" => (Kind::NodePool, "w"),
             "cluster" => (Kind::Cluster, "demo"),
             "site" => (Kind::Site, "site"),
+            "template" => (Kind::ClusterTemplate, "standard"),
             _ if reference.contains('/') => kind_and_name(reference)?,
             _ => (Kind::Machine, reference),
         };

@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use stockman_api::{Power, ProviderId, StoreIdentity, keys};
 
-use super::story::{Result, Story, ensure, label, zone_of};
+use super::story::{Result, Story, label, zone_of};
 
 fn print(story: &mut Story, lines: impl IntoIterator<Item = String>) -> Result {
     story.output.extend(lines.into_iter().map(|line| story.names.shorten(&line)));
@@ -19,7 +19,7 @@ fn print_sorted(story: &mut Story, lines: Vec<String>) -> Result {
 
 pub fn why(story: &mut Story, reference: &str) -> Result {
     let key = story.object(reference)?.key();
-    ensure(key.kind.is_namespaced(), || format!("use `show conditions of {reference}`"))?;
+
     let explanation = story.simulation.why(key.kind, &key.name);
     let chain = explanation.chain.iter().map(|link| format!("{}: {}", link.object, link.message));
     print(story, chain.chain(explanation.advice.map(|advice| format!("to do: {advice}"))))
