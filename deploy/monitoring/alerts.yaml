@@ -35,7 +35,12 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "An etcd member of {{ $labels.namespace }} is down."}
       - alert: StockmanBackupIsOld
-        expr: time() - stockman_backup_timestamp_seconds > 26 * 3600
+        # A hibernated cluster does not change, and gets its next backup once it has woken.
+        expr: |
+          time() - stockman_backup_timestamp_seconds > 26 * 3600 unless on(policy, folder) (
+            label_replace(stockman_backup_timestamp_seconds, "namespace", "$1", "folder", "([^.]*).*")
+              and on(namespace) max_over_time(stockman_hibernated[1h]) == 1
+          )
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.folder }} has had no backup by {{ $labels.policy }} for over a day."}
       - alert: StockmanBackupsAreNotVerified

@@ -24,7 +24,7 @@ fn a_hibernated_cluster_runs_nothing_and_wakes_after_a_restart_with_expired_cert
     assert_eq!(demo.workers(), std::slice::from_ref(&holder));
     assert_eq!(
         host.run("stockman why cluster/demo"),
-        "cluster/demo: the cluster is hibernated\nWhat to do: `stockman wake -n demo`"
+        "cluster/demo: the cluster is hibernated\n\nWhat to do: `stockman wake -n demo`"
     );
     host.run("stockman wake demo --wait --timeout 4m");
     assert_eq!(demo.journal("default").entries(), ["before"]);

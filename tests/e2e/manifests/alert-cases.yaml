@@ -93,6 +93,8 @@ tests:
       - {series: 'stockman_pool_machines{namespace="a",pool="moving",state="updated"}', values: 0+1x400}
       - {series: 'stockman_backup_timestamp_seconds{policy="p",folder="old"}', values: 0+0x400}
       - {series: 'stockman_backup_timestamp_seconds{policy="p",folder="new"}', values: 0+300x400}
+      - {series: 'stockman_backup_timestamp_seconds{policy="p",folder="asleep.1234"}', values: 0+0x400}
+      - {series: 'stockman_hibernated{namespace="asleep"}', values: 1+0x400}
       - {series: 'stockman_backups_verified{policy="p"}', values: 0 0 1+0x20 0+0x20}
     alert_rule_test:
       - {alertname: StockmanBackupsAreNotVerified, eval_time: 2h, exp_alerts: []}

@@ -123,7 +123,7 @@ async fn pause_and_resume_take_only_pools() {
     let is_paused = || harness.stored("nodepools", "demo/workers")["spec"]["paused"] == true;
     assert_snapshot!(harness.transcript(&["pause pool/workers cluster/demo", "undo pool/workers"]).await, @r#"
     $ pause pool/workers cluster/demo
-    error: cluster/demo is not a pool; name one, as in nodepool/workers
+    error: cluster/demo is not a pool or a template; name one, as in nodepool/workers
     $ undo pool/workers
     error: nodepool/workers: it has had no earlier machine type, image, root volume, subnet, zones, spot or node settings
     "#);

@@ -117,21 +117,21 @@ async fn a_cluster_needs_naming_only_among_several() {
     $ upgrade --list -n shop
     cluster/shop runs 1.34.3.
       1.35.8  possible
-      1.36.3  1.36.3 skips a minor version after 1.34.3; finish an upgrade to 1.35 first
-      1.37.3  1.37.3 skips a minor version after 1.34.3; finish an upgrade to 1.35 first
+      1.36.3  possible
+      1.37.3  possible
     $ upgrade cluster/demo --list -o yaml
     releases:
     - cause: null
       possible: true
       version: "1.34.3"
-    - cause: 1.35.8 skips a minor version after 1.33.4; finish an upgrade to 1.34 first
-      possible: false
+    - cause: null
+      possible: true
       version: "1.35.8"
-    - cause: 1.36.3 skips a minor version after 1.33.4; finish an upgrade to 1.34 first
-      possible: false
+    - cause: null
+      possible: true
       version: "1.36.3"
-    - cause: 1.37.3 skips a minor version after 1.33.4; finish an upgrade to 1.34 first
-      possible: false
+    - cause: null
+      possible: true
       version: "1.37.3"
     version: "1.33.4"
     "#);

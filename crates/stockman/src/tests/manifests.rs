@@ -198,12 +198,16 @@ async fn plan_shows_each_change_and_exits_with_3() {
     addonObjects: []
     backupRetention: []
     changesPending: true
+    costs: []
     infrastructure: []
     machines: []
     objects:
     - change: created
       namespace: demo
       object: nodepool/web
+    templates: []
+    unseen: []
+    upgrades: []
     exit 3
     "#);
     assert_eq!(harness.store.take_writes(), [""; 0]);

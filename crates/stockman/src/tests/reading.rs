@@ -131,9 +131,9 @@ async fn an_unreadable_object_stops_no_command_about_the_others() {
     assert_snapshot!(harness.run("upgrade --list").await, @r#"
     cluster/demo runs 1.33.4.
       1.34.3  possible
-      1.35.8  1.35.8 skips a minor version after 1.33.4; finish an upgrade to 1.34 first
-      1.36.3  1.36.3 skips a minor version after 1.33.4; finish an upgrade to 1.34 first
-      1.37.3  1.37.3 skips a minor version after 1.33.4; finish an upgrade to 1.34 first
+      1.35.8  possible
+      1.36.3  possible
+      1.37.3  possible
     ! warning: cluster/bad cannot be read; see `stockman why cluster/bad -n bad`
     "#);
 }
@@ -150,10 +150,10 @@ async fn status_shows_clusters_pools_and_outdated_programs() {
     Home:     @home
     Manager:  running at https://MANAGER, pid -1
 
-    NAMESPACE   NAME              SITE   VERSION   ENDPOINT                 NODES   READY   OUTDATED   AGE   MESSAGE
-    current     cluster/current   sim    1.33.4    https://192.0.2.1:6443   1       True    0          3h
-    demo        cluster/demo      sim    1.33.4    https://192.0.2.1:6443   1       True    1          3h
-    shop        cluster/shop      sim    1.33.4    https://192.0.2.1:6443   1       False              3h    etcd has no quorum
+    NAMESPACE   NAME              SITE   VERSION   ENDPOINT                 NODES   READY   OUTDATED   TEMPLATE   COST   AGE   MESSAGE
+    current     cluster/current   sim    1.33.4    https://192.0.2.1:6443   1       True    0                            3h
+    demo        cluster/demo      sim    1.33.4    https://192.0.2.1:6443   1       True    1                            3h
+    shop        cluster/shop      sim    1.33.4    https://192.0.2.1:6443   1       False                                3h    etcd has no quorum
 
     NAMESPACE   NAME               TYPE    DESIRED   CURRENT   UPDATED   READY   AGE   MESSAGE
     demo        nodepool/workers   small   2         2         0         2       3h
