@@ -95,7 +95,7 @@ fn a_bad_release_stops_its_upgrade_and_a_new_manager_replaces_no_machine() {
 
 #[test]
 #[ignore = "slow: cargo xtask drills"]
-fn a_client_of_a_removed_api_and_a_rigid_budget_hold_up_an_upgrade() {
+fn a_removed_api_an_old_add_on_and_a_rigid_budget_hold_up_an_upgrade() {
     const OLD_API: &str = "admissionregistration.k8s.io/v1beta1";
     let host = Host::new();
     let serves_it =
@@ -107,6 +107,16 @@ fn a_client_of_a_removed_api_and_a_rigid_budget_hold_up_an_upgrade() {
     let plan = || host.run("stockman plan -f next.yaml || test $? = 3");
     // Kubernetes' own controllers watch that API too, and are no obstacle.
     assert!(!plan().contains("validatingadmissionpolicies"), "{}", plan());
+
+    host.run("mkdir dated; echo '{apiVersion: v2, name: dated, version: 1.0.0, kubeVersion: \"<1.34.0-0\"}' > dated/Chart.yaml; helm package dated");
+    demo.admin("create configmap dated --from-file dated-1.0.0.tgz");
+    let with_addon = format!("{serves_it}, addons: [{{name: dated, configMap: dated}}]");
+    host.up(&manifest("demo", "local", "1.33", 1, &with_addon));
+    host.write("dated.yaml", manifest("demo", "local", "1.34", 1, &with_addon));
+    assert_says(
+        &host.run("stockman plan -f dated.yaml || test $? = 3"),
+        &["add-on dated does not support 1.34", "kubeVersion"],
+    );
 
     host.run("stockman kubeconfig demo --user old-pipeline > old.conf");
     host.run(&format!(

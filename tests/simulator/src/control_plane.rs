@@ -11,7 +11,14 @@ impl Simulation {
     /// Unless the store would refuse the version.
     pub fn edit_cluster(&mut self, edit: impl FnOnce(&mut ClusterSpec)) {
         let Some(mut cluster) = self.reality().store.cluster().cloned() else { return };
+        let before = cluster.spec.version.clone();
         edit(&mut cluster.spec);
+        // What it ran is in its backup, so only the manager could tell the user of a downgrade.
+        let is_coming_back =
+            cluster.foundation().is_none() && cluster.requested_restore().is_some();
+        if is_coming_back && cluster.spec.version != before {
+            return;
+        }
         let releases = RELEASES.map(|release| release.parse().unwrap());
         let version = Version::resolve(&cluster.spec.version, &releases);
         if version.is_none_or(|to| validation::upgrade(&cluster, to, &releases).is_ok()) {

@@ -1,6 +1,6 @@
 //! Moves pods onto fewer or cheaper nodes, one move at a time.
 //!
-//! A move names up to four Machines that are to go, and may order one in their place. `search` finds
+//! A move names up to eight Machines that are to go, and may order one in their place. `search` finds
 //! the one that saves most. `steps` waits for the new machine, and then closes and drains the others.
 
 mod search;

@@ -9,9 +9,11 @@ use crate::{
 
 /// Only this many of the least used nodes are looked at, which bounds the work of a pass.
 const MOST_CANDIDATES: usize = 48;
-/// Of those, each pair among this many is tried, and each run of up to `MOST_AT_ONCE`.
+/// Of those, each pair among this many is tried.
 const MOST_PAIRED: usize = 12;
-const MOST_AT_ONCE: usize = 4;
+/// The least used are also tried together: this many of any pools, and this many of one.
+const MOST_MIXED: usize = 4;
+const MOST_OF_ONE_POOL: usize = 8;
 const MOST_TRIALS: usize = 400;
 
 /// Prices that are worked out from sizes are not exact, and two equal ones must not pass for a saving.
@@ -44,7 +46,8 @@ pub fn may_evict_all(simulation: &SchedulingSimulation<'_>, slot: usize) -> bool
     pods.iter().all(|pod| !pod.is_pinned) && shrink::budgets_allow(simulation, &pods)
 }
 
-/// Places each pod where kube-scheduler would by default: on the node that is left with most room.
+/// Places each pod where kube-scheduler would by default: on the node that is left with most room,
+/// and with the most even shares of CPU and memory.
 fn spread<'a>(simulation: &mut SchedulingSimulation<'a>, pods: &[&'a Pod]) -> bool {
     for &pod in pods {
         let room = |at: usize| {
@@ -54,7 +57,8 @@ fn spread<'a>(simulation: &mut SchedulingSimulation<'a>, pods: &[&'a Pod]) -> bo
                 (slot.free(name) - asked) as f64
                     / slot.size.get(name).map_or(1, |size| *size.max(&1)) as f64
             };
-            WEIGHED.map(left).iter().sum::<f64>()
+            let [cpu, memory] = WEIGHED.map(left);
+            cpu + memory - (cpu - memory).abs()
         };
         let is_hopeful = |at: &usize| {
             let slot = &simulation.slots[*at];
@@ -92,12 +96,24 @@ pub fn can_empty<'a>(
     fits
 }
 
+fn runs<'a>(
+    candidates: &[Candidate<'a>],
+    longest: usize,
+) -> impl Iterator<Item = Vec<Candidate<'a>>> {
+    (2..=longest.min(candidates.len())).map(|size| candidates[..size].to_vec())
+}
+
 fn selections<'a>(candidates: &[Candidate<'a>]) -> Vec<Vec<Candidate<'a>>> {
     let mut all: Vec<Vec<Candidate<'a>>> = candidates.iter().map(|one| vec![*one]).collect();
     for (index, one) in candidates.iter().enumerate().take(MOST_PAIRED) {
         all.extend(candidates[..index].iter().map(|other| vec![*other, *one]));
     }
-    all.extend((3..=MOST_AT_ONCE.min(candidates.len())).map(|size| candidates[..size].to_vec()));
+    all.extend(runs(candidates, MOST_MIXED));
+    // Small nodes each have a remainder that no pod fits, which only a large one in their place can use.
+    let mut by_group = candidates.to_vec();
+    by_group.sort_by_key(|own| own.group);
+    let groups = by_group.chunk_by(|one, other| one.group == other.group);
+    all.extend(groups.flat_map(|alike| runs(alike, MOST_OF_ONE_POOL)));
     all
 }
 
