@@ -34,8 +34,7 @@ impl Budget {
         self.had_deadline |= pool.spec.drain_timeout.is_some();
         let spare =
             if let Amount::Number(spare) = pool.spec.rollout.max_unavailable { spare } else { 0 };
-        let wanted =
-            pool.size().filter(|_| pool.metadata.deletion_timestamp.is_none()).unwrap_or(0);
+        let wanted = pool.size().unwrap_or(0);
         let joined = facts.joined();
         let allowed = (i64::from(wanted) - spare).min(joined + self.losses);
         let status = pool
@@ -67,7 +66,8 @@ impl Budget {
 
     pub fn gives_up(&self, facts: &Facts<'_>, name: &str) -> Verdict {
         let left = facts.joined() - 1 + self.losses;
-        let floor = self.floor.unwrap_or(0);
+        let is_kept = facts.pool().is_some_and(|pool| pool.metadata.deletion_timestamp.is_none());
+        let floor = self.floor.filter(|_| is_kept).unwrap_or(0);
         require(left >= floor, 4, || {
             format!("deleting {name} leaves {left} machines, and the budget keeps {floor}")
         })
