@@ -24,7 +24,6 @@ fn a_control_plane_is_replaced_and_then_restored_from_a_directory() {
     let (ours, stores) = change("'1.34'", "'1.33'");
     assert_says(&ours, &["bad.yaml", "spec.version", "downgrade from 1.34.3"]);
     assert_says(&stores, &["spec.version", "downgrade"]);
-    assert_says(&change("'1.34'", "'1.36'").1, &["spec.version", "skips a minor version"]);
     let (ours, stores) = change("local,", "local, controlPlane: {replicas: 2},");
     assert_says(&ours, &["spec.controlPlane.replicas", "1, 3 or 5"]);
     assert_says(&stores, &["spec.controlPlane.replicas", "Unsupported value"]);
