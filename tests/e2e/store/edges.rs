@@ -98,6 +98,9 @@ fn satisfy_rules(object: &mut Value, schema: &Value) {
             object[label] = json!("master");
         }
     }
+    if schema["x-kubernetes-validations"][0].to_string().contains("has(self.template)") {
+        (object["site"], object["version"]) = (json!("abc"), json!("abc"));
+    }
     let Some(fields) = schema["properties"].as_object() else { return };
     if let Some((name, field)) = fields.iter().next().filter(|_| schema["minProperties"] == 1) {
         object[name] = ordinary(field);
