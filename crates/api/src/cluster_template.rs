@@ -93,7 +93,7 @@ pub struct TemplateRevision {
     #[schemars(schema_with = "schema::any_object")]
     pub cluster: Value,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(schema_with = "schema::any_objects")]
+    #[schemars(length(max = 64))]
     pub pools: Vec<TemplatePool>,
 }
 
@@ -120,6 +120,7 @@ pub struct ClusterTemplateStatus {
     pub settled_revision: Option<String>,
     /// Those three.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 3))]
     pub revisions: Vec<TemplateRevision>,
     /// The latest wave that has begun, counting from 1.
     pub wave: u32,
@@ -182,7 +183,7 @@ pub struct FollowedTemplate {
     #[schemars(schema_with = "schema::any_object")]
     pub cluster: Value,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(schema_with = "schema::any_objects")]
+    #[schemars(length(max = 64))]
     pub pools: Vec<TemplatePool>,
     /// All of its machines and add-ons have come to run the revision.
     #[serde(default)]

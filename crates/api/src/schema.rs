@@ -14,10 +14,6 @@ pub fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true })
 }
 
-pub fn any_objects(generator: &mut SchemaGenerator) -> Schema {
-    json_schema!({ "type": "array", "items": any_object(generator) })
-}
-
 pub fn label_selector(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "type": "object",
