@@ -160,6 +160,12 @@ impl<'a> ScalingGroup<'a> {
             && self.members.iter().all(|machine| progress.is_ready(machine))
     }
 
+    /// With their indexes. A zone in which a machine has lately failed is left out.
+    pub fn usable_templates(&self) -> impl Iterator<Item = (usize, &NodeTemplate)> {
+        let all = self.templates.iter().enumerate();
+        all.filter(|(_, template)| !self.next.failed.contains_key(&template.zone))
+    }
+
     pub fn scale_down_delay(&self) -> SignedDuration {
         self.bounds
             .scale_down_after

@@ -18,12 +18,7 @@ pub fn plan<'a>(survey: &mut Survey<'a>, groups: &mut [ScalingGroup<'a>]) {
             .enumerate()
             .filter(|(_, group)| group.next.target < group.bounds.max && !pending.is_empty())
         {
-            for (shape_index, template) in group
-                .templates
-                .iter()
-                .enumerate()
-                .filter(|(_, template)| !group.next.failed.contains_key(&template.zone))
-            {
+            for (shape_index, template) in group.usable_templates() {
                 let before = simulation.moment();
                 let at =
                     simulation.imagine(template.slot(format!("new/{}", simulation.slots.len())));

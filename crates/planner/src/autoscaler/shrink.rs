@@ -24,7 +24,7 @@ const UNDERUSED: f64 = 0.5;
 const MAX_UNNEEDED: usize = 100;
 
 /// The largest share of anything that its movable pods ask for.
-pub fn load(slot: &Slot<'_>) -> f64 {
+fn load(slot: &Slot<'_>) -> f64 {
     let share = |(name, size): (&String, &i64)| {
         let asked =
             slot.pods.iter().filter(|pod| pod.must_move()).filter_map(|pod| pod.requests.get(name));

@@ -57,8 +57,7 @@ pub fn order<'a>(survey: &mut Survey<'a>, groups: &mut [ScalingGroup<'a>]) {
     for group in groups {
         let lacking = shortfall(&mut survey.simulation, group).ceil() as u32;
         for _ in 0..lacking.min(group.bounds.max.saturating_sub(group.next.target)) {
-            let usable =
-                group.templates.iter().filter(|own| !group.next.failed.contains_key(&own.zone));
+            let usable = group.usable_templates().map(|(_, template)| template);
             let emptiest =
                 usable.min_by_key(|own| group.layout.get(&own.zone).copied().unwrap_or(0));
             let Some(template) = emptiest else { break };

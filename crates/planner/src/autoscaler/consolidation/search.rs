@@ -137,12 +137,7 @@ pub fn best_move<'a>(
 
     let mut replacements = vec![None];
     for &index in suppliers {
-        let group = &groups[index];
-        let usable = group
-            .templates
-            .iter()
-            .enumerate()
-            .filter(|(_, own)| !group.next.failed.contains_key(&own.zone));
+        let usable = groups[index].usable_templates();
         replacements.extend(usable.map(|(template, _)| Some((index, template))));
     }
     let free = WEIGHED.map(|name| {
