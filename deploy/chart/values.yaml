@@ -20,6 +20,14 @@ tenants:
   # Default: a certificate from the manager's own authority.
   tlsSecret: ""
 
+# Commands with --kubeconfig, and the operators' console, on the Service's port 6444.
+operators:
+  # The name or address at which other hosts reach the Service. Without one, that port is closed.
+  host: ""
+
+# More flags for `serve`, such as --oidc-issuer.
+extraArgs: []
+
 resources:
   requests: {cpu: 100m, memory: 256Mi}
 

@@ -3,21 +3,21 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";
-import { browser, misdeeds, photograph, photographAll, press, shell, signIn, visit } from "./browser.js";
+import { confirm, follow, inspect, inspectAll, press, run, see, shell, signIn, visit } from "./browser.js";
 
 const HTML = "<img src=x onerror=alert(1)>";
-const see = (where, text) => where.getByText(text).first().waitFor();
 const replicas = () => JSON.parse(shell("stockman get nodepool/workers -n shop -o json")).spec.replicas;
 
 async function signingIn() {
+  shell("stockman up --empty; stockman kubeconfig --admin > admin.conf");
   const link = shell("stockman console");
   const page = await visit(link);
   await see(page, "No clusters yet");
   assert.ok(!page.url().includes("sign-in"));
-  await photograph(page, "empty-fleet");
+  await inspect(page, "empty-fleet");
   const second = await visit(link);
   await see(second, "the link has been used");
-  await photograph(second, "sign-in");
+  await inspect(second, "sign-in");
   await second.close();
   return page;
 }
@@ -27,17 +27,17 @@ async function creatingByKeyboard(page) {
   const keys = async (...all) => {
     for (const key of all) await page.keyboard.press(key);
   };
-  await keys("Tab", "Tab", "Tab", "Enter");
+  await keys("Tab", "Tab", "Tab", "Tab", "Tab", "Enter");
   await page.keyboard.type(HTML);
   await keys("Enter");
   await see(page.getByRole("dialog"), HTML);
   await keys("Control+A");
   await page.keyboard.type("shop");
   await keys("Tab", "s");
-  await photograph(page, "create");
+  await inspect(page, "create");
   await keys("Shift+Tab", "Enter");
   await see(page, "Create 3 machines.");
-  await photograph(page, "plan");
+  await inspect(page, "plan");
   assert.equal(shell("stockman get clusters -o name"), "");
   await keys("Tab", "Enter");
   await see(page, "2 of 2 ready");
@@ -53,13 +53,13 @@ async function resizing(page) {
   await see(page, "Create 7 machines.");
   shell("stockman scale nodepool/workers --replicas 3");
   await press(page, "Confirm");
-  await see(page, "It has changed since this plan was made");
+  await see(page, "This is the new plan");
+  await see(page, "spec.replicas: 3 → 9");
   assert.equal(replicas(), 3);
   await page.keyboard.press("Escape");
   await see(page, "3 of 3 ready");
   await ask("12");
-  await see(page, "Create 9 machines.");
-  await press(page, "Confirm");
+  await confirm(page, "Create 9 machines.");
   await see(page, "12 of 12 ready");
   await page.locator(".cell.ready").nth(11).waitFor();
   shell("stockman up --empty");
@@ -84,11 +84,14 @@ async function aBlockedDrain(page) {
   await see(page, "may not be evicted");
   await press(page, "Why does workers wait?");
   for (const text of [`machine/${machine}`, "default/db", "keep-db", "What to do"]) await see(page.getByRole("dialog"), text);
-  await photograph(page, "why");
+  await inspect(page, "why");
   await press(page, "Close");
-  await photographAll(page, "small", "shop");
+  await see(page.locator("h1 + .badge"), "Needs attention");
+  await follow(page, "Fleet");
+  await see(page.getByRole("table", { name: "Needs attention" }), "may not be evicted");
+  await inspectAll(page, "small", "shop");
   await page.emulateMedia({ colorScheme: "dark" });
-  await photograph(page, "dark");
+  await inspect(page, "dark");
   await page.emulateMedia({ colorScheme: "light" });
   shell(`${kubectl} delete poddisruptionbudget keep-db`);
   await page.getByText("may not be evicted").first().waitFor({ state: "detached" });
@@ -106,7 +109,6 @@ async function tenants(operator) {
   await press(acme, "Confirm");
   await see(acme, "0 of 0 ready");
   shell("stockman up --empty");
-  await photographAll(acme, "bare", "own");
   const [own, shop] = [acme.url(), operator.url()];
   await acme.goto(shop);
   await see(acme, "There is no such cluster");
@@ -114,13 +116,13 @@ async function tenants(operator) {
   const names = async (page) => {
     await page.getByRole("link", { name: "Stockman" }).click();
     await page.getByRole("heading", { name: "Fleet" }).waitFor();
-    return (await page.locator("td a").allTextContents()).sort();
+    return (await page.getByRole("table", { name: "Clusters" }).getByRole("link").allTextContents()).sort();
   };
   const [viewer, other] = [await visit(own), await signIn("--tenant other")];
-  await viewer.getByLabel("token").fill(shell("stockman token create --tenant acme --role viewer"));
+  await viewer.getByLabel("Or a token").fill(shell("stockman token create --tenant acme --role viewer"));
   await viewer.keyboard.press("Enter");
   await see(viewer, "0 of 0 ready");
-  assert.equal(await viewer.getByRole("button", { name: /Resize|Upgrade|Download/ }).count(), 0);
+  assert.equal(await viewer.getByRole("button", { name: /Resize|Upgrade|Download|Edit|Delete|Add|Hibernate/ }).count(), 0);
   assert.deepEqual([await names(acme), await names(other), await names(operator)], [["own"], [], ["own", "shop"]]);
 
   await acme.goto(own);
@@ -152,17 +154,18 @@ async function aTemplate(page) {
 
   shell("stockman apply -f - --wait", template(3));
   await press(page, "Pause standard");
+  await confirm(page, "spec.paused");
   await page.getByRole("button", { name: "Resume standard" }).waitFor();
   await press(page, "Undo standard");
-  await see(page, "Delete 2 machines.");
-  await press(page, "Confirm");
+  await confirm(page, "Delete 2 machines.");
   await press(page, "Why does standard wait?");
   await see(page.getByRole("dialog"), "the template is paused");
   await press(page, "Close");
-  await photograph(page, "template");
+  await inspect(page, "template");
   const size = () => JSON.parse(shell("stockman get nodepool/workers -n follower -o json")).spec.replicas;
   assert.equal(size(), 3);
   await press(page, "Resume standard");
+  await confirm(page, "Delete 2 machines.");
   await see(card, "Done");
   assert.equal(size(), 1);
   shell("stockman delete cluster/follower --purge");
@@ -197,24 +200,9 @@ async function losingTouch(page) {
   shell("stockman stop");
   await see(page.getByRole("alert"), "Not connected");
   assert.equal(await page.locator("main[inert]").count(), 1);
-  await photograph(page, "lost");
+  await inspect(page, "lost");
   shell("stockman up --empty");
   await page.locator("main:not([inert])").waitFor();
 }
 
-shell("stockman kubeconfig --admin > admin.conf");
-const page = await signingIn();
-try {
-  for (const step of [creatingByKeyboard, resizing, aBlockedDrain, tenants, aTemplate, anotherOrigin, losingTouch]) {
-    console.error(step.name);
-    await step(page);
-  }
-  assert.deepEqual(misdeeds, []);
-} catch (error) {
-  const pages = browser.contexts().flatMap((context) => context.pages());
-  for (const own of pages) console.error(await own.locator("body").innerText());
-  console.error(misdeeds);
-  throw error;
-} finally {
-  await browser.close();
-}
+await run(signingIn, [creatingByKeyboard, resizing, aBlockedDrain, tenants, aTemplate, anotherOrigin, losingTouch]);

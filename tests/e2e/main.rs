@@ -16,6 +16,8 @@ mod drills;
 mod enrolment;
 mod first_cluster;
 mod gateways;
+mod gitops;
+mod guides;
 mod harness;
 mod machine_api;
 mod providers;

@@ -61,10 +61,13 @@ fn a_manager_shows_each_caller_its_own_part_and_no_secret() {
 fn the_console_guards_every_request(host: &Host) {
     let api = |path: &str| format!("/console/api/{path}");
     let nobody = Tenant { token: String::new(), ..host.tenant("--tenant acme") };
-    let code = json!(host.run("stockman console").rsplit('/').next());
-    let token =
-        nobody.expect(200, "POST", &api("sign-in"), &code)["token"].as_str().unwrap().to_owned();
-    nobody.expect(401, "POST", &api("sign-in"), &code);
+    let link = host.run("stockman console");
+    let (sign_in, code) = (api("sign-in/link"), link.rsplit('/').next());
+    let token = nobody.expect(200, "POST", &sign_in, &json!([code, "tab"]))["token"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    nobody.expect(401, "POST", &sign_in, &json!([code, "another tab"]));
     let operator = Tenant { token, ..nobody.clone() };
     assert_eq!(operator.get(&api("fleet"))["clusters"][0]["name"], "shop");
     assert_eq!(operator.status("GET", &clusters("sim", "acme")), 401);
@@ -89,7 +92,10 @@ fn the_console_guards_every_request(host: &Host) {
             operator.call_with(method, &api(path), "-H 'Origin: https://example.test'", &confirmed);
         assert_eq!(foreign.0, 403);
     }
-    operator.expect(409, "POST", &api("apply"), &json!({ "change": change }));
+    assert_eq!(
+        operator.expect(200, "POST", &api("apply"), &json!({ "change": change }))["done"],
+        false
+    );
 
     let create = json!({ "change": {
         "verb": "create", "name": "c", "site": "sim", "version": "1.34", "controlPlane": 1, "machineType": "small", "replicas": 4,

@@ -17,13 +17,16 @@ use crate::{
 };
 
 /// The tests of the slow suites that CI runs. `install_for_samples` gets what they need.
-const SAMPLES: [&str; 7] = [
+const SAMPLES: [&str; 10] = [
     "apps::policies::agreement::twenty_seeds_give_the_connections_that_the_model_predicts",
     "apps::stateful::a_volume_on_a_machines_disk_holds_up_its_rollout_until_that_is_waived",
     "devices::a_claim_grows_only_the_pool_with_its_device_which_then_returns_to_zero",
     "drills::control_plane::a_control_plane_is_replaced_and_then_restored_from_a_directory",
     "drills::deletion::a_cluster_that_is_deleted_with_its_namespace_comes_back_with_every_write",
+    "console::a_tenant_does_the_daily_work",
     "console::an_operator_and_tenants_work_in_the_console",
+    "console::an_operator_does_the_daily_work",
+    "console::no_race_or_failed_request_misleads",
     "providers::aws::aws_keeps_the_contract",
 ];
 

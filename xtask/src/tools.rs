@@ -9,7 +9,7 @@ use crate::process::{as_root, run};
 pub const RUFF: &str = "target/ruff/bin/ruff";
 
 /// Each with its Debian package.
-const NEEDED: [(&str, &str); 7] = [
+const NEEDED: [(&str, &str); 9] = [
     ("unshare", "util-linux"),
     ("ip", "iproute2"),
     ("pgrep", "procps"),
@@ -17,6 +17,8 @@ const NEEDED: [(&str, &str); 7] = [
     ("openssl", "openssl"),
     ("nft", "nftables"),
     ("gzip", "gzip"),
+    ("git", "git"),
+    ("lua5.1", "lua5.1"),
 ];
 
 /// The providers' tests run their proxy with `/usr/bin/python3`.

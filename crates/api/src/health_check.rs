@@ -67,6 +67,8 @@ pub struct UnhealthyCondition {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct MachineHealthCheckStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
     pub expected_machines: u32,
     pub current_healthy: u32,
     pub remediations_allowed: u32,

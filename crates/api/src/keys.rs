@@ -117,3 +117,6 @@ pub const TEMPLATE_SPEC: &str = "stockman.dev/template-spec";
 pub const WOKEN: &str = "stockman.dev/woken";
 /// On a Cluster: a version, like `1.34`, to which it upgrades whatever the checks find.
 pub const SKIP_UPGRADE_CHECKS: &str = "stockman.dev/skip-upgrade-checks";
+
+/// The file from which `apply` last wrote an object. `--prune` goes by it.
+pub const APPLIED_FROM: &str = "stockman.dev/applied-from";

@@ -131,6 +131,8 @@ pub struct LifecycleHook {
 #[serde(rename_all = "camelCase", default)]
 pub struct MachineStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_ref: Option<ObjectReference>,

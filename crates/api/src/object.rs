@@ -3,7 +3,7 @@
 use std::fmt;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, JSONSchemaProps,
+    CustomResourceDefinition, JSON, JSONSchemaProps,
 };
 use kube::{
     CustomResourceExt,
@@ -136,6 +136,9 @@ impl Kind {
             let validation = version.schema.as_mut();
             if let Some(root) = validation.and_then(|rules| rules.open_api_v3_schema.as_mut()) {
                 schema::harden(root);
+                if !self.is_record() {
+                    begin_unobserved(root);
+                }
             }
         }
         crd
@@ -145,6 +148,14 @@ impl Kind {
 fn spec_schema(crd: &mut CustomResourceDefinition) -> Option<&mut JSONSchemaProps> {
     let root = crd.spec.versions.first_mut()?.schema.as_mut()?.open_api_v3_schema.as_mut()?;
     root.properties.as_mut()?.get_mut("spec")
+}
+
+/// To Helm and Flux an object with no status is healthy. With this one it is in progress, from the
+/// moment that it is created until the manager has looked at it.
+fn begin_unobserved(root: &mut JSONSchemaProps) {
+    if let Some(status) = root.properties.as_mut().and_then(|fields| fields.get_mut("status")) {
+        status.default = Some(JSON(json!({ "observedGeneration": -1 })));
+    }
 }
 
 fn put_cluster_schema_in(template: &mut JSONSchemaProps) {

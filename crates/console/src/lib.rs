@@ -4,16 +4,15 @@
 //! `stockman-gateways`, so the console has the same limits and audit log as the two APIs.
 
 mod changes;
-mod deleted;
 mod invitations;
-mod machines;
 mod pages;
 mod planning;
 mod routes;
-mod templates;
+mod sign_in;
 #[cfg(test)]
 mod tests;
 mod views;
 mod visibility;
+mod visit;
 
 pub use routes::Console;

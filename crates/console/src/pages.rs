@@ -17,7 +17,7 @@ macro_rules! files {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../static/", $name)))),*] };
 }
 
-const FILES: [(&str, &str); 12] = files!(
+const FILES: &[(&str, &str)] = &files!(
     "index.html",
     "console.css",
     "icon.svg",
@@ -25,16 +25,24 @@ const FILES: [(&str, &str); 12] = files!(
     "api.js",
     "dom.js",
     "parts.js",
+    "dialog.js",
+    "plans.js",
+    "actions.js",
+    "why.js",
+    "sign-in.js",
     "fleet.js",
+    "templates.js",
+    "access.js",
     "cluster.js",
+    "pools.js",
     "machines.js",
-    "dialogs.js",
-    "templates.js"
+    "backups.js",
+    "events.js"
 );
 
 pub fn routes() -> Router {
     let mut routes = Router::new();
-    for (name, content) in FILES {
+    for &(name, content) in FILES {
         let (path, kind) = match name.rsplit('.').next() {
             Some("html") => ("", "text/html; charset=utf-8"),
             Some("css") => (name, "text/css"),

@@ -1,18 +1,14 @@
 //! Runs the planner for the console, without starving the controllers.
 
+use std::{sync::Arc, time::Duration};
+
 use jiff::Timestamp;
-use serde_json::{Value, json};
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
-use stockman_api::{Digest, Object};
-use stockman_planner::{Action, Changes, Waiting, follow_templates, forecast};
-
+use stockman_api::{Object, ObjectKey};
 use stockman_gateways::{Cause, Result};
+use stockman_planner::{Changes, Explanation, TemplateChange, explain, follow_templates, forecast};
 use stockman_state::View;
+use tokio::time::Instant;
 
-const MOST_SHOWN: usize = 100;
 const LONGEST_QUEUE: Duration = Duration::from_secs(15);
 /// Resting three times as long as each run gives all consoles together a quarter of a core.
 const REST_PER_RUN: u32 = 3;
@@ -27,33 +23,30 @@ impl PlannerQueue {
         Self { view, turn: Arc::default() }
     }
 
-    /// What storing those objects would do, in that namespace or else in the whole fleet. `basis` is
-    /// what a confirmation has to name.
+    /// What storing those objects would do, in that namespace or else in the whole fleet.
     pub async fn forecast(
         &self,
         namespace: Option<String>,
         mut applied: Vec<Object>,
-        basis: Digest,
-    ) -> Result<Value> {
+    ) -> Result<(Vec<TemplateChange>, Changes)> {
+        if applied.is_empty() {
+            return Ok(Default::default());
+        }
         let forecast = self.run(move |view| {
             let whole = view.snapshot();
             let snapshot =
                 namespace.map_or_else(|| whole.clone(), |namespace| whole.only(&namespace));
             let templates = follow_templates(&snapshot, &mut applied, Timestamp::now())?;
-            Ok((templates, forecast(&snapshot, applied, Timestamp::now())?))
+            Ok((templates, forecast(&snapshot, applied, Timestamp::now())))
         });
-        let (templates, Changes { machines, infrastructure, costs, unseen }) = forecast
-            .await?
-            .map_err(|waiting: Waiting| Cause::WrongState.with(waiting.to_string()))?;
-        let counts = [Action::Create, Action::Update, Action::Replace, Action::Delete]
-            .map(|action| (action, machines.iter().filter(|own| own.action == action).count()));
-        Ok(json!({
-            "basis": basis, "counts": counts, "changes": machines[..machines.len().min(MOST_SHOWN)],
-            "infrastructure": infrastructure, "templates": templates, "costs": costs, "unseen": unseen,
-        }))
+        forecast.await?
     }
 
-    pub async fn run<T: Send + 'static>(
+    pub async fn explain(&self, key: ObjectKey) -> Result<Explanation> {
+        self.run(move |view| explain(&view.snapshot(), &key, Timestamp::now())).await
+    }
+
+    async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&View) -> T + Send + 'static,
     ) -> Result<T> {

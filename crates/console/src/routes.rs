@@ -8,125 +8,126 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use serde_json::json;
-use stockman_api::agent::Sensitive;
+use serde_json::{Value, json};
+use stockman_api::{TenantIssuer, TenantRole, agent::Sensitive};
 use stockman_gateways::{
-    Call, Cause, Failure, Gateway, Guests, Invitation, Result,
+    Call, Cause, Failure, Gateway, Guests, Invitation, Result, Revocation,
     front::{self, Api, Incoming},
     routing::{Params, dispatch},
 };
-
-use stockman_state::Revivals;
+use stockman_state::MachineLogs;
 
 use crate::{
-    changes, deleted, invitations::Invitations, pages, planning::PlannerQueue, templates, views,
+    changes,
+    invitations::Invitations,
+    pages,
+    planning::PlannerQueue,
+    sign_in::Door,
+    views,
+    visibility::cluster_in,
+    visit::{Shared, Visit},
 };
+
+type SignedIn = Extension<Arc<Visit>>;
 
 static ROUTES: LazyLock<Router> = LazyLock::new(|| {
     let unknown = async || Cause::NotFound.with("there is no such page");
     Router::new()
         .route("/console/api/fleet", get(async |visit: SignedIn| Json(views::fleet(&visit.call))))
+        .route("/console/api/access", get(async |visit: SignedIn| Json(views::access(&visit.call))))
+        .route(
+            "/console/api/why/{kind}/{name}",
+            get(async |visit: SignedIn, Params([kind, name]): Params<2>| {
+                views::why_in_fleet(&visit, &kind, name).await.map(Json)
+            }),
+        )
         .route(
             "/console/api/clusters/{namespace}",
             get(async |visit: SignedIn, Params([namespace]): Params<1>| {
-                views::cluster(&visit.call, &namespace).map(Json)
+                views::cluster(&visit.call, &namespace).await.map(Json)
             }),
         )
         .route(
             "/console/api/clusters/{namespace}/why/{kind}/{name}",
             get(async |visit: SignedIn, Params([namespace, kind, name]): Params<3>| {
-                views::why(&visit.call, &visit.planner, namespace, &kind, name).await.map(Json)
+                views::why_in_cluster(&visit, namespace, &kind, name).await.map(Json)
+            }),
+        )
+        .route(
+            "/console/api/clusters/{namespace}/logs/{machine}/{component}",
+            get(async |visit: SignedIn, Params([namespace, machine, component]): Params<3>| {
+                views::logs(&visit, &namespace, &machine, component).await.map(Json)
             }),
         )
         .route(
             "/console/api/clusters/{namespace}/kubeconfig",
             post(async |visit: SignedIn, Params([namespace]): Params<1>| {
-                views::kubeconfig(&visit.call, &namespace).await.map(Json)
-            }),
-        )
-        .route(
-            "/console/api/clusters/{namespace}/finish-deletion",
-            post(async |visit: SignedIn, Params([namespace]): Params<1>| {
-                deleted::finish_deletion(&visit.call, &namespace).await.map(Json)
-            }),
-        )
-        .route(
-            "/console/api/deleted/{id}/restore",
-            post(async |visit: SignedIn, Params([id]): Params<1>| {
-                deleted::restore(&visit.call, &*visit.revivals, &id).await.map(Json)
-            }),
-        )
-        .route(
-            "/console/api/deleted/{id}/purge",
-            post(async |visit: SignedIn, Params([id]): Params<1>| {
-                deleted::purge(&visit.call, &id).await.map(Json)
-            }),
-        )
-        .route(
-            "/console/api/templates/{name}/why",
-            get(async |visit: SignedIn, Params([name]): Params<1>| {
-                templates::why(&visit.call, &visit.planner, name).await.map(Json)
-            }),
-        )
-        .route(
-            "/console/api/templates/{name}/pause",
-            post(async |visit: SignedIn, Params([name]): Params<1>| {
-                templates::set_paused(&visit.call, &name, true).await.map(Json)
-            }),
-        )
-        .route(
-            "/console/api/templates/{name}/resume",
-            post(async |visit: SignedIn, Params([name]): Params<1>| {
-                templates::set_paused(&visit.call, &name, false).await.map(Json)
-            }),
-        )
-        .route(
-            "/console/api/templates/{name}/plan-undo",
-            post(async |visit: SignedIn, Params([name]): Params<1>| {
-                templates::plan_undo(&visit.call, &visit.planner, &name).await.map(Json)
-            }),
-        )
-        .route(
-            "/console/api/templates/{name}/undo",
-            post(async |visit: SignedIn, Params([name]): Params<1>| {
-                templates::undo(&visit.call, &name).await.map(Json)
+                kubeconfig(&visit.call, &namespace).await.map(Json)
             }),
         )
         .route(
             "/console/api/plan",
-            post(async |visit: SignedIn| {
-                changes::plan(&visit.call, &visit.planner).await.map(Json)
-            }),
+            post(async |visit: SignedIn| changes::plan(&visit).await.map(Json)),
         )
         .route(
             "/console/api/apply",
-            post(async |visit: SignedIn| changes::apply(&visit.call).await.map(Json)),
+            post(async |visit: SignedIn| changes::apply(&visit).await.map(Json)),
+        )
+        .route(
+            "/console/api/exchange-token",
+            post(async |visit: SignedIn| exchange_token(&visit.call).await.map(Json)),
+        )
+        .route(
+            "/console/api/sign-out",
+            post(async |visit: SignedIn| sign_out(&visit.call).await.map(Json)),
         )
         .method_not_allowed_fallback(unknown)
         .fallback(unknown)
 });
 
-struct Visit {
-    call: Call,
-    planner: Arc<PlannerQueue>,
-    revivals: Arc<dyn Revivals>,
+/// It goes by the cluster's namespace, since two clusters may have one name.
+async fn kubeconfig(call: &Call, namespace: &str) -> Result<Value> {
+    let cluster = cluster_in(call, namespace, TenantRole::Editor)?;
+    let none =
+        Cause::WrongState.with("its API server has not answered yet, or is not Stockman's own");
+    Ok(json!({ "kubeconfig": call.kubeconfig_named(&cluster, namespace).await?.ok_or(none)? }))
 }
 
-type SignedIn = Extension<Arc<Visit>>;
+/// A browser keeps no token that programs use too.
+async fn exchange_token(call: &Call) -> Result<Value> {
+    Ok(json!({ "token": call.gateway.sign_in(&call.caller).await? }))
+}
+
+async fn sign_out(call: &Call) -> Result<Value> {
+    if let Some(id) = call.caller.token.clone() {
+        call.gateway.revoke(Revocation::Id(id)).await?;
+    }
+    Ok(json!({}))
+}
 
 /// Clones share their sign-in links, so a link works at every address that admits its guest.
 #[derive(Clone)]
 pub struct Console {
     gateway: Arc<Gateway>,
     invitations: Arc<Invitations>,
-    planner: Arc<PlannerQueue>,
-    revivals: Arc<dyn Revivals>,
+    operators_issuer: Option<Arc<TenantIssuer>>,
+    shared: Arc<Shared>,
 }
 
 impl Console {
-    pub fn new(gateway: Arc<Gateway>, revivals: Arc<dyn Revivals>) -> Self {
-        let planner = Arc::new(PlannerQueue::new(gateway.view.clone()));
-        Self { gateway, invitations: Arc::default(), planner, revivals }
+    pub fn new(
+        gateway: Arc<Gateway>,
+        logs: MachineLogs,
+        operators_issuer: Option<TenantIssuer>,
+    ) -> Self {
+        let planner = PlannerQueue::new(gateway.view.clone());
+        let shared = Arc::new(Shared { planner, logs, backups_asked: Default::default() });
+        Self {
+            gateway,
+            invitations: Arc::default(),
+            operators_issuer: operators_issuer.map(Arc::new),
+            shared,
+        }
     }
 
     /// Returns a sign-in link, from the manager's URL on.
@@ -157,15 +158,14 @@ impl Api for ConsoleApi {
             return Err(Cause::Forbidden.with("this came from another site"));
         }
         let method = incoming.parts.method.clone();
-        if method == Method::POST && path == ["console", "api", "sign-in"] {
-            let code: String =
-                serde_json::from_slice(&incoming.read_body().await?).unwrap_or_default();
-            let token = self.console.invitations.redeem(&code)?;
-            return Ok(Json(json!({ "token": token })).into_response());
+        let Console { gateway, invitations, operators_issuer, shared } = &self.console;
+        if let (&Method::POST, ["console", "api", "sign-in", way]) = (&method, path) {
+            let operators_issuer =
+                operators_issuer.as_deref().filter(|_| self.guests == Guests::TenantsAndOperators);
+            let door = Door { gateway, invitations, operators_issuer };
+            return Ok(Json(door.answer(incoming, way).await?).into_response());
         }
-        let call = incoming.admit(self.guests).await?;
-        let Console { planner, revivals, .. } = self.console.clone();
-        let visit = Visit { call, planner, revivals };
+        let visit = Visit { call: incoming.admit(self.guests).await?, shared: shared.clone() };
         dispatch(&ROUTES, method, path, None, visit).await
     }
 

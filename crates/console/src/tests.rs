@@ -6,36 +6,68 @@ use axum::http::Request;
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use serde_json::{Value, from_value, json};
-use stockman_api::{Cluster, Fault, Machine, NodePool, keys};
+use stockman_api::{
+    BackupName, BackupPolicy, BackupRef, Cluster, Fault, Instance, Machine, NodePool, Version,
+    agent::{LogChunk, LogRequest},
+    keys,
+};
 use stockman_fixtures::http::{Client, Manager, assert_says, key};
 use stockman_gateways::{Gateway, Guests, Invitation, TokenRequest};
-use stockman_state::{ClusterDraft, NewCluster, Revivals};
+use stockman_state::{
+    ClusterDraft, ClusterOperations, MachineLogs, NewCluster, VolumeNote, VolumeQuery,
+};
 
 use crate::Console;
 
 const FLEET: &str = "/console/api/fleet";
-const SIGN_IN: &str = "/console/api/sign-in";
+const SIGN_IN: &str = "/console/api/sign-in/link";
 
 fn gateway(manager: &Manager) -> Arc<Gateway> {
     Gateway::new(manager.view.clone(), manager.audit.path().to_owned())
 }
 
 /// Every backup is out of reach, for a cause that names a path of the operator's.
-struct SimulatedRevivals;
+struct SimulatedOperations;
+
+fn away<T>() -> Result<T, Fault> {
+    Err(Fault::transient("cannot read /srv/backups"))
+}
 
 #[async_trait::async_trait]
-impl Revivals for SimulatedRevivals {
+impl ClusterOperations for SimulatedOperations {
+    async fn console_log(&self, _: &str, _: &Instance, _: &LogRequest) -> Result<LogChunk, Fault> {
+        away()
+    }
+
+    async fn back_up(
+        &self,
+        _: &BackupPolicy,
+        _: String,
+        _: Option<&str>,
+    ) -> Result<BackupName, Fault> {
+        away()
+    }
+
+    async fn check_restore(&self, _: &str, _: &BackupRef) -> Result<Version, Fault> {
+        away()
+    }
+
+    async fn volume_fates(&self, _: &VolumeQuery) -> Result<Vec<VolumeNote>, Fault> {
+        away()
+    }
+
     async fn draft_cluster(&self, _: &NewCluster) -> Result<ClusterDraft, Fault> {
-        Err(Fault::transient("cannot read /srv/backups"))
+        away()
     }
 
     async fn create_from_backup(&self, _: &NewCluster) -> Result<(), Fault> {
-        unreachable!("there was no draft")
+        away()
     }
 }
 
 fn console(gateway: Arc<Gateway>) -> Console {
-    Console::new(gateway, Arc::new(SimulatedRevivals))
+    let (view, operations) = (gateway.view.clone(), Arc::new(SimulatedOperations));
+    Console::new(gateway, MachineLogs { view, commands: Arc::default(), operations }, None)
 }
 
 fn in_an_hour() -> Timestamp {
@@ -68,6 +100,7 @@ async fn plan(client: &Client, status: u16, change: &Value) -> Value {
 async fn plan_and_apply(client: &Client, change: &Value) -> String {
     let confirmed = json!({ "change": change, "basis": plan(client, 200, change).await["basis"] });
     let applied = client.expect(200, "POST", "/console/api/apply", &confirmed).await;
+    assert_eq!(applied["done"], true, "{applied}");
     applied["namespace"].as_str().unwrap().to_owned()
 }
 
@@ -75,8 +108,9 @@ async fn plan_and_apply(client: &Client, change: &Value) -> String {
 async fn a_link_works_once_and_soon_and_an_operators_only_where_operators_may_sign_in() {
     let manager = Manager::new();
     let console = console(gateway(&manager));
-    let code =
-        async || json!(console.invite(operator_invitation()).await.unwrap().0.rsplit('/').next());
+    let code = async || {
+        json!([console.invite(operator_invitation()).await.unwrap().0.rsplit('/').next(), "tab"])
+    };
     let mut browser =
         Client { routes: console.routes(Guests::TenantsAndOperators), token: String::new() };
     browser.get(401, FLEET).await;
@@ -86,7 +120,8 @@ async fn a_link_works_once_and_soon_and_an_operators_only_where_operators_may_si
     let fresh = code().await;
     browser.token =
         from_value(browser.expect(200, "POST", SIGN_IN, &fresh).await["token"].take()).unwrap();
-    browser.expect(401, "POST", SIGN_IN, &fresh).await;
+    assert_eq!(browser.expect(200, "POST", SIGN_IN, &fresh).await["token"], browser.token);
+    browser.expect(401, "POST", SIGN_IN, &json!([fresh[0], "another tab"])).await;
 
     let lines = manager.audit_log().len();
     let fleet = browser.get(200, FLEET).await;
@@ -130,7 +165,9 @@ async fn a_change_is_made_only_on_the_basis_that_was_planned() {
     let acme = tenant(&manager, "acme", "editor").await;
     manager.store.take_writes();
     plan(&acme, 200, &create()).await;
-    acme.expect(409, "POST", "/console/api/apply", &json!({ "change": create() })).await;
+    let unplanned =
+        acme.expect(200, "POST", "/console/api/apply", &json!({ "change": create() })).await;
+    assert_eq!(unplanned["done"], false);
     assert!(manager.store.take_writes().is_empty());
     let namespace = plan_and_apply(&acme, &create()).await;
     assert_says(&plan(&acme, 409, &create()).await, "it is taken");
@@ -141,7 +178,9 @@ async fn a_change_is_made_only_on_the_basis_that_was_planned() {
     let stale = json!({ "change": resize, "basis": plan(&acme, 200, &resize).await["basis"] });
     let pool = key(&manager.store.list::<NodePool>()[0]);
     manager.store.edit(&pool, |pool: &mut NodePool| pool.spec.replicas = 3);
-    acme.expect(409, "POST", "/console/api/apply", &stale).await;
+    let again = acme.expect(200, "POST", "/console/api/apply", &stale).await;
+    let fields = json!([{ "path": "spec.replicas", "old": 3, "new": 5 }]);
+    assert_eq!((&again["done"], &again["plan"]["objects"][0]["fields"]), (&json!(false), &fields));
     plan_and_apply(&acme, &resize).await;
     assert_eq!(manager.store.list::<NodePool>()[0].spec.replicas, 5);
     let logged = manager.audit_log().pop().unwrap()["changes"][0].take();
@@ -165,7 +204,8 @@ async fn an_operators_cluster_is_made_on_the_chosen_site_in_a_namespace_of_its_n
     let link = console.invite(operator_invitation()).await.unwrap().0;
     let mut browser =
         Client { routes: console.routes(Guests::TenantsAndOperators), token: String::new() };
-    let mut session = browser.expect(200, "POST", SIGN_IN, &json!(link.rsplit('/').next())).await;
+    let mut session =
+        browser.expect(200, "POST", SIGN_IN, &json!([link.rsplit('/').next(), "tab"])).await;
     browser.token = from_value(session["token"].take()).unwrap();
 
     let mut change = create();
@@ -260,7 +300,7 @@ async fn machines_are_paged_with_the_unwell_first_and_counted_by_pool() {
     assert_eq!(part("part=machines").await["machines"][0]["name"], "m60");
     let last = part("part=machines&from=999").await;
     assert_eq!((&last["from"], last["machines"].as_array().unwrap().len()), (&json!(50), 11));
-    assert_eq!(part("part=machines&search=m1&state=starting").await["total"], 10);
+    assert_eq!(part("part=machines&search=M1%20&state=starting").await["total"], 10);
     assert_eq!(
         part("").await,
         json!([{ "pool": "workers", "zone": "", "counts": { "starting": 60, "unwell": 1 }, "machines": null }])
@@ -270,7 +310,7 @@ async fn machines_are_paged_with_the_unwell_first_and_counted_by_pool() {
         json!({ "machines": [], "members": [], "readAt": null })
     );
     assert_eq!(part("part=devices").await, json!({ "groups": [], "classes": [] }));
-    assert_eq!(part("part=backups").await, json!([]));
+    assert_eq!(part("part=backups").await, json!({ "policies": [], "backups": [] }));
 }
 
 #[tokio::test]
@@ -293,4 +333,75 @@ async fn a_running_machine_that_is_not_ready_is_unwell_unless_it_is_on_its_way()
         let page = acme.get(200, &format!("/console/api/clusters/{namespace}?part=machines")).await;
         assert_eq!(page["part"]["machines"][0]["state"], state, "{reason}");
     }
+}
+
+#[tokio::test]
+async fn every_change_needs_an_editor_of_that_very_tenant() {
+    let manager = Manager::new();
+    let acme = tenant(&manager, "acme", "editor").await;
+    let namespace = plan_and_apply(&acme, &create()).await;
+    manager.make_ready();
+    let (viewer, other) =
+        (tenant(&manager, "acme", "viewer").await, tenant(&manager, "other", "admin").await);
+    let verbs = [
+        "hibernate",
+        "wake",
+        "delete",
+        "finishDeletion",
+        "addPool",
+        "editPool",
+        "resize",
+        "deletePool",
+        "replace",
+        "reboot",
+        "backUp",
+        "restore",
+    ];
+    let change = |verb: &str| {
+        json!({
+            "verb": verb, "namespace": namespace, "name": "more", "pool": "workers", "machine": "m", "replicas": 1,
+            "settings": { "machineType": "small", "zones": [], "size": 1 }, "keep": "purge",
+            "policy": "p", "backup": "b", "keepVolumes": false,
+        })
+    };
+    for verb in verbs {
+        plan(&viewer, 403, &change(verb)).await;
+        assert_says(&plan(&other, 404, &change(verb)).await, "there is no such cluster");
+    }
+    let logs = format!("/console/api/clusters/{namespace}/logs/m/kubelet");
+    viewer.get(403, &logs).await;
+    acme.get(404, "/console/api/why/site/local").await;
+    assert_eq!(other.get(200, "/console/api/access").await["access"]["total"], 1);
+    assert_eq!(viewer.get(200, "/console/api/access").await["access"]["total"], 1);
+
+    manager.state.wrote(manager.store.put(&BackupPolicy::of_home("built-in")).into());
+    let confirmed = json!({ "change": change("backUp"), "basis": plan(&acme, 200, &change("backUp")).await["basis"] });
+    let refusal = acme.expect(503, "POST", "/console/api/apply", &confirmed).await;
+    assert!(!refusal.to_string().contains("/srv"), "{refusal}");
+    assert_says(&plan(&acme, 409, &change("backUp")).await, "in 5 minutes");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sign_in_has_its_tokens_rights_opens_no_api_and_ends_with_that_token() {
+    let manager = Manager::new();
+    let viewer = tenant(&manager, "acme", "viewer").await;
+    let exchange = async |client: &Client, status| {
+        client.expect(status, "POST", "/console/api/exchange-token", &Value::Null).await["token"]
+            .take()
+    };
+    let browser = Client {
+        token: from_value(exchange(&viewer, 200).await).unwrap(),
+        routes: viewer.routes.clone(),
+    };
+    assert_eq!(browser.get(200, FLEET).await["tenant"], "acme");
+    plan(&browser, 403, &create()).await;
+    exchange(&browser, 403).await;
+    let locations = "/v1/projects/acme/locations";
+    viewer.get(200, locations).await;
+    browser.get(401, locations).await;
+
+    let mut revoked = manager.store.get::<stockman_api::Tenant>("acme").unwrap();
+    revoked.status = None;
+    manager.state.wrote(manager.store.put(&revoked).into());
+    browser.get(401, FLEET).await;
 }

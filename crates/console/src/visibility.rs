@@ -1,7 +1,7 @@
 //! Which clusters a caller may see and change.
 
 use kube::ResourceExt;
-use stockman_api::{Cluster, TenantRole};
+use stockman_api::{Cluster, Machine, TenantRole};
 use stockman_gateways::{Call, Cause, Failure, Principal, Result, model::Address};
 use stockman_planner::Scope;
 
@@ -36,4 +36,9 @@ pub fn ensure_may_on(call: &Call, cluster: &Cluster, role: TenantRole) -> Result
 pub fn cluster_in(call: &Call, namespace: &str, role: TenantRole) -> Result<Cluster> {
     let scope = call.gateway.view.scope(namespace).ok_or_else(no_such_cluster)?;
     cluster_of(call, &scope, role).cloned()
+}
+
+/// For a caller who may edit its cluster. A tenant's control plane is the operator's to run.
+pub fn may_restart(call: &Call, machine: &Machine) -> bool {
+    call.caller.is_operator() || machine.pool_name().is_some()
 }

@@ -8,20 +8,31 @@ export class Refusal extends Error {
     super(message);
     this.status = status;
   }
+
+  /** The same request may work later, and one that changes something may have done so. */
+  get isPassing() {
+    return this.status === 0 || this.status === 429 || this.status >= 500;
+  }
 }
 
-export const isSignedIn = () => localStorage.getItem(TOKEN) !== null;
-export const signIn = (token) => localStorage.setItem(TOKEN, token);
-export const signOut = () => localStorage.removeItem(TOKEN);
+export const storedToken = () => localStorage.getItem(TOKEN);
+export const storeToken = (token) => localStorage.setItem(TOKEN, token);
+
+/** Another tab may have signed in since that token was read, and its sign-in stays. */
+export function forgetToken(token) {
+  if (storedToken() === token) localStorage.removeItem(TOKEN);
+}
 
 export const path = (...parts) => parts.map(encodeURIComponent).join("/");
 
-export const get = (to) => send(to, { signal: AbortSignal.timeout(5000) });
-export const post = (to, body = null) =>
-  send(to, { method: "POST", body: JSON.stringify(body), signal: AbortSignal.timeout(120_000) });
+export const get = (to) => send(to, storedToken(), { signal: AbortSignal.timeout(10_000) });
 
-async function send(to, options) {
-  const headers = isSignedIn() ? { authorization: `Bearer ${localStorage.getItem(TOKEN)}` } : {};
+/** A backup is answered only once it is stored, which may take minutes. */
+export const post = (to, body = null, token = storedToken()) =>
+  send(to, token, { method: "POST", body: JSON.stringify(body), signal: AbortSignal.timeout(600_000) });
+
+async function send(to, token, options) {
+  const headers = token ? { authorization: `Bearer ${token}` } : {};
   let reply, body;
   try {
     reply = await fetch(`api/${to}`, { ...options, headers });

@@ -1,80 +1,71 @@
-// One cluster: its pools, and the tabs beside them.
+// One cluster: its heading, and the tabs below that.
 
-import { path } from "./api.js";
-import { downloadKubeconfig, explain, finishDeletion, resizePool, upgradeCluster } from "./dialogs.js";
+import { credentialsTable } from "./access.js";
+import { deleteCluster, downloadKubeconfig, finishDeletion, hibernate, upgradeCluster, wake } from "./actions.js";
+import { get, path } from "./api.js";
+import { backupsTab } from "./backups.js";
 import { h } from "./dom.js";
-import { machinesTab, machineTable } from "./machines.js";
-import { STATES, ago, badge, bar, button, capital, counted, empty, muted, number, standing, sum, table } from "./parts.js";
+import { eventsTable } from "./events.js";
+import { worst } from "./fleet.js";
+import { machinePage, machineTable, machinesTab } from "./machines.js";
+import { address, ago, badge, button, capital, counted, empty, muted, number, origin, standing, table } from "./parts.js";
+import { poolPage, poolsTab } from "./pools.js";
+import { waitingNote } from "./why.js";
 
+/** Each has a title, its content, and perhaps a page for one of its objects. */
 const TABS = {
-  pools: ["Pools", pools],
-  machines: ["Machines", machinesTab],
+  pools: ["Pools", poolsTab, poolPage],
+  machines: ["Machines", machinesTab, machinePage],
   "control-plane": ["Control plane", controlPlane],
-  backups: ["Backups", backups],
+  backups: ["Backups", backupsTab],
   devices: ["Devices", devices],
-  events: ["Events", events],
+  access: ["Access", (_, access) => credentialsTable(access)],
+  events: ["Events", (_, events) => eventsTable(events)],
 };
 
-export const isTab = (name) => Object.hasOwn(TABS, name);
+/** Returns the manager's answer, the page's title, and its content. */
+export async function clusterPage([namespace, asked, named], query) {
+  const tab = Object.hasOwn(TABS, asked) ? asked : "pools";
+  const [, ofAll, ofOne] = TABS[tab];
+  const name = (ofOne && named) || "";
+  const filters = ["search", "state", "from"].map((own) => [own, query.get(own) ?? ""]);
+  const view = await get(`${path("clusters", namespace)}?${new URLSearchParams([["part", tab], ["name", name], ...filters])}`);
+  const { cluster, part } = view;
+  const content = await (name ? ofOne : ofAll)(cluster, part, query, name);
+  const tabLink = ([own, [title]]) => h("a", { href: address(namespace, own), "aria-current": own === tab && "page" }, title);
+  return [view, name ? `${name} · ${cluster.name}` : cluster.name, [
+    heading(cluster),
+    h("nav", { class: "tabs", "aria-label": "Parts of the cluster" }, Object.entries(TABS).map(tabLink)),
+    h("div", { "data-key": `${tab}/${name}` }, content),
+  ]];
+}
 
-export function clusterPage({ cluster, part }, tab, query) {
-  const link = ([name, [title]]) =>
-    h("a", { href: `#/${path("clusters", cluster.namespace, name)}`, "aria-current": name === tab && "page" }, title);
-  const version = cluster.version && `Kubernetes ${cluster.version}${cluster.upgradingTo ? ` → ${cluster.upgradingTo}` : ""}`;
-  const template = cluster.template && `Template ${cluster.template}`;
-  const cost = cluster.cost !== null && `Cost ${number(cluster.cost)}`;
+function heading(cluster) {
+  const action = (text, act) => button(text, () => act(cluster), { "data-key": text });
+  const facts = [
+    capital(origin(cluster.place)),
+    cluster.version && `Kubernetes ${cluster.version}${cluster.upgradingTo ? ` → ${cluster.upgradingTo}` : ""}`,
+    cluster.template && `Template ${cluster.template}`,
+    cluster.cost !== null && `Cost ${number(cluster.cost)}`,
+    cluster.endpoint,
+  ];
   return [
     h("div", { class: "title" },
       h("h1", {}, cluster.name),
-      standing(cluster),
-      cluster.mayEdit && h("div", { class: "actions" },
-        cluster.upgrades.length > 0 && button("Upgrade", () => upgradeCluster(cluster), { "data-key": "upgrade" }),
-        button("Download kubeconfig", () => downloadKubeconfig(cluster)))),
-    h("p", { class: "facts" }, [`Site ${cluster.site}`, version, template, cost, cluster.endpoint].filter(Boolean).join("  ·  ")),
-    h("div", {}, waiting(cluster, "cluster", cluster)),
-    h("div", {}, cluster.lacksLastBackup && cluster.mayEdit && h("div", { class: "actions" },
+      standing(worst(cluster)),
+      cluster.mayEdit && !cluster.isDeleting && h("div", { class: "actions" },
+        action("Download kubeconfig", downloadKubeconfig),
+        cluster.isAsleep ? action("Wake", wake) : action("Hibernate", hibernate),
+        action("Delete cluster", deleteCluster),
+        cluster.upgrades.length > 0 && action("Upgrade", upgradeCluster))),
+    h("p", { class: "facts" }, facts.filter(Boolean).join("  ·  ")),
+    h("div", {}, cluster.awaitedWave && h("p", {}, `${capital(cluster.awaitedWave)}.`)),
+    waitingNote(cluster, "cluster", cluster),
+    h("div", {}, cluster.sets.map((set) => waitingNote(cluster, "machineset", set))),
+    h("div", {}, cluster.lacksLastBackup && cluster.mayEdit && h("div", { class: "footer" },
       button("Go on with its latest backup", () => finishDeletion(cluster, "latest-backup")),
       button("Purge it", () => finishDeletion(cluster, "purge")))),
-    h("nav", { class: "tabs", "aria-label": "Parts of the cluster" }, Object.entries(TABS).map(link)),
-    h("div", { "data-key": tab }, TABS[tab][1](cluster, part, query)),
   ];
-}
-
-function waiting(cluster, kind, object) {
-  const why = button("Why?", () => explain(cluster, kind, object.id), { "aria-label": `Why does ${object.name} wait?` });
-  return object.waiting && h("div", { class: "waiting" }, h("span", {}, capital(object.waiting)), why);
-}
-
-function pools(cluster, zones) {
-  if (cluster.pools.length === 0) return empty("No pools", "A cluster's workers come from its node pools.");
-  return cluster.pools.map((own) => pool(cluster, own, zones.filter((zone) => zone.pool === own.id)));
-}
-
-function pool(cluster, own, zones) {
-  const count = (state) => sum(zones, (zone) => zone.counts[state] ?? 0);
-  const bounds = own.autoscaling && `, autoscaled from ${own.autoscaling.min ?? 0} to ${own.autoscaling.max}`;
-  const resize = button("Resize", () => resizePool(cluster, own), { "aria-label": `Resize ${own.name}` });
-  const widest = Math.max(...zones.map((zone) => sum(Object.values(zone.counts), Number)));
-  return h("section", { class: "card", "aria-label": `Pool ${own.name}`, "data-key": own.id },
-    h("div", { class: "title" },
-      h("h2", {}, own.name),
-      standing(own),
-      muted(`${number(own.ready)} of ${number(own.desired)} ready, ${own.machineType}`, bounds),
-      cluster.mayEdit && !own.autoscaling && h("div", { class: "actions" }, resize)),
-    h("div", {}, waiting(cluster, "nodepool", own)),
-    h("div", { class: "zones" }, zones.map((one) => zone(cluster, one, widest))),
-    h("div", { class: "legend" }, STATES.filter(count).map((state) => badge(state, `${number(count(state))} ${state}`))));
-}
-
-function zone(cluster, { zone: name, counts, machines }, widest) {
-  // The Machines tab reaches the same by keyboard, without a stop for each.
-  const cell = ([machine, state]) =>
-    button("", () => explain(cluster, "machine", machine), {
-      class: `cell ${state}`, title: `${machine}: ${state}`, tabindex: -1, "data-key": machine,
-    });
-  return h("div", {},
-    h("h3", {}, name ? `Zone ${name}` : "Not placed yet", muted(` ${number(sum(Object.values(counts), Number))}`)),
-    machines ? h("div", { class: "cells" }, machines.map(cell)) : bar(counts, widest));
 }
 
 function controlPlane(cluster, { machines, members, readAt }) {
@@ -96,17 +87,6 @@ function controlPlane(cluster, { machines, members, readAt }) {
   ];
 }
 
-function backups(_, policies) {
-  const row = ({ policy, every, keep, latest, verified, isOffDisk, waiting }) => [
-    [policy, !isOffDisk && muted(" on the manager's own disk")], every === "0" ? "On demand" : every, String(keep),
-    latest ? [ago(latest.at), muted(` ${latest.name}`)] : muted("None yet"),
-    verified ? ago(verified) : muted("None yet"), waiting,
-  ];
-  return policies.length > 0
-    ? table("Backups", ["Policy", "Every", "Kept", "Latest scheduled backup", "Latest verified backup", "Waiting for"], policies.map(row))
-    : empty("Not backed up", "No BackupPolicy covers this cluster.");
-}
-
 function devices(_, { groups, classes }) {
   const capacity = (own) => Object.entries(own.capacity).map((pair) => pair.join(" ")).join(", ");
   const group = (own) => [own.name, own.driver, capacity(own), own.machineType, `${number(own.each * own.machines)} on ${counted(own.machines, "machine")}`];
@@ -117,12 +97,4 @@ function devices(_, { groups, classes }) {
       : empty("No devices", "None of this cluster's machines has a GPU or another device."),
     classes.length > 0 && [h("h2", {}, "Resource classes"), table("Resource classes", ["Class", "Driver", "State"], classes.map(one))],
   ];
-}
-
-function events(_, all) {
-  const words = (step) => capital(step.replace(/(?<=.)[A-Z]/g, " $&").toLowerCase());
-  const row = ({ at, step, object, fault }) => [ago(at), words(step), object, fault ? [badge("unwell", "Failed"), " ", fault] : badge("ready", "Done")];
-  return all.length > 0
-    ? table("Events", ["When", "Step", "Object", "Result"], all.map(row))
-    : empty("No events", "The manager has done nothing here since it started.");
 }

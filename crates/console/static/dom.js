@@ -44,5 +44,8 @@ function patch(old, fresh) {
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of EVENTS) old[name] = fresh[name];
+  // A filter shows what the address says, unless the user is at it this very moment.
+  const value = old.matches("input, select") && fresh.hasAttribute("data-follows") ? fresh.value : null;
   patchChildren(old, fresh);
+  if (value !== null && old !== document.activeElement) old.value = value;
 }

@@ -1,11 +1,14 @@
-// Signs in, follows the address, and keeps the page current, or says plainly that it is not.
+// Follows the address, and keeps the page current, or says plainly that it is not.
 
-import { Refusal, get, isSignedIn, path, post, signIn, signOut } from "./api.js";
-import { clusterPage, isTab } from "./cluster.js";
-import { closeDialog } from "./dialogs.js";
+import { accessPage } from "./access.js";
+import { Refusal, forgetToken, get, post, storedToken } from "./api.js";
+import { clusterPage } from "./cluster.js";
+import { closeDialog } from "./dialog.js";
 import { h, show } from "./dom.js";
 import { fleetPage } from "./fleet.js";
-import { button, capital, empty, muted } from "./parts.js";
+import { announce, button, capital, empty, link, muted } from "./parts.js";
+import { setViewer } from "./plans.js";
+import { arrive, isArriving, signInPage } from "./sign-in.js";
 
 const EVERY = 1500;
 const [header, alert, main] = ["header", "#alert", "main"].map((name) => document.querySelector(name));
@@ -15,12 +18,26 @@ let timer;
 let latest = 0;
 let lastHeard;
 
+const route = (url) => new URL(url).hash.slice(2).split("?")[0];
+
 function frame(who) {
-  const leave = () => toSignIn("You have signed out.");
   show(header,
     h("a", { href: "#/", class: "brand" }, h("img", { src: "icon.svg", alt: "", width: 24, height: 24 }), "Stockman"),
-    who && h("div", { class: "actions" },
-      muted(who.tenant ? `${who.subject} of ${who.tenant}` : "Operator"), button("Sign out", leave)));
+    who && [
+      h("nav", { "aria-label": "Pages" }, link("#/", "Fleet"), link("#/access", "Quota and access")),
+      h("div", { class: "actions" }, muted(who.identity), button("Sign out", signOut)),
+    ]);
+}
+
+async function signOut() {
+  const token = storedToken();
+  try {
+    await post("sign-out", null, token);
+  } catch (error) {
+    if (error.status !== 401) return announce(`You are still signed in, since ${error.message}. Try again.`);
+  }
+  forgetToken(token);
+  toSignIn("You have signed out.");
 }
 
 function warn(text, isStale = false) {
@@ -31,78 +48,79 @@ function warn(text, isStale = false) {
 function toSignIn(message) {
   latest += 1;
   lastHeard = undefined;
-  signOut();
   closeDialog();
   frame();
   warn();
-  const onsubmit = (event) => {
-    event.preventDefault();
-    signIn(event.target.elements.token.value.trim());
-    refresh();
-  };
+  announce();
   document.title = "Sign in · Stockman";
-  show(main, h("form", { class: "card sign-in", onsubmit },
-    h("h1", {}, "Sign in"),
-    h("div", {}, message && h("p", { class: "problem", role: "alert" }, message)),
-    h("p", {}, "Run ", h("code", {}, "stockman console"), " and open the link that it prints."),
-    h("label", {}, "Or give a tenant's token", h("input", { name: "token", type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autocomplete: "off" })),
-    h("button", { class: "primary" }, "Sign in")));
+  main.replaceChildren(signInPage(message, refresh));
 }
 
+/** Returns the manager's answer, the page's title, and its content. */
 async function load() {
-  const [route, search] = location.hash.slice(2).split("?");
-  const [page, name, asked] = route.split("/");
-  if (page === "sign-in") {
-    history.replaceState(null, "", "#/");
-    signIn((await post("sign-in", name)).token);
-  }
-  if (page !== "clusters") {
-    const fleet = await get("fleet");
-    return [fleet, "Fleet", fleetPage(fleet)];
-  }
-  const [tab, query] = [isTab(asked) ? asked : "pools", new URLSearchParams(search)];
-  const view = await get(`${path("clusters", name)}?part=${tab}&${query}`);
-  return [view, view.cluster.name, clusterPage(view, tab, query)];
+  const [page, ...parts] = route(location.href).split("/").map(decodeURIComponent);
+  if (page === "clusters") return clusterPage(parts, new URLSearchParams(location.hash.split("?")[1]));
+  const view = await get(page === "access" ? "access" : "fleet");
+  return page === "access" ? [view, "Quota and access", accessPage(view)] : [view, "Fleet", fleetPage(view)];
 }
 
 async function refresh() {
   clearTimeout(timer);
-  if (!isSignedIn() && !location.hash.startsWith("#/sign-in/")) {
-    if (!main.querySelector(".sign-in")) toSignIn();
-    return;
-  }
   const own = ++latest;
-  const [loaded] = await Promise.allSettled([load()]);
-  if (own !== latest) return;
-  if (loaded.status === "fulfilled") paint(...loaded.value);
-  else if (loaded.reason.status === 401) return toSignIn(`You are not signed in: ${loaded.reason.message}.`);
-  else fail(loaded.reason);
-  if (!document.hidden) timer = setTimeout(refresh, EVERY);
+  let token;
+  try {
+    const failure = isArriving() ? await arrive() : null;
+    token = storedToken();
+    if (!token) return (failure || !main.querySelector(".sign-in")) && toSignIn(failure && `You are not signed in: ${failure}.`);
+    if (failure) announce(`${capital(failure)}. You are still signed in as before.`);
+    const loaded = await load();
+    if (own === latest) paint(...loaded);
+  } catch (error) {
+    if (own !== latest) return;
+    if (error.status !== 401) {
+      fail(error);
+    } else if (token === storedToken()) {
+      forgetToken(token);
+      return toSignIn(`You are not signed in: ${error.message}.`);
+    }
+  }
+  if (own === latest && !document.hidden) timer = setTimeout(refresh, EVERY);
 }
 
 function paint(view, title, content) {
   lastHeard = new Date();
   document.title = `${title} · Stockman`;
+  setViewer(view);
   frame(view);
   warn(view.hold && `${capital(view.hold)}.`);
-  show(main, h("div", { "data-key": title }, content));
+  show(main, h("div", { "data-key": `${view.identity} ${view.cluster?.namespace ?? title}` }, content));
 }
 
+/** An open dialog stays, with what its user has typed and whatever it has to tell them. */
 function fail(error) {
-  if (error.status === 404 || error.status === 400) {
+  if (error.status === 404 || error.status === 400 || error instanceof URIError) {
     warn();
-    return show(main, empty(capital(error.message), h("a", { href: "#/" }, "Back to the fleet")));
+    return show(main, empty(capital(error.message), link("#/", "Back to the fleet")));
   }
   const since = lastHeard ? ` This page is as it was at ${lastHeard.toLocaleTimeString()}.` : "";
-  closeDialog();
   warn(`Not connected: ${error.message}.${since} Trying again…`, true);
   if (!(error instanceof Refusal)) reportError(error);
 }
 
-addEventListener("hashchange", refresh);
+addEventListener("hashchange", ({ oldURL, newURL }) => {
+  if (route(oldURL) !== route(newURL)) {
+    closeDialog();
+    announce();
+    // Until the new page is there, the old one's buttons would act under the wrong address.
+    main.inert = Boolean(lastHeard) && route(oldURL).split("/", 2).join() !== route(newURL).split("/", 2).join();
+  }
+  refresh();
+});
+// Another tab has signed in or out.
+addEventListener("storage", refresh);
 // A hidden tab asks for nothing, so what it shows is old until it has asked again.
 document.addEventListener("visibilitychange", () => {
-  if (document.hidden || !isSignedIn()) return;
+  if (document.hidden) return;
   if (Date.now() - lastHeard > 4 * EVERY) warn("Catching up…", true);
   refresh();
 });

@@ -1,19 +1,23 @@
 // What several pages show.
 
-import { h } from "./dom.js";
+import { path } from "./api.js";
+import { h, show } from "./dom.js";
 
-export const STATES = ["ready", "outdated", "starting", "leaving", "unwell"];
+export const STATES = ["ready", "outdated", "starting", "leaving", "stopped", "unwell"];
 
 const STANDINGS = {
   Active: ["ready", "Ready"],
   Pending: ["starting", "Pending"],
   Creating: ["starting", "Creating"],
   Updating: ["starting", "Updating"],
-  Hibernated: ["outdated", "Hibernated"],
+  Waiting: ["outdated", "Waiting"],
+  Hibernated: ["stopped", "Hibernated"],
   Deleting: ["leaving", "Deleting"],
-  Degraded: ["unwell", "Degraded"],
+  Degraded: ["unwell", "Needs attention"],
   Failed: ["unwell", "Needs attention"],
 };
+
+const APIS = { seca: "SECA", vmware: "GKE on VMware", "bare-metal": "GKE on bare metal", console: "the console" };
 
 export const number = (count) => count.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
@@ -30,11 +34,37 @@ export function button(text, onclick, attributes = {}) {
   return h("button", { type: "button", onclick, ...attributes }, text);
 }
 
+export const problem = (error) => h("p", { class: "problem", role: "alert" }, capital(error.message));
+
+/** A line at the top, which stays until the user goes to another page. */
+export const announce = (text) => show(document.querySelector("#notice"), text && h("p", {}, text));
+
+export const address = (namespace, ...parts) => `#/${path("clusters", namespace, ...parts)}`;
+export const link = (href, text) => h("a", { href, "data-key": href }, text);
+
+/** What tells a cluster from another of its name. */
+export function origin({ name, namespace, tenant, site, api, workspace }) {
+  const parts = [
+    tenant ? `tenant ${tenant}` : namespace !== name && `namespace ${namespace}`,
+    api && `from ${APIS[api]}`,
+    workspace && `workspace ${workspace}`,
+    `Site ${site}`,
+  ];
+  return parts.filter(Boolean).join(", ");
+}
+
+export const readiness = (ready, desired) =>
+  ready > desired ? `${number(ready)} ready, shrinking to ${number(desired)}` : `${number(ready)} of ${number(desired)} ready`;
+
+/** In a narrow window each row becomes a card, and each cell shows its own heading. */
 export function table(label, headings, rows) {
   const head = h("tr", {}, headings.map((heading) => h("th", { scope: "col" }, heading)));
-  const body = rows.map((cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell))));
-  return h("div", { class: "scroll" }, h("table", { "aria-label": label }, h("thead", {}, head), h("tbody", {}, body)));
+  const cell = (content, index) => h("td", { "data-heading": headings[index] }, h("div", {}, content));
+  const body = rows.map((cells) => h("tr", {}, cells.map(cell)));
+  return h("div", { class: "sheet" }, h("table", { "aria-label": label }, h("thead", {}, head), h("tbody", {}, body)));
 }
+
+export const moment = (time) => h("time", { datetime: time }, new Date(time).toLocaleString("en-GB"));
 
 /** `counts` are by state, and what they leave of `whole` stays empty. */
 export function bar(counts, whole = 0) {
@@ -55,4 +85,9 @@ export function ago(time) {
   const seconds = Math.max(0, (Date.now() - Date.parse(time)) / 1000);
   const [length, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([own]) => seconds >= own) ?? [1, "s"];
   return h("time", { datetime: time, title: new Date(time).toLocaleString() }, `${Math.floor(seconds / length)} ${unit} ago`);
+}
+
+export function quotaMeter({ used, most }) {
+  const counts = { [used >= most ? "unwell" : "ready"]: Math.min(used, most) };
+  return h("div", { class: "meter" }, bar(counts, most), `${number(used)} of ${number(most)}`, used > most && badge("unwell", "Over"));
 }

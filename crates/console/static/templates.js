@@ -1,8 +1,9 @@
 // Each template's rollout, wave by wave.
 
-import { explainTemplate, setPaused, undoTemplate } from "./dialogs.js";
+import { setPaused, undoTemplate } from "./actions.js";
 import { h } from "./dom.js";
-import { badge, bar, button, capital, muted, number, standing, table } from "./parts.js";
+import { badge, bar, button, muted, number, standing, table } from "./parts.js";
+import { waitingNote } from "./why.js";
 
 export function rolloutCard(template) {
   const { name } = template;
@@ -16,9 +17,7 @@ export function rolloutCard(template) {
       h("div", { class: "actions" },
         action(template.paused ? "Resume" : "Pause", setPaused),
         template.mayUndo && action("Undo", undoTemplate))),
-    h("div", {}, template.waiting && h("div", { class: "waiting" },
-      h("span", {}, capital(template.waiting)),
-      button("Why?", () => explainTemplate(template), { "aria-label": `Why does ${name} wait?` }))),
+    waitingNote(null, "clustertemplate", { ...template, id: name }),
     waves.length > 0
       ? table(`Waves of ${name}`, ["Wave", "State", "Clusters updated"], waves.map((wave) => row(template, wave)))
       : h("p", {}, muted("No cluster follows it yet.")));

@@ -14,7 +14,7 @@ use stockman_backups::Origin;
 use stockman_pki::{ClusterCredentials, ManagerCredentials};
 use stockman_planner::Workload;
 use stockman_providers::{Provider, Registry};
-use stockman_state::{AgentCommands, ImageStore, State};
+use stockman_state::{AgentCommands, ImageStore, State, UnsentEvents};
 use stockman_store::lease::LeadershipGuard;
 
 use crate::{backup_turns::BackupTurns, metrics::Metrics, reconcile::Traffic};
@@ -71,6 +71,7 @@ pub struct Context {
     /// By namespace, while the cluster answers.
     pub cluster_clients: Mutex<BTreeMap<String, Client>>,
     pub backup_turns: BackupTurns,
+    pub events: UnsentEvents,
     pub traffic: Traffic,
     pub metrics: Metrics,
     /// When the store's definitions were installed.
@@ -94,6 +95,7 @@ impl Context {
             programs: Mutex::default(),
             cluster_clients: Mutex::default(),
             backup_turns: BackupTurns::default(),
+            events: UnsentEvents::default(),
             traffic: Traffic::default(),
             metrics: Metrics::new(),
             opened: Instant::now(),

@@ -56,6 +56,7 @@ pub async fn start(client: Client, store: Store, settings: Settings) -> Controll
     context.state.finish_listing(Timestamp::now());
     context.keep_running("looks after the store", store_health::follow);
     context.keep_running("tells the store whom to trust", act::store_issuers::follow);
+    context.keep_running("writes Events", act::events::follow);
     context.keep_running("removes unused programs", act::programs::drop_unused);
     context.keep_running("starts the namespaces' loops", start_loops);
 

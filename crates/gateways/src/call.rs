@@ -18,6 +18,9 @@ use crate::{
     model::Offer,
 };
 
+/// SECA allows a page's token five characters and no more.
+pub const SHORTEST_POSITION: usize = 5;
+
 pub struct Call {
     pub gateway: Arc<Gateway>,
     pub caller: Caller,
@@ -137,15 +140,53 @@ impl Query {
         given.map_err(|_| Cause::Malformed.at(name, "write a whole number"))
     }
 
-    /// Cuts `items` down to one page, and returns the next page's token. That is an offset, since
-    /// SECA allows it only five characters.
-    pub fn page<T>(&self, items: &mut Vec<T>, size: usize, token: &str) -> Result<Option<String>> {
-        let unknown =
-            |_| Cause::Malformed.at(token, "no page has this token; pass the last reply's");
-        let start = self.number(token).map_err(unknown)?.unwrap_or(0).min(items.len());
-        items.drain(..start);
-        let next = (items.len() > size).then(|| (start + size).to_string());
-        items.truncate(size);
+    /// Cuts `items` down to one page, in their own order, and returns the next page's token.
+    ///
+    /// Each item has a `position` of lower-case letters and digits that depends on no other item, and
+    /// a token is a position. So whatever comes or goes between two pages, no other item is skipped.
+    pub fn page<T>(
+        &self,
+        items: &mut Vec<T>,
+        size: usize,
+        token: &str,
+        position: impl Fn(&T) -> String,
+    ) -> Result<Option<String>> {
+        let from = self.text(token).unwrap_or_default();
+        let is_plain = |letter: u8| letter.is_ascii_digit() || letter.is_ascii_lowercase();
+        if (1..SHORTEST_POSITION).contains(&from.len()) || !from.bytes().all(is_plain) {
+            return Err(Cause::Malformed.at(token, "no page has this token; pass the last reply's"));
+        }
+        let mut placed: Vec<(String, T)> =
+            items.drain(..).map(|own| (position(&own), own)).collect();
+        placed.retain(|(own, _)| own.as_str() >= from);
+        let mut positions: Vec<&String> = placed.iter().map(|(own, _)| own).collect();
+        positions.sort();
+        // Items that share a position stay on one page, and no page is empty.
+        let next = positions.iter().skip(size).find(|own| **own != positions[0]).copied().cloned();
+        placed.retain(|(own, _)| next.as_ref().is_none_or(|next| own < next));
+        items.extend(placed.into_iter().map(|(_, item)| item));
         Ok(next)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deletion_between_two_pages_skips_no_other_item_even_where_positions_are_shared() {
+        for size in 1..5 {
+            let mut stored = vec!["00009a", "00001b", "00005c", "00005d", "00005e", "00007f"];
+            let (mut all, mut seen, mut token) = (stored.clone(), Vec::new(), Some(String::new()));
+            while let Some(from) = token {
+                let (query, mut page) = (Query([("from".into(), from)].into()), stored.clone());
+                token = query.page(&mut page, size, "from", |own| own[..5].to_owned()).unwrap();
+                stored.retain(|own| *own != page[0]);
+                seen.extend(page);
+            }
+            seen.sort();
+            all.sort();
+            assert_eq!(seen, all, "pages of {size}");
+        }
     }
 }

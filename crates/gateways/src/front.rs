@@ -66,14 +66,20 @@ pub struct Incoming<'a> {
 }
 
 impl Incoming<'_> {
+    /// For the console, where a sign-in works as well as a token.
     pub async fn admit(&mut self, guests: Guests) -> Result<Call> {
-        let caller = self.identify(guests, None).await?;
+        let caller = match self.gateway.identify_sign_in(&self.parts.headers, guests) {
+            Some(signed_in) => signed_in?,
+            None => self.gateway.identify(&self.parts.headers, None).await?,
+        };
+        self.count(&caller)?;
         self.accept(caller).await
     }
 
     /// `named` is the tenant in the path, if it names one.
     pub(crate) async fn admit_tenant(&mut self, named: Option<&str>) -> Result<TenantCall> {
-        let caller = self.identify(Guests::Tenants, named).await?;
+        let caller = self.gateway.identify(&self.parts.headers, named).await?;
+        self.count(&caller)?;
         let tenant = caller.tenant().cloned();
         let tenant = tenant.ok_or(Cause::Forbidden.with("this needs a tenant's token"))?;
         if let Some(named) = named
@@ -88,21 +94,12 @@ impl Incoming<'_> {
         read_in_time(std::mem::take(&mut self.body)).await
     }
 
-    /// Also counts the request against the caller's bounds.
-    async fn identify(&mut self, guests: Guests, named: Option<&str>) -> Result<Caller> {
-        let headers = &self.parts.headers;
-        let operator = match guests {
-            Guests::TenantsAndOperators => self.gateway.identify_operator(headers),
-            Guests::Tenants => None,
-        };
-        let caller = match operator {
-            Some(operator) => operator?,
-            None => self.gateway.identify(headers, named).await?,
-        };
+    /// Counts the request against the caller's bounds, and gives the audit log their name.
+    pub fn count(&mut self, caller: &Caller) -> Result<()> {
         *self.identified = Some(caller.clone());
-        self.claim_connection(&caller)?;
-        self.in_flight = Some(self.gateway.rate_limits.take(&caller)?);
-        Ok(caller)
+        self.claim_connection(caller)?;
+        self.in_flight = Some(self.gateway.rate_limits.take(caller)?);
+        Ok(())
     }
 
     fn claim_connection(&self, caller: &Caller) -> Result<()> {

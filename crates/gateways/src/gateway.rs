@@ -28,6 +28,7 @@ pub struct Gateway {
     pub(crate) issuers: Issuers,
     pub(crate) rate_limits: RateLimits,
     pub(crate) refusals: Mutex<Bucket>,
+    pub(crate) sign_ins: Mutex<Bucket>,
     /// The tenants that have begun an operation since their old ones were last removed.
     pub(crate) operated: Mutex<BTreeSet<String>>,
     write_locks: Mutex<BTreeMap<Account, Arc<tokio::sync::Mutex<()>>>>,
@@ -43,6 +44,7 @@ impl Gateway {
             issuers: Issuers::default(),
             rate_limits: RateLimits::default(),
             refusals: Mutex::default(),
+            sign_ins: Mutex::default(),
             operated: Mutex::default(),
             write_locks: Mutex::default(),
         })

@@ -23,7 +23,7 @@ mod tests;
 
 pub use access::{
     Account, Admission, Bucket, Caller, Connection, Guests, Invitation, KubeconfigRequest,
-    NewKubeconfig, NewToken, Principal, Revocation, Revoked, TokenRequest,
+    NewKubeconfig, NewToken, Principal, Realm, Revocation, Revoked, TokenRequest,
 };
 pub use call::{Call, Query};
 pub use failure::{Cause, Failure, Result};

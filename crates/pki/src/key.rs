@@ -75,6 +75,10 @@ pub struct Holder {
 }
 
 impl Holder {
+    pub fn from_pem(pem: &[u8]) -> Option<Self> {
+        Self::from_der(&parse_x509_pem(pem).ok()?.1.contents)
+    }
+
     pub fn from_der(der: &[u8]) -> Option<Self> {
         let (_, certificate) = parse_x509_certificate(der).ok()?;
         let subject = certificate.subject();
@@ -87,6 +91,12 @@ impl Holder {
             key: Digest::of(&certificate.public_key().subject_public_key.data),
         })
     }
+}
+
+/// The common name of whoever claims to have signed a certificate.
+pub fn issuer_name(der: &[u8]) -> Option<String> {
+    let (_, certificate) = parse_x509_certificate(der).ok()?;
+    Some(certificate.issuer().iter_common_name().next()?.as_str().ok()?.to_owned())
 }
 
 fn validity(certificate: &str) -> Result<(OffsetDateTime, OffsetDateTime)> {

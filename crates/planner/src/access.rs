@@ -57,7 +57,9 @@ fn is_withdrawn(snapshot: &Snapshot, origin: &FetchedWith) -> bool {
         return !snapshot.global.is_unreadable(Kind::Tenant, Some(name));
     };
     if let Some(id) = &origin.token {
-        return !tenant.tokens().iter().any(|token| token.id == *id);
+        // It is a token's id, or that of a sign-in to the console.
+        return !snapshot.issued.contains_key(id)
+            && tenant.tokens().iter().all(|token| token.id != *id);
     }
     let Some(issuer) = &tenant.spec.oidc else { return true };
     let memberships = issuer.members.iter().map(|member| issuer.membership(member)).collect();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
-use stockman_api::{Machine, Power, Tenant};
+use stockman_api::{Kind, Machine, Power, Tenant, validation};
 
 use crate::{Scope, Snapshot, Verb, pass::Pass};
 
@@ -44,7 +44,10 @@ pub fn report_tenants(pass: &mut Pass<'_>) {
     for tenant in pass.snapshot.tenants.values() {
         let mut status = tenant.status.clone().unwrap_or_default();
         let cost = costs.get(&*tenant.name_any()).copied();
-        if std::mem::replace(&mut status.cost, cost) != cost {
+        (status.cost, status.observed_generation) = (cost, tenant.metadata.generation);
+        let outcome = validation::tenant(tenant).map_err(Into::into);
+        pass.conclude(Kind::Tenant, tenant, &mut status.conditions, &outcome);
+        if tenant.status.as_ref() != Some(&status) {
             pass.write(Verb::UpdateStatus, Tenant { status: Some(status), ..tenant.clone() });
         }
     }

@@ -11,7 +11,7 @@
 //! | Facts | `facts` | Questions that several rules ask, such as whether etcd can spare a member |
 //! | Rules | `machine`, `machine_set`, `pool`, `autoscaler`, `repair`, `control_plane`, `revision`, `template`, `cluster`, and the other files | One kind of object or of decision each |
 //! | Order | `rule_order` | [`plan()`], which runs the rules. Start reading here. |
-//! | Previews | `explain`, `forecast`, `takeover` | Run the planner to answer a person |
+//! | Previews | `explain`, `forecast`, `prune`, `takeover` | Run the planner to answer a person |
 
 pub mod access;
 mod addon_objects;
@@ -40,6 +40,7 @@ mod orphans;
 mod pass;
 mod plan;
 mod pool;
+pub mod prune;
 mod quota;
 mod repair;
 mod resource_class;
@@ -77,6 +78,6 @@ pub use rule_order::{adoption, etcd_contacts, plan, plan_pool};
 pub use snapshot::*;
 pub use takeover::{Takeover, takeover};
 pub use task::{Subject, Task, TaskKind};
-pub use template::first_revision;
+pub use template::{awaited_wave, first_revision};
 pub use unreadable::plan_after_panic;
 pub use waiting::{Degradation, Doubt, Outcome, Waiting};

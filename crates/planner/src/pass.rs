@@ -166,7 +166,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Sets the Ready condition, and notes the wait in the plan.
+    /// Sets Ready and the conditions that follow from it, and notes the wait in the plan.
     pub fn conclude(
         &mut self,
         kind: Kind,
@@ -175,6 +175,9 @@ impl<'a> Pass<'a> {
         outcome: &Outcome,
     ) {
         conditions.set(waiting::condition(Condition::READY, outcome, self.now));
+        if let Some(stalled) = conditions.sum_up(self.now) {
+            self.plan.stalled.push((object.key(kind), stalled.message.clone()));
+        }
         if let Err(waiting) = outcome {
             self.plan.waiting.insert(object.key(kind), waiting.clone());
             self.plan.look_again = true;

@@ -13,6 +13,8 @@ pub struct Plan {
     /// These run in the background, one at a time for each subject.
     pub tasks: Vec<Task>,
     pub waiting: BTreeMap<ObjectKey, Waiting>,
+    /// The objects that have just come to need a person, each with the cause.
+    pub stalled: Vec<(ObjectKey, String)>,
     /// By Machine: what its health check is waiting for.
     pub repairs: BTreeMap<ObjectKey, Waiting>,
     /// The first look at the world is not complete, so nothing was decided.

@@ -8,8 +8,8 @@ use jiff::SignedDuration;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use stockman_api::{
-    Cluster, Condition, DEVICE_API, Digest, Kind, NodeSelector, ResourceClass, SUITS, StringMap,
-    keys,
+    Cluster, Condition, DEVICE_API, Digest, Kind, NodeSelector, ResourceClass,
+    ResourceClassParameters, SUITS, StringMap, keys,
 };
 use stockman_devices::class::{self, UNSTRUCTURED};
 
@@ -42,6 +42,23 @@ pub fn marks(scope: &Scope, name: &str, labels: &StringMap) -> Vec<String> {
 }
 
 pub fn plan(pass: &mut Pass<'_>) {
+    for parameters in pass.scope.class_parameters.values() {
+        let mut status = parameters.status.clone().unwrap_or_default();
+        // Checking selectors is slow, and only a new spec can change the result.
+        let is_known = status.observed_generation == parameters.metadata.generation
+            && status.conditions.holds(Condition::READY);
+        let outcome = if is_known { Ok(()) } else { class::filters(parameters).map(drop) };
+        status.observed_generation = parameters.metadata.generation;
+        let (kind, outcome) = (Kind::ResourceClassParameters, outcome.map_err(Into::into));
+        pass.conclude(kind, parameters, &mut status.conditions, &outcome);
+        if parameters.status.as_ref() != Some(&status) {
+            let status = Some(status);
+            pass.write(
+                Verb::UpdateStatus,
+                ResourceClassParameters { status, ..parameters.clone() },
+            );
+        }
+    }
     for class in pass.scope.classes.values() {
         let mut status = class.status.clone().unwrap_or_default();
         status.observed_generation = class.metadata.generation;

@@ -41,9 +41,7 @@ pub fn takeover(snapshot: &Snapshot, now: Timestamp) -> Result<Takeover, Waiting
     let mut changes = Vec::new();
     for cluster in snapshot.scopes.values().filter_map(|scope| scope.cluster()) {
         // Nothing happens in a cluster that cannot be seen.
-        changes.extend(
-            forecast(snapshot, vec![cluster.clone().into()], now).unwrap_or_default().machines,
-        );
+        changes.extend(forecast(snapshot, vec![cluster.clone().into()], now).machines);
     }
     Ok(Takeover { adopted, missing, unknown, changes })
 }

@@ -16,9 +16,7 @@ pub fn report(pass: &mut Pass<'_>) {
     for (key, found) in &pass.scope.unreadable {
         let outcome = Err(naming((key, found)));
         let condition = waiting::condition(Condition::READY, &outcome, pass.now);
-        // These kinds have no conditions.
-        let has_conditions = !matches!(key.kind, Kind::Tenant | Kind::ResourceClassParameters);
-        if has_conditions && found.says.as_ref() != Some(&condition.message) {
+        if found.says.as_ref() != Some(&condition.message) {
             pass.start(Task::MarkUnreadable { key: key.clone(), condition });
         }
         pass.plan.waiting.extend(outcome.err().map(|waiting| (key.clone(), waiting)));

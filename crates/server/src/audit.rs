@@ -12,11 +12,10 @@ use axum::{
 use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 use stockman_gateways::{Connection, audit};
-use stockman_pki::ManagerCredentials;
 
 use crate::{
     operator::{ADDON_CHECK, ADOPTION, PLAN, SITE_CHECK, WHY_POD},
-    peer::Peer,
+    people::Person,
     recovery::{BACKUP_OWNER, CLUSTER_DRAFT, VOLUME_FATES},
     refusal::Refusal,
     server::{LARGEST_AUDITED_BODY, Shared},
@@ -49,19 +48,16 @@ pub async fn record(
     next: Next,
 ) -> Result<Response, Refusal> {
     let (parts, mut body) = request.into_parts();
-    let holder = parts.extensions.get::<Peer>().and_then(|peer| peer.0.as_ref());
-    let operator =
-        holder.filter(|holder| holder.group.as_deref() == Some(ManagerCredentials::OPERATOR_GROUP));
     let mut line = audit::Request::new("operator", remote, &parts);
     let mut asked = Value::Null;
-    if let Some(operator) = operator {
+    if let Some(person) = parts.extensions.get::<Person>() {
         if let Some(connection) = parts.extensions.get::<Connection>() {
             server.gateway.connections.claim(connection, "operator".to_owned(), usize::MAX);
         }
         if parts.method == Method::GET || QUESTIONS.contains(&parts.uri.path()) {
             return Ok(next.run(Request::from_parts(parts, body)).await);
         }
-        line = line.by_operator(&operator.user);
+        line = line.by_operator(&person.subject);
         if body.size_hint().exact().is_some_and(|size| size <= LARGEST_AUDITED_BODY as u64) {
             let bytes = to_bytes(body, LARGEST_AUDITED_BODY).await.map_err(Refusal::bad_request)?;
             asked = serde_json::from_slice(&bytes).unwrap_or_default();

@@ -21,16 +21,16 @@ use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     sync::watch,
 };
-use tower::Layer;
+use tower::{Layer, util::option_layer};
 
 use crate::{
-    peer::Peer,
+    peer::{Peer, Unverified},
     routes::Routes,
     strangers::{MOST_STRANGERS, Strangers},
     tls::Tls,
 };
 
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+pub(crate) const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 /// A connection is closed if it takes longer to send its next request's headers, or sends none.
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
 /// The kernel closes a connection whose client takes none of a reply for this long.
@@ -41,6 +41,8 @@ const LARGEST_BUFFER: usize = 128 << 10;
 #[derive(Clone, Copy)]
 pub enum Audience {
     All,
+    /// Operators and tenants on other hosts.
+    People,
     Tenants,
     Agents,
 }
@@ -82,7 +84,7 @@ pub async fn serve_monitoring(listener: TcpListener, routes: watch::Receiver<Rou
     .await
 }
 
-async fn accept_all<F: Future<Output = Option<()>> + Send + 'static>(
+pub(crate) async fn accept_all<F: Future<Output = Option<()>> + Send + 'static>(
     listener: TcpListener,
     handle: impl Fn(TcpStream, SocketAddr, Connection) -> F,
 ) {
@@ -93,6 +95,7 @@ async fn accept_all<F: Future<Output = Option<()>> + Send + 'static>(
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
+        stream.set_nodelay(true).ok();
         setsockopt(&stream, TcpUserTimeout, &STALLED_REPLY_MILLISECONDS).ok();
         let place = strangers.enter(remote.ip()).await;
         let evicted = place.evicted.clone();
@@ -101,26 +104,33 @@ async fn accept_all<F: Future<Output = Option<()>> + Send + 'static>(
     }
 }
 
-async fn connection(
-    stream: TcpStream,
+pub(crate) async fn connection(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     remote: SocketAddr,
     counted: Connection,
     tls: Tls,
     audience: Audience,
     mut routes: watch::Receiver<Routes>,
 ) -> Option<()> {
-    stream.set_nodelay(true).ok()?;
     let stream =
         tokio::time::timeout(HANDSHAKE_LIMIT, tls.acceptor().accept(stream)).await.ok()?.ok()?;
-    let peer = Peer(stream.get_ref().1.peer_certificates().and_then(|chain| tls.holder(chain)));
+    let chain = stream.get_ref().1.peer_certificates();
+    let peer = Peer(chain.and_then(|chain| tls.holder(chain)));
+    let unverified = tls.is_for_people().then(|| Extension(Unverified(chain.map(Into::into))));
     let router = match audience {
         Audience::All => routes.borrow_and_update().all.clone(),
+        Audience::People => routes.borrow_and_update().people.clone(),
         Audience::Tenants => routes.borrow_and_update().public.clone(),
         Audience::Agents => routes.borrow_and_update().agents.clone(),
     };
     // `Router::layer` would copy every route for each connection, and agents hold thousands.
-    let tagged =
-        (Extension(peer), Extension(ConnectInfo(remote)), Extension(counted)).layer(router);
+    let tagged = (
+        Extension(peer),
+        option_layer(unverified),
+        Extension(ConnectInfo(remote)),
+        Extension(counted),
+    )
+        .layer(router);
     answer(stream, Router::new().fallback_service(tagged), routes).await
 }
 

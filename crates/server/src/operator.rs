@@ -1,34 +1,33 @@
 //! What the command line needs that is not in the store. These routes are not a public interface.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
-    extract::{DefaultBodyLimit, Extension, Path, Query, Request, State},
-    middleware::{self, Next},
-    response::Response,
+    extract::{DefaultBodyLimit, Extension, Path, Query, State},
+    middleware,
     routing::{get, post},
 };
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use stockman_api::{
-    AddonObject, FaultKind, Instance, Machine, ObjectKey, ResolvedSpec,
-    agent::{AgentCommand, LogChunk, LogRequest, Sensitive},
-    manifest,
+    AccessRole, AddonObject, Instance, Machine, ObjectKey, Version,
+    agent::{LogChunk, LogRequest, Sensitive},
+    keys, manifest, validation,
 };
 use stockman_gateways::{Invitation, NewToken, TokenRequest};
-use stockman_pki::ManagerCredentials;
 use stockman_planner::{Explanation, explain, explain_pod};
-use stockman_state::{AddonDryRun, Finding};
+use stockman_state::{AddonDryRun, Finding, LogError};
 
 use crate::{
     access, images,
-    peer::Peer,
+    people::{self, Person},
     recovery,
     refusal::{Refusal, Reply},
-    server::Server,
-    server::Shared,
+    server::{Server, Shared},
 };
 
+pub const ABOUT: &str = "/internal/about";
 pub const INSTANCES: &str = "/internal/instances";
 pub const LOGS: &str = "/internal/logs";
 pub const PLAN: &str = "/internal/plan";
@@ -43,45 +42,72 @@ pub const INVITATIONS: &str = "/internal/invitations";
 const CONSOLE_LINES: usize = 20;
 const CONSOLE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) fn routes() -> Router<Arc<Server>> {
-    Router::new()
-        .route(INSTANCES, get(instances))
-        .route(PLAN, post(crate::plan::plan).layer(DefaultBodyLimit::max(4 * manifest::MAX_BYTES)))
-        .route(WHY, get(why))
-        .route(WHY_POD, post(why_pod))
-        .route(SITE_CHECK, post(check_site))
-        .route(ADOPTION, post(check_adoption))
-        .route(ADDON_CHECK, post(check_addon).layer(DefaultBodyLimit::max(4 * manifest::MAX_BYTES)))
-        .route(TOKENS, post(create_token))
-        .route(INVITATIONS, post(invite))
-        .route(&format!("{LOGS}/{{namespace}}/{{name}}"), get(logs))
-        .merge(access::routes())
-        .merge(crate::admissions::routes())
-        .merge(images::routes())
-        .merge(recovery::routes())
-        .merge(crate::shell::routes())
-        .route_layer(middleware::from_fn(operators_only))
+/// A command asks this first, so it also shows that the manager is there.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct About {
+    pub role: AccessRole,
+    /// Why it is not ready, if it is not.
+    pub waiting: Option<String>,
+    pub releases: Vec<Version>,
+    /// Those of them that the manager neither has nor can download.
+    pub out_of_reach: BTreeSet<Version>,
 }
 
-async fn operators_only(
-    Extension(Peer(holder)): Extension<Peer>,
-    request: Request,
-    next: Next,
-) -> Result<Response, Refusal> {
-    match holder.and_then(|holder| holder.group).as_deref() {
-        Some(ManagerCredentials::OPERATOR_GROUP) => Ok(next.run(request).await),
-        _ => Err(Refusal::forbidden("this needs an operator's certificate")),
-    }
+pub(crate) fn routes() -> Router<Arc<Server>> {
+    let large = DefaultBodyLimit::max(4 * manifest::MAX_BYTES);
+    let for_viewers = Router::new()
+        .route(ABOUT, get(about))
+        .route(PLAN, post(crate::plan::plan).layer(large))
+        .route(WHY, get(why))
+        .route(WHY_POD, post(why_pod))
+        .route(ADDON_CHECK, post(check_addon).layer(large))
+        .merge(recovery::for_viewers());
+    let for_editors = Router::new()
+        .route(SITE_CHECK, post(check_site))
+        .route(ADOPTION, post(check_adoption))
+        .route(&format!("{LOGS}/{{namespace}}/{{name}}"), get(logs))
+        .merge(images::routes())
+        .merge(recovery::for_editors());
+    let for_admins = Router::new()
+        .route(INSTANCES, get(instances))
+        .route(TOKENS, post(create_token))
+        .route(INVITATIONS, post(invite))
+        .merge(access::routes())
+        .merge(crate::admissions::routes())
+        .merge(recovery::for_admins())
+        .merge(crate::shell::routes());
+    let needs = |role| middleware::from_fn_with_state(role, people::require);
+    for_viewers
+        .route_layer(needs(AccessRole::View))
+        .merge(for_editors.route_layer(needs(AccessRole::Edit)))
+        .merge(for_admins.route_layer(needs(AccessRole::Admin)))
+}
+
+async fn about(State(server): Shared, Extension(person): Extension<Person>) -> Json<About> {
+    let fleet = server.view.unscoped();
+    Json(About {
+        role: person.role,
+        waiting: server.view.readiness().err().map(|cause| cause.to_string()),
+        releases: fleet.releases,
+        out_of_reach: fleet.out_of_reach,
+    })
 }
 
 async fn instances(State(server): Shared) -> Reply<Vec<Instance>> {
     server.operations.instances().await.map(Json).map_err(Refusal::unavailable)
 }
 
-async fn why(State(server): Shared, Query(key): Query<ObjectKey>) -> Json<Explanation> {
+async fn why(
+    State(server): Shared,
+    Extension(person): Extension<Person>,
+    Query(key): Query<ObjectKey>,
+) -> Json<Explanation> {
     let mut explanation = explain(&server.view.snapshot(), &key, Timestamp::now());
     let machine =
         explanation.chain.iter().rev().find_map(|link| link.object.strip_prefix("machine/"));
+    // A console may show what cloud-init was given, so it needs the same role as `logs`.
+    let machine = machine.filter(|_| person.role >= AccessRole::Edit);
     if let Some((namespace, name)) = key.scope.namespace().zip(machine) {
         explanation.console = console_of_unenrolled(&server, namespace, name).await;
     }
@@ -90,7 +116,7 @@ async fn why(State(server): Shared, Query(key): Query<ObjectKey>) -> Json<Explan
 
 /// A provider that has no console, or is slow, costs `why` only this part of its answer.
 async fn console_of_unenrolled(server: &Server, namespace: &str, name: &str) -> Option<String> {
-    let (instance, resolved_spec) = instance_of(server, namespace, name)?;
+    let (instance, resolved_spec) = server.logs.instance_of(namespace, name).ok()?;
     if resolved_spec.agent_key.is_some() || !resolved_spec.runs_programs() {
         return None;
     }
@@ -98,16 +124,6 @@ async fn console_of_unenrolled(server: &Server, namespace: &str, name: &str) -> 
     let read = server.operations.console_log(&resolved_spec.site, &instance, &request);
     let chunk = tokio::time::timeout(CONSOLE_TIMEOUT, read).await.ok()?.ok()?;
     Some(chunk.text).filter(|text| !text.trim().is_empty())
-}
-
-fn instance_of(server: &Server, namespace: &str, name: &str) -> Option<(Instance, ResolvedSpec)> {
-    let scope = server.view.scope(namespace)?;
-    let machine = scope.machines.get(name)?;
-    let resolved_spec = machine.resolved_spec()?.clone();
-    let fleet = server.view.unscoped();
-    let instances =
-        fleet.inventories.get(&resolved_spec.site)?.instances.get(machine.machine_uid())?;
-    Some((instances.first()?.clone(), resolved_spec))
 }
 
 /// The namespace may be the pod's, or its cluster's.
@@ -155,8 +171,22 @@ async fn check_adoption(State(server): Shared, Json(machine): Json<Machine>) -> 
 
 async fn check_addon(
     State(server): Shared,
-    Json(asked): Json<AddonDryRun>,
+    Extension(person): Extension<Person>,
+    Json(mut asked): Json<AddonDryRun>,
 ) -> Reply<Vec<AddonObject>> {
+    // These names become parts of URLs.
+    validation::dns_label("namespace", &asked.namespace, 63).map_err(Refusal::bad_request)?;
+    for source in asked.others.iter().chain([&asked.addon]).flat_map(|addon| addon.sources()) {
+        validation::subdomain("name", source.parts().1).map_err(Refusal::bad_request)?;
+    }
+    if person.role < AccessRole::Admin {
+        // A chart can print its values.
+        if asked.addon.values_secret.is_some() || asked.namespace == keys::SYSTEM_NAMESPACE {
+            return Err(Refusal::forbidden("this needs a credential that can read Secrets"));
+        }
+        asked.others.retain(|other| other.values_secret.is_none());
+    }
+    let _turn = server.plans.acquire().await;
     server.operations.render_addon(asked).await.map(Json).map_err(Refusal::bad_request)
 }
 
@@ -173,24 +203,12 @@ async fn logs(
     Path((namespace, name)): Path<(String, String)>,
     Query(request): Query<LogRequest>,
 ) -> Reply<LogChunk> {
-    let (instance, resolved_spec) = instance_of(&server, &namespace, &name)
-        .ok_or_else(|| Refusal::not_found(format!("machine {name} has no instance")))?;
-    if resolved_spec.agent_key.is_some() {
-        let command = AgentCommand::ReadLog(request.clone());
-        match server
-            .commands
-            .ask(&instance.owner.machine, command, None, Duration::from_secs(3))
-            .await
-        {
-            Err(silence) if silence.kind == FaultKind::Transient => {}
-            reply => return reply.map(Json).map_err(Refusal::not_found),
-        }
-    }
-    if request.component != "agent" {
-        return Err(Refusal::unavailable(format!(
+    let read = server.logs.read(&namespace, &name, &request).await;
+    read.map(Json).map_err(|error| match error {
+        LogError::NoInstance(_) | LogError::NoSuchLog(_) => Refusal::not_found(error),
+        LogError::Provider(_) => Refusal::unavailable(error),
+        LogError::AgentSilent => Refusal::unavailable(format!(
             "the agent does not answer; see `stockman logs {name} agent`"
-        )));
-    }
-    let chunk = server.operations.console_log(&resolved_spec.site, &instance, &request).await;
-    chunk.map(Json).map_err(Refusal::unavailable)
+        )),
+    })
 }

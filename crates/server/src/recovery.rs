@@ -35,17 +35,23 @@ pub const CLAIM: &str = "/internal/claim";
 /// The planner verifies a new backup before it removes the last that has passed.
 const RETENTION_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) fn routes() -> Router<Arc<Server>> {
+pub(crate) fn for_viewers() -> Router<Arc<Server>> {
+    Router::new().route(&format!("{BACKUPS}/{{policy}}"), get(list))
+}
+
+pub(crate) fn for_editors() -> Router<Arc<Server>> {
     Router::new()
-        .route(&format!("{BACKUPS}/{{policy}}"), get(list).post(create))
+        .route(&format!("{BACKUPS}/{{policy}}"), post(create))
         .route(VERIFY, post(verify))
         .route(BACKUP_OWNER, post(owner))
         .route(&format!("{RESTORE_CHECK}/{{namespace}}"), post(check_restore))
         .route(VOLUME_FATES, post(volume_fates))
         .route(CLUSTER_DRAFT, post(draft_cluster))
         .route(CLUSTER_FROM_BACKUP, post(create_from_backup))
-        .route(TAKEOVER, get(preview).post(confirm))
-        .route(CLAIM, post(claim))
+}
+
+pub(crate) fn for_admins() -> Router<Arc<Server>> {
+    Router::new().route(TAKEOVER, get(preview).post(confirm)).route(CLAIM, post(claim))
 }
 
 fn policy(server: &Server, name: &str) -> Result<BackupPolicy, Refusal> {

@@ -8,8 +8,10 @@ use std::{
 };
 
 use rustls::{
-    RootCertStore, ServerConfig,
+    DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme,
+    client::danger::HandshakeSignatureValid,
     pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
+    server::danger::ClientCertVerified,
     server::{WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 use stockman_pki::{DECADE, Holder, ManagerCredentials, Profile};
@@ -54,14 +56,94 @@ pub struct Tls {
     acceptor: watch::Receiver<TlsAcceptor>,
     /// It knows the present authority alone. Absent where no client shows a certificate.
     present_authority: Option<Arc<dyn ClientCertVerifier>>,
+    /// Present where the handshake lets any certificate through. It knows the former authorities too.
+    all_authorities: Option<Arc<dyn ClientCertVerifier>>,
+}
+
+pub type Chain = [CertificateDer<'static>];
+
+/// Personal kubeconfigs come and go while connections stay, so each request checks its own.
+#[derive(Debug)]
+struct AnyIssuer(Arc<dyn ClientCertVerifier>);
+
+impl ClientCertVerifier for AnyIssuer {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        self.0.root_hint_subjects()
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_verify_schemes()
+    }
+}
+
+pub(crate) fn is_signed_by(chain: &Chain, authority: &str) -> bool {
+    verifier(authority).is_ok_and(|verifier| vouches(&*verifier, chain))
+}
+
+fn vouches(verifier: &dyn ClientCertVerifier, chain: &[CertificateDer<'_>]) -> bool {
+    let Some((own, issuers)) = chain.split_first() else { return false };
+    verifier.verify_client_cert(own, issuers, UnixTime::now()).is_ok()
 }
 
 impl Tls {
     /// The key lives only in memory, and each start makes a new one.
     pub fn own(credentials: &ManagerCredentials, hosts: Vec<String>) -> Result<Self, TlsError> {
+        Self::signed_by_manager(credentials, hosts, false)
+    }
+
+    /// The same, for an address at which people show their kubeconfigs.
+    pub fn for_people(
+        credentials: &ManagerCredentials,
+        hosts: Vec<String>,
+    ) -> Result<Self, TlsError> {
+        Self::signed_by_manager(credentials, hosts, true)
+    }
+
+    pub(crate) fn is_for_people(&self) -> bool {
+        self.all_authorities.is_some()
+    }
+
+    fn signed_by_manager(
+        credentials: &ManagerCredentials,
+        hosts: Vec<String>,
+        is_for_people: bool,
+    ) -> Result<Self, TlsError> {
         let ca = &credentials.ca;
         let own = ca.issue(&Profile::server("stockman", hosts).lasting(DECADE))?;
         let clients = verifier(&[ca.certificate(), &credentials.former_authorities].concat())?;
+        let all_authorities = is_for_people.then(|| clients.clone());
+        let clients = if is_for_people { Arc::new(AnyIssuer(clients)) } else { clients };
         let config = ServerConfig::builder_with_provider(stockman_pki::install_tls())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(clients)
@@ -74,6 +156,7 @@ impl Tls {
         Ok(Self {
             acceptor: watch::channel(Arc::new(config).into()).1,
             present_authority: Some(verifier(ca.certificate())?),
+            all_authorities,
         })
     }
 
@@ -92,7 +175,7 @@ impl Tls {
                 }
             }
         });
-        Ok(Self { acceptor: current, present_authority: None })
+        Ok(Self { acceptor: current, present_authority: None, all_authorities: None })
     }
 
     pub(crate) fn acceptor(&self) -> TlsAcceptor {
@@ -102,15 +185,13 @@ impl Tls {
     /// Who holds a chain that the handshake has accepted. A former authority's key may have leaked, so
     /// it vouches only for agents, whose own keys are checked against their Machines.
     pub(crate) fn holder(&self, chain: &[CertificateDer<'_>]) -> Option<Holder> {
-        let (own, issuers) = chain.split_first()?;
-        let holder = Holder::from_der(own)?;
-        if holder.group.as_deref() != Some(ManagerCredentials::AGENT_GROUP) {
-            self.present_authority
-                .as_ref()?
-                .verify_client_cert(own, issuers, UnixTime::now())
-                .ok()?;
-        }
-        Some(holder)
+        let holder = Holder::from_der(chain.first()?)?;
+        let is_vouched_for = match holder.group.as_deref() == Some(ManagerCredentials::AGENT_GROUP)
+        {
+            true => self.all_authorities.as_deref().is_none_or(|all| vouches(all, chain)),
+            false => vouches(self.present_authority.as_deref()?, chain),
+        };
+        is_vouched_for.then_some(holder)
     }
 }
 

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use stockman_api::ObjectKey;
 use stockman_planner::Scope;
 
-use crate::{changes::Changes, events::RecentEvents, secrets::ClusterSecrets};
+use crate::{changes::Changes, secrets::ClusterSecrets};
 
 #[derive(Default)]
 pub(crate) struct ClusterCell {
@@ -21,7 +21,6 @@ pub(crate) struct ClusterState {
     pub secrets: Arc<ClusterSecrets>,
     /// The resource version of each object that is held.
     pub versions: BTreeMap<ObjectKey, u64>,
-    pub events: RecentEvents,
     /// Its stored statuses may still be those of before this manager started.
     pub is_stale: bool,
 }

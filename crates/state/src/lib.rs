@@ -10,6 +10,7 @@ mod commands;
 mod events;
 mod images;
 mod inventory;
+mod logs;
 mod objects;
 mod operations;
 mod passes;
@@ -24,12 +25,13 @@ mod view;
 
 pub use changes::{Changes, NodeConfigChanges};
 pub use commands::AgentCommands;
-pub use events::Event;
+pub use events::{Event, UnsentEvents};
 pub use images::{ImageStore, LoadedImage};
-pub use operations::{AddonDryRun, Finding, Operations};
+pub use logs::{LogError, MachineLogs};
+pub use operations::{AddonDryRun, ClusterOperations, Finding, Operations};
 pub use readiness::NotReady;
 pub use recovery::{
-    ClusterDraft, CopyAs, NewCluster, Revivals, VolumeFate, VolumeNote, VolumeQuery,
+    ClusterDraft, CopyAs, NewCluster, RestoreKind, VolumeFate, VolumeNote, VolumeQuery,
 };
 pub use secrets::{ClusterSecrets, ExternalCluster};
 pub use state::State;

@@ -11,7 +11,7 @@ use stockman_api::{
 };
 use stockman_planner::{Pod, UpgradeFindings, UpgradeQuery};
 
-use crate::{Revivals, VolumeNote, VolumeQuery};
+use crate::recovery::{ClusterDraft, NewCluster, VolumeNote, VolumeQuery};
 
 /// One line of `site check`, or of the plan of `adopt`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -33,12 +33,9 @@ pub struct AddonDryRun {
     pub sources: Vec<(Source, SourceData)>,
 }
 
-/// Requests whose answer a person or an agent waits for, and that need more than the state.
+/// The operations that the console offers to tenants too.
 #[async_trait]
-pub trait Operations: Revivals {
-    /// Returns this store's instances on every Site, from fresh listings.
-    async fn instances(&self) -> Result<Vec<Instance>, Fault>;
-
+pub trait ClusterOperations: Send + Sync {
     /// Asks the provider what a machine has logged, for when its agent cannot say.
     async fn console_log(
         &self,
@@ -46,6 +43,34 @@ pub trait Operations: Revivals {
         instance: &Instance,
         request: &LogRequest,
     ) -> Result<LogChunk, Fault>;
+
+    /// Backs up the namespace's cluster, or else the store.
+    async fn back_up(
+        &self,
+        policy: &BackupPolicy,
+        folder: String,
+        namespace: Option<&str>,
+    ) -> Result<BackupName, Fault>;
+
+    /// Reads the whole backup, and refuses one that is damaged, does not fit, or is not that
+    /// namespace's cluster's. Returns the release that it was taken at.
+    async fn check_restore(&self, namespace: &str, source: &BackupRef) -> Result<Version, Fault>;
+
+    /// Says what a restore would do with each volume.
+    async fn volume_fates(&self, query: &VolumeQuery) -> Result<Vec<VolumeNote>, Fault>;
+
+    /// Reads the whole backup, and refuses what could not come up. It changes nothing.
+    async fn draft_cluster(&self, asked: &NewCluster) -> Result<ClusterDraft, Fault>;
+
+    /// Stores the Cluster of that draft. The planner does the rest.
+    async fn create_from_backup(&self, asked: &NewCluster) -> Result<(), Fault>;
+}
+
+/// Requests whose answer a person or an agent waits for, and that need more than the state.
+#[async_trait]
+pub trait Operations: ClusterOperations {
+    /// Returns this store's instances on every Site, from fresh listings.
+    async fn instances(&self) -> Result<Vec<Instance>, Fault>;
 
     /// Tries all that the Site offers, and makes nothing.
     async fn check_site(&self, name: &str) -> Result<Vec<Finding>, Fault>;
@@ -71,26 +96,11 @@ pub trait Operations: Revivals {
 
     async fn list_backups(&self, policy: &BackupPolicy) -> Result<Vec<BackupName>, Fault>;
 
-    /// Backs up the namespace's cluster, or else the store.
-    async fn back_up(
-        &self,
-        policy: &BackupPolicy,
-        folder: String,
-        namespace: Option<&str>,
-    ) -> Result<BackupName, Fault>;
-
     /// Returns how many volumes it holds. Fails if it cannot be restored.
     async fn verify_backup(&self, source: &BackupRef) -> Result<usize, Fault>;
 
     /// Returns the name of the cluster that it was taken of, or `None` for the store's.
     async fn cluster_in_backup(&self, source: &BackupRef) -> Result<Option<String>, Fault>;
-
-    /// Reads the whole backup, and refuses one that is damaged, does not fit, or is not that
-    /// namespace's cluster's. Returns the release that it was taken at.
-    async fn check_restore(&self, namespace: &str, source: &BackupRef) -> Result<Version, Fault>;
-
-    /// Says what a restore would do with each volume.
-    async fn volume_fates(&self, query: &VolumeQuery) -> Result<Vec<VolumeNote>, Fault>;
 
     /// Lets a restored store act.
     async fn confirm_takeover(&self) -> Result<(), Fault>;

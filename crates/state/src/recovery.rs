@@ -1,8 +1,7 @@
 //! What the controllers are asked ahead of a restore, and what they answer.
 
-use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use stockman_api::{BackupRef, Cluster, Fault, NodePool};
+use stockman_api::{BackupRef, Cluster, NodePool};
 
 /// Asks for a cluster to be made from a backup.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,16 +24,6 @@ pub struct ClusterDraft {
     pub cluster: Cluster,
     pub pools: Vec<NodePool>,
     pub keeps_endpoint: bool,
-}
-
-/// The operations that the console offers to tenants too.
-#[async_trait]
-pub trait Revivals: Send + Sync {
-    /// Reads the whole backup, and refuses what could not come up. It changes nothing.
-    async fn draft_cluster(&self, asked: &NewCluster) -> Result<ClusterDraft, Fault>;
-
-    /// Stores the Cluster of that draft. The planner does the rest.
-    async fn create_from_backup(&self, asked: &NewCluster) -> Result<(), Fault>;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,4 +57,46 @@ pub enum VolumeFate {
     NotProvided,
     /// The backup does not know it.
     Newer,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum RestoreKind {
+    InPlace,
+    KeepVolumes,
+    OneNamespace,
+    Revival,
+    Copy,
+}
+
+fn words(fate: VolumeFate, kind: RestoreKind) -> &'static str {
+    match (fate, kind) {
+        (VolumeFate::Replaced, RestoreKind::KeepVolumes) => "keeps its present data",
+        (VolumeFate::Replaced, _) => "goes back to the backup's data",
+        (VolumeFate::BroughtBack, _) => "comes back with the backup's data",
+        (VolumeFate::NotInBackup, _) => "is NOT in the backup, and keeps its present data",
+        (VolumeFate::Lost, _) => "is NOT in the backup, and its data is gone",
+        (VolumeFate::NotProvided, RestoreKind::Copy) => {
+            "is NOT in the backup, since Stockman does not provide it; its claim gets an empty one"
+        }
+        (VolumeFate::NotProvided, _) => {
+            "is NOT in the backup, since Stockman does not provide it; its data is as it is now, or gone"
+        }
+        (VolumeFate::Newer, RestoreKind::InPlace) => {
+            "is newer than the backup, and the cluster loses it"
+        }
+        (VolumeFate::Newer, RestoreKind::OneNamespace) => {
+            "is newer than the backup, and its data is left as it is"
+        }
+        (VolumeFate::Newer, _) => {
+            "is newer than the backup; its data stays, and the cluster forgets it"
+        }
+    }
+}
+
+impl VolumeNote {
+    pub fn in_words(&self, kind: RestoreKind) -> String {
+        let claim =
+            self.claim.as_ref().map(|claim| format!(" of claim {claim}")).unwrap_or_default();
+        format!("Volume {}{claim} {}.", self.volume, words(self.fate, kind))
+    }
 }

@@ -17,7 +17,6 @@ use tokio::sync::{Notify, watch};
 use crate::{
     changes::Changes,
     cluster::{ClusterCell, ClusterState},
-    events::Event,
     secrets::ClusterSecrets,
 };
 
@@ -264,10 +263,6 @@ impl State {
         for cell in self.fleet.read().cells() {
             cell.changes.wake_planner();
         }
-    }
-
-    pub fn add_event(&self, key: &ScopeKey, event: Event) {
-        self.with_scope(key, |cluster| cluster.events.add(event));
     }
 
     /// Notes every manager's URL, as machines see it.

@@ -17,8 +17,8 @@ use stockman_store::lease::LeadershipGuard;
 use tokio::sync::watch;
 
 use crate::{
-    changes::NodeConfigChanges, events::Event, images::ImageStore, readiness::NotReady,
-    secrets::ClusterSecrets, state::State,
+    changes::NodeConfigChanges, images::ImageStore, readiness::NotReady, secrets::ClusterSecrets,
+    state::State,
 };
 
 /// Each read returns a copy, so no caller holds a lock. To change anything, write to the store.
@@ -84,13 +84,6 @@ impl View {
 
     pub fn staged_snapshot(&self, namespace: &str) -> Option<PathBuf> {
         Some(self.state.secrets(namespace)?.staged_snapshot.as_ref()?.path().to_owned())
-    }
-
-    /// What the manager has lately done in the namespace, the latest first.
-    pub fn events(&self, namespace: &str) -> Vec<Event> {
-        self.state
-            .with_cluster(namespace, |cluster| cluster.events.latest_first())
-            .unwrap_or_default()
     }
 
     pub fn readiness(&self) -> Result<(), NotReady> {

@@ -9,6 +9,7 @@ mod manager;
 mod manifests;
 mod own_kubeconfig;
 mod person;
+mod plans;
 mod progress;
 mod session;
 mod sudo;

@@ -45,7 +45,7 @@ pub async fn resolve(session: &Session, selection: &Selection) -> Result<Targets
     let mut named = Vec::new();
     match &selection.words[..] {
         [] => {
-            let mut manifests = Manifests::read(&selection.files)?;
+            let mut manifests = Manifests::read(&selection.files, selection.recursion)?;
             manifests.place(namespace, &mut Known::read(session).await?)?;
             return Ok(Targets::Named(manifests.keys()));
         }
@@ -150,7 +150,8 @@ pub fn namespace_of(key: &ObjectKey) -> Result<&str> {
 }
 
 pub async fn read(session: &Session, key: &ObjectKey) -> Result<Option<DynamicObject>> {
-    Ok(store_api(&session.store, key.kind, key.scope.namespace()).get_opt(&key.name).await?)
+    let api = store_api(&session.store, key.kind, key.scope.namespace());
+    session.patiently(|| api.get_opt(&key.name)).await
 }
 
 pub async fn merge(session: &Session, key: &ObjectKey, patch: serde_json::Value) -> Result<()> {

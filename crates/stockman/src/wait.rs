@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Result, bail};
 use kube::{ResourceExt, api::DynamicObject};
 use serde::Deserialize;
-use stockman_api::{Condition, Conditions, NodePool, Object, ObjectKey, keys};
+use stockman_api::{Condition, Conditions, Kind, NodePool, Object, ObjectKey, keys};
 use tokio::time::Instant;
 
 use crate::{cli::WaitLimit, progress::Progress, session::Session, target, terminal::note};
@@ -15,18 +15,6 @@ const POLL: Duration = Duration::from_millis(100);
 const SETTLING: Duration = Duration::from_secs(1);
 /// For an error that was there before the wait began: long enough for the manager to try again.
 const RETRYING: Duration = Duration::from_secs(12);
-
-/// The reasons for which an object stays as it is until the user acts.
-const UP_TO_THE_USER: [&str; 8] = [
-    "NoPodNetwork",
-    "NoCloudController",
-    "Paused",
-    "OutsideWindow",
-    "OnDelete",
-    "Hibernated",
-    "Frozen",
-    "TemplatePaused",
-];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
@@ -40,6 +28,8 @@ pub enum Goal {
     /// Its control plane serves again. Its pools may need longer.
     Awake,
     Gone,
+    /// A Machine is gone, or its pool will not replace it for now.
+    Replaced,
 }
 
 enum State {
@@ -52,7 +42,7 @@ enum State {
 
 fn state(object: Option<DynamicObject>, goal: Goal) -> State {
     let Some(object) = object else {
-        return if goal == Goal::Gone {
+        return if matches!(goal, Goal::Gone | Goal::Replaced) {
             State::Reached
         } else {
             State::Stuck("it was deleted".to_owned())
@@ -68,8 +58,9 @@ fn state(object: Option<DynamicObject>, goal: Goal) -> State {
     let is_leak_closed = leak["closed"] == true
         && object.annotations().get(keys::LEAK).is_some_and(|id| leak["id"] == **id);
     // A template's pools are not among the objects that were named, and this condition speaks of them.
-    let of_template =
-        conditions.get("TemplateApplied").filter(|_| status["template"]["applied"] == false);
+    let of_template = conditions
+        .get(Condition::TEMPLATE_APPLIED)
+        .filter(|_| status["template"]["applied"] == false);
     let ready = conditions
         .get(Condition::READY)
         .map(|own| of_template.filter(|_| own.holds()).unwrap_or(own));
@@ -81,7 +72,7 @@ fn state(object: Option<DynamicObject>, goal: Goal) -> State {
         _ if goal == Goal::LeakClosed && is_leak_closed => State::Reached,
         Some(ready) if ready.needs_attention() => State::Stuck(ready.message),
         Some(ready)
-            if UP_TO_THE_USER.contains(&ready.reason.as_str())
+            if ready.is_up_to_the_user()
                 && !deleting
                 && !matches!(goal, Goal::LeakClosed | Goal::Asleep | Goal::Awake) =>
         {
@@ -94,6 +85,15 @@ fn state(object: Option<DynamicObject>, goal: Goal) -> State {
         Some(_) if goal == Goal::Ready && !deleting => State::Reached,
         _ => State::Waiting("waiting for the manager".to_owned()),
     }
+}
+
+/// A Machine that is only marked is as well as ever, and it is its pool that knows why it stays.
+async fn state_of_marked(session: &Session, key: &ObjectKey, pool: String) -> Result<State> {
+    let pool = ObjectKey { kind: Kind::NodePool, name: pool, ..key.clone() };
+    Ok(match state(target::read(session, &pool).await?, Goal::Ready) {
+        State::Reached => State::Waiting("waiting for the manager".to_owned()),
+        other => other,
+    })
 }
 
 /// Until the Cluster and its pools are ready.
@@ -138,8 +138,14 @@ pub async fn until(
                 |object: &DynamicObject| *uids.entry(key).or_insert(object.uid()) == object.uid();
             let stored = target::read(session, key)
                 .await?
-                .filter(|object| goal != Goal::Gone || is_same(object));
-            let state = state(stored, goal);
+                .filter(|object| !matches!(goal, Goal::Gone | Goal::Replaced) || is_same(object));
+            let marked = stored
+                .as_ref()
+                .filter(|own| goal == Goal::Replaced && own.metadata.deletion_timestamp.is_none());
+            let state = match marked.and_then(|own| own.labels().get(keys::POOL_LABEL)).cloned() {
+                Some(pool) => state_of_marked(session, key, pool).await?,
+                None => state(stored, goal),
+            };
             if !matches!(state, State::Stuck(_)) {
                 give_up_at.remove(key);
             }
@@ -152,13 +158,16 @@ pub async fn until(
                         Goal::LeakClosed => "rotated",
                         Goal::Asleep => "hibernated",
                         Goal::Awake => "awake",
-                        Goal::Gone => "gone",
+                        Goal::Gone | Goal::Replaced => "gone",
                     };
                     display.show(&title(key), word);
                     continue;
                 }
                 State::UpToTheUser(message) => {
-                    notes.push(format!("{}: {message}", title(key)));
+                    // The wait for its pool, which follows, says it once for all.
+                    notes.extend(
+                        (goal != Goal::Replaced).then(|| format!("{}: {message}", title(key))),
+                    );
                     continue;
                 }
                 State::Waiting(message) => message,
@@ -187,18 +196,8 @@ pub async fn until(
                 wait_limit.timeout
             );
         }
-        ensure_manager_runs(session)?;
+        session.ensure_manager_runs()?;
         first_look = false;
         tokio::time::sleep(POLL).await;
     }
-}
-
-pub fn ensure_manager_runs(session: &Session) -> Result<()> {
-    if session.home.manager().holder()?.is_none() {
-        bail!(
-            "the manager has stopped; see {}, then run `stockman up` to carry on",
-            session.home.manager_log().display()
-        );
-    }
-    Ok(())
 }

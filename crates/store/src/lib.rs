@@ -4,8 +4,10 @@
 
 pub mod access;
 mod definitions;
+pub mod documents;
 mod empty_kinds;
 mod error;
+pub mod events;
 pub mod lease;
 mod open;
 mod raw;
@@ -22,7 +24,9 @@ pub use empty_kinds::{follow_empty_kinds, label_empty_kinds};
 pub use error::{Error, FORMAT, describe, ignore_conflict, ignore_not_found, request_fault};
 pub use open::{MachinesHome, Store, close, open};
 pub use raw::{FIELD_MANAGER, ParseError, Raw};
-pub use record::{begin_epoch, is_paused, unpause};
+pub use record::{
+    ManagerAddress, begin_epoch, is_initialized, is_paused, manager_address, publish, unpause,
+};
 pub use rewrite::rewrite_secrets;
 pub use secrets::{
     backup_key, credentials_secret_name, manager_credentials, read_credentials, secret_files,

@@ -1,4 +1,5 @@
-//! The store's own record: its format, its id, its epoch, and whether it is paused.
+//! The store's own record: its format, its id, its epoch, whether it is paused, and where its
+//! manager is.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +8,7 @@ use kube::{
     Api, Client,
     api::{Patch, PatchParams},
 };
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use stockman_api::{StoreIdentity, keys};
 
@@ -26,9 +28,37 @@ pub async fn begin_epoch(client: &Client) -> Result<(), Error> {
     amend(client, json!({ "epoch": epoch.to_string(), "paused": "true" })).await
 }
 
+/// The record is the last thing that a new store gets.
+pub async fn is_initialized(client: &Client) -> kube::Result<bool> {
+    Ok(records(client).get_opt(RECORD).await?.is_some())
+}
+
 pub async fn is_paused(client: &Client) -> Result<bool, Error> {
     let record = records(client).get_opt(RECORD).await?;
     Ok(record.and_then(|record| record.data).is_some_and(|data| data.contains_key("paused")))
+}
+
+/// How a command on another host finds the manager that leads. Nothing in it is secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ManagerAddress {
+    pub url: String,
+    /// The certificate of the authority that signs the manager's own.
+    pub ca: String,
+    /// The manager then knows each personal kubeconfig of the store.
+    pub store_is_embedded: bool,
+}
+
+const MANAGER: &str = "manager";
+
+pub async fn manager_address(client: &Client) -> kube::Result<Option<ManagerAddress>> {
+    let data = records(client).get_opt(RECORD).await?.and_then(|record| record.data);
+    Ok(data.and_then(|data| serde_json::from_str(data.get(MANAGER)?).ok()))
+}
+
+/// An API server writes nothing if it is as before.
+pub async fn publish(client: &Client, address: &ManagerAddress) -> Result<(), Error> {
+    amend(client, json!({ MANAGER: json!(address).to_string() })).await
 }
 
 pub async fn unpause(client: &Client) -> Result<(), Error> {

@@ -7,6 +7,7 @@ rules:
     resources: ["*"]
     verbs: [get, list, watch]
   - {apiGroups: [""], resources: [namespaces, events], verbs: [get, list, watch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [get, list, watch]}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -43,3 +44,18 @@ metadata: {name: "stockman:admins"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "stockman:admins"}
+---
+# Commands learn from the store's record where the manager is, and whether the store is paused.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: "stockman:view", namespace: stockman-system}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [store], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: "stockman:view", namespace: stockman-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "stockman:view"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "stockman:viewers"}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "stockman:editors"}

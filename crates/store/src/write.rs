@@ -110,7 +110,10 @@ pub async fn set_condition(
     key: &ObjectKey,
     condition: Condition,
 ) -> Result<(), Fault> {
-    let status = Patch::Merge(json!({ "status": { "conditions": [condition] } }));
+    let stalled = condition.restated(Condition::STALLED, true, condition.last_transition_time.0);
+    // With an earlier generation in it, the status would pass for one that is still to come.
+    let status = json!({ "observedGeneration": null, "conditions": [condition, stalled] });
+    let status = Patch::Merge(json!({ "status": status }));
     let api = store_api(store, key.kind, key.scope.namespace());
     ignore_not_found(api.patch_status(&key.name, &PatchParams::default(), &status).await)
         .map_err(request_fault)

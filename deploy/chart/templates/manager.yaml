@@ -51,6 +51,13 @@ spec:
             - --tls-key=/etc/stockman-tls/tls.key
             {{- end }}
             {{- end }}
+            {{- with .Values.operators.host }}
+            - --remote-listen=0.0.0.0:6444
+            - {{ printf "--remote-url=https://%s:6444" . | quote }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
           env:
             - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
           ports: [{name: metrics, containerPort: 9464}]
@@ -84,6 +91,9 @@ spec:
     - {name: agents, port: {{ .Values.service.agentsPort }}}
     {{- if .Values.tenants.enabled }}
     - {name: tenants, port: 443, targetPort: 8445}
+    {{- end }}
+    {{- if .Values.operators.host }}
+    - {name: operators, port: 6444}
     {{- end }}
 ---
 apiVersion: policy/v1

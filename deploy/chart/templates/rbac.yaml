@@ -34,7 +34,13 @@ rules:
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, watch, create]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, create, update]
+  # To learn whose token a command has sent from another host, and what they may do.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   # A protected Cluster's namespace is labelled, and a tenant's empty one is removed.
   - apiGroups: [""]
     resources: [namespaces]

@@ -1,5 +1,6 @@
 //! Deleted clusters that come back, and ones that must not.
 
+use serde_json::Value;
 use serde_json::json;
 
 use crate::{
@@ -111,24 +112,29 @@ fn a_tenant_brings_back_and_purges_its_own_cluster_and_no_other() {
     let delete = || {
         assert_eq!(acme.status("DELETE", &shop), 202);
         eventually("it is gone", || {
-            acme.status("GET", &shop) == 404 && deleted(&acme)[0]["name"] == "shop"
+            acme.status("GET", &shop) == 404 && deleted(&acme)[0]["place"]["name"] == "shop"
         });
-        format!("/console/api/deleted/{}", deleted(&acme)[0]["id"].as_str().unwrap())
+        deleted(&acme)[0]["id"].take()
+    };
+    let request = |verb: &str, id: &Value| json!({ "change": { "verb": verb, "id": id } });
+    let confirm = |mut request: Value| {
+        request["basis"] = acme.expect(200, "POST", "/console/api/plan", &request)["basis"].take();
+        assert_eq!(acme.expect(200, "POST", "/console/api/apply", &request)["done"], true);
     };
 
     let record = delete();
     assert_eq!(deleted(&rival), json!([]));
-    for verb in ["restore", "purge"] {
-        rival.expect(404, "POST", &format!("{record}/{verb}"), &json!({}));
+    for verb in ["undelete", "purge"] {
+        rival.expect(404, "POST", "/console/api/apply", &request(verb, &record));
     }
-    acme.expect(200, "POST", &format!("{record}/restore"), &json!({}));
+    confirm(request("undelete", &record));
     acme.active(&shop);
 
     let record = delete();
     host.run(&format!(r#"{STORE} patch tenant acme --type merge -p '{{"spec": {{"quota": {{"deletedMiB": 0}}}}}}'"#));
     let (status, refusal) = acme.call_with("PUT", &other, "", &seca_cluster());
     assert_says(&format!("{status} {refusal}"), &["quota.deletedMiB"]);
-    acme.expect(200, "POST", &format!("{record}/purge"), &json!({}));
+    confirm(request("purge", &record));
     eventually("its backups are erased", || !host.run("stockman backup list").contains("shop"));
     acme.expect(201, "PUT", &other, &seca_cluster());
 }

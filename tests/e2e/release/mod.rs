@@ -2,7 +2,6 @@
 
 mod chart;
 mod guest;
-mod manual;
 mod monitoring;
 mod old_home;
 mod other_hosts;

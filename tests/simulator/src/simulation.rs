@@ -178,7 +178,7 @@ impl Simulation {
         let mut applied = pool.into_iter().chain(cluster).chain(template).collect();
         let (snapshot, now) = (self.manager.state().snapshot(), self.stage.now());
         stockman_planner::follow_templates(&snapshot, &mut applied, now).unwrap();
-        stockman_planner::forecast(&snapshot, applied, now).unwrap()
+        stockman_planner::forecast(&snapshot, applied, now)
     }
 
     pub fn edit_pool(&mut self, edit: impl FnOnce(&mut NodePoolSpec)) {

@@ -166,6 +166,8 @@ impl ControlPlane<'_> {
                     "--bind-address=127.0.0.1",
                     "--authorization-mode=RBAC",
                     "--endpoint-reconciler-type=none",
+                    // Their number is bounded, so they can outlast a weekend.
+                    "--event-ttl=168h",
                     "--service-cluster-ip-range=10.96.0.0/24",
                     // A workload that is applied here by mistake is refused, and not left idle.
                     "--runtime-config=apps/v1=false,batch/v1=false,autoscaling/v1=false,autoscaling/v2=false",

@@ -5,12 +5,15 @@ mod fields;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Kind, OLD_DEVICE_API, Object, validation::Problem};
+use crate::{
+    Kind, OLD_DEVICE_API, Object,
+    validation::{self, Problem},
+};
 
 pub const MAX_BYTES: usize = 16 << 20;
 const MAX_DEPTH: usize = 64;
 const MAX_ALIASES: usize = 10_000;
-const MAX_DOCUMENTS: usize = 20_000;
+pub const MAX_DOCUMENTS: usize = 20_000;
 const MAX_NODES: usize = 1_000_000;
 
 /// Core kinds that belong in the store beside Stockman's own.
@@ -20,6 +23,8 @@ const CORE_KINDS: [&str; 3] = ["Namespace", "Secret", "ConfigMap"];
 pub enum Error {
     #[error("it is larger than {} MiB; split it into several files", MAX_BYTES >> 20)]
     TooLarge,
+    #[error("it holds more than {MAX_DOCUMENTS} objects; split it into several files")]
+    TooMany,
     #[error("it is not UTF-8 text; save it as UTF-8")]
     NotText,
     #[error("{message}")]
@@ -99,16 +104,18 @@ fn read<T: DeserializeOwned>(bytes: &[u8], as_kubectl: bool) -> Result<Vec<T>, E
 
 /// Each object of a file, with lists unpacked.
 pub fn values(bytes: &[u8]) -> Result<Vec<Value>, Error> {
-    let mut values = Vec::new();
-    read_yaml(bytes)?.into_iter().for_each(|value| flatten(value, &mut values));
-    Ok(values)
+    objects_in(read_yaml(bytes)?)
 }
 
 /// The same for a cluster's own objects, in which `0644` is octal and `yes` is true.
 pub fn values_as_kubectl(bytes: &[u8]) -> Result<Vec<Value>, Error> {
+    objects_in(read(bytes, true)?)
+}
+
+fn objects_in(documents: Vec<Value>) -> Result<Vec<Value>, Error> {
     let mut values = Vec::new();
-    read(bytes, true)?.into_iter().for_each(|value| flatten(value, &mut values));
-    Ok(values)
+    documents.into_iter().for_each(|value| flatten(value, &mut values));
+    if values.len() > MAX_DOCUMENTS { Err(Error::TooMany) } else { Ok(values) }
 }
 
 pub fn documents(values: Vec<Value>) -> Result<Vec<Document>, Error> {
@@ -177,7 +184,8 @@ fn check(value: &mut Value) -> Result<Option<Object>, Problem> {
         let message = format!("{api_version:?} does not serve {kind}; write {expected}");
         return Err(Problem::new("apiVersion", message));
     }
-    text("metadata.name")?;
+    // A name becomes part of a URL, in which it must not be able to name anything else.
+    validation::subdomain("metadata.name", &text("metadata.name")?)?;
     drop_server_fields(value);
     let Some(kind) = ours else { return Ok(None) };
     fields::check(*kind, value)?;

@@ -8,6 +8,7 @@ pub mod backups;
 mod core_addons;
 mod credentials;
 mod etcd;
+pub mod events;
 pub mod instances;
 mod issuers;
 pub mod limits;

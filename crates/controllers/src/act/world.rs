@@ -50,7 +50,7 @@ impl World for Arc<Context> {
             None => tracing::info!("{place}: {step} {object}"),
             Some(fault) => tracing::warn!("{place}: {step} {object}: {fault}"),
         }
-        self.state.add_event(scope, event);
+        self.events.add(scope, event);
     }
 
     async fn send(&self, write: &Write) -> Result<Option<Object>, Fault> {

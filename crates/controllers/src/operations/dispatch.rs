@@ -9,7 +9,8 @@ use stockman_api::{
 };
 use stockman_planner::{Pod, UpgradeFindings, UpgradeQuery};
 use stockman_state::{
-    AddonDryRun, ClusterDraft, Finding, NewCluster, Operations, Revivals, VolumeNote, VolumeQuery,
+    AddonDryRun, ClusterDraft, ClusterOperations, Finding, NewCluster, Operations, VolumeNote,
+    VolumeQuery,
 };
 
 use super::{sites, takeover};
@@ -26,7 +27,36 @@ use crate::{
 pub struct ControllerOperations(pub Arc<Context>);
 
 #[async_trait]
-impl Revivals for ControllerOperations {
+impl ClusterOperations for ControllerOperations {
+    async fn console_log(
+        &self,
+        site: &str,
+        instance: &Instance,
+        request: &LogRequest,
+    ) -> Result<LogChunk, Fault> {
+        let provider = self.0.provider(site).await?;
+        provider.console(instance, request).await
+    }
+
+    async fn back_up(
+        &self,
+        policy: &BackupPolicy,
+        folder: String,
+        namespace: Option<&str>,
+    ) -> Result<BackupName, Fault> {
+        let namespace = namespace.map(str::to_owned);
+        let order = take::Order { policy: policy.clone(), folder, namespace, before: None };
+        Ok(take::take(&self.0, order).await?.0)
+    }
+
+    async fn check_restore(&self, namespace: &str, source: &BackupRef) -> Result<Version, Fault> {
+        restore::check(&self.0, namespace, source).await
+    }
+
+    async fn volume_fates(&self, query: &VolumeQuery) -> Result<Vec<VolumeNote>, Fault> {
+        volume_fates::list(&self.0, query).await
+    }
+
     async fn draft_cluster(&self, asked: &NewCluster) -> Result<ClusterDraft, Fault> {
         new_cluster::draft(&self.0, asked).await
     }
@@ -40,16 +70,6 @@ impl Revivals for ControllerOperations {
 impl Operations for ControllerOperations {
     async fn instances(&self) -> Result<Vec<Instance>, Fault> {
         takeover::own_instances(&self.0).await
-    }
-
-    async fn console_log(
-        &self,
-        site: &str,
-        instance: &Instance,
-        request: &LogRequest,
-    ) -> Result<LogChunk, Fault> {
-        let provider = self.0.provider(site).await?;
-        provider.console(instance, request).await
     }
 
     async fn check_site(&self, name: &str) -> Result<Vec<Finding>, Fault> {
@@ -83,31 +103,12 @@ impl Operations for ControllerOperations {
         destinations::list(&self.0, policy).await
     }
 
-    async fn back_up(
-        &self,
-        policy: &BackupPolicy,
-        folder: String,
-        namespace: Option<&str>,
-    ) -> Result<BackupName, Fault> {
-        let namespace = namespace.map(str::to_owned);
-        let order = take::Order { policy: policy.clone(), folder, namespace, before: None };
-        Ok(take::take(&self.0, order).await?.0)
-    }
-
     async fn verify_backup(&self, source: &BackupRef) -> Result<usize, Fault> {
         verify::verify(&self.0, source).await?.map_err(Fault::invalid)
     }
 
     async fn cluster_in_backup(&self, source: &BackupRef) -> Result<Option<String>, Fault> {
         restore::cluster_in(&self.0, source).await
-    }
-
-    async fn check_restore(&self, namespace: &str, source: &BackupRef) -> Result<Version, Fault> {
-        restore::check(&self.0, namespace, source).await
-    }
-
-    async fn volume_fates(&self, query: &VolumeQuery) -> Result<Vec<VolumeNote>, Fault> {
-        volume_fates::list(&self.0, query).await
     }
 
     async fn confirm_takeover(&self) -> Result<(), Fault> {

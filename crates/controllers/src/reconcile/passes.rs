@@ -8,9 +8,10 @@ use std::{
     },
     time::Duration,
 };
+use stockman_state::Event;
 
 use futures::{StreamExt, stream};
-use stockman_api::{Kind, ObjectKey, ScopeKey};
+use stockman_api::{Condition, Kind, ObjectKey, ScopeKey};
 use stockman_planner::{Plan, Write};
 use tokio::sync::Semaphore;
 
@@ -52,7 +53,11 @@ pub async fn run<R: Runtime>(runtime: &R, scope: &ScopeKey, mut before_pass: imp
             continue;
         };
         let rested_at = runtime.uptime() + cost * (SHARE_FOR_PLANNING - 1);
-        let Plan { writes, tasks, waiting, observing, look_again, .. } = plan;
+        let Plan { writes, tasks, waiting, stalled, observing, look_again, .. } = plan;
+        for (key, cause) in stalled {
+            let (object, step) = (key.to_string(), Condition::STALLED.to_owned());
+            runtime.report(scope, Event { at: runtime.now(), object, step, fault: Some(cause) });
+        }
         let is_large = is_whole && writes.len().max(tasks.len()) > LANES;
         if let Some(pool) = &priority_pool
             && (is_large || !waiting.contains_key(pool) && !writes.contains_key(pool))

@@ -60,14 +60,17 @@ pub async fn attempt(world: &impl World, key: &ScopeKey, task: Task) -> bool {
     let (subject, step) = (task.subject(), task.step());
     let object = match &task {
         Task::ChangeMembers { change, .. } => format!("etcd: {change:?}"),
-        Task::BackUp { folder, .. }
-        | Task::ExpireBackups { folder, .. }
-        | Task::EraseBackups { folder, .. } => folder.clone(),
-        Task::VerifyBackup { backup, .. } => backup.to_string(),
+        Task::BackUp { policy, folder, .. }
+        | Task::ExpireBackups { policy, folder, .. }
+        | Task::EraseBackups { policy, folder, .. } => format!("backuppolicy/{policy} {folder}"),
+        Task::VerifyBackup { policy, backup, .. } => format!("backuppolicy/{policy} {backup}"),
+        Task::SweepInstance { site, instance } => {
+            format!("site/{site} machine/{}", instance.owner.machine.name)
+        }
         Task::ListCredentials { policy, .. } | Task::ListBackups { policy } => {
             format!("backuppolicy/{policy}")
         }
-        Task::SweepInfrastructure { cluster, .. } => format!("cluster {cluster}"),
+        Task::SweepInfrastructure { site, cluster } => format!("site/{site} cluster {cluster}"),
         Task::DiscardAddonObject(object) => object.to_string(),
         Task::MarkUnreadable { key, .. } => key.to_string(),
         Task::Evict(pod) | Task::EndPod(pod) => format!("pod/{}/{}", pod.namespace, pod.name),

@@ -12,7 +12,7 @@ use stockman_api::{
 use stockman_backups::Key;
 use stockman_fixtures::objects::*;
 use stockman_planner::{Occasion, Task};
-use stockman_state::Operations;
+use stockman_state::{ClusterOperations, Operations};
 
 use super::harness::*;
 

@@ -67,7 +67,7 @@ impl Issuers {
 
 /// Any of these is tried again after `BETWEEN_TRIES`, since the tenant may mend its provider.
 #[derive(Debug, thiserror::Error)]
-enum FetchError {
+pub enum FetchError {
     /// Only reqwest's debug form names the cause.
     #[error("{0:?}")]
     Request(#[from] reqwest::Error),
@@ -77,30 +77,68 @@ enum FetchError {
     TooLarge,
     #[error("it calls itself {0}")]
     OtherIssuer(Value),
-    #[error("it names no jwks_uri")]
-    NoKeySet,
+    #[error("it names no {0} with https")]
+    NoEndpoint(&'static str),
+}
+
+impl FetchError {
+    /// The provider works, and does not accept what it was sent.
+    pub fn is_refusal(&self) -> bool {
+        let Self::Request(error) = self else { return false };
+        error.status().is_some_and(|status| matches!(status.as_u16(), 400 | 401))
+    }
 }
 
 type Fetched<T> = std::result::Result<T, FetchError>;
 
-async fn fetch(provider: &TenantIssuer) -> Fetched<Vec<Jwk>> {
+/// What a provider says of itself.
+pub struct Discovery {
+    client: reqwest::Client,
+    settings: Value,
+}
+
+impl Discovery {
+    pub fn endpoint(&self, name: &'static str) -> Fetched<url::Url> {
+        let url = self.settings[name].as_str().and_then(|text| text.parse::<url::Url>().ok());
+        url.filter(|url| url.scheme() == "https").ok_or(FetchError::NoEndpoint(name))
+    }
+
+    pub fn offers_scope(&self, scope: &str) -> bool {
+        self.settings["scopes_supported"].as_array().is_some_and(|all| all.contains(&scope.into()))
+    }
+
+    pub async fn exchange(&self, form: &[(&str, &str)]) -> Fetched<Value> {
+        let body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
+        let request = self.client.post(self.endpoint("token_endpoint")?);
+        json_from(request.header("content-type", "application/x-www-form-urlencoded").body(body))
+            .await
+    }
+}
+
+pub async fn discover(provider: &TenantIssuer) -> Fetched<Discovery> {
     let mut client = reqwest::Client::builder().https_only(true).timeout(Duration::from_secs(5));
     if let Some(ca) = &provider.ca {
         client = client.tls_certs_only(reqwest::Certificate::from_pem_bundle(ca.as_bytes())?);
     }
     let (client, issuer) = (client.build()?, provider.issuer.trim_end_matches('/'));
-    let settings = get(&client, &format!("{issuer}/.well-known/openid-configuration")).await?;
+    let settings =
+        json_from(client.get(format!("{issuer}/.well-known/openid-configuration"))).await?;
     if settings["issuer"] != provider.issuer {
         return Err(FetchError::OtherIssuer(settings["issuer"].clone()));
     }
-    let set = get(&client, settings["jwks_uri"].as_str().ok_or(FetchError::NoKeySet)?).await?;
+    Ok(Discovery { client, settings })
+}
+
+async fn fetch(provider: &TenantIssuer) -> Fetched<Vec<Jwk>> {
+    let found = discover(provider).await?;
+    let set = json_from(found.client.get(found.endpoint("jwks_uri")?)).await?;
     // A key of a kind that is unknown here does not spoil the others.
     let keys = set["keys"].as_array().into_iter().flatten();
     Ok(keys.filter_map(|key| Jwk::deserialize(key).ok()).collect())
 }
 
-async fn get(client: &reqwest::Client, url: &str) -> Fetched<Value> {
-    let (mut reply, mut bytes) = (client.get(url).send().await?.error_for_status()?, Vec::new());
+async fn json_from(request: reqwest::RequestBuilder) -> Fetched<Value> {
+    let (mut reply, mut bytes) = (request.send().await?.error_for_status()?, Vec::new());
     while let Some(chunk) = reply.chunk().await? {
         bytes.extend(chunk);
         if bytes.len() > LARGEST_REPLY {

@@ -13,7 +13,7 @@ use stockman_pki::{Profile, kubeconfig};
 use stockman_planner::{Snapshot, access};
 use stockman_store::access::{expiry, new_id, record};
 
-use super::operator::SUBJECT_PREFIX;
+use super::sign_ins::SUBJECT_PREFIX;
 use crate::{
     audit::{self, Change},
     call::Call,
@@ -59,6 +59,11 @@ struct Terms {
 impl Call {
     /// Returns `None` until the cluster's API server has answered.
     pub async fn kubeconfig(&self, cluster: &Cluster) -> Result<Option<String>> {
+        self.kubeconfig_named(cluster, &outside_name(cluster)).await
+    }
+
+    /// The same, with that name for its context.
+    pub async fn kubeconfig_named(&self, cluster: &Cluster, name: &str) -> Result<Option<String>> {
         if !cluster.is_initialized() || cluster.endpoint().is_none() {
             return Ok(None);
         }
@@ -79,7 +84,7 @@ impl Call {
             }),
             record_expires: after(FETCHED_LIFETIME * 2),
         };
-        Ok(Some(self.gateway.issue(cluster, &outside_name(cluster), terms).await?.text.0))
+        Ok(Some(self.gateway.issue(cluster, name, terms).await?.text.0))
     }
 }
 

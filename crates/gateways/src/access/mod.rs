@@ -2,6 +2,7 @@
 
 mod admission;
 mod caller;
+mod code_flow;
 mod connections;
 mod identify;
 mod issuers;
@@ -9,16 +10,17 @@ mod jwt;
 mod kubeconfigs;
 mod limits;
 mod oidc;
-mod operator;
 mod revocation;
+mod sign_ins;
 mod tokens;
 
 pub use admission::Admission;
 pub use caller::{Account, Caller, Guests, Principal};
+pub use code_flow::Realm;
 pub use connections::{Connection, Connections};
 pub use issuers::Issuers;
 pub use kubeconfigs::{KubeconfigRequest, NewKubeconfig};
 pub use limits::{Bucket, InFlight, RateLimits, Turn};
-pub use operator::Invitation;
 pub use revocation::{Revocation, Revoked};
+pub use sign_ins::Invitation;
 pub use tokens::{NewToken, TokenRequest};

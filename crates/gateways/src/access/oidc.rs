@@ -1,9 +1,9 @@
 //! Tokens from a tenant's own OpenID Connect provider.
 
-use jsonwebtoken::{TokenData, Validation};
+use jsonwebtoken::{Header, TokenData, Validation};
 use kube::ResourceExt;
 use serde_json::Value;
-use stockman_api::{Member, Tenant, validation};
+use stockman_api::{Member, Tenant, TenantIssuer, validation};
 
 use super::{
     caller::{Caller, Principal},
@@ -21,29 +21,44 @@ impl Gateway {
         unchecked: &TokenData<Value>,
         wanted: Option<&str>,
     ) -> Result<Caller> {
-        let (header, claims) = (&unchecked.header, &unchecked.claims);
+        let claims = &unchecked.claims;
         let trusts = |tenant: &&Tenant| {
             tenant.spec.oidc.as_ref().is_some_and(|own| claims["iss"] == own.issuer)
         };
         let fit = |tenant: &&Tenant| {
             let is_addressed =
                 tenant.spec.oidc.iter().any(|own| holds(&claims["aud"], &own.client_id));
-            (is_addressed, !members(tenant, claims).is_empty(), wanted == Some(&tenant.name_any()))
+            (
+                is_addressed,
+                tenant.spec.oidc.iter().any(|own| !members(own, claims).is_empty()),
+                wanted == Some(&tenant.name_any()),
+            )
         };
         let tenant = self.view.unscoped().tenants.values().filter(trusts).max_by_key(fit).cloned();
         let usable = tenant.filter(|tenant| validation::tenant(tenant).is_ok());
         let Some((provider, tenant)) = usable.and_then(|t| Some((t.spec.oidc.clone()?, t))) else {
             return Err(Cause::Unauthenticated.with("no tenant trusts the token's issuer"));
         };
+        self.check_with(&provider, Principal::Tenant(Box::new(tenant)), token, &unchecked.header)
+            .await
+    }
+
+    pub(super) async fn check_with(
+        &self,
+        provider: &TenantIssuer,
+        principal: Principal,
+        token: &str,
+        header: &Header,
+    ) -> Result<Caller> {
         let rules = strict(Validation::new(header.alg), &provider.issuer, &provider.client_id);
         let mut checked =
             Err(Cause::Unauthenticated.with("its issuer does not list the token's key"));
-        for key in self.issuers.keys(&provider, header.kid.as_ref()).await? {
+        for key in self.issuers.keys(provider, header.kid.as_ref()).await? {
             checked =
                 checked.or(jsonwebtoken::decode::<Value>(token, &key, &rules).map_err(refusal));
         }
         let claims = checked?.claims;
-        let members = members(&tenant, &claims);
+        let members = members(provider, &claims);
         if members.is_empty() {
             return Err(Cause::Forbidden.with("the token's subject and groups have no role here"));
         }
@@ -54,7 +69,7 @@ impl Gateway {
             expires: None,
             memberships: members.iter().map(|member| provider.membership(member)).collect(),
             grants: members.iter().map(|member| member.grant.clone()).collect(),
-            principal: Principal::Tenant(Box::new(tenant)),
+            principal,
         })
     }
 }
@@ -64,8 +79,7 @@ fn holds(claim: &Value, text: &str) -> bool {
     claim == text || claim.as_array().is_some_and(|items| items.iter().any(|item| item == text))
 }
 
-fn members<'a>(tenant: &'a Tenant, claims: &Value) -> Vec<&'a Member> {
-    let Some(provider) = &tenant.spec.oidc else { return Vec::new() };
+fn members<'a>(provider: &'a TenantIssuer, claims: &Value) -> Vec<&'a Member> {
     let groups = &claims[provider.groups_claim.as_deref().unwrap_or("groups")];
     let applies = |member: &&Member| {
         member.subject.as_ref().is_some_and(|subject| claims["sub"] == **subject)

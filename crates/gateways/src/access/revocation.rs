@@ -51,11 +51,16 @@ impl Gateway {
                 self.revoke_tokens(name, &ids).await?;
             }
         }
-        let is_ended = |record: &&IssuedCredential| {
+        let is_fetched_with = |ids: &BTreeSet<String>, record: &IssuedCredential| {
             let fetcher =
                 record.spec.fetched_with.as_ref().and_then(|origin| origin.token.as_ref());
-            ids.contains(record.id()) || fetcher.is_some_and(|token| ids.contains(token))
+            fetcher.is_some_and(|token| ids.contains(token))
         };
+        // A token gives a sign-in, and that gives kubeconfigs.
+        let fetched = fleet.issued.values().filter(|record| is_fetched_with(&ids, record));
+        ids.extend(fetched.map(ResourceExt::name_any).collect::<Vec<_>>());
+        let is_ended =
+            |record: &&IssuedCredential| ids.contains(record.id()) || is_fetched_with(&ids, record);
         let records: Vec<_> = fleet.issued.values().filter(is_ended).collect();
         for record in &records {
             stockman_store::access::revoke(&self.view.store, record.id()).await?;

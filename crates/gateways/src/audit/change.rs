@@ -28,7 +28,7 @@ pub fn note(change: Change) {
     CHANGES.try_with(|changes| changes.borrow_mut().push(change)).ok();
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Change {
     action: &'static str,
@@ -48,7 +48,7 @@ pub struct Change {
     unconfirmed: bool,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 struct Field {
     path: String,
     #[serde(skip_serializing_if = "Value::is_null")]

@@ -187,7 +187,11 @@ impl Request {
         Err(Cause::Stale.at("etag", "the resource has changed since; read it again"))
     }
 
-    pub fn page<T>(&self, collection: &str, mut items: Vec<T>) -> Result<Page<T>> {
+    pub fn page<T: serde::Serialize>(
+        &self,
+        collection: &str,
+        mut items: Vec<T>,
+    ) -> Result<Page<T>> {
         if self.location != "-" {
             self.parent()?;
         }
@@ -195,7 +199,14 @@ impl Request {
             return Err(Cause::Unserved.at("filter", "lists are not filtered here; leave it out"));
         }
         let size = self.query.number("pageSize")?.filter(|size| *size > 0).unwrap_or(50).min(1000);
-        let next_page_token = self.query.page(&mut items, size, "pageToken")?;
+        // Operations go by their age, and all else by name.
+        let position = |item: &T| {
+            let item = serde_json::json!(item);
+            let began = item["metadata"]["createTime"].as_str().and_then(|at| at.parse().ok());
+            let began = began.map_or(0, jiff::Timestamp::as_nanosecond);
+            format!("{began:016x}{}", hex::encode(item["name"].as_str().unwrap_or_default()))
+        };
+        let next_page_token = self.query.page(&mut items, size, "pageToken", position)?;
         Ok(Page { items: [(collection.to_owned(), items)].into(), next_page_token })
     }
 }

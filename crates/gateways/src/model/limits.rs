@@ -1,8 +1,10 @@
 //! How much a tenant may have, and a cluster can hold.
 
 use kube::ResourceExt;
+use serde::Serialize;
 use serde_json::json;
-use stockman_api::{Cluster, DeletedCluster, NodePool, Quota, Range, keys, validation};
+use stockman_api::{Cluster, DeletedCluster, NodePool, Quota, Range, Tenant, keys, validation};
+use stockman_planner::Scope;
 
 use super::{Offer, Stored, TenantRecord};
 use crate::{
@@ -115,7 +117,38 @@ impl Usage {
     }
 }
 
+/// How much of one of its quotas a tenant has used.
+#[derive(Serialize)]
+pub struct QuotaUse {
+    field: &'static str,
+    unit: &'static str,
+    used: u64,
+    most: u32,
+}
+
 impl Call {
+    /// By what the manager knows, for showing. Only the store can count a tenant's bytes in it.
+    pub fn quota_use<'a>(
+        &self,
+        tenant: &Tenant,
+        scopes: impl Iterator<Item = &'a Scope>,
+    ) -> Vec<QuotaUse> {
+        let mut usage = Usage::default();
+        for (scope, cluster) in scopes.filter_map(|scope| Some((scope, scope.cluster()?))) {
+            if cluster.tenant_name() == tenant.metadata.name.as_deref() {
+                usage = usage.plus(Usage::of_cluster(cluster, &self.offer));
+                usage = scope.pools.values().map(Usage::of_pool).fold(usage, Usage::plus);
+            }
+        }
+        let of_bound = |Bound { field, unit, default, given, used, .. }| QuotaUse {
+            field,
+            unit,
+            used: used(&usage),
+            most: given(&tenant.spec.quota).unwrap_or(default),
+        };
+        BOUNDS.into_iter().filter(|bound| bound.per_unit == 1).map(of_bound).collect()
+    }
+
     pub(super) fn check_admission(&self, cluster: &Cluster) -> Result<()> {
         let name = &cluster.spec.site;
         if self.is_admitted_to(self.site("site", name)?) {

@@ -13,6 +13,6 @@ pub use offer::Offer;
 
 pub use address::{API_LABEL, Address, OriginApi, new_pool, outside_name};
 pub use records::{OPERATION_KIND, Stamp, TenantRecord};
-pub use store::Write;
 pub(crate) use store::ensure_unprotected;
+pub use store::{Write, ensure_deletable};
 pub use stored::{Standing, Stored};

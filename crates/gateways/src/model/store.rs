@@ -45,6 +45,18 @@ pub(crate) fn ensure_unprotected(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
+/// `object` is `cluster`, or one of its pools.
+pub fn ensure_deletable(cluster: &Cluster, object: &impl Stored) -> Result<()> {
+    if object.uid() == cluster.uid() {
+        return ensure_unprotected(cluster);
+    }
+    match object.labels().get(keys::TEMPLATE_LABEL).filter(|_| !cluster.is_deleting()) {
+        Some(template) => Err(Cause::WrongState
+            .with(format!("template {template} would make it again; resize it to 0 instead"))),
+        None => Ok(()),
+    }
+}
+
 impl Gateway {
     pub fn api<K: Stored>(&self, namespace: &str) -> Api<K> {
         Api::namespaced(self.view.store.clone(), namespace)
@@ -96,15 +108,8 @@ impl Gateway {
     }
 
     /// `object` is `cluster`, or one of its pools.
-    pub(crate) async fn delete<K: Stored>(&self, cluster: &Cluster, object: &K) -> Result<()> {
-        if object.uid() == cluster.uid() {
-            ensure_unprotected(cluster)?;
-        } else if let Some(template) =
-            object.labels().get(keys::TEMPLATE_LABEL).filter(|_| !cluster.is_deleting())
-        {
-            return Err(Cause::WrongState
-                .with(format!("template {template} would make it again; resize it to 0 instead")));
-        }
+    pub async fn delete<K: Stored>(&self, cluster: &Cluster, object: &K) -> Result<()> {
+        ensure_deletable(cluster, object)?;
         let only = Preconditions { uid: object.uid(), resource_version: None };
         let params = DeleteParams::background().preconditions(only);
         let api = self.api::<K>(&object.namespace().unwrap_or_default());

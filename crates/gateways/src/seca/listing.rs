@@ -8,11 +8,12 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde_json::{Value, json};
-use stockman_api::validation::suggest;
+use stockman_api::{Digest, validation::suggest};
 use wildmatch::WildMatchPattern;
 
 use super::place::Provider;
 use crate::{
+    call::SHORTEST_POSITION,
     call::TenantCall,
     failure::{Cause, Result},
 };
@@ -109,10 +110,21 @@ pub fn list(
             && terms.iter().all(|term| term.holds(&item["labels"]))
     });
     let mut metadata = json!({ "provider": provider.id(), "resource": resource, "verb": "list" });
-    if let Some(token) = query.page(&mut items, limit, "skipToken")? {
+    if let Some(token) = query.page(&mut items, limit, "skipToken", position)? {
         metadata["skipToken"] = json!(token);
     }
     Ok(Json(json!({ "items": items, "metadata": metadata })).into_response())
+}
+
+/// No name fits into a token, so pages go by a hash of it.
+fn position(item: &Value) -> String {
+    let metadata = &item["metadata"];
+    let digest = Digest::of_json(&(&metadata["resource"], &metadata["name"])).to_string();
+    let letter = |place: usize| {
+        let byte = u32::from_str_radix(digest.get(2 * place..2 * place + 2)?, 16).ok()?;
+        char::from_digit(byte % 32, 32)
+    };
+    (0..SHORTEST_POSITION).filter_map(letter).collect()
 }
 
 /// A collection that clients cannot change, or the one item of it that `name` holds.

@@ -7,7 +7,7 @@ pub struct Changes {
     pub machines: Vec<Change>,
     pub infrastructure: Vec<InfrastructureChange>,
     pub costs: Vec<CostChange>,
-    /// The clusters that follow a changed template and cannot be seen, each with the cause.
+    /// The clusters that are concerned and cannot be seen, each with the cause.
     pub unseen: Vec<(String, String)>,
 }
 
@@ -60,6 +60,11 @@ pub enum Action {
 pub(super) const AFTER_A_DRAIN: &str = ", after a drain";
 
 impl Change {
+    /// What happens to which machine, without what only decides when. A confirmation is held to this.
+    pub fn substance(&self) -> impl Serialize + '_ {
+        (&self.namespace, self.action, &self.machine, &self.machine_type, &self.zone, &self.fields)
+    }
+
     /// Whether it is part of a rollout that empties the Machine's Node.
     pub fn drains(&self) -> bool {
         self.action == Action::Replace

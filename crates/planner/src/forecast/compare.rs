@@ -15,6 +15,7 @@ use crate::{
 const VERSION: &str = "spec.version";
 const UPGRADE_IN_PLACE: &str = "spec.version, after a drain";
 const HIBERNATION: &str = "spec.hibernation";
+const IS_DELETED: &str = "is deleted";
 const MAX_AGE: &str = "spec.maxAge";
 
 fn is_the_clusters(fields: &[&str]) -> bool {
@@ -84,11 +85,17 @@ pub fn compare(before: &Scope, asked: &Scope, after: &Scope, now: Timestamp) -> 
                 held: pool.map_or_else(|| frozen(asked, now), |pool| held(asked, pool, now)),
                 ..describe(Action::Replace, Some(old), new, asked, fields)
             },
+            None if asked.cluster().is_some_and(Managed::is_deleting) => Change {
+                cause: asked
+                    .cluster()
+                    .map_or_else(String::new, |own| own.key(Kind::Cluster).to_string()),
+                ..describe(Action::Delete, Some(old), old, asked, vec![IS_DELETED])
+            },
             None if after.cluster().is_some_and(Cluster::is_hibernating) => {
                 describe(Action::Delete, Some(old), old, asked, vec![HIBERNATION])
             }
-            None if pool.is_some_and(Managed::is_deleting) => {
-                describe(Action::Delete, Some(old), old, asked, vec!["is deleted"])
+            None if pool.is_some_and(Managed::is_deleting) || survivor(asked, old).is_none() => {
+                describe(Action::Delete, Some(old), old, asked, vec![IS_DELETED])
             }
             None if facts::is_control_plane(old) => {
                 describe(Action::Delete, Some(old), old, asked, vec!["spec.controlPlane.replicas"])

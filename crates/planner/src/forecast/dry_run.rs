@@ -12,20 +12,22 @@ use super::{
     infrastructure,
     world::World,
 };
-use crate::{Snapshot, Waiting, Workload, cost, facts};
+use crate::{Scope, Snapshot, Waiting, Workload, cost, facts, objects::Managed};
 
-/// `applied` holds objects as the store would hold them.
-pub fn forecast(
-    snapshot: &Snapshot,
-    applied: Vec<Object>,
-    now: Timestamp,
-) -> Result<Changes, Waiting> {
+/// `applied` holds objects as the store would hold them. One that is to go is being deleted there.
+pub fn forecast(snapshot: &Snapshot, applied: Vec<Object>, now: Timestamp) -> Changes {
     let mut namespaces = BTreeSet::new();
     for object in &applied {
         match object.key().scope {
-            // Its clusters are among the objects, if it changes them.
-            ScopeKey::Global if object.kind() == Kind::ClusterTemplate => {}
-            ScopeKey::Global => namespaces.extend(snapshot.scopes.keys().cloned()),
+            ScopeKey::Global if object.kind() == Kind::Site => {
+                let site = object.key().name;
+                let may_use =
+                    |scope: &Scope| scope.cluster().is_none_or(|own| own.uses_site(&site));
+                let users = snapshot.scopes.iter().filter(|(_, scope)| may_use(scope));
+                namespaces.extend(users.map(|(namespace, _)| namespace.clone()));
+            }
+            // A template's clusters are among the objects, and no other kind concerns a machine.
+            ScopeKey::Global => {}
             ScopeKey::Namespace(namespace) => drop(namespaces.insert(namespace)),
         }
     }
@@ -52,12 +54,10 @@ pub fn forecast(
         if let Workload::Unreachable(cause) = &before.workload
             && before.cluster().is_some_and(Cluster::is_initialized)
             && !sleeps
+            && !wanted.cluster(&namespace).is_some_and(Managed::is_deleting)
         {
-            let unseen = Waiting::ClusterUnreachable(cause.clone());
             // One cluster of a fleet is often away, and must not cost the others their plan.
-            if !has_template {
-                return Err(unseen);
-            }
+            let unseen = Waiting::ClusterUnreachable(cause.clone());
             changes.unseen.push((namespace, unseen.to_string()));
             continue;
         }
@@ -85,7 +85,7 @@ pub fn forecast(
         ));
     }
     changes.machines.sort();
-    Ok(changes)
+    changes
 }
 
 #[cfg(test)]
@@ -114,7 +114,7 @@ mod tests {
         let line = |change: &Change| {
             format!("{:?} {} {}", change.action, change.cause, change.fields.join(","))
         };
-        forecast(snapshot, vec![applied], now()).unwrap().machines.iter().map(line).collect()
+        forecast(snapshot, vec![applied], now()).machines.iter().map(line).collect()
     }
 
     fn edited_pool(snapshot: &Snapshot, spec: Value) -> Object {
@@ -155,7 +155,7 @@ mod tests {
     fn a_paused_pools_replacements_are_shown_as_held() {
         let snapshot = settled();
         let edited = edited_pool(&snapshot, json!({ "machineType": "large", "paused": true }));
-        let changes = forecast(&snapshot, vec![edited], now()).unwrap().machines;
+        let changes = forecast(&snapshot, vec![edited], now()).machines;
         assert_eq!(
             (changes[0].action, changes[0].held.as_deref()),
             (Action::Replace, Some("the pool is paused"))
@@ -167,6 +167,11 @@ mod tests {
         let mut snapshot = settled();
         snapshot.scope(NAMESPACE).workload = Workload::Unreachable("it timed out".to_owned());
         let result = forecast(&snapshot, vec![edited_pool(&snapshot, json!({}))], now());
-        assert_eq!(result, Err(Waiting::ClusterUnreachable("it timed out".to_owned())));
+        let cause = Waiting::ClusterUnreachable("it timed out".to_owned()).to_string();
+        let unseen = vec![(NAMESPACE.to_owned(), cause)];
+        assert_eq!(result, Changes { unseen, ..Changes::default() });
+
+        let policy = stockman_api::BackupPolicy::of_home("nightly").into();
+        assert_eq!(forecast(&snapshot, vec![policy], now()), Changes::default());
     }
 }

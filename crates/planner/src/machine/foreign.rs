@@ -11,6 +11,7 @@ pub fn link(pass: &mut Pass<'_>, machine: &Machine, nodes: &Nodes<'_>) -> Outcom
     let outcome = match nodes.find(machine) {
         Some((name, node)) if !machine.is_deleting() => {
             let mut status = machine.status.clone().unwrap_or_default();
+            status.observed_generation = machine.metadata.generation;
             status.node_ref = Some(reference(name.clone(), node));
             if machine.status.as_ref() != Some(&status) {
                 pass.write(Verb::UpdateStatus, Machine { status: Some(status), ..machine.clone() });

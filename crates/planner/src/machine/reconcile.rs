@@ -52,6 +52,7 @@ pub fn plan<'a>(pass: &mut Pass<'a>, machines: impl IntoIterator<Item = &'a Mach
 
 fn run<'a>(pass: &mut Pass<'a>, machine: &'a Machine) -> Outcome {
     let mut status = machine.status.clone().unwrap_or_default();
+    status.observed_generation = machine.metadata.generation;
     let outcome = step(pass, machine, &mut status);
     note_hooks(pass, &mut status, "Drainable", machine.pre_drain_hooks());
     note_hooks(pass, &mut status, "Terminable", machine.pre_terminate_hooks());

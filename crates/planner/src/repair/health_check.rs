@@ -18,11 +18,17 @@ use crate::{
 };
 
 pub fn plan(pass: &mut Pass<'_>) {
-    let active = |check: &&MachineHealthCheck| {
-        !check.is_deleting() && !check.annotations().contains_key(keys::PAUSED)
-    };
-    let mut checks = pass.scope.checks.values().filter(active).peekable();
-    if checks.peek().is_none() {
+    let live = pass.scope.checks.values().filter(|check| !check.is_deleting());
+    let (paused, checks): (Vec<_>, Vec<_>) =
+        live.partition(|check| check.annotations().contains_key(keys::PAUSED));
+    for check in paused {
+        // It is as its user asked, and what it last found is no longer known.
+        let mut status = check.status.clone().unwrap_or_default();
+        status.conditions.remove(Condition::READY);
+        status.conditions.sum_up(pass.now);
+        report(pass, check, status);
+    }
+    if checks.is_empty() {
         return;
     }
     // Control-plane machines are repaired where etcd's quorum is known.
@@ -34,12 +40,17 @@ pub fn plan(pass: &mut Pass<'_>) {
         let mut status = check.status.clone().unwrap_or_default();
         let outcome = examine(pass, check, &targets, &partitions, &mut status);
         pass.conclude(Kind::MachineHealthCheck, check, &mut status.conditions, &outcome);
-        if check.status.as_ref() != Some(&status) {
-            pass.write(
-                Verb::UpdateStatus,
-                MachineHealthCheck { status: Some(status), ..check.clone() },
-            );
-        }
+        report(pass, check, status);
+    }
+}
+
+fn report(pass: &mut Pass<'_>, check: &MachineHealthCheck, mut status: MachineHealthCheckStatus) {
+    status.observed_generation = check.metadata.generation;
+    if check.status.as_ref() != Some(&status) {
+        pass.write(
+            Verb::UpdateStatus,
+            MachineHealthCheck { status: Some(status), ..check.clone() },
+        );
     }
 }
 

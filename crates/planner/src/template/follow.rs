@@ -2,7 +2,8 @@
 
 use kube::ResourceExt;
 use stockman_api::{
-    Cluster, ClusterStatus, ClusterTemplate, FollowedTemplate, Kind, TemplateRevision, inheritance,
+    Cluster, ClusterStatus, ClusterTemplate, Condition, FollowedTemplate, Kind, TemplateRevision,
+    inheritance,
     validation::{self, Problem},
 };
 
@@ -100,7 +101,7 @@ pub fn follow(
         if pools::release_all(pass) {
             status.template = remainder(cluster);
         }
-        status.conditions.remove(health::CONDITION);
+        status.conditions.remove(Condition::TEMPLATE_APPLIED);
         return outcome;
     };
     let has_pools = pools::keep(pass, cluster, followed);

@@ -3,12 +3,9 @@
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
-use stockman_api::{ClusterStatus, FollowedTemplate, Kind, Machine, validation};
+use stockman_api::{ClusterStatus, Condition, FollowedTemplate, Kind, Machine, validation};
 
 use crate::{Outcome, Waiting, facts, objects::whole_seconds, pass::Pass, waiting};
-
-/// The Cluster's condition. Ready does not depend on it, since it speaks of the pools too.
-pub const CONDITION: &str = "TemplateApplied";
 
 /// A machine that was made or woken this recently may not work yet, and that is no failure.
 const STARTING_UP: SignedDuration = SignedDuration::from_mins(10);
@@ -23,7 +20,7 @@ pub fn report(pass: &Pass<'_>, ready: &Outcome, status: &mut ClusterStatus) {
     let waits = waits(pass, ready, followed);
     let has_trouble = |waiting: &&Waiting| waiting.is_trouble() && !is_starting_up(pass, waiting);
     // An add-on or a machine is unready for a while in any change, so that alone is no failure at first.
-    let is_overdue = status.conditions.get(CONDITION).is_some_and(|own| {
+    let is_overdue = status.conditions.get(Condition::TEMPLATE_APPLIED).is_some_and(|own| {
         !own.holds() && pass.now.duration_since(own.last_transition_time.0).abs() >= STARTING_UP
     });
     let failure =
@@ -44,7 +41,7 @@ pub fn report(pass: &Pass<'_>, ready: &Outcome, status: &mut ClusterStatus) {
             followed.failing = failure.is_some() || followed.applied || waiting.needs_attention();
         }
     }
-    status.conditions.set(waiting::condition(CONDITION, &outcome, pass.now));
+    status.conditions.set(waiting::condition(Condition::TEMPLATE_APPLIED, &outcome, pass.now));
 }
 
 fn waits(pass: &Pass<'_>, ready: &Outcome, followed: &FollowedTemplate) -> Vec<Waiting> {

@@ -8,7 +8,6 @@ use stockman_api::{
     validation::{self, WaveRules, Waves},
 };
 
-use super::health;
 use crate::{Heard, Outcome, Scope, Verb, Waiting, facts, objects::count, pass::Pass};
 
 /// A cluster's status is from before the manager started until its agents have had time to call.
@@ -36,7 +35,12 @@ impl Follower<'_> {
     }
 
     fn condition(&self) -> Option<&Condition> {
-        self.cluster.status.as_ref()?.conditions.get(health::CONDITION).filter(|own| !own.holds())
+        self.cluster
+            .status
+            .as_ref()?
+            .conditions
+            .get(Condition::TEMPLATE_APPLIED)
+            .filter(|own| !own.holds())
     }
 
     fn holding_up(&self, cause: Option<String>) -> Waiting {

@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use stockman_api::{Cluster, ClusterTemplate, ClusterTemplateStatus, Object};
+use stockman_api::{Cluster, ClusterTemplate, ClusterTemplateStatus, Condition, Object};
 
 use crate::fixtures::*;
 
@@ -65,7 +65,7 @@ fn a_wave_waits_for_the_soak_time_and_unselected_clusters_go_last() {
 #[test]
 fn a_failure_or_a_pause_admits_nobody() {
     let mut failing = new("dev-1", json!({ "failing": true, "healthySince": null }));
-    let condition = json!({ "type": super::health::CONDITION, "status": "False", "message": "add-on shop", "lastTransitionTime": now() });
+    let condition = json!({ "type": Condition::TEMPLATE_APPLIED, "status": "False", "message": "add-on shop", "lastTransitionTime": now() });
     failing = patched(failing, json!({ "status": { "conditions": [condition] } }));
     assert_eq!(admitted([failing, old("dev-2")]), NONE);
     assert_eq!(rollout(json!({ "spec": { "paused": true } }), [old("dev")]).admitted, NONE);

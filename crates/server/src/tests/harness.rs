@@ -9,14 +9,14 @@ use stockman_api::{Digest, MachineId, agent::File};
 use stockman_apiserver::ApiServer;
 use stockman_artifacts::HeldPrograms;
 use stockman_fixtures::objects::*;
-use stockman_pki::{ClusterCredentials, Holder, ManagerCredentials};
+use stockman_pki::{Authority, ClusterCredentials, Holder, ManagerCredentials};
 use stockman_planner::Snapshot;
 use stockman_state::{AgentCommands, ImageStore, State, View};
 use tempfile::TempDir;
 use tower::ServiceExt;
 
 use super::simulated_operations::SimulatedOperations;
-use crate::{peer::Peer, routes::Routes, server::Backend};
+use crate::{StoreAccess, peer::Peer, routes::Routes, server::Backend};
 
 /// It knows a Site, and in each of the namespaces `a` and `b` a Cluster with the enrolled Machine `m`.
 pub struct Manager {
@@ -47,6 +47,12 @@ impl Manager {
             images: Arc::new(ImageStore::new(home.path().join("images"))),
             programs,
             agent,
+            store_access: Some(StoreAccess {
+                ca: Authority::generate("store").unwrap(),
+                url: "https://store.test".to_owned(),
+                is_behind_manager: true,
+            }),
+            operators_issuer: None,
         };
         let routes = Routes::new(backend, home.path().join("audit"));
         let manager = Self { state, view, store, commands, routes, home };

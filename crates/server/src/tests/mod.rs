@@ -2,4 +2,5 @@ mod agents;
 mod harness;
 mod listeners;
 mod operator;
+mod people;
 mod simulated_operations;

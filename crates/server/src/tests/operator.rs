@@ -27,7 +27,12 @@ async fn the_command_lines_routes_need_an_operator_and_pass_on_each_cause() {
             400,
             "spec",
         ),
-        ("POST /internal/plan", json!({ "applied": [], "addons": [] }), 200, "machines"),
+        (
+            "POST /internal/plan",
+            json!({ "documents": [], "addons": [], "sets": [], "prune": false, "sight": "full" }),
+            200,
+            "machines",
+        ),
         ("POST /internal/why-pod", json!(["web", null]), 404, "has a pod web"),
         ("GET /internal/backups/absent", json!(null), 404, "no BackupPolicy absent"),
         ("GET /internal/backups/p", json!(null), 503, "list"),

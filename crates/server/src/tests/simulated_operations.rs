@@ -6,13 +6,35 @@ use stockman_api::{
     agent::{Identity, LogChunk, LogRequest},
 };
 use stockman_state::{
-    AddonDryRun, ClusterDraft, Finding, NewCluster, Operations, Revivals, VolumeNote, VolumeQuery,
+    AddonDryRun, ClusterDraft, ClusterOperations, Finding, NewCluster, Operations, VolumeNote,
+    VolumeQuery,
 };
 
 pub struct SimulatedOperations;
 
 #[async_trait]
-impl Revivals for SimulatedOperations {
+impl ClusterOperations for SimulatedOperations {
+    async fn console_log(&self, _: &str, _: &Instance, _: &LogRequest) -> Result<LogChunk, Fault> {
+        Ok(LogChunk { text: "from the console".into(), end: 0 })
+    }
+
+    async fn back_up(
+        &self,
+        _: &BackupPolicy,
+        _: String,
+        namespace: Option<&str>,
+    ) -> Result<BackupName, Fault> {
+        Err(Fault::transient(format!("back up {namespace:?}")))
+    }
+
+    async fn check_restore(&self, namespace: &str, _: &BackupRef) -> Result<Version, Fault> {
+        Err(Fault::invalid(format!("check {namespace}")))
+    }
+
+    async fn volume_fates(&self, _: &VolumeQuery) -> Result<Vec<VolumeNote>, Fault> {
+        Err(Fault::invalid("volumes"))
+    }
+
     async fn draft_cluster(&self, _: &NewCluster) -> Result<ClusterDraft, Fault> {
         Err(Fault::invalid("draft"))
     }
@@ -26,10 +48,6 @@ impl Revivals for SimulatedOperations {
 impl Operations for SimulatedOperations {
     async fn instances(&self) -> Result<Vec<Instance>, Fault> {
         Err(Fault::transient("instances"))
-    }
-
-    async fn console_log(&self, _: &str, _: &Instance, _: &LogRequest) -> Result<LogChunk, Fault> {
-        Ok(LogChunk { text: "from the console".into(), end: 0 })
     }
 
     async fn check_site(&self, name: &str) -> Result<Vec<Finding>, Fault> {
@@ -63,29 +81,12 @@ impl Operations for SimulatedOperations {
         Err(Fault::transient("list"))
     }
 
-    async fn back_up(
-        &self,
-        _: &BackupPolicy,
-        _: String,
-        namespace: Option<&str>,
-    ) -> Result<BackupName, Fault> {
-        Err(Fault::transient(format!("back up {namespace:?}")))
-    }
-
     async fn verify_backup(&self, _: &BackupRef) -> Result<usize, Fault> {
         Err(Fault::invalid("verify"))
     }
 
     async fn cluster_in_backup(&self, _: &BackupRef) -> Result<Option<String>, Fault> {
         Err(Fault::invalid("owner"))
-    }
-
-    async fn check_restore(&self, namespace: &str, _: &BackupRef) -> Result<Version, Fault> {
-        Err(Fault::invalid(format!("check {namespace}")))
-    }
-
-    async fn volume_fates(&self, _: &VolumeQuery) -> Result<Vec<VolumeNote>, Fault> {
-        Err(Fault::invalid("volumes"))
     }
 
     async fn confirm_takeover(&self) -> Result<(), Fault> {

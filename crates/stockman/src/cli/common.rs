@@ -29,3 +29,10 @@ pub enum Data {
     Json,
     Yaml,
 }
+
+#[derive(Args, Clone, Copy, Default)]
+pub struct Recursion {
+    /// Read subfolders too. A folder that has manifests in one needs this, or --recursive=false
+    #[arg(short = 'R', long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub recursive: Option<bool>,
+}

@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 use jiff::SignedDuration;
 use stockman_api::BackupName;
 
-use super::common::{Confirm, Data, Namespace, WaitLimit};
+use super::common::{Confirm, Data, Namespace, Recursion, WaitLimit};
 
 #[derive(Args)]
 pub struct OneCluster {
@@ -148,6 +148,8 @@ pub struct RestoreCluster {
     /// For another home's backups: their BackupPolicy, with its Secret. This home gets both
     #[arg(short = 'f', long = "filename", value_name = "FILE", requires = "key", conflicts_with_all = ["policy", "only_namespace"])]
     pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub recursion: Recursion,
     /// A file with what `backup key` printed in that home
     #[arg(long, value_name = "FILE", requires = "files")]
     pub key: Option<PathBuf>,
@@ -162,6 +164,8 @@ pub struct RestoreStore {
     /// The BackupPolicy, with its Secret. Leave it out to continue with a home that is already restored
     #[arg(short = 'f', long = "filename", value_name = "FILE", requires = "key")]
     pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub recursion: Recursion,
     /// A file with what `backup key` printed
     #[arg(long, value_name = "FILE", requires = "files")]
     pub key: Option<PathBuf>,

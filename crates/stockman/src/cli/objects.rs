@@ -5,18 +5,38 @@ use std::path::PathBuf;
 use clap::{ArgAction, Args, ValueEnum};
 use stockman_api::MAX_REPLICAS;
 
-use super::common::{Confirm, Data, Namespace, WaitLimit};
+use super::common::{Confirm, Data, Namespace, Recursion, WaitLimit};
+
+/// What `plan` and `apply` both take, beside their files.
+#[derive(Args)]
+pub struct Sources {
+    #[command(flatten)]
+    pub recursion: Recursion,
+    /// Also delete what these files have applied before, and no longer hold
+    #[arg(long)]
+    pub prune: bool,
+    /// A name by which --prune knows these files [default: their git remote and path, or their full path]
+    #[arg(long, value_name = "NAME")]
+    pub set: Option<String>,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
 
 #[derive(Args)]
 pub struct Apply {
-    /// A YAML or JSON file, a folder of them, or `-`
-    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
+    /// A YAML or JSON file, a folder of them, or `-`. With --plan, where its Secrets are now
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required_unless_present = "plan")]
     pub files: Vec<PathBuf>,
-    /// Wait until the objects are ready
+    #[command(flatten)]
+    pub sources: Sources,
+    /// Do exactly what this file from `plan --out` says, or nothing if that has changed
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["prune", "set", "namespace"])]
+    pub plan: Option<PathBuf>,
+    /// Wait until the objects are ready, and those that are pruned are gone
     #[arg(long)]
     pub wait: bool,
     #[command(flatten)]
-    pub namespace: Namespace,
+    pub confirm: Confirm,
     #[command(flatten)]
     pub wait_limit: WaitLimit,
 }
@@ -30,6 +50,8 @@ pub struct Selection {
     #[arg(short = 'f', long = "filename", value_name = "FILE")]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
+    pub recursion: Recursion,
+    #[command(flatten)]
     pub namespace: Namespace,
 }
 
@@ -38,10 +60,21 @@ pub struct Plan {
     /// A YAML or JSON file, a folder of them, or `-`
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
     pub files: Vec<PathBuf>,
-    #[arg(short, long)]
-    pub output: Option<Data>,
     #[command(flatten)]
-    pub namespace: Namespace,
+    pub sources: Sources,
+    #[arg(short, long)]
+    pub output: Option<PlanOutput>,
+    /// Also save it, for `apply --plan`. The file holds no Secret's values
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum PlanOutput {
+    Json,
+    Yaml,
+    /// For a comment on a merge request
+    Markdown,
 }
 
 #[derive(Args)]
@@ -68,6 +101,8 @@ pub struct Convert {
     /// A YAML or JSON file, a folder of them, or `-`
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
     pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub recursion: Recursion,
 }
 
 #[derive(Args)]

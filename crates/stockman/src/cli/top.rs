@@ -7,12 +7,12 @@ use stockman_api::Cidr;
 
 use super::{
     access::{Access, Kubeconfig, Shell},
-    common::{Confirm, Data, Namespace, WaitLimit},
+    common::{Confirm, Data, Namespace, Recursion, WaitLimit},
     life_cycle::{Backup, Detach, Hibernation, Restore, Rotate, Upgrade},
     objects::{Act, Adopt, Apply, Convert, Delete, Get, Plan, Scale, Selection, Why},
     site_init::SiteInit,
     tenants::{Listen, Token},
-    upkeep::{Console, Doctor, Monitoring},
+    upkeep::{Console, Doctor, Monitoring, OperatorsOidc, Remote},
 };
 
 /// A managed Kubernetes service for your own infrastructure.
@@ -37,6 +37,12 @@ pub struct Cli {
         help_heading = "Folders"
     )]
     pub cache: Option<PathBuf>,
+    /// Reach the fleet with this file from `kubeconfig --admin`, and need no home. For `serve`, use that cluster as the store
+    #[arg(long, global = true, value_name = "FILE", help_heading = "From another host")]
+    pub kubeconfig: Option<PathBuf>,
+    /// One of that file's contexts [default: its current one]
+    #[arg(long, global = true, value_name = "NAME", help_heading = "From another host")]
+    pub context: Option<String>,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -57,9 +63,9 @@ pub enum Command {
     Console(Console),
     /// Check this host and the fleet, and say what to fix
     Doctor(Doctor),
-    /// Create or update objects from files
+    /// Create, update and prune objects from files, or carry out a saved plan
     Apply(Apply),
-    /// Show how applying files would change each machine. Exits with 3 if anything would change
+    /// Show how applying files would change each field and each machine. Exits with 3 if anything would change
     Plan(Plan),
     /// Say what an object is waiting for, down to the root cause, and what to do
     Why(Why),
@@ -151,6 +157,8 @@ pub struct Up {
     /// Apply this file, folder or `-`. Without it, a home with no cluster gets one named demo
     #[arg(short = 'f', long = "filename", value_name = "FILE")]
     pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub recursion: Recursion,
     /// Create no cluster
     #[arg(long, conflicts_with = "files")]
     pub empty: bool,
@@ -168,9 +176,6 @@ pub struct Up {
 
 #[derive(Args)]
 pub struct Serve {
-    /// Use this existing cluster as the store
-    #[arg(long, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
     /// Its own pod in stockman-system, to label while it leads. There are then no Sites at first
     #[arg(long, value_name = "NAME", requires = "kubeconfig")]
     pub pod: Option<String>,
@@ -180,6 +185,10 @@ pub struct Serve {
     pub monitoring: Monitoring,
     #[command(flatten)]
     pub public: Listen,
+    #[command(flatten)]
+    pub remote: Remote,
+    #[command(flatten)]
+    pub oidc: OperatorsOidc,
     #[command(flatten)]
     pub new_home: NewHome,
 }

@@ -18,6 +18,34 @@ pub struct Monitoring {
     pub log_format: LogFormat,
 }
 
+#[derive(Args)]
+#[command(next_help_heading = "For operators on other hosts")]
+pub struct Remote {
+    /// Also serve commands, the store and the console here
+    #[arg(long, value_name = "ADDRESS:PORT", env = "STOCKMAN_REMOTE_LISTEN")]
+    pub remote_listen: Option<SocketAddr>,
+    /// How other hosts reach that [default: https://ADDRESS:PORT, or this host's name for 0.0.0.0]
+    #[arg(long, value_name = "URL", env = "STOCKMAN_REMOTE_URL", requires = "remote_listen")]
+    pub remote_url: Option<reqwest::Url>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "For operators' sign-in to the console")]
+pub struct OperatorsOidc {
+    /// An OpenID Connect provider
+    #[arg(long, value_name = "URL", requires_all = ["oidc_client_id", "oidc_groups"])]
+    pub oidc_issuer: Option<String>,
+    /// The console's public client there
+    #[arg(long, value_name = "ID", requires = "oidc_issuer")]
+    pub oidc_client_id: Option<String>,
+    /// Members of this group, in the claim `groups`, are operators. May be repeated
+    #[arg(long = "oidc-group", value_name = "NAME", requires = "oidc_issuer")]
+    pub oidc_groups: Vec<String>,
+    /// The provider's certificate authority [default: this host's own roots]
+    #[arg(long, value_name = "FILE", requires = "oidc_issuer")]
+    pub oidc_ca: Option<PathBuf>,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum LogFormat {
     Text,

@@ -9,18 +9,19 @@ use stockman_state::Finding;
 use super::site::print_findings;
 use crate::{
     cli::Adopt,
-    home::Home,
     manifests::Manifests,
-    session::Session,
+    session::{Location, Session},
     target,
     terminal::{confirm, say},
     wait::{self, Goal},
 };
 
-pub async fn adopt(home: &Home, args: Adopt) -> Result<()> {
+pub async fn adopt(location: &Location, args: Adopt) -> Result<()> {
     let selection = &args.selection;
     let namespace = args.selection.namespace.name.as_deref();
-    let (manifests, session) = Manifests::checked(home, &selection.files, namespace).await?;
+    let mut manifests = Manifests::read(&selection.files, selection.recursion)?;
+    let session = Session::open(location).await?;
+    manifests.prepare(&session, namespace).await?;
     let (exported, others) = manifests.disowned().machines_apart();
     let machines = if selection.files.is_empty() {
         stored(&session, &args).await?

@@ -16,8 +16,7 @@ use crate::{
     backups,
     cli::{BackupCreate, BackupVerify, Data},
     errors::explain,
-    home::Home,
-    session::Session,
+    session::{Location, Session},
     target,
     terminal::{print_data, say},
 };
@@ -36,8 +35,8 @@ fn conclude(failures: Vec<String>) -> Result<()> {
     if failures.is_empty() { Ok(()) } else { Err(anyhow!(failures.join("\n"))) }
 }
 
-pub async fn create(home: &Home, args: BackupCreate) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn create(location: &Location, args: BackupCreate) -> Result<()> {
+    let session = Session::open(location).await?;
     let policy = backups::chosen_policy(&session, args.policy.as_deref()).await?;
     let start = start_of_folders(&session, &args).await?;
     let taken: Vec<Result<BackupName, String>> =
@@ -50,8 +49,8 @@ pub async fn create(home: &Home, args: BackupCreate) -> Result<()> {
     conclude(taken.into_iter().filter_map(Result::err).collect())
 }
 
-pub async fn list(home: &Home, output: Option<Data>) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn list(location: &Location, output: Option<Data>) -> Result<()> {
+    let session = Session::open(location).await?;
     let (mut all, mut failures) = (Vec::new(), Vec::new());
     for policy in backups::policies(&session).await?.iter().map(ResourceExt::name_any) {
         match backups::held_by(&session, &policy).await {
@@ -108,8 +107,8 @@ async fn to_verify(session: &Session, args: &BackupVerify) -> Result<Vec<BackupR
     Ok(latest.into_values().collect())
 }
 
-pub async fn verify(home: &Home, args: BackupVerify) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn verify(location: &Location, args: BackupVerify) -> Result<()> {
+    let session = Session::open(location).await?;
     let (operator, mut failures) = (session.operator().await?, Vec::new());
     for source in to_verify(&session, &args).await? {
         match operator.post::<usize>(VERIFY, &source).await {
@@ -124,8 +123,8 @@ pub async fn verify(home: &Home, args: BackupVerify) -> Result<()> {
     conclude(failures)
 }
 
-pub async fn key(home: &Home, rotate: bool) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn key(location: &Location, rotate: bool) -> Result<()> {
+    let session = Session::open(location).await?;
     let key = match rotate {
         true => session.operator().await?.post(BACKUP_KEYS, &()).await?,
         false => store::backup_key(&session.store).await?.text(),

@@ -8,13 +8,12 @@ use stockman_server::operator::INVITATIONS;
 
 use crate::{
     cli::Console,
-    home::Home,
     person,
-    session::Session,
+    session::{Location, Session},
     terminal::{note, say},
 };
 
-pub async fn console(home: &Home, Console { tenant, role, ttl }: Console) -> Result<()> {
+pub async fn console(location: &Location, Console { tenant, role, ttl }: Console) -> Result<()> {
     ensure!(
         (1..=24 * 3600).contains(&ttl.as_secs()),
         "--ttl is out of range; write one from 1s to 24h"
@@ -26,12 +25,14 @@ pub async fn console(home: &Home, Console { tenant, role, ttl }: Console) -> Res
     let invitation = tenant.map_or(Invitation::Operator { user, expires }, |tenant| {
         Invitation::Tenant(TokenRequest { tenant, subject, grant, expires })
     });
-    let operator = Session::open(home).await?.operator().await?;
+    let session = Session::open(location).await?;
+    let operator = session.operator().await?;
     let Sensitive(path) = operator.post(INVITATIONS, &invitation).await?;
     say!("{}{path}", operator.url)?;
-    note!(
-        "The link works once, within 10 minutes. A browser warns until it trusts {}.",
-        home.ca_file().display()
-    );
+    let authority = match session.home() {
+        Some((home, _)) => home.ca_file().display().to_string(),
+        None => "the manager's authority".to_owned(),
+    };
+    note!("The link works once, within 10 minutes. A browser warns until it trusts {authority}.");
     Ok(())
 }

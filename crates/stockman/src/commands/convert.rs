@@ -12,7 +12,7 @@ use crate::{
 
 pub fn convert(args: &Convert) -> Result<()> {
     let (files, documents): (Vec<String>, Vec<Value>) =
-        manifests::values(&args.files)?.into_iter().unzip();
+        manifests::values(&args.files, args.recursion)?.into_iter().unzip();
     let mut failures = 0;
     let converted = stockman_devices::convert::convert(&documents);
     for ((file, old), Converted { object, notes }) in files.iter().zip(&documents).zip(converted) {

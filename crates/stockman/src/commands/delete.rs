@@ -11,17 +11,18 @@ use stockman_store::{ignore_conflict, ignore_not_found, store_api};
 use crate::{
     backups,
     cli::{Delete, Namespace, OneCluster},
-    home::Home,
-    session::Session,
+    session::{Location, Session},
     target,
     terminal::{confirm, is_interactive, note, say},
     wait::{self, Goal},
 };
 
+pub const LAST_BACKUP: &str =
+    "A last backup is kept for 7 days, with the volumes that Stockman provides.";
 const WAYS_ON: &str = "to go on without it, add --use-latest-backup or --purge";
 
-pub async fn delete(home: &Home, args: Delete) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn delete(location: &Location, args: Delete) -> Result<()> {
+    let session = Session::open(location).await?;
     if args.purge && purge_if_deleted(&session, &args).await? {
         return Ok(());
     }
@@ -40,20 +41,14 @@ pub async fn delete(home: &Home, args: Delete) -> Result<()> {
         mode.is_none() || !clusters.is_empty() || args.purge && !records.is_empty(),
         "--purge and --use-latest-backup are for clusters; leave the flag out"
     );
-    for key in keys.iter().filter(|key| clusters.iter().all(|cluster| cluster.scope != key.scope)) {
-        refuse_if_it_would_hang(&session, key, &clusters).await?;
-        refuse_if_a_template_needs_it(&session, key, &clusters).await?;
-    }
-    let mut going = session.list::<Cluster>().await?;
-    going.retain(|cluster| clusters.contains(&&Object::from(cluster.clone()).key()));
-    ensure_unprotected(&going)?;
+    let going = ensure_deletable(&session, &keys).await?;
     let names: Vec<String> = clusters.iter().chain(&records).map(ToString::to_string).collect();
     if !names.is_empty() && !args.confirm.yes && is_interactive() {
         let what_stays = match mode {
             Some(DeletionMode::Purge) => "Every backup is erased, so this cannot be undone.",
             _ if clusters.is_empty() => "The home's own backups of it are erased.",
             Some(_) => "What was written after the latest backup is lost.",
-            None => "A last backup is kept for 7 days, with the volumes that Stockman provides.",
+            None => LAST_BACKUP,
         };
         note!("This destroys {}, with all machines and data. {what_stays}", names.join(" and "));
         confirm()?;
@@ -74,6 +69,19 @@ pub async fn delete(home: &Home, args: Delete) -> Result<()> {
         follow_records(&session, &going, &args).await?;
     }
     Ok(keys.iter().try_for_each(|key| say!("{key} deleted"))?)
+}
+
+/// Returns the Clusters among them.
+pub async fn ensure_deletable(session: &Session, keys: &[ObjectKey]) -> Result<Vec<Cluster>> {
+    let clusters: Vec<&ObjectKey> = keys.iter().filter(|key| key.kind == Kind::Cluster).collect();
+    for key in keys.iter().filter(|key| clusters.iter().all(|cluster| cluster.scope != key.scope)) {
+        refuse_if_it_would_hang(session, key, &clusters).await?;
+        refuse_if_a_template_needs_it(session, key, &clusters).await?;
+    }
+    let mut going = session.list::<Cluster>().await?;
+    going.retain(|cluster| clusters.contains(&&Object::from(cluster.clone()).key()));
+    ensure_unprotected(&going)?;
+    Ok(going)
 }
 
 /// The store refuses too, but only once the objects before it in the command have gone.
@@ -251,7 +259,7 @@ async fn refuse_if_a_template_needs_it(
 }
 
 /// The store goes by the template's status, which lags a moment behind its last cluster's deletion.
-async fn await_unused(session: &Session, template: &ObjectKey) -> Result<()> {
+pub async fn await_unused(session: &Session, template: &ObjectKey) -> Result<()> {
     for _ in 0..100 {
         let stored = target::read(session, template).await?;
         if stored.is_none_or(|stored| stored.data["status"]["clusters"].as_u64().unwrap_or(0) == 0)

@@ -12,15 +12,14 @@ use stockman_store::read_credentials;
 
 use crate::{
     cli::Detach,
-    home::Home,
-    session::Session,
+    session::{Location, Session},
     target,
     terminal::{confirm, say},
     wait::{self, Goal},
 };
 
-pub async fn detach(home: &Home, args: Detach) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn detach(location: &Location, args: Detach) -> Result<()> {
+    let session = Session::open(location).await?;
     let cluster = target::cluster(&session, &args.cluster).await?;
     let key = Object::from(cluster.clone()).key();
     let folder = std::path::absolute(&args.to)?;
@@ -31,7 +30,7 @@ pub async fn detach(home: &Home, args: Detach) -> Result<()> {
     ensure!(cluster.hibernation_stage().is_none(), "{key} is hibernated; wake it first");
     ensure!(!folder.exists(), "{} exists; name a new folder", folder.display());
     ensure!(
-        !folder.starts_with(home.dir()),
+        session.home().is_none_or(|(home, _)| !folder.starts_with(home.dir())),
         "{} is inside the home; name a folder outside it",
         folder.display()
     );
@@ -93,7 +92,8 @@ async fn check(session: &Session, cluster: &Cluster, machines: &[Machine]) -> Re
                 anyhow::bail!("its simulated nodes exist only while the manager plays them")
             }
             Some(provider) if !provider.is_remote => {
-                let host = session.home.host(&session.settings);
+                let (home, settings) = session.require_home()?;
+                let host = home.host(settings);
                 let outside = host.detached().dir;
                 let disk = |path: &Path| fs_err::metadata(path).map(|metadata| metadata.dev());
                 let is_same_disk = disk(&host.dir)? == disk(outside.parent().unwrap_or(&outside))?;

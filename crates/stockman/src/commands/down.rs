@@ -28,17 +28,20 @@ use crate::{
 const WAIT_LIMIT: WaitLimit = WaitLimit { timeout: SignedDuration::from_mins(10) };
 
 pub async fn down(home: &Home, args: Confirm) -> Result<()> {
-    let Some(settings) = home.settings()? else {
-        return Ok(say!("There is nothing in {}.", home.dir().display())?);
-    };
-    if !sudo::is_root() {
+    let is_new = home.settings()?.is_none();
+    if !is_new && !sudo::is_root() {
         let args: Vec<String> =
             ["down"].into_iter().chain(args.yes.then_some("--yes")).map(String::from).collect();
         return sudo::run(home, "removing machines", &args);
     }
+    // Another `down` may have finished by the time that this one has its turn.
+    let _alone = (!is_new).then(|| home.lock()).transpose()?;
+    let Some(settings) = home.settings()? else {
+        return Ok(say!("There is nothing in {}.", home.dir().display())?);
+    };
     let was_running = home.manager().holder()?.is_some();
     launch::start(home, &settings).await?;
-    let session = Session::open(home).await?;
+    let session = Session::at_home(home).await?;
     if let Err(declined) =
         announce(home, &session).await.and_then(|()| if args.yes { Ok(()) } else { confirm() })
     {
@@ -62,14 +65,15 @@ pub async fn down(home: &Home, args: Confirm) -> Result<()> {
         // The manager may have stopped before it saw the last objects go.
         stockman_store::label_empty_kinds(&session.store).await?;
     }
-    let host = home.host(&session.settings);
+    let (_, settings) = session.require_home()?;
+    let host = home.host(settings);
     if !Local::new(host.clone()).dismantle().await? {
         say!(
             "The detached machines in {} keep running, and so does their network.",
             host.detached().dir.display()
         )?;
     }
-    stockman_disk::remove(&home.backups_dir(&session.settings))?;
+    stockman_disk::remove(&home.backups_dir(settings))?;
     home.remove()?;
     Ok(say!("Everything is down. Downloads stay in {}.", home.cache.root().display())?)
 }
@@ -97,7 +101,7 @@ pub async fn announce(home: &Home, session: &Session) -> Result<()> {
         };
         say!("  cluster {} and its machines: {machines}{more}", cluster.name_any())?;
     }
-    say!("  the home's own backups in {}", home.backups_dir(&session.settings).display())?;
+    say!("  the home's own backups in {}", home.backups_dir(session.require_home()?.1).display())?;
     for record in
         session.list::<DeletedCluster>().await?.iter().filter(|record| record.is_restorable())
     {

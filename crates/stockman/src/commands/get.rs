@@ -9,16 +9,15 @@ use stockman_api::{ClusterSpec, Kind, ObjectKey, inheritance};
 use super::effective;
 use crate::{
     cli::{Data, Get, Output},
-    home::Home,
     manifests::Known,
-    session::Session,
+    session::{Location, Session},
     tables::{Query, cell, print_tables},
     target::{self, Targets},
     terminal::{print_data, say},
 };
 
-pub async fn get(home: &Home, args: Get) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn get(location: &Location, args: Get) -> Result<()> {
+    let session = Session::open(location).await?;
     let namespace = args.selection.namespace.name.clone().filter(|name| !name.is_empty());
     if let Some(namespace) = &namespace {
         stockman_api::validation::dns_label("--namespace", namespace, 63)?;

@@ -8,20 +8,19 @@ use stockman_api::{Object, Site, keys, validation};
 
 use crate::{
     cli::Hibernation,
-    home::Home,
-    session::Session,
+    session::{Location, Session},
     target,
     terminal::say,
     wait::{self, Goal},
 };
 
-pub async fn hibernate(home: &Home, args: Hibernation) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn hibernate(location: &Location, args: Hibernation) -> Result<()> {
+    let session = Session::open(location).await?;
     let mut cluster = target::cluster(&session, &args.cluster).await?;
     let key = Object::from(cluster.clone()).key();
     cluster.spec.hibernation.hibernated = true;
     let sites = session.list::<Site>().await?.into_iter().map(|site| (site.name_any(), site));
-    validation::cluster(&cluster, &sites.collect(), &home.catalogue()?.releases())
+    validation::cluster(&cluster, &sites.collect(), &session.releases().await?)
         .with_context(|| key.to_string())?;
     target::merge(&session, &key, json!({ "spec": { "hibernation": { "hibernated": true } } }))
         .await?;
@@ -32,8 +31,8 @@ pub async fn hibernate(home: &Home, args: Hibernation) -> Result<()> {
     Ok(())
 }
 
-pub async fn wake(home: &Home, args: Hibernation) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn wake(location: &Location, args: Hibernation) -> Result<()> {
+    let session = Session::open(location).await?;
     let mut cluster = target::cluster(&session, &args.cluster).await?;
     let key = Object::from(cluster.clone()).key();
     // This is `false` if its template says otherwise, and else nothing.

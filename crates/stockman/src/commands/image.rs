@@ -9,14 +9,13 @@ use stockman_state::LoadedImage;
 
 use crate::{
     cli::{ImageLoad, OneCluster},
-    home::Home,
     progress::Progress,
-    session::Session,
+    session::{Location, Session},
     target,
     terminal::say,
 };
 
-pub async fn load(home: &Home, args: ImageLoad) -> Result<()> {
+pub async fn load(location: &Location, args: ImageLoad) -> Result<()> {
     let file = args.archive.display().to_string();
     let archive = fs_err::File::open(&args.archive)?;
     ensure!(
@@ -25,7 +24,7 @@ pub async fn load(home: &Home, args: ImageLoad) -> Result<()> {
         MAX_IMAGE_BYTES >> 30
     );
     stockman_artifacts::image_names(&args.archive).with_context(|| file.clone())?;
-    let session = Session::open(home).await?;
+    let session = Session::open(location).await?;
     let cluster =
         target::cluster(&session, &OneCluster { name: args.cluster, namespace: args.namespace })
             .await?;

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
-use stockman_agent::components::control_plane::Ports;
-use stockman_api::{AccessRole, IssuedCredential, IssuedCredentialSpec, Object, Opens, validation};
+use stockman_api::{AccessRole, Object, validation};
 use stockman_gateways::{KubeconfigRequest, NewKubeconfig};
-use stockman_pki::{Authority, Credential, kubeconfig};
-use stockman_server::access::{KUBECONFIGS, STORE_KUBECONFIGS};
-use stockman_store::access;
+use stockman_pki::kubeconfig;
+use stockman_server::access::{
+    KUBECONFIGS, STORE_CONTEXT, STORE_KUBECONFIGS, StoreKubeconfigRequest,
+};
 
 use crate::{
     cli::{Data, Kubeconfig, OneCluster},
@@ -18,39 +17,40 @@ use crate::{
     manager::embedded_store::EmbeddedStore,
     own_kubeconfig::OwnKubeconfig,
     person,
-    session::Session,
+    session::{Location, Session},
     target,
     terminal::{note, print_data, say},
 };
 
-const STORE_CONTEXT: &str = "stockman";
 const DEFAULT_LIFETIME: SignedDuration = SignedDuration::from_hours(8);
 
-pub async fn kubeconfig(home: &Home, args: Kubeconfig) -> Result<()> {
+pub async fn kubeconfig(location: &Location, args: Kubeconfig) -> Result<()> {
     let lifetime = lifetime(&args)?;
-    if args.emergency {
-        return emergency_for_store(home, lifetime);
-    }
     let user = args.user.clone().unwrap_or_else(person::name);
     validation::user_name("--user", &user)?;
     let role = args.role.unwrap_or(AccessRole::Admin);
     let own_file = args.merge.then(OwnKubeconfig::find).transpose()?;
-    let session = Session::open(home).await?;
-    let (context, text) = match (&args.name, &session.settings.store) {
+    let session = Session::open(location).await?;
+    let (context, text) = match (&args.name, session.home().map(|(_, own)| &own.store)) {
         (Some(_), _) => {
             let asked = OneCluster { name: args.name, namespace: args.namespace };
             for_cluster(&session, &asked, user, role, lifetime).await?
         }
-        (None, StoreSettings::Embedded(ports)) => {
-            let made = for_store(&session, *ports, user, role, lifetime).await?;
-            (STORE_CONTEXT.to_owned(), serde_saphyr::to_string(&made)?)
-        }
-        (None, StoreSettings::Kubeconfig(file)) => {
+        (None, Some(StoreSettings::Kubeconfig(file))) => {
             ensure!(
                 args.user.is_none() && args.role.is_none() && args.ttl.is_none() && !args.merge,
                 "the store is another cluster, which issues its own credentials; leave out --user, --role, --ttl and --merge"
             );
             (STORE_CONTEXT.to_owned(), fs_err::read_to_string(file)?)
+        }
+        (None, _) => {
+            let request = StoreKubeconfigRequest { user, role, lifetime };
+            let made: NewKubeconfig =
+                session.operator().await?.post(STORE_KUBECONFIGS, &request).await?;
+            if !made.unconfirmed.is_empty() {
+                note!("warning: the store does not accept it yet; see `stockman doctor`");
+            }
+            (STORE_CONTEXT.to_owned(), made.text.0)
         }
     };
     let Some(own_file) = own_file else { return Ok(say!("{}", text.trim_end())?) };
@@ -94,51 +94,18 @@ async fn for_cluster(
     Ok((context, text.0))
 }
 
-async fn for_store(
-    session: &Session,
-    ports: Ports,
-    user: String,
-    role: AccessRole,
-    lifetime: Duration,
-) -> Result<Value> {
-    let records = session.list::<IssuedCredential>().await?;
-    let most = IssuedCredential::MOST_FOR_ONE_SERVER;
-    ensure!(
-        records.iter().filter(|record| record.spec.opens == Opens::Store).count() < most,
-        "the store has reached the limit of {most} kubeconfigs; revoke some, or wait for them to expire"
-    );
-    let ca = EmbeddedStore::new(&session.home).credentials()?.ca;
-    let id = access::new_id();
-    let spec = IssuedCredentialSpec {
-        user,
-        role,
-        opens: Opens::Store,
-        cluster: None,
-        expires: access::expiry(Timestamp::now() + lifetime),
-        verifier: ca.personal_issuer(&id, lifetime)?,
-        fetched_with: None,
-    };
-    let record = access::record(&session.store, &id, spec).await;
-    let record = record.context("cannot record it; add --emergency if the store takes no write")?;
-    if !session.operator().await?.post::<bool>(STORE_KUBECONFIGS, &id).await? {
-        note!("warning: the store does not accept it yet; see `stockman doctor`");
-    }
-    let user = kubeconfig::personal_user(&ca, &record, &record.spec.user, lifetime)?;
-    Ok(of_store(ports, &ca, &user))
-}
-
 /// It needs neither a manager nor a store that takes writes.
-fn emergency_for_store(home: &Home, lifetime: Duration) -> Result<()> {
+pub fn emergency_for_store(home: &Home, args: &Kubeconfig) -> Result<()> {
     let Some(StoreSettings::Embedded(ports)) = home.settings()?.map(|settings| settings.store)
     else {
         anyhow::bail!("{} holds no store of its own", home.dir().display());
     };
     let ca = EmbeddedStore::new(home).credentials()?.ca;
-    print_data(&of_store(ports, &ca, &kubeconfig::emergency_user(&ca, lifetime)?), Data::Yaml)
-}
-
-fn of_store(ports: Ports, ca: &Authority, user: &Credential) -> Value {
-    kubeconfig::new(STORE_CONTEXT, &ports.local_api(), ca.certificate(), user)
+    let user = kubeconfig::emergency_user(&ca, lifetime(args)?)?;
+    print_data(
+        &kubeconfig::new(STORE_CONTEXT, &ports.local_api(), ca.certificate(), &user),
+        Data::Yaml,
+    )
 }
 
 pub fn emergency_for_machine(args: &Kubeconfig) -> Result<()> {

@@ -9,10 +9,15 @@ use stockman_api::{
 };
 use stockman_server::operator::LOGS;
 
-use crate::{cli::Logs, home::Home, session::Session, target, terminal::stdout};
+use crate::{
+    cli::Logs,
+    session::{Location, Session},
+    target,
+    terminal::stdout,
+};
 
-pub async fn logs(home: &Home, args: Logs) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn logs(location: &Location, args: Logs) -> Result<()> {
+    let session = Session::open(location).await?;
     let name = args.machine.strip_prefix("machine/").unwrap_or(&args.machine);
     let key = target::find(&session, Kind::Machine, name, args.namespace.name.as_deref()).await?;
     let operator = session.operator().await?;

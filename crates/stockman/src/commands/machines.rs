@@ -8,8 +8,7 @@ use stockman_api::{Kind, Machine, Object, ObjectKey, Phase, keys};
 use super::delete;
 use crate::{
     cli::Act,
-    home::Home,
-    session::Session,
+    session::{Location, Session},
     target,
     terminal::say,
     wait::{self, Goal},
@@ -50,8 +49,8 @@ async fn mark(session: &Session, key: &ObjectKey, annotation: &str) -> Result<()
     .await
 }
 
-pub async fn reboot(home: &Home, args: Act) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn reboot(location: &Location, args: Act) -> Result<()> {
+    let session = Session::open(location).await?;
     let chosen = chosen(&session, &args).await?;
     for (key, machine) in &chosen {
         let is_live = machine.resolved_spec().is_some() && machine.phase() != Some(Phase::Failed);
@@ -68,8 +67,8 @@ pub async fn reboot(home: &Home, args: Act) -> Result<()> {
     Ok(())
 }
 
-pub async fn replace(home: &Home, args: Act) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn replace(location: &Location, args: Act) -> Result<()> {
+    let session = Session::open(location).await?;
     let chosen = chosen(&session, &args).await?;
     let mut owners = Vec::new();
     for (key, machine) in &chosen {
@@ -101,7 +100,7 @@ pub async fn replace(home: &Home, args: Act) -> Result<()> {
     if args.wait {
         owners.sort();
         owners.dedup();
-        wait::until(&session, Goal::Gone, &keys, args.wait_limit).await?;
+        wait::until(&session, Goal::Replaced, &keys, args.wait_limit).await?;
         wait::until(&session, Goal::Ready, &owners, args.wait_limit).await?;
     }
     Ok(())

@@ -3,12 +3,11 @@
 use anyhow::{Context, Result, ensure};
 use kube::Api;
 use serde_json::{Value, json};
-use stockman_api::{ClusterTemplate, Kind, NodePool, ObjectKey};
+use stockman_api::{ClusterTemplate, Kind, NodePool, ObjectKey, diff::merge_patch};
 
 use crate::{
     cli::{Act, Selection},
-    home::Home,
-    session::Session,
+    session::{Location, Session},
     target,
     terminal::say,
     wait::{self, Goal},
@@ -21,16 +20,16 @@ enum Edit {
     Undo,
 }
 
-pub async fn pause(home: &Home, selection: Selection) -> Result<()> {
-    edit(&Session::open(home).await?, &selection, Edit::Pause).await.map(drop)
+pub async fn pause(location: &Location, selection: Selection) -> Result<()> {
+    edit(&Session::open(location).await?, &selection, Edit::Pause).await.map(drop)
 }
 
-pub async fn resume(home: &Home, args: Act) -> Result<()> {
-    edit_and_wait(home, args, Edit::Resume).await
+pub async fn resume(location: &Location, args: Act) -> Result<()> {
+    edit_and_wait(location, args, Edit::Resume).await
 }
 
-pub async fn undo(home: &Home, args: Act) -> Result<()> {
-    edit_and_wait(home, args, Edit::Undo).await
+pub async fn undo(location: &Location, args: Act) -> Result<()> {
+    edit_and_wait(location, args, Edit::Undo).await
 }
 
 fn undo_pool(pool: &NodePool) -> Result<Value> {
@@ -56,16 +55,8 @@ fn undo_template(template: &ClusterTemplate) -> Result<Value> {
     Ok(json!({ "cluster": cluster, "pools": before.pools }))
 }
 
-fn merge_patch(from: &Value, to: &Value) -> Value {
-    let (Some(old), Some(new)) = (from.as_object(), to.as_object()) else { return to.clone() };
-    old.keys()
-        .chain(new.keys())
-        .map(|key| (key.clone(), merge_patch(&from[key], &to[key])))
-        .collect()
-}
-
-async fn edit_and_wait(home: &Home, args: Act, asked: Edit) -> Result<()> {
-    let session = Session::open(home).await?;
+async fn edit_and_wait(location: &Location, args: Act, asked: Edit) -> Result<()> {
+    let session = Session::open(location).await?;
     let keys = edit(&session, &args.selection, asked).await?;
     if args.wait {
         wait::until(&session, Goal::Ready, &keys, args.wait_limit).await?;

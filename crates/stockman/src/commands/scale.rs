@@ -7,15 +7,14 @@ use stockman_api::Kind;
 
 use crate::{
     cli::Scale,
-    home::Home,
-    session::Session,
+    session::{Location, Session},
     target,
     terminal::say,
     wait::{self, Goal},
 };
 
-pub async fn scale(home: &Home, args: Scale) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn scale(location: &Location, args: Scale) -> Result<()> {
+    let session = Session::open(location).await?;
     let keys = target::named(&session, &args.selection).await?;
     for key in &keys {
         match key.kind {

@@ -20,16 +20,20 @@ use tokio::{
     sync::mpsc,
 };
 
-use crate::{cli::Shell, home::Home, session::Session, target};
+use crate::{
+    cli::Shell,
+    session::{Location, Session},
+    target,
+};
 
 const LOST: &str = "the connection to the machine has ended";
 
 /// Exits with the status of the program on the machine.
-pub async fn shell(home: &Home, args: Shell) -> Result<ExitCode> {
+pub async fn shell(location: &Location, args: Shell) -> Result<ExitCode> {
     let is_interactive = io::stdin().is_terminal();
     ensure!(is_interactive || !args.tty, "--tty needs a terminal as the input");
     let has_terminal = is_interactive && (args.tty || args.command.is_empty());
-    let session = Session::open(home).await?;
+    let session = Session::open(location).await?;
     let name = args.machine.strip_prefix("machine/").unwrap_or(&args.machine);
     let key = target::find(&session, Kind::Machine, name, args.namespace.name.as_deref()).await?;
     let terminal = has_terminal.then(|| {

@@ -10,14 +10,18 @@ use stockman_state::Finding;
 use super::site_boot;
 use crate::{
     cli::Data,
-    home::Home,
-    session::Session,
+    session::{Location, Session},
     target,
     terminal::{print_data, say},
 };
 
-pub async fn check(home: &Home, name: &str, boot: bool, output: Option<Data>) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn check(
+    location: &Location,
+    name: &str,
+    boot: bool,
+    output: Option<Data>,
+) -> Result<()> {
+    let session = Session::open(location).await?;
     let key = target::find(&session, Kind::Site, name.strip_prefix("site/").unwrap_or(name), None)
         .await?;
     let mut findings: Vec<Finding> = session.operator().await?.post(SITE_CHECK, &key.name).await?;
@@ -41,8 +45,8 @@ pub async fn ensure_fit(session: &Session, site: &ObjectKey) -> Result<()> {
     }
 }
 
-pub async fn free(home: &Home, name: &str, hosts: &[String]) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn free(location: &Location, name: &str, hosts: &[String]) -> Result<()> {
+    let session = Session::open(location).await?;
     let key = target::find(&session, Kind::Site, name.strip_prefix("site/").unwrap_or(name), None)
         .await?;
     let sites = Api::<Site>::all(session.store.clone());

@@ -11,13 +11,40 @@ use crate::{
     cli::Status,
     home::Home,
     manager::store_revision,
-    session::{Session, manager_readiness},
+    session::{Location, Operator, Session, manager_readiness},
     support,
     tables::{Query, print_tables},
     terminal::{print_data, printable, say},
 };
 
-pub async fn status(home: &Home, args: Status) -> Result<()> {
+pub async fn status(location: &Location, args: Status) -> Result<()> {
+    match location {
+        Location::Home(home) => at_home(home, args).await,
+        Location::Kubeconfig { .. } => from_afar(&Session::open(location).await?, args).await,
+    }
+}
+
+async fn from_afar(session: &Session, args: Status) -> Result<()> {
+    let Operator { url, about, .. } = session.operator().await?;
+    let catalogue = Catalogue::default();
+    let Some(format) = args.output else {
+        say!("Manager:  {} at {url}\n", about.waiting.as_deref().unwrap_or("running"))?;
+        return print_fleet(session, &catalogue, None).await;
+    };
+    let manager = json!({ "running": true, "ready": about.waiting.is_none(), "waiting": about.waiting, "url": url });
+    let (clusters, off_disk) =
+        (clusters(session, &catalogue).await?, has_backups_off_disk(session).await?);
+    print_data(
+        &json!({ "manager": manager, "clusters": clusters, "backupsOffDisk": off_disk }),
+        format,
+    )
+}
+
+async fn has_backups_off_disk(session: &Session) -> Result<bool> {
+    Ok(session.list::<BackupPolicy>().await?.iter().any(BackupPolicy::is_off_disk))
+}
+
+async fn at_home(home: &Home, args: Status) -> Result<()> {
     let settings = home.settings()?;
     let pid = home.manager().holder()?;
     let readiness = match &settings {
@@ -28,20 +55,18 @@ pub async fn status(home: &Home, args: Status) -> Result<()> {
     let cause = readiness.err().filter(|_| pid.is_some()).map(|cause| cause.to_string());
     let rejected: Option<Rejection> =
         stockman_disk::read_json(&store_revision::rejection_file(home))?;
-    let session = if ready { Some(Session::open(home).await?) } else { None };
-    let mut has_copy_elsewhere = None;
-    if let Some(session) = &session {
-        has_copy_elsewhere =
-            Some(session.list::<BackupPolicy>().await?.iter().any(BackupPolicy::is_off_disk));
-    }
+    let session = if ready { Some(Session::at_home(home).await?) } else { None };
     // A mistake in the catalogue must not hide the fleet's state. `doctor` names it.
     let catalogue = home.catalogue().unwrap_or_default();
     let url = settings.as_ref().map(|settings| settings.url());
 
     if let Some(format) = args.output {
-        let clusters = match &session {
-            Some(session) => Some(clusters(session, &catalogue).await?),
-            None => None,
+        let (clusters, has_copy_elsewhere) = match &session {
+            Some(session) => (
+                Some(clusters(session, &catalogue).await?),
+                Some(has_backups_off_disk(session).await?),
+            ),
+            None => (None, None),
         };
         let ca_file = Some(home.ca_file()).filter(|file| file.exists());
         let manager = json!({ "running": pid.is_some(), "ready": ready, "waiting": cause, "storeRejected": rejected, "pid": pid, "url": url, "caFile": ca_file });
@@ -60,20 +85,28 @@ pub async fn status(home: &Home, args: Status) -> Result<()> {
         }
         (Some(pid), Some(session)) => {
             say!("Manager:  running at {}, pid {pid}\n", url.unwrap_or_default())?;
-            let clusters = Query::all(Kind::Cluster).table_with_objects(session).await?;
-            let pools = Query::all(Kind::NodePool).table(session).await?;
-            print_tables(&[&clusters, &pools], true)?;
-            let clusters = clusters.into_objects();
-            print_revisions(&clusters, rejected)?;
-            for support in support::of(&catalogue, &clusters, support::today()) {
-                say!("\n{}: {}", support.subject, support.message)?;
-            }
-            if has_copy_elsewhere == Some(false) {
-                say!("\n{}", BackupPolicy::SAME_DISK)?;
-            }
-            Ok(())
+            print_fleet(session, &catalogue, rejected).await
         }
     }
+}
+
+async fn print_fleet(
+    session: &Session,
+    catalogue: &Catalogue,
+    rejected: Option<Rejection>,
+) -> Result<()> {
+    let clusters = Query::all(Kind::Cluster).table_with_objects(session).await?;
+    let pools = Query::all(Kind::NodePool).table(session).await?;
+    print_tables(&[&clusters, &pools], true)?;
+    let clusters = clusters.into_objects();
+    print_revisions(&clusters, rejected)?;
+    for support in support::of(catalogue, &clusters, support::today()) {
+        say!("\n{}: {}", support.subject, support.message)?;
+    }
+    if !has_backups_off_disk(session).await? {
+        say!("\n{}", BackupPolicy::SAME_DISK)?;
+    }
+    Ok(())
 }
 
 /// Names the store and the clusters that do not run the newest programs yet.

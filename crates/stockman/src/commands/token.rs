@@ -12,13 +12,12 @@ use stockman_server::{admissions::ADMISSIONS, operator::TOKENS};
 
 use crate::{
     cli::{Data, Token, TokenCreate},
-    home::Home,
-    session::Session,
+    session::{Location, Session},
     terminal::{note, print_data, say, stdout},
 };
 
-pub async fn token(home: &Home, command: Token) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn token(location: &Location, command: Token) -> Result<()> {
+    let session = Session::open(location).await?;
     match command {
         Token::Create(args) => create(&session, args).await,
         Token::List { tenant, output } => list(&session, tenant, output).await,

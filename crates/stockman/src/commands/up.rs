@@ -13,7 +13,7 @@ use crate::{
     cli::{NewHome, Up},
     home::{Home, HomeSettings},
     manager::launch,
-    manifests::{Known, Manifests},
+    manifests::{Known, Manifests, Origins},
     progress,
     session::Session,
     sudo,
@@ -26,7 +26,7 @@ pub async fn up(home: &Home, args: Up) -> Result<()> {
     let provider = Provider::chosen(&args)?;
     let wants_demo = args.files.is_empty() && !args.empty;
     let demo = async || Manifests::demo(&args.provider, home.newest_release().await?);
-    let mut manifests = Manifests::read(&args.files)?;
+    let mut manifests = Manifests::read(&args.files, args.recursion)?;
     let stored = home.settings()?;
     let is_new = stored.is_none();
     if wants_demo && is_new {
@@ -39,15 +39,16 @@ pub async fn up(home: &Home, args: Up) -> Result<()> {
     settings.ensure_matches(&args.new_home)?;
     start_manager(home, &catalogue, &settings).await?;
 
-    let session = Session::open(home).await?;
+    let session = Session::at_home(home).await?;
     provider.ensure_site(&session, args.wait_limit).await?;
     let mut known = Known::read(&session).await?;
     // Applying the demo again would undo a resize.
     if wants_demo && !is_new && known.clusters.is_empty() {
         manifests = demo().await?;
     }
-    manifests.offer_only_what_can_be_had(home, &mut known).await?;
+    manifests.offer_only_what_can_be_had(home.obtainable_releases(), &mut known).await?;
     manifests.place(None, &mut known)?;
+    manifests.note_origins(&Origins::of(&args.files, args.recursion, None)?);
     for release in manifests.check(&known)? {
         progress::fetch(home, &catalogue, release).await?;
     }
@@ -91,7 +92,7 @@ async fn dry_run(
         .collect();
     let draft = HomeSettings::draft(asked, None, &in_use).await?;
     let mut known = first(draft.network);
-    manifests.offer_only_what_can_be_had(home, &mut known).await?;
+    manifests.offer_only_what_can_be_had(home.obtainable_releases(), &mut known).await?;
     manifests.place(None, &mut known)?;
     for release in manifests.check(&known)? {
         progress::fetch(home, catalogue, release).await?;
@@ -145,7 +146,7 @@ async fn summarise(home: &Home, session: &Session, keys: &[ObjectKey]) -> Result
     let Some(name) =
         clusters.iter().find(|cluster| !cluster.is_external()).map(ResourceExt::name_any)
     else {
-        return Ok(say!("The manager is up at {}.", session.settings.url())?);
+        return Ok(say!("The manager is up at {}.", session.require_home()?.1.url())?);
     };
     let on_path = |program: &str| {
         std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())

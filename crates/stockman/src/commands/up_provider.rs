@@ -69,7 +69,8 @@ impl<'a> Provider<'a> {
                 );
             }
             None => {
-                let mut in_use = vec![session.settings.network];
+                let (_, settings) = session.require_home()?;
+                let mut in_use = vec![settings.network];
                 for cluster in session.list::<Cluster>().await? {
                     let network = cluster.spec.network;
                     in_use.extend(
@@ -80,8 +81,8 @@ impl<'a> Provider<'a> {
                             .filter_map(|range| range.ipv4()),
                     );
                 }
-                let network = session.settings.another_network(&in_use).await?;
-                if let Some(site) = self.site(network, session.settings.port) {
+                let network = settings.another_network(&in_use).await?;
+                if let Some(site) = self.site(network, settings.port) {
                     sites.create(&Default::default(), &site).await?;
                 }
             }

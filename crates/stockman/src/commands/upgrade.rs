@@ -6,20 +6,18 @@ use stockman_api::{Cluster, Object, Site, keys, validation};
 
 use crate::{
     cli::Upgrade,
-    home::Home,
     progress,
-    session::Session,
+    session::{Location, Session},
     target,
     terminal::{note, print_data, say},
     wait,
 };
 
-pub async fn upgrade(home: &Home, args: Upgrade) -> Result<()> {
-    let session = Session::open(home).await?;
-    let catalogue = home.catalogue()?;
+pub async fn upgrade(location: &Location, args: Upgrade) -> Result<()> {
+    let session = Session::open(location).await?;
     let mut cluster = target::cluster(&session, &args.cluster).await?;
     let key = Object::from(cluster.clone()).key();
-    let releases = catalogue.releases();
+    let releases = session.releases().await?;
     let Some(to) = args.to else {
         let runs =
             cluster.foundation().with_context(|| format!("{key} has no version yet"))?.version;
@@ -53,7 +51,10 @@ pub async fn upgrade(home: &Home, args: Upgrade) -> Result<()> {
         .collect();
     let version =
         validation::cluster(&cluster, &sites, &releases).with_context(|| key.to_string())?.version;
-    progress::fetch(home, &catalogue, version).await?;
+    // From another host, the manager fetches it before it changes anything.
+    if let Some((home, _)) = session.home() {
+        progress::fetch(home, &home.catalogue()?, version).await?;
+    }
     let mut patch = json!({});
     if overrides {
         patch["spec"] = json!({ "version": to });

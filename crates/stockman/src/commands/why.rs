@@ -7,14 +7,13 @@ use stockman_server::operator::{WHY, WHY_POD};
 
 use crate::{
     cli::Why,
-    home::Home,
-    session::Session,
+    session::{Location, Session},
     target,
     terminal::{print_data, printable, say},
 };
 
-pub async fn why(home: &Home, args: Why) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn why(location: &Location, args: Why) -> Result<()> {
+    let session = Session::open(location).await?;
     let words: Vec<&str> = args.selection.words.iter().flat_map(|word| word.split('/')).collect();
     let (key, explanation, deepest): (String, Explanation, usize) = match words[..] {
         // The links after the first are one for each pool, so they are all indented alike.

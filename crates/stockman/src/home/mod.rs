@@ -5,7 +5,7 @@ mod settings;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use stockman_api::Version;
 use stockman_artifacts::{Cache, Catalogue, HeldPrograms, out_of_reach};
 use stockman_disk as disk;
@@ -15,7 +15,11 @@ use stockman_supervisor::Presence;
 
 pub use settings::{HomeSettings, StoreSettings, ensure_free};
 
+use crate::terminal::note;
+
 const SETTINGS: &str = "home.json";
+/// As the manager last started with them. Without its settings, nothing could find a home's machines.
+const SPARE_SETTINGS: &str = "programs/home.json";
 /// A user's own policy may name a folder in the home, which is then likely to be `backups`.
 const BACKUPS: &str = "built-in-backups";
 /// All that Stockman puts in a home, in the order of removal. Nothing else there is ever touched.
@@ -172,7 +176,37 @@ impl Home {
 
     /// `None` for a home that has not been used yet.
     pub fn settings(&self) -> Result<Option<HomeSettings>> {
-        HomeSettings::read(&self.path(SETTINGS))
+        let (path, spare) = (self.path(SETTINGS), self.path(SPARE_SETTINGS));
+        let Some(bytes) = disk::optional(fs_err::read(&path))? else { return Ok(None) };
+        // One that is whole and wrong has been edited, and is its user's to correct.
+        let is_cut_short =
+            serde_json::from_slice::<serde_json::Value>(&bytes).is_err_and(|error| error.is_eof());
+        if is_cut_short && let Ok(Some(settings)) = HomeSettings::read(&spare) {
+            disk::write_json(&path, &settings)?;
+            note!(
+                "warning: {} was cut short, so its spare copy has been put in its place",
+                path.display()
+            );
+            return Ok(Some(settings));
+        }
+        HomeSettings::read(&path).map_err(|error| match spare.exists() {
+            true => anyhow!("{error:#}; correct it, or copy {} over it", spare.display()),
+            false => error,
+        })
+    }
+
+    pub fn keep_spare_settings(&self, settings: &HomeSettings) -> Result<()> {
+        Ok(disk::write_json(&self.path(SPARE_SETTINGS), settings)?)
+    }
+
+    /// For as long as the result is held, no other command makes this home or takes it down.
+    pub fn lock(&self) -> Result<fs_err::File> {
+        let folder = fs_err::File::open(&self.dir)?;
+        if folder.try_lock().is_err() {
+            note!("Waiting for another command to finish with {}.", self.dir.display());
+            folder.lock()?;
+        }
+        Ok(folder)
     }
 
     /// The home's settings: `draft`, unless another process made the home first.
@@ -187,8 +221,7 @@ impl Home {
         store: Option<&Path>,
     ) -> Result<HomeSettings> {
         disk::create_dir(&self.dir, disk::PRIVATE)?;
-        let folder = fs_err::File::open(&self.dir)?;
-        folder.lock()?;
+        let _alone = self.lock()?;
         if let Some(settings) = self.settings()? {
             return Ok(settings);
         }

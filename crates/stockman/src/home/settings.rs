@@ -39,6 +39,16 @@ pub enum StoreSettings {
     Kubeconfig(PathBuf),
 }
 
+impl StoreSettings {
+    /// Returns `None` if the store is another cluster.
+    pub fn ports(&self) -> Option<Ports> {
+        match self {
+            Self::Embedded(ports) => Some(*ports),
+            Self::Kubeconfig(_) => None,
+        }
+    }
+}
+
 pub fn ensure_free(port: u16, fix: &str) -> Result<()> {
     match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
         Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {

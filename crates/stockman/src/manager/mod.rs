@@ -4,25 +4,28 @@ mod allocator;
 pub mod embedded_store;
 pub mod launch;
 mod public;
+mod remote;
 pub mod store_revision;
 
 use std::{
     net::Ipv4Addr,
     os::unix::{fs::MetadataExt, process::CommandExt},
+    path::PathBuf,
     process::Command,
     sync::{Arc, OnceLock},
     time::Duration,
 };
+use stockman_api::TenantIssuer;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use stockman_controllers::{Controllers, Settings, StoredSites};
 use stockman_disk as disk;
 use stockman_providers::{Registry, first_sites};
-use stockman_server::{Audience, Backend, Routes, Tls, advertised, bind};
+use stockman_server::{Audience, Backend, Routes, StoreAccess, Tls, advertised, bind};
 use stockman_state::ImageStore;
 use stockman_store::{
-    self as store, MachinesHome, Store,
+    self as store, MachinesHome, ManagerAddress, Store,
     lease::{self, Candidate, LeadershipGuard},
 };
 use stockman_supervisor::logs;
@@ -34,6 +37,7 @@ use tokio::{
 
 use embedded_store::EmbeddedStore;
 use public::Public;
+use remote::Remote;
 use store_revision::StoreRevision;
 
 use crate::{
@@ -42,13 +46,25 @@ use crate::{
     session::store_client,
 };
 
-pub async fn serve(home: &Home, args: Serve) -> Result<()> {
+/// What the flags open to other hosts.
+struct Doors {
+    public: Option<Public>,
+    remote: Option<Remote>,
+    operators_issuer: Option<TenantIssuer>,
+}
+
+/// `kubeconfig` is that of a cluster to use as the store.
+pub async fn serve(home: &Home, kubeconfig: Option<PathBuf>, args: Serve) -> Result<()> {
     if args.detached {
         // This fails after a restart in place, when it leads its session already.
         nix::unistd::setsid().ok();
     }
-    let kubeconfig = args.kubeconfig.map(fs_err::canonicalize).transpose()?;
-    let public = Public::open(args.public)?;
+    let kubeconfig = kubeconfig.map(fs_err::canonicalize).transpose()?;
+    let doors = Doors {
+        public: Public::open(args.public)?,
+        remote: Remote::open(args.remote)?,
+        operators_issuer: remote::operators_issuer(args.oidc)?,
+    };
     let routes = watch::Sender::new(Routes::standby(false));
     if let Some(address) = args.monitoring.metrics_listen {
         let listener = TcpListener::bind(address)
@@ -84,7 +100,7 @@ pub async fn serve(home: &Home, args: Serve) -> Result<()> {
     let mut embedded = EmbeddedStore::new(home);
     let candidate = OnceLock::new();
     let ended = tokio::select! {
-        ended = run(home, &settings, args.pod.as_deref(), public, routes, &mut embedded, &candidate) => ended,
+        ended = run(home, &settings, args.pod.as_deref(), doors, routes, &mut embedded, &candidate) => ended,
         _ = terminate.recv() => Ok(End::Stopped),
         _ = interrupt.recv() => Ok(End::Stopped),
     };
@@ -122,7 +138,7 @@ async fn run(
     home: &Home,
     settings: &HomeSettings,
     pod: Option<&str>,
-    public: Option<Public>,
+    Doors { public, remote, operators_issuer }: Doors,
     routes: watch::Sender<Routes>,
     embedded: &mut EmbeddedStore,
     candidate: &OnceLock<Candidate>,
@@ -135,21 +151,36 @@ async fn run(
     let host = home.host(settings);
     let machines_side = host.address().addr();
     let agent_url = format!("https://{machines_side}:{}", settings.port);
+    home.keep_spare_settings(settings)?;
     disk::write(&home.ca_file(), store.credentials.ca.certificate())?;
     copy_own_binary(&host.binary)?;
 
     let hosts =
         vec!["localhost".to_owned(), Ipv4Addr::LOCALHOST.to_string(), machines_side.to_string()];
-    let tls = Tls::own(&store.credentials, hosts)?;
-    for listener in [on_loopback, bind(machines_side, settings.port)?] {
-        tokio::spawn(stockman_server::serve(
-            listener,
-            tls.clone(),
-            Audience::All,
-            routes.subscribe(),
-        ));
+    let listeners = [
+        (on_loopback, Tls::for_people(&store.credentials, hosts.clone())?),
+        (bind(machines_side, settings.port)?, Tls::own(&store.credentials, hosts)?),
+    ];
+    for (listener, tls) in listeners {
+        tokio::spawn(stockman_server::serve(listener, tls, Audience::All, routes.subscribe()));
     }
     public.map(|public| public.serve(&store.credentials, routes.subscribe())).transpose()?;
+    let (ports, remote_url) = (settings.store.ports(), remote.as_ref().map(|own| own.url.clone()));
+    if let Some(remote) = remote {
+        remote.serve(&store.credentials, ports.map(|own| own.api), routes.subscribe())?;
+    }
+    let store_access = ports.map(|ports| {
+        let url = remote_url.clone().unwrap_or(ports.local_api());
+        let ca = embedded.credentials()?.ca;
+        anyhow::Ok(StoreAccess { ca, url, is_behind_manager: remote_url.is_some() })
+    });
+    let store_access = store_access.transpose()?;
+    let address = ManagerAddress {
+        // A kubeconfig of the embedded store that has the remote address reaches the manager there.
+        url: remote_url.filter(|_| ports.is_none()).unwrap_or(settings.url()),
+        ca: store.credentials.ca.certificate().to_owned(),
+        store_is_embedded: ports.is_some(),
+    };
     let log = home.manager_log();
     stockman_tasks::supervise("rotates the log", move || {
         let log = log.clone();
@@ -183,6 +214,13 @@ async fn run(
             Settings { leadership, ..fleet_settings(&client, home, settings, agent_url, revision)? }
         }
     };
+    let for_address = client.clone();
+    // A store that takes no write must not keep the manager from starting, which is what mends it.
+    tokio::spawn(async move {
+        while store::publish(&for_address, &address).await.is_err() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    });
     let for_labels = client.clone();
     stockman_tasks::supervise("labels of empty kinds", move || {
         store::follow_empty_kinds(for_labels.clone())
@@ -193,7 +231,16 @@ async fn run(
         let agent = fleet_settings.agent;
         let Controllers { state, view, operations, commands } =
             stockman_controllers::start(client, store, fleet_settings).await;
-        let backend = Backend { view: view.clone(), operations, commands, images, programs, agent };
+        let backend = Backend {
+            view: view.clone(),
+            operations,
+            commands,
+            images,
+            programs,
+            agent,
+            store_access,
+            operators_issuer,
+        };
         routes.send(Routes::new(backend, home.path("logs/audit"))).ok();
         let served = routes.subscribe();
         let listen = move || advertised::follow(view.clone(), served.clone());
@@ -230,10 +277,7 @@ async fn open_store(
     pod: Option<&str>,
     embedded: &mut EmbeddedStore,
 ) -> Result<(kube::Client, Store, StoreRevision)> {
-    let ports = match settings.store {
-        StoreSettings::Embedded(ports) => Some(ports),
-        StoreSettings::Kubeconfig(_) => None,
-    };
+    let ports = settings.store.ports();
     let revision = store_revision::start(home, embedded, ports).await?;
     let kubeconfig = home.managers_kubeconfig(settings);
     let mut client = store_client(&kubeconfig).await?;
@@ -245,7 +289,6 @@ async fn open_store(
             client = store_client(&kubeconfig).await?;
         }
         embedded.rewrite_secrets_if_rotated(&client).await?;
-        store::access::install_roles(&client).await?;
     }
     let own = MachinesHome {
         id: settings.id.clone(),
@@ -256,6 +299,7 @@ async fn open_store(
     let sites = |network| if pod.is_some() { Vec::new() } else { first_sites(network) };
     let store = store::open(&client, own, sites).await?;
     if let Some(ports) = ports {
+        store::access::install_roles(&client).await?;
         embedded.collect_garbage(ports)?;
     }
     Ok((client, store, revision))

@@ -4,20 +4,19 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use kube::ResourceExt;
-use stockman_api::{AddonObject, Digest, Source, validation};
+use stockman_api::{AccessRole, AddonObject, Digest, Source, validation};
 use stockman_planner::AddonRendering;
 use stockman_server::operator::ADDON_CHECK;
 use stockman_state::AddonDryRun;
 
-use super::{collection::Manifests, known::Known};
+use super::{
+    collection::{Manifests, Rendered},
+    known::Known,
+};
 use crate::session::Session;
 
 impl Manifests {
-    pub async fn render_addons(
-        &self,
-        session: &Session,
-        known: &Known,
-    ) -> Result<Vec<AddonRendering>> {
+    pub async fn render_addons(&self, session: &Session, known: &Known) -> Result<Vec<Rendered>> {
         let mut renderings = Vec::new();
         // A template's add-on is the same in each of its clusters, and Helm is slow.
         let mut rendered_before = BTreeMap::new();
@@ -72,7 +71,11 @@ impl Manifests {
                 let is_shared = is_inherited && addon.sources().next().is_none();
                 let key =
                     Digest::of_json(&(addon, asked.version, (!is_shared).then_some(&namespace)));
+                let needs_secret = addon.values_secret.is_some();
+                let may_render =
+                    !needs_secret || session.operator().await?.about.role == AccessRole::Admin;
                 let objects: Vec<AddonObject> = match rendered_before.get(&key) {
+                    _ if !may_render => Vec::new(),
                     Some(objects) => Vec::clone(objects),
                     None => {
                         session.operator().await?.post(ADDON_CHECK, &asked).await.with_context(
@@ -89,11 +92,12 @@ impl Manifests {
                     }
                 };
                 rendered_before.insert(key, objects.clone());
-                renderings.push(AddonRendering {
+                let rendering = AddonRendering {
                     namespace: namespace.clone(),
                     addon: addon.name.clone(),
                     objects,
-                });
+                };
+                renderings.push(Rendered { rendering, needs_secret });
             }
         }
         Ok(renderings)

@@ -1,8 +1,9 @@
 //! Holds manifests against the fleet as it would be with them, before anything is written.
 
 use std::collections::{BTreeMap, BTreeSet};
+use stockman_store::documents;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use kube::ResourceExt;
 use stockman_api::{
     Cluster, Object, ScopeKey, Version, keys,
@@ -33,7 +34,7 @@ impl Manifests {
             }
         }
 
-        let mut seen = BTreeSet::new();
+        let mut seen = BTreeMap::new();
         let mut needed = BTreeSet::new();
         let mut taken: BTreeSet<_> = clusters.iter().map(ResourceExt::namespace).collect();
         // Sites first and pools last, so that a mistake is reported where it was made.
@@ -42,10 +43,15 @@ impl Manifests {
         for entry in entries {
             let document = &entry.document;
             let object = &document.object;
+            if let Some(first) = seen.insert(documents::title(document), &entry.file) {
+                let place = if *first == entry.file {
+                    String::new()
+                } else {
+                    format!(", here and in {first}")
+                };
+                bail!("{}: metadata.name: it is defined twice{place}; remove one", entry.place());
+            }
             let result = match &object {
-                _ if !seen.insert((document.title(), document.namespace())) => {
-                    Err(Problem::new("metadata.name", "it is defined twice; remove one"))
-                }
                 Some(object) => check(
                     object,
                     sites,

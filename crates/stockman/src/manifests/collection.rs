@@ -15,8 +15,9 @@ use stockman_planner::AddonRendering;
 use super::{
     files::{values, values_in},
     known::Known,
+    origins::{Origins, set_origin},
 };
-use crate::{home::Home, session::Session};
+use crate::{cli::Recursion, session::Session};
 
 #[derive(Clone, Default)]
 pub struct Manifests {
@@ -25,13 +26,20 @@ pub struct Manifests {
     flat: Vec<(String, Value)>,
     /// The stored clusters that a template among these changes, as they would become.
     pub(super) followers: Vec<Cluster>,
-    /// The objects of the add-ons that would change, once `checked` has rendered them.
-    pub renderings: Vec<AddonRendering>,
+    /// The objects of the add-ons that would change, once `prepare` has rendered them.
+    pub renderings: Vec<Rendered>,
+}
+
+#[derive(Clone)]
+pub struct Rendered {
+    pub rendering: AddonRendering,
+    /// Its values are a Secret's. With a credential that cannot read those, it has no objects.
+    pub needs_secret: bool,
 }
 
 #[derive(Clone)]
 pub(super) struct Entry {
-    file: String,
+    pub file: String,
     pub document: Document,
 }
 
@@ -54,34 +62,44 @@ impl Manifests {
     }
 
     /// An Anthos document names no release, and gets the newest that is offered.
-    pub async fn offer_only_what_can_be_had(&self, home: &Home, known: &mut Known) -> Result<()> {
+    pub async fn offer_only_what_can_be_had(
+        &self,
+        obtainable: impl Future<Output = Result<Vec<Version>>>,
+        known: &mut Known,
+    ) -> Result<()> {
         if !self.flat.is_empty() {
-            known.offer.releases = home.obtainable_releases().await?;
+            known.offer.releases = obtainable.await?;
         }
         Ok(())
     }
 
-    pub fn read(paths: &[PathBuf]) -> Result<Self> {
-        Self::of(values(paths)?)
+    pub fn read(paths: &[PathBuf], recursion: Recursion) -> Result<Self> {
+        Self::of(values(paths, recursion)?)
     }
 
-    /// Read, placed and checked against what the store holds.
-    pub async fn checked(
-        home: &Home,
-        paths: &[PathBuf],
-        namespace: Option<&str>,
-    ) -> Result<(Self, Session)> {
-        let mut manifests = Self::read(paths)?;
-        let session = Session::open(home).await?;
-        let mut known = Known::read(&session).await?;
-        manifests.offer_only_what_can_be_had(home, &mut known).await?;
-        manifests.place(namespace, &mut known)?;
-        manifests.check(&known)?;
-        manifests.renderings = manifests.render_addons(&session, &known).await?;
-        Ok((manifests, session))
+    /// Places them, and checks them against what the store holds.
+    pub async fn prepare(&mut self, session: &Session, namespace: Option<&str>) -> Result<()> {
+        let mut known = Known::read(session).await?;
+        self.offer_only_what_can_be_had(session.obtainable_releases(), &mut known).await?;
+        self.place(namespace, &mut known)?;
+        self.check(&known)?;
+        self.renderings = self.render_addons(session, &known).await?;
+        Ok(())
     }
 
-    fn of(values: Vec<(String, Value)>) -> Result<Self> {
+    /// Writes into each document which file it is from.
+    pub fn note_origins(&mut self, origins: &Origins) {
+        for Entry { file, document } in &mut self.entries {
+            set_origin(&mut document.value, origins.of_file(file).as_deref());
+        }
+    }
+
+    /// Each with its file.
+    pub fn documents(&self) -> Vec<(String, Value)> {
+        self.entries.iter().map(|own| (own.file.clone(), own.document.value.clone())).collect()
+    }
+
+    pub fn of(values: Vec<(String, Value)>) -> Result<Self> {
         let (flat, native): (Vec<_>, Vec<_>) =
             values.into_iter().partition(|(_, value)| flat::is_flat(value));
         let mut manifests = Self { flat, ..Self::default() };

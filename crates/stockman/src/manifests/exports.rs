@@ -11,11 +11,9 @@ use kube::{
 };
 use serde::Deserialize;
 use stockman_api::{Machine, MachineSet, Object};
+use stockman_store::documents::stored;
 
-use super::{
-    collection::{Entry, Manifests},
-    send::stored,
-};
+use super::collection::{Entry, Manifests};
 
 const ADOPT: &str = "to take over another controller's servers, run `stockman adopt -f` instead";
 
@@ -55,7 +53,7 @@ fn selects(set: &MachineSet, machine: &Machine) -> bool {
 }
 
 impl Manifests {
-    pub(super) async fn refuse_exports(&self, store: &Client) -> Result<()> {
+    pub async fn refuse_exports(&self, store: &Client) -> Result<()> {
         for entry in &self.entries {
             self.require_owners(store, entry).await?;
         }

@@ -37,7 +37,7 @@ impl Known {
     pub async fn with_clusters(session: &Session, clusters: Vec<Cluster>) -> Result<Self> {
         let (sites, pools, templates) =
             tokio::try_join!(session.list(), session.list(), session.list())?;
-        let releases = session.home.catalogue()?.releases();
+        let releases = session.releases().await?;
         Ok(Self { clusters, pools, templates, has_store: true, ..Self::new(sites, releases) })
     }
 

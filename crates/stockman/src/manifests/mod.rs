@@ -6,11 +6,12 @@ mod collection;
 mod exports;
 mod files;
 mod known;
+mod origins;
 mod repository;
 mod send;
 mod templates;
 
 pub use collection::Manifests;
-pub use files::values;
+pub use files::{STANDARD_INPUT, values};
 pub use known::Known;
-pub use send::{Effect, Verb};
+pub use origins::{Origins, set_origin};

@@ -29,7 +29,14 @@ use tempfile::TempDir;
 use tokio::net::TcpListener;
 
 use super::{fixtures, simulated_manager::SimulatedManager};
-use crate::{cli::Cli, commands, errors::explain, home::Home, session::Session, terminal};
+use crate::{
+    cli::Cli,
+    commands,
+    errors::explain,
+    home::Home,
+    session::{Session, Way},
+    terminal,
+};
 
 /// These give the simulated store its defaults and its tables' columns.
 static DEFINITIONS: LazyLock<[Value; 2]> =
@@ -139,7 +146,7 @@ impl Harness {
     /// Its store client uses no socket, so it works while time is paused.
     pub fn session(&self) -> Session {
         let settings = self.home.settings().unwrap().unwrap();
-        Session { home: self.home.clone(), settings, store: self.store.client() }
+        Session::new(self.store.client(), Way::Home(Box::new((self.home.clone(), settings))))
     }
 
     pub fn add_credentials(&self, generation: u32) {

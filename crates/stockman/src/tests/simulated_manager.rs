@@ -50,6 +50,8 @@ impl SimulatedManager {
             });
         tokio::spawn(axum::serve(TlsListener { socket, tls: acceptor(ca) }, router).into_future());
         manager.answer("GET /readyz", Value::Null);
+        let about = serde_json::json!({ "role": "admin", "releases": [], "outOfReach": [] });
+        manager.answer("GET /internal/about", about);
         manager
     }
 

@@ -13,8 +13,9 @@ const UNLISTED: &str =
     "kubeconfigs from an earlier release are in no `access list`, and cannot be revoked";
 
 pub async fn check(session: &Session, report: &mut Report) -> Result<()> {
-    if let StoreSettings::Embedded(_) = session.settings.store
-        && !EmbeddedStore::new(&session.home).credentials()?.lists_kubeconfigs
+    if let Some((home, settings)) = session.home()
+        && let StoreSettings::Embedded(_) = settings.store
+        && !EmbeddedStore::new(home).credentials()?.lists_kubeconfigs
     {
         let advice =
             format!("{UNLISTED}; they last ten years, and `stockman rotate --manager` ends them");

@@ -8,14 +8,13 @@ use kube::{
     api::{DynamicObject, ListParams},
 };
 use serde::Deserialize;
-use stockman_api::{BackupPolicy, Cluster, Condition, Conditions, Kind, ObjectKey};
+use stockman_api::{AccessRole, BackupPolicy, Cluster, Condition, Conditions, Kind, ObjectKey};
 use stockman_store::{self as store, Raw, api_of};
 
 use super::report::{Report, Verdict};
 use crate::{
     errors::see_why,
-    home::Home,
-    session::{Session, manager_readiness},
+    session::{Location, Session, manager_readiness},
     support,
 };
 
@@ -31,14 +30,16 @@ pub struct Evidence {
     pub metrics: String,
 }
 
-pub async fn check(home: &Home, report: &mut Report) -> Evidence {
+pub async fn check(location: &Location, report: &mut Report) -> Evidence {
     let mut evidence = Evidence::default();
-    if home.settings().is_ok_and(|settings| settings.is_none()) {
+    if let Location::Home(home) = location
+        && home.settings().is_ok_and(|settings| settings.is_none())
+    {
         report.add("manager", Verdict::Note, "this home is new; `stockman up` starts one");
         return evidence;
     }
     let mut found = Report::default();
-    let gathered = tokio::time::timeout(TIMEOUT, gather(home, &mut evidence, &mut found)).await;
+    let gathered = tokio::time::timeout(TIMEOUT, gather(location, &mut evidence, &mut found)).await;
     report.check("manager", gathered.context("the store does not answer").flatten());
     report.checks.append(&mut found.checks);
     for (key, error) in &evidence.unreadable {
@@ -63,8 +64,12 @@ pub async fn check(home: &Home, report: &mut Report) -> Evidence {
     evidence
 }
 
-async fn gather(home: &Home, evidence: &mut Evidence, found: &mut Report) -> Result<String> {
-    let session = Session::open(home).await?;
+async fn gather(
+    location: &Location,
+    evidence: &mut Evidence,
+    found: &mut Report,
+) -> Result<String> {
+    let session = Session::open(location).await?;
     for kind in Kind::ALL {
         let mut objects = Vec::new();
         let api = api_of::<Raw>(&session.store, *kind, None);
@@ -76,25 +81,33 @@ async fn gather(home: &Home, evidence: &mut Evidence, found: &mut Report) -> Res
         }
         evidence.objects.push((*kind, objects));
     }
-    let log = home.manager_log();
-    if let Err(cause) = manager_readiness(home, &session.settings).await {
-        anyhow::bail!("it is not ready: {cause}; see {}", log.display());
+    if let Some((home, settings)) = session.home()
+        && let Err(cause) = manager_readiness(home, settings).await
+    {
+        anyhow::bail!("it is not ready: {cause}; see {}", home.manager_log().display());
+    }
+    let operator = session.operator().await?;
+    if let Some(cause) = &operator.about.waiting {
+        anyhow::bail!("it is not ready: {cause}");
     }
     anyhow::ensure!(
         !store::is_paused(&session.store).await?,
         "{}; run `stockman restore store`",
         stockman_planner::Waiting::Unconfirmed
     );
-    evidence.metrics = session.operator().await?.text("/metrics").await.unwrap_or_default();
-    if let Err(error) = super::access::check(&session, found).await {
+    evidence.metrics = operator.text("/metrics").await.unwrap_or_default();
+    if operator.about.role == AccessRole::Admin
+        && let Err(error) = super::access::check(&session, found).await
+    {
         found.check("access", Err(error));
     }
     let clusters = session.list::<Cluster>().await?;
-    for support in support::of(&home.catalogue().unwrap_or_default(), &clusters, support::today()) {
+    let catalogue = session.home().and_then(|(home, _)| home.catalogue().ok()).unwrap_or_default();
+    for support in support::of(&catalogue, &clusters, support::today()) {
         let verdict = if support.has_ended { Verdict::Note } else { Verdict::Ok };
         found.add(&support.subject, verdict, support.message);
     }
-    Ok(format!("ready at {}", session.settings.url()))
+    Ok(format!("ready at {}", operator.url))
 }
 
 /// Returns whether the object is Ready, and adds it to the report if it is not.

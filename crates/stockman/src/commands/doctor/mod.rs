@@ -14,18 +14,22 @@ use report::{Check, Report, Verdict};
 
 use crate::{
     cli::Doctor,
-    home::Home,
     progress::Progress,
+    session::{Location, NEEDS_THE_HOST},
     terminal::{note, print_data, printable, say},
 };
 
-pub async fn doctor(home: &Home, args: Doctor) -> Result<()> {
+pub async fn doctor(location: &Location, args: Doctor) -> Result<()> {
+    let home = if let Location::Home(home) = location { Some(home) } else { None };
+    ensure!(home.is_some() || args.bundle.is_none(), "--bundle: {NEEDS_THE_HOST}");
     let mut report = Report::default();
     let mut display = Progress::new();
-    display.show("doctor", "checking the host");
-    host::check(home, &mut report).await;
+    if let Some(home) = home {
+        display.show("doctor", "checking the host");
+        host::check(home, &mut report).await;
+    }
     display.show("doctor", "checking the fleet");
-    let evidence = fleet::check(home, &mut report).await;
+    let evidence = fleet::check(location, &mut report).await;
     drop(display);
 
     match args.output {
@@ -41,7 +45,7 @@ pub async fn doctor(home: &Home, args: Doctor) -> Result<()> {
             }
         }
     }
-    if let Some(file) = args.bundle {
+    if let Some((home, file)) = home.zip(args.bundle) {
         bundle::write(home, &file, &report, evidence)?;
         note!("Wrote {}. It holds names and addresses, and no secret.", file.display());
     }

@@ -8,28 +8,25 @@ use stockman_api::{
     Restore, RestoreMode, RiskyStep, Version, keys,
 };
 use stockman_server::recovery::{CLUSTER_DRAFT, CLUSTER_FROM_BACKUP, RESTORE_CHECK};
-use stockman_state::{ClusterDraft, CopyAs, NewCluster, VolumeQuery};
+use stockman_state::{ClusterDraft, CopyAs, NewCluster, RestoreKind, VolumeQuery};
 
-use super::{
-    other_home, progress,
-    volumes::{self, Kind},
-};
+use super::{other_home, progress, volumes};
 use crate::{
     backups,
     cli::RestoreCluster,
-    home::Home,
-    session::Session,
+    session::{Location, NEEDS_THE_HOST, Session},
     target,
     terminal::{confirm, printable, say},
     wait::{self, Goal},
 };
 
-pub async fn restore(home: &Home, args: RestoreCluster) -> Result<()> {
+pub async fn restore(location: &Location, args: RestoreCluster) -> Result<()> {
     if let Some(key_file) = &args.key {
+        let Location::Home(home) = location else { bail!(NEEDS_THE_HOST) };
         let (session, source) = other_home::adopt(home, key_file, &args).await?;
         return make_cluster(&session, source, &args).await;
     }
-    let session = Session::open(home).await?;
+    let session = Session::open(location).await?;
     let mut living = backups::living(&session, &args.cluster).await?;
     if let Some(going) = living.take_if(|cluster| cluster.metadata.deletion_timestamp.is_some()) {
         wait::until(&session, Goal::Gone, &[key_of(&going)], args.wait_limit).await?;
@@ -130,8 +127,8 @@ async fn in_place(
     let key = key_of(cluster);
     let version = check(session, &key, &source).await?;
     let (mode, kind) = match args.keep_volumes {
-        true => (RestoreMode::KeepVolumes, Kind::KeepVolumes),
-        false => (RestoreMode::InPlace, Kind::InPlace),
+        true => (RestoreMode::KeepVolumes, RestoreKind::KeepVolumes),
+        false => (RestoreMode::InPlace, RestoreKind::InPlace),
     };
     let restore = Restore::new(cluster.restore_generation() + 1, source.clone(), mode);
     let mut patch = json!({ "metadata": { "uid": cluster.uid(), "annotations": { keys::RESTORE: restore.request() } } });
@@ -189,7 +186,7 @@ async fn make_cluster(session: &Session, source: BackupRef, args: &RestoreCluste
             "This makes {key} from the backup of {taken}, with {workers} workers and keys of its own."
         )?;
         say!("Its pods start, with the original's Secrets, and can reach whatever those open.")?;
-        Kind::Copy
+        RestoreKind::Copy
     } else {
         ensure!(
             backups::cluster_name(&args.cluster).is_none_or(|meant| meant == key.name),
@@ -202,7 +199,7 @@ async fn make_cluster(session: &Session, source: BackupRef, args: &RestoreCluste
                 "Its Site no longer has its address, so it gets a new endpoint, and its kubeconfigs need that."
             )?;
         }
-        Kind::Revival
+        RestoreKind::Revival
     };
     volumes::show(session, &VolumeQuery { source, into: None, only_namespace: None }, kind).await?;
     ask(args)?;
@@ -273,7 +270,7 @@ async fn one_namespace(
             say!(
                 "This stops the pods of namespace {only} in {key}, and takes its objects back to {taken}."
             )?;
-            volumes::show(session, &query, Kind::OneNamespace).await?;
+            volumes::show(session, &query, RestoreKind::OneNamespace).await?;
             ask(args)?;
             let asked = NamespaceRestore::new(cluster.next_namespace_restore(), source, only);
             let annotations = json!({ keys::RESTORE_NAMESPACE: asked.request() });

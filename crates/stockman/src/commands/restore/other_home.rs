@@ -38,7 +38,7 @@ pub async fn adopt(
     key_file: &Path,
     args: &RestoreCluster,
 ) -> Result<(Session, BackupRef)> {
-    let (key, mut manifests) = (read_key(key_file)?, Manifests::read(&args.files)?);
+    let (key, mut manifests) = (read_key(key_file)?, Manifests::read(&args.files, args.recursion)?);
     let repository = manifests.repository()?;
     let (name, contents) = find(home, &repository, &key, args).await?;
     let policy = manifests.keys().into_iter().find(|key| key.kind == Kind::BackupPolicy);
@@ -61,7 +61,7 @@ pub async fn adopt(
         None => new_home(home, &contents).await?,
     };
     up::start_manager(home, &home.catalogue()?, &settings).await?;
-    let session = Session::open(home).await?;
+    let session = Session::at_home(home).await?;
 
     let namespace = args.copy.clone().or(contents.cluster.namespace());
     let clusters = session.list::<stockman_api::Cluster>().await?;

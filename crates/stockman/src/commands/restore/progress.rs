@@ -52,7 +52,7 @@ pub async fn until(
     let clusters = Api::<Cluster>::namespaced(session.store.clone(), target::namespace_of(key)?);
     let (began, mut display, mut failing_since) = (Instant::now(), Progress::new(), None);
     loop {
-        let cluster = clusters.get_opt(&key.name).await?;
+        let cluster = session.patiently(|| clusters.get_opt(&key.name)).await?;
         let cluster = cluster.filter(|found| found.metadata.deletion_timestamp.is_none());
         let cluster = cluster.with_context(|| format!("{key} was deleted"))?;
         if is_done(&cluster) {
@@ -73,7 +73,7 @@ pub async fn until(
             "{key} is still waiting after {:#}, and the manager keeps trying: {message}",
             wait_limit.timeout
         );
-        wait::ensure_manager_runs(session)?;
+        session.ensure_manager_runs()?;
         sleep(POLL).await;
     }
 }

@@ -13,11 +13,11 @@ use stockman_store as store;
 use super::other_home::{read_key, scratch_beside};
 use crate::{
     cli::RestoreStore,
-    commands::{plan, up},
+    commands::up,
     home::{Home, HomeSettings},
     manager::embedded_store::{EmbeddedStore, SinceBackup},
     manifests::Manifests,
-    progress,
+    plans, progress,
     session::Session,
     terminal::{confirm, note, say},
 };
@@ -33,7 +33,7 @@ pub async fn restore(home: &Home, args: RestoreStore) -> Result<()> {
         (None, None) => bail!("say where the backups are with -f, and give their key with --key"),
     };
     up::start_manager(home, &home.catalogue()?, &settings).await?;
-    let session = Session::open(home).await?;
+    let session = Session::at_home(home).await?;
     let paused = store::is_paused(&session.store).await?;
     let operator = session.operator().await?;
     ensure!(
@@ -46,7 +46,7 @@ pub async fn restore(home: &Home, args: RestoreStore) -> Result<()> {
     show("Taken over", &takeover.adopted)?;
     show("Gone since the backup, and replaced", &takeover.missing)?;
     show(&format!("Made after the backup, and {fate}"), &takeover.unknown)?;
-    takeover.changes.iter().try_for_each(|change| say!("  {}", plan::line(change)))?;
+    takeover.changes.iter().try_for_each(|change| say!("  {}", plans::line(change)))?;
     if !args.confirm.yes {
         confirm().context(
             "the store is paused; edit its objects if need be, and run `stockman restore store`",
@@ -70,7 +70,7 @@ fn show(title: &str, machines: &[MachineId]) -> Result<()> {
 /// The backup is read and checked in full before the home is made.
 async fn fill(home: &Home, key_file: &Path, args: &RestoreStore) -> Result<HomeSettings> {
     let key = read_key(key_file)?;
-    let repository = Manifests::read(&args.files)?.repository()?;
+    let repository = Manifests::read(&args.files, args.recursion)?.repository()?;
     let name = match args.backup.clone() {
         Some(named) => named,
         None => repository

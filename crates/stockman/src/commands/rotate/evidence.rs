@@ -23,16 +23,18 @@ const LARGEST_LOG: usize = 128 << 20;
 
 /// A log that cannot be had is named, and does not hold up the rotation.
 pub async fn save_audit_logs(session: &Session, clusters: &[Cluster]) -> Result<()> {
-    let folder = session
-        .home
-        .path(&format!("logs/leak-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ")));
+    let name = format!("leak-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
+    let folder = match session.home() {
+        Some((home, _)) => home.path("logs").join(name),
+        None => std::path::absolute(name)?,
+    };
     let operator = session.operator().await?;
     for machine in session.list::<Machine>().await? {
         let is_concerned =
             clusters.iter().any(|cluster| cluster.namespace() == machine.namespace());
         if is_concerned
             && machine.etcd_membership().is_some()
-            && let Err(error) = save(&operator, &machine, &folder).await
+            && let Err(error) = save(operator, &machine, &folder).await
         {
             note!("warning: cannot save the audit log of {}: {}", machine.id(), explain(&error));
         }

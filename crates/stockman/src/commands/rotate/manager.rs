@@ -22,6 +22,8 @@ use crate::{
 const POLL: Duration = Duration::from_millis(200);
 
 pub async fn rotate(session: Session, args: &Rotate) -> Result<()> {
+    // It ends the very kubeconfig with which another host would follow it.
+    let home = &session.require_home()?.0.clone();
     ensure!(
         !store::is_paused(&session.store).await?,
         "{}; run `stockman restore store`",
@@ -49,16 +51,13 @@ pub async fn rotate(session: Session, args: &Rotate) -> Result<()> {
         );
     }
     let generation = rotation::ask(&session.store, args.leak).await?;
-    let session = await_restart(&session.home, generation, args.wait_limit).await?;
+    let session = await_restart(home, generation, args.wait_limit).await?;
     for policy in unrecorded(&session).await? {
         note!(
             "warning: no agent would trust a store restored from backuppolicy/{policy}, until the manager can write there"
         );
     }
-    say!(
-        "The manager has new keys. Give its clients the new {}.",
-        session.home.ca_file().display()
-    )?;
+    say!("The manager has new keys. Give its clients the new {}.", home.ca_file().display())?;
     if args.leak {
         say!(
             "Save the new backup key now, with `stockman backup key`. No restore works without it."
@@ -93,10 +92,10 @@ async fn await_restart(home: &Home, generation: u32, limit: WaitLimit) -> Result
     let started = Instant::now();
     loop {
         let restarted = async {
-            let session = Session::open(home).await?;
+            let session = Session::at_home(home).await?;
             let present = store::manager_credentials(&session.store).await?.generation;
             ensure!(present >= generation, "it still has its old keys");
-            manager_readiness(home, &session.settings).await?;
+            manager_readiness(home, session.require_home()?.1).await?;
             // Only a leader with the new keys answers this.
             former_trust(&session).await?;
             Ok(session)

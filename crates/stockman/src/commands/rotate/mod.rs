@@ -9,10 +9,16 @@ use serde_json::json;
 use stockman_api::{KeyPhase, Object};
 use stockman_store::read_credentials;
 
-use crate::{cli::Rotate, home::Home, session::Session, target, terminal::say, wait};
+use crate::{
+    cli::Rotate,
+    session::{Location, Session},
+    target,
+    terminal::say,
+    wait,
+};
 
-pub async fn rotate(home: &Home, args: Rotate) -> Result<()> {
-    let session = Session::open(home).await?;
+pub async fn rotate(location: &Location, args: Rotate) -> Result<()> {
+    let session = Session::open(location).await?;
     if args.manager {
         return manager::rotate(session, &args).await;
     }

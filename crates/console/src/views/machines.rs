@@ -14,6 +14,7 @@ const MOST_NAMED: usize = 60;
 const ON_ITS_WAY: [&str; 3] = ["Joining", "Rebooting", "ControlPlaneStarting"];
 
 pub struct Filter<'a> {
+    pub pool: Option<&'a str>,
     pub search: &'a str,
     pub state: Option<&'a str>,
     pub from: usize,
@@ -49,6 +50,7 @@ fn rows<'a>(
         let is_on_its_way = ready(machine).is_some_and(|own| ON_ITS_WAY.contains(&&*own.reason));
         let state = match machine.phase() {
             _ if machine.metadata.deletion_timestamp.is_some() => "leaving",
+            _ if ready(machine).is_some_and(|own| own.reason == "Hibernated") => "stopped",
             Some(Phase::Failed) => "unwell",
             Some(Phase::Running) if !is_ready && is_on_its_way => "starting",
             Some(Phase::Running) if !is_ready => "unwell",
@@ -84,14 +86,21 @@ fn show(row: Row<'_>) -> Value {
 
 /// Those that need a look come first.
 pub fn page(snapshot: &Snapshot, scope: &Scope, cluster: &Cluster, filter: &Filter<'_>) -> Value {
+    let search = filter.search.trim().to_lowercase();
     let is_wanted = |row: &Row<'_>| {
-        row.name.contains(filter.search) && filter.state.is_none_or(|state| state == row.state)
+        (row.name.contains(&search) || row.pool.contains(&search))
+            && filter.pool.is_none_or(|pool| pool == row.pool)
+            && filter.state.is_none_or(|state| state == row.state)
     };
     let mut found: Vec<_> = rows(snapshot, scope, cluster).filter(is_wanted).collect();
     found.sort_by_key(|row| (row.state != "unwell", row.state != "leaving", row.state == "ready"));
     let (total, from) = (found.len(), filter.from.min(found.len().saturating_sub(1)) / PAGE * PAGE);
     let shown: Value = found.into_iter().skip(from).take(PAGE).map(show).collect();
     json!({ "total": total, "from": from, "size": PAGE, "machines": shown })
+}
+
+pub fn one(snapshot: &Snapshot, scope: &Scope, cluster: &Cluster, name: &str) -> Option<Value> {
+    rows(snapshot, scope, cluster).find(|row| row.name == name).map(show)
 }
 
 pub fn control_plane(snapshot: &Snapshot, scope: &Scope, cluster: &Cluster) -> Value {
