@@ -160,7 +160,7 @@ async function rebootingAndReplacingAMachine(page) {
   }
   await inspect(page, `${who}-machine`);
   await press(page, `Replace ${name}`);
-  await confirm(page, "Replace 1 machine.", name);
+  await confirm(page, "Create 1 machine. Delete 1 machine.", name);
   await until("it is replaced", () => machinesOf("workers").every((own) => own.metadata.name !== name));
   await isReady(page);
 }

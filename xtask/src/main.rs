@@ -83,7 +83,7 @@ enum Task {
     Providers(Selection),
     /// Make a release in target/dist: a tarball, a Debian package, an image, a chart, an offline bundle
     Dist,
-    /// Make a release and install it in each way, follow the manual, and open an earlier release's home
+    /// Make a release and install it in each way, and open an earlier release's home
     Release(Selection),
     /// Hold the autoscaler against the real scheduler, and ResourceClasses against Kubernetes 1.30
     References(Selection),

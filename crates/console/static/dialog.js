@@ -36,5 +36,5 @@ export const footer = (...buttons) => h("div", { class: "footer" }, buttons);
 
 // A browser lets a second Escape through whatever `cancel` says, so the key itself is stopped.
 addEventListener("keydown", (event) => isBusy && event.key === "Escape" && event.preventDefault());
-dialog.oncancel = (event) => isBusy && event.preventDefault();
+dialog.addEventListener("cancel", (event) => isBusy && event.preventDefault());
 dialog.onclose = () => dialog.open || dialog.replaceChildren();

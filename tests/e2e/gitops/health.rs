@@ -117,18 +117,16 @@ fn events_survive_a_restart_and_are_bounded(host: &Host) {
     host.run("stockman stop; stockman up --empty --timeout 1s || true");
     assert_says(&described(&machine), &["Normal", "CreateInstance"]);
 
-    host.write(
-        "many.yaml",
-        (0..45).map(|number| small("shop", &format!("none-{number}"), 0)).collect::<String>(),
-    );
-    host.run("stockman apply -f many.yaml --wait");
-    let count = |kind: &str| {
-        host.run(&format!("{KUBECTL} get events --field-selector type={kind} -o name"))
-            .lines()
-            .count()
+    host.write("many.yaml", cluster("many", "sim") + &small("many", "workers", 40));
+    host.write("wrong.yaml", pool("many", "wrong", "machineType: smal"));
+    let kubectl = "kubectl --kubeconfig admin.conf -n many";
+    host.run(&format!("stockman apply -f many.yaml; {kubectl} create -f wrong.yaml"));
+    let events = |kind: &str| {
+        host.run(&format!("{kubectl} get events --field-selector type={kind} --no-headers"))
     };
-    eventually("the steps have filled their names", || count("Normal") == 70);
-    host.run("stockman delete -f many.yaml; sleep 3");
-    assert_eq!(count("Normal"), 70);
-    assert_says(&described("nodepool/wrong"), &["Stalled"]);
+    eventually("the steps have filled their names", || events("Normal").lines().count() == 70);
+    host.run("stockman scale pool/workers -n many --replicas 30");
+    eventually("later steps are told", || events("Normal").contains("Delete"));
+    assert_eq!(events("Normal").lines().count(), 70);
+    assert_says(&events("Warning"), &["Stalled"]);
 }

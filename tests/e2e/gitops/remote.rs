@@ -36,7 +36,7 @@ fn one_job_plans_with_a_read_only_credential_and_another_applies_exactly_that() 
         stockman serve --remote-listen 192.0.2.1:6444 > serve.log 2>&1 &
         git init -q origin; mkdir -p origin/fleet/clusters"#,
     );
-    eventually("the manager is ready", || host.succeeds("stockman status | grep -q 'running at'"));
+    eventually("the manager is ready", || host.succeeds("stockman status | grep 'running at'"));
     for role in ["view", "edit", "admin"] {
         host.run(&format!("stockman kubeconfig --admin --user {role} --role {role} > {role}.conf"));
     }

@@ -6,7 +6,7 @@ use super::*;
 fn commands_wait_briefly_for_the_store_and_down_finds_a_way() {
     let host = Host::new();
     host.write("fleet.yaml", cluster("shop", "sim"));
-    host.run("stockman serve > serve.log 2>&1 & until stockman status -o json | grep -q '\"running\": true'; do sleep 0.05; done");
+    host.run("stockman serve > serve.log 2>&1 & until stockman status -o json | grep '\"running\": true'; do sleep 0.05; done");
     // On busy cores the store may take longer to start than one command waits.
     eventually("the store has started", || {
         let output = host.attempt("stockman get sites -o name");
@@ -39,11 +39,11 @@ fn commands_wait_briefly_for_the_store_and_down_finds_a_way() {
         let message = format!("error: {who} has not answered for 15 seconds");
         assert_eq!(said.matches(&message).count(), commands.len(), "{said}");
     };
-    frozen("^[^ ]*kube-apiserver ", &commands, "the store");
+    frozen("[/]kube-apiserver --", &commands, "the store");
     frozen("^stockman serve", &commands[2..4], "the manager");
 
     host.run("stockman up -f fleet.yaml; truncate -s 40 home/home.json");
     let said = host.run("stockman down --yes > one.log 2>&1 & one=$!; stockman down --yes > two.log 2>&1; wait $one; cat one.log two.log");
     assert_says(&said, &["home.json was cut short", "Everything is down", "There is nothing in"]);
-    assert!(!host.succeeds("pgrep -f '^[^ ]*(kube-apiserver|etcd) '"));
+    assert!(!host.succeeds("pgrep -f '[/](kube-apiserver|etcd) --'"));
 }

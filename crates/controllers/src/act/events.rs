@@ -25,6 +25,8 @@ use crate::context::Context;
 const BETWEEN_WRITES: Duration = Duration::from_millis(50);
 /// A busy cluster's events make way for the others' after this many.
 const IN_ONE_TURN: usize = 5;
+/// How Kubernetes refuses a write that another has overtaken. The next try mends that, so it is no news.
+const OVERTAKEN: &str = "the object has been modified";
 
 pub async fn follow(context: Arc<Context>) {
     let mut journals = BTreeMap::new();
@@ -65,6 +67,9 @@ async fn write(
 /// A step on anything that is not in the store, such as a pod, is told of its Cluster.
 fn entry(fleet: &Snapshot, scope: &ScopeKey, event: Event) -> Option<Entry> {
     let Event { at, object, step, fault } = event;
+    if fault.as_ref().is_some_and(|fault| fault.contains(OVERTAKEN)) {
+        return None;
+    }
     let (word, rest) = object.split_once('/').unwrap_or_default();
     let (name, detail) = rest.split_once(' ').unwrap_or((rest, ""));
     let (kind, name, detail) = match Kind::ALL.iter().find(|kind| kind.to_string() == word) {
