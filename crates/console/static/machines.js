@@ -41,7 +41,7 @@ export function machinesTab(cluster, { machines, total, from, size }, query) {
         muted(total > 0 && `${number(from + 1)} to ${number(from + machines.length)} of ${number(total)}`),
         turn("Previous", from - size),
         turn("Next", from + size))),
-    total > 0 ? machineTable(cluster, machines) : empty("No machines", "None matches."),
+    total > 0 ? machineTable(cluster, machines) : empty("No machines", "There is none, or none that matches."),
   ];
 }
 

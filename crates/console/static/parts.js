@@ -22,7 +22,8 @@ const APIS = { seca: "SECA", vmware: "GKE on VMware", "bare-metal": "GKE on bare
 export const number = (count) => count.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const sum = (all, of) => all.reduce((total, own) => total + of(own), 0);
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/** A field's path, such as `spec.zones`, stays as it is. */
+export const capital = (text) => (/^\w+\.\w/.test(text) ? text : text.charAt(0).toUpperCase() + text.slice(1));
 
 export const badge = (state, text = capital(state)) => h("span", { class: `badge ${state}` }, text);
 export const standing = (object) => badge(...STANDINGS[object.standing]);
@@ -64,7 +65,7 @@ export function table(label, headings, rows) {
   return h("div", { class: "sheet" }, h("table", { "aria-label": label }, h("thead", {}, head), h("tbody", {}, body)));
 }
 
-export const moment = (time) => h("time", { datetime: time }, new Date(time).toLocaleString("en-GB"));
+export const moment = (time) => h("time", { datetime: time }, new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" }));
 
 /** `counts` are by state, and what they leave of `whole` stays empty. */
 export function bar(counts, whole = 0) {

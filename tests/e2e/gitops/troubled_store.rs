@@ -36,7 +36,7 @@ fn commands_wait_briefly_for_the_store_and_down_finds_a_way() {
         let said = host.run(&format!(
             "pid=$(pgrep -f '{pattern}'); kill -STOP $pid; {each} wait; kill -CONT $pid"
         ));
-        let message = format!("error: {who} has not answered for 15 seconds");
+        let message = format!("{who} has not answered for 15 seconds: it sends nothing back");
         assert_eq!(said.matches(&message).count(), commands.len(), "{said}");
     };
     frozen("[/]kube-apiserver --", &commands, "the store");

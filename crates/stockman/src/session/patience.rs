@@ -1,12 +1,13 @@
 //! A short wait for a store or a manager that is starting or briefly away, and then a plain message.
 
-use std::time::Duration;
+use std::{error::Error, io, iter::successors, time::Duration};
 
 use anyhow::{Result, anyhow};
 use tokio::time::{Instant, sleep, timeout_at};
 
 pub const PATIENCE: Duration = Duration::from_secs(15);
 const PAUSE: Duration = Duration::from_millis(250);
+const SILENT: &str = "it sends nothing back";
 
 pub enum Setback {
     /// Why it does not work at present.
@@ -30,12 +31,20 @@ impl From<kube::Error> for Setback {
             kube::Error::Api(status) if status.code < 500 && status.code != 429 => {
                 Self::Final(error.into())
             }
+            _ if has_timed_out(&error) => Self::Passing(SILENT.to_owned()),
             _ if is_broken_connection(&error) || matches!(error, kube::Error::Api(_)) => {
                 Self::Passing(stockman_store::describe(&error))
             }
             _ => Self::Final(error.into()),
         }
     }
+}
+
+fn has_timed_out(error: &(dyn Error + 'static)) -> bool {
+    let mut causes = successors(Some(error), |own| (*own).source());
+    causes.any(|own| {
+        own.downcast_ref::<io::Error>().is_some_and(|own| own.kind() == io::ErrorKind::TimedOut)
+    })
 }
 
 pub fn is_broken_connection(error: &kube::Error) -> bool {
@@ -49,7 +58,7 @@ pub async fn patiently<T, F: Future<Output = Result<T, Setback>>>(
     attempt: impl Fn() -> F,
 ) -> Result<T> {
     let deadline = Instant::now() + PATIENCE;
-    let mut cause = "it takes connections and sends nothing back".to_owned();
+    let mut cause = SILENT.to_owned();
     while let Ok(result) = timeout_at(deadline, attempt()).await {
         match result {
             Ok(value) => return Ok(value),
