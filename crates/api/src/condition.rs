@@ -22,12 +22,13 @@ const DEGRADED: [&str; 12] = [
 ];
 
 /// The reasons for which an object stays as it is until the user does what was always theirs to do.
-const UP_TO_THE_USER: [&str; 8] = [
+const UP_TO_THE_USER: [&str; 9] = [
     "NoPodNetwork",
     "NoCloudController",
     "Paused",
     "OutsideWindow",
     "OnDelete",
+    "Inactive",
     "Hibernated",
     "Frozen",
     "TemplatePaused",

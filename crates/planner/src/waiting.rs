@@ -385,6 +385,7 @@ impl Waiting {
                     | Waiting::EtcdFull(_)
                     | Waiting::EtcdCorrupt(_)
                     | Waiting::ManyMissing(_)
+                    | Waiting::Degraded(Degradation::FailedReplacement(_))
                     | Waiting::InstanceKept { .. }
                     | Waiting::RevisionRejected { .. }
             ),

@@ -49,12 +49,13 @@ async fn a_started_manager_converges_then_writes_nothing_and_follows_namespaces_
 
     let mut unreadable = machine("b", "bad");
     unreadable["spec"]["providerID"] = json!(1);
+    let told = ["patch machines/status b/bad", "update events b/stockman-step-0"];
     for _ in 0..2 {
         // Each change is found by a fresh listing, as after a long break in the watch.
         server.put(&unreadable);
         server.compact();
         pass_seconds(2).await;
-        assert_eq!(server.take_writes(), ["patch machines/status b/bad"]);
+        assert_eq!(server.take_writes(), told);
         assert_eq!(controllers.state.keys(Kind::Machine).len(), 1);
         server.remove::<Machine>("b/bad");
         server.compact();
@@ -67,7 +68,7 @@ async fn a_started_manager_converges_then_writes_nothing_and_follows_namespaces_
     server.put(&unreadable);
     server.compact();
     pass_seconds(10).await;
-    assert_eq!(server.take_writes(), ["patch machines/status b/bad"]);
+    assert_eq!(server.take_writes(), told);
 }
 
 async fn writes_in_50_seconds(code: u16) -> (usize, String) {

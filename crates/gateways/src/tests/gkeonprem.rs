@@ -124,7 +124,10 @@ async fn a_pools_settings_reach_the_model_and_read_back() {
     assert_says(&acme.expect(400, "DELETE", &cluster, &Value::Null).await, "set force");
     assert_eq!(acme.expect(200, "DELETE", &pool, &Value::Null).await["metadata"]["verb"], "delete");
     acme.get(404, &pool).await;
-    assert_eq!(acme.get(200, &format!("{pool}/operations?pageSize=1")).await["nextPageToken"], "1");
+    let first = acme.get(200, &format!("{pool}/operations?pageSize=1")).await;
+    let token = first["nextPageToken"].as_str().unwrap();
+    let second = acme.get(200, &format!("{pool}/operations?pageSize=1&pageToken={token}")).await;
+    assert_ne!(first["operations"][0]["name"], second["operations"][0]["name"].as_str().unwrap());
 }
 
 #[tokio::test]

@@ -118,11 +118,12 @@ async fn catalogues_list_what_the_tenant_may_use_and_cannot_be_written() {
         assert_says(&acme.get(404, &format!("{path}/other")).await, "has no");
         acme.expect(405, "PUT", &format!("{path}/{name}"), &json!({})).await;
     }
-    let page = acme.get(200, "/providers/seca.compute/v1/tenants/acme/skus?limit=1").await;
-    assert_eq!(page["metadata"]["skipToken"], "1");
-    let page =
-        acme.get(200, "/providers/seca.compute/v1/tenants/acme/skus?limit=1&skipToken=1").await;
-    assert_eq!(page["items"][0]["spec"], json!({ "vCPU": 2, "ram": 4 }));
+    let skus = "/providers/seca.compute/v1/tenants/acme/skus?limit=1";
+    let first = acme.get(200, skus).await;
+    let token = first["metadata"]["skipToken"].as_str().unwrap();
+    let page = acme.get(200, &format!("{skus}&skipToken={token}")).await;
+    let specs = [&first, &page].map(|own| own["items"][0]["spec"].clone());
+    assert!(specs[0] != specs[1] && specs.contains(&json!({ "vCPU": 2, "ram": 4 })), "{specs:?}");
     assert_eq!(page["metadata"].get("skipToken"), None);
 }
 

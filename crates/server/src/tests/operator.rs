@@ -23,9 +23,9 @@ async fn the_command_lines_routes_need_an_operator_and_pass_on_each_cause() {
         ("POST /internal/adoption", machine("a", "m"), 200, "adoption"),
         (
             "POST /internal/plan",
-            json!({ "applied": [[Kind::Cluster, { "spec": 1 }]], "addons": [] }),
+            json!({ "documents": [["a.yaml", { "spec": 1 }]], "addons": [], "sets": [], "prune": false, "sight": "full" }),
             400,
-            "spec",
+            "kind",
         ),
         (
             "POST /internal/plan",

@@ -51,7 +51,7 @@ async fn an_unused_home_has_nothing_to_stop_and_is_not_made() {
     $ down
     There is nothing in @home.
     $ get pools
-    error: no manager is running in @home; start one with `stockman up`
+    error: no manager is running in @home; start one with `stockman up`, or name another host's with --kubeconfig
     $ restore store
     error: say where the backups are with -f, and give their key with --key
     "#);

@@ -22,7 +22,7 @@ async fn apply_makes_the_namespace_first_and_the_cluster_last() {
     assert_eq!(harness.run("apply -f @a.yaml").await, "nodepool/web created\ncluster/shop created");
     assert_eq!(
         harness.store.take_writes(),
-        ["patch namespaces shop", "patch nodepools shop/web", "patch clusters shop/shop"]
+        ["create namespaces shop", "patch nodepools shop/web", "patch clusters shop/shop"]
     );
     assert_snapshot!(harness.transcript(&["apply -f @a.yaml", "apply -f @b.yaml", "apply -f @b.yaml --wait --timeout 0s"]).await, @r#"
     $ apply -f @a.yaml
@@ -64,8 +64,9 @@ async fn a_folder_gives_its_visible_manifests_in_order() {
     for ignored in ["fleet/.swap.yaml", "fleet/notes.txt", "fleet/inner.yaml/3.yaml"] {
         harness.write(ignored, "{");
     }
+    assert!(harness.run("apply -f @fleet").await.contains("read them with -R"));
     assert_eq!(
-        harness.run("apply -f @fleet").await,
+        harness.run("apply -f @fleet --recursive=false").await,
         "nodepool/first created\nnodepool/second created"
     );
 }
@@ -188,35 +189,46 @@ async fn plan_shows_each_change_and_exits_with_3() {
     const ROUTE: &str = "POST /internal/plan";
     let harness = Harness::demo().await;
     harness.write("pool", POOL);
-    harness.manager.answer(ROUTE, json!({ "machines": [], "addons": [] }));
+    let fields = [json!({ "path": "spec.replicas", "old": 1, "new": 2 })];
+    let pool = json!({ "object": "nodepool/web", "namespace": "demo", "change": "configured", "fields": fields });
+    harness.manager.answer(ROUTE, json!({ "objects": [pool] }));
     assert_snapshot!(harness.transcript(&["plan -f @pool", "plan -f @pool -o yaml"]).await, @r#"
     $ plan -f @pool
-    nodepool/web would be created
+    nodepool/web would be configured in demo
+      ~ spec.replicas: 1 → 2
     Machines: 0 to create, 0 to change in place, 0 to replace, 0 to delete.
     exit 3
     $ plan -f @pool -o yaml
     addonObjects: []
+    appliedElsewhere: []
     backupRetention: []
     changesPending: true
     costs: []
+    fingerprint: null
     infrastructure: []
+    leftBehind: []
     machines: []
     objects:
-    - change: created
+    - change: configured
+      fields:
+      - new: 2
+        old: 1
+        path: spec.replicas
       namespace: demo
       object: nodepool/web
     templates: []
+    unrenderedAddons: []
     unseen: []
     upgrades: []
     exit 3
     "#);
     assert_eq!(harness.store.take_writes(), [""; 0]);
     assert_eq!(
-        harness.manager.received(ROUTE)[0]["applied"][0][1]["metadata"]["namespace"],
+        harness.manager.received(ROUTE)[0]["documents"][0][1]["metadata"]["namespace"],
         "demo"
     );
 
-    harness.run("apply -f @pool").await;
+    harness.manager.answer(ROUTE, json!({}));
     assert_eq!(harness.run("plan -f @pool").await, "No changes.");
 
     let held = with(change("replace", Some("m3")), json!({ "held": "the pool is paused" }));

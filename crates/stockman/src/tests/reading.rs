@@ -236,7 +236,7 @@ async fn a_manager_that_is_unready_or_stopped_is_named() {
       url: https://MANAGER
       waiting: null
     $ get pools
-    error: no manager is running in @home; start one with `stockman up`
+    error: no manager is running in @home; start one with `stockman up`, or name another host's with --kubeconfig
     "#);
 }
 
