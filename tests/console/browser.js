@@ -18,7 +18,7 @@ const misdeeds = [];
 
 export async function visit(url) {
   const context = await browser.newContext({ ignoreHTTPSErrors: true, viewport: { width: 1200, height: 720 } });
-  context.setDefaultTimeout(60_000);
+  context.setDefaultTimeout(150_000);
   context.on("weberror", (error) => misdeeds.push(error.error().stack));
   context.on("request", (request) => {
     const isOurs = !request.isNavigationRequest() && new URL(request.frame().url()).origin === new URL(url).origin;

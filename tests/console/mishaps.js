@@ -144,6 +144,25 @@ async function filtersAgreeWithTheList(page) {
   assert.deepEqual([await page.getByLabel("Find by name").inputValue(), await page.getByLabel("State").inputValue()], ["", ""]);
 }
 
+async function devicesAndAPoolsEventsShow(page) {
+  const devices = [{ name: "gpu", count: 2, capacity: { memory: "80Gi" } }];
+  patch("site/sim", { spec: { machineTypes: [...stored("site/sim").spec.machineTypes, { name: "gpu-80", cpus: 8, memoryMiB: 65536, devices }] } });
+  apply(
+    { ...pool("train"), spec: { machineType: "gpu-80", replicas: 1 } },
+    { apiVersion: "resource.k8s.io/v1alpha2", kind: "ResourceClass", metadata: { name: "licensed", namespace: "shop" }, driverName: "devices.stockman.dev", structuredParameters: true },
+  );
+  await toTab(page, "Devices");
+  await see(page.getByRole("table", { name: "Devices" }), "2 on 1 machine");
+  await see(page.getByRole("table", { name: "Resource classes" }), "Ready");
+  await inspect(page, "devices");
+  await toTab(page, "Pools");
+  await follow(page, "train");
+  const events = page.getByRole("table", { name: "Events" });
+  await see(events, "machine/train-");
+  assert.equal(await events.getByText("machine/gpus-").count(), 0);
+  shell("stockman delete pool/train");
+}
+
 async function linksThatAreUsedOrFail() {
   const link = shell("stockman console");
   const page = await visit(link.split("#")[0]);
@@ -223,6 +242,6 @@ async function twoClustersOfOneName() {
 
 await run(begin, [
   theListedMachineIsReplacedElsewhere, aDialogNamesItsClusterAndClosesOnLeaving, aFailedRequestLeavesTheDialogAlone,
-  aShrinkingPoolReadsPlainlyAndIsAudited, everyStoredBackupShows, filtersAgreeWithTheList, linksThatAreUsedOrFail,
-  anotherTenantSignsInInASecondTab, twoClustersOfOneName,
+  aShrinkingPoolReadsPlainlyAndIsAudited, everyStoredBackupShows, filtersAgreeWithTheList, devicesAndAPoolsEventsShow,
+  linksThatAreUsedOrFail, anotherTenantSignsInInASecondTab, twoClustersOfOneName,
 ]);

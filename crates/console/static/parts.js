@@ -38,7 +38,14 @@ export function button(text, onclick, attributes = {}) {
 export const problem = (error) => h("p", { class: "problem", role: "alert" }, capital(error.message));
 
 /** A line at the top, which stays until the user goes to another page. */
-export const announce = (text) => show(document.querySelector("#notice"), text && h("p", {}, text));
+let fading;
+
+/** It goes after a while, since "is being resized" does not stay true. */
+export function announce(text) {
+  show(document.querySelector("#notice"), text && h("p", {}, text));
+  clearTimeout(fading);
+  if (text) fading = setTimeout(announce, 20_000);
+}
 
 export const address = (namespace, ...parts) => `#/${path("clusters", namespace, ...parts)}`;
 export const link = (href, text) => h("a", { href, "data-key": href }, text);

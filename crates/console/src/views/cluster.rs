@@ -1,7 +1,8 @@
 //! One cluster, with the part of it that the page shows.
 
+use kube::ResourceExt;
 use serde_json::{Value, json};
-use stockman_api::{Cluster, TenantRole, validation};
+use stockman_api::{Cluster, TenantRole, keys, validation};
 use stockman_gateways::{Call, Cause, Result};
 use stockman_planner::{Scope, Snapshot};
 
@@ -39,17 +40,23 @@ pub async fn cluster(call: &Call, namespace: &str) -> Result<Value> {
         (Some("machines"), Some(name)) => machine(call, snapshot, namespace, cluster, name).await?,
         (Some("pools"), Some(name)) => {
             scope.pools.get(name).ok_or(Cause::NotFound.with("there is no such pool"))?;
+            let is_its = |object: &str| {
+                let machine =
+                    object.strip_prefix("machine/").and_then(|own| scope.machines.get(own));
+                let pool = machine.and_then(|own| own.labels().get(keys::POOL_LABEL));
+                pool.map(String::as_str).or(object.strip_prefix("nodepool/")) == Some(name)
+            };
             json!({
                 "zones": machines::by_pool_and_zone(snapshot, scope, cluster),
                 "machines": machines::page(snapshot, scope, cluster, &filter),
-                "events": events::of(call, namespace, Some(&format!("nodepool/{name}"))).await?,
+                "events": events::of(call, namespace, is_its).await?,
             })
         }
         (Some("control-plane"), _) => control_plane(snapshot, scope, cluster),
         (Some("backups"), _) => backups::of_cluster(call, snapshot, cluster),
         (Some("devices"), _) => devices(scope),
         (Some("access"), _) => access::credentials(call, snapshot, Some(namespace)),
-        (Some("events"), _) => events::of(call, namespace, None).await?,
+        (Some("events"), _) => events::of(call, namespace, |_| true).await?,
         _ => machines::by_pool_and_zone(snapshot, scope, cluster),
     };
     let mut view = frame(call, snapshot);
@@ -70,7 +77,7 @@ async fn machine(
     let mut view = machines::one(snapshot, scope, cluster, name).ok_or_else(gone)?;
     view["mayRestart"] = json!(may_restart(call, machine));
     view["logs"] = json!(logs::components(call, machine));
-    view["events"] = events::of(call, namespace, Some(&format!("machine/{name}"))).await?;
+    view["events"] = events::of(call, namespace, |own| own == format!("machine/{name}")).await?;
     Ok(view)
 }
 

@@ -4,15 +4,15 @@ use serde_json::{Value, json};
 use stockman_gateways::{Call, Result};
 use stockman_store::events;
 
-/// `only` is one object, as kubectl spells it.
-pub async fn of(call: &Call, namespace: &str, only: Option<&str>) -> Result<Value> {
+/// `is_shown` is asked of each object, as kubectl spells it.
+pub async fn of(call: &Call, namespace: &str, is_shown: impl Fn(&str) -> bool) -> Result<Value> {
     let mut shown = Vec::new();
     for event in events::list(&call.gateway.view.store, namespace).await? {
         let about = &event.involved_object;
         let (kind, name) =
             (about.kind.as_deref().unwrap_or_default(), about.name.as_deref().unwrap_or_default());
         let object = format!("{}/{name}", kind.to_lowercase());
-        if only.is_none_or(|only| only == object) {
+        if is_shown(&object) {
             shown.push(json!({
                 "at": events::time_of(&event), "object": object, "message": event.message, "count": event.count,
                 "isFailure": event.type_.as_deref() == Some(events::WARNING),
