@@ -20,8 +20,8 @@ use stockman_store::access::{expiry, new_id, record};
 
 use crate::{
     refusal::{Refusal, Reply},
-    remote::STORE_TLS_NAME,
     server::{Server, Shared, StoreAccess},
+    tls::STORE_TLS_NAME,
 };
 
 pub const STORE_CONTEXT: &str = "stockman";

@@ -28,7 +28,8 @@ mod upload;
 
 pub use listen::{Audience, bind, serve, serve_monitoring};
 pub use monitoring::READY;
-pub use remote::{STORE_TLS_NAME, serve_remote};
+pub use remote::serve_remote;
 pub use routes::Routes;
 pub use server::{Backend, StoreAccess};
+pub use tls::STORE_TLS_NAME;
 pub use tls::{Tls, TlsError};

@@ -16,11 +16,9 @@ use tokio::{
 use crate::{
     listen::{Audience, HANDSHAKE_LIMIT, accept_all, connection},
     routes::Routes,
-    tls::Tls,
+    tls::{STORE_TLS_NAME, Tls},
 };
 
-/// Every API server's certificate has this name. A kubeconfig gives it as `tls-server-name`.
-pub const STORE_TLS_NAME: &str = "kubernetes";
 const LARGEST_HELLO: usize = 64 << 10;
 
 pub async fn serve_remote(

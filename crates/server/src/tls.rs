@@ -18,6 +18,9 @@ use stockman_pki::{DECADE, Holder, ManagerCredentials, Profile};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
+/// Every API server's certificate has this name. A kubeconfig gives it as `tls-server-name`.
+pub const STORE_TLS_NAME: &str = "kubernetes";
+
 const REREAD: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]

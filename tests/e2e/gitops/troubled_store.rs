@@ -36,7 +36,8 @@ fn commands_wait_briefly_for_the_store_and_down_finds_a_way() {
         let said = host.run(&format!(
             "pid=$(pgrep -f '{pattern}'); kill -STOP $pid; {each} wait; kill -CONT $pid"
         ));
-        let message = format!("{who} has not answered for 15 seconds: it sends nothing back");
+        let message = format!("{who} has not answered for 15 seconds");
+        assert!(!said.contains("deadline"), "{said}");
         assert_eq!(said.matches(&message).count(), commands.len(), "{said}");
     };
     frozen("[/]kube-apiserver --", &commands, "the store");
