@@ -242,9 +242,10 @@ async fn plan_shows_each_change_and_exits_with_3() {
     let addons = [json!("delete"), json!("keep"), json!({ "handOver": "next" })]
         .map(|fate| json!({ "namespace": "demo", "addon": "app", "object": "service/a\nb", "fate": fate }));
     let retention = [json!({ "policy": "nightly", "keep": 3, "keepFor": "PT18H" })];
-    harness
-        .manager
-        .answer(ROUTE, json!({ "machines": machines, "addons": addons, "retention": retention }));
+    harness.manager.answer(
+        ROUTE,
+        json!({ "machines": machines, "addonObjects": addons, "backupRetention": retention }),
+    );
     assert_snapshot!(harness.run("plan -f @pool").await, @r#"
       + create   demo/(new), large in zone a: nodepool/workers spec.machineType
       + create   demo/(new), large in zone a: nodepool/workers spec.machineType
@@ -259,7 +260,7 @@ async fn plan_shows_each_change_and_exits_with_3() {
     Backups: policy nightly will delete all but the newest 3 of the store and of each cluster. One of each period stays for 18h.
     exit 3
     "#);
-    harness.manager.answer(ROUTE, json!({ "machines": [], "addons": addons }));
+    harness.manager.answer(ROUTE, json!({ "addonObjects": addons }));
     assert!(harness.run("plan -f @pool").await.ends_with("exit 3"));
 }
 
