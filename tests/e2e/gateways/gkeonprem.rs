@@ -196,13 +196,13 @@ fn every_recorded_gcloud_request_is_understood() {
     let host = Host::new();
     host.run("stockman up --empty; stockman get site sim -o yaml | sed 's/name: sim/name: us-west1/' | stockman apply -f - --wait");
     let demo = host.tenant("--tenant demo");
-    // The stand-in that answered them had these versions, and numbered its operations.
+    // The stand-in that answered them had these versions, and numbered its operations and pages.
     let recorded = std::fs::read_to_string(specs.join("gcloud.jsonl")).unwrap();
     let recorded = recorded.replace("1.30.0-gke", "1.33.4-gke").replace("1.31.0-gke", "1.34.3-gke");
-    let mut operation = String::new();
+    let (mut operation, mut next_page) = (String::new(), String::new());
     for line in recorded.lines() {
         let request: Value = line.parse().unwrap();
-        let mut path = request["path"].as_str().unwrap().to_owned();
+        let mut path = request["path"].as_str().unwrap().replace("pageToken=1", &next_page);
         if path.contains("/operations/") {
             path = format!("/v1/{operation}?alt=json");
         }
@@ -214,6 +214,9 @@ fn every_recorded_gcloud_request_is_understood() {
         };
         let reply =
             demo.expect(status, request["method"].as_str().unwrap(), &path, &request["body"]);
+        if let Some(token) = reply["nextPageToken"].as_str() {
+            next_page = format!("pageToken={token}");
+        }
         if reply.get("done").is_some() {
             reply["name"].as_str().unwrap().clone_into(&mut operation);
         }
